@@ -1,0 +1,25 @@
+# Defines fusewright_dependencies: the include paths and libraries that the internals need.
+
+find_package(fmt 9 REQUIRED)
+find_package(Threads REQUIRED)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+
+# Only the headers: the driver and NVRTC are opened at run time.
+find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include REQUIRED)
+find_path(NVRTC_INCLUDE_DIR nvrtc.h HINTS ${CUDA_INCLUDE_DIR} REQUIRED)
+
+# LLVM's package accepts only its own minor version, so the version is checked here.
+find_package(LLVM REQUIRED CONFIG)
+if(LLVM_VERSION_MAJOR LESS 19)
+  message(FATAL_ERROR "fusewright needs LLVM 19 or later, but found ${LLVM_VERSION} in ${LLVM_DIR}. "
+                      "Set LLVM_DIR, such as -DLLVM_DIR=/usr/lib/llvm-19/lib/cmake/llvm")
+endif()
+
+add_library(fusewright_dependencies INTERFACE)
+target_include_directories(fusewright_dependencies INTERFACE
+                           ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(fusewright_dependencies SYSTEM INTERFACE
+                           ${LLVM_INCLUDE_DIRS} ${DLPACK_INCLUDE_DIR} ${CUDA_INCLUDE_DIR} ${NVRTC_INCLUDE_DIR})
+target_link_libraries(fusewright_dependencies INTERFACE LLVMSupport fmt::fmt Threads::Threads)
+# Debian's LLVMSupport names libraries, such as Z3, that the parts used here never call.
+target_link_options(fusewright_dependencies INTERFACE LINKER:--as-needed)

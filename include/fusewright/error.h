@@ -1,0 +1,33 @@
+// The exceptions that fusewright throws.
+#pragma once
+
+#include <stdexcept>
+
+#define FUSEWRIGHT_API __attribute__((visibility("default")))
+
+namespace fusewright {
+
+class FUSEWRIGHT_API Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A fusion, argument or file is wrong. The message names the cause and the fix.
+class FUSEWRIGHT_API UserError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The machine failed the call: no driver, no NVRTC, too little memory, or a device fault.
+class FUSEWRIGHT_API DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A bug in fusewright.
+class FUSEWRIGHT_API InternalError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace fusewright

@@ -1,0 +1,140 @@
+// The Fusion IR: an SSA graph in which every node is one value.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "fusewright/dtype.h"
+#include "fusewright/extent.h"
+#include "fusewright/layout.h"
+#include "ir/op_table.h"
+#include "llvm/ADT/SmallVector.h"
+
+namespace fusewright {
+
+/// An index into Graph::nodes.
+using NodeId = int32_t;
+
+/// The builder makes a longer cat from several, so that any one op fits a kernel's parameters.
+constexpr int max_cat_operands = 16;
+
+/// In the comments, `i` is the result's index, `x` the first operand and `axis` is `axes[0]`.
+enum class NodeKind : uint8_t {
+  Input,
+  Constant,  ///< Rank 0: `value`, which the dtype holds exactly.
+  Size,      ///< Rank 0, i64: the value of `extent`.
+  Iota,      ///< Rank 1, i64: i[0].
+  /// i16, i32 or i64. With k elements to 128 bits, row-major position p is little-endian piece
+  /// p % k of Philox4x32-10 with key `seed` and 64-bit counter words (p / k, offset + `stream`).
+  RandomBits,
+  Elementwise,  ///< `op`. Each operand has the result's shape, or rank 0.
+  Broadcast,    ///< As in NumPy: x's axes match the last ones, and those of extent 1 repeat.
+  Permute,      ///< Axis d of the result is axis `axes[d]` of x.
+  Reshape,      ///< The same elements in row-major order.
+  Slice,        ///< x at `extent` + i[axis] * `step`, where `step` > 0.
+  Flip,         ///< x with `axes` reversed.
+  Window,       ///< One more axis, the last: x at i[axis] * `step` + i[last].
+  Pad,          ///< x at i[axis] - `extent` if that is inside x, or else operand 1, of rank 0.
+  Cat,          ///< The operands, one after another along `axis`.
+  /// Operand 1 is an i32 or i64 index of the result's shape and x's rank: x at index[i] along
+  /// `axis`, and at i along the others. An index outside [0, extent) gives 0 and is reported.
+  Gather,
+  Reduce,  ///< Part `part` of `combiner` over the ascending `axes`, which the result lacks.
+};
+
+/// Counts from 1. Line 0 means that the node came from no text.
+struct SourceLocation {
+  int line = 0;
+  int column = 0;
+};
+
+/// Attributes that a kind does not use keep their defaults.
+struct Node {
+  NodeKind kind = NodeKind::Input;
+  DType dtype = DType::F32;
+  std::vector<Extent> shape;
+  /// All come before this node in the graph.
+  llvm::SmallVector<NodeId, 3> operands;
+
+  Op op = Op::Clone;
+  Combiner combiner = Combiner::Sum;
+  int part = 0;
+  llvm::SmallVector<int, 4> axes;
+  Extent extent;
+  int64_t step = 1;
+  int stream = 0;
+  Scalar value;
+
+  /// A number as Python has them (rank 0; bool, i64, f64 or c128), which gives way to tensors in
+  /// type promotion.
+  bool host_scalar = false;
+  /// What the user called it; may be empty, and is any text.
+  std::string name;
+  SourceLocation location;
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  /// Broadcast, Permute, Reshape, Slice, Flip or Window.
+  bool isView() const;
+};
+
+struct Input {
+  NodeId node = 0;
+  /// Only a host scalar may have one.
+  std::optional<Scalar> default_value;
+};
+
+struct Output {
+  enum class Kind : uint8_t {
+    Fresh,    ///< New memory in `layout`.
+    InPlace,  ///< Written into `input`, after every read of that input's old value.
+    View,     ///< Shares the memory of `input`, which the node is, or is a chain of views of.
+  };
+  NodeId node = 0;
+  /// Unique among the outputs.
+  std::string name;
+  Kind kind = Kind::Fresh;
+  Layout layout = Layout::RowMajor;
+  /// An index into Graph::inputs.
+  int input = -1;
+};
+
+/// What an op needs of the named sizes, and the builder could not decide. Each call checks it.
+struct Requirement {
+  enum class Relation : uint8_t { Equal, AtMost, OneOrEqual };
+  Extent left;
+  Relation relation = Relation::Equal;
+  Extent right;
+  std::string reason;
+  SourceLocation location;
+};
+
+struct Graph {
+  std::string name;
+  /// For messages; empty if the graph came from no text.
+  std::string file_name;
+  std::vector<Node> nodes;
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+  std::vector<Requirement> requirements;
+  /// One more than the largest `stream` that the builder gave out.
+  int random_streams = 0;
+
+  const Node& operator[](NodeId id) const { return nodes[id]; }
+  NodeId size() const { return static_cast<NodeId>(nodes.size()); }
+};
+
+/// The node's op, such as "add", "reshape" or "sum".
+std::string opName(const Node& node);
+
+/// For messages: "'y'" if the node has a name, or else its op and line, such as "sum (line 4)".
+std::string describe(const Graph& graph, NodeId id);
+
+/// "norm.fuse:4:11: ", or nothing for line 0.
+std::string locationPrefix(const Graph& graph, SourceLocation location);
+
+/// Throws InternalError unless the graph keeps every rule that this file and op_table.h state.
+void verify(const Graph& graph);
+
+}  // namespace fusewright

@@ -1,0 +1,26 @@
+// The reference evaluator: the oracle, so it shares no indexing code with the compiler.
+#pragma once
+
+#include <vector>
+
+#include "fusewright/tensor.h"
+#include "ir/binding.h"
+#include "ir/graph.h"
+
+namespace fusewright {
+
+struct ReferenceResult {
+  /// One for each output. An in-place output is the argument that it was written into.
+  std::vector<Tensor> outputs;
+  /// A gather that met an index out of range, and read 0 there.
+  std::optional<NodeId> bad_gather;
+};
+
+/// Evaluates op by op. The arguments are complete, and on the CPU.
+ReferenceResult evaluate(const Graph& graph, const Binding& binding,
+                         llvm::ArrayRef<Argument> arguments, RandomState random);
+
+/// The value of an Elementwise node, given its operands' values. Allocates nothing.
+Scalar evaluateElement(const Graph& graph, const Node& node, llvm::ArrayRef<Scalar> operands);
+
+}  // namespace fusewright

@@ -1,0 +1,42 @@
+// Concrete shapes and strides.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "fusewright/tensor.h"
+#include "llvm/ADT/ArrayRef.h"
+
+namespace fusewright {
+
+constexpr int max_rank = 16;
+/// The most elements that a value may have, or that a tensor's strides may span.
+constexpr int64_t max_elements = int64_t{1} << 48;
+
+/// Throws if an extent is negative, or the nonzero ones multiply to more than max_elements.
+int64_t numelOf(llvm::ArrayRef<int64_t> shape);
+
+/// Such as "bf16[8, 4096]".
+std::string typeText(DType dtype, llvm::ArrayRef<int64_t> shape);
+
+/// "row_major", "column_major", "ncw", "nchw", "ncdhw", "nwc", "nhwc" or "ndhwc".
+std::string_view layoutName(Layout layout);
+std::optional<Layout> layoutFromName(std::string_view name);
+
+/// The bytes [begin, end) that a tensor's elements lie in, counted from its data pointer.
+struct ByteSpan {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+ByteSpan byteSpanOf(const Tensor& tensor);
+
+/// False only if no two indices can name one element.
+bool mayOverlapItself(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> strides);
+
+/// Copies between CPU tensors of one dtype and shape that do not overlap.
+void copyElements(const Tensor& from, const Tensor& to);
+
+}  // namespace fusewright

@@ -1,0 +1,18 @@
+find_package(GTest REQUIRED)
+
+# One test program for each of these folders, linked with that folder of src/ and those before it.
+set(below "")
+foreach(folder support ir reference simplify text)
+  if(TARGET fusewright_${folder})
+    list(APPEND below fusewright_${folder})
+  endif()
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(sources)
+    add_executable(${folder}_tests ${sources})
+    target_link_libraries(${folder}_tests PRIVATE ${below} GTest::gmock GTest::gtest_main)
+    target_include_directories(${folder}_tests PRIVATE .)
+    target_compile_options(${folder}_tests PRIVATE -O0)
+    target_compile_definitions(${folder}_tests PRIVATE FUSEWRIGHT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+    add_test(NAME ${folder} COMMAND ${folder}_tests)
+  endif()
+endforeach()
