@@ -1,0 +1,241 @@
+// Builds a Fusion in C++. Ops behave as their namesakes in PyTorch; docs/ops.md lists them.
+//
+//   FusionBuilder builder("bias_relu");
+//   const Value x = builder.tensor("x", DType::BF16, {Extent::named("n"), 4096});
+//   const Value bias = builder.tensor("bias", DType::BF16, {4096});
+//   builder.output("y", relu(x + bias) * 0.5);
+//   const Fusion fusion = builder.build();
+//
+// A mistake throws UserError from the call that makes it. A negative axis counts from the end.
+#pragma once
+
+#include <complex>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "fusewright/dtype.h"
+#include "fusewright/extent.h"
+#include "fusewright/fusion.h"
+#include "fusewright/layout.h"
+
+namespace fusewright {
+
+class GraphBuilder;
+class Value;
+
+using Shape = std::vector<Extent>;
+using Axes = std::vector<int>;
+
+// One function for each row of elementwise.def, such as `Value add(const Value&, const Value&)`.
+#define FUSEWRIGHT_OPERANDS_1 const Value& a
+#define FUSEWRIGHT_OPERANDS_2 const Value &a, const Value &b
+#define FUSEWRIGHT_OPERANDS_3 const Value &a, const Value &b, const Value &c
+#define FUSEWRIGHT_DERIVED(enumerator, function, name, arity, ...) \
+  FUSEWRIGHT_API Value function(FUSEWRIGHT_OPERANDS_##arity);
+#define FUSEWRIGHT_PRIMITIVE FUSEWRIGHT_DERIVED
+#include "fusewright/elementwise.def"
+#undef FUSEWRIGHT_PRIMITIVE
+#undef FUSEWRIGHT_DERIVED
+
+/// A tensor or host scalar of a fusion that is being built; or a literal, which becomes a host
+/// scalar in the fusion of the operands that it meets. Copies are cheap.
+class FUSEWRIGHT_API Value {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor)
+  Value(bool literal) : content_(Scalar(literal)) {}
+  Value(int literal) : content_(Scalar(int64_t{literal})) {}
+  Value(int64_t literal) : content_(Scalar(literal)) {}
+  Value(double literal) : content_(Scalar(literal)) {}
+  Value(std::complex<double> literal) : content_(Scalar(literal)) {}
+  Value(const Extent& literal) : content_(literal) {}
+  // NOLINTEND(google-explicit-constructor)
+  explicit Value(const Scalar& literal) : content_(literal) {}
+  /// Keeps a pointer from turning into a bool.
+  Value(const void*) = delete;
+
+  DType dtype() const;
+  Shape shape() const;
+  int rank() const;
+
+  friend Value operator-(const Value& a) { return neg(a); }
+  friend Value operator~(const Value& a) { return bitwiseNot(a); }
+  friend Value operator+(const Value& a, const Value& b) { return add(a, b); }
+  friend Value operator-(const Value& a, const Value& b) { return sub(a, b); }
+  friend Value operator*(const Value& a, const Value& b) { return mul(a, b); }
+  /// As in Python, `/` of integers gives floats, and `%` has the sign of `b`.
+  friend Value operator/(const Value& a, const Value& b) { return div(a, b); }
+  friend Value operator%(const Value& a, const Value& b) { return remainder(a, b); }
+  friend Value operator&(const Value& a, const Value& b) { return bitwiseAnd(a, b); }
+  friend Value operator|(const Value& a, const Value& b) { return bitwiseOr(a, b); }
+  friend Value operator^(const Value& a, const Value& b) { return bitwiseXor(a, b); }
+  friend Value operator<<(const Value& a, const Value& b) { return shiftLeft(a, b); }
+  friend Value operator>>(const Value& a, const Value& b) { return shiftRight(a, b); }
+  friend Value operator==(const Value& a, const Value& b) { return eq(a, b); }
+  friend Value operator!=(const Value& a, const Value& b) { return ne(a, b); }
+  friend Value operator<(const Value& a, const Value& b) { return lt(a, b); }
+  friend Value operator<=(const Value& a, const Value& b) { return le(a, b); }
+  friend Value operator>(const Value& a, const Value& b) { return gt(a, b); }
+  friend Value operator>=(const Value& a, const Value& b) { return ge(a, b); }
+
+ private:
+  friend class GraphBuilder;
+  struct Handle {
+    std::shared_ptr<GraphBuilder> builder;
+    int32_t node;
+  };
+  explicit Value(Handle handle) : content_(std::move(handle)) {}
+
+  std::variant<Handle, Scalar, Extent> content_;
+};
+
+using OptionalValue = std::optional<Value>;
+
+class FUSEWRIGHT_API FusionBuilder {
+ public:
+  explicit FusionBuilder(const std::string& name);
+
+  /// Inputs, in the order of a call's arguments. A host scalar is a bool, i64, f64 or c128.
+  Value tensor(const std::string& name, DType dtype, const Shape& shape);
+  Value scalar(const std::string& name, DType dtype,
+               const std::optional<Scalar>& default_value = std::nullopt);
+
+  /// Host scalars.
+  Value constant(const Scalar& value);
+  Value size(const Extent& extent);
+
+  /// `value` has rank 0.
+  Value full(const Shape& shape, const Value& value, DType dtype);
+  /// 0, 1, ... up to `extent` - 1, as i64.
+  Value iota(const Extent& extent);
+  Value arange(const Extent& start, const Extent& stop, int64_t step = 1);
+  /// Uniform in [0, 1).
+  Value rand(const Shape& shape, DType dtype = DType::F32);
+  Value randn(const Shape& shape, DType dtype = DType::F32);
+  /// Uniform i16, i32 or i64. Draws from a stream of its own, unless one is given.
+  Value randomBits(const Shape& shape, DType dtype, std::optional<int> stream = std::nullopt);
+
+  /// Names a value for messages and generated code, unless it has a name already. Returns it.
+  Value name(const Value& value, const std::string& text);
+
+  void output(const std::string& name, const Value& value, Layout layout = Layout::RowMajor);
+  /// Writes `value` into the tensor `input`, which has its dtype.
+  void outputInPlace(const std::string& name, const Value& value, const Value& input);
+  /// Returns a chain of views of an input without copying it.
+  void outputView(const std::string& name, const Value& value);
+
+  /// Afterwards, neither the builder nor its values can be used.
+  Fusion build();
+
+ private:
+  friend class GraphBuilder;
+  std::shared_ptr<GraphBuilder> builder_;
+};
+
+// Casts. The cast of a host scalar is a tensor of rank 0.
+
+FUSEWRIGHT_API Value cast(const Value& x, DType dtype);
+/// Clamps to the finite range of the float `dtype` first. NaN stays NaN.
+FUSEWRIGHT_API Value saturatingCast(const Value& x, DType dtype);
+
+// Views, which move no data.
+
+FUSEWRIGHT_API Value broadcast(const Value& x, const Shape& shape);
+/// As broadcast, but -1 keeps an axis as it is.
+FUSEWRIGHT_API Value expand(const Value& x, const Shape& shape);
+FUSEWRIGHT_API Value permute(const Value& x, const Axes& axes);
+FUSEWRIGHT_API Value transpose(const Value& x, int first, int second);
+/// One extent may be -1.
+FUSEWRIGHT_API Value reshape(const Value& x, const Shape& shape);
+FUSEWRIGHT_API Value flatten(const Value& x, int first = 0, int last = -1);
+FUSEWRIGHT_API Value unflatten(const Value& x, int axis, const Shape& extents);
+/// Drops those of `axes` whose extent is the constant 1. No axes means all.
+FUSEWRIGHT_API Value squeeze(const Value& x, const Axes& axes = {});
+FUSEWRIGHT_API Value unsqueeze(const Value& x, int axis);
+/// Python's `start:stop:step`: bounds are clamped, and negative ones count from the end.
+FUSEWRIGHT_API Value slice(const Value& x, int axis, const std::optional<Extent>& start,
+                           const std::optional<Extent>& stop, int64_t step = 1);
+/// `length` elements, `step` apart, all of which must lie inside x.
+FUSEWRIGHT_API Value narrow(const Value& x, int axis, const Extent& start, const Extent& length,
+                            int64_t step = 1);
+FUSEWRIGHT_API Value select(const Value& x, int axis, const Extent& index);
+FUSEWRIGHT_API std::vector<Value> chunk(const Value& x, int64_t chunks, int axis = 0);
+FUSEWRIGHT_API std::vector<Value> split(const Value& x, const Shape& lengths, int axis = 0);
+/// Pieces of `length` elements, but for the last. The axis has a constant extent.
+FUSEWRIGHT_API std::vector<Value> splitEvery(const Value& x, int64_t length, int axis = 0);
+FUSEWRIGHT_API Value flip(const Value& x, const Axes& axes);
+/// Sliding windows of `size` elements, as a new last axis.
+FUSEWRIGHT_API Value unfold(const Value& x, int axis, const Extent& size, int64_t step);
+
+// Padding, joining and indexing.
+
+/// A negative amount removes elements. `value` has rank 0.
+FUSEWRIGHT_API Value pad(const Value& x, int axis, const Extent& before, const Extent& after,
+                         const Value& value = 0);
+/// Pairs of amounts, the last axis first.
+FUSEWRIGHT_API Value pad(const Value& x, const Shape& amounts, const Value& value = 0);
+FUSEWRIGHT_API Value cat(const std::vector<Value>& pieces, int axis = 0);
+FUSEWRIGHT_API Value stack(const std::vector<Value>& pieces, int axis = 0);
+FUSEWRIGHT_API Value gather(const Value& x, int axis, const Value& index);
+FUSEWRIGHT_API Value indexSelect(const Value& x, int axis, const Value& index);
+FUSEWRIGHT_API Value embedding(const Value& ids, const Value& weight);
+
+// Reductions. No axes means all.
+
+FUSEWRIGHT_API Value sum(const Value& x, const Axes& axes = {}, bool keepdim = false);
+FUSEWRIGHT_API Value prod(const Value& x, const Axes& axes = {}, bool keepdim = false);
+FUSEWRIGHT_API Value mean(const Value& x, const Axes& axes = {}, bool keepdim = false);
+FUSEWRIGHT_API Value amax(const Value& x, const Axes& axes = {}, bool keepdim = false);
+FUSEWRIGHT_API Value amin(const Value& x, const Axes& axes = {}, bool keepdim = false);
+FUSEWRIGHT_API Value any(const Value& x, const Axes& axes = {}, bool keepdim = false);
+FUSEWRIGHT_API Value all(const Value& x, const Axes& axes = {}, bool keepdim = false);
+FUSEWRIGHT_API Value logsumexp(const Value& x, const Axes& axes = {}, bool keepdim = false);
+/// With no axis, the row-major position in all of x.
+FUSEWRIGHT_API Value argmax(const Value& x, std::optional<int> axis = {}, bool keepdim = false);
+FUSEWRIGHT_API Value argmin(const Value& x, std::optional<int> axis = {}, bool keepdim = false);
+FUSEWRIGHT_API Value var(const Value& x, const Axes& axes = {}, bool keepdim = false,
+                         const Value& correction = 1);
+/// PyTorch's `std`.
+FUSEWRIGHT_API Value stddev(const Value& x, const Axes& axes = {}, bool keepdim = false,
+                            const Value& correction = 1);
+FUSEWRIGHT_API std::pair<Value, Value> varMean(const Value& x, const Axes& axes = {},
+                                               bool keepdim = false, const Value& correction = 1);
+
+// Composites. They compute in at least f32, and round once to the dtype of x.
+
+FUSEWRIGHT_API Value softmax(const Value& x, int axis);
+FUSEWRIGHT_API Value logSoftmax(const Value& x, int axis);
+/// The weight and bias have the extents of `axes`.
+FUSEWRIGHT_API Value layerNorm(const Value& x, const Axes& axes, const OptionalValue& weight = {},
+                               const OptionalValue& bias = {}, const Value& eps = 1e-5);
+/// `eps` defaults to the machine epsilon of the dtype that is computed in.
+FUSEWRIGHT_API Value rmsNorm(const Value& x, const Axes& axes, const OptionalValue& weight = {},
+                             const OptionalValue& eps = {});
+/// x is [N, C, ...]. Without running statistics it uses those of the batch.
+FUSEWRIGHT_API Value batchNorm(const Value& x, const OptionalValue& running_mean = {},
+                               const OptionalValue& running_var = {},
+                               const OptionalValue& weight = {}, const OptionalValue& bias = {},
+                               const Value& eps = 1e-5);
+FUSEWRIGHT_API Value groupNorm(const Value& x, const Extent& groups,
+                               const OptionalValue& weight = {}, const OptionalValue& bias = {},
+                               const Value& eps = 1e-5);
+
+enum class GeluApproximation : uint8_t { None, Tanh };
+FUSEWRIGHT_API Value gelu(const Value& x, GeluApproximation approximate = GeluApproximation::None);
+/// `p` is a host scalar.
+FUSEWRIGHT_API Value dropout(const Value& x, const Value& p = 0.5);
+FUSEWRIGHT_API Value clamp(const Value& x, const OptionalValue& low, const OptionalValue& high);
+FUSEWRIGHT_API Value hardtanh(const Value& x, const Value& low = -1, const Value& high = 1);
+FUSEWRIGHT_API Value leakyRelu(const Value& x, const Value& negative_slope = 0.01);
+FUSEWRIGHT_API Value elu(const Value& x, const Value& alpha = 1.0);
+FUSEWRIGHT_API Value softplus(const Value& x, const Value& beta = 1.0,
+                              const Value& threshold = 20.0);
+/// Infinities default to the largest finite values of x's dtype.
+FUSEWRIGHT_API Value nanToNum(const Value& x, const Value& nan = 0.0,
+                              const OptionalValue& posinf = {}, const OptionalValue& neginf = {});
+
+}  // namespace fusewright
