@@ -19,6 +19,9 @@ constexpr int64_t max_elements = int64_t{1} << 48;
 /// Throws if an extent is negative, or the nonzero ones multiply to more than max_elements.
 int64_t numelOf(llvm::ArrayRef<int64_t> shape);
 
+/// Such as "[8, 4096]".
+std::string listText(llvm::ArrayRef<int64_t> numbers);
+
 /// Such as "bf16[8, 4096]".
 std::string typeText(DType dtype, llvm::ArrayRef<int64_t> shape);
 
@@ -38,5 +41,11 @@ bool mayOverlapItself(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> str
 
 /// Copies between CPU tensors of one dtype and shape that do not overlap.
 void copyElements(const Tensor& from, const Tensor& to);
+
+/// The elements of a CPU tensor, in new memory.
+Tensor copyOf(const Tensor& tensor, Layout layout = Layout::RowMajor);
+
+/// The CPU tensor itself if it is dense and row-major, or else a copy that is.
+Tensor asRowMajor(const Tensor& tensor);
 
 }  // namespace fusewright

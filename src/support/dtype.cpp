@@ -1,0 +1,137 @@
+#include "support/dtype.h"
+
+#include <array>
+#include <cstring>
+
+#include "support/element.h"
+#include "support/error.h"
+
+namespace fusewright {
+namespace {
+
+struct DTypeInfo {
+  std::string_view name;
+  int bytes;
+  Category category;
+};
+
+constexpr std::array all_dtypes = {
+    DType::Bool, DType::I8,  DType::U8,  DType::I16, DType::I32,  DType::I64,    DType::F16,
+    DType::BF16, DType::F32, DType::F64, DType::C64, DType::C128, DType::F8E4M3, DType::F8E5M2};
+
+/// In the enum's order.
+constexpr std::array<DTypeInfo, all_dtypes.size()> dtype_table = {{
+    {"bool", 1, Category::Bool},
+    {"i8", 1, Category::Integer},
+    {"u8", 1, Category::Integer},
+    {"i16", 2, Category::Integer},
+    {"i32", 4, Category::Integer},
+    {"i64", 8, Category::Integer},
+    {"f16", 2, Category::Float},
+    {"bf16", 2, Category::Float},
+    {"f32", 4, Category::Float},
+    {"f64", 8, Category::Float},
+    {"c64", 8, Category::Complex},
+    {"c128", 16, Category::Complex},
+    {"f8e4m3", 1, Category::Float},
+    {"f8e5m2", 1, Category::Float},
+}};
+
+const DTypeInfo& rowOf(DType dtype) {
+  return dtype_table.at(static_cast<size_t>(dtype));
+}
+
+template <class T>
+Scalar widen(T element) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return element;
+  } else if constexpr (std::is_integral_v<T>) {
+    return castElement<int64_t>(element);
+  } else if constexpr (is_complex<T>) {
+    return castElement<std::complex<double>>(element);
+  } else {
+    return castElement<double>(element);
+  }
+}
+
+std::array<uint64_t, 2> bitsOf(const Scalar& value) {
+  std::array<uint64_t, 2> bits = {};
+  storeScalar(value, dtypeOf(value), bits.data());
+  return bits;
+}
+
+std::string realText(double value) {
+  const std::string text = fmt::format("{}", value);
+  const bool reads_as_integer = text.find_first_not_of("-0123456789") == std::string::npos;
+  return reads_as_integer ? text + ".0" : text;
+}
+
+}  // namespace
+
+llvm::ArrayRef<DType> allDTypes() {
+  return all_dtypes;
+}
+
+std::string_view dtypeName(DType dtype) {
+  return rowOf(dtype).name;
+}
+
+std::optional<DType> dtypeFromName(std::string_view name) {
+  for (const DType dtype : all_dtypes) {
+    if (dtypeName(dtype) == name) return dtype;
+  }
+  return std::nullopt;
+}
+
+int bytesOf(DType dtype) {
+  return rowOf(dtype).bytes;
+}
+
+Category categoryOf(DType dtype) {
+  return rowOf(dtype).category;
+}
+
+bool isNarrowFloat(DType dtype) {
+  return categoryOf(dtype) == Category::Float && bytesOf(dtype) < 4;
+}
+
+DType dtypeOf(const Scalar& value) {
+  constexpr std::array by_alternative = {DType::Bool, DType::I64, DType::F64, DType::C128};
+  return by_alternative.at(value.index());
+}
+
+Scalar loadScalar(const void* from, DType dtype) {
+  if (dtype == DType::Bool) return *static_cast<const uint8_t*>(from) != 0;
+  return visitDType(dtype, [&](auto element) {
+    std::memcpy(static_cast<void*>(&element), from, sizeof element);
+    return widen(element);
+  });
+}
+
+void storeScalar(const Scalar& value, DType dtype, void* to) {
+  visitDType(dtype, [&]<class T>(T) {
+    const T element = std::visit([](auto number) { return castElement<T>(number); }, value);
+    std::memcpy(to, &element, sizeof element);
+  });
+}
+
+Scalar castScalar(const Scalar& value, DType dtype) {
+  std::array<std::byte, sizeof(std::complex<double>)> element = {};
+  storeScalar(value, dtype, element.data());
+  return loadScalar(element.data(), dtype);
+}
+
+bool sameBits(const Scalar& a, const Scalar& b) {
+  return a.index() == b.index() && bitsOf(a) == bitsOf(b);
+}
+
+std::string scalarText(const Scalar& value) {
+  if (const auto* flag = std::get_if<bool>(&value)) return *flag ? "true" : "false";
+  if (const auto* integer = std::get_if<int64_t>(&value)) return std::to_string(*integer);
+  if (const auto* real = std::get_if<double>(&value)) return realText(*real);
+  // A sum such as 1+2j would lose the sign of a zero, and could not hold an infinity.
+  const auto number = std::get<std::complex<double>>(value);
+  return fmt::format("complex({}, {})", realText(number.real()), realText(number.imag()));
+}
+
+}  // namespace fusewright

@@ -1,0 +1,24 @@
+// Reads and writes whole files. The CLI uses this too, so it includes nothing of LLVM.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "fusewright/error.h"
+
+namespace fusewright {
+
+/// Reads a file or a pipe of at most 256 MiB.
+FUSEWRIGHT_API std::string readFile(const std::filesystem::path& path);
+
+/// Leaves either the whole new file or what was there before. An existing file keeps its
+/// permissions and the symbolic links to it. A device or a pipe is written directly.
+/// Throws UserError for a path that cannot be written, and DeviceError if writing then fails.
+FUSEWRIGHT_API void writeFile(const std::filesystem::path& path, std::string_view contents);
+
+/// As writeFile, with the pieces one after another.
+void writePieces(const std::filesystem::path& path, std::span<const std::string_view> pieces);
+
+}  // namespace fusewright

@@ -1,0 +1,63 @@
+#include "support/host_memory.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+#include <optional>
+
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/MathExtras.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "support/error.h"
+
+namespace fusewright {
+namespace {
+
+/// A cache line, and the widest vector of any CPU.
+constexpr int64_t alignment = 64;
+
+/// Asking the kernel how much is free costs more than a smaller allocation does.
+constexpr int64_t smallest_checked_bytes = int64_t{32} << 20;
+
+/// The number that follows `label` in one of the kernel's status files.
+std::optional<int64_t> statusNumber(const char* file, llvm::StringRef label) {
+  const auto buffer = llvm::MemoryBuffer::getFileAsStream(file);
+  if (!buffer) return std::nullopt;
+  llvm::StringRef text = (*buffer)->getBuffer();
+  text = text.substr(text.find(label)).substr(label.size()).ltrim();
+  int64_t number = 0;
+  if (text.consumeInteger(10, number)) return std::nullopt;
+  return number;
+}
+
+/// Linux grants memory that it does not have, and kills the process that then touches it.
+int64_t availableBytes() {
+  int64_t available = std::numeric_limits<int64_t>::max();
+  if (const auto kib = statusNumber("/proc/meminfo", "MemAvailable:"))
+    available = (*kib + statusNumber("/proc/meminfo", "SwapFree:").value_or(0)) * 1024;
+  if (const auto container_limit = statusNumber("/sys/fs/cgroup/memory.max", "")) {
+    const int64_t used = statusNumber("/sys/fs/cgroup/memory.stat", "anon ").value_or(0);
+    available = std::min(available, *container_limit - used);
+  }
+  return available;
+}
+
+[[noreturn]] void throwOutOfMemory(int64_t bytes, std::string_view purpose, std::string_view why) {
+  throw DeviceError(fmt::format("out of CPU memory: {} needs {} bytes, but {}; use smaller sizes",
+                                purpose, bytes, why));
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocateHostMemory(int64_t bytes, std::string_view purpose) {
+  if (bytes >= smallest_checked_bytes) {
+    const int64_t available = availableBytes();
+    if (bytes > available)
+      throwOutOfMemory(bytes, purpose, fmt::format("only {} are available", available));
+  }
+  void* data = std::aligned_alloc(alignment, llvm::alignTo(std::max<int64_t>(bytes, 1), alignment));
+  if (data == nullptr) throwOutOfMemory(bytes, purpose, "the system refused them");
+  return {data, [](void* memory) { std::free(memory); }};
+}
+
+}  // namespace fusewright
