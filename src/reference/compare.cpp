@@ -1,0 +1,172 @@
+#include "reference/compare.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "ir/graph.h"
+#include "support/dtype.h"
+#include "support/element.h"
+#include "support/shape.h"
+
+namespace fusewright {
+namespace {
+
+struct Tolerance {
+  double relative = 0;
+  double absolute = 0;
+};
+
+/// Narrow floats are computed in f32, so they differ only where a rounding goes the other way.
+/// f32 and f64 also show the errors of functions and of long sums in another order.
+/// The absolute part covers subnormals, which the fast ops flush to zero in f32.
+Tolerance toleranceOf(DType dtype) {
+  switch (dtype) {
+    case DType::F8E5M2: return {0x1p-2, 0x1p-16};
+    case DType::F8E4M3: return {0x1p-3, 0x1p-9};
+    case DType::BF16: return {2 * 0x1p-7, 0x1p-126};
+    case DType::F16: return {2 * 0x1p-10, 2 * 0x1p-24};
+    case DType::F32:
+    case DType::C64: return {128 * 0x1p-23, 0x1p-126};
+    case DType::F64:
+    case DType::C128: return {1024 * 0x1p-52, 0x1p-1022};
+    default: return {};
+  }
+}
+
+std::optional<DType> coarser(std::optional<DType> a, std::optional<DType> b) {
+  if (!a || !b) return a ? a : b;
+  return toleranceOf(*b).relative > toleranceOf(*a).relative ? b : a;
+}
+
+/// Of the finite elements.
+template <class T>
+double rootMeanSquare(llvm::ArrayRef<T> elements) {
+  long double sum = 0;  // Wide enough for the square of any double.
+  int64_t count = 0;
+  for (const T element : elements) {
+    const auto number = castElement<std::complex<double>>(element);
+    const long double square = std::norm(std::complex<long double>(number));
+    if (!std::isfinite(square)) continue;
+    sum += square;
+    ++count;
+  }
+  return count == 0 ? 0 : static_cast<double>(std::sqrt(sum / count));
+}
+
+/// With no `allowed` error, the bits must be the same.
+bool realsMatch(double got, double want, std::optional<double> allowed) {
+  if (std::isnan(got) || std::isnan(want)) return std::isnan(got) && std::isnan(want);
+  if (!allowed || std::isinf(got) || std::isinf(want))
+    return got == want && std::signbit(got) == std::signbit(want);
+  return std::abs(got - want) <= *allowed;
+}
+
+template <class T>
+bool elementsMatch(T got, T want, const std::optional<Tolerance>& tolerance) {
+  if constexpr (std::is_integral_v<T>) {
+    return got == want;
+  } else {
+    const auto a = castElement<std::complex<double>>(got);
+    const auto b = castElement<std::complex<double>>(want);
+    std::optional<double> allowed;
+    if (tolerance) {
+      const auto size = [](double part) { return std::isfinite(part) ? std::abs(part) : 0; };
+      allowed =
+          tolerance->absolute + tolerance->relative * std::max(size(b.real()), size(b.imag()));
+    }
+    return realsMatch(a.real(), b.real(), allowed) && realsMatch(a.imag(), b.imag(), allowed);
+  }
+}
+
+struct Mismatches {
+  int64_t count = 0;
+  int64_t first = 0;
+};
+
+template <class T>
+Mismatches findMismatches(const Tensor& got, const Tensor& want,
+                          std::optional<Tolerance> tolerance) {
+  const llvm::ArrayRef got_elements(static_cast<const T*>(got.data()), got.numel());
+  const llvm::ArrayRef want_elements(static_cast<const T*>(want.data()), want.numel());
+  if (tolerance) tolerance->absolute += tolerance->relative * rootMeanSquare(want_elements);
+  Mismatches mismatches;
+  for (size_t i = 0; i < got_elements.size(); ++i) {
+    if (elementsMatch(got_elements[i], want_elements[i], tolerance)) continue;
+    if (mismatches.count++ == 0) mismatches.first = static_cast<int64_t>(i);
+  }
+  return mismatches;
+}
+
+std::string indexText(int64_t position, llvm::ArrayRef<int64_t> shape) {
+  std::vector<int64_t> index(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    index[axis] = position % shape[axis];
+    position /= shape[axis];
+  }
+  return listText(index);
+}
+
+std::string elementText(const Tensor& dense, DType dtype, int64_t position) {
+  const auto* element = static_cast<const std::byte*>(dense.data()) + position * bytesOf(dtype);
+  return scalarText(loadScalar(element, dtype));
+}
+
+/// Whether a kernel may rightly give other bits than the reference, for the same operands.
+bool isInexact(const Node& node) {
+  if (categoryOf(node.dtype) < Category::Float) return false;
+  if (node.kind == NodeKind::Reduce) {
+    return node.combiner == Combiner::Sum || node.combiner == Combiner::Prod ||
+           node.combiner == Combiner::Welford || node.combiner == Combiner::MaxSumExp;
+  }
+  if (node.kind != NodeKind::Elementwise) return false;
+  const Op op = node.op;
+  if (op == Op::Div || op == Op::Sqrt || op == Op::Fma || op == Op::Copysign) return false;
+  return op == Op::Pow || infoOf(op).rule == TypeRule::Float;
+}
+
+}  // namespace
+
+std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want, Match match,
+                                           std::optional<DType> precision) {
+  const DType dtype = want.dtype();
+  if (got.dtype() != dtype || got.shape() != want.shape()) {
+    return fmt::format("got {}, but expected {}", typeText(got.dtype(), got.shape()),
+                       typeText(dtype, want.shape()));
+  }
+  if (want.numel() == 0) return std::nullopt;
+  const Tensor a = asRowMajor(got);
+  const Tensor b = asRowMajor(want);
+  if (std::memcmp(a.data(), b.data(), b.numel() * bytesOf(dtype)) == 0) return std::nullopt;
+
+  std::optional<Tolerance> tolerance;
+  if (match == Match::Close) tolerance = toleranceOf(coarser(dtype, precision).value_or(dtype));
+  // Bools are compared as bytes, so that one which is neither 0 nor 1 is found and shown.
+  const DType read_as = dtype == DType::Bool ? DType::U8 : dtype;
+  const Mismatches mismatches =
+      visitDType(read_as, [&]<class T>(T) { return findMismatches<T>(a, b, tolerance); });
+  if (mismatches.count == 0) return std::nullopt;
+  return fmt::format("at {} got {}, but expected {} ({} of {} elements differ)",
+                     indexText(mismatches.first, b.shape()),
+                     elementText(a, read_as, mismatches.first),
+                     elementText(b, read_as, mismatches.first), mismatches.count, b.numel());
+}
+
+std::vector<std::optional<DType>> outputPrecisions(const Graph& graph) {
+  std::vector<std::optional<DType>> by_node(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    std::optional<DType>& precision = by_node[id];
+    for (const NodeId operand : node.operands) precision = coarser(precision, by_node[operand]);
+    if (precision || isInexact(node)) precision = coarser(precision, node.dtype);
+    // The GPU's tanh instruction is good to 11 bits, as an f16 is.
+    if (node.kind == NodeKind::Elementwise && node.op == Op::FastTanh && node.dtype == DType::F32)
+      precision = coarser(precision, DType::F16);
+  }
+  std::vector<std::optional<DType>> by_output;
+  by_output.reserve(graph.outputs.size());
+  for (const Output& output : graph.outputs) by_output.push_back(by_node[output.node]);
+  return by_output;
+}
+
+}  // namespace fusewright

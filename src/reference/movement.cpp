@@ -1,0 +1,63 @@
+#include "reference/movement.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "reference/views.h"
+#include "support/dtype.h"
+#include "support/runs.h"
+#include "support/shape.h"
+
+namespace fusewright {
+
+void evaluatePad(const Tensor& x, int axis, int64_t before, const Tensor& value,
+                 const Tensor& result) {
+  copyElements(broadcastView(value, result.shape()), result);
+  // Where x lies in the result.
+  const int64_t begin = std::max<int64_t>(before, 0);
+  const int64_t end = std::min(before + x.shape()[axis], result.shape()[axis]);
+  if (begin >= end) return;
+  copyElements(narrowView(x, axis, begin - before, end - begin),
+               narrowView(result, axis, begin, end - begin));
+}
+
+void evaluateCat(llvm::ArrayRef<Tensor> pieces, int axis, const Tensor& result) {
+  int64_t start = 0;
+  for (const Tensor& piece : pieces) {
+    const int64_t length = piece.shape()[axis];
+    copyElements(piece, narrowView(result, axis, start, length));
+    start += length;
+  }
+}
+
+bool evaluateGather(const Tensor& x, int axis, const Tensor& index, const Tensor& result) {
+  const int bytes = bytesOf(x.dtype());
+  if (x.numel() == 0) {
+    std::memset(result.data(), 0, result.numel() * bytes);
+    return result.numel() == 0;
+  }
+
+  // For each element of the result, the one of x that an index of 0 would pick.
+  std::vector<int64_t> strides = x.strides();
+  strides[axis] = 0;
+  const Tensor origins(x.data(), x.dtype(), result.shape(), strides);
+
+  const int64_t extent = x.shape()[axis];
+  const int64_t stride = x.strides()[axis];
+  const bool wide_index = index.dtype() == DType::I64;
+  bool all_in_range = true;
+  forEachRun({result, index, origins}, [&](llvm::ArrayRef<Run> runs, int64_t length) {
+    for (int64_t i = 0; i < length; ++i) {
+      const int64_t position = wide_index ? runs[1].at<int64_t>(i) : runs[1].at<int32_t>(i);
+      if (position >= 0 && position < extent) {
+        std::memcpy(runs[0].address(i), runs[2].address(i) + position * stride * bytes, bytes);
+      } else {
+        std::memset(runs[0].address(i), 0, bytes);
+        all_in_range = false;
+      }
+    }
+  });
+  return all_in_range;
+}
+
+}  // namespace fusewright

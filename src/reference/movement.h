@@ -1,0 +1,18 @@
+// Ops that place elements without computing on them. Each fills `result`.
+#pragma once
+
+#include "fusewright/tensor.h"
+#include "llvm/ADT/ArrayRef.h"
+
+namespace fusewright {
+
+/// `before` may be negative, and `value` has rank 0.
+void evaluatePad(const Tensor& x, int axis, int64_t before, const Tensor& value,
+                 const Tensor& result);
+
+void evaluateCat(llvm::ArrayRef<Tensor> pieces, int axis, const Tensor& result);
+
+/// Returns whether every index was in range. One that is not gives 0.
+bool evaluateGather(const Tensor& x, int axis, const Tensor& index, const Tensor& result);
+
+}  // namespace fusewright

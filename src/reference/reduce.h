@@ -1,0 +1,12 @@
+// Evaluates Reduce nodes.
+#pragma once
+
+#include "fusewright/tensor.h"
+#include "ir/graph.h"
+
+namespace fusewright {
+
+/// `result` is dense and row-major.
+void evaluateReduce(const Node& node, const Tensor& x, const Tensor& result);
+
+}  // namespace fusewright
