@@ -120,6 +120,8 @@ struct Graph {
   std::vector<Requirement> requirements;
   /// One more than the largest `stream` that the builder gave out.
   int random_streams = 0;
+  /// What the CLI uses for a named size that nothing else gives. `bind` ignores them.
+  Sizes default_sizes;
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
