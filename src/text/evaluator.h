@@ -1,0 +1,56 @@
+// Evaluates the expressions of .fuse text, adding their nodes to a fusion.
+#pragma once
+
+#include "ir/graph_builder.h"
+#include "llvm/ADT/StringMap.h"
+#include "text/diagnostics.h"
+#include "text/syntax.h"
+#include "text/term.h"
+
+namespace fusewright::text {
+
+class Evaluator {
+ public:
+  explicit Evaluator(FusionBuilder& builder) : builder_(builder) {}
+
+  Term evaluate(const Expression& expression);
+
+  /// Replaces any earlier meaning of the name.
+  void define(std::string_view name, const Term& term) { scope_.insert_or_assign(name, term); }
+  /// Null if the name means nothing yet.
+  const Term* find(std::string_view name) const;
+
+  /// Runs `action`, stamping `location` on the nodes that it adds and the errors that it throws.
+  template <class Action>
+  auto at(SourceLocation location, const Action& action) {
+    GraphBuilder::of(builder_).setLocation(location);
+    try {
+      return action();
+    } catch (const SourceError&) {
+      throw;
+    } catch (const UserError& error) {
+      throw SourceError(location, error.what());
+    }
+  }
+
+ private:
+  Term::Content content(const Expression& expression);
+  Term::Content lookUp(const Token& name) const;
+  Term::Content list(const Expression& expression);
+  Term::Content unary(const Expression& expression);
+  Term::Content chain(const Expression& expression);
+  Term::Content applyOperator(const Token& symbol, llvm::ArrayRef<Term> operands);
+  Term::Content call(const Expression& expression);
+  Term::Content attribute(const Expression& expression);
+
+  // In subscript.cpp.
+  Term::Content subscript(const Expression& expression);
+  Term::Content itemOfList(const std::vector<Term>& items, const Expression& expression);
+  Value indexTensor(Value x, llvm::ArrayRef<Expression> indices);
+  Value sliceAxis(const Value& x, int axis, const Expression& bounds);
+
+  FusionBuilder& builder_;
+  llvm::StringMap<Term> scope_;
+};
+
+}  // namespace fusewright::text

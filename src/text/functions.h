@@ -1,0 +1,37 @@
+// The functions that .fuse text can call.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "llvm/ADT/ArrayRef.h"
+#include "text/lexer.h"
+#include "text/term.h"
+
+namespace fusewright::text {
+
+struct FunctionRow {
+  /// In .fuse syntax, with the defaults, such as "softmax(x, axis=-1)".
+  std::string signature;
+  /// Gets one term for each parameter.
+  std::function<Term::Content(FusionBuilder&, llvm::ArrayRef<Term>)> build;
+};
+
+/// The elementwise ops, the casts and all the others.
+const std::vector<FunctionRow>& functionTable();
+
+/// Builds an elementwise op from operands that may all be literals.
+Value applyToTerms(FusionBuilder& builder, Op op, llvm::ArrayRef<Term> operands);
+
+struct CallArgument {
+  std::optional<Token> keyword;
+  Term term;
+};
+
+/// Finds the function, matches the arguments to its parameters as Python does, and builds it.
+Term::Content callFunction(FusionBuilder& builder, const Token& name,
+                           llvm::ArrayRef<CallArgument> arguments);
+
+}  // namespace fusewright::text
