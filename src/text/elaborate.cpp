@@ -48,6 +48,10 @@ Layout layoutNamed(const Token& name) {
   throwAt(name.location, "there is no layout {}; use one of {}", inQuotes(name.text), known);
 }
 
+std::string counted(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 bool isVariable(const Expression& expression) {
   return expression.kind == Kind::Name && !isReserved(expression.token.text);
 }
@@ -168,8 +172,8 @@ class Elaborator {
       if (const auto* list = packed.get<Term::List>()) terms = **list;
     }
     if (terms.size() != targets.size()) {
-      throwAt(targets[0].location, "the names number {}, but the values {}; give one name to each",
-              targets.size(), terms.size());
+      throwAt(targets[0].location, "{} cannot take {}; give one name to each value",
+              counted(targets.size(), "name"), counted(terms.size(), "value"));
     }
     for (const auto [target, term] : llvm::zip(targets, terms)) {
       const auto* value = term.get<Value>();

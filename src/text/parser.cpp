@@ -206,7 +206,7 @@ class Parser {
     }
     const Token name = tokens_.take();
     if (tokens_.at("(")) return call(name);
-    if (name.is("not") && tokens_.at(Token::Kind::Name))
+    if (name.is("not") && tokens_.at(Token::Kind::Name) && !isKeyword(tokens_.peek().text))
       throwAt(name.location, "there is no operator 'not'; use '~' or logical_not()");
     return {.kind = Kind::Name, .token = name};
   }
