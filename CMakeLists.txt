@@ -12,6 +12,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 if(NOT CMAKE_BUILD_TYPE)
@@ -21,6 +22,10 @@ endif()
 # The reference evaluator must round after every op, so the host compiler may not fuse any.
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers
                     -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  # Clang 19 blames the caller for a deprecated call inside GCC 12's std::stable_sort.
+  add_compile_options(-Wno-deprecated-declarations)
+endif()
 if(FUSEWRIGHT_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -38,6 +43,29 @@ foreach(folder IN LISTS folders)
     list(APPEND folder_libraries fusewright_${folder})
   endif()
 endforeach()
+
+include(cmake/EmbedRuntime.cmake)
+target_include_directories(fusewright_cuda PRIVATE ${PROJECT_BINARY_DIR}/generated)
+set_property(SOURCE src/cuda/nvrtc.cpp PROPERTY COMPILE_DEFINITIONS FUSEWRIGHT_CUDA_DIR="${CUDA_INCLUDE_DIR}/..")
+
+add_library(fusewright SHARED)
+add_library(fusewright::fusewright ALIAS fusewright)
+target_link_libraries(fusewright PRIVATE ${folder_libraries})
+target_compile_features(fusewright PUBLIC cxx_std_20)
+target_include_directories(fusewright PUBLIC
+                           $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# LLVM stays hidden, so that it cannot clash with another copy in the process.
+target_link_options(fusewright PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--no-undefined)
+set_target_properties(fusewright PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+add_executable(fusewright_cli tools/cli/main.cpp tools/cli/commands.cpp)
+target_link_libraries(fusewright_cli PRIVATE fusewright CLI11::CLI11 fmt::fmt)
+target_include_directories(fusewright_cli PRIVATE src ${DLPACK_INCLUDE_DIR})
+target_compile_definitions(fusewright_cli PRIVATE FUSEWRIGHT_VERSION="${PROJECT_VERSION}")
+set_target_properties(fusewright_cli PROPERTIES OUTPUT_NAME fusewright INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+
+include(cmake/Install.cmake)
 
 if(FUSEWRIGHT_TESTS)
   enable_testing()

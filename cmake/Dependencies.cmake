@@ -1,6 +1,7 @@
 # Defines fusewright_dependencies: the include paths and libraries that the internals need.
 
 find_package(fmt 9 REQUIRED)
+find_package(CLI11 REQUIRED)
 find_package(Threads REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 

@@ -1,0 +1,60 @@
+// Compiles and runs a fusion.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "fusewright/extent.h"
+#include "fusewright/fusion.h"
+#include "fusewright/tensor.h"
+
+namespace fusewright {
+
+struct RunOptions {
+  /// For named sizes that no argument's shape gives.
+  Sizes sizes;
+  /// By default the GPU of the first argument that is on one, or else the CPU.
+  std::optional<Place> place;
+  /// A CUstream or cudaStream_t. With the default allocator, it must outlive the outputs.
+  void* stream = nullptr;
+  /// Gives GPU memory for outputs and intermediates, aligned to 16 bytes. An intermediate is
+  /// released as soon as its last kernel is queued, so reuse must be ordered on `stream`.
+  std::function<std::shared_ptr<void>(int64_t bytes)> allocate;
+  RandomState random;
+  /// If set: a seed and an offset in the call's own memory, which are read in place of `random`
+  /// when the kernels run. A captured CUDA graph can then draw anew at each replay.
+  const uint64_t* random_in_memory = nullptr;
+};
+
+class Executor;
+
+/// Compiles on the first call with each kind of arguments. It may be called from many threads, and
+/// its copies share their caches. On the CPU it uses the reference evaluator.
+class FUSEWRIGHT_API Executable {
+ public:
+  explicit Executable(const Fusion& fusion);
+
+  /// Takes the inputs in order; those with defaults may be left off the end. On a GPU it returns
+  /// once the kernels are queued, and a CPU tensor with one element is passed by value.
+  std::vector<Tensor> run(const std::vector<Argument>& arguments, const RunOptions& options = {}) const;
+
+  /// Compiles what `run` would. A tensor's data may be null, which stands for aligned memory.
+  void prepare(const std::vector<Argument>& arguments, const RunOptions& options = {}) const;
+
+  /// Waits for the stream. A gather's index that was out of range throws here or in the next `run`.
+  void synchronize(Place place, void* stream = nullptr) const;
+
+ private:
+  std::shared_ptr<Executor> executor_;
+};
+
+/// 0 if there is no GPU or no driver.
+FUSEWRIGHT_API int cudaDeviceCount();
+
+/// The tensor itself if it is there already, or else a copy with the same strides. It waits for
+/// the work on `stream`.
+FUSEWRIGHT_API Tensor copyTo(const Tensor& tensor, Place place, void* stream = nullptr);
+
+}  // namespace fusewright

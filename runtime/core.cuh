@@ -1,0 +1,114 @@
+// Element types, index arithmetic and memory access: what every kernel needs.
+namespace fw {
+
+using i8 = signed char;
+using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
+using i32 = int;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+
+template <class To, class From>
+FW_DEVICE To bitCast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+template <bool Condition, class A, class B> struct Choose { using Type = A; };
+template <class A, class B> struct Choose<false, A, B> { using Type = B; };
+
+/// At least as wide as T and as int, so that arithmetic on it wraps.
+template <class T>
+using Unsigned = typename Choose<sizeof(T) == 8, u64, u32>::Type;
+
+struct bf16 {
+  u16 bits;
+  bf16() = default;
+  FW_DEVICE explicit bf16(f32 x) : bits(roundToBf16(x)) {}
+  FW_DEVICE explicit operator f32() const { return bitCast<f32>(u32(bits) << 16); }
+};
+
+struct f16 {
+  u16 bits;
+  f16() = default;
+  FW_DEVICE explicit f16(f32 x) : bits(roundToF16(x)) {}
+  FW_DEVICE explicit operator f32() const { return widenF16(bits); }
+};
+
+template <class T>
+struct alignas(2 * sizeof(T)) Complex {
+  T re, im;
+};
+using c64 = Complex<f32>;
+using c128 = Complex<f64>;
+
+// Dividends are never negative, and unsigned division takes fewer instructions.
+template <class Index>
+FW_DEVICE Index quotient(Index x, i64 constant) { return Unsigned<Index>(x) / Unsigned<Index>(constant); }
+template <class Index>
+FW_DEVICE Index modulo(Index x, i64 constant) { return Unsigned<Index>(x) % Unsigned<Index>(constant); }
+
+/// A number that only the host knows, which has worked out how to divide by it with a multiply.
+template <class Index>
+struct Divisor {
+  Index value;
+  Unsigned<Index> multiplier;
+  Index shift;
+};
+template <class Index>
+FW_DEVICE Index quotient(Index x, Divisor<Index> divisor) {
+  return (mulHigh(Unsigned<Index>(x), divisor.multiplier) + x) >> divisor.shift;
+}
+template <class Index>
+FW_DEVICE Index modulo(Index x, Divisor<Index> divisor) { return x - quotient(x, divisor) * divisor.value; }
+
+/// The index if it is below `extent`, or else -1. If it was `wanted`, the host hears of it.
+template <class Index>
+FW_DEVICE Index checkIndex(i64 index, Index extent, bool wanted, i32* error_flag, i32 code) {
+  if (u64(index) < u64(extent)) return Index(index);
+  if (wanted) *error_flag = code;
+  return -1;
+}
+
+/// What one instruction moves.
+template <int Bytes>
+struct alignas(Bytes) Packet {
+  typename Choose<Bytes == 2, u16, u32>::Type words[(Bytes + 3) / 4];
+};
+
+/// Loads N elements, Width at a time. They are zero unless `wanted`.
+template <int Width, class T, int N>
+FW_DEVICE void load(T (&to)[N], const T* from, bool wanted = true) {
+  using Wide = Packet<Width * sizeof(T)>;
+  UNROLL for (int i = 0; i < N; i += Width) {
+    Wide packet = {};
+    if (wanted) packet = *reinterpret_cast<const Wide*>(from + i);
+    memcpy(&to[i], &packet, sizeof(Wide));
+  }
+}
+
+template <int Width, class T, int N>
+FW_DEVICE void store(T* to, const T (&from)[N]) {
+  using Wide = Packet<Width * sizeof(T)>;
+  UNROLL for (int i = 0; i < N; i += Width) {
+    Wide packet;
+    memcpy(&packet, &from[i], sizeof(Wide));
+    *reinterpret_cast<Wide*>(to + i) = packet;
+  }
+}
+
+/// Stores N copies of one value.
+template <int Width, int N, class T>
+FW_DEVICE void fill(T* to, T value) {
+  T copies[N];
+  UNROLL for (int i = 0; i < N; ++i) copies[i] = value;
+  store<Width>(to, copies);
+}
+
+}  // namespace fw

@@ -1,0 +1,71 @@
+// Tensors and devices, described for people.
+#include "api/tooling.h"
+#include "cuda/cuda_device.h"
+#include "cuda/nvrtc.h"
+#include "reference/compare.h"
+#include "support/dtype.h"
+#include "support/shape.h"
+
+namespace fusewright {
+namespace {
+
+/// The element at a place in row-major order.
+Scalar elementAt(const Tensor& tensor, int64_t place) {
+  int64_t offset = 0;
+  for (const auto& [extent, stride] : llvm::zip_equal(llvm::reverse(tensor.shape()), llvm::reverse(tensor.strides()))) {
+    offset += place % extent * stride;
+    place /= extent;
+  }
+  return loadScalar(static_cast<const char*>(tensor.data()) + offset * bytesOf(tensor.dtype()), tensor.dtype());
+}
+
+std::string shortText(const Scalar& value) {
+  if (const auto* real = std::get_if<double>(&value)) return fmt::format("{:.6g}", *real);
+  if (const auto* z = std::get_if<std::complex<double>>(&value)) return fmt::format("{:.6g}{:+.6g}j", z->real(), z->imag());
+  return scalarText(value);
+}
+
+}  // namespace
+
+std::optional<std::string> differenceFromReference(const Tensor& got, const Tensor& want) {
+  return firstDifference(got, want, Match::Close);
+}
+
+std::string preview(const Tensor& tensor) {
+  constexpr int64_t shown = 6;
+  std::string text = typeText(tensor.dtype(), tensor.shape()) + " = [";
+  for (int64_t place = 0; place < std::min(shown, tensor.numel()); ++place)
+    text += (place > 0 ? ", " : "") + shortText(elementAt(tensor, place));
+  return text + (tensor.numel() > shown ? ", ...]" : "]");
+}
+
+std::optional<std::string> whyNoGpu() {
+  try {
+    CudaDevice::get(0);
+    return std::nullopt;
+  } catch (const DeviceError& error) {
+    return error.what();
+  }
+}
+
+std::string describeDevices() {
+  std::string text;
+  const auto describe_one = [&](const std::string& name, llvm::function_ref<std::string()> describe) {
+    try {
+      text += fmt::format("{:<11}{}\n", name, describe());
+    } catch (const DeviceError& error) {
+      text += fmt::format("{:<11}not available: {}\n", name, error.what());
+    }
+  };
+  for (int index = 0; index < std::max(cudaDeviceCount(), 1); ++index) {
+    describe_one(fmt::format("cuda:{}", index), [&] {
+      const DeviceInfo& info = CudaDevice::get(index).info();
+      return fmt::format("{}, {}, {} SMs, {} GB/s", info.name, info.archName(), info.sm_count, info.dram_bytes_per_ns);
+    });
+  }
+  describe_one("reference", [] { return "the op-by-op evaluator, on the CPU"; });
+  describe_one("NVRTC", nvrtcVersion);
+  return text;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,53 @@
+#include "fusewright/executable.h"
+
+#include "cuda/cuda_device.h"
+#include "execute/executor.h"
+
+namespace fusewright {
+namespace {
+
+Place placeOfCall(const std::vector<Argument>& arguments, const RunOptions& options) {
+  if (options.place) return *options.place;
+  for (const Argument& argument : arguments) {
+    const auto* tensor = std::get_if<Tensor>(&argument);
+    if (tensor != nullptr && tensor->place().kind == Place::Kind::Cuda) return tensor->place();
+  }
+  return Place::cpu();
+}
+
+}  // namespace
+
+Executable::Executable(const Fusion& fusion) : executor_(std::make_shared<Executor>(fusion.graph())) {}
+
+std::vector<Tensor> Executable::run(const std::vector<Argument>& arguments, const RunOptions& options) const {
+  const Place place = placeOfCall(arguments, options);
+  if (place.kind == Place::Kind::Cpu) return runReference(executor_->graph(), arguments, options);
+  return executor_->run(CudaDevice::get(place.index), arguments, options);
+}
+
+void Executable::prepare(const std::vector<Argument>& arguments, const RunOptions& options) const {
+  const Place place = placeOfCall(arguments, options);
+  if (place.kind == Place::Kind::Cuda) executor_->prepare(CudaDevice::get(place.index), arguments, options.sizes);
+}
+
+void Executable::synchronize(Place place, void* stream) const {
+  if (place.kind == Place::Kind::Cuda) CudaDevice::get(place.index).synchronize(stream);
+  executor_->raiseIndexErrors();
+}
+
+int cudaDeviceCount() {
+  try {
+    return CudaDevice::count();
+  } catch (const DeviceError&) {
+    return 0;
+  }
+}
+
+Tensor copyTo(const Tensor& tensor, Place place, void* stream) {
+  const Place from = tensor.place();
+  if (from == place) return tensor;
+  if (from.kind == Place::Kind::Cpu) return upload(tensor, CudaDevice::get(place.index), stream);
+  return copyTo(download(tensor, CudaDevice::get(from.index), stream), place);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,90 @@
+// Says how a call is cut and scheduled, and why.
+#include <unordered_map>
+
+#include "api/report.h"
+#include "api/planned_call.h"
+#include "cuda/nvrtc.h"
+
+namespace fusewright {
+namespace {
+
+std::vector<AccessReport> accessesOf(const Graph& graph, const Step& step) {
+  std::vector<AccessReport> accesses;
+  for (const AccessInfo& access : step.runtime.accesses) {
+    const bool staged = llvm::is_contained(step.schedule.staged, access.operation);
+    const AxisGroup& along = step.schedule.groups[staged ? step.schedule.staged_group : 0];
+    const int width = step.runtime.vectorWidth(access, along.axes);
+    accesses.push_back({.kind = access.is_store ? "store" : "load",
+                        .tensor = access.buffer < graph.size() ? describe(graph, access.buffer) : "partial results",
+                        .bytes = access.bytes,
+                        .vector_width = staged ? width : std::min(width, along.vector),
+                        .staged = staged});
+  }
+  return accesses;
+}
+
+std::vector<RefusalReport> refusalsOf(const Step& step, const DeviceInfo& device) {
+  std::vector<RefusalReport> refusals;
+  for (const SchedulerEntry& entry : schedulerEntries()) {
+    if (entry.name == step.scheduler) continue;
+    const OrRefusal<Schedule> answer = ask(entry, step.runtime, device);
+    const auto* refusal = std::get_if<Refusal>(&answer);
+    refusals.push_back({std::string(entry.name), refusal != nullptr ? refusal->detail : "an earlier entry accepts it"});
+  }
+  return refusals;
+}
+
+std::vector<KernelReport> kernelsOf(const PlannedCall& planned) {
+  std::unordered_map<std::string, size_t> numbers;
+  std::vector<KernelSource> distinct;
+  std::vector<size_t> chosen;
+  for (const Step& step : planned.plan.steps) {
+    const auto [known, is_new] = numbers.try_emplace(fingerprint(step.kernel), distinct.size());
+    if (is_new) distinct.push_back(emitCuda(step.kernel));
+    chosen.push_back(known->second);
+  }
+  const std::vector<CompiledModule> modules = compileEach(distinct, planned.device);
+
+  std::vector<KernelReport> kernels;
+  for (const auto& [step, number] : llvm::zip_equal(planned.plan.steps, chosen)) {
+    kernels.push_back({.segment = step.segment,
+                       .scheduler = std::string(step.scheduler),
+                       .schedule = step.kernel.comment,
+                       .blocks = step.kernel.blocks,
+                       .threads = step.kernel.threads,
+                       .index_bits = step.kernel.index_bits,
+                       .bytes = step.runtime.bytes,
+                       .registers = modules[number].registers,
+                       .spilled_bytes = modules[number].spilled_bytes,
+                       .accesses = accessesOf(planned.program.graph, step),
+                       .refusals = refusalsOf(step, planned.device)});
+  }
+  return kernels;
+}
+
+SegmentReport segmentOf(const Graph& graph, const Segment& segment) {
+  SegmentReport report;
+  for (const NodeId id : segment.nodes) report.ops.push_back(opName(graph[id]));
+  for (const NodeId id : segment.results) report.results.push_back(describe(graph, id));
+  return report;
+}
+
+}  // namespace
+
+Report explain(const Fusion& fusion, const Call& call, const std::string& arch) {
+  const PlannedCall planned(fusion, call, arch);
+  const Graph& graph = planned.program.graph;
+  Report report{.fusion = graph.name,
+                .device = planned.device.name,
+                .arch = planned.device.archName(),
+                .sizes = planned.plan.binding.sizes,
+                .least_bytes = planned.leastBytes(),
+                .kernels = kernelsOf(planned)};
+  for (const KernelReport& kernel : report.kernels) report.bytes += kernel.bytes;
+  for (const Segment& segment : planned.plan.segmentation.segments) report.segments.push_back(segmentOf(graph, segment));
+  for (const Cut& cut : planned.plan.segmentation.cuts)
+    report.cuts.push_back({cut.first, cut.second, describe(graph, cut.value), cut.refusal.detail});
+  return report;
+}
+
+}  // namespace fusewright

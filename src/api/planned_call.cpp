@@ -1,0 +1,47 @@
+#include "api/planned_call.h"
+
+#include "cuda/cuda_device.h"
+#include "cuda/nvrtc.h"
+#include "support/dtype.h"
+#include "support/shape.h"
+
+namespace fusewright {
+namespace {
+
+DeviceInfo chipFor(const std::string& arch) {
+  if (!arch.empty()) return knownDevice(arch);
+  return whyNoGpu() ? DeviceInfo() : CudaDevice::get(0).info();
+}
+
+}  // namespace
+
+PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const std::string& arch)
+    : device(chipFor(arch)), program(fusion.graph()) {
+  plan = makePlan(program, fusewright::bind(program.graph, call.arguments, call.sizes),
+                  factsOf(program.graph, call.arguments, Place::cpu()), device);
+}
+
+int64_t PlannedCall::leastBytes() const {
+  const Graph& graph = program.graph;
+  const auto bytes_of = [&](NodeId id) { return numelOf(plan.binding.shapes[id]) * bytesOf(graph[id].dtype); };
+  llvm::DenseMap<BufferId, int64_t> loaded;
+  for (const Step& step : plan.steps) {
+    for (const AccessInfo& access : step.runtime.accesses) loaded[access.buffer] += access.is_store ? 0 : access.bytes;
+  }
+  int64_t bytes = 0;
+  for (const Input& input : graph.inputs) bytes += std::min(loaded.lookup(input.node), bytes_of(input.node));
+  for (const Output& output : graph.outputs) bytes += output.kind == Output::Kind::View ? 0 : bytes_of(output.node);
+  return bytes;
+}
+
+std::string compileCall(const Fusion& fusion, const Call& call, const std::string& arch, Emit emit) {
+  const PlannedCall planned(fusion, call, arch);
+  std::vector<KernelSource> kernels;
+  for (const Step& step : planned.plan.steps) kernels.push_back(emitCuda(step.kernel));
+  std::string source = translationUnit(kernels);
+  if (emit == Emit::Cuda) return source;
+  CompiledModule module = compileCuda(source, planned.device);
+  return std::move(emit == Emit::Ptx ? module.ptx : module.cubin);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,66 @@
+#include "api/report.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
+
+namespace fusewright {
+
+using llvm::json::Array;
+using llvm::json::Object;
+using llvm::json::Value;
+
+// llvm::json finds these by argument-dependent lookup, which an unnamed namespace would defeat.
+
+static Value toJSON(const AccessReport& access) {
+  return Object{{"kind", access.kind}, {"tensor", access.tensor}, {"bytes", access.bytes},
+                {"vector_width", access.vector_width}, {"staged", access.staged}};
+}
+
+static Value toJSON(const RefusalReport& refusal) {
+  return Object{{"scheduler", refusal.scheduler}, {"reason", refusal.reason}};
+}
+
+static Value toJSON(const KernelReport& kernel) {
+  return Object{{"segment", kernel.segment},     {"scheduler", kernel.scheduler},
+                {"schedule", kernel.schedule},   {"blocks", kernel.blocks},
+                {"threads", kernel.threads},     {"index_bits", kernel.index_bits},
+                {"bytes", kernel.bytes},         {"registers", kernel.registers},
+                {"spilled_bytes", kernel.spilled_bytes}, {"accesses", kernel.accesses},
+                {"refusals", kernel.refusals}};
+}
+
+static Value toJSON(const SegmentReport& segment) {
+  return Object{{"ops", segment.ops}, {"results", segment.results}};
+}
+
+static Value toJSON(const CutReport& cut) {
+  return Object{{"segments", Array{cut.first, cut.second}}, {"value", cut.value}, {"reason", cut.reason}};
+}
+
+static Value toJSON(const BenchResult& result) {
+  return Object{{"fusion", result.name},
+                {"device", result.device},
+                {"bytes", result.bytes},
+                {"rotated_bytes", result.rotated_bytes},
+                {"us", result.microseconds},
+                {"gb_per_s", result.gigabytesPerSecond()},
+                {"copy_us", result.copy_microseconds},
+                {"of_copy", result.ofCopy()}};
+}
+
+static std::string indented(const Value& value) {
+  return llvm::formatv("{0:2}\n", value);
+}
+
+std::string asJson(const Report& report) {
+  Object sizes;
+  for (const auto& [name, value] : report.sizes) sizes[name] = value;
+  return indented(Object{{"fusion", report.fusion}, {"device", report.device}, {"arch", report.arch},
+                         {"sizes", std::move(sizes)}, {"bytes", report.bytes}, {"least_bytes", report.least_bytes},
+                         {"segments", report.segments}, {"kernels", report.kernels}, {"cuts", report.cuts}});
+}
+
+std::string asJson(const std::vector<BenchResult>& results) {
+  return indented(results);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,66 @@
+// What the CLI needs beyond the public API. The library exports it, but it is not installed and
+// may change. It includes nothing of LLVM, which the library keeps to itself.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "fusewright/executable.h"
+
+namespace fusewright {
+
+/// The arguments of a call, as a command line gives them.
+struct CallRequest {
+  /// By name: FILE.npy, FILE.safetensors[:KEY] or a number.
+  std::map<std::string, std::string> inputs;
+  Sizes sizes;
+  uint64_t seed = 0;
+};
+
+struct Call {
+  std::vector<Argument> arguments;
+  Sizes sizes;
+};
+
+/// Tensors that the request does not give have no data.
+FUSEWRIGHT_API Call describeCall(const Fusion& fusion, const CallRequest& request);
+/// Tensors that the request does not give are random. All are on the CPU.
+FUSEWRIGHT_API Call makeCall(const Fusion& fusion, const CallRequest& request);
+
+enum class Emit : uint8_t { Cuda, Ptx, Cubin };
+/// All the call's kernels as one module. An empty `arch` stands for this machine's first GPU or,
+/// without one, for sm_90.
+FUSEWRIGHT_API std::string compileCall(const Fusion& fusion, const Call& call, const std::string& arch, Emit emit);
+
+struct BenchResult {
+  std::string name;
+  std::string device;
+  /// Each input read once, and each output written once.
+  int64_t bytes = 0;
+  /// The bytes that pass before a call meets the same memory again.
+  int64_t rotated_bytes = 0;
+  double microseconds = 0;
+  double copy_microseconds = 0;
+
+  double gigabytesPerSecond() const { return static_cast<double>(bytes) / microseconds / 1e3; }
+  double ofCopy() const { return copy_microseconds / microseconds; }
+};
+FUSEWRIGHT_API BenchResult bench(const Fusion& fusion, const Call& call, Place place);
+FUSEWRIGHT_API std::string asJson(const std::vector<BenchResult>& results);
+
+/// The call's arguments, copied there.
+FUSEWRIGHT_API std::vector<Argument> argumentsAt(const Call& call, Place place);
+
+/// How a CPU tensor differs from the reference evaluator's by more than rounding, if it does.
+FUSEWRIGHT_API std::optional<std::string> differenceFromReference(const Tensor& got, const Tensor& want);
+/// The type and the first few elements of a CPU tensor.
+FUSEWRIGHT_API std::string preview(const Tensor& tensor);
+
+/// Why fusions cannot run on a GPU here, if they cannot.
+FUSEWRIGHT_API std::optional<std::string> whyNoGpu();
+/// A line for each GPU, and one for NVRTC.
+FUSEWRIGHT_API std::string describeDevices();
+
+}  // namespace fusewright

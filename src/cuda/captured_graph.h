@@ -1,0 +1,22 @@
+// Work that is recorded once as a CUDA graph, and replayed with no host time between its kernels.
+#pragma once
+
+#include "cuda/cuda_device.h"
+
+namespace fusewright {
+
+class CapturedGraph {
+ public:
+  /// Records what `enqueue` puts on the stream that it is given.
+  CapturedGraph(CudaDevice& device, llvm::function_ref<void(Stream)> enqueue);
+
+  /// The GPU's time for one replay.
+  double timeMicroseconds();
+
+ private:
+  CudaDevice& device_;
+  std::shared_ptr<CUstream_st> stream_;
+  std::shared_ptr<CUgraphExec_st> graph_;
+};
+
+}  // namespace fusewright

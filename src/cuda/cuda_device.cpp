@@ -1,0 +1,146 @@
+#include "cuda/cuda_device.h"
+
+#include <map>
+
+#include "cuda/nvrtc.h"
+
+namespace fusewright {
+namespace {
+
+// The device library uses bf16 conversions and a max that keeps NaNs.
+constexpr int oldest_arch = 80;
+
+DeviceInfo queryInfo(CUdevice device) {
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    checkCuda(driver().cuDeviceGetAttribute(&value, which, device), "to describe the GPU");
+    return value;
+  };
+  char name[256] = {};
+  checkCuda(driver().cuDeviceGetName(name, sizeof(name), device), "to name the GPU");
+  // Memory transfers on both edges of its clock, which is given in kHz.
+  const int64_t bytes_per_ms = int64_t{2} * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                               attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+  return {.name = name,
+          .arch = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                  attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+          .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          .threads_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+          .max_threads_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+          .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK),
+          .dram_bytes_per_ns = static_cast<int>(std::max<int64_t>(bytes_per_ms / 1'000'000, 1))};
+}
+
+class CudaKernel final : public LoadedKernel {
+ public:
+  CudaKernel(CUcontext context, const std::string& cubin, const std::string& name) : context_(context) {
+    const ContextScope scope(context_);
+    CUmodule module = nullptr;
+    checkCuda(driver().cuModuleLoadData(&module, cubin.data()), "to load a kernel");
+    checkCuda(driver().cuModuleGetFunction(&function_, module, name.c_str()), "to find a kernel");
+  }
+
+  void launch(int64_t blocks, int threads, llvm::ArrayRef<char> arguments, Stream stream) override {
+    const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(blocks),
+                                .gridDimY = 1,
+                                .gridDimZ = 1,
+                                .blockDimX = static_cast<unsigned>(threads),
+                                .blockDimY = 1,
+                                .blockDimZ = 1,
+                                .hStream = static_cast<CUstream>(stream)};
+    size_t size = arguments.size();
+    void* extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<char*>(arguments.data()),
+                     CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+    const ContextScope scope(context_);
+    checkCuda(driver().cuLaunchKernelEx(&config, function_, nullptr, extra), "to launch a kernel");
+  }
+
+ private:
+  CUcontext context_;
+  CUfunction function_ = nullptr;
+};
+
+}  // namespace
+
+int CudaDevice::count() {
+  checkCuda(driver().cuInit(0), "to start");
+  int count = 0;
+  checkCuda(driver().cuDeviceGetCount(&count), "to count the GPUs");
+  return count;
+}
+
+CudaDevice& CudaDevice::get(int index) {
+  static std::mutex mutex;
+  static auto* const devices = new std::map<int, std::unique_ptr<CudaDevice>>;
+  const std::scoped_lock lock(mutex);
+  std::unique_ptr<CudaDevice>& device = (*devices)[index];
+  if (!device) device.reset(new CudaDevice(index));
+  return *device;
+}
+
+CudaDevice::CudaDevice(int index) : index_(index) {
+  if (const int present = count(); index < 0 || index >= present)
+    throw DeviceError(fmt::format("there is no GPU {}: the machine has {}", index, present));
+  CUdevice device = 0;
+  checkCuda(driver().cuDeviceGet(&device, index), "to open the GPU");
+  info_ = queryInfo(device);
+  if (info_.arch < oldest_arch)
+    throw DeviceError(fmt::format("the {} is {}; fusewright needs sm_{} or later", info_.name, info_.archName(), oldest_arch));
+  checkCuda(driver().cuDevicePrimaryCtxRetain(&context_, device), "to create a context");
+}
+
+KernelCache::Kernels CudaDevice::load(llvm::ArrayRef<const Kernel*> kernels) {
+  return cache_.load(kernels, [&](llvm::ArrayRef<KernelSource> sources) {
+    KernelCache::Kernels loaded;
+    for (const auto& [source, module] : llvm::zip_equal(sources, compileEach(sources, info_)))
+      loaded.push_back(std::make_shared<CudaKernel>(context_, module.cubin, source.name));
+    return loaded;
+  });
+}
+
+std::shared_ptr<void> CudaDevice::allocate(int64_t bytes, Stream stream) {
+  const ContextScope scope(context_);
+  auto* queue = static_cast<CUstream>(stream);
+  CUdeviceptr address = 0;
+  const CUresult result = driver().cuMemAllocAsync(&address, std::max<int64_t>(bytes, 1), queue);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    size_t free = 0;
+    size_t total = 0;
+    driver().cuMemGetInfo(&free, &total);
+    throw DeviceError(fmt::format("out of memory: {} bytes are needed, and the {} has {} free", bytes, info_.name, free));
+  }
+  checkCuda(result, "to allocate memory");
+  return {reinterpret_cast<void*>(address), [context = context_, address, queue](void*) {
+            const ContextScope scope(context);
+            driver().cuMemFreeAsync(address, queue);
+          }};
+}
+
+std::shared_ptr<int32_t> CudaDevice::allocateFlag() {
+  const ContextScope scope(context_);
+  void* word = nullptr;
+  checkCuda(driver().cuMemHostAlloc(&word, sizeof(int32_t), CU_MEMHOSTALLOC_DEVICEMAP), "to allocate a flag");
+  return {new (word) int32_t{0}, [context = context_](int32_t* flag) {
+            const ContextScope scope(context);
+            driver().cuMemFreeHost(flag);
+          }};
+}
+
+void CudaDevice::enqueueCopy(void* to, const void* from, int64_t bytes, Stream stream) {
+  const ContextScope scope(context_);
+  checkCuda(driver().cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from), bytes,
+                                   static_cast<CUstream>(stream)),
+            "to copy memory");
+}
+
+void CudaDevice::copy(void* to, const void* from, int64_t bytes, Stream stream) {
+  enqueueCopy(to, from, bytes, stream);
+  synchronize(stream);
+}
+
+void CudaDevice::synchronize(Stream stream) {
+  const ContextScope scope(context_);
+  checkCuda(driver().cuStreamSynchronize(static_cast<CUstream>(stream)), "while running");
+}
+
+}  // namespace fusewright

@@ -1,0 +1,38 @@
+// An NVIDIA GPU, through its primary context, which PyTorch and the CUDA runtime use too.
+#pragma once
+
+#include "cuda/driver.h"
+#include "cuda/kernel_cache.h"
+
+namespace fusewright {
+
+class CudaDevice final : public Device {
+ public:
+  /// Throws DeviceError if there is no driver or no GPU.
+  static int count();
+  /// There is one object for each GPU, which lasts until the process ends.
+  static CudaDevice& get(int index);
+
+  const DeviceInfo& info() const override { return info_; }
+  Place place() const override { return Place::cuda(index_); }
+  CUcontext context() const { return context_; }
+
+  KernelCache::Kernels load(llvm::ArrayRef<const Kernel*> kernels) override;
+  std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
+  std::shared_ptr<int32_t> allocateFlag() override;
+  void copy(void* to, const void* from, int64_t bytes, Stream stream) override;
+  void synchronize(Stream stream) override;
+
+  /// As copy, without waiting for it.
+  void enqueueCopy(void* to, const void* from, int64_t bytes, Stream stream);
+
+ private:
+  explicit CudaDevice(int index);
+
+  int index_;
+  DeviceInfo info_;
+  CUcontext context_ = nullptr;
+  KernelCache cache_;
+};
+
+}  // namespace fusewright

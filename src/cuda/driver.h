@@ -1,0 +1,64 @@
+// The CUDA driver API.
+#pragma once
+
+#include <cuda.h>
+
+#include "cuda/shared_library.h"
+
+namespace fusewright {
+
+struct Driver {
+  SharedLibrary library{"FUSEWRIGHT_CUDA_DRIVER", {"libcuda.so.1"}, "the NVIDIA driver", "install it"};
+  FW_IMPORT(cuInit);
+  FW_IMPORT(cuGetErrorString);
+  FW_IMPORT(cuDeviceGetCount);
+  FW_IMPORT(cuDeviceGet);
+  FW_IMPORT(cuDeviceGetName);
+  FW_IMPORT(cuDeviceGetAttribute);
+  FW_IMPORT(cuDevicePrimaryCtxRetain);
+  FW_IMPORT(cuCtxPushCurrent);
+  FW_IMPORT(cuCtxPopCurrent);
+  FW_IMPORT(cuModuleLoadData);
+  FW_IMPORT(cuModuleGetFunction);
+  FW_IMPORT(cuLaunchKernelEx);
+  FW_IMPORT(cuMemAllocAsync);
+  FW_IMPORT(cuMemFreeAsync);
+  FW_IMPORT(cuMemGetInfo);
+  FW_IMPORT(cuMemHostAlloc);
+  FW_IMPORT(cuMemFreeHost);
+  FW_IMPORT(cuMemcpyAsync);
+  FW_IMPORT(cuStreamCreate);
+  FW_IMPORT(cuStreamDestroy);
+  FW_IMPORT(cuStreamSynchronize);
+  FW_IMPORT(cuStreamBeginCapture);
+  FW_IMPORT(cuStreamEndCapture);
+  FW_IMPORT(cuGraphInstantiate);
+  FW_IMPORT(cuGraphLaunch);
+  FW_IMPORT(cuGraphExecDestroy);
+  FW_IMPORT(cuGraphDestroy);
+  FW_IMPORT(cuEventCreate);
+  FW_IMPORT(cuEventRecord);
+  FW_IMPORT(cuEventElapsedTime);
+  FW_IMPORT(cuEventDestroy);
+};
+
+/// Throws DeviceError if there is none.
+const Driver& driver();
+
+/// Throws DeviceError, saying what failed, unless the result is success.
+void checkCuda(CUresult result, const char* doing);
+
+/// Makes a context current on this thread while it lives. The thread may have none, or another.
+class ContextScope {
+ public:
+  explicit ContextScope(CUcontext context) : pushed_(driver().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope();
+
+ private:
+  /// A failure shows in the next call. Not throwing here lets memory be released during exit.
+  bool pushed_;
+};
+
+}  // namespace fusewright

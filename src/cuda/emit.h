@@ -1,0 +1,29 @@
+// Kernel IR to CUDA source.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lower/kernel.h"
+
+namespace fusewright {
+
+struct KernelSource {
+  /// Of the kernel's function.
+  std::string name;
+  /// The function, which belongs in namespace fw.
+  std::string code;
+  /// The files of runtime/ that it uses.
+  std::vector<std::string_view> files;
+};
+
+KernelSource emitCuda(const Kernel& kernel);
+
+/// Equal for two kernels exactly if they differ in nothing but names and their parameters' values.
+std::string fingerprint(const Kernel& kernel);
+
+/// Source that compiles with no header: the runtime files that the kernels use, and then the kernels.
+std::string translationUnit(llvm::ArrayRef<KernelSource> kernels);
+
+}  // namespace fusewright

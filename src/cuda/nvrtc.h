@@ -1,0 +1,28 @@
+// Compiles CUDA source, with no GPU needed.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cuda/emit.h"
+#include "schedule/device_info.h"
+
+namespace fusewright {
+
+struct CompiledModule {
+  std::string ptx;
+  std::string cubin;
+  /// From ptxas's report on the first kernel.
+  int registers = 0;
+  int spilled_bytes = 0;
+};
+
+CompiledModule compileCuda(const std::string& source, const DeviceInfo& device);
+
+/// A module for each kernel, compiled in parallel.
+std::vector<CompiledModule> compileEach(llvm::ArrayRef<KernelSource> kernels, const DeviceInfo& device);
+
+/// Such as "13.0".
+std::string nvrtcVersion();
+
+}  // namespace fusewright

@@ -1,0 +1,29 @@
+#include "device/device.h"
+
+#include "support/shape.h"
+
+namespace fusewright {
+namespace {
+
+Tensor transfer(const Tensor& tensor, Device& device, Stream stream, Place place,
+                llvm::function_ref<std::shared_ptr<void>(int64_t)> allocate) {
+  const auto [begin, end] = byteSpanOf(tensor);
+  const char* from = static_cast<const char*>(tensor.data()) + begin;
+  const auto skew = static_cast<int64_t>(reinterpret_cast<uintptr_t>(from) % max_access_bytes);
+  const std::shared_ptr<void> memory = allocate(skew + end - begin);
+  char* to = static_cast<char*>(memory.get()) + skew;
+  if (end > begin) device.copy(to, from, end - begin, stream);
+  return {to - begin, tensor.dtype(), tensor.shape(), tensor.strides(), place, memory};
+}
+
+}  // namespace
+
+Tensor upload(const Tensor& tensor, Device& device, Stream stream) {
+  return transfer(tensor, device, stream, device.place(), [&](int64_t bytes) { return device.allocate(bytes, stream); });
+}
+
+Tensor download(const Tensor& tensor, Device& device, Stream stream) {
+  return transfer(tensor, device, stream, Place::cpu(), [](int64_t bytes) { return Tensor::empty(DType::U8, {bytes}).owner(); });
+}
+
+}  // namespace fusewright

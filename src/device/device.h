@@ -1,0 +1,45 @@
+// What running a plan needs of a back end.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "fusewright/tensor.h"
+#include "lower/kernel.h"
+
+namespace fusewright {
+
+/// A device's own handle for a queue of work; null is its default queue.
+using Stream = void*;
+
+class LoadedKernel {
+ public:
+  virtual ~LoadedKernel() = default;
+  virtual void launch(int64_t blocks, int threads, llvm::ArrayRef<char> arguments, Stream stream) = 0;
+};
+
+/// Its methods may be called from any thread.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  virtual Place place() const = 0;
+
+  /// Takes many at once, so that they can compile in parallel.
+  virtual std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<const Kernel*> kernels) = 0;
+
+  /// Aligned to max_access_bytes. Releasing it is safe while work on `stream` still uses it.
+  virtual std::shared_ptr<void> allocate(int64_t bytes, Stream stream) = 0;
+  /// A zeroed word that kernels can write, and the host can read without waiting for them.
+  virtual std::shared_ptr<int32_t> allocateFlag() = 0;
+  /// Between any two of the host's and this device's memory. It is done on return.
+  virtual void copy(void* to, const void* from, int64_t bytes, Stream stream) = 0;
+  virtual void synchronize(Stream stream) = 0;
+};
+
+/// Copies with the strides, and the alignment, kept.
+Tensor upload(const Tensor& tensor, Device& device, Stream stream = nullptr);
+Tensor download(const Tensor& tensor, Device& device, Stream stream = nullptr);
+
+}  // namespace fusewright

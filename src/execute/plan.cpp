@@ -1,0 +1,128 @@
+#include "execute/plan.h"
+
+#include "execute/in_place.h"
+#include "llvm/ADT/BitVector.h"
+#include "lower/lower.h"
+#include "support/dtype.h"
+
+namespace fusewright {
+namespace {
+
+void bindInputs(BoundGraph& bound, llvm::ArrayRef<ArgumentFacts> arguments) {
+  for (const auto& [input, facts] : llvm::zip_equal(bound.graph().inputs, arguments)) {
+    bound[input.node].on_host = facts.by_value;
+    bound[input.node].storage.alignment = facts.alignment;
+    bound.setStrides(input.node, facts.strides);
+  }
+}
+
+void bindOutputs(BoundGraph& bound, Plan& plan) {
+  for (const Output& output : bound.graph().outputs) {
+    std::vector<int64_t>& strides = plan.output_strides.emplace_back();
+    if (output.kind != Output::Kind::Fresh) continue;
+    const auto& shape = plan.binding.shapes[output.node];
+    strides = stridesOf(output.layout, {shape.begin(), shape.end()});
+    bound.setStrides(output.node, strides);
+  }
+}
+
+/// Arithmetic on single numbers that the host has is done there once, not in every thread.
+std::vector<NodeId> findHostNodes(const Program& program, BoundGraph& bound) {
+  const Graph& graph = program.graph;
+  llvm::BitVector written(graph.size());
+  for (const Output& output : graph.outputs) {
+    if (output.kind != Output::Kind::View) written.set(output.node);
+  }
+  std::vector<NodeId> nodes;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const bool from_host = node.kind == NodeKind::Elementwise && !written[id] &&
+                           llvm::all_of(node.operands, [&](NodeId operand) { return bound[operand].on_host; });
+    if (from_host || node.kind == NodeKind::Constant || node.kind == NodeKind::Size) bound[id].on_host = true;
+    if (bound[id].on_host && bound[id].numel > 0) nodes.push_back(id);
+  }
+  return nodes;
+}
+
+template <class T>
+T accepted(OrRefusal<T> answer) {
+  if (const auto* refusal = std::get_if<Refusal>(&answer)) {
+    if (refusal->kind == RefusalKind::DeviceLimit) throwUserError("the sizes are too large: {}", refusal->detail);
+    FW_BUG("no scheduler takes a segment: {}", refusal->detail);
+  }
+  return std::get<T>(std::move(answer));
+}
+
+class StepBuilder {
+ public:
+  StepBuilder(const BoundGraph& bound, const DeviceInfo& device, const Rescheduler& reschedule, Plan& plan)
+      : bound_(bound), device_(device), reschedule_(reschedule), plan_(plan) {}
+
+  void addSegment(int segment) {
+    auto [space, runtime, choice] = accepted(scheduleSegment(bound_, plan_.segmentation.segments[segment], device_));
+    if (reschedule_) reschedule_(choice.schedule, runtime);
+    if (choice.schedule.splits() == 1) return addStep(segment, space, std::move(runtime), choice);
+
+    const SplitReduction split = splitReduction(space, choice.schedule, plan_.buffer_count);
+    plan_.buffer_count += static_cast<BufferId>(split.scratch.size());
+    addStep(segment, split.partial, analyze(split.partial), {choice.scheduler, split.partial_schedule});
+
+    runtime = analyze(split.combining);
+    choice = accepted(chooseSchedule(runtime, device_));
+    if (reschedule_) reschedule_(choice.schedule, runtime);
+    for (AxisGroup& group : choice.schedule.groups) group.splits = 1;
+    addStep(segment, split.combining, std::move(runtime), choice);
+  }
+
+ private:
+  void addStep(int segment, const IterationSpace& space, RuntimeInfo runtime, const Choice& choice) {
+    Kernel kernel = lower(bound_, space, choice.schedule);
+    kernel.name = fmt::format("{}_{}_{}", choice.scheduler, plan_.steps.size(), bound_.graph().name);
+    kernel.comment = describe(choice.schedule, runtime);
+    plan_.steps.push_back({segment, choice.scheduler, std::move(runtime), choice.schedule, std::move(kernel)});
+  }
+
+  const BoundGraph& bound_;
+  const DeviceInfo& device_;
+  const Rescheduler& reschedule_;
+  Plan& plan_;
+};
+
+/// An intermediate lives from the step that writes it to the last that reads it.
+void planMemory(const Graph& graph, Plan& plan) {
+  llvm::BitVector callers(plan.buffer_count);
+  for (const Input& input : graph.inputs) callers.set(input.node);
+  for (const Output& output : graph.outputs) {
+    if (output.kind == Output::Kind::Fresh) callers.set(output.node);
+  }
+  std::vector<Step*> last_users(plan.buffer_count);
+  for (Step& step : plan.steps) {
+    for (const Parameter& parameter : step.kernel.parameters) {
+      if (parameter.kind != Parameter::Kind::Pointer) continue;
+      const Buffer& buffer = step.kernel.buffers[parameter.number];
+      if (!callers[buffer.id] && std::exchange(last_users[buffer.id], &step) == nullptr)
+        step.allocations.push_back({buffer.id, buffer.elements * bytesOf(buffer.dtype)});
+    }
+  }
+  for (const auto& [buffer, step] : llvm::enumerate(last_users)) {
+    if (step != nullptr) step->releases.push_back(static_cast<BufferId>(buffer));
+  }
+}
+
+}  // namespace
+
+Plan makePlan(const Program& program, Binding binding, llvm::ArrayRef<ArgumentFacts> arguments,
+              const DeviceInfo& device, const Rescheduler& reschedule) {
+  Plan plan{.binding = std::move(binding), .buffer_count = program.graph.size()};
+  BoundGraph bound(program.graph, plan.binding);
+  bindInputs(bound, arguments);
+  bindOutputs(bound, plan);
+  plan.host_nodes = findHostNodes(program, bound);
+  plan.segmentation = segmentProgram(program, bound, arguments, device);
+  StepBuilder steps(bound, device, reschedule, plan);
+  for (int segment = 0; segment < static_cast<int>(plan.segmentation.segments.size()); ++segment) steps.addSegment(segment);
+  planMemory(program.graph, plan);
+  return plan;
+}
+
+}  // namespace fusewright

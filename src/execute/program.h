@@ -1,0 +1,18 @@
+// A graph made ready to plan: simplified, and with a node of its own for each thing to write.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace fusewright {
+
+struct Program {
+  explicit Program(const Graph& original);
+
+  /// Outputs other than views are distinct nodes, and none is an input or a number.
+  Graph graph;
+  /// For each in-place output, a clone of its node, which can copy it into the input after
+  /// everything else has run; -1 for the other outputs.
+  std::vector<NodeId> write_backs;
+};
+
+}  // namespace fusewright

@@ -1,0 +1,60 @@
+// A graph together with the shapes and memory layouts of one call.
+#pragma once
+
+#include <vector>
+
+#include "indexing/quantity.h"
+#include "ir/binding.h"
+#include "ir/graph.h"
+
+namespace fusewright {
+
+using Quantities = llvm::SmallVector<Quantity, 4>;
+
+/// No access is wider, so no alignment beyond this matters.
+constexpr int max_access_bytes = 16;
+
+/// Names a block of device memory. The first ids are those of the nodes that own theirs.
+using BufferId = int32_t;
+
+/// Where a value is kept if it is kept in memory.
+struct Storage {
+  BufferId buffer = 0;
+  Quantities strides;
+  int alignment = max_access_bytes;
+};
+
+struct BoundValue {
+  Quantities shape;
+  int64_t numel = 0;
+  Storage storage;
+  /// The host computes it at each call, and passes it by value.
+  bool on_host = false;
+};
+
+class BoundGraph {
+ public:
+  /// Every value starts out row-major in a buffer of its own.
+  BoundGraph(const Graph& graph, const Binding& binding);
+
+  const Graph& graph() const { return *graph_; }
+  const Sizes& sizes() const { return sizes_; }
+  const BoundValue& operator[](NodeId id) const { return values_[id]; }
+  BoundValue& operator[](NodeId id) { return values_[id]; }
+
+  Quantity evaluate(const Extent& extent) const;
+  int64_t bytes(NodeId id) const;
+  void setStrides(NodeId id, llvm::ArrayRef<int64_t> strides);
+
+  /// Whether a kernel ever needs the value itself: it is neither empty nor known to the host.
+  bool isOnDevice(NodeId id) const { return values_[id].numel > 0 && !values_[id].on_host; }
+
+ private:
+  const Graph* graph_;
+  Sizes sizes_;
+  std::vector<BoundValue> values_;
+};
+
+Quantity product(llvm::ArrayRef<Quantity> factors);
+
+}  // namespace fusewright

@@ -1,0 +1,77 @@
+#include "indexing/iteration_space.h"
+
+namespace fusewright {
+
+int64_t IterationSpace::points(Dependencies along) const {
+  int64_t count = 1;
+  for (const Axis& axis : axes) {
+    if ((axis.variable->dependencies & along) != 0) count *= axis.extent.value;
+  }
+  return count;
+}
+
+bool IterationSpace::isLoaded(int buffer) const {
+  return llvm::any_of(operations, [&](const Operation& operation) {
+    return operation.kind == Operation::Kind::Load && operation.buffer == buffer;
+  });
+}
+
+int IterationSpace::add(Operation operation) {
+  operation.axes = operation.index.dependencies() | operation.mask.dependencies();
+  for (const int operand : operation.operands) operation.axes |= operations[operand].axes;
+  if (operation.isState()) operation.axes &= ~reduced;
+  const int id = static_cast<int>(operations.size());
+  if (operation.kind == Operation::Kind::CheckIndex)
+    operation.variable = &pool->loaded(id, operation.index.constant().value, operation.axes);
+  operations.push_back(std::move(operation));
+  return id;
+}
+
+int IterationSpace::adopt(Operation operation, Substitution& substitution) {
+  const Atom* loaded = operation.variable;
+  operation.index = substitution(operation.index);
+  operation.mask = operation.mask.substituted(substitution);
+  const int id = add(std::move(operation));
+  if (loaded != nullptr) substitution.set(*loaded, IndexExpr(*operations[id].variable));
+  return id;
+}
+
+std::vector<int> IterationSpace::rounds() const {
+  std::vector<int> rounds;
+  for (const Operation& operation : operations) {
+    int round = 0;
+    for (const int input : inputsOf(operation)) round = std::max(round, rounds[input]);
+    rounds.push_back(operation.isState() ? round + 1 : round);
+  }
+  return rounds;
+}
+
+llvm::SmallVector<DType, 3> IterationSpace::partTypes(const Operation& state) const {
+  llvm::SmallVector<DType, 3> types(partCount(state.combiner), state.dtype);
+  if (state.operands.size() > 1) types[1] = operations[state.operands[1]].dtype;
+  return types;
+}
+
+llvm::SmallVector<int, 4> inputsOf(const Operation& operation) {
+  llvm::SmallVector<int, 4> inputs(operation.operands.begin(), operation.operands.end());
+  if (!operation.isIndirect()) return inputs;
+  forEachSum(operation, [&](const IndexExpr& sum) {
+    for (const IndexExpr::Term& term : sum.terms()) {
+      if (term.atom->source >= 0) inputs.push_back(term.atom->source);
+    }
+  });
+  return inputs;
+}
+
+void forEachSum(const Operation& operation, llvm::function_ref<void(const IndexExpr&)> visit) {
+  llvm::SmallPtrSet<const Atom*, 8> seen;
+  const auto visit_all = [&](const IndexExpr& expr) {
+    if (expr.terms().empty()) return;
+    forEachDivision(expr, seen, [&](const Atom& division) { visit(division.dividend); });
+    visit(expr);
+  };
+  visit_all(operation.index);
+  llvm::for_each(operation.mask.negatives(), visit_all);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,114 @@
+// A segment as straight-line code at one point of one iteration space.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "indexing/bound_graph.h"
+#include "indexing/predicate.h"
+#include "ir/segment.h"
+
+namespace fusewright {
+
+struct Axis {
+  Quantity extent;
+  const Atom* variable = nullptr;
+};
+
+/// Memory that a kernel reads or writes.
+struct Buffer {
+  BufferId id = 0;
+  std::string name;
+  DType dtype = DType::F32;
+  /// Those that are distinct in memory.
+  int64_t elements = 0;
+  int alignment = max_access_bytes;
+  /// In a block's shared memory, and without an id.
+  bool shared = false;
+};
+
+/// Views are gone: each is folded into the indices of the loads beneath it. A value that is needed
+/// at two positions is two operations.
+struct Operation {
+  enum class Kind : uint8_t {
+    Constant,     ///< `value`.
+    HostValue,    ///< `node`, passed by value.
+    Index,        ///< The value of `index`.
+    Random,       ///< The bits of `stream` at the logical position `index`.
+    Elementwise,  ///< `op`.
+    Select,       ///< Operand 0 where `mask` holds, or else operand 1.
+    /// Operand 0 if it is in [0, `index`), or else -1, which is reported where `mask` holds.
+    CheckIndex,
+    Load,    ///< From `buffer` at the offset `index` where `mask` holds, or else 0.
+    Store,   ///< Operand 0, to `buffer` at the offset `index`.
+    Reduce,  ///< The state of `combiner` over the reduced axes. Operand 1, if any, is a position.
+    Merge,   ///< The same, but the operands are the parts of partial states.
+    Part,    ///< Part `part` of the state that is operand 0.
+  };
+  Kind kind = Kind::Constant;
+  DType dtype = DType::F32;
+  llvm::SmallVector<int, 3> operands;
+  IndexExpr index;
+  Predicate mask;
+  int buffer = -1;
+  Op op = Op::Clone;
+  Combiner combiner = Combiner::Sum;
+  int part = 0;
+  int stream = 0;
+  Scalar value;
+  /// Where it came from.
+  NodeId node = 0;
+  /// The axes that it varies with.
+  Dependencies axes = 0;
+  /// For CheckIndex: how indices refer to its result.
+  const Atom* variable = nullptr;
+
+  bool isAccess() const { return kind == Kind::Load || kind == Kind::Store; }
+  bool isState() const { return kind == Kind::Reduce || kind == Kind::Merge; }
+  bool isIndirect() const { return index.isIndirect() || mask.isIndirect(); }
+};
+
+/// The operands, and the checked indices that the operation's own index and mask use.
+llvm::SmallVector<int, 4> inputsOf(const Operation& operation);
+
+/// Visits the index, the mask's expressions and every dividend in them, unless they are constant.
+void forEachSum(const Operation& operation, llvm::function_ref<void(const IndexExpr&)> visit);
+
+struct IterationSpace {
+  std::shared_ptr<AtomPool> pool;
+  /// Axis i has the dependency bit i.
+  llvm::SmallVector<Axis, 4> axes;
+  /// The axes that every reduction runs over.
+  Dependencies reduced = 0;
+  std::vector<Buffer> buffers;
+  /// Operands come before their users.
+  std::vector<Operation> operations;
+  /// Set if stores tell apart the blocks that share a reduction: it is the block's number among them.
+  const Atom* split = nullptr;
+
+  Dependencies allAxes() const { return bit(static_cast<int>(axes.size())) - 1; }
+  /// The number of points along these axes.
+  int64_t points(Dependencies along) const;
+  bool isLoaded(int buffer) const;
+  /// Appends the operation, and works out the axes that it varies with.
+  int add(Operation operation);
+  /// Adds an operation of another space. `substitution` learns the new name of a checked index.
+  int adopt(Operation operation, Substitution& substitution);
+  /// For each operation, how many reductions must finish, one after another, before it is known.
+  std::vector<int> rounds() const;
+  /// The dtypes of the parts of a Reduce's or a Merge's state.
+  llvm::SmallVector<DType, 3> partTypes(const Operation& state) const;
+};
+
+/// Finds one iteration space for the whole segment. It never refuses a segment with one result,
+/// whose only reduction, if any, is that result, and that needs at most max_operations.
+OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& segment);
+
+/// Bounds the time that mapping a segment and compiling its kernel can take.
+constexpr int max_operations = 512;
+
+/// Joins axes that every index treats as one.
+IterationSpace mergeAxes(IterationSpace space);
+
+}  // namespace fusewright

@@ -1,0 +1,66 @@
+#include "indexing/iteration_space.h"
+
+namespace fusewright {
+namespace {
+
+/// Whether one step along `outer` is everywhere the same as running through all of `inner`.
+bool continues(const IterationSpace& space, const Axis& inner, const Axis& outer) {
+  const auto is_reduced = [&](const Axis& axis) {
+    return (axis.variable->dependencies & space.reduced) != 0;
+  };
+  bool same = is_reduced(inner) == is_reduced(outer);
+  for (const Operation& operation : space.operations) {
+    if (!same) break;
+    forEachSum(operation, [&](const IndexExpr& sum) {
+      const __int128 run = __int128{sum.factorOf(*inner.variable).value} * inner.extent.value;
+      same = same && sum.factorOf(*outer.variable).value == run;
+    });
+  }
+  return same;
+}
+
+/// For each axis, the one that continues it, or -1.
+llvm::SmallVector<int, 8> findContinuations(const IterationSpace& space) {
+  const int count = static_cast<int>(space.axes.size());
+  llvm::SmallVector<int, 8> next(count, -1);
+  // Axes that no index uses continue each other both ways, so a chain must not close on itself.
+  const auto leads_to = [&](int from, int to) {
+    while (from >= 0 && from != to) from = next[from];
+    return from == to;
+  };
+  for (int inner = count - 1; inner >= 0; --inner) {
+    for (int outer = count - 1; outer >= 0 && next[inner] < 0; --outer) {
+      if (leads_to(outer, inner) || llvm::is_contained(next, outer)) continue;
+      if (continues(space, space.axes[inner], space.axes[outer])) next[inner] = outer;
+    }
+  }
+  return next;
+}
+
+}  // namespace
+
+IterationSpace mergeAxes(IterationSpace space) {
+  const llvm::SmallVector<int, 8> next = findContinuations(space);
+  if (llvm::all_of(next, [](int outer) { return outer < 0; })) return space;
+
+  // The innermost axis of each chain takes over the whole chain's range.
+  IterationSpace merged{.pool = space.pool, .buffers = std::move(space.buffers)};
+  Substitution substitution;
+  for (const auto& [inner, axis] : llvm::enumerate(space.axes)) {
+    if (llvm::is_contained(next, static_cast<int>(inner))) continue;
+    Quantity extent = axis.extent;
+    for (int outer = next[inner]; outer >= 0; outer = next[outer]) {
+      extent = extent * space.axes[outer].extent;
+      substitution.set(*space.axes[outer].variable, 0);
+    }
+    const Dependencies own = bit(static_cast<int>(merged.axes.size()));
+    merged.axes.push_back({extent, &merged.pool->variable("axis", extent.value, own)});
+    substitution.set(*axis.variable, IndexExpr(*merged.axes.back().variable));
+    if ((axis.variable->dependencies & space.reduced) != 0) merged.reduced |= own;
+  }
+
+  for (Operation& operation : space.operations) merged.adopt(std::move(operation), substitution);
+  return merged;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,223 @@
+#include "indexing/placement.h"
+
+#include <deque>
+
+#include "llvm/ADT/STLExtras.h"
+
+namespace fusewright {
+namespace {
+
+/// Some axes of the space, flattened into one.
+struct Run {
+  IndexExpr flat;
+  Quantity count = 1;
+};
+
+Run runOver(llvm::ArrayRef<Axis> axes, Dependencies along) {
+  Run run;
+  for (const Axis& axis : axes) {
+    if ((axis.variable->dependencies & along) == 0) continue;
+    run.flat = run.flat * axis.extent + IndexExpr(*axis.variable);
+    run.count = run.count * axis.extent;
+  }
+  return run;
+}
+
+/// Runs `flat` through the axes `along` of `shape`, and leaves the other indices as they are.
+Position spread(Position position, const IndexExpr& flat, llvm::ArrayRef<int> along,
+                llvm::ArrayRef<Quantity> shape) {
+  Quantities extents;
+  for (const int axis : along) extents.push_back(shape[axis]);
+  for (const auto& [axis, index] : llvm::zip_equal(along, unflatten(flat, extents)))
+    position[axis] = index;
+  return position;
+}
+
+Position withoutAxes(Position position, llvm::ArrayRef<int> axes) {
+  for (const int axis : llvm::reverse(axes)) position.erase(position.begin() + axis);
+  return position;
+}
+
+/// Carries the anchor's position along the segment's edges in both directions, so that values which
+/// are computed from each other meet at the same point. Any placement is valid: a poor one only
+/// costs loads, or is refused when a reduction turns out to be needed away from its home.
+class Placer {
+ public:
+  Placer(const BoundGraph& bound, const Segment& segment, llvm::ArrayRef<Axis> axes)
+      : bound_(bound), graph_(bound.graph()), segment_(segment), axes_(axes) {
+    for (const NodeId id : segment.nodes) {
+      for (const NodeId operand : graph_[id].operands) users_[operand].push_back(id);
+    }
+  }
+
+  OrRefusal<Placement> run(NodeId anchor) {
+    const Position start = unflatten(runOver(axes_, ~Dependencies{0}).flat, bound_[anchor].shape);
+    findReducedAxes(anchor, start);
+    offer(anchor, start);
+    spreadHomes();
+    for (const NodeId id : segment_.nodes) {
+      if (!isReduction(bound_, id)) continue;
+      if (!placeByCount(id, ~placement_.reduced) || !reducesTheSameAxes(id)) {
+        return Refusal{RefusalKind::DifferentReductionAxes,
+                       fmt::format("{} and {} reduce different axes", describe(graph_, first_reduction_),
+                                   describe(graph_, id))};
+      }
+    }
+    for (const NodeId id : segment_.results) {
+      if (placeByCount(id, ~Dependencies{0}) || placeByCount(id, ~placement_.reduced)) continue;
+      return Refusal{RefusalKind::NoCommonShape,
+                     fmt::format("{} must be stored, but does not fit the shape of {}",
+                                 describe(graph_, id), describe(graph_, anchor))};
+    }
+    return std::move(placement_);
+  }
+
+ private:
+  void findReducedAxes(NodeId anchor, const Position& start) {
+    for (const NodeId user : users_.lookup(anchor)) {
+      if (!isReduction(bound_, user)) continue;
+      first_reduction_ = user;
+      for (const int axis : graph_[user].axes) placement_.reduced |= start[axis].dependencies();
+      return;
+    }
+  }
+
+  /// Offered positions reach every element, so they reach each once if the counts agree.
+  void offer(NodeId id, Position position) {
+    if (placement_.homes.contains(id) || !bound_.isOnDevice(id)) return;
+    const Dependencies used = dependenciesOf(position);
+    if (runOver(axes_, used).count != bound_[id].numel) return;
+    if (isReduction(bound_, id) && (used & placement_.reduced) != 0) return;
+    placement_.homes[id] = std::move(position);
+    pending_.push_back(id);
+  }
+
+  /// For a value that no edge reaches, such as a sibling that reads another slice of an input.
+  bool placeByCount(NodeId id, Dependencies along) {
+    if (placement_.homes.contains(id)) return true;
+    const Run run = runOver(axes_, along);
+    if (run.count != bound_[id].numel) return false;
+    offer(id, unflatten(run.flat, bound_[id].shape));
+    spreadHomes();
+    return placement_.homes.contains(id);
+  }
+
+  bool reducesTheSameAxes(NodeId reduction) const {
+    const int64_t length = bound_[graph_[reduction].operands[0]].numel / bound_[reduction].numel;
+    return runOver(axes_, placement_.reduced).count == length;
+  }
+
+  void spreadHomes() {
+    while (!pending_.empty() || !broadcasts_.empty()) {
+      // A broadcast's new axes are a guess, so they wait until every certain step is taken.
+      if (pending_.empty()) {
+        guessBroadcast(broadcasts_.pop_back_val());
+        continue;
+      }
+      const NodeId id = pending_.front();
+      pending_.pop_front();
+      const Position position = placement_.homes[id];
+      if (llvm::binary_search(segment_.nodes, id)) offerToOperands(id, position);
+      if (const auto users = users_.find(id); users != users_.end()) {
+        for (const NodeId user : users->second) offerToUser(id, user, position);
+      }
+    }
+  }
+
+  void offerToOperands(NodeId id, const Position& position) {
+    const Node& node = graph_[id];
+    if (node.kind == NodeKind::Elementwise) {
+      for (const NodeId operand : node.operands) {
+        if (graph_[operand].rank() == node.rank()) offer(operand, position);
+      }
+    } else if (node.kind == NodeKind::Gather) {
+      offer(node.operands[1], position);
+    } else if (isReduction(bound_, id) && reducesTheSameAxes(id)) {
+      offer(node.operands[0], reducedOperandPosition(bound_, id, position, axes_, placement_.reduced));
+    } else if (node.kind == NodeKind::Broadcast || showsEachOnce(id)) {
+      offer(node.operands[0], throughView(bound_, id, position));
+    }
+  }
+
+  void offerToUser(NodeId operand, NodeId user, const Position& position) {
+    if (placement_.homes.contains(user)) return;
+    const Node& node = graph_[user];
+    const bool is_index = node.kind == NodeKind::Gather && operand == node.operands[1];
+    if (is_index || (node.kind == NodeKind::Elementwise && graph_[operand].rank() == node.rank())) {
+      offer(user, position);
+    } else if (node.kind == NodeKind::Reduce) {
+      offer(user, withoutAxes(position, node.axes));
+    } else if (showsEachOnce(user)) {
+      offer(user, intoView(bound_, user, position));
+    } else if (node.kind == NodeKind::Broadcast) {
+      broadcasts_.push_back(user);
+    }
+  }
+
+  bool showsEachOnce(NodeId id) const {
+    const Node& node = graph_[id];
+    return node.isView() && node.kind != NodeKind::Window &&
+           bound_[id].numel == bound_[node.operands[0]].numel;
+  }
+
+  /// Gives the broadcast's new axes all the axes that its operand does not use.
+  void guessBroadcast(NodeId id) {
+    const NodeId operand = graph_[id].operands[0];
+    const Quantities& shape = bound_[id].shape;
+    Position position = placement_.homes[operand];
+    const Run unused = runOver(axes_, ~dependenciesOf(position));
+    if (unused.count * bound_[operand].numel != bound_[id].numel) return;
+
+    Quantities old_shape = bound_[operand].shape;
+    old_shape.insert(old_shape.begin(), shape.size() - old_shape.size(), 1);
+    position.insert(position.begin(), shape.size() - position.size(), 0);
+    llvm::SmallVector<int, 4> new_axes;
+    for (int axis = 0; axis < graph_[id].rank(); ++axis) {
+      if (old_shape[axis] != shape[axis]) new_axes.push_back(axis);
+    }
+    offer(id, spread(std::move(position), unused.flat, new_axes, shape));
+  }
+
+  const BoundGraph& bound_;
+  const Graph& graph_;
+  const Segment& segment_;
+  llvm::ArrayRef<Axis> axes_;
+  llvm::DenseMap<NodeId, llvm::SmallVector<NodeId, 2>> users_;
+  std::deque<NodeId> pending_;
+  llvm::SmallVector<NodeId, 8> broadcasts_;
+  NodeId first_reduction_ = 0;
+  Placement placement_;
+};
+
+}  // namespace
+
+bool isReduction(const BoundGraph& bound, NodeId id) {
+  const Node& node = bound.graph()[id];
+  return node.kind == NodeKind::Reduce && bound[node.operands[0]].numel > 0;
+}
+
+NodeId chooseAnchor(const BoundGraph& bound, const Segment& segment) {
+  std::vector<NodeId> candidates;
+  for (const NodeId id : segment.nodes) {
+    if (isReduction(bound, id)) candidates.push_back(bound.graph()[id].operands[0]);
+  }
+  if (candidates.empty()) candidates = segment.results;
+  return *llvm::max_element(candidates,
+                            [&](NodeId a, NodeId b) { return bound[a].numel < bound[b].numel; });
+}
+
+OrRefusal<Placement> place(const BoundGraph& bound, const Segment& segment, NodeId anchor,
+                           llvm::ArrayRef<Axis> axes) {
+  return Placer(bound, segment, axes).run(anchor);
+}
+
+Position reducedOperandPosition(const BoundGraph& bound, NodeId reduction, const Position& result,
+                                llvm::ArrayRef<Axis> axes, Dependencies reduced) {
+  const Node& node = bound.graph()[reduction];
+  Position position = result;
+  for (const int axis : node.axes) position.insert(position.begin() + axis, 0);
+  return spread(std::move(position), runOver(axes, reduced).flat, node.axes,
+                bound[node.operands[0]].shape);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,31 @@
+// Decides which element of each result and reduction belongs to a point of the iteration space.
+#pragma once
+
+#include "indexing/iteration_space.h"
+#include "indexing/position.h"
+
+namespace fusewright {
+
+/// Every position here runs through each element of its value exactly once, over the axes it uses.
+struct Placement {
+  /// For every result and every reduction, among others.
+  llvm::DenseMap<NodeId, Position> homes;
+  Dependencies reduced = 0;
+};
+
+/// The value whose shape the iteration space starts from: the largest operand of a reduction or,
+/// without one, the largest result.
+NodeId chooseAnchor(const BoundGraph& bound, const Segment& segment);
+
+/// `axes` are those of the anchor's shape, outermost first, where some may be split into several.
+OrRefusal<Placement> place(const BoundGraph& bound, const Segment& segment, NodeId anchor,
+                           llvm::ArrayRef<Axis> axes);
+
+/// The position of a reduction's operand, given that of its result.
+Position reducedOperandPosition(const BoundGraph& bound, NodeId reduction, const Position& result,
+                                llvm::ArrayRef<Axis> axes, Dependencies reduced);
+
+/// A reduction of no elements is a constant.
+bool isReduction(const BoundGraph& bound, NodeId id);
+
+}  // namespace fusewright

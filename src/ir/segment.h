@@ -1,0 +1,44 @@
+// A part of a graph that runs as one kernel, and the reasons why a part cannot.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace fusewright {
+
+struct Segment {
+  /// What the kernel computes, in ascending order. It reads their other operands from memory.
+  /// A cheap node may be in several segments.
+  std::vector<NodeId> nodes;
+  /// The nodes that it writes to memory, in ascending order.
+  std::vector<NodeId> results;
+};
+
+enum class RefusalKind : uint8_t {
+  NoCommonShape,
+  DifferentReductionAxes,
+  ReductionUsedElsewhere,
+  TooLarge,
+  HasReduction,
+  NoReduction,
+  ReusesReduction,
+  NoReuse,
+  NothingTransposed,
+  TooFewBlocks,
+  DeviceLimit,
+  Cycle,
+  Slower,
+};
+
+struct Refusal {
+  RefusalKind kind;
+  std::string detail;
+};
+
+template <class T>
+using OrRefusal = std::variant<T, Refusal>;
+
+}  // namespace fusewright

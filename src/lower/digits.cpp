@@ -1,0 +1,201 @@
+#include "lower/digits.h"
+
+#include "indexing/position.h"
+
+namespace fusewright {
+namespace {
+
+/// As unflatten, with the innermost digit first.
+Position digitsOf(const IndexExpr& number, Quantities bases) {
+  std::ranges::reverse(bases);
+  Position digits = unflatten(number, bases);
+  std::ranges::reverse(digits);
+  return digits;
+}
+
+/// `8 * a + lane < 8 * b` is `a < b`, which lets a whole vector share one test.
+Predicate withoutLane(const Predicate& predicate, const Atom* lane) {
+  if (lane == nullptr) return predicate;
+  Predicate result;
+  for (const IndexExpr& expr : predicate.negatives()) {
+    const IndexExpr rest = expr - IndexExpr(*lane) * expr.factorOf(*lane);
+    const bool linear = rest != expr && (rest.dependencies() & lane->dependencies) == 0;
+    const IndexExpr coarse = linear ? expr / (lane->max + 1) : expr;
+    result.requireLess((coarse.dependencies() & lane->dependencies) == 0 ? coarse : expr, 0);
+  }
+  return result;
+}
+
+}  // namespace
+
+Digits::Digits(const IterationSpace& space, const Schedule& schedule, Kernel& kernel)
+    : space_(space), schedule_(schedule), kernel_(kernel), groups_(schedule.groups.size()) {
+  flattenGroups();
+  dealBlocks();
+  dealThreads();
+}
+
+IndexExpr Digits::addLoop(const std::string& name, Quantity count) {
+  if (count == 1) return 0;
+  for (const Loop& loop : kernel_.loops) {
+    if (loop.variable->name == name) return IndexExpr(*loop.variable);
+  }
+  const int number = static_cast<int>(kernel_.loops.size());
+  FW_INVARIANT(number < 64, "a kernel has too many loops");
+  kernel_.loops.push_back({&kernel_.pool->variable(name, count.value, bit(number)), count});
+  return IndexExpr(*kernel_.loops.back().variable);
+}
+
+/// Going through one flat index for each group lets contiguous axes recombine.
+void Digits::flattenGroups() {
+  for (auto [group, scheduled] : llvm::zip_equal(groups_, schedule_.groups)) {
+    Quantities extents;
+    for (const int axis : scheduled.axes) extents.push_back(space_.axes[axis].extent);
+    group.length = product(extents);
+    group.flat = &kernel_.pool->variable("flat", group.length.value, 0);
+    for (const auto& [axis, index] : llvm::zip_equal(scheduled.axes, digitsOf(IndexExpr(*group.flat), extents)))
+      to_flat_.set(*space_.axes[axis].variable, index);
+  }
+}
+
+void Digits::dealBlocks() {
+  Quantities counts;
+  for (const auto& [group, scheduled] : llvm::zip_equal(groups_, schedule_.groups)) {
+    const Quantity splits(scheduled.splits, group.length.dynamic);
+    counts.push_back(scheduled.reduced ? splits : ceilDiv(group.length, scheduled.tile()));
+  }
+  kernel_.blocks = product(counts).value;
+  kernel_.block = &kernel_.pool->variable("block", kernel_.blocks, 0);
+  const Position blocks = digitsOf(IndexExpr(*kernel_.block), counts);
+
+  for (auto [group, scheduled, block] : llvm::zip_equal(groups_, schedule_.groups, blocks)) {
+    group.block = block;
+    group.start = block * scheduled.tile();
+    if (!scheduled.reduced) continue;
+    const Quantity steps = ceilDiv(ceilDiv(group.length, scheduled.tile()), scheduled.splits);
+    const IndexExpr step = addLoop("step", steps);
+    group.start = (block * steps + step) * scheduled.tile();
+    kernel_.serial = reduced_loops_ = step.dependencies();
+    if (space_.split != nullptr) to_flat_.set(*space_.split, block);
+  }
+}
+
+void Digits::dealThreads() {
+  Quantities counts;
+  for (const AxisGroup& group : schedule_.groups) counts.push_back(group.threads);
+  kernel_.threads = schedule_.threads();
+  kernel_.thread = &kernel_.pool->variable("thread", kernel_.threads, 0);
+  const Position threads = digitsOf(IndexExpr(*kernel_.thread), counts);
+
+  // The last loop is the innermost, so the first group goes last.
+  computing_.in_tile.resize(groups_.size());
+  for (int number = static_cast<int>(groups_.size()) - 1; number >= 0; --number) {
+    const AxisGroup& scheduled = schedule_.groups[number];
+    groups_[number].thread = threads[number];
+    const IndexExpr unrolled = addLoop(number == 0 ? "u" : fmt::format("u{}", number), scheduled.unroll);
+    const IndexExpr lane = addLoop("lane", scheduled.vector);
+    if (scheduled.vector > 1) computing_.lane = lane.terms()[0].atom;
+    computing_.in_tile[number] = (unrolled * scheduled.threads + threads[number]) * scheduled.vector + lane;
+    if (scheduled.reduced) reduced_loops_ |= computing_.in_tile[number].dependencies();
+  }
+  substitute(computing_);
+}
+
+void Digits::substitute(Dealing& dealing) const {
+  for (const auto& [group, in_tile] : llvm::zip_equal(groups_, dealing.in_tile))
+    dealing.substitution.set(*group.flat, group.start + in_tile);
+}
+
+llvm::SmallVector<int, 3> Digits::tileOrder(Dependencies axes) const {
+  llvm::SmallVector<int, 3> order{schedule_.staged_group};
+  for (int number = static_cast<int>(groups_.size()) - 1; number >= 0; --number) {
+    if (number != schedule_.staged_group && (schedule_.groups[number].axisSet() & axes) != 0)
+      order.push_back(number);
+  }
+  return order;
+}
+
+std::optional<Dealing> Digits::copying(Dependencies axes, int width) {
+  const llvm::SmallVector<int, 3> order = tileOrder(axes);
+  Quantities tiles;
+  for (const int number : order) tiles.push_back(schedule_.groups[number].tile());
+  if (tiles[0].value % width != 0) return std::nullopt;
+
+  const Quantity points = product(tiles);
+  const Quantity trips = ceilDiv(points, int64_t{kernel_.threads} * width);
+  const IndexExpr trip = addLoop(fmt::format("trip{}x{}", trips.value, width), trips);
+  const IndexExpr lane = addLoop(fmt::format("lane{}x{}", trips.value, width), width);
+  const IndexExpr point = (trip * kernel_.threads + IndexExpr(*kernel_.thread)) * width + lane;
+
+  Dealing dealing{.lane = width > 1 ? lane.terms()[0].atom : nullptr};
+  dealing.active.requireLess(point, points);
+  dealing.active = withoutLane(dealing.active, dealing.lane);
+  dealing.in_tile.resize(groups_.size());
+  for (const auto& [number, digit] : llvm::zip_equal(order, digitsOf(point, tiles))) dealing.in_tile[number] = digit;
+  substitute(dealing);
+  return dealing;
+}
+
+IndexExpr Digits::map(const IndexExpr& expr, Dealing& dealing) {
+  return dealing.substitution(to_flat_(expr));
+}
+
+Predicate Digits::map(const Predicate& predicate, Dealing& dealing) {
+  return withoutLane(predicate.substituted(to_flat_).substituted(dealing.substitution), dealing.lane);
+}
+
+Predicate Digits::inBounds(Dependencies axes, const Dealing& dealing) const {
+  Predicate inside = dealing.active;
+  for (const auto& [group, scheduled, in_tile] : llvm::zip_equal(groups_, schedule_.groups, dealing.in_tile)) {
+    // The inner axes of a group are remainders, which stay in range.
+    if (!scheduled.axes.empty() && (axes & bit(scheduled.axes.back())) != 0)
+      inside.requireLess(group.start + in_tile, group.length);
+  }
+  return withoutLane(inside, dealing.lane);
+}
+
+Predicate Digits::inRow() const {
+  Predicate inside;
+  for (const auto& [group, scheduled, in_tile] : llvm::zip_equal(groups_, schedule_.groups, computing_.in_tile)) {
+    if (scheduled.reduced) inside.requireLess(group.start + in_tile, group.length);
+  }
+  return withoutLane(inside, computing_.lane);
+}
+
+Predicate Digits::ownedOnce(Dependencies axes, Dealing& dealing) {
+  Predicate owned;
+  Predicate at_start;
+  for (const auto& [group, scheduled] : llvm::zip_equal(groups_, schedule_.groups)) {
+    if ((scheduled.axisSet() & axes) == 0) {
+      // Each block of a split reduction has a result of its own.
+      if (!scheduled.reduced) owned.requireLess(group.block, 1);
+      if (&dealing == &computing_) owned.requireLess(group.thread, 1);
+      continue;
+    }
+    for (const int axis : scheduled.axes) {
+      if ((axes & bit(axis)) == 0) at_start.requireLess(IndexExpr(*space_.axes[axis].variable), 1);
+    }
+    axes |= scheduled.axisSet();
+  }
+  owned.require(inBounds(axes, dealing));
+  owned.require(map(at_start, dealing));
+  return owned;
+}
+
+IndexExpr Digits::tileOffset(Dependencies axes, int element_bytes, const Dealing& dealing) const {
+  const llvm::SmallVector<int, 3> order = tileOrder(axes);
+  IndexExpr offset;
+  for (const int number : llvm::reverse(order))
+    offset = offset * schedule_.groups[number].tile() + dealing.in_tile[number];
+  // Neighbouring threads read rows that are a vector apart. A gap after each such bundle of rows
+  // puts them in different banks.
+  if (order.size() > 1 && order.back() == 0)
+    offset += dealing.in_tile[0] / schedule_.groups[0].vector * (max_access_bytes / element_bytes);
+  return recombine(offset);
+}
+
+int64_t Digits::tileElements(Dependencies axes, int element_bytes) const {
+  return tileOffset(axes, element_bytes, computing_).max() + 1;
+}
+
+}  // namespace fusewright

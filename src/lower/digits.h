@@ -1,0 +1,74 @@
+// Spells the axes of an iteration space in terms of blocks, threads and loops.
+#pragma once
+
+#include "lower/kernel.h"
+
+namespace fusewright {
+
+/// One way to deal the points of a block's tile to its threads.
+struct Dealing {
+  /// For each group, the place within its tile.
+  llvm::SmallVector<IndexExpr, 3> in_tile;
+  /// The loop over a vector's elements, if there is one.
+  const Atom* lane = nullptr;
+  /// Fails for threads that get no point.
+  Predicate active;
+  Substitution substitution;
+};
+
+class Digits {
+ public:
+  /// Adds the schedule's loops, and the launch's dimensions, to `kernel`.
+  Digits(const IterationSpace& space, const Schedule& schedule, Kernel& kernel);
+
+  /// The schedule's own.
+  Dealing& computing() { return computing_; }
+  /// For copying the part of the tile that spans `axes`, `width` neighbours along the staged group
+  /// at a time. Nothing if the tile has no such runs.
+  std::optional<Dealing> copying(Dependencies axes, int width);
+
+  IndexExpr map(const IndexExpr& expr, Dealing& dealing);
+  Predicate map(const Predicate& predicate, Dealing& dealing);
+
+  /// Holds where none of these axes runs past its end.
+  Predicate inBounds(Dependencies axes, const Dealing& dealing) const;
+  /// Holds for the points that a reduction counts.
+  Predicate inRow() const;
+  /// Holds for exactly one thread for each point of these axes.
+  Predicate ownedOnce(Dependencies axes, Dealing& dealing);
+
+  /// The place in a shared tile of the part that spans `axes`.
+  IndexExpr tileOffset(Dependencies axes, int element_bytes, const Dealing& dealing) const;
+  int64_t tileElements(Dependencies axes, int element_bytes) const;
+
+  /// The loops that run along the reduced axes.
+  Dependencies reducedLoops() const { return reduced_loops_; }
+
+ private:
+  struct Group {
+    const Atom* flat = nullptr;
+    Quantity length = 1;
+    IndexExpr block;
+    IndexExpr thread;
+    /// Where the block's present tile starts.
+    IndexExpr start;
+  };
+
+  IndexExpr addLoop(const std::string& name, Quantity count);
+  void flattenGroups();
+  void dealBlocks();
+  void dealThreads();
+  void substitute(Dealing& dealing) const;
+  /// The groups that `axes` touch: the staged one first, and the schedule's first one last.
+  llvm::SmallVector<int, 3> tileOrder(Dependencies axes) const;
+
+  const IterationSpace& space_;
+  const Schedule& schedule_;
+  Kernel& kernel_;
+  llvm::SmallVector<Group, 3> groups_;
+  Substitution to_flat_;
+  Dealing computing_;
+  Dependencies reduced_loops_ = 0;
+};
+
+}  // namespace fusewright

@@ -1,0 +1,105 @@
+// The Kernel IR: what one thread of a block does, as a list of statements.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "indexing/iteration_space.h"
+#include "schedule/schedule.h"
+
+namespace fusewright {
+
+/// Loop i has the dependency bit i. All are unrolled, except a kernel's one serial loop.
+struct Loop {
+  const Atom* variable = nullptr;
+  Quantity count;
+};
+
+/// A thread holds one element of it for each step of its unrolled loops.
+struct Variable {
+  std::string name;
+  DType dtype = DType::F32;
+  Dependencies loops = 0;
+  /// A checked index, which has the kernel's index type.
+  bool is_index = false;
+  /// Set for a reduction's state, whose first part has `dtype`.
+  std::optional<Combiner> combiner;
+  DType position_type = DType::I32;
+};
+
+struct Statement {
+  enum class Kind : uint8_t {
+    /// `operation`, which is neither a Reduce nor a Merge. A Random has two operands in place of an
+    /// index: which Philox block, and which piece of it.
+    Compute,
+    // The next act on the state `result`, with the operands and where the mask of `operation` holds.
+    Start,        ///< It becomes the identity.
+    Survey,       ///< A first look at an element, for the combiners that need a mean or a max.
+    Center,       ///< Ends the survey.
+    Accumulate,   ///< Adds an element.
+    Merge,        ///< Adds a state, or the parts of one.
+    ReduceLanes,  ///< Merges the row's states within each warp.
+    Publish,      ///< Writes each warp's state to shared memory.
+    Collect,      ///< Merges the row's published states.
+    Barrier,
+    BeginLoop,  ///< Of the serial loop.
+    EndLoop,
+  };
+  Kind kind = Kind::Compute;
+  /// Its operands are variables, its buffer is the kernel's, and its indices are over the loops.
+  Operation operation;
+  int result = -1;
+  /// It runs once for each step of these.
+  Dependencies loops = 0;
+
+  /// For an access: each instruction moves this many steps of the last loop, wherever `whole` holds.
+  int width = 1;
+  Predicate whole;
+};
+
+struct Parameter {
+  enum class Kind : uint8_t {
+    Pointer,    ///< To the kernel's buffer `number`.
+    HostValue,  ///< Of node `number`.
+    Size,       ///< `number` itself: an extent, a stride or something made of them.
+    Divisor,    ///< `number`, ready for multiply-shift division.
+    Random,     ///< The Philox state.
+    ErrorFlag,  ///< Gets a gather's node, plus 1, if its index is out of range.
+  };
+  Kind kind = Kind::Pointer;
+  int64_t number = 0;
+  DType dtype = DType::F32;
+  std::string name;
+  bool written = false;
+};
+
+struct Kernel {
+  std::string name;
+  /// What the schedule is, for people.
+  std::string comment;
+  std::shared_ptr<AtomPool> pool;
+  int index_bits = 32;
+  int threads = 0;
+  int64_t blocks = 0;
+  ReductionThreads row_threads;
+  const Atom* thread = nullptr;
+  const Atom* block = nullptr;
+
+  std::vector<Parameter> parameters;
+  std::vector<Buffer> buffers;
+  std::vector<Loop> loops;
+  /// The serial loop's bit, or 0.
+  Dependencies serial = 0;
+  std::vector<Variable> variables;
+  std::vector<Statement> statements;
+};
+
+/// Visits the index and the conditions of a statement.
+void forEachIndex(const Statement& statement, llvm::function_ref<void(const IndexExpr&)> visit);
+
+/// Fills in the parameters and the index width that the statements need.
+void declareParameters(Kernel& kernel, const BoundGraph& bound);
+
+}  // namespace fusewright

@@ -1,0 +1,87 @@
+#include "lower/kernel.h"
+
+namespace fusewright {
+namespace {
+
+using Kind = Parameter::Kind;
+
+class ParameterFinder {
+ public:
+  ParameterFinder(Kernel& kernel, const BoundGraph& bound) : kernel_(kernel), bound_(bound) {}
+
+  void visit(const Statement& statement) {
+    forEachIndex(statement, [&](const IndexExpr& expr) { visitIndex(expr); });
+    if (statement.kind != Statement::Kind::Compute) return;
+    const Operation& operation = statement.operation;
+    if (operation.isAccess() && !kernel_.buffers[operation.buffer].shared) {
+      const Buffer& buffer = kernel_.buffers[operation.buffer];
+      need({Kind::Pointer, operation.buffer, buffer.dtype, buffer.name}).written |=
+          operation.kind == Operation::Kind::Store;
+    } else if (operation.kind == Operation::Kind::HostValue) {
+      need({Kind::HostValue, operation.node, operation.dtype, nameOfHostValue(operation.node)});
+    } else if (operation.kind == Operation::Kind::Random) {
+      need({Kind::Random});
+    } else if (operation.kind == Operation::Kind::CheckIndex) {
+      need({Kind::ErrorFlag});
+    }
+  }
+
+  void visitIndex(const IndexExpr& expr) {
+    kernel_.index_bits = std::max(kernel_.index_bits, indexBitsFor(expr));
+    forEachDivision(expr, seen_, [&](const Atom& division) {
+      needNumbers(division.dividend);
+      needNumber(Kind::Divisor, division.denominator);
+    });
+    needNumbers(expr);
+  }
+
+ private:
+  Parameter& need(Parameter parameter) {
+    for (Parameter& known : kernel_.parameters) {
+      if (known.kind == parameter.kind && known.number == parameter.number) return known;
+    }
+    return kernel_.parameters.emplace_back(std::move(parameter));
+  }
+
+  void needNumbers(const IndexExpr& expr) {
+    needNumber(Kind::Size, expr.constant());
+    for (const IndexExpr::Term& term : expr.terms()) needNumber(Kind::Size, term.factor);
+  }
+
+  void needNumber(Kind kind, Quantity quantity) {
+    if (!quantity.dynamic) return;
+    Parameter& parameter = need({kind, std::abs(quantity.value)});
+    for (const auto& [name, value] : bound_.sizes()) {
+      if (value == parameter.number) parameter.name = name;
+    }
+  }
+
+  /// A scalar usually arrives through a cast, which has no name of its own.
+  std::string nameOfHostValue(NodeId id) const {
+    const Node& node = bound_.graph()[id];
+    return node.name.empty() && node.operands.size() == 1 ? bound_.graph()[node.operands[0]].name : node.name;
+  }
+
+  Kernel& kernel_;
+  const BoundGraph& bound_;
+  llvm::SmallPtrSet<const Atom*, 16> seen_;
+};
+
+}  // namespace
+
+void forEachIndex(const Statement& statement, llvm::function_ref<void(const IndexExpr&)> visit) {
+  visit(statement.operation.index);
+  llvm::for_each(statement.operation.mask.negatives(), visit);
+  llvm::for_each(statement.whole.negatives(), visit);
+}
+
+void declareParameters(Kernel& kernel, const BoundGraph& bound) {
+  ParameterFinder finder(kernel, bound);
+  for (const Statement& statement : kernel.statements) finder.visit(statement);
+  for (const Loop& loop : kernel.loops) finder.visitIndex(loop.count);
+  llvm::stable_sort(kernel.parameters, [](const Parameter& a, const Parameter& b) {
+    return std::tie(a.kind, a.written) < std::tie(b.kind, b.written);
+  });
+}
+
+}  // namespace fusewright

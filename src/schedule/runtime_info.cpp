@@ -1,0 +1,175 @@
+#include "schedule/runtime_info.h"
+
+#include <limits>
+#include <numeric>
+
+#include "support/dtype.h"
+
+namespace fusewright {
+namespace {
+
+using Kind = Operation::Kind;
+
+AccessInfo describeAccess(const IterationSpace& space, int id) {
+  const Operation& operation = space.operations[id];
+  const Buffer& buffer = space.buffers[operation.buffer];
+  const int element_bytes = bytesOf(buffer.dtype);
+  AccessInfo access{.operation = id,
+                    .buffer = buffer.id,
+                    .is_store = operation.kind == Kind::Store,
+                    .element_bytes = element_bytes,
+                    .bytes = std::min(space.points(operation.axes), buffer.elements) * element_bytes,
+                    .axes = operation.axes,
+                    .indirect = operation.isIndirect()};
+  IndexExpr rest = operation.index;
+  int64_t finest = std::numeric_limits<int64_t>::max();
+  for (const auto& [number, axis] : llvm::enumerate(space.axes)) {
+    const Quantity stride = operation.index.factorOf(*axis.variable);
+    access.strides.push_back(stride.value);
+    rest = rest - IndexExpr(*axis.variable) * stride;
+    if (stride == 0 || std::abs(stride.value) >= finest) continue;
+    finest = std::abs(stride.value);
+    access.inner_axis = static_cast<int>(number);
+  }
+  access.irregular = rest.dependencies();
+  access.alignment = static_cast<int>(std::gcd<int64_t>(buffer.alignment / element_bytes, rest.divisor()));
+  // A finer step hides in the irregular part, such as a gather's along the last axis.
+  for (const IndexExpr::Term& term : rest.terms()) {
+    if (std::abs(term.factor.value) < finest) access.inner_axis = -1;
+  }
+  return access;
+}
+
+/// The largest access gives the order, and a store wins a tie, since a scattered store costs a
+/// read too. The axis along which most bytes are contiguous then goes innermost.
+AxisList orderAxes(const RuntimeInfo& info) {
+  AxisList order;
+  for (int axis = static_cast<int>(info.extents.size()) - 1; axis >= 0; --axis) {
+    if (info.extents[axis] > 1) order.push_back(axis);
+  }
+  if (order.empty() || info.accesses.empty()) return order;
+
+  const auto weight = [](const AccessInfo& access) { return access.bytes + (access.is_store ? 1 : 0); };
+  const AccessInfo& largest = *llvm::max_element(
+      info.accesses, [&](const auto& a, const auto& b) { return weight(a) < weight(b); });
+  const auto stride = [&](int axis) {
+    const int64_t step = std::abs(largest.strides[axis]);
+    if (step != 0) return step;
+    return (largest.irregular & bit(axis)) != 0 && largest.inner_axis < 0 ? 0 : std::numeric_limits<int64_t>::max();
+  };
+  llvm::stable_sort(order, [&](int a, int b) { return stride(a) < stride(b); });
+
+  llvm::SmallVector<int64_t, 4> votes(info.extents.size());
+  for (const AccessInfo& access : info.accesses) {
+    if (access.inner_axis >= 0) votes[access.inner_axis] += weight(access);
+  }
+  int* inner = llvm::max_element(order, [&](int a, int b) { return votes[a] < votes[b]; });
+  std::rotate(order.begin(), inner, inner + 1);
+  return order;
+}
+
+/// Loads from one buffer share the cache, so together they cost no more than the buffer.
+int64_t countBytes(const IterationSpace& space, llvm::ArrayRef<AccessInfo> accesses) {
+  int64_t total = 0;
+  llvm::SmallVector<int64_t, 8> loaded(space.buffers.size());
+  for (const AccessInfo& access : accesses)
+    (access.is_store ? total : loaded[space.operations[access.operation].buffer]) += access.bytes;
+  for (const auto& [buffer, bytes] : llvm::zip_equal(space.buffers, loaded))
+    total += std::min(bytes, buffer.elements * bytesOf(buffer.dtype));
+  return total;
+}
+
+int costOf(const Operation& operation) {
+  switch (operation.kind) {
+    case Kind::Constant:
+    case Kind::HostValue: return 0;
+    case Kind::Elementwise: return infoOf(operation.op).cost;
+    case Kind::Random: return 5 * bytesOf(operation.dtype);
+    default: return 1;
+  }
+}
+
+double countInstructions(const IterationSpace& space, const RuntimeInfo& info) {
+  // What does not vary along the innermost axis is computed once for all that a thread holds.
+  constexpr double elements_per_thread = 16;
+  const auto points = static_cast<double>(space.points(space.allAxes()));
+  double total = 0;
+  for (const Operation& operation : space.operations) {
+    const bool hoisted = !info.order.empty() && (operation.axes & bit(info.order[0])) == 0;
+    total += costOf(operation) * (hoisted ? points / elements_per_thread : points);
+  }
+  return total;
+}
+
+bool reusesReduction(const IterationSpace& space) {
+  for (const auto& [operation, round] : llvm::zip_equal(space.operations, space.rounds())) {
+    if (round > 1 || (round == 1 && (operation.axes & space.reduced) != 0)) return true;
+  }
+  return false;
+}
+
+int stateBytes(const IterationSpace& space, const Operation& state) {
+  const llvm::SmallVector<DType, 3> parts = space.partTypes(state);
+  int widest = 0;
+  for (const DType part : parts) widest = std::max(widest, bytesOf(part));
+  return widest * static_cast<int>(parts.size());
+}
+
+}  // namespace
+
+int64_t RuntimeInfo::points(llvm::ArrayRef<int> axes) const {
+  int64_t count = 1;
+  for (const int axis : axes) count *= extents[axis];
+  return count;
+}
+
+AxisList RuntimeInfo::axesIn(Dependencies set) const {
+  return AxisList(llvm::make_filter_range(order, [&](int axis) { return (set & bit(axis)) != 0; }));
+}
+
+bool RuntimeInfo::isLarge(const AccessInfo& access) const {
+  // A bool mask beside f64 data still counts.
+  return llvm::all_of(accesses, [&](const AccessInfo& other) { return access.bytes * 8 >= other.bytes; });
+}
+
+int RuntimeInfo::vectorWidth(const AccessInfo& access, llvm::ArrayRef<int> run) const {
+  int64_t length = 1;
+  Dependencies contiguous = 0;
+  for (; !run.empty(); run = run.drop_front()) {
+    const int axis = run.front();
+    if (access.strides[axis] != length || (access.irregular & bit(axis)) != 0) break;
+    length *= extents[axis];
+    contiguous |= bit(axis);
+  }
+  if (contiguous == 0) return 1;
+  // A vector may hang over the end of the whole run, where it is masked, but over no other gap.
+  int64_t width = run.empty() ? access.alignment : std::gcd<int64_t>(access.alignment, length);
+  for (const int axis : axesIn(~contiguous)) width = std::gcd(width, access.strides[axis]);
+  return static_cast<int>(width);
+}
+
+int indexBitsFor(const IndexExpr& expr) {
+  int64_t largest = expr.magnitude();
+  llvm::SmallPtrSet<const Atom*, 8> seen;
+  forEachDivision(expr, seen, [&](const Atom& division) {
+    largest = std::max({largest, division.dividend.magnitude(), division.denominator.value});
+  });
+  return largest > std::numeric_limits<int32_t>::max() ? 64 : 32;
+}
+
+RuntimeInfo analyze(const IterationSpace& space) {
+  RuntimeInfo info{.reduced = space.reduced, .reuses_reduction = reusesReduction(space)};
+  for (const Axis& axis : space.axes) info.extents.push_back(axis.extent.value);
+  info.index_bits = indexBitsFor(space.points(space.allAxes()));
+  for (const auto& [id, operation] : llvm::enumerate(space.operations)) {
+    if (operation.isState()) info.state_bytes.push_back(stateBytes(space, operation));
+    if (operation.isAccess()) info.accesses.push_back(describeAccess(space, static_cast<int>(id)));
+    info.index_bits = std::max(info.index_bits, indexBitsFor(operation.index));
+  }
+  info.order = orderAxes(info);
+  info.bytes = countBytes(space, info.accesses);
+  info.instructions = countInstructions(space, info);
+  return info;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,96 @@
+#include "schedule/tiling.h"
+
+#include "llvm/Support/MathExtras.h"
+
+namespace fusewright {
+namespace {
+
+// Under load, DRAM takes roughly this long to answer; only other loads in flight hide the wait.
+constexpr int64_t dram_latency_ns = 1300;
+
+// A thread's share of a vector of the widest dtype. Any more, and a warp's accesses to it leave
+// gaps of over a 32-byte sector.
+constexpr int max_thread_bytes = 32;
+
+// Each loaded vector takes four registers, of the 64 that a thread has at half occupancy.
+constexpr int max_unroll = 8;
+
+/// Rows that are contiguous in memory: threads run along a row, and short rows share a block.
+Schedule tileInnerRows(const RuntimeInfo& runtime, const DeviceInfo& device, int row_threads) {
+  AxisGroup row{.axes = runtime.axesIn(runtime.reduced), .reduced = true};
+  AxisGroup rows{.axes = runtime.axesIn(~runtime.reduced)};
+  row.vector = chooseVector(runtime, row.axes);
+  const int64_t vectors = ceilDiv(runtime.points(row.axes), int64_t{row.vector});
+
+  // Threads wait at the reduction with no load in flight, so count on only a quarter of them.
+  const int unroll = std::max(4, vectorsInFlight(runtime, device, row.vector, device.threads_per_sm / 4));
+  // With few rows, latency counts and not bandwidth: use every thread that has something to load.
+  const int64_t idle_threads = int64_t{device.sm_count} * small_block * 2 / runtime.points(rows.axes);
+  const int64_t wanted = std::max(ceilDiv(vectors, int64_t{unroll}), std::min(vectors, idle_threads));
+  // Two 32-byte sectors of each row for each instruction, or DRAM is read in scraps.
+  const int64_t least = std::min<int64_t>(vectors, row.vector > 1 ? 4 : 16);
+  row.threads = powerOfTwoFor(std::max(wanted, least), std::min(row_threads, device.max_threads_per_block));
+  row.unroll = static_cast<int>(std::min<int64_t>(unroll, ceilDiv(vectors, int64_t{row.threads})));
+  rows.threads = std::max(1, small_block / row.threads);
+  if (runtime.points(rows.axes) >= int64_t{device.sm_count} * device.threads_per_sm)
+    rows.unroll = std::max(1, unroll / 2 / row.unroll);
+  return {.groups = {row, rows}};
+}
+
+/// Rows that run across memory: a warp takes neighbouring rows, and the warps share their length.
+Schedule tileOuterRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  AxisGroup rows{.axes = runtime.axesIn(~runtime.reduced)};
+  AxisGroup row{.axes = runtime.axesIn(runtime.reduced), .reduced = true};
+  const int64_t length = runtime.points(row.axes);
+  const int threads = std::min(2 * small_block, device.max_threads_per_block);
+  for (rows.vector = chooseVector(runtime, rows.axes);; rows.vector /= 2) {
+    const int unroll = std::max(4, vectorsInFlight(runtime, device, rows.vector, device.threads_per_sm / 2));
+    const int least = threads / powerOfTwoFor(ceilDiv(length, int64_t{unroll}), threads);
+    const int64_t vectors = ceilDiv(runtime.points(rows.axes), int64_t{rows.vector});
+    rows.threads = powerOfTwoFor(vectors, std::max(warp_size, least));
+    row.threads = threads / rows.threads;
+    row.unroll = static_cast<int>(std::min<int64_t>(unroll, ceilDiv(length, int64_t{row.threads})));
+    const Schedule schedule{.groups = {rows, row}};
+    // Each lane of the vector has states of its own, which all pass through shared memory.
+    if (rows.vector == 1 || sharedBytes(schedule, runtime) <= device.shared_bytes_per_block) return schedule;
+  }
+}
+
+}  // namespace
+
+int powerOfTwoFor(int64_t wanted, int limit) {
+  return static_cast<int>(llvm::PowerOf2Ceil(std::clamp<int64_t>(wanted, 1, limit)));
+}
+
+int chooseVector(const RuntimeInfo& runtime, llvm::ArrayRef<int> run) {
+  int vector = 1;
+  int limit = powerOfTwoFor(runtime.points(run), max_access_bytes);
+  for (const AccessInfo& access : runtime.accesses) {
+    if (!runtime.isLarge(access) || run.empty() || (access.axes & bit(run[0])) == 0) continue;
+    vector = std::max(vector, runtime.vectorWidth(access, run));
+    limit = std::min(limit, max_thread_bytes / access.element_bytes);
+  }
+  return std::min(vector, limit);
+}
+
+int vectorsInFlight(const RuntimeInfo& runtime, const DeviceInfo& device, int vector, int threads) {
+  int64_t bytes_per_element = 0;
+  for (const AccessInfo& access : runtime.accesses) {
+    if (runtime.isLarge(access) && !access.is_store) bytes_per_element += access.element_bytes;
+  }
+  const int64_t needed = device.dram_bytes_per_ns * dram_latency_ns;
+  const int64_t at_once = int64_t{device.sm_count} * threads * vector * std::max<int64_t>(bytes_per_element, 1);
+  return powerOfTwoFor((needed + at_once / 2) / at_once, max_unroll);
+}
+
+Schedule tileRows(const RuntimeInfo& runtime, const DeviceInfo& device, int row_threads) {
+  if (runtime.order.empty() || runtime.isReduced(runtime.order[0]))
+    return tileInnerRows(runtime, device, row_threads);
+  return tileOuterRows(runtime, device);
+}
+
+AxisGroup& reducedGroup(Schedule& schedule) {
+  return *llvm::find_if(schedule.groups, [](const AxisGroup& group) { return group.reduced; });
+}
+
+}  // namespace fusewright

@@ -1,0 +1,161 @@
+#include "segment/seeds.h"
+
+#include "indexing/placement.h"
+#include "llvm/ADT/BitVector.h"
+#include "llvm/ADT/SetVector.h"
+
+namespace fusewright {
+namespace {
+
+// A few instructions for each element cost less than writing the element and reading it back.
+constexpr int max_recomputed_cost = 8;
+constexpr int max_recomputed_nodes = 12;
+
+// Keeps a seed far below a kernel's limits, also with each node a cat of max_cat_operands inputs.
+constexpr int max_seed_nodes = 48;
+
+using Operands = llvm::SmallSetVector<NodeId, 4>;
+
+Operands operandsOnDevice(const BoundGraph& bound, NodeId id) {
+  Operands operands;
+  for (const NodeId operand : bound.graph()[id].operands) {
+    if (bound.isOnDevice(operand)) operands.insert(operand);
+  }
+  return operands;
+}
+
+/// What it takes to compute a value again from values that are in memory anyway.
+struct Recipe {
+  int cost = 0;
+  int nodes = 0;
+  Operands sources;
+};
+
+int costOf(const Node& node) {
+  if (node.kind == NodeKind::Elementwise) return infoOf(node.op).cost;
+  if (node.isView() || node.kind == NodeKind::Iota || node.kind == NodeKind::Constant) return 0;
+  return node.kind == NodeKind::Pad ? 2 : max_recomputed_cost + 1;
+}
+
+/// The values that are cheap to compute, and no narrower than what they are computed from. So a
+/// cut falls before a widening cast or a broadcast, and after a narrowing cast.
+llvm::BitVector findRecomputable(const BoundGraph& bound) {
+  const Graph& graph = bound.graph();
+  llvm::BitVector recomputable(graph.size());
+  std::vector<Recipe> recipes(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Recipe recipe{costOf(graph[id]), 1};
+    for (const NodeId operand : operandsOnDevice(bound, id)) {
+      recipe.cost += recipes[operand].cost;
+      recipe.nodes += recipes[operand].nodes;
+      recipe.sources.set_union(recipes[operand].sources);
+    }
+    int64_t bytes = 0;
+    for (const NodeId source : recipe.sources) bytes += bound.bytes(source);
+    recomputable[id] = graph[id].isView() || (recipe.cost <= max_recomputed_cost &&
+                                              recipe.nodes <= max_recomputed_nodes && bytes <= bound.bytes(id));
+    // Nobody keeps a view, but what is computed from one reads only the elements that it shows.
+    const bool shrinks = graph[id].isView() && bound.bytes(id) < bytes;
+    if (!recomputable[id] || shrinks) {
+      recipe = {};
+      recipe.sources.insert(id);
+    }
+    recipes[id] = std::move(recipe);
+  }
+  return recomputable;
+}
+
+/// How often a user evaluates each element of its operand: once, or more.
+int usesPerElement(const BoundGraph& bound, NodeId user, NodeId operand) {
+  const Node& node = bound.graph()[user];
+  switch (node.kind) {
+    case NodeKind::Cat: return static_cast<int>(llvm::count(node.operands, operand));
+    case NodeKind::Gather:
+      if (node.operands[0] == node.operands[1]) return 2;
+      break;
+    case NodeKind::Pad: return operand == node.operands[0] ? 1 : 2;
+    default: break;
+  }
+  return bound[user].numel > bound[operand].numel ? 2 : 1;
+}
+
+struct Marks {
+  llvm::BitVector live;
+  llvm::BitVector root;
+};
+
+Marks findRoots(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs) {
+  const Graph& graph = bound.graph();
+  const llvm::BitVector recomputable = findRecomputable(bound);
+  Marks marks{llvm::BitVector(graph.size()), llvm::BitVector(graph.size())};
+  std::vector<int> uses(graph.size());
+  for (const NodeId output : outputs) marks.root[output] = bound[output].numel > 0;
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    if (graph[id].kind == NodeKind::Input || (uses[id] == 0 && !marks.root[id])) continue;
+    marks.live.set(id);
+    if (isReduction(bound, id) || (uses[id] > 1 && !recomputable[id])) marks.root.set(id);
+    const int evaluations = marks.root[id] ? 1 : std::min(uses[id], 2);
+    for (const NodeId operand : operandsOnDevice(bound, id))
+      uses[operand] += evaluations * usesPerElement(bound, id, operand);
+  }
+  return marks;
+}
+
+/// Makes roots of the largest subtrees until no tree is too large.
+void limitTrees(const BoundGraph& bound, Marks& marks) {
+  std::vector<int> sizes(bound.graph().size(), 1);
+  for (const unsigned live : marks.live.set_bits()) {
+    const auto id = static_cast<NodeId>(live);
+    const Node& node = bound.graph()[id];
+    // An elementwise op reads all its operands at one position, so a repeated one counts once.
+    const Operands distinct = operandsOnDevice(bound, id);
+    const auto operands = node.kind == NodeKind::Elementwise ? distinct.getArrayRef() : llvm::ArrayRef(node.operands);
+    while (true) {
+      sizes[id] = 1;
+      for (const NodeId operand : operands) sizes[id] += sizes[operand];
+      if (sizes[id] <= max_seed_nodes) break;
+      const NodeId largest = *llvm::max_element(operands, [&](NodeId a, NodeId b) { return sizes[a] < sizes[b]; });
+      marks.root.set(largest);
+      sizes[largest] = 1;
+    }
+    if (marks.root[id]) sizes[id] = 1;
+  }
+}
+
+Segment collectTree(const BoundGraph& bound, const Marks& marks, NodeId root) {
+  llvm::SmallSetVector<NodeId, 16> nodes;
+  nodes.insert(root);
+  for (size_t next = 0; next < nodes.size(); ++next) {
+    for (const NodeId operand : operandsOnDevice(bound, nodes[next])) {
+      if (marks.live[operand] && !marks.root[operand]) nodes.insert(operand);
+    }
+  }
+  Segment segment{{nodes.begin(), nodes.end()}, {root}};
+  llvm::sort(segment.nodes);
+  return segment;
+}
+
+}  // namespace
+
+std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs) {
+  Marks marks = findRoots(bound, outputs);
+  limitTrees(bound, marks);
+  std::vector<Segment> seeds;
+  for (const unsigned root : marks.root.set_bits())
+    seeds.push_back(collectTree(bound, marks, static_cast<NodeId>(root)));
+  return seeds;
+}
+
+std::vector<NodeId> inputsOf(const BoundGraph& bound, const Segment& segment) {
+  std::vector<NodeId> inputs;
+  for (const NodeId id : segment.nodes) {
+    for (const NodeId operand : bound.graph()[id].operands) {
+      if (bound.isOnDevice(operand) && !llvm::binary_search(segment.nodes, operand)) inputs.push_back(operand);
+    }
+  }
+  llvm::sort(inputs);
+  inputs.erase(std::unique(inputs.begin(), inputs.end()), inputs.end());
+  return inputs;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,36 @@
+// Cuts a graph into segments that the registry accepts.
+#pragma once
+
+#include <vector>
+
+#include "indexing/iteration_space.h"
+#include "schedule/registry.h"
+
+namespace fusewright {
+
+struct ScheduledSpace {
+  IterationSpace space;
+  RuntimeInfo runtime;
+  Choice choice;
+};
+
+OrRefusal<ScheduledSpace> scheduleSegment(const BoundGraph& bound, const Segment& segment, const DeviceInfo& device);
+
+/// Two segments that share a value, and why they are two.
+struct Cut {
+  int first = 0;
+  int second = 0;
+  NodeId value = 0;
+  Refusal refusal;
+};
+
+struct Segmentation {
+  /// In an order in which they can run.
+  std::vector<Segment> segments;
+  std::vector<Cut> cuts;
+};
+
+/// Each of `outputs` is a distinct node that is neither an input nor computed on the host.
+Segmentation segmentGraph(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs, const DeviceInfo& device);
+
+}  // namespace fusewright

@@ -1,0 +1,159 @@
+#include "commands.h"
+
+#include <charconv>
+#include <filesystem>
+
+#include "api/report.h"
+#include "fusewright/tensor_file.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "text/format.h"
+
+namespace fusewright::cli {
+namespace {
+
+std::map<std::string, std::string> byName(const std::vector<std::string>& pairs, const char* flag) {
+  std::map<std::string, std::string> values;
+  for (const std::string& pair : pairs) {
+    const size_t equals = pair.find('=');
+    if (equals == std::string::npos) throwUserError("{} takes NAME=VALUE, but got '{}'", flag, pair);
+    const std::string name = pair.substr(0, equals);
+    if (!values.emplace(name, pair.substr(equals + 1)).second) throwUserError("{} gives '{}' twice", flag, name);
+  }
+  return values;
+}
+
+CallRequest requestOf(const Options& options) {
+  CallRequest request{.inputs = byName(options.inputs, "--input"), .seed = options.seed};
+  for (const auto& [name, text] : byName(options.sizes, "--size")) {
+    int64_t& size = request.sizes[name];
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+    if (error != std::errc() || end != text.data() + text.size() || size < 0)
+      throwUserError("--size {} must be a whole number from 0 to 2^63 - 1, but got '{}'", name, text);
+  }
+  return request;
+}
+
+Place choosePlace(const std::string& device) {
+  if (device == "reference") return Place::cpu();
+  if (device == "cpu") {
+    fmt::print(stderr, "note: on the CPU, fusions run on the reference evaluator\n");
+    return Place::cpu();
+  }
+  const std::optional<std::string> why = whyNoGpu();
+  if (!why) return Place::cuda();
+  if (device == "cuda") throw DeviceError(*why);
+  fmt::print(stderr, "note: no GPU, so the reference evaluator runs it: {}\n", *why);
+  return Place::cpu();
+}
+
+/// The outputs, on the CPU.
+std::vector<Tensor> runAt(const Executable& executable, const Call& call, Place place, uint64_t seed) {
+  std::vector<Tensor> outputs = executable.run(argumentsAt(call, place), {.sizes = call.sizes, .place = place, .random = {seed}});
+  executable.synchronize(place);
+  for (Tensor& output : outputs) output = copyTo(output, Place::cpu());
+  return outputs;
+}
+
+void saveOutputs(const std::filesystem::path& path, const std::vector<std::string>& names, const std::vector<Tensor>& outputs) {
+  std::vector<std::pair<std::string, Tensor>> named;
+  for (size_t i = 0; i < names.size(); ++i) named.emplace_back(names[i], outputs[i]);
+  if (path.extension() == ".safetensors") return saveSafetensors(path, named);
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) throwUserError("cannot make the folder '{}': {}", path.string(), error.message());
+  for (const auto& [name, tensor] : named) saveNpy(path / (name + ".npy"), tensor);
+}
+
+bool matchesReference(const std::vector<std::string>& names, const std::vector<Tensor>& got, const std::vector<Tensor>& want) {
+  bool same = true;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const std::optional<std::string> difference = differenceFromReference(got[i], want[i]);
+    if (difference) fmt::print(stderr, "check failed: '{}': {}\n", names[i], *difference);
+    same = same && !difference;
+  }
+  if (same) fmt::print("check passed: the outputs match the reference evaluator\n");
+  return same;
+}
+
+}  // namespace
+
+int runCommand(const Options& options) {
+  if (std::filesystem::path(options.output).extension() == ".npy")
+    throwUserError("--output takes a folder, which gets NAME.npy for each output, or a .safetensors file");
+  const Fusion fusion = loadFusion(options.files[0]);
+  const Call call = makeCall(fusion, requestOf(options));
+  const Place place = choosePlace(options.device);
+  const Executable executable(fusion);
+  const std::vector<Tensor> outputs = runAt(executable, call, place, options.seed);
+
+  const std::vector<std::string> names = fusion.outputNames();
+  for (size_t i = 0; i < names.size(); ++i) fmt::print("{}: {}\n", names[i], preview(outputs[i]));
+  if (!options.output.empty()) saveOutputs(options.output, names, outputs);
+  if (!options.check) return 0;
+  if (place == Place::cpu()) {
+    fmt::print("check skipped: these outputs are the reference evaluator's own\n");
+    return 0;
+  }
+  return matchesReference(names, outputs, runAt(executable, call, Place::cpu(), options.seed)) ? 0 : exit_failed;
+}
+
+int compileCommand(const Options& options) {
+  const Emit emit = options.emit == "cuda" ? Emit::Cuda : options.emit == "ptx" ? Emit::Ptx : Emit::Cubin;
+  if (emit == Emit::Cubin && options.output.empty()) throwUserError("a cubin is binary; name a file for it with -o");
+  const Fusion fusion = loadFusion(options.files[0]);
+  const std::string code = compileCall(fusion, describeCall(fusion, requestOf(options)), options.arch, emit);
+  if (options.output.empty())
+    fmt::print("{}", code);
+  else
+    writeFile(options.output, code);
+  return 0;
+}
+
+int explainCommand(const Options& options) {
+  const Fusion fusion = loadFusion(options.files[0]);
+  const Report report = explain(fusion, describeCall(fusion, requestOf(options)), options.arch);
+  fmt::print("{}", options.json ? asJson(report) : asText(report));
+  return 0;
+}
+
+int benchCommand(const Options& options) {
+  std::vector<Fusion> fusions;
+  for (const std::string& file : options.files) fusions.push_back(loadFusion(file));
+  const CallRequest request = requestOf(options);
+  const Place place = choosePlace(options.device);
+  std::vector<BenchResult> results;
+  for (const Fusion& fusion : fusions) {
+    const BenchResult& result = results.emplace_back(bench(fusion, makeCall(fusion, request), place));
+    if (options.json) continue;
+    if (results.size() == 1)
+      fmt::print("{:<28}{:>10}{:>12}{:>9}{:>12}{:>9}\n", result.device, "MB", "us", "GB/s", "copy us", "of copy");
+    fmt::print("{:<28}{:>10.1f}{:>12.2f}{:>9.1f}{:>12.2f}{:>9.3f}\n", result.name, static_cast<double>(result.bytes) / 1e6,
+               result.microseconds, result.gigabytesPerSecond(), result.copy_microseconds, result.ofCopy());
+  }
+  if (options.json) fmt::print("{}", asJson(results));
+  return 0;
+}
+
+int formatCommand(const Options& options) {
+  int status = 0;
+  for (const std::string& file : options.files) {
+    const std::string text = readFile(file);
+    const std::string formatted = formatSource(text, file);
+    if (!options.check && !options.write) fmt::print("{}", formatted);
+    if (formatted == text) continue;
+    if (options.write) writeFile(file, formatted);
+    if (options.check) {
+      fmt::print("{} is not formatted\n", file);
+      status = exit_failed;
+    }
+  }
+  return status;
+}
+
+int devicesCommand(const Options& /*options*/) {
+  fmt::print("{}", describeDevices());
+  return 0;
+}
+
+}  // namespace fusewright::cli

@@ -1,0 +1,36 @@
+// The CLI's commands. Each returns the exit status.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "api/tooling.h"
+
+namespace fusewright::cli {
+
+constexpr int exit_failed = 1;
+constexpr int exit_bad_input = 2;
+
+struct Options {
+  std::vector<std::string> files;
+  std::string device = "auto";
+  /// Each is NAME=VALUE.
+  std::vector<std::string> inputs;
+  std::vector<std::string> sizes;
+  uint64_t seed = 0;
+  std::string output;
+  std::string arch;
+  std::string emit;
+  bool check = false;
+  bool json = false;
+  bool write = false;
+};
+
+int runCommand(const Options& options);
+int compileCommand(const Options& options);
+int explainCommand(const Options& options);
+int benchCommand(const Options& options);
+int formatCommand(const Options& options);
+int devicesCommand(const Options& options);
+
+}  // namespace fusewright::cli
