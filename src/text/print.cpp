@@ -4,6 +4,7 @@
 
 #include "fusewright/fusion.h"
 #include "ir/binding.h"
+#include "ir/extent_algebra.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "support/error.h"
@@ -11,6 +12,7 @@
 #include "text/literals.h"
 #include "text/name_pool.h"
 #include "text/print_node.h"
+#include "text/rename_sizes.h"
 
 namespace fusewright {
 namespace text {
@@ -18,20 +20,14 @@ namespace {
 
 constexpr size_t line_width = 100;
 
-std::vector<std::string> sizesOfInputs(const Graph& graph) {
-  Graph inputs_only;
-  for (const Input& input : graph.inputs) {
-    inputs_only.inputs.push_back({inputs_only.size()});
-    inputs_only.nodes.push_back(graph[input.node]);
-  }
-  return sizeNames(inputs_only);
-}
-
 /// Declares the sizes that have a default or that no input mentions.
 std::string sizesText(const Graph& graph) {
   const std::vector<std::string> used = sizeNames(graph);
   std::set<std::string> declared(used.begin(), used.end());
-  for (const std::string& name : sizesOfInputs(graph)) declared.erase(name);
+  for (const Input& input : graph.inputs) {
+    for (const Extent& extent : graph[input.node].shape)
+      forEachSizeName(extent, [&](const std::string& name) { declared.erase(name); });
+  }
   for (const auto& [name, value] : graph.default_sizes) declared.insert(name);
 
   std::vector<std::string> items;
@@ -46,7 +42,7 @@ std::string sizesText(const Graph& graph) {
 std::string inputText(const Graph& graph, const PrintPlan& plan, const Input& input) {
   const Node& node = graph[input.node];
   return fmt::format("{}: {}{}{}", plan.names[input.node], dtypeName(node.dtype),
-                     node.host_scalar ? "" : shapeLiteral(node.shape),
+                     node.host_scalar ? "" : extentsText(node.shape),
                      input.default_value ? " = " + literalText(*input.default_value) : "");
 }
 
@@ -133,7 +129,8 @@ std::string requirementsText(const Graph& graph, const std::string& rest_of_text
 }  // namespace text
 
 std::string printFusion(const Fusion& fusion) {
-  const Graph& graph = fusion.graph();
+  const std::optional<Graph> renamed = text::renameInvalidSizes(fusion.graph());
+  const Graph& graph = renamed ? *renamed : fusion.graph();
   const text::PrintPlan plan = text::planPrinting(graph);
   const std::string signature = text::signatureText(graph, plan);
   const std::string body = text::bodyText(graph, plan);

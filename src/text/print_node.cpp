@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "ir/extent_algebra.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "support/dtype.h"
@@ -61,7 +62,7 @@ class NodePrinter {
     }
     if (node.kind == NodeKind::Iota) return {fmt::format("iota({})", node.shape[0].str())};
     if (node.kind == NodeKind::RandomBits) {
-      return {fmt::format("random_bits({}, {}, stream={})", shapeLiteral(node.shape),
+      return {fmt::format("random_bits({}, {}, stream={})", extentsText(node.shape),
                           dtypeName(node.dtype), node.stream)};
     }
     if (node.kind == NodeKind::Cat)
@@ -72,10 +73,9 @@ class NodePrinter {
  private:
   std::string callOnTensor(const Node& node, const std::string& x) const {
     switch (node.kind) {
-      case NodeKind::Broadcast:
-        return fmt::format("broadcast({}, {})", x, shapeLiteral(node.shape));
+      case NodeKind::Broadcast: return fmt::format("broadcast({}, {})", x, extentsText(node.shape));
       case NodeKind::Permute: return fmt::format("permute({}, {})", x, axesLiteral(node.axes));
-      case NodeKind::Reshape: return fmt::format("reshape({}, {})", x, shapeLiteral(node.shape));
+      case NodeKind::Reshape: return fmt::format("reshape({}, {})", x, extentsText(node.shape));
       case NodeKind::Slice: return narrowText(node, x);
       case NodeKind::Flip: return fmt::format("flip({}, {})", x, axesLiteral(node.axes));
       case NodeKind::Window:
@@ -153,12 +153,6 @@ class NodePrinter {
 };
 
 }  // namespace
-
-std::string shapeLiteral(llvm::ArrayRef<Extent> shape) {
-  std::vector<std::string> items;
-  for (const Extent& extent : shape) items.push_back(extent.str());
-  return fmt::format("[{}]", llvm::join(items, ", "));
-}
 
 std::string definitionText(const Graph& graph, const PrintPlan& plan, NodeId id) {
   return NodePrinter(graph, plan).definition(graph[id]).text;

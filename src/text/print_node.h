@@ -4,13 +4,9 @@
 #include <string>
 
 #include "ir/graph.h"
-#include "llvm/ADT/ArrayRef.h"
 #include "text/print_plan.h"
 
 namespace fusewright::text {
-
-/// Such as "[n, 4096]".
-std::string shapeLiteral(llvm::ArrayRef<Extent> shape);
 
 /// The right side of the statement for a node that is not an input.
 std::string definitionText(const Graph& graph, const PrintPlan& plan, NodeId id);
