@@ -127,11 +127,17 @@ struct Graph {
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
 };
 
+/// The first node that is no view, going from `id` through the operands of views.
+NodeId viewedNode(const Graph& graph, NodeId id);
+
 /// The node's op, such as "add", "reshape" or "sum".
 std::string opName(const Node& node);
 
 /// For messages: "'y'" if the node has a name, or else its op and line, such as "sum (line 4)".
 std::string describe(const Graph& graph, NodeId id);
+
+/// The reason, then the relation: "the slice ends outside 'x': 8 must be at most n".
+std::string describe(const Requirement& requirement);
 
 /// "norm.fuse:4:11: ", or nothing for line 0.
 std::string locationPrefix(const Graph& graph, SourceLocation location);

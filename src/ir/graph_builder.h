@@ -29,6 +29,7 @@
 #include "fusewright/builder.h"
 #include "ir/graph.h"
 #include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/StringSet.h"
 
 namespace fusewright {
@@ -65,20 +66,24 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   void addOutput(Output output);
   void setName(NodeId id, const std::string& name) { graph_.nodes[id].name = name; }
 
-  /// Throws `reason` if the relation cannot hold, and records it unless it always does.
+  /// Throws if the relation cannot hold, and records it unless it always does. `reason` says what
+  /// is wrong if it does not hold.
   void require(const Extent& left, Requirement::Relation relation, const Extent& right,
                const std::string& reason);
+  void requireNonNegative(const Shape& shape);
 
   Graph finish();
 
  private:
   void checkOpen() const;
+  void checkOwns(const Value::Handle& handle) const;
 
   Graph graph_;
   SourceLocation location_;
   llvm::StringSet<> input_names_;
   llvm::StringSet<> output_names_;
   llvm::StringSet<> requirement_keys_;
+  llvm::DenseSet<int> written_inputs_;
   bool finished_ = false;
 };
 
@@ -88,7 +93,8 @@ Value apply(Op op, llvm::ArrayRef<Value> operands);
 /// Converts a host scalar to another kind of host scalar: bool, i64, f64 or c128.
 Value hostCast(const Value& x, DType dtype);
 
-/// One Reduce node, with no promotion. Here, no axes means none.
+/// One Reduce node, with no promotion. Here no axes means none, which is built as a reduction over
+/// a new axis of one element.
 Value reduce(const Value& x, Combiner combiner, int part, const Axes& axes);
 
 /// True of literals too.

@@ -1,0 +1,107 @@
+// Builds the rows of elementwise.def: promotes, broadcasts, and computes narrow floats in f32.
+#include "ir/casts.h"
+#include "ir/expansions.h"
+#include "ir/operands.h"
+#include "ir/type_rules.h"
+#include "support/error.h"
+
+namespace fusewright {
+namespace {
+
+/// The operands have the dtypes that the op takes.
+Value addPrimitive(Op op, DType dtype, ValueList operands) {
+  GraphBuilder& builder = GraphBuilder::of(operands);
+  broadcastTogether(operands);
+  Node node{.kind = NodeKind::Elementwise,
+            .dtype = dtype,
+            .op = op,
+            .host_scalar = op != Op::Clone && allHostScalars(operands)};
+  for (const Value& operand : operands) {
+    if (node.shape.empty()) node.shape = operand.shape();
+    node.operands.push_back(builder.idOf(operand));
+  }
+  return builder.add(std::move(node));
+}
+
+Value buildWhere(GraphBuilder& builder, llvm::ArrayRef<Value> operands) {
+  const Value& condition = operands[0];
+  if (condition.dtype() != DType::Bool)
+    throwUserError("a condition must be bool, but {} is {}; compare it, as in x != 0",
+                   labelOf(condition), dtypeName(condition.dtype()));
+  const DType dtype = promotedType(operands.drop_front(), allHostScalars(operands));
+  return addPrimitive(Op::Where, dtype,
+                      {builder.adopt(condition), convert(builder, operands[1], dtype),
+                       convert(builder, operands[2], dtype)});
+}
+
+Value buildComponent(Op op, const Value& x) {
+  if (isComplex(x.dtype())) return addPrimitive(op, componentOf(x.dtype()), {x});
+  if (op == Op::Real) return x;
+  throwUserError("imag needs complex numbers, but {} is {}; cast it first, as in c64(x)",
+                 labelOf(x), dtypeName(x.dtype()));
+}
+
+Value buildArithmetic(GraphBuilder& builder, const OpInfo& info, llvm::ArrayRef<Value> operands) {
+  const DType dtype = operandTypeFor(info.op, operands);
+  if (isComplex(dtype)) return expandComplex(info.op, operands, dtype);
+  if (info.rule == TypeRule::Rounding && !isFloat(dtype)) return operands[0];
+
+  // A comparison sees a host scalar as the tensor's dtype holds it, so that x == 0.1 can be true.
+  const bool compares = info.rule == TypeRule::Compare;
+  ValueList widened;
+  for (const Value& operand : operands) {
+    widened.push_back(
+        widenOperand(builder, compares ? convert(builder, operand, dtype) : operand, dtype));
+  }
+  const DType computed = resultOfRule(info.rule, computeTypeOf(dtype));
+  const Value result = addPrimitive(info.op, computed, std::move(widened));
+  return convert(result, resultOfRule(info.rule, dtype));
+}
+
+}  // namespace
+
+DType operandTypeFor(Op op, llvm::ArrayRef<Value> operands) {
+  const OpInfo& info = infoOf(op);
+  const bool on_host = allHostScalars(operands);
+  const DType dtype = promotedType(operands, on_host);
+  const bool is_whole = categoryOf(dtype) <= Category::Integer;
+  if (is_whole && (info.rule == TypeRule::Float || info.rule == TypeRule::Complex))
+    return on_host ? DType::F64 : DType::F32;
+  if (info.rule == TypeRule::Rounding || ruleAccepts(info.rule, computeTypeOf(dtype))) return dtype;
+  if (dtype == DType::Bool)
+    throwUserError("{} does not take bools; cast to an integer first, as in i32(x)", info.name);
+  if (info.rule == TypeRule::Bitwise || info.rule == TypeRule::Integer)
+    throwUserError("{} needs integers, but its operands promote to {}; cast them, as in i32(x)",
+                   info.name, dtypeName(dtype));
+  return dtype;
+}
+
+Value apply(Op op, llvm::ArrayRef<Value> operands) {
+  FW_INVARIANT(op != Op::Cast, "a cast needs a dtype, so apply cannot build it");
+  const OpInfo& info = infoOf(op);
+  if (std::ssize(operands) != info.arity)
+    throwUserError("{} takes {} operands, but got {}", info.name, info.arity, operands.size());
+  GraphBuilder& builder = GraphBuilder::of(operands);
+  if (!info.primitive) return expandDerived(op, operands);
+  if (op == Op::Pow) {
+    if (std::optional<Value> shortcut = expandPow(operands[0], operands[1])) return *shortcut;
+  }
+  switch (info.rule) {
+    case TypeRule::Any: return addPrimitive(op, operands[0].dtype(), {operands[0]});
+    case TypeRule::Select: return buildWhere(builder, operands);
+    case TypeRule::Component: return buildComponent(op, operands[0]);
+    default: return buildArithmetic(builder, info, operands);
+  }
+}
+
+#define FUSEWRIGHT_ARGUMENTS_1 a
+#define FUSEWRIGHT_ARGUMENTS_2 a, b
+#define FUSEWRIGHT_ARGUMENTS_3 a, b, c
+#define FUSEWRIGHT_DERIVED(enumerator, function, name, arity, ...) \
+  Value function(FUSEWRIGHT_OPERANDS_##arity) {                    \
+    return apply(Op::enumerator, {FUSEWRIGHT_ARGUMENTS_##arity});  \
+  }
+#define FUSEWRIGHT_PRIMITIVE FUSEWRIGHT_DERIVED
+#include "fusewright/elementwise.def"
+
+}  // namespace fusewright

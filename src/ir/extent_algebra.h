@@ -1,0 +1,42 @@
+// What the compiler can tell about extents without knowing the sizes.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "fusewright/dtype.h"
+#include "fusewright/extent.h"
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/Hashing.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
+
+namespace fusewright {
+
+/// Whether a <= b for all sizes. False means only that no proof was found.
+bool provablyAtMost(const Extent& a, const Extent& b);
+bool provablyEqual(const Extent& a, const Extent& b);
+bool provablyDifferent(const Extent& a, const Extent& b);
+
+/// The polynomial q with a == q * b, if there is one.
+std::optional<Extent> divideExactly(const Extent& a, const Extent& b);
+
+/// Roughly the value when every named size is huge.
+double valueForLargeSizes(const Extent& extent);
+
+/// Visits each use of a named size.
+void forEachSizeName(const Extent& extent, llvm::function_ref<void(const std::string&)> visit);
+
+/// Whether the extent is a * `name` + b, where neither a nor b depends on `name`.
+bool isLinearIn(const Extent& extent, const std::string& name);
+
+Extent productOf(llvm::ArrayRef<Extent> extents);
+
+/// Such as "[n, 4096]".
+std::string extentsText(llvm::ArrayRef<Extent> extents);
+
+/// Such as "bf16[n, 4096]".
+std::string symbolicTypeText(DType dtype, llvm::ArrayRef<Extent> shape);
+
+llvm::hash_code hash_value(const Extent& extent);  // NOLINT(readability-identifier-naming)
+
+}  // namespace fusewright

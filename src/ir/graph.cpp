@@ -1,0 +1,66 @@
+#include "ir/graph.h"
+
+#include "support/error.h"
+
+namespace fusewright {
+
+bool Node::isView() const {
+  switch (kind) {
+    case NodeKind::Broadcast:
+    case NodeKind::Permute:
+    case NodeKind::Reshape:
+    case NodeKind::Slice:
+    case NodeKind::Flip:
+    case NodeKind::Window: return true;
+    default: return false;
+  }
+}
+
+NodeId viewedNode(const Graph& graph, NodeId id) {
+  while (graph[id].isView()) id = graph[id].operands[0];
+  return id;
+}
+
+std::string opName(const Node& node) {
+  switch (node.kind) {
+    case NodeKind::Input: return "input";
+    case NodeKind::Constant: return "constant";
+    case NodeKind::Size: return "size";
+    case NodeKind::Iota: return "iota";
+    case NodeKind::RandomBits: return "random_bits";
+    case NodeKind::Elementwise: return std::string(infoOf(node.op).name);
+    case NodeKind::Broadcast: return "broadcast";
+    case NodeKind::Permute: return "permute";
+    case NodeKind::Reshape: return "reshape";
+    case NodeKind::Slice: return "slice";
+    case NodeKind::Flip: return "flip";
+    case NodeKind::Window: return "unfold";
+    case NodeKind::Pad: return "pad";
+    case NodeKind::Cat: return "cat";
+    case NodeKind::Gather: return "gather";
+    case NodeKind::Reduce: return std::string(combinerName(node.combiner));
+  }
+  FW_BUG("unknown node kind {}", static_cast<int>(node.kind));
+}
+
+std::string describe(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (!node.name.empty()) return fmt::format("'{}'", node.name);
+  if (node.location.line == 0) return fmt::format("{} (node {})", opName(node), id);
+  return fmt::format("{} (line {})", opName(node), node.location.line);
+}
+
+std::string describe(const Requirement& requirement) {
+  const char* relation = "equal";
+  if (requirement.relation == Requirement::Relation::AtMost) relation = "be at most";
+  if (requirement.relation == Requirement::Relation::OneOrEqual) relation = "be 1 or equal";
+  return fmt::format("{}: {} must {} {}", requirement.reason, requirement.left.str(), relation,
+                     requirement.right.str());
+}
+
+std::string locationPrefix(const Graph& graph, SourceLocation location) {
+  if (location.line == 0) return "";
+  return fmt::format("{}:{}:{}: ", graph.file_name, location.line, location.column);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,51 @@
+// How an Extent is stored: as a polynomial with integer coefficients over atoms.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "fusewright/extent.h"
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/SmallVector.h"
+
+namespace fusewright {
+
+/// A named size, or an operation that is no polynomial.
+struct Atom {
+  enum class Kind : uint8_t { Name, Quotient, Min, Max };
+  Kind kind = Kind::Name;
+  /// The dividend and the divisor; or two or more alternatives, ordered by their text.
+  std::vector<Extent> arguments;
+  /// In .fuse syntax. It identifies the atom, and orders atoms.
+  std::string text;
+  bool non_negative = true;
+};
+
+using AtomRef = std::shared_ptr<const Atom>;
+
+struct Term {
+  int64_t coefficient = 1;
+  /// Ordered by text. A power repeats its atom.
+  llvm::SmallVector<AtomRef, 2> factors;
+};
+
+using TermList = llvm::SmallVector<Term, 4>;
+
+inline bool atomBefore(const AtomRef& a, const AtomRef& b) {
+  return a->text < b->text;
+}
+
+struct ExtentAlgebra {
+  static int64_t constantTerm(const Extent& extent) { return extent.constant_; }
+  /// Highest degree first, and then in the order of their factors.
+  static llvm::ArrayRef<Term> variableTerms(const Extent& extent);
+  /// The variable terms, then the constant unless it is 0.
+  static TermList allTerms(const Extent& extent);
+
+  /// Brings the terms into canonical form. Throws if the result is too large.
+  static Extent sum(TermList terms);
+  static Extent of(Atom atom);
+};
+
+}  // namespace fusewright

@@ -1,0 +1,82 @@
+#include "ir/promotion.h"
+
+#include "ir/casts.h"
+#include "ir/extent_algebra.h"
+#include "ir/type_rules.h"
+#include "llvm/ADT/STLExtras.h"
+
+namespace fusewright {
+namespace {
+
+using MaybeType = std::optional<DType>;
+
+void include(MaybeType& group, DType dtype) {
+  group = group ? promoteTypes(*group, dtype) : dtype;
+}
+
+MaybeType combineGroups(MaybeType stronger, MaybeType weaker) {
+  if (!stronger || !weaker) return stronger ? stronger : weaker;
+  if (categoryOf(*stronger) >= categoryOf(*weaker)) return stronger;
+  // A complex number sets the category, but a stronger float still sets the precision.
+  return isFloat(*stronger) ? complexOf(*stronger) : weaker;
+}
+
+DType defaultTypeFor(DType host_dtype) {
+  if (host_dtype == DType::F64) return DType::F32;
+  return host_dtype == DType::C128 ? DType::C64 : host_dtype;
+}
+
+/// The extent that both broadcast to, if they can. Where that depends on the sizes, it bets on the
+/// larger, and the broadcast of the other records the bet as a requirement.
+Extent commonExtent(const Extent& a, const Extent& b) {
+  if (a == b || b == 1) return a;
+  if (a == 1) return b;
+  if (a.constant()) return a;
+  if (b.constant()) return b;
+  return valueForLargeSizes(b) > valueForLargeSizes(a) ? b : a;
+}
+
+Shape commonShape(llvm::ArrayRef<Value> operands) {
+  Shape common;
+  for (const Value& operand : operands) {
+    const Shape shape = operand.shape();
+    if (shape.size() > common.size())
+      common.insert(common.begin(), shape.size() - common.size(), 1);
+    for (const auto [result, own] : llvm::zip(llvm::reverse(common), llvm::reverse(shape)))
+      result = commonExtent(result, own);
+  }
+  return common;
+}
+
+}  // namespace
+
+bool allHostScalars(llvm::ArrayRef<Value> operands) {
+  return llvm::all_of(operands, isHostScalar);
+}
+
+DType promotedType(llvm::ArrayRef<Value> operands, bool on_host) {
+  MaybeType with_axes;
+  MaybeType rank_zero;
+  MaybeType host;
+  for (const Value& operand : operands) {
+    if (isHostScalar(operand))
+      include(host, on_host ? operand.dtype() : defaultTypeFor(operand.dtype()));
+    else
+      include(operand.rank() == 0 ? rank_zero : with_axes, operand.dtype());
+  }
+  return combineGroups(with_axes, combineGroups(rank_zero, host)).value_or(DType::F32);
+}
+
+Value widenOperand(GraphBuilder& builder, const Value& operand, DType result) {
+  const Value rounded = isHostScalar(operand) ? operand : convert(builder, operand, result);
+  return convert(builder, rounded, computeTypeOf(result));
+}
+
+void broadcastTogether(ValueList& operands) {
+  const Shape shape = commonShape(operands);
+  for (Value& operand : operands) {
+    if (operand.rank() != 0) operand = broadcast(operand, shape);
+  }
+}
+
+}  // namespace fusewright

@@ -1,0 +1,299 @@
+// Checks the rules of graph.h and op_table.h. Where extents have named sizes, it rejects only what
+// is wrong for all of them; the graph's requirements answer for the rest.
+#include "ir/extent_algebra.h"
+#include "ir/graph.h"
+#include "ir/type_rules.h"
+#include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringSet.h"
+#include "support/error.h"
+#include "support/shape.h"
+
+namespace fusewright {
+namespace {
+
+bool mayBeEqual(const Extent& a, const Extent& b) {
+  return a == b || !provablyDifferent(a, b);
+}
+
+bool mayBeAtMost(const Extent& a, const Extent& b) {
+  return !provablyAtMost(b + 1, a);
+}
+
+class NodeVerifier {
+ public:
+  NodeVerifier(const Graph& graph, NodeId id) : graph_(graph), id_(id), node_(graph[id]) {}
+
+  void run() const {
+    checkCommonRules();
+    switch (node_.kind) {
+      case NodeKind::Input: return checkOperandCount(0);
+      case NodeKind::Constant: return checkConstant();
+      case NodeKind::Size: return checkIndexSource(0);
+      case NodeKind::Iota: return checkIndexSource(1);
+      case NodeKind::RandomBits: return checkRandomBits();
+      case NodeKind::Elementwise: return checkElementwise();
+      case NodeKind::Broadcast: return checkBroadcast();
+      case NodeKind::Permute: return checkPermute();
+      case NodeKind::Reshape: return checkReshape();
+      case NodeKind::Slice: return checkSlice();
+      case NodeKind::Flip: return checkFlip();
+      case NodeKind::Window: return checkWindow();
+      case NodeKind::Pad: return checkPad();
+      case NodeKind::Cat: return checkCat();
+      case NodeKind::Gather: return checkGather();
+      case NodeKind::Reduce: return checkReduce();
+    }
+  }
+
+ private:
+  void check(bool condition, const char* problem) const {
+    FW_INVARIANT(condition, "node {}, {}, {}", id_, describe(graph_, id_), problem);
+  }
+
+  const Node& operand(size_t position) const { return graph_[node_.operands[position]]; }
+
+  void checkOperandCount(size_t count) const {
+    check(node_.operands.size() == count, "has the wrong number of operands");
+  }
+
+  /// The first operand of a node that only moves that operand's elements.
+  const Node& source(size_t operand_count = 1) const {
+    checkOperandCount(operand_count);
+    check(operand(0).dtype == node_.dtype, "changes the dtype");
+    return operand(0);
+  }
+
+  void checkAxesOf(const Node& x) const {
+    uint32_t seen = 0;
+    for (const int axis : node_.axes) {
+      check(axis >= 0 && axis < x.rank(), "has an axis out of range");
+      check((seen >> axis & 1) == 0, "repeats an axis");
+      seen |= 1U << axis;
+    }
+  }
+
+  /// The one axis of a node that has `added_axes` more than `x`.
+  int onlyAxisOf(const Node& x, int added_axes = 0) const {
+    check(node_.axes.size() == 1, "needs exactly one axis");
+    check(node_.rank() == x.rank() + added_axes, "has the wrong rank");
+    checkAxesOf(x);
+    return node_.axes[0];
+  }
+
+  void checkOtherExtentsKept(const Node& x, int axis) const {
+    for (int d = 0; d < x.rank(); ++d)
+      check(d == axis || node_.shape[d] == x.shape[d], "changes another axis");
+  }
+
+  void checkCommonRules() const {
+    for (const NodeId used : node_.operands)
+      check(used >= 0 && used < id_, "uses a node that does not come before it");
+    check(node_.rank() <= max_rank, "has too many axes");
+    for (const Extent& extent : node_.shape)
+      check(extent.constant().value_or(0) >= 0, "has a negative extent");
+    if (!node_.host_scalar) return;
+    check(node_.rank() == 0 && isHostDType(node_.dtype), "has no host scalar's type");
+    check(node_.kind != NodeKind::RandomBits, "cannot be a host scalar");
+    for (const NodeId used : node_.operands)
+      check(node_.kind == NodeKind::Elementwise && graph_[used].host_scalar,
+            "is a host scalar that is made from a tensor");
+  }
+
+  void checkConstant() const {
+    checkOperandCount(0);
+    check(node_.rank() == 0, "has axes");
+    check(sameBits(castScalar(node_.value, node_.dtype), node_.value),
+          "has a value that its dtype does not hold");
+  }
+
+  void checkIndexSource(int rank) const {
+    checkOperandCount(0);
+    check(node_.rank() == rank, "has the wrong rank");
+    check(node_.dtype == DType::I64, "is no i64");
+  }
+
+  void checkRandomBits() const {
+    checkOperandCount(0);
+    check(llvm::is_contained({DType::I16, DType::I32, DType::I64}, node_.dtype),
+          "is no i16, i32 or i64");
+    check(node_.stream >= 0 && node_.stream < graph_.random_streams, "has an unknown stream");
+  }
+
+  void checkElementwise() const {
+    const OpInfo& info = infoOf(node_.op);
+    check(info.primitive, "is a derived op");
+    checkOperandCount(info.arity);
+    for (const NodeId used : node_.operands)
+      check(graph_[used].rank() == 0 || graph_[used].shape == node_.shape,
+            "has an operand of another shape");
+    if (info.rule == TypeRule::Cast)
+      return check(isPrimitiveCast(operand(0).dtype, node_.dtype), "is no primitive cast");
+
+    const size_t first = info.rule == TypeRule::Select ? 1 : 0;
+    if (first == 1) check(operand(0).dtype == DType::Bool, "has a condition that is no bool");
+    const DType dtype = operand(first).dtype;
+    for (const NodeId used : llvm::drop_begin(node_.operands, first))
+      check(graph_[used].dtype == dtype, "has operands of two dtypes");
+    check(ruleAccepts(info.rule, dtype), "does not take its operands' dtype");
+    check(node_.dtype == resultOfRule(info.rule, dtype), "has the wrong dtype");
+  }
+
+  void checkBroadcast() const {
+    const Node& x = source();
+    check(x.rank() <= node_.rank(), "drops axes");
+    for (const auto& [from, to] : llvm::zip(llvm::reverse(x.shape), llvm::reverse(node_.shape)))
+      check(mayBeEqual(from, to) || mayBeEqual(from, 1), "repeats an axis whose extent is not 1");
+  }
+
+  void checkPermute() const {
+    const Node& x = source();
+    check(node_.rank() == x.rank() && node_.axes.size() == x.shape.size(), "has the wrong rank");
+    checkAxesOf(x);
+    for (int d = 0; d < x.rank(); ++d)
+      check(node_.shape[d] == x.shape[node_.axes[d]], "has the wrong shape");
+  }
+
+  void checkReshape() const {
+    check(mayBeEqual(productOf(source().shape), productOf(node_.shape)),
+          "changes the number of elements");
+  }
+
+  void checkSlice() const {
+    const Node& x = source();
+    const int axis = onlyAxisOf(x);
+    checkOtherExtentsKept(x, axis);
+    check(node_.step > 0, "has a step that is not positive");
+    const Extent end = node_.extent + (node_.shape[axis] - 1) * node_.step + 1;
+    check(mayBeAtMost(0, node_.extent) && mayBeAtMost(end, x.shape[axis]),
+          "reaches outside its operand");
+  }
+
+  void checkFlip() const {
+    check(source().shape == node_.shape, "changes the shape");
+    checkAxesOf(node_);
+  }
+
+  void checkWindow() const {
+    const Node& x = source();
+    const int axis = onlyAxisOf(x, 1);
+    checkOtherExtentsKept(x, axis);
+    check(node_.step > 0, "has a step that is not positive");
+    const Extent end = (node_.shape[axis] - 1) * node_.step + node_.shape.back();
+    check(mayBeAtMost(end, x.shape[axis]), "reaches outside its operand");
+  }
+
+  void checkPad() const {
+    const Node& x = source(2);
+    const int axis = onlyAxisOf(x);
+    checkOtherExtentsKept(x, axis);
+    check(operand(1).rank() == 0 && operand(1).dtype == x.dtype, "has a filler of the wrong type");
+    check(mayBeAtMost(0, node_.extent) &&
+              mayBeAtMost(node_.extent + x.shape[axis], node_.shape[axis]),
+          "pads by a negative amount");
+  }
+
+  void checkCat() const {
+    check(!node_.operands.empty() && node_.operands.size() <= max_cat_operands,
+          "has the wrong number of operands");
+    const int axis = onlyAxisOf(node_);
+    Extent total = 0;
+    for (const NodeId used : node_.operands) {
+      const Node& piece = graph_[used];
+      check(piece.dtype == node_.dtype && piece.rank() == node_.rank(),
+            "has a piece of another dtype or rank");
+      for (int d = 0; d < piece.rank(); ++d)
+        check(d == axis || mayBeEqual(piece.shape[d], node_.shape[d]),
+              "has a piece of another shape");
+      total = total + piece.shape[axis];
+    }
+    check(total == node_.shape[axis], "is not as long as its pieces");
+  }
+
+  void checkGather() const {
+    const Node& x = source(2);
+    const Node& index = operand(1);
+    const int axis = onlyAxisOf(x);
+    check(index.dtype == DType::I32 || index.dtype == DType::I64, "has no i32 or i64 index");
+    check(index.shape == node_.shape, "lacks its index's shape");
+    for (int d = 0; d < x.rank(); ++d)
+      check(d == axis || mayBeAtMost(index.shape[d], x.shape[d]), "reaches outside its operand");
+  }
+
+  void checkReduce() const {
+    checkOperandCount(1);
+    const Node& x = operand(0);
+    checkAxesOf(x);
+    check(llvm::is_sorted(node_.axes), "has axes that do not ascend");
+    check(node_.part >= 0 && node_.part < partCount(node_.combiner), "has no such part");
+    check(combinerAccepts(node_.combiner, x.dtype), "does not take its operand's dtype");
+    check(node_.dtype == (isPosition(node_.combiner, node_.part) ? DType::I64 : x.dtype),
+          "has the wrong dtype");
+    std::vector<Extent> kept;
+    for (int d = 0; d < x.rank(); ++d) {
+      if (!llvm::is_contained(node_.axes, d)) kept.push_back(x.shape[d]);
+    }
+    check(kept == node_.shape, "has the wrong shape");
+  }
+
+  const Graph& graph_;
+  NodeId id_;
+  const Node& node_;
+};
+
+bool hasNode(const Graph& graph, NodeId id) {
+  return id >= 0 && id < graph.size();
+}
+
+void verifyInputs(const Graph& graph) {
+  llvm::DenseSet<NodeId> listed;
+  for (const Input& input : graph.inputs) {
+    FW_INVARIANT(hasNode(graph, input.node) && graph[input.node].kind == NodeKind::Input,
+                 "node {} is listed as an input, but is none", input.node);
+    FW_INVARIANT(listed.insert(input.node).second, "input node {} is listed twice", input.node);
+    const Node& node = graph[input.node];
+    FW_INVARIANT(
+        !input.default_value || (node.host_scalar && dtypeOf(*input.default_value) == node.dtype),
+        "input '{}' has a default that does not fit it", node.name);
+  }
+  for (NodeId id = 0; id < graph.size(); ++id)
+    FW_INVARIANT(graph[id].kind != NodeKind::Input || listed.contains(id),
+                 "input node {} is not listed", id);
+}
+
+void verifyAlias(const Graph& graph, const Output& output) {
+  FW_INVARIANT(output.input >= 0 && output.input < std::ssize(graph.inputs),
+               "output '{}' names no input", output.name);
+  const NodeId target = graph.inputs[output.input].node;
+  FW_INVARIANT(!graph[target].host_scalar, "output '{}' aliases a host scalar", output.name);
+  if (output.kind == Output::Kind::View) {
+    FW_INVARIANT(viewedNode(graph, output.node) == target, "output '{}' is no view of its input",
+                 output.name);
+    return;
+  }
+  const Node& value = graph[output.node];
+  FW_INVARIANT(value.dtype == graph[target].dtype && value.shape == graph[target].shape,
+               "output '{}' lacks the type of the input that it is written into", output.name);
+}
+
+void verifyOutputs(const Graph& graph) {
+  llvm::StringSet<> names;
+  llvm::DenseSet<int> written;
+  for (const Output& output : graph.outputs) {
+    FW_INVARIANT(hasNode(graph, output.node), "output '{}' names no node", output.name);
+    FW_INVARIANT(names.insert(output.name).second, "two outputs are called '{}'", output.name);
+    if (output.kind != Output::Kind::Fresh) verifyAlias(graph, output);
+    FW_INVARIANT(output.kind != Output::Kind::InPlace || written.insert(output.input).second,
+                 "input {} is written twice", output.input);
+  }
+}
+
+}  // namespace
+
+void verify(const Graph& graph) {
+  for (NodeId id = 0; id < graph.size(); ++id) NodeVerifier(graph, id).run();
+  verifyInputs(graph);
+  verifyOutputs(graph);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,79 @@
+#include <bit>
+#include <unordered_map>
+
+#include "ir/extent_algebra.h"
+#include "simplify/graph_copier.h"
+#include "simplify/simplify.h"
+#include "support/dtype.h"
+
+namespace fusewright {
+namespace {
+
+llvm::hash_code hashBits(const Scalar& value) {
+  if (const auto* integer = std::get_if<int64_t>(&value)) return llvm::hash_value(*integer);
+  const auto number = std::get<std::complex<double>>(castScalar(value, DType::C128));
+  return llvm::hash_combine(std::bit_cast<uint64_t>(number.real()),
+                            std::bit_cast<uint64_t>(number.imag()));
+}
+
+template <class Range>
+llvm::hash_code hashAll(const Range& range) {
+  return llvm::hash_combine_range(range.begin(), range.end());
+}
+
+size_t hashComputation(const Node& node) {
+  return llvm::hash_combine(node.kind, node.dtype, hashAll(node.shape), hashAll(node.operands),
+                            node.op, node.combiner, node.part, hashAll(node.axes), node.extent,
+                            node.step, node.stream, hashBits(node.value));
+}
+
+bool sameComputation(const Node& a, const Node& b) {
+  return a.kind == b.kind && a.dtype == b.dtype && a.shape == b.shape && a.operands == b.operands &&
+         a.op == b.op && a.combiner == b.combiner && a.part == b.part && a.axes == b.axes &&
+         a.extent == b.extent && a.step == b.step && a.stream == b.stream &&
+         sameBits(a.value, b.value) && a.host_scalar == b.host_scalar;
+}
+
+class Merger {
+ public:
+  explicit Merger(const Graph& graph) : copier_(graph) {}
+
+  void visit(NodeId id) {
+    Node node = copier_.translated(id);
+    if (node.kind == NodeKind::Input) {
+      copier_.keep(id, std::move(node));
+      return;
+    }
+    const size_t hash = hashComputation(node);
+    const std::optional<NodeId> twin = findTwin(node, hash);
+    if (!twin) {
+      kept_by_hash_.emplace(hash, copier_.keep(id, std::move(node)));
+      return;
+    }
+    copier_.redirect(id, *twin);
+    if (copier_.kept(*twin).name.empty()) copier_.kept(*twin).name = node.name;
+  }
+
+  Graph finish() && { return std::move(copier_).finish(); }
+
+ private:
+  std::optional<NodeId> findTwin(const Node& node, size_t hash) {
+    for (auto [entry, end] = kept_by_hash_.equal_range(hash); entry != end; ++entry) {
+      if (sameComputation(copier_.kept(entry->second), node)) return entry->second;
+    }
+    return std::nullopt;
+  }
+
+  GraphCopier copier_;
+  std::unordered_multimap<size_t, NodeId> kept_by_hash_;
+};
+
+}  // namespace
+
+Graph eliminateCommonSubexpressions(const Graph& graph) {
+  Merger merger(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) merger.visit(id);
+  return std::move(merger).finish();
+}
+
+}  // namespace fusewright

@@ -1,0 +1,26 @@
+#include "simplify/graph_copier.h"
+
+namespace fusewright {
+
+Node GraphCopier::translated(NodeId id) const {
+  Node node = source_[id];
+  for (NodeId& operand : node.operands) operand = new_ids_[operand];
+  return node;
+}
+
+NodeId GraphCopier::keep(NodeId id, Node node) {
+  new_ids_[id] = static_cast<NodeId>(nodes_.size());
+  nodes_.push_back(std::move(node));
+  return new_ids_[id];
+}
+
+Graph GraphCopier::finish() && {
+  // Starting from a whole copy keeps every field that no rewrite knows of.
+  Graph graph = source_;
+  graph.nodes = std::move(nodes_);
+  for (Input& input : graph.inputs) input.node = new_ids_[input.node];
+  for (Output& output : graph.outputs) output.node = new_ids_[output.node];
+  return graph;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,12 @@
+#include "simplify/simplify.h"
+
+namespace fusewright {
+
+Graph simplify(const Graph& graph) {
+  // Each rewrite exposes work only for those after it, so one round is enough.
+  const Graph folded = foldConstants(graph);
+  const Graph merged = eliminateCommonSubexpressions(folded);
+  return removeDeadCode(merged);
+}
+
+}  // namespace fusewright
