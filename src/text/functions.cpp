@@ -7,7 +7,9 @@
 #include <tuple>
 #include <utility>
 
+#include "ir/casts.h"
 #include "ir/graph_builder.h"
+#include "ir/operands.h"
 #include "llvm/ADT/STLExtras.h"
 #include "support/dtype.h"
 #include "text/diagnostics.h"
@@ -113,12 +115,7 @@ Value makeScalar(FusionBuilder& builder, const Value& number) {
 
 Value castTo(FusionBuilder& builder, const Value& x, DType dtype, bool saturate) {
   GraphBuilder& graph = GraphBuilder::of(builder);
-  if (saturate) return saturatingCast(graph.adopt(x), dtype);
-  const std::optional<Scalar> number = GraphBuilder::constantOf(x);
-  // Adopting the literal first would leave an unused node.
-  if (number && !GraphBuilder::nodeOf(x))
-    return graph.addConstant(castScalar(*number, dtype), dtype, /*host_scalar=*/false);
-  return cast(graph.adopt(x), dtype);
+  return saturate ? saturatingCast(graph.adopt(x), dtype) : castToTensor(graph, x, dtype);
 }
 
 Scalar floatFromBits(int64_t bits) {
@@ -126,10 +123,7 @@ Scalar floatFromBits(int64_t bits) {
 }
 
 Extent sizeOfAxis(const Value& x, int axis) {
-  const int rank = x.rank();
-  if (axis >= -rank && axis < rank) return x.shape()[axis < 0 ? axis + rank : axis];
-  throwUserError("the value has rank {}, so no axis {}; {}", rank, axis,
-                 rank == 0 ? "use 1" : fmt::format("use an axis from 0 to {}", rank - 1));
+  return x.shape()[checkedAxis(x, axis)];
 }
 
 Term::Content extreme(Terms terms, bool is_max) {

@@ -140,6 +140,8 @@ class NodePrinter {
   /// Whether promotion turns the plain number into this very node, as in `x * 0.5`.
   bool bareNumberRebuilds(const Node& user, const Node& literal) const {
     if (user.kind != NodeKind::Elementwise || !findOperator(user.op)) return false;
+    // The builder expands `x ** 2.0` into a product, but not `x ** f32(2.0)`.
+    if (user.op == Op::Pow && !literal.host_scalar) return false;
     // Without another operand that is a node, the parser would fold the operator away.
     const bool has_like_operand = llvm::any_of(user.operands, [&](NodeId other) {
       return !isLiteral(graph_[other]) && graph_[other].host_scalar == user.host_scalar;

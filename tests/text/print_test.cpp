@@ -6,6 +6,7 @@
 
 #include "fusewright/builder.h"
 #include "ir/graph.h"
+#include "simplify/simplify.h"
 #include "support/dtype.h"
 #include "support/error.h"
 #include "text/format.h"
@@ -143,10 +144,15 @@ TEST(RoundTrip, EveryFunctionAndKindOfNode) {
       "leaky_relu(x), elu(x), softplus(x), nan_to_num(x, nan=1.0)",
       "s * i + n, -scalar(2), scalar(1) + 2, sqrt(2), on & (i < 2), z * z, s, 1, n + 1, r * s",
       "x ** 2, 2 ** x, (-x) ** -x, (x ** x) ** x, x - (x - -1), (x < 1) == (x > 2), x / (n - 1)",
+      "x ** f32(2), r ** i64(0), x * (scalar(2) + n)",
       "x * 2 into x, w[1:] as view, y as column_major, y, renamed = y",
   };
   for (const char* dtype : {"bf16", "f32", "f64"}) {
-    for (const std::string& outputs : cases) expectRoundTrip(returning(outputs, dtype));
+    for (const std::string& outputs : cases) {
+      const Fusion fusion = returning(outputs, dtype);
+      expectRoundTrip(fusion);
+      expectRoundTrip(Fusion(std::make_shared<const Graph>(simplify(fusion.graph()))));
+    }
   }
 }
 
