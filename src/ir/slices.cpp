@@ -51,9 +51,11 @@ Value sliceClamped(const Value& x, int axis, const Extent& start, const Extent& 
                    int64_t step) {
   const Extent extent = x.shape()[axis];
   const Extent end = min(stop, extent);
-  // Spelled so that x[1:] and x[:-1] get one form, as do x[:3] and x[-3:].
-  const Extent span = max(min(end - start, end), 0);
-  return narrow(x, axis, min(max(start, 0), extent), (span + (step - 1)) / step, step);
+  const auto count = [&](const Extent& span) { return (span + (step - 1)) / step; };
+  // Clamping last gives one form to x[1:] and x[:-1], to x[:3] and x[-3:], and, on an even axis, to
+  // x[::2] and x[1::2].
+  const Extent length = max(min(count(end - start), count(end)), 0);
+  return narrow(x, axis, min(max(start, 0), extent), length, step);
 }
 
 /// `count` pieces of `length`, the last of which takes what is left.
