@@ -65,6 +65,9 @@ target_include_directories(fusewright_cli PRIVATE src ${DLPACK_INCLUDE_DIR})
 target_compile_definitions(fusewright_cli PRIVATE FUSEWRIGHT_VERSION="${PROJECT_VERSION}")
 set_target_properties(fusewright_cli PROPERTIES OUTPUT_NAME fusewright INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 
+add_executable(bench_planning tools/benchmarks/planning.cpp)
+target_link_libraries(bench_planning PRIVATE ${folder_libraries})
+
 include(cmake/Install.cmake)
 
 if(FUSEWRIGHT_TESTS)

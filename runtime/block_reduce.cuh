@@ -7,14 +7,16 @@ struct RowThreads {
   static constexpr int warp_size = 32;
   /// The distance between threads that hold different warps' shares of one row.
   static constexpr int share_stride = Stride > warp_size ? Stride : warp_size;
-  static constexpr int shares = Stride * Count > share_stride ? Stride * Count / share_stride : 1;
+  static constexpr int shares = Stride * Count > share_stride ? Stride* Count / share_stride : 1;
   /// How many lanes of a warp are in one row.
   static constexpr int lanes = Count / shares;
   static constexpr int rows = Threads / Count;
   static constexpr int slots = rows * shares;
 
   template <class State>
-  FW_DEVICE static void reduceLanes(State& state) { mergeLanes<lanes>(state); }
+  FW_DEVICE static void reduceLanes(State& state) {
+    mergeLanes<lanes>(state);
+  }
 
   template <class State>
   FW_DEVICE static void publish(const State& state, State (&to)[slots]) {
@@ -27,7 +29,8 @@ struct RowThreads {
     constexpr int readers = lanes < shares ? lanes : shares;
     const State* first = from + lane() % readers * rows + row();
     state = *first;
-    UNROLL for (int share = readers; share < shares; share += readers) state.merge(first[share * rows]);
+    UNROLL for (int share = readers; share < shares; share += readers)
+        state.merge(first[share * rows]);
     mergeLanes<readers>(state);
   }
 
@@ -50,7 +53,7 @@ struct RowThreads {
   template <int Lanes, class State>
   FW_DEVICE static void mergeLanes(State& state) {
     UNROLL for (int distance = Stride; distance < Stride * Lanes; distance *= 2)
-      state.merge(shuffle(state, [&](u32 word) { return wordFromPartner(word, distance); }));
+        state.merge(shuffle(state, [&](u32 word) { return wordFromPartner(word, distance); }));
     // a.merge(b) and b.merge(a) may round differently, and every user of a value must see one.
     const int first = threadNumber() % warp_size - lane() * Stride;
     if (Lanes > 1) state = shuffle(state, [&](u32 word) { return wordFromLane(word, first); });

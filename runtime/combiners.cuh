@@ -2,20 +2,44 @@
 // state with `merge`. Those with `survey` and `center` must see all their elements that way first.
 namespace fw {
 
-template <class T> FW_DEVICE T least() { return lowest<T>; }
-template <class T> FW_DEVICE T greatest() { return highest<T>; }
-template <> FW_DEVICE f32 greatest<f32>() { return bitCast<f32>(0x7f800000u); }
-template <> FW_DEVICE f64 greatest<f64>() { return greatest<f32>(); }
-template <> FW_DEVICE f32 least<f32>() { return -greatest<f32>(); }
-template <> FW_DEVICE f64 least<f64>() { return -greatest<f64>(); }
+template <class T>
+FW_DEVICE T least() {
+  return lowest<T>;
+}
+template <class T>
+FW_DEVICE T greatest() {
+  return highest<T>;
+}
+template <>
+FW_DEVICE f32 greatest<f32>() {
+  return bitCast<f32>(0x7f800000u);
+}
+template <>
+FW_DEVICE f64 greatest<f64>() {
+  return greatest<f32>();
+}
+template <>
+FW_DEVICE f32 least<f32>() {
+  return -greatest<f32>();
+}
+template <>
+FW_DEVICE f64 least<f64>() {
+  return -greatest<f64>();
+}
 
-#define FW_SIMPLE_COMBINER(Name, start, op)                      \
-  template <class T>                                             \
-  struct Name {                                                  \
-    T value;                                                     \
-    FW_DEVICE static Name identity() { return {start}; }         \
-    FW_DEVICE void add(T x) { value = fw::op(value, x); }        \
-    FW_DEVICE void merge(Name other) { add(other.value); }       \
+#define FW_SIMPLE_COMBINER(Name, start, op) \
+  template <class T>                        \
+  struct Name {                             \
+    T value;                                \
+    FW_DEVICE static Name identity() {      \
+      return {start};                       \
+    }                                       \
+    FW_DEVICE void add(T x) {               \
+      value = fw::op(value, x);             \
+    }                                       \
+    FW_DEVICE void merge(Name other) {      \
+      add(other.value);                     \
+    }                                       \
   };
 FW_SIMPLE_COMBINER(Sum, T{}, add)
 FW_SIMPLE_COMBINER(Prod, T{1}, mul)
@@ -28,7 +52,9 @@ struct Extreme {
   T value;
   Position position;
 
-  FW_DEVICE static Extreme identity() { return {Greatest ? least<T>() : greatest<T>(), highest<Position>}; }
+  FW_DEVICE static Extreme identity() {
+    return {Greatest ? least<T>() : greatest<T>(), highest<Position>};
+  }
   FW_DEVICE void add(T x, Position at) {
     const bool no_better = Greatest ? x <= value : x >= value;
     const bool no_worse = Greatest ? x >= value : x <= value;
@@ -38,13 +64,16 @@ struct Extreme {
   }
   FW_DEVICE void merge(Extreme other) { add(other.value, other.position); }
 };
-template <class T, class Position> using ArgMax = Extreme<T, Position, true>;
-template <class T, class Position> using ArgMin = Extreme<T, Position, false>;
+template <class T, class Position>
+using ArgMax = Extreme<T, Position, true>;
+template <class T, class Position>
+using ArgMin = Extreme<T, Position, false>;
 
 template <class T>
 struct Welford {
   T mean;
-  /// The sum of squared deviations. During the survey, the sum of deviations from the first element.
+  /// The sum of squared deviations. During the survey, the sum of deviations from the first
+  /// element.
   T deviations;
   T count;
 
@@ -56,7 +85,8 @@ struct Welford {
   }
   FW_DEVICE void center() {
     if (count == 0) return;
-    // The last term is NaN if an element was infinite, so that the result never depends on their order.
+    // The last term is NaN if an element was infinite, so that the result never depends on their
+    // order.
     mean += deviations * fastReciprocal(count) + (deviations - deviations);
     deviations = 0;
   }
@@ -86,7 +116,9 @@ struct MaxSumExp {
     sum = fma(sum, weight(old_max), other.sum * weight(other.max));
   }
   /// -inf weighs 0 even while it is the max.
-  FW_DEVICE T weight(T x) const { return fastExp2((x - (max == least<T>() ? T(0) : max)) * T(1.4426950408889634)); }
+  FW_DEVICE T weight(T x) const {
+    return fastExp2((x - (max == least<T>() ? T(0) : max)) * T(1.4426950408889634));
+  }
 };
 
 }  // namespace fw

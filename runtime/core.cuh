@@ -20,8 +20,14 @@ FW_DEVICE To bitCast(From from) {
   return to;
 }
 
-template <bool Condition, class A, class B> struct Choose { using Type = A; };
-template <class A, class B> struct Choose<false, A, B> { using Type = B; };
+template <bool Condition, class A, class B>
+struct Choose {
+  using Type = A;
+};
+template <class A, class B>
+struct Choose<false, A, B> {
+  using Type = B;
+};
 
 /// At least as wide as T and as int, so that arithmetic on it wraps.
 template <class T>
@@ -50,9 +56,13 @@ using c128 = Complex<f64>;
 
 // Dividends are never negative, and unsigned division takes fewer instructions.
 template <class Index>
-FW_DEVICE Index quotient(Index x, i64 constant) { return Unsigned<Index>(x) / Unsigned<Index>(constant); }
+FW_DEVICE Index quotient(Index x, i64 constant) {
+  return Unsigned<Index>(x) / Unsigned<Index>(constant);
+}
 template <class Index>
-FW_DEVICE Index modulo(Index x, i64 constant) { return Unsigned<Index>(x) % Unsigned<Index>(constant); }
+FW_DEVICE Index modulo(Index x, i64 constant) {
+  return Unsigned<Index>(x) % Unsigned<Index>(constant);
+}
 
 /// A number that only the host knows, which has worked out how to divide by it with a multiply.
 template <class Index>
@@ -66,7 +76,9 @@ FW_DEVICE Index quotient(Index x, Divisor<Index> divisor) {
   return (mulHigh(Unsigned<Index>(x), divisor.multiplier) + x) >> divisor.shift;
 }
 template <class Index>
-FW_DEVICE Index modulo(Index x, Divisor<Index> divisor) { return x - quotient(x, divisor) * divisor.value; }
+FW_DEVICE Index modulo(Index x, Divisor<Index> divisor) {
+  return x - quotient(x, divisor) * divisor.value;
+}
 
 /// The index if it is below `extent`, or else -1. If it was `wanted`, the host hears of it.
 template <class Index>
@@ -83,32 +95,32 @@ struct alignas(Bytes) Packet {
 };
 
 /// Loads N elements, Width at a time. They are zero unless `wanted`.
-template <int Width, class T, int N>
-FW_DEVICE void load(T (&to)[N], const T* from, bool wanted = true) {
+template <int Width, class T, int N, class Index>
+FW_DEVICE void load(T (&to)[N], const T* from, Index at, bool wanted = true) {
   using Wide = Packet<Width * sizeof(T)>;
   UNROLL for (int i = 0; i < N; i += Width) {
     Wide packet = {};
-    if (wanted) packet = *reinterpret_cast<const Wide*>(from + i);
+    if (wanted) packet = *reinterpret_cast<const Wide*>(from + at + i);
     memcpy(&to[i], &packet, sizeof(Wide));
   }
 }
 
-template <int Width, class T, int N>
-FW_DEVICE void store(T* to, const T (&from)[N]) {
+template <int Width, class T, int N, class Index>
+FW_DEVICE void store(T* to, Index at, const T (&from)[N]) {
   using Wide = Packet<Width * sizeof(T)>;
   UNROLL for (int i = 0; i < N; i += Width) {
     Wide packet;
     memcpy(&packet, &from[i], sizeof(Wide));
-    *reinterpret_cast<Wide*>(to + i) = packet;
+    *reinterpret_cast<Wide*>(to + at + i) = packet;
   }
 }
 
 /// Stores N copies of one value.
-template <int Width, int N, class T>
-FW_DEVICE void fill(T* to, T value) {
+template <int Width, int N, class T, class Index>
+FW_DEVICE void fill(T* to, Index at, T value) {
   T copies[N];
   UNROLL for (int i = 0; i < N; ++i) copies[i] = value;
-  store<Width>(to, copies);
+  store<Width>(to, at, copies);
 }
 
 }  // namespace fw

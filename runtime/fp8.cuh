@@ -31,7 +31,8 @@ struct Float8 {
     const u32 code = bits & 0x7f;
     // In an f32's fields the code is the right number, subnormal or not, with the wrong bias.
     f32 magnitude = bitCast<f32>(code << dropped_bits) * bitCast<f32>(u32(254 - Bias) << 23);
-    if (code >= Overflow) magnitude = bitCast<f32>(code == Overflow && code != nan ? 0x7f800000u : 0x7fc00000u);
+    if (code >= Overflow)
+      magnitude = bitCast<f32>(code == Overflow && code != nan ? 0x7f800000u : 0x7fc00000u);
     return bitCast<f32>(bitCast<u32>(magnitude) | u32(bits & 0x80) << 24);
   }
 };

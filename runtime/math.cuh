@@ -1,28 +1,70 @@
 // The elementwise ops, under their names in the op table. The templates are for integers and bools.
 namespace fw {
 
-template <class T> constexpr bool is_signed = T(-1) < T(0);
-template <class T> constexpr T lowest = is_signed<T> ? T(Unsigned<T>(1) << (8 * sizeof(T) - 1)) : T(0);
-template <class T> constexpr T highest = T(~Unsigned<T>(lowest<T>));
-
-template <class T> FW_DEVICE T neg(T a) { return T(0 - Unsigned<T>(a)); }
-template <class T> FW_DEVICE T abs(T a) { return a < 0 ? neg(a) : a; }
-template <class T> FW_DEVICE T add(T a, T b) { return T(Unsigned<T>(a) + Unsigned<T>(b)); }
-template <class T> FW_DEVICE T sub(T a, T b) { return T(Unsigned<T>(a) - Unsigned<T>(b)); }
-template <class T> FW_DEVICE T mul(T a, T b) { return T(Unsigned<T>(a) * Unsigned<T>(b)); }
-template <class T> FW_DEVICE T maximum(T a, T b) { return a > b ? a : b; }
-template <class T> FW_DEVICE T minimum(T a, T b) { return a < b ? a : b; }
-
-template <class T> FW_DEVICE T bitwiseNot(T a) { return T(~a); }
-FW_DEVICE bool bitwiseNot(bool a) { return !a; }
-template <class T> FW_DEVICE T bitwiseAnd(T a, T b) { return T(a & b); }
-template <class T> FW_DEVICE T bitwiseOr(T a, T b) { return T(a | b); }
-template <class T> FW_DEVICE T bitwiseXor(T a, T b) { return T(a ^ b); }
+template <class T>
+constexpr bool is_signed = T(-1) < T(0);
+template <class T>
+constexpr T lowest = is_signed<T> ? T(Unsigned<T>(1) << (8 * sizeof(T) - 1)) : T(0);
+template <class T>
+constexpr T highest = T(~Unsigned<T>(lowest<T>));
 
 template <class T>
-FW_DEVICE T shiftLeft(T a, T count) { return Unsigned<T>(count) < 8 * sizeof(T) ? T(Unsigned<T>(a) << count) : T(0); }
+FW_DEVICE T neg(T a) {
+  return T(0 - Unsigned<T>(a));
+}
 template <class T>
-FW_DEVICE T shiftRight(T a, T count) { return Unsigned<T>(count) < 8 * sizeof(T) ? T(a >> count) : T(a < 0 ? -1 : 0); }
+FW_DEVICE T abs(T a) {
+  return a < 0 ? neg(a) : a;
+}
+template <class T>
+FW_DEVICE T add(T a, T b) {
+  return T(Unsigned<T>(a) + Unsigned<T>(b));
+}
+template <class T>
+FW_DEVICE T sub(T a, T b) {
+  return T(Unsigned<T>(a) - Unsigned<T>(b));
+}
+template <class T>
+FW_DEVICE T mul(T a, T b) {
+  return T(Unsigned<T>(a) * Unsigned<T>(b));
+}
+template <class T>
+FW_DEVICE T maximum(T a, T b) {
+  return a > b ? a : b;
+}
+template <class T>
+FW_DEVICE T minimum(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+FW_DEVICE T bitwiseNot(T a) {
+  return T(~a);
+}
+FW_DEVICE bool bitwiseNot(bool a) {
+  return !a;
+}
+template <class T>
+FW_DEVICE T bitwiseAnd(T a, T b) {
+  return T(a & b);
+}
+template <class T>
+FW_DEVICE T bitwiseOr(T a, T b) {
+  return T(a | b);
+}
+template <class T>
+FW_DEVICE T bitwiseXor(T a, T b) {
+  return T(a ^ b);
+}
+
+template <class T>
+FW_DEVICE T shiftLeft(T a, T count) {
+  return Unsigned<T>(count) < 8 * sizeof(T) ? T(Unsigned<T>(a) << count) : T(0);
+}
+template <class T>
+FW_DEVICE T shiftRight(T a, T count) {
+  return Unsigned<T>(count) < 8 * sizeof(T) ? T(a >> count) : T(a < 0 ? -1 : 0);
+}
 
 template <class T>
 FW_DEVICE T truncDivide(T a, T b) {
@@ -30,14 +72,20 @@ FW_DEVICE T truncDivide(T a, T b) {
   return is_signed<T> && b == T(-1) ? neg(a) : T(a / b);
 }
 template <class T>
-FW_DEVICE T fmod(T a, T b) { return b == 0 ? T(0) : sub(a, mul(truncDivide(a, b), b)); }
+FW_DEVICE T fmod(T a, T b) {
+  return b == 0 ? T(0) : sub(a, mul(truncDivide(a, b), b));
+}
 
 /// Whether rounding the quotient toward zero, which leaves `rest`, rounded it up.
 template <class T>
-FW_DEVICE bool roundedUp(T rest, T b) { return rest != 0 && (rest < 0) != (b < 0); }
+FW_DEVICE bool roundedUp(T rest, T b) {
+  return rest != 0 && (rest < 0) != (b < 0);
+}
 
 template <class T>
-FW_DEVICE T floorDivide(T a, T b) { return sub(truncDivide(a, b), T(roundedUp(fmod(a, b), b))); }
+FW_DEVICE T floorDivide(T a, T b) {
+  return sub(truncDivide(a, b), T(roundedUp(fmod(a, b), b)));
+}
 
 template <class T>
 FW_DEVICE T pow(T base, T exponent) {
@@ -60,12 +108,20 @@ FW_DEVICE To toInteger(Real x) {
   return To(x <= Real(lowest<Wide>) ? lowest<Wide> : Wide(x));
 }
 
-#define FW_LIBRARY_1(name, c_name)                      \
-  FW_DEVICE f32 name(f32 x) { return ::c_name##f(x); }  \
-  FW_DEVICE f64 name(f64 x) { return ::c_name(x); }
-#define FW_LIBRARY_2(name)                                      \
-  FW_DEVICE f32 name(f32 a, f32 b) { return ::name##f(a, b); }  \
-  FW_DEVICE f64 name(f64 a, f64 b) { return ::name(a, b); }
+#define FW_LIBRARY_1(name, c_name) \
+  FW_DEVICE f32 name(f32 x) {      \
+    return ::c_name##f(x);         \
+  }                                \
+  FW_DEVICE f64 name(f64 x) {      \
+    return ::c_name(x);            \
+  }
+#define FW_LIBRARY_2(name)           \
+  FW_DEVICE f32 name(f32 a, f32 b) { \
+    return ::name##f(a, b);          \
+  }                                  \
+  FW_DEVICE f64 name(f64 a, f64 b) { \
+    return ::name(a, b);             \
+  }
 #define FW_SAME_NAME(name) FW_LIBRARY_1(name, name)
 
 // clang-format off
@@ -79,27 +135,51 @@ FW_SAME_NAME(sinh) FW_SAME_NAME(cosh) FW_SAME_NAME(tanh)
 FW_SAME_NAME(asinh) FW_SAME_NAME(acosh) FW_SAME_NAME(atanh)
 FW_SAME_NAME(erf) FW_SAME_NAME(erfc) FW_SAME_NAME(lgamma)
 FW_LIBRARY_2(fmod) FW_LIBRARY_2(pow) FW_LIBRARY_2(atan2) FW_LIBRARY_2(hypot) FW_LIBRARY_2(copysign)
-// clang-format on
+    // clang-format on
 
-FW_DEVICE f32 fma(f32 a, f32 b, f32 c) { return ::fmaf(a, b, c); }
-FW_DEVICE f64 fma(f64 a, f64 b, f64 c) { return ::fma(a, b, c); }
-FW_DEVICE f32 add(f32 a, f32 b) { return a + b; }
-FW_DEVICE f64 add(f64 a, f64 b) { return a + b; }
-FW_DEVICE f32 mul(f32 a, f32 b) { return a * b; }
-FW_DEVICE f64 mul(f64 a, f64 b) { return a * b; }
-FW_DEVICE f32 truncDivide(f32 a, f32 b) { return trunc(a / b); }
-FW_DEVICE f64 truncDivide(f64 a, f64 b) { return trunc(a / b); }
+    FW_DEVICE f32 fma(f32 a, f32 b, f32 c) {
+  return ::fmaf(a, b, c);
+}
+FW_DEVICE f64 fma(f64 a, f64 b, f64 c) {
+  return ::fma(a, b, c);
+}
+FW_DEVICE f32 add(f32 a, f32 b) {
+  return a + b;
+}
+FW_DEVICE f64 add(f64 a, f64 b) {
+  return a + b;
+}
+FW_DEVICE f32 mul(f32 a, f32 b) {
+  return a * b;
+}
+FW_DEVICE f64 mul(f64 a, f64 b) {
+  return a * b;
+}
+FW_DEVICE f32 truncDivide(f32 a, f32 b) {
+  return trunc(a / b);
+}
+FW_DEVICE f64 truncDivide(f64 a, f64 b) {
+  return trunc(a / b);
+}
 
-FW_DEVICE f64 fastExp2(f64 x) { return exp2(x); }
-FW_DEVICE f64 fastTanh(f64 x) { return tanh(x); }
-FW_DEVICE f64 fastReciprocal(f64 x) { return 1 / x; }
+FW_DEVICE f64 fastExp2(f64 x) {
+  return exp2(x);
+}
+FW_DEVICE f64 fastTanh(f64 x) {
+  return tanh(x);
+}
+FW_DEVICE f64 fastReciprocal(f64 x) {
+  return 1 / x;
+}
 
 // As in f32: a NaN wins, and +0 is greater than -0.
 FW_DEVICE f64 maximum(f64 a, f64 b) {
   if (a == b) return bitCast<f64>(bitCast<u64>(a) & bitCast<u64>(b));
   return a > b || a != a ? a : b;
 }
-FW_DEVICE f64 minimum(f64 a, f64 b) { return -maximum(-a, -b); }
+FW_DEVICE f64 minimum(f64 a, f64 b) {
+  return -maximum(-a, -b);
+}
 
 template <class T>
 FW_DEVICE T remainder(T a, T b) {
@@ -117,13 +197,28 @@ FW_DEVICE Real floorDivideReals(Real a, Real b) {
   const Real below = floor(nearly_whole);
   return nearly_whole - below > Real(0.5) ? below + 1 : below;
 }
-FW_DEVICE f32 floorDivide(f32 a, f32 b) { return floorDivideReals(a, b); }
-FW_DEVICE f64 floorDivide(f64 a, f64 b) { return floorDivideReals(a, b); }
+FW_DEVICE f32 floorDivide(f32 a, f32 b) {
+  return floorDivideReals(a, b);
+}
+FW_DEVICE f64 floorDivide(f64 a, f64 b) {
+  return floorDivideReals(a, b);
+}
 
-template <class T> FW_DEVICE T real(Complex<T> z) { return z.re; }
-template <class T> FW_DEVICE T imag(Complex<T> z) { return z.im; }
-template <class T> FW_DEVICE Complex<T> complex(T re, T im) { return {re, im}; }
 template <class T>
-FW_DEVICE Complex<T> mul(Complex<T> a, Complex<T> b) { return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re}; }
+FW_DEVICE T real(Complex<T> z) {
+  return z.re;
+}
+template <class T>
+FW_DEVICE T imag(Complex<T> z) {
+  return z.im;
+}
+template <class T>
+FW_DEVICE Complex<T> complex(T re, T im) {
+  return {re, im};
+}
+template <class T>
+FW_DEVICE Complex<T> mul(Complex<T> a, Complex<T> b) {
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
 
 }  // namespace fw

@@ -6,16 +6,30 @@
 
 namespace fw {
 
-FW_DEVICE int threadNumber() { return threadIdx.x; }
-FW_DEVICE int blockNumber() { return blockIdx.x; }
-FW_DEVICE void barrier() { __syncthreads(); }
+FW_DEVICE int threadNumber() {
+  return threadIdx.x;
+}
+FW_DEVICE int blockNumber() {
+  return blockIdx.x;
+}
+FW_DEVICE void barrier() {
+  __syncthreads();
+}
 
 /// The word that the given lane of this warp passes. The whole warp must call it.
-FW_DEVICE unsigned wordFromLane(unsigned word, int lane) { return __shfl_sync(~0u, word, lane); }
-FW_DEVICE unsigned wordFromPartner(unsigned word, int distance) { return __shfl_xor_sync(~0u, word, distance); }
+FW_DEVICE unsigned wordFromLane(unsigned word, int lane) {
+  return __shfl_sync(~0u, word, lane);
+}
+FW_DEVICE unsigned wordFromPartner(unsigned word, int distance) {
+  return __shfl_xor_sync(~0u, word, distance);
+}
 
-FW_DEVICE unsigned mulHigh(unsigned a, unsigned b) { return __umulhi(a, b); }
-FW_DEVICE unsigned long long mulHigh(unsigned long long a, unsigned long long b) { return __umul64hi(a, b); }
+FW_DEVICE unsigned mulHigh(unsigned a, unsigned b) {
+  return __umulhi(a, b);
+}
+FW_DEVICE unsigned long long mulHigh(unsigned long long a, unsigned long long b) {
+  return __umul64hi(a, b);
+}
 
 // The two-element conversions run at four times the rate of the single ones.
 FW_DEVICE unsigned short roundToBf16(float x) {
@@ -34,15 +48,15 @@ FW_DEVICE float widenF16(unsigned short bits) {
   return x;
 }
 
-#define FW_INSTRUCTION_1(name, instruction)        \
-  FW_DEVICE float name(float x) {                  \
-    asm(instruction " %0, %0;" : "+f"(x));         \
-    return x;                                      \
+#define FW_INSTRUCTION_1(name, instruction) \
+  FW_DEVICE float name(float x) {           \
+    asm(instruction " %0, %0;" : "+f"(x));  \
+    return x;                               \
   }
-#define FW_INSTRUCTION_2(name, instruction)              \
-  FW_DEVICE float name(float a, float b) {               \
-    asm(instruction " %0, %0, %1;" : "+f"(a) : "f"(b));  \
-    return a;                                            \
+#define FW_INSTRUCTION_2(name, instruction)             \
+  FW_DEVICE float name(float a, float b) {              \
+    asm(instruction " %0, %0, %1;" : "+f"(a) : "f"(b)); \
+    return a;                                           \
   }
 FW_INSTRUCTION_1(fastExp2, "ex2.approx.ftz.f32")
 FW_INSTRUCTION_1(fastTanh, "tanh.approx.f32")

@@ -8,7 +8,8 @@ struct RandomSource {
   const u64* in_memory;
 };
 
-/// Piece `piece` of the 128 bits numbered `block`. Calls that differ only in the piece share the work.
+/// Piece `piece` of the 128 bits numbered `block`. Calls that differ only in the piece share the
+/// work.
 template <class T>
 FW_DEVICE T randomBits(RandomSource source, int stream, u64 block, int piece) {
   const u64 seed = source.in_memory ? source.in_memory[0] : source.seed;

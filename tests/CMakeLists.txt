@@ -16,3 +16,52 @@ foreach(folder support ir reference simplify text)
     add_test(NAME ${folder} COMMAND ${folder}_tests)
   endif()
 endforeach()
+
+# The emulator's runner has the sanitizers' runtimes, which the kernels that it loads call.
+add_executable(emulator_runner emulator/runner.cpp)
+target_include_directories(emulator_runner PRIVATE .)
+target_link_options(emulator_runner PRIVATE -fsanitize=address,undefined)
+set_target_properties(emulator_runner PROPERTIES ENABLE_EXPORTS ON)
+
+# Fibers switch stacks behind AddressSanitizer's back, so only heap and shared memory are watched.
+set(emulator_flags -std=c++20 -O0 -w -shared -fPIC -fno-exceptions -ffp-contract=off -fno-strict-aliasing
+    -fsanitize=address,alignment,bounds,shift,signed-integer-overflow,integer-divide-by-zero
+    -fno-sanitize-recover=all)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  list(APPEND emulator_flags -mllvm -asan-stack=0 -fsanitize-address-outline-instrumentation)
+else()
+  list(APPEND emulator_flags --param=asan-stack=0)
+endif()
+list(JOIN emulator_flags "\",\"" emulator_flags)
+
+# The tests of the other folders share one program, which runs kernels on the emulator or a GPU.
+set(sources emulator/emulated_device.cpp)
+foreach(folder harness indexing schedule segment cuda execute api fuzz)
+  file(GLOB more CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(APPEND sources ${more})
+endforeach()
+add_executable(compiler_tests ${sources})
+target_link_libraries(compiler_tests PRIVATE ${folder_libraries} GTest::gmock)
+target_include_directories(compiler_tests PRIVATE .)
+target_compile_options(compiler_tests PRIVATE -O0)
+target_compile_definitions(compiler_tests PRIVATE FUSEWRIGHT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+set_property(SOURCE emulator/emulated_device.cpp PROPERTY COMPILE_DEFINITIONS
+             EMULATOR_COMPILER="${CMAKE_CXX_COMPILER}" EMULATOR_FLAGS="${emulator_flags}"
+             EMULATOR_RUNNER="$<TARGET_FILE:emulator_runner>")
+add_dependencies(compiler_tests emulator_runner fusewright_cli)
+set_property(SOURCE api/cli_test.cpp PROPERTY COMPILE_DEFINITIONS FUSEWRIGHT_CLI="$<TARGET_FILE:fusewright_cli>")
+
+# Parts of about equal length, so that CTest can run them side by side.
+add_test(NAME compiler COMMAND compiler_tests --gtest_filter=-*RandomFusions*:Sabotage*)
+add_test(NAME sabotage COMMAND compiler_tests --gtest_filter=Sabotage*)
+foreach(part RANGE 3)
+  add_test(NAME random_fusions_${part} COMMAND compiler_tests --gtest_filter=*RandomFusions*/${part})
+  add_test(NAME more_random_fusions_${part} COMMAND compiler_tests --gtest_filter=*RandomFusions*/${part})
+  set_tests_properties(more_random_fusions_${part} PROPERTIES LABELS full TIMEOUT 7200
+                       ENVIRONMENT "FUSEWRIGHT_FUZZ_SEED=1000000;FUSEWRIGHT_FUZZ_CASES=2500")
+endforeach()
+
+add_test(NAME install COMMAND ${CMAKE_COMMAND}
+         -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
+         -DCOMPILER=${CMAKE_CXX_COMPILER} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:fusewright>
+         -P ${CMAKE_CURRENT_SOURCE_DIR}/api/install_test.cmake)

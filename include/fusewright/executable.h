@@ -38,7 +38,8 @@ class FUSEWRIGHT_API Executable {
 
   /// Takes the inputs in order; those with defaults may be left off the end. On a GPU it returns
   /// once the kernels are queued, and a CPU tensor with one element is passed by value.
-  std::vector<Tensor> run(const std::vector<Argument>& arguments, const RunOptions& options = {}) const;
+  std::vector<Tensor> run(const std::vector<Argument>& arguments,
+                          const RunOptions& options = {}) const;
 
   /// Compiles what `run` would. A tensor's data may be null, which stands for aligned memory.
   void prepare(const std::vector<Argument>& arguments, const RunOptions& options = {}) const;

@@ -25,10 +25,13 @@ double median(std::vector<double> times) {
 /// Calls, each with memory of its own, captured as one graph.
 class Rotation {
  public:
-  Rotation(CudaDevice& device, const Fusion& fusion, const Call& call, int64_t sets) : executable_(fusion) {
+  Rotation(CudaDevice& device, const Fusion& fusion, const Call& call, int64_t sets)
+      : executable_(fusion) {
     RunOptions options{.sizes = call.sizes, .place = device.place()};
     // A capture may not allocate, so a first run of each call gets the memory that it then reuses.
-    options.allocate = [&](int64_t bytes) { return memory_.emplace_back(device.allocate(bytes, nullptr)); };
+    options.allocate = [&](int64_t bytes) {
+      return memory_.emplace_back(device.allocate(bytes, nullptr));
+    };
     for (int64_t set = 0; set < sets; ++set) {
       inputs_.push_back(argumentsAt(call, device.place()));
       executable_.run(inputs_.back(), options);
@@ -39,7 +42,8 @@ class Rotation {
     options.allocate = [&](int64_t) { return memory_[next++ % memory_.size()]; };
     graph.emplace(device, [&](Stream stream) {
       options.stream = stream;
-      for (int64_t number = 0; number < callsFor(sets); ++number) executable_.run(inputs_[number % sets], options);
+      for (int64_t number = 0; number < callsFor(sets); ++number)
+        executable_.run(inputs_[number % sets], options);
     });
   }
 
@@ -71,14 +75,16 @@ void benchOnGpu(const Fusion& fusion, const Call& call, CudaDevice& device, Benc
   Rotation by_kernel(device, copy, makeCall(copy, {.sizes = {{"n", floats}}}), sets);
   CapturedGraph by_driver(device, [&](Stream stream) {
     for (int64_t number = 0; number < calls; ++number)
-      device.enqueueCopy(by_kernel.output(number % sets), by_kernel.input(number % sets), floats * 4, stream);
+      device.enqueueCopy(by_kernel.output(number % sets), by_kernel.input(number % sets),
+                         floats * 4, stream);
   });
 
   // Taking turns gives all three the same clocks.
   const std::array graphs{&ours.graph.value(), &by_kernel.graph.value(), &by_driver};
   std::array<std::vector<double>, graphs.size()> times;
   for (int repeat = 0; repeat < gpu_repeats; ++repeat) {
-    for (auto [graph, own] : llvm::zip_equal(graphs, times)) own.push_back(graph->timeMicroseconds() / static_cast<double>(calls));
+    for (auto [graph, own] : llvm::zip_equal(graphs, times))
+      own.push_back(graph->timeMicroseconds() / static_cast<double>(calls));
   }
   result.device = device.info().name;
   result.rotated_bytes = sets * result.bytes;
@@ -91,7 +97,9 @@ double timeOnHost(llvm::function_ref<void()> work) {
   for (int repeat = 0; repeat < cpu_repeats; ++repeat) {
     const auto start = std::chrono::steady_clock::now();
     work();
-    times.push_back(std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count());
+    times.push_back(
+        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
+            .count());
   }
   return median(times);
 }
@@ -103,14 +111,17 @@ void benchOnHost(const Fusion& fusion, const Call& call, BenchResult& result) {
   result.device = "reference";
   result.rotated_bytes = result.bytes;
   result.microseconds = timeOnHost([&] { executable.run(call.arguments, {.sizes = call.sizes}); });
-  result.copy_microseconds = timeOnHost([&] { std::memcpy(data, data + result.bytes / 2, result.bytes / 2); });
+  result.copy_microseconds =
+      timeOnHost([&] { std::memcpy(data, data + result.bytes / 2, result.bytes / 2); });
 }
 
 }  // namespace
 
 BenchResult bench(const Fusion& fusion, const Call& call, Place place) {
   BenchResult result{.name = fusion.name(), .bytes = PlannedCall(fusion, call, "").leastBytes()};
-  if (result.bytes == 0) throwUserError("'{}' moves no bytes at these sizes, so there is nothing to time", fusion.name());
+  if (result.bytes == 0)
+    throwUserError("'{}' moves no bytes at these sizes, so there is nothing to time",
+                   fusion.name());
   if (place.kind == Place::Kind::Cuda)
     benchOnGpu(fusion, call, CudaDevice::get(place.index), result);
   else

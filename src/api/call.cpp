@@ -3,6 +3,7 @@
 #include "api/tooling.h"
 #include "fusewright/tensor_file.h"
 #include "ir/binding.h"
+#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/StringExtras.h"
 #include "support/dtype.h"
 #include "support/error.h"
@@ -27,8 +28,10 @@ std::optional<Scalar> parseNumber(llvm::StringRef text) {
   // The imaginary part is the longest tail that is a number.
   for (size_t split = 0; split < text.size(); ++split) {
     double imag = 0;
-    const bool has_real = split == 0 || (llvm::is_contained("+-", text[split]) && llvm::to_float(text.take_front(split), real));
-    if (has_real && llvm::to_float(text.drop_front(split), imag)) return std::complex<double>(real, imag);
+    const bool has_real = split == 0 || (llvm::is_contained("+-", text[split]) &&
+                                         llvm::to_float(text.take_front(split), real));
+    if (has_real && llvm::to_float(text.drop_front(split), imag))
+      return std::complex<double>(real, imag);
   }
   return std::nullopt;
 }
@@ -36,7 +39,8 @@ std::optional<Scalar> parseNumber(llvm::StringRef text) {
 Tensor loadTensor(const Node& input, llvm::StringRef text) {
   constexpr llvm::StringRef suffix = ".safetensors";
   if (const size_t end = text.rfind_insensitive(".safetensors:"); end != llvm::StringRef::npos)
-    return loadSafetensor(text.take_front(end + suffix.size()).str(), text.drop_front(end + suffix.size() + 1).str());
+    return loadSafetensor(text.take_front(end + suffix.size()).str(),
+                          text.drop_front(end + suffix.size() + 1).str());
   if (!text.ends_with_insensitive(suffix)) return loadNpy(text.str(), input.dtype);
   const std::vector<std::string> keys = safetensorKeys(text.str());
   return loadSafetensor(text.str(), keys.size() == 1 ? keys[0] : input.name);
@@ -45,12 +49,16 @@ Tensor loadTensor(const Node& input, llvm::StringRef text) {
 Argument readInput(const Node& input, const std::string& text) {
   if (const std::optional<Scalar> number = parseNumber(text)) {
     const bool is_exact = categoryOf(input.dtype) >= Category::Float ||
-                          sameBits(castScalar(*number, DType::C128), castScalar(castScalar(*number, input.dtype), DType::C128));
-    if (!is_exact) throwUserError("argument '{}' is {}, which cannot hold {}", input.name, dtypeName(input.dtype), text);
+                          sameBits(castScalar(*number, DType::C128),
+                                   castScalar(castScalar(*number, input.dtype), DType::C128));
+    if (!is_exact)
+      throwUserError("argument '{}' is {}, which cannot hold {}", input.name,
+                     dtypeName(input.dtype), text);
     return categoryOf(input.dtype) < Category::Float ? castScalar(*number, input.dtype) : *number;
   }
   if (input.host_scalar)
-    throwUserError("argument '{}' is a number ({}), but got '{}'", input.name, dtypeName(input.dtype), text);
+    throwUserError("argument '{}' is a number ({}), but got '{}'", input.name,
+                   dtypeName(input.dtype), text);
   return loadTensor(input, text);
 }
 
@@ -61,7 +69,8 @@ Given readInputs(const Fusion& fusion, const CallRequest& request) {
   for (const auto& [name, text] : request.inputs) {
     const size_t number = llvm::find(names, name) - names.begin();
     if (number == names.size())
-      throwUserError("'{}' has no input '{}'; its inputs are: {}", graph.name, name, llvm::join(names, ", "));
+      throwUserError("'{}' has no input '{}'; its inputs are: {}", graph.name, name,
+                     llvm::join(names, ", "));
     given[number] = readInput(graph[graph.inputs[number].node], text);
   }
   return given;
@@ -77,7 +86,9 @@ Sizes chooseSizes(const Graph& graph, const Given& given, const Sizes& requested
   for (const std::string& name : sizeNames(graph)) {
     if (sizes.contains(name)) continue;
     if (!graph.default_sizes.contains(name))
-      throwUserError("nothing gives the size '{0}' of '{1}'; pass --size {0}=1024, or an --input that has it", name, graph.name);
+      throwUserError(
+          "nothing gives the size '{0}' of '{1}'; pass --size {0}=1024, or an --input that has it",
+          name, graph.name);
     sizes[name] = graph.default_sizes.at(name);
   }
   return sizes;
@@ -97,7 +108,8 @@ Call describe(const Graph& graph, const Given& given, const CallRequest& request
     if (argument && (node.host_scalar || std::holds_alternative<Tensor>(*argument)))
       call.arguments.push_back(*argument);
     else if (node.host_scalar)
-      call.arguments.emplace_back(input.default_value.value_or(randomScalar(node.dtype, default_integer_limit, random)));
+      call.arguments.emplace_back(
+          input.default_value.value_or(randomScalar(node.dtype, default_integer_limit, random)));
     else
       call.arguments.emplace_back(withoutData(node, call.sizes));
   }
@@ -105,7 +117,8 @@ Call describe(const Graph& graph, const Given& given, const CallRequest& request
   return call;
 }
 
-/// For each input that is a gather's index, perhaps through views and casts: the extent that it must stay below.
+/// For each input that is a gather's index, perhaps through views and casts: the extent that it
+/// must stay below.
 llvm::DenseMap<NodeId, int64_t> indexLimits(const Graph& graph, const Binding& binding) {
   llvm::DenseMap<NodeId, int64_t> limits;
   const auto limit = [&](NodeId id, int64_t extent) {
@@ -114,8 +127,10 @@ llvm::DenseMap<NodeId, int64_t> indexLimits(const Graph& graph, const Binding& b
   };
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
-    if (node.kind == NodeKind::Gather) limit(node.operands[1], binding.shapes[node.operands[0]][node.axes[0]]);
-    const bool passes_through = node.isView() || (node.kind == NodeKind::Elementwise && node.operands.size() == 1);
+    if (node.kind == NodeKind::Gather)
+      limit(node.operands[1], binding.shapes[node.operands[0]][node.axes[0]]);
+    const bool passes_through =
+        node.isView() || (node.kind == NodeKind::Elementwise && node.operands.size() == 1);
     if (passes_through && limits.contains(id)) limit(node.operands[0], limits.at(id));
   }
   return limits;
@@ -138,10 +153,13 @@ Call makeCall(const Fusion& fusion, const CallRequest& request) {
     // Each input has a sequence of its own, so giving one does not change the others.
     std::seed_seq seeds{request.seed, request.seed >> 32, static_cast<uint64_t>(input.node)};
     std::mt19937_64 random(seeds);
-    const int64_t limit = limits.contains(input.node) ? limits.at(input.node) : default_integer_limit;
+    const int64_t limit =
+        limits.contains(input.node) ? limits.at(input.node) : default_integer_limit;
     const std::optional<Argument>& number = from_user;
     *tensor = Tensor::empty(tensor->dtype(), tensor->shape());
-    fillTensor(*tensor, random, [&] { return number ? std::get<Scalar>(*number) : randomScalar(tensor->dtype(), limit, random); });
+    fillTensor(*tensor, random, [&] {
+      return number ? std::get<Scalar>(*number) : randomScalar(tensor->dtype(), limit, random);
+    });
   }
   return call;
 }

@@ -12,23 +12,37 @@ namespace {
 /// The element at a place in row-major order.
 Scalar elementAt(const Tensor& tensor, int64_t place) {
   int64_t offset = 0;
-  for (const auto& [extent, stride] : llvm::zip_equal(llvm::reverse(tensor.shape()), llvm::reverse(tensor.strides()))) {
+  for (const auto& [extent, stride] :
+       llvm::zip_equal(llvm::reverse(tensor.shape()), llvm::reverse(tensor.strides()))) {
     offset += place % extent * stride;
     place /= extent;
   }
-  return loadScalar(static_cast<const char*>(tensor.data()) + offset * bytesOf(tensor.dtype()), tensor.dtype());
+  return loadScalar(static_cast<const char*>(tensor.data()) + offset * bytesOf(tensor.dtype()),
+                    tensor.dtype());
 }
 
 std::string shortText(const Scalar& value) {
   if (const auto* real = std::get_if<double>(&value)) return fmt::format("{:.6g}", *real);
-  if (const auto* z = std::get_if<std::complex<double>>(&value)) return fmt::format("{:.6g}{:+.6g}j", z->real(), z->imag());
+  if (const auto* z = std::get_if<std::complex<double>>(&value))
+    return fmt::format("{:.6g}{:+.6g}j", z->real(), z->imag());
   return scalarText(value);
 }
 
 }  // namespace
 
-std::optional<std::string> differenceFromReference(const Tensor& got, const Tensor& want) {
-  return firstDifference(got, want, Match::Close);
+std::vector<std::string> differencesFromReference(const Fusion& fusion,
+                                                  const std::vector<Tensor>& got,
+                                                  const std::vector<Tensor>& want) {
+  const Graph& graph = fusion.graph();
+  std::vector<std::string> lines;
+  for (const auto& [output, ours, theirs, precision] :
+       llvm::zip_equal(graph.outputs, got, want, outputPrecisions(graph))) {
+    const Match match = precision ? Match::Close : Match::Exact;
+    if (const std::optional<std::string> difference =
+            firstDifference(ours, theirs, match, precision))
+      lines.push_back(fmt::format("'{}': {}", output.name, *difference));
+  }
+  return lines;
 }
 
 std::string preview(const Tensor& tensor) {
@@ -50,7 +64,8 @@ std::optional<std::string> whyNoGpu() {
 
 std::string describeDevices() {
   std::string text;
-  const auto describe_one = [&](const std::string& name, llvm::function_ref<std::string()> describe) {
+  const auto describe_one = [&](const std::string& name,
+                                llvm::function_ref<std::string()> describe) {
     try {
       text += fmt::format("{:<11}{}\n", name, describe());
     } catch (const DeviceError& error) {
@@ -60,7 +75,8 @@ std::string describeDevices() {
   for (int index = 0; index < std::max(cudaDeviceCount(), 1); ++index) {
     describe_one(fmt::format("cuda:{}", index), [&] {
       const DeviceInfo& info = CudaDevice::get(index).info();
-      return fmt::format("{}, {}, {} SMs, {} GB/s", info.name, info.archName(), info.sm_count, info.dram_bytes_per_ns);
+      return fmt::format("{}, {}, {} SMs, {} GB/s", info.name, info.archName(), info.sm_count,
+                         info.dram_bytes_per_ns);
     });
   }
   describe_one("reference", [] { return "the op-by-op evaluator, on the CPU"; });

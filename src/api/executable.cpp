@@ -17,9 +17,11 @@ Place placeOfCall(const std::vector<Argument>& arguments, const RunOptions& opti
 
 }  // namespace
 
-Executable::Executable(const Fusion& fusion) : executor_(std::make_shared<Executor>(fusion.graph())) {}
+Executable::Executable(const Fusion& fusion)
+    : executor_(std::make_shared<Executor>(fusion.graph())) {}
 
-std::vector<Tensor> Executable::run(const std::vector<Argument>& arguments, const RunOptions& options) const {
+std::vector<Tensor> Executable::run(const std::vector<Argument>& arguments,
+                                    const RunOptions& options) const {
   const Place place = placeOfCall(arguments, options);
   if (place.kind == Place::Kind::Cpu) return runReference(executor_->graph(), arguments, options);
   return executor_->run(CudaDevice::get(place.index), arguments, options);
@@ -27,7 +29,8 @@ std::vector<Tensor> Executable::run(const std::vector<Argument>& arguments, cons
 
 void Executable::prepare(const std::vector<Argument>& arguments, const RunOptions& options) const {
   const Place place = placeOfCall(arguments, options);
-  if (place.kind == Place::Kind::Cuda) executor_->prepare(CudaDevice::get(place.index), arguments, options.sizes);
+  if (place.kind == Place::Kind::Cuda)
+    executor_->prepare(CudaDevice::get(place.index), arguments, options.sizes);
 }
 
 void Executable::synchronize(Place place, void* stream) const {

@@ -1,8 +1,8 @@
 // Says how a call is cut and scheduled, and why.
 #include <unordered_map>
 
-#include "api/report.h"
 #include "api/planned_call.h"
+#include "api/report.h"
 #include "cuda/nvrtc.h"
 
 namespace fusewright {
@@ -15,7 +15,8 @@ std::vector<AccessReport> accessesOf(const Graph& graph, const Step& step) {
     const AxisGroup& along = step.schedule.groups[staged ? step.schedule.staged_group : 0];
     const int width = step.runtime.vectorWidth(access, along.axes);
     accesses.push_back({.kind = access.is_store ? "store" : "load",
-                        .tensor = access.buffer < graph.size() ? describe(graph, access.buffer) : "partial results",
+                        .tensor = access.buffer < graph.size() ? describe(graph, access.buffer)
+                                                               : "partial results",
                         .bytes = access.bytes,
                         .vector_width = staged ? width : std::min(width, along.vector),
                         .staged = staged});
@@ -29,7 +30,8 @@ std::vector<RefusalReport> refusalsOf(const Step& step, const DeviceInfo& device
     if (entry.name == step.scheduler) continue;
     const OrRefusal<Schedule> answer = ask(entry, step.runtime, device);
     const auto* refusal = std::get_if<Refusal>(&answer);
-    refusals.push_back({std::string(entry.name), refusal != nullptr ? refusal->detail : "an earlier entry accepts it"});
+    refusals.push_back({std::string(entry.name),
+                        refusal != nullptr ? refusal->detail : "an earlier entry accepts it"});
   }
   return refusals;
 }
@@ -81,7 +83,8 @@ Report explain(const Fusion& fusion, const Call& call, const std::string& arch) 
                 .least_bytes = planned.leastBytes(),
                 .kernels = kernelsOf(planned)};
   for (const KernelReport& kernel : report.kernels) report.bytes += kernel.bytes;
-  for (const Segment& segment : planned.plan.segmentation.segments) report.segments.push_back(segmentOf(graph, segment));
+  for (const Segment& segment : planned.plan.segmentation.segments)
+    report.segments.push_back(segmentOf(graph, segment));
   for (const Cut& cut : planned.plan.segmentation.cuts)
     report.cuts.push_back({cut.first, cut.second, describe(graph, cut.value), cut.refusal.detail});
   return report;

@@ -23,18 +23,24 @@ PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const std::stri
 
 int64_t PlannedCall::leastBytes() const {
   const Graph& graph = program.graph;
-  const auto bytes_of = [&](NodeId id) { return numelOf(plan.binding.shapes[id]) * bytesOf(graph[id].dtype); };
+  const auto bytes_of = [&](NodeId id) {
+    return numelOf(plan.binding.shapes[id]) * bytesOf(graph[id].dtype);
+  };
   llvm::DenseMap<BufferId, int64_t> loaded;
   for (const Step& step : plan.steps) {
-    for (const AccessInfo& access : step.runtime.accesses) loaded[access.buffer] += access.is_store ? 0 : access.bytes;
+    for (const AccessInfo& access : step.runtime.accesses)
+      loaded[access.buffer] += access.is_store ? 0 : access.bytes;
   }
   int64_t bytes = 0;
-  for (const Input& input : graph.inputs) bytes += std::min(loaded.lookup(input.node), bytes_of(input.node));
-  for (const Output& output : graph.outputs) bytes += output.kind == Output::Kind::View ? 0 : bytes_of(output.node);
+  for (const Input& input : graph.inputs)
+    bytes += std::min(loaded.lookup(input.node), bytes_of(input.node));
+  for (const Output& output : graph.outputs)
+    bytes += output.kind == Output::Kind::View ? 0 : bytes_of(output.node);
   return bytes;
 }
 
-std::string compileCall(const Fusion& fusion, const Call& call, const std::string& arch, Emit emit) {
+std::string compileCall(const Fusion& fusion, const Call& call, const std::string& arch,
+                        Emit emit) {
   const PlannedCall planned(fusion, call, arch);
   std::vector<KernelSource> kernels;
   for (const Step& step : planned.plan.steps) kernels.push_back(emitCuda(step.kernel));

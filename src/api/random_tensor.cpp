@@ -24,9 +24,11 @@ void fillTensor(const Tensor& tensor, std::mt19937_64& random, llvm::function_re
   const int bytes = bytesOf(tensor.dtype());
   const int64_t count = tensor.numel();
   char* data = static_cast<char*>(tensor.data());
-  for (int64_t i = 0; i < std::min(count, drawn); ++i) storeScalar(draw(), tensor.dtype(), data + i * bytes);
+  for (int64_t i = 0; i < std::min(count, drawn); ++i)
+    storeScalar(draw(), tensor.dtype(), data + i * bytes);
   for (int64_t i = drawn; i < count; i += run)
-    std::memcpy(data + i * bytes, data + random() % (drawn - run) * bytes, std::min(run, count - i) * bytes);
+    std::memcpy(data + i * bytes, data + random() % (drawn - run) * bytes,
+                std::min(run, count - i) * bytes);
 }
 
 }  // namespace fusewright

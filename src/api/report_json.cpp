@@ -11,8 +11,11 @@ using llvm::json::Value;
 // llvm::json finds these by argument-dependent lookup, which an unnamed namespace would defeat.
 
 static Value toJSON(const AccessReport& access) {
-  return Object{{"kind", access.kind}, {"tensor", access.tensor}, {"bytes", access.bytes},
-                {"vector_width", access.vector_width}, {"staged", access.staged}};
+  return Object{{"kind", access.kind},
+                {"tensor", access.tensor},
+                {"bytes", access.bytes},
+                {"vector_width", access.vector_width},
+                {"staged", access.staged}};
 }
 
 static Value toJSON(const RefusalReport& refusal) {
@@ -20,11 +23,16 @@ static Value toJSON(const RefusalReport& refusal) {
 }
 
 static Value toJSON(const KernelReport& kernel) {
-  return Object{{"segment", kernel.segment},     {"scheduler", kernel.scheduler},
-                {"schedule", kernel.schedule},   {"blocks", kernel.blocks},
-                {"threads", kernel.threads},     {"index_bits", kernel.index_bits},
-                {"bytes", kernel.bytes},         {"registers", kernel.registers},
-                {"spilled_bytes", kernel.spilled_bytes}, {"accesses", kernel.accesses},
+  return Object{{"segment", kernel.segment},
+                {"scheduler", kernel.scheduler},
+                {"schedule", kernel.schedule},
+                {"blocks", kernel.blocks},
+                {"threads", kernel.threads},
+                {"index_bits", kernel.index_bits},
+                {"bytes", kernel.bytes},
+                {"registers", kernel.registers},
+                {"spilled_bytes", kernel.spilled_bytes},
+                {"accesses", kernel.accesses},
                 {"refusals", kernel.refusals}};
 }
 
@@ -33,7 +41,8 @@ static Value toJSON(const SegmentReport& segment) {
 }
 
 static Value toJSON(const CutReport& cut) {
-  return Object{{"segments", Array{cut.first, cut.second}}, {"value", cut.value}, {"reason", cut.reason}};
+  return Object{
+      {"segments", Array{cut.first, cut.second}}, {"value", cut.value}, {"reason", cut.reason}};
 }
 
 static Value toJSON(const BenchResult& result) {
@@ -54,9 +63,15 @@ static std::string indented(const Value& value) {
 std::string asJson(const Report& report) {
   Object sizes;
   for (const auto& [name, value] : report.sizes) sizes[name] = value;
-  return indented(Object{{"fusion", report.fusion}, {"device", report.device}, {"arch", report.arch},
-                         {"sizes", std::move(sizes)}, {"bytes", report.bytes}, {"least_bytes", report.least_bytes},
-                         {"segments", report.segments}, {"kernels", report.kernels}, {"cuts", report.cuts}});
+  return indented(Object{{"fusion", report.fusion},
+                         {"device", report.device},
+                         {"arch", report.arch},
+                         {"sizes", std::move(sizes)},
+                         {"bytes", report.bytes},
+                         {"least_bytes", report.least_bytes},
+                         {"segments", report.segments},
+                         {"kernels", report.kernels},
+                         {"cuts", report.cuts}});
 }
 
 std::string asJson(const std::vector<BenchResult>& results) {

@@ -22,13 +22,15 @@ std::string kernelText(size_t number, const KernelReport& kernel) {
   std::string text = fmt::format("  kernel {}: {}\n", number, kernel.scheduler);
   text += fmt::format("    {}\n", kernel.schedule);
   text += fmt::format("    {} of {} threads, {}-bit indices, {} registers, {} spilled, {} moved\n",
-                      counted(kernel.blocks, "block"), kernel.threads, kernel.index_bits, kernel.registers,
-                      bytesText(kernel.spilled_bytes), bytesText(kernel.bytes));
+                      counted(kernel.blocks, "block"), kernel.threads, kernel.index_bits,
+                      kernel.registers, bytesText(kernel.spilled_bytes), bytesText(kernel.bytes));
   for (const AccessReport& access : kernel.accesses) {
-    text += fmt::format("    {} {}: {}, {} wide{}\n", access.kind, access.tensor, bytesText(access.bytes),
-                        access.vector_width, access.staged ? ", staged" : "");
+    text +=
+        fmt::format("    {} {}: {}, {} wide{}\n", access.kind, access.tensor,
+                    bytesText(access.bytes), access.vector_width, access.staged ? ", staged" : "");
   }
-  for (const RefusalReport& refusal : kernel.refusals) text += fmt::format("    not {}: {}\n", refusal.scheduler, refusal.reason);
+  for (const RefusalReport& refusal : kernel.refusals)
+    text += fmt::format("    not {}: {}\n", refusal.scheduler, refusal.reason);
   return text;
 }
 
@@ -37,21 +39,24 @@ std::string kernelText(size_t number, const KernelReport& kernel) {
 std::string asText(const Report& report) {
   std::string text = fmt::format("{} on {} ({})", report.fusion, report.device, report.arch);
   for (const auto& [name, value] : report.sizes) text += fmt::format(", {} = {}", name, value);
-  text += fmt::format("\n{}, {}, {} moved (inputs and outputs: {})\n", counted(report.segments.size(), "segment"),
-                      counted(report.kernels.size(), "kernel"), bytesText(report.bytes), bytesText(report.least_bytes));
+  text += fmt::format("\n{}, {}, {} moved (inputs and outputs: {})\n",
+                      counted(report.segments.size(), "segment"),
+                      counted(report.kernels.size(), "kernel"), bytesText(report.bytes),
+                      bytesText(report.least_bytes));
   int last_segment = -1;
   for (size_t number = 0; number < report.kernels.size(); ++number) {
     const KernelReport& kernel = report.kernels[number];
     if (std::exchange(last_segment, kernel.segment) != kernel.segment) {
       const SegmentReport& segment = report.segments[kernel.segment];
-      text += fmt::format("\nsegment {} writes {}\n  ops: {}\n", kernel.segment, fmt::join(segment.results, ", "),
-                          fmt::join(segment.ops, " "));
+      text += fmt::format("\nsegment {} writes {}\n  ops: {}\n", kernel.segment,
+                          fmt::join(segment.results, ", "), fmt::join(segment.ops, " "));
     }
     text += kernelText(number, kernel);
   }
   if (!report.cuts.empty()) text += "\nmerges refused\n";
   for (const CutReport& cut : report.cuts)
-    text += fmt::format("  segments {} and {}, which share {}: {}\n", cut.first, cut.second, cut.value, cut.reason);
+    text += fmt::format("  segments {} and {}, which share {}: {}\n", cut.first, cut.second,
+                        cut.value, cut.reason);
   return text;
 }
 

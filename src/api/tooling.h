@@ -32,7 +32,8 @@ FUSEWRIGHT_API Call makeCall(const Fusion& fusion, const CallRequest& request);
 enum class Emit : uint8_t { Cuda, Ptx, Cubin };
 /// All the call's kernels as one module. An empty `arch` stands for this machine's first GPU or,
 /// without one, for sm_90.
-FUSEWRIGHT_API std::string compileCall(const Fusion& fusion, const Call& call, const std::string& arch, Emit emit);
+FUSEWRIGHT_API std::string compileCall(const Fusion& fusion, const Call& call,
+                                       const std::string& arch, Emit emit);
 
 struct BenchResult {
   std::string name;
@@ -53,8 +54,10 @@ FUSEWRIGHT_API std::string asJson(const std::vector<BenchResult>& results);
 /// The call's arguments, copied there.
 FUSEWRIGHT_API std::vector<Argument> argumentsAt(const Call& call, Place place);
 
-/// How a CPU tensor differs from the reference evaluator's by more than rounding, if it does.
-FUSEWRIGHT_API std::optional<std::string> differenceFromReference(const Tensor& got, const Tensor& want);
+/// A line for each output that differs from the reference evaluator's by more than rounding.
+FUSEWRIGHT_API std::vector<std::string> differencesFromReference(const Fusion& fusion,
+                                                                 const std::vector<Tensor>& got,
+                                                                 const std::vector<Tensor>& want);
 /// The type and the first few elements of a CPU tensor.
 FUSEWRIGHT_API std::string preview(const Tensor& tensor);
 

@@ -15,7 +15,8 @@ std::shared_ptr<CUevent_st> recordEvent(CUstream stream) {
 
 }  // namespace
 
-CapturedGraph::CapturedGraph(CudaDevice& device, llvm::function_ref<void(Stream)> enqueue) : device_(device) {
+CapturedGraph::CapturedGraph(CudaDevice& device, llvm::function_ref<void(Stream)> enqueue)
+    : device_(device) {
   const ContextScope scope(device.context());
   CUstream stream = nullptr;
   checkCuda(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "to create a stream");
@@ -23,7 +24,8 @@ CapturedGraph::CapturedGraph(CudaDevice& device, llvm::function_ref<void(Stream)
 
   CUgraph graph = nullptr;
   const auto destroy = llvm::make_scope_exit([&] { driver().cuGraphDestroy(graph); });
-  checkCuda(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL), "to start a capture");
+  checkCuda(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL),
+            "to start a capture");
   {
     const auto end = llvm::make_scope_exit([&] { driver().cuStreamEndCapture(stream, &graph); });
     enqueue(stream);

@@ -33,7 +33,8 @@ DeviceInfo queryInfo(CUdevice device) {
 
 class CudaKernel final : public LoadedKernel {
  public:
-  CudaKernel(CUcontext context, const std::string& cubin, const std::string& name) : context_(context) {
+  CudaKernel(CUcontext context, const std::string& cubin, const std::string& name)
+      : context_(context) {
     const ContextScope scope(context_);
     CUmodule module = nullptr;
     checkCuda(driver().cuModuleLoadData(&module, cubin.data()), "to load a kernel");
@@ -85,7 +86,8 @@ CudaDevice::CudaDevice(int index) : index_(index) {
   checkCuda(driver().cuDeviceGet(&device, index), "to open the GPU");
   info_ = queryInfo(device);
   if (info_.arch < oldest_arch)
-    throw DeviceError(fmt::format("the {} is {}; fusewright needs sm_{} or later", info_.name, info_.archName(), oldest_arch));
+    throw DeviceError(fmt::format("the {} is {}; fusewright needs sm_{} or later", info_.name,
+                                  info_.archName(), oldest_arch));
   checkCuda(driver().cuDevicePrimaryCtxRetain(&context_, device), "to create a context");
 }
 
@@ -107,7 +109,8 @@ std::shared_ptr<void> CudaDevice::allocate(int64_t bytes, Stream stream) {
     size_t free = 0;
     size_t total = 0;
     driver().cuMemGetInfo(&free, &total);
-    throw DeviceError(fmt::format("out of memory: {} bytes are needed, and the {} has {} free", bytes, info_.name, free));
+    throw DeviceError(fmt::format("out of memory: {} bytes are needed, and the {} has {} free",
+                                  bytes, info_.name, free));
   }
   checkCuda(result, "to allocate memory");
   return {reinterpret_cast<void*>(address), [context = context_, address, queue](void*) {
@@ -119,7 +122,8 @@ std::shared_ptr<void> CudaDevice::allocate(int64_t bytes, Stream stream) {
 std::shared_ptr<int32_t> CudaDevice::allocateFlag() {
   const ContextScope scope(context_);
   void* word = nullptr;
-  checkCuda(driver().cuMemHostAlloc(&word, sizeof(int32_t), CU_MEMHOSTALLOC_DEVICEMAP), "to allocate a flag");
+  checkCuda(driver().cuMemHostAlloc(&word, sizeof(int32_t), CU_MEMHOSTALLOC_DEVICEMAP),
+            "to allocate a flag");
   return {new (word) int32_t{0}, [context = context_](int32_t* flag) {
             const ContextScope scope(context);
             driver().cuMemFreeHost(flag);
@@ -128,9 +132,10 @@ std::shared_ptr<int32_t> CudaDevice::allocateFlag() {
 
 void CudaDevice::enqueueCopy(void* to, const void* from, int64_t bytes, Stream stream) {
   const ContextScope scope(context_);
-  checkCuda(driver().cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from), bytes,
-                                   static_cast<CUstream>(stream)),
-            "to copy memory");
+  checkCuda(
+      driver().cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
+                             bytes, static_cast<CUstream>(stream)),
+      "to copy memory");
 }
 
 void CudaDevice::copy(void* to, const void* from, int64_t bytes, Stream stream) {

@@ -14,7 +14,8 @@ void checkCuda(CUresult result, const char* doing) {
   if (result == CUDA_SUCCESS) return;
   const char* reason = nullptr;
   driver().cuGetErrorString(result, &reason);
-  throw DeviceError(fmt::format("CUDA failed {}: {}", doing, reason != nullptr ? reason : "unknown error"));
+  throw DeviceError(
+      fmt::format("CUDA failed {}: {}", doing, reason != nullptr ? reason : "unknown error"));
 }
 
 ContextScope::~ContextScope() {

@@ -8,7 +8,8 @@
 namespace fusewright {
 
 struct Driver {
-  SharedLibrary library{"FUSEWRIGHT_CUDA_DRIVER", {"libcuda.so.1"}, "the NVIDIA driver", "install it"};
+  SharedLibrary library{
+      "FUSEWRIGHT_CUDA_DRIVER", {"libcuda.so.1"}, "the NVIDIA driver", "install it"};
   FW_IMPORT(cuInit);
   FW_IMPORT(cuGetErrorString);
   FW_IMPORT(cuDeviceGetCount);
@@ -51,7 +52,8 @@ void checkCuda(CUresult result, const char* doing);
 /// Makes a context current on this thread while it lives. The thread may have none, or another.
 class ContextScope {
  public:
-  explicit ContextScope(CUcontext context) : pushed_(driver().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+  explicit ContextScope(CUcontext context)
+      : pushed_(driver().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
   ~ContextScope();

@@ -31,7 +31,11 @@ bool isWide(const Statement& statement) {
 class Emitter {
  public:
   Emitter(const Kernel& kernel, bool anonymous)
-      : kernel_(kernel), anonymous_(anonymous), out_(kernel, anonymous), uses_(kernel.variables.size()), inlined_(kernel.variables.size()) {}
+      : kernel_(kernel),
+        anonymous_(anonymous),
+        out_(kernel, anonymous),
+        uses_(kernel.variables.size()),
+        inlined_(kernel.variables.size()) {}
 
   KernelSource run() {
     const std::vector<Nest> nests = findNests();
@@ -40,7 +44,8 @@ class Emitter {
     for (const Nest nest : nests) emitNest(nest);
     const std::string name = anonymous_ ? "kernel" : "fw_" + identifierFrom(kernel_.name, "kernel");
     const std::string comment = anonymous_ ? "" : "// " + kernel_.comment + "\n";
-    return {name, fmt::format("{}FW_KERNEL({}) {}({}) {{\n{}}}\n", comment, kernel_.threads, name, parameterList(), out_.text())};
+    return {name, fmt::format("{}FW_KERNEL({}) {}({}) {{\n{}}}\n", comment, kernel_.threads, name,
+                              parameterList(), out_.text())};
   }
 
  private:
@@ -49,7 +54,9 @@ class Emitter {
     bool leaves_nest = false;
   };
 
-  Dependencies unrolled(const Statement& statement) const { return statement.loops & ~kernel_.serial; }
+  Dependencies unrolled(const Statement& statement) const {
+    return statement.loops & ~kernel_.serial;
+  }
 
   bool continuesNest(const Statement& last, const Statement& next) const {
     if (unrolled(last) != unrolled(next) || isWide(last) || isWide(next)) return false;
@@ -87,7 +94,8 @@ class Emitter {
   std::string parameterType(const Parameter& parameter) const {
     const std::string_view index = kernel_.index_bits == 32 ? "i32" : "i64";
     switch (parameter.kind) {
-      case Parameter::Kind::Pointer: return fmt::format("{}{}*", parameter.written ? "" : "const ", dtypeName(parameter.dtype));
+      case Parameter::Kind::Pointer:
+        return fmt::format("{}{}*", parameter.written ? "" : "const ", dtypeName(parameter.dtype));
       case Parameter::Kind::HostValue: return std::string(dtypeName(parameter.dtype));
       case Parameter::Kind::Size: return std::string(index);
       case Parameter::Kind::Divisor: return fmt::format("Divisor<{}>", index);
@@ -100,7 +108,8 @@ class Emitter {
   std::string parameterList() const {
     std::vector<std::string> parameters;
     for (const Parameter& parameter : kernel_.parameters)
-      parameters.push_back(fmt::format("\n    {} {}", parameterType(parameter), out_.parameterName(parameter.kind, parameter.number)));
+      parameters.push_back(fmt::format("\n    {} {}", parameterType(parameter),
+                                       out_.parameterName(parameter.kind, parameter.number)));
     return llvm::join(parameters, ",");
   }
 
@@ -115,8 +124,9 @@ class Emitter {
     }
     for (const Statement& statement : kernel_.statements) {
       if (statement.kind != Kind::Publish) continue;
-      out_.line("__shared__ {} {}_slots{}[Row::slots];", typeName(kernel_.variables[statement.result]),
-                out_.variableName(statement.result), out_.extents(unrolled(statement)));
+      out_.line("__shared__ {} {}_slots{}[Row::slots];",
+                typeName(kernel_.variables[statement.result]), out_.variableName(statement.result),
+                out_.extents(unrolled(statement)));
     }
     if (kernel_.blocks > 1) out_.line("const Index block = blockNumber();");
     out_.line("const Index thread = threadNumber();");
@@ -129,8 +139,9 @@ class Emitter {
     std::vector<std::string> heads;
     for (const Loop& loop : kernel_.loops) {
       if ((loop.variable->dependencies & loops) == 0) continue;
-      heads.push_back(fmt::format("{0}for (Index {1} = 0; {1} < {2}; ++{1})", loops == kernel_.serial ? "" : "UNROLL ",
-                                  loop.variable->name, out_.index(loop.count).text));
+      heads.push_back(fmt::format("{0}for (Index {1} = 0; {1} < {2}; ++{1})",
+                                  loops == kernel_.serial ? "" : "UNROLL ", loop.variable->name,
+                                  out_.index(loop.count).text));
     }
     return llvm::join(heads, " ");
   }
@@ -152,7 +163,8 @@ class Emitter {
       const bool defines = statement.result >= 0 && statement.kind <= Kind::Start;
       if (!defines || loops == 0 || !uses_[statement.result].leaves_nest) continue;
       out_.setDimensions(statement.result, loops);
-      out_.line("{} {}{};", typeName(kernel_.variables[statement.result]), out_.variableName(statement.result), out_.extents(loops));
+      out_.line("{} {}{};", typeName(kernel_.variables[statement.result]),
+                out_.variableName(statement.result), out_.extents(loops));
     }
     if (isWide(first)) return emitWideAccess(first);
     inLoops(loops, [&] {
@@ -165,22 +177,25 @@ class Emitter {
   }
 
   llvm::SmallVector<Expression, 3> operandsOf(const Operation& operation) const {
-    return llvm::to_vector<3>(llvm::map_range(operation.operands, [&](int operand) { return read(operand); }));
+    return llvm::to_vector<3>(
+        llvm::map_range(operation.operands, [&](int operand) { return read(operand); }));
   }
 
   void define(const Statement& statement, const Expression& value) {
     const int id = statement.result;
     const Variable& variable = kernel_.variables[id];
     const bool is_atom = does(statement, Does::Constant) || does(statement, Does::HostValue);
-    const bool is_step = (does(statement, Does::Elementwise) || does(statement, Does::Index)) && uses_[id].count == 1 &&
-                         !uses_[id].leaves_nest;
+    const bool is_step = (does(statement, Does::Elementwise) || does(statement, Does::Index)) &&
+                         uses_[id].count == 1 && !uses_[id].leaves_nest;
     // The fingerprint must not depend on names, or on their lengths.
-    if (is_atom || (is_step && !anonymous_ && variable.name.empty() && value.text.size() <= max_inlined_length))
+    if (is_atom || (is_step && !anonymous_ && variable.name.empty() &&
+                    value.text.size() <= max_inlined_length))
       inlined_[id] = value;
     else if (out_.dimensionsOf(id) != 0)
       out_.line("{} = {};", out_.element(id, all_loops), value.text);
     else
-      out_.line("{}{} {} = {};", variable.combiner ? "" : "const ", typeName(variable), out_.variableName(id), value.text);
+      out_.line("{}{} {} = {};", variable.combiner ? "" : "const ", typeName(variable),
+                out_.variableName(id), value.text);
   }
 
   void lineIf(const Predicate& mask, const std::string& code) {
@@ -200,14 +215,18 @@ class Emitter {
       case Does::HostValue: return {out_.parameterName(Parameter::Kind::HostValue, operation.node)};
       case Does::Index: return {fmt::format("{}({})", type, out_.index(operation.index).text)};
       case Does::Random:
-        return {fmt::format("randomBits<{}>(philox, {}, {}, {})", type, operation.stream, operands[0].text, operands[1].text)};
-      case Does::Elementwise: return elementwise(operation, kernel_.variables[operation.operands[0]].dtype, operands);
+        return {fmt::format("randomBits<{}>(philox, {}, {}, {})", type, operation.stream,
+                            operands[0].text, operands[1].text)};
+      case Does::Elementwise:
+        return elementwise(operation, kernel_.variables[operation.operands[0]].dtype, operands);
       case Does::Select:
-        return {fmt::format("{} ? {} : {}", out_.condition(operation.mask), operands[0].asOperand(), operands[1].asOperand()), true};
+        return {fmt::format("{} ? {} : {}", out_.condition(operation.mask), operands[0].asOperand(),
+                            operands[1].asOperand()),
+                true};
       case Does::CheckIndex: {
         const std::string extent = out_.index(operation.index).text;
-        return {fmt::format("checkIndex<Index>({}, {}, {}, error_flag, {})", operands[0].text, extent,
-                            out_.condition(operation.mask), operation.node + 1)};
+        return {fmt::format("checkIndex<Index>({}, {}, {}, error_flag, {})", operands[0].text,
+                            extent, out_.condition(operation.mask), operation.node + 1)};
       }
       case Does::Load: {
         const std::string loaded = memoryAt(operation);
@@ -224,20 +243,26 @@ class Emitter {
 
   void emitStatement(const Statement& statement) {
     const Operation& operation = statement.operation;
-    if (does(statement, Does::Store)) return lineIf(operation.mask, memoryAt(operation) + " = " + read(operation.operands[0]).text);
+    if (does(statement, Does::Store))
+      return lineIf(operation.mask, memoryAt(operation) + " = " + read(operation.operands[0]).text);
     if (statement.kind == Kind::Compute) return define(statement, valueOf(operation));
 
     const int id = statement.result;
     const std::string state = read(id).text;
-    const std::string slots = out_.variableName(id) + "_slots" + out_.subscripts(unrolled(statement));
-    const std::string operands =
-        llvm::join(llvm::map_range(operandsOf(operation), [](const Expression& e) { return e.text; }), ", ");
+    const std::string slots =
+        out_.variableName(id) + "_slots" + out_.subscripts(unrolled(statement));
+    const std::string operands = llvm::join(
+        llvm::map_range(operandsOf(operation), [](const Expression& e) { return e.text; }), ", ");
     switch (statement.kind) {
-      case Kind::Start: return define(statement, {typeName(kernel_.variables[id]) + "::identity()"});
-      case Kind::Survey: return lineIf(operation.mask, fmt::format("{}.survey({})", state, operands));
+      case Kind::Start:
+        return define(statement, {typeName(kernel_.variables[id]) + "::identity()"});
+      case Kind::Survey:
+        return lineIf(operation.mask, fmt::format("{}.survey({})", state, operands));
       case Kind::Center: return out_.line("{}.center();", state);
-      case Kind::Accumulate: return lineIf(operation.mask, fmt::format("{}.add({})", state, operands));
-      case Kind::Merge: return lineIf(operation.mask, fmt::format("{}.merge({{{}}})", state, operands));
+      case Kind::Accumulate:
+        return lineIf(operation.mask, fmt::format("{}.add({})", state, operands));
+      case Kind::Merge:
+        return lineIf(operation.mask, fmt::format("{}.merge({{{}}})", state, operands));
       case Kind::ReduceLanes: return out_.line("Row::reduceLanes({});", state);
       case Kind::Publish: return out_.line("Row::publish({}, {});", state, slots);
       case Kind::Collect: return out_.line("Row::collect({}, {});", state, slots);
@@ -265,16 +290,19 @@ class Emitter {
     const Operation& operation = access.operation;
     const Dependencies others = ~lane.variable->dependencies;
     const Expression offset = out_.index(operation.index - IndexExpr(*lane.variable));
-    const std::string address = out_.bufferName(operation.buffer) + " + " + offset.asOperand();
+    const std::string address = out_.bufferName(operation.buffer) + ", " + offset.text;
     if (operation.kind == Does::Load) {
       const std::string wanted = mask.always() ? "" : ", " + out_.condition(mask);
-      return out_.line("load<{}>({}, {}{});", access.width, out_.element(access.result, others), address, wanted);
+      return out_.line("load<{}>({}, {}{});", access.width, out_.element(access.result, others),
+                       address, wanted);
     }
     const int value = operation.operands[0];
     if ((out_.dimensionsOf(value) & ~others) != 0)
-      lineIf(mask, fmt::format("store<{}>({}, {})", access.width, address, out_.element(value, others)));
+      lineIf(mask,
+             fmt::format("store<{}>({}, {})", access.width, address, out_.element(value, others)));
     else
-      lineIf(mask, fmt::format("fill<{}, {}>({}, {})", access.width, lane.count.value, address, read(value).text));
+      lineIf(mask, fmt::format("fill<{}, {}>({}, {})", access.width, lane.count.value, address,
+                               read(value).text));
   }
 
   const Kernel& kernel_;
@@ -298,10 +326,14 @@ std::string fingerprint(const Kernel& kernel) {
 }
 
 std::string translationUnit(llvm::ArrayRef<KernelSource> kernels) {
-  std::string text = "// Generated by fusewright. Compile it with --fmad=false, so that every op rounds.\n\n";
+  std::string text =
+      "// Generated by fusewright. Compile it with --fmad=false, so that every op rounds.\n\n";
   for (const RuntimeFile& file : runtimeFiles()) {
-    const auto uses_file = [&](const KernelSource& kernel) { return llvm::is_contained(kernel.files, file.name); };
-    if (llvm::any_of(kernels, uses_file)) text += fmt::format("// runtime/{}\n{}\n", file.name, file.text);
+    const auto uses_file = [&](const KernelSource& kernel) {
+      return llvm::is_contained(kernel.files, file.name);
+    };
+    if (llvm::any_of(kernels, uses_file))
+      text += fmt::format("// runtime/{}\n{}\n", file.name, file.text);
   }
   text += "namespace fw {\n\n";
   for (const KernelSource& kernel : kernels) text += kernel.code + "\n";

@@ -23,7 +23,8 @@ KernelSource emitCuda(const Kernel& kernel);
 /// Equal for two kernels exactly if they differ in nothing but names and their parameters' values.
 std::string fingerprint(const Kernel& kernel);
 
-/// Source that compiles with no header: the runtime files that the kernels use, and then the kernels.
+/// Source that compiles with no header: the runtime files that the kernels use, and then the
+/// kernels.
 std::string translationUnit(llvm::ArrayRef<KernelSource> kernels);
 
 }  // namespace fusewright

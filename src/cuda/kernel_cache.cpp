@@ -2,15 +2,17 @@
 
 namespace fusewright {
 
-KernelCache::Kernels KernelCache::load(llvm::ArrayRef<const Kernel*> kernels,
-                                       llvm::function_ref<Kernels(llvm::ArrayRef<KernelSource>)> build) {
+KernelCache::Kernels KernelCache::load(
+    llvm::ArrayRef<const Kernel*> kernels,
+    llvm::function_ref<Kernels(llvm::ArrayRef<KernelSource>)> build) {
   const std::scoped_lock lock(mutex_);
   std::vector<std::string> keys;
   std::unordered_map<std::string, size_t> missing;
   std::vector<KernelSource> sources;
   for (const Kernel* kernel : kernels) {
     const std::string& key = keys.emplace_back(fingerprint(*kernel));
-    if (!loaded_.contains(key) && missing.try_emplace(key, sources.size()).second) sources.push_back(emitCuda(*kernel));
+    if (!loaded_.contains(key) && missing.try_emplace(key, sources.size()).second)
+      sources.push_back(emitCuda(*kernel));
   }
   const Kernels built = build(sources);
   for (const auto& [key, number] : missing) loaded_[key] = built[number];

@@ -14,7 +14,8 @@ class KernelCache {
   using Kernels = std::vector<std::shared_ptr<LoadedKernel>>;
 
   /// `build` gets the source of each distinct kernel that is not cached, once.
-  Kernels load(llvm::ArrayRef<const Kernel*> kernels, llvm::function_ref<Kernels(llvm::ArrayRef<KernelSource>)> build);
+  Kernels load(llvm::ArrayRef<const Kernel*> kernels,
+               llvm::function_ref<Kernels(llvm::ArrayRef<KernelSource>)> build);
 
  private:
   std::mutex mutex_;

@@ -15,7 +15,8 @@ SharedLibrary openNvrtc() {
   const std::string file = fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000);
   const std::string built_with = FUSEWRIGHT_CUDA_DIR;
   return {"FUSEWRIGHT_NVRTC",
-          {file, built_with + "/lib/" + file, built_with + "/lib64/" + file, "/usr/local/cuda/lib64/" + file},
+          {file, built_with + "/lib/" + file, built_with + "/lib64/" + file,
+           "/usr/local/cuda/lib64/" + file},
           "NVRTC",
           "install the CUDA toolkit or the nvidia-cuda-nvrtc wheel"};
 }
@@ -41,7 +42,9 @@ const Nvrtc& nvrtc() {
 }
 
 void check(nvrtcResult result, const std::string& detail = "") {
-  if (result != NVRTC_SUCCESS) throw DeviceError(fmt::format("NVRTC failed: {} {}", nvrtc().nvrtcGetErrorString(result), detail));
+  if (result != NVRTC_SUCCESS)
+    throw DeviceError(
+        fmt::format("NVRTC failed: {} {}", nvrtc().nvrtcGetErrorString(result), detail));
 }
 
 template <class GetSize, class Get>
@@ -72,11 +75,14 @@ CompiledModule compileCuda(const std::string& source, const DeviceInfo& device) 
   const auto destroy = llvm::make_scope_exit([&] { api.nvrtcDestroyProgram(&program); });
 
   const std::string arch = "--gpu-architecture=" + device.archName();
-  std::vector<const char*> options{arch.c_str(), "--std=c++17", "--fmad=false", "--ptxas-options=-v"};
+  std::vector<const char*> options{arch.c_str(), "--std=c++17", "--fmad=false",
+                                   "--ptxas-options=-v"};
   // A hit in NVRTC's own cache would leave no report.
   if (CUDA_VERSION >= 12090) options.push_back("--no-cache");
-  const nvrtcResult result = api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
-  const std::string log = withoutTerminator(fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog));
+  const nvrtcResult result =
+      api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+  const std::string log =
+      withoutTerminator(fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog));
   FW_INVARIANT(result != NVRTC_ERROR_COMPILATION, "NVRTC rejects a generated kernel:\n{}", log);
   check(result, log);
   return {.ptx = withoutTerminator(fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)),
@@ -85,7 +91,8 @@ CompiledModule compileCuda(const std::string& source, const DeviceInfo& device) 
           .spilled_bytes = numberIn(log, "([0-9]+) bytes spill stores")};
 }
 
-std::vector<CompiledModule> compileEach(llvm::ArrayRef<KernelSource> kernels, const DeviceInfo& device) {
+std::vector<CompiledModule> compileEach(llvm::ArrayRef<KernelSource> kernels,
+                                        const DeviceInfo& device) {
   llvm::DefaultThreadPool pool;
   std::vector<std::shared_future<CompiledModule>> futures;
   for (const KernelSource& kernel : kernels)

@@ -20,7 +20,8 @@ struct CompiledModule {
 CompiledModule compileCuda(const std::string& source, const DeviceInfo& device);
 
 /// A module for each kernel, compiled in parallel.
-std::vector<CompiledModule> compileEach(llvm::ArrayRef<KernelSource> kernels, const DeviceInfo& device);
+std::vector<CompiledModule> compileEach(llvm::ArrayRef<KernelSource> kernels,
+                                        const DeviceInfo& device);
 
 /// Such as "13.0".
 std::string nvrtcVersion();

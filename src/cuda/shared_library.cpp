@@ -6,23 +6,26 @@
 
 namespace fusewright {
 
-SharedLibrary::SharedLibrary(const char* variable, llvm::ArrayRef<std::string> paths, const std::string& what,
-                             const std::string& fix)
+SharedLibrary::SharedLibrary(const char* variable, llvm::ArrayRef<std::string> paths,
+                             const std::string& what, const std::string& fix)
     : what_(what) {
   const char* chosen = std::getenv(variable);
   std::string first_error;
-  for (const std::string& path : chosen != nullptr ? std::vector<std::string>{chosen} : paths.vec()) {
+  for (const std::string& path :
+       chosen != nullptr ? std::vector<std::string>{chosen} : paths.vec()) {
     std::string error;
     library_ = llvm::sys::DynamicLibrary::getLibrary(path.c_str(), &error);
     if (library_.isValid()) return;
     if (first_error.empty()) first_error = error;
   }
-  throw DeviceError(fmt::format("cannot load {} ({}); {}, or set {} to its path", what, first_error, fix, variable));
+  throw DeviceError(fmt::format("cannot load {} ({}); {}, or set {} to its path", what, first_error,
+                                fix, variable));
 }
 
 void* SharedLibrary::find(const char* symbol) {
   void* address = library_.getAddressOfSymbol(symbol);
-  if (address == nullptr) throw DeviceError(fmt::format("{} lacks {}; install a newer one", what_, symbol));
+  if (address == nullptr)
+    throw DeviceError(fmt::format("{} lacks {}; install a newer one", what_, symbol));
   return address;
 }
 

@@ -12,7 +12,8 @@ class SharedLibrary {
  public:
   /// Opens the file that the environment variable names or, if it is not set, the first of `paths`
   /// that opens. The error says that `what` is missing, and `fix`.
-  SharedLibrary(const char* variable, llvm::ArrayRef<std::string> paths, const std::string& what, const std::string& fix);
+  SharedLibrary(const char* variable, llvm::ArrayRef<std::string> paths, const std::string& what,
+                const std::string& fix);
 
   void* find(const char* symbol);
 
@@ -26,5 +27,6 @@ class SharedLibrary {
 #define FW_STRING(text) #text
 /// Declares a member that points to the function of the same name in `library`. CUDA's headers
 /// define many names as versioned ones, which the extra expansion picks up.
-#define FW_IMPORT(function) \
-  decltype(&::function) function = reinterpret_cast<decltype(&::function)>(library.find(FW_STRING(function)))
+#define FW_IMPORT(function)        \
+  decltype(&::function) function = \
+      reinterpret_cast<decltype(&::function)>(library.find(FW_STRING(function)))

@@ -5,16 +5,22 @@
 
 namespace fusewright {
 
-SourceWriter::SourceWriter(const Kernel& kernel, bool anonymous) : kernel_(kernel), dimensions_(kernel.variables.size()) {
+SourceWriter::SourceWriter(const Kernel& kernel, bool anonymous)
+    : kernel_(kernel), dimensions_(kernel.variables.size()) {
   // A user's name always gets a suffix that no keyword, macro or name of ours ends in.
   llvm::StringMap<int> taken;
-  const auto unique = [&](std::string_view name, std::string_view fallback, std::string_view suffix) {
-    const std::string stem = anonymous ? std::string(fallback) : llvm::StringRef(identifierFrom(name, fallback)).lower();
+  const auto unique = [&](std::string_view name, std::string_view fallback,
+                          std::string_view suffix) {
+    const std::string stem =
+        anonymous ? std::string(fallback) : llvm::StringRef(identifierFrom(name, fallback)).lower();
     const int number = taken[stem + std::string(suffix)]++;
-    return number == 0 && !suffix.empty() ? fmt::format("{}_{}", stem, suffix) : fmt::format("{}_{}{}", stem, suffix, number);
+    return number == 0 && !suffix.empty() ? fmt::format("{}_{}", stem, suffix)
+                                          : fmt::format("{}_{}{}", stem, suffix, number);
   };
-  for (const Buffer& buffer : kernel.buffers) buffer_names_.push_back(unique(buffer.name, "t", buffer.shared ? "tile" : "data"));
-  for (const Variable& variable : kernel.variables) variable_names_.push_back(unique(variable.name, "t", ""));
+  for (const Buffer& buffer : kernel.buffers)
+    buffer_names_.push_back(unique(buffer.name, "t", buffer.shared ? "tile" : "data"));
+  for (const Variable& variable : kernel.variables)
+    variable_names_.push_back(unique(variable.name, "t", ""));
   for (const Parameter& parameter : kernel.parameters) {
     std::string& name = parameter_names_.emplace_back();
     switch (parameter.kind) {
@@ -71,15 +77,18 @@ std::string SourceWriter::extents(Dependencies loops) const {
 
 std::string SourceWriter::number(Quantity quantity) const {
   const int64_t magnitude = std::abs(quantity.value);
-  return quantity.dynamic ? parameterName(Parameter::Kind::Size, magnitude) : std::to_string(magnitude);
+  return quantity.dynamic ? parameterName(Parameter::Kind::Size, magnitude)
+                          : std::to_string(magnitude);
 }
 
 bool SourceWriter::isDeclared(const Atom& division) const {
-  return llvm::any_of(scopes_, [&](const auto& scope) { return llvm::is_contained(scope, &division); });
+  return llvm::any_of(scopes_,
+                      [&](const auto& scope) { return llvm::is_contained(scope, &division); });
 }
 
 std::string SourceWriter::atomName(const Atom& atom) {
-  if (atom.kind == Atom::Kind::Variable) return atom.source >= 0 ? element(atom.source, ~Dependencies{0}) : atom.name;
+  if (atom.kind == Atom::Kind::Variable)
+    return atom.source >= 0 ? element(atom.source, ~Dependencies{0}) : atom.name;
   const int id = division_numbers_.try_emplace(&atom, division_numbers_.size()).first->second;
   const bool quotient = atom.kind == Atom::Kind::Quotient;
   std::string name = fmt::format("{}{}", quotient ? "q" : "r", id);
@@ -95,7 +104,8 @@ std::string SourceWriter::atomName(const Atom& atom) {
 Expression SourceWriter::index(const IndexExpr& expr) {
   // Positive terms first, from the largest step down, as a person would write an address.
   llvm::SmallVector<IndexExpr::Term, 4> terms(expr.terms());
-  llvm::stable_sort(terms, [](const auto& a, const auto& b) { return a.factor.value > b.factor.value; });
+  llvm::stable_sort(terms,
+                    [](const auto& a, const auto& b) { return a.factor.value > b.factor.value; });
   std::string text;
   const auto append = [&](const std::string& term, bool negative) {
     if (text.empty())
@@ -107,7 +117,8 @@ Expression SourceWriter::index(const IndexExpr& expr) {
     const std::string name = atomName(*atom);
     append(std::abs(factor.value) == 1 ? name : name + " * " + number(factor), factor.value < 0);
   }
-  if (text.empty() || expr.constant() != 0) append(number(expr.constant()), expr.constant().value < 0);
+  if (text.empty() || expr.constant() != 0)
+    append(number(expr.constant()), expr.constant().value < 0);
   return {text, text.find_first_of(" -") != std::string::npos};
 }
 

@@ -88,28 +88,34 @@ Expression literal(const Scalar& value, DType dtype) {
   }
   if (const auto* complex = std::get_if<std::complex<double>>(&value)) {
     const DType part = dtype == DType::C64 ? DType::F32 : DType::F64;
-    return {fmt::format("{}{{{}, {}}}", type, realLiteral(complex->real(), part), realLiteral(complex->imag(), part))};
+    return {fmt::format("{}{{{}, {}}}", type, realLiteral(complex->real(), part),
+                        realLiteral(complex->imag(), part))};
   }
   const std::string real = realLiteral(std::get<double>(value), dtype);
   if (isNarrowFloat(dtype)) return {fmt::format("{}({})", type, real)};
   return {real, real.starts_with('-')};
 }
 
-Expression elementwise(const Operation& operation, DType operand_type, llvm::ArrayRef<Expression> operands) {
+Expression elementwise(const Operation& operation, DType operand_type,
+                       llvm::ArrayRef<Expression> operands) {
   const Op op = operation.op;
   const bool from_float = categoryOf(operand_type) == Category::Float;
   if (const std::string_view infix = infixFor(op, operand_type); !infix.empty())
     return {fmt::format("{} {} {}", operands[0].asOperand(), infix, operands[1].asOperand()), true};
   if (op == Op::Neg && from_float) return {"-" + operands[0].asOperand(), true};
   if (op == Op::Where)
-    return {fmt::format("{} ? {} : {}", operands[0].asOperand(), operands[1].asOperand(), operands[2].asOperand()), true};
+    return {fmt::format("{} ? {} : {}", operands[0].asOperand(), operands[1].asOperand(),
+                        operands[2].asOperand()),
+            true};
 
   std::string function(infoOf(op).function);
   if (op == Op::Cast) {
     function = dtypeName(operation.dtype);
-    if (from_float && categoryOf(operation.dtype) == Category::Integer) function = "toInteger<" + function + ">";
+    if (from_float && categoryOf(operation.dtype) == Category::Integer)
+      function = "toInteger<" + function + ">";
   }
-  const auto texts = llvm::map_range(operands, [](const Expression& operand) { return operand.text; });
+  const auto texts =
+      llvm::map_range(operands, [](const Expression& operand) { return operand.text; });
   return {fmt::format("{}({})", function, llvm::join(texts, ", "))};
 }
 

@@ -17,7 +17,8 @@ struct Expression {
   std::string asOperand() const { return compound ? "(" + text + ")" : text; }
 };
 
-/// Letters, digits and single underscores from any text, starting with a letter; or else `fallback`.
+/// Letters, digits and single underscores from any text, starting with a letter; or else
+/// `fallback`.
 std::string identifierFrom(std::string_view text, std::string_view fallback);
 
 std::string typeName(const Variable& variable);
@@ -28,6 +29,7 @@ std::string_view partName(Combiner combiner, int part);
 Expression literal(const Scalar& value, DType dtype);
 
 /// `operand_type` is that of the first operand.
-Expression elementwise(const Operation& operation, DType operand_type, llvm::ArrayRef<Expression> operands);
+Expression elementwise(const Operation& operation, DType operand_type,
+                       llvm::ArrayRef<Expression> operands);
 
 }  // namespace fusewright

@@ -26,11 +26,16 @@ void put(char* to, const T& value) {
 KernelArgumentHolder::KernelArgumentHolder(const Kernel& kernel) {
   for (const Parameter& parameter : kernel.parameters) {
     const auto reserve = [&](int64_t id, size_t bytes, size_t alignment) {
-      slots_.push_back({parameter.kind, static_cast<int32_t>(id), parameter.dtype, append(bytes, alignment)});
+      slots_.push_back(
+          {parameter.kind, static_cast<int32_t>(id), parameter.dtype, append(bytes, alignment)});
     };
     switch (parameter.kind) {
-      case Kind::Pointer: reserve(kernel.buffers[parameter.number].id, sizeof(void*), sizeof(void*)); break;
-      case Kind::HostValue: reserve(parameter.number, bytesOf(parameter.dtype), bytesOf(parameter.dtype)); break;
+      case Kind::Pointer:
+        reserve(kernel.buffers[parameter.number].id, sizeof(void*), sizeof(void*));
+        break;
+      case Kind::HostValue:
+        reserve(parameter.number, bytesOf(parameter.dtype), bytesOf(parameter.dtype));
+        break;
       case Kind::Size: appendIndex(parameter.number, kernel.index_bits); break;
       case Kind::Divisor: appendDivisor(parameter.number, kernel.index_bits); break;
       case Kind::Random: reserve(0, sizeof(RandomSource), alignof(RandomSource)); break;

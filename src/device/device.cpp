@@ -19,11 +19,13 @@ Tensor transfer(const Tensor& tensor, Device& device, Stream stream, Place place
 }  // namespace
 
 Tensor upload(const Tensor& tensor, Device& device, Stream stream) {
-  return transfer(tensor, device, stream, device.place(), [&](int64_t bytes) { return device.allocate(bytes, stream); });
+  return transfer(tensor, device, stream, device.place(),
+                  [&](int64_t bytes) { return device.allocate(bytes, stream); });
 }
 
 Tensor download(const Tensor& tensor, Device& device, Stream stream) {
-  return transfer(tensor, device, stream, Place::cpu(), [](int64_t bytes) { return Tensor::empty(DType::U8, {bytes}).owner(); });
+  return transfer(tensor, device, stream, Place::cpu(),
+                  [](int64_t bytes) { return Tensor::empty(DType::U8, {bytes}).owner(); });
 }
 
 }  // namespace fusewright

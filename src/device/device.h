@@ -15,7 +15,8 @@ using Stream = void*;
 class LoadedKernel {
  public:
   virtual ~LoadedKernel() = default;
-  virtual void launch(int64_t blocks, int threads, llvm::ArrayRef<char> arguments, Stream stream) = 0;
+  virtual void launch(int64_t blocks, int threads, llvm::ArrayRef<char> arguments,
+                      Stream stream) = 0;
 };
 
 /// Its methods may be called from any thread.
@@ -27,7 +28,8 @@ class Device {
   virtual Place place() const = 0;
 
   /// Takes many at once, so that they can compile in parallel.
-  virtual std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<const Kernel*> kernels) = 0;
+  virtual std::vector<std::shared_ptr<LoadedKernel>> load(
+      llvm::ArrayRef<const Kernel*> kernels) = 0;
 
   /// Aligned to max_access_bytes. Releasing it is safe while work on `stream` still uses it.
   virtual std::shared_ptr<void> allocate(int64_t bytes, Stream stream) = 0;

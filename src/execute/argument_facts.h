@@ -22,7 +22,8 @@ struct ArgumentFacts {
 
 /// The arguments are complete. A tensor with null data stands for an aligned one that shares no
 /// memory. Throws if one is not at `place` and cannot be passed by value.
-std::vector<ArgumentFacts> factsOf(const Graph& graph, llvm::ArrayRef<Argument> arguments, Place place);
+std::vector<ArgumentFacts> factsOf(const Graph& graph, llvm::ArrayRef<Argument> arguments,
+                                   Place place);
 
 /// "cpu" or "cuda:0".
 std::string placeName(Place place);

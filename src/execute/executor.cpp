@@ -15,27 +15,33 @@ std::vector<Argument> completeWithData(const Graph& graph, llvm::ArrayRef<Argume
   for (const auto& [input, argument] : llvm::zip_equal(graph.inputs, complete)) {
     const auto* tensor = std::get_if<Tensor>(&argument);
     if (tensor != nullptr && tensor->data() == nullptr && tensor->numel() > 0)
-      throwUserError("argument '{}' has no data; only prepare takes metadata alone", graph[input.node].name);
+      throwUserError("argument '{}' has no data; only prepare takes metadata alone",
+                     graph[input.node].name);
   }
   return complete;
 }
 
 }  // namespace
 
-std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device, llvm::ArrayRef<Argument> arguments, const Sizes& sizes) {
+std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device,
+                                                    llvm::ArrayRef<Argument> arguments,
+                                                    const Sizes& sizes) {
   const std::vector<Argument> complete = completeArguments(graph(), arguments);
   Key key{&device, factsOf(graph(), complete, device.place()), sizes};
   const std::scoped_lock lock(mutex_);
   if (const auto known = plans_.find(key); known != plans_.end()) return known->second;
 
-  Plan plan = makePlan(program_, fusewright::bind(graph(), complete, sizes), std::get<1>(key), device.info());
+  Plan plan = makePlan(program_, fusewright::bind(graph(), complete, sizes), std::get<1>(key),
+                       device.info());
   auto loaded = std::make_shared<const LoadedPlan>(program_, std::move(plan), device);
-  if (loaded->checksIndices() && !error_flags_.contains(&device)) error_flags_.emplace(&device, device.allocateFlag());
+  if (loaded->checksIndices() && !error_flags_.contains(&device))
+    error_flags_.emplace(&device, device.allocateFlag());
   if (plans_.size() == max_plans) plans_.clear();
   return plans_[std::move(key)] = std::move(loaded);
 }
 
-std::vector<Tensor> Executor::run(Device& device, llvm::ArrayRef<Argument> arguments, const RunOptions& options) {
+std::vector<Tensor> Executor::run(Device& device, llvm::ArrayRef<Argument> arguments,
+                                  const RunOptions& options) {
   raiseIndexErrors();
   const std::shared_ptr<const LoadedPlan> plan = prepare(device, arguments, options.sizes);
   int32_t* error_flag = nullptr;
@@ -49,16 +55,19 @@ std::vector<Tensor> Executor::run(Device& device, llvm::ArrayRef<Argument> argum
 void Executor::raiseIndexErrors() {
   const std::scoped_lock lock(mutex_);
   for (const auto& [device, flag] : error_flags_) {
-    if (const int32_t code = std::atomic_ref(*flag).exchange(0); code != 0) throwIndexOutOfRange(graph(), code - 1);
+    if (const int32_t code = std::atomic_ref(*flag).exchange(0); code != 0)
+      throwIndexOutOfRange(graph(), code - 1);
   }
 }
 
-std::vector<Tensor> runReference(const Graph& graph, llvm::ArrayRef<Argument> arguments, const RunOptions& options) {
+std::vector<Tensor> runReference(const Graph& graph, llvm::ArrayRef<Argument> arguments,
+                                 const RunOptions& options) {
   const std::vector<Argument> complete = completeWithData(graph, arguments);
   factsOf(graph, complete, Place::cpu());
   const uint64_t* state = options.random_in_memory;
   const RandomState random = state != nullptr ? RandomState{state[0], state[1]} : options.random;
-  ReferenceResult result = evaluate(graph, fusewright::bind(graph, complete, options.sizes), complete, random);
+  ReferenceResult result =
+      evaluate(graph, fusewright::bind(graph, complete, options.sizes), complete, random);
   if (result.bad_gather) throwIndexOutOfRange(graph, *result.bad_gather);
   return std::move(result.outputs);
 }

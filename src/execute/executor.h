@@ -16,8 +16,10 @@ class Executor {
   const Graph& graph() const { return program_.graph; }
 
   /// Plans and compiles, reading no tensor's data.
-  std::shared_ptr<const LoadedPlan> prepare(Device& device, llvm::ArrayRef<Argument> arguments, const Sizes& sizes);
-  std::vector<Tensor> run(Device& device, llvm::ArrayRef<Argument> arguments, const RunOptions& options);
+  std::shared_ptr<const LoadedPlan> prepare(Device& device, llvm::ArrayRef<Argument> arguments,
+                                            const Sizes& sizes);
+  std::vector<Tensor> run(Device& device, llvm::ArrayRef<Argument> arguments,
+                          const RunOptions& options);
 
   /// Throws, once, if a finished kernel met an index out of range.
   void raiseIndexErrors();
@@ -32,6 +34,7 @@ class Executor {
 };
 
 /// Evaluates on the CPU, op by op.
-std::vector<Tensor> runReference(const Graph& graph, llvm::ArrayRef<Argument> arguments, const RunOptions& options);
+std::vector<Tensor> runReference(const Graph& graph, llvm::ArrayRef<Argument> arguments,
+                                 const RunOptions& options);
 
 }  // namespace fusewright

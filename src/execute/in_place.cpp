@@ -6,18 +6,22 @@ namespace fusewright {
 namespace {
 
 bool readsOnlyWhereItWrites(const IterationSpace& space, BufferId buffer) {
-  const auto touches = [&](const Operation& access) { return access.isAccess() && space.buffers[access.buffer].id == buffer; };
+  const auto touches = [&](const Operation& access) {
+    return access.isAccess() && space.buffers[access.buffer].id == buffer;
+  };
   const Operation& store = *llvm::find_if(space.operations, [&](const Operation& access) {
     return access.kind == Operation::Kind::Store && touches(access);
   });
   // If the store lacks an axis, several threads read the element that one of them writes.
   return llvm::all_of(space.operations, [&](const Operation& load) {
-    return &load == &store || !touches(load) || (load.index == store.index && store.axes == space.allAxes());
+    return &load == &store || !touches(load) ||
+           (load.index == store.index && store.axes == space.allAxes());
   });
 }
 
 /// The outputs, of those written straight into inputs, that must not be.
-std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segmentation, llvm::ArrayRef<int> direct) {
+std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segmentation,
+                            llvm::ArrayRef<int> direct) {
   if (direct.empty()) return {};
   llvm::DenseMap<NodeId, size_t> writers;
   llvm::DenseMap<NodeId, size_t> last_readers;
@@ -33,7 +37,8 @@ std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segment
     const size_t writer = writers.at(output.node);
     if (reader == last_readers.end() || reader->second < writer) continue;
     if (reader->second > writer ||
-        !readsOnlyWhereItWrites(std::get<IterationSpace>(mapSegment(bound, segmentation.segments[writer])), input))
+        !readsOnlyWhereItWrites(
+            std::get<IterationSpace>(mapSegment(bound, segmentation.segments[writer])), input))
       unsafe.push_back(number);
   }
   return unsafe;
@@ -41,19 +46,22 @@ std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segment
 
 }  // namespace
 
-Segmentation segmentProgram(const Program& program, BoundGraph& bound, llvm::ArrayRef<ArgumentFacts> arguments,
-                            const DeviceInfo& device) {
+Segmentation segmentProgram(const Program& program, BoundGraph& bound,
+                            llvm::ArrayRef<ArgumentFacts> arguments, const DeviceInfo& device) {
   const Graph& graph = program.graph;
   std::vector<NodeId> results;
   std::vector<int> direct;
   for (const auto& [number, output] : llvm::enumerate(graph.outputs)) {
     if (output.kind == Output::Kind::View || bound[output.node].numel == 0) continue;
     results.push_back(output.node);
-    if (output.kind == Output::Kind::InPlace && !arguments[output.input].aliased) direct.push_back(static_cast<int>(number));
+    if (output.kind == Output::Kind::InPlace && !arguments[output.input].aliased)
+      direct.push_back(static_cast<int>(number));
   }
-  // The output and its write-back trade places: one is in the input, the other in the output's buffer.
+  // The output and its write-back trade places: one is in the input, the other in the output's
+  // buffer.
   const auto trade = [&](int number) {
-    std::swap(bound[graph.outputs[number].node].storage, bound[program.write_backs[number]].storage);
+    std::swap(bound[graph.outputs[number].node].storage,
+              bound[program.write_backs[number]].storage);
   };
   for (const auto& [output, write_back] : llvm::zip_equal(graph.outputs, program.write_backs)) {
     if (write_back >= 0) bound[write_back].storage = bound[graph.inputs[output.input].node].storage;
@@ -69,7 +77,8 @@ Segmentation segmentProgram(const Program& program, BoundGraph& bound, llvm::Arr
   }
 
   for (const auto& [number, write_back] : llvm::enumerate(program.write_backs)) {
-    if (write_back >= 0 && bound[write_back].numel > 0 && !llvm::is_contained(direct, static_cast<int>(number)))
+    if (write_back >= 0 && bound[write_back].numel > 0 &&
+        !llvm::is_contained(direct, static_cast<int>(number)))
       segmentation.segments.push_back({{write_back}, {write_back}});
   }
   return segmentation;

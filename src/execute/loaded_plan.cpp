@@ -23,34 +23,41 @@ LoadedPlan::LoadedPlan(const Program& program, Plan plan, Device& device)
 std::shared_ptr<void> LoadedPlan::allocate(int64_t bytes, const RunOptions& options) const {
   if (!options.allocate) return device_.allocate(bytes, options.stream);
   std::shared_ptr<void> memory = options.allocate(bytes);
-  if (!memory && bytes > 0) throw DeviceError(fmt::format("out of memory: the allocator has no {} bytes", bytes));
+  if (!memory && bytes > 0)
+    throw DeviceError(fmt::format("out of memory: the allocator has no {} bytes", bytes));
   if (reinterpret_cast<uintptr_t>(memory.get()) % max_access_bytes != 0)
     throwUserError("the allocator must align memory to {} bytes", max_access_bytes);
   return memory;
 }
 
-std::vector<Tensor> LoadedPlan::makeOutputs(llvm::ArrayRef<Argument> arguments, const RunOptions& options) const {
+std::vector<Tensor> LoadedPlan::makeOutputs(llvm::ArrayRef<Argument> arguments,
+                                            const RunOptions& options) const {
   std::vector<Tensor> outputs;
   for (const auto& [output, strides] : llvm::zip_equal(graph_.outputs, plan_.output_strides)) {
     if (output.kind != Output::Kind::Fresh) {
       const auto& input = std::get<Tensor>(arguments[output.input]);
-      outputs.push_back(output.kind == Output::Kind::View ? viewOutput(graph_, plan_.binding, output, input) : input);
+      outputs.push_back(output.kind == Output::Kind::View
+                            ? viewOutput(graph_, plan_.binding, output, input)
+                            : input);
       continue;
     }
     const auto& shape = plan_.binding.shapes[output.node];
     const DType dtype = graph_[output.node].dtype;
     const std::shared_ptr<void> memory = allocate(numelOf(shape) * bytesOf(dtype), options);
-    outputs.emplace_back(memory.get(), dtype, std::vector(shape.begin(), shape.end()), strides, device_.place(), memory);
+    outputs.emplace_back(memory.get(), dtype, std::vector(shape.begin(), shape.end()), strides,
+                         device_.place(), memory);
   }
   return outputs;
 }
 
-llvm::DenseMap<NodeId, Scalar> LoadedPlan::evaluateOnHost(llvm::ArrayRef<Argument> arguments) const {
+llvm::DenseMap<NodeId, Scalar> LoadedPlan::evaluateOnHost(
+    llvm::ArrayRef<Argument> arguments) const {
   llvm::DenseMap<NodeId, Scalar> values;
   for (const auto& [input, argument] : llvm::zip_equal(graph_.inputs, arguments)) {
     if (!llvm::binary_search(plan_.host_nodes, input.node)) continue;
     const auto* tensor = std::get_if<Tensor>(&argument);
-    values[input.node] = tensor != nullptr ? loadScalar(tensor->data(), tensor->dtype()) : std::get<Scalar>(argument);
+    values[input.node] = tensor != nullptr ? loadScalar(tensor->data(), tensor->dtype())
+                                           : std::get<Scalar>(argument);
   }
   for (const NodeId id : plan_.host_nodes) {
     const Node& node = graph_[id];
@@ -63,7 +70,8 @@ llvm::DenseMap<NodeId, Scalar> LoadedPlan::evaluateOnHost(llvm::ArrayRef<Argumen
   return values;
 }
 
-std::vector<Tensor> LoadedPlan::run(llvm::ArrayRef<Argument> arguments, const RunOptions& options, int32_t* error_flag) const {
+std::vector<Tensor> LoadedPlan::run(llvm::ArrayRef<Argument> arguments, const RunOptions& options,
+                                    int32_t* error_flag) const {
   std::vector<Tensor> outputs = makeOutputs(arguments, options);
   llvm::SmallDenseMap<BufferId, void*, 16> pointers;
   for (const auto& [input, argument] : llvm::zip_equal(graph_.inputs, arguments)) {
@@ -80,7 +88,8 @@ std::vector<Tensor> LoadedPlan::run(llvm::ArrayRef<Argument> arguments, const Ru
 
   llvm::SmallDenseMap<BufferId, std::shared_ptr<void>> intermediates;
   for (const auto& [step, kernel, holder] : llvm::zip_equal(plan_.steps, kernels_, holders_)) {
-    for (const auto& [buffer, bytes] : step.allocations) pointers[buffer] = (intermediates[buffer] = allocate(bytes, options)).get();
+    for (const auto& [buffer, bytes] : step.allocations)
+      pointers[buffer] = (intermediates[buffer] = allocate(bytes, options)).get();
     kernel->launch(step.kernel.blocks, step.kernel.threads, holder.pack(call), options.stream);
     for (const BufferId buffer : step.releases) intermediates.erase(buffer);
   }

@@ -18,11 +18,13 @@ class LoadedPlan {
   bool checksIndices() const { return checks_indices_; }
 
   /// The arguments are complete, and have the facts that the plan was made for.
-  std::vector<Tensor> run(llvm::ArrayRef<Argument> arguments, const RunOptions& options, int32_t* error_flag) const;
+  std::vector<Tensor> run(llvm::ArrayRef<Argument> arguments, const RunOptions& options,
+                          int32_t* error_flag) const;
 
  private:
   std::shared_ptr<void> allocate(int64_t bytes, const RunOptions& options) const;
-  std::vector<Tensor> makeOutputs(llvm::ArrayRef<Argument> arguments, const RunOptions& options) const;
+  std::vector<Tensor> makeOutputs(llvm::ArrayRef<Argument> arguments,
+                                  const RunOptions& options) const;
   llvm::DenseMap<NodeId, Scalar> evaluateOnHost(llvm::ArrayRef<Argument> arguments) const;
 
   const Graph& graph_;

@@ -36,9 +36,11 @@ std::vector<NodeId> findHostNodes(const Program& program, BoundGraph& bound) {
   std::vector<NodeId> nodes;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    const bool from_host = node.kind == NodeKind::Elementwise && !written[id] &&
-                           llvm::all_of(node.operands, [&](NodeId operand) { return bound[operand].on_host; });
-    if (from_host || node.kind == NodeKind::Constant || node.kind == NodeKind::Size) bound[id].on_host = true;
+    const bool from_host =
+        node.kind == NodeKind::Elementwise && !written[id] &&
+        llvm::all_of(node.operands, [&](NodeId operand) { return bound[operand].on_host; });
+    if (from_host || node.kind == NodeKind::Constant || node.kind == NodeKind::Size)
+      bound[id].on_host = true;
     if (bound[id].on_host && bound[id].numel > 0) nodes.push_back(id);
   }
   return nodes;
@@ -47,7 +49,8 @@ std::vector<NodeId> findHostNodes(const Program& program, BoundGraph& bound) {
 template <class T>
 T accepted(OrRefusal<T> answer) {
   if (const auto* refusal = std::get_if<Refusal>(&answer)) {
-    if (refusal->kind == RefusalKind::DeviceLimit) throwUserError("the sizes are too large: {}", refusal->detail);
+    if (refusal->kind == RefusalKind::DeviceLimit)
+      throwUserError("the sizes are too large: {}", refusal->detail);
     FW_BUG("no scheduler takes a segment: {}", refusal->detail);
   }
   return std::get<T>(std::move(answer));
@@ -55,17 +58,20 @@ T accepted(OrRefusal<T> answer) {
 
 class StepBuilder {
  public:
-  StepBuilder(const BoundGraph& bound, const DeviceInfo& device, const Rescheduler& reschedule, Plan& plan)
+  StepBuilder(const BoundGraph& bound, const DeviceInfo& device, const Rescheduler& reschedule,
+              Plan& plan)
       : bound_(bound), device_(device), reschedule_(reschedule), plan_(plan) {}
 
   void addSegment(int segment) {
-    auto [space, runtime, choice] = accepted(scheduleSegment(bound_, plan_.segmentation.segments[segment], device_));
+    auto [space, runtime, choice] =
+        accepted(scheduleSegment(bound_, plan_.segmentation.segments[segment], device_));
     if (reschedule_) reschedule_(choice.schedule, runtime);
     if (choice.schedule.splits() == 1) return addStep(segment, space, std::move(runtime), choice);
 
     const SplitReduction split = splitReduction(space, choice.schedule, plan_.buffer_count);
     plan_.buffer_count += static_cast<BufferId>(split.scratch.size());
-    addStep(segment, split.partial, analyze(split.partial), {choice.scheduler, split.partial_schedule});
+    addStep(segment, split.partial, analyze(split.partial),
+            {choice.scheduler, split.partial_schedule});
 
     runtime = analyze(split.combining);
     choice = accepted(chooseSchedule(runtime, device_));
@@ -75,11 +81,14 @@ class StepBuilder {
   }
 
  private:
-  void addStep(int segment, const IterationSpace& space, RuntimeInfo runtime, const Choice& choice) {
+  void addStep(int segment, const IterationSpace& space, RuntimeInfo runtime,
+               const Choice& choice) {
     Kernel kernel = lower(bound_, space, choice.schedule);
-    kernel.name = fmt::format("{}_{}_{}", choice.scheduler, plan_.steps.size(), bound_.graph().name);
+    kernel.name =
+        fmt::format("{}_{}_{}", choice.scheduler, plan_.steps.size(), bound_.graph().name);
     kernel.comment = describe(choice.schedule, runtime);
-    plan_.steps.push_back({segment, choice.scheduler, std::move(runtime), choice.schedule, std::move(kernel)});
+    plan_.steps.push_back(
+        {segment, choice.scheduler, std::move(runtime), choice.schedule, std::move(kernel)});
   }
 
   const BoundGraph& bound_;
@@ -120,7 +129,8 @@ Plan makePlan(const Program& program, Binding binding, llvm::ArrayRef<ArgumentFa
   plan.host_nodes = findHostNodes(program, bound);
   plan.segmentation = segmentProgram(program, bound, arguments, device);
   StepBuilder steps(bound, device, reschedule, plan);
-  for (int segment = 0; segment < static_cast<int>(plan.segmentation.segments.size()); ++segment) steps.addSegment(segment);
+  for (int segment = 0; segment < static_cast<int>(plan.segmentation.segments.size()); ++segment)
+    steps.addSegment(segment);
   planMemory(program.graph, plan);
   return plan;
 }

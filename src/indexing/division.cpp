@@ -31,7 +31,8 @@ Division takeMultiples(const IndexExpr& expr, Quantity factor) {
   return parts;
 }
 
-/// (8 * a + b) / 32 is a / 4 if b stays below 8. This is what frees a vector's address from its lane.
+/// (8 * a + b) / 32 is a / 4 if b stays below 8. This is what frees a vector's address from its
+/// lane.
 std::optional<Division> cancelCommonFactor(const IndexExpr& dividend, Quantity denominator) {
   llvm::SmallVector<IndexExpr::Term, 4> terms(dividend.terms());
   llvm::stable_sort(terms, [](const auto& a, const auto& b) {
@@ -39,7 +40,8 @@ std::optional<Division> cancelCommonFactor(const IndexExpr& dividend, Quantity d
   });
   Quantity common = denominator;
   for (const IndexExpr::Term& term : terms) {
-    common = Quantity(std::gcd(common.value, term.factor.value), common.dynamic && term.factor.dynamic);
+    common =
+        Quantity(std::gcd(common.value, term.factor.value), common.dynamic && term.factor.dynamic);
     if (common == 1) break;
     const auto [high, low] = takeMultiples(dividend, common);
     if (low.max() >= common.value) continue;
@@ -56,7 +58,8 @@ Division divideRest(const IndexExpr& dividend, Quantity denominator) {
 
   const Atom& first = *dividend.terms().front().atom;
   const bool lone = dividend == IndexExpr(first);
-  if (lone && first.kind == Atom::Kind::Remainder && first.denominator.value % denominator.value == 0) {
+  if (lone && first.kind == Atom::Kind::Remainder &&
+      first.denominator.value % denominator.value == 0) {
     const Division inner = divide(first.dividend, denominator);
     return {inner.quotient % (first.denominator / denominator), inner.remainder};
   }
@@ -86,7 +89,8 @@ std::optional<IndexExpr> rejoin(const IndexExpr& expr, const IndexExpr::Term& lo
   const Quantity high_factor = low.factor * c;
   const IndexExpr quotient = x / c;
   const IndexExpr others = expr - IndexExpr(*low.atom) * low.factor;
-  if (hasTermsOf(others, quotient * high_factor)) return others - quotient * high_factor + x * low.factor;
+  if (hasTermsOf(others, quotient * high_factor))
+    return others - quotient * high_factor + x * low.factor;
   for (const auto& [high, factor] : others.terms()) {
     if (high->kind == Atom::Kind::Remainder && factor == high_factor && high->dividend == quotient)
       return others - IndexExpr(*high) * factor + x % (c * high->denominator) * low.factor;

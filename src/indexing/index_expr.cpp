@@ -84,7 +84,8 @@ IndexExpr operator*(IndexExpr a, Quantity factor) {
 
 llvm::hash_code hash_value(const IndexExpr& expr) {
   llvm::hash_code hash = llvm::hash_value(expr.constant_.value);
-  for (const auto& [atom, factor] : expr.terms_) hash = llvm::hash_combine(hash, atom, factor.value);
+  for (const auto& [atom, factor] : expr.terms_)
+    hash = llvm::hash_combine(hash, atom, factor.value);
   return hash;
 }
 
@@ -113,13 +114,14 @@ const Atom& AtomPool::division(Atom::Kind kind, const IndexExpr& dividend, Quant
       return *atom;
   }
   const bool quotient = kind == Atom::Kind::Quotient;
-  const Atom& atom = add({.kind = kind,
-                          .min = quotient ? dividend.min() / denominator.value : 0,
-                          .max = quotient ? dividend.max() / denominator.value : denominator.value - 1,
-                          .dependencies = dividend.dependencies(),
-                          .dividend = dividend,
-                          .denominator = denominator,
-                          .indirect = dividend.isIndirect()});
+  const Atom& atom =
+      add({.kind = kind,
+           .min = quotient ? dividend.min() / denominator.value : 0,
+           .max = quotient ? dividend.max() / denominator.value : denominator.value - 1,
+           .dependencies = dividend.dependencies(),
+           .dividend = dividend,
+           .denominator = denominator,
+           .indirect = dividend.isIndirect()});
   divisions_.emplace(hash, &atom);
   return atom;
 }

@@ -84,7 +84,8 @@ struct IterationSpace {
   std::vector<Buffer> buffers;
   /// Operands come before their users.
   std::vector<Operation> operations;
-  /// Set if stores tell apart the blocks that share a reduction: it is the block's number among them.
+  /// Set if stores tell apart the blocks that share a reduction: it is the block's number among
+  /// them.
   const Atom* split = nullptr;
 
   Dependencies allAxes() const { return bit(static_cast<int>(axes.size())) - 1; }

@@ -27,8 +27,13 @@ struct SiteHash {
 
 class Mapper {
  public:
-  Mapper(const BoundGraph& bound, const Segment& segment, Placement placement, IterationSpace& space)
-      : bound_(bound), graph_(bound.graph()), segment_(segment), placement_(std::move(placement)), space_(space) {}
+  Mapper(const BoundGraph& bound, const Segment& segment, Placement placement,
+         IterationSpace& space)
+      : bound_(bound),
+        graph_(bound.graph()),
+        segment_(segment),
+        placement_(std::move(placement)),
+        space_(space) {}
 
   std::optional<Refusal> run() {
     space_.reduced = placement_.reduced;
@@ -44,7 +49,9 @@ class Mapper {
   }
 
  private:
-  int add(NodeId id, Operation operation) { return add(id, graph_[id].dtype, std::move(operation)); }
+  int add(NodeId id, Operation operation) {
+    return add(id, graph_[id].dtype, std::move(operation));
+  }
 
   int add(NodeId id, DType dtype, Operation operation) {
     operation.node = id;
@@ -123,7 +130,8 @@ class Mapper {
     const Node& node = graph_[id];
     Operation operation{.kind = Kind::Elementwise, .op = node.op};
     for (const NodeId operand : node.operands)
-      operation.operands.push_back(graph_[operand].rank() == 0 ? pull(operand, {}) : pullAt(operand, &site));
+      operation.operands.push_back(graph_[operand].rank() == 0 ? pull(operand, {})
+                                                               : pullAt(operand, &site));
     return node.op == Op::Clone ? operation.operands[0] : add(id, std::move(operation));
   }
 
@@ -148,11 +156,13 @@ class Mapper {
 
   bool isZero(int value) const {
     const Operation& operation = space_.operations[value];
-    return operation.kind == Kind::Constant && sameBits(operation.value, castScalar(false, operation.dtype));
+    return operation.kind == Kind::Constant &&
+           sameBits(operation.value, castScalar(false, operation.dtype));
   }
 
   /// Reads `operand`, which starts at `start` along the node's axis, if the site lies inside it.
-  int readPiece(NodeId id, NodeId operand, Site site, Quantity start, llvm::function_ref<int()> otherwise) {
+  int readPiece(NodeId id, NodeId operand, Site site, Quantity start,
+                llvm::function_ref<int()> otherwise) {
     const int axis = graph_[id].axes[0];
     const Quantity end = start + bound_[operand].shape[axis];
     IndexExpr& index = site.position[axis];
@@ -199,14 +209,17 @@ class Mapper {
 
   int reduce(NodeId id, const Site& site) {
     const Node& node = graph_[id];
-    if (!isReduction(bound_, id)) return add(id, {.value = identityOf(node.combiner, node.part, node.dtype)});
+    if (!isReduction(bound_, id))
+      return add(id, {.value = identityOf(node.combiner, node.part, node.dtype)});
     if (site.position != placement_.homes[id]) {
-      return refuse(id, RefusalKind::ReductionUsedElsewhere,
-                    fmt::format("{} is needed outside the row that computes it", describe(graph_, id)));
+      return refuse(
+          id, RefusalKind::ReductionUsedElsewhere,
+          fmt::format("{} is needed outside the row that computes it", describe(graph_, id)));
     }
     const int state = stateOf(id, site.position);
     const DType part_type = space_.partTypes(space_.operations[state])[node.part];
-    const int part = add(id, part_type, {.kind = Kind::Part, .operands = {state}, .part = node.part});
+    const int part =
+        add(id, part_type, {.kind = Kind::Part, .operands = {state}, .part = node.part});
     if (part_type == node.dtype) return part;
     return add(id, {.kind = Kind::Elementwise, .operands = {part}, .op = Op::Cast});
   }
@@ -230,7 +243,8 @@ class Mapper {
   int positionInRow(NodeId id, const Position& position) {
     const Node& node = graph_[id];
     IndexExpr flat;
-    for (const int axis : node.axes) flat = flat * bound_[node.operands[0]].shape[axis] + position[axis];
+    for (const int axis : node.axes)
+      flat = flat * bound_[node.operands[0]].shape[axis] + position[axis];
     flat = recombine(flat);
     const DType dtype = flat.max() < std::numeric_limits<int32_t>::max() ? DType::I32 : DType::I64;
     return add(id, dtype, {.kind = Kind::Index, .index = flat});
@@ -278,7 +292,8 @@ OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& seg
   while (true) {
     IterationSpace space{.pool = std::make_shared<AtomPool>()};
     for (const auto& [number, extent] : llvm::enumerate(extents))
-      space.axes.push_back({extent, &space.pool->variable("axis", extent.value, bit(static_cast<int>(number)))});
+      space.axes.push_back(
+          {extent, &space.pool->variable("axis", extent.value, bit(static_cast<int>(number)))});
     const std::optional<Refusal> refusal = mapOnto(bound, segment, anchor, space);
     if (splitAnAxis(space, extents)) continue;
     if (refusal) return *refusal;

@@ -59,8 +59,8 @@ class Placer {
       if (!isReduction(bound_, id)) continue;
       if (!placeByCount(id, ~placement_.reduced) || !reducesTheSameAxes(id)) {
         return Refusal{RefusalKind::DifferentReductionAxes,
-                       fmt::format("{} and {} reduce different axes", describe(graph_, first_reduction_),
-                                   describe(graph_, id))};
+                       fmt::format("{} and {} reduce different axes",
+                                   describe(graph_, first_reduction_), describe(graph_, id))};
       }
     }
     for (const NodeId id : segment_.results) {
@@ -133,7 +133,8 @@ class Placer {
     } else if (node.kind == NodeKind::Gather) {
       offer(node.operands[1], position);
     } else if (isReduction(bound_, id) && reducesTheSameAxes(id)) {
-      offer(node.operands[0], reducedOperandPosition(bound_, id, position, axes_, placement_.reduced));
+      offer(node.operands[0],
+            reducedOperandPosition(bound_, id, position, axes_, placement_.reduced));
     } else if (node.kind == NodeKind::Broadcast || showsEachOnce(id)) {
       offer(node.operands[0], throughView(bound_, id, position));
     }

@@ -5,7 +5,8 @@ namespace {
 
 /// Works on the shortest runs of axes with equal element counts, so that an axis which the reshape
 /// leaves alone keeps its index as it is.
-Position reshape(const Position& position, llvm::ArrayRef<Quantity> from, llvm::ArrayRef<Quantity> to) {
+Position reshape(const Position& position, llvm::ArrayRef<Quantity> from,
+                 llvm::ArrayRef<Quantity> to) {
   Position result;
   size_t next_from = 0;
   while (result.size() < to.size()) {

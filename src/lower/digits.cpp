@@ -53,7 +53,8 @@ void Digits::flattenGroups() {
     for (const int axis : scheduled.axes) extents.push_back(space_.axes[axis].extent);
     group.length = product(extents);
     group.flat = &kernel_.pool->variable("flat", group.length.value, 0);
-    for (const auto& [axis, index] : llvm::zip_equal(scheduled.axes, digitsOf(IndexExpr(*group.flat), extents)))
+    for (const auto& [axis, index] :
+         llvm::zip_equal(scheduled.axes, digitsOf(IndexExpr(*group.flat), extents)))
       to_flat_.set(*space_.axes[axis].variable, index);
   }
 }
@@ -92,10 +93,12 @@ void Digits::dealThreads() {
   for (int number = static_cast<int>(groups_.size()) - 1; number >= 0; --number) {
     const AxisGroup& scheduled = schedule_.groups[number];
     groups_[number].thread = threads[number];
-    const IndexExpr unrolled = addLoop(number == 0 ? "u" : fmt::format("u{}", number), scheduled.unroll);
+    const IndexExpr unrolled =
+        addLoop(number == 0 ? "u" : fmt::format("u{}", number), scheduled.unroll);
     const IndexExpr lane = addLoop("lane", scheduled.vector);
     if (scheduled.vector > 1) computing_.lane = lane.terms()[0].atom;
-    computing_.in_tile[number] = (unrolled * scheduled.threads + threads[number]) * scheduled.vector + lane;
+    computing_.in_tile[number] =
+        (unrolled * scheduled.threads + threads[number]) * scheduled.vector + lane;
     if (scheduled.reduced) reduced_loops_ |= computing_.in_tile[number].dependencies();
   }
   substitute(computing_);
@@ -131,7 +134,8 @@ std::optional<Dealing> Digits::copying(Dependencies axes, int width) {
   dealing.active.requireLess(point, points);
   dealing.active = withoutLane(dealing.active, dealing.lane);
   dealing.in_tile.resize(groups_.size());
-  for (const auto& [number, digit] : llvm::zip_equal(order, digitsOf(point, tiles))) dealing.in_tile[number] = digit;
+  for (const auto& [number, digit] : llvm::zip_equal(order, digitsOf(point, tiles)))
+    dealing.in_tile[number] = digit;
   substitute(dealing);
   return dealing;
 }
@@ -141,12 +145,14 @@ IndexExpr Digits::map(const IndexExpr& expr, Dealing& dealing) {
 }
 
 Predicate Digits::map(const Predicate& predicate, Dealing& dealing) {
-  return withoutLane(predicate.substituted(to_flat_).substituted(dealing.substitution), dealing.lane);
+  return withoutLane(predicate.substituted(to_flat_).substituted(dealing.substitution),
+                     dealing.lane);
 }
 
 Predicate Digits::inBounds(Dependencies axes, const Dealing& dealing) const {
   Predicate inside = dealing.active;
-  for (const auto& [group, scheduled, in_tile] : llvm::zip_equal(groups_, schedule_.groups, dealing.in_tile)) {
+  for (const auto& [group, scheduled, in_tile] :
+       llvm::zip_equal(groups_, schedule_.groups, dealing.in_tile)) {
     // The inner axes of a group are remainders, which stay in range.
     if (!scheduled.axes.empty() && (axes & bit(scheduled.axes.back())) != 0)
       inside.requireLess(group.start + in_tile, group.length);
@@ -156,7 +162,8 @@ Predicate Digits::inBounds(Dependencies axes, const Dealing& dealing) const {
 
 Predicate Digits::inRow() const {
   Predicate inside;
-  for (const auto& [group, scheduled, in_tile] : llvm::zip_equal(groups_, schedule_.groups, computing_.in_tile)) {
+  for (const auto& [group, scheduled, in_tile] :
+       llvm::zip_equal(groups_, schedule_.groups, computing_.in_tile)) {
     if (scheduled.reduced) inside.requireLess(group.start + in_tile, group.length);
   }
   return withoutLane(inside, computing_.lane);

@@ -34,7 +34,8 @@ struct Statement {
     /// `operation`, which is neither a Reduce nor a Merge. A Random has two operands in place of an
     /// index: which Philox block, and which piece of it.
     Compute,
-    // The next act on the state `result`, with the operands and where the mask of `operation` holds.
+    // The next act on the state `result`, with the operands and where the mask of `operation`
+    // holds.
     Start,        ///< It becomes the identity.
     Survey,       ///< A first look at an element, for the combiners that need a mean or a max.
     Center,       ///< Ends the survey.
@@ -54,7 +55,8 @@ struct Statement {
   /// It runs once for each step of these.
   Dependencies loops = 0;
 
-  /// For an access: each instruction moves this many steps of the last loop, wherever `whole` holds.
+  /// For an access: each instruction moves this many steps of the last loop, wherever `whole`
+  /// holds.
   int width = 1;
   Predicate whole;
 };

@@ -40,7 +40,8 @@ int accumulate(Lowering& lowering, Pass& pass, const Operation& reduction) {
     pass.addUpdate({kind, elements, target, loops | along_row});
   };
   if (!needsSurvey(reduction)) {
-    for_each_element(reduction.kind == Operation::Kind::Merge ? Kind::Merge : Kind::Accumulate, state);
+    for_each_element(reduction.kind == Operation::Kind::Merge ? Kind::Merge : Kind::Accumulate,
+                     state);
     return state;
   }
 
@@ -94,7 +95,11 @@ Kernel lower(const BoundGraph& bound, const IterationSpace& space, const Schedul
                 .index_bits = schedule.index_bits,
                 .row_threads = reductionThreads(schedule),
                 .buffers = space.buffers};
-  Lowering lowering{bound.graph(), space, schedule, kernel, Digits(space, schedule, kernel),
+  Lowering lowering{bound.graph(),
+                    space,
+                    schedule,
+                    kernel,
+                    Digits(space, schedule, kernel),
                     std::vector<int>(space.operations.size(), -1)};
   const std::vector<int> passes = assignPasses(space);
   for (int number = 0; number <= *llvm::max_element(passes); ++number) {

@@ -20,6 +20,7 @@ struct SplitReduction {
 };
 
 /// The scratch buffers take ids from `first_scratch` on.
-SplitReduction splitReduction(const IterationSpace& space, const Schedule& schedule, BufferId first_scratch);
+SplitReduction splitReduction(const IterationSpace& space, const Schedule& schedule,
+                              BufferId first_scratch);
 
 }  // namespace fusewright

@@ -59,7 +59,8 @@ class ParameterFinder {
   /// A scalar usually arrives through a cast, which has no name of its own.
   std::string nameOfHostValue(NodeId id) const {
     const Node& node = bound_.graph()[id];
-    return node.name.empty() && node.operands.size() == 1 ? bound_.graph()[node.operands[0]].name : node.name;
+    return node.name.empty() && node.operands.size() == 1 ? bound_.graph()[node.operands[0]].name
+                                                          : node.name;
   }
 
   Kernel& kernel_;

@@ -127,7 +127,8 @@ int Pass::addTile(const Operation& operation) {
   return static_cast<int>(kernel_.buffers.size()) - 1;
 }
 
-Operation Pass::tileAccess(const Operation& operation, Kind kind, int tile, const Dealing& dealing) {
+Operation Pass::tileAccess(const Operation& operation, Kind kind, int tile,
+                           const Dealing& dealing) {
   return {.kind = kind,
           .dtype = operation.dtype,
           .index = lowering_.digits.tileOffset(operation.axes, bytesOf(operation.dtype), dealing),
@@ -153,7 +154,8 @@ int Pass::stagedLoad(const Operation& load, const std::string& name) {
   access(std::move(fill), copy, Step::FillTile);
 
   const Dealing& computing = lowering_.digits.computing();
-  const int result = access(tileAccess(load, Kind::Load, tile, computing), computing, Step::ReadTile, name);
+  const int result =
+      access(tileAccess(load, Kind::Load, tile, computing), computing, Step::ReadTile, name);
   // The tile's contents change with the serial loop, though its offsets do not.
   entries_.back().repeats = serial != 0;
   kernel_.variables[result].loops |= serial;
@@ -186,19 +188,22 @@ void Pass::addUpdate(Statement statement) {
 
 void Pass::addBarriers(bool loops) {
   const auto has = [&](Step step, bool repeats) {
-    return llvm::any_of(entries_, [&](const Entry& e) { return e.step == step && e.repeats == repeats; });
+    return llvm::any_of(entries_,
+                        [&](const Entry& e) { return e.step == step && e.repeats == repeats; });
   };
   const Statement barrier{.kind = Statement::Kind::Barrier};
   for (const bool repeats : {false, true}) {
     if (has(Step::FillTile, repeats)) entries_.push_back({barrier, Step::TileFilled, 0, repeats});
   }
-  if (has(Step::DrainTile, true)) entries_.push_back({barrier, Step::TileWritten, after_all_loads, true});
+  if (has(Step::DrainTile, true))
+    entries_.push_back({barrier, Step::TileWritten, after_all_loads, true});
   // The next step must not overwrite a tile that another warp is still reading.
   if (loops && (has(Step::FillTile, true) || has(Step::DrainTile, true))) addUpdate(barrier);
 }
 
 void Pass::finish() {
-  const bool loops = llvm::any_of(entries_, [&](const Entry& e) { return (e.statement.loops & kernel_.serial) != 0; });
+  const bool loops = llvm::any_of(
+      entries_, [&](const Entry& e) { return (e.statement.loops & kernel_.serial) != 0; });
   addBarriers(loops);
   const auto key = [](const Entry& entry) {
     // An operand never runs in more loops than its user, so sorting by loops keeps it first.

@@ -26,16 +26,28 @@ class Pass {
   /// The variable for an operation, which is computed now unless it is still held.
   int need(int operation);
   void store(int operation);
-  /// Runs after all loads and arithmetic, in the order of the calls, on every step of the serial loop.
+  /// Runs after all loads and arithmetic, in the order of the calls, on every step of the serial
+  /// loop.
   void addUpdate(Statement statement);
 
-  /// Appends the statements to the kernel, with those that do not vary with the serial loop before it.
+  /// Appends the statements to the kernel, with those that do not vary with the serial loop before
+  /// it.
   void finish();
 
  private:
   /// Loads go before arithmetic, so that they are all in flight at once. A load at a loaded index
   /// has to wait, and raises the depth of what follows from it.
-  enum class Step : uint8_t { Load, FillTile, TileFilled, ReadTile, Compute, Store, TileWritten, DrainTile, Update };
+  enum class Step : uint8_t {
+    Load,
+    FillTile,
+    TileFilled,
+    ReadTile,
+    Compute,
+    Store,
+    TileWritten,
+    DrainTile,
+    Update
+  };
   struct Entry {
     Statement statement;
     Step step = Step::Compute;
@@ -48,7 +60,8 @@ class Pass {
   int defineIndex(const IndexExpr& index);
   int access(Operation operation, const Dealing& dealing, Step step, const std::string& name = "");
   Operation globalAccess(const Operation& operation, Dealing& dealing);
-  Operation tileAccess(const Operation& operation, Operation::Kind kind, int tile, const Dealing& dealing);
+  Operation tileAccess(const Operation& operation, Operation::Kind kind, int tile,
+                       const Dealing& dealing);
   int addTile(const Operation& operation);
   Dealing widestCopy(const Operation& operation);
   int widthOf(const Operation& operation, const Dealing& dealing) const;

@@ -8,7 +8,8 @@ using Kind = Operation::Kind;
 /// Copies operations, with what they need, from one space to another.
 class Copier {
  public:
-  Copier(const IterationSpace& from, IterationSpace& to) : from_(from), to_(to), ids_(from.operations.size(), -1) {}
+  Copier(const IterationSpace& from, IterationSpace& to)
+      : from_(from), to_(to), ids_(from.operations.size(), -1) {}
 
   void replace(int id, int replacement) { ids_[id] = replacement; }
   int copyOf(int id) const { return ids_[id]; }
@@ -48,15 +49,18 @@ IterationSpace combiningAxes(const IterationSpace& space, int64_t splits) {
     if ((axis.variable->dependencies & space.reduced) != 0) axis.extent = 1;
   }
   result.reduced = bit(static_cast<int>(space.axes.size()));
-  result.axes.push_back({{splits, dynamic}, &space.pool->variable("split", splits, result.reduced)});
+  result.axes.push_back(
+      {{splits, dynamic}, &space.pool->variable("split", splits, result.reduced)});
   return result;
 }
 
 }  // namespace
 
-SplitReduction splitReduction(const IterationSpace& space, const Schedule& schedule, BufferId first_scratch) {
+SplitReduction splitReduction(const IterationSpace& space, const Schedule& schedule,
+                              BufferId first_scratch) {
   const int64_t splits = schedule.splits();
-  SplitReduction result{.partial = space, .partial_schedule = schedule, .combining = combiningAxes(space, splits)};
+  SplitReduction result{
+      .partial = space, .partial_schedule = schedule, .combining = combiningAxes(space, splits)};
   IterationSpace& partial = result.partial;
   IterationSpace& combining = result.combining;
   partial.operations.clear();
@@ -68,12 +72,16 @@ SplitReduction splitReduction(const IterationSpace& space, const Schedule& sched
   Copier second(space, combining);
   for (int id = 0; id < static_cast<int>(space.operations.size()); ++id) {
     const Operation& operation = space.operations[id];
-    if (operation.kind == Kind::Store) ((operation.axes & space.reduced) != 0 ? first : second).copy(id);
+    if (operation.kind == Kind::Store)
+      ((operation.axes & space.reduced) != 0 ? first : second).copy(id);
     if (!operation.isState()) continue;
 
     const int state = first.copy(id);
     const NodeId node = operation.node;
-    Operation merge{.kind = Kind::Merge, .dtype = operation.dtype, .combiner = operation.combiner, .node = node};
+    Operation merge{.kind = Kind::Merge,
+                    .dtype = operation.dtype,
+                    .combiner = operation.combiner,
+                    .node = node};
     int part = 0;
     for (const DType dtype : space.partTypes(operation)) {
       const int buffer = static_cast<int>(partial.buffers.size());
@@ -81,9 +89,16 @@ SplitReduction splitReduction(const IterationSpace& space, const Schedule& sched
       result.scratch.push_back({buffer_id, "partials", dtype, store_at.max() + 1});
       partial.buffers.push_back(result.scratch.back());
       combining.buffers.push_back(result.scratch.back());
-      const int value = partial.add({.kind = Kind::Part, .dtype = dtype, .operands = {state}, .part = part++, .node = node});
-      partial.add({.kind = Kind::Store, .dtype = dtype, .operands = {value}, .index = store_at, .buffer = buffer, .node = node});
-      merge.operands.push_back(combining.add({.kind = Kind::Load, .dtype = dtype, .index = load_at, .buffer = buffer, .node = node}));
+      const int value = partial.add(
+          {.kind = Kind::Part, .dtype = dtype, .operands = {state}, .part = part++, .node = node});
+      partial.add({.kind = Kind::Store,
+                   .dtype = dtype,
+                   .operands = {value},
+                   .index = store_at,
+                   .buffer = buffer,
+                   .node = node});
+      merge.operands.push_back(combining.add(
+          {.kind = Kind::Load, .dtype = dtype, .index = load_at, .buffer = buffer, .node = node}));
     }
     second.replace(id, combining.add(std::move(merge)));
   }

@@ -17,16 +17,20 @@ double scatteredBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
   const int inner = runtime.order[0];
   double extra = 0;
   for (const AccessInfo& access : runtime.accesses) {
-    if (access.inner_axis == inner || llvm::is_contained(schedule.staged, access.operation)) continue;
-    const int64_t gap = std::min<int64_t>(std::abs(access.strides[inner]), sector_bytes / access.element_bytes);
-    if (gap > 1) extra += static_cast<double>(access.bytes * (std::min(gap, runtime.extents[inner]) - 1));
+    if (access.inner_axis == inner || llvm::is_contained(schedule.staged, access.operation))
+      continue;
+    const int64_t gap =
+        std::min<int64_t>(std::abs(access.strides[inner]), sector_bytes / access.element_bytes);
+    if (gap > 1)
+      extra += static_cast<double>(access.bytes * (std::min(gap, runtime.extents[inner]) - 1));
   }
   return extra;
 }
 
 }  // namespace
 
-double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
+double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
+                           const DeviceInfo& device) {
   const double bytes = static_cast<double>(runtime.bytes) + scatteredBytes(schedule, runtime);
   const double moving = bytes / device.dram_bytes_per_ns;
   const double computing = runtime.instructions / (instructions_per_sm_ns * device.sm_count);

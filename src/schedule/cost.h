@@ -5,6 +5,7 @@
 
 namespace fusewright {
 
-double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device);
+double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
+                           const DeviceInfo& device);
 
 }  // namespace fusewright

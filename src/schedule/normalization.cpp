@@ -5,7 +5,8 @@
 namespace fusewright {
 
 OrRefusal<Schedule> scheduleNormalization(const RuntimeInfo& runtime, const DeviceInfo& device) {
-  if (!runtime.hasReduction()) return Refusal{RefusalKind::NoReduction, "the segment has no reduction"};
+  if (!runtime.hasReduction())
+    return Refusal{RefusalKind::NoReduction, "the segment has no reduction"};
   if (!runtime.reuses_reduction)
     return Refusal{RefusalKind::NoReuse, "no reduction's result is used along the reduced axes"};
 
@@ -19,9 +20,10 @@ OrRefusal<Schedule> scheduleNormalization(const RuntimeInfo& runtime, const Devi
   const int64_t tiles = ceilDiv(runtime.points(row.axes), int64_t{row.tile()});
   const int64_t blocks = schedule.blocks(runtime);
   if (tiles > tiles_worth_the_launches && blocks < device.sm_count) {
-    return Refusal{RefusalKind::TooFewBlocks,
-                   fmt::format("rows of {} elements do not fit one block, and {} blocks would leave SMs idle",
-                               runtime.points(row.axes), blocks)};
+    return Refusal{
+        RefusalKind::TooFewBlocks,
+        fmt::format("rows of {} elements do not fit one block, and {} blocks would leave SMs idle",
+                    runtime.points(row.axes), blocks)};
   }
   return schedule;
 }

@@ -5,9 +5,12 @@
 namespace fusewright {
 
 OrRefusal<Schedule> schedulePointwise(const RuntimeInfo& runtime, const DeviceInfo& device) {
-  if (runtime.hasReduction()) return Refusal{RefusalKind::HasReduction, "the segment has a reduction"};
+  if (runtime.hasReduction())
+    return Refusal{RefusalKind::HasReduction, "the segment has a reduction"};
 
-  AxisGroup all{.axes = runtime.order, .vector = chooseVector(runtime, runtime.order), .threads = small_block};
+  AxisGroup all{.axes = runtime.order,
+                .vector = chooseVector(runtime, runtime.order),
+                .threads = small_block};
   // A thread spends about half its life computing and storing, with no load in flight.
   all.unroll = vectorsInFlight(runtime, device, all.vector, device.threads_per_sm / 2);
   // Small work is better spread over all SMs.

@@ -12,7 +12,8 @@ llvm::ArrayRef<SchedulerEntry> schedulerEntries() {
   return entries;
 }
 
-OrRefusal<Schedule> ask(const SchedulerEntry& entry, const RuntimeInfo& runtime, const DeviceInfo& device) {
+OrRefusal<Schedule> ask(const SchedulerEntry& entry, const RuntimeInfo& runtime,
+                        const DeviceInfo& device) {
   OrRefusal<Schedule> answer = entry.propose(runtime, device);
   if (auto* schedule = std::get_if<Schedule>(&answer)) {
     schedule->index_bits = runtime.index_bits;
@@ -26,7 +27,8 @@ OrRefusal<Choice> chooseSchedule(const RuntimeInfo& runtime, const DeviceInfo& d
   Refusal closest{};
   for (const SchedulerEntry& entry : schedulerEntries()) {
     OrRefusal<Schedule> answer = ask(entry, runtime, device);
-    if (auto* schedule = std::get_if<Schedule>(&answer)) return Choice{entry.name, std::move(*schedule)};
+    if (auto* schedule = std::get_if<Schedule>(&answer))
+      return Choice{entry.name, std::move(*schedule)};
     if (closest.kind != RefusalKind::DeviceLimit) closest = std::get<Refusal>(std::move(answer));
   }
   return closest;

@@ -23,7 +23,8 @@ struct SchedulerEntry {
 llvm::ArrayRef<SchedulerEntry> schedulerEntries();
 
 /// The entry's schedule, unless it refuses or proposes more than the device has.
-OrRefusal<Schedule> ask(const SchedulerEntry& entry, const RuntimeInfo& runtime, const DeviceInfo& device);
+OrRefusal<Schedule> ask(const SchedulerEntry& entry, const RuntimeInfo& runtime,
+                        const DeviceInfo& device);
 
 struct Choice {
   std::string_view scheduler;

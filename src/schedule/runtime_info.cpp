@@ -14,13 +14,14 @@ AccessInfo describeAccess(const IterationSpace& space, int id) {
   const Operation& operation = space.operations[id];
   const Buffer& buffer = space.buffers[operation.buffer];
   const int element_bytes = bytesOf(buffer.dtype);
-  AccessInfo access{.operation = id,
-                    .buffer = buffer.id,
-                    .is_store = operation.kind == Kind::Store,
-                    .element_bytes = element_bytes,
-                    .bytes = std::min(space.points(operation.axes), buffer.elements) * element_bytes,
-                    .axes = operation.axes,
-                    .indirect = operation.isIndirect()};
+  AccessInfo access{
+      .operation = id,
+      .buffer = buffer.id,
+      .is_store = operation.kind == Kind::Store,
+      .element_bytes = element_bytes,
+      .bytes = std::min(space.points(operation.axes), buffer.elements) * element_bytes,
+      .axes = operation.axes,
+      .indirect = operation.isIndirect()};
   IndexExpr rest = operation.index;
   int64_t finest = std::numeric_limits<int64_t>::max();
   for (const auto& [number, axis] : llvm::enumerate(space.axes)) {
@@ -32,7 +33,8 @@ AccessInfo describeAccess(const IterationSpace& space, int id) {
     access.inner_axis = static_cast<int>(number);
   }
   access.irregular = rest.dependencies();
-  access.alignment = static_cast<int>(std::gcd<int64_t>(buffer.alignment / element_bytes, rest.divisor()));
+  access.alignment =
+      static_cast<int>(std::gcd<int64_t>(buffer.alignment / element_bytes, rest.divisor()));
   // A finer step hides in the irregular part, such as a gather's along the last axis.
   for (const IndexExpr::Term& term : rest.terms()) {
     if (std::abs(term.factor.value) < finest) access.inner_axis = -1;
@@ -49,13 +51,17 @@ AxisList orderAxes(const RuntimeInfo& info) {
   }
   if (order.empty() || info.accesses.empty()) return order;
 
-  const auto weight = [](const AccessInfo& access) { return access.bytes + (access.is_store ? 1 : 0); };
+  const auto weight = [](const AccessInfo& access) {
+    return access.bytes + (access.is_store ? 1 : 0);
+  };
   const AccessInfo& largest = *llvm::max_element(
       info.accesses, [&](const auto& a, const auto& b) { return weight(a) < weight(b); });
   const auto stride = [&](int axis) {
     const int64_t step = std::abs(largest.strides[axis]);
     if (step != 0) return step;
-    return (largest.irregular & bit(axis)) != 0 && largest.inner_axis < 0 ? 0 : std::numeric_limits<int64_t>::max();
+    return (largest.irregular & bit(axis)) != 0 && largest.inner_axis < 0
+               ? 0
+               : std::numeric_limits<int64_t>::max();
   };
   llvm::stable_sort(order, [&](int a, int b) { return stride(a) < stride(b); });
 
@@ -129,7 +135,8 @@ AxisList RuntimeInfo::axesIn(Dependencies set) const {
 
 bool RuntimeInfo::isLarge(const AccessInfo& access) const {
   // A bool mask beside f64 data still counts.
-  return llvm::all_of(accesses, [&](const AccessInfo& other) { return access.bytes * 8 >= other.bytes; });
+  return llvm::all_of(accesses,
+                      [&](const AccessInfo& other) { return access.bytes * 8 >= other.bytes; });
 }
 
 int RuntimeInfo::vectorWidth(const AccessInfo& access, llvm::ArrayRef<int> run) const {

@@ -23,18 +23,23 @@ std::optional<std::string> whyGroupsInvalid(const Schedule& schedule, const Runt
   AxisList covered;
   int reduced_groups = 0;
   for (const AxisGroup& group : schedule.groups) {
-    if (!llvm::isPowerOf2_32(group.vector) || !llvm::isPowerOf2_32(group.threads) || group.unroll < 1)
+    if (!llvm::isPowerOf2_32(group.vector) || !llvm::isPowerOf2_32(group.threads) ||
+        group.unroll < 1)
       return "vectors and thread counts must be powers of two";
-    if (group.vector > 1 && &group != &schedule.groups.front()) return "only the first group has a vector";
+    if (group.vector > 1 && &group != &schedule.groups.front())
+      return "only the first group has a vector";
     if (group.splits != 1 && (group.splits < 1 || !group.reduced || runtime.reuses_reduction))
       return "only a reduction that the kernel does not use again can be split";
-    if (llvm::any_of(group.axes, [&](int axis) { return runtime.isReduced(axis) != group.reduced; }))
+    if (llvm::any_of(group.axes,
+                     [&](int axis) { return runtime.isReduced(axis) != group.reduced; }))
       return "a group mixes reduced and parallel axes";
     reduced_groups += group.reduced ? 1 : 0;
     covered.append(group.axes);
   }
-  if (reduced_groups != (runtime.hasReduction() ? 1 : 0)) return "reductions need exactly one reduced group";
-  if (!std::ranges::is_permutation(covered, runtime.order)) return "the groups must hold each axis once";
+  if (reduced_groups != (runtime.hasReduction() ? 1 : 0))
+    return "reductions need exactly one reduced group";
+  if (!std::ranges::is_permutation(covered, runtime.order))
+    return "the groups must hold each axis once";
   return std::nullopt;
 }
 
@@ -55,7 +60,8 @@ int Schedule::threads() const {
 int64_t Schedule::blocks(const RuntimeInfo& runtime) const {
   int64_t count = 1;
   for (const AxisGroup& group : groups)
-    count *= group.reduced ? group.splits : ceilDiv(runtime.points(group.axes), int64_t{group.tile()});
+    count *=
+        group.reduced ? group.splits : ceilDiv(runtime.points(group.axes), int64_t{group.tile()});
   return count;
 }
 
@@ -83,12 +89,14 @@ bool canStage(const AccessInfo& access, const RuntimeInfo& runtime, Dependencies
 int64_t sharedBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
   int64_t bytes = 0;
   for (const AccessInfo& access : runtime.accesses) {
-    if (llvm::is_contained(schedule.staged, access.operation)) bytes += stagingBytes(schedule, access);
+    if (llvm::is_contained(schedule.staged, access.operation))
+      bytes += stagingBytes(schedule, access);
   }
   const ReductionThreads threads = reductionThreads(schedule);
   if (!threads.spansWarps()) return bytes;
   int64_t states = threads.slots();
-  for (const AxisGroup& group : schedule.groups) states *= group.reduced ? 1 : group.vector * group.unroll;
+  for (const AxisGroup& group : schedule.groups)
+    states *= group.reduced ? 1 : group.vector * group.unroll;
   for (const int state : runtime.state_bytes) bytes += states * state + max_access_bytes;
   return bytes;
 }
@@ -97,7 +105,8 @@ std::optional<std::string> whyInvalid(const Schedule& schedule, const RuntimeInf
                                       const DeviceInfo& device) {
   if (std::optional<std::string> why = whyGroupsInvalid(schedule, runtime)) return why;
   for (const AccessInfo& access : runtime.accesses) {
-    if (llvm::is_contained(schedule.staged, access.operation) && !canStage(access, runtime, schedule.groups[schedule.staged_group].axisSet()))
+    if (llvm::is_contained(schedule.staged, access.operation) &&
+        !canStage(access, runtime, schedule.groups[schedule.staged_group].axisSet()))
       return "an access cannot be staged";
   }
   if (schedule.index_bits < runtime.index_bits) return "the indices need 64 bits";
@@ -106,7 +115,8 @@ std::optional<std::string> whyInvalid(const Schedule& schedule, const RuntimeInf
   if (const int64_t blocks = schedule.blocks(runtime); blocks > std::numeric_limits<int32_t>::max())
     return fmt::format("a grid cannot have {} blocks", blocks);
   if (const int64_t bytes = sharedBytes(schedule, runtime); bytes > device.shared_bytes_per_block)
-    return fmt::format("it needs {} bytes of shared memory, and a block has {}", bytes, device.shared_bytes_per_block);
+    return fmt::format("it needs {} bytes of shared memory, and a block has {}", bytes,
+                       device.shared_bytes_per_block);
   return std::nullopt;
 }
 
@@ -116,8 +126,9 @@ std::string describe(const Schedule& schedule, const RuntimeInfo& runtime) {
     if (group.axes.empty() && group.tile() == 1) continue;
     std::vector<int64_t> extents;
     for (const int axis : llvm::reverse(group.axes)) extents.push_back(runtime.extents[axis]);
-    parts.push_back(fmt::format("{} [{}]: vector {}, threads {}, unroll {}", group.reduced ? "reduced" : "parallel",
-                                fmt::join(extents, ", "), group.vector, group.threads, group.unroll));
+    parts.push_back(fmt::format("{} [{}]: vector {}, threads {}, unroll {}",
+                                group.reduced ? "reduced" : "parallel", fmt::join(extents, ", "),
+                                group.vector, group.threads, group.unroll));
     if (group.splits > 1) parts.back() += fmt::format(", split over {} blocks", group.splits);
   }
   if (!schedule.staged.empty()) parts.push_back(fmt::format("{} staged", schedule.staged.size()));

@@ -23,13 +23,17 @@ Schedule tileInnerRows(const RuntimeInfo& runtime, const DeviceInfo& device, int
   const int64_t vectors = ceilDiv(runtime.points(row.axes), int64_t{row.vector});
 
   // Threads wait at the reduction with no load in flight, so count on only a quarter of them.
-  const int unroll = std::max(4, vectorsInFlight(runtime, device, row.vector, device.threads_per_sm / 4));
+  const int unroll =
+      std::max(4, vectorsInFlight(runtime, device, row.vector, device.threads_per_sm / 4));
   // With few rows, latency counts and not bandwidth: use every thread that has something to load.
-  const int64_t idle_threads = int64_t{device.sm_count} * small_block * 2 / runtime.points(rows.axes);
-  const int64_t wanted = std::max(ceilDiv(vectors, int64_t{unroll}), std::min(vectors, idle_threads));
+  const int64_t idle_threads =
+      int64_t{device.sm_count} * small_block * 2 / runtime.points(rows.axes);
+  const int64_t wanted =
+      std::max(ceilDiv(vectors, int64_t{unroll}), std::min(vectors, idle_threads));
   // Two 32-byte sectors of each row for each instruction, or DRAM is read in scraps.
   const int64_t least = std::min<int64_t>(vectors, row.vector > 1 ? 4 : 16);
-  row.threads = powerOfTwoFor(std::max(wanted, least), std::min(row_threads, device.max_threads_per_block));
+  row.threads =
+      powerOfTwoFor(std::max(wanted, least), std::min(row_threads, device.max_threads_per_block));
   row.unroll = static_cast<int>(std::min<int64_t>(unroll, ceilDiv(vectors, int64_t{row.threads})));
   rows.threads = std::max(1, small_block / row.threads);
   if (runtime.points(rows.axes) >= int64_t{device.sm_count} * device.threads_per_sm)
@@ -44,7 +48,8 @@ Schedule tileOuterRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
   const int64_t length = runtime.points(row.axes);
   const int threads = std::min(2 * small_block, device.max_threads_per_block);
   for (rows.vector = chooseVector(runtime, rows.axes);; rows.vector /= 2) {
-    const int unroll = std::max(4, vectorsInFlight(runtime, device, rows.vector, device.threads_per_sm / 2));
+    const int unroll =
+        std::max(4, vectorsInFlight(runtime, device, rows.vector, device.threads_per_sm / 2));
     const int least = threads / powerOfTwoFor(ceilDiv(length, int64_t{unroll}), threads);
     const int64_t vectors = ceilDiv(runtime.points(rows.axes), int64_t{rows.vector});
     rows.threads = powerOfTwoFor(vectors, std::max(warp_size, least));
@@ -52,7 +57,8 @@ Schedule tileOuterRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
     row.unroll = static_cast<int>(std::min<int64_t>(unroll, ceilDiv(length, int64_t{row.threads})));
     const Schedule schedule{.groups = {rows, row}};
     // Each lane of the vector has states of its own, which all pass through shared memory.
-    if (rows.vector == 1 || sharedBytes(schedule, runtime) <= device.shared_bytes_per_block) return schedule;
+    if (rows.vector == 1 || sharedBytes(schedule, runtime) <= device.shared_bytes_per_block)
+      return schedule;
   }
 }
 
@@ -79,7 +85,8 @@ int vectorsInFlight(const RuntimeInfo& runtime, const DeviceInfo& device, int ve
     if (runtime.isLarge(access) && !access.is_store) bytes_per_element += access.element_bytes;
   }
   const int64_t needed = device.dram_bytes_per_ns * dram_latency_ns;
-  const int64_t at_once = int64_t{device.sm_count} * threads * vector * std::max<int64_t>(bytes_per_element, 1);
+  const int64_t at_once =
+      int64_t{device.sm_count} * threads * vector * std::max<int64_t>(bytes_per_element, 1);
   return powerOfTwoFor((needed + at_once / 2) / at_once, max_unroll);
 }
 

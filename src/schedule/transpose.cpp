@@ -16,7 +16,8 @@ llvm::SmallVector<const AccessInfo*, 4> findTransposed(const RuntimeInfo& runtim
   llvm::SmallVector<const AccessInfo*, 4> found;
   for (const AccessInfo& access : runtime.accesses) {
     if (!runtime.isLarge(access) || access.inner_axis < 0) continue;
-    if (access.inner_axis == runtime.order[0] || (access.axes & bit(runtime.order[0])) == 0) continue;
+    if (access.inner_axis == runtime.order[0] || (access.axes & bit(runtime.order[0])) == 0)
+      continue;
     if (!canStage(access, runtime, bit(access.inner_axis))) continue;
     if (found.empty() || found[0]->inner_axis == access.inner_axis) found.push_back(&access);
   }
@@ -26,7 +27,8 @@ llvm::SmallVector<const AccessInfo*, 4> findTransposed(const RuntimeInfo& runtim
 }  // namespace
 
 OrRefusal<Schedule> scheduleTranspose(const RuntimeInfo& runtime, const DeviceInfo& device) {
-  if (runtime.hasReduction()) return Refusal{RefusalKind::HasReduction, "the segment has a reduction"};
+  if (runtime.hasReduction())
+    return Refusal{RefusalKind::HasReduction, "the segment has a reduction"};
   const auto transposed = findTransposed(runtime);
   if (transposed.empty())
     return Refusal{RefusalKind::NothingTransposed, "all large accesses share their innermost axis"};
@@ -36,16 +38,20 @@ OrRefusal<Schedule> scheduleTranspose(const RuntimeInfo& runtime, const DeviceIn
   AxisGroup direct{.axes = {direct_axis}};
   AxisGroup staged{.axes = {first.inner_axis}};
   AxisGroup rest{.axes = runtime.axesIn(~(bit(direct_axis) | bit(first.inner_axis)))};
-  if (const int64_t side = std::min(runtime.points(direct.axes), runtime.points(staged.axes)); side < min_side)
-    return Refusal{RefusalKind::NothingTransposed, fmt::format("a side of {} is too short for tiles", side)};
+  if (const int64_t side = std::min(runtime.points(direct.axes), runtime.points(staged.axes));
+      side < min_side)
+    return Refusal{RefusalKind::NothingTransposed,
+                   fmt::format("a side of {} is too short for tiles", side)};
 
   // A warp covers one run on the direct side; the tile is one run long on the staged side.
   direct.vector = chooseVector(runtime, direct.axes);
   const int64_t vectors = ceilDiv(runtime.points(direct.axes), int64_t{direct.vector});
   const int thread_bytes = direct.vector * first.element_bytes;
-  direct.threads = powerOfTwoFor(std::min<int64_t>(vectors, std::max(8, run_bytes / thread_bytes)), warp_size);
+  direct.threads =
+      powerOfTwoFor(std::min<int64_t>(vectors, std::max(8, run_bytes / thread_bytes)), warp_size);
   const int threads = std::min(2 * small_block, device.max_threads_per_block);
-  const int length = powerOfTwoFor(runtime.points(staged.axes), std::max(warp_size, run_bytes / first.element_bytes));
+  const int length = powerOfTwoFor(runtime.points(staged.axes),
+                                   std::max(warp_size, run_bytes / first.element_bytes));
   staged.threads = std::min(length, threads / direct.threads);
   staged.unroll = length / staged.threads;
   rest.threads = threads / direct.threads / staged.threads;

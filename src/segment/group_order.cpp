@@ -12,7 +12,8 @@ constexpr size_t max_between = 64;
 
 }  // namespace
 
-GroupOrder::GroupOrder(int count) : parents_(count), ranks_(count), successors_(count), predecessors_(count) {
+GroupOrder::GroupOrder(int count)
+    : parents_(count), ranks_(count), successors_(count), predecessors_(count) {
   std::iota(parents_.begin(), parents_.end(), 0);
   std::iota(ranks_.begin(), ranks_.end(), 0);
 }
@@ -35,7 +36,8 @@ std::optional<llvm::SmallVector<int, 8>> GroupOrder::reach(const Edges& edges, i
     for (const int edge : edges[found[next]]) {
       const int group = find(edge);
       if (group == to && next > 0) return std::nullopt;
-      if (ranks_[group] <= low || ranks_[group] >= high || llvm::is_contained(found, group)) continue;
+      if (ranks_[group] <= low || ranks_[group] >= high || llvm::is_contained(found, group))
+        continue;
       if (found.size() > max_between) return std::nullopt;
       found.push_back(group);
     }
@@ -63,7 +65,8 @@ void GroupOrder::joinEdges(Edges& edges, int early, int late) {
 
 void GroupOrder::merge(int early, int late, Between between) {
   llvm::SmallVector<int, 16> free_ranks{ranks_[early], ranks_[late]};
-  for (const int group : llvm::concat<int>(between.before, between.after)) free_ranks.push_back(ranks_[group]);
+  for (const int group : llvm::concat<int>(between.before, between.after))
+    free_ranks.push_back(ranks_[group]);
   llvm::sort(free_ranks);
 
   // Those before only move earlier and those after only later, so their other edges stay in order.

@@ -9,7 +9,8 @@
 namespace fusewright {
 
 /// A union-find over the nodes of a DAG, with a topological order that each merge repairs only
-/// between the two groups (after Pearce and Kelly), so that a merge costs no walk of the whole graph.
+/// between the two groups (after Pearce and Kelly), so that a merge costs no walk of the whole
+/// graph.
 class GroupOrder {
  public:
   /// The groups start out in order.
@@ -26,8 +27,8 @@ class GroupOrder {
     llvm::SmallVector<int, 8> after;
   };
 
-  /// For rank(early) < rank(late). Nothing if `late` depends on `early` through a third group, or if
-  /// so many lie between them that the search gives up.
+  /// For rank(early) < rank(late). Nothing if `late` depends on `early` through a third group, or
+  /// if so many lie between them that the search gives up.
   std::optional<Between> findBetween(int early, int late);
 
   /// `early` becomes part of `late`.

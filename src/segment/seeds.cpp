@@ -52,8 +52,9 @@ llvm::BitVector findRecomputable(const BoundGraph& bound) {
     }
     int64_t bytes = 0;
     for (const NodeId source : recipe.sources) bytes += bound.bytes(source);
-    recomputable[id] = graph[id].isView() || (recipe.cost <= max_recomputed_cost &&
-                                              recipe.nodes <= max_recomputed_nodes && bytes <= bound.bytes(id));
+    recomputable[id] =
+        graph[id].isView() || (recipe.cost <= max_recomputed_cost &&
+                               recipe.nodes <= max_recomputed_nodes && bytes <= bound.bytes(id));
     // Nobody keeps a view, but what is computed from one reads only the elements that it shows.
     const bool shrinks = graph[id].isView() && bound.bytes(id) < bytes;
     if (!recomputable[id] || shrinks) {
@@ -109,12 +110,14 @@ void limitTrees(const BoundGraph& bound, Marks& marks) {
     const Node& node = bound.graph()[id];
     // An elementwise op reads all its operands at one position, so a repeated one counts once.
     const Operands distinct = operandsOnDevice(bound, id);
-    const auto operands = node.kind == NodeKind::Elementwise ? distinct.getArrayRef() : llvm::ArrayRef(node.operands);
+    const auto operands =
+        node.kind == NodeKind::Elementwise ? distinct.getArrayRef() : llvm::ArrayRef(node.operands);
     while (true) {
       sizes[id] = 1;
       for (const NodeId operand : operands) sizes[id] += sizes[operand];
       if (sizes[id] <= max_seed_nodes) break;
-      const NodeId largest = *llvm::max_element(operands, [&](NodeId a, NodeId b) { return sizes[a] < sizes[b]; });
+      const NodeId largest =
+          *llvm::max_element(operands, [&](NodeId a, NodeId b) { return sizes[a] < sizes[b]; });
       marks.root.set(largest);
       sizes[largest] = 1;
     }
@@ -150,7 +153,8 @@ std::vector<NodeId> inputsOf(const BoundGraph& bound, const Segment& segment) {
   std::vector<NodeId> inputs;
   for (const NodeId id : segment.nodes) {
     for (const NodeId operand : bound.graph()[id].operands) {
-      if (bound.isOnDevice(operand) && !llvm::binary_search(segment.nodes, operand)) inputs.push_back(operand);
+      if (bound.isOnDevice(operand) && !llvm::binary_search(segment.nodes, operand))
+        inputs.push_back(operand);
     }
   }
   llvm::sort(inputs);

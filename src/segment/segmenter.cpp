@@ -43,8 +43,12 @@ std::vector<NodeId> unionOf(llvm::ArrayRef<NodeId> a, llvm::ArrayRef<NodeId> b) 
 
 class Segmenter {
  public:
-  Segmenter(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs, const DeviceInfo& device, std::vector<Segment> seeds)
-      : bound_(bound), device_(device), outputs_(outputs.begin(), outputs.end()), order_(static_cast<int>(seeds.size())) {
+  Segmenter(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs, const DeviceInfo& device,
+            std::vector<Segment> seeds)
+      : bound_(bound),
+        device_(device),
+        outputs_(outputs.begin(), outputs.end()),
+        order_(static_cast<int>(seeds.size())) {
     for (Segment& seed : seeds) groups_.push_back({std::move(seed), std::nullopt, next_version_++});
     findLinks();
   }
@@ -75,7 +79,8 @@ class Segmenter {
         readers.push_back(group);
       }
     }
-    llvm::stable_sort(links_, [](const Link& a, const Link& b) { return a.saved_bytes > b.saved_bytes; });
+    llvm::stable_sort(links_,
+                      [](const Link& a, const Link& b) { return a.saved_bytes > b.saved_bytes; });
   }
 
   bool tryLink(Link& link) {
@@ -89,7 +94,8 @@ class Segmenter {
       link.refusal = {RefusalKind::Cycle, "other segments must run between them"};
       return false;
     }
-    const auto [known, is_new] = refusals_.try_emplace({groups_[early].version, groups_[late].version});
+    const auto [known, is_new] =
+        refusals_.try_emplace({groups_[early].version, groups_[late].version});
     if (is_new) known->second = tryMerge(early, late);
     link.refusal = known->second;
     if (!link.refusal) order_.merge(early, late, std::move(*between));
@@ -103,9 +109,9 @@ class Segmenter {
     const double together = std::get<double>(answer);
     const double apart = nanoseconds(early) + nanoseconds(late);
     if (together > apart) {
-      return Refusal{RefusalKind::Slower,
-                     fmt::format("one kernel would repeat work or scatter its accesses: about {:.0f} us against {:.0f}",
-                                 together / 1e3, apart / 1e3)};
+      return Refusal{RefusalKind::Slower, fmt::format("one kernel would repeat work or scatter its "
+                                                      "accesses: about {:.0f} us against {:.0f}",
+                                                      together / 1e3, apart / 1e3)};
     }
     groups_[early] = {};
     groups_[late] = {std::move(merged), together, next_version_++};
@@ -116,7 +122,9 @@ class Segmenter {
     const Segment& a = groups_[early].segment;
     const Segment& b = groups_[late].segment;
     Segment both{unionOf(a.nodes, b.nodes), unionOf(a.results, b.results)};
-    const auto is_inside = [&](int reader) { return order_.find(reader) == early || order_.find(reader) == late; };
+    const auto is_inside = [&](int reader) {
+      return order_.find(reader) == early || order_.find(reader) == late;
+    };
     llvm::erase_if(both.results, [&](NodeId value) {
       return !outputs_.contains(value) && llvm::all_of(readers_[value], is_inside);
     });
@@ -125,12 +133,14 @@ class Segmenter {
 
   OrRefusal<double> estimate(const Segment& segment) const {
     if (segment.nodes.size() > max_segment_nodes)
-      return Refusal{RefusalKind::TooLarge, fmt::format("a kernel may have at most {} ops", max_segment_nodes)};
+      return Refusal{RefusalKind::TooLarge,
+                     fmt::format("a kernel may have at most {} ops", max_segment_nodes)};
     const OrRefusal<ScheduledSpace> answer = scheduleSegment(bound_, segment, device_);
     if (const auto* refusal = std::get_if<Refusal>(&answer)) return *refusal;
     const auto& [space, runtime, choice] = std::get<ScheduledSpace>(answer);
     if (runtime.accesses.size() > max_accesses)
-      return Refusal{RefusalKind::TooLarge, fmt::format("a kernel may have at most {} loads and stores", max_accesses)};
+      return Refusal{RefusalKind::TooLarge,
+                     fmt::format("a kernel may have at most {} loads and stores", max_accesses)};
     return estimateNanoseconds(choice.schedule, runtime, device_);
   }
 
@@ -156,11 +166,14 @@ class Segmenter {
     }
     llvm::DenseSet<std::pair<int, int>> seen;
     for (Link& link : links_) {
-      const auto [first, second] = std::minmax(places[order_.find(link.first)], places[order_.find(link.second)]);
+      const auto [first, second] =
+          std::minmax(places[order_.find(link.first)], places[order_.find(link.second)]);
       if (first != second && link.refusal && seen.insert({first, second}).second)
         result.cuts.push_back({first, second, link.value, std::move(*link.refusal)});
     }
-    llvm::sort(result.cuts, [](const Cut& a, const Cut& b) { return std::tie(a.first, a.second) < std::tie(b.first, b.second); });
+    llvm::sort(result.cuts, [](const Cut& a, const Cut& b) {
+      return std::tie(a.first, a.second) < std::tie(b.first, b.second);
+    });
     return result;
   }
 
@@ -179,16 +192,19 @@ class Segmenter {
 
 }  // namespace
 
-OrRefusal<ScheduledSpace> scheduleSegment(const BoundGraph& bound, const Segment& segment, const DeviceInfo& device) {
+OrRefusal<ScheduledSpace> scheduleSegment(const BoundGraph& bound, const Segment& segment,
+                                          const DeviceInfo& device) {
   OrRefusal<IterationSpace> space = mapSegment(bound, segment);
   if (auto* refusal = std::get_if<Refusal>(&space)) return std::move(*refusal);
   RuntimeInfo runtime = analyze(std::get<IterationSpace>(space));
   OrRefusal<Choice> choice = chooseSchedule(runtime, device);
   if (auto* refusal = std::get_if<Refusal>(&choice)) return std::move(*refusal);
-  return ScheduledSpace{std::get<IterationSpace>(std::move(space)), std::move(runtime), std::get<Choice>(std::move(choice))};
+  return ScheduledSpace{std::get<IterationSpace>(std::move(space)), std::move(runtime),
+                        std::get<Choice>(std::move(choice))};
 }
 
-Segmentation segmentGraph(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs, const DeviceInfo& device) {
+Segmentation segmentGraph(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs,
+                          const DeviceInfo& device) {
   return Segmenter(bound, outputs, device, seedSegments(bound, outputs)).run();
 }
 

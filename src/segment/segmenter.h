@@ -14,7 +14,8 @@ struct ScheduledSpace {
   Choice choice;
 };
 
-OrRefusal<ScheduledSpace> scheduleSegment(const BoundGraph& bound, const Segment& segment, const DeviceInfo& device);
+OrRefusal<ScheduledSpace> scheduleSegment(const BoundGraph& bound, const Segment& segment,
+                                          const DeviceInfo& device);
 
 /// Two segments that share a value, and why they are two.
 struct Cut {
@@ -31,6 +32,7 @@ struct Segmentation {
 };
 
 /// Each of `outputs` is a distinct node that is neither an input nor computed on the host.
-Segmentation segmentGraph(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs, const DeviceInfo& device);
+Segmentation segmentGraph(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs,
+                          const DeviceInfo& device);
 
 }  // namespace fusewright

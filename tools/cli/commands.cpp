@@ -16,9 +16,11 @@ std::map<std::string, std::string> byName(const std::vector<std::string>& pairs,
   std::map<std::string, std::string> values;
   for (const std::string& pair : pairs) {
     const size_t equals = pair.find('=');
-    if (equals == std::string::npos) throwUserError("{} takes NAME=VALUE, but got '{}'", flag, pair);
+    if (equals == std::string::npos)
+      throwUserError("{} takes NAME=VALUE, but got '{}'", flag, pair);
     const std::string name = pair.substr(0, equals);
-    if (!values.emplace(name, pair.substr(equals + 1)).second) throwUserError("{} gives '{}' twice", flag, name);
+    if (!values.emplace(name, pair.substr(equals + 1)).second)
+      throwUserError("{} gives '{}' twice", flag, name);
   }
   return values;
 }
@@ -29,7 +31,8 @@ CallRequest requestOf(const Options& options) {
     int64_t& size = request.sizes[name];
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
     if (error != std::errc() || end != text.data() + text.size() || size < 0)
-      throwUserError("--size {} must be a whole number from 0 to 2^63 - 1, but got '{}'", name, text);
+      throwUserError("--size {} must be a whole number from 0 to 2^63 - 1, but got '{}'", name,
+                     text);
   }
   return request;
 }
@@ -48,14 +51,17 @@ Place choosePlace(const std::string& device) {
 }
 
 /// The outputs, on the CPU.
-std::vector<Tensor> runAt(const Executable& executable, const Call& call, Place place, uint64_t seed) {
-  std::vector<Tensor> outputs = executable.run(argumentsAt(call, place), {.sizes = call.sizes, .place = place, .random = {seed}});
+std::vector<Tensor> runAt(const Executable& executable, const Call& call, Place place,
+                          uint64_t seed) {
+  std::vector<Tensor> outputs = executable.run(
+      argumentsAt(call, place), {.sizes = call.sizes, .place = place, .random = {seed}});
   executable.synchronize(place);
   for (Tensor& output : outputs) output = copyTo(output, Place::cpu());
   return outputs;
 }
 
-void saveOutputs(const std::filesystem::path& path, const std::vector<std::string>& names, const std::vector<Tensor>& outputs) {
+void saveOutputs(const std::filesystem::path& path, const std::vector<std::string>& names,
+                 const std::vector<Tensor>& outputs) {
   std::vector<std::pair<std::string, Tensor>> named;
   for (size_t i = 0; i < names.size(); ++i) named.emplace_back(names[i], outputs[i]);
   if (path.extension() == ".safetensors") return saveSafetensors(path, named);
@@ -65,22 +71,12 @@ void saveOutputs(const std::filesystem::path& path, const std::vector<std::strin
   for (const auto& [name, tensor] : named) saveNpy(path / (name + ".npy"), tensor);
 }
 
-bool matchesReference(const std::vector<std::string>& names, const std::vector<Tensor>& got, const std::vector<Tensor>& want) {
-  bool same = true;
-  for (size_t i = 0; i < names.size(); ++i) {
-    const std::optional<std::string> difference = differenceFromReference(got[i], want[i]);
-    if (difference) fmt::print(stderr, "check failed: '{}': {}\n", names[i], *difference);
-    same = same && !difference;
-  }
-  if (same) fmt::print("check passed: the outputs match the reference evaluator\n");
-  return same;
-}
-
 }  // namespace
 
 int runCommand(const Options& options) {
   if (std::filesystem::path(options.output).extension() == ".npy")
-    throwUserError("--output takes a folder, which gets NAME.npy for each output, or a .safetensors file");
+    throwUserError(
+        "--output takes a folder, which gets NAME.npy for each output, or a .safetensors file");
   const Fusion fusion = loadFusion(options.files[0]);
   const Call call = makeCall(fusion, requestOf(options));
   const Place place = choosePlace(options.device);
@@ -95,14 +91,23 @@ int runCommand(const Options& options) {
     fmt::print("check skipped: these outputs are the reference evaluator's own\n");
     return 0;
   }
-  return matchesReference(names, outputs, runAt(executable, call, Place::cpu(), options.seed)) ? 0 : exit_failed;
+  const std::vector<std::string> differences = differencesFromReference(
+      fusion, outputs, runAt(executable, call, Place::cpu(), options.seed));
+  for (const std::string& difference : differences)
+    fmt::print(stderr, "check failed: {}\n", difference);
+  if (differences.empty()) fmt::print("check passed: the outputs match the reference evaluator\n");
+  return differences.empty() ? 0 : exit_failed;
 }
 
 int compileCommand(const Options& options) {
-  const Emit emit = options.emit == "cuda" ? Emit::Cuda : options.emit == "ptx" ? Emit::Ptx : Emit::Cubin;
-  if (emit == Emit::Cubin && options.output.empty()) throwUserError("a cubin is binary; name a file for it with -o");
+  const Emit emit = options.emit == "cuda"  ? Emit::Cuda
+                    : options.emit == "ptx" ? Emit::Ptx
+                                            : Emit::Cubin;
+  if (emit == Emit::Cubin && options.output.empty())
+    throwUserError("a cubin is binary; name a file for it with -o");
   const Fusion fusion = loadFusion(options.files[0]);
-  const std::string code = compileCall(fusion, describeCall(fusion, requestOf(options)), options.arch, emit);
+  const std::string code =
+      compileCall(fusion, describeCall(fusion, requestOf(options)), options.arch, emit);
   if (options.output.empty())
     fmt::print("{}", code);
   else
@@ -124,12 +129,15 @@ int benchCommand(const Options& options) {
   const Place place = choosePlace(options.device);
   std::vector<BenchResult> results;
   for (const Fusion& fusion : fusions) {
-    const BenchResult& result = results.emplace_back(bench(fusion, makeCall(fusion, request), place));
+    const BenchResult& result =
+        results.emplace_back(bench(fusion, makeCall(fusion, request), place));
     if (options.json) continue;
     if (results.size() == 1)
-      fmt::print("{:<28}{:>10}{:>12}{:>9}{:>12}{:>9}\n", result.device, "MB", "us", "GB/s", "copy us", "of copy");
-    fmt::print("{:<28}{:>10.1f}{:>12.2f}{:>9.1f}{:>12.2f}{:>9.3f}\n", result.name, static_cast<double>(result.bytes) / 1e6,
-               result.microseconds, result.gigabytesPerSecond(), result.copy_microseconds, result.ofCopy());
+      fmt::print("{:<28}{:>10}{:>12}{:>9}{:>12}{:>9}\n", result.device, "MB", "us", "GB/s",
+                 "copy us", "of copy");
+    fmt::print("{:<28}{:>10.1f}{:>12.2f}{:>9.1f}{:>12.2f}{:>9.3f}\n", result.name,
+               static_cast<double>(result.bytes) / 1e6, result.microseconds,
+               result.gigabytesPerSecond(), result.copy_microseconds, result.ofCopy());
   }
   if (options.json) fmt::print("{}", asJson(results));
   return 0;

@@ -12,28 +12,37 @@ class CommandLine {
     app_.set_version_flag("--version", FUSEWRIGHT_VERSION);
     app_.require_subcommand(1);
 
-    CLI::App& run = addCall("run", "Run a fusion. Inputs that are not given are seeded random.", runCommand, 1);
+    CLI::App& run =
+        addCall("run", "Run a fusion. Inputs that are not given are seeded random.", runCommand, 1);
     addDevice(run);
-    run.add_option("--output", options_.output, "A folder for NAME.npy files, or a .safetensors file");
+    run.add_option("--output", options_.output,
+                   "A folder for NAME.npy files, or a .safetensors file");
     run.add_flag("--check", options_.check, "Compare with the reference evaluator");
 
-    CLI::App& compile = addCall("compile", "Write a fusion's kernels. Needs no GPU.", compileCommand, 1);
+    CLI::App& compile =
+        addCall("compile", "Write a fusion's kernels. Needs no GPU.", compileCommand, 1);
     addArch(compile);
-    compile.add_option("--emit", options_.emit, "What to write")->required()->check(CLI::IsMember({"cuda", "ptx", "cubin"}));
-    compile.add_option("-o,--output", options_.output, "Where to write it (default: standard output)");
+    compile.add_option("--emit", options_.emit, "What to write")
+        ->required()
+        ->check(CLI::IsMember({"cuda", "ptx", "cubin"}));
+    compile.add_option("-o,--output", options_.output,
+                       "Where to write it (default: standard output)");
 
-    CLI::App& explain = addCall("explain", "Show the segments and schedules, and why. Needs no GPU.", explainCommand, 1);
+    CLI::App& explain = addCall(
+        "explain", "Show the segments and schedules, and why. Needs no GPU.", explainCommand, 1);
     addArch(explain);
     explain.add_flag("--json", options_.json, "Print JSON");
 
-    CLI::App& bench = addCall("bench", "Time fusions beside a copy of the same bytes.", benchCommand, any_number);
+    CLI::App& bench =
+        addCall("bench", "Time fusions beside a copy of the same bytes.", benchCommand, any_number);
     addDevice(bench);
     bench.add_flag("--json", options_.json, "Print JSON");
 
     CLI::App& format = add("fmt", "Print .fuse files in the standard layout.", formatCommand);
     addFiles(format, any_number);
     CLI::Option* write = format.add_flag("-w,--write", options_.write, "Rewrite the files instead");
-    format.add_flag("--check", options_.check, "Only list the files that would change")->excludes(write);
+    format.add_flag("--check", options_.check, "Only list the files that would change")
+        ->excludes(write);
 
     add("devices", "List what fusions can run on.", devicesCommand);
   }
@@ -54,28 +63,41 @@ class CommandLine {
   static constexpr int any_number = -1;
 
   CLI::App& add(const std::string& name, const std::string& description, Command command) {
-    return *app_.add_subcommand(name, description)->callback([this, command] { command_ = command; });
+    return *app_.add_subcommand(name, description)->callback([this, command] {
+      command_ = command;
+    });
   }
 
   void addFiles(CLI::App& app, int count) {
-    app.add_option("FILE", options_.files, "A .fuse file")->required()->expected(count)->allow_extra_args(count != 1);
+    app.add_option("FILE", options_.files, "A .fuse file")
+        ->required()
+        ->expected(count)
+        ->allow_extra_args(count != 1);
   }
 
-  CLI::App& addCall(const std::string& name, const std::string& description, Command command, int files) {
+  CLI::App& addCall(const std::string& name, const std::string& description, Command command,
+                    int files) {
     CLI::App& app = add(name, description, command);
     addFiles(app, files);
-    app.add_option("--input", options_.inputs, "NAME=FILE.npy, NAME=FILE.safetensors:KEY or NAME=NUMBER")->allow_extra_args(false);
-    app.add_option("--size", options_.sizes, "NAME=NUMBER, for a named size")->allow_extra_args(false);
+    app.add_option("--input", options_.inputs,
+                   "NAME=FILE.npy, NAME=FILE.safetensors:KEY or NAME=NUMBER")
+        ->allow_extra_args(false);
+    app.add_option("--size", options_.sizes, "NAME=NUMBER, for a named size")
+        ->allow_extra_args(false);
     return app;
   }
 
   void addDevice(CLI::App& app) {
-    app.add_option("--device", options_.device, "Where to run")->check(CLI::IsMember({"auto", "cuda", "cpu", "reference"}))->capture_default_str();
-    app.add_option("--seed", options_.seed, "For random inputs and random ops")->capture_default_str();
+    app.add_option("--device", options_.device, "Where to run")
+        ->check(CLI::IsMember({"auto", "cuda", "cpu", "reference"}))
+        ->capture_default_str();
+    app.add_option("--seed", options_.seed, "For random inputs and random ops")
+        ->capture_default_str();
   }
 
   void addArch(CLI::App& app) {
-    app.add_option("--arch", options_.arch, "Such as sm_90 (default: this machine's GPU, or else sm_90)");
+    app.add_option("--arch", options_.arch,
+                   "Such as sm_90 (default: this machine's GPU, or else sm_90)");
   }
 
   CLI::App app_{"A JIT fusion compiler for tensor operations.", "fusewright"};

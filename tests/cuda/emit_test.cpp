@@ -1,0 +1,96 @@
+#include "cuda/emit.h"
+
+#include <filesystem>
+#include <set>
+
+#include "cuda/nvrtc.h"
+#include "fusewright/builder.h"
+#include "harness/fixtures.h"
+
+namespace fusewright {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Not;
+
+std::string codeOf(const Plan& plan) {
+  return emitCuda(plan.steps[0].kernel).code;
+}
+
+TEST(Emit, UsesTheFusionsNamesAndWideAccesses) {
+  EXPECT_THAT(
+      codeOf(planOf(example("add_rms_norm"))),
+      AllOf(HasSubstr("add_rms_norm("), HasSubstr("const bf16* x_data"), HasSubstr("f32 eps_value"),
+            HasSubstr("load<8>(r_0[u], r_data"), HasSubstr("store<8>(h_data")));
+}
+
+TEST(Emit, HasNoMaskWhereTilesFitAndOneForEachVectorWhereTheyDoNot) {
+  const Fusion fusion = parseFusion("fusion f(x: f32[n]) { return -x }");
+  EXPECT_THAT(codeOf(planOf(fusion, {{"n", 1 << 20}})), Not(HasSubstr("if (")));
+  EXPECT_THAT(codeOf(planOf(fusion, {{"n", (1 << 20) + 4}})),
+              AllOf(HasSubstr("if ("), Not(HasSubstr("else"))));
+}
+
+TEST(Emit, EmbedsOnlyTheRuntimeFilesThatAKernelUses) {
+  const std::string source = translationUnit(emitCuda(planOf(example("swiglu")).steps[0].kernel));
+  EXPECT_THAT(source, AllOf(Not(HasSubstr("#include")), Not(HasSubstr("Philox")),
+                            Not(HasSubstr("RowThreads"))));
+}
+
+TEST(Emit, NamedSizesStayParameters) {
+  const Fusion fusion =
+      parseFusion("fusion f(x: bf16[m, n], b: bf16[n]) { return layer_norm(x + b) }");
+  std::set<std::string> kernels;
+  for (int64_t m = 1000; m < 1100; m += 7) {
+    for (int64_t n = 3080; n < 4096; n += 136)
+      kernels.insert(fingerprint(planOf(fusion, {{"m", m}, {"n", n}}).steps[0].kernel));
+  }
+  EXPECT_EQ(kernels.size(), 1);
+}
+
+TEST(Emit, NamesDoNotChangeTheFingerprintButConstantBitsDo) {
+  const auto key = [](const std::string& text) {
+    return fingerprint(planOf(text).steps[0].kernel);
+  };
+  EXPECT_EQ(key("fusion f(x: f32[64]) { return x * 0.0 }"),
+            key("fusion g(other: f32[64]) { y = other * 0.0\n return y }"));
+  EXPECT_NE(key("fusion f(x: f32[64]) { return x * 0.0 }"),
+            key("fusion f(x: f32[64]) { return x * -0.0 }"));
+}
+
+TEST(Emit, AnyNameStaysText) {
+  FusionBuilder builder("*/ #error \"\n\\");
+  Value total = 0;
+  std::vector<Argument> arguments;
+  for (const char* name : {"int", "thread", "x", "X", "x_0", "x_data", "__global__", "9", "größe",
+                           "a\n#error", "M_PI", "q0"}) {
+    total = builder.name(total + builder.tensor(name, DType::F32, {Extent::named("int")}), name);
+    arguments.emplace_back(noise(DType::F32, {300}));
+  }
+  builder.output("};", total);
+  Trial trial(builder.build().graph(), arguments);
+  EXPECT_EQ(trial.run(), std::nullopt);
+  EXPECT_GT(compileCuda(translationUnit(emitCuda(trial.plan().steps[0].kernel)), {}).registers, 0);
+}
+
+TEST(Nvrtc, CompilesEveryExampleForEveryChipWithoutSpills) {
+  for (const char* arch : {"sm_80", "sm_90", "sm_120"}) {
+    const DeviceInfo device = knownDevice(arch);
+    std::vector<KernelSource> kernels;
+    for (const auto& entry :
+         std::filesystem::directory_iterator(FUSEWRIGHT_SOURCE_DIR "/examples")) {
+      if (entry.path().extension() != ".fuse") continue;
+      for (const Step& step : planOf(loadFusion(entry.path()), {}, device).steps)
+        kernels.push_back(emitCuda(step.kernel));
+    }
+    ASSERT_GE(kernels.size(), 12);
+    for (const auto& [kernel, module] : llvm::zip_equal(kernels, compileEach(kernels, device))) {
+      EXPECT_GT(module.registers, 0) << kernel.name << " for " << arch;
+      EXPECT_EQ(module.spilled_bytes, 0) << kernel.name << " for " << arch;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fusewright

@@ -1,0 +1,114 @@
+// Takes the place of runtime/ptx.cuh when the host compiler builds a kernel. Like that file, it
+// includes no header, which keeps the many compiles quick.
+#define FW_DEVICE inline
+#define FW_KERNEL(threads) static void
+#define UNROLL
+#define __shared__ static
+#define memcpy __builtin_memcpy
+
+#define FW_DECLARE_1(name) \
+  float name##f(float);    \
+  double name(double);
+#define FW_DECLARE_2(name)     \
+  float name##f(float, float); \
+  double name(double, double);
+
+extern "C" {
+// From runner.cpp.
+int emulatedThread();
+int emulatedBlock();
+void emulatedBarrier();
+unsigned emulatedShuffle(unsigned word, int lane);
+
+// clang-format off
+FW_DECLARE_1(fabs) FW_DECLARE_1(rint) FW_DECLARE_1(floor) FW_DECLARE_1(ceil) FW_DECLARE_1(trunc)
+FW_DECLARE_1(sqrt) FW_DECLARE_1(exp) FW_DECLARE_1(exp2) FW_DECLARE_1(expm1)
+FW_DECLARE_1(log) FW_DECLARE_1(log2) FW_DECLARE_1(log10) FW_DECLARE_1(log1p)
+FW_DECLARE_1(sin) FW_DECLARE_1(cos) FW_DECLARE_1(tan)
+FW_DECLARE_1(asin) FW_DECLARE_1(acos) FW_DECLARE_1(atan)
+FW_DECLARE_1(sinh) FW_DECLARE_1(cosh) FW_DECLARE_1(tanh)
+FW_DECLARE_1(asinh) FW_DECLARE_1(acosh) FW_DECLARE_1(atanh)
+FW_DECLARE_1(erf) FW_DECLARE_1(erfc) FW_DECLARE_1(lgamma)
+FW_DECLARE_2(fmod) FW_DECLARE_2(pow) FW_DECLARE_2(atan2) FW_DECLARE_2(hypot) FW_DECLARE_2(copysign)
+float fmaf(float, float, float);
+double fma(double, double, double);
+// clang-format on
+}
+static inline float rsqrtf(float x) {
+  return 1 / sqrtf(x);
+}
+static inline double rsqrt(double x) {
+  return 1 / sqrt(x);
+}
+
+namespace fw {
+
+inline int threadNumber() {
+  return emulatedThread();
+}
+inline int blockNumber() {
+  return emulatedBlock();
+}
+inline void barrier() {
+  emulatedBarrier();
+}
+inline unsigned wordFromLane(unsigned word, int lane) {
+  return emulatedShuffle(word, lane);
+}
+inline unsigned wordFromPartner(unsigned word, int distance) {
+  return emulatedShuffle(word, threadNumber() % 32 ^ distance);
+}
+
+inline unsigned mulHigh(unsigned a, unsigned b) {
+  return static_cast<unsigned long long>(a) * b >> 32;
+}
+inline unsigned long long mulHigh(unsigned long long a, unsigned long long b) {
+  return static_cast<unsigned __int128>(a) * b >> 64;
+}
+
+inline unsigned short roundToBf16(float x) {
+  const auto bits = __builtin_bit_cast(unsigned, x);
+  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+inline unsigned short roundToF16(float x) {
+  return __builtin_bit_cast(unsigned short, static_cast<_Float16>(x));
+}
+inline float widenF16(unsigned short bits) {
+  return __builtin_bit_cast(_Float16, bits);
+}
+
+inline float fastExp2(float x) {
+  return exp2f(x);
+}
+inline float fastTanh(float x) {
+  return tanhf(x);
+}
+inline float fastReciprocal(float x) {
+  return 1 / x;
+}
+inline float maximum(float a, float b) {
+  if (a == b) return __builtin_signbit(a) ? b : a;
+  return a > b || a != a ? a : b;
+}
+inline float minimum(float a, float b) {
+  return -maximum(-a, -b);
+}
+
+/// Calls a kernel with the parameters in a launch's buffer, each at its natural alignment.
+template <class... Parameters>
+void callKernel(void (*kernel)(Parameters...), const char* buffer) {
+  unsigned long offset = 0;
+  const auto next = [&]<class T>(T value) {
+    offset = (offset + alignof(T) - 1) / alignof(T) * alignof(T);
+    memcpy(&value, buffer + offset, sizeof(T));
+    offset += sizeof(T);
+    return value;
+  };
+  // Braces evaluate from left to right.
+  struct InOrder {
+    InOrder(void (*function)(Parameters...), Parameters... values) { function(values...); }
+  };
+  InOrder{kernel, next(Parameters{})...};
+}
+
+}  // namespace fw

@@ -1,0 +1,32 @@
+// A random fusion with its sizes, data, strides and schedules, all from one seed.
+#pragma once
+
+#include "fuzz/dice.h"
+#include "harness/trial.h"
+
+namespace fusewright::fuzz {
+
+/// An input with this prefix holds small whole numbers, whose sum is exact in any order.
+constexpr std::string_view whole_prefix = "whole";
+
+struct Case {
+  /// Its default sizes are the ones to run with.
+  Graph graph;
+  /// For each output. The generator keeps nearly all of them exact: it lets no inexact value feed
+  /// another op, and rounds what it sums.
+  std::vector<Match> matches;
+  uint64_t seed = 0;
+  bool random_strides = false;
+  bool random_schedules = false;
+};
+
+Case randomCase(uint64_t seed);
+
+/// Permuted, sliced, reversed, expanded and misaligned, if the case asks for that.
+std::vector<Argument> randomArguments(const Case& test);
+
+/// Replaces the schedule with a random valid one, unless it finds none.
+void randomizeSchedule(Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device,
+                       Dice& dice);
+
+}  // namespace fusewright::fuzz

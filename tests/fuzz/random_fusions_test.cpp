@@ -1,0 +1,106 @@
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+
+#include "fuzz/campaign.h"
+#include "harness/test_device.h"
+
+namespace fusewright::fuzz {
+namespace {
+
+using testing::HasSubstr;
+
+int fromEnvironment(const char* name, int otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoi(text) : otherwise;
+}
+
+void countPaths(const Plan& plan, std::map<std::string, int>& paths) {
+  paths["several segments"] += plan.segmentation.segments.size() > 1;
+  for (const Step& step : plan.steps) {
+    ++paths[std::string(step.scheduler)];
+    paths["64-bit indices"] += step.kernel.index_bits == 64;
+    paths["split reduction"] += step.schedule.splits() > 1;
+    paths["row read again"] += step.runtime.reuses_reduction && step.kernel.serial != 0;
+    paths["staging in a loop"] += !step.schedule.staged.empty() && step.kernel.serial != 0;
+    for (const Statement& statement : step.kernel.statements) {
+      paths["wide access"] += statement.width > 1;
+      paths["vector over an edge"] +=
+          statement.width > 1 && statement.whole != statement.operation.mask;
+      paths["gather"] += statement.operation.kind == Operation::Kind::CheckIndex;
+      paths["reduction across warps"] += statement.kind == Statement::Kind::Collect;
+      paths["survey"] += statement.kind == Statement::Kind::Survey;
+    }
+  }
+}
+
+class RandomFusions : public testing::TestWithParam<int> {};
+
+// FUSEWRIGHT_FUZZ_SEED and FUSEWRIGHT_FUZZ_CASES choose other cases, and more, for each of the
+// parts.
+TEST_P(RandomFusions, AgreeWithTheReference) {
+  const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", 150);
+  const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
+  std::map<std::string, int> paths;
+  const Campaign campaign{.observe = [&](const Plan& plan) { countPaths(plan, paths); }};
+  if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
+    FAIL() << report(campaign.shrink(*failure));
+  if (count < 150) return;
+  for (const char* scheduler : {"pointwise", "transpose", "reduction", "normalization"})
+    paths.try_emplace(scheduler);
+  for (const auto& [path, times] : paths) EXPECT_GT(times, 0) << "no case reached: " << path;
+}
+
+INSTANTIATE_TEST_SUITE_P(Parts, RandomFusions, testing::Range(0, 4));
+
+/// The report on the first case that the sabotage breaks, which must itself be a fusion that
+/// parses.
+std::string findAndShrink(const std::function<void(Kernel&)>& damage) {
+  const Campaign campaign{.sabotage = [&](Plan& plan) {
+    for (Step& step : plan.steps) damage(step.kernel);
+  }};
+  const std::optional<Failure> found = campaign.firstFailure(0, 100);
+  if (!found) return "";
+  const Failure shrunk = campaign.shrink(*found);
+  EXPECT_LE(shrunk.test.graph.size(), std::min(found->test.graph.size(), 8));
+  EXPECT_FALSE(Campaign().firstFailure(shrunk.test)) << "it fails without the damage too";
+  std::string text = report(shrunk);
+  EXPECT_EQ(parseFusion(text).outputNames().size(), shrunk.test.graph.outputs.size());
+  return text;
+}
+
+class Sabotage : public testing::Test {
+  void SetUp() override {
+    if (testsOnGpu()) GTEST_SKIP() << "a broken kernel would take the GPU's context down with it";
+  }
+};
+
+TEST_F(Sabotage, CatchesARemovedBarrier) {
+  const std::string text = findAndShrink([](Kernel& kernel) {
+    std::erase_if(kernel.statements,
+                  [](const Statement& s) { return s.kind == Statement::Kind::Barrier; });
+  });
+  EXPECT_THAT(text, HasSubstr("differ"));
+}
+
+TEST_F(Sabotage, CatchesADroppedLoadMask) {
+  const std::string text = findAndShrink([](Kernel& kernel) {
+    for (Statement& statement : kernel.statements) {
+      if (statement.operation.kind == Operation::Kind::Load && !statement.operation.isIndirect())
+        statement.whole = statement.operation.mask = {};
+    }
+  });
+  EXPECT_THAT(text, HasSubstr("a kernel faulted"));
+}
+
+TEST_F(Sabotage, CatchesADroppedReductionMask) {
+  const std::string text = findAndShrink([](Kernel& kernel) {
+    for (Statement& statement : kernel.statements) {
+      if (statement.kind == Statement::Kind::Accumulate) statement.operation.mask = {};
+    }
+  });
+  EXPECT_THAT(text, HasSubstr("differ"));
+}
+
+}  // namespace
+}  // namespace fusewright::fuzz

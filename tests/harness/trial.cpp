@@ -1,0 +1,106 @@
+#include "harness/trial.h"
+
+#include <cstring>
+
+#include "harness/test_device.h"
+#include "reference/evaluate.h"
+#include "support/shape.h"
+
+namespace fusewright {
+namespace {
+
+constexpr RandomState random_state{.seed = 0x1234567887654321, .offset = 0xfffffffe};
+
+/// The same view of a copy of the bytes `from`.
+Tensor rebased(const Tensor& view, const Tensor& from, const Tensor& to) {
+  char* data = static_cast<char*>(to.data()) +
+               (static_cast<char*>(view.data()) - static_cast<char*>(from.data()));
+  return {data, view.dtype(), view.shape(), view.strides(), to.place(), to.owner()};
+}
+
+}  // namespace
+
+Trial::Trial(const Graph& graph, std::vector<Argument> arguments, TrialOptions options)
+    : graph_(graph),
+      arguments_(completeArguments(graph, arguments)),
+      options_(std::move(options)),
+      program_(std::make_unique<Program>(graph)) {
+  options_.matches.resize(graph.outputs.size(), Match::Exact);
+  uploadArguments();
+  Device& device = testDevice();
+  Plan plan = makePlan(*program_, fusewright::bind(program_->graph, on_device_, options_.sizes),
+                       factsOf(program_->graph, on_device_, device.place()), device.info(),
+                       options_.reschedule);
+  if (options_.sabotage) options_.sabotage(plan);
+  loaded_ = std::make_unique<LoadedPlan>(*program_, std::move(plan), device);
+}
+
+void Trial::uploadArguments() {
+  std::map<void*, std::pair<char*, char*>> spans;
+  for (const Argument& argument : arguments_) {
+    const auto* tensor = std::get_if<Tensor>(&argument);
+    if (tensor == nullptr) continue;
+    char* data = static_cast<char*>(tensor->data());
+    const ByteSpan span = byteSpanOf(*tensor);
+    auto& [begin, end] = spans.try_emplace(tensor->owner().get(), data, data).first->second;
+    begin = std::min(begin, data + span.begin);
+    end = std::max(end, data + span.end);
+  }
+  for (const auto& [owner, span] : spans) {
+    const Tensor bytes(span.first, DType::U8, {span.second - span.first}, {1});
+    mirrors_.emplace(owner, Mirror{bytes, upload(bytes, testDevice())});
+  }
+  on_device_ = arguments_;
+  for (Argument& argument : on_device_) {
+    auto* tensor = std::get_if<Tensor>(&argument);
+    if (tensor == nullptr) continue;
+    const Mirror& mirror = mirrors_.at(tensor->owner().get());
+    *tensor = rebased(*tensor, mirror.on_host, mirror.on_device);
+  }
+}
+
+std::optional<std::string> Trial::findStrayWrite(llvm::ArrayRef<Tensor> wanted) const {
+  for (const auto& [owner, mirror] : mirrors_) {
+    const Tensor bytes = download(mirror.on_device, testDevice());
+    // In-place outputs are compared as numbers elsewhere.
+    for (const auto& [output, tensor] : llvm::zip_equal(graph_.outputs, wanted)) {
+      if (output.kind == Output::Kind::InPlace && tensor.owner().get() == owner)
+        copyElements(tensor, rebased(tensor, mirror.on_host, bytes));
+    }
+    if (std::memcmp(bytes.data(), mirror.on_host.data(), bytes.numel()) != 0)
+      return "a kernel wrote into an input";
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> Trial::run() {
+  Device& device = testDevice();
+  const std::shared_ptr<int32_t> flag = loaded_->checksIndices() ? device.allocateFlag() : nullptr;
+  RunOptions run_options{.random = random_state};
+  // An element that no thread writes must not find an earlier trial's answer.
+  run_options.allocate = [&](int64_t bytes) {
+    const Tensor garbage = Tensor::empty(DType::U8, {bytes});
+    std::memset(garbage.data(), 0x7b, bytes);
+    return upload(garbage, device).owner();
+  };
+  try {
+    for (const Tensor& output : loaded_->run(on_device_, run_options, flag.get()))
+      outputs_.push_back(download(output, device));
+    device.synchronize(nullptr);
+  } catch (const DeviceError& error) {
+    return error.what();
+  }
+
+  const ReferenceResult wanted = evaluate(
+      graph_, fusewright::bind(graph_, arguments_, options_.sizes), arguments_, random_state);
+  if (flag && *flag != 0 && !wanted.bad_gather) return "a gather reports an index that is in range";
+  for (const auto& [output, got, want, match] :
+       llvm::zip_equal(graph_.outputs, outputs_, wanted.outputs, options_.matches)) {
+    if (const std::optional<std::string> difference = firstDifference(got, want, match))
+      return fmt::format("'{}': {}", output.name, *difference);
+    if (got.strides() != want.strides()) return fmt::format("'{}' has other strides", output.name);
+  }
+  return findStrayWrite(wanted.outputs);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,53 @@
+// Runs a graph on the test device and on the reference evaluator, and compares them.
+#pragma once
+
+#include "execute/loaded_plan.h"
+#include "reference/compare.h"
+
+namespace fusewright {
+
+struct TrialOptions {
+  Sizes sizes;
+  /// For each output; those past the end must match exactly.
+  std::vector<Match> matches;
+  Rescheduler reschedule;
+  /// Breaks the plan, to show that a trial notices.
+  std::function<void(Plan&)> sabotage;
+};
+
+/// Making many trials before running any lets the emulator compile their kernels at once.
+class Trial {
+ public:
+  /// The arguments are on the CPU. Those with one owner share memory on the device too.
+  Trial(const Graph& graph, std::vector<Argument> arguments, TrialOptions options = {});
+
+  const Plan& plan() const { return loaded_->plan(); }
+
+  /// What is wrong, if anything: an output, a byte of the inputs' memory, or a fault. The
+  /// reference evaluator runs last, and writes its in-place outputs into the arguments.
+  std::optional<std::string> run();
+
+  /// The device's, copied to the CPU.
+  const std::vector<Tensor>& outputs() const { return outputs_; }
+
+ private:
+  /// All the bytes that the arguments with one owner span.
+  struct Mirror {
+    Tensor on_host;
+    Tensor on_device;
+  };
+
+  void uploadArguments();
+  std::optional<std::string> findStrayWrite(llvm::ArrayRef<Tensor> wanted) const;
+
+  Graph graph_;
+  std::vector<Argument> arguments_;
+  TrialOptions options_;
+  std::unique_ptr<Program> program_;
+  std::map<void*, Mirror> mirrors_;
+  std::vector<Argument> on_device_;
+  std::unique_ptr<LoadedPlan> loaded_;
+  std::vector<Tensor> outputs_;
+};
+
+}  // namespace fusewright

@@ -1,0 +1,111 @@
+#include "harness/fixtures.h"
+
+namespace fusewright {
+namespace {
+
+using testing::ElementsAre;
+
+std::vector<int> widthsOf(const Step& step) {
+  std::vector<int> widths;
+  for (const AccessInfo& access : step.runtime.accesses)
+    widths.push_back(step.runtime.vectorWidth(access, step.runtime.order));
+  return widths;
+}
+
+TEST(Registry, PicksAnEntryForEachExample) {
+  const std::map<std::string, std::vector<std::string>> expected{
+      {"bias_gelu", {"pointwise"}},
+      {"swiglu", {"pointwise"}},
+      {"rope", {"pointwise"}},
+      {"add_transposed", {"transpose"}},
+      {"relu_to_nhwc", {"transpose"}},
+      {"l2_norm", {"reduction", "reduction"}},
+      {"column_sum", {"reduction", "reduction"}},
+      {"argmax_logits", {"reduction"}},
+      {"add_rms_norm", {"normalization"}},
+      {"layer_norm", {"normalization"}},
+      {"softmax_4k", {"normalization"}},
+      {"bert_embeddings", {"normalization"}}};
+  for (const auto& [name, schedulers] : expected)
+    EXPECT_EQ(schedulersOf(planOf(example(name))), schedulers) << name;
+}
+
+TEST(Registry, RefusalsSayWhy) {
+  const RuntimeInfo softmax = planOf(example("softmax_4k")).steps[0].runtime;
+  const RuntimeInfo gelu = planOf(example("bias_gelu")).steps[0].runtime;
+  const auto kind = [](const OrRefusal<Schedule>& answer) {
+    return std::get<Refusal>(answer).kind;
+  };
+  EXPECT_EQ(kind(schedulePointwise(softmax, {})), RefusalKind::HasReduction);
+  EXPECT_EQ(kind(scheduleReduction(softmax, {})), RefusalKind::ReusesReduction);
+  EXPECT_EQ(kind(scheduleNormalization(gelu, {})), RefusalKind::NoReduction);
+  EXPECT_EQ(kind(scheduleTranspose(gelu, {})), RefusalKind::NothingTransposed);
+}
+
+TEST(RuntimeInfo, VectorWidthIsForEachAccess) {
+  const Plan plan =
+      planOf("fusion f(x: bf16[96, 528]) { return x[:, 8:520] * x[:, 1:513] - x[:, 6:518] }");
+  EXPECT_THAT(widthsOf(plan.steps[0]), ElementsAre(8, 1, 2, 8));
+}
+
+TEST(RuntimeInfo, OddRowsThatAreContiguousStayWide) {
+  const Plan plan = planOf("fusion f(x: f32[1000, 197], b: f32[197]) { return x + b }");
+  EXPECT_THAT(widthsOf(plan.steps[0]), ElementsAre(4, 1, 4));
+}
+
+TEST(RuntimeInfo, ContiguousAxesMergeAndReshapedOnesSplit) {
+  EXPECT_THAT(planOf("fusion f(x: f32[4, 5, 6]) { return -x }").steps[0].runtime.extents,
+              ElementsAre(120));
+  const Plan plan = planOf("fusion f(x: f32[16, 32]) { return flatten(permute(x, [1, 0])) }");
+  EXPECT_THAT(plan.steps[0].runtime.extents, ElementsAre(32, 16));
+}
+
+TEST(RuntimeInfo, IndicesWidenForOutputsInputsAndIterations) {
+  const auto bits = [](const std::string& text) { return planOf(text).steps[0].kernel.index_bits; };
+  EXPECT_EQ(bits("fusion f(a: u8[32000], b: u8[66000]) { return a[:, None] + b }"), 32);
+  EXPECT_EQ(bits("fusion f(a: u8[33000], b: u8[66000]) { return a[:, None] + b }"), 64);
+  EXPECT_EQ(bits("fusion f(a: u8[33000], b: u8[66000]) { return amax(a[:, None] + b) }"), 64);
+  EXPECT_EQ(bits("fusion f(t: u8[270000, 8192], i: i32[4]) { return embedding(i, t) }"), 64);
+  EXPECT_EQ(bits("fusion f(x: u8[2147483700]) { return -x[-8:] }"), 64);
+}
+
+TEST(Normalization, HoldsShortRowsRereadsLongOnesAndLeavesFewToOthers) {
+  const Fusion softmax = parseFusion("fusion f(x: bf16[m, n]) { return softmax(x, axis=1) }");
+  EXPECT_EQ(planOf(softmax, {{"m", 1024}, {"n", 16384}}).steps[0].kernel.serial, 0);
+  const Plan long_rows = planOf(softmax, {{"m", 1024}, {"n", 131072}});
+  EXPECT_THAT(schedulersOf(long_rows), ElementsAre("normalization"));
+  EXPECT_NE(long_rows.steps[0].kernel.serial, 0);
+  EXPECT_THAT(schedulersOf(planOf(softmax, {{"m", 4}, {"n", 1 << 20}})),
+              ElementsAre("reduction", "reduction", "pointwise"));
+}
+
+TEST(Schedule, InvalidOnesAreNamed) {
+  const Step step = planOf(example("softmax_4k")).steps[0];
+  const auto why = [&](const std::function<void(Schedule&)>& change) {
+    Schedule schedule = step.schedule;
+    change(schedule);
+    return whyInvalid(schedule, step.runtime, {}).value_or("valid");
+  };
+  EXPECT_EQ(why([](Schedule&) {}), "valid");
+  EXPECT_THAT(why([](Schedule& s) { s.groups[0].threads = 2048; }),
+              testing::HasSubstr("2048 threads"));
+  EXPECT_THAT(why([](Schedule& s) { s.groups[0].splits = 2; }), testing::HasSubstr("split"));
+  EXPECT_THAT(why([](Schedule& s) { s.groups[1].axes.clear(); }),
+              testing::HasSubstr("each axis once"));
+}
+
+TEST(Schedule, ASingleOpIsAcceptedAtAnyShapeOnEveryChip) {
+  for (const char* op : {"argmax(x, axis=0)", "argmin(x, axis=1)", "var(f64(x), axes=[0])",
+                         "sum(x)", "permute(x, [1, 0])"}) {
+    const Fusion fusion = parseFusion(fmt::format("fusion f(x: i8[m, n]) {{ return {} }}", op));
+    for (const char* arch : {"sm_80", "sm_89", "sm_120"}) {
+      for (const int64_t m : {1, 3, 64, 70001}) {
+        for (const int64_t n : {1, 5, 16, 4096, 1 << 20})
+          EXPECT_FALSE(planOf(fusion, {{"m", m}, {"n", n}}, knownDevice(arch)).steps.empty());
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fusewright
