@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "ir/expansions.h"
-#include "support/error.h"
+#include "ir/operands.h"
 
 namespace fusewright {
 namespace {
@@ -55,7 +55,7 @@ Value expandUnary(Op op, const Parts& z) {
     case Op::Log: return complex(log(hypot(z.re, z.im)), atan2(z.im, z.re));
     case Op::Sqrt: return squareRoot(z);
     case Op::Rsqrt: return 1 / squareRoot(z);
-    default: throwNotForComplex(op);
+    default: throwNotForComplex(infoOf(op).name);
   }
 }
 
@@ -67,16 +67,11 @@ Value expandBinary(Op op, const Parts& a, const Parts& b) {
     case Op::Div: return divide(a, b);
     case Op::Eq: return (a.re == b.re) & (a.im == b.im);
     case Op::Ne: return (a.re != b.re) | (a.im != b.im);
-    default: throwNotForComplex(op);
+    default: throwNotForComplex(infoOf(op).name);
   }
 }
 
 }  // namespace
-
-void throwNotForComplex(Op op) {
-  throwUserError("{} does not take complex numbers; apply it to real(x), imag(x) or abs(x)",
-                 infoOf(op).name);
-}
 
 Value expandComplex(Op op, llvm::ArrayRef<Value> operands, DType dtype) {
   const Widened widened(operands, dtype);

@@ -166,7 +166,7 @@ Value expandDerived(Op op, llvm::ArrayRef<Value> operands) {
   const DType dtype = operandTypeFor(op, operands);
   if (isComplex(dtype)) {
     if (op == Op::Angle) return atan2(imag(x), real(x));
-    throwNotForComplex(op);
+    throwNotForComplex(infoOf(op).name);
   }
   const Widened widened(operands, dtype);
   return widened.round(formula(op, widened));

@@ -46,12 +46,14 @@ Value buildArithmetic(GraphBuilder& builder, const OpInfo& info, llvm::ArrayRef<
   if (isComplex(dtype)) return expandComplex(info.op, operands, dtype);
   if (info.rule == TypeRule::Rounding && !isFloat(dtype)) return operands[0];
 
-  // A comparison sees a host scalar as the tensor's dtype holds it, so that x == 0.1 can be true.
-  const bool compares = info.rule == TypeRule::Compare;
+  // As in PyTorch, these see a host scalar as the tensor's dtype holds it, so that x == 0.1 and
+  // x % 0.1 == 0 can be true.
+  const bool rounds_scalars =
+      info.rule == TypeRule::Compare || info.op == Op::Remainder || info.op == Op::Fmod;
   ValueList widened;
   for (const Value& operand : operands) {
     widened.push_back(
-        widenOperand(builder, compares ? convert(builder, operand, dtype) : operand, dtype));
+        widenOperand(builder, rounds_scalars ? convert(builder, operand, dtype) : operand, dtype));
   }
   const DType computed = resultOfRule(info.rule, computeTypeOf(dtype));
   const Value result = addPrimitive(info.op, computed, std::move(widened));

@@ -37,7 +37,6 @@ Value expandDerived(Op op, llvm::ArrayRef<Value> operands);
 
 /// A primitive whose operands promote to the complex `dtype`.
 Value expandComplex(Op op, llvm::ArrayRef<Value> operands, DType dtype);
-[[noreturn]] void throwNotForComplex(Op op);
 
 /// `pow`, if the exponent is one of the constants for which eager PyTorch has a shortcut.
 std::optional<Value> expandPow(const Value& base, const Value& exponent);

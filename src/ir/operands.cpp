@@ -54,7 +54,16 @@ Axes reducedAxes(const Value& x, const Axes& axes) {
   return reduced;
 }
 
+void throwNotForComplex(std::string_view op) {
+  throwUserError("{} does not take complex numbers; apply it to real(x), imag(x) or abs(x)", op);
+}
+
+void checkNotComplex(std::string_view op, const Value& x) {
+  if (isComplex(x.dtype())) throwNotForComplex(op);
+}
+
 void checkFloat(std::string_view op, const Value& x) {
+  checkNotComplex(op, x);
   if (!isFloat(x.dtype()))
     throwUserError("{} needs floats, but {} is {}; cast it first, as in f32(x)", op, labelOf(x),
                    dtypeName(x.dtype()));

@@ -20,6 +20,8 @@ Axes checkedAxes(const Value& x, const Axes& axes);
 /// The axes that a reduction covers, ascending. No axes means all.
 Axes reducedAxes(const Value& x, const Axes& axes);
 
+[[noreturn]] void throwNotForComplex(std::string_view op);
+void checkNotComplex(std::string_view op, const Value& x);
 void checkFloat(std::string_view op, const Value& x);
 void checkRankZero(std::string_view what, const Value& value);
 

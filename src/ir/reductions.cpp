@@ -49,21 +49,16 @@ DType accumulatedType(DType dtype) {
   return categoryOf(dtype) <= Category::Integer ? DType::I64 : dtype;
 }
 
-void checkOrdered(std::string_view op, const Value& x) {
-  if (isComplex(x.dtype()))
-    throwUserError("{} does not take complex numbers; apply it to real(x), imag(x) or abs(x)", op);
-}
-
 Value extreme(std::string_view op, Combiner combiner, const Value& x, const Axes& axes,
               bool keepdim) {
-  checkOrdered(op, x);
+  checkNotComplex(op, x);
   const Reduction reduction(x, axes, keepdim);
   reduction.requireElements(op);
   return reduction.finish(reduction.of(reduction.widened(), combiner), x.dtype());
 }
 
 Value positionOfExtreme(Combiner combiner, const Value& x, std::optional<int> axis, bool keepdim) {
-  checkOrdered(combinerName(combiner), x);
+  checkNotComplex(combinerName(combiner), x);
   const Reduction reduction(x, axis ? Axes{*axis} : Axes{}, keepdim);
   reduction.requireElements(combinerName(combiner));
   const Value values = x.dtype() == DType::Bool ? cast(x, DType::U8) : reduction.widened();
@@ -161,7 +156,7 @@ Value argmin(const Value& x, std::optional<int> axis, bool keepdim) {
 }
 
 Value logsumexp(const Value& x, const Axes& axes, bool keepdim) {
-  checkOrdered("logsumexp", x);
+  checkNotComplex("logsumexp", x);
   const Reduction reduction(x, axes, keepdim);
   const DType dtype = isFloat(x.dtype()) ? x.dtype() : DType::F32;
   const Value values = cast(x, computeTypeOf(dtype));

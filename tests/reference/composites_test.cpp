@@ -127,14 +127,15 @@ TEST(Activations, MatchTheirFormulasToOneRounding) {
   }
 }
 
-TEST_F(Composites, HostScalarsAreRoundedOnlyToCompareAndSelect) {
+TEST_F(Composites, HostScalarsAreRoundedOnlyWhereEagerRoundsThem) {
   const Value x = input(F16, {0.1, 2});
   const auto y = run({x == 0.1, where(x > 1, 0.1, x) == 0.1, x * 65536.0 == inf,
-                      cast(input(F16, {0x1p-10}) * 65536.0, F32)});
+                      cast(input(F16, {0x1p-10}) * 65536.0, F32), x % 0.1 == 0});
   EXPECT_THAT(y[0], ElementsAre(1, 0));
   EXPECT_THAT(y[1], ElementsAre(1, 1));
   EXPECT_THAT(y[2], ElementsAre(0, 1));
   EXPECT_THAT(y[3], ElementsAre(64));
+  EXPECT_THAT(y[4], ElementsAre(1, 0));
 }
 
 TEST_F(Composites, SpecialValues) {
