@@ -48,6 +48,7 @@ class FUSEWRIGHT_API Executable {
   void synchronize(Place place, void* stream = nullptr) const;
 
  private:
+  Fusion fusion_;
   std::shared_ptr<Executor> executor_;
 };
 

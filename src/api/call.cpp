@@ -146,7 +146,7 @@ Call makeCall(const Fusion& fusion, const CallRequest& request) {
   const Graph& graph = fusion.graph();
   const Given given = readInputs(fusion, request);
   Call call = describe(graph, given, request);
-  const auto limits = indexLimits(graph, fusewright::bind(graph, call.arguments, call.sizes));
+  const auto limits = indexLimits(graph, bindArguments(graph, call.arguments, call.sizes));
   for (auto [input, argument, from_user] : llvm::zip_equal(graph.inputs, call.arguments, given)) {
     auto* tensor = std::get_if<Tensor>(&argument);
     if (tensor == nullptr || (from_user && std::holds_alternative<Tensor>(*from_user))) continue;

@@ -18,12 +18,12 @@ Place placeOfCall(const std::vector<Argument>& arguments, const RunOptions& opti
 }  // namespace
 
 Executable::Executable(const Fusion& fusion)
-    : executor_(std::make_shared<Executor>(fusion.graph())) {}
+    : fusion_(fusion), executor_(std::make_shared<Executor>(fusion.graph())) {}
 
 std::vector<Tensor> Executable::run(const std::vector<Argument>& arguments,
                                     const RunOptions& options) const {
   const Place place = placeOfCall(arguments, options);
-  if (place.kind == Place::Kind::Cpu) return runReference(executor_->graph(), arguments, options);
+  if (place.kind == Place::Kind::Cpu) return runReference(fusion_.graph(), arguments, options);
   return executor_->run(CudaDevice::get(place.index), arguments, options);
 }
 

@@ -17,7 +17,7 @@ DeviceInfo chipFor(const std::string& arch) {
 
 PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const std::string& arch)
     : device(chipFor(arch)), program(fusion.graph()) {
-  plan = makePlan(program, fusewright::bind(program.graph, call.arguments, call.sizes),
+  plan = makePlan(program, bindArguments(program.graph, call.arguments, call.sizes),
                   factsOf(program.graph, call.arguments, Place::cpu()), device);
 }
 

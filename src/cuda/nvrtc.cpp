@@ -34,6 +34,16 @@ struct Nvrtc {
   FW_IMPORT(nvrtcGetPTX);
   FW_IMPORT(nvrtcGetCUBINSize);
   FW_IMPORT(nvrtcGetCUBIN);
+  std::string version;
+
+  Nvrtc() {
+    int major = 0;
+    int minor = 0;
+    nvrtcVersion(&major, &minor);
+    version = fmt::format("{}.{}", major, minor);
+    // NVRTC opens this by name alone, and a wheel's folder is not on the loader's path.
+    library.openSibling("nvrtcVersion", "libnvrtc-builtins.so." + version);
+  }
 };
 
 const Nvrtc& nvrtc() {
@@ -103,10 +113,7 @@ std::vector<CompiledModule> compileEach(llvm::ArrayRef<KernelSource> kernels,
 }
 
 std::string nvrtcVersion() {
-  int major = 0;
-  int minor = 0;
-  check(nvrtc().nvrtcVersion(&major, &minor));
-  return fmt::format("{}.{}", major, minor);
+  return nvrtc().version;
 }
 
 }  // namespace fusewright

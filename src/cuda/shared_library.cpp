@@ -1,6 +1,9 @@
 #include "cuda/shared_library.h"
 
+#include <dlfcn.h>
+
 #include <cstdlib>
+#include <filesystem>
 
 #include "support/error.h"
 
@@ -27,6 +30,13 @@ void* SharedLibrary::find(const char* symbol) {
   if (address == nullptr)
     throw DeviceError(fmt::format("{} lacks {}; install a newer one", what_, symbol));
   return address;
+}
+
+void SharedLibrary::openSibling(const char* symbol, const std::string& file) {
+  Dl_info info{};
+  dladdr(find(symbol), &info);
+  llvm::sys::DynamicLibrary::getLibrary(
+      std::filesystem::path(info.dli_fname).replace_filename(file).c_str());
 }
 
 }  // namespace fusewright

@@ -16,6 +16,8 @@ class SharedLibrary {
                 const std::string& fix);
 
   void* find(const char* symbol);
+  /// Opens the file of this name that lies beside the library with `symbol`, if there is one.
+  void openSibling(const char* symbol, const std::string& file);
 
  private:
   llvm::sys::DynamicLibrary library_;

@@ -31,8 +31,8 @@ std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device,
   const std::scoped_lock lock(mutex_);
   if (const auto known = plans_.find(key); known != plans_.end()) return known->second;
 
-  Plan plan = makePlan(program_, fusewright::bind(graph(), complete, sizes), std::get<1>(key),
-                       device.info());
+  Plan plan =
+      makePlan(program_, bindArguments(graph(), complete, sizes), std::get<1>(key), device.info());
   auto loaded = std::make_shared<const LoadedPlan>(program_, std::move(plan), device);
   if (loaded->checksIndices() && !error_flags_.contains(&device))
     error_flags_.emplace(&device, device.allocateFlag());
@@ -67,7 +67,7 @@ std::vector<Tensor> runReference(const Graph& graph, llvm::ArrayRef<Argument> ar
   const uint64_t* state = options.random_in_memory;
   const RandomState random = state != nullptr ? RandomState{state[0], state[1]} : options.random;
   ReferenceResult result =
-      evaluate(graph, fusewright::bind(graph, complete, options.sizes), complete, random);
+      evaluate(graph, bindArguments(graph, complete, options.sizes), complete, random);
   if (result.bad_gather) throwIndexOutOfRange(graph, *result.bad_gather);
   return std::move(result.outputs);
 }

@@ -61,8 +61,7 @@ class IndexExpr {
   friend IndexExpr operator-(IndexExpr a, const IndexExpr& b) { return a += b * -1; }
   friend IndexExpr operator*(IndexExpr a, Quantity factor);
   bool operator==(const IndexExpr&) const = default;
-  friend llvm::hash_code hash_value(
-      const IndexExpr& expr);  // NOLINT(readability-identifier-naming)
+  friend llvm::hash_code hash_value(const IndexExpr& expr);
 
  private:
   llvm::SmallVector<Term, 3> terms_;

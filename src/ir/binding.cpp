@@ -102,7 +102,8 @@ class SizeSolver {
 
 void checkGivenSizes(const Graph& graph, const Sizes& sizes) {
   if (sizes.empty()) return;
-  const std::vector<std::string> names = sizeNames(graph);
+  std::vector<std::string> names = sizeNames(graph);
+  llvm::append_range(names, graph.dropped_sizes);
   for (const auto& [name, value] : sizes) {
     if (!llvm::is_contained(names, name) && !graph.default_sizes.contains(name))
       throwUserError(
@@ -191,7 +192,7 @@ Sizes inferSizes(const Graph& graph, llvm::ArrayRef<const std::vector<int64_t>*>
   return SizeSolver(std::move(sizes)).solve(std::move(equations));
 }
 
-Binding bind(const Graph& graph, llvm::ArrayRef<Argument> arguments, const Sizes& sizes) {
+Binding bindArguments(const Graph& graph, llvm::ArrayRef<Argument> arguments, const Sizes& sizes) {
   llvm::SmallVector<const std::vector<int64_t>*> shapes;
   for (const Argument& argument : arguments) {
     const auto* tensor = std::get_if<Tensor>(&argument);

@@ -32,7 +32,7 @@ Sizes inferSizes(const Graph& graph, llvm::ArrayRef<const std::vector<int64_t>*>
 
 /// Infers the sizes from complete arguments, checks the requirements and the limit on elements,
 /// and evaluates every shape. Reads no tensor's data.
-Binding bind(const Graph& graph, llvm::ArrayRef<Argument> arguments, const Sizes& sizes);
+Binding bindArguments(const Graph& graph, llvm::ArrayRef<Argument> arguments, const Sizes& sizes);
 
 /// The error for a gather that met an index out of range.
 [[noreturn]] void throwIndexOutOfRange(const Graph& graph, NodeId gather);

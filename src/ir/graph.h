@@ -120,8 +120,10 @@ struct Graph {
   std::vector<Requirement> requirements;
   /// One more than the largest `stream` that the builder gave out.
   int random_streams = 0;
-  /// What the CLI uses for a named size that nothing else gives. `bind` ignores them.
+  /// What the CLI uses for a named size that nothing else gives. `bindArguments` ignores them.
   Sizes default_sizes;
+  /// Sizes that a call may still give, though only nodes that were since removed used them.
+  std::vector<std::string> dropped_sizes;
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }

@@ -8,9 +8,9 @@ namespace {
 // Under load, DRAM takes roughly this long to answer; only other loads in flight hide the wait.
 constexpr int64_t dram_latency_ns = 1300;
 
-// A thread's share of a vector of the widest dtype. Any more, and a warp's accesses to it leave
-// gaps of over a 32-byte sector.
-constexpr int max_thread_bytes = 32;
+// Where a thread needs two instructions for its vector, each covers half of every 32-byte sector.
+// L1 serves the second load from the first, but L2 would have to merge two partial stores.
+constexpr int max_loaded_bytes = 2 * max_access_bytes;
 
 // Each loaded vector takes four registers, of the 64 that a thread has at half occupancy.
 constexpr int max_unroll = 8;
@@ -74,7 +74,8 @@ int chooseVector(const RuntimeInfo& runtime, llvm::ArrayRef<int> run) {
   for (const AccessInfo& access : runtime.accesses) {
     if (!runtime.isLarge(access) || run.empty() || (access.axes & bit(run[0])) == 0) continue;
     vector = std::max(vector, runtime.vectorWidth(access, run));
-    limit = std::min(limit, max_thread_bytes / access.element_bytes);
+    limit = std::min(
+        limit, (access.is_store ? max_access_bytes : max_loaded_bytes) / access.element_bytes);
   }
   return std::min(vector, limit);
 }

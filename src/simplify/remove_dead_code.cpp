@@ -1,3 +1,4 @@
+#include "ir/binding.h"
 #include "simplify/graph_copier.h"
 #include "simplify/simplify.h"
 
@@ -23,7 +24,12 @@ Graph removeDeadCode(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (live[id]) copier.keep(id, copier.translated(id));
   }
-  return std::move(copier).finish();
+  Graph result = std::move(copier).finish();
+  const std::vector<std::string> kept = sizeNames(result);
+  for (const std::string& name : sizeNames(graph)) {
+    if (!llvm::is_contained(kept, name)) result.dropped_sizes.push_back(name);
+  }
+  return result;
 }
 
 }  // namespace fusewright

@@ -86,6 +86,11 @@ TEST_F(ExecutorTest, MetadataAloneIsEnoughToCompileButNotToRun) {
   EXPECT_THAT([&] { run(executor, {metadata}); }, throwsWith<UserError>("'x' has no data"));
 }
 
+TEST_F(ExecutorTest, ASizeThatOnlyDeadCodeUsesMayBeGiven) {
+  Executor executor = executorOf("fusion f[k](x: f32[2]) { unused = arange(k)\n return -x }");
+  EXPECT_THAT(run(executor, {onDevice({1, 2})}, {.sizes = {{"k", 5}}}), ElementsAre(-1, -2));
+}
+
 TEST_F(ExecutorTest, RandomStateComesByValueOrFromMemory) {
   Executor executor = executorOf("fusion f() { return rand([40]) }");
   const Tensor state = upload(tensorOf(I64, {7, 3}), device);

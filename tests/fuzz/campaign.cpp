@@ -82,7 +82,7 @@ std::vector<Case> simplerCases(const Case& test) {
 
 bool fitsItsSizes(const Case& test) {
   try {
-    fusewright::bind(test.graph, randomArguments(test), test.graph.default_sizes);
+    bindArguments(test.graph, randomArguments(test), test.graph.default_sizes);
     return true;
   } catch (const UserError&) {
     return false;

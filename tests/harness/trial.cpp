@@ -28,7 +28,7 @@ Trial::Trial(const Graph& graph, std::vector<Argument> arguments, TrialOptions o
   options_.matches.resize(graph.outputs.size(), Match::Exact);
   uploadArguments();
   Device& device = testDevice();
-  Plan plan = makePlan(*program_, fusewright::bind(program_->graph, on_device_, options_.sizes),
+  Plan plan = makePlan(*program_, bindArguments(program_->graph, on_device_, options_.sizes),
                        factsOf(program_->graph, on_device_, device.place()), device.info(),
                        options_.reschedule);
   if (options_.sabotage) options_.sabotage(plan);
@@ -91,8 +91,8 @@ std::optional<std::string> Trial::run() {
     return error.what();
   }
 
-  const ReferenceResult wanted = evaluate(
-      graph_, fusewright::bind(graph_, arguments_, options_.sizes), arguments_, random_state);
+  const ReferenceResult wanted =
+      evaluate(graph_, bindArguments(graph_, arguments_, options_.sizes), arguments_, random_state);
   if (flag && *flag != 0 && !wanted.bad_gather) return "a gather reports an index that is in range";
   for (const auto& [output, got, want, match] :
        llvm::zip_equal(graph_.outputs, outputs_, wanted.outputs, options_.matches)) {

@@ -273,7 +273,7 @@ class Bind : public Builder {
   }
 
   Binding call(const std::vector<Argument>& arguments, const Sizes& sizes = {}) {
-    return fusewright::bind(graph(), completeArguments(graph(), arguments), sizes);
+    return bindArguments(graph(), completeArguments(graph(), arguments), sizes);
   }
 };
 

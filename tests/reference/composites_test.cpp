@@ -41,7 +41,7 @@ class Program {
   std::vector<Reals> run(const std::vector<Value>& values) {
     for (size_t i = 0; i < values.size(); ++i) builder.output("out" + std::to_string(i), values[i]);
     const Fusion fusion = builder.build();
-    const Binding binding = fusewright::bind(fusion.graph(), arguments_, {});
+    const Binding binding = bindArguments(fusion.graph(), arguments_, {});
     std::vector<Reals> results;
     for (const Tensor& output : evaluate(fusion.graph(), binding, arguments_, {}).outputs)
       results.push_back(valuesOf(output));

@@ -32,7 +32,7 @@ class Evaluate : public testing::Test {
   ReferenceResult run() {
     const Fusion fusion = builder.build();
     const Graph& graph = fusion.graph();
-    return evaluate(graph, fusewright::bind(graph, arguments, {}), arguments, {});
+    return evaluate(graph, bindArguments(graph, arguments, {}), arguments, {});
   }
 
   std::vector<Reals> resultsOf(const std::vector<Value>& values) {
@@ -163,7 +163,7 @@ TEST_F(Evaluate, AViewOutputNeedsNoDataAndKeepsThePlace) {
   const Fusion fusion = builder.build();
   const Graph& graph = fusion.graph();
   const Tensor view =
-      viewOutput(graph, fusewright::bind(graph, arguments, {}), graph.outputs[0], argument);
+      viewOutput(graph, bindArguments(graph, arguments, {}), graph.outputs[0], argument);
   EXPECT_EQ(view.data(), elementAt(memory, 26));
   EXPECT_THAT(view.strides(), ElementsAre(16, testing::_, -4, -2));
   EXPECT_TRUE(view.place() == Place::cuda(1));

@@ -39,7 +39,7 @@ void measure(int layers) {
   const Call call = describeCall(fusion, {});
   const auto start = std::chrono::steady_clock::now();
   const Program program(fusion.graph());
-  const Plan plan = makePlan(program, fusewright::bind(program.graph, call.arguments, call.sizes),
+  const Plan plan = makePlan(program, bindArguments(program.graph, call.arguments, call.sizes),
                              factsOf(program.graph, call.arguments, Place::cpu()), DeviceInfo());
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
   fmt::print("{:>8}{:>10}{:>10}{:>10}{:>10.3f}\n", layers, layers * ops_per_layer,
