@@ -62,7 +62,9 @@ std::string findAndShrink(const std::function<void(Kernel&)>& damage) {
   const std::optional<Failure> found = campaign.firstFailure(0, 100);
   if (!found) return "";
   const Failure shrunk = campaign.shrink(*found);
-  EXPECT_LE(shrunk.test.graph.size(), std::min(found->test.graph.size(), 8));
+  // At most an input and one composite, which the shrinker keeps whole.
+  EXPECT_LE(shrunk.test.graph.size(), 10) << report(shrunk);
+  EXPECT_LT(shrunk.test.graph.size(), found->test.graph.size());
   EXPECT_FALSE(Campaign().firstFailure(shrunk.test)) << "it fails without the damage too";
   std::string text = report(shrunk);
   EXPECT_EQ(parseFusion(text).outputNames().size(), shrunk.test.graph.outputs.size());

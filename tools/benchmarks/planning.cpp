@@ -37,13 +37,20 @@ Fusion chainOf(int layers) {
 void measure(int layers) {
   const Fusion fusion = chainOf(layers);
   const Call call = describeCall(fusion, {});
-  const auto start = std::chrono::steady_clock::now();
-  const Program program(fusion.graph());
-  const Plan plan = makePlan(program, bindArguments(program.graph, call.arguments, call.sizes),
-                             factsOf(program.graph, call.arguments, Place::cpu()), DeviceInfo());
-  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  fmt::print("{:>8}{:>10}{:>10}{:>10}{:>10.3f}\n", layers, layers * ops_per_layer,
-             program.graph.size(), plan.steps.size(), time.count());
+  std::array<double, 3> seconds{};
+  int nodes = 0;
+  size_t kernels = 0;
+  for (double& taken : seconds) {
+    const auto start = std::chrono::steady_clock::now();
+    const Program program(fusion.graph());
+    const Plan plan = makePlan(program, bindArguments(program.graph, call.arguments, call.sizes),
+                               factsOf(program.graph, call.arguments, Place::cpu()), DeviceInfo());
+    taken = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    nodes = program.graph.size();
+    kernels = plan.steps.size();
+  }
+  llvm::sort(seconds);
+  fmt::print("{:>8}{:>10}{:>10}{:>10}{:>10.3f}\n", layers, layers * ops_per_layer, nodes, kernels, seconds[1]);
 }
 
 }  // namespace
