@@ -9,6 +9,11 @@ namespace fw {
 FW_DEVICE int threadNumber() {
   return threadIdx.x;
 }
+/// Knowing the range lets the compiler drop the masks that only a loop's last step needs.
+FW_DEVICE int threadOf(unsigned threads) {
+  __builtin_assume(threadIdx.x < threads);
+  return threadIdx.x;
+}
 FW_DEVICE int blockNumber() {
   return blockIdx.x;
 }

@@ -28,6 +28,11 @@ bool isWide(const Statement& statement) {
   return statement.width > 1;
 }
 
+/// The mask of an update to a state, which its whole nest shares.
+Predicate guardOf(const Statement& statement) {
+  return statement.kind == Kind::Compute ? Predicate() : statement.operation.mask;
+}
+
 class Emitter {
  public:
   Emitter(const Kernel& kernel, bool anonymous)
@@ -61,6 +66,7 @@ class Emitter {
   bool continuesNest(const Statement& last, const Statement& next) const {
     if (unrolled(last) != unrolled(next) || isWide(last) || isWide(next)) return false;
     if (last.kind >= Kind::Barrier || next.kind >= Kind::Barrier) return false;
+    if (guardOf(last) != guardOf(next)) return false;
     // A store in the nest of a load would keep the later loads from starting early.
     return does(last, Does::Load) == does(next, Does::Load);
   }
@@ -129,7 +135,7 @@ class Emitter {
                 out_.extents(unrolled(statement)));
     }
     if (kernel_.blocks > 1) out_.line("const Index block = blockNumber();");
-    out_.line("const Index thread = threadNumber();");
+    out_.line("const Index thread = threadOf({});", kernel_.threads);
     for (const Statement& statement : kernel_.statements)
       forEachIndex(statement, [&](const IndexExpr& expr) { out_.declareDivisions(expr, 0); });
     out_.blankLine();
@@ -167,8 +173,14 @@ class Emitter {
                 out_.variableName(statement.result), out_.extents(loops));
     }
     if (isWide(first)) return emitWideAccess(first);
-    inLoops(loops, [&] {
-      for (const Statement& statement : nest) emitStatement(statement);
+    // One branch around a whole vector takes far fewer registers than one for each lane.
+    const Predicate guard = guardOf(first);
+    inLoops(loops & guard.dependencies(), [&] {
+      if (!guard.always()) out_.open("if (" + out_.condition(guard) + ")");
+      inLoops(loops & ~guard.dependencies(), [&] {
+        for (const Statement& statement : nest) emitStatement(statement);
+      });
+      if (!guard.always()) out_.close();
     });
   }
 
@@ -256,13 +268,10 @@ class Emitter {
     switch (statement.kind) {
       case Kind::Start:
         return define(statement, {typeName(kernel_.variables[id]) + "::identity()"});
-      case Kind::Survey:
-        return lineIf(operation.mask, fmt::format("{}.survey({})", state, operands));
+      case Kind::Survey: return out_.line("{}.survey({});", state, operands);
       case Kind::Center: return out_.line("{}.center();", state);
-      case Kind::Accumulate:
-        return lineIf(operation.mask, fmt::format("{}.add({})", state, operands));
-      case Kind::Merge:
-        return lineIf(operation.mask, fmt::format("{}.merge({{{}}})", state, operands));
+      case Kind::Accumulate: return out_.line("{}.add({});", state, operands);
+      case Kind::Merge: return out_.line("{}.merge({{{}}});", state, operands);
       case Kind::ReduceLanes: return out_.line("Row::reduceLanes({});", state);
       case Kind::Publish: return out_.line("Row::publish({}, {});", state, slots);
       case Kind::Collect: return out_.line("Row::collect({}, {});", state, slots);

@@ -15,28 +15,54 @@ constexpr int max_loaded_bytes = 2 * max_access_bytes;
 // Each loaded vector takes four registers, of the 64 that a thread has at half occupancy.
 constexpr int max_unroll = 8;
 
+/// For each point of the space.
+int64_t largeLoadBytes(const RuntimeInfo& runtime) {
+  int64_t bytes = 0;
+  for (const AccessInfo& access : runtime.accesses) {
+    if (runtime.isLarge(access) && !access.is_store) bytes += access.element_bytes;
+  }
+  return std::max<int64_t>(bytes, 1);
+}
+
+/// Gives a row of `vectors` its threads, and each thread `unroll` vectors or fewer.
+void dealRow(AxisGroup& row, int64_t vectors, int64_t wanted_threads, int max_threads, int unroll) {
+  row.threads = powerOfTwoFor(wanted_threads, max_threads);
+  row.unroll = static_cast<int>(std::min<int64_t>(unroll, ceilDiv(vectors, int64_t{row.threads})));
+}
+
 /// Rows that are contiguous in memory: threads run along a row, and short rows share a block.
 Schedule tileInnerRows(const RuntimeInfo& runtime, const DeviceInfo& device, int row_threads) {
   AxisGroup row{.axes = runtime.axesIn(runtime.reduced), .reduced = true};
   AxisGroup rows{.axes = runtime.axesIn(~runtime.reduced)};
   row.vector = chooseVector(runtime, row.axes);
   const int64_t vectors = ceilDiv(runtime.points(row.axes), int64_t{row.vector});
+  const int64_t row_count = runtime.points(rows.axes);
+  const int max_threads = std::min(row_threads, device.max_threads_per_block);
 
   // Threads wait at the reduction with no load in flight, so count on only a quarter of them.
   const int unroll =
       std::max(4, vectorsInFlight(runtime, device, row.vector, device.threads_per_sm / 4));
   // With few rows, latency counts and not bandwidth: use every thread that has something to load.
-  const int64_t idle_threads =
-      int64_t{device.sm_count} * small_block * 2 / runtime.points(rows.axes);
-  const int64_t wanted =
-      std::max(ceilDiv(vectors, int64_t{unroll}), std::min(vectors, idle_threads));
+  const int64_t idle_threads = int64_t{device.sm_count} * small_block * 2 / row_count;
   // Two 32-byte sectors of each row for each instruction, or DRAM is read in scraps.
-  const int64_t least = std::min<int64_t>(vectors, row.vector > 1 ? 4 : 16);
-  row.threads =
-      powerOfTwoFor(std::max(wanted, least), std::min(row_threads, device.max_threads_per_block));
-  row.unroll = static_cast<int>(std::min<int64_t>(unroll, ceilDiv(vectors, int64_t{row.threads})));
+  const int64_t least =
+      std::min<int64_t>(vectors, std::max<int64_t>(idle_threads, row.vector > 1 ? 4 : 16));
+  dealRow(row, vectors, std::max(ceilDiv(vectors, int64_t{unroll}), least), max_threads, unroll);
+
+  // A masked vector holds registers and loads nothing, and a row that fits one tile is read once.
+  // Either is worth more vectors for each thread, while few tensors compete for its registers.
+  if (largeLoadBytes(runtime) * row.vector <= max_loaded_bytes) {
+    AxisGroup deeper = row;
+    dealRow(deeper, vectors, std::max(ceilDiv(vectors, int64_t{max_unroll}), least), max_threads,
+            max_unroll);
+    const auto holds_row = [&](const AxisGroup& group) {
+      return group.tile() >= vectors * row.vector;
+    };
+    if (holds_row(deeper) && (deeper.tile() < row.tile() || !holds_row(row))) row = deeper;
+  }
+
   rows.threads = std::max(1, small_block / row.threads);
-  if (runtime.points(rows.axes) >= int64_t{device.sm_count} * device.threads_per_sm)
+  if (row_count >= int64_t{device.sm_count} * device.threads_per_sm)
     rows.unroll = std::max(1, unroll / 2 / row.unroll);
   return {.groups = {row, rows}};
 }
@@ -81,13 +107,8 @@ int chooseVector(const RuntimeInfo& runtime, llvm::ArrayRef<int> run) {
 }
 
 int vectorsInFlight(const RuntimeInfo& runtime, const DeviceInfo& device, int vector, int threads) {
-  int64_t bytes_per_element = 0;
-  for (const AccessInfo& access : runtime.accesses) {
-    if (runtime.isLarge(access) && !access.is_store) bytes_per_element += access.element_bytes;
-  }
   const int64_t needed = device.dram_bytes_per_ns * dram_latency_ns;
-  const int64_t at_once =
-      int64_t{device.sm_count} * threads * vector * std::max<int64_t>(bytes_per_element, 1);
+  const int64_t at_once = int64_t{device.sm_count} * threads * vector * largeLoadBytes(runtime);
   return powerOfTwoFor((needed + at_once / 2) / at_once, max_unroll);
 }
 

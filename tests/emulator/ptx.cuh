@@ -46,6 +46,9 @@ namespace fw {
 inline int threadNumber() {
   return emulatedThread();
 }
+inline int threadOf(unsigned) {
+  return emulatedThread();
+}
 inline int blockNumber() {
   return emulatedBlock();
 }

@@ -50,7 +50,8 @@ void measure(int layers) {
     kernels = plan.steps.size();
   }
   llvm::sort(seconds);
-  fmt::print("{:>8}{:>10}{:>10}{:>10}{:>10.3f}\n", layers, layers * ops_per_layer, nodes, kernels, seconds[1]);
+  fmt::print("{:>8}{:>10}{:>10}{:>10}{:>10.3f}\n", layers, layers * ops_per_layer, nodes, kernels,
+             seconds[1]);
 }
 
 }  // namespace
