@@ -46,6 +46,13 @@ FW_SIMPLE_COMBINER(Prod, T{1}, mul)
 FW_SIMPLE_COMBINER(Max, least<T>(), maximum)
 FW_SIMPLE_COMBINER(Min, greatest<T>(), minimum)
 
+/// One step of a scan.
+template <class State, class T>
+FW_DEVICE T advance(State& state, T x) {
+  state.add(x);
+  return state.value;
+}
+
 /// The first NaN wins, or else the first extreme, in whatever order the elements come.
 template <class T, class Position, bool Greatest>
 struct Extreme {

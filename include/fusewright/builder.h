@@ -205,6 +205,11 @@ FUSEWRIGHT_API Value stddev(const Value& x, const Axes& axes = {}, bool keepdim 
 FUSEWRIGHT_API std::pair<Value, Value> varMean(const Value& x, const Axes& axes = {},
                                                bool keepdim = false, const Value& correction = 1);
 
+// Scans: each element is the sum, or the product, of those up to it along the axis.
+
+FUSEWRIGHT_API Value cumsum(const Value& x, int axis);
+FUSEWRIGHT_API Value cumprod(const Value& x, int axis);
+
 // Composites. They compute in at least f32, and round once to the dtype of x.
 
 FUSEWRIGHT_API Value softmax(const Value& x, int axis);

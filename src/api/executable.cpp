@@ -31,6 +31,8 @@ void Executable::prepare(const std::vector<Argument>& arguments, const RunOption
   const Place place = placeOfCall(arguments, options);
   if (place.kind == Place::Kind::Cuda)
     executor_->prepare(CudaDevice::get(place.index), arguments, options.sizes);
+  else
+    bindArguments(fusion_.graph(), completeArguments(fusion_.graph(), arguments), options.sizes);
 }
 
 void Executable::synchronize(Place place, void* stream) const {

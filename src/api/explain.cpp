@@ -55,7 +55,7 @@ std::vector<KernelReport> kernelsOf(const PlannedCall& planned) {
                        .blocks = step.kernel.blocks,
                        .threads = step.kernel.threads,
                        .index_bits = step.kernel.index_bits,
-                       .bytes = step.runtime.bytes,
+                       .bytes = step.runtime.bytes + bytesReadAgain(step.schedule, step.runtime),
                        .registers = modules[number].registers,
                        .spilled_bytes = modules[number].spilled_bytes,
                        .accesses = accessesOf(planned.program.graph, step),

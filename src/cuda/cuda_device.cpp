@@ -103,6 +103,13 @@ KernelCache::Kernels CudaDevice::load(llvm::ArrayRef<const Kernel*> kernels) {
 std::shared_ptr<void> CudaDevice::allocate(int64_t bytes, Stream stream) {
   const ContextScope scope(context_);
   auto* queue = static_cast<CUstream>(stream);
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  checkCuda(driver().cuStreamIsCapturing(queue, &capture), "to query a stream");
+  // The memory would belong to the graph, which could then be launched only once.
+  if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
+    throwUserError(
+        "a call that a CUDA graph captures needs memory that outlives the graph; set "
+        "RunOptions::allocate");
   CUdeviceptr address = 0;
   const CUresult result = driver().cuMemAllocAsync(&address, std::max<int64_t>(bytes, 1), queue);
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {

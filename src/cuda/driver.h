@@ -31,6 +31,7 @@ struct Driver {
   FW_IMPORT(cuStreamCreate);
   FW_IMPORT(cuStreamDestroy);
   FW_IMPORT(cuStreamSynchronize);
+  FW_IMPORT(cuStreamIsCapturing);
   FW_IMPORT(cuStreamBeginCapture);
   FW_IMPORT(cuStreamEndCapture);
   FW_IMPORT(cuGraphInstantiate);

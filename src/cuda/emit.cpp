@@ -121,7 +121,7 @@ class Emitter {
 
   void emitPrologue() {
     out_.line("using Index = i{};", kernel_.index_bits);
-    if (const ReductionThreads& row = kernel_.row_threads; row.count > 1)
+    if (const ReductionThreads& row = kernel_.row_threads; kernel_.hasRows())
       out_.line("using Row = RowThreads<{}, {}, {}>;", row.threads, row.stride, row.count);
     for (const auto& [number, buffer] : llvm::enumerate(kernel_.buffers)) {
       if (!buffer.shared) continue;
@@ -129,7 +129,7 @@ class Emitter {
                 out_.bufferName(static_cast<int>(number)), buffer.elements);
     }
     for (const Statement& statement : kernel_.statements) {
-      if (statement.kind != Kind::Publish) continue;
+      if (statement.kind != Kind::Publish && statement.kind != Kind::PublishScan) continue;
       out_.line("__shared__ {} {}_slots{}[Row::slots];",
                 typeName(kernel_.variables[statement.result]), out_.variableName(statement.result),
                 out_.extents(unrolled(statement)));
@@ -266,6 +266,7 @@ class Emitter {
     const std::string operands = llvm::join(
         llvm::map_range(operandsOf(operation), [](const Expression& e) { return e.text; }), ", ");
     switch (statement.kind) {
+      case Kind::Advance: return define(statement, {"advance(" + operands + ")"});
       case Kind::Start:
         return define(statement, {typeName(kernel_.variables[id]) + "::identity()"});
       case Kind::Survey: return out_.line("{}.survey({});", state, operands);
@@ -275,6 +276,10 @@ class Emitter {
       case Kind::ReduceLanes: return out_.line("Row::reduceLanes({});", state);
       case Kind::Publish: return out_.line("Row::publish({}, {});", state, slots);
       case Kind::Collect: return out_.line("Row::collect({}, {});", state, slots);
+      case Kind::ScanInWarp: return out_.line("Row::scanInWarp({}, {});", state, operands);
+      case Kind::PublishScan: return out_.line("Row::publishScan({}, {});", state, slots);
+      case Kind::CollectScan:
+        return out_.line("Row::collectScan({}, {}, {});", state, operands, slots);
       default: FW_BUG("a statement is in no nest");
     }
   }

@@ -28,12 +28,15 @@ std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device,
                                                     const Sizes& sizes) {
   const std::vector<Argument> complete = completeArguments(graph(), arguments);
   Key key{&device, factsOf(graph(), complete, device.place()), sizes};
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (const auto known = plans_.find(key); known != plans_.end()) return known->second;
 
+  // Calls whose plans are ready must not wait for a compile.
+  lock.unlock();
   Plan plan =
       makePlan(program_, bindArguments(graph(), complete, sizes), std::get<1>(key), device.info());
   auto loaded = std::make_shared<const LoadedPlan>(program_, std::move(plan), device);
+  lock.lock();
   if (loaded->checksIndices() && !error_flags_.contains(&device))
     error_flags_.emplace(&device, device.allocateFlag());
   if (plans_.size() == max_plans) plans_.clear();

@@ -1,8 +1,10 @@
 #include "execute/plan.h"
 
 #include "execute/in_place.h"
+#include "execute/layouts.h"
 #include "llvm/ADT/BitVector.h"
 #include "lower/lower.h"
+#include "lower/split_rows.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -68,19 +70,21 @@ class StepBuilder {
     if (reschedule_) reschedule_(choice.schedule, runtime);
     if (choice.schedule.splits() == 1) return addStep(segment, space, std::move(runtime), choice);
 
-    const SplitReduction split = splitReduction(space, choice.schedule, plan_.buffer_count);
-    plan_.buffer_count += static_cast<BufferId>(split.scratch.size());
-    addStep(segment, split.partial, analyze(split.partial),
-            {choice.scheduler, split.partial_schedule});
-
-    runtime = analyze(split.combining);
-    choice = accepted(chooseSchedule(runtime, device_));
-    if (reschedule_) reschedule_(choice.schedule, runtime);
-    for (AxisGroup& group : choice.schedule.groups) group.splits = 1;
-    addStep(segment, split.combining, std::move(runtime), choice);
+    for (const Stage& stage : splitIntoStages(space, choice.schedule, plan_.buffer_count)) {
+      const RuntimeInfo own = analyze(stage.space);
+      addStep(segment, stage.space, own,
+              stage.schedule ? Choice{choice.scheduler, *stage.schedule} : chooseUnsplit(own));
+    }
   }
 
  private:
+  Choice chooseUnsplit(const RuntimeInfo& runtime) const {
+    Choice choice = accepted(chooseSchedule(runtime, device_));
+    if (reschedule_) reschedule_(choice.schedule, runtime);
+    choice.schedule.row().splits = 1;
+    return choice;
+  }
+
   void addStep(int segment, const IterationSpace& space, RuntimeInfo runtime,
                const Choice& choice) {
     Kernel kernel = lower(bound_, space, choice.schedule);
@@ -125,6 +129,7 @@ Plan makePlan(const Program& program, Binding binding, llvm::ArrayRef<ArgumentFa
   Plan plan{.binding = std::move(binding), .buffer_count = program.graph.size()};
   BoundGraph bound(program.graph, plan.binding);
   bindInputs(bound, arguments);
+  followInputLayouts(bound);
   bindOutputs(bound, plan);
   plan.host_nodes = findHostNodes(program, bound);
   plan.segmentation = segmentProgram(program, bound, arguments, device);

@@ -45,6 +45,9 @@ struct Operation {
     Reduce,  ///< The state of `combiner` over the reduced axes. Operand 1, if any, is a position.
     Merge,   ///< The same, but the operands are the parts of partial states.
     Part,    ///< Part `part` of the state that is operand 0.
+    /// `combiner` over operand 0, along the reduced axes up to the place `index`. It starts from
+    /// operand 1, if there is one.
+    Scan,
   };
   Kind kind = Kind::Constant;
   DType dtype = DType::F32;
@@ -79,7 +82,7 @@ struct IterationSpace {
   std::shared_ptr<AtomPool> pool;
   /// Axis i has the dependency bit i.
   llvm::SmallVector<Axis, 4> axes;
-  /// The axes that every reduction runs over.
+  /// The axes that every reduction and scan runs over. A scan takes the last as the innermost.
   Dependencies reduced = 0;
   std::vector<Buffer> buffers;
   /// Operands come before their users.
@@ -103,7 +106,7 @@ struct IterationSpace {
 };
 
 /// Finds one iteration space for the whole segment. It never refuses a segment with one result,
-/// whose only reduction, if any, is that result, and that needs at most max_operations.
+/// whose only reduction or scan, if any, is that result, and that needs at most max_operations.
 OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& segment);
 
 /// Bounds the time that mapping a segment and compiling its kernel can take.

@@ -104,6 +104,11 @@ class Mapper {
     if (node.kind == NodeKind::Constant) return add(id, {.value = node.value});
     if (bound_[id].on_host) return add(id, {.kind = Kind::HostValue});
     if (!llvm::binary_search(segment_.nodes, id)) return load(id, site);
+    if (isCollective(bound_, id) && site.position != placement_.homes[id]) {
+      return refuse(
+          id, RefusalKind::ReductionUsedElsewhere,
+          fmt::format("{} is needed away from the thread that computes it", describe(graph_, id)));
+    }
     switch (node.kind) {
       case NodeKind::Iota: return add(id, {.kind = Kind::Index, .index = site.position[0]});
       case NodeKind::RandomBits:
@@ -115,6 +120,7 @@ class Mapper {
       case NodeKind::Cat: return cat(id, site);
       case NodeKind::Gather: return gather(id, site);
       case NodeKind::Reduce: return reduce(id, site);
+      case NodeKind::Scan: return scan(id, site);
       default: return pull(node.operands[0], {throughView(bound_, id, site.position), site.guard});
     }
   }
@@ -207,15 +213,25 @@ class Mapper {
     return readIf(id, node.operands[0], std::move(source), in_range, [&] { return zero(id); });
   }
 
+  int scan(NodeId id, const Site& site) {
+    const Node& node = graph_[id];
+    if (!isCollective(bound_, id)) {
+      const int identity = add(id, {.value = identityOf(node.combiner, 0, node.dtype)});
+      return add(id, {.kind = Kind::Elementwise,
+                      .operands = {identity, pullAt(node.operands[0], &site)},
+                      .op = node.combiner == Combiner::Sum ? Op::Add : Op::Mul});
+    }
+    // At its home every position is in bounds, and later elements need this one whatever the guard.
+    return add(id, {.kind = Kind::Scan,
+                    .operands = {pull(node.operands[0], {site.position})},
+                    .index = site.position[node.axes[0]],
+                    .combiner = node.combiner});
+  }
+
   int reduce(NodeId id, const Site& site) {
     const Node& node = graph_[id];
     if (!isReduction(bound_, id))
       return add(id, {.value = identityOf(node.combiner, node.part, node.dtype)});
-    if (site.position != placement_.homes[id]) {
-      return refuse(
-          id, RefusalKind::ReductionUsedElsewhere,
-          fmt::format("{} is needed outside the row that computes it", describe(graph_, id)));
-    }
     const int state = stateOf(id, site.position);
     const DType part_type = space_.partTypes(space_.operations[state])[node.part];
     const int part =

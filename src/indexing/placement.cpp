@@ -33,9 +33,14 @@ Position spread(Position position, const IndexExpr& flat, llvm::ArrayRef<int> al
   return position;
 }
 
-Position withoutAxes(Position position, llvm::ArrayRef<int> axes) {
-  for (const int axis : llvm::reverse(axes)) position.erase(position.begin() + axis);
-  return position;
+template <class List>
+List withoutAxes(List list, llvm::ArrayRef<int> axes) {
+  for (const int axis : llvm::reverse(axes)) list.erase(list.begin() + axis);
+  return list;
+}
+
+bool keepsPositions(const Node& node) {
+  return node.kind == NodeKind::Elementwise || node.kind == NodeKind::Scan;
 }
 
 /// Carries the anchor's position along the segment's edges in both directions, so that values which
@@ -56,10 +61,9 @@ class Placer {
     offer(anchor, start);
     spreadHomes();
     for (const NodeId id : segment_.nodes) {
-      if (!isReduction(bound_, id)) continue;
-      if (!placeByCount(id, ~placement_.reduced) || !reducesTheSameAxes(id)) {
+      if (isCollective(bound_, id) && !placeCollective(id)) {
         return Refusal{RefusalKind::DifferentReductionAxes,
-                       fmt::format("{} and {} reduce different axes",
+                       fmt::format("{} and {} run along different axes",
                                    describe(graph_, first_reduction_), describe(graph_, id))};
       }
     }
@@ -75,7 +79,7 @@ class Placer {
  private:
   void findReducedAxes(NodeId anchor, const Position& start) {
     for (const NodeId user : users_.lookup(anchor)) {
-      if (!isReduction(bound_, user)) continue;
+      if (!isCollective(bound_, user)) continue;
       first_reduction_ = user;
       for (const int axis : graph_[user].axes) placement_.reduced |= start[axis].dependencies();
       return;
@@ -87,7 +91,7 @@ class Placer {
     if (placement_.homes.contains(id) || !bound_.isOnDevice(id)) return;
     const Dependencies used = dependenciesOf(position);
     if (runOver(axes_, used).count != bound_[id].numel) return;
-    if (isReduction(bound_, id) && (used & placement_.reduced) != 0) return;
+    if (isCollective(bound_, id) && !runsAlongRows(id, position)) return;
     placement_.homes[id] = std::move(position);
     pending_.push_back(id);
   }
@@ -102,9 +106,32 @@ class Placer {
     return placement_.homes.contains(id);
   }
 
-  bool reducesTheSameAxes(NodeId reduction) const {
-    const int64_t length = bound_[graph_[reduction].operands[0]].numel / bound_[reduction].numel;
-    return runOver(axes_, placement_.reduced).count == length;
+  /// Whether a reduction or scan at `position` has the space's reduced axes, and only those, for
+  /// its own.
+  bool runsAlongRows(NodeId id, const Position& position) const {
+    const Node& node = graph_[id];
+    const Run row = runOver(axes_, placement_.reduced);
+    if (row.count * product(rowsOf(id)) != bound_[node.operands[0]].numel) return false;
+    if (node.kind == NodeKind::Reduce) return (dependenciesOf(position) & placement_.reduced) == 0;
+    return position[node.axes[0]] == row.flat &&
+           (dependenciesOf(withoutAxes(position, node.axes)) & placement_.reduced) == 0;
+  }
+
+  Quantities rowsOf(NodeId collective) const {
+    const Node& node = graph_[collective];
+    return withoutAxes(bound_[node.operands[0]].shape, node.axes);
+  }
+
+  bool placeCollective(NodeId id) {
+    const Run rows = runOver(axes_, ~placement_.reduced);
+    if (!placement_.homes.contains(id) && rows.count == product(rowsOf(id))) {
+      Position position = unflatten(rows.flat, rowsOf(id));
+      if (graph_[id].kind == NodeKind::Scan)
+        position = reducedOperandPosition(bound_, id, position, axes_, placement_.reduced);
+      offer(id, std::move(position));
+      spreadHomes();
+    }
+    return placement_.homes.contains(id);
   }
 
   void spreadHomes() {
@@ -126,13 +153,13 @@ class Placer {
 
   void offerToOperands(NodeId id, const Position& position) {
     const Node& node = graph_[id];
-    if (node.kind == NodeKind::Elementwise) {
+    if (keepsPositions(node)) {
       for (const NodeId operand : node.operands) {
         if (graph_[operand].rank() == node.rank()) offer(operand, position);
       }
     } else if (node.kind == NodeKind::Gather) {
       offer(node.operands[1], position);
-    } else if (isReduction(bound_, id) && reducesTheSameAxes(id)) {
+    } else if (isReduction(bound_, id)) {
       offer(node.operands[0],
             reducedOperandPosition(bound_, id, position, axes_, placement_.reduced));
     } else if (node.kind == NodeKind::Broadcast || showsEachOnce(id)) {
@@ -144,7 +171,7 @@ class Placer {
     if (placement_.homes.contains(user)) return;
     const Node& node = graph_[user];
     const bool is_index = node.kind == NodeKind::Gather && operand == node.operands[1];
-    if (is_index || (node.kind == NodeKind::Elementwise && graph_[operand].rank() == node.rank())) {
+    if (is_index || (keepsPositions(node) && graph_[operand].rank() == node.rank())) {
       offer(user, position);
     } else if (node.kind == NodeKind::Reduce) {
       offer(user, withoutAxes(position, node.axes));
@@ -197,10 +224,16 @@ bool isReduction(const BoundGraph& bound, NodeId id) {
   return node.kind == NodeKind::Reduce && bound[node.operands[0]].numel > 0;
 }
 
+bool isCollective(const BoundGraph& bound, NodeId id) {
+  const Node& node = bound.graph()[id];
+  return isReduction(bound, id) ||
+         (node.kind == NodeKind::Scan && bound[id].shape[node.axes[0]].value > 1);
+}
+
 NodeId chooseAnchor(const BoundGraph& bound, const Segment& segment) {
   std::vector<NodeId> candidates;
   for (const NodeId id : segment.nodes) {
-    if (isReduction(bound, id)) candidates.push_back(bound.graph()[id].operands[0]);
+    if (isCollective(bound, id)) candidates.push_back(bound.graph()[id].operands[0]);
   }
   if (candidates.empty()) candidates = segment.results;
   return *llvm::max_element(candidates,

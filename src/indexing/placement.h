@@ -8,13 +8,13 @@ namespace fusewright {
 
 /// Every position here runs through each element of its value exactly once, over the axes it uses.
 struct Placement {
-  /// For every result and every reduction, among others.
+  /// For every result, reduction and scan, among others.
   llvm::DenseMap<NodeId, Position> homes;
   Dependencies reduced = 0;
 };
 
-/// The value whose shape the iteration space starts from: the largest operand of a reduction or,
-/// without one, the largest result.
+/// The value whose shape the iteration space starts from: the largest operand of a reduction or
+/// scan or, without one, the largest result.
 NodeId chooseAnchor(const BoundGraph& bound, const Segment& segment);
 
 /// `axes` are those of the anchor's shape, outermost first, where some may be split into several.
@@ -27,5 +27,8 @@ Position reducedOperandPosition(const BoundGraph& bound, NodeId reduction, const
 
 /// A reduction of no elements is a constant.
 bool isReduction(const BoundGraph& bound, NodeId id);
+/// A reduction, or a scan of several elements: the threads of a row compute it together, so it
+/// exists only at its home.
+bool isCollective(const BoundGraph& bound, NodeId id);
 
 }  // namespace fusewright

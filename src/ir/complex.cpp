@@ -40,7 +40,11 @@ Value exponential(const Parts& z) {
 /// The larger part comes from a sum and the smaller from a quotient, so nothing cancels.
 Value squareRoot(const Parts& z) {
   const Value height = abs(z.im);
-  const Value larger = sqrt(abs(z.re) * 0.5 + hypot(z.re, z.im) * 0.5);
+  // A large number is scaled down, so that its modulus and the sum stay finite.
+  const Value root_scale = where(maximum(abs(z.re), height) > 1, 0.5, 1.0);
+  const Value re = z.re * square(root_scale);
+  const Value larger =
+      sqrt(abs(re) * 0.5 + hypot(re, z.im * square(root_scale)) * 0.5) / root_scale;
   const Value smaller = where((larger == 0) | isInf(height), height, height / (larger * 2));
   const Value on_right = z.re >= 0;
   return complex(where(on_right, larger, smaller),

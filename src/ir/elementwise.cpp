@@ -84,6 +84,7 @@ Value apply(Op op, llvm::ArrayRef<Value> operands) {
   if (std::ssize(operands) != info.arity)
     throwUserError("{} takes {} operands, but got {}", info.name, info.arity, operands.size());
   GraphBuilder& builder = GraphBuilder::of(operands);
+  checkShapesFit(operands);
   if (!info.primitive) return expandDerived(op, operands);
   if (op == Op::Pow) {
     if (std::optional<Value> shortcut = expandPow(operands[0], operands[1])) return *shortcut;

@@ -42,6 +42,7 @@ enum class NodeKind : uint8_t {
   /// `axis`, and at i along the others. An index outside [0, extent) gives 0 and is reported.
   Gather,
   Reduce,  ///< Part `part` of `combiner` over the ascending `axes`, which the result lacks.
+  Scan,    ///< `combiner`, a Sum or a Prod, over the elements of x up to and including i[axis].
 };
 
 /// Counts from 1. Line 0 means that the node came from no text.

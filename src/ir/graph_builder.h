@@ -17,6 +17,7 @@
 //   Cat           cat(operands, axis)
 //   Gather        gather(x, axis, index)
 //   Reduce        reduce(x, combiner, part, axes)
+//   Scan          cumsum(x, axis) or cumprod(x, axis)
 //
 // An elementwise op other than `clone` and `cast` gives a host scalar if all its operands are. The
 // cast of a Constant is another Constant, and a view that would change nothing is no node.

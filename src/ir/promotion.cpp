@@ -2,8 +2,10 @@
 
 #include "ir/casts.h"
 #include "ir/extent_algebra.h"
+#include "ir/operands.h"
 #include "ir/type_rules.h"
 #include "llvm/ADT/STLExtras.h"
+#include "support/error.h"
 
 namespace fusewright {
 namespace {
@@ -70,6 +72,25 @@ DType promotedType(llvm::ArrayRef<Value> operands, bool on_host) {
 Value widenOperand(GraphBuilder& builder, const Value& operand, DType result) {
   const Value rounded = isHostScalar(operand) ? operand : convert(builder, operand, result);
   return convert(builder, rounded, computeTypeOf(result));
+}
+
+void checkShapesFit(llvm::ArrayRef<Value> operands) {
+  for (const auto& [number, a] : llvm::enumerate(operands)) {
+    for (const Value& b : operands.drop_front(number + 1)) {
+      const Shape a_shape = a.shape();
+      const Shape b_shape = b.shape();
+      for (const auto [a_extent, b_extent] :
+           llvm::zip(llvm::reverse(a_shape), llvm::reverse(b_shape))) {
+        const int64_t m = a_extent.constant().value_or(1);
+        const int64_t n = b_extent.constant().value_or(1);
+        if (m == n || m == 1 || n == 1) continue;
+        throwUserError(
+            "{} and {} do not broadcast: {} meets {}, as axes pair up from the last; add an axis "
+            "with x[:, None], or keep one with keepdim=true",
+            labelOf(a), labelOf(b), m, n);
+      }
+    }
+  }
 }
 
 void broadcastTogether(ValueList& operands) {

@@ -21,4 +21,7 @@ Value widenOperand(GraphBuilder& builder, const Value& operand, DType result);
 /// Gives every operand that has axes the shape of the result.
 void broadcastTogether(ValueList& operands);
 
+/// Throws for constant extents that cannot broadcast, while the operands are still the user's own.
+void checkShapesFit(llvm::ArrayRef<Value> operands);
+
 }  // namespace fusewright

@@ -1,4 +1,4 @@
-// The Reduce primitive, and the reductions that users know.
+// The Reduce and Scan primitives, and the reductions that users know.
 #include <limits>
 
 #include "ir/extent_algebra.h"
@@ -72,6 +72,15 @@ Value truthOver(Combiner combiner, const Value& x, const Axes& axes, bool keepdi
   return reduction.finish(reduction.of(cast(x, DType::Bool), combiner), dtype);
 }
 
+Value scan(const Value& x, Combiner combiner, int axis) {
+  if (x.rank() == 0) return reshape(scan(unsqueeze(x, 0), combiner, axis), {});
+  const DType dtype = accumulatedType(x.dtype());
+  Node node = nodeFrom(NodeKind::Scan, cast(x, computeTypeOf(dtype)), x.shape());
+  node.combiner = combiner;
+  node.axes = {checkedAxis(x, axis)};
+  return cast(GraphBuilder::of(x).add(std::move(node)), dtype);
+}
+
 /// In the dtype of `values`, which is at least f32.
 Value variance(const Reduction& reduction, const Value& values, const Value& correction) {
   if (!isHostScalar(correction) || isComplex(correction.dtype()))
@@ -118,6 +127,16 @@ Value prod(const Value& x, const Axes& axes, bool keepdim) {
   const Reduction reduction(x, axes, keepdim);
   const DType dtype = accumulatedType(x.dtype());
   return reduction.finish(reduction.of(cast(x, computeTypeOf(dtype)), Combiner::Prod), dtype);
+}
+
+Value cumsum(const Value& x, int axis) {
+  if (!isComplex(x.dtype())) return scan(x, Combiner::Sum, axis);
+  const Value real_part = cumsum(real(x), axis);
+  return complex(real_part, cumsum(imag(x), axis));
+}
+
+Value cumprod(const Value& x, int axis) {
+  return scan(x, Combiner::Prod, axis);
 }
 
 Value mean(const Value& x, const Axes& axes, bool keepdim) {

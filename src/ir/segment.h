@@ -24,6 +24,8 @@ enum class RefusalKind : uint8_t {
   TooLarge,
   HasReduction,
   NoReduction,
+  HasScan,
+  NoScan,
   ReusesReduction,
   NoReuse,
   NothingTransposed,

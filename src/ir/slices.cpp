@@ -117,7 +117,7 @@ Value select(const Value& x, int axis, const Extent& index) {
       fmt::format("the index {} lies outside axis {} of {}", index.str(), axis, labelOf(x));
   GraphBuilder& builder = GraphBuilder::of(x);
   builder.require(0, Relation::AtMost, position, reason);
-  builder.require(position + 1, Relation::AtMost, shape[axis], reason);
+  builder.require(position, Relation::AtMost, shape[axis] - 1, reason);
   shape.erase(shape.begin() + axis);
   return reshape(narrow(x, axis, position, 1), shape);
 }

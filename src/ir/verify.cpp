@@ -43,6 +43,7 @@ class NodeVerifier {
       case NodeKind::Cat: return checkCat();
       case NodeKind::Gather: return checkGather();
       case NodeKind::Reduce: return checkReduce();
+      case NodeKind::Scan: return checkScan();
     }
   }
 
@@ -234,6 +235,16 @@ class NodeVerifier {
       if (!llvm::is_contained(node_.axes, d)) kept.push_back(x.shape[d]);
     }
     check(kept == node_.shape, "has the wrong shape");
+  }
+
+  void checkScan() const {
+    checkOperandCount(1);
+    const Node& x = operand(0);
+    checkAxesOf(x);
+    check(node_.axes.size() == 1, "must have one axis");
+    check(node_.combiner == Combiner::Sum || node_.combiner == Combiner::Prod, "cannot scan");
+    check(combinerAccepts(node_.combiner, x.dtype), "does not take its operand's dtype");
+    check(node_.dtype == x.dtype && node_.shape == x.shape, "differs in type from its operand");
   }
 
   const Graph& graph_;

@@ -169,14 +169,22 @@ Predicate Digits::inRow() const {
   return withoutLane(inside, computing_.lane);
 }
 
-Predicate Digits::ownedOnce(Dependencies axes, Dealing& dealing) {
-  Predicate owned;
+Predicate Digits::firstThreadFor(Dependencies axes) const {
+  Predicate first;
+  for (const auto& [group, scheduled] : llvm::zip_equal(groups_, schedule_.groups)) {
+    if ((scheduled.axisSet() & axes) == 0) first.requireLess(group.thread, 1);
+  }
+  return first;
+}
+
+Predicate Digits::ownedOnce(const Operation& store, Dealing& dealing) {
+  Dependencies axes = store.axes;
+  const bool for_each_split = space_.split != nullptr && store.index.factorOf(*space_.split) != 0;
+  Predicate owned = &dealing == &computing_ ? firstThreadFor(axes) : Predicate();
   Predicate at_start;
   for (const auto& [group, scheduled] : llvm::zip_equal(groups_, schedule_.groups)) {
     if ((scheduled.axisSet() & axes) == 0) {
-      // Each block of a split reduction has a result of its own.
-      if (!scheduled.reduced) owned.requireLess(group.block, 1);
-      if (&dealing == &computing_) owned.requireLess(group.thread, 1);
+      if (!scheduled.reduced || !for_each_split) owned.requireLess(group.block, 1);
       continue;
     }
     for (const int axis : scheduled.axes) {

@@ -34,8 +34,10 @@ class Digits {
   Predicate inBounds(Dependencies axes, const Dealing& dealing) const;
   /// Holds for the points that a reduction counts.
   Predicate inRow() const;
-  /// Holds for exactly one thread for each point of these axes.
-  Predicate ownedOnce(Dependencies axes, Dealing& dealing);
+  /// Holds for one of the threads that differ only in groups without these axes.
+  Predicate firstThreadFor(Dependencies axes) const;
+  /// Holds for exactly one thread for each element that the store writes.
+  Predicate ownedOnce(const Operation& store, Dealing& dealing);
 
   /// The place in a shared tile of the part that spans `axes`.
   IndexExpr tileOffset(Dependencies axes, int element_bytes, const Dealing& dealing) const;
@@ -43,6 +45,10 @@ class Digits {
 
   /// The loops that run along the reduced axes.
   Dependencies reducedLoops() const { return reduced_loops_; }
+  /// The one among them, if any, that runs over a vector's lanes.
+  Dependencies reducedLanes() const {
+    return computing_.lane != nullptr ? computing_.lane->dependencies & reduced_loops_ : 0;
+  }
 
  private:
   struct Group {

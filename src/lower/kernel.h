@@ -31,9 +31,11 @@ struct Variable {
 
 struct Statement {
   enum class Kind : uint8_t {
-    /// `operation`, which is neither a Reduce nor a Merge. A Random has two operands in place of an
+    /// `operation`, which is no Reduce, Merge or Scan. A Random has two operands in place of an
     /// index: which Philox block, and which piece of it.
     Compute,
+    /// Adds operand 1 to the state that is operand 0, lane by lane. The result is each new value.
+    Advance,
     // The next act on the state `result`, with the operands and where the mask of `operation`
     // holds.
     Start,        ///< It becomes the identity.
@@ -44,6 +46,12 @@ struct Statement {
     ReduceLanes,  ///< Merges the row's states within each warp.
     Publish,      ///< Writes each warp's state to shared memory.
     Collect,      ///< Merges the row's published states.
+    /// The state becomes operand 0, merged with those of the row's earlier threads. Operand 0 takes
+    /// in those of all its threads. The row lies in one warp.
+    ScanInWarp,
+    /// The same for a longer row, in two halves with a barrier between them.
+    PublishScan,
+    CollectScan,
     Barrier,
     BeginLoop,  ///< Of the serial loop.
     EndLoop,
@@ -96,6 +104,12 @@ struct Kernel {
   Dependencies serial = 0;
   std::vector<Variable> variables;
   std::vector<Statement> statements;
+
+  /// Whether it has a reduction or a scan.
+  bool hasRows() const {
+    return llvm::any_of(variables,
+                        [](const Variable& variable) { return variable.combiner.has_value(); });
+  }
 };
 
 /// Visits the index and the conditions of a statement.

@@ -83,7 +83,7 @@ std::vector<int> assignPasses(const IterationSpace& space) {
     if (store.kind != Operation::Kind::Store) continue;
     // A later sweep may load again what a store in place would have overwritten.
     if (along_row(store) && space.isLoaded(store.buffer)) passes[id] = last_sweep;
-    if (!along_row(store)) passes[id] = last_round == 0 ? 0 : last_round + 1;
+    if (!along_row(store)) passes[id] = last_round + 1;
   }
   return passes;
 }

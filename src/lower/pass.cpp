@@ -44,6 +44,7 @@ int Pass::compute(int id) {
   FW_INVARIANT(!original.isState(), "a reduction is needed before its round");
   const std::string& name = lowering_.graph[original.node].name;
   Dealing& dealing = lowering_.digits.computing();
+  if (original.kind == Kind::Scan) return scan(original, name);
   if (original.kind == Kind::Load) {
     if (llvm::is_contained(lowering_.schedule.staged, id)) return stagedLoad(original, name);
     return access(globalAccess(original, dealing), dealing, Step::Load, name);
@@ -113,7 +114,7 @@ Operation Pass::globalAccess(const Operation& operation, Dealing& dealing) {
   Operation mapped = operation;
   mapped.index = digits.map(operation.index, dealing);
   mapped.mask = operation.kind == Kind::Load ? digits.inBounds(operation.axes, dealing)
-                                             : digits.ownedOnce(operation.axes, dealing);
+                                             : digits.ownedOnce(operation, dealing);
   mapped.mask.require(digits.map(operation.mask, dealing));
   return mapped;
 }
@@ -162,6 +163,49 @@ int Pass::stagedLoad(const Operation& load, const std::string& name) {
   return result;
 }
 
+/// Each thread sums its vector, learns what came before it in the row, and goes over the vector
+/// again.
+int Pass::scan(const Operation& scan, const std::string& name) {
+  using Does = Statement::Kind;
+  const Digits& digits = lowering_.digits;
+  Dependencies loops = digits.reducedLoops();
+  int depth = 0;
+  for (const int operand : scan.operands) {
+    loops |= kernel_.variables[lowering_.held[operand]].loops;
+    depth = std::max(depth, depths_.lookup(lowering_.held[operand]));
+  }
+  const auto add = [&](Does kind, int result, Dependencies in, Operation operation = {}) {
+    entries_.push_back(
+        {{kind, std::move(operation), result, in}, Step::Scan, depth, (in & kernel_.serial) != 0});
+  };
+  const auto start = [&](const char* role, Dependencies in) {
+    const int state = lowering_.addVariable(
+        {.name = role, .dtype = scan.dtype, .loops = in, .combiner = scan.combiner});
+    add(Does::Start, state, in);
+    return state;
+  };
+  const Dependencies per_row = loops & ~digits.reducedLoops();
+  const Dependencies per_vector = loops & ~digits.reducedLanes();
+  const int x = lowering_.held[scan.operands[0]];
+
+  const int carry = start("carry", per_row);
+  if (scan.operands.size() > 1)
+    add(Does::Accumulate, carry, per_row, {.operands = {lowering_.held[scan.operands[1]]}});
+  const int own = start("running", per_vector);
+  add(Does::Accumulate, own, loops, {.operands = {x}, .mask = digits.inRow()});
+  if (kernel_.row_threads.spansWarps()) {
+    add(Does::PublishScan, own, per_vector);
+    add(Does::Barrier, -1, kernel_.serial);
+    add(Does::CollectScan, own, per_vector, {.operands = {carry}});
+  } else {
+    add(Does::ScanInWarp, own, per_vector, {.operands = {carry}});
+  }
+  const int result = lowering_.addVariable({name, scan.dtype, loops});
+  add(Does::Advance, result, loops, {.operands = {own, x}});
+  depths_[result] = depth + 1;
+  return result;
+}
+
 void Pass::store(int operation) {
   const Operation& original = lowering_.space.operations[operation];
   Dealing& computing = lowering_.digits.computing();
@@ -173,6 +217,8 @@ void Pass::store(int operation) {
     const int tile = addTile(original);
     Operation fill = tileAccess(original, Kind::Store, tile, computing);
     fill.operands = {value};
+    // A spare thread may have loaded an element after its owner wrote it in place.
+    fill.mask = lowering_.digits.firstThreadFor(original.axes);
     access(std::move(fill), computing, Step::Store);
     value = access(tileAccess(original, Kind::Load, tile, copy), copy, Step::DrainTile);
   }
@@ -197,8 +243,10 @@ void Pass::addBarriers(bool loops) {
   }
   if (has(Step::DrainTile, true))
     entries_.push_back({barrier, Step::TileWritten, after_all_loads, true});
-  // The next step must not overwrite a tile that another warp is still reading.
-  if (loops && (has(Step::FillTile, true) || has(Step::DrainTile, true))) addUpdate(barrier);
+  // The next step must not overwrite shared memory that another warp is still reading.
+  const bool scans_across_warps = has(Step::Scan, true) && kernel_.row_threads.spansWarps();
+  if (loops && (has(Step::FillTile, true) || has(Step::DrainTile, true) || scans_across_warps))
+    addUpdate(barrier);
 }
 
 void Pass::finish() {

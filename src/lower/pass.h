@@ -35,14 +35,15 @@ class Pass {
   void finish();
 
  private:
-  /// Loads go before arithmetic, so that they are all in flight at once. A load at a loaded index
-  /// has to wait, and raises the depth of what follows from it.
+  /// Loads go before arithmetic, so that they are all in flight at once. A load at a loaded index,
+  /// or a scan, has to wait, and raises the depth of what follows from it.
   enum class Step : uint8_t {
     Load,
     FillTile,
     TileFilled,
     ReadTile,
     Compute,
+    Scan,
     Store,
     TileWritten,
     DrainTile,
@@ -66,6 +67,7 @@ class Pass {
   Dealing widestCopy(const Operation& operation);
   int widthOf(const Operation& operation, const Dealing& dealing) const;
   int stagedLoad(const Operation& load, const std::string& name);
+  int scan(const Operation& scan, const std::string& name);
   void addBarriers(bool loops);
 
   Lowering& lowering_;

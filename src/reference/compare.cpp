@@ -115,7 +115,7 @@ std::string elementText(const Tensor& dense, DType dtype, int64_t position) {
 /// Whether a kernel may rightly give other bits than the reference, for the same operands.
 bool isInexact(const Node& node) {
   if (categoryOf(node.dtype) < Category::Float) return false;
-  if (node.kind == NodeKind::Reduce) {
+  if (node.kind == NodeKind::Reduce || node.kind == NodeKind::Scan) {
     return node.combiner == Combiner::Sum || node.combiner == Combiner::Prod ||
            node.combiner == Combiner::Welford || node.combiner == Combiner::MaxSumExp;
   }

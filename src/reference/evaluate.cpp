@@ -119,6 +119,7 @@ class Evaluator {
           bad_gather_ = id;
         return;
       case NodeKind::Reduce: return evaluateReduce(node, operands[0], result);
+      case NodeKind::Scan: return evaluateScan(node, operands[0], result);
       default: FW_BUG("{} has no memory of its own", describe(graph_, id));
     }
   }

@@ -20,43 +20,53 @@ using Row = std::span<const T>;
 template <class T>
 using Wide = std::conditional_t<std::is_same_v<T, float>, double, long double>;
 
+/// A sum or a product so far.
 template <class T>
-T sumOf(Row<T> row) {
-  if constexpr (std::is_integral_v<T>) {
-    int64_t sum = 0;
-    for (const T x : row) sum = wrappingAdd(sum, x);
-    return static_cast<T>(sum);
-  } else {
-    Wide<T> sum = 0;
-    for (const T x : row) sum += x;
-    return static_cast<T>(sum);
+class Running {
+ public:
+  explicit Running(Combiner combiner)
+      : multiplies_(combiner == Combiner::Prod), total_(multiplies_ ? 1 : 0) {}
+
+  T add(T x) {
+    if constexpr (std::is_integral_v<T>)
+      total_ = multiplies_ ? wrappingMul(total_, x) : wrappingAdd(total_, x);
+    else
+      total_ = multiplies_ ? total_ * x : total_ + x;
+    return static_cast<T>(total_);
   }
-}
+
+ private:
+  bool multiplies_;
+  std::conditional_t<std::is_integral_v<T>, int64_t, Wide<T>> total_;
+};
+
+/// A product, by the plain formula: std::complex's operator treats infinities specially, and
+/// kernels do not.
+template <class T>
+class Running<std::complex<T>> {
+ public:
+  explicit Running(Combiner combiner) {
+    FW_INVARIANT(combiner == Combiner::Prod, "complex numbers only multiply");
+  }
+
+  std::complex<T> add(std::complex<T> x) {
+    const Wide<T> next_real = real_ * x.real() - imag_ * x.imag();
+    imag_ = real_ * x.imag() + imag_ * x.real();
+    real_ = next_real;
+    return {static_cast<T>(real_), static_cast<T>(imag_)};
+  }
+
+ private:
+  Wide<T> real_ = 1;
+  Wide<T> imag_ = 0;
+};
 
 template <class T>
-T productOf(Row<T> row) {
-  if constexpr (std::is_integral_v<T>) {
-    int64_t product = 1;
-    for (const T x : row) product = wrappingMul(product, x);
-    return static_cast<T>(product);
-  } else {
-    Wide<T> product = 1;
-    for (const T x : row) product *= x;
-    return static_cast<T>(product);
-  }
-}
-
-/// By the plain formula: std::complex's operator treats infinities specially, and kernels do not.
-template <class T>
-std::complex<T> complexProductOf(Row<std::complex<T>> row) {
-  Wide<T> real = 1;
-  Wide<T> imag = 0;
-  for (const std::complex<T> x : row) {
-    const Wide<T> next_real = real * x.real() - imag * x.imag();
-    imag = real * x.imag() + imag * x.real();
-    real = next_real;
-  }
-  return {static_cast<T>(real), static_cast<T>(imag)};
+T totalOf(Row<T> row, Combiner combiner) {
+  Running<T> running(combiner);
+  T total{};
+  for (const T x : row) total = running.add(x);
+  return total;
 }
 
 template <class T>
@@ -107,10 +117,9 @@ T maxSumExpPart(Row<T> row, int part) {
 template <class T>
 T reduceRow(Row<T> row, Combiner combiner, int part) {
   if constexpr (is_complex<T>) {
-    if (combiner == Combiner::Prod) return complexProductOf(row);
+    return totalOf(row, combiner);
   } else if constexpr (std::is_arithmetic_v<T>) {
-    if (combiner == Combiner::Sum) return sumOf(row);
-    if (combiner == Combiner::Prod) return productOf(row);
+    if (combiner == Combiner::Sum || combiner == Combiner::Prod) return totalOf(row, combiner);
     if (combiner == Combiner::Max) return extremeOf(row, /*largest=*/true);
     if (combiner == Combiner::Min) return extremeOf(row, /*largest=*/false);
     if (combiner == Combiner::ArgMax) return row[positionOfExtreme(row, /*largest=*/true)];
@@ -140,6 +149,17 @@ void reduceRows(const Node& node, const Tensor& rows, const Tensor& result) {
   }
 }
 
+template <class T>
+void scanRows(Combiner combiner, const Tensor& rows) {
+  if constexpr (!is_narrow_float<T>) {
+    const int64_t length = rows.shape().back();
+    for (int64_t first = 0; first < rows.numel(); first += length) {
+      Running<T> running(combiner);
+      for (T& x : std::span(static_cast<T*>(rows.data()) + first, length)) x = running.add(x);
+    }
+  }
+}
+
 Tensor withReducedAxesLast(const Tensor& x, llvm::ArrayRef<int> reduced) {
   llvm::SmallVector<int, 8> axes;
   for (int axis = 0; axis < static_cast<int>(x.shape().size()); ++axis) {
@@ -160,6 +180,12 @@ void evaluateReduce(const Node& node, const Tensor& x, const Tensor& result) {
   }
   const Tensor rows = asRowMajor(withReducedAxesLast(x, node.axes));
   visitDType(x.dtype(), [&]<class T>(T) { reduceRows<T>(node, rows, result); });
+}
+
+void evaluateScan(const Node& node, const Tensor& x, const Tensor& result) {
+  const Tensor rows = copyOf(withReducedAxesLast(x, node.axes));
+  visitDType(x.dtype(), [&]<class T>(T) { scanRows<T>(node.combiner, rows); });
+  copyElements(rows, withReducedAxesLast(result, node.axes));
 }
 
 }  // namespace fusewright

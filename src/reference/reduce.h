@@ -1,4 +1,4 @@
-// Evaluates Reduce nodes.
+// Evaluates Reduce and Scan nodes.
 #pragma once
 
 #include "fusewright/tensor.h"
@@ -8,5 +8,6 @@ namespace fusewright {
 
 /// `result` is dense and row-major.
 void evaluateReduce(const Node& node, const Tensor& x, const Tensor& result);
+void evaluateScan(const Node& node, const Tensor& x, const Tensor& result);
 
 }  // namespace fusewright

@@ -31,7 +31,8 @@ double scatteredBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
 
 double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
                            const DeviceInfo& device) {
-  const double bytes = static_cast<double>(runtime.bytes) + scatteredBytes(schedule, runtime);
+  const double bytes = static_cast<double>(runtime.bytes + bytesReadAgain(schedule, runtime)) +
+                       scatteredBytes(schedule, runtime);
   const double moving = bytes / device.dram_bytes_per_ns;
   const double computing = runtime.instructions / (instructions_per_sm_ns * device.sm_count);
   return launch_ns + std::max(moving, computing);

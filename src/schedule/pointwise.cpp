@@ -5,8 +5,7 @@
 namespace fusewright {
 
 OrRefusal<Schedule> schedulePointwise(const RuntimeInfo& runtime, const DeviceInfo& device) {
-  if (runtime.hasReduction())
-    return Refusal{RefusalKind::HasReduction, "the segment has a reduction"};
+  if (std::optional<Refusal> refusal = whyNotElementwise(runtime)) return *refusal;
 
   AxisGroup all{.axes = runtime.order,
                 .vector = chooseVector(runtime, runtime.order),

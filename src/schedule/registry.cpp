@@ -4,10 +4,9 @@ namespace fusewright {
 
 llvm::ArrayRef<SchedulerEntry> schedulerEntries() {
   static constexpr SchedulerEntry entries[] = {
-      {"transpose", scheduleTranspose},
-      {"pointwise", schedulePointwise},
-      {"reduction", scheduleReduction},
-      {"normalization", scheduleNormalization},
+      {"transpose", scheduleTranspose}, {"pointwise", schedulePointwise},
+      {"reduction", scheduleReduction}, {"normalization", scheduleNormalization},
+      {"scan", scheduleScan},
   };
   return entries;
 }
@@ -29,7 +28,9 @@ OrRefusal<Choice> chooseSchedule(const RuntimeInfo& runtime, const DeviceInfo& d
     OrRefusal<Schedule> answer = ask(entry, runtime, device);
     if (auto* schedule = std::get_if<Schedule>(&answer))
       return Choice{entry.name, std::move(*schedule)};
-    if (closest.kind != RefusalKind::DeviceLimit) closest = std::get<Refusal>(std::move(answer));
+    // Of the entries, just the one for this kind of segment refuses for its sizes.
+    if (closest.kind != RefusalKind::DeviceLimit && closest.kind != RefusalKind::TooFewBlocks)
+      closest = std::get<Refusal>(std::move(answer));
   }
   return closest;
 }

@@ -13,6 +13,7 @@ OrRefusal<Schedule> scheduleTranspose(const RuntimeInfo& runtime, const DeviceIn
 OrRefusal<Schedule> schedulePointwise(const RuntimeInfo& runtime, const DeviceInfo& device);
 OrRefusal<Schedule> scheduleReduction(const RuntimeInfo& runtime, const DeviceInfo& device);
 OrRefusal<Schedule> scheduleNormalization(const RuntimeInfo& runtime, const DeviceInfo& device);
+OrRefusal<Schedule> scheduleScan(const RuntimeInfo& runtime, const DeviceInfo& device);
 
 struct SchedulerEntry {
   std::string_view name;

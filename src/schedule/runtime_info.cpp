@@ -91,25 +91,46 @@ int costOf(const Operation& operation) {
     case Kind::HostValue: return 0;
     case Kind::Elementwise: return infoOf(operation.op).cost;
     case Kind::Random: return 5 * bytesOf(operation.dtype);
+    case Kind::Scan: return 6;
     default: return 1;
   }
 }
 
 double countInstructions(const IterationSpace& space, const RuntimeInfo& info) {
-  // What does not vary along the innermost axis is computed once for all that a thread holds.
+  // What does not vary along the innermost axis is computed once for all that a thread holds, and
+  // what does not vary along a row once by each of the row's threads.
   constexpr double elements_per_thread = 16;
+  constexpr double threads_per_row = 256;
   const auto points = static_cast<double>(space.points(space.allAxes()));
+  const auto rows = static_cast<double>(space.points(~space.reduced));
   double total = 0;
   for (const Operation& operation : space.operations) {
-    const bool hoisted = !info.order.empty() && (operation.axes & bit(info.order[0])) == 0;
-    total += costOf(operation) * (hoisted ? points / elements_per_thread : points);
+    const Dependencies axes = operation.isState() ? space.allAxes() : operation.axes;
+    double count = info.order.empty() || (axes & bit(info.order[0])) != 0
+                       ? points
+                       : points / elements_per_thread;
+    if ((axes & space.reduced) == 0) count = std::min(count, rows * threads_per_row);
+    total += costOf(operation) * count;
   }
   return total;
 }
 
-bool reusesReduction(const IterationSpace& space) {
+int countSweeps(const IterationSpace& space) {
+  int sweeps = 1;
   for (const auto& [operation, round] : llvm::zip_equal(space.operations, space.rounds())) {
-    if (round > 1 || (round == 1 && (operation.axes & space.reduced) != 0)) return true;
+    const bool along_row = (operation.axes & space.reduced) != 0 || operation.kind == Kind::Scan;
+    sweeps = std::max(sweeps, along_row ? round + 1 : round);
+  }
+  return sweeps;
+}
+
+bool scansAScan(const IterationSpace& space) {
+  std::vector<bool> scanned;
+  for (const Operation& operation : space.operations) {
+    const bool after_scan =
+        llvm::any_of(inputsOf(operation), [&](int input) { return scanned[input]; });
+    if (after_scan && operation.kind == Kind::Scan) return true;
+    scanned.push_back(after_scan || operation.kind == Kind::Scan);
   }
   return false;
 }
@@ -131,6 +152,12 @@ int64_t RuntimeInfo::points(llvm::ArrayRef<int> axes) const {
 
 AxisList RuntimeInfo::axesIn(Dependencies set) const {
   return AxisList(llvm::make_filter_range(order, [&](int axis) { return (set & bit(axis)) != 0; }));
+}
+
+AxisList RuntimeInfo::rowAxes() const {
+  AxisList axes = axesIn(reduced);
+  if (hasScan()) llvm::sort(axes, std::greater<>());
+  return axes;
 }
 
 bool RuntimeInfo::isLarge(const AccessInfo& access) const {
@@ -165,14 +192,17 @@ int indexBitsFor(const IndexExpr& expr) {
 }
 
 RuntimeInfo analyze(const IterationSpace& space) {
-  RuntimeInfo info{.reduced = space.reduced, .reuses_reduction = reusesReduction(space)};
+  RuntimeInfo info{.reduced = space.reduced, .sweeps = countSweeps(space)};
   for (const Axis& axis : space.axes) info.extents.push_back(axis.extent.value);
   info.index_bits = indexBitsFor(space.points(space.allAxes()));
   for (const auto& [id, operation] : llvm::enumerate(space.operations)) {
     if (operation.isState()) info.state_bytes.push_back(stateBytes(space, operation));
+    if (operation.kind == Kind::Scan) info.scan_bytes.push_back(bytesOf(operation.dtype));
     if (operation.isAccess()) info.accesses.push_back(describeAccess(space, static_cast<int>(id)));
     info.index_bits = std::max(info.index_bits, indexBitsFor(operation.index));
   }
+  info.splittable =
+      info.hasScan() ? !info.hasReduction() && !scansAScan(space) : !info.reusesReduction();
   info.order = orderAxes(info);
   info.bytes = countBytes(space, info.accesses);
   info.instructions = countInstructions(space, info);

@@ -41,8 +41,12 @@ struct RuntimeInfo {
 
   /// The size of each reduction's state.
   llvm::SmallVector<int, 2> state_bytes;
-  /// Whether a reduction's result is needed along the reduced axes again.
-  bool reuses_reduction = false;
+  /// The size of each scan's state.
+  llvm::SmallVector<int, 2> scan_bytes;
+  /// How many times a thread goes along its row: again for each result that it must wait for.
+  int sweeps = 1;
+  /// Whether blocks can share a row, because no reduction or scan needs another's result along it.
+  bool splittable = true;
 
   /// The least that the kernel must read and write.
   int64_t bytes = 0;
@@ -50,10 +54,14 @@ struct RuntimeInfo {
   double instructions = 0;
 
   bool hasReduction() const { return !state_bytes.empty(); }
+  bool hasScan() const { return !scan_bytes.empty(); }
+  bool reusesReduction() const { return sweeps > 1; }
   bool isReduced(int axis) const { return (reduced & bit(axis)) != 0; }
   int64_t points(llvm::ArrayRef<int> axes) const;
   /// Those of `order` that are in `set`.
   AxisList axesIn(Dependencies set) const;
+  /// The reduced axes, innermost first: in a scan's order, or else in `order`.
+  AxisList rowAxes() const;
   /// Whether the access moves enough bytes for the schedule to care.
   bool isLarge(const AccessInfo& access) const;
   /// The most elements that one instruction can move, with `run` (innermost first) flattened.

@@ -9,6 +9,10 @@
 namespace fusewright {
 namespace {
 
+bool isReduced(const AxisGroup& group) {
+  return group.reduced;
+}
+
 int64_t stagingBytes(const Schedule& schedule, const AccessInfo& access) {
   int64_t elements = 1;
   for (const AxisGroup& group : schedule.groups) {
@@ -28,16 +32,18 @@ std::optional<std::string> whyGroupsInvalid(const Schedule& schedule, const Runt
       return "vectors and thread counts must be powers of two";
     if (group.vector > 1 && &group != &schedule.groups.front())
       return "only the first group has a vector";
-    if (group.splits != 1 && (group.splits < 1 || !group.reduced || runtime.reuses_reduction))
-      return "only a reduction that the kernel does not use again can be split";
+    if (group.splits != 1 && (group.splits < 1 || !group.reduced || !runtime.splittable))
+      return "only a row whose results the kernel does not wait for can be split";
+    if (group.reduced && runtime.hasScan() && group.axes != runtime.rowAxes())
+      return "a scan fixes the order of its axes";
     if (llvm::any_of(group.axes,
                      [&](int axis) { return runtime.isReduced(axis) != group.reduced; }))
       return "a group mixes reduced and parallel axes";
     reduced_groups += group.reduced ? 1 : 0;
     covered.append(group.axes);
   }
-  if (reduced_groups != (runtime.hasReduction() ? 1 : 0))
-    return "reductions need exactly one reduced group";
+  if (reduced_groups != (runtime.hasReduction() || runtime.hasScan() ? 1 : 0))
+    return "reductions and scans need exactly one reduced group";
   if (!std::ranges::is_permutation(covered, runtime.order))
     return "the groups must hold each axis once";
   return std::nullopt;
@@ -66,8 +72,15 @@ int64_t Schedule::blocks(const RuntimeInfo& runtime) const {
 }
 
 int64_t Schedule::splits() const {
-  const auto* group = llvm::find_if(groups, [](const AxisGroup& g) { return g.reduced; });
-  return group == groups.end() ? 1 : group->splits;
+  return llvm::any_of(groups, isReduced) ? row().splits : 1;
+}
+
+const AxisGroup& Schedule::row() const {
+  return *llvm::find_if(groups, isReduced);
+}
+
+AxisGroup& Schedule::row() {
+  return *llvm::find_if(groups, isReduced);
 }
 
 ReductionThreads reductionThreads(const Schedule& schedule) {
@@ -86,11 +99,21 @@ bool canStage(const AccessInfo& access, const RuntimeInfo& runtime, Dependencies
   return (access.axes & along) != 0 && !access.indirect && (spans_all || !access.is_store);
 }
 
+int64_t bytesReadAgain(const Schedule& schedule, const RuntimeInfo& runtime) {
+  if (!runtime.reusesReduction() || runtime.points(schedule.row().axes) <= schedule.row().tile())
+    return 0;
+  int64_t bytes = 0;
+  for (const AccessInfo& access : runtime.accesses) {
+    if (!access.is_store && (access.axes & runtime.reduced) != 0) bytes += access.bytes;
+  }
+  return bytes * (runtime.sweeps - 1);
+}
+
 int64_t sharedBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
   int64_t bytes = 0;
   for (const AccessInfo& access : runtime.accesses) {
     if (llvm::is_contained(schedule.staged, access.operation))
-      bytes += stagingBytes(schedule, access);
+      bytes += stagingBytes(schedule, access) * runtime.sweeps;
   }
   const ReductionThreads threads = reductionThreads(schedule);
   if (!threads.spansWarps()) return bytes;
@@ -98,6 +121,9 @@ int64_t sharedBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
   for (const AxisGroup& group : schedule.groups)
     states *= group.reduced ? 1 : group.vector * group.unroll;
   for (const int state : runtime.state_bytes) bytes += states * state + max_access_bytes;
+  const int64_t scanned = states * schedule.row().unroll;
+  for (const int state : runtime.scan_bytes)
+    bytes += (scanned * state + max_access_bytes) * runtime.sweeps;
   return bytes;
 }
 
@@ -131,6 +157,7 @@ std::string describe(const Schedule& schedule, const RuntimeInfo& runtime) {
                                 group.vector, group.threads, group.unroll));
     if (group.splits > 1) parts.back() += fmt::format(", split over {} blocks", group.splits);
   }
+  if (bytesReadAgain(schedule, runtime) > 0) parts.emplace_back("rows are read again");
   if (!schedule.staged.empty()) parts.push_back(fmt::format("{} staged", schedule.staged.size()));
   return fmt::format("{}", fmt::join(parts, "; "));
 }

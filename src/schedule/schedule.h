@@ -15,7 +15,7 @@ namespace fusewright {
 ///
 /// A block holds a tile of unroll * threads * vector points at a time. The grid covers the tiles of
 /// a parallel group. Those of the reduced group are shared among `splits` blocks, each of which
-/// loops over its own; with more than one, a second launch combines their results.
+/// loops over its own; with more than one, further launches combine their results.
 struct AxisGroup {
   /// Innermost first.
   AxisList axes;
@@ -44,6 +44,9 @@ struct Schedule {
   int threads() const;
   int64_t blocks(const RuntimeInfo& runtime) const;
   int64_t splits() const;
+  /// The reduced group, which there must be.
+  const AxisGroup& row() const;
+  AxisGroup& row();
 };
 
 /// How the threads of a block share a reduction: `count` of them, `stride` apart, hold one row.
@@ -61,6 +64,9 @@ ReductionThreads reductionThreads(const Schedule& schedule);
 
 /// Whether the access can be copied to or from a tile, with the axes `along` innermost.
 bool canStage(const AccessInfo& access, const RuntimeInfo& runtime, Dependencies along);
+
+/// What the kernel loads once more, because a row does not fit the registers.
+int64_t bytesReadAgain(const Schedule& schedule, const RuntimeInfo& runtime);
 
 /// At least what the kernel declares.
 int64_t sharedBytes(const Schedule& schedule, const RuntimeInfo& runtime);

@@ -15,6 +15,13 @@ constexpr int max_loaded_bytes = 2 * max_access_bytes;
 // Each loaded vector takes four registers, of the 64 that a thread has at half occupancy.
 constexpr int max_unroll = 8;
 
+// Another launch costs about as much as this many trips to DRAM, one after another.
+constexpr int64_t tiles_worth_a_launch = 4;
+
+int64_t tilesInRow(const Schedule& schedule, const RuntimeInfo& runtime) {
+  return ceilDiv(runtime.points(schedule.row().axes), int64_t{schedule.row().tile()});
+}
+
 /// For each point of the space.
 int64_t largeLoadBytes(const RuntimeInfo& runtime) {
   int64_t bytes = 0;
@@ -32,7 +39,7 @@ void dealRow(AxisGroup& row, int64_t vectors, int64_t wanted_threads, int max_th
 
 /// Rows that are contiguous in memory: threads run along a row, and short rows share a block.
 Schedule tileInnerRows(const RuntimeInfo& runtime, const DeviceInfo& device, int row_threads) {
-  AxisGroup row{.axes = runtime.axesIn(runtime.reduced), .reduced = true};
+  AxisGroup row{.axes = runtime.rowAxes(), .reduced = true};
   AxisGroup rows{.axes = runtime.axesIn(~runtime.reduced)};
   row.vector = chooseVector(runtime, row.axes);
   const int64_t vectors = ceilDiv(runtime.points(row.axes), int64_t{row.vector});
@@ -70,7 +77,7 @@ Schedule tileInnerRows(const RuntimeInfo& runtime, const DeviceInfo& device, int
 /// Rows that run across memory: a warp takes neighbouring rows, and the warps share their length.
 Schedule tileOuterRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
   AxisGroup rows{.axes = runtime.axesIn(~runtime.reduced)};
-  AxisGroup row{.axes = runtime.axesIn(runtime.reduced), .reduced = true};
+  AxisGroup row{.axes = runtime.rowAxes(), .reduced = true};
   const int64_t length = runtime.points(row.axes);
   const int threads = std::min(2 * small_block, device.max_threads_per_block);
   for (rows.vector = chooseVector(runtime, rows.axes);; rows.vector /= 2) {
@@ -118,8 +125,34 @@ Schedule tileRows(const RuntimeInfo& runtime, const DeviceInfo& device, int row_
   return tileOuterRows(runtime, device);
 }
 
-AxisGroup& reducedGroup(Schedule& schedule) {
-  return *llvm::find_if(schedule.groups, [](const AxisGroup& group) { return group.reduced; });
+bool leavesSmsIdle(const Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
+  return tilesInRow(schedule, runtime) > tiles_worth_a_launch &&
+         schedule.blocks(runtime) < device.sm_count;
+}
+
+Refusal tooFewBlocks(const Schedule& schedule, const RuntimeInfo& runtime) {
+  return {
+      RefusalKind::TooFewBlocks,
+      fmt::format("rows of {} elements do not fit one block, and {} blocks would leave SMs idle",
+                  runtime.points(schedule.row().axes), schedule.blocks(runtime))};
+}
+
+void splitRows(Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
+  const int64_t tiles = tilesInRow(schedule, runtime);
+  if (tiles <= tiles_worth_a_launch) return;
+  // Half of the chip's threads are resident at once with up to 64 registers each, so no block waits
+  // for a second wave.
+  const int64_t resident =
+      int64_t{device.sm_count} * device.threads_per_sm / 2 / schedule.threads();
+  const int64_t splits = std::clamp<int64_t>(resident / schedule.blocks(runtime), 1, tiles);
+  schedule.row().splits = ceilDiv(tiles, ceilDiv(tiles, splits));
+}
+
+std::optional<Refusal> whyNotElementwise(const RuntimeInfo& runtime) {
+  if (runtime.hasScan()) return Refusal{RefusalKind::HasScan, "the segment has a scan"};
+  if (runtime.hasReduction())
+    return Refusal{RefusalKind::HasReduction, "the segment has a reduction"};
+  return std::nullopt;
 }
 
 }  // namespace fusewright

@@ -22,6 +22,15 @@ int vectorsInFlight(const RuntimeInfo& runtime, const DeviceInfo& device, int ve
 /// `row_threads` limits the threads that share a row along the innermost axis.
 Schedule tileRows(const RuntimeInfo& runtime, const DeviceInfo& device, int row_threads);
 
-AxisGroup& reducedGroup(Schedule& schedule);
+/// Whether rows are so few and so long that more launches, which spread each over the chip, are
+/// faster.
+bool leavesSmsIdle(const Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device);
+Refusal tooFewBlocks(const Schedule& schedule, const RuntimeInfo& runtime);
+
+/// Shares each row among enough blocks to fill the chip, unless it is too short to be worth it.
+void splitRows(Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device);
+
+/// For the entries that map no rows.
+std::optional<Refusal> whyNotElementwise(const RuntimeInfo& runtime);
 
 }  // namespace fusewright

@@ -27,8 +27,7 @@ llvm::SmallVector<const AccessInfo*, 4> findTransposed(const RuntimeInfo& runtim
 }  // namespace
 
 OrRefusal<Schedule> scheduleTranspose(const RuntimeInfo& runtime, const DeviceInfo& device) {
-  if (runtime.hasReduction())
-    return Refusal{RefusalKind::HasReduction, "the segment has a reduction"};
+  if (std::optional<Refusal> refusal = whyNotElementwise(runtime)) return *refusal;
   const auto transposed = findTransposed(runtime);
   if (transposed.empty())
     return Refusal{RefusalKind::NothingTransposed, "all large accesses share their innermost axis"};

@@ -94,7 +94,7 @@ Marks findRoots(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs) {
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     if (graph[id].kind == NodeKind::Input || (uses[id] == 0 && !marks.root[id])) continue;
     marks.live.set(id);
-    if (isReduction(bound, id) || (uses[id] > 1 && !recomputable[id])) marks.root.set(id);
+    if (isCollective(bound, id) || (uses[id] > 1 && !recomputable[id])) marks.root.set(id);
     const int evaluations = marks.root[id] ? 1 : std::min(uses[id], 2);
     for (const NodeId operand : operandsOnDevice(bound, id))
       uses[operand] += evaluations * usesPerElement(bound, id, operand);

@@ -62,8 +62,8 @@ std::optional<Layout> layoutFromName(std::string_view name) {
 std::vector<int64_t> stridesOf(Layout layout, const std::vector<int64_t>& shape) {
   const LayoutInfo& info = rowOf(layout);
   if (!info.suits(shape)) {
-    throwUserError("the layout {} is for rank {}, but the shape {} has rank {}", info.name,
-                   info.rank.value_or(0), listText(shape), shape.size());
+    throwUserError("the layout {} is for rank {}, but the tensor has rank {}", info.name,
+                   info.rank.value_or(0), shape.size());
   }
   numelOf(shape);  // Throws before a stride can overflow.
 

@@ -207,6 +207,8 @@ std::vector<FunctionRow> namedFunctions() {
       {"std(x, axes=[], keepdim=false, correction=1)", wrap(stddev)},
       {"var_mean(x, axes=[], keepdim=false, correction=1)", wrap(varMean)},
       {"reduce(x, combiner, part=0, axes=[])", wrap(fusewright::reduce)},
+      {"cumsum(x, axis)", wrap(cumsum)},
+      {"cumprod(x, axis)", wrap(cumprod)},
 
       {"softmax(x, axis)", wrap(softmax)},
       {"log_softmax(x, axis)", wrap(logSoftmax)},

@@ -48,6 +48,7 @@ void checkIsText(std::string_view source) {
   std::string_view fix = "remove it";
   if (c == ';') fix = "end each statement with a new line";
   if (c == '!') fix = "use '~' or logical_not()";
+  if (c == '@') fix = "there is no matrix product; write it as a sum of products";
   if (c == '?') fix = "use where(condition, a, b)";
   if (c == '\\') fix = "to continue on the next line, put the expression in parentheses";
   throwAt(location, "unexpected character '{}'; {}", c, fix);

@@ -73,10 +73,12 @@ Folded literalContent(const Expression& expression) {
   return std::nullopt;
 }
 
-/// factor * base ** exponent, for the constant exponents that could give a 64-bit result.
+/// factor * base ** exponent, for a constant exponent. Like a product, it throws if it overflows.
 Folded foldPower(Extent factor, const Extent& base, const Extent& exponent) {
-  const int64_t count = exponent.constant().value_or(-1);
-  if (count < 0 || count >= 64) return std::nullopt;
+  int64_t count = exponent.constant().value_or(-1);
+  if (count < 0) return std::nullopt;
+  // Only 0, 1 and -1 survive 64 steps, and then just the parity matters.
+  if (count > 64) count = 64 + count % 2;
   for (int64_t i = 0; i < count; ++i) factor = factor * base;
   return factor;
 }

@@ -245,8 +245,8 @@ class Parser {
     tokens_.take();
     const Token name = tokens_.expectName("'shape' or 'dtype'", "write 'x.shape[0]'");
     if (tokens_.at("(")) {
-      throwAt(name.location, "{} is called as a method; pass the value to it, as in 'sum(x)'",
-              inQuotes(name.text));
+      throwAt(name.location, "{} is called as a method; call it as a function, as in '{}(x)'",
+              inQuotes(name.text), name.text);
     }
     return wrap(Kind::Attribute, name, std::move(base));
   }

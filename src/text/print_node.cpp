@@ -84,6 +84,7 @@ class NodePrinter {
       case NodeKind::Pad: return padText(node, x);
       case NodeKind::Gather:
         return fmt::format("gather({}, {}, {})", x, node.axes[0], operand(node, 1).text);
+      case NodeKind::Scan: return fmt::format("{}({}, axis={})", opName(node), x, node.axes[0]);
       case NodeKind::Reduce:
         return fmt::format(R"(reduce({}, "{}"{}, axes={}))", x, combinerName(node.combiner),
                            node.part == 0 ? "" : fmt::format(", part={}", node.part),

@@ -73,6 +73,16 @@ TEST_F(Cli, RunReadsAndWritesTensorFiles) {
   EXPECT_THAT(elementsOf(loadSafetensor(folder / "out.safetensors", "total")), ElementsAre(363));
 }
 
+TEST_F(Cli, AFailedWriteLeavesNoOutputAtAll) {
+  const std::string file =
+      fileWith("fusion f() { return small = arange(2), large = arange(100000) }");
+  const ProcessResult result =
+      runProcess({"/bin/sh", "-c", R"(trap '' XFSZ; ulimit -f 100; exec "$@")", "sh",
+                  FUSEWRIGHT_CLI, "run", file, "--device=reference", "--output", folder / "out"});
+  EXPECT_EQ(result.status, 1) << result.errors;
+  EXPECT_TRUE(std::filesystem::is_empty(folder / "out"));
+}
+
 TEST_F(Cli, RandomInputsFollowTheSeedAndIndexInRange) {
   const std::string file =
       fileWith("fusion f(t: f32[3, 2], i: i32[500]) { return sum(embedding(i, t)) }");
@@ -114,7 +124,7 @@ TEST_F(Cli, ExplainReportsKernelsAndCuts) {
   EXPECT_THAT(
       fusewright({"explain", file}).output,
       AllOf(HasSubstr("2 segments"), HasSubstr("not pointwise: the segment has a reduction"),
-            HasSubstr("reduce different axes")));
+            HasSubstr("run along different axes")));
   const llvm::json::Value report = llvm::cantFail(
       llvm::json::parse(fusewright({"explain", norm, "--size=n=8", "--json"}).output));
   const llvm::json::Object& kernel =
@@ -166,6 +176,10 @@ TEST_F(Cli, BadInputNamesItsCauseAndWritesNothing) {
   expect_bad(fileWith("fusion f(x: f32[2]) {\n  return sum(x, axes=[1])\n}"), "--check",
              "f.fuse:2:");
   expect_bad(fileWith("fusion f(x: f32[n]) { return x }"), "--check", "--size n=");
+  expect_bad(fileWith("fusion f(x: f32[4, 6], i: i64[4]) { return x + i }"), "--check",
+             "'x' and 'i' do not broadcast: 6 meets 4");
+  expect_bad(fileWith("fusion f(x: f32[1 << 70]) { return x }"), "--check", "overflows");
+  expect_bad(norm, "--seed=-1", "--seed");
   expect_bad(fileWith("fusion f(x: u8[2]) { return x }"), "--input=x=300", "cannot hold 300");
   expect_bad(fileWith("fusion f(x: f32[2], i: i64[1]) { return gather(x, 0, i) }"), "--input=i=2",
              "out of range");

@@ -123,6 +123,12 @@ TEST(ComplexNumbers, AreLoadedComputedReducedAndPassedByValue) {
   expectAgrees(trial);
 }
 
+TEST(ComplexNumbers, HaveRootsUpToTheLargest) {
+  const Trial trial = agreed("fusion f(x: f32[1]) { return real(sqrt(complex(x, x))) }",
+                             {tensorOf(F32, {3e38})}, closely());
+  EXPECT_NEAR(elementsOf(trial.outputs()[0])[0], 1.90298e19, 1e14);
+}
+
 TEST(RandomBits, MatchTheReferenceInEveryWidth) {
   Trial trial(
       parseFusion("fusion f() { return random_bits([3, 50], i16), rand([77]), rand([5, 8], f64) }")

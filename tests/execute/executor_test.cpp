@@ -174,19 +174,23 @@ TEST_F(ExecutorTest, ACachedKernelRunsFromAThreadWithNoContext) {
 
 TEST_F(ExecutorTest, ACapturedGraphRerunsTheKernelsAndDrawsAnew) {
   if (!testsOnGpu()) GTEST_SKIP() << "the emulator has no graphs";
-  Executor executor = executorOf("fusion f(x: f32[2], y: f32[2]) { return x + rand([2]) into y }");
-  const std::vector<Argument> arguments{onDevice({10, 20}), onDevice({0, 0})};
+  Executor executor = executorOf("fusion f(x: f32[2]) { return x + rand([2]) }");
+  const std::vector<Argument> arguments{onDevice({10, 20})};
   const Tensor state = upload(tensorOf(I64, {0, 0}), device);
+  const Tensor output = onDevice({0, 0});
   run(executor, arguments);
   CapturedGraph graph(CudaDevice::get(0), [&](Stream stream) {
-    executor.run(
-        device, arguments,
-        {.stream = stream, .random_in_memory = static_cast<const uint64_t*>(state.data())});
+    RunOptions options{.stream = stream,
+                       .random_in_memory = static_cast<const uint64_t*>(state.data())};
+    EXPECT_THAT([&] { executor.run(device, arguments, options); },
+                throwsWith<UserError>("RunOptions::allocate"));
+    options.allocate = [&](int64_t) { return output.owner(); };
+    executor.run(device, arguments, options);
   });
   for (const uint64_t seed : {1, 2}) {
     device.copy(state.data(), &seed, sizeof(seed), nullptr);
     graph.timeMicroseconds();
-    const std::vector<double> replayed = elementsOf(std::get<Tensor>(arguments[1]));
+    const std::vector<double> replayed = elementsOf(output);
     EXPECT_EQ(replayed, run(executor, arguments, {.random = {seed, 0}}));
   }
 }

@@ -56,6 +56,12 @@ TEST(InPlace, ARowStatisticThatAllItsThreadsReadGoesThroughABuffer) {
       {noise(F32, {4, 2048}), wholeNumbers(F32, {4, 1})});
 }
 
+TEST(InPlace, SpareThreadsDoNotReachAStagedOutput) {
+  const Trial trial = agreed("fusion f(x: i32[8, 16]) { return permute(x, [1, 0]), x + 1 into x }",
+                             {wholeNumbers(I32, {8, 16})});
+  EXPECT_THAT(schedulersOf(trial.plan()), testing::ElementsAre("transpose"));
+}
+
 TEST(InPlace, InputsMaySwap) {
   agreed("fusion f(a: f32[500], b: f32[500]) { return b into a, a into b }",
          {noise(F32, {500}), wholeNumbers(F32, {500})});

@@ -221,8 +221,16 @@ class Generator {
     }
   }
 
+  Value scan(const Value& x) {
+    const int axis = x.rank() == 0 ? 0 : someAxes(x).back();
+    const bool is_float = categoryOf(x.dtype()) == Category::Float;
+    return dice_.oneIn(4) ? cumprod(is_float ? sign(whole(x)) : x, axis)
+                          : cumsum(is_float ? whole(x) : x, axis);
+  }
+
   Value step(const Value& x) {
-    switch (dice_.below(12)) {
+    switch (dice_.below(13)) {
+      case 12: return scan(x);
       case 0:
       case 1:
       case 2: return view(x);

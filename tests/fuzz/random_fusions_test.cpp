@@ -21,7 +21,8 @@ void countPaths(const Plan& plan, std::map<std::string, int>& paths) {
     ++paths[std::string(step.scheduler)];
     paths["64-bit indices"] += step.kernel.index_bits == 64;
     paths["split reduction"] += step.schedule.splits() > 1;
-    paths["row read again"] += step.runtime.reuses_reduction && step.kernel.serial != 0;
+    paths["split scan"] += step.schedule.splits() > 1 && step.runtime.hasScan();
+    paths["row read again"] += step.runtime.reusesReduction() && step.kernel.serial != 0;
     paths["staging in a loop"] += !step.schedule.staged.empty() && step.kernel.serial != 0;
     for (const Statement& statement : step.kernel.statements) {
       paths["wide access"] += statement.width > 1;
@@ -29,6 +30,7 @@ void countPaths(const Plan& plan, std::map<std::string, int>& paths) {
           statement.width > 1 && statement.whole != statement.operation.mask;
       paths["gather"] += statement.operation.kind == Operation::Kind::CheckIndex;
       paths["reduction across warps"] += statement.kind == Statement::Kind::Collect;
+      paths["scan across warps"] += statement.kind == Statement::Kind::CollectScan;
       paths["survey"] += statement.kind == Statement::Kind::Survey;
     }
   }
@@ -46,7 +48,7 @@ TEST_P(RandomFusions, AgreeWithTheReference) {
   if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
     FAIL() << report(campaign.shrink(*failure));
   if (count < 150) return;
-  for (const char* scheduler : {"pointwise", "transpose", "reduction", "normalization"})
+  for (const char* scheduler : {"pointwise", "transpose", "reduction", "normalization", "scan"})
     paths.try_emplace(scheduler);
   for (const auto& [path, times] : paths) EXPECT_GT(times, 0) << "no case reached: " << path;
 }

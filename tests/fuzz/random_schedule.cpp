@@ -17,7 +17,8 @@ Schedule randomGroups(const RuntimeInfo& runtime, Dice& dice) {
     const int parallel = axis == order[0] ? 0 : dice.below(std::ssize(schedule.groups));
     (runtime.isReduced(axis) ? row : schedule.groups[parallel]).axes.push_back(axis);
   }
-  if (runtime.hasReduction()) {
+  if (runtime.hasScan()) row.axes = runtime.rowAxes();
+  if (runtime.hasReduction() || runtime.hasScan()) {
     const bool innermost = !order.empty() && runtime.isReduced(order[0]);
     schedule.groups.insert(innermost ? schedule.groups.begin() : schedule.groups.begin() + 1, row);
   }
@@ -34,8 +35,7 @@ Schedule randomSchedule(const RuntimeInfo& runtime, Dice& dice) {
     schedule.groups[dice.oneIn(2) ? favourite : any_group()].threads *= 2;
   for (AxisGroup& group : schedule.groups) {
     group.unroll = dice.pick({1, 1, 2, 3});
-    if (group.reduced && !runtime.reuses_reduction && dice.oneIn(2))
-      group.splits = dice.between(2, 5);
+    if (group.reduced && runtime.splittable && dice.oneIn(2)) group.splits = dice.between(2, 5);
   }
   schedule.staged_group = any_group();
   const bool stages = dice.oneIn(2);

@@ -146,7 +146,7 @@ TEST_F(Builder, UndecidedBroadcastsBecomeOneRequirement) {
   EXPECT_EQ(typeOf(x + input(F32, {8})), "f32[n, 8]");
   EXPECT_EQ(typeOf(input(F32, {8}) * x), "f32[n, 8]");
   EXPECT_EQ(requirements().size(), 2);
-  EXPECT_ERROR(input(F32, {4}) + input(F32, {3}), "does not broadcast from [3] to [4]");
+  EXPECT_ERROR(input(F32, {4}) + input(F32, {3}), "do not broadcast: 4 meets 3");
 }
 
 TEST_F(Builder, CommonViewsNeedNoRequirements) {

@@ -74,7 +74,8 @@ TEST(Normalization, HoldsShortRowsRereadsLongOnesAndLeavesFewToOthers) {
   EXPECT_EQ(planOf(softmax, {{"m", 1024}, {"n", 16384}}).steps[0].kernel.serial, 0);
   const Plan long_rows = planOf(softmax, {{"m", 1024}, {"n", 131072}});
   EXPECT_THAT(schedulersOf(long_rows), ElementsAre("normalization"));
-  EXPECT_NE(long_rows.steps[0].kernel.serial, 0);
+  EXPECT_EQ(bytesReadAgain(long_rows.steps[0].schedule, long_rows.steps[0].runtime),
+            1024 * 131072 * 2);
   EXPECT_THAT(schedulersOf(planOf(softmax, {{"m", 4}, {"n", 1 << 20}})),
               ElementsAre("reduction", "reduction", "pointwise"));
 }

@@ -71,6 +71,20 @@ TEST(Segmenter, CutsWhereTheTensorIsNarrowest) {
   EXPECT_NEAR(bytesMoved(plan), 4096 * 512 * 8, 4096 * 512);
 }
 
+TEST(Segmenter, IntermediatesKeepTheLayoutOfTheInputs) {
+  const Plan plan = planOf(R"(fusion f(nhwc: f16[256, 32, 32, 64]) {
+    y = unflatten(lgamma(permute(nhwc, [0, 3, 1, 2])), 1, [4, 16])
+    return permute(flatten(y[:, :, :, 1:] + y[:, :, :, :-1], 1, 2), [0, 2, 3, 1])
+  })");
+  EXPECT_THAT(schedulersOf(plan), ElementsAre("pointwise", "pointwise"));
+}
+
+TEST(Segmenter, AFewOpsOnAReductionsResultJoinItAtAnySize) {
+  const Plan plan =
+      planOf("fusion f(a: f32[1 << 20, 1], b: f32[1 << 20]) { return bf16(log(sum(a * b))) }");
+  EXPECT_EQ(plan.segmentation.segments.size(), 1);
+}
+
 TEST(Segmenter, WalksNodesNotPaths) {
   std::string text = "fusion f(a: f32[16, 24], b: f32[16, 24]) {\n";
   for (int layer = 0; layer < 36; ++layer) {

@@ -20,7 +20,7 @@ TEST(Layout, GivesPyTorchsStrides) {
   EXPECT_EQ(stridesOf(Layout::NCHW, {2, 3, 0, 5}), Numbers({15, 5, 5, 1}));
   EXPECT_EQ(stridesOf(Layout::RowMajor, {}), Numbers());
   EXPECT_EQ(errorOf([] { stridesOf(Layout::NHWC, {2, 3}); }),
-            "the layout nhwc is for rank 4, but the shape [2, 3] has rank 2");
+            "the layout nhwc is for rank 4, but the tensor has rank 2");
 }
 
 TEST(Layout, IsFoundFromStrides) {

@@ -1,5 +1,7 @@
 #include "commands.h"
 
+#include <unistd.h>
+
 #include <charconv>
 #include <filesystem>
 
@@ -11,6 +13,9 @@
 
 namespace fusewright::cli {
 namespace {
+
+namespace fs = std::filesystem;
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 std::map<std::string, std::string> byName(const std::vector<std::string>& pairs, const char* flag) {
   std::map<std::string, std::string> values;
@@ -60,21 +65,33 @@ std::vector<Tensor> runAt(const Executable& executable, const Call& call, Place 
   return outputs;
 }
 
-void saveOutputs(const std::filesystem::path& path, const std::vector<std::string>& names,
-                 const std::vector<Tensor>& outputs) {
-  std::vector<std::pair<std::string, Tensor>> named;
-  for (size_t i = 0; i < names.size(); ++i) named.emplace_back(names[i], outputs[i]);
-  if (path.extension() == ".safetensors") return saveSafetensors(path, named);
+/// Writes all the files aside first, so that a failure leaves no mix of old and new results.
+void saveInFolder(const fs::path& folder, const NamedTensors& outputs) {
+  const fs::path aside = folder / fmt::format(".partial-{}", getpid());
   std::error_code error;
-  std::filesystem::create_directories(path, error);
-  if (error) throwUserError("cannot make the folder '{}': {}", path.string(), error.message());
-  for (const auto& [name, tensor] : named) saveNpy(path / (name + ".npy"), tensor);
+  fs::create_directories(aside, error);
+  if (error)
+    throwUserError("cannot write in the folder '{}': {}", folder.string(), error.message());
+  const std::shared_ptr<void> clean_up(nullptr, [&](void*) { fs::remove_all(aside, error); });
+  for (const auto& [name, tensor] : outputs) saveNpy(aside / (name + ".npy"), tensor);
+  for (const auto& [name, tensor] : outputs)
+    fs::rename(aside / (name + ".npy"), folder / (name + ".npy"));
+}
+
+void saveOutputs(const fs::path& path, const std::vector<std::string>& names,
+                 const std::vector<Tensor>& outputs) {
+  NamedTensors named;
+  for (size_t i = 0; i < names.size(); ++i) named.emplace_back(names[i], outputs[i]);
+  if (path.extension() == ".safetensors")
+    saveSafetensors(path, named);
+  else
+    saveInFolder(path, named);
 }
 
 }  // namespace
 
 int runCommand(const Options& options) {
-  if (std::filesystem::path(options.output).extension() == ".npy")
+  if (fs::path(options.output).extension() == ".npy")
     throwUserError(
         "--output takes a folder, which gets NAME.npy for each output, or a .safetensors file");
   const Fusion fusion = loadFusion(options.files[0]);

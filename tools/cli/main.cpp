@@ -92,6 +92,7 @@ class CommandLine {
         ->check(CLI::IsMember({"auto", "cuda", "cpu", "reference"}))
         ->capture_default_str();
     app.add_option("--seed", options_.seed, "For random inputs and random ops")
+        ->check(CLI::NonNegativeNumber)
         ->capture_default_str();
   }
 

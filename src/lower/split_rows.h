@@ -1,0 +1,23 @@
+// Rows that are shared among blocks take several launches, since blocks cannot wait for each other.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "schedule/schedule.h"
+
+namespace fusewright {
+
+struct Stage {
+  IterationSpace space;
+  /// The split schedule. The stage that runs along the splits has none, and needs its own.
+  std::optional<Schedule> schedule;
+};
+
+/// For reductions: the blocks store their states, and a second stage merges them in a fixed order.
+/// For scans: the blocks store their totals, a second stage scans those, and in a third each block
+/// starts from the total before its own. Scratch buffers take their ids from `next_buffer`.
+std::vector<Stage> splitIntoStages(const IterationSpace& space, const Schedule& schedule,
+                                   BufferId& next_buffer);
+
+}  // namespace fusewright
