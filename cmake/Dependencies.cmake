@@ -10,7 +10,8 @@ find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH
 find_path(NVRTC_INCLUDE_DIR nvrtc.h HINTS ${CUDA_INCLUDE_DIR} REQUIRED)
 
 # LLVM's package accepts only its own minor version, so the version is checked here.
-find_package(LLVM REQUIRED CONFIG)
+file(GLOB recent_llvms /usr/lib/llvm-19/lib/cmake/llvm /usr/lib/llvm-[2-9][0-9]/lib/cmake/llvm)
+find_package(LLVM REQUIRED CONFIG HINTS ${recent_llvms})
 if(LLVM_VERSION_MAJOR LESS 19)
   message(FATAL_ERROR "fusewright needs LLVM 19 or later, but found ${LLVM_VERSION} in ${LLVM_DIR}. "
                       "Set LLVM_DIR, such as -DLLVM_DIR=/usr/lib/llvm-19/lib/cmake/llvm")

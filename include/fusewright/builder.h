@@ -119,6 +119,10 @@ class FUSEWRIGHT_API FusionBuilder {
   /// Uniform i16, i32 or i64. Draws from a stream of its own, unless one is given.
   Value randomBits(const Shape& shape, DType dtype, std::optional<int> stream = std::nullopt);
 
+  /// A call that the host program runs, such as a library's matrix product. Opaque calls are
+  /// numbered from 0, and all run, in that order. The value is only good for opaqueResult.
+  Value opaque(const std::string& label, const std::vector<Value>& operands);
+
   /// Names a value for messages and generated code, unless it has a name already. Returns it.
   Value name(const Value& value, const std::string& text);
 
@@ -135,6 +139,9 @@ class FUSEWRIGHT_API FusionBuilder {
   friend class GraphBuilder;
   std::shared_ptr<GraphBuilder> builder_;
 };
+
+/// Result number `part` of an opaque call, which must come with this type.
+FUSEWRIGHT_API Value opaqueResult(const Value& call, int part, DType dtype, const Shape& shape);
 
 // Casts. The cast of a host scalar is a tensor of rank 0.
 

@@ -26,6 +26,8 @@ struct RunOptions {
   /// If set: a seed and an offset in the call's own memory, which are read in place of `random`
   /// when the kernels run. A captured CUDA graph can then draw anew at each replay.
   const uint64_t* random_in_memory = nullptr;
+  /// For a fusion with opaque calls. On a GPU it queues its work on `stream`.
+  OpaqueHandler call_opaque;
 };
 
 class Executor;

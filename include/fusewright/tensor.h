@@ -4,6 +4,7 @@
 #include <dlpack/dlpack.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <variant>
 #include <vector>
@@ -60,6 +61,11 @@ class FUSEWRIGHT_API Tensor {
 
 /// What a call passes for one input of a fusion.
 using Argument = std::variant<Tensor, Scalar>;
+
+/// Runs opaque call number `call` on row-major operands, which it may keep but not change. It
+/// returns row-major results, aligned to 16 bytes.
+using OpaqueHandler =
+    std::function<std::vector<Tensor>(int call, const std::vector<Tensor>& operands)>;
 
 /// Where in the Philox sequence a call draws its random numbers.
 struct RandomState {

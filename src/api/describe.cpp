@@ -1,10 +1,11 @@
-// Tensors and devices, described for people.
+// Describes tensors, fusions and devices.
 #include "api/tooling.h"
 #include "cuda/cuda_device.h"
 #include "cuda/nvrtc.h"
 #include "reference/compare.h"
 #include "support/dtype.h"
 #include "support/shape.h"
+#include "text/functions.h"
 
 namespace fusewright {
 namespace {
@@ -51,6 +52,20 @@ std::string preview(const Tensor& tensor) {
   for (int64_t place = 0; place < std::min(shown, tensor.numel()); ++place)
     text += (place > 0 ? ", " : "") + shortText(elementAt(tensor, place));
   return text + (tensor.numel() > shown ? ", ...]" : "]");
+}
+
+CallingFacts callingFactsOf(const Fusion& fusion) {
+  CallingFacts facts{.draws_random_numbers = fusion.graph().random_streams > 0};
+  for (const Output& output : fusion.graph().outputs)
+    facts.written_inputs.push_back(output.kind == Output::Kind::InPlace ? output.input : -1);
+  return facts;
+}
+
+std::vector<std::string> functionNames() {
+  std::vector<std::string> names;
+  for (const text::FunctionRow& row : text::functionTable())
+    names.push_back(row.signature.substr(0, row.signature.find('(')));
+  return names;
 }
 
 std::optional<std::string> whyNoGpu() {

@@ -1,7 +1,5 @@
 #include <fmt/ranges.h>
 
-#include <utility>
-
 #include "api/report.h"
 
 namespace fusewright {
@@ -43,15 +41,14 @@ std::string asText(const Report& report) {
                       counted(report.segments.size(), "segment"),
                       counted(report.kernels.size(), "kernel"), bytesText(report.bytes),
                       bytesText(report.least_bytes));
-  int last_segment = -1;
-  for (size_t number = 0; number < report.kernels.size(); ++number) {
-    const KernelReport& kernel = report.kernels[number];
-    if (std::exchange(last_segment, kernel.segment) != kernel.segment) {
-      const SegmentReport& segment = report.segments[kernel.segment];
-      text += fmt::format("\nsegment {} writes {}\n  ops: {}\n", kernel.segment,
-                          fmt::join(segment.results, ", "), fmt::join(segment.ops, " "));
-    }
-    text += kernelText(number, kernel);
+  size_t next_kernel = 0;
+  for (int number = 0; number < std::ssize(report.segments); ++number) {
+    const SegmentReport& segment = report.segments[number];
+    text += fmt::format("\nsegment {} writes {}\n  ops: {}\n", number,
+                        fmt::join(segment.results, ", "), fmt::join(segment.ops, " "));
+    for (; next_kernel < report.kernels.size() && report.kernels[next_kernel].segment == number;
+         ++next_kernel)
+      text += kernelText(next_kernel, report.kernels[next_kernel]);
   }
   if (!report.cuts.empty()) text += "\nmerges refused\n";
   for (const CutReport& cut : report.cuts)

@@ -1,5 +1,5 @@
-// What the CLI needs beyond the public API. The library exports it, but it is not installed and
-// may change. It includes nothing of LLVM, which the library keeps to itself.
+// What the CLI and the Python package need beyond the public API. The library exports it, but it is
+// not installed and may change. It includes nothing of LLVM, which the library keeps to itself.
 #pragma once
 
 #include <map>
@@ -60,6 +60,17 @@ FUSEWRIGHT_API std::vector<std::string> differencesFromReference(const Fusion& f
                                                                  const std::vector<Tensor>& want);
 /// The type and the first few elements of a CPU tensor.
 FUSEWRIGHT_API std::string preview(const Tensor& tensor);
+
+/// What a host language needs to know to call a fusion.
+struct CallingFacts {
+  /// For each output, the input that it is written into, or -1.
+  std::vector<int> written_inputs;
+  bool draws_random_numbers = false;
+};
+FUSEWRIGHT_API CallingFacts callingFactsOf(const Fusion& fusion);
+
+/// Those that .fuse text can call.
+FUSEWRIGHT_API std::vector<std::string> functionNames();
 
 /// Why fusions cannot run on a GPU here, if they cannot.
 FUSEWRIGHT_API std::optional<std::string> whyNoGpu();

@@ -69,8 +69,8 @@ std::vector<Tensor> runReference(const Graph& graph, llvm::ArrayRef<Argument> ar
   factsOf(graph, complete, Place::cpu());
   const uint64_t* state = options.random_in_memory;
   const RandomState random = state != nullptr ? RandomState{state[0], state[1]} : options.random;
-  ReferenceResult result =
-      evaluate(graph, bindArguments(graph, complete, options.sizes), complete, random);
+  ReferenceResult result = evaluate(graph, bindArguments(graph, complete, options.sizes), complete,
+                                    random, options.call_opaque);
   if (result.bad_gather) throwIndexOutOfRange(graph, *result.bad_gather);
   return std::move(result.outputs);
 }

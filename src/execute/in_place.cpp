@@ -49,12 +49,10 @@ std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segment
 Segmentation segmentProgram(const Program& program, BoundGraph& bound,
                             llvm::ArrayRef<ArgumentFacts> arguments, const DeviceInfo& device) {
   const Graph& graph = program.graph;
-  std::vector<NodeId> results;
   std::vector<int> direct;
   for (const auto& [number, output] : llvm::enumerate(graph.outputs)) {
-    if (output.kind == Output::Kind::View || bound[output.node].numel == 0) continue;
-    results.push_back(output.node);
-    if (output.kind == Output::Kind::InPlace && !arguments[output.input].aliased)
+    if (output.kind == Output::Kind::InPlace && bound[output.node].numel > 0 &&
+        !arguments[output.input].aliased)
       direct.push_back(static_cast<int>(number));
   }
   // The output and its write-back trade places: one is in the input, the other in the output's
@@ -69,11 +67,11 @@ Segmentation segmentProgram(const Program& program, BoundGraph& bound,
   llvm::for_each(direct, trade);
 
   // A new layout can change the cuts, so they are made again. `direct` only shrinks.
-  Segmentation segmentation = segmentGraph(bound, results, device);
+  Segmentation segmentation = segmentGraph(bound, program.stored, device);
   for (std::vector<int> unsafe; !(unsafe = findUnsafe(bound, segmentation, direct)).empty();) {
     llvm::for_each(unsafe, trade);
     llvm::erase_if(direct, [&](int number) { return llvm::is_contained(unsafe, number); });
-    segmentation = segmentGraph(bound, results, device);
+    segmentation = segmentGraph(bound, program.stored, device);
   }
 
   for (const auto& [number, write_back] : llvm::enumerate(program.write_backs)) {

@@ -25,10 +25,14 @@ Steps reshaped(const Steps& steps, llvm::ArrayRef<Quantity> from, llvm::ArrayRef
   return result;
 }
 
+bool isGiven(const Node& node) {
+  return node.kind == NodeKind::Input || node.kind == NodeKind::OpaqueResult;
+}
+
 Steps stepsOf(const BoundGraph& bound, NodeId id, llvm::ArrayRef<Steps> known) {
   const Node& node = bound.graph()[id];
   Steps steps;
-  if (node.kind == NodeKind::Input) {
+  if (isGiven(node)) {
     for (const Quantity stride : bound[id].storage.strides)
       steps.push_back(static_cast<double>(std::abs(stride.value)));
     return steps;
@@ -75,7 +79,7 @@ void followInputLayouts(BoundGraph& bound) {
     Steps steps = stepsOf(bound, id, known);
     for (auto [step, extent] : llvm::zip_equal(steps, bound[id].shape))
       step = extent == 1 ? 0 : step;
-    if (bound.graph()[id].kind != NodeKind::Input) layOut(bound[id], steps);
+    if (!isGiven(bound.graph()[id])) layOut(bound[id], steps);
     known.push_back(std::move(steps));
   }
 }

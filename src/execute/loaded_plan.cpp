@@ -1,5 +1,6 @@
 #include "execute/loaded_plan.h"
 
+#include "ir/opaque.h"
 #include "reference/evaluate.h"
 #include "reference/views.h"
 #include "support/dtype.h"
@@ -70,29 +71,61 @@ llvm::DenseMap<NodeId, Scalar> LoadedPlan::evaluateOnHost(
   return values;
 }
 
+void LoadedPlan::runOpaque(const OpaqueStep& step, const RunOptions& options,
+                           Memory& memory) const {
+  std::vector<Tensor> operands;
+  for (const NodeId id : graph_[step.call].operands) {
+    const std::vector<int64_t> shape(plan_.binding.shapes[id].begin(),
+                                     plan_.binding.shapes[id].end());
+    // No kernel has written an empty operand.
+    const std::shared_ptr<void> owner = memory.contains(id) ? memory.at(id) : allocate(0, options);
+    operands.emplace_back(owner.get(), graph_[id].dtype, shape, stridesOf(Layout::RowMajor, shape),
+                          device_.place(), owner);
+  }
+  const std::vector<Tensor> returned = callOpaque(graph_, step.call, options.call_opaque, operands);
+  for (const NodeId id : step.results) {
+    const Tensor result =
+        checkedResult(graph_, id, plan_.binding.shapes[id], returned, device_.place());
+    memory[id] = std::shared_ptr<void>(result.owner(), result.data());
+  }
+  for (const BufferId buffer : step.releases) memory.erase(buffer);
+}
+
 std::vector<Tensor> LoadedPlan::run(llvm::ArrayRef<Argument> arguments, const RunOptions& options,
                                     int32_t* error_flag) const {
   std::vector<Tensor> outputs = makeOutputs(arguments, options);
-  llvm::SmallDenseMap<BufferId, void*, 16> pointers;
+  Memory memory;
+  const auto borrow = [&](BufferId id, const Tensor& tensor) {
+    memory[id] = {std::shared_ptr<void>(), tensor.data()};
+  };
   for (const auto& [input, argument] : llvm::zip_equal(graph_.inputs, arguments)) {
-    if (const auto* tensor = std::get_if<Tensor>(&argument)) pointers[input.node] = tensor->data();
+    if (const auto* tensor = std::get_if<Tensor>(&argument)) borrow(input.node, *tensor);
   }
   for (const auto& [output, tensor] : llvm::zip_equal(graph_.outputs, outputs)) {
-    if (output.kind == Output::Kind::Fresh) pointers[output.node] = tensor.data();
+    if (output.kind == Output::Kind::Fresh) borrow(output.node, tensor);
   }
 
   const llvm::DenseMap<NodeId, Scalar> host_values = evaluateOnHost(arguments);
-  const auto pointer = [&](BufferId id) { return pointers.at(id); };
+  const auto pointer = [&](BufferId id) { return memory.at(id).get(); };
   const auto host_value = [&](NodeId id) { return host_values.at(id); };
   const CallValues call{pointer, host_value, options.random, options.random_in_memory, error_flag};
 
-  llvm::SmallDenseMap<BufferId, std::shared_ptr<void>> intermediates;
-  for (const auto& [step, kernel, holder] : llvm::zip_equal(plan_.steps, kernels_, holders_)) {
-    for (const auto& [buffer, bytes] : step.allocations)
-      pointers[buffer] = (intermediates[buffer] = allocate(bytes, options)).get();
-    kernel->launch(step.kernel.blocks, step.kernel.threads, holder.pack(call), options.stream);
-    for (const BufferId buffer : step.releases) intermediates.erase(buffer);
+  size_t next = 0;
+  const auto launch_until = [&](size_t end) {
+    for (; next < end; ++next) {
+      const Step& step = plan_.steps[next];
+      for (const auto& [buffer, bytes] : step.allocations)
+        memory[buffer] = allocate(bytes, options);
+      kernels_[next]->launch(step.kernel.blocks, step.kernel.threads, holders_[next].pack(call),
+                             options.stream);
+      for (const BufferId buffer : step.releases) memory.erase(buffer);
+    }
+  };
+  for (const OpaqueStep& step : plan_.opaque_steps) {
+    launch_until(step.after_steps);
+    runOpaque(step, options, memory);
   }
+  launch_until(plan_.steps.size());
   return outputs;
 }
 

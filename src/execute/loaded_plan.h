@@ -22,6 +22,10 @@ class LoadedPlan {
                           int32_t* error_flag) const;
 
  private:
+  /// Each buffer that is alive. Those of inputs and outputs have no owner here.
+  using Memory = llvm::SmallDenseMap<BufferId, std::shared_ptr<void>, 16>;
+
+  void runOpaque(const OpaqueStep& step, const RunOptions& options, Memory& memory) const;
   std::shared_ptr<void> allocate(int64_t bytes, const RunOptions& options) const;
   std::vector<Tensor> makeOutputs(llvm::ArrayRef<Argument> arguments,
                                   const RunOptions& options) const;

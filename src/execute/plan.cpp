@@ -26,15 +26,20 @@ void bindOutputs(BoundGraph& bound, Plan& plan) {
     strides = stridesOf(output.layout, {shape.begin(), shape.end()});
     bound.setStrides(output.node, strides);
   }
+  for (const Node& node : bound.graph().nodes) {
+    if (node.kind != NodeKind::Opaque) continue;
+    for (const NodeId operand : node.operands) {
+      const auto& shape = plan.binding.shapes[operand];
+      bound.setStrides(operand, stridesOf(Layout::RowMajor, {shape.begin(), shape.end()}));
+    }
+  }
 }
 
 /// Arithmetic on single numbers that the host has is done there once, not in every thread.
 std::vector<NodeId> findHostNodes(const Program& program, BoundGraph& bound) {
   const Graph& graph = program.graph;
   llvm::BitVector written(graph.size());
-  for (const Output& output : graph.outputs) {
-    if (output.kind != Output::Kind::View) written.set(output.node);
-  }
+  for (const NodeId id : program.stored) written.set(id);
   std::vector<NodeId> nodes;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
@@ -65,6 +70,8 @@ class StepBuilder {
       : bound_(bound), device_(device), reschedule_(reschedule), plan_(plan) {}
 
   void addSegment(int segment) {
+    if (const Segment& call = plan_.segmentation.segments[segment]; call.isOpaque(bound_.graph()))
+      return plan_.opaque_steps.push_back({call.nodes[0], call.results, plan_.steps.size()});
     auto [space, runtime, choice] =
         accepted(scheduleSegment(bound_, plan_.segmentation.segments[segment], device_));
     if (reschedule_) reschedule_(choice.schedule, runtime);
@@ -108,17 +115,26 @@ void planMemory(const Graph& graph, Plan& plan) {
   for (const Output& output : graph.outputs) {
     if (output.kind == Output::Kind::Fresh) callers.set(output.node);
   }
-  std::vector<Step*> last_users(plan.buffer_count);
-  for (Step& step : plan.steps) {
+  // For each buffer, the releases of its last user so far.
+  std::vector<std::vector<BufferId>*> last_users(plan.buffer_count);
+  auto next_call = plan.opaque_steps.begin();
+  for (size_t done = 0; done <= plan.steps.size(); ++done) {
+    for (; next_call != plan.opaque_steps.end() && next_call->after_steps == done; ++next_call) {
+      for (const NodeId operand : graph[next_call->call].operands)
+        last_users[operand] = &next_call->releases;
+      for (const NodeId result : next_call->results) last_users[result] = &next_call->releases;
+    }
+    if (done == plan.steps.size()) break;
+    Step& step = plan.steps[done];
     for (const Parameter& parameter : step.kernel.parameters) {
       if (parameter.kind != Parameter::Kind::Pointer) continue;
       const Buffer& buffer = step.kernel.buffers[parameter.number];
-      if (!callers[buffer.id] && std::exchange(last_users[buffer.id], &step) == nullptr)
+      if (!callers[buffer.id] && std::exchange(last_users[buffer.id], &step.releases) == nullptr)
         step.allocations.push_back({buffer.id, buffer.elements * bytesOf(buffer.dtype)});
     }
   }
-  for (const auto& [buffer, step] : llvm::enumerate(last_users)) {
-    if (step != nullptr) step->releases.push_back(static_cast<BufferId>(buffer));
+  for (const auto& [buffer, releases] : llvm::enumerate(last_users)) {
+    if (releases != nullptr) releases->push_back(static_cast<BufferId>(buffer));
   }
 }
 

@@ -27,10 +27,19 @@ struct Step {
   std::vector<BufferId> releases;
 };
 
+struct OpaqueStep {
+  NodeId call = 0;
+  std::vector<NodeId> results;
+  /// How many kernels run before it.
+  size_t after_steps = 0;
+  std::vector<BufferId> releases;
+};
+
 struct Plan {
   Binding binding;
   Segmentation segmentation;
   std::vector<Step> steps;
+  std::vector<OpaqueStep> opaque_steps;
   /// What the host evaluates at each call, in order.
   std::vector<NodeId> host_nodes;
   /// For each output that is fresh; empty for the others.

@@ -1,6 +1,6 @@
 #include "execute/program.h"
 
-#include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/SetVector.h"
 #include "simplify/simplify.h"
 
 namespace fusewright {
@@ -21,18 +21,23 @@ NodeId addClone(Graph& graph, NodeId id) {
 }  // namespace
 
 Program::Program(const Graph& original) : graph(simplify(original)) {
-  llvm::DenseSet<NodeId> taken;
+  llvm::SetVector<NodeId> taken;
+  for (const Node& node : graph.nodes) {
+    if (node.kind == NodeKind::Opaque) taken.insert(node.operands.begin(), node.operands.end());
+  }
   for (Output& output : graph.outputs) {
     if (output.kind != Output::Kind::View) {
       const Node& node = graph[output.node];
       // Users of a view or a number should read what it is made of, not wait for the output.
-      const bool is_computed = !node.operands.empty() && !node.isView() && !node.host_scalar;
-      if (!is_computed || !taken.insert(output.node).second)
-        output.node = addClone(graph, output.node);
+      const bool is_computed = !node.operands.empty() && !node.isView() && !node.host_scalar &&
+                               node.kind != NodeKind::OpaqueResult;
+      if (!is_computed || taken.contains(output.node)) output.node = addClone(graph, output.node);
+      taken.insert(output.node);
       if (std::string& name = graph.nodes[output.node].name; name.empty()) name = output.name;
     }
     write_backs.push_back(output.kind == Output::Kind::InPlace ? addClone(graph, output.node) : -1);
   }
+  stored.assign(taken.begin(), taken.end());
 }
 
 }  // namespace fusewright

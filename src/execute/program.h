@@ -10,6 +10,8 @@ struct Program {
 
   /// Outputs other than views are distinct nodes, and none is an input or a number.
   Graph graph;
+  /// What kernels must write to memory: those outputs, and the operands of opaque calls.
+  std::vector<NodeId> stored;
   /// For each in-place output, a clone of its node, which can copy it into the input after
   /// everything else has run; -1 for the other outputs.
   std::vector<NodeId> write_backs;

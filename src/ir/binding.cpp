@@ -103,9 +103,9 @@ class SizeSolver {
 void checkGivenSizes(const Graph& graph, const Sizes& sizes) {
   if (sizes.empty()) return;
   std::vector<std::string> names = sizeNames(graph);
-  llvm::append_range(names, graph.dropped_sizes);
+  llvm::append_range(names, graph.unused_sizes);
   for (const auto& [name, value] : sizes) {
-    if (!llvm::is_contained(names, name) && !graph.default_sizes.contains(name))
+    if (!llvm::is_contained(names, name))
       throwUserError(
           "{} has no size '{}'; {}", graph.name, name,
           names.empty() ? "it has no named sizes" : "its sizes are " + llvm::join(names, ", "));

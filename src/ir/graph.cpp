@@ -39,6 +39,8 @@ std::string opName(const Node& node) {
     case NodeKind::Cat: return "cat";
     case NodeKind::Gather: return "gather";
     case NodeKind::Reduce: return std::string(combinerName(node.combiner));
+    case NodeKind::Opaque: return "opaque";
+    case NodeKind::OpaqueResult: return "opaque_result";
     case NodeKind::Scan: return "cum" + std::string(combinerName(node.combiner));
   }
   FW_BUG("unknown node kind {}", static_cast<int>(node.kind));

@@ -43,6 +43,10 @@ enum class NodeKind : uint8_t {
   Gather,
   Reduce,  ///< Part `part` of `combiner` over the ascending `axes`, which the result lacks.
   Scan,    ///< `combiner`, a Sum or a Prod, over the elements of x up to and including i[axis].
+  /// The host's call number `part`, which is never dead. Its operands are clones, which gives each
+  /// memory of its own. Its own value is empty.
+  Opaque,
+  OpaqueResult,  ///< Result `part` of the Opaque node x.
 };
 
 /// Counts from 1. Line 0 means that the node came from no text.
@@ -78,6 +82,8 @@ struct Node {
   int rank() const { return static_cast<int>(shape.size()); }
   /// Broadcast, Permute, Reshape, Slice, Flip or Window.
   bool isView() const;
+  /// A request for a copy, which no rewrite folds or merges.
+  bool isClone() const { return kind == NodeKind::Elementwise && op == Op::Clone; }
 };
 
 struct Input {
@@ -111,11 +117,11 @@ struct Requirement {
   SourceLocation location;
 };
 
-struct Graph {
+/// All of a graph but its nodes, so that a rewrite can copy just this.
+struct GraphHeader {
   std::string name;
   /// For messages; empty if the graph came from no text.
   std::string file_name;
-  std::vector<Node> nodes;
   std::vector<Input> inputs;
   std::vector<Output> outputs;
   std::vector<Requirement> requirements;
@@ -123,8 +129,12 @@ struct Graph {
   int random_streams = 0;
   /// What the CLI uses for a named size that nothing else gives. `bindArguments` ignores them.
   Sizes default_sizes;
-  /// Sizes that a call may still give, though only nodes that were since removed used them.
-  std::vector<std::string> dropped_sizes;
+  /// Sizes that a call may still give, though no node uses them, or does any longer.
+  std::vector<std::string> unused_sizes;
+};
+
+struct Graph : GraphHeader {
+  std::vector<Node> nodes;
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }

@@ -64,6 +64,7 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   Value addConstant(const Scalar& value, DType dtype, bool host_scalar);
   Value addInput(Node node, const std::optional<Scalar>& default_value);
   Value addRandomBits(const Shape& shape, DType dtype, std::optional<int> stream = std::nullopt);
+  int nextOpaqueCall() { return opaque_calls_++; }
   void addOutput(Output output);
   void setName(NodeId id, const std::string& name) { graph_.nodes[id].name = name; }
 
@@ -85,6 +86,7 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   llvm::StringSet<> output_names_;
   llvm::StringSet<> requirement_keys_;
   llvm::DenseSet<int> written_inputs_;
+  int opaque_calls_ = 0;
   bool finished_ = false;
 };
 

@@ -15,6 +15,8 @@ struct Segment {
   std::vector<NodeId> nodes;
   /// The nodes that it writes to memory, in ascending order.
   std::vector<NodeId> results;
+
+  bool isOpaque(const Graph& graph) const { return graph[nodes[0]].kind == NodeKind::Opaque; }
 };
 
 enum class RefusalKind : uint8_t {

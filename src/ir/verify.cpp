@@ -44,6 +44,12 @@ class NodeVerifier {
       case NodeKind::Gather: return checkGather();
       case NodeKind::Reduce: return checkReduce();
       case NodeKind::Scan: return checkScan();
+      case NodeKind::Opaque:
+        return check(llvm::all_of(node_.operands, [&](NodeId id) { return graph_[id].isClone(); }),
+                     "takes more than clones");
+      case NodeKind::OpaqueResult:
+        checkOperandCount(1);
+        return check(operand(0).kind == NodeKind::Opaque, "belongs to no call");
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "ir/opaque.h"
 #include "llvm/ADT/DenseMap.h"
 #include "reference/elementwise.h"
 #include "reference/movement.h"
@@ -28,7 +29,7 @@ std::vector<int> countUses(const Graph& graph) {
     if (output.kind != Output::Kind::View) ++uses[output.node];
   }
   for (NodeId id = graph.size(); id-- > 0;) {
-    if (uses[id] == 0) continue;
+    if (uses[id] == 0 && graph[id].kind != NodeKind::Opaque) continue;
     for (const NodeId operand : graph[id].operands) ++uses[operand];
   }
   return uses;
@@ -37,18 +38,20 @@ std::vector<int> countUses(const Graph& graph) {
 class Evaluator {
  public:
   Evaluator(const Graph& graph, const Binding& binding, llvm::ArrayRef<Argument> arguments,
-            RandomState random)
+            RandomState random, const OpaqueHandler& handler)
       : graph_(graph),
         binding_(binding),
         arguments_(arguments),
         random_(random),
+        handler_(handler),
         uses_left_(countUses(graph)) {}
 
   ReferenceResult run() {
     for (size_t i = 0; i < graph_.inputs.size(); ++i)
       values_.try_emplace(graph_.inputs[i].node, inputTensor(i));
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (uses_left_[id] > 0 && graph_[id].kind != NodeKind::Input)
+      const NodeKind kind = graph_[id].kind;
+      if (kind == NodeKind::Opaque || (uses_left_[id] > 0 && kind != NodeKind::Input))
         values_.try_emplace(id, evaluateNode(id));
     }
 
@@ -86,6 +89,16 @@ class Evaluator {
     for (const NodeId operand : node.operands) operands.push_back(take(operand));
 
     const std::vector<int64_t> shape(binding_.shapes[id].begin(), binding_.shapes[id].end());
+    if (node.kind == NodeKind::Opaque) {
+      // The call's empty value owns its results, so they last until the last is taken.
+      auto results =
+          std::make_shared<std::vector<Tensor>>(callOpaque(graph_, id, handler_, operands));
+      return {nullptr, node.dtype, shape, {1}, Place::cpu(), std::move(results)};
+    }
+    if (node.kind == NodeKind::OpaqueResult) {
+      const auto& results = *static_cast<const std::vector<Tensor>*>(operands[0].owner().get());
+      return checkedResult(graph_, id, shape, results, Place::cpu());
+    }
     if (!node.isView()) {
       Tensor result = Tensor::empty(node.dtype, shape);
       fill(id, operands, result);
@@ -131,9 +144,11 @@ class Evaluator {
 
     Tensor value = take(output.node);
     const Node& node = graph_[output.node];
-    // Views are always copied, so the last output that names a computed node may have its memory.
-    const bool unshared =
-        node.kind != NodeKind::Input && !node.isView() && uses_left_[output.node] == 0;
+    // Views are always copied, so the last output that names a computed node may have its memory,
+    // unless an opaque call has it too.
+    const bool unshared = node.kind != NodeKind::Input && !node.isView() &&
+                          uses_left_[output.node] == 0 && value.owner().use_count() == 1 &&
+                          node.kind != NodeKind::OpaqueResult;
     if (unshared && value.strides() == stridesOf(output.layout, value.shape())) return value;
     return copyOf(value, output.layout);
   }
@@ -142,6 +157,7 @@ class Evaluator {
   const Binding& binding_;
   llvm::ArrayRef<Argument> arguments_;
   RandomState random_;
+  const OpaqueHandler& handler_;
   std::vector<int> uses_left_;
   llvm::DenseMap<NodeId, Tensor> values_;
   std::optional<NodeId> bad_gather_;
@@ -150,9 +166,10 @@ class Evaluator {
 }  // namespace
 
 ReferenceResult evaluate(const Graph& graph, const Binding& binding,
-                         llvm::ArrayRef<Argument> arguments, RandomState random) {
+                         llvm::ArrayRef<Argument> arguments, RandomState random,
+                         const OpaqueHandler& handler) {
   FW_INVARIANT(arguments.size() == graph.inputs.size(), "the arguments are not complete");
-  return Evaluator(graph, binding, arguments, random).run();
+  return Evaluator(graph, binding, arguments, random, handler).run();
 }
 
 }  // namespace fusewright

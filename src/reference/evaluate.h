@@ -18,7 +18,8 @@ struct ReferenceResult {
 
 /// Evaluates op by op. The arguments are complete, and on the CPU.
 ReferenceResult evaluate(const Graph& graph, const Binding& binding,
-                         llvm::ArrayRef<Argument> arguments, RandomState random);
+                         llvm::ArrayRef<Argument> arguments, RandomState random,
+                         const OpaqueHandler& handler = nullptr);
 
 /// The value of an Elementwise node, given its operands' values. Allocates nothing.
 Scalar evaluateElement(const Graph& graph, const Node& node, llvm::ArrayRef<Scalar> operands);

@@ -92,7 +92,11 @@ Marks findRoots(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs) {
   std::vector<int> uses(graph.size());
   for (const NodeId output : outputs) marks.root[output] = bound[output].numel > 0;
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
-    if (graph[id].kind == NodeKind::Input || (uses[id] == 0 && !marks.root[id])) continue;
+    const NodeKind kind = graph[id].kind;
+    // An opaque call's operands are roots already, and its results are in memory as inputs are.
+    if (kind == NodeKind::Input || kind == NodeKind::Opaque || kind == NodeKind::OpaqueResult)
+      continue;
+    if (uses[id] == 0 && !marks.root[id]) continue;
     marks.live.set(id);
     if (isCollective(bound, id) || (uses[id] > 1 && !recomputable[id])) marks.root.set(id);
     const int evaluations = marks.root[id] ? 1 : std::min(uses[id], 2);
@@ -144,8 +148,16 @@ std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId
   Marks marks = findRoots(bound, outputs);
   limitTrees(bound, marks);
   std::vector<Segment> seeds;
-  for (const unsigned root : marks.root.set_bits())
-    seeds.push_back(collectTree(bound, marks, static_cast<NodeId>(root)));
+  llvm::DenseMap<NodeId, size_t> calls;
+  for (NodeId id = 0; id < bound.graph().size(); ++id) {
+    const Node& node = bound.graph()[id];
+    if (marks.root[id]) seeds.push_back(collectTree(bound, marks, id));
+    if (node.kind == NodeKind::OpaqueResult)
+      seeds[calls.at(node.operands[0])].results.push_back(id);
+    if (node.kind != NodeKind::Opaque) continue;
+    calls[id] = seeds.size();
+    seeds.push_back({.nodes = {id}});
+  }
   return seeds;
 }
 

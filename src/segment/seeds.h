@@ -10,7 +10,8 @@ namespace fusewright {
 
 /// Segments with one result each, in dependency order, that compute the outputs. Each is a small
 /// tree with at most one reduction or scan, at its root, so some scheduler entry always accepts it.
-/// A value with one user goes with that user, and a cheap one is computed again by each.
+/// A value with one user goes with that user, and a cheap one is computed again by each. An opaque
+/// call is a segment of its own.
 std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs);
 
 /// The values that a segment reads from memory, in ascending order.

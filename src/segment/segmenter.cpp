@@ -63,19 +63,31 @@ class Segmenter {
   }
 
  private:
+  bool isOpaque(int group) const { return groups_[group].segment.isOpaque(bound_.graph()); }
+
+  void addLink(int first, int second, NodeId value, int64_t saved_bytes) {
+    if (!isOpaque(first) && !isOpaque(second))
+      links_.push_back({first, second, value, saved_bytes});
+  }
+
   void findLinks() {
     llvm::DenseMap<NodeId, int> writers;
+    int last_call = -1;
     for (int group = 0; group < static_cast<int>(groups_.size()); ++group) {
-      writers[groups_[group].segment.results[0]] = group;
+      // Opaque calls may have effects, such as a collective's, so they keep their order.
+      if (isOpaque(group) && last_call >= 0) order_.addEdge(last_call, group);
+      if (isOpaque(group)) last_call = group;
+      for (const NodeId value : groups_[group].segment.results) writers[value] = group;
       for (const NodeId value : inputsOf(bound_, groups_[group].segment)) {
         const int64_t bytes = bound_.bytes(value);
         if (const auto writer = writers.find(value); writer != writers.end()) {
           order_.addEdge(writer->second, group);
-          links_.push_back({writer->second, group, value, 2 * bytes});
+          addLink(writer->second, group, value, 2 * bytes);
         }
+        if (isOpaque(group)) continue;
         // Linking only neighbouring readers keeps the count linear; merges join the rest.
         llvm::SmallVector<int, 2>& readers = readers_[value];
-        if (!readers.empty()) links_.push_back({readers.back(), group, value, bytes});
+        if (!readers.empty()) addLink(readers.back(), group, value, bytes);
         readers.push_back(group);
       }
     }

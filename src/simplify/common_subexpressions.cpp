@@ -40,7 +40,7 @@ class Merger {
 
   void visit(NodeId id) {
     Node node = copier_.translated(id);
-    if (node.kind == NodeKind::Input) {
+    if (node.kind == NodeKind::Input || node.isClone()) {
       copier_.keep(id, std::move(node));
       return;
     }

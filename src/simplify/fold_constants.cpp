@@ -7,7 +7,7 @@ namespace {
 /// The node's value, if it is known now.
 std::optional<Scalar> knownValue(const Graph& graph, const Node& node) {
   if (node.kind == NodeKind::Size) return node.extent.constant();
-  if (node.kind != NodeKind::Elementwise || node.rank() != 0) return std::nullopt;
+  if (node.kind != NodeKind::Elementwise || node.rank() != 0 || node.isClone()) return std::nullopt;
   llvm::SmallVector<Scalar, 3> operands;
   for (const NodeId operand : node.operands) {
     if (graph[operand].kind != NodeKind::Constant) return std::nullopt;

@@ -15,9 +15,7 @@ NodeId GraphCopier::keep(NodeId id, Node node) {
 }
 
 Graph GraphCopier::finish() && {
-  // Starting from a whole copy keeps every field that no rewrite knows of.
-  Graph graph = source_;
-  graph.nodes = std::move(nodes_);
+  Graph graph{source_, std::move(nodes_)};
   for (Input& input : graph.inputs) input.node = new_ids_[input.node];
   for (Output& output : graph.outputs) output.node = new_ids_[output.node];
   return graph;

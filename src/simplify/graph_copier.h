@@ -10,7 +10,9 @@ namespace fusewright {
 /// Copies chosen nodes of a graph, in order, and renumbers what refers to them.
 class GraphCopier {
  public:
-  explicit GraphCopier(const Graph& source) : source_(source), new_ids_(source.size(), -1) {}
+  explicit GraphCopier(const Graph& source) : source_(source), new_ids_(source.size(), -1) {
+    nodes_.reserve(source.size());
+  }
 
   /// The source's node, with the new ids of its operands.
   Node translated(NodeId id) const;

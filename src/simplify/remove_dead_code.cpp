@@ -10,6 +10,7 @@ std::vector<bool> findLiveNodes(const Graph& graph) {
   for (const Input& input : graph.inputs) live[input.node] = true;
   for (const Output& output : graph.outputs) live[output.node] = true;
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    if (graph[id].kind == NodeKind::Opaque) live[id] = true;
     if (!live[id]) continue;
     for (const NodeId operand : graph[id].operands) live[operand] = true;
   }
@@ -27,7 +28,7 @@ Graph removeDeadCode(const Graph& graph) {
   Graph result = std::move(copier).finish();
   const std::vector<std::string> kept = sizeNames(result);
   for (const std::string& name : sizeNames(graph)) {
-    if (!llvm::is_contained(kept, name)) result.dropped_sizes.push_back(name);
+    if (!llvm::is_contained(kept, name)) result.unused_sizes.push_back(name);
   }
   return result;
 }

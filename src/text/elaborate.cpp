@@ -3,6 +3,7 @@
 #include <array>
 
 #include "fusewright/fusion.h"
+#include "ir/binding.h"
 #include "llvm/ADT/STLExtras.h"
 #include "support/dtype.h"
 #include "support/files.h"
@@ -74,6 +75,11 @@ class Elaborator {
 
     Graph result = evaluator_.at(syntax_.name.location, [&] { return graph().finish(); });
     result.default_sizes = default_sizes_;
+    const std::vector<std::string> used = sizeNames(result);
+    for (const SizeDeclaration& size : syntax_.sizes) {
+      if (!llvm::is_contained(used, size.name.text))
+        result.unused_sizes.emplace_back(size.name.text);
+    }
     result.random_streams = std::max(result.random_streams, reserved_streams_);
     return result;
   }

@@ -207,6 +207,12 @@ std::vector<FunctionRow> namedFunctions() {
       {"std(x, axes=[], keepdim=false, correction=1)", wrap(stddev)},
       {"var_mean(x, axes=[], keepdim=false, correction=1)", wrap(varMean)},
       {"reduce(x, combiner, part=0, axes=[])", wrap(fusewright::reduce)},
+      {"opaque(label, operands=[])",
+       [](FusionBuilder& builder, Terms terms) -> Term::Content {
+         const auto label = as<std::string>(terms[0]);
+         return builder.opaque(label, as<std::vector<Value>>(terms[1]));
+       }},
+      {"opaque_result(call, part, dtype, shape)", wrap(opaqueResult)},
       {"cumsum(x, axis)", wrap(cumsum)},
       {"cumprod(x, axis)", wrap(cumprod)},
 

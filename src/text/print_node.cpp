@@ -65,6 +65,8 @@ class NodePrinter {
       return {fmt::format("random_bits({}, {}, stream={})", extentsText(node.shape),
                           dtypeName(node.dtype), node.stream)};
     }
+    if (node.kind == NodeKind::Opaque)
+      return {fmt::format("opaque({}, [{}])", escape(node.name), operandList(node))};
     if (node.kind == NodeKind::Cat)
       return {fmt::format("cat([{}], axis={})", operandList(node), node.axes[0])};
     return {callOnTensor(node, operand(node, 0).text)};
@@ -84,6 +86,9 @@ class NodePrinter {
       case NodeKind::Pad: return padText(node, x);
       case NodeKind::Gather:
         return fmt::format("gather({}, {}, {})", x, node.axes[0], operand(node, 1).text);
+      case NodeKind::OpaqueResult:
+        return fmt::format("opaque_result({}, {}, {}, {})", x, node.part, dtypeName(node.dtype),
+                           extentsText(node.shape));
       case NodeKind::Scan: return fmt::format("{}({}, axis={})", opName(node), x, node.axes[0]);
       case NodeKind::Reduce:
         return fmt::format(R"(reduce({}, "{}"{}, axes={}))", x, combinerName(node.combiner),

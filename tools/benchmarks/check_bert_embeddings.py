@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs examples/bert_embeddings.fuse on a real checkpoint, and compares it with PyTorch.
 
-    check_bert_embeddings.py prepare DIR    downloads all-MiniLM-L6-v2, and saves weights and token ids
+    check_bert_embeddings.py prepare DIR    saves all-MiniLM-L6-v2's weights, and token ids
     check_bert_embeddings.py check DIR [--fusewright build/bin/fusewright]
 
 Both need torch, numpy and safetensors; `prepare` also needs huggingface_hub and tokenizers.
@@ -35,10 +35,14 @@ def prepare(folder: Path) -> None:
 
     folder.mkdir(parents=True, exist_ok=True)
     checkpoint = load_file(hf_hub_download(MODEL, "model.safetensors"))
-    save_file({key: checkpoint[key].half() for key in KEYS.values()}, folder / "weights.safetensors")
+    save_file(
+        {key: checkpoint[key].half() for key in KEYS.values()}, folder / "weights.safetensors"
+    )
 
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    lines = [line for path in sorted(ROOT.glob("docs/*.md")) for line in path.read_text().split("\n")]
+    lines = [
+        line for path in sorted(ROOT.glob("docs/*.md")) for line in path.read_text().split("\n")
+    ]
     ids = [token for line in lines if line for token in tokenizer.encode(line).ids if token != 0]
     np.save(folder / "ids.npy", np.resize(ids, (BATCH, SEQUENCE)))
     np.save(folder / "type_ids.npy", np.tile(np.arange(SEQUENCE) * 2 // SEQUENCE, (BATCH, 1)))
@@ -48,7 +52,9 @@ def with_pytorch(folder: Path) -> torch.Tensor:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     checkpoint = load_file(folder / "weights.safetensors", device=device)
     weights = {name: checkpoint[key] for name, key in KEYS.items()}
-    ids, type_ids = (torch.from_numpy(np.load(folder / name)) for name in ("ids.npy", "type_ids.npy"))
+    ids, type_ids = (
+        torch.from_numpy(np.load(folder / name)) for name in ("ids.npy", "type_ids.npy")
+    )
     h = weights["word"][ids] + weights["token_type"][type_ids] + weights["position"][:SEQUENCE]
     return torch.layer_norm(h, h.shape[-1:], weights["weight"], weights["bias"], 1e-12).cpu()
 
