@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(fusewright VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FUSEWRIGHT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(FUSEWRIGHT_PYTHON "Build the Python package's extension module" OFF)
 option(FUSEWRIGHT_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -63,12 +64,16 @@ target_include_directories(fusewright_cli PRIVATE src ${DLPACK_INCLUDE_DIR})
 target_compile_definitions(fusewright_cli PRIVATE FUSEWRIGHT_VERSION="${PROJECT_VERSION}")
 set_target_properties(fusewright_cli PROPERTIES OUTPUT_NAME fusewright INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 
-add_executable(bench_planning tools/benchmarks/planning.cpp)
-target_link_libraries(bench_planning PRIVATE ${folder_libraries})
-
-include(cmake/Install.cmake)
+if(FUSEWRIGHT_PYTHON)
+  add_subdirectory(python)
+endif()
+if(NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()
 
 if(FUSEWRIGHT_TESTS)
+  add_executable(bench_planning tools/benchmarks/planning.cpp)
+  target_link_libraries(bench_planning PRIVATE ${folder_libraries})
   enable_testing()
   add_subdirectory(tests)
 endif()

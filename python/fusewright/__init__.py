@@ -1,0 +1,9 @@
+"""A JIT fusion compiler for tensor operations. See docs/python.md."""
+
+from fusewright import ops
+from fusewright._fusion import Fusion, load
+from fusewright._jit import jit
+from fusewright._native import DeviceError, InternalError, UserError
+from fusewright._trace import Value
+
+__all__ = ["DeviceError", "Fusion", "InternalError", "UserError", "Value", "jit", "load", "ops"]

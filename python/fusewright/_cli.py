@@ -1,0 +1,9 @@
+"""The `fusewright` command, which is a native program inside the package."""
+
+import os
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    os.execv(Path(__file__).parent / "bin" / "fusewright", sys.argv)

@@ -1,0 +1,25 @@
+"""Fusions from .fuse files."""
+
+import os
+from typing import Any
+
+from fusewright import _arrays, _native
+
+
+class Fusion:
+    """A callable fusion. It returns one array, or a tuple of several, of the caller's kind."""
+
+    def __init__(self, program: _native.Program) -> None:
+        self._program = program
+
+    def __call__(
+        self, *args: Any, sizes: dict[str, int] | None = None, seed: int | None = None
+    ) -> Any:
+        """Takes the inputs in order. `sizes` gives the named sizes that no shape does."""
+        outputs = _arrays.run(self._program, args, sizes or {}, seed)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def load(path: str | os.PathLike[str]) -> Fusion:
+    """Reads a .fuse file. Kernels are compiled at the first call."""
+    return Fusion(_native.load(path))

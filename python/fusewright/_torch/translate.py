@@ -1,0 +1,278 @@
+"""Turns a whole aten graph into one fusion, with an opaque call for each op left to PyTorch.
+
+PyTorch's values stay on the Python side, and cross only where a fused op uses them. Whatever
+crosses, either way, does so with its axes in memory order, which gives it eager's strides.
+"""
+
+import operator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import fx
+from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch.utils import _pytree as pytree
+
+from fusewright import _arrays, _trace, ops
+from fusewright._torch.lowerings import LOWERINGS, VIEWS, Size, Tensor
+from fusewright._torch.sizes import Sizes, Unsupported, hint
+
+aten = torch.ops.aten
+
+
+@dataclass
+class Call:
+    """What Python does at one opaque call, or once the fusion has run."""
+
+    receives: list[fx.Node] = field(default_factory=list)
+    evaluates: list[fx.Node] = field(default_factory=list)
+    returns: list[fx.Node] = field(default_factory=list)
+
+
+@dataclass
+class Translation:
+    device: torch.device
+    sizes: Sizes
+    text: str = ""
+    inputs: list[fx.Node] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    epilogue: Call = field(default_factory=Call)
+    # Symbolic integers that Python works out from the sizes.
+    formulas: dict[fx.Node, str] = field(default_factory=dict)
+    # Why each op that PyTorch runs is not fused.
+    reasons: dict[fx.Node, str] = field(default_factory=dict)
+
+
+def memory_order(example: torch.Tensor) -> list[int]:
+    """The axes, outermost first."""
+    keys = [(-hint(example.stride(i)), -hint(example.size(i))) for i in range(example.dim())]
+    return sorted(range(example.dim()), key=keys.__getitem__)
+
+
+def inverse(order: list[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _is_input(node: fx.Node) -> bool:
+    return node.op in ("placeholder", "get_attr")
+
+
+def _is_copy_into_input(node: fx.Node) -> bool:
+    return node.target is aten.copy_.default and node.args[0].op == "placeholder"
+
+
+def _main_device(graph: fx.Graph) -> torch.device:
+    examples = (node.meta.get("val") for node in graph.nodes)
+    on_gpu = (x.device for x in examples if isinstance(x, torch.Tensor) and x.is_cuda)
+    return next(on_gpu, torch.device("cpu"))
+
+
+def _changed_midway(graph: fx.Graph) -> set[fx.Node]:
+    """The values whose memory an op writes, other than the copies into inputs at the end."""
+    changed = set()
+    for node in graph.nodes:
+        schema = getattr(node.target, "_schema", None)
+        if schema is None or not schema.is_mutable or _is_copy_into_input(node):
+            continue
+        given = dict(zip((x.name for x in schema.arguments), node.args, strict=False)) | node.kwargs
+        written = [given.get(x.name) for x in schema.arguments if x.alias_info is not None]
+        for value in pytree.tree_leaves(written):
+            while value and (value.target in VIEWS or value.target is operator.getitem):
+                value = value.args[0]
+            changed.add(value)
+    return changed
+
+
+class _Translator:
+    def __init__(self, graph: fx.Graph, handed_over: set[fx.Node]) -> None:
+        self.graph = graph
+        self.result = Translation(_main_device(graph), Sizes(filter(_is_input, graph.nodes)))
+        self.changed = _changed_midway(graph)
+        # The fused values that PyTorch will need, as an earlier pass found.
+        self.handed_over = handed_over
+        self.values: dict[fx.Node, Any] = {}
+        self.in_memory_order: dict[fx.Node, _trace.Value] = {}
+        # The nodes that Python has a value for by now, and the opaque call that made each.
+        self.in_python: set[fx.Node] = set()
+        self.makers: dict[fx.Node, tuple[Call, _trace.Value]] = {}
+        self.declarations: list[str] = []
+
+    def run(self) -> Translation:
+        with _trace.tracing() as statements:
+            for node in self.graph.nodes:
+                if node.op == "call_function" and not _is_copy_into_input(node):
+                    self._visit(node)
+            outputs = self._finish()
+        sizes = ", ".join(self.result.sizes.sources)
+        header = f"graph[{sizes}]({', '.join(self.declarations)})"
+        self.result.text = _trace.fusion_text(header, statements, outputs)
+        return self.result
+
+    def _visit(self, node: fx.Node) -> None:
+        try:
+            if isinstance(node.meta.get("val"), torch.SymInt):
+                self.result.formulas[node] = self.result.sizes.spell(node.meta["val"])
+            elif node.target is operator.getitem and node.args[0] in self.makers:
+                self.makers[node] = self.makers[node.args[0]]
+                self._provide(node, self.makers[node][0])
+            else:
+                self._fuse(node)
+        except Unsupported as reason:
+            # A view that cannot be fused is only made if PyTorch needs it.
+            if not self._is_repeatable(node):
+                self._leave_to_pytorch(node, str(reason))
+
+    def _is_repeatable(self, node: fx.Node) -> bool:
+        """Whether PyTorch makes this value for itself, even if the fusion has it too."""
+        if node.target is operator.getitem:
+            return node.args[0] in self.makers or self._is_repeatable(node.args[0])
+        example = node.meta.get("val")
+        elsewhere = isinstance(example, torch.Tensor) and example.device != self.result.device
+        return node.target in VIEWS or (elsewhere and node in self.values)
+
+    # The fusion's side
+
+    def _describe(self, example: Any, text: str = "") -> Tensor:
+        if not isinstance(example, torch.Tensor) or example.layout != torch.strided:
+            raise Unsupported("it involves a value that is no strided tensor")
+        dtype = _arrays.dtype_name(example.dtype)
+        if dtype is None or example.is_complex() or example.is_neg():
+            raise Unsupported(f"it involves a {example.dtype} tensor")
+        if example.device != self.result.device and (example.dim() > 0 or not example.is_cpu):
+            raise Unsupported(f"it involves a tensor on {example.device}")
+        extents = [self._extent(n) for n in example.shape]
+        return Tensor(text, example, _trace.Value(dtype), extents)
+
+    def _extent(self, n: Any) -> Any:
+        return n if isinstance(n, int) else Size(self.result.sizes.spell(n), hint(n))
+
+    def _value_of(self, node: fx.Node) -> Any:
+        example = node.meta.get("val")
+        if isinstance(example, (torch.SymInt, int)):
+            return self._extent(example)
+        if node in self.changed:
+            raise Unsupported("PyTorch changes one of its operands in place")
+        if node not in self.values:
+            self.values[node] = (
+                self._take_input(node) if _is_input(node) else self._take_result(node)
+            )
+        return self.values[node]
+
+    def _take_input(self, node: fx.Node) -> Tensor:
+        tensor = self._describe(node.meta.get("val"), f"x{len(self.declarations)}")
+        self.declarations.append(f"{tensor.text}: {tensor.type.text}{_trace.spell(tensor.extents)}")
+        self.result.inputs.append(node)
+        return tensor
+
+    def _take_result(self, node: fx.Node) -> Tensor:
+        tensor = self._describe(node.meta.get("val"))
+        if node not in self.makers or tensor.example.device != self.result.device:
+            raise Unsupported("an operand exists only in PyTorch")
+        call, token = self.makers[node]
+        order = memory_order(tensor.example)
+        extents = [tensor.extents[axis] for axis in order]
+        result = ops.opaque_result(token, len(call.returns), tensor.type, extents)
+        call.returns.append(node)
+        tensor.text = ops.permute(result, inverse(order)).text
+        return tensor
+
+    def _fuse(self, node: fx.Node) -> None:
+        if node.target is operator.getitem:
+            self._define(node, self._value_of(node.args[0])[node.args[1]])
+            return
+        if node.target not in LOWERINGS:
+            raise Unsupported("fusewright does not generate this op")
+        example = node.meta.get("val")
+        several = isinstance(example, (tuple, list))
+        results = [self._describe(x) for x in (example if several else [example])]
+        if node.target not in VIEWS:
+            self._check_results(node, results)
+        args, keywords = fx.node.map_arg((node.args, node.kwargs), self._value_of)
+        value = LOWERINGS[node.target](results[0] if results else None, *args, **keywords)
+        if several:
+            self.values[node] = value
+        else:
+            self._define(node, value)
+
+    def _check_results(self, node: fx.Node, results: list[Tensor]) -> None:
+        if node in self.changed:
+            raise Unsupported("PyTorch changes its result in place")
+        if not all(is_non_overlapping_and_dense_or_false(x.example) for x in results):
+            raise Unsupported("its result has gaps in memory")
+        # PyTorch repeats an op on another device, so it must give the same value twice.
+        random = torch.Tag.nondeterministic_seeded in node.target.tags
+        if random and results[0].example.device != self.result.device:
+            raise Unsupported("it draws from another device's generator")
+
+    def _define(self, node: fx.Node, value: Any) -> None:
+        tensor = self.values[node] = self._describe(node.meta["val"])
+        value = ops.cast(value, tensor.type)
+        if node in self.handed_over:
+            # Later ops read the copy that is in memory anyway.
+            order = memory_order(tensor.example)
+            self.in_memory_order[node] = ops.clone(ops.permute(value, order))
+            value = ops.permute(self.in_memory_order[node], inverse(order))
+        tensor.text = value.text
+
+    # PyTorch's side
+
+    def _provide(self, node: fx.Node, call: Call) -> None:
+        """Has Python get the node's value, if it has none yet."""
+        if node in self.in_python:
+            return
+        self.in_python.add(node)
+        if _is_input(node):
+            return
+        if node in self.values and node not in self.makers and not self._is_repeatable(node):
+            call.receives.append(node)
+            return
+        if node not in self.result.formulas:
+            for operand in node.all_input_nodes:
+                self._provide(operand, call)
+        call.evaluates.append(node)
+
+    def _received(self, call: Call) -> list[Any]:
+        return [self.in_memory_order.get(node) for node in call.receives]
+
+    def _leave_to_pytorch(self, node: fx.Node, reason: str) -> None:
+        call = Call()
+        self._provide(node, call)
+        self.makers[node] = call, ops.opaque(str(node.target), self._received(call))
+        self.result.calls.append(call)
+        self.result.reasons[node] = reason
+
+    def _finish(self) -> list[str]:
+        """The fusion's outputs: what the epilogue receives, and then what it writes into inputs."""
+        epilogue = self.result.epilogue
+        copies = [node for node in self.graph.nodes if _is_copy_into_input(node)]
+        for node in self.graph.output_node().all_input_nodes:
+            if node not in copies:
+                self._provide(node, epilogue)
+
+        # The fusion may change only an input that PyTorch never reads, since either may go first.
+        writes: dict[fx.Node, str] = {}
+        for copy in copies:
+            try:
+                writes[copy] = self._write(copy)
+            except Unsupported:
+                self._provide(copy, epilogue)
+        while late := [copy for copy in writes if copy.args[0] in self.in_python]:
+            for copy in late:
+                del writes[copy]
+                self._provide(copy, epilogue)
+        # A fusion needs an output, even if it only orders opaque calls.
+        return [*map(_trace.spell, self._received(epilogue)), *writes.values()] or ["iota(0)"]
+
+    def _write(self, copy: fx.Node) -> str:
+        target, value = self._value_of(copy.args[0]), self._value_of(copy.args[1])
+        if copy.users or target.example.device != self.result.device:
+            raise Unsupported
+        return (
+            f"{ops.broadcast(ops.cast(value, target.type), target.extents).text} into {target.text}"
+        )
+
+
+def translate(module: fx.GraphModule) -> Translation:
+    trial = _Translator(module.graph, set()).run()
+    handed_over = {node for call in [*trial.calls, trial.epilogue] for node in call.receives}
+    return _Translator(module.graph, handed_over).run()

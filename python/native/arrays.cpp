@@ -1,0 +1,149 @@
+#include "arrays.h"
+
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+#include <string>
+
+namespace nb = nanobind;
+
+namespace fusewright::python {
+namespace {
+
+// Distributions ship a dlpack.h from before version 1, so the layouts of that ABI are stated here.
+
+struct Version {
+  uint32_t major = 1;
+  uint32_t minor = 1;
+};
+
+struct ManagedTensor {
+  Version version;
+  void* context = nullptr;
+  void (*release)(ManagedTensor*) = nullptr;
+  uint64_t flags = 0;
+  DLTensor tensor{};
+};
+
+constexpr uint64_t read_only_flag = 1;
+
+}  // namespace
+
+/// Each function returns 0 on success. All but `allocate` report failure as a Python exception.
+struct ArrayLibrary::ExchangeApi {
+  Version version;
+  const ExchangeApi* older;
+  int (*allocate)(DLTensor* prototype, ManagedTensor** out, void* context,
+                  void (*report)(void* context, const char* kind, const char* message));
+  int (*from_python)(void* object, ManagedTensor** out);
+  int (*to_python)(ManagedTensor* tensor, void** out);
+  void* borrow_from_python;
+  int (*current_stream)(DLDeviceType type, int32_t index, void** out);
+};
+
+namespace {
+
+const ArrayLibrary::ExchangeApi* exchangeApiOf(nb::handle type) {
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) return nullptr;
+  const auto* api = static_cast<const ArrayLibrary::ExchangeApi*>(
+      PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  while (api != nullptr && api->version.major != Version().major) api = api->older;
+  return api;
+}
+
+std::shared_ptr<void> ownerOf(ManagedTensor* managed) {
+  return {managed->tensor.data, [managed](void*) {
+            if (managed->release != nullptr) managed->release(managed);
+          }};
+}
+
+Tensor owning(const DLTensor& description, std::shared_ptr<void> owner) {
+  const Tensor view = Tensor::fromDLPack(description);
+  return {view.data(), view.dtype(), view.shape(), view.strides(), view.place(), std::move(owner)};
+}
+
+[[noreturn]] void throwNoArray(nb::handle object, bool writable) {
+  throw UserError(std::string("expected ") + (writable ? "a writable" : "a number or an") +
+                  " array, but got this " + nb::inst_name(object).c_str());
+}
+
+template <class Array>
+Tensor importWithNanobind(nb::handle object, bool writable) {
+  auto array = std::make_shared<Array>();
+  if (!nb::try_cast(object, *array, false)) throwNoArray(object, writable);
+  const nb::dlpack::dtype dtype = array->dtype();
+  const DLTensor description{
+      .data = const_cast<void*>(array->data()),
+      .device = {static_cast<DLDeviceType>(array->device_type()), array->device_id()},
+      .ndim = static_cast<int>(array->ndim()),
+      .dtype = {dtype.code, dtype.bits, dtype.lanes},
+      .shape = const_cast<int64_t*>(array->shape_ptr()),
+      .strides = const_cast<int64_t*>(array->stride_ptr())};
+  return owning(description, array);
+}
+
+}  // namespace
+
+Tensor importArray(nb::handle array, bool writable) {
+  const auto* api = exchangeApiOf(array.type());
+  if (api == nullptr)
+    return writable ? importWithNanobind<nb::ndarray<>>(array, true)
+                    : importWithNanobind<nb::ndarray<nb::ro>>(array, false);
+  ManagedTensor* managed = nullptr;
+  if (api->from_python(array.ptr(), &managed) != 0) throw nb::python_error();
+  const std::shared_ptr<void> owner = ownerOf(managed);
+  if (writable && (managed->flags & read_only_flag) != 0) throwNoArray(array, true);
+  return owning(managed->tensor, owner);
+}
+
+ArrayLibrary::ArrayLibrary(nb::handle array_type) : api_(exchangeApiOf(array_type)) {}
+
+void* ArrayLibrary::currentStream(Place place) const {
+  void* stream = nullptr;
+  if (api_->current_stream(kDLCUDA, place.index, &stream) != 0) throw nb::python_error();
+  return stream;
+}
+
+std::shared_ptr<void> ArrayLibrary::allocate(int64_t bytes, Place place) const {
+  const Tensor flat(nullptr, DType::U8, {std::max<int64_t>(bytes, 1)}, {1}, place);
+  DLTensor prototype = flat.toDLPack();
+  ManagedTensor* managed = nullptr;
+  std::string problem;
+  const auto report = [](void* context, const char* /*kind*/, const char* message) {
+    *static_cast<std::string*>(context) = message;
+  };
+  if (api_->allocate(&prototype, &managed, &problem, report) != 0) throw DeviceError(problem);
+  return ownerOf(managed);
+}
+
+nb::object ArrayLibrary::exportArray(const Tensor& tensor) const {
+  if (api_ != nullptr &&
+      std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; }))
+    throw UserError(
+        "an output is a view with a negative stride, which this array library cannot hold; drop "
+        "'as view'");
+  auto* kept = new Tensor(tensor);
+  const DLTensor description = kept->toDLPack();
+  if (api_ == nullptr) {
+    const nb::capsule owner(kept,
+                            [](void* context) noexcept { delete static_cast<Tensor*>(context); });
+    const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+    const DLDataType dtype = description.dtype;
+    return nb::cast(
+        nb::ndarray<nb::array_api>(tensor.data(), shape.size(), shape.data(), owner,
+                                   description.strides, {dtype.code, dtype.bits, dtype.lanes},
+                                   description.device.device_type, description.device.device_id));
+  }
+  const auto release = [](ManagedTensor* self) {
+    delete static_cast<Tensor*>(self->context);
+    delete self;
+  };
+  void* object = nullptr;
+  if (api_->to_python(new ManagedTensor{.context = kept, .release = release, .tensor = description},
+                      &object) != 0)
+    throw nb::python_error();
+  return nb::steal(static_cast<PyObject*>(object));
+}
+
+}  // namespace fusewright::python

@@ -1,0 +1,19 @@
+import os
+
+import pytest
+import torch
+from fusewright._torch.backend import compile_graph
+
+DEVICE = "cuda" if os.environ.get("FUSEWRIGHT_TEST_DEVICE") == "cuda" else "cpu"
+
+
+@pytest.fixture
+def device():
+    return DEVICE
+
+
+@pytest.fixture
+def compiled():
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    return lambda fn, **options: torch.compile(fn, backend=compile_graph, fullgraph=True, **options)

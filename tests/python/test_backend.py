@@ -1,0 +1,177 @@
+import copy
+import logging
+import re
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from fusewright import ops
+from fusewright._torch import lowerings
+from torch import nn
+from torch.testing import assert_close
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.norm = nn.Embedding(50, 32), nn.LayerNorm(32)
+        self.qkv, self.head = nn.Linear(32, 96), nn.Linear(32, 50)
+
+    def forward(self, ids):
+        x = self.embedding(ids)
+        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, 4, 8)).permute(2, 0, 3, 1, 4)
+        x = x + F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+        return F.cross_entropy(self.head(F.gelu(x))[:, :-1].flatten(0, 1), ids[:, 1:].flatten())
+
+
+def assert_same_training_step(compiled_model, model, eager, *args):
+    got, want = compiled_model(*args).square().mean(), eager(*args).square().mean()
+    model.zero_grad(), eager.zero_grad()
+    got.backward(), want.backward()
+    close = {"rtol": 2e-3, "atol": 2e-4}
+    assert_close(got, want, **close)
+    assert_close(
+        [p.grad for p in model.parameters()], [p.grad for p in eager.parameters()], **close
+    )
+    assert_close(list(model.buffers()), list(eager.buffers()), **close)
+
+
+def test_a_transformer_trains_with_changing_shapes(compiled, device, caplog):
+    model = Block().to(device)
+    eager, fast = copy.deepcopy(model), compiled(model, dynamic=True)
+    with caplog.at_level(logging.INFO, "fusewright"):
+        for shape in [(3, 9), (5, 14)]:
+            assert_same_training_step(fast, model, eager, torch.randint(50, shape, device=device))
+    left = set(re.findall(r"x aten\.(\w+)", caplog.text))
+    assert {op for op in left if "attention" not in op} <= {
+        "mm",
+        "addmm",
+        "embedding_dense_backward",
+    }
+    assert "mm" in left
+
+
+def test_a_channels_last_network_updates_its_statistics(compiled, device):
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), nn.GroupNorm(2, 8)
+    )
+    model = model.to(device, torch.float64, memory_format=torch.channels_last)
+    x = torch.randn(4, 3, 10, 10).to(device, torch.float64, memory_format=torch.channels_last)
+    eager, fast = copy.deepcopy(model), compiled(model)
+    for _ in range(2):
+        assert_same_training_step(fast, model, eager, x)
+
+
+def test_autocast(compiled, device):
+    def f(x, w):
+        with torch.autocast(device, torch.bfloat16):
+            return F.linear(x * 2, w).relu().softmax(-1)
+
+    x, w = torch.randn(8, 16, device=device), torch.randn(4, 16, device=device)
+    assert_close(compiled(f)(x, w), f(x, w), rtol=2e-2, atol=1e-3)
+
+
+def test_outputs_have_eagers_strides_and_aliases(compiled, device):
+    def f(image, x):
+        return image.relu(), x[1:].t(), x * 1, x.exp(), x.exp(), (x + 1).t()
+
+    image = torch.randn(2, 6, 5, 7, device=device).contiguous(memory_format=torch.channels_last)
+    x = torch.randn(4, 3, device=device)
+    got = compiled(f)(image, x)
+    assert_close(got, f(image, x), check_stride=True)
+    assert got[1].data_ptr() == x[1:].data_ptr()
+    assert len({x.data_ptr(), *(y.data_ptr() for y in got[2:])}) == 5
+
+
+def test_inputs_change_whether_or_not_pytorch_reads_them(compiled, device):
+    def f(a, b):
+        product = a @ a
+        a.add_(b.t())
+        b.mul_(b.t().clone())
+        return product + a
+
+    ours = [torch.randn(6, 6, device=device) for _ in range(2)]
+    theirs = [x.clone() for x in ours]
+    assert_close(compiled(f)(*ours), f(*theirs))
+    assert_close(ours, theirs)
+
+
+def test_updating_a_cache_does_not_copy_it(compiled, device, caplog):
+    def f(cache, position, new):
+        cache.index_copy_(1, position, new * 2)
+        return cache.sum(1)
+
+    cache, position = torch.zeros(2, 5, device=device), torch.tensor([3], device=device)
+    with caplog.at_level(logging.DEBUG, "fusewright"):
+        sums = compiled(f)(cache, position, torch.ones(2, 1, device=device))
+    assert sums.tolist() == [2, 2] and cache.tolist() == [[0, 0, 0, 2, 0]] * 2
+    assert "leaves 1 ops to PyTorch\n  1 x aten.index_copy_" in caplog.text
+    assert " into " not in caplog.text
+
+
+def test_a_returned_copy_of_an_updated_cache_is_its_own(compiled, device):
+    def f(cache, position, new):
+        updated = cache.index_copy(0, position, new)
+        cache.copy_(updated)
+        return updated[1:]
+
+    cache, position = torch.zeros(3, device=device), torch.tensor([1], device=device)
+    result = compiled(f)(cache, position, torch.ones(1, device=device))
+    cache.zero_()
+    assert result.tolist() == [1, 0]
+
+
+def test_any_op_runs_even_with_a_shape_from_data(compiled, device):
+    def f(x):
+        values, order = (x * 2).sort()
+        return torch.fft.rfft(values).abs() + order[:4], x[x > 0].sum() + 1
+
+    x = torch.randn(6, device=device)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert_close(compiled(f)(x), f(x))
+
+
+def test_indexing_follows_numpy(compiled, device):
+    def f(x, i, j):
+        return x[i], x[:, i, j], x[i, :, j], x[..., j]
+
+    x = torch.randn(4, 5, 6, device=device)
+    i, j = torch.tensor([[-1], [2]], device=device), torch.tensor([0, -6, 5], device=device)
+    assert_close(compiled(f)(x, i, j), f(x, i, j))
+
+
+def test_dropout_follows_the_seed_and_backward_sees_its_mask(compiled, device):
+    f = compiled(lambda x: F.dropout(x, 0.25))
+    x = torch.ones(4000, device=device, requires_grad=True)
+    torch.manual_seed(3)
+    first, second = f(x), f(x)
+    first.sum().backward()
+    torch.manual_seed(3)
+    assert torch.equal(f(x), first) and not torch.equal(first, second)
+    assert torch.equal(x.grad, first) and 0.22 < (first == 0).float().mean() < 0.28
+
+
+def test_a_cuda_graph_draws_anew_at_each_replay(compiled, device):
+    if device != "cuda":
+        pytest.skip("needs a GPU")
+    f, x = compiled(lambda x: F.dropout(x @ x, 0.5)), torch.ones(64, 64, device=device)
+    f(x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = f(x)
+    graph.replay()
+    first = y.clone()
+    graph.replay()
+    assert first.unique().tolist() == [0, 128] and not torch.equal(first, y)
+
+
+def test_a_fault_raises_with_a_file_that_reproduces_it(compiled, device, monkeypatch):
+    monkeypatch.setitem(
+        lowerings.LOWERINGS, torch.ops.aten.exp.default, lambda out, x: ops.sum(x, [9])
+    )
+    with pytest.raises(Exception, match="reproduces it") as raised:
+        compiled(torch.exp)(torch.ones(3, device=device))
+    path = Path(re.search(r"reproduces it: (\S+)", str(raised.value))[1])
+    assert "sum(x0, [9])" in path.read_text()
+    path.unlink()

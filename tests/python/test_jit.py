@@ -1,0 +1,114 @@
+from pathlib import Path
+
+import fusewright
+import numpy as np
+import pytest
+import torch
+from fusewright import ops
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@fusewright.jit
+def rms_norm(x, w, eps=1e-6, axis=-1):
+    f = ops.f32(x)
+    return ops.cast(f * ops.rsqrt(ops.mean(f * f, axes=[axis], keepdim=True) + eps) * w, x.dtype)
+
+
+def expected(x, w, eps=1e-6, axis=-1):
+    return x / ((x * x).mean(axis, keepdims=True) + eps) ** 0.5 * w
+
+
+def test_numpy_arrays_of_any_strides_give_numpy_arrays():
+    x = np.random.default_rng(0).normal(size=(7, 10)).astype(np.float32)
+    for view in (x, x.T, x[::-1, ::2], np.broadcast_to(x[:1], (4, 10))):
+        y = rms_norm(view, view[0])
+        assert isinstance(y, np.ndarray) and y.flags.writeable
+        np.testing.assert_allclose(y, expected(view, view[0]), rtol=1e-5)
+
+
+def test_tensors_give_tensors(device):
+    x, w = torch.randn(5, 64, device=device).bfloat16(), torch.randn(64, device=device)
+    torch.testing.assert_close(rms_norm(x, w), expected(x.float(), w).bfloat16())
+
+
+@pytest.mark.parametrize("library", ["cupy", "jax.numpy"])
+def test_other_libraries_give_their_own_arrays(library):
+    xp = pytest.importorskip(library)
+    x = xp.asarray(np.arange(12, dtype=np.float32).reshape(3, 4))
+    y = rms_norm(x, x[0])
+    assert type(y) is type(x)
+    assert float(abs(y - expected(x, x[0])).max()) < 1e-5
+
+
+def test_floats_are_inputs_and_ints_are_constants():
+    traces = []
+
+    @fusewright.jit
+    def scaled_sum(x, scale, axis):
+        traces.append(axis)
+        return ops.sum(x * scale, axes=axis), x.shape[axis]
+
+    for shape, scale, axis in [((2, 3), 2.0, 0), ((5, 4), -0.5, 0), ((5, 4), 3.0, 1)]:
+        total, length = scaled_sum(np.ones(shape), scale, axis)
+        assert (total == scale * shape[axis]).all() and length == shape[axis]
+    assert traces == [0, 1]
+
+
+def test_operators_slices_and_several_results():
+    @fusewright.jit
+    def f(x):
+        low, high = ops.chunk(x, 2, axis=-1)
+        return (
+            ops.cat([-high, low], axis=1)[::-1, None, 1:],
+            (-2) ** (x % 3),
+            (x > 2) & ~(7 // (x + 1) == 1),
+        )
+
+    x = np.arange(8).reshape(2, 4)
+    rotated = np.concatenate([-x[:, 2:], x[:, :2]], 1)[::-1, None, 1:]
+    for got, want in zip(
+        f(x), [rotated, (-2) ** (x % 3), (x > 2) & (7 // (x + 1) != 1)], strict=True
+    ):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_random_numbers_follow_torch_manual_seed(device):
+    noisy = fusewright.jit(lambda x: ops.dropout(x, 0.5))
+    x = torch.ones(1000, device=device)
+    torch.manual_seed(1)
+    first, second = noisy(x), noisy(x)
+    torch.manual_seed(1)
+    assert torch.equal(noisy(x), first) and not torch.equal(first, second)
+
+
+def test_load_runs_a_file(device):
+    x = torch.randn(3, 4096, device=device).bfloat16()
+    torch.testing.assert_close(fusewright.load(EXAMPLES / "softmax_4k.fuse")(x), x.softmax(-1))
+
+
+def test_load_writes_in_place_and_takes_sizes(tmp_path):
+    path = tmp_path / "f.fuse"
+    path.write_text("fusion f[k](x: f32[2], s: i64 = 5) { return x + s into x, arange(k) }")
+    fusion, x = fusewright.load(path), np.zeros(2, np.float32)
+    same, positions = fusion(x, sizes={"k": 3})
+    assert same is x and x.tolist() == [5, 5] and positions.tolist() == [0, 1, 2]
+    x.flags.writeable = False
+    with pytest.raises(fusewright.UserError, match="argument 'x': expected a writable array"):
+        fusion(x, sizes={"k": 3})
+
+
+@pytest.mark.parametrize(
+    ("function", "argument", "message"),
+    [
+        (lambda x: x, np.zeros(2, np.uint16), "'x' has the unsupported dtype uint16"),
+        (lambda x: x, {}, "'x' is a dict"),
+        (lambda x: x, torch.zeros(2, requires_grad=True), "does not record gradients"),
+        (lambda x: x if x > 0 else -x, np.zeros(2), "cannot decide a branch"),
+        (lambda x: x + np.ones(2), np.zeros(2), "pass an array to the function"),
+        (lambda x: ops.sum(x, axes=[1]), np.zeros(2), "has rank 1, so no axis 1"),
+    ],
+)
+def test_mistakes_name_their_cause(function, argument, message):
+    with pytest.raises(fusewright.UserError, match=message):
+        fusewright.jit(function)(argument)
