@@ -25,6 +25,7 @@ NAMES = """
     permute pow prod reciprocal remainder reshape round rsqrt select select_scatter sigmoid sign
     sin sinh slice slice_scatter softmax split_with_sizes sqrt squeeze stack sub sum tan tanh
     trunc unsqueeze var var_mean where __getitem__
+    nn.functional.max_pool2d
 """.split()
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.bool]
 SAMPLES = int(os.environ.get("FUSEWRIGHT_OP_SAMPLES", "2"))
