@@ -71,7 +71,7 @@ Position throughView(const BoundGraph& bound, NodeId view, Position position) {
   const Quantities& operand_shape = bound[node.operands[0]].shape;
   switch (node.kind) {
     case NodeKind::Broadcast: {
-      Position result(llvm::ArrayRef(position).take_back(operand_shape.size()));
+      Position result(position.end() - operand_shape.size(), position.end());
       for (auto [index, extent] : llvm::zip_equal(result, operand_shape)) {
         if (extent == 1) index = 0;
       }
