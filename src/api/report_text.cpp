@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "api/report.h"
+#include "support/counted.h"
 
 namespace fusewright {
 namespace {
@@ -10,10 +11,6 @@ std::string bytesText(int64_t bytes) {
   if (amount >= 1e9) return fmt::format("{:.2f} GB", amount / 1e9);
   if (amount >= 1e6) return fmt::format("{:.1f} MB", amount / 1e6);
   return amount >= 1e3 ? fmt::format("{:.1f} kB", amount / 1e3) : fmt::format("{} B", bytes);
-}
-
-std::string counted(size_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 std::string kernelText(size_t number, const KernelReport& kernel) {

@@ -26,7 +26,12 @@ std::vector<Argument> completeWithData(const Graph& graph, llvm::ArrayRef<Argume
 std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device,
                                                     llvm::ArrayRef<Argument> arguments,
                                                     const Sizes& sizes) {
-  const std::vector<Argument> complete = completeArguments(graph(), arguments);
+  return planFor(device, completeArguments(graph(), arguments), sizes);
+}
+
+std::shared_ptr<const LoadedPlan> Executor::planFor(Device& device,
+                                                    llvm::ArrayRef<Argument> complete,
+                                                    const Sizes& sizes) {
   Key key{&device, factsOf(graph(), complete, device.place()), sizes};
   std::unique_lock lock(mutex_);
   if (const auto known = plans_.find(key); known != plans_.end()) return known->second;
@@ -46,13 +51,14 @@ std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device,
 std::vector<Tensor> Executor::run(Device& device, llvm::ArrayRef<Argument> arguments,
                                   const RunOptions& options) {
   raiseIndexErrors();
-  const std::shared_ptr<const LoadedPlan> plan = prepare(device, arguments, options.sizes);
+  const std::vector<Argument> complete = completeWithData(graph(), arguments);
+  const std::shared_ptr<const LoadedPlan> plan = planFor(device, complete, options.sizes);
   int32_t* error_flag = nullptr;
   if (plan->checksIndices()) {
     const std::scoped_lock lock(mutex_);
     error_flag = error_flags_.at(&device).get();
   }
-  return plan->run(completeWithData(graph(), arguments), options, error_flag);
+  return plan->run(complete, options, error_flag);
 }
 
 void Executor::raiseIndexErrors() {
@@ -66,7 +72,7 @@ void Executor::raiseIndexErrors() {
 std::vector<Tensor> runReference(const Graph& graph, llvm::ArrayRef<Argument> arguments,
                                  const RunOptions& options) {
   const std::vector<Argument> complete = completeWithData(graph, arguments);
-  factsOf(graph, complete, Place::cpu());
+  factsOf(graph, complete, Place::cpu());  // Throws for an argument that is on a GPU.
   const uint64_t* state = options.random_in_memory;
   const RandomState random = state != nullptr ? RandomState{state[0], state[1]} : options.random;
   ReferenceResult result = evaluate(graph, bindArguments(graph, complete, options.sizes), complete,

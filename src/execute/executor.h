@@ -27,6 +27,9 @@ class Executor {
  private:
   using Key = std::tuple<Device*, std::vector<ArgumentFacts>, Sizes>;
 
+  std::shared_ptr<const LoadedPlan> planFor(Device& device, llvm::ArrayRef<Argument> complete,
+                                            const Sizes& sizes);
+
   Program program_;
   std::mutex mutex_;
   std::map<Key, std::shared_ptr<const LoadedPlan>> plans_;

@@ -5,6 +5,7 @@
 #include "fusewright/fusion.h"
 #include "ir/binding.h"
 #include "llvm/ADT/STLExtras.h"
+#include "support/counted.h"
 #include "support/dtype.h"
 #include "support/files.h"
 #include "support/shape.h"
@@ -47,10 +48,6 @@ Layout layoutNamed(const Token& name) {
   for (int i = 0; i <= static_cast<int>(Layout::NDHWC); ++i)
     known += fmt::format(" {}", layoutName(static_cast<Layout>(i)));
   throwAt(name.location, "there is no layout {}; use one of {}", inQuotes(name.text), known);
-}
-
-std::string counted(size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 bool isVariable(const Expression& expression) {
