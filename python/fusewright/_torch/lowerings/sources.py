@@ -1,0 +1,34 @@
+"""Ops that make a tensor from nothing."""
+
+from typing import Any
+
+from fusewright import ops
+from fusewright._torch.lowerings.elementwise import widened
+from fusewright._torch.lowerings.registry import Tensor, aten, lowers
+
+
+def filled(out: Tensor, value: Any) -> Any:
+    return ops.full(out.extents, value, out.type)
+
+
+lowers(aten.full.default, aten.full_like.default)(lambda out, _, value, **__: filled(out, value))
+lowers(aten.scalar_tensor.default)(lambda out, value, **_: filled(out, value))
+lowers(aten.rand.default, aten.rand_like.default)(
+    lambda out, _, **__: ops.rand(out.extents, out.type)
+)
+lowers(aten.randn.default, aten.randn_like.default)(
+    lambda out, _, **__: ops.randn(out.extents, out.type)
+)
+
+
+@lowers(aten.arange.start_step)
+def _arange(out: Tensor, start: Any, end: Any, step: Any = 1, **_: Any) -> Any:
+    wide = ops.f64 if out.example.is_floating_point() else ops.i64
+    return wide(ops.iota(out.extents[0])) * wide(step) + wide(start)
+
+
+@lowers(aten.native_dropout.default)
+def _dropout(out: Tensor, x: Tensor, p: float, train: bool | None) -> Any:
+    p = 0 if train is False else p
+    keep = ops.i32(ops.random_bits(out.extents, ops.i16)) >= round(p * 65536) - 32768
+    return widened(out, x) * keep * (0.0 if p == 1 else 1 / (1 - p)), keep
