@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._prims_common import is_non_overlapping_and_dense_or_false
 
+from fusewright._torch.foreach import foreach_decompositions
 from fusewright._torch.lowerings import LOWERINGS
 
 aten = torch.ops.aten
@@ -14,7 +16,14 @@ aten = torch.ops.aten
 _ALSO_SPLIT = [
     aten._native_batch_norm_legit_functional,
     aten._native_batch_norm_legit_no_training,
-    aten._native_batch_norm_legit.no_stats,
+    aten._native_batch_norm_legit,
+    aten.dist,
+    aten.elu,
+    aten.fmax,
+    aten.fmin,
+    aten.hardtanh,
+    aten.leaky_relu,
+    aten.linalg_vector_norm,
     aten.native_group_norm,
     aten.native_layer_norm,
 ]
@@ -44,8 +53,31 @@ def _nll_loss_backward(
     return torch.where(hit, -grad if weight is None else -grad * weight, 0).reshape(x.shape)
 
 
+def _slice_backward(
+    grad: torch.Tensor, shape: list[int], dim: int, start: int, end: int, step: int
+) -> torch.Tensor:
+    """Without a step, its scatter into zeros is a pad."""
+    if step != 1:
+        return torch.slice_scatter(grad.new_zeros(shape), grad, dim, start, end, step)
+    extent = shape[dim]
+    before = torch.sym_max(start + extent, 0) if start < 0 else torch.sym_min(start, extent)
+    inner_axes = len(shape) - 1 - dim % len(shape)
+    amounts = [0, 0] * inner_axes + [before, extent - before - grad.size(dim)]
+    return torch.constant_pad_nd(grad, amounts).contiguous()
+
+
+def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> Any:
+    """A write to a slice has the slice's gaps, though only the scatter that follows reads it."""
+    if is_non_overlapping_and_dense_or_false(target):
+        return NotImplemented
+    return aten.copy(torch.zeros_like(target), source, non_blocking)
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(_ALSO_SPLIT)}
+    table |= foreach_decompositions()
+    table[aten.slice_backward.default] = _slice_backward
     table[aten.nll_loss_backward.default] = _nll_loss_backward
-    return {op: f for op, f in table.items() if op not in LOWERINGS and op not in _LEFT_WHOLE}
+    table = {op: f for op, f in table.items() if op not in LOWERINGS and op not in _LEFT_WHOLE}
+    return table | {aten.copy.default: _copy}

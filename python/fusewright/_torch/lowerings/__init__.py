@@ -11,6 +11,7 @@ from fusewright._torch.lowerings import (  # noqa: F401
     pooling,
     reductions,
     sources,
+    strided,
     views,
 )
 from fusewright._torch.lowerings.registry import LOWERINGS, VIEWS, Size, Tensor, lowers

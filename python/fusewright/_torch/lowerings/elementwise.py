@@ -53,7 +53,13 @@ def _sub(out: Tensor, a: Any, b: Any, alpha: Any = 1) -> Any:
     return ops.sub(a, b) if plain else widened(out, a) - widened(out, b) * alpha
 
 
-@lowers(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
+@lowers(
+    aten.true_divide.Tensor,
+    aten.div.Tensor,
+    aten.div.Scalar,
+    aten.div.Tensor_mode,
+    aten.div.Scalar_mode,
+)
 def _div(out: Tensor, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode == "floor":
         return ops.floor_divide(a, b)

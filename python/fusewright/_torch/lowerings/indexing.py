@@ -11,6 +11,8 @@ from fusewright._torch.lowerings.views import clamped_position
 from fusewright._torch.sizes import Unsupported
 from fusewright._trace import Value
 
+_MAX_RANK = 16
+
 lowers(aten.flip.default)(lambda out, x, axes: ops.flip(x, axes) if axes and x.rank else x)
 lowers(aten.constant_pad_nd.default)(lambda out, x, amounts, value=0: ops.pad(x, amounts, value))
 lowers(aten.embedding.default)(lambda out, weight, ids, *_: ops.embedding(ids, weight))
@@ -23,6 +25,23 @@ def _cat(out: Tensor, pieces: Sequence[Tensor], dim: int = 0) -> Any:
     return ops.cat(pieces, dim if out.rank > 1 else 0)
 
 
+@lowers(aten.repeat.default)
+def _repeat(out: Tensor, x: Tensor, repeats: Sequence[Any]) -> Any:
+    if out.rank > _MAX_RANK // 2:
+        raise Unsupported("it has too many axes")
+    extents = [1] * (out.rank - x.rank) + x.extents
+    single = ops.reshape(x, [n for extent in extents for n in (1, extent)])
+    tiled = ops.broadcast(single, [n for pair in zip(repeats, extents, strict=True) for n in pair])
+    return ops.reshape(tiled, out.extents)
+
+
+def _spaced(x: Any, axis: int, first: Any, step: int, extent: Any) -> Any:
+    """Puts the elements at every step from first, among zeros."""
+    runs = ops.pad_axis(ops.unsqueeze(x, axis + 1), axis + 1, 0, step - 1)
+    padded = ops.pad_axis(ops.flatten(runs, axis, axis + 1), axis, first, extent)
+    return ops.narrow(padded, axis, 0, extent)
+
+
 @lowers(aten.slice_scatter.default)
 def _slice_scatter(
     out: Tensor,
@@ -33,9 +52,13 @@ def _slice_scatter(
     end: Any = None,
     step: Any = 1,
 ) -> Any:
-    if isinstance(step, Value) or step != 1:
-        raise Unsupported("it scatters with a step")
+    if isinstance(step, Value):
+        raise Unsupported("its step is symbolic")
     first = clamped_position(base, dim, start)
+    if step != 1:
+        place = (dim % out.rank, first, step, out.extents[dim])
+        written = _spaced(ops.full(x.extents, True, ops.bool), *place)
+        return ops.where(written, _spaced(ops.cast(x, out.type), *place), base)
     after = first + x.extents[dim]
     rest = ops.narrow(base, dim, after, base.extents[dim] - after)
     return ops.cat([ops.narrow(base, dim, 0, first), ops.cast(x, out.type), rest], dim)

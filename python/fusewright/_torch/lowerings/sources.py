@@ -12,6 +12,13 @@ def filled(out: Tensor, value: Any) -> Any:
 
 
 lowers(aten.full.default, aten.full_like.default)(lambda out, _, value, **__: filled(out, value))
+# Any values will do. Where the graph overwrites them, nothing computes the zeros.
+lowers(
+    aten.empty.memory_format,
+    aten.empty_permuted.default,
+    aten.empty_strided.default,
+    aten.new_empty_strided.default,
+)(lambda out, *_, **__: filled(out, 0))
 lowers(aten.scalar_tensor.default)(lambda out, value, **_: filled(out, value))
 lowers(aten.rand.default, aten.rand_like.default)(
     lambda out, _, **__: ops.rand(out.extents, out.type)

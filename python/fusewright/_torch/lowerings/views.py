@@ -47,3 +47,20 @@ def _select(out: Tensor, x: Tensor, dim: int, index: Any) -> Any:
 lowers(aten.split_with_sizes.default, view=True)(
     lambda out, x, lengths, dim=0: ops.split(x, lengths, dim)
 )
+
+
+@lowers(aten.unfold.default, view=True)
+def _unfold(out: Tensor, x: Tensor, dim: int, size: Any, step: Any) -> Any:
+    if isinstance(size, Value) or isinstance(step, Value):
+        raise Unsupported("its window is symbolic")
+    return ops.unfold(x, dim, size, step) if x.rank else ops.broadcast(x, out.extents)
+
+
+@lowers(aten.diagonal.default, view=True)
+def _diagonal(out: Tensor, x: Tensor, offset: Any = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    pair = [dim1 % x.rank, dim2 % x.rank]
+    moved = ops.permute(x, [axis for axis in range(x.rank) if axis not in pair] + pair)
+    width = x.extents[dim2]
+    first = ops.max(-offset, 0) * width + ops.max(offset, 0)
+    positions = ops.iota(out.extents[-1]) * (width + 1) + first
+    return ops.index_select(ops.flatten(moved, -2, -1), -1, positions)
