@@ -2,6 +2,7 @@
 // It includes no CUDA header, since those take longer to compile than most kernels.
 #define FW_DEVICE __device__ __forceinline__
 #define FW_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#define FW_PART static __device__ __noinline__ void
 #define UNROLL _Pragma("unroll")
 
 namespace fw {

@@ -190,6 +190,10 @@ FUSEWRIGHT_API Value stack(const std::vector<Value>& pieces, int axis = 0);
 FUSEWRIGHT_API Value gather(const Value& x, int axis, const Value& index);
 FUSEWRIGHT_API Value indexSelect(const Value& x, int axis, const Value& index);
 FUSEWRIGHT_API Value embedding(const Value& ids, const Value& weight);
+/// x, with `source` written where `gather` or `indexSelect` would read. If the result is written in
+/// place into x, nothing else of x is copied.
+FUSEWRIGHT_API Value scatter(const Value& x, int axis, const Value& index, const Value& source);
+FUSEWRIGHT_API Value indexCopy(const Value& x, int axis, const Value& index, const Value& source);
 
 // Reductions. No axes means all.
 
@@ -238,6 +242,8 @@ FUSEWRIGHT_API Value groupNorm(const Value& x, const Extent& groups,
 
 enum class GeluApproximation : uint8_t { None, Tanh };
 FUSEWRIGHT_API Value gelu(const Value& x, GeluApproximation approximate = GeluApproximation::None);
+/// `grad` times the derivative at x.
+FUSEWRIGHT_API Value geluBackward(const Value& grad, const Value& x, GeluApproximation approximate = GeluApproximation::None);
 /// `p` is a host scalar.
 FUSEWRIGHT_API Value dropout(const Value& x, const Value& p = 0.5);
 FUSEWRIGHT_API Value clamp(const Value& x, const OptionalValue& low, const OptionalValue& high);

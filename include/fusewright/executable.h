@@ -28,6 +28,9 @@ struct RunOptions {
   const uint64_t* random_in_memory = nullptr;
   /// For a fusion with opaque calls. On a GPU it queues its work on `stream`.
   OpaqueHandler call_opaque;
+  /// Compares each kernel's first run with the reference evaluator, and throws an InternalError
+  /// that names the first value that differs. FUSEWRIGHT_CHECK=1 sets it for every call.
+  bool check = false;
 };
 
 class Executor;
@@ -39,9 +42,9 @@ class FUSEWRIGHT_API Executable {
   explicit Executable(const Fusion& fusion);
 
   /// Takes the inputs in order; those with defaults may be left off the end. On a GPU it returns
-  /// once the kernels are queued, and a CPU tensor with one element is passed by value.
-  std::vector<Tensor> run(const std::vector<Argument>& arguments,
-                          const RunOptions& options = {}) const;
+  /// once the kernels are queued, and a CPU tensor with one element is passed by value. It lets go
+  /// of each argument after its last kernel, so one that is moved in frees its memory early.
+  std::vector<Tensor> run(std::vector<Argument> arguments, const RunOptions& options = {}) const;
 
   /// Compiles what `run` would. A tensor's data may be null, which stands for aligned memory.
   void prepare(const std::vector<Argument>& arguments, const RunOptions& options = {}) const;

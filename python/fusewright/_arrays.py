@@ -58,7 +58,9 @@ def _gpu_of(array: Any) -> int | None:
     return index if kind == _DLPACK_CUDA else None
 
 
-def run(program: Program, args: Sequence[Any], sizes: dict[str, int], seed: Any) -> list[Any]:
+def run(
+    program: Program, args: Sequence[Any], sizes: dict[str, int], seed: Any, check: bool = False
+) -> list[Any]:
     """The outputs are arrays like the first argument on a GPU, or else the first of all."""
     arrays = [x for x in args if is_array(x)]
     if not arrays:
@@ -68,7 +70,7 @@ def run(program: Program, args: Sequence[Any], sizes: dict[str, int], seed: Any)
         if seed is None:
             seed = torch_seed(like.device) if program.draws_random_numbers else 0
         plain = [_plain_tensor(x) if _is_torch(x) else x for x in args]
-        return program.run(plain, type(like), _gpu_of(like), sizes, seed)
+        return program.run(plain, type(like), _gpu_of(like), sizes, seed, check=check)
 
     has_namespace = hasattr(like, "__array_namespace__")
     library = like.__array_namespace__() if has_namespace else sys.modules[type(like).__module__]
@@ -76,5 +78,5 @@ def run(program: Program, args: Sequence[Any], sizes: dict[str, int], seed: Any)
     if library.__name__.startswith("jax") and max(written) >= 0:
         raise UserError("the fusion writes into an input, but a JAX array cannot change")
     seed = secrets.randbits(64) if seed is None else seed
-    outputs = program.run(list(args), type(like), _gpu_of(like), sizes, seed)
+    outputs = program.run(list(args), type(like), _gpu_of(like), sizes, seed, check=check)
     return [y if i >= 0 else library.from_dlpack(y) for y, i in zip(outputs, written, strict=True)]

@@ -13,10 +13,14 @@ class Fusion:
         self._program = program
 
     def __call__(
-        self, *args: Any, sizes: dict[str, int] | None = None, seed: int | None = None
+        self,
+        *args: Any,
+        sizes: dict[str, int] | None = None,
+        seed: int | None = None,
+        check: bool = False,
     ) -> Any:
         """Takes the inputs in order. `sizes` gives the named sizes that no shape does."""
-        outputs = _arrays.run(self._program, args, sizes or {}, seed)
+        outputs = _arrays.run(self._program, args, sizes or {}, seed, check)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

@@ -22,8 +22,12 @@ class Program:
         sizes: dict[str, int],
         seed: Any,
         call_opaque: Callable[[int, list[Any]], list[Any]] | None = None,
+        check: bool = False,
     ) -> list[Any]:
-        """`seed` is an int, or an array with a seed and an offset where the call runs."""
+        """Empties `arguments`, so that those which nobody else holds go at their last use.
+
+        `seed` is an int, or an array with a seed and an offset where the call runs.
+        """
 
 def parse(text: str, file_name: str) -> Program: ...
 def load(path: str | os.PathLike[str]) -> Program: ...

@@ -44,12 +44,17 @@ class Program {
   explicit Program(const Fusion& fusion)
       : fusion(fusion), facts(callingFactsOf(fusion)), executable_(fusion) {}
 
-  nb::list run(const nb::list& objects, nb::handle array_type, std::optional<int> gpu, Sizes sizes,
-               nb::handle seed, nb::handle call_opaque) const {
+  nb::list run(nb::list& objects, nb::handle array_type, std::optional<int> gpu, Sizes sizes,
+               nb::handle seed, nb::handle call_opaque, bool check) const {
     const ArrayLibrary library(array_type);
     const Place place = gpu ? Place::cuda(*gpu) : Place::cpu();
-    const std::vector<Argument> arguments = argumentsOf(objects);
-    RunOptions options{.sizes = std::move(sizes), .place = place};
+    std::vector<Argument> arguments = argumentsOf(objects);
+    nb::list results;
+    for (const int input : facts.written_inputs)
+      results.append(input < 0 || input >= std::ssize(arguments) ? nb::none()
+                                                                 : nb::object(objects[input]));
+    objects.clear();
+    RunOptions options{.sizes = std::move(sizes), .place = place, .check = check};
     if (gpu && library.hasExchangeApi()) {
       options.stream = library.currentStream(place);
       options.allocate = [&](int64_t bytes) { return library.allocate(bytes, place); };
@@ -63,14 +68,13 @@ class Program {
     std::vector<Tensor> outputs;
     {
       const nb::gil_scoped_release no_gil;
-      outputs = executable_.run(arguments, options);
+      outputs = executable_.run(std::move(arguments), options);
       // The stream that such a library goes on with is not known.
       if (!library.hasExchangeApi()) executable_.synchronize(place);
     }
-    nb::list results;
-    for (size_t i = 0; i < outputs.size(); ++i)
-      results.append(facts.written_inputs[i] < 0 ? library.exportArray(outputs[i])
-                                                 : nb::object(objects[facts.written_inputs[i]]));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (facts.written_inputs[i] < 0) results[i] = library.exportArray(outputs[i]);
+    }
     return results;
   }
 
@@ -116,7 +120,7 @@ NB_MODULE(_native, module) {
       .def_prop_ro("draws_random_numbers",
                    [](const Program& self) { return self.facts.draws_random_numbers; })
       .def("run", &Program::run, "arguments"_a, "array_type"_a, "gpu"_a.none(), "sizes"_a, "seed"_a,
-           "call_opaque"_a = nb::none());
+           "call_opaque"_a = nb::none(), "check"_a = false);
   module.def("parse", [](const std::string& text, const std::string& file_name) {
     return Program(parseFusion(text, file_name));
   });

@@ -127,7 +127,7 @@ llvm::DenseMap<NodeId, int64_t> indexLimits(const Graph& graph, const Binding& b
   };
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
-    if (node.kind == NodeKind::Gather)
+    if (node.kind == NodeKind::Gather || node.kind == NodeKind::Scatter)
       limit(node.operands[1], binding.shapes[node.operands[0]][node.axes[0]]);
     const bool passes_through =
         node.isView() || (node.kind == NodeKind::Elementwise && node.operands.size() == 1);

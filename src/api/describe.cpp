@@ -36,11 +36,10 @@ std::vector<std::string> differencesFromReference(const Fusion& fusion,
                                                   const std::vector<Tensor>& want) {
   const Graph& graph = fusion.graph();
   std::vector<std::string> lines;
-  for (const auto& [output, ours, theirs, precision] :
-       llvm::zip_equal(graph.outputs, got, want, outputPrecisions(graph))) {
-    const Match match = precision ? Match::Close : Match::Exact;
+  for (const auto& [output, ours, theirs, leeway] :
+       llvm::zip_equal(graph.outputs, got, want, leewayOf(graph))) {
     if (const std::optional<std::string> difference =
-            firstDifference(ours, theirs, match, precision))
+            firstDifference(ours, theirs, leeway.match(), leeway))
       lines.push_back(fmt::format("'{}': {}", output.name, *difference));
   }
   return lines;

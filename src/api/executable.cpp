@@ -20,11 +20,11 @@ Place placeOfCall(const std::vector<Argument>& arguments, const RunOptions& opti
 Executable::Executable(const Fusion& fusion)
     : fusion_(fusion), executor_(std::make_shared<Executor>(fusion.graph())) {}
 
-std::vector<Tensor> Executable::run(const std::vector<Argument>& arguments,
+std::vector<Tensor> Executable::run(std::vector<Argument> arguments,
                                     const RunOptions& options) const {
   const Place place = placeOfCall(arguments, options);
   if (place.kind == Place::Kind::Cpu) return runReference(fusion_.graph(), arguments, options);
-  return executor_->run(CudaDevice::get(place.index), arguments, options);
+  return executor_->run(CudaDevice::get(place.index), std::move(arguments), options);
 }
 
 void Executable::prepare(const std::vector<Argument>& arguments, const RunOptions& options) const {

@@ -41,8 +41,8 @@ std::vector<KernelReport> kernelsOf(const PlannedCall& planned) {
   std::vector<KernelSource> distinct;
   std::vector<size_t> chosen;
   for (const Step& step : planned.plan.steps) {
-    const auto [known, is_new] = numbers.try_emplace(fingerprint(step.kernel), distinct.size());
-    if (is_new) distinct.push_back(emitCuda(step.kernel));
+    const auto [known, is_new] = numbers.try_emplace(fingerprint({&step.kernel}), distinct.size());
+    if (is_new) distinct.push_back(emitCuda({&step.kernel}));
     chosen.push_back(known->second);
   }
   const std::vector<CompiledModule> modules = compileEach(distinct, planned.device);
@@ -82,6 +82,10 @@ Report explain(const Fusion& fusion, const Call& call, const std::string& arch) 
                 .sizes = planned.plan.binding.sizes,
                 .least_bytes = planned.leastBytes(),
                 .kernels = kernelsOf(planned)};
+  for (const Action& action : planned.plan.actions) {
+    for (const int step : action.steps) report.kernels[step].launch = report.launches;
+    report.launches += action.steps.empty() ? 0 : 1;
+  }
   for (const KernelReport& kernel : report.kernels) report.bytes += kernel.bytes;
   for (const Segment& segment : planned.plan.segmentation.segments)
     report.segments.push_back(segmentOf(graph, segment));

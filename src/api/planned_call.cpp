@@ -43,7 +43,9 @@ std::string compileCall(const Fusion& fusion, const Call& call, const std::strin
                         Emit emit) {
   const PlannedCall planned(fusion, call, arch);
   std::vector<KernelSource> kernels;
-  for (const Step& step : planned.plan.steps) kernels.push_back(emitCuda(step.kernel));
+  for (const Action& action : planned.plan.actions) {
+    if (!action.steps.empty()) kernels.push_back(emitCuda(planned.plan.kernelsOf(action)));
+  }
   std::string source = translationUnit(kernels);
   if (emit == Emit::Cuda) return source;
   CompiledModule module = compileCuda(source, planned.device);

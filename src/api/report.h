@@ -23,6 +23,8 @@ struct RefusalReport {
 
 struct KernelReport {
   int segment = 0;
+  /// Small independent kernels share one.
+  int launch = 0;
   std::string scheduler;
   std::string schedule;
   int64_t blocks = 0;
@@ -54,6 +56,7 @@ struct Report {
   Sizes sizes;
   int64_t bytes = 0;
   int64_t least_bytes = 0;
+  int launches = 0;
   std::vector<SegmentReport> segments;
   std::vector<KernelReport> kernels;
   std::vector<CutReport> cuts;

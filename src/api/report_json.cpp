@@ -23,17 +23,12 @@ static Value toJSON(const RefusalReport& refusal) {
 }
 
 static Value toJSON(const KernelReport& kernel) {
-  return Object{{"segment", kernel.segment},
-                {"scheduler", kernel.scheduler},
-                {"schedule", kernel.schedule},
-                {"blocks", kernel.blocks},
-                {"threads", kernel.threads},
-                {"index_bits", kernel.index_bits},
-                {"bytes", kernel.bytes},
-                {"registers", kernel.registers},
-                {"spilled_bytes", kernel.spilled_bytes},
-                {"accesses", kernel.accesses},
-                {"refusals", kernel.refusals}};
+  return Object{{"segment", kernel.segment},       {"launch", kernel.launch},
+                {"scheduler", kernel.scheduler},   {"schedule", kernel.schedule},
+                {"blocks", kernel.blocks},         {"threads", kernel.threads},
+                {"index_bits", kernel.index_bits}, {"bytes", kernel.bytes},
+                {"registers", kernel.registers},   {"spilled_bytes", kernel.spilled_bytes},
+                {"accesses", kernel.accesses},     {"refusals", kernel.refusals}};
 }
 
 static Value toJSON(const SegmentReport& segment) {

@@ -14,7 +14,8 @@ std::string bytesText(int64_t bytes) {
 }
 
 std::string kernelText(size_t number, const KernelReport& kernel) {
-  std::string text = fmt::format("  kernel {}: {}\n", number, kernel.scheduler);
+  std::string text =
+      fmt::format("  kernel {}: {}, in launch {}\n", number, kernel.scheduler, kernel.launch);
   text += fmt::format("    {}\n", kernel.schedule);
   text += fmt::format("    {} of {} threads, {}-bit indices, {} registers, {} spilled, {} moved\n",
                       counted(kernel.blocks, "block"), kernel.threads, kernel.index_bits,

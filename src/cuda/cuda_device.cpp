@@ -41,11 +41,11 @@ class CudaKernel final : public LoadedKernel {
     checkCuda(driver().cuModuleGetFunction(&function_, module, name.c_str()), "to find a kernel");
   }
 
-  void launch(int64_t blocks, int threads, llvm::ArrayRef<char> arguments, Stream stream) override {
-    const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(blocks),
+  void launch(const Grid& grid, llvm::ArrayRef<char> arguments, Stream stream) override {
+    const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(grid.blocks),
                                 .gridDimY = 1,
                                 .gridDimZ = 1,
-                                .blockDimX = static_cast<unsigned>(threads),
+                                .blockDimX = static_cast<unsigned>(grid.threads),
                                 .blockDimY = 1,
                                 .blockDimZ = 1,
                                 .hStream = static_cast<CUstream>(stream)};
@@ -91,8 +91,8 @@ CudaDevice::CudaDevice(int index) : index_(index) {
   checkCuda(driver().cuDevicePrimaryCtxRetain(&context_, device), "to create a context");
 }
 
-KernelCache::Kernels CudaDevice::load(llvm::ArrayRef<const Kernel*> kernels) {
-  return cache_.load(kernels, [&](llvm::ArrayRef<KernelSource> sources) {
+KernelCache::Kernels CudaDevice::load(llvm::ArrayRef<KernelGroup> launches) {
+  return cache_.load(launches, [&](llvm::ArrayRef<KernelSource> sources) {
     KernelCache::Kernels loaded;
     for (const auto& [source, module] : llvm::zip_equal(sources, compileEach(sources, info_)))
       loaded.push_back(std::make_shared<CudaKernel>(context_, module.cubin, source.name));

@@ -17,7 +17,7 @@ class CudaDevice final : public Device {
   Place place() const override { return Place::cuda(index_); }
   CUcontext context() const { return context_; }
 
-  KernelCache::Kernels load(llvm::ArrayRef<const Kernel*> kernels) override;
+  KernelCache::Kernels load(llvm::ArrayRef<KernelGroup> launches) override;
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
   std::shared_ptr<int32_t> allocateFlag() override;
   void copy(void* to, const void* from, int64_t bytes, Stream stream) override;

@@ -18,10 +18,10 @@ struct KernelSource {
   std::vector<std::string_view> files;
 };
 
-KernelSource emitCuda(const Kernel& kernel);
+KernelSource emitCuda(const KernelGroup& kernels);
 
-/// Equal for two kernels exactly if they differ in nothing but names and their parameters' values.
-std::string fingerprint(const Kernel& kernel);
+/// Equal for two launches exactly if they differ in nothing but names and their parameters' values.
+std::string fingerprint(const KernelGroup& kernels);
 
 /// Source that compiles with no header: the runtime files that the kernels use, and then the
 /// kernels.

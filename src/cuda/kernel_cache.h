@@ -14,7 +14,7 @@ class KernelCache {
   using Kernels = std::vector<std::shared_ptr<LoadedKernel>>;
 
   /// `build` gets the source of each distinct kernel that is not cached, once.
-  Kernels load(llvm::ArrayRef<const Kernel*> kernels,
+  Kernels load(llvm::ArrayRef<KernelGroup> launches,
                llvm::function_ref<Kernels(llvm::ArrayRef<KernelSource>)> build);
 
  private:

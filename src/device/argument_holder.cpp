@@ -23,7 +23,14 @@ void put(char* to, const T& value) {
 
 }  // namespace
 
-KernelArgumentHolder::KernelArgumentHolder(const Kernel& kernel) {
+KernelArgumentHolder::KernelArgumentHolder(const KernelGroup& kernels) {
+  for (const Kernel* kernel : kernels) appendParameters(*kernel);
+  if (kernels.size() == 1) return;
+  int64_t end = 0;
+  for (const Kernel* kernel : kernels) appendIndex(end += kernel->blocks, 32);
+}
+
+void KernelArgumentHolder::appendParameters(const Kernel& kernel) {
   for (const Parameter& parameter : kernel.parameters) {
     const auto reserve = [&](int64_t id, size_t bytes, size_t alignment) {
       slots_.push_back(

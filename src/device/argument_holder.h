@@ -19,7 +19,7 @@ struct CallValues {
 class KernelArgumentHolder {
  public:
   /// Holds metadata alone: the sizes and strides, in the kernel's index width.
-  explicit KernelArgumentHolder(const Kernel& kernel);
+  explicit KernelArgumentHolder(const KernelGroup& kernels);
 
   /// One flat buffer, with each parameter at its natural alignment.
   llvm::SmallVector<char, 256> pack(const CallValues& call) const;
@@ -33,6 +33,7 @@ class KernelArgumentHolder {
     size_t offset;
   };
 
+  void appendParameters(const Kernel& kernel);
   size_t append(size_t bytes, size_t alignment);
   void appendIndex(uint64_t value, int bits);
   void appendDivisor(int64_t divisor, int bits);

@@ -12,11 +12,17 @@ namespace fusewright {
 /// A device's own handle for a queue of work; null is its default queue.
 using Stream = void*;
 
+struct Grid {
+  int64_t blocks = 0;
+  int threads = 0;
+  int cluster = 1;
+  int dynamic_shared_bytes = 0;
+};
+
 class LoadedKernel {
  public:
   virtual ~LoadedKernel() = default;
-  virtual void launch(int64_t blocks, int threads, llvm::ArrayRef<char> arguments,
-                      Stream stream) = 0;
+  virtual void launch(const Grid& grid, llvm::ArrayRef<char> arguments, Stream stream) = 0;
 };
 
 /// Its methods may be called from any thread.
@@ -28,8 +34,7 @@ class Device {
   virtual Place place() const = 0;
 
   /// Takes many at once, so that they can compile in parallel.
-  virtual std::vector<std::shared_ptr<LoadedKernel>> load(
-      llvm::ArrayRef<const Kernel*> kernels) = 0;
+  virtual std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<KernelGroup> launches) = 0;
 
   /// Aligned to max_access_bytes. Releasing it is safe while work on `stream` still uses it.
   virtual std::shared_ptr<void> allocate(int64_t bytes, Stream stream) = 0;

@@ -48,17 +48,17 @@ std::shared_ptr<const LoadedPlan> Executor::planFor(Device& device,
   return plans_[std::move(key)] = std::move(loaded);
 }
 
-std::vector<Tensor> Executor::run(Device& device, llvm::ArrayRef<Argument> arguments,
+std::vector<Tensor> Executor::run(Device& device, std::vector<Argument> arguments,
                                   const RunOptions& options) {
   raiseIndexErrors();
-  const std::vector<Argument> complete = completeWithData(graph(), arguments);
-  const std::shared_ptr<const LoadedPlan> plan = planFor(device, complete, options.sizes);
+  arguments = completeWithData(graph(), arguments);
+  const std::shared_ptr<const LoadedPlan> plan = planFor(device, arguments, options.sizes);
   int32_t* error_flag = nullptr;
   if (plan->checksIndices()) {
     const std::scoped_lock lock(mutex_);
     error_flag = error_flags_.at(&device).get();
   }
-  return plan->run(complete, options, error_flag);
+  return plan->run(std::move(arguments), options, error_flag);
 }
 
 void Executor::raiseIndexErrors() {

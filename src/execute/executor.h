@@ -18,7 +18,7 @@ class Executor {
   /// Plans and compiles, reading no tensor's data.
   std::shared_ptr<const LoadedPlan> prepare(Device& device, llvm::ArrayRef<Argument> arguments,
                                             const Sizes& sizes);
-  std::vector<Tensor> run(Device& device, llvm::ArrayRef<Argument> arguments,
+  std::vector<Tensor> run(Device& device, std::vector<Argument> arguments,
                           const RunOptions& options);
 
   /// Throws, once, if a finished kernel met an index out of range.

@@ -34,7 +34,9 @@ std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segment
     const Output& output = bound.graph().outputs[number];
     const NodeId input = bound.graph().inputs[output.input].node;
     const auto reader = last_readers.find(input);
-    const size_t writer = writers.at(output.node);
+    const Node& node = bound.graph()[output.node];
+    const size_t writer =
+        writers.at(node.kind == NodeKind::Scatter ? node.operands[0] : output.node);
     if (reader == last_readers.end() || reader->second < writer) continue;
     if (reader->second > writer ||
         !readsOnlyWhereItWrites(
@@ -42,6 +44,14 @@ std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segment
       unsafe.push_back(number);
   }
   return unsafe;
+}
+
+Segmentation cutProgram(const Program& program, BoundGraph& bound, const DeviceInfo& device) {
+  for (const NodeId id : program.stored) {
+    if (const Node& node = program.graph[id]; node.kind == NodeKind::Scatter)
+      bound[node.operands[0]].storage = bound[id].storage;
+  }
+  return segmentGraph(bound, program.stored, device);
 }
 
 }  // namespace
@@ -67,11 +77,11 @@ Segmentation segmentProgram(const Program& program, BoundGraph& bound,
   llvm::for_each(direct, trade);
 
   // A new layout can change the cuts, so they are made again. `direct` only shrinks.
-  Segmentation segmentation = segmentGraph(bound, program.stored, device);
+  Segmentation segmentation = cutProgram(program, bound, device);
   for (std::vector<int> unsafe; !(unsafe = findUnsafe(bound, segmentation, direct)).empty();) {
     llvm::for_each(unsafe, trade);
     llvm::erase_if(direct, [&](int number) { return llvm::is_contained(unsafe, number); });
-    segmentation = segmentGraph(bound, program.stored, device);
+    segmentation = cutProgram(program, bound, device);
   }
 
   for (const auto& [number, write_back] : llvm::enumerate(program.write_backs)) {

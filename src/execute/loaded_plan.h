@@ -1,10 +1,10 @@
 // A plan whose kernels are on a device, ready to launch.
 #pragma once
 
+#include <atomic>
+
 #include "device/argument_holder.h"
-#include "device/device.h"
-#include "execute/plan.h"
-#include "fusewright/executable.h"
+#include "execute/call_state.h"
 
 namespace fusewright {
 
@@ -18,25 +18,26 @@ class LoadedPlan {
   bool checksIndices() const { return checks_indices_; }
 
   /// The arguments are complete, and have the facts that the plan was made for.
-  std::vector<Tensor> run(llvm::ArrayRef<Argument> arguments, const RunOptions& options,
+  std::vector<Tensor> run(std::vector<Argument> arguments, const RunOptions& options,
                           int32_t* error_flag) const;
 
  private:
-  /// Each buffer that is alive. Those of inputs and outputs have no owner here.
-  using Memory = llvm::SmallDenseMap<BufferId, std::shared_ptr<void>, 16>;
+  struct Launch {
+    Grid grid;
+    KernelArgumentHolder holder;
+    std::shared_ptr<LoadedKernel> kernel;
+  };
 
-  void runOpaque(const OpaqueStep& step, const RunOptions& options, Memory& memory) const;
-  std::shared_ptr<void> allocate(int64_t bytes, const RunOptions& options) const;
-  std::vector<Tensor> makeOutputs(llvm::ArrayRef<Argument> arguments,
-                                  const RunOptions& options) const;
-  llvm::DenseMap<NodeId, Scalar> evaluateOnHost(llvm::ArrayRef<Argument> arguments) const;
+  void runActions(CallState& call, int32_t* error_flag) const;
 
   const Graph& graph_;
   Plan plan_;
   Device& device_;
-  std::vector<std::shared_ptr<LoadedKernel>> kernels_;
-  std::vector<KernelArgumentHolder> holders_;
+  /// One for each action that is no opaque call.
+  std::vector<Launch> launches_;
   bool checks_indices_ = false;
+  /// Whether a run has passed check mode.
+  mutable std::atomic<bool> checked_ = false;
 };
 
 }  // namespace fusewright

@@ -1,11 +1,11 @@
 #include "execute/plan.h"
 
+#include "execute/actions.h"
 #include "execute/in_place.h"
 #include "execute/layouts.h"
 #include "llvm/ADT/BitVector.h"
 #include "lower/lower.h"
 #include "lower/split_rows.h"
-#include "support/dtype.h"
 
 namespace fusewright {
 namespace {
@@ -18,20 +18,16 @@ void bindInputs(BoundGraph& bound, llvm::ArrayRef<ArgumentFacts> arguments) {
   }
 }
 
-void bindOutputs(BoundGraph& bound, Plan& plan) {
+void bindOutputs(BoundGraph& bound, const Binding& binding) {
+  const auto lay_out = [&](NodeId id, Layout layout) {
+    bound.setStrides(id, stridesOf(layout, {binding.shapes[id].begin(), binding.shapes[id].end()}));
+  };
   for (const Output& output : bound.graph().outputs) {
-    std::vector<int64_t>& strides = plan.output_strides.emplace_back();
-    if (output.kind != Output::Kind::Fresh) continue;
-    const auto& shape = plan.binding.shapes[output.node];
-    strides = stridesOf(output.layout, {shape.begin(), shape.end()});
-    bound.setStrides(output.node, strides);
+    if (output.kind == Output::Kind::Fresh) lay_out(output.node, output.layout);
   }
   for (const Node& node : bound.graph().nodes) {
     if (node.kind != NodeKind::Opaque) continue;
-    for (const NodeId operand : node.operands) {
-      const auto& shape = plan.binding.shapes[operand];
-      bound.setStrides(operand, stridesOf(Layout::RowMajor, {shape.begin(), shape.end()}));
-    }
+    for (const NodeId operand : node.operands) lay_out(operand, Layout::RowMajor);
   }
 }
 
@@ -63,6 +59,15 @@ T accepted(OrRefusal<T> answer) {
   return std::get<T>(std::move(answer));
 }
 
+bool needsKernel(const BoundGraph& bound, const Segment& segment) {
+  if (segment.isOpaque(bound.graph())) return false;
+  const NodeId id = segment.results[0];
+  const Node& node = bound.graph()[id];
+  if (node.kind == NodeKind::Scatter) return bound[node.operands[1]].numel > 0;
+  // A scatter into the very input that it starts from has nothing to copy.
+  return !segment.stays_alone || bound[id].storage.buffer != node.operands[0];
+}
+
 class StepBuilder {
  public:
   StepBuilder(const BoundGraph& bound, const DeviceInfo& device, const Rescheduler& reschedule,
@@ -70,8 +75,7 @@ class StepBuilder {
       : bound_(bound), device_(device), reschedule_(reschedule), plan_(plan) {}
 
   void addSegment(int segment) {
-    if (const Segment& call = plan_.segmentation.segments[segment]; call.isOpaque(bound_.graph()))
-      return plan_.opaque_steps.push_back({call.nodes[0], call.results, plan_.steps.size()});
+    if (!needsKernel(bound_, plan_.segmentation.segments[segment])) return;
     auto [space, runtime, choice] =
         accepted(scheduleSegment(bound_, plan_.segmentation.segments[segment], device_));
     if (reschedule_) reschedule_(choice.schedule, runtime);
@@ -108,37 +112,13 @@ class StepBuilder {
   Plan& plan_;
 };
 
-/// An intermediate lives from the step that writes it to the last that reads it.
-void planMemory(const Graph& graph, Plan& plan) {
-  llvm::BitVector callers(plan.buffer_count);
-  for (const Input& input : graph.inputs) callers.set(input.node);
-  for (const Output& output : graph.outputs) {
-    if (output.kind == Output::Kind::Fresh) callers.set(output.node);
-  }
-  // For each buffer, the releases of its last user so far.
-  std::vector<std::vector<BufferId>*> last_users(plan.buffer_count);
-  auto next_call = plan.opaque_steps.begin();
-  for (size_t done = 0; done <= plan.steps.size(); ++done) {
-    for (; next_call != plan.opaque_steps.end() && next_call->after_steps == done; ++next_call) {
-      for (const NodeId operand : graph[next_call->call].operands)
-        last_users[operand] = &next_call->releases;
-      for (const NodeId result : next_call->results) last_users[result] = &next_call->releases;
-    }
-    if (done == plan.steps.size()) break;
-    Step& step = plan.steps[done];
-    for (const Parameter& parameter : step.kernel.parameters) {
-      if (parameter.kind != Parameter::Kind::Pointer) continue;
-      const Buffer& buffer = step.kernel.buffers[parameter.number];
-      if (!callers[buffer.id] && std::exchange(last_users[buffer.id], &step.releases) == nullptr)
-        step.allocations.push_back({buffer.id, buffer.elements * bytesOf(buffer.dtype)});
-    }
-  }
-  for (const auto& [buffer, releases] : llvm::enumerate(last_users)) {
-    if (releases != nullptr) releases->push_back(static_cast<BufferId>(buffer));
-  }
-}
-
 }  // namespace
+
+KernelGroup Plan::kernelsOf(const Action& action) const {
+  KernelGroup kernels;
+  for (const int step : action.steps) kernels.push_back(&steps[step].kernel);
+  return kernels;
+}
 
 Plan makePlan(const Program& program, Binding binding, llvm::ArrayRef<ArgumentFacts> arguments,
               const DeviceInfo& device, const Rescheduler& reschedule) {
@@ -146,13 +126,14 @@ Plan makePlan(const Program& program, Binding binding, llvm::ArrayRef<ArgumentFa
   BoundGraph bound(program.graph, plan.binding);
   bindInputs(bound, arguments);
   followInputLayouts(bound);
-  bindOutputs(bound, plan);
+  bindOutputs(bound, plan.binding);
   plan.host_nodes = findHostNodes(program, bound);
   plan.segmentation = segmentProgram(program, bound, arguments, device);
   StepBuilder steps(bound, device, reschedule, plan);
   for (int segment = 0; segment < static_cast<int>(plan.segmentation.segments.size()); ++segment)
     steps.addSegment(segment);
-  planMemory(program.graph, plan);
+  for (NodeId id = 0; id < program.graph.size(); ++id) plan.storage.push_back(bound[id].storage);
+  planActions(program.graph, arguments, plan);
   return plan;
 }
 

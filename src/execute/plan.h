@@ -22,29 +22,33 @@ struct Step {
   RuntimeInfo runtime;
   Schedule schedule;
   Kernel kernel;
-  /// The intermediates that it writes first, and that it reads last.
-  std::vector<Allocation> allocations;
-  std::vector<BufferId> releases;
 };
 
-struct OpaqueStep {
-  NodeId call = 0;
-  std::vector<NodeId> results;
-  /// How many kernels run before it.
-  size_t after_steps = 0;
+/// One launch, or one opaque call.
+struct Action {
+  /// The steps that share the launch.
+  llvm::SmallVector<int, 1> steps;
+  /// The segment of an opaque call.
+  int call = -1;
+  /// The buffers that it writes first.
+  std::vector<Allocation> allocations;
+  /// The intermediates and inputs that it uses last.
   std::vector<BufferId> releases;
 };
 
 struct Plan {
   Binding binding;
   Segmentation segmentation;
+  /// In the order of their segments.
   std::vector<Step> steps;
-  std::vector<OpaqueStep> opaque_steps;
+  std::vector<Action> actions;
   /// What the host evaluates at each call, in order.
   std::vector<NodeId> host_nodes;
-  /// For each output that is fresh; empty for the others.
-  std::vector<std::vector<int64_t>> output_strides;
+  /// By NodeId.
+  std::vector<Storage> storage;
   BufferId buffer_count = 0;
+
+  KernelGroup kernelsOf(const Action& action) const;
 };
 
 /// May replace a heuristic's schedule by any valid one. A kernel that combines a split reduction

@@ -1,41 +1,68 @@
 #include "execute/program.h"
 
 #include "llvm/ADT/SetVector.h"
+#include "simplify/graph_copier.h"
 #include "simplify/simplify.h"
 
 namespace fusewright {
 namespace {
 
+Node cloneOf(const Node& like, NodeId id) {
+  return {.kind = NodeKind::Elementwise,
+          .dtype = like.dtype,
+          .shape = like.shape,
+          .operands = {id},
+          .op = Op::Clone,
+          .location = like.location};
+}
+
 NodeId addClone(Graph& graph, NodeId id) {
-  const Node& node = graph[id];
-  Node clone{.kind = NodeKind::Elementwise,
-             .dtype = node.dtype,
-             .shape = node.shape,
-             .operands = {id},
-             .op = Op::Clone,
-             .location = node.location};
-  graph.nodes.push_back(std::move(clone));
+  graph.nodes.push_back(cloneOf(graph[id], id));
   return graph.size() - 1;
+}
+
+Graph withScatterCopies(const Graph& graph) {
+  GraphCopier copier(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = copier.translated(id);
+    if (node.kind == NodeKind::Scatter) {
+      Node copy = cloneOf(node, node.operands[0]);
+      copy.name = copier.kept(node.operands[0]).name;
+      node.operands[0] = copier.keep(id, std::move(copy));
+    }
+    copier.keep(id, std::move(node));
+  }
+  return std::move(copier).finish();
 }
 
 }  // namespace
 
-Program::Program(const Graph& original) : graph(simplify(original)) {
-  llvm::SetVector<NodeId> taken;
+Program::Program(const Graph& original) : graph(withScatterCopies(simplify(original))) {
+  llvm::SetVector<NodeId> passed;
   for (const Node& node : graph.nodes) {
-    if (node.kind == NodeKind::Opaque) taken.insert(node.operands.begin(), node.operands.end());
+    if (node.kind == NodeKind::Opaque) passed.insert(node.operands.begin(), node.operands.end());
   }
+  llvm::SetVector<NodeId> taken;
   for (Output& output : graph.outputs) {
     if (output.kind != Output::Kind::View) {
       const Node& node = graph[output.node];
       // Users of a view or a number should read what it is made of, not wait for the output.
       const bool is_computed = !node.operands.empty() && !node.isView() && !node.host_scalar &&
                                node.kind != NodeKind::OpaqueResult;
-      if (!is_computed || taken.contains(output.node)) output.node = addClone(graph, output.node);
+      // A scatter may be a whole cache, so an opaque call reads it where it is written in place.
+      const bool may_be_passed =
+          output.kind == Output::Kind::InPlace && node.kind == NodeKind::Scatter;
+      if (!is_computed || taken.contains(output.node) ||
+          (passed.contains(output.node) && !may_be_passed))
+        output.node = addClone(graph, output.node);
       taken.insert(output.node);
       if (std::string& name = graph.nodes[output.node].name; name.empty()) name = output.name;
     }
     write_backs.push_back(output.kind == Output::Kind::InPlace ? addClone(graph, output.node) : -1);
+  }
+  taken.set_union(passed);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].kind == NodeKind::Scatter) taken.set_union(std::array{graph[id].operands[0], id});
   }
   stored.assign(taken.begin(), taken.end());
 }

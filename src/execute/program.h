@@ -8,9 +8,11 @@ namespace fusewright {
 struct Program {
   explicit Program(const Graph& original);
 
-  /// Outputs other than views are distinct nodes, and none is an input or a number.
+  /// Outputs other than views are distinct nodes, and none is an input or a number. The first
+  /// operand of a scatter is a clone that nothing else uses, and the two share their memory.
   Graph graph;
-  /// What kernels must write to memory: those outputs, and the operands of opaque calls.
+  /// What kernels must write to memory: those outputs, the operands of opaque calls, and scatters
+  /// with their clones.
   std::vector<NodeId> stored;
   /// For each in-place output, a clone of its node, which can copy it into the input after
   /// everything else has run; -1 for the other outputs.

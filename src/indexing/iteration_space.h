@@ -41,7 +41,7 @@ struct Operation {
     /// Operand 0 if it is in [0, `index`), or else -1, which is reported where `mask` holds.
     CheckIndex,
     Load,    ///< From `buffer` at the offset `index` where `mask` holds, or else 0.
-    Store,   ///< Operand 0, to `buffer` at the offset `index`.
+    Store,   ///< Operand 0, to `buffer` at the offset `index` where `mask` holds.
     Reduce,  ///< The state of `combiner` over the reduced axes. Operand 1, if any, is a position.
     Merge,   ///< The same, but the operands are the parts of partial states.
     Part,    ///< Part `part` of the state that is operand 0.

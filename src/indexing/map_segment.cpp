@@ -39,11 +39,10 @@ class Mapper {
     space_.reduced = placement_.reduced;
     for (const NodeId id : segment_.results) {
       const Position& home = placement_.homes[id];
-      const int value = pull(id, {home});
-      add(id, {.kind = Kind::Store,
-               .operands = {value},
-               .index = offsetOf(home, bound_[id].storage.strides),
-               .buffer = bufferOf(id)});
+      if (graph_[id].kind == NodeKind::Scatter)
+        store(id, pull(graph_[id].operands[2], {home}), indexedSite(id, {home}));
+      else
+        store(id, pull(id, {home}), {home});
     }
     return refusal_;
   }
@@ -132,6 +131,14 @@ class Mapper {
                     .buffer = bufferOf(id)});
   }
 
+  void store(NodeId id, int value, const Site& site) {
+    add(id, {.kind = Kind::Store,
+             .operands = {value},
+             .index = offsetOf(site.position, bound_[id].storage.strides),
+             .mask = site.guard,
+             .buffer = bufferOf(id)});
+  }
+
   int elementwise(NodeId id, const Site& site) {
     const Node& node = graph_[id];
     Operation operation{.kind = Kind::Elementwise, .op = node.op};
@@ -194,23 +201,29 @@ class Mapper {
     return readPiece(id, operand, site, start, [&] { return cat(id, site, piece + 1, end); });
   }
 
-  int gather(NodeId id, const Site& site) {
+  /// The element that the index at `site` picks. Its guard says only that the index is in range.
+  Site indexedSite(NodeId id, const Site& site) {
     const Node& node = graph_[id];
     const int axis = node.axes[0];
     const int checked = add(id, DType::I64,
                             {.kind = Kind::CheckIndex,
-                             .operands = {pullAt(node.operands[1], &site)},
+                             .operands = {pull(node.operands[1], site)},
                              .index = bound_[node.operands[0]].shape[axis],
                              .mask = site.guard});
-    Site source = site;
-    source.position[axis] = IndexExpr(*space_.operations[checked].variable);
-    Predicate in_range;
-    in_range.requireLess(-1, source.position[axis]);
-    if (bound_[node.operands[0]].numel == 0) {
+    Site picked{site.position};
+    picked.position[axis] = IndexExpr(*space_.operations[checked].variable);
+    picked.guard.requireLess(-1, picked.position[axis]);
+    return picked;
+  }
+
+  int gather(NodeId id, const Site& site) {
+    const NodeId x = graph_[id].operands[0];
+    const auto [position, in_range] = indexedSite(id, site);
+    if (bound_[x].numel == 0) {
       // Nothing can be read, but the check must still run.
       return add(id, {.kind = Kind::Select, .operands = {zero(id), zero(id)}, .mask = in_range});
     }
-    return readIf(id, node.operands[0], std::move(source), in_range, [&] { return zero(id); });
+    return readIf(id, x, {position, site.guard}, in_range, [&] { return zero(id); });
   }
 
   int scan(NodeId id, const Site& site) {

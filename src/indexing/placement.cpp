@@ -57,6 +57,8 @@ class Placer {
 
   OrRefusal<Placement> run(NodeId anchor) {
     const Position start = unflatten(runOver(axes_, ~Dependencies{0}).flat, bound_[anchor].shape);
+    if (const NodeId first = segment_.results[0]; graph_[first].kind == NodeKind::Scatter)
+      return Placement{{{first, start}}};
     findReducedAxes(anchor, start);
     offer(anchor, start);
     spreadHomes();
@@ -231,6 +233,8 @@ bool isCollective(const BoundGraph& bound, NodeId id) {
 }
 
 NodeId chooseAnchor(const BoundGraph& bound, const Segment& segment) {
+  if (const Node& first = bound.graph()[segment.results[0]]; first.kind == NodeKind::Scatter)
+    return first.operands[1];
   std::vector<NodeId> candidates;
   for (const NodeId id : segment.nodes) {
     if (isCollective(bound, id)) candidates.push_back(bound.graph()[id].operands[0]);

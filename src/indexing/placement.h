@@ -8,13 +8,13 @@ namespace fusewright {
 
 /// Every position here runs through each element of its value exactly once, over the axes it uses.
 struct Placement {
-  /// For every result, reduction and scan, among others.
+  /// For every result, reduction and scan, among others. A scatter's is that of its index.
   llvm::DenseMap<NodeId, Position> homes;
   Dependencies reduced = 0;
 };
 
 /// The value whose shape the iteration space starts from: the largest operand of a reduction or
-/// scan or, without one, the largest result.
+/// scan or, without one, the largest result. For a scatter it is the index.
 NodeId chooseAnchor(const BoundGraph& bound, const Segment& segment);
 
 /// `axes` are those of the anchor's shape, outermost first, where some may be split into several.

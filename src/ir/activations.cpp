@@ -22,13 +22,25 @@ Widened withOptions(std::string_view op, llvm::ArrayRef<Value> operands) {
   return {operands, operands[0].dtype()};
 }
 
-/// x / 2 * (1 + tanh(u)) is x * sigmoid(2 * u), which does not cancel for negative x.
-Value geluByTanh(const Widened& w) {
+// The tanh form of gelu is x / 2 * (1 + tanh(u)), with u = sqrt(2 / pi) * (x + cubic * x^3).
+constexpr double cubic = 0.044715;
+constexpr double twice_linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+
+/// 1 + exp(-2 * u). That form is x over this, which does not cancel for negative x.
+Value geluDenominator(const Widened& w) {
   const bool fast = isNarrowFloat(w.result());
-  const double linear = -2 * std::sqrt(2 / std::numbers::pi) * (fast ? std::numbers::log2e : 1);
+  const double linear = -twice_linear * (fast ? std::numbers::log2e : 1);
   const Value& x = w[0];
-  const Value exponent = x * fma(x * x, linear * 0.044715, linear);
-  return w.quotient(x, 1 + (fast ? fastExp2(exponent) : exp(exponent)));
+  const Value exponent = x * fma(x * x, linear * cubic, linear);
+  return 1 + (fast ? fastExp2(exponent) : exp(exponent));
+}
+
+Value geluSlopeByTanh(const Widened& w) {
+  const Value& x = w[0];
+  const Value denominator = geluDenominator(w);
+  const Value gate = isNarrowFloat(w.result()) ? fastReciprocal(denominator) : 1 / denominator;
+  const Value inner_slope = fma(x * x, 3 * cubic * twice_linear, twice_linear);
+  return fma(x * fma(-gate, gate, gate), inner_slope, gate);
 }
 
 /// The probability that a standard normal exceeds |x|, by formula 7.1.26 of Abramowitz and Stegun.
@@ -51,6 +63,16 @@ Value geluByErf(const Widened& w) {
   return fma(half, erf(x * (1 / std::numbers::sqrt2)), half);
 }
 
+Value geluSlopeByErf(const Widened& w) {
+  constexpr double peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  const Value& x = w[0];
+  if (!isNarrowFloat(w.result()))
+    return fma(x * peak, exp(x * x * -0.5), fma(erf(x * (1 / std::numbers::sqrt2)), 0.5, 0.5));
+  const Value tail = fastNormalTail(x);
+  const Value bell = fastExp2(x * x * (-std::numbers::log2e / 2));
+  return fma(x * peak, bell, where(x > 0, 1 - tail, tail));
+}
+
 bool isConstantOne(const Value& value) {
   const std::optional<Scalar> number = GraphBuilder::constantOf(value);
   return number && sameBits(castScalar(*number, DType::F64), 1.0);
@@ -60,7 +82,16 @@ bool isConstantOne(const Value& value) {
 
 Value gelu(const Value& x, GeluApproximation approximate) {
   const Widened w = withOptions("gelu", x);
-  return w.round(approximate == GeluApproximation::Tanh ? geluByTanh(w) : geluByErf(w));
+  const bool by_tanh = approximate == GeluApproximation::Tanh;
+  return w.round(by_tanh ? w.quotient(w[0], geluDenominator(w)) : geluByErf(w));
+}
+
+Value geluBackward(const Value& grad, const Value& x, GeluApproximation approximate) {
+  checkFloat("gelu_backward", x);
+  checkFloat("gelu_backward", grad);
+  const Widened w({x, grad}, operandTypeFor(Op::Mul, {x, grad}));
+  const bool by_tanh = approximate == GeluApproximation::Tanh;
+  return w.round(w[1] * (by_tanh ? geluSlopeByTanh(w) : geluSlopeByErf(w)));
 }
 
 Value clamp(const Value& x, const OptionalValue& low, const OptionalValue& high) {

@@ -34,7 +34,7 @@ Sizes inferSizes(const Graph& graph, llvm::ArrayRef<const std::vector<int64_t>*>
 /// and evaluates every shape. Reads no tensor's data.
 Binding bindArguments(const Graph& graph, llvm::ArrayRef<Argument> arguments, const Sizes& sizes);
 
-/// The error for a gather that met an index out of range.
+/// The error for a gather or a scatter that met an index out of range.
 [[noreturn]] void throwIndexOutOfRange(const Graph& graph, NodeId gather);
 
 }  // namespace fusewright

@@ -31,14 +31,19 @@ Value logOfSummedExps(const Value& a, const Value& b) {
 }
 
 /// 1 + exp(-x), the denominator of the sigmoid.
-Value sigmoidDenominator(const Widened& w) {
-  if (isNarrowFloat(w.result())) return 1 + fastExp2(w[0] * -std::numbers::log2e);
-  return 1 + exp(-w[0]);
+Value sigmoidDenominator(const Widened& w, const Value& x) {
+  if (isNarrowFloat(w.result())) return 1 + fastExp2(x * -std::numbers::log2e);
+  return 1 + exp(-x);
 }
 
-Value sigmoidOf(const Widened& w) {
-  const Value denominator = sigmoidDenominator(w);
+Value sigmoidOf(const Widened& w, const Value& x) {
+  const Value denominator = sigmoidDenominator(w, x);
   return isNarrowFloat(w.result()) ? fastReciprocal(denominator) : 1 / denominator;
+}
+
+Value siluSlope(const Widened& w, const Value& x) {
+  const Value gate = sigmoidOf(w, x);
+  return gate * fma(x, 1 - gate, 1);
 }
 
 Value sixthOf(const Widened& w, const Value& x) {
@@ -87,8 +92,9 @@ Value formula(Op op, const Widened& w) {
     case Op::Angle: return angleOf(w);
     case Op::Relu: return maximum(x, 0);
     case Op::Relu6: return clamp(x, 0, 6);
-    case Op::Sigmoid: return sigmoidOf(w);
-    case Op::Silu: return w.quotient(x, sigmoidDenominator(w));
+    case Op::Sigmoid: return sigmoidOf(w, x);
+    case Op::Silu: return w.quotient(x, sigmoidDenominator(w, x));
+    case Op::SiluBackward: return x * siluSlope(w, w[1]);
     case Op::LogSigmoid: return minimum(x, 0) - log1p(w.exponential(-abs(x)));
     case Op::Hardsigmoid: return sixthOf(w, clamp(x + 3, 0, 6));
     case Op::Hardswish: return sixthOf(w, x * clamp(x + 3, 0, 6));

@@ -38,6 +38,7 @@ std::string opName(const Node& node) {
     case NodeKind::Pad: return "pad";
     case NodeKind::Cat: return "cat";
     case NodeKind::Gather: return "gather";
+    case NodeKind::Scatter: return "scatter";
     case NodeKind::Reduce: return std::string(combinerName(node.combiner));
     case NodeKind::Opaque: return "opaque";
     case NodeKind::OpaqueResult: return "opaque_result";

@@ -41,10 +41,13 @@ enum class NodeKind : uint8_t {
   /// Operand 1 is an i32 or i64 index of the result's shape and x's rank: x at index[i] along
   /// `axis`, and at i along the others. An index outside [0, extent) gives 0 and is reported.
   Gather,
+  /// x, with each element i of operand 2 written where a Gather by operand 1 would read it. An index
+  /// out of range writes nothing and is reported.
+  Scatter,
   Reduce,  ///< Part `part` of `combiner` over the ascending `axes`, which the result lacks.
   Scan,    ///< `combiner`, a Sum or a Prod, over the elements of x up to and including i[axis].
-  /// The host's call number `part`, which is never dead. Its operands are clones, which gives each
-  /// memory of its own. Its own value is empty.
+  /// The host's call number `part`, which is never dead. Its operands are clones or scatters,
+  /// which gives each memory of its own. Its own value is empty.
   Opaque,
   OpaqueResult,  ///< Result `part` of the Opaque node x.
 };
@@ -84,6 +87,8 @@ struct Node {
   bool isView() const;
   /// A request for a copy, which no rewrite folds or merges.
   bool isClone() const { return kind == NodeKind::Elementwise && op == Op::Clone; }
+  /// Whether an opaque call can take it as it is.
+  bool hasOwnMemory() const { return isClone() || kind == NodeKind::Scatter; }
 };
 
 struct Input {

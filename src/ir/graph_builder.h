@@ -16,6 +16,7 @@
 //   Pad           pad(x, axis, extent, shape[axis] - extent - x.shape[axis], operand 1)
 //   Cat           cat(operands, axis)
 //   Gather        gather(x, axis, index)
+//   Scatter       scatter(x, axis, index, operand 2)
 //   Reduce        reduce(x, combiner, part, axes)
 //   Scan          cumsum(x, axis) or cumprod(x, axis)
 //

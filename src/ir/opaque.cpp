@@ -14,7 +14,7 @@ Value FusionBuilder::opaque(const std::string& label, const std::vector<Value>& 
   for (const Value& operand : operands) {
     const Value value = builder.adopt(operand);
     call.operands.push_back(
-        builder.idOf(GraphBuilder::nodeOf(value)->isClone() ? value : clone(value)));
+        builder.idOf(GraphBuilder::nodeOf(value)->hasOwnMemory() ? value : clone(value)));
   }
   call.part = builder.nextOpaqueCall();
   return builder.add(std::move(call));

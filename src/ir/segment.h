@@ -15,6 +15,8 @@ struct Segment {
   std::vector<NodeId> nodes;
   /// The nodes that it writes to memory, in ascending order.
   std::vector<NodeId> results;
+  /// It merges with no other: an opaque call, a scatter, or the copy that a scatter writes into.
+  bool stays_alone = false;
 
   bool isOpaque(const Graph& graph) const { return graph[nodes[0]].kind == NodeKind::Opaque; }
 };

@@ -42,11 +42,13 @@ class NodeVerifier {
       case NodeKind::Pad: return checkPad();
       case NodeKind::Cat: return checkCat();
       case NodeKind::Gather: return checkGather();
+      case NodeKind::Scatter: return checkScatter();
       case NodeKind::Reduce: return checkReduce();
       case NodeKind::Scan: return checkScan();
       case NodeKind::Opaque:
-        return check(llvm::all_of(node_.operands, [&](NodeId id) { return graph_[id].isClone(); }),
-                     "takes more than clones");
+        return check(
+            llvm::all_of(node_.operands, [&](NodeId id) { return graph_[id].hasOwnMemory(); }),
+            "takes more than clones and scatters");
       case NodeKind::OpaqueResult:
         checkOperandCount(1);
         return check(operand(0).kind == NodeKind::Opaque, "belongs to no call");
@@ -217,14 +219,25 @@ class NodeVerifier {
     check(total == node_.shape[axis], "is not as long as its pieces");
   }
 
-  void checkGather() const {
-    const Node& x = source(2);
+  void checkIndexInto(const Node& x) const {
     const Node& index = operand(1);
     const int axis = onlyAxisOf(x);
     check(index.dtype == DType::I32 || index.dtype == DType::I64, "has no i32 or i64 index");
-    check(index.shape == node_.shape, "lacks its index's shape");
+    check(index.rank() == x.rank(), "has an index of another rank");
     for (int d = 0; d < x.rank(); ++d)
       check(d == axis || mayBeAtMost(index.shape[d], x.shape[d]), "reaches outside its operand");
+  }
+
+  void checkGather() const {
+    checkIndexInto(source(2));
+    check(operand(1).shape == node_.shape, "lacks its index's shape");
+  }
+
+  void checkScatter() const {
+    checkIndexInto(source(3));
+    check(operand(0).shape == node_.shape, "changes the shape");
+    check(operand(2).shape == operand(1).shape && operand(2).dtype == node_.dtype,
+          "has a source that does not fit");
   }
 
   void checkReduce() const {

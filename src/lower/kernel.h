@@ -93,6 +93,10 @@ struct Kernel {
   int index_bits = 32;
   int threads = 0;
   int64_t blocks = 0;
+  /// How many neighbouring blocks run at once, and can write each other's shared memory.
+  int cluster = 1;
+  /// Beyond the shared memory that it declares.
+  int dynamic_shared_bytes = 0;
   ReductionThreads row_threads;
   const Atom* thread = nullptr;
   const Atom* block = nullptr;
@@ -111,6 +115,11 @@ struct Kernel {
                         [](const Variable& variable) { return variable.combiner.has_value(); });
   }
 };
+
+/// Independent kernels with equal blocks, which share a launch. Each takes the next blocks of the
+/// grid. The parameters are those of each in turn and then, for several, where each one's blocks
+/// end.
+using KernelGroup = llvm::SmallVector<const Kernel*, 1>;
 
 /// Visits the index and the conditions of a statement.
 void forEachIndex(const Statement& statement, llvm::function_ref<void(const IndexExpr&)> visit);

@@ -209,6 +209,7 @@ int Pass::scan(const Operation& scan, const std::string& name) {
 void Pass::store(int operation) {
   const Operation& original = lowering_.space.operations[operation];
   Dealing& computing = lowering_.digits.computing();
+  for (const int input : inputsOf(original)) need(input);
   int value = need(original.operands[0]);
   Dealing copy;
   const bool staged = llvm::is_contained(lowering_.schedule.staged, operation);

@@ -125,10 +125,19 @@ bool isInexact(const Node& node) {
   return op == Op::Pow || infoOf(op).rule == TypeRule::Float;
 }
 
+/// Whether the smallest change in an operand can change the result by a whole step.
+bool jumps(const Node& node) {
+  const bool rounds =
+      node.kind == NodeKind::Elementwise &&
+      (infoOf(node.op).rule == TypeRule::Rounding || node.op == Op::Copysign ||
+       llvm::is_contained({Op::FloorDivide, Op::TruncDivide, Op::Remainder, Op::Fmod}, node.op));
+  return rounds || categoryOf(node.dtype) < Category::Float;
+}
+
 }  // namespace
 
 std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want, Match match,
-                                           std::optional<DType> precision) {
+                                           const Leeway& leeway) {
   const DType dtype = want.dtype();
   if (got.dtype() != dtype || got.shape() != want.shape()) {
     return fmt::format("got {}, but expected {}", typeText(got.dtype(), got.shape()),
@@ -140,30 +149,35 @@ std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want
   if (std::memcmp(a.data(), b.data(), b.numel() * bytesOf(dtype)) == 0) return std::nullopt;
 
   std::optional<Tolerance> tolerance;
-  if (match == Match::Close) tolerance = toleranceOf(coarser(dtype, precision).value_or(dtype));
+  if (match == Match::Close)
+    tolerance = toleranceOf(coarser(dtype, leeway.precision).value_or(dtype));
   // Bools are compared as bytes, so that one which is neither 0 nor 1 is found and shown.
   const DType read_as = dtype == DType::Bool ? DType::U8 : dtype;
   const Mismatches mismatches =
       visitDType(read_as, [&]<class T>(T) { return findMismatches<T>(a, b, tolerance); });
-  if (mismatches.count == 0) return std::nullopt;
+  if (mismatches.count <= (leeway.has_ties ? b.numel() / 1000 : 0)) return std::nullopt;
   return fmt::format("at {} got {}, but expected {} ({} of {} elements differ)",
                      indexText(mismatches.first, b.shape()),
                      elementText(a, read_as, mismatches.first),
                      elementText(b, read_as, mismatches.first), mismatches.count, b.numel());
 }
 
-std::vector<std::optional<DType>> outputPrecisions(const Graph& graph) {
-  std::vector<std::optional<DType>> by_node(graph.size());
+std::vector<Leeway> leewayOf(const Graph& graph) {
+  std::vector<Leeway> by_node(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    std::optional<DType>& precision = by_node[id];
-    for (const NodeId operand : node.operands) precision = coarser(precision, by_node[operand]);
+    auto& [precision, has_ties] = by_node[id];
+    for (const NodeId operand : node.operands) {
+      precision = coarser(precision, by_node[operand].precision);
+      has_ties |= by_node[operand].has_ties;
+    }
+    has_ties |= precision && jumps(node);
     if (precision || isInexact(node)) precision = coarser(precision, node.dtype);
     // The GPU's tanh instruction is good to 11 bits, as an f16 is.
     if (node.kind == NodeKind::Elementwise && node.op == Op::FastTanh && node.dtype == DType::F32)
       precision = coarser(precision, DType::F16);
   }
-  std::vector<std::optional<DType>> by_output;
+  std::vector<Leeway> by_output;
   by_output.reserve(graph.outputs.size());
   for (const Output& output : graph.outputs) by_output.push_back(by_node[output.node]);
   return by_output;

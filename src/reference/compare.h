@@ -19,14 +19,24 @@ enum class Match : uint8_t {
   Close,
 };
 
-/// Says how two CPU tensors differ (dtype, shape, or the first element and how many), if they do.
-/// A `precision` coarser than the tensors' dtype sets the size of a rounding for Close.
-std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want, Match match,
-                                           std::optional<DType> precision = std::nullopt);
+/// How far a kernel's output may rightly be from the reference evaluator's.
+struct Leeway {
+  /// The coarsest float that an inexact value was rounded to on the way. An f32 result of a bf16
+  /// softmax, say, may be off by a rounding of bf16. None if no inexact op feeds the output.
+  std::optional<DType> precision;
+  /// An inexact value decides a comparison, a position or a whole number, so a near tie may go
+  /// either way. One element in a thousand may then be anything.
+  bool has_ties = false;
 
-/// For each output, the coarsest float that an inexact value was rounded to on the way there.
-/// An f32 result of a bf16 softmax, say, may rightly be off by a rounding of bf16. An output
-/// has none if no inexact op feeds it, and then it matches the reference exactly.
-std::vector<std::optional<DType>> outputPrecisions(const Graph& graph);
+  Match match() const { return precision ? Match::Close : Match::Exact; }
+  bool operator==(const Leeway&) const = default;
+};
+
+/// For each output.
+std::vector<Leeway> leewayOf(const Graph& graph);
+
+/// Says how two CPU tensors differ (dtype, shape, or the first element and how many), if they do.
+std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want, Match match,
+                                           const Leeway& leeway = {});
 
 }  // namespace fusewright

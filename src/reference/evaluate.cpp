@@ -131,6 +131,11 @@ class Evaluator {
         if (!evaluateGather(operands[0], node.axes[0], operands[1], result) && !bad_gather_)
           bad_gather_ = id;
         return;
+      case NodeKind::Scatter:
+        copyElements(operands[0], result);
+        if (!evaluateScatter(result, node.axes[0], operands[1], operands[2]) && !bad_gather_)
+          bad_gather_ = id;
+        return;
       case NodeKind::Reduce: return evaluateReduce(node, operands[0], result);
       case NodeKind::Scan: return evaluateScan(node, operands[0], result);
       default: FW_BUG("{} has no memory of its own", describe(graph_, id));

@@ -12,7 +12,7 @@ namespace fusewright {
 struct ReferenceResult {
   /// One for each output. An in-place output is the argument that it was written into.
   std::vector<Tensor> outputs;
-  /// A gather that met an index out of range, and read 0 there.
+  /// A gather or a scatter that met an index out of range.
   std::optional<NodeId> bad_gather;
 };
 

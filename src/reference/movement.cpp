@@ -9,6 +9,37 @@
 #include "support/shape.h"
 
 namespace fusewright {
+namespace {
+
+/// Visits each element of `other` with the element of x that its index picks. Returns whether every
+/// index was in range.
+template <class Visit>
+bool forEachIndexed(const Tensor& x, int axis, const Tensor& index, const Tensor& other,
+                    Visit visit) {
+  if (x.numel() == 0) return other.numel() == 0;
+
+  // For each index, the element of x that 0 would pick.
+  std::vector<int64_t> strides = x.strides();
+  strides[axis] = 0;
+  const Tensor origins(x.data(), x.dtype(), other.shape(), strides);
+
+  const int64_t extent = x.shape()[axis];
+  const int64_t step = x.strides()[axis] * bytesOf(x.dtype());
+  const bool wide_index = index.dtype() == DType::I64;
+  bool all_in_range = true;
+  forEachRun({other, index, origins}, [&](llvm::ArrayRef<Run> runs, int64_t length) {
+    for (int64_t i = 0; i < length; ++i) {
+      const int64_t position = wide_index ? runs[1].at<int64_t>(i) : runs[1].at<int32_t>(i);
+      if (position >= 0 && position < extent)
+        visit(runs[2].address(i) + position * step, runs[0].address(i));
+      else
+        all_in_range = false;
+    }
+  });
+  return all_in_range;
+}
+
+}  // namespace
 
 void evaluatePad(const Tensor& x, int axis, int64_t before, const Tensor& value,
                  const Tensor& result) {
@@ -32,32 +63,15 @@ void evaluateCat(llvm::ArrayRef<Tensor> pieces, int axis, const Tensor& result) 
 
 bool evaluateGather(const Tensor& x, int axis, const Tensor& index, const Tensor& result) {
   const int bytes = bytesOf(x.dtype());
-  if (x.numel() == 0) {
-    std::memset(result.data(), 0, result.numel() * bytes);
-    return result.numel() == 0;
-  }
+  std::memset(result.data(), 0, result.numel() * bytes);
+  return forEachIndexed(x, axis, index, result,
+                        [&](void* in_x, void* other) { std::memcpy(other, in_x, bytes); });
+}
 
-  // For each element of the result, the one of x that an index of 0 would pick.
-  std::vector<int64_t> strides = x.strides();
-  strides[axis] = 0;
-  const Tensor origins(x.data(), x.dtype(), result.shape(), strides);
-
-  const int64_t extent = x.shape()[axis];
-  const int64_t stride = x.strides()[axis];
-  const bool wide_index = index.dtype() == DType::I64;
-  bool all_in_range = true;
-  forEachRun({result, index, origins}, [&](llvm::ArrayRef<Run> runs, int64_t length) {
-    for (int64_t i = 0; i < length; ++i) {
-      const int64_t position = wide_index ? runs[1].at<int64_t>(i) : runs[1].at<int32_t>(i);
-      if (position >= 0 && position < extent) {
-        std::memcpy(runs[0].address(i), runs[2].address(i) + position * stride * bytes, bytes);
-      } else {
-        std::memset(runs[0].address(i), 0, bytes);
-        all_in_range = false;
-      }
-    }
-  });
-  return all_in_range;
+bool evaluateScatter(const Tensor& x, int axis, const Tensor& index, const Tensor& source) {
+  const int bytes = bytesOf(x.dtype());
+  return forEachIndexed(x, axis, index, source,
+                        [&](void* in_x, void* other) { std::memcpy(in_x, other, bytes); });
 }
 
 }  // namespace fusewright

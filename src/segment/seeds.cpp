@@ -74,6 +74,7 @@ int usesPerElement(const BoundGraph& bound, NodeId user, NodeId operand) {
     case NodeKind::Gather:
       if (node.operands[0] == node.operands[1]) return 2;
       break;
+    case NodeKind::Scatter: return 1;
     case NodeKind::Pad: return operand == node.operands[0] ? 1 : 2;
     default: break;
   }
@@ -148,15 +149,17 @@ std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId
   Marks marks = findRoots(bound, outputs);
   limitTrees(bound, marks);
   std::vector<Segment> seeds;
-  llvm::DenseMap<NodeId, size_t> calls;
+  llvm::DenseMap<NodeId, size_t> numbers;
   for (NodeId id = 0; id < bound.graph().size(); ++id) {
     const Node& node = bound.graph()[id];
-    if (marks.root[id]) seeds.push_back(collectTree(bound, marks, id));
     if (node.kind == NodeKind::OpaqueResult)
-      seeds[calls.at(node.operands[0])].results.push_back(id);
-    if (node.kind != NodeKind::Opaque) continue;
-    calls[id] = seeds.size();
-    seeds.push_back({.nodes = {id}});
+      seeds[numbers.at(node.operands[0])].results.push_back(id);
+    if (!marks.root[id] && node.kind != NodeKind::Opaque) continue;
+    numbers[id] = seeds.size();
+    seeds.push_back(marks.root[id] ? collectTree(bound, marks, id)
+                                   : Segment{.nodes = {id}, .stays_alone = true});
+    if (node.kind == NodeKind::Scatter)
+      seeds.back().stays_alone = seeds[numbers.at(node.operands[0])].stays_alone = true;
   }
   return seeds;
 }

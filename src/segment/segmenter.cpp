@@ -66,7 +66,7 @@ class Segmenter {
   bool isOpaque(int group) const { return groups_[group].segment.isOpaque(bound_.graph()); }
 
   void addLink(int first, int second, NodeId value, int64_t saved_bytes) {
-    if (!isOpaque(first) && !isOpaque(second))
+    if (!groups_[first].segment.stays_alone && !groups_[second].segment.stays_alone)
       links_.push_back({first, second, value, saved_bytes});
   }
 

@@ -32,6 +32,7 @@ struct Segmentation {
 };
 
 /// Each of `outputs` is a distinct node that is neither an input nor computed on the host.
+/// Every scatter, and its first operand, is among them.
 Segmentation segmentGraph(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs,
                           const DeviceInfo& device);
 

@@ -192,6 +192,8 @@ std::vector<FunctionRow> namedFunctions() {
       {"gather(x, axis, index)", wrap(gather)},
       {"index_select(x, axis, index)", wrap(indexSelect)},
       {"embedding(ids, weight)", wrap(embedding)},
+      {"scatter(x, axis, index, source)", wrap(scatter)},
+      {"index_copy(x, axis, index, source)", wrap(indexCopy)},
 
       {"sum(x, axes=[], keepdim=false)", wrap(sum)},
       {"prod(x, axes=[], keepdim=false)", wrap(prod)},
@@ -225,6 +227,7 @@ std::vector<FunctionRow> namedFunctions() {
       {"group_norm(x, num_groups, weight=None, bias=None, eps=1e-5)", wrap(groupNorm)},
 
       {R"(gelu(x, approximate="none"))", wrap(gelu)},
+      {R"(gelu_backward(grad, x, approximate="none"))", wrap(geluBackward)},
       {"dropout(x, p=0.5)", wrap(dropout)},
       {"clamp(x, min=None, max=None)", wrap(fusewright::clamp)},
       {"hardtanh(x, min_val=-1, max_val=1)", wrap(hardtanh)},

@@ -86,6 +86,9 @@ class NodePrinter {
       case NodeKind::Pad: return padText(node, x);
       case NodeKind::Gather:
         return fmt::format("gather({}, {}, {})", x, node.axes[0], operand(node, 1).text);
+      case NodeKind::Scatter:
+        return fmt::format("scatter({}, {}, {}, {})", x, node.axes[0], operand(node, 1).text,
+                           operand(node, 2).text);
       case NodeKind::OpaqueResult:
         return fmt::format("opaque_result({}, {}, {}, {})", x, node.part, dtypeName(node.dtype),
                            extentsText(node.shape));

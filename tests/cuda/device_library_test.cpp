@@ -50,7 +50,7 @@ void expectAgrees(Trial& trial) {
   EXPECT_EQ(trial.run(), std::nullopt);
   // CI has no GPU, so this is where it shows that NVRTC takes every function.
   std::vector<KernelSource> kernels;
-  for (const Step& step : trial.plan().steps) kernels.push_back(emitCuda(step.kernel));
+  for (const Step& step : trial.plan().steps) kernels.push_back(emitCuda({&step.kernel}));
   EXPECT_FALSE(compileCuda(translationUnit(kernels), {}).cubin.empty());
 }
 

@@ -15,7 +15,7 @@ using testing::HasSubstr;
 using testing::Not;
 
 std::string codeOf(const Plan& plan) {
-  return emitCuda(plan.steps[0].kernel).code;
+  return emitCuda({&plan.steps[0].kernel}).code;
 }
 
 TEST(Emit, UsesTheFusionsNamesAndWideAccesses) {
@@ -33,7 +33,8 @@ TEST(Emit, HasNoMaskWhereTilesFitAndOneForEachVectorWhereTheyDoNot) {
 }
 
 TEST(Emit, EmbedsOnlyTheRuntimeFilesThatAKernelUses) {
-  const std::string source = translationUnit(emitCuda(planOf(example("swiglu")).steps[0].kernel));
+  const std::string source =
+      translationUnit(emitCuda({&planOf(example("swiglu")).steps[0].kernel}));
   EXPECT_THAT(source, AllOf(Not(HasSubstr("#include")), Not(HasSubstr("Philox")),
                             Not(HasSubstr("RowThreads"))));
 }
@@ -45,14 +46,14 @@ TEST(Emit, NamedSizesStayParameters) {
   for (int64_t m = 1000; m < 1100; m += 7) {
     // All these rows need the same tile.
     for (int64_t n = 3592; n < 4096; n += 72)
-      kernels.insert(fingerprint(planOf(fusion, {{"m", m}, {"n", n}}).steps[0].kernel));
+      kernels.insert(fingerprint({&planOf(fusion, {{"m", m}, {"n", n}}).steps[0].kernel}));
   }
   EXPECT_EQ(kernels.size(), 1);
 }
 
 TEST(Emit, NamesDoNotChangeTheFingerprintButConstantBitsDo) {
   const auto key = [](const std::string& text) {
-    return fingerprint(planOf(text).steps[0].kernel);
+    return fingerprint({&planOf(text).steps[0].kernel});
   };
   EXPECT_EQ(key("fusion f(x: f32[64]) { return x * 0.0 }"),
             key("fusion g(other: f32[64]) { y = other * 0.0\n return y }"));
@@ -72,7 +73,8 @@ TEST(Emit, AnyNameStaysText) {
   builder.output("};", total);
   Trial trial(builder.build().graph(), arguments);
   EXPECT_EQ(trial.run(), std::nullopt);
-  EXPECT_GT(compileCuda(translationUnit(emitCuda(trial.plan().steps[0].kernel)), {}).registers, 0);
+  EXPECT_GT(compileCuda(translationUnit(emitCuda({&trial.plan().steps[0].kernel})), {}).registers,
+            0);
 }
 
 TEST(Nvrtc, CompilesEveryExampleForEveryChipWithoutSpills) {
@@ -83,7 +85,7 @@ TEST(Nvrtc, CompilesEveryExampleForEveryChipWithoutSpills) {
          std::filesystem::directory_iterator(FUSEWRIGHT_SOURCE_DIR "/examples")) {
       if (entry.path().extension() != ".fuse") continue;
       for (const Step& step : planOf(loadFusion(entry.path()), {}, device).steps)
-        kernels.push_back(emitCuda(step.kernel));
+        kernels.push_back(emitCuda({&step.kernel}));
     }
     ASSERT_GE(kernels.size(), 12);
     for (const auto& [kernel, module] : llvm::zip_equal(kernels, compileEach(kernels, device))) {

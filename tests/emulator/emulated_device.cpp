@@ -13,9 +13,8 @@ class EmulatedDevice::EmulatedKernel final : public LoadedKernel {
  public:
   EmulatedKernel(EmulatedDevice& device, size_t number) : device_(device), number_(number) {}
 
-  void launch(int64_t blocks, int threads, llvm::ArrayRef<char> arguments,
-              Stream /*stream*/) override {
-    device_.run(number_, blocks, threads, arguments);
+  void launch(const Grid& grid, llvm::ArrayRef<char> arguments, Stream /*stream*/) override {
+    device_.run(number_, grid, arguments);
   }
 
  private:
@@ -33,8 +32,8 @@ EmulatedDevice::~EmulatedDevice() {
   close(arena_file_);
 }
 
-KernelCache::Kernels EmulatedDevice::load(llvm::ArrayRef<const Kernel*> kernels) {
-  return cache_.load(kernels, [&](llvm::ArrayRef<KernelSource> sources) {
+KernelCache::Kernels EmulatedDevice::load(llvm::ArrayRef<KernelGroup> launches) {
+  return cache_.load(launches, [&](llvm::ArrayRef<KernelSource> sources) {
     KernelCache::Kernels loaded;
     for (KernelSource source : sources) {
       const size_t number = modules_.size() + pending_.size();
@@ -63,8 +62,8 @@ void EmulatedDevice::compilePending() {
                result.errors.substr(0, 4000));
 }
 
-void EmulatedDevice::run(size_t kernel, int64_t blocks, int threads,
-                         llvm::ArrayRef<char> arguments) {
+void EmulatedDevice::run(size_t kernel, const Grid& grid, llvm::ArrayRef<char> arguments) {
+  const auto [blocks, threads, cluster, dynamic_shared_bytes] = grid;
   if (kernel >= modules_.size()) compilePending();
   FW_INVARIANT(blocks > 0 && threads % warp_size == 0, "a launch has {} blocks of {} threads",
                blocks, threads);

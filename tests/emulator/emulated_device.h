@@ -21,7 +21,7 @@ class EmulatedDevice final : public Device {
 
   /// Compiles nothing yet: the first launch builds all kernels loaded by then, in one translation
   /// unit.
-  KernelCache::Kernels load(llvm::ArrayRef<const Kernel*> kernels) override;
+  KernelCache::Kernels load(llvm::ArrayRef<KernelGroup> launches) override;
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
   std::shared_ptr<int32_t> allocateFlag() override;
   void copy(void* to, const void* from, int64_t bytes, Stream stream) override;
@@ -32,7 +32,7 @@ class EmulatedDevice final : public Device {
 
   void compilePending();
   /// Throws DeviceError, with the sanitizer's report, if the kernel faults.
-  void run(size_t kernel, int64_t blocks, int threads, llvm::ArrayRef<char> arguments);
+  void run(size_t kernel, const Grid& grid, llvm::ArrayRef<char> arguments);
 
   /// Small, so that small tensors reach the paths for many blocks and long rows.
   DeviceInfo info_{.name = "emulator",

@@ -2,6 +2,7 @@
 // includes no header, which keeps the many compiles quick.
 #define FW_DEVICE inline
 #define FW_KERNEL(threads) static void
+#define FW_PART static void
 #define UNROLL
 #define __shared__ static
 #define memcpy __builtin_memcpy

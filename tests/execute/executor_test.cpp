@@ -121,6 +121,47 @@ TEST_F(ExecutorTest, IntermediatesComeFromTheCallersAllocatorAndGoAtTheirLastUse
   EXPECT_LE(most, 5);
 }
 
+TEST_F(ExecutorTest, AnArgumentGoesAfterItsLastKernelAndAnOutputComesAtItsFirst) {
+  Executor executor = executorOf(R"(fusion f(x: f32[2]) {
+    return opaque_result(opaque("call", [-x]), 0, f32, [2]) + 1
+  })");
+  std::vector<Argument> arguments{onDevice({1, 2})};
+  const std::weak_ptr<void> argument = std::get<Tensor>(arguments[0]).owner();
+  int allocations = 0;
+  RunOptions options;
+  options.allocate = [&](int64_t bytes) { return ++allocations, device.allocate(bytes, nullptr); };
+  options.call_opaque = [&](int, const std::vector<Tensor>& operands) {
+    EXPECT_TRUE(argument.expired());
+    EXPECT_EQ(allocations, 1);
+    return operands;
+  };
+  EXPECT_THAT(elementsOf(executor.run(device, std::move(arguments), options)[0]),
+              ElementsAre(0, -1));
+}
+
+TEST_F(ExecutorTest, CheckModeNamesTheFirstValueThatDiffers) {
+  const Program program(parseFusion(R"(fusion f(x: f32[64, 48], s: f64) {
+    shifted = x - amax(x, axes=[0]) + rand([48])
+    scaled = shifted * 3 + s
+    return softmax(scaled, axis=1), sum(x), scaled
+  })")
+                            .graph());
+  const std::vector<Argument> arguments{upload(wholeNumbers(F32, {64, 48}), device), Scalar(0.5)};
+  Plan plan = makePlan(program, bindArguments(program.graph, arguments, {}),
+                       factsOf(program.graph, arguments, device.place()), device.info());
+  EXPECT_EQ(LoadedPlan(program, plan, device).run(arguments, {.check = true}, nullptr).size(), 3);
+
+  for (Step& step : plan.steps) {
+    for (Statement& statement : step.kernel.statements) {
+      if (statement.operation.value == Scalar(3.0)) statement.operation.value = 4.0;
+    }
+  }
+  const LoadedPlan broken(program, plan, device);
+  EXPECT_THAT(
+      [&] { broken.run(arguments, {.check = true}, nullptr); },
+      throwsWith<InternalError>("differs from the reference evaluator in 'scaled': at [0, 0]"));
+}
+
 TEST_F(ExecutorTest, TooLittleMemoryIsAnErrorThatLeavesItUsable) {
   Executor executor = executorOf("fusion f[n](x: f32[1]) { return broadcast(x, [n]) }");
   EXPECT_THAT([&] { run(executor, {onDevice({5})}, {.sizes = {{"n", int64_t{1} << 38}}}); },
@@ -133,9 +174,9 @@ class RecordingDevice : public Device, public LoadedKernel {
  public:
   const DeviceInfo& info() const override { return chip; }
   Place place() const override { return Place::cuda(); }
-  std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<const Kernel*> kernels) override {
+  std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<KernelGroup> launches) override {
     ++loads;
-    return {kernels.size(), std::shared_ptr<LoadedKernel>(std::shared_ptr<void>(), this)};
+    return {launches.size(), std::shared_ptr<LoadedKernel>(std::shared_ptr<void>(), this)};
   }
   std::shared_ptr<void> allocate(int64_t bytes, Stream) override {
     return Tensor::empty(U8, {bytes}).owner();
@@ -143,7 +184,7 @@ class RecordingDevice : public Device, public LoadedKernel {
   std::shared_ptr<int32_t> allocateFlag() override { return std::make_shared<int32_t>(); }
   void copy(void*, const void*, int64_t, Stream) override { ADD_FAILURE() << "a call copies"; }
   void synchronize(Stream) override { ADD_FAILURE() << "a call waits"; }
-  void launch(int64_t, int, llvm::ArrayRef<char>, Stream stream) override {
+  void launch(const Grid&, llvm::ArrayRef<char>, Stream stream) override {
     streams.push_back(stream);
   }
 

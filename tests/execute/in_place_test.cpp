@@ -1,4 +1,5 @@
 // Outputs that share memory with inputs, and those that must not.
+#include "cuda/emit.h"
 #include "execute/executor.h"
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
@@ -95,6 +96,36 @@ TEST(Aliasing, FreshResultsAreFreshAndViewsStayViews) {
   EXPECT_EQ(elementsOf(outputs[2]), elementsOf(outputs[3]));
   EXPECT_EQ(outputs[4].data(), static_cast<float*>(x.data()) + 18);
   EXPECT_THAT(outputs[4].strides(), testing::ElementsAre(1, 9));
+}
+
+TEST(InPlace, AnIndexedWriteCopiesNothingElse) {
+  const auto kernels = [](const std::string& body) {
+    return agreed("fusion f(cache: f32[2, 40, 8], at: i64[2], new: f32[2, 2, 8]) {" + body + "}",
+                  {viewOf(noise(DType::F32, {640}), {2, 40, 8}, {8, 16, 1}),
+                   tensorOf(DType::I64, {39, 3}), wholeNumbers(DType::F32, {2, 2, 8})})
+        .plan()
+        .steps.size();
+  };
+  EXPECT_EQ(kernels("return index_copy(cache, 1, at, new * 2) into cache"), 1);
+  EXPECT_EQ(kernels("return index_copy(cache, 1, at, new)"), 2);
+  // It reads what it overwrites.
+  EXPECT_EQ(kernels("return index_copy(cache, 1, at, cache[:, 2:4]) into cache"), 3);
+}
+
+TEST(InPlace, ManySmallUpdatesShareALaunch) {
+  std::string inputs;
+  std::string outputs;
+  std::vector<Argument> arguments;
+  for (int i = 0; i < 30; ++i) {
+    inputs += fmt::format("x{}: f32[{}],", i, 1 + i % 3 * 700);
+    outputs += fmt::format("{1}x{0} * 2 + 1 into x{0}", i, i > 0 ? ", " : "");
+    arguments.emplace_back(noise(DType::F32, {1 + i % 3 * 700}));
+  }
+  const Trial trial = agreed("fusion f(" + inputs + ") { return " + outputs + " }", arguments);
+  ASSERT_EQ(trial.plan().actions.size(), 1);
+  EXPECT_THAT(
+      emitCuda(trial.plan().kernelsOf(trial.plan().actions[0])).code,
+      testing::AllOf(testing::HasSubstr("_part2("), testing::Not(testing::HasSubstr("_part3("))));
 }
 
 }  // namespace

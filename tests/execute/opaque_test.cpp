@@ -68,8 +68,8 @@ TEST(Opaque, OpsOnEitherSideFuseButNotAcross) {
     return softmax(y + x, axis=1), exp(x)
   })");
   EXPECT_THAT(schedulersOf(plan), ElementsAre("normalization", "normalization"));
-  EXPECT_EQ(plan.opaque_steps[0].after_steps, 1);
-  EXPECT_EQ(plan.opaque_steps[0].releases.size(), 1);
+  EXPECT_EQ(plan.actions[1].call, 1);
+  EXPECT_EQ(plan.actions[1].releases.size(), 1);
 }
 
 }  // namespace

@@ -203,6 +203,19 @@ class Generator {
     return per_element ? gather(x, axis, index) : indexSelect(x, axis, index);
   }
 
+  Value indexedWrite(const Value& x) {
+    if (x.rank() == 0) return x;
+    const int axis = dice_.below(x.rank());
+    const int64_t length = lengthOf(x, axis);
+    Shape shape = x.shape();
+    shape[axis] = extentOf(std::min<int64_t>(length, dice_.pick({0, 1, 3, 8, 16})));
+    // No position repeats, since then any of its elements may win. Some are out of range.
+    Value index = builder_.iota(shape[axis]) + remainder(input({}, DType::I32), 9);
+    if (!dice_.oneIn(4) && length > 0) index = index % x.shape()[axis];
+    return indexCopy(x, axis, index,
+                     dice_.oneIn(2) ? input(shape, x.dtype()) : narrow(x, axis, 0, shape[axis]));
+  }
+
   Value reduction(const Value& x, bool keepdim) {
     const Axes axes = someAxes(x);
     const bool is_float = categoryOf(x.dtype()) == Category::Float;
@@ -234,7 +247,7 @@ class Generator {
       case 0:
       case 1:
       case 2: return view(x);
-      case 3: return predicatedRead(x);
+      case 3: return dice_.oneIn(4) ? indexedWrite(x) : predicatedRead(x);
       case 4: return reduction(x, dice_.oneIn(2));
       case 5:
       case 6: return number(x) - number(values_.emplace_back(reduction(x, true)));

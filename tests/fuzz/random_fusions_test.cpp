@@ -17,6 +17,7 @@ int fromEnvironment(const char* name, int otherwise) {
 
 void countPaths(const Plan& plan, std::map<std::string, int>& paths) {
   paths["several segments"] += plan.segmentation.segments.size() > 1;
+  for (const Action& action : plan.actions) paths["shared launch"] += action.steps.size() > 1;
   for (const Step& step : plan.steps) {
     ++paths[std::string(step.scheduler)];
     paths["64-bit indices"] += step.kernel.index_bits == 64;
@@ -28,6 +29,8 @@ void countPaths(const Plan& plan, std::map<std::string, int>& paths) {
       paths["wide access"] += statement.width > 1;
       paths["vector over an edge"] +=
           statement.width > 1 && statement.whole != statement.operation.mask;
+      paths["scatter"] +=
+          statement.operation.kind == Operation::Kind::Store && statement.operation.isIndirect();
       paths["gather"] += statement.operation.kind == Operation::Kind::CheckIndex;
       paths["reduction across warps"] += statement.kind == Statement::Kind::Collect;
       paths["scan across warps"] += statement.kind == Statement::Kind::CollectScan;

@@ -97,17 +97,60 @@ def test_inputs_change_whether_or_not_pytorch_reads_them(compiled, device):
     assert_close(ours, theirs)
 
 
-def test_updating_a_cache_does_not_copy_it(compiled, device, caplog):
+@pytest.mark.parametrize(
+    ("write", "left"),
+    [
+        (lambda cache, at, new: cache.index_copy_(1, at, new), []),
+        (lambda cache, at, new: cache.__setitem__((slice(None), at - 5), new), []),
+        (lambda cache, at, new: cache.scatter_(1, at.expand(2, 1), new), []),
+        (
+            lambda cache, at, new: cache.index_put_(
+                (at.cumsum(0) - at.new_tensor([2, 3]), at), new[:, 0]
+            ),
+            ["index_put_"],
+        ),
+    ],
+)
+def test_updating_a_cache_does_not_copy_it(compiled, device, caplog, write, left):
     def f(cache, position, new):
-        cache.index_copy_(1, position, new * 2)
-        return cache.sum(1)
+        write(cache, position, new * 2)
+        return cache @ cache.t()
 
-    cache, position = torch.zeros(2, 5, device=device), torch.tensor([3], device=device)
+    cache, position = torch.zeros(5, 2, device=device).t(), torch.tensor([3], device=device)
     with caplog.at_level(logging.DEBUG, "fusewright"):
-        sums = compiled(f)(cache, position, torch.ones(2, 1, device=device))
-    assert sums.tolist() == [2, 2] and cache.tolist() == [[0, 0, 0, 2, 0]] * 2
-    assert "leaves 1 ops to PyTorch\n  1 x aten.index_copy_" in caplog.text
-    assert " into " not in caplog.text
+        product = compiled(f)(cache, position, torch.ones(2, 1, device=device))
+    assert product.tolist() == [[4, 4]] * 2 and cache.tolist() == [[0, 0, 0, 2, 0]] * 2
+    assert sorted(re.findall(r"x aten\.(\w+)", caplog.text)) == [*left, "mm"]
+    assert left or "clone(" not in caplog.text
+
+
+def test_backward_lets_go_of_what_it_has_used(compiled, device):
+    if device != "cuda":
+        pytest.skip("needs a GPU")
+
+    def f(x, weights):
+        for w in weights:
+            x = (x @ w).sin()
+        return x.sum()
+
+    x = torch.randn(1024, 1024, device=device)
+    weights = [torch.randn_like(x).requires_grad_() for _ in range(16)]
+    fast = compiled(f)
+    fast(x, weights).backward()
+    loss = fast(x, weights)
+    torch.cuda.reset_peak_memory_stats()
+    saved = torch.cuda.memory_allocated()
+    loss.backward()
+    assert torch.cuda.max_memory_allocated() - saved <= 4 * x.nbytes
+
+
+def test_check_mode_passes_a_training_step_and_other_options_are_refused(compiled, device):
+    model = Block().to(device)
+    ids = torch.randint(50, (3, 9), device=device)
+    eager, fast = copy.deepcopy(model), compiled(model, options={"check": True})
+    assert_same_training_step(fast, model, eager, ids)
+    with pytest.raises(Exception, match="only the option 'check'"):
+        compiled(torch.exp, mode="max-autotune")(ids)
 
 
 def test_a_returned_copy_of_an_updated_cache_is_its_own(compiled, device):

@@ -96,6 +96,13 @@ const std::vector<Activation> activations = {
     {"gelu", [](const Value& x) { return gelu(x); },
      [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); }},
     {"tanh gelu", [](const Value& x) { return gelu(x, GeluApproximation::Tanh); }, tanhGelu},
+    {"gelu_backward", [](const Value& x) { return geluBackward(x, x); },
+     [](double x) {
+       const double bell = std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi);
+       return x * (std::erfc(-x / std::numbers::sqrt2) / 2 + x * bell);
+     }},
+    {"silu_backward", [](const Value& x) { return siluBackward(x, x); },
+     [](double x) { return x * logistic(x) * (1 + x * logistic(-x)); }},
     {"elu", [](const Value& x) { return elu(x, 0.3); },
      [](double x) { return x > 0 ? x : 0.3 * std::expm1(x); }},
     {"leaky_relu", [](const Value& x) { return leakyRelu(x); },

@@ -187,7 +187,7 @@ std::string difference(DType dtype, const Reals& got, const Reals& want, Match m
                        std::optional<DType> precision = std::nullopt) {
   const Numbers shape = {static_cast<int64_t>(want.size())};
   return firstDifference(tensorOf(dtype, shape, got), tensorOf(dtype, shape, want), match,
-                         precision)
+                         {precision})
       .value_or("");
 }
 

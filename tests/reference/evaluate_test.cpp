@@ -187,8 +187,10 @@ TEST_F(Evaluate, PrecisionIsTheCoarsestRoundingOfAnInexactValue) {
   builder.output("exact", sqrt(rounded) / x);
   builder.output("inexact", sum(rounded));
   builder.output("rounded", cast(cast(exp(x), DType::BF16), DType::F32));
-  EXPECT_THAT(outputPrecisions(builder.build().graph()),
-              ElementsAre(std::nullopt, DType::F32, DType::BF16));
+  builder.output("decided", where(exp(x) > 1, x, 0));
+  EXPECT_THAT(
+      leewayOf(builder.build().graph()),
+      ElementsAre(Leeway{}, Leeway{DType::F32}, Leeway{DType::BF16}, Leeway{DType::F32, true}));
 }
 
 /// All parts of a reduction of one row.

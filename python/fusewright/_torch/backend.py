@@ -1,5 +1,6 @@
 """The entry point: AOTAutograd makes forward and backward graphs, and each becomes one fusion."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,20 +8,31 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
+from fusewright._native import UserError
 from fusewright._torch.decompositions import decompositions
-from fusewright._torch.in_place import restore_indexed_writes
+from fusewright._torch.in_place import restore_index_puts
 from fusewright._torch.runner import Runner
 from fusewright._torch.translate import translate
 
 
-def compile_aten(module: fx.GraphModule, example_inputs: list[Any]) -> Runner:
-    restore_indexed_writes(module.graph)
-    return Runner(module, translate(module))
+def compile_aten(module: fx.GraphModule, example_inputs: list[Any], check: bool = False) -> Runner:
+    restore_index_puts(module.graph)
+    return Runner(module, translate(module), check)
 
 
-def compile_graph(module: fx.GraphModule, example_inputs: list[Any]) -> Callable[..., Any]:
+def compile_graph(
+    module: fx.GraphModule,
+    example_inputs: list[Any],
+    options: dict[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    options = options or {}
+    if mode is not None or options.keys() - {"check"}:
+        raise UserError(
+            f"the backend has no modes, and only the option 'check', but got {mode or options!r}"
+        )
     compiled: Callable[..., Any] = aot_autograd(
-        fw_compiler=compile_aten,
+        fw_compiler=functools.partial(compile_aten, check=bool(options.get("check"))),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,

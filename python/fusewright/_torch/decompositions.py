@@ -14,6 +14,8 @@ from fusewright._torch.lowerings import LOWERINGS
 aten = torch.ops.aten
 
 _ALSO_SPLIT = [
+    # The backward pass can then compute it again from two numbers a row, and need not save it.
+    aten._log_softmax,
     aten._native_batch_norm_legit_functional,
     aten._native_batch_norm_legit_no_training,
     aten._native_batch_norm_legit,
@@ -30,9 +32,8 @@ _ALSO_SPLIT = [
 _LEFT_WHOLE = [
     # Its decomposition saves probabilities where its backward expects their log-sum-exp.
     aten._scaled_dot_product_flash_attention_for_cpu.default,
-    # PyTorch's own kernels beat the scatters that these become.
+    # PyTorch's own kernel beats the scatter that it becomes.
     aten.embedding_dense_backward.default,
-    aten.index_copy.default,
 ]
 _MEAN = 1
 

@@ -14,6 +14,7 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.utils import _pytree as pytree
 
 from fusewright import _arrays, _trace, ops
+from fusewright._torch.in_place import indexed_writes
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Size, Tensor
 from fusewright._torch.sizes import Sizes, Unsupported, hint
 
@@ -37,6 +38,8 @@ class Translation:
     inputs: list[fx.Node] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     epilogue: Call = field(default_factory=Call)
+    # For each value that crosses, the order in which its axes do.
+    orders: dict[fx.Node, list[int]] = field(default_factory=dict)
     # Symbolic integers that Python works out from the sizes.
     formulas: dict[fx.Node, str] = field(default_factory=dict)
     # Why each op that PyTorch runs is not fused.
@@ -88,6 +91,7 @@ class _Translator:
         self.graph = graph
         self.result = Translation(_main_device(graph), Sizes(filter(_is_input, graph.nodes)))
         self.changed = _changed_midway(graph)
+        self.indexed_writes = indexed_writes(graph)
         # The fused values that PyTorch will need, as an earlier pass found.
         self.handed_over = handed_over
         self.values: dict[fx.Node, Any] = {}
@@ -169,7 +173,7 @@ class _Translator:
         if node not in self.makers or tensor.example.device != self.result.device:
             raise Unsupported("an operand exists only in PyTorch")
         call, token = self.makers[node]
-        order = memory_order(tensor.example)
+        order = self.result.orders[node] = memory_order(tensor.example)
         extents = [tensor.extents[axis] for axis in order]
         result = ops.opaque_result(token, len(call.returns), tensor.type, extents)
         call.returns.append(node)
@@ -207,9 +211,13 @@ class _Translator:
     def _define(self, node: fx.Node, value: Any) -> None:
         tensor = self.values[node] = self._describe(node.meta["val"])
         value = ops.cast(value, tensor.type)
-        if node in self.handed_over:
+        if node in self.handed_over and node in self.indexed_writes:
+            # PyTorch gets the input that it was written into.
+            self.result.orders[node] = list(range(tensor.rank))
+            self.in_memory_order[node] = value
+        elif node in self.handed_over:
             # Later ops read the copy that is in memory anyway.
-            order = memory_order(tensor.example)
+            order = self.result.orders[node] = memory_order(tensor.example)
             self.in_memory_order[node] = ops.clone(ops.permute(value, order))
             value = ops.permute(self.in_memory_order[node], inverse(order))
         tensor.text = value.text

@@ -10,6 +10,7 @@ from fusewright._torch.lowerings import (  # noqa: F401
     indexing,
     pooling,
     reductions,
+    scatters,
     sources,
     strided,
     views,

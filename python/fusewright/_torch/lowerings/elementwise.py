@@ -75,6 +75,10 @@ def _div(out: Tensor, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
 lowers(aten.abs.default)(lambda out, x: x if x.example.dtype == torch.bool else abs(x))
 lowers(aten.where.self)(lambda out, condition, a, b: ops.where(condition, a, b))
 lowers(aten.gelu.default)(lambda out, x, approximate="none": ops.gelu(x, approximate))
+lowers(aten.gelu_backward.default)(
+    lambda out, grad, x, approximate="none": ops.gelu_backward(grad, x, approximate)
+)
+lowers(aten.silu_backward.default)(lambda out, grad, x: ops.silu_backward(grad, x))
 lowers(aten.clamp.default, aten.clamp.Tensor)(
     lambda out, x, min=None, max=None: ops.clamp(x, min, max)
 )

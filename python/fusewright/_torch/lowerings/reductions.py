@@ -62,7 +62,6 @@ lowers(aten.min.dim)(_with_position(_reduction(ops.amin), _position_of(ops.argmi
 lowers(aten.var.correction)(_statistic(ops.var))
 lowers(aten.var_mean.correction)(_statistic(ops.var_mean))
 lowers(aten._softmax.default)(_along_axis(ops.softmax))
-lowers(aten._log_softmax.default)(_along_axis(ops.log_softmax))
 lowers(aten.cumsum.default)(_along_axis(ops.cumsum))
 lowers(aten.cumprod.default)(_along_axis(ops.cumprod))
 

@@ -1,4 +1,5 @@
-// Ops that read at a loaded index.
+// Ops that read or write at a loaded index.
+#include "ir/casts.h"
 #include "ir/operands.h"
 #include "support/dtype.h"
 #include "support/error.h"
@@ -15,15 +16,16 @@ Value checkedIndex(GraphBuilder& builder, const Value& index) {
   return own.dtype() == DType::I64 ? own : cast(own, DType::I32);
 }
 
-}  // namespace
-
-Value gather(const Value& x, int axis, const Value& index) {
+/// A Gather or a Scatter, with x and the index for its first operands.
+Node indexedNode(NodeKind kind, const Value& x, int axis, const Value& index) {
   axis = checkedAxis(x, axis);
+  Node node = nodeFrom(kind, x, kind == NodeKind::Gather ? index.shape() : x.shape());
   if (index.rank() != x.rank())
     throwUserError(
-        "gather needs an index of the rank of {}, which is {}, but {} has rank {}; reshape it, or "
-        "use index_select",
-        labelOf(x), x.rank(), labelOf(index), index.rank());
+        "{} needs an index of the rank of {}, which is {}, but {} has rank {}; reshape it, or use "
+        "{}",
+        opName(node), labelOf(x), x.rank(), labelOf(index), index.rank(),
+        kind == NodeKind::Gather ? "index_select" : "index_copy");
   GraphBuilder& builder = GraphBuilder::of({x, index});
   const Shape source = x.shape();
   const Shape shape = index.shape();
@@ -32,23 +34,46 @@ Value gather(const Value& x, int axis, const Value& index) {
       builder.require(shape[d], Requirement::Relation::AtMost, source[d],
                       fmt::format("the index is longer than {} along axis {}", labelOf(x), d));
   }
-  Node node = nodeFrom(NodeKind::Gather, x, shape);
   node.operands.push_back(builder.idOf(checkedIndex(builder, index)));
   node.axes = {axis};
-  return builder.add(std::move(node));
+  return node;
 }
 
-Value indexSelect(const Value& x, int axis, const Value& index) {
+/// A list of positions along `axis`, repeated along the other axes of x.
+Value spreadIndex(std::string_view op, const Value& x, int axis, const Value& index) {
   axis = checkedAxis(x, axis);
   if (index.rank() > 1)
-    throwUserError("index_select needs an index of rank 1, but {} has rank {}; flatten it",
+    throwUserError("{} needs an index of rank 1, but {} has rank {}; flatten it", op,
                    labelOf(index), index.rank());
   const Value positions = checkedIndex(GraphBuilder::of({x, index}), index);
   Shape shape = x.shape();
   shape[axis] = index.rank() == 0 ? 1 : index.shape()[0];
   Shape column(x.rank() - axis, 1);
   column[0] = shape[axis];
-  return gather(x, axis, broadcast(reshape(positions, column), shape));
+  return broadcast(reshape(positions, column), shape);
+}
+
+}  // namespace
+
+Value gather(const Value& x, int axis, const Value& index) {
+  Node node = indexedNode(NodeKind::Gather, x, axis, index);
+  return GraphBuilder::of(x).add(std::move(node));
+}
+
+Value scatter(const Value& x, int axis, const Value& index, const Value& source) {
+  Node node = indexedNode(NodeKind::Scatter, x, axis, index);
+  GraphBuilder& builder = GraphBuilder::of({x, source});
+  node.operands.push_back(
+      builder.idOf(broadcast(castToTensor(builder, source, x.dtype()), index.shape())));
+  return builder.add(std::move(node));
+}
+
+Value indexSelect(const Value& x, int axis, const Value& index) {
+  return gather(x, axis, spreadIndex("index_select", x, axis, index));
+}
+
+Value indexCopy(const Value& x, int axis, const Value& index, const Value& source) {
+  return scatter(x, axis, spreadIndex("index_copy", x, axis, index), source);
 }
 
 Value embedding(const Value& ids, const Value& weight) {

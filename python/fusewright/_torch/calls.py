@@ -1,0 +1,107 @@
+"""Writes what Python does at each opaque call as a function, so that a run interprets no graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+
+from fusewright._torch.translate import Call, Translation, inverse
+
+aten = torch.ops.aten
+# Takes the values by slot, the named sizes and the tensors that the fusion hands over.
+Function = Callable[[list[Any], dict[str, int], list[Any]], Any]
+
+# The same ops, through bindings that take microseconds less.
+_QUICKER = {
+    aten.addmm.default: torch.addmm,
+    aten.bmm.default: torch.bmm,
+    aten.expand.default: torch.Tensor.expand,
+    aten.mm.default: torch.mm,
+    aten.permute.default: torch.permute,
+    aten.unsqueeze.default: torch.unsqueeze,
+    aten.view.default: torch.Tensor.view,
+}
+
+
+def _row_major(tensor: torch.Tensor) -> torch.Tensor:
+    """Almost always the tensor itself, since its axes are in the order of the example's strides."""
+    tensor = tensor.contiguous()
+    return tensor if tensor.data_ptr() % 16 == 0 else tensor.clone()
+
+
+class _Writer:
+    """The source names nothing but slots and constants' numbers, so no text of a user gets in."""
+
+    def __init__(self, translation: Translation, slots: dict[fx.Node, int]) -> None:
+        self.translation, self.slots = translation, slots
+        self.constants: dict[str, Any] = {"row_major": _row_major}
+
+    def spell(self, x: Any) -> str:
+        if isinstance(x, fx.Node):
+            return f"values[{self.slots[x]}]"
+        if isinstance(x, (list, tuple)):
+            items = "".join(f"{self.spell(item)}, " for item in x)
+            return f"[{items}]" if isinstance(x, list) else f"({items})"
+        name = f"constant{len(self.constants)}"
+        self.constants[name] = x
+        return name
+
+    def _evaluation(self, node: fx.Node) -> str:
+        if node in self.translation.formulas:
+            # A formula has nothing but integers, operators and PyTorch's names for sizes.
+            code = compile(self.translation.formulas[node], "<size>", "eval")
+            return f"eval({self.spell(code)}, {{}}, sizes)"
+        arguments = [self.spell(x) for x in node.args]
+        if node.kwargs:
+            pairs = (f"{self.spell(name)}: {self.spell(x)}" for name, x in node.kwargs.items())
+            arguments.append(f"**{{{', '.join(pairs)}}}")
+        target = node.target if node.kwargs else _QUICKER.get(node.target, node.target)
+        return f"{self.spell(target)}({', '.join(arguments)})"
+
+    def _received(self, number: int, node: fx.Node) -> str:
+        order = self.translation.orders[node]
+        if order == sorted(order):
+            return f"received[{number}]"
+        # Detached, since autograd would take a view for an alias of something.
+        return f"received[{number}].permute({inverse(order)}).detach()"
+
+    def returned(self, node: fx.Node) -> str:
+        order = self.translation.orders[node]
+        permute = "" if order == sorted(order) else f".permute({order})"
+        return f"row_major({self.spell(node)}{permute})"
+
+    def function(self, call: Call, result: str, dropped: list[fx.Node]) -> Function:
+        lines = [f"{self.spell(x)} = {self._received(i, x)}" for i, x in enumerate(call.receives)]
+        lines += [f"{self.spell(node)} = {self._evaluation(node)}" for node in call.evaluates]
+        lines += [f"result = {result}", *(f"{self.spell(node)} = None" for node in dropped)]
+        body = "".join(f"    {line}\n" for line in [*lines, "return result"])
+        exec(f"def function(values, sizes, received):\n{body}", self.constants)
+        function: Function = self.constants.pop("function")
+        return function
+
+
+def last_uses(translation: Translation, output: fx.Node) -> dict[fx.Node, Call]:
+    """For each value that Python needs, the last call that does."""
+    last: dict[fx.Node, Call] = {}
+    for call in [*translation.calls, translation.epilogue]:
+        for node in call.evaluates:
+            last.update(dict.fromkeys([node, *node.all_input_nodes], call))
+    return last | dict.fromkeys(output.all_input_nodes, translation.epilogue)
+
+
+def write_calls(
+    translation: Translation, slots: dict[fx.Node, int], output: fx.Node
+) -> list[Function]:
+    """One for each opaque call, and a last one that gives the graph's outputs."""
+    dropped: dict[int, list[fx.Node]] = {}
+    for node, call in last_uses(translation, output).items():
+        dropped.setdefault(id(call), []).append(node)
+    writer = _Writer(translation, slots)
+    functions = [
+        writer.function(
+            call, f"[{', '.join(map(writer.returned, call.returns))}]", dropped.get(id(call), [])
+        )
+        for call in translation.calls
+    ]
+    return [*functions, writer.function(translation.epilogue, writer.spell(output.args[0]), [])]

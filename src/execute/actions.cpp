@@ -1,0 +1,151 @@
+#include "execute/actions.h"
+
+#include <map>
+
+#include "llvm/ADT/BitVector.h"
+#include "llvm/ADT/DenseSet.h"
+#include "support/dtype.h"
+
+namespace fusewright {
+namespace {
+
+// DRAM moves about this much in the time that a launch takes.
+constexpr int64_t max_small_bytes = int64_t{4} << 20;
+
+// Every driver takes 4 KB of parameters, and none of ours has more than 24 bytes.
+constexpr size_t max_shared_parameters = 4096 / 24;
+constexpr int64_t max_shared_memory = int64_t{48} * 1024;
+
+struct Use {
+  BufferId buffer = 0;
+  bool written = false;
+  int64_t bytes = 0;
+};
+using Uses = llvm::SmallVector<Use, 8>;
+
+void addUses(const Kernel& kernel, Uses& uses) {
+  for (const Parameter& parameter : kernel.parameters) {
+    if (parameter.kind != Parameter::Kind::Pointer) continue;
+    const Buffer& buffer = kernel.buffers[parameter.number];
+    uses.push_back({buffer.id, parameter.written, buffer.elements * bytesOf(buffer.dtype)});
+  }
+}
+
+Uses usesOf(const Graph& graph, const Plan& plan, const Action& action) {
+  Uses uses;
+  for (const int step : action.steps) addUses(plan.steps[step].kernel, uses);
+  if (action.call < 0) return uses;
+  const Segment& call = plan.segmentation.segments[action.call];
+  for (const NodeId id : llvm::concat<const NodeId>(graph[call.nodes[0]].operands, call.results))
+    uses.push_back({plan.storage[id].buffer});
+  return uses;
+}
+
+class LaunchPlanner {
+ public:
+  LaunchPlanner(const Graph& graph, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan)
+      : graph_(graph), plan_(plan) {
+    for (const auto& [input, facts] : llvm::zip_equal(graph.inputs, arguments)) {
+      if (facts.aliased) aliased_.insert(input.node);
+    }
+  }
+
+  void run() {
+    int next = 0;
+    for (int segment = 0; segment < std::ssize(plan_.segmentation.segments); ++segment) {
+      Action whole{.call = plan_.segmentation.segments[segment].isOpaque(graph_) ? segment : -1};
+      for (; next < std::ssize(plan_.steps) && plan_.steps[next].segment == segment; ++next)
+        whole.steps.push_back(next);
+      // All that a segment reads is ready before its first step, which check mode relies on.
+      flushIfNeeded(usesOf(graph_, plan_, whole));
+      if (whole.call >= 0) plan_.actions.push_back(whole);
+      for (const int step : whole.steps) addStep(step);
+    }
+    flush();
+  }
+
+ private:
+  struct Waiting {
+    Action action;
+    size_t parameters = 0;
+    int64_t shared_bytes = 0;
+  };
+
+  void addStep(int number) {
+    const Step& step = plan_.steps[number];
+    const Kernel& kernel = step.kernel;
+    Uses uses;
+    addUses(kernel, uses);
+    flushIfNeeded(uses);
+    if (step.runtime.bytes > max_small_bytes || kernel.cluster > 1 ||
+        kernel.dynamic_shared_bytes > 0)
+      return plan_.actions.push_back({.steps = {number}});
+
+    const size_t parameters = kernel.parameters.size() + 1;
+    const int64_t shared_bytes = sharedBytes(step.schedule, step.runtime);
+    if (const auto launch = waiting_.find(kernel.threads);
+        launch != waiting_.end() &&
+        (launch->second.parameters + parameters > max_shared_parameters ||
+         launch->second.shared_bytes + shared_bytes > max_shared_memory))
+      flush();
+    Waiting& launch = waiting_[kernel.threads];
+    launch.action.steps.push_back(number);
+    launch.parameters += parameters;
+    launch.shared_bytes += shared_bytes;
+    for (const Use& use : uses) written_[use.buffer] |= use.written;
+  }
+
+  void flushIfNeeded(const Uses& uses) {
+    const auto conflicts = [&](const Use& use) {
+      // Such an input may share memory with any other.
+      if (use.written && aliased_.contains(use.buffer)) return true;
+      const auto earlier = written_.find(use.buffer);
+      return earlier != written_.end() && (earlier->second || use.written);
+    };
+    if (llvm::any_of(uses, conflicts)) flush();
+  }
+
+  void flush() {
+    for (auto& [threads, launch] : waiting_) plan_.actions.push_back(std::move(launch.action));
+    waiting_.clear();
+    written_.clear();
+  }
+
+  const Graph& graph_;
+  Plan& plan_;
+  llvm::DenseSet<BufferId> aliased_;
+  /// By the threads of a block.
+  std::map<int, Waiting> waiting_;
+  /// For each buffer that a waiting kernel uses, whether one writes it.
+  llvm::DenseMap<BufferId, bool> written_;
+};
+
+/// A buffer lives from the action that writes it first to the last that uses it.
+void planMemory(const Graph& graph, Plan& plan) {
+  llvm::BitVector exists(plan.buffer_count);
+  for (const Input& input : graph.inputs) exists.set(input.node);
+  std::vector<Action*> last_users(plan.buffer_count);
+  for (Action& action : plan.actions) {
+    for (const Use& use : usesOf(graph, plan, action)) {
+      if (!exists[use.buffer] && action.call < 0)
+        action.allocations.push_back({use.buffer, use.bytes});
+      exists.set(use.buffer);
+      last_users[use.buffer] = &action;
+    }
+  }
+  for (const Output& output : graph.outputs) {
+    if (output.kind == Output::Kind::Fresh) last_users[output.node] = nullptr;
+  }
+  for (const auto& [buffer, action] : llvm::enumerate(last_users)) {
+    if (action != nullptr) action->releases.push_back(static_cast<BufferId>(buffer));
+  }
+}
+
+}  // namespace
+
+void planActions(const Graph& graph, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan) {
+  LaunchPlanner(graph, arguments, plan).run();
+  planMemory(graph, plan);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,12 @@
+// Puts a plan's steps into launches, and decides when memory is taken and released.
+#pragma once
+
+#include "execute/plan.h"
+
+namespace fusewright {
+
+/// Fills in the plan's actions. A small kernel waits until something depends on it, and then shares
+/// a launch with the others that wait.
+void planActions(const Graph& graph, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan);
+
+}  // namespace fusewright

@@ -1,0 +1,104 @@
+#include "execute/checker.h"
+
+#include <cstring>
+
+#include "reference/evaluate.h"
+#include "support/dtype.h"
+
+namespace fusewright {
+namespace {
+
+/// A segment as a graph of its own, with an input for each value that it takes from outside.
+struct Excerpt {
+  Excerpt(const Graph& whole, const Binding& shapes, const Segment& segment) {
+    binding.sizes = shapes.sizes;
+    llvm::DenseMap<NodeId, NodeId> ids;
+    const auto add = [&](NodeId id, Node node) {
+      ids[id] = graph.size();
+      graph.nodes.push_back(std::move(node));
+      binding.shapes.push_back(shapes.shapes[id]);
+    };
+    for (const NodeId id : segment.nodes) {
+      Node node = whole[id];
+      for (NodeId& operand : node.operands) {
+        if (!ids.contains(operand)) {
+          graph.inputs.push_back({graph.size()});
+          sources.push_back(operand);
+          add(operand, {.dtype = whole[operand].dtype, .shape = whole[operand].shape});
+        }
+        operand = ids[operand];
+      }
+      add(id, std::move(node));
+    }
+    for (const NodeId id : segment.results) graph.outputs.push_back({ids[id]});
+  }
+
+  Graph graph;
+  Binding binding;
+  /// For each input, its node in the whole graph.
+  std::vector<NodeId> sources;
+};
+
+bool writes(const Step& step, BufferId buffer) {
+  return llvm::any_of(step.runtime.accesses, [&](const AccessInfo& access) {
+    return access.is_store && access.buffer == buffer;
+  });
+}
+
+}  // namespace
+
+void Checker::before(const Action& launch) {
+  const std::vector<Step>& steps = call_.plan.steps;
+  for (const int number : launch.steps) {
+    if (number == 0 || steps[number - 1].segment != steps[number].segment)
+      expect(call_.plan.segmentation.segments[steps[number].segment]);
+  }
+}
+
+void Checker::after(const Action& launch) {
+  for (const int number : launch.steps) {
+    const Step& step = call_.plan.steps[number];
+    for (const NodeId id : call_.plan.segmentation.segments[step.segment].results) {
+      if (!writes(step, call_.plan.storage[id].buffer)) continue;
+      const Expected expected = std::move(expected_.extract(id).mapped());
+      const std::optional<std::string> difference =
+          firstDifference(onHost(id), expected.value, expected.leeway.match(), expected.leeway);
+      if (!difference) continue;
+      throw InternalError(
+          fmt::format("{}kernel {} ({}) differs from the reference evaluator in {}: {}",
+                      locationPrefix(call_.graph, call_.graph[id].location), number,
+                      step.kernel.comment, describe(call_.graph, id), *difference));
+    }
+  }
+}
+
+void Checker::expect(const Segment& segment) {
+  const Excerpt excerpt(call_.graph, call_.plan.binding, segment);
+  std::vector<Argument> arguments;
+  for (const NodeId id : excerpt.sources) arguments.emplace_back(onHost(id));
+  const ReferenceResult wanted = evaluate(excerpt.graph, excerpt.binding, arguments, randomState());
+  for (const auto& [id, value, leeway] :
+       llvm::zip_equal(segment.results, wanted.outputs, leewayOf(excerpt.graph)))
+    expected_.emplace(id, Expected{value, leeway});
+}
+
+Tensor Checker::onHost(NodeId id) const {
+  if (call_.memory.contains(call_.plan.storage[id].buffer))
+    return download(call_.tensorOf(id), call_.device, call_.options.stream);
+  // The host has it, or else no kernel reads any element of it.
+  const auto& shape = call_.plan.binding.shapes[id];
+  Tensor tensor = Tensor::empty(call_.graph[id].dtype, {shape.begin(), shape.end()});
+  std::memset(tensor.data(), 0, tensor.numel() * bytesOf(tensor.dtype()));
+  if (const auto value = call_.host_values.find(id); value != call_.host_values.end())
+    storeScalar(value->second, tensor.dtype(), tensor.data());
+  return tensor;
+}
+
+RandomState Checker::randomState() const {
+  RandomState state = call_.options.random;
+  if (const uint64_t* in_memory = call_.options.random_in_memory)
+    call_.device.copy(&state, in_memory, sizeof(state), call_.options.stream);
+  return state;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,34 @@
+// Check mode: holds each segment, on the inputs that it really got, to the reference evaluator.
+#pragma once
+
+#include <map>
+
+#include "execute/call_state.h"
+#include "reference/compare.h"
+
+namespace fusewright {
+
+class Checker {
+ public:
+  explicit Checker(const CallState& call) : call_(call) {}
+
+  /// These go around each launch, while all its buffers are alive.
+  void before(const Action& launch);
+  /// Throws InternalError for the first result that differs.
+  void after(const Action& launch);
+
+ private:
+  struct Expected {
+    Tensor value;
+    Leeway leeway;
+  };
+
+  void expect(const Segment& segment);
+  Tensor onHost(NodeId id) const;
+  RandomState randomState() const;
+
+  const CallState& call_;
+  std::map<NodeId, Expected> expected_;
+};
+
+}  // namespace fusewright
