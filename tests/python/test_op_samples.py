@@ -1,80 +1,171 @@
 """PyTorch's own samples of the ops that the backend generates.
 
-FUSEWRIGHT_OP_SAMPLES sets how many to try of each op and dtype.
+By default each op gets two samples in its first dtype, and two in one other. With
+FUSEWRIGHT_OP_SAMPLES set, it gets that many in every dtype.
 """
 
+import copy
 import os
 import random
 
 import pytest
 import torch
+from conftest import DEVICE
 from fusewright._torch.backend import compile_aten
 from fusewright._torch.decompositions import decompositions
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch._functorch.aot_autograd import aot_function
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 NAMES = """
-    abs acos acosh add amax amin any all arange argmax argmin asin asinh atan atan2 atanh
-    bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor cat ceil
-    clamp clone constant_pad_nd cos cosh cumprod cumsum div eq erf erfc exp exp2 expand expm1 flip
-    floor fmod full full_like gather ge gt hypot index_select isinf isnan le lgamma log log10
-    log1p log2 log_softmax logical_and logical_not logical_or logical_xor logsumexp lt max maximum
-    mean min minimum mul ne neg nn.functional.embedding nn.functional.gelu
-    nn.functional.group_norm nn.functional.layer_norm nn.functional.relu nn.functional.silu
-    permute pow prod reciprocal remainder reshape round rsqrt select select_scatter sigmoid sign
-    sin sinh slice slice_scatter softmax split_with_sizes sqrt squeeze stack sub sum tan tanh
-    trunc unsqueeze var var_mean where __getitem__
-    nn.functional.max_pool2d
+    H T __getitem__ __radd__ __rand__ __rdiv__ __rmod__ __rmul__ __ror__ __rpow__ __rsub__ __rxor__
+    _chunk_cat _native_batch_norm_legit _softmax_backward_data _unsafe_masked_index abs acos acosh
+    add addcdiv addcmul addr alias_copy all amax amin aminmax any arange argmax argmin as_strided
+    as_strided.partial_views as_strided_scatter asin asinh atan atan2 atanh atleast_1d atleast_2d
+    atleast_3d bfloat16 bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
+    bitwise_xor block_diag bool broadcast_tensors broadcast_to byte cartesian_prod cat ceil char
+    chunk clamp clamp_max clamp_min clone column_stack conj conj_physical constant_pad_nd contiguous
+    cos cosh count_nonzero cross cumprod cumsum cumulative_trapezoid deg2rad diag diag_embed
+    diagflat diagonal diagonal_copy diff dist div.floor_rounding div.no_rounding_mode
+    div.trunc_rounding dot double dsplit dstack eq erf erfc exp exp2 expand expand_as expand_copy
+    expm1 eye fft.fftshift fft.ifftshift fill flatten flip fliplr flipud float float_power floor
+    floor_divide fmax fmin fmod frac full full_like gather ge gradient gt half heaviside hsplit
+    hstack hypot index_select inner int isclose isfinite isinf isnan isneginf isposinf isreal kron
+    le lerp lgamma linalg.cross linalg.diagonal linalg.vander linalg.vecdot linalg.vector_norm
+    linspace linspace.tensor_overload log log10 log1p log2 log_softmax log_softmax.with_dtype
+    logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logit logspace
+    logspace.tensor_overload logsumexp long lt mH mT masked.amax masked.amin masked.argmax
+    masked.argmin masked.cumprod masked.cumsum masked.log_softmax masked.logaddexp masked.logsumexp
+    masked.mean masked.norm masked.normalize masked.prod masked.softmax masked.softmin masked.std
+    masked.sum masked.var masked_fill max.binary max.reduction_no_dim max.reduction_with_dim maximum
+    mean meshgrid.list_of_tensors meshgrid.variadic_tensors min.binary min.reduction_no_dim
+    min.reduction_with_dim minimum movedim mul mv mvlgamma.mvlgamma_p_1 mvlgamma.mvlgamma_p_3
+    mvlgamma.mvlgamma_p_5 nan_to_num nanmean nansum native_batch_norm native_dropout_backward
+    native_layer_norm ne neg new_full new_ones new_zeros nn.functional.adaptive_avg_pool1d
+    nn.functional.adaptive_avg_pool2d nn.functional.adaptive_avg_pool3d nn.functional.avg_pool1d
+    nn.functional.avg_pool2d nn.functional.avg_pool3d nn.functional.batch_norm
+    nn.functional.binary_cross_entropy nn.functional.binary_cross_entropy_with_logits
+    nn.functional.celu nn.functional.channel_shuffle nn.functional.cosine_embedding_loss
+    nn.functional.cosine_similarity nn.functional.cross_entropy nn.functional.elu
+    nn.functional.embedding nn.functional.gelu nn.functional.glu nn.functional.group_norm
+    nn.functional.hardshrink nn.functional.hardsigmoid nn.functional.hardswish
+    nn.functional.hardtanh nn.functional.hinge_embedding_loss nn.functional.huber_loss
+    nn.functional.instance_norm nn.functional.interpolate.area nn.functional.interpolate.bicubic
+    nn.functional.interpolate.bilinear nn.functional.interpolate.linear
+    nn.functional.interpolate.nearest nn.functional.interpolate.nearest-exact
+    nn.functional.interpolate.trilinear nn.functional.kl_div nn.functional.l1_loss
+    nn.functional.layer_norm nn.functional.leaky_relu nn.functional.local_response_norm
+    nn.functional.logsigmoid nn.functional.margin_ranking_loss nn.functional.max_pool1d
+    nn.functional.max_pool2d nn.functional.max_pool3d nn.functional.mish nn.functional.mse_loss
+    nn.functional.multi_margin_loss nn.functional.multilabel_margin_loss
+    nn.functional.multilabel_soft_margin_loss nn.functional.nll_loss nn.functional.normalize
+    nn.functional.pad.circular nn.functional.pad.constant nn.functional.pad.reflect
+    nn.functional.pad.replicate nn.functional.pad.replicate_negative nn.functional.pairwise_distance
+    nn.functional.pixel_shuffle nn.functional.pixel_unshuffle nn.functional.poisson_nll_loss
+    nn.functional.prelu nn.functional.relu nn.functional.relu6 nn.functional.rms_norm
+    nn.functional.selu nn.functional.silu nn.functional.smooth_l1_loss
+    nn.functional.soft_margin_loss nn.functional.softmin nn.functional.softmin.with_dtype
+    nn.functional.softplus nn.functional.softshrink nn.functional.softsign nn.functional.tanhshrink
+    nn.functional.threshold nn.functional.triplet_margin_loss
+    nn.functional.triplet_margin_with_distance_loss nn.functional.unfold
+    nn.functional.upsample_bilinear nn.functional.upsample_nearest norm norm.fro norm.inf ones
+    ones_like outer permute positive pow prod rad2deg ravel real reciprocal remainder renorm repeat
+    reshape reshape_as resolve_conj resolve_neg roll rot90 round rsqrt rsub scalar_tensor select
+    select_scatter sgn short sigmoid sign signal.windows.bartlett signal.windows.blackman
+    signal.windows.cosine signal.windows.exponential signal.windows.gaussian
+    signal.windows.general_cosine signal.windows.general_hamming signal.windows.hamming
+    signal.windows.hann signal.windows.nuttall sin sinc sinh slice slice_scatter softmax
+    softmax.with_dtype special.entr special.ndtr special.xlog1py split split.list_args
+    split_with_sizes split_with_sizes_copy sqrt square squeeze squeeze.multiple squeeze_copy stack
+    std std.unbiased std_mean std_mean.unbiased sub sum sum_to_size t t_copy take_along_dim tan tanh
+    tile to torch.ops.aten._safe_softmax.default trace transpose transpose_copy trapezoid trapz tril
+    triu true_divide trunc unbind unflatten unfold unfold_copy unravel_index unsafe_chunk
+    unsafe_split unsqueeze unsqueeze_copy var var.unbiased var_mean var_mean.unbiased vdot view
+    view_as vsplit vstack where xlogy zero_ zeros zeros_like
 """.split()
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.bool]
+THOROUGH = "FUSEWRIGHT_OP_SAMPLES" in os.environ
 SAMPLES = int(os.environ.get("FUSEWRIGHT_OP_SAMPLES", "2"))
 # Eager rounds some steps of a narrow op, and fusewright only the result.
 TOLERANCES = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
-def through_backend(op, sample):
+def run_both_ways(op, sample):
+    """The backend's results and eager's, each with its inputs afterwards, and what PyTorch ran."""
     leaves, spec = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     places = [i for i, x in enumerate(leaves) if isinstance(x, torch.Tensor)]
+    reasons = {}
 
     def call(*tensors):
         given = dict(zip(places, tensors, strict=True))
         x, args, keywords = pytree.tree_unflatten(
             [given.get(i, x) for i, x in enumerate(leaves)], spec
         )
-        return tuple(pytree.tree_leaves(op(x, *args, **keywords)))
+        return pytree.tree_leaves(op(x, *args, **keywords))
 
-    tensors = [leaves[i] for i in places]
-    functional = torch.func.functionalize(call)
-    graph = make_fx(functional, decompositions(), tracing_mode="real")(*tensors)
-    return compile_aten(graph, tensors)(list(tensors)), call(*tensors)
+    def compiler(graph, inputs):
+        runner = compile_aten(graph, inputs)
+        reasons.update(runner.translation.reasons)
+        return runner
+
+    ours = [leaves[i] for i in places]
+    theirs = copy.deepcopy(ours)
+    fast = aot_function(
+        call, compiler, decompositions=decompositions(), keep_inference_input_mutations=True
+    )
+    return [*fast(*ours), *ours], [*call(*theirs), *theirs], reasons
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize(
-    "op", [op for op in op_db if op.name in NAMES], ids=lambda op: op.full_name
-)
+def is_left_out(op, sample):
+    """docs/python.md gives the reasons."""
+    if op.name == "__getitem__":
+        indices = pytree.tree_leaves(sample.args)
+        return any(isinstance(x, torch.Tensor) and x.dtype == torch.bool for x in indices)
+    return "max_norm" in sample.kwargs
+
+
+def chosen_pairs():
+    for op in op_db:
+        if op.full_name not in NAMES:
+            continue
+        dtypes = [dtype for dtype in DTYPES if dtype in op.supported_dtypes(DEVICE)]
+        if op.name == "nn.functional.soft_margin_loss":
+            # Eager's exponential overflows there.
+            dtypes.remove(torch.float16)
+        if not THOROUGH and len(dtypes) > 2:
+            dtypes = [dtypes[0], random.Random(op.full_name).choice(dtypes[1:])]
+        for dtype in dtypes:
+            yield pytest.param(op, dtype, id=f"{op.full_name}-{dtype}")
+
+
+def assert_matches(got, want, op, dtype, sample):
+    if op.name in ("fmod", "remainder", "__rmod__") and want.is_cpu:
+        # PyTorch's vectorized kernel gives NaN where the quotient overflows.
+        want = torch.where(want.isnan(), got, want)
+    tolerance = (
+        TOLERANCES.get(dtype if dtype.itemsize == 2 else want.dtype, 1e-9)
+        if want.is_floating_point()
+        else 0
+    )
+    torch.testing.assert_close(
+        got,
+        want,
+        rtol=tolerance,
+        atol=tolerance,
+        equal_nan=True,
+        msg=lambda text: f"{text}\n{sample.summary()}",
+    )
+
+
+@pytest.mark.parametrize("op, dtype", list(chosen_pairs()))
 def test_matches_eager(op, dtype, device):
-    if dtype not in op.supported_dtypes(device):
-        pytest.skip("PyTorch lacks it")
     torch.manual_seed(0)
-    samples = [s for s in op.sample_inputs(device, dtype) if "max_norm" not in s.kwargs]
+    samples = [s for s in op.sample_inputs(device, dtype) if not is_left_out(op, s)]
     samples += [sample.noncontiguous() for sample in samples]
-    for sample in random.Random(op.full_name).sample(samples, min(SAMPLES, len(samples))):
-        for got, want in zip(*through_backend(op, sample), strict=True):
-            if op.name in ("fmod", "remainder") and device == "cpu":
-                # PyTorch's vectorized kernel gives NaN where the quotient overflows.
-                want = torch.where(want.isnan(), got, want)
-            tolerance = (
-                TOLERANCES.get(dtype if dtype.itemsize == 2 else want.dtype, 1e-9)
-                if want.is_floating_point()
-                else 0
-            )
-            torch.testing.assert_close(
-                got,
-                want,
-                rtol=tolerance,
-                atol=tolerance,
-                equal_nan=True,
-                msg=lambda text, s=sample: f"{text}\n{s.summary()}",
-            )
+    choose = random.Random(f"{op.full_name} {dtype}")
+    for sample in choose.sample(samples, min(SAMPLES, len(samples))):
+        results, expected, reasons = run_both_ways(op, sample)
+        for got, want in zip(results, expected, strict=True):
+            assert_matches(got, want, op, dtype, sample)
+        missing = [node.target for node, why in reasons.items() if "does not generate" in why]
+        assert not missing, sample.summary()

@@ -19,8 +19,6 @@ _ALSO_SPLIT = [
     aten._native_batch_norm_legit,
     aten.dist,
     aten.elu,
-    aten.fmax,
-    aten.fmin,
     aten.hardtanh,
     aten.leaky_relu,
     aten.linalg_vector_norm,

@@ -73,6 +73,8 @@ def _div(out: Tensor, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
 
 
 lowers(aten.abs.default)(lambda out, x: x if x.example.dtype == torch.bool else abs(x))
+lowers(aten.fmax.default)(lambda out, a, b: ops.where(ops.isnan(b) | (a > b), a, b))
+lowers(aten.fmin.default)(lambda out, a, b: ops.where(ops.isnan(b) | (a < b), a, b))
 lowers(aten.where.self)(lambda out, condition, a, b: ops.where(condition, a, b))
 lowers(aten.gelu.default)(lambda out, x, approximate="none": ops.gelu(x, approximate))
 lowers(aten.clamp.default, aten.clamp.Tensor)(
