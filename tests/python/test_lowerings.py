@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from fusewright._torch.backend import compile_aten, compile_graph
+from fusewright._torch.decompositions import decompositions
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
@@ -55,7 +56,7 @@ def restrided(x, size, stride):
 
 
 def run_traced(f, x, *constants):
-    graph = make_fx(lambda x: f(x, *constants), tracing_mode="fake")(x)
+    graph = make_fx(lambda x: f(x, *constants), decompositions(), tracing_mode="fake")(x)
     return compile_aten(graph, [x])([x])
 
 
@@ -106,6 +107,15 @@ def test_as_strided_shares_its_operands_memory(compiled, device):
     got = compiled(f)(ours)
     assert_close((got, ours), (f(theirs), theirs), check_stride=True)
     assert got[0].data_ptr() == got[1].data_ptr()
+
+
+def test_as_strided_counts_its_offset_from_the_start_of_memory(compiled, device):
+    def f(x):
+        return x.as_strided((2,), (1,), 0) + 1, x.view(2, 2).as_strided((2,), (1,), 0) + 1
+
+    fast, whole = compiled(f), torch.arange(8.0, device=device)
+    for x in (whole[:4], whole[2:6]):
+        assert_close(fast(x), f(x))
 
 
 RESAMPLING = {

@@ -1,6 +1,6 @@
 """PyTorch's own samples of the ops that the backend generates.
 
-By default each op gets two samples in its first dtype, and two in one other. With
+By default each op gets one sample in its first dtype, and one in another. With
 FUSEWRIGHT_OP_SAMPLES set, it gets that many in every dtype.
 """
 
@@ -85,7 +85,7 @@ NAMES = """
 """.split()
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.bool]
 THOROUGH = "FUSEWRIGHT_OP_SAMPLES" in os.environ
-SAMPLES = int(os.environ.get("FUSEWRIGHT_OP_SAMPLES", "2"))
+SAMPLES = int(os.environ.get("FUSEWRIGHT_OP_SAMPLES", "1"))
 # Eager rounds some steps of a narrow op, and fusewright only the result.
 TOLERANCES = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 

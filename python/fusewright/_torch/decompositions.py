@@ -8,6 +8,7 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 
+from fusewright._torch import offsets
 from fusewright._torch.foreach import foreach_decompositions
 from fusewright._torch.lowerings import LOWERINGS
 
@@ -78,4 +79,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table[aten.slice_backward.default] = _slice_backward
     table[aten.nll_loss_backward.default] = _nll_loss_backward
     table = {op: f for op, f in table.items() if op not in LOWERINGS and op not in _LEFT_WHOLE}
-    return table | {aten.copy.default: _copy}
+    # These only prepare some cases of an op for its lowering.
+    table[aten.as_strided.default] = offsets.as_strided
+    table[aten.as_strided_scatter.default] = offsets.as_strided_scatter
+    table[aten.copy.default] = _copy
+    return table

@@ -35,6 +35,11 @@ def _ranks(axes: list[int]) -> list[int]:
     return sorted(range(len(axes)), key=axes.__getitem__)
 
 
+def _check_no_offset(storage_offset: Any) -> None:
+    if storage_offset is not None:
+        raise Unsupported("it may start elsewhere in memory than its operand")
+
+
 def _check_dense(x: torch.Tensor) -> None:
     run = 1
     for axis in reversed(_outermost_first(x.stride())):
@@ -71,9 +76,10 @@ def _with_length(x: Any, length: Any, may_grow: bool) -> Any:
 
 
 @lowers(aten.as_strided.default, view=True)
-def _as_strided(out: Tensor, x: Tensor, size: Any, stride: list[Any], *_: Any, **__: Any) -> Any:
-    if not known(out.example.storage_offset() == x.example.storage_offset()):
-        raise Unsupported("it starts elsewhere in memory than its operand")
+def _as_strided(
+    out: Tensor, x: Tensor, size: Any, stride: list[Any], storage_offset: Any = None
+) -> Any:
+    _check_no_offset(storage_offset)
     levels = _levels(x.example, out.example.shape, out.example.stride())
     value = ops.reshape(
         ops.permute(x, _outermost_first(x.example.stride())), [math.prod(x.extents)]
@@ -128,8 +134,7 @@ def _as_strided_scatter(
     memory = base.example.untyped_storage().nbytes()
     if not known(memory == base.example.numel() * base.example.element_size()):
         raise Unsupported("its operand is part of a larger tensor")
-    if isinstance(storage_offset, Size) or storage_offset:
-        raise Unsupported("it starts elsewhere in memory than its operand")
+    _check_no_offset(storage_offset)
     strides = [_symbolic(n, x, base) for n in stride]
     levels = _levels(base.example, x.example.shape, strides)
     if len(levels) < sum(not known(n == 1) for n in x.example.shape):
