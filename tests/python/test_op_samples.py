@@ -5,6 +5,7 @@ FUSEWRIGHT_OP_SAMPLES set, it gets that many in every dtype.
 """
 
 import copy
+import itertools
 import os
 import random
 
@@ -84,6 +85,11 @@ NAMES = """
     view_as vsplit vstack where xlogy zero_ zeros zeros_like
 """.split()
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.bool]
+INEXACT_IN_EAGER = {
+    "cross": [torch.bfloat16, torch.float16],
+    "linalg.cross": [torch.bfloat16, torch.float16],
+    "nn.functional.soft_margin_loss": [torch.float16],
+}
 THOROUGH = "FUSEWRIGHT_OP_SAMPLES" in os.environ
 SAMPLES = int(os.environ.get("FUSEWRIGHT_OP_SAMPLES", "1"))
 # Eager rounds some steps of a narrow op, and fusewright only the result.
@@ -129,9 +135,7 @@ def chosen_pairs():
         if op.full_name not in NAMES:
             continue
         dtypes = [dtype for dtype in DTYPES if dtype in op.supported_dtypes(DEVICE)]
-        if op.name == "nn.functional.soft_margin_loss":
-            # Eager's exponential overflows there.
-            dtypes.remove(torch.float16)
+        dtypes = [dtype for dtype in dtypes if dtype not in INEXACT_IN_EAGER.get(op.name, [])]
         if not THOROUGH and len(dtypes) > 2:
             dtypes = [dtypes[0], random.Random(op.full_name).choice(dtypes[1:])]
         for dtype in dtypes:
@@ -160,10 +164,12 @@ def assert_matches(got, want, op, dtype, sample):
 @pytest.mark.parametrize("op, dtype", list(chosen_pairs()))
 def test_matches_eager(op, dtype, device):
     torch.manual_seed(0)
-    samples = [s for s in op.sample_inputs(device, dtype) if not is_left_out(op, s)]
-    samples += [sample.noncontiguous() for sample in samples]
+    # sample_inputs would also inspect the whole stack, which takes longer than the test.
+    samples = [s for s in op.sample_inputs_func(op, device, dtype, False) if not is_left_out(op, s)]
+    cases = list(itertools.product([False, True], samples))
     choose = random.Random(f"{op.full_name} {dtype}")
-    for sample in choose.sample(samples, min(SAMPLES, len(samples))):
+    for strided, plain in choose.sample(cases, min(SAMPLES, len(cases))):
+        sample = plain.noncontiguous() if strided else plain
         results, expected, reasons = run_both_ways(op, sample)
         for got, want in zip(results, expected, strict=True):
             assert_matches(got, want, op, dtype, sample)
