@@ -7,6 +7,8 @@ nanobind_add_module(fusewright_python NB_SUPPRESS_WARNINGS native/module.cpp nat
 target_link_libraries(fusewright_python PRIVATE fusewright)
 target_include_directories(fusewright_python PRIVATE ${PROJECT_SOURCE_DIR}/src ${DLPACK_INCLUDE_DIR})
 set_target_properties(fusewright_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH $ORIGIN/lib)
+# With a RUNPATH, the loader would pass over the newer libstdc++ that a conda Python's PyTorch needs.
+target_link_options(fusewright_python PRIVATE LINKER:--disable-new-dtags)
 
 if(SKBUILD)
   # A wheel holds no symbolic links, so the library has just one name there.

@@ -63,6 +63,30 @@ def test_a_channels_last_network_updates_its_statistics(compiled, device):
         assert_same_training_step(fast, model, eager, x)
 
 
+def test_a_loss_saves_its_logits_and_not_their_softmax(compiled, device):
+    x = torch.randn(64, 32, dtype=torch.bfloat16, device=device)
+    w = torch.randn(1000, 32, dtype=torch.bfloat16, device=device, requires_grad=True)
+    loss = compiled(lambda y: F.cross_entropy(F.linear(x, w).float(), y))
+    saved = loss(torch.randint(1000, (64,), device=device)).grad_fn.saved_tensors
+    assert max(tensor.nbytes for tensor in saved) == 64 * 1000 * 2
+
+
+def test_products_with_odd_sides_train(compiled, device):
+    dtype = torch.bfloat16 if device == "cuda" else torch.float32
+    model = nn.Sequential(nn.Linear(515, 517), nn.Linear(517, 512, bias=False)).to(device, dtype)
+    x = torch.randn(513, 515, device=device, dtype=dtype)
+    got, want = (
+        [y, *torch.autograd.grad(y.square().mean(), model.parameters())]
+        for y in (compiled(model)(x), model(x))
+    )
+    assert_close(got, want, rtol=2e-2, atol=2e-2, check_stride=True)
+
+
+def test_weights_may_start_at_any_byte(compiled):
+    x = torch.frombuffer(bytearray(17), dtype=torch.float32, offset=1)
+    assert compiled(lambda x: x + 1)(x).tolist() == [1] * 4
+
+
 def test_autocast(compiled, device):
     def f(x, w):
         with torch.autocast(device, torch.bfloat16):

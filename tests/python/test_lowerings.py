@@ -140,11 +140,11 @@ RESAMPLING = {
 @pytest.mark.parametrize("name", RESAMPLING)
 def test_pooling_and_upsampling_are_generated(compiled, device, left, name, dynamic):
     fast = compiled(RESAMPLING[name], dynamic=dynamic)
-    for shape in [(2, 3, 8, 10), (2, 3, 11, 9)][: 1 + dynamic]:
+    for shape in [(2, 16, 8, 10), (2, 16, 11, 9)][: 1 + dynamic]:
         x = channels_last(*shape, device=device)
-        assert_close(fast(x), RESAMPLING[name](x), check_stride=True)
-    # Its scale is a quotient of two sizes, and a symbolic float exists only in PyTorch.
-    assert not left() or (name == "nearest_to_size" and dynamic)
+        # On a GPU, eager's position for a window of infinities depends on the layout.
+        assert_close(fast(x), RESAMPLING[name](x.cpu()), check_stride=True, check_device=False)
+    assert not left()
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

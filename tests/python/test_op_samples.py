@@ -31,7 +31,7 @@ NAMES = """
     div.trunc_rounding dot double dsplit dstack eq erf erfc exp exp2 expand expand_as expand_copy
     expm1 eye fft.fftshift fft.ifftshift fill flatten flip fliplr flipud float float_power floor
     floor_divide fmax fmin fmod frac full full_like gather ge gradient gt half heaviside hsplit
-    hstack hypot index_select inner int isclose isfinite isinf isnan isneginf isposinf isreal kron
+    hstack hypot index_copy index_select inner int isclose isfinite isinf isnan isneginf isposinf isreal kron
     le lerp lgamma linalg.cross linalg.diagonal linalg.vander linalg.vecdot linalg.vector_norm
     linspace linspace.tensor_overload log log10 log1p log2 log_softmax log_softmax.with_dtype
     logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logit logspace
@@ -72,7 +72,7 @@ NAMES = """
     nn.functional.upsample_bilinear nn.functional.upsample_nearest norm norm.fro norm.inf ones
     ones_like outer permute positive pow prod rad2deg ravel real reciprocal remainder renorm repeat
     reshape reshape_as resolve_conj resolve_neg roll rot90 round rsqrt rsub scalar_tensor select
-    select_scatter sgn short sigmoid sign signal.windows.bartlett signal.windows.blackman
+    scatter select_scatter sgn short sigmoid sign signal.windows.bartlett signal.windows.blackman
     signal.windows.cosine signal.windows.exponential signal.windows.gaussian
     signal.windows.general_cosine signal.windows.general_hamming signal.windows.hamming
     signal.windows.hann signal.windows.nuttall sin sinc sinh slice slice_scatter softmax

@@ -58,6 +58,12 @@ class Runner:
             file.write(self.translation.text)
         return _native.InternalError(f"{error}\nThis file reproduces it: {file.name}")
 
+    def _align(self, inputs: list[Any]) -> None:
+        """Weights that are mapped from a file may start at any byte."""
+        for number, x in enumerate(inputs):
+            if x.data_ptr() % x.element_size() and number not in self.program.written_inputs:
+                inputs[number] = x.clone()
+
     def __call__(self, args: list[Any]) -> Any:
         values = args + self.rest
         args.clear()
@@ -74,6 +80,8 @@ class Runner:
             return self.functions[number](values, sizes, received)
 
         device = self.translation.device
+        if device.type == "cpu":
+            self._align(inputs)
         seed = _arrays.torch_seed(device) if self.program.draws_random_numbers else 0
         gpu = device.index if device.type == "cuda" else None
         try:

@@ -19,6 +19,14 @@ from fusewright._torch.lowerings import LOWERINGS, VIEWS, Size, Tensor
 from fusewright._torch.sizes import Sizes, Unsupported, hint
 
 aten = torch.ops.aten
+# How PyTorch works out a symbolic float, such as a count's reciprocal, from sizes.
+_FLOAT_ARITHMETIC: dict[Any, Any] = {
+    torch.sym_float: lambda x: x,
+    operator.add: ops.add,
+    operator.sub: ops.sub,
+    operator.mul: ops.mul,
+    operator.truediv: ops.div,
+}
 
 
 @dataclass
@@ -62,6 +70,17 @@ def _is_input(node: fx.Node) -> bool:
 
 def _is_copy_into_input(node: fx.Node) -> bool:
     return node.target is aten.copy_.default and node.args[0].op == "placeholder"
+
+
+def _is_float_arithmetic(node: fx.Node) -> bool:
+    return (
+        isinstance(node.meta.get("val"), (torch.SymFloat, float))
+        and node.target in _FLOAT_ARITHMETIC
+    )
+
+
+def _as_float(x: Any) -> Any:
+    return ops.host_cast(ops.scalar(x), _trace.Value("f64")) if isinstance(x, (Size, int)) else x
 
 
 def _main_device(graph: fx.Graph) -> torch.device:
@@ -116,6 +135,9 @@ class _Translator:
         try:
             if isinstance(node.meta.get("val"), torch.SymInt):
                 self.result.formulas[node] = self.result.sizes.spell(node.meta["val"])
+            elif _is_float_arithmetic(node):
+                operands = (_as_float(x) for x in fx.node.map_arg(node.args, self._value_of))
+                self.values[node] = _FLOAT_ARITHMETIC[node.target](*operands)
             elif node.target is operator.getitem and node.args[0] in self.makers:
                 self.makers[node] = self.makers[node.args[0]]
                 self._provide(node, self.makers[node][0])
@@ -132,7 +154,9 @@ class _Translator:
             return node.args[0] in self.makers or self._is_repeatable(node.args[0])
         example = node.meta.get("val")
         elsewhere = isinstance(example, torch.Tensor) and example.device != self.result.device
-        return node.target in VIEWS or (elsewhere and node in self.values)
+        return node.target in VIEWS or (
+            (elsewhere or _is_float_arithmetic(node)) and node in self.values
+        )
 
     # The fusion's side
 
