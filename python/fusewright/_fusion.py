@@ -12,6 +12,7 @@ class Fusion:
     def __init__(self, program: _native.Program) -> None:
         self._program = program
 
+    @_arrays.outside_dynamo
     def __call__(
         self,
         *args: Any,

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import numbers
 import re
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,11 @@ def _type_of(name: str, x: Any, sizes: dict[int, str]) -> str:
         raise _native.UserError(f"argument '{name}' has the unsupported dtype {x.dtype}")
     extents = ("1" if n == 1 else sizes.setdefault(n, f"n{len(sizes)}") for n in x.shape)
     return f"{element}[{', '.join(extents)}]"
+
+
+def _python_number(x: Any) -> Any:
+    """NumPy's scalars are numbers too."""
+    return x.item() if isinstance(x, numbers.Number) and hasattr(x, "item") else x
 
 
 def _is_input(x: Any) -> bool:
@@ -60,12 +66,17 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     constant, and the function is traced again for each new value.
     """
     signature = inspect.signature(function)
+    for parameter in signature.parameters.values():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise _native.UserError(f"jit cannot take '{parameter}'; name each parameter")
     compiled: dict[tuple[str, ...], tuple[_native.Program, bool]] = {}
 
+    @_arrays.outside_dynamo
     @functools.wraps(function)
     def run(*args: Any, **keywords: Any) -> Any:
         call = signature.bind(*args, **keywords)
         call.apply_defaults()
+        call.arguments.update({name: _python_number(x) for name, x in call.arguments.items()})
         inputs = {name: x for name, x in call.arguments.items() if _is_input(x)}
         sizes: dict[int, str] = {}
         types = {name: _type_of(name, x, sizes) for name, x in inputs.items()}

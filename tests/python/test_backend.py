@@ -127,6 +127,9 @@ def test_inputs_change_whether_or_not_pytorch_reads_them(compiled, device):
         (lambda cache, at, new: cache.index_copy_(1, at, new), []),
         (lambda cache, at, new: cache.__setitem__((slice(None), at - 5), new), []),
         (lambda cache, at, new: cache.scatter_(1, at.expand(2, 1), new), []),
+        (lambda cache, at, new: cache.__setitem__((slice(None), slice(3, 4)), new), []),
+        (lambda cache, at, new: cache.__setitem__((slice(None), -2), new[:, 0]), []),
+        (lambda cache, at, new: cache.index_copy_(1, at, -new).index_copy_(1, at, new), []),
         (
             lambda cache, at, new: cache.index_put_(
                 (at.cumsum(0) - at.new_tensor([2, 3]), at), new[:, 0]
@@ -146,6 +149,57 @@ def test_updating_a_cache_does_not_copy_it(compiled, device, caplog, write, left
     assert product.tolist() == [[4, 4]] * 2 and cache.tolist() == [[0, 0, 0, 2, 0]] * 2
     assert sorted(re.findall(r"x aten\.(\w+)", caplog.text)) == [*left, "mm"]
     assert left or "clone(" not in caplog.text
+
+
+def test_a_changed_cache_keeps_its_strides_and_is_returned_itself(compiled, device, caplog):
+    def f(cache, at, new, w):
+        cache[:, :, at] = new
+        return F.linear(cache.transpose(1, 2), w), cache
+
+    cache = torch.randn(2, 6, 2, 4, device=device).transpose(1, 2)
+    rest = torch.tensor([5], device=device), torch.ones(2, 2, 1, 4, device=device), cache[0, 0] + 1
+    want = f(cache.clone(), *rest)
+    with caplog.at_level(logging.INFO, "fusewright"):
+        got = compiled(f)(cache, *rest)
+    assert_close(got, want)
+    assert got[1] is cache and "copy_" not in caplog.text
+
+
+def test_backward_sees_an_input_as_it_was_before_it_changed(compiled, device):
+    def f(mean, w):
+        y = ((mean[1:] + 1) * w).sum()
+        mean.mul_(2)
+        return y
+
+    mean, w = torch.arange(4.0, device=device), torch.ones(3, device=device, requires_grad=True)
+    compiled(f)(mean, w).backward()
+    assert w.grad.tolist() == [2, 3, 4] and mean.tolist() == [0, 2, 4, 6]
+
+
+def test_a_float_that_changes_is_not_rounded_to_the_tensors_dtype(compiled, device):
+    f, x = compiled(lambda x, s: (x * s, x / s)), torch.tensor([0.01, 900], device=device).half()
+    for scale in (1e5, 65536.0, 1e-9, 0.3):
+        assert_close(f(x, scale), (x * scale, x / scale))
+
+
+def test_a_detached_view_needs_no_gradient_and_a_graph_can_be_retained(compiled, device):
+    def f(x):
+        y = x.exp().sin()
+        return y.detach()[:, -1], y
+
+    x = torch.zeros(2, 3, device=device, requires_grad=True)
+    last, y = compiled(f, dynamic=True)(x)
+    for _ in range(2):
+        y.sum().backward(retain_graph=True)
+    assert not last.requires_grad
+    assert_close(x.grad, 2 * torch.ones_like(x).cos())
+
+
+def test_a_slice_that_depends_on_data_trains(compiled, device):
+    x = torch.ones(5, device=device, requires_grad=True)
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        compiled(lambda x, n: x[n.item() :].sum())(x, torch.tensor(2)).backward()
+    assert x.grad.tolist() == [0, 0, 1, 1, 1]
 
 
 def test_backward_lets_go_of_what_it_has_used(compiled, device):

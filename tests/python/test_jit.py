@@ -112,3 +112,33 @@ def test_load_writes_in_place_and_takes_sizes(tmp_path):
 def test_mistakes_name_their_cause(function, argument, message):
     with pytest.raises(fusewright.UserError, match=message):
         fusewright.jit(function)(argument)
+
+
+def test_a_write_in_place_is_seen_by_autograd(tmp_path):
+    path = tmp_path / "double.fuse"
+    path.write_text("fusion f(x: f32[n]) { return x * 2 into x }")
+    x, weight = torch.ones(2), torch.ones(2, requires_grad=True)
+    loss = (x * weight).sum()
+    fusewright.load(path)(x, seed=-1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with pytest.raises(fusewright.UserError, match="negated view"):
+        fusewright.load(path)(torch.ones(2, dtype=torch.complex64).conj().imag)
+
+
+def test_a_fusion_runs_inside_torch_compile_and_takes_numpy_numbers():
+    scale = fusewright.jit(lambda x, s: x * s)
+    outer = torch.compile(lambda x: scale(x + 1, 2.0), backend="eager")
+    assert outer(torch.ones(2)).tolist() == [4, 4]
+    assert scale(np.ones(2), np.float32(3)).tolist() == [3, 3]
+
+
+def test_block_scales_and_4_bit_floats_are_pytorchs(tmp_path):
+    path = tmp_path / "narrow.fuse"
+    path.write_text("fusion f(x: f32[n]) { return f8e8m0(x), f4e2m1(x) }")
+    x = torch.arange(65536, dtype=torch.int32).short().view(torch.bfloat16).float()
+    scales, pairs = fusewright.load(path)(x)
+    assert torch.equal(scales.view(torch.uint8), x.to(torch.float8_e8m0fnu).view(torch.uint8))
+    assert (pairs.dtype, pairs.shape) == (torch.float4_e2m1fn_x2, (32768,))
+    path.write_text("fusion f(x: f4e2m1[n]) { return f32(x) }")
+    assert fusewright.load(path)(pairs)[[0x3F80, 0x4021, 0xC100]].tolist() == [1, 3, -6]

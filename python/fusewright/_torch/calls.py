@@ -60,11 +60,13 @@ class _Writer:
         return f"{self.spell(target)}({', '.join(arguments)})"
 
     def _received(self, number: int, node: fx.Node) -> str:
-        order = self.translation.orders[node]
-        if order == sorted(order):
-            return f"received[{number}]"
+        order, tensor = self.translation.orders[node], f"received[{number}]"
+        if node in self.translation.written:
+            tensor = f"row_major({tensor}.permute({order}))"
+        elif order == sorted(order):
+            return tensor
         # Detached, since autograd would take a view for an alias of something.
-        return f"received[{number}].permute({inverse(order)}).detach()"
+        return f"{tensor}.permute({inverse(order)}).detach()"
 
     def returned(self, node: fx.Node) -> str:
         order = self.translation.orders[node]

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from fusewright._torch import offsets
 from fusewright._torch.foreach import foreach_decompositions
@@ -57,7 +58,7 @@ def _slice_backward(
     grad: torch.Tensor, shape: list[int], dim: int, start: int, end: int, step: int
 ) -> torch.Tensor:
     """Without a step, its scatter into zeros is a pad."""
-    if step != 1:
+    if step != 1 or free_unbacked_symbols([start, *grad.shape]):
         return torch.slice_scatter(grad.new_zeros(shape), grad, dim, start, end, step)
     extent = shape[dim]
     before = torch.sym_max(start + extent, 0) if start < 0 else torch.sym_min(start, extent)

@@ -16,9 +16,11 @@ from torch.utils import _pytree as pytree
 from fusewright import _arrays, _trace, ops
 from fusewright._torch.in_place import indexed_writes
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Size, Tensor
+from fusewright._torch.lowerings.scatters import SLICE_WRITES
 from fusewright._torch.sizes import Sizes, Unsupported, hint
 
 aten = torch.ops.aten
+_MAX_RANK = 16
 # How PyTorch works out a symbolic float, such as a count's reciprocal, from sizes.
 _FLOAT_ARITHMETIC: dict[Any, Any] = {
     torch.sym_float: lambda x: x,
@@ -48,6 +50,8 @@ class Translation:
     epilogue: Call = field(default_factory=Call)
     # For each value that crosses, the order in which its axes do.
     orders: dict[fx.Node, list[int]] = field(default_factory=dict)
+    # Those that cross with their axes as they are, since they may be an input that has changed.
+    written: set[fx.Node] = field(default_factory=set)
     # Symbolic integers that Python works out from the sizes.
     formulas: dict[fx.Node, str] = field(default_factory=dict)
     # Why each op that PyTorch runs is not fused.
@@ -166,6 +170,8 @@ class _Translator:
         dtype = _arrays.dtype_name(example.dtype)
         if dtype is None or example.is_complex() or example.is_neg():
             raise Unsupported(f"it involves a {example.dtype} tensor")
+        if example.dim() > _MAX_RANK:
+            raise Unsupported(f"it involves a tensor with more than {_MAX_RANK} axes")
         if example.device != self.result.device and (example.dim() > 0 or not example.is_cpu):
             raise Unsupported(f"it involves a tensor on {example.device}")
         extents = [self._extent(n) for n in example.shape]
@@ -216,7 +222,9 @@ class _Translator:
         if node.target not in VIEWS:
             self._check_results(node, results)
         args, keywords = fx.node.map_arg((node.args, node.kwargs), self._value_of)
-        value = LOWERINGS[node.target](results[0] if results else None, *args, **keywords)
+        in_place = node in self.indexed_writes and node.target in SLICE_WRITES
+        lowering = (SLICE_WRITES if in_place else LOWERINGS)[node.target]
+        value = lowering(results[0] if results else None, *args, **keywords)
         if several:
             self.values[node] = value
         else:
@@ -235,13 +243,13 @@ class _Translator:
     def _define(self, node: fx.Node, value: Any) -> None:
         tensor = self.values[node] = self._describe(node.meta["val"])
         value = ops.cast(value, tensor.type)
+        if node in self.handed_over:
+            order = self.result.orders[node] = memory_order(tensor.example)
         if node in self.handed_over and node in self.indexed_writes:
-            # PyTorch gets the input that it was written into.
-            self.result.orders[node] = list(range(tensor.rank))
+            self.result.written.add(node)
             self.in_memory_order[node] = value
         elif node in self.handed_over:
             # Later ops read the copy that is in memory anyway.
-            order = self.result.orders[node] = memory_order(tensor.example)
             self.in_memory_order[node] = ops.clone(ops.permute(value, order))
             value = ops.permute(self.in_memory_order[node], inverse(order))
         tensor.text = value.text
@@ -278,27 +286,31 @@ class _Translator:
         epilogue = self.result.epilogue
         copies = [node for node in self.graph.nodes if _is_copy_into_input(node)]
         for node in self.graph.output_node().all_input_nodes:
-            if node not in copies:
+            if node not in copies and not _is_input(node):
                 self._provide(node, epilogue)
 
-        # The fusion may change only an input that PyTorch never reads, since either may go first.
+        def leave(copy: fx.Node, reason: str) -> None:
+            self._provide(copy, epilogue)
+            self.result.reasons[copy] = reason
+
         writes: dict[fx.Node, str] = {}
         for copy in copies:
             try:
                 writes[copy] = self._write(copy)
-            except Unsupported:
-                self._provide(copy, epilogue)
+            except Unsupported as reason:
+                leave(copy, str(reason))
+        # The fusion may change only an input that PyTorch never reads, since either may go first.
         while late := [copy for copy in writes if copy.args[0] in self.in_python]:
             for copy in late:
                 del writes[copy]
-                self._provide(copy, epilogue)
+                leave(copy, "PyTorch also reads the input that it changes")
         # A fusion needs an output, even if it only orders opaque calls.
         return [*map(_trace.spell, self._received(epilogue)), *writes.values()] or ["iota(0)"]
 
     def _write(self, copy: fx.Node) -> str:
         target, value = self._value_of(copy.args[0]), self._value_of(copy.args[1])
         if copy.users or target.example.device != self.result.device:
-            raise Unsupported
+            raise Unsupported("its result is used, or is on another device")
         return (
             f"{ops.broadcast(ops.cast(value, target.type), target.extents).text} into {target.text}"
         )

@@ -15,9 +15,30 @@ def widened(out: Tensor, x: Any) -> Any:
     """In the type that PyTorch computes the result in."""
     if not isinstance(x, Tensor):
         return x
-    rounded = ops.cast(x, out.type)
-    narrow = out.example.is_floating_point() and out.example.element_size() < 4
-    return ops.f32(rounded) if narrow else rounded
+    if not _is_narrow(out):
+        return ops.cast(x, out.type)
+    return ops.f32(x if _is_number(out, x) else ops.cast(x, out.type))
+
+
+def _is_narrow(out: Tensor) -> bool:
+    return out.example.is_floating_point() and out.example.element_size() < 4
+
+
+def _is_number(out: Tensor, x: Any) -> bool:
+    """Whether it may be a Python float that changes, which Dynamo passes as a tensor of rank 0."""
+    return (
+        isinstance(x, Tensor)
+        and x.rank == 0
+        and x.example.is_cpu
+        and x.example.dtype in (torch.float32, torch.float64)
+        and _is_narrow(out)
+    )
+
+
+def _arithmetic(op: Any, out: Tensor, a: Any, b: Any) -> Any:
+    """A number is not rounded to a narrow result's dtype first."""
+    keeps_number = _is_number(out, a) or _is_number(out, b)
+    return op(widened(out, a), widened(out, b)) if keeps_number else op(a, b)
 
 
 def _overloads(name: str) -> list[Any]:
@@ -32,7 +53,7 @@ def _same_as(op: Any) -> Lowering:
 
 
 for _name in """
-    neg mul pow maximum minimum fmod remainder eq ne lt le gt ge floor ceil round trunc sign
+    neg pow maximum minimum fmod remainder eq ne lt le gt ge floor ceil round trunc sign
     bitwise_not bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
     logical_not logical_and logical_or logical_xor sqrt rsqrt reciprocal exp exp2 expm1 log log2
     log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh hypot erf erfc
@@ -41,16 +62,19 @@ for _name in """
     lowers(*_overloads(_name))(_same_as(getattr(ops, _name)))
 
 
+lowers(*_overloads("mul"))(functools.partial(_arithmetic, ops.mul))
+
+
 @lowers(aten.add.Tensor, aten.add.Scalar)
 def _add(out: Tensor, a: Any, b: Any, alpha: Any = 1) -> Any:
     plain = not isinstance(alpha, Value) and alpha == 1
-    return ops.add(a, b) if plain else widened(out, a) + widened(out, b) * alpha
+    return _arithmetic(ops.add, out, a, b) if plain else widened(out, a) + widened(out, b) * alpha
 
 
 @lowers(aten.sub.Tensor, aten.sub.Scalar)
 def _sub(out: Tensor, a: Any, b: Any, alpha: Any = 1) -> Any:
     plain = not isinstance(alpha, Value) and alpha == 1
-    return ops.sub(a, b) if plain else widened(out, a) - widened(out, b) * alpha
+    return _arithmetic(ops.sub, out, a, b) if plain else widened(out, a) - widened(out, b) * alpha
 
 
 @lowers(
@@ -69,7 +93,7 @@ def _div(out: Tensor, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
         return ops.trunc(ops.div(a, b)) if rounds else ops.trunc_divide(a, b)
     # As eager does there.
     by_reciprocal = out.example.is_cuda and not isinstance(b, Tensor)
-    return widened(out, a) * ops.div(1.0, b) if by_reciprocal else ops.div(a, b)
+    return widened(out, a) * ops.div(1.0, b) if by_reciprocal else _arithmetic(ops.div, out, a, b)
 
 
 lowers(aten.abs.default)(lambda out, x: x if x.example.dtype == torch.bool else abs(x))

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from fusewright import ops
-from fusewright._torch.lowerings.registry import Tensor, aten, lowers
+from fusewright._torch.lowerings.registry import Lowering, Tensor, aten, lowers
+from fusewright._torch.lowerings.views import clamped_position
 from fusewright._torch.sizes import Unsupported
 
 
@@ -55,3 +56,28 @@ def _index_put(
         values = ops.reshape(values, values.extents[values.rank - len(shape) :])
     source = ops.reshape(ops.broadcast(values, shape), [*before, positions.shape[0], *after])
     return ops.index_copy(x, axis, positions, source)
+
+
+def _write_slice(
+    out: Tensor,
+    x: Tensor,
+    piece: Tensor,
+    dim: int = 0,
+    start: Any = None,
+    _: Any = None,
+    step: Any = 1,
+) -> Any:
+    positions = ops.iota(piece.extents[dim]) * step + clamped_position(x, dim, start)
+    return ops.index_copy(x, dim, positions, piece)
+
+
+def _write_selection(out: Tensor, x: Tensor, piece: Tensor, dim: int, index: Any) -> Any:
+    position = ops.iota(1) + clamped_position(x, dim, index)
+    return ops.index_copy(x, dim, position, ops.unsqueeze(piece, dim % x.rank))
+
+
+# These take the place of the usual lowerings where an input changes, and leave the rest of it alone.
+SLICE_WRITES: dict[Any, Lowering] = {
+    aten.slice_scatter.default: _write_slice,
+    aten.select_scatter.default: _write_selection,
+}
