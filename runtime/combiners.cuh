@@ -1,5 +1,6 @@
 // The states of reductions. Each has an identity, takes elements with `add`, and joins another
 // state with `merge`. Those with `survey` and `center` must see all their elements that way first.
+// `mergeLanes` gives all the lanes that share a row the same bits.
 namespace fw {
 
 template <class T>
@@ -40,6 +41,10 @@ FW_DEVICE f64 least<f64>() {
     FW_DEVICE void merge(Name other) {      \
       add(other.value);                     \
     }                                       \
+    template <class Lanes>                  \
+    FW_DEVICE void mergeLanes() {           \
+      *this = Lanes::merged(*this);         \
+    }                                       \
   };
 FW_SIMPLE_COMBINER(Sum, T{}, add)
 FW_SIMPLE_COMBINER(Prod, T{1}, mul)
@@ -48,8 +53,8 @@ FW_SIMPLE_COMBINER(Min, greatest<T>(), minimum)
 
 /// One step of a scan.
 template <class State, class T>
-FW_DEVICE T advance(State& state, T x) {
-  state.add(x);
+FW_DEVICE T advance(State& state, T x, bool counts = true) {
+  if (counts) state.add(x);
   return state.value;
 }
 
@@ -70,6 +75,10 @@ struct Extreme {
     if (earlier ? no_worse | is_nan : !no_better & (value == value)) *this = {x, at};
   }
   FW_DEVICE void merge(Extreme other) { add(other.value, other.position); }
+  template <class Lanes>
+  FW_DEVICE void mergeLanes() {
+    *this = Lanes::merged(*this);
+  }
 };
 template <class T, class Position>
 using ArgMax = Extreme<T, Position, true>;
@@ -106,6 +115,19 @@ struct Welford {
     deviations = fma(step * share * count, step, deviations + other.deviations);
     count = total;
   }
+  /// First the mean, from the distances to one lane's, and then the deviations from it. That takes
+  /// one reciprocal, where merging pairs takes one for each halving.
+  template <class Lanes>
+  FW_DEVICE void mergeLanes() {
+    const T pivot = Lanes::first(mean);
+    const T total = Lanes::merged(Sum<T>{count}).value;
+    const T distance = Lanes::merged(Sum<T>{(mean - pivot) * count}).value;
+    const T middle = total == 0 ? T(0) : fma(distance, fastReciprocal(total), pivot);
+    deviations =
+        Lanes::merged(Sum<T>{fma((mean - middle) * count, mean - middle, deviations)}).value;
+    mean = middle;
+    count = total;
+  }
 };
 
 template <class T>
@@ -121,6 +143,12 @@ struct MaxSumExp {
     const T old_max = max;
     survey(other.max);
     sum = fma(sum, weight(old_max), other.sum * weight(other.max));
+  }
+  template <class Lanes>
+  FW_DEVICE void mergeLanes() {
+    const T old_max = max;
+    max = Lanes::merged(Max<T>{max}).value;
+    sum = Lanes::merged(Sum<T>{sum * weight(old_max)}).value;
   }
   /// -inf weighs 0 even while it is the max.
   FW_DEVICE T weight(T x) const {

@@ -36,14 +36,16 @@ using Unsigned = typename Choose<sizeof(T) == 8, u64, u32>::Type;
 struct bf16 {
   u16 bits;
   bf16() = default;
-  FW_DEVICE explicit bf16(f32 x) : bits(roundToBf16(x)) {}
+  FW_DEVICE explicit bf16(f32 x) : bits(roundToBf16(0, x) >> 16) {}
+  FW_DEVICE static u32 pair(f32 low, f32 high) { return roundToBf16(low, high); }
   FW_DEVICE explicit operator f32() const { return bitCast<f32>(u32(bits) << 16); }
 };
 
 struct f16 {
   u16 bits;
   f16() = default;
-  FW_DEVICE explicit f16(f32 x) : bits(roundToF16(x)) {}
+  FW_DEVICE explicit f16(f32 x) : bits(roundToF16(x, 0)) {}
+  FW_DEVICE static u32 pair(f32 low, f32 high) { return roundToF16(low, high); }
   FW_DEVICE explicit operator f32() const { return widenF16(bits); }
 };
 
@@ -115,9 +117,39 @@ FW_DEVICE void store(T* to, Index at, const T (&from)[N]) {
   }
 }
 
+/// Rounds a vector to a narrow float.
+template <class T, int N>
+FW_DEVICE void narrow(T (&to)[N], const f32 (&from)[N]) {
+  UNROLL for (int i = 0; i < N; i += 2) {
+    const auto pair = T::pair(from[i], from[i + 1]);
+    memcpy(&to[i], &pair, sizeof(pair));
+  }
+}
+
+/// One instruction for each element, where one at a time would take two for every other.
+template <int N>
+FW_DEVICE void widen(f32 (&to)[N], const bf16 (&from)[N]) {
+  UNROLL for (int i = 0; i < N; i += 2) {
+    u32 pair;
+    memcpy(&pair, &from[i], sizeof(pair));
+    to[i] = bitCast<f32>(pair << 16);
+    to[i + 1] = bitCast<f32>(pair & 0xffff0000);
+  }
+}
+
+/// Changes nothing. But the compiler must then widen the vector anew, and cannot keep the wide
+/// copies that it has made, which take twice the registers.
+template <class T, int N>
+FW_DEVICE void repack(T (&vector)[N]) {
+  u32 words[sizeof(vector) / 4];
+  memcpy(words, vector, sizeof(vector));
+  UNROLL for (u32& word : words) word += hiddenZero();
+  memcpy(vector, words, sizeof(vector));
+}
+
 /// Stores N copies of one value.
-template <int Width, int N, class T, class Index>
-FW_DEVICE void fill(T* to, Index at, T value) {
+template <int Width, int N, class To, class T, class Index>
+FW_DEVICE void fill(To* to, Index at, T value) {
   T copies[N];
   UNROLL for (int i = 0; i < N; ++i) copies[i] = value;
   store<Width>(to, at, copies);

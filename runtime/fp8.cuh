@@ -11,7 +11,38 @@ struct Float8 {
 
   Float8() = default;
 
-  FW_DEVICE explicit Float8(f32 x) {
+  FW_DEVICE explicit Float8(f32 x) : bits(pair(x, 0)) {}
+
+  FW_DEVICE static Float8 saturating(f32 x) { return bitCast<Float8>(u8(saturatedPair(x, 0))); }
+
+#ifdef FW_HAS_FP8
+  FW_DEVICE static u16 saturatedPair(f32 low, f32 high) {
+    return MantissaBits == 3 ? saturateToE4m3(low, high) : saturateToE5m2(low, high);
+  }
+
+  /// The largest finite code is the one before `Overflow`.
+  FW_DEVICE static u16 pair(f32 low, f32 high) {
+    const auto overflows = [](f32 x) {
+      return MantissaBits == 3 ? fabsf(x) > 464 : fabsf(x) >= 61440;
+    };
+    u16 codes = saturatedPair(low, high);
+    if (overflows(low)) codes += 1;
+    if (overflows(high)) codes += 1 << 8;
+    return codes;
+  }
+
+  /// An e5m2 is the upper half of an f16.
+  FW_DEVICE explicit operator f32() const {
+    return widenF16(MantissaBits == 3 ? widenE4m3ToF16(bits) : bits << 8);
+  }
+#else
+  FW_DEVICE static u16 pair(f32 low, f32 high) { return codeOf(low) | codeOf(high) << 8; }
+  FW_DEVICE static u16 saturatedPair(f32 low, f32 high) {
+    constexpr f32 limit = MantissaBits == 3 ? 448 : 57344;
+    return pair(minimum(maximum(low, -limit), limit), minimum(maximum(high, -limit), limit));
+  }
+
+  FW_DEVICE static u32 codeOf(f32 x) {
     const u32 magnitude = bitCast<u32>(x) & 0x7fffffff;
     constexpr u32 smallest_normal = u32(128 - Bias) << 23;
     u32 code;
@@ -24,7 +55,7 @@ struct Float8 {
       code = (magnitude - (u32(127 - Bias) << 23) + half_or_less) >> dropped_bits;
     }
     if (code > Overflow) code = magnitude > 0x7f800000 ? nan : Overflow;
-    bits = u8(code | (bitCast<u32>(x) >> 24 & 0x80));
+    return code | (bitCast<u32>(x) >> 24 & 0x80);
   }
 
   FW_DEVICE explicit operator f32() const {
@@ -35,7 +66,16 @@ struct Float8 {
       magnitude = bitCast<f32>(code == Overflow && code != nan ? 0x7f800000u : 0x7fc00000u);
     return bitCast<f32>(bitCast<u32>(magnitude) | u32(bits & 0x80) << 24);
   }
+#endif
 };
+
+template <class T, int N>
+FW_DEVICE void saturate(T (&to)[N], const f32 (&from)[N]) {
+  UNROLL for (int i = 0; i < N; i += 2) {
+    const u16 pair = T::saturatedPair(from[i], from[i + 1]);
+    memcpy(&to[i], &pair, sizeof(pair));
+  }
+}
 
 using f8e4m3 = Float8<3, 7, 0x7f>;
 using f8e5m2 = Float8<2, 15, 0x7c>;

@@ -204,6 +204,27 @@ FW_DEVICE f64 floorDivide(f64 a, f64 b) {
   return floorDivideReals(a, b);
 }
 
+/// The correctly rounded quotients, from one reciprocal and a correction for each (Brisebarre,
+/// Muller and Raina, "Accelerating correctly rounded floating-point division when the divisor is
+/// known in advance", 2004). That needs every step to stay among the normal numbers.
+template <int N>
+FW_DEVICE void divide(f32 (&to)[N], const f32 (&from)[N], f32 by) {
+  constexpr f32 limit = 0x1p60f;
+  const f32 reciprocal = 1 / by;
+  // Without its sign and less one, a zero is the greatest of all.
+  const auto rank = [](f32 x) { return bitCast<u32>(x) * 2 - 1; };
+  u32 least = rank(by);
+  f32 greatest = by;
+  UNROLL for (int i = 0; i < N; ++i) {
+    const f32 estimate = from[i] * reciprocal;
+    to[i] = fma(-fma(by, estimate, -from[i]), reciprocal, estimate);
+    least = minimum(least, rank(from[i]));
+    greatest = maximum(greatest, abs(from[i]));
+  }
+  if (by > 0 && least >= rank(1 / limit) && greatest <= limit) return;
+  UNROLL for (int i = 0; i < N; ++i) to[i] = from[i] / by;
+}
+
 template <class T>
 FW_DEVICE T real(Complex<T> z) {
   return z.re;

@@ -1,9 +1,10 @@
 // Everything that only a GPU can do. The emulator replaces this file, and no other.
 // It includes no CUDA header, since those take longer to compile than most kernels.
 #define FW_DEVICE __device__ __forceinline__
-#define FW_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
-#define FW_PART static __device__ __noinline__ void
+#define FW_KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
+#define FW_OUT_OF_LINE static __device__ __noinline__
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 
 namespace fw {
 
@@ -18,9 +19,82 @@ FW_DEVICE int threadOf(unsigned threads) {
 FW_DEVICE int blockNumber() {
   return blockIdx.x;
 }
+FW_DEVICE int blockCount() {
+  return gridDim.x;
+}
 FW_DEVICE void barrier() {
   __syncthreads();
 }
+/// A zero that no compiler can see through.
+FW_DEVICE unsigned hiddenZero() {
+  return blockIdx.y;
+}
+FW_DEVICE char* dynamicShared() {
+  extern __shared__ __align__(16) char bytes[];
+  return bytes;
+}
+FW_DEVICE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
+/// A launch may start before the kernel ahead of it has ended, which hides its latency. This waits
+/// for that end.
+FW_DEVICE void awaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+#if __CUDA_ARCH__ >= 900
+/// Counts the bytes that a block gets from its cluster. Unlike the cluster's barrier, it does not
+/// wait for the sender's earlier stores to reach memory.
+struct Mailbox {
+  unsigned long long state;
+
+  /// One thread opens it, before `joinCluster`.
+  FW_DEVICE void open() {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" : : "r"(addressOf(this)) : "memory");
+  }
+  /// Writes to `slot` in the block `rank`, and tells that block's copy of this mailbox.
+  FW_DEVICE void send(unsigned word, unsigned* slot, unsigned rank) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
+                 :
+                 : "r"(addressOf(slot, rank)), "r"(word), "r"(addressOf(this, rank))
+                 : "memory");
+  }
+  /// All threads call it. `use` counts their earlier calls.
+  FW_DEVICE void await(unsigned bytes, unsigned use) {
+    if (threadIdx.x == 0)
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                   :
+                   : "r"(addressOf(this)), "r"(bytes)
+                   : "memory");
+    for (unsigned done = 0; done == 0;) {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, "
+          "0, p; }"
+          : "=r"(done)
+          : "r"(addressOf(this)), "r"(use % 2)
+          : "memory");
+    }
+  }
+
+ private:
+  FW_DEVICE static unsigned addressOf(const void* own) { return __cvta_generic_to_shared(own); }
+  FW_DEVICE static unsigned addressOf(const void* own, unsigned rank) {
+    unsigned address;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(addressOf(own)), "r"(rank));
+    return address;
+  }
+};
+FW_DEVICE void joinCluster() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+/// Until every block of the cluster has joined it.
+FW_DEVICE void awaitCluster() {
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+}
+#endif
 
 /// The word that the given lane of this warp passes. The whole warp must call it.
 FW_DEVICE unsigned wordFromLane(unsigned word, int lane) {
@@ -37,17 +111,25 @@ FW_DEVICE unsigned long long mulHigh(unsigned long long a, unsigned long long b)
   return __umul64hi(a, b);
 }
 
-// The two-element conversions run at four times the rate of the single ones.
-FW_DEVICE unsigned short roundToBf16(float x) {
+// Each rounds two floats, with the first in the low half. That is no slower than rounding one.
+#define FW_ROUND_PAIR(name, Pair, instruction, constraint)                    \
+  FW_DEVICE Pair name(float low, float high) {                                \
+    Pair pair;                                                                \
+    asm(instruction " %0, %1, %2;" : constraint(pair) : "f"(high), "f"(low)); \
+    return pair;                                                              \
+  }
+FW_ROUND_PAIR(roundToBf16, unsigned, "cvt.rn.bf16x2.f32", "=r")
+FW_ROUND_PAIR(roundToF16, unsigned, "cvt.rn.f16x2.f32", "=r")
+#if __CUDA_ARCH__ >= 890
+#define FW_HAS_FP8
+FW_ROUND_PAIR(saturateToE4m3, unsigned short, "cvt.rn.satfinite.e4m3x2.f32", "=h")
+FW_ROUND_PAIR(saturateToE5m2, unsigned short, "cvt.rn.satfinite.e5m2x2.f32", "=h")
+FW_DEVICE unsigned short widenE4m3ToF16(unsigned short code) {
   unsigned pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(x));
-  return pair >> 16;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(code));
+  return pair;
 }
-FW_DEVICE unsigned short roundToF16(float x) {
-  unsigned short bits;
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
-  return bits;
-}
+#endif
 FW_DEVICE float widenF16(unsigned short bits) {
   float x;
   asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));

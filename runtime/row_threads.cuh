@@ -26,11 +26,7 @@ struct RowThreads {
   /// Needs a barrier after `publish`.
   template <class State>
   FW_DEVICE static void collect(State& state, const State (&from)[slots]) {
-    constexpr int readers = lanes < shares ? lanes : shares;
-    const State* first = from + lane() % readers * rows + row();
-    state = *first;
-    UNROLL for (int i = readers; i < shares; i += readers) state.merge(first[i * rows]);
-    mergeLanes<readers>(state);
+    mergeParts<shares>(state, [&](int part) { return from[part * rows + row()]; });
   }
 
   /// `state` becomes `carry` merged with the states of the row's earlier threads, and `carry` takes
@@ -56,7 +52,16 @@ struct RowThreads {
     }
   }
 
- private:
+ protected:
+  /// The row's lanes share the reading.
+  template <int Parts, class State, class Read>
+  FW_DEVICE static void mergeParts(State& state, Read read) {
+    constexpr int readers = lanes < Parts ? lanes : Parts;
+    state = read(lane() % readers);
+    UNROLL for (int i = readers; i < Parts; i += readers) state.merge(read(lane() % readers + i));
+    mergeLanes<readers>(state);
+  }
+
   FW_DEVICE static unsigned share() { return unsigned(threadNumber()) / share_stride % shares; }
   FW_DEVICE static unsigned lane() { return unsigned(threadNumber()) / Stride % lanes; }
   FW_DEVICE static unsigned row() {
@@ -94,12 +99,25 @@ struct RowThreads {
     return so_far;
   }
 
-  template <int Lanes, class State>
+  /// Each run of `Many` of a row's lanes.
+  template <int Many>
+  struct Lanes {
+    /// For a state whose merge commutes, bit for bit.
+    template <class State>
+    FW_DEVICE static State merged(State state) {
+      UNROLL for (int distance = Stride; distance < Stride * Many; distance *= 2)
+          state.merge(shuffle(state, [&](u32 word) { return wordFromPartner(word, distance); }));
+      return state;
+    }
+    template <class T>
+    FW_DEVICE static T first(T value) {
+      return fromLane(value, 0);
+    }
+  };
+
+  template <int Many, class State>
   FW_DEVICE static void mergeLanes(State& state) {
-    UNROLL for (int distance = Stride; distance < Stride * Lanes; distance *= 2)
-        state.merge(shuffle(state, [&](u32 word) { return wordFromPartner(word, distance); }));
-    // a.merge(b) and b.merge(a) may round differently, and every user of a value must see one.
-    if (Lanes > 1) state = fromLane(state, 0);
+    if (Many > 1) state.template mergeLanes<Lanes<Many>>();
   }
 };
 

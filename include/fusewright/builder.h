@@ -243,7 +243,8 @@ FUSEWRIGHT_API Value groupNorm(const Value& x, const Extent& groups,
 enum class GeluApproximation : uint8_t { None, Tanh };
 FUSEWRIGHT_API Value gelu(const Value& x, GeluApproximation approximate = GeluApproximation::None);
 /// `grad` times the derivative at x.
-FUSEWRIGHT_API Value geluBackward(const Value& grad, const Value& x, GeluApproximation approximate = GeluApproximation::None);
+FUSEWRIGHT_API Value geluBackward(const Value& grad, const Value& x,
+                                  GeluApproximation approximate = GeluApproximation::None);
 /// `p` is a host scalar.
 FUSEWRIGHT_API Value dropout(const Value& x, const Value& p = 0.5);
 FUSEWRIGHT_API Value clamp(const Value& x, const OptionalValue& low, const OptionalValue& high);

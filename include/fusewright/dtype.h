@@ -26,6 +26,14 @@ enum class DType : uint8_t {
   C128,
   F8E4M3,
   F8E5M2,
+  /// A power of two, the scale of a block.
+  F8E8M0,
+  // These are packed in a tensor, with the first in the lowest bits. Strides still count elements.
+  F4E2M1,
+  F6E2M3,
+  F6E3M2,
+  I4,
+  U4,
 };
 
 /// The name in a .fuse file, such as "bf16".

@@ -1,8 +1,9 @@
 """What differs between NumPy, PyTorch, CuPy and JAX."""
 
+import functools
 import secrets
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusewright._native import Program, UserError
@@ -22,6 +23,7 @@ DTYPE_NAMES = {
     "complex128": "c128",
     "float8_e4m3fn": "f8e4m3",
     "float8_e5m2": "f8e5m2",
+    "float8_e8m0fnu": "f8e8m0",
 }
 _DLPACK_CUDA = 2
 
@@ -43,14 +45,35 @@ def _is_torch(x: Any) -> bool:
     return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
 
 
-def _plain_tensor(tensor: Any) -> Any:
-    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+def _plain_tensor(tensor: Any, is_written: bool) -> Any:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
         raise UserError(
             "a fusion does not record gradients; detach the tensor, or use "
             'torch.compile(backend="fusewright")'
         )
-    # DLPack has no place for these flags.
-    return tensor.resolve_conj().resolve_neg()
+    if not is_written:
+        # DLPack has no place for these flags.
+        return tensor.resolve_conj().resolve_neg()
+    if tensor.is_conj() or tensor.is_neg():
+        raise UserError("a fusion cannot write into a conjugated or negated view; pass its base")
+    # Autograd then refuses a backward pass that needs the old value.
+    torch.autograd.graph.increment_version(tensor)
+    return tensor
+
+
+def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Inside torch.compile, a fusion is a graph break."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        torch = sys.modules.get("torch")
+        is_traced = torch is not None and torch.compiler.is_compiling()
+        return (torch.compiler.disable(function) if torch and is_traced else function)(
+            *args, **keywords
+        )
+
+    return call
 
 
 def _gpu_of(array: Any) -> int | None:
@@ -66,17 +89,19 @@ def run(
     if not arrays:
         arrays = [__import__("numpy").empty(0)]
     like = next((x for x in arrays if _gpu_of(x) is not None), arrays[0])
+    written = program.written_inputs
+    plain = [_plain_tensor(x, i in written) if _is_torch(x) else x for i, x in enumerate(args)]
+    if isinstance(seed, int):
+        seed %= 1 << 64
     if _is_torch(like):
         if seed is None:
             seed = torch_seed(like.device) if program.draws_random_numbers else 0
-        plain = [_plain_tensor(x) if _is_torch(x) else x for x in args]
         return program.run(plain, type(like), _gpu_of(like), sizes, seed, check=check)
 
     has_namespace = hasattr(like, "__array_namespace__")
     library = like.__array_namespace__() if has_namespace else sys.modules[type(like).__module__]
-    written = program.written_inputs
     if library.__name__.startswith("jax") and max(written) >= 0:
         raise UserError("the fusion writes into an input, but a JAX array cannot change")
     seed = secrets.randbits(64) if seed is None else seed
-    outputs = program.run(list(args), type(like), _gpu_of(like), sizes, seed, check=check)
+    outputs = program.run(plain, type(like), _gpu_of(like), sizes, seed, check=check)
     return [y if i >= 0 else library.from_dlpack(y) for y, i in zip(outputs, written, strict=True)]

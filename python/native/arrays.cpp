@@ -63,6 +63,20 @@ Tensor owning(const DLTensor& description, std::shared_ptr<void> owner) {
   return {view.data(), view.dtype(), view.shape(), view.strides(), view.place(), std::move(owner)};
 }
 
+/// With the shape and the strides that PyTorch gives 4-bit floats, which it counts in pairs.
+Tensor inPairs(const Tensor& tensor) {
+  std::vector<int64_t> shape = tensor.shape();
+  std::vector<int64_t> strides = tensor.strides();
+  const auto is_odd = [](int64_t stride) { return stride % 2 != 0; };
+  if (shape.empty() || shape.back() % 2 != 0 || strides.back() != 1 ||
+      std::ranges::count_if(strides, is_odd) > 1)
+    throw UserError("an output is a view that splits a pair of 4-bit floats; drop 'as view'");
+  for (int64_t& stride : strides) stride /= 2;
+  shape.back() /= 2;
+  strides.back() = 1;
+  return {tensor.data(), tensor.dtype(), shape, strides, tensor.place(), tensor.owner()};
+}
+
 [[noreturn]] void throwNoArray(nb::handle object, bool writable) {
   throw UserError(std::string("expected ") + (writable ? "a writable" : "a number or an") +
                   " array, but got this " + nb::inst_name(object).c_str());
@@ -123,8 +137,10 @@ nb::object ArrayLibrary::exportArray(const Tensor& tensor) const {
     throw UserError(
         "an output is a view with a negative stride, which this array library cannot hold; drop "
         "'as view'");
-  auto* kept = new Tensor(tensor);
-  const DLTensor description = kept->toDLPack();
+  const bool in_pairs = api_ != nullptr && tensor.dtype() == DType::F4E2M1;
+  auto* kept = new Tensor(in_pairs ? inPairs(tensor) : tensor);
+  DLTensor description = kept->toDLPack();
+  if (in_pairs) description.dtype.lanes = 2;
   if (api_ == nullptr) {
     const nb::capsule owner(kept,
                             [](void* context) noexcept { delete static_cast<Tensor*>(context); });

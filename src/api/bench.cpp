@@ -3,61 +3,15 @@
 #include <cstring>
 
 #include "api/planned_call.h"
-#include "cuda/captured_graph.h"
+#include "api/rotation.h"
+#include "api/tune.h"
 #include "fusewright/builder.h"
 
 namespace fusewright {
 namespace {
 
-// Eight times the largest L2 cache, so that no call finds its inputs there.
-constexpr int64_t rotated_bytes = 400'000'000;
-constexpr int64_t max_sets = 4096;
-// Each timed replay has at least this many calls, so that the gaps between them count.
-constexpr int64_t min_calls = 4;
 constexpr int gpu_repeats = 15;
 constexpr int cpu_repeats = 3;
-
-double median(std::vector<double> times) {
-  llvm::sort(times);
-  return times[times.size() / 2];
-}
-
-/// Calls, each with memory of its own, captured as one graph.
-class Rotation {
- public:
-  Rotation(CudaDevice& device, const Fusion& fusion, const Call& call, int64_t sets)
-      : executable_(fusion) {
-    RunOptions options{.sizes = call.sizes, .place = device.place()};
-    // A capture may not allocate, so a first run of each call gets the memory that it then reuses.
-    options.allocate = [&](int64_t bytes) {
-      return memory_.emplace_back(device.allocate(bytes, nullptr));
-    };
-    for (int64_t set = 0; set < sets; ++set) {
-      inputs_.push_back(argumentsAt(call, device.place()));
-      executable_.run(inputs_.back(), options);
-    }
-    executable_.synchronize(device.place());
-
-    size_t next = 0;
-    options.allocate = [&](int64_t) { return memory_[next++ % memory_.size()]; };
-    graph.emplace(device, [&](Stream stream) {
-      options.stream = stream;
-      for (int64_t number = 0; number < callsFor(sets); ++number)
-        executable_.run(inputs_[number % sets], options);
-    });
-  }
-
-  static int64_t callsFor(int64_t sets) { return sets * ceilDiv(min_calls, sets); }
-  void* input(int64_t set) const { return std::get<Tensor>(inputs_[set][0]).data(); }
-  void* output(int64_t set) const { return memory_[set].get(); }
-
-  std::optional<CapturedGraph> graph;
-
- private:
-  Executable executable_;
-  std::vector<std::vector<Argument>> inputs_;
-  std::vector<std::shared_ptr<void>> memory_;
-};
 
 Fusion negation() {
   FusionBuilder builder("copy");
@@ -66,30 +20,32 @@ Fusion negation() {
 }
 
 /// The peer is the faster of the driver's copy and a kernel that reads and writes as much.
-void benchOnGpu(const Fusion& fusion, const Call& call, CudaDevice& device, BenchResult& result) {
-  const int64_t sets = std::min(ceilDiv(rotated_bytes, result.bytes), max_sets);
-  const int64_t calls = Rotation::callsFor(sets);
+void benchOnGpu(const Fusion& fusion, const Call& call, CudaDevice& device, bool tune,
+                BenchResult& result) {
   const int64_t floats = std::max<int64_t>(result.bytes / 32 * 4, 1);
   const Fusion copy = negation();
-  Rotation ours(device, fusion, call, sets);
-  Rotation by_kernel(device, copy, makeCall(copy, {.sizes = {{"n", floats}}}), sets);
+  Rotation ours(device, fusion, call, result.bytes);
+  Rotation copies(device, copy, makeCall(copy, {.sizes = {{"n", floats}}}), result.bytes);
+  CapturedGraph by_fusion = ours.capture(*ours.load(ours.plan()));
+  CapturedGraph by_kernel = copies.capture(*copies.load(copies.plan()));
+  const int64_t calls = ours.calls();
   CapturedGraph by_driver(device, [&](Stream stream) {
     for (int64_t number = 0; number < calls; ++number)
-      device.enqueueCopy(by_kernel.output(number % sets), by_kernel.input(number % sets),
-                         floats * 4, stream);
+      device.enqueueCopy(copies.firstOutput(number), copies.firstInput(number), floats * 4, stream);
   });
 
   // Taking turns gives all three the same clocks.
-  const std::array graphs{&ours.graph.value(), &by_kernel.graph.value(), &by_driver};
+  const std::array graphs{&by_fusion, &by_kernel, &by_driver};
   std::array<std::vector<double>, graphs.size()> times;
   for (int repeat = 0; repeat < gpu_repeats; ++repeat) {
     for (auto [graph, own] : llvm::zip_equal(graphs, times))
       own.push_back(graph->timeMicroseconds() / static_cast<double>(calls));
   }
   result.device = device.info().name;
-  result.rotated_bytes = sets * result.bytes;
+  result.rotated_bytes = ours.sets() * result.bytes;
   result.microseconds = median(times[0]);
   result.copy_microseconds = std::min(median(times[1]), median(times[2]));
+  if (tune) result.schedules = tuneSchedules(ours);
 }
 
 double timeOnHost(llvm::function_ref<void()> work) {
@@ -117,13 +73,15 @@ void benchOnHost(const Fusion& fusion, const Call& call, BenchResult& result) {
 
 }  // namespace
 
-BenchResult bench(const Fusion& fusion, const Call& call, Place place) {
+BenchResult bench(const Fusion& fusion, const Call& call, Place place, bool tune) {
+  if (tune && place.kind != Place::Kind::Cuda)
+    throwUserError("--tune times kernels, so it needs a GPU");
   BenchResult result{.name = fusion.name(), .bytes = PlannedCall(fusion, call, "").leastBytes()};
   if (result.bytes == 0)
     throwUserError("'{}' moves no bytes at these sizes, so there is nothing to time",
                    fusion.name());
   if (place.kind == Place::Kind::Cuda)
-    benchOnGpu(fusion, call, CudaDevice::get(place.index), result);
+    benchOnGpu(fusion, call, CudaDevice::get(place.index), tune, result);
   else
     benchOnHost(fusion, call, result);
   return result;

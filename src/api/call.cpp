@@ -7,6 +7,7 @@
 #include "llvm/ADT/StringExtras.h"
 #include "support/dtype.h"
 #include "support/error.h"
+#include "support/packing.h"
 #include "support/shape.h"
 
 namespace fusewright {
@@ -160,6 +161,7 @@ Call makeCall(const Fusion& fusion, const CallRequest& request) {
     fillTensor(*tensor, random, [&] {
       return number ? std::get<Scalar>(*number) : randomScalar(tensor->dtype(), limit, random);
     });
+    *tensor = packed(*tensor);
   }
   return call;
 }

@@ -4,6 +4,7 @@
 #include "cuda/nvrtc.h"
 #include "reference/compare.h"
 #include "support/dtype.h"
+#include "support/packing.h"
 #include "support/shape.h"
 #include "text/functions.h"
 
@@ -12,14 +13,8 @@ namespace {
 
 /// The element at a place in row-major order.
 Scalar elementAt(const Tensor& tensor, int64_t place) {
-  int64_t offset = 0;
-  for (const auto& [extent, stride] :
-       llvm::zip_equal(llvm::reverse(tensor.shape()), llvm::reverse(tensor.strides()))) {
-    offset += place % extent * stride;
-    place /= extent;
-  }
-  return loadScalar(static_cast<const char*>(tensor.data()) + offset * bytesOf(tensor.dtype()),
-                    tensor.dtype());
+  const int64_t offset = offsetOfPlace(tensor, place) * bytesOf(tensor.dtype());
+  return loadScalar(static_cast<const char*>(tensor.data()) + offset, tensor.dtype());
 }
 
 std::string shortText(const Scalar& value) {
@@ -48,8 +43,9 @@ std::vector<std::string> differencesFromReference(const Fusion& fusion,
 std::string preview(const Tensor& tensor) {
   constexpr int64_t shown = 6;
   std::string text = typeText(tensor.dtype(), tensor.shape()) + " = [";
+  const Tensor elements = unpacked(tensor);
   for (int64_t place = 0; place < std::min(shown, tensor.numel()); ++place)
-    text += (place > 0 ? ", " : "") + shortText(elementAt(tensor, place));
+    text += (place > 0 ? ", " : "") + shortText(elementAt(elements, place));
   return text + (tensor.numel() > shown ? ", ...]" : "]");
 }
 

@@ -24,7 +24,7 @@ PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const std::stri
 int64_t PlannedCall::leastBytes() const {
   const Graph& graph = program.graph;
   const auto bytes_of = [&](NodeId id) {
-    return numelOf(plan.binding.shapes[id]) * bytesOf(graph[id].dtype);
+    return packedBytes(graph[id].dtype, numelOf(plan.binding.shapes[id]));
   };
   llvm::DenseMap<BufferId, int64_t> loaded;
   for (const Step& step : plan.steps) {

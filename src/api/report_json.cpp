@@ -40,6 +40,13 @@ static Value toJSON(const CutReport& cut) {
       {"segments", Array{cut.first, cut.second}}, {"value", cut.value}, {"reason", cut.reason}};
 }
 
+static Value toJSON(const TunedSchedule& tried) {
+  return Object{{"kernel", tried.kernel},
+                {"schedule", tried.schedule},
+                {"us", tried.microseconds},
+                {"chosen", tried.is_chosen}};
+}
+
 static Value toJSON(const BenchResult& result) {
   return Object{{"fusion", result.name},
                 {"device", result.device},
@@ -48,7 +55,8 @@ static Value toJSON(const BenchResult& result) {
                 {"us", result.microseconds},
                 {"gb_per_s", result.gigabytesPerSecond()},
                 {"copy_us", result.copy_microseconds},
-                {"of_copy", result.ofCopy()}};
+                {"of_copy", result.ofCopy()},
+                {"schedules", result.schedules}};
 }
 
 static std::string indented(const Value& value) {

@@ -35,6 +35,16 @@ enum class Emit : uint8_t { Cuda, Ptx, Cubin };
 FUSEWRIGHT_API std::string compileCall(const Fusion& fusion, const Call& call,
                                        const std::string& arch, Emit emit);
 
+/// A call's time with one kernel scheduled another way.
+struct TunedSchedule {
+  /// The number of the kernel.
+  int kernel = 0;
+  std::string schedule;
+  double microseconds = 0;
+  /// Whether the scheduler itself chooses it.
+  bool is_chosen = false;
+};
+
 struct BenchResult {
   std::string name;
   std::string device;
@@ -44,11 +54,13 @@ struct BenchResult {
   int64_t rotated_bytes = 0;
   double microseconds = 0;
   double copy_microseconds = 0;
+  /// With tuning: kernel by kernel, the fastest first.
+  std::vector<TunedSchedule> schedules;
 
   double gigabytesPerSecond() const { return static_cast<double>(bytes) / microseconds / 1e3; }
   double ofCopy() const { return copy_microseconds / microseconds; }
 };
-FUSEWRIGHT_API BenchResult bench(const Fusion& fusion, const Call& call, Place place);
+FUSEWRIGHT_API BenchResult bench(const Fusion& fusion, const Call& call, Place place, bool tune);
 FUSEWRIGHT_API std::string asJson(const std::vector<BenchResult>& results);
 
 /// The call's arguments, copied there.

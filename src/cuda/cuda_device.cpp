@@ -9,6 +9,9 @@ namespace {
 
 // The device library uses bf16 conversions and a max that keeps NaNs.
 constexpr int oldest_arch = 80;
+// From here on, kernels wait for the one before them on their own.
+constexpr int early_launch_arch = 90;
+constexpr int portable_cluster = 8;
 
 DeviceInfo queryInfo(CUdevice device) {
   const auto attribute = [&](CUdevice_attribute which) {
@@ -21,34 +24,60 @@ DeviceInfo queryInfo(CUdevice device) {
   // Memory transfers on both edges of its clock, which is given in kHz.
   const int64_t bytes_per_ms = int64_t{2} * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
                                attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
-  return {.name = name,
-          .arch = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                  attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-          .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-          .threads_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
-          .max_threads_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
-          .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK),
-          .dram_bytes_per_ns = static_cast<int>(std::max<int64_t>(bytes_per_ms / 1'000'000, 1))};
+  const int arch = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                   attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  // Only a whole data-centre chip has groups of SMs large enough for more than the portable size.
+  const bool is_large = arch < 110 && attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) >= 128;
+  const int max_cluster = is_large ? 2 * portable_cluster : portable_cluster;
+  return {
+      .name = name,
+      .arch = arch,
+      .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+      .threads_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+      .max_threads_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+      .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK),
+      .dram_bytes_per_ns = static_cast<int>(std::max<int64_t>(bytes_per_ms / 1'000'000, 1)),
+      .shared_bytes_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+      .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+      .max_cluster = attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0 ? max_cluster : 1};
 }
 
 class CudaKernel final : public LoadedKernel {
  public:
-  CudaKernel(CUcontext context, const std::string& cubin, const std::string& name)
-      : context_(context) {
+  CudaKernel(CUcontext context, const DeviceInfo& device, const std::string& cubin,
+             const std::string& name)
+      : context_(context), starts_early_(device.arch >= early_launch_arch) {
     const ContextScope scope(context_);
     CUmodule module = nullptr;
     checkCuda(driver().cuModuleLoadData(&module, cubin.data()), "to load a kernel");
     checkCuda(driver().cuModuleGetFunction(&function_, module, name.c_str()), "to find a kernel");
+    int declared = 0;
+    checkCuda(
+        driver().cuFuncGetAttribute(&declared, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_),
+        "to describe a kernel");
+    allow(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, device.maxSharedBytes() - declared);
+    if (device.max_cluster > portable_cluster)
+      allow(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
   }
 
   void launch(const Grid& grid, llvm::ArrayRef<char> arguments, Stream stream) override {
+    llvm::SmallVector<CUlaunchAttribute, 2> attributes;
+    if (starts_early_)
+      attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                            .value = {.programmaticStreamSerializationAllowed = 1}});
+    if (grid.cluster > 1)
+      attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                            .value = {.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1}}});
     const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(grid.blocks),
                                 .gridDimY = 1,
                                 .gridDimZ = 1,
                                 .blockDimX = static_cast<unsigned>(grid.threads),
                                 .blockDimY = 1,
                                 .blockDimZ = 1,
-                                .hStream = static_cast<CUstream>(stream)};
+                                .sharedMemBytes = static_cast<unsigned>(grid.dynamic_shared_bytes),
+                                .hStream = static_cast<CUstream>(stream),
+                                .attrs = attributes.data(),
+                                .numAttrs = static_cast<unsigned>(attributes.size())};
     size_t size = arguments.size();
     void* extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<char*>(arguments.data()),
                      CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
@@ -57,7 +86,12 @@ class CudaKernel final : public LoadedKernel {
   }
 
  private:
+  void allow(CUfunction_attribute attribute, int value) {
+    checkCuda(driver().cuFuncSetAttribute(function_, attribute, value), "to set up a kernel");
+  }
+
   CUcontext context_;
+  bool starts_early_;
   CUfunction function_ = nullptr;
 };
 
@@ -95,7 +129,7 @@ KernelCache::Kernels CudaDevice::load(llvm::ArrayRef<KernelGroup> launches) {
   return cache_.load(launches, [&](llvm::ArrayRef<KernelSource> sources) {
     KernelCache::Kernels loaded;
     for (const auto& [source, module] : llvm::zip_equal(sources, compileEach(sources, info_)))
-      loaded.push_back(std::make_shared<CudaKernel>(context_, module.cubin, source.name));
+      loaded.push_back(std::make_shared<CudaKernel>(context_, info_, module.cubin, source.name));
     return loaded;
   });
 }

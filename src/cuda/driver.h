@@ -21,6 +21,8 @@ struct Driver {
   FW_IMPORT(cuCtxPopCurrent);
   FW_IMPORT(cuModuleLoadData);
   FW_IMPORT(cuModuleGetFunction);
+  FW_IMPORT(cuFuncGetAttribute);
+  FW_IMPORT(cuFuncSetAttribute);
   FW_IMPORT(cuLaunchKernelEx);
   FW_IMPORT(cuMemAllocAsync);
   FW_IMPORT(cuMemFreeAsync);

@@ -18,8 +18,11 @@ std::string parameterList(llvm::ArrayRef<Declaration> parameters) {
 }
 
 std::string entryPoint(const Kernel& first, const std::string& name, const KernelBody& body) {
-  return fmt::format("FW_KERNEL({}) {}({}) {{\n  const i32 block_number = blockNumber();\n{}}}\n",
-                     first.threads, name, parameterList(body.parameters), body.code);
+  const std::string resident = first.resident > 0 ? fmt::format(", {}", first.resident) : "";
+  return fmt::format(
+      "FW_KERNEL({}{}) {}({}) {{\n  const i32 block_number = {};\n  awaitEarlierKernels();\n{}}}\n",
+      first.threads, resident, name, parameterList(body.parameters),
+      first.backwards ? "blockCount() - 1 - blockNumber()" : "blockNumber()", body.code);
 }
 
 /// Each distinct kernel becomes a function, so that equal ones compile once.
@@ -40,7 +43,7 @@ std::string sharedLaunch(const KernelGroup& kernels, const std::string& name) {
         fmt::format("({}) {{\n{}}}\n\n", parameterList(body.parameters), body.code);
     const auto [function, is_new] = functions.try_emplace(text, functions.size());
     const std::string part = fmt::format("{}_part{}", name, function->second);
-    if (is_new) code += fmt::format("FW_PART {}{}", part, text);
+    if (is_new) code += fmt::format("FW_OUT_OF_LINE void {}{}", part, text);
     entry.code += fmt::format("  if (block_number < end{}) return {}({});\n", number, part,
                               fmt::join(arguments, ", "));
   }

@@ -1,10 +1,13 @@
-// Neighbouring statements that run in the same loops share a nest. A value that only its own nest
-// uses is a scalar, and any other is an array that the unrolled loops index.
+// A value that only its own nest uses is a scalar, and any other is an array that the unrolled
+// loops index.
 #include "cuda/emit_body.h"
+
+#include <fmt/ranges.h>
 
 #include <bit>
 
-#include "cuda/source_writer.h"
+#include "cuda/exchanges.h"
+#include "cuda/nests.h"
 #include "llvm/ADT/StringExtras.h"
 #include "support/dtype.h"
 
@@ -13,39 +16,25 @@ namespace {
 
 using Kind = Statement::Kind;
 using Does = Operation::Kind;
-using Nest = llvm::ArrayRef<Statement>;
 
 constexpr Dependencies all_loops = ~Dependencies{0};
 // Longer expressions get a line of their own.
 constexpr size_t max_inlined_length = 48;
-
-bool does(const Statement& statement, Does what) {
-  return statement.kind == Kind::Compute && statement.operation.kind == what;
-}
-
-bool isWide(const Statement& statement) {
-  return statement.width > 1;
-}
-
-/// The mask of an update to a state, which its whole nest shares.
-Predicate guardOf(const Statement& statement) {
-  return statement.kind == Kind::Compute ? Predicate() : statement.operation.mask;
-}
 
 class Emitter {
  public:
   Emitter(const Kernel& kernel, bool anonymous)
       : kernel_(kernel),
         anonymous_(anonymous),
+        nesting_(kernel),
         out_(kernel, anonymous),
-        uses_(kernel.variables.size()),
+        exchanges_(kernel, out_),
+        is_declared_(kernel.variables.size()),
         inlined_(kernel.variables.size()) {}
 
   KernelBody run() {
-    const std::vector<Nest> nests = findNests();
-    countUses(nests);
     emitPrologue();
-    for (const Nest nest : nests) emitNest(nest);
+    for (const Region& region : nesting_.regions) emitRegion(region);
     KernelBody body{.code = out_.text()};
     for (const Parameter& parameter : kernel_.parameters)
       body.parameters.push_back(
@@ -54,54 +43,14 @@ class Emitter {
   }
 
  private:
-  struct Uses {
-    int count = 0;
-    bool leaves_nest = false;
-  };
-
-  Dependencies unrolled(const Statement& statement) const {
-    return statement.loops & ~kernel_.serial;
-  }
-
-  bool continuesNest(const Statement& last, const Statement& next) const {
-    if (unrolled(last) != unrolled(next) || isWide(last) || isWide(next)) return false;
-    if (last.kind >= Kind::Barrier || next.kind >= Kind::Barrier) return false;
-    if (guardOf(last) != guardOf(next)) return false;
-    // A store in the nest of a load would keep the later loads from starting early.
-    return does(last, Does::Load) == does(next, Does::Load);
-  }
-
-  std::vector<Nest> findNests() const {
-    std::vector<Nest> nests;
-    for (const Statement& statement : kernel_.statements) {
-      if (!nests.empty() && continuesNest(nests.back().back(), statement))
-        nests.back() = Nest(nests.back().data(), nests.back().size() + 1);
-      else
-        nests.emplace_back(statement);
-    }
-    return nests;
-  }
-
-  void countUses(llvm::ArrayRef<Nest> nests) {
-    std::vector<const Statement*> homes(kernel_.variables.size());
-    for (const Nest nest : nests) {
-      for (const Statement& statement : nest) {
-        for (const int input : inputsOf(statement.operation)) {
-          ++uses_[input].count;
-          uses_[input].leaves_nest |= homes[input] != nest.data();
-        }
-        if (statement.result < 0) continue;
-        homes[statement.result] = nest.data();
-        uses_[statement.result].leaves_nest |= statement.kind != Kind::Compute || isWide(statement);
-      }
-    }
-  }
-
   std::string parameterType(const Parameter& parameter) const {
     const std::string_view index = kernel_.index_bits == 32 ? "i32" : "i64";
     switch (parameter.kind) {
-      case Parameter::Kind::Pointer:
-        return fmt::format("{}{}*", parameter.written ? "" : "const ", dtypeName(parameter.dtype));
+      case Parameter::Kind::Pointer: {
+        std::string element(dtypeName(parameter.dtype));
+        if (kernel_.buffers[parameter.number].packed) element = "Packed<" + element + ">";
+        return fmt::format("{}{}*", parameter.written ? "" : "const ", element);
+      }
       case Parameter::Kind::HostValue: return std::string(dtypeName(parameter.dtype));
       case Parameter::Kind::Size: return std::string(index);
       case Parameter::Kind::Divisor: return fmt::format("Divisor<{}>", index);
@@ -113,67 +62,88 @@ class Emitter {
 
   void emitPrologue() {
     out_.line("using Index = i{};", kernel_.index_bits);
-    if (const ReductionThreads& row = kernel_.row_threads; kernel_.hasRows())
-      out_.line("using Row = RowThreads<{}, {}, {}>;", row.threads, row.stride, row.count);
-    for (const auto& [number, buffer] : llvm::enumerate(kernel_.buffers)) {
-      if (!buffer.shared) continue;
-      out_.line("alignas({}) __shared__ {} {}[{}];", buffer.alignment, dtypeName(buffer.dtype),
-                out_.bufferName(static_cast<int>(number)), buffer.elements);
-    }
-    for (const Statement& statement : kernel_.statements) {
-      if (statement.kind != Kind::Publish && statement.kind != Kind::PublishScan) continue;
-      out_.line("__shared__ {} {}_slots{}[Row::slots];",
-                typeName(kernel_.variables[statement.result]), out_.variableName(statement.result),
-                out_.extents(unrolled(statement)));
-    }
     if (kernel_.blocks > 1) out_.line("const Index block = block_number;");
     out_.line("const Index thread = threadOf({});", kernel_.threads);
+    for (const auto& [number, buffer] : llvm::enumerate(kernel_.buffers)) {
+      const std::string& name = out_.bufferName(static_cast<int>(number));
+      if (buffer.dynamic)
+        out_.line("auto* {} = reinterpret_cast<{}*>(dynamicShared());", name,
+                  dtypeName(buffer.dtype));
+      else if (buffer.shared)
+        out_.line("alignas({}) __shared__ {} {}[{}];", buffer.alignment, dtypeName(buffer.dtype),
+                  name, buffer.elements);
+    }
+    exchanges_.declare();
     for (const Statement& statement : kernel_.statements)
       forEachIndex(statement, [&](const IndexExpr& expr) { out_.declareDivisions(expr, 0); });
     out_.blankLine();
   }
 
-  std::string loopHead(Dependencies loops) {
-    std::vector<std::string> heads;
-    for (const Loop& loop : kernel_.loops) {
-      if ((loop.variable->dependencies & loops) == 0) continue;
-      heads.push_back(fmt::format("{0}for (Index {1} = 0; {1} < {2}; ++{1})",
-                                  loops == kernel_.serial ? "" : "UNROLL ", loop.variable->name,
-                                  out_.index(loop.count).text));
-    }
-    return llvm::join(heads, " ");
+  void emitControl(Kind kind) {
+    if (kind == Kind::Barrier) return out_.line("barrier();");
+    if (kind == Kind::AwaitCluster) return out_.line("awaitCluster();");
+    if (kind == Kind::EndLoop) return out_.close();
+    const Loop& loop = kernel_.loops[std::countr_zero(kernel_.serial)];
+    turn_ = kind == Kind::BeginLoop ? loop.variable->name : "turn";
+    const std::string count = out_.index(loop.count).text;
+    out_.open(fmt::format("NO_UNROLL for (Index {0} = 0; {0} < {1}; ++{0})", turn_, count));
+    if (kind == Kind::BeginLoopBackwards)
+      out_.line("const Index {} = {} - 1 - turn;", loop.variable->name, count);
   }
 
-  void inLoops(Dependencies loops, llvm::function_ref<void()> body) {
-    if (loops != 0) out_.open(loopHead(loops));
-    body();
-    if (loops != 0) out_.close();
+  /// Ahead of the loops or the branch that it is defined in.
+  void declareResult(const Statement& statement, Dependencies loops) {
+    const int variable = statement.result;
+    if (loops == 0 && statement.branch.always()) return;
+    is_declared_[variable] = true;
+    out_.setDimensions(variable, loops);
+    out_.line("{} {}{}{};", typeName(kernel_.variables[variable]), out_.variableName(variable),
+              out_.extents(loops), statement.branch.always() ? "" : " = {}");
+  }
+
+  void emitRegion(const Region& region) {
+    const Statement& first = region[0][0];
+    if (first.kind >= Kind::Barrier) return emitControl(first.kind);
+    const auto declare = [&](Nest nest, bool outside) {
+      for (const Statement& statement : nest) {
+        if (!defines(statement)) continue;
+        const Uses& uses = nesting_.uses[statement.result];
+        if (uses.leaves_nest && uses.leaves_region == outside)
+          declareResult(statement, statement.loops & (outside ? ~kernel_.serial : kernel_.lanes));
+      }
+    };
+    for (const Nest nest : region) declare(nest, true);
+    out_.inLoops(first.loops & ~kernel_.serial & ~kernel_.lanes, [&] {
+      for (const Nest nest : region) {
+        declare(nest, false);
+        if (!nest[0].branch.always()) out_.open("if (" + out_.condition(nest[0].branch) + ")");
+        emitNest(nest);
+        if (!nest[0].branch.always()) out_.close();
+      }
+    });
   }
 
   void emitNest(Nest nest) {
     const Statement& first = nest.front();
-    if (first.kind == Kind::Barrier) return out_.line("barrier();");
-    if (first.kind == Kind::BeginLoop) return out_.open(loopHead(kernel_.serial));
-    if (first.kind == Kind::EndLoop) return out_.close();
-
-    const Dependencies loops = unrolled(first);
-    for (const Statement& statement : nest) {
-      const bool defines = statement.result >= 0 && statement.kind <= Kind::Start;
-      if (!defines || loops == 0 || !uses_[statement.result].leaves_nest) continue;
-      out_.setDimensions(statement.result, loops);
-      out_.line("{} {}{};", typeName(kernel_.variables[statement.result]),
-                out_.variableName(statement.result), out_.extents(loops));
-    }
-    if (isWide(first)) return emitWideAccess(first);
-    // One branch around a whole vector takes far fewer registers than one for each lane.
-    const Predicate guard = guardOf(first);
-    inLoops(loops & guard.dependencies(), [&] {
-      if (!guard.always()) out_.open("if (" + out_.condition(guard) + ")");
-      inLoops(loops & ~guard.dependencies(), [&] {
-        for (const Statement& statement : nest) emitStatement(statement);
+    const Dependencies lanes = first.loops & kernel_.lanes;
+    if (first.width > 1) return emitWide(first, kernel_.loops[std::countr_zero(lanes)]);
+    const auto statements = [&] {
+      for (const Statement& statement : nest) emitStatement(statement);
+    };
+    if (!isGuarded(first)) return out_.inLoops(lanes, statements);
+    const auto guarded = [&](const Predicate& guard) {
+      // One branch around a whole vector takes far fewer registers than one for each lane.
+      out_.inLoops(lanes & guard.dependencies(), [&] {
+        out_.open("if (" + out_.condition(guard) + ")");
+        out_.inLoops(lanes & ~guard.dependencies(), statements);
+        out_.close();
       });
-      if (!guard.always()) out_.close();
-    });
+    };
+    guarded(first.whole);
+    if (first.whole == first.operation.mask) return;
+    out_.open("else");
+    guarded(first.operation.mask);
+    out_.close();
   }
 
   Expression read(int variable) const {
@@ -190,25 +160,24 @@ class Emitter {
     const Variable& variable = kernel_.variables[id];
     const bool is_atom = does(statement, Does::Constant) || does(statement, Does::HostValue);
     const bool is_step = (does(statement, Does::Elementwise) || does(statement, Does::Index)) &&
-                         uses_[id].count == 1 && !uses_[id].leaves_nest;
+                         nesting_.uses[id].count == 1 && !nesting_.uses[id].leaves_nest;
     // The fingerprint must not depend on names, or on their lengths.
     if (is_atom || (is_step && !anonymous_ && variable.name.empty() &&
                     value.text.size() <= max_inlined_length))
       inlined_[id] = value;
-    else if (out_.dimensionsOf(id) != 0)
+    else if (is_declared_[id])
       out_.line("{} = {};", out_.element(id, all_loops), value.text);
     else
-      out_.line("{}{} {} = {};", variable.combiner ? "" : "const ", typeName(variable),
-                out_.variableName(id), value.text);
-  }
-
-  void lineIf(const Predicate& mask, const std::string& code) {
-    const std::string condition = mask.always() ? "" : "if (" + out_.condition(mask) + ") ";
-    out_.line("{}{};", condition, code);
+      out_.line("{}{} {} = {};", variable.combiner || variable.cover ? "" : "const ",
+                typeName(variable), out_.variableName(id), value.text);
   }
 
   std::string memoryAt(const Operation& access) {
-    return fmt::format("{}[{}]", out_.bufferName(access.buffer), out_.index(access.index).text);
+    const std::string& name = out_.bufferName(access.buffer);
+    const std::string at = out_.index(access.index).text;
+    if (!kernel_.buffers[access.buffer].packed) return fmt::format("{}[{}]", name, at);
+    FW_INVARIANT(access.kind == Does::Load, "a store would split a byte");
+    return fmt::format("elementAt({}, {})", name, at);
   }
 
   Expression valueOf(const Operation& operation) {
@@ -245,51 +214,71 @@ class Emitter {
     }
   }
 
+  std::string coverArguments(const Operation& load) {
+    const Buffer& buffer = kernel_.buffers[load.buffer];
+    const std::string at = out_.index(load.index).text;
+    return fmt::format("{}, Index({}), {}, {}, {}", out_.bufferName(load.buffer), at,
+                       out_.index(buffer.first).text, out_.index(buffer.end).text,
+                       out_.condition(load.mask));
+  }
+
   void emitStatement(const Statement& statement) {
     const Operation& operation = statement.operation;
     if (does(statement, Does::Store))
-      return lineIf(operation.mask, memoryAt(operation) + " = " + read(operation.operands[0]).text);
+      return out_.lineIf(operation.mask,
+                         memoryAt(operation) + " = " + read(operation.operands[0]).text);
     if (statement.kind == Kind::Compute) return define(statement, valueOf(operation));
+    if (statement.kind == Kind::Prefetch)
+      return out_.lineIf(operation.mask, "prefetch(&" + memoryAt(operation) + ")");
 
-    const int id = statement.result;
-    const std::string state = read(id).text;
-    const std::string slots =
-        out_.variableName(id) + "_slots" + out_.subscripts(unrolled(statement));
-    const std::string operands = llvm::join(
+    const std::string type = typeName(kernel_.variables[statement.result]);
+    const std::string result = read(statement.result).text;
+    std::string operands = llvm::join(
         llvm::map_range(operandsOf(operation), [](const Expression& e) { return e.text; }), ", ");
     switch (statement.kind) {
-      case Kind::Advance: return define(statement, {"advance(" + operands + ")"});
-      case Kind::Start:
-        return define(statement, {typeName(kernel_.variables[id]) + "::identity()"});
-      case Kind::Survey: return out_.line("{}.survey({});", state, operands);
-      case Kind::Center: return out_.line("{}.center();", state);
-      case Kind::Accumulate: return out_.line("{}.add({});", state, operands);
-      case Kind::Merge: return out_.line("{}.merge({{{}}});", state, operands);
-      case Kind::ReduceLanes: return out_.line("Row::reduceLanes({});", state);
-      case Kind::Publish: return out_.line("Row::publish({}, {});", state, slots);
-      case Kind::Collect: return out_.line("Row::collect({}, {});", state, slots);
-      case Kind::ScanInWarp: return out_.line("Row::scanInWarp({}, {});", state, operands);
-      case Kind::PublishScan: return out_.line("Row::publishScan({}, {});", state, slots);
-      case Kind::CollectScan:
-        return out_.line("Row::collectScan({}, {}, {});", state, operands, slots);
-      default: FW_BUG("a statement is in no nest");
+      case Kind::Advance:
+        if (!operation.mask.always()) operands += ", " + out_.condition(operation.mask);
+        return define(statement, {"advance(" + operands + ")"});
+      case Kind::LoadCover:
+        return define(statement, {type + "::load(" + coverArguments(operation) + ")"});
+      case Kind::MendCover: return out_.line("{}.mend({});", result, coverArguments(operation));
+      case Kind::Start: return define(statement, {type + "::identity()"});
+      case Kind::Survey: return out_.line("{}.survey({});", result, operands);
+      case Kind::Center: return out_.line("{}.center();", result);
+      case Kind::Accumulate: return out_.line("{}.add({});", result, operands);
+      case Kind::Merge: return out_.line("{}.merge({{{}}});", result, operands);
+      default: return exchanges_.emit(statement, result, operands, turn_);
     }
   }
 
-  /// The access takes the place of the loop over lanes, which is the last.
-  void emitWideAccess(const Statement& access) {
-    const Loop& lane = kernel_.loops[std::bit_width(unrolled(access)) - 1];
-    const Dependencies lane_bit = lane.variable->dependencies;
-    inLoops(unrolled(access) & ~lane_bit, [&] {
-      if (access.whole == access.operation.mask) return emitVector(access, lane, access.whole);
-      // The vector that hangs over an edge goes element by element.
-      out_.open("if (" + out_.condition(access.whole) + ")");
-      emitVector(access, lane, {});
-      out_.close();
-      out_.open("else " + loopHead(lane_bit));
-      emitStatement(access);
-      out_.close();
-    });
+  /// The statement takes the place of the loop over lanes.
+  void emitWide(const Statement& statement, const Loop& lane) {
+    const Operation& operation = statement.operation;
+    const auto vector = [&](int variable) { return out_.element(variable, ~kernel_.lanes); };
+    if (statement.kind == Kind::Repack) return out_.line("repack({});", vector(statement.result));
+    if (statement.kind == Kind::Uncover) {
+      const Cover& cover = kernel_.variables[operation.operands[0]].cover.value();
+      return out_.line("{}.extract<{}>({});", read(operation.operands[0]).text,
+                       fmt::join(cover.places, ", "), vector(statement.result));
+    }
+    if (operation.op == Op::Cast)
+      return out_.line("{}({}, {});",
+                       operation.dtype == DType::F32 ? "widen"
+                       : operation.saturates         ? "saturate"
+                                                     : "narrow",
+                       vector(statement.result), vector(operation.operands[0]));
+    if (operation.op == Op::Div)
+      return out_.line("divide({}, {}, {});", vector(statement.result),
+                       vector(operation.operands[0]), read(operation.operands[1]).text);
+
+    if (statement.whole == operation.mask) return emitVector(statement, lane, statement.whole);
+    // The vector that hangs over an edge goes element by element.
+    out_.open("if (" + out_.condition(statement.whole) + ")");
+    emitVector(statement, lane, {});
+    out_.close();
+    out_.open("else " + out_.loopHead(lane.variable->dependencies));
+    emitStatement(statement);
+    out_.close();
   }
 
   void emitVector(const Statement& access, const Loop& lane, const Predicate& mask) {
@@ -304,17 +293,21 @@ class Emitter {
     }
     const int value = operation.operands[0];
     if ((out_.dimensionsOf(value) & ~others) != 0)
-      lineIf(mask,
-             fmt::format("store<{}>({}, {})", access.width, address, out_.element(value, others)));
+      out_.lineIf(mask, fmt::format("store<{}>({}, {})", access.width, address,
+                                    out_.element(value, others)));
     else
-      lineIf(mask, fmt::format("fill<{}, {}>({}, {})", access.width, lane.count.value, address,
-                               read(value).text));
+      out_.lineIf(mask, fmt::format("fill<{}, {}>({}, {})", access.width, lane.count.value, address,
+                                    read(value).text));
   }
 
   const Kernel& kernel_;
   bool anonymous_;
+  Nesting nesting_;
   SourceWriter out_;
-  std::vector<Uses> uses_;
+  Exchanges exchanges_;
+  /// What counts the steps of the open serial loop.
+  std::string turn_;
+  std::vector<bool> is_declared_;
   /// The variables that are spelled out where they are used.
   std::vector<std::optional<Expression>> inlined_;
 };

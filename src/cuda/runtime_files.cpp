@@ -15,6 +15,11 @@ std::vector<std::string_view> runtimeFilesFor(const Kernel& kernel) {
         return v.dtype == DType::F8E4M3 || v.dtype == DType::F8E5M2;
       }))
     names.emplace_back("fp8.cuh");
+  if (llvm::any_of(kernel.variables, [](const Variable& v) { return v.cover.has_value(); }))
+    names.emplace_back("cover.cuh");
+  if (llvm::any_of(kernel.variables, [](const Variable& v) { return isQuantized(v.dtype); }))
+    names.emplace_back("packed.cuh");
+  if (kernel.cluster > 1 && kernel.hasRows()) names.emplace_back("cluster.cuh");
   if (kernel.hasRows()) names.insert(names.end(), {"combiners.cuh", "row_threads.cuh"});
   if (llvm::any_of(kernel.parameters,
                    [](const Parameter& p) { return p.kind == Parameter::Kind::Random; }))

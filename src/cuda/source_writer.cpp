@@ -75,6 +75,27 @@ std::string SourceWriter::extents(Dependencies loops) const {
   return text;
 }
 
+std::string SourceWriter::loopHead(Dependencies loops) {
+  std::vector<std::string> heads;
+  for (const Loop& loop : kernel_.loops) {
+    if ((loop.variable->dependencies & loops) == 0) continue;
+    heads.push_back(fmt::format("UNROLL for (Index {0} = 0; {0} < {1}; ++{0})", loop.variable->name,
+                                index(loop.count).text));
+  }
+  return llvm::join(heads, " ");
+}
+
+void SourceWriter::inLoops(Dependencies loops, llvm::function_ref<void()> body) {
+  if (loops != 0) open(loopHead(loops));
+  body();
+  if (loops != 0) close();
+}
+
+void SourceWriter::lineIf(const Predicate& mask, const std::string& code) {
+  const std::string test = mask.always() ? "" : "if (" + condition(mask) + ") ";
+  line("{}{};", test, code);
+}
+
 std::string SourceWriter::number(Quantity quantity) const {
   const int64_t magnitude = std::abs(quantity.value);
   return quantity.dynamic ? parameterName(Parameter::Kind::Size, magnitude)

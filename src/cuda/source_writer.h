@@ -37,6 +37,11 @@ class SourceWriter {
   std::string subscripts(Dependencies loops) const;
   std::string extents(Dependencies loops) const;
 
+  /// "for (Index u = 0; u < 4; ++u)" for each of these loops.
+  std::string loopHead(Dependencies loops);
+  void inLoops(Dependencies loops, llvm::function_ref<void()> body);
+  void lineIf(const Predicate& mask, const std::string& code);
+
   /// These first declare any division that they use and that is not in scope.
   Expression index(const IndexExpr& expr);
   std::string condition(const Predicate& predicate);

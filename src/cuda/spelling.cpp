@@ -57,6 +57,10 @@ std::string identifierFrom(std::string_view text, std::string_view fallback) {
 
 std::string typeName(const Variable& variable) {
   const std::string_view element = dtypeName(variable.dtype);
+  if (const std::optional<Cover>& cover = variable.cover) {
+    return fmt::format("Cover<{}, {}, {}, {}, {}>", element, cover->length(), cover->width,
+                       cover->alignment, cover->buffer_alignment);
+  }
   if (!variable.combiner) return std::string(variable.is_index ? "Index" : element);
   const std::string_view position = dtypeName(variable.position_type);
   switch (*variable.combiner) {
@@ -111,6 +115,7 @@ Expression elementwise(const Operation& operation, DType operand_type,
   std::string function(infoOf(op).function);
   if (op == Op::Cast) {
     function = dtypeName(operation.dtype);
+    if (operation.saturates) function += "::saturating";
     if (from_float && categoryOf(operation.dtype) == Category::Integer)
       function = "toInteger<" + function + ">";
   }

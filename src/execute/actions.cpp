@@ -4,7 +4,6 @@
 
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/DenseSet.h"
-#include "support/dtype.h"
 
 namespace fusewright {
 namespace {
@@ -27,7 +26,7 @@ void addUses(const Kernel& kernel, Uses& uses) {
   for (const Parameter& parameter : kernel.parameters) {
     if (parameter.kind != Parameter::Kind::Pointer) continue;
     const Buffer& buffer = kernel.buffers[parameter.number];
-    uses.push_back({buffer.id, parameter.written, buffer.elements * bytesOf(buffer.dtype)});
+    uses.push_back({buffer.id, parameter.written, buffer.bytes()});
   }
 }
 
@@ -77,8 +76,8 @@ class LaunchPlanner {
     Uses uses;
     addUses(kernel, uses);
     flushIfNeeded(uses);
-    if (step.runtime.bytes > max_small_bytes || kernel.cluster > 1 ||
-        kernel.dynamic_shared_bytes > 0)
+    if (step.runtime.bytes > max_small_bytes || kernel.cluster > 1 || kernel.resident > 0 ||
+        kernel.backwards || kernel.dynamic_shared_bytes > 0)
       return plan_.actions.push_back({.steps = {number}});
 
     const size_t parameters = kernel.parameters.size() + 1;

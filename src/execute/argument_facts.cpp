@@ -3,26 +3,36 @@
 #include <numeric>
 
 #include "indexing/bound_graph.h"
+#include "llvm/ADT/BitVector.h"
 #include "support/shape.h"
 
 namespace fusewright {
 namespace {
 
-bool mayShareMemory(const Tensor& a, const Tensor& b) {
-  if (a.data() == nullptr || b.data() == nullptr || a.place() != b.place()) return false;
-  const ByteSpan span_a = byteSpanOf(a);
-  const ByteSpan span_b = byteSpanOf(b);
-  const auto distance = static_cast<int64_t>(reinterpret_cast<uintptr_t>(b.data()) -
-                                             reinterpret_cast<uintptr_t>(a.data()));
-  return span_a.begin < distance + span_b.end && distance + span_b.begin < span_a.end;
-}
-
-bool isAliased(llvm::ArrayRef<Argument> arguments, int written) {
-  return llvm::any_of(arguments, [&](const Argument& other) {
-    const auto* tensor = std::get_if<Tensor>(&other);
-    return &other != &arguments[written] && tensor != nullptr &&
-           mayShareMemory(std::get<Tensor>(arguments[written]), *tensor);
-  });
+/// For each argument, whether its memory may overlap another's.
+llvm::BitVector findOverlaps(llvm::ArrayRef<Argument> arguments, Place place) {
+  struct Span {
+    intptr_t begin;
+    intptr_t end;
+    size_t argument;
+  };
+  llvm::SmallVector<Span, 16> spans;
+  for (const auto& [number, argument] : llvm::enumerate(arguments)) {
+    const auto* tensor = std::get_if<Tensor>(&argument);
+    if (tensor == nullptr || tensor->data() == nullptr || tensor->place() != place) continue;
+    const auto address = reinterpret_cast<intptr_t>(tensor->data());
+    if (const auto [begin, end] = byteSpanOf(*tensor); begin < end)
+      spans.push_back({address + begin, address + end, number});
+  }
+  llvm::sort(spans, [](const Span& a, const Span& b) { return a.begin < b.begin; });
+  llvm::BitVector overlaps(arguments.size());
+  const Span* furthest = nullptr;
+  for (const Span& span : spans) {
+    if (furthest != nullptr && span.begin < furthest->end)
+      overlaps.set(span.argument).set(furthest->argument);
+    if (furthest == nullptr || span.end > furthest->end) furthest = &span;
+  }
+  return overlaps;
 }
 
 }  // namespace
@@ -48,10 +58,12 @@ std::vector<ArgumentFacts> factsOf(const Graph& graph, llvm::ArrayRef<Argument> 
     facts[input] = {tensor->shape(), tensor->strides(),
                     static_cast<int>(std::gcd<uintptr_t>(address, max_access_bytes)), by_value};
   }
+  llvm::BitVector overlaps;
   for (const Output& output : graph.outputs) {
     if (output.kind != Output::Kind::InPlace) continue;
     if (facts[output.input].by_value) misplaced(output.input);
-    facts[output.input].aliased = isAliased(arguments, output.input);
+    if (overlaps.empty()) overlaps = findOverlaps(arguments, place);
+    facts[output.input].aliased = overlaps[output.input];
   }
   return facts;
 }

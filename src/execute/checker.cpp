@@ -4,6 +4,7 @@
 
 #include "reference/evaluate.h"
 #include "support/dtype.h"
+#include "support/packing.h"
 
 namespace fusewright {
 namespace {
@@ -38,6 +39,10 @@ struct Excerpt {
   /// For each input, its node in the whole graph.
   std::vector<NodeId> sources;
 };
+
+Tensor withDType(const Tensor& tensor, DType dtype) {
+  return {tensor.data(), dtype, tensor.shape(), tensor.strides(), tensor.place(), tensor.owner()};
+}
 
 bool writes(const Step& step, BufferId buffer) {
   return llvm::any_of(step.runtime.accesses, [&](const AccessInfo& access) {
@@ -83,8 +88,13 @@ void Checker::expect(const Segment& segment) {
 }
 
 Tensor Checker::onHost(NodeId id) const {
-  if (call_.memory.contains(call_.plan.storage[id].buffer))
-    return download(call_.tensorOf(id), call_.device, call_.options.stream);
+  if (const Storage& storage = call_.plan.storage[id]; call_.memory.contains(storage.buffer)) {
+    const Tensor tensor = call_.tensorOf(id);
+    if (storage.packed || !isPacked(tensor.dtype()))
+      return download(tensor, call_.device, call_.options.stream);
+    const Tensor bytes = download(withDType(tensor, DType::U8), call_.device, call_.options.stream);
+    return packed(withDType(bytes, tensor.dtype()));
+  }
   // The host has it, or else no kernel reads any element of it.
   const auto& shape = call_.plan.binding.shapes[id];
   Tensor tensor = Tensor::empty(call_.graph[id].dtype, {shape.begin(), shape.end()});

@@ -34,9 +34,9 @@ std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segment
     const Output& output = bound.graph().outputs[number];
     const NodeId input = bound.graph().inputs[output.input].node;
     const auto reader = last_readers.find(input);
-    const Node& node = bound.graph()[output.node];
-    const size_t writer =
-        writers.at(node.kind == NodeKind::Scatter ? node.operands[0] : output.node);
+    NodeId first = output.node;
+    while (bound.graph()[first].kind == NodeKind::Scatter) first = bound.graph()[first].operands[0];
+    const size_t writer = writers.at(first);
     if (reader == last_readers.end() || reader->second < writer) continue;
     if (reader->second > writer ||
         !readsOnlyWhereItWrites(
@@ -47,7 +47,7 @@ std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segment
 }
 
 Segmentation cutProgram(const Program& program, BoundGraph& bound, const DeviceInfo& device) {
-  for (const NodeId id : program.stored) {
+  for (NodeId id = program.graph.size() - 1; id >= 0; --id) {
     if (const Node& node = program.graph[id]; node.kind == NodeKind::Scatter)
       bound[node.operands[0]].storage = bound[id].storage;
   }

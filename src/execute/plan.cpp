@@ -14,6 +14,7 @@ void bindInputs(BoundGraph& bound, llvm::ArrayRef<ArgumentFacts> arguments) {
   for (const auto& [input, facts] : llvm::zip_equal(bound.graph().inputs, arguments)) {
     bound[input.node].on_host = facts.by_value;
     bound[input.node].storage.alignment = facts.alignment;
+    bound[input.node].storage.packed = isPacked(bound.graph()[input.node].dtype);
     bound.setStrides(input.node, facts.strides);
   }
 }
@@ -23,7 +24,9 @@ void bindOutputs(BoundGraph& bound, const Binding& binding) {
     bound.setStrides(id, stridesOf(layout, {binding.shapes[id].begin(), binding.shapes[id].end()}));
   };
   for (const Output& output : bound.graph().outputs) {
-    if (output.kind == Output::Kind::Fresh) lay_out(output.node, output.layout);
+    if (output.kind != Output::Kind::Fresh) continue;
+    lay_out(output.node, output.layout);
+    bound[output.node].storage.packed = isPacked(bound.graph()[output.node].dtype);
   }
   for (const Node& node : bound.graph().nodes) {
     if (node.kind != NodeKind::Opaque) continue;
@@ -75,30 +78,58 @@ class StepBuilder {
       : bound_(bound), device_(device), reschedule_(reschedule), plan_(plan) {}
 
   void addSegment(int segment) {
-    if (!needsKernel(bound_, plan_.segmentation.segments[segment])) return;
+    if (const Segment& own = plan_.segmentation.segments[segment]; !needsKernel(bound_, own)) {
+      // A library most likely wrote its results from the start to the end.
+      for (const NodeId result : own.results) last_pass_[result] = false;
+      return;
+    }
     auto [space, runtime, choice] =
         accepted(scheduleSegment(bound_, plan_.segmentation.segments[segment], device_));
+    chooseDirection(choice.schedule, runtime);
     if (reschedule_) reschedule_(choice.schedule, runtime);
-    if (choice.schedule.splits() == 1) return addStep(segment, space, std::move(runtime), choice);
+    const std::optional<std::string> why = whyInvalid(choice.schedule, runtime, device_);
+    FW_INVARIANT(!why, "a schedule is invalid: {}", *why);
+    if (choice.schedule.finishes(runtime))
+      return addStep(segment, space, std::move(runtime), choice);
 
-    for (const Stage& stage : splitIntoStages(space, choice.schedule, plan_.buffer_count)) {
+    for (const Stage& stage :
+         splitIntoStages(space, runtime, choice.schedule, plan_.buffer_count)) {
       const RuntimeInfo own = analyze(stage.space);
       addStep(segment, stage.space, own,
-              stage.schedule ? Choice{choice.scheduler, *stage.schedule} : chooseUnsplit(own));
+              stage.schedule ? Choice{choice.scheduler, *stage.schedule} : chooseFinishing(own));
     }
   }
 
  private:
-  Choice chooseUnsplit(const RuntimeInfo& runtime) const {
-    Choice choice = accepted(chooseSchedule(runtime, device_));
-    if (reschedule_) reschedule_(choice.schedule, runtime);
-    choice.schedule.row().splits = 1;
+  /// A kernel starts where the last one that went through its largest operand ended, since that
+  /// part is still in L2.
+  void chooseDirection(Schedule& schedule, const RuntimeInfo& runtime) const {
+    const AccessInfo* largest = nullptr;
+    for (const AccessInfo& access : runtime.accesses) {
+      if (!access.is_store && last_pass_.contains(access.buffer) &&
+          (largest == nullptr || access.bytes > largest->bytes))
+        largest = &access;
+    }
+    if (largest != nullptr && runtime.bytes > device_.l2_bytes / 2 && !runtime.hasScan())
+      schedule.backwards = !last_pass_.at(largest->buffer);
+  }
+
+  Choice chooseFinishing(const RuntimeInfo& runtime) const {
+    Choice choice = accepted(chooseFinishingSchedule(runtime, device_));
+    Schedule other = choice.schedule;
+    if (reschedule_) reschedule_(other, runtime);
+    if (other.finishes(runtime)) choice.schedule = other;
     return choice;
   }
 
   void addStep(int segment, const IterationSpace& space, RuntimeInfo runtime,
                const Choice& choice) {
-    Kernel kernel = lower(bound_, space, choice.schedule);
+    if (runtime.bytes > device_.l2_bytes / 2) last_pass_.clear();
+    for (const AccessInfo& access : runtime.accesses) {
+      if (access.bytes > device_.l2_bytes / 8)
+        last_pass_[access.buffer] = choice.schedule.backwards;
+    }
+    Kernel kernel = lower(bound_, space, runtime, choice.schedule);
     kernel.name =
         fmt::format("{}_{}_{}", choice.scheduler, plan_.steps.size(), bound_.graph().name);
     kernel.comment = describe(choice.schedule, runtime);
@@ -110,6 +141,8 @@ class StepBuilder {
   const DeviceInfo& device_;
   const Rescheduler& reschedule_;
   Plan& plan_;
+  /// The large buffers that L2 may still hold a part of, and whether the last pass went backwards.
+  llvm::DenseMap<BufferId, bool> last_pass_;
 };
 
 }  // namespace

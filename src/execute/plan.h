@@ -51,8 +51,8 @@ struct Plan {
   KernelGroup kernelsOf(const Action& action) const;
 };
 
-/// May replace a heuristic's schedule by any valid one. A kernel that combines a split reduction
-/// is never split again.
+/// May replace a heuristic's schedule by any valid one. For a kernel that finishes another's
+/// reductions, one that would not is ignored.
 using Rescheduler = std::function<void(Schedule&, const RuntimeInfo&)>;
 
 Plan makePlan(const Program& program, Binding binding, llvm::ArrayRef<ArgumentFacts> arguments,

@@ -3,6 +3,7 @@
 #include "llvm/ADT/SetVector.h"
 #include "simplify/graph_copier.h"
 #include "simplify/simplify.h"
+#include "support/dtype.h"
 
 namespace fusewright {
 namespace {
@@ -22,10 +23,18 @@ NodeId addClone(Graph& graph, NodeId id) {
 }
 
 Graph withScatterCopies(const Graph& graph) {
+  std::vector<int> uses(graph.size());
+  for (const Output& output : graph.outputs) ++uses[output.node];
+  for (const Node& node : graph.nodes) {
+    for (const NodeId operand : node.operands) ++uses[operand];
+  }
+  const auto is_spent = [&](NodeId id) {
+    return graph[id].kind == NodeKind::Scatter && uses[id] == 1;
+  };
   GraphCopier copier(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
     Node node = copier.translated(id);
-    if (node.kind == NodeKind::Scatter) {
+    if (node.kind == NodeKind::Scatter && !is_spent(graph[id].operands[0])) {
       Node copy = cloneOf(node, node.operands[0]);
       copy.name = copier.kept(node.operands[0]).name;
       node.operands[0] = copier.keep(id, std::move(copy));
@@ -37,7 +46,8 @@ Graph withScatterCopies(const Graph& graph) {
 
 }  // namespace
 
-Program::Program(const Graph& original) : graph(withScatterCopies(simplify(original))) {
+Program::Program(const Graph& original)
+    : graph(withScatterCopies(fuseStatistics(simplify(original)))) {
   llvm::SetVector<NodeId> passed;
   for (const Node& node : graph.nodes) {
     if (node.kind == NodeKind::Opaque) passed.insert(node.operands.begin(), node.operands.end());
@@ -45,6 +55,8 @@ Program::Program(const Graph& original) : graph(withScatterCopies(simplify(origi
   llvm::SetVector<NodeId> taken;
   for (Output& output : graph.outputs) {
     if (output.kind != Output::Kind::View) {
+      if (isPacked(graph[output.node].dtype))
+        output.node = addClone(graph, addClone(graph, output.node));
       const Node& node = graph[output.node];
       // Users of a view or a number should read what it is made of, not wait for the output.
       const bool is_computed = !node.operands.empty() && !node.isView() && !node.host_scalar &&

@@ -9,7 +9,9 @@ struct Program {
   explicit Program(const Graph& original);
 
   /// Outputs other than views are distinct nodes, and none is an input or a number. The first
-  /// operand of a scatter is a clone that nothing else uses, and the two share their memory.
+  /// operand of a scatter is a clone or a scatter that nothing else uses, and the two share their
+  /// memory. A packed output is the clone of a clone, so that a kernel can pack it and do nothing
+  /// else.
   Graph graph;
   /// What kernels must write to memory: those outputs, the operands of opaque calls, and scatters
   /// with their clones.

@@ -22,6 +22,8 @@ struct Storage {
   BufferId buffer = 0;
   Quantities strides;
   int alignment = max_access_bytes;
+  /// It is the caller's, and its elements share bytes.
+  bool packed = false;
 };
 
 struct BoundValue {

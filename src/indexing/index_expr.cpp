@@ -157,10 +157,23 @@ IndexExpr Substitution::operator()(const IndexExpr& expr) {
   return recombine(std::move(result));
 }
 
+int alignmentOf(const IndexExpr& offset, int limit) {
+  // x % 8 differs from x by a multiple of 8, which shows that x - x % 8 is one too.
+  IndexExpr congruent = offset;
+  for (const auto& [atom, factor] : offset.terms()) {
+    if (atom->kind == Atom::Kind::Remainder && factor == -1 && atom->denominator.value % limit == 0)
+      congruent += IndexExpr(*atom) - atom->dividend;
+  }
+  const auto alignment = [&](const IndexExpr& expr) {
+    return std::gcd<int64_t>(limit, expr.divisor());
+  };
+  return static_cast<int>(std::max(alignment(offset), alignment(congruent)));
+}
+
 int contiguousWidth(const IndexExpr& offset, const Atom& variable, int limit) {
   const IndexExpr rest = offset - IndexExpr(variable);
   if ((rest.dependencies() & variable.dependencies) != 0) return 1;
-  return static_cast<int>(std::gcd(std::gcd<int64_t>(limit, variable.max + 1), rest.divisor()));
+  return alignmentOf(rest, static_cast<int>(std::gcd<int64_t>(limit, variable.max + 1)));
 }
 
 }  // namespace fusewright

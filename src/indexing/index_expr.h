@@ -136,6 +136,9 @@ class Substitution {
   llvm::SmallDenseMap<const Atom*, IndexExpr, 4> divisions_;
 };
 
+/// The largest power of two, up to the power of two `limit`, that `offset` is a multiple of.
+int alignmentOf(const IndexExpr& offset, int limit);
+
 /// The widest access, in elements and at most `limit`, that can serve consecutive values of
 /// `variable` at once, when offset 0 is aligned for `limit`. A power of two.
 int contiguousWidth(const IndexExpr& offset, const Atom& variable, int limit);

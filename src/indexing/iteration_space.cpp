@@ -19,7 +19,7 @@ bool IterationSpace::isLoaded(int buffer) const {
 int IterationSpace::add(Operation operation) {
   operation.axes = operation.index.dependencies() | operation.mask.dependencies();
   for (const int operand : operation.operands) operation.axes |= operations[operand].axes;
-  if (operation.isState()) operation.axes &= ~reduced;
+  if (operation.isState()) operation.axes &= ~operation.along;
   const int id = static_cast<int>(operations.size());
   if (operation.kind == Operation::Kind::CheckIndex)
     operation.variable = &pool->loaded(id, operation.index.constant().value, operation.axes);
@@ -31,6 +31,7 @@ int IterationSpace::adopt(Operation operation, Substitution& substitution) {
   const Atom* loaded = operation.variable;
   operation.index = substitution(operation.index);
   operation.mask = operation.mask.substituted(substitution);
+  operation.branch = operation.branch.substituted(substitution);
   const int id = add(std::move(operation));
   if (loaded != nullptr) substitution.set(*loaded, IndexExpr(*operations[id].variable));
   return id;
@@ -72,6 +73,7 @@ void forEachSum(const Operation& operation, llvm::function_ref<void(const IndexE
   };
   visit_all(operation.index);
   llvm::for_each(operation.mask.negatives(), visit_all);
+  llvm::for_each(operation.branch.negatives(), visit_all);
 }
 
 }  // namespace fusewright

@@ -8,6 +8,7 @@
 #include "indexing/bound_graph.h"
 #include "indexing/predicate.h"
 #include "ir/segment.h"
+#include "support/dtype.h"
 
 namespace fusewright {
 
@@ -24,8 +25,20 @@ struct Buffer {
   /// Those that are distinct in memory.
   int64_t elements = 0;
   int alignment = max_access_bytes;
+  /// As in Storage.
+  bool packed = false;
   /// In a block's shared memory, and without an id.
   bool shared = false;
+  /// In the part of shared memory whose size the launch sets.
+  bool dynamic = false;
+  /// The offsets from `first` up to `end` may be read, also those between its elements.
+  Quantity first;
+  Quantity end;
+
+  int64_t bytes(int64_t count) const {
+    return packed ? packedBytes(dtype, count) : count * bytesOf(dtype);
+  }
+  int64_t bytes() const { return bytes(elements); }
 };
 
 /// Views are gone: each is folded into the indices of the loads beneath it. A value that is needed
@@ -42,11 +55,11 @@ struct Operation {
     CheckIndex,
     Load,    ///< From `buffer` at the offset `index` where `mask` holds, or else 0.
     Store,   ///< Operand 0, to `buffer` at the offset `index` where `mask` holds.
-    Reduce,  ///< The state of `combiner` over the reduced axes. Operand 1, if any, is a position.
+    Reduce,  ///< The state of `combiner` over the axes `along`. Operand 1, if any, is a position.
     Merge,   ///< The same, but the operands are the parts of partial states.
     Part,    ///< Part `part` of the state that is operand 0.
-    /// `combiner` over operand 0, along the reduced axes up to the place `index`. It starts from
-    /// operand 1, if there is one.
+    /// `combiner` over operand 0, over the axes `along` up to the place `index`. The last of
+    /// them is the innermost. It starts from operand 1, if there is one.
     Scan,
   };
   Kind kind = Kind::Constant;
@@ -54,9 +67,14 @@ struct Operation {
   llvm::SmallVector<int, 3> operands;
   IndexExpr index;
   Predicate mask;
+  /// Inside a piece of a cat: nothing needs its value where this fails.
+  Predicate branch;
   int buffer = -1;
   Op op = Op::Clone;
+  /// For a cast to an 8-bit float: it first clamps to the finite numbers of that type.
+  bool saturates = false;
   Combiner combiner = Combiner::Sum;
+  Dependencies along = 0;
   int part = 0;
   int stream = 0;
   Scalar value;
@@ -69,6 +87,7 @@ struct Operation {
 
   bool isAccess() const { return kind == Kind::Load || kind == Kind::Store; }
   bool isState() const { return kind == Kind::Reduce || kind == Kind::Merge; }
+  bool isCollective() const { return isState() || kind == Kind::Scan; }
   bool isIndirect() const { return index.isIndirect() || mask.isIndirect(); }
 };
 
@@ -82,14 +101,12 @@ struct IterationSpace {
   std::shared_ptr<AtomPool> pool;
   /// Axis i has the dependency bit i.
   llvm::SmallVector<Axis, 4> axes;
-  /// The axes that every reduction and scan runs over. A scan takes the last as the innermost.
-  Dependencies reduced = 0;
   std::vector<Buffer> buffers;
   /// Operands come before their users.
   std::vector<Operation> operations;
-  /// Set if stores tell apart the blocks that share a reduction: it is the block's number among
-  /// them.
-  const Atom* split = nullptr;
+  /// Set if stores tell apart the blocks that share a reduction: for each group of the schedule,
+  /// the block's number along it.
+  llvm::SmallVector<const Atom*, 3> splits;
 
   Dependencies allAxes() const { return bit(static_cast<int>(axes.size())) - 1; }
   /// The number of points along these axes.

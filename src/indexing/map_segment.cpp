@@ -4,6 +4,7 @@
 
 #include "indexing/iteration_space.h"
 #include "indexing/placement.h"
+#include "ir/casts.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -16,6 +17,8 @@ using Kind = Operation::Kind;
 struct Site {
   Position position;
   Predicate guard;
+  /// The part of the guard that picks a piece of a cat.
+  Predicate branch;
   bool operator==(const Site&) const = default;
 };
 
@@ -36,7 +39,6 @@ class Mapper {
         space_(space) {}
 
   std::optional<Refusal> run() {
-    space_.reduced = placement_.reduced;
     for (const NodeId id : segment_.results) {
       const Position& home = placement_.homes[id];
       if (graph_[id].kind == NodeKind::Scatter)
@@ -70,11 +72,19 @@ class Mapper {
     for (const auto& [number, buffer] : llvm::enumerate(space_.buffers)) {
       if (buffer.id == value.storage.buffer) return static_cast<int>(number);
     }
-    int64_t elements = 1;
-    for (const auto& [extent, stride] : llvm::zip_equal(value.shape, value.storage.strides))
-      elements *= stride == 0 ? 1 : extent.value;
-    space_.buffers.push_back({value.storage.buffer, graph_[value.storage.buffer].name,
-                              graph_[id].dtype, elements, value.storage.alignment});
+    Buffer buffer{.id = value.storage.buffer,
+                  .name = graph_[value.storage.buffer].name,
+                  .dtype = graph_[id].dtype,
+                  .elements = 1,
+                  .alignment = value.storage.alignment,
+                  .packed = value.storage.packed,
+                  .end = 1};
+    for (const auto& [extent, stride] : llvm::zip_equal(value.shape, value.storage.strides)) {
+      buffer.elements *= stride == 0 ? 1 : extent.value;
+      Quantity& edge = stride.value < 0 ? buffer.first : buffer.end;
+      edge = edge + (extent - 1) * stride;
+    }
+    space_.buffers.push_back(std::move(buffer));
     return static_cast<int>(space_.buffers.size()) - 1;
   }
 
@@ -118,9 +128,11 @@ class Mapper {
       case NodeKind::Pad: return pad(id, site);
       case NodeKind::Cat: return cat(id, site);
       case NodeKind::Gather: return gather(id, site);
-      case NodeKind::Reduce: return reduce(id, site);
+      case NodeKind::Reduce: return reduce(id);
       case NodeKind::Scan: return scan(id, site);
-      default: return pull(node.operands[0], {throughView(bound_, id, site.position), site.guard});
+      default:
+        return pull(node.operands[0],
+                    {throughView(bound_, id, site.position), site.guard, site.branch});
     }
   }
 
@@ -128,6 +140,7 @@ class Mapper {
     return add(id, {.kind = Kind::Load,
                     .index = offsetOf(site.position, bound_[id].storage.strides),
                     .mask = site.guard,
+                    .branch = site.branch,
                     .buffer = bufferOf(id)});
   }
 
@@ -141,11 +154,31 @@ class Mapper {
 
   int elementwise(NodeId id, const Site& site) {
     const Node& node = graph_[id];
-    Operation operation{.kind = Kind::Elementwise, .op = node.op};
+    Operation operation{.kind = Kind::Elementwise, .branch = site.branch, .op = node.op};
     for (const NodeId operand : node.operands)
       operation.operands.push_back(graph_[operand].rank() == 0 ? pull(operand, {})
                                                                : pullAt(operand, &site));
+    if (node.op == Op::Cast && (node.dtype == DType::F8E4M3 || node.dtype == DType::F8E5M2)) {
+      while (const std::optional<int> inner =
+                 beforeClamp(operation.operands[0], largestFinite(node.dtype))) {
+        operation.operands[0] = *inner;
+        operation.saturates = true;
+      }
+    }
     return node.op == Op::Clone ? operation.operands[0] : add(id, std::move(operation));
+  }
+
+  /// What is clamped to [-limit, limit], if `value` is that. A GPU clamps for free as it rounds.
+  std::optional<int> beforeClamp(int value, double limit) const {
+    for (const auto& [op, bound] :
+         {std::pair(Op::Minimum, limit), std::pair(Op::Maximum, -limit)}) {
+      const Operation& step = space_.operations[value];
+      if (step.op != op) return std::nullopt;
+      const Operation& second = space_.operations[step.operands[1]];
+      if (second.kind != Kind::Constant || second.value != Scalar(bound)) return std::nullopt;
+      value = step.operands[0];
+    }
+    return value;
   }
 
   /// `operand` at `site` where `condition` holds, and else what `otherwise` makes.
@@ -153,6 +186,7 @@ class Mapper {
              llvm::function_ref<int()> otherwise) {
     if (bound_[operand].numel == 0 || condition.never()) return otherwise();
     site.guard.require(condition);
+    if (graph_[id].kind == NodeKind::Cat && !condition.isIndirect()) site.branch.require(condition);
     const int value = pull(operand, std::move(site));
     if (condition.always()) return value;
     const int other = otherwise();
@@ -218,12 +252,14 @@ class Mapper {
 
   int gather(NodeId id, const Site& site) {
     const NodeId x = graph_[id].operands[0];
-    const auto [position, in_range] = indexedSite(id, site);
+    const Site picked = indexedSite(id, site);
     if (bound_[x].numel == 0) {
       // Nothing can be read, but the check must still run.
-      return add(id, {.kind = Kind::Select, .operands = {zero(id), zero(id)}, .mask = in_range});
+      return add(id,
+                 {.kind = Kind::Select, .operands = {zero(id), zero(id)}, .mask = picked.guard});
     }
-    return readIf(id, x, {position, site.guard}, in_range, [&] { return zero(id); });
+    return readIf(id, x, {picked.position, site.guard, site.branch}, picked.guard,
+                  [&] { return zero(id); });
   }
 
   int scan(NodeId id, const Site& site) {
@@ -238,14 +274,15 @@ class Mapper {
     return add(id, {.kind = Kind::Scan,
                     .operands = {pull(node.operands[0], {site.position})},
                     .index = site.position[node.axes[0]],
-                    .combiner = node.combiner});
+                    .combiner = node.combiner,
+                    .along = axesAlong(node, site.position)});
   }
 
-  int reduce(NodeId id, const Site& site) {
+  int reduce(NodeId id) {
     const Node& node = graph_[id];
     if (!isReduction(bound_, id))
       return add(id, {.value = identityOf(node.combiner, node.part, node.dtype)});
-    const int state = stateOf(id, site.position);
+    const int state = stateOf(id);
     const DType part_type = space_.partTypes(space_.operations[state])[node.part];
     const int part =
         add(id, part_type, {.kind = Kind::Part, .operands = {state}, .part = node.part});
@@ -254,16 +291,20 @@ class Mapper {
   }
 
   /// The parts of one reduction are separate nodes, which share a state here.
-  int stateOf(NodeId id, const Position& home) {
+  int stateOf(NodeId id) {
     const Node& node = graph_[id];
     const NodeId operand = node.operands[0];
-    const Position position = reducedOperandPosition(bound_, id, home, space_.axes, space_.reduced);
+    const Position position = placement_.operands[id];
+    const Dependencies along = axesAlong(node, position);
     const int value = pull(operand, {position});
     for (const auto& [number, known] : llvm::enumerate(space_.operations)) {
-      if (known.isState() && known.combiner == node.combiner && known.operands[0] == value)
+      if (known.isState() && known.combiner == node.combiner && known.operands[0] == value &&
+          known.along == along && graph_[known.node].axes == node.axes &&
+          placement_.operands[known.node] == position)
         return static_cast<int>(number);
     }
-    Operation state{.kind = Kind::Reduce, .operands = {value}, .combiner = node.combiner};
+    Operation state{
+        .kind = Kind::Reduce, .operands = {value}, .combiner = node.combiner, .along = along};
     if (node.combiner == Combiner::ArgMax || node.combiner == Combiner::ArgMin)
       state.operands.push_back(positionInRow(id, position));
     return add(id, graph_[operand].dtype, std::move(state));

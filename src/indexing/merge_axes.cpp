@@ -5,12 +5,12 @@ namespace {
 
 /// Whether one step along `outer` is everywhere the same as running through all of `inner`.
 bool continues(const IterationSpace& space, const Axis& inner, const Axis& outer) {
-  const auto is_reduced = [&](const Axis& axis) {
-    return (axis.variable->dependencies & space.reduced) != 0;
+  const auto runs_along = [](const Operation& operation, const Axis& axis) {
+    return (axis.variable->dependencies & operation.along) != 0;
   };
-  bool same = is_reduced(inner) == is_reduced(outer);
+  bool same = true;
   for (const Operation& operation : space.operations) {
-    if (!same) break;
+    if (!same || runs_along(operation, inner) != runs_along(operation, outer)) return false;
     forEachSum(operation, [&](const IndexExpr& sum) {
       const __int128 run = __int128{sum.factorOf(*inner.variable).value} * inner.extent.value;
       same = same && sum.factorOf(*outer.variable).value == run;
@@ -46,6 +46,7 @@ IterationSpace mergeAxes(IterationSpace space) {
   // The innermost axis of each chain takes over the whole chain's range.
   IterationSpace merged{.pool = space.pool, .buffers = std::move(space.buffers)};
   Substitution substitution;
+  llvm::SmallVector<Dependencies, 8> new_bits(space.axes.size());
   for (const auto& [inner, axis] : llvm::enumerate(space.axes)) {
     if (llvm::is_contained(next, static_cast<int>(inner))) continue;
     Quantity extent = axis.extent;
@@ -56,10 +57,15 @@ IterationSpace mergeAxes(IterationSpace space) {
     const Dependencies own = bit(static_cast<int>(merged.axes.size()));
     merged.axes.push_back({extent, &merged.pool->variable("axis", extent.value, own)});
     substitution.set(*axis.variable, IndexExpr(*merged.axes.back().variable));
-    if ((axis.variable->dependencies & space.reduced) != 0) merged.reduced |= own;
+    new_bits[inner] = own;
   }
 
-  for (Operation& operation : space.operations) merged.adopt(std::move(operation), substitution);
+  for (Operation& operation : space.operations) {
+    const Dependencies along = std::exchange(operation.along, 0);
+    for (const auto& [axis, own] : llvm::enumerate(new_bits))
+      operation.along |= (along & bit(static_cast<int>(axis))) != 0 ? own : 0;
+    merged.adopt(std::move(operation), substitution);
+  }
   return merged;
 }
 

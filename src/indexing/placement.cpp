@@ -3,9 +3,13 @@
 #include <deque>
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace fusewright {
 namespace {
+
+// Rows, groups inside them, columns and the whole. Each further one could need another launch.
+constexpr size_t max_directions = 4;
 
 /// Some axes of the space, flattened into one.
 struct Run {
@@ -57,20 +61,25 @@ class Placer {
 
   OrRefusal<Placement> run(NodeId anchor) {
     const Position start = unflatten(runOver(axes_, ~Dependencies{0}).flat, bound_[anchor].shape);
-    if (const NodeId first = segment_.results[0]; graph_[first].kind == NodeKind::Scatter)
-      return Placement{{{first, start}}};
-    findReducedAxes(anchor, start);
+    if (const NodeId first = segment_.results[0]; graph_[first].kind == NodeKind::Scatter) {
+      placement_.homes[first] = start;
+      return std::move(placement_);
+    }
     offer(anchor, start);
     spreadHomes();
     for (const NodeId id : segment_.nodes) {
       if (isCollective(bound_, id) && !placeCollective(id)) {
         return Refusal{RefusalKind::DifferentReductionAxes,
-                       fmt::format("{} and {} run along different axes",
-                                   describe(graph_, first_reduction_), describe(graph_, id))};
+                       fmt::format("{} does not run along the axes of {}", describe(graph_, id),
+                                   describe(graph_, anchor))};
       }
     }
+    if (directions_.size() > max_directions) {
+      return Refusal{RefusalKind::DifferentReductionAxes,
+                     fmt::format("a kernel may reduce in at most {} directions", max_directions)};
+    }
     for (const NodeId id : segment_.results) {
-      if (placeByCount(id, ~Dependencies{0}) || placeByCount(id, ~placement_.reduced)) continue;
+      if (placeByCount(id)) continue;
       return Refusal{RefusalKind::NoCommonShape,
                      fmt::format("{} must be stored, but does not fit the shape of {}",
                                  describe(graph_, id), describe(graph_, anchor))};
@@ -79,60 +88,83 @@ class Placer {
   }
 
  private:
-  void findReducedAxes(NodeId anchor, const Position& start) {
-    for (const NodeId user : users_.lookup(anchor)) {
-      if (!isCollective(bound_, user)) continue;
-      first_reduction_ = user;
-      for (const int axis : graph_[user].axes) placement_.reduced |= start[axis].dependencies();
-      return;
-    }
-  }
-
   /// Offered positions reach every element, so they reach each once if the counts agree.
   void offer(NodeId id, Position position) {
     if (placement_.homes.contains(id) || !bound_.isOnDevice(id)) return;
     const Dependencies used = dependenciesOf(position);
     if (runOver(axes_, used).count != bound_[id].numel) return;
-    if (isCollective(bound_, id) && !runsAlongRows(id, position)) return;
+    const bool is_computed = llvm::binary_search(segment_.nodes, id);
+    if (is_computed && isReduction(bound_, id)) {
+      if (runOver(axes_, ~Dependencies{0}).count == bound_[graph_[id].operands[0]].numel)
+        offerReduction(id, readingAllOthers(id, position));
+      return;
+    }
+    if (is_computed && isCollective(bound_, id)) {
+      const Node& scan = graph_[id];
+      const Dependencies along = axesAlong(scan, position);
+      if (position[scan.axes[0]] != runOver(axes_, along).flat || !staysApart(scan, position))
+        return;
+      directions_.insert(along);
+    }
+    settle(id, std::move(position));
+  }
+
+  void offerReduction(NodeId id, const Position& operand) {
+    const Node& node = graph_[id];
+    if (placement_.homes.contains(id) || !staysApart(node, operand)) return;
+    if (runOver(axes_, dependenciesOf(operand)).count != bound_[node.operands[0]].numel) return;
+    directions_.insert(axesAlong(node, operand));
+    placement_.operands[id] = operand;
+    settle(id, withoutAxes(operand, node.axes));
+  }
+
+  void settle(NodeId id, Position position) {
     placement_.homes[id] = std::move(position);
     pending_.push_back(id);
   }
 
+  /// Whether no axis of the space both tells the rows apart and runs along them.
+  static bool staysApart(const Node& collective, const Position& operand) {
+    return (axesAlong(collective, operand) &
+            dependenciesOf(withoutAxes(operand, collective.axes))) == 0;
+  }
+
+  /// The operand's position, if a reduction or scan runs over all axes that `row` does not use.
+  Position readingAllOthers(NodeId id, Position row) const {
+    const Node& node = graph_[id];
+    const IndexExpr flat = runOver(axes_, ~dependenciesOf(row)).flat;
+    for (const int axis : node.axes) row.insert(row.begin() + axis, 0);
+    return spread(std::move(row), flat, node.axes, bound_[node.operands[0]].shape);
+  }
+
+  /// The positions of a shape that fills the space, or what some reduction leaves of it.
+  llvm::SmallVector<Position, 2> positionsByCount(const Quantities& shape) const {
+    llvm::SmallVector<Position, 2> positions;
+    llvm::SmallVector<Dependencies, 4> choices{0};
+    choices.append(directions_.begin(), directions_.end());
+    for (const Dependencies left_out : choices) {
+      const Run run = runOver(axes_, ~left_out);
+      if (run.count == product(shape)) positions.push_back(unflatten(run.flat, shape));
+    }
+    return positions;
+  }
+
   /// For a value that no edge reaches, such as a sibling that reads another slice of an input.
-  bool placeByCount(NodeId id, Dependencies along) {
-    if (placement_.homes.contains(id)) return true;
-    const Run run = runOver(axes_, along);
-    if (run.count != bound_[id].numel) return false;
-    offer(id, unflatten(run.flat, bound_[id].shape));
+  bool placeByCount(NodeId id) {
+    for (const Position& position : positionsByCount(bound_[id].shape)) offer(id, position);
     spreadHomes();
     return placement_.homes.contains(id);
   }
 
-  /// Whether a reduction or scan at `position` has the space's reduced axes, and only those, for
-  /// its own.
-  bool runsAlongRows(NodeId id, const Position& position) const {
-    const Node& node = graph_[id];
-    const Run row = runOver(axes_, placement_.reduced);
-    if (row.count * product(rowsOf(id)) != bound_[node.operands[0]].numel) return false;
-    if (node.kind == NodeKind::Reduce) return (dependenciesOf(position) & placement_.reduced) == 0;
-    return position[node.axes[0]] == row.flat &&
-           (dependenciesOf(withoutAxes(position, node.axes)) & placement_.reduced) == 0;
-  }
-
-  Quantities rowsOf(NodeId collective) const {
-    const Node& node = graph_[collective];
-    return withoutAxes(bound_[node.operands[0]].shape, node.axes);
-  }
-
   bool placeCollective(NodeId id) {
-    const Run rows = runOver(axes_, ~placement_.reduced);
-    if (!placement_.homes.contains(id) && rows.count == product(rowsOf(id))) {
-      Position position = unflatten(rows.flat, rowsOf(id));
-      if (graph_[id].kind == NodeKind::Scan)
-        position = reducedOperandPosition(bound_, id, position, axes_, placement_.reduced);
-      offer(id, std::move(position));
-      spreadHomes();
+    const Node& node = graph_[id];
+    for (const Position& row :
+         positionsByCount(withoutAxes(bound_[node.operands[0]].shape, node.axes))) {
+      if (runOver(axes_, ~Dependencies{0}).count != bound_[node.operands[0]].numel) break;
+      offer(id, node.kind == NodeKind::Scan ? readingAllOthers(id, row) : row);
     }
+    spreadHomes();
+    if (!placement_.homes.contains(id)) placeByCount(node.operands[0]);
     return placement_.homes.contains(id);
   }
 
@@ -162,8 +194,7 @@ class Placer {
     } else if (node.kind == NodeKind::Gather) {
       offer(node.operands[1], position);
     } else if (isReduction(bound_, id)) {
-      offer(node.operands[0],
-            reducedOperandPosition(bound_, id, position, axes_, placement_.reduced));
+      offer(node.operands[0], placement_.operands[id]);
     } else if (node.kind == NodeKind::Broadcast || showsEachOnce(id)) {
       offer(node.operands[0], throughView(bound_, id, position));
     }
@@ -176,7 +207,7 @@ class Placer {
     if (is_index || (keepsPositions(node) && graph_[operand].rank() == node.rank())) {
       offer(user, position);
     } else if (node.kind == NodeKind::Reduce) {
-      offer(user, withoutAxes(position, node.axes));
+      offerReduction(user, position);
     } else if (showsEachOnce(user)) {
       offer(user, intoView(bound_, user, position));
     } else if (node.kind == NodeKind::Broadcast) {
@@ -215,7 +246,8 @@ class Placer {
   llvm::DenseMap<NodeId, llvm::SmallVector<NodeId, 2>> users_;
   std::deque<NodeId> pending_;
   llvm::SmallVector<NodeId, 8> broadcasts_;
-  NodeId first_reduction_ = 0;
+  /// The distinct sets of axes that reductions and scans run over.
+  llvm::SmallSetVector<Dependencies, 4> directions_;
   Placement placement_;
 };
 
@@ -249,13 +281,10 @@ OrRefusal<Placement> place(const BoundGraph& bound, const Segment& segment, Node
   return Placer(bound, segment, axes).run(anchor);
 }
 
-Position reducedOperandPosition(const BoundGraph& bound, NodeId reduction, const Position& result,
-                                llvm::ArrayRef<Axis> axes, Dependencies reduced) {
-  const Node& node = bound.graph()[reduction];
-  Position position = result;
-  for (const int axis : node.axes) position.insert(position.begin() + axis, 0);
-  return spread(std::move(position), runOver(axes, reduced).flat, node.axes,
-                bound[node.operands[0]].shape);
+Dependencies axesAlong(const Node& collective, const Position& position) {
+  Dependencies along = 0;
+  for (const int axis : collective.axes) along |= position[axis].dependencies();
+  return along;
 }
 
 }  // namespace fusewright

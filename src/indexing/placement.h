@@ -10,7 +10,8 @@ namespace fusewright {
 struct Placement {
   /// For every result, reduction and scan, among others. A scatter's is that of its index.
   llvm::DenseMap<NodeId, Position> homes;
-  Dependencies reduced = 0;
+  /// For every reduction: where it reads its operand.
+  llvm::DenseMap<NodeId, Position> operands;
 };
 
 /// The value whose shape the iteration space starts from: the largest operand of a reduction or
@@ -21,9 +22,8 @@ NodeId chooseAnchor(const BoundGraph& bound, const Segment& segment);
 OrRefusal<Placement> place(const BoundGraph& bound, const Segment& segment, NodeId anchor,
                            llvm::ArrayRef<Axis> axes);
 
-/// The position of a reduction's operand, given that of its result.
-Position reducedOperandPosition(const BoundGraph& bound, NodeId reduction, const Position& result,
-                                llvm::ArrayRef<Axis> axes, Dependencies reduced);
+/// The axes that a reduction or a scan runs over, if it reads its operand at `position`.
+Dependencies axesAlong(const Node& collective, const Position& position);
 
 /// A reduction of no elements is a constant.
 bool isReduction(const BoundGraph& bound, NodeId id);

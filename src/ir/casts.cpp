@@ -82,6 +82,12 @@ double largestFinite(DType dtype) {
   switch (dtype) {
     case DType::F8E4M3: return 448.0;
     case DType::F8E5M2: return 57344.0;
+    case DType::F8E8M0: return 0x1p127;
+    case DType::F4E2M1: return 6.0;
+    case DType::F6E2M3: return 7.5;
+    case DType::F6E3M2: return 28.0;
+    case DType::I4: return 7.0;
+    case DType::U4: return 15.0;
     case DType::F16: return 65504.0;
     case DType::BF16: return 0x1.fep127;
     case DType::F32: return std::numeric_limits<float>::max();
@@ -93,6 +99,7 @@ double largestFinite(DType dtype) {
 Value saturatingCast(const Value& x, DType dtype) {
   if (!isFloat(dtype))
     throwUserError("a saturating cast gives floats, not {}; clamp, then cast", dtypeName(dtype));
+  if (isPacked(dtype)) return cast(x, dtype);
   const bool needs_f64 = dtype == DType::F64 || x.dtype() == DType::F64;
   const Value wide = cast(x, needs_f64 ? DType::F64 : DType::F32);
   return cast(clamp(wide, -largestFinite(dtype), largestFinite(dtype)), dtype);

@@ -63,16 +63,16 @@ bool isIdentifier(const std::string& name) {
   return !name.empty() && !llvm::isDigit(name.front()) && llvm::all_of(name, allowed);
 }
 
-int64_t evaluateAtom(const Atom& atom, const Sizes& sizes) {
-  if (atom.kind == Atom::Kind::Name) {
+int64_t evaluateAtom(const ExtentAtom& atom, const Sizes& sizes) {
+  if (atom.kind == ExtentAtom::Kind::Name) {
     const auto found = sizes.find(atom.text);
     if (found == sizes.end()) throwUserError("the size '{}' has no value; give it one", atom.text);
     return found->second;
   }
   llvm::SmallVector<int64_t, 2> values;
   for (const Extent& argument : atom.arguments) values.push_back(argument.evaluate(sizes));
-  if (atom.kind == Atom::Kind::Min) return *llvm::min_element(values);
-  if (atom.kind == Atom::Kind::Max) return *llvm::max_element(values);
+  if (atom.kind == ExtentAtom::Kind::Min) return *llvm::min_element(values);
+  if (atom.kind == ExtentAtom::Kind::Max) return *llvm::max_element(values);
   if (values[1] == 0)
     throwUserError("the extent {} divides by zero; make {} positive", atom.text,
                    atom.arguments[1].str());
@@ -88,7 +88,7 @@ std::string magnitudeText(const Term& term, bool negated) {
   if (magnitude != 1 || term.factors.empty()) pieces.push_back(std::to_string(magnitude));
   const bool alone = !negated && pieces.size() + term.factors.size() == 1;
   for (const AtomRef& factor : term.factors) {
-    const bool bracket = factor->kind == Atom::Kind::Quotient && !alone;
+    const bool bracket = factor->kind == ExtentAtom::Kind::Quotient && !alone;
     pieces.push_back(bracket ? "(" + factor->text + ")" : factor->text);
   }
   return llvm::join(pieces, " * ");
@@ -118,14 +118,14 @@ Extent ExtentAlgebra::sum(TermList terms) {
   return extent;
 }
 
-Extent ExtentAlgebra::of(Atom atom) {
-  return sum({Term{1, {std::make_shared<const Atom>(std::move(atom))}}});
+Extent ExtentAlgebra::of(ExtentAtom atom) {
+  return sum({Term{1, {std::make_shared<const ExtentAtom>(std::move(atom))}}});
 }
 
 Extent Extent::named(const std::string& name) {
   if (!isIdentifier(name))
     throwUserError("'{}' cannot name a size; use letters, digits and _, and no digit first", name);
-  return ExtentAlgebra::of({.kind = Atom::Kind::Name, .text = name});
+  return ExtentAlgebra::of({.kind = ExtentAtom::Kind::Name, .text = name});
 }
 
 std::optional<int64_t> Extent::constant() const {

@@ -25,10 +25,10 @@ bool isEvidentlyNonNegative(const Extent& extent) {
 }
 
 /// Whether `coefficient * atom` is the min or the max of the scaled alternatives.
-Atom::Kind scaledKind(const Atom& atom, int64_t coefficient) {
+ExtentAtom::Kind scaledKind(const ExtentAtom& atom, int64_t coefficient) {
   if (coefficient > 0) return atom.kind;
-  if (atom.kind == Atom::Kind::Min) return Atom::Kind::Max;
-  return atom.kind == Atom::Kind::Max ? Atom::Kind::Min : atom.kind;
+  if (atom.kind == ExtentAtom::Kind::Min) return ExtentAtom::Kind::Max;
+  return atom.kind == ExtentAtom::Kind::Max ? ExtentAtom::Kind::Min : atom.kind;
 }
 
 /// One use of an atom in an extent, as `scale * atom`. The scale has its coefficient's sign.
@@ -38,11 +38,11 @@ struct Use {
 };
 
 /// The first use of the given kind, after scaling.
-std::optional<Use> findUse(const Extent& extent, Atom::Kind kind) {
+std::optional<Use> findUse(const Extent& extent, ExtentAtom::Kind kind) {
   for (const Term& term : ExtentAlgebra::variableTerms(extent)) {
     for (const auto [position, atom] : llvm::enumerate(term.factors)) {
       if (scaledKind(*atom, term.coefficient) != kind) continue;
-      if (kind == Atom::Kind::Quotient && !atom->arguments[1].constant()) continue;
+      if (kind == ExtentAtom::Kind::Quotient && !atom->arguments[1].constant()) continue;
       Term scale = term;
       scale.factors.erase(scale.factors.begin() + position);
       if (hasNonNegativeFactors(scale)) return Use{atom, scale};
@@ -77,11 +77,11 @@ bool proveNonNegative(const Extent& extent, int& steps_left) {
     };
   };
   // Splitting a min loses nothing, so it goes first; settling on one side of a max loses most.
-  if (const std::optional<Use> use = findUse(extent, Atom::Kind::Min))
+  if (const std::optional<Use> use = findUse(extent, ExtentAtom::Kind::Min))
     return llvm::all_of(use->atom->arguments, holds_with(*use));
-  if (const std::optional<Use> use = findUse(extent, Atom::Kind::Quotient))
+  if (const std::optional<Use> use = findUse(extent, ExtentAtom::Kind::Quotient))
     return proveNonNegative(removeQuotient(extent, *use), steps_left);
-  if (const std::optional<Use> use = findUse(extent, Atom::Kind::Max))
+  if (const std::optional<Use> use = findUse(extent, ExtentAtom::Kind::Max))
     return llvm::any_of(use->atom->arguments, holds_with(*use));
   return false;
 }
@@ -90,7 +90,7 @@ bool proveNonNegative(const Extent& extent, int& steps_left) {
 using Alternatives = std::map<std::string, Extent>;
 
 /// Opens max(a, b) + c into a + c and b + c, so that slices of slices do not nest.
-void collectAlternatives(const Extent& extent, Atom::Kind kind, Alternatives& alternatives) {
+void collectAlternatives(const Extent& extent, ExtentAtom::Kind kind, Alternatives& alternatives) {
   const std::optional<Use> use = findUse(extent, kind);
   // Opening several would give every combination of their alternatives.
   if (!use || !use->scale.factors.empty() || findUse(replaceUse(extent, *use, 0), kind)) {
@@ -102,11 +102,11 @@ void collectAlternatives(const Extent& extent, Atom::Kind kind, Alternatives& al
 }
 
 /// Whether `a` is always at least as good a min or max as `b`.
-bool dominates(Atom::Kind kind, const Extent& a, const Extent& b) {
-  return kind == Atom::Kind::Min ? provablyAtMost(a, b) : provablyAtMost(b, a);
+bool dominates(ExtentAtom::Kind kind, const Extent& a, const Extent& b) {
+  return kind == ExtentAtom::Kind::Min ? provablyAtMost(a, b) : provablyAtMost(b, a);
 }
 
-std::vector<Extent> dropDominated(Atom::Kind kind, const Alternatives& alternatives) {
+std::vector<Extent> dropDominated(ExtentAtom::Kind kind, const Alternatives& alternatives) {
   std::vector<Extent> kept;
   for (const Extent& candidate : llvm::make_second_range(alternatives)) {
     if (llvm::any_of(kept, [&](const Extent& other) { return dominates(kind, other, candidate); }))
@@ -117,8 +117,8 @@ std::vector<Extent> dropDominated(Atom::Kind kind, const Alternatives& alternati
   return kept;
 }
 
-Extent extremeAtom(Atom::Kind kind, const std::vector<Extent>& arguments) {
-  const bool is_min = kind == Atom::Kind::Min;
+Extent extremeAtom(ExtentAtom::Kind kind, const std::vector<Extent>& arguments) {
+  const bool is_min = kind == ExtentAtom::Kind::Min;
   std::string text = arguments.front().str();
   for (const Extent& argument : llvm::drop_begin(arguments))
     text = fmt::format("{}({}, {})", is_min ? "min" : "max", text, argument.str());
@@ -130,7 +130,7 @@ Extent extremeAtom(Atom::Kind kind, const std::vector<Extent>& arguments) {
                                                    : llvm::any_of(arguments, non_negative)});
 }
 
-Extent extreme(Atom::Kind kind, const Extent& a, const Extent& b) {
+Extent extreme(ExtentAtom::Kind kind, const Extent& a, const Extent& b) {
   if (dominates(kind, a, b)) return a;
   if (dominates(kind, b, a)) return b;
   Alternatives alternatives;
@@ -163,11 +163,11 @@ bool provablyDifferent(const Extent& a, const Extent& b) {
 }
 
 Extent min(const Extent& a, const Extent& b) {
-  return extreme(Atom::Kind::Min, a, b);
+  return extreme(ExtentAtom::Kind::Min, a, b);
 }
 
 Extent max(const Extent& a, const Extent& b) {
-  return extreme(Atom::Kind::Max, a, b);
+  return extreme(ExtentAtom::Kind::Max, a, b);
 }
 
 }  // namespace fusewright

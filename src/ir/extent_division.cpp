@@ -20,7 +20,7 @@ std::optional<Term> divideTerm(const Term& a, const Term& b) {
 }
 
 /// Null unless the variable part of the extent is one atom.
-const Atom* onlyAtom(const Extent& extent) {
+const ExtentAtom* onlyAtom(const Extent& extent) {
   const llvm::ArrayRef<Term> terms = ExtentAlgebra::variableTerms(extent);
   if (terms.size() != 1 || terms[0].coefficient != 1 || terms[0].factors.size() != 1)
     return nullptr;
@@ -28,15 +28,15 @@ const Atom* onlyAtom(const Extent& extent) {
 }
 
 std::string operandText(const Extent& extent) {
-  const Atom* atom = onlyAtom(extent);
+  const ExtentAtom* atom = onlyAtom(extent);
   const bool plain_atom =
-      atom && atom->kind != Atom::Kind::Quotient && ExtentAlgebra::constantTerm(extent) == 0;
+      atom && atom->kind != ExtentAtom::Kind::Quotient && ExtentAlgebra::constantTerm(extent) == 0;
   const bool plain_number = extent.constant().value_or(-1) >= 0;
   return plain_atom || plain_number ? extent.str() : "(" + extent.str() + ")";
 }
 
 Extent quotientAtom(const Extent& a, const Extent& b) {
-  return ExtentAlgebra::of({.kind = Atom::Kind::Quotient,
+  return ExtentAlgebra::of({.kind = ExtentAtom::Kind::Quotient,
                             .arguments = {a, b},
                             .text = operandText(a) + " // " + operandText(b),
                             .non_negative = provablyAtMost(0, a) && provablyAtMost(0, b)});
@@ -44,8 +44,8 @@ Extent quotientAtom(const Extent& a, const Extent& b) {
 
 /// (x // c + r) // d is (x + r * c) // (c * d), so a chain of strided views stays one quotient.
 std::optional<Extent> mergeQuotients(const Extent& a, int64_t divisor) {
-  const Atom* inner = onlyAtom(a);
-  if (!inner || inner->kind != Atom::Kind::Quotient) return std::nullopt;
+  const ExtentAtom* inner = onlyAtom(a);
+  if (!inner || inner->kind != ExtentAtom::Kind::Quotient) return std::nullopt;
   const std::optional<int64_t> inner_divisor = inner->arguments[1].constant();
   int64_t merged = 0;
   if (!inner_divisor || __builtin_mul_overflow(*inner_divisor, divisor, &merged))

@@ -9,17 +9,17 @@
 namespace fusewright {
 namespace {
 
-double atomForLargeSizes(const Atom& atom) {
+double atomForLargeSizes(const ExtentAtom& atom) {
   // Above any constant that a shape is likely to hold, and small enough to tell n from n + 1.
   constexpr double large_size = 1e12;
-  if (atom.kind == Atom::Kind::Name) return large_size;
+  if (atom.kind == ExtentAtom::Kind::Name) return large_size;
   const auto values = llvm::to_vector<2>(llvm::map_range(atom.arguments, valueForLargeSizes));
-  if (atom.kind == Atom::Kind::Min) return *llvm::min_element(values);
-  if (atom.kind == Atom::Kind::Max) return *llvm::max_element(values);
+  if (atom.kind == ExtentAtom::Kind::Min) return *llvm::min_element(values);
+  if (atom.kind == ExtentAtom::Kind::Max) return *llvm::max_element(values);
   return values[1] == 0 ? 0 : std::floor(values[0] / values[1]);
 }
 
-bool argumentsUse(const Atom& atom, const std::string& name) {
+bool argumentsUse(const ExtentAtom& atom, const std::string& name) {
   bool found = false;
   for (const Extent& argument : atom.arguments)
     forEachSizeName(argument, [&](const std::string& used) { found = found || used == name; });
@@ -41,7 +41,7 @@ double valueForLargeSizes(const Extent& extent) {
 void forEachSizeName(const Extent& extent, llvm::function_ref<void(const std::string&)> visit) {
   for (const Term& term : ExtentAlgebra::variableTerms(extent)) {
     for (const AtomRef& factor : term.factors) {
-      if (factor->kind == Atom::Kind::Name) visit(factor->text);
+      if (factor->kind == ExtentAtom::Kind::Name) visit(factor->text);
       for (const Extent& argument : factor->arguments) forEachSizeName(argument, visit);
     }
   }

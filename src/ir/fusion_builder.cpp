@@ -17,6 +17,21 @@ std::optional<int> tensorInputIndex(const Graph& graph, NodeId id) {
   return static_cast<int>(found - graph.inputs.begin());
 }
 
+void requireWholeBytes(GraphBuilder& builder, const std::string& name, const Value& value,
+                       Layout layout) {
+  const std::string_view type = dtypeName(value.dtype());
+  if (value.rank() == 0 || layout != Layout::RowMajor)
+    throwUserError(
+        "'{}' is {}, which is packed along its last axis, so it must be a row-major tensor with "
+        "axes",
+        name, type);
+  const int unit = packingUnit(value.dtype());
+  const Extent length = value.shape().back();
+  builder.require(length / unit * unit, Requirement::Relation::Equal, length,
+                  fmt::format("a row of '{}' would split a byte, since {} is packed {} at a time",
+                              name, type, unit));
+}
+
 }  // namespace
 
 FusionBuilder::FusionBuilder(const std::string& name)
@@ -81,6 +96,7 @@ void FusionBuilder::output(const std::string& name, const Value& value, Layout l
   GraphBuilder& builder = GraphBuilder::of(*this);
   // Throws if the layout is for another rank.
   stridesOf(layout, std::vector<int64_t>(value.rank(), 1));
+  if (isPacked(value.dtype())) requireWholeBytes(builder, name, value, layout);
   builder.addOutput({.node = builder.idOf(value), .name = name, .layout = layout});
 }
 
@@ -94,6 +110,9 @@ void FusionBuilder::outputInPlace(const std::string& name, const Value& value, c
     throwUserError("'{}' is {}, so it cannot be written into {}, which is {}; cast it with {}(...)",
                    name, dtypeName(value.dtype()), labelOf(input), dtypeName(input.dtype()),
                    dtypeName(input.dtype()));
+  if (isPacked(value.dtype()))
+    throwUserError("'{}' is {}, which is packed and cannot be written in place; return it as it is",
+                   name, dtypeName(value.dtype()));
   const Value written = broadcast(builder.adopt(value), input.shape());
   builder.addOutput({.node = builder.idOf(written),
                      .name = name,

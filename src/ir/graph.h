@@ -41,8 +41,8 @@ enum class NodeKind : uint8_t {
   /// Operand 1 is an i32 or i64 index of the result's shape and x's rank: x at index[i] along
   /// `axis`, and at i along the others. An index outside [0, extent) gives 0 and is reported.
   Gather,
-  /// x, with each element i of operand 2 written where a Gather by operand 1 would read it. An index
-  /// out of range writes nothing and is reported.
+  /// x, with each element i of operand 2 written where a Gather by operand 1 would read it. An
+  /// index out of range writes nothing and is reported.
   Scatter,
   Reduce,  ///< Part `part` of `combiner` over the ascending `axes`, which the result lacks.
   Scan,    ///< `combiner`, a Sum or a Prod, over the elements of x up to and including i[axis].

@@ -12,7 +12,7 @@
 namespace fusewright {
 
 /// A named size, or an operation that is no polynomial.
-struct Atom {
+struct ExtentAtom {
   enum class Kind : uint8_t { Name, Quotient, Min, Max };
   Kind kind = Kind::Name;
   /// The dividend and the divisor; or two or more alternatives, ordered by their text.
@@ -22,7 +22,7 @@ struct Atom {
   bool non_negative = true;
 };
 
-using AtomRef = std::shared_ptr<const Atom>;
+using AtomRef = std::shared_ptr<const ExtentAtom>;
 
 struct Term {
   int64_t coefficient = 1;
@@ -45,7 +45,7 @@ struct ExtentAlgebra {
 
   /// Brings the terms into canonical form. Throws if the result is too large.
   static Extent sum(TermList terms);
-  static Extent of(Atom atom);
+  static Extent of(ExtentAtom atom);
 };
 
 }  // namespace fusewright

@@ -66,7 +66,8 @@ DType promotedType(llvm::ArrayRef<Value> operands, bool on_host) {
     else
       include(operand.rank() == 0 ? rank_zero : with_axes, operand.dtype());
   }
-  return combineGroups(with_axes, combineGroups(rank_zero, host)).value_or(DType::F32);
+  const MaybeType result = combineGroups(with_axes, combineGroups(rank_zero, host));
+  return result && !isQuantized(*result) ? *result : DType::F32;
 }
 
 Value widenOperand(GraphBuilder& builder, const Value& operand, DType result) {

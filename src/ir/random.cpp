@@ -24,7 +24,7 @@ int precisionOf(DType dtype) {
 }
 
 void checkRandomFloat(std::string_view op, DType dtype) {
-  if (!isFloat(dtype))
+  if (!isFloat(dtype) || isQuantized(dtype))
     throwUserError("{} gives floats, not {}; use a float dtype, or random_bits", op,
                    dtypeName(dtype));
 }

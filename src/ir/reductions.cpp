@@ -26,7 +26,7 @@ class Reduction {
   }
 
   Value finish(const Value& reduced, DType dtype) const {
-    const Value rounded = cast(reduced, dtype);
+    const Value rounded = cast(reduced, isQuantized(dtype) ? DType::F32 : dtype);
     return keepdim_ ? restoreAxes(rounded, axes_) : rounded;
   }
 
@@ -46,6 +46,7 @@ class Reduction {
 
 /// Integers and bools add and multiply in i64.
 DType accumulatedType(DType dtype) {
+  if (isQuantized(dtype)) return DType::F32;
   return categoryOf(dtype) <= Category::Integer ? DType::I64 : dtype;
 }
 

@@ -6,14 +6,15 @@
 
 namespace fusewright {
 
-Widened::Widened(llvm::ArrayRef<Value> operands, DType result) : result_(result) {
+Widened::Widened(llvm::ArrayRef<Value> operands, DType result)
+    : result_(isQuantized(result) ? DType::F32 : result) {
   GraphBuilder& builder = GraphBuilder::of(operands);
   const bool on_host = allHostScalars(operands);
   for (const Value& operand : operands) {
     // Left as host scalars, two f64 operands would give f32 in a `where` on a tensor.
     const bool becomes_tensor = isHostScalar(operand) && !on_host;
-    operands_.push_back(becomes_tensor ? castToTensor(builder, operand, computeTypeOf(result))
-                                       : widenOperand(builder, operand, result));
+    operands_.push_back(becomes_tensor ? castToTensor(builder, operand, computeTypeOf(result_))
+                                       : widenOperand(builder, operand, result_));
   }
 }
 

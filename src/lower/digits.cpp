@@ -33,6 +33,14 @@ Digits::Digits(const IterationSpace& space, const Schedule& schedule, Kernel& ke
   flattenGroups();
   dealBlocks();
   dealThreads();
+  if (schedule.skewed_for >= 0) groups_[0].start = groups_[0].start - skew();
+  substitute(computing_);
+}
+
+IndexExpr Digits::addLanes(const std::string& name, int count) {
+  IndexExpr lane = addLoop(name, count);
+  kernel_.lanes |= lane.dependencies();
+  return lane;
 }
 
 IndexExpr Digits::addLoop(const std::string& name, Quantity count) {
@@ -59,25 +67,37 @@ void Digits::flattenGroups() {
   }
 }
 
+Quantity Digits::spans(size_t group) const {
+  const AxisGroup& scheduled = schedule_.groups[group];
+  const int early = schedule_.skewed_for >= 0 ? scheduled.vector - 1 : 0;
+  return ceilDiv(groups_[group].length + early, scheduled.span());
+}
+
 void Digits::dealBlocks() {
-  Quantities counts;
-  for (const auto& [group, scheduled] : llvm::zip_equal(groups_, schedule_.groups)) {
-    const Quantity splits(scheduled.splits, group.length.dynamic);
-    counts.push_back(scheduled.reduced ? splits : ceilDiv(group.length, scheduled.tile()));
+  kernel_.cluster = schedule_.cluster();
+  Quantities counts{kernel_.cluster};
+  for (const auto& [number, scheduled] : llvm::enumerate(schedule_.groups)) {
+    const Quantity splits(scheduled.splits, groups_[number].length.dynamic);
+    counts.push_back(scheduled.looped ? splits : spans(number));
   }
   kernel_.blocks = product(counts).value;
   kernel_.block = &kernel_.pool->variable("block", kernel_.blocks, 0);
-  const Position blocks = digitsOf(IndexExpr(*kernel_.block), counts);
+  const Position digits = digitsOf(IndexExpr(*kernel_.block), counts);
 
-  for (auto [group, scheduled, block] : llvm::zip_equal(groups_, schedule_.groups, blocks)) {
-    group.block = block;
-    group.start = block * scheduled.tile();
-    if (!scheduled.reduced) continue;
-    const Quantity steps = ceilDiv(ceilDiv(group.length, scheduled.tile()), scheduled.splits);
-    const IndexExpr step = addLoop("step", steps);
-    group.start = (block * steps + step) * scheduled.tile();
-    kernel_.serial = reduced_loops_ = step.dependencies();
-    if (space_.split != nullptr) to_flat_.set(*space_.split, block);
+  for (const auto& [number, scheduled] : llvm::enumerate(schedule_.groups)) {
+    Group& group = groups_[number];
+    group.cluster = digits[number + 1];
+    if (scheduled.cluster > 1) group.rank = digits[0];
+    IndexExpr span = group.cluster;
+    if (scheduled.looped) {
+      const Quantity splits = counts[number + 1];
+      const Quantity steps = ceilDiv(spans(number), splits);
+      const IndexExpr step = addLoop("step", steps);
+      span = schedule_.in_stretches ? span * steps + step : step * splits + span;
+      kernel_.serial = group.loops = step.dependencies();
+    }
+    group.start = (span * scheduled.cluster + group.rank) * scheduled.tile();
+    if (!space_.splits.empty()) to_flat_.set(*space_.splits[number], group.cluster);
   }
 }
 
@@ -95,13 +115,29 @@ void Digits::dealThreads() {
     groups_[number].thread = threads[number];
     const IndexExpr unrolled =
         addLoop(number == 0 ? "u" : fmt::format("u{}", number), scheduled.unroll);
-    const IndexExpr lane = addLoop("lane", scheduled.vector);
+    const IndexExpr lane = addLanes("lane", scheduled.vector);
     if (scheduled.vector > 1) computing_.lane = lane.terms()[0].atom;
     computing_.in_tile[number] =
         (unrolled * scheduled.threads + threads[number]) * scheduled.vector + lane;
-    if (scheduled.reduced) reduced_loops_ |= computing_.in_tile[number].dependencies();
+    groups_[number].loops |= computing_.in_tile[number].dependencies();
   }
-  substitute(computing_);
+}
+
+/// How far past a vector's boundary the row of the chosen access starts.
+IndexExpr Digits::skew() {
+  Dealing row_start;
+  row_start.substitution.set(*groups_[0].flat, 0);
+  for (size_t number = 1; number < groups_.size(); ++number)
+    row_start.substitution.set(*groups_[number].flat,
+                               groups_[number].start + computing_.in_tile[number]);
+  return map(space_.operations[schedule_.skewed_for].index, row_start) % schedule_.groups[0].vector;
+}
+
+Dependencies Digits::loopsAlong(Dependencies axes) const {
+  Dependencies loops = 0;
+  for (const auto& [group, scheduled] : llvm::zip_equal(groups_, schedule_.groups))
+    loops |= scheduled.isInside(axes) ? group.loops : 0;
+  return loops;
 }
 
 void Digits::substitute(Dealing& dealing) const {
@@ -127,7 +163,7 @@ std::optional<Dealing> Digits::copying(Dependencies axes, int width) {
   const Quantity points = product(tiles);
   const Quantity trips = ceilDiv(points, int64_t{kernel_.threads} * width);
   const IndexExpr trip = addLoop(fmt::format("trip{}x{}", trips.value, width), trips);
-  const IndexExpr lane = addLoop(fmt::format("lane{}x{}", trips.value, width), width);
+  const IndexExpr lane = addLanes(fmt::format("lane{}x{}", trips.value, width), width);
   const IndexExpr point = (trip * kernel_.threads + IndexExpr(*kernel_.thread)) * width + lane;
 
   Dealing dealing{.lane = width > 1 ? lane.terms()[0].atom : nullptr};
@@ -154,19 +190,11 @@ Predicate Digits::inBounds(Dependencies axes, const Dealing& dealing) const {
   for (const auto& [group, scheduled, in_tile] :
        llvm::zip_equal(groups_, schedule_.groups, dealing.in_tile)) {
     // The inner axes of a group are remainders, which stay in range.
-    if (!scheduled.axes.empty() && (axes & bit(scheduled.axes.back())) != 0)
-      inside.requireLess(group.start + in_tile, group.length);
+    if (scheduled.axes.empty() || (axes & bit(scheduled.axes.back())) == 0) continue;
+    inside.requireLess(-1, group.start + in_tile);
+    inside.requireLess(group.start + in_tile, group.length);
   }
   return withoutLane(inside, dealing.lane);
-}
-
-Predicate Digits::inRow() const {
-  Predicate inside;
-  for (const auto& [group, scheduled, in_tile] :
-       llvm::zip_equal(groups_, schedule_.groups, computing_.in_tile)) {
-    if (scheduled.reduced) inside.requireLess(group.start + in_tile, group.length);
-  }
-  return withoutLane(inside, computing_.lane);
 }
 
 Predicate Digits::firstThreadFor(Dependencies axes) const {
@@ -179,12 +207,13 @@ Predicate Digits::firstThreadFor(Dependencies axes) const {
 
 Predicate Digits::ownedOnce(const Operation& store, Dealing& dealing) {
   Dependencies axes = store.axes;
-  const bool for_each_split = space_.split != nullptr && store.index.factorOf(*space_.split) != 0;
   Predicate owned = &dealing == &computing_ ? firstThreadFor(axes) : Predicate();
   Predicate at_start;
-  for (const auto& [group, scheduled] : llvm::zip_equal(groups_, schedule_.groups)) {
+  for (const auto& [number, group, scheduled] : llvm::enumerate(groups_, schedule_.groups)) {
     if ((scheduled.axisSet() & axes) == 0) {
-      if (!scheduled.reduced || !for_each_split) owned.requireLess(group.block, 1);
+      if (space_.splits.empty() || store.index.factorOf(*space_.splits[number]) == 0)
+        owned.requireLess(group.cluster, 1);
+      owned.requireLess(group.rank, 1);
       continue;
     }
     for (const int axis : scheduled.axes) {

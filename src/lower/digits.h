@@ -32,8 +32,6 @@ class Digits {
 
   /// Holds where none of these axes runs past its end.
   Predicate inBounds(Dependencies axes, const Dealing& dealing) const;
-  /// Holds for the points that a reduction counts.
-  Predicate inRow() const;
   /// Holds for one of the threads that differ only in groups without these axes.
   Predicate firstThreadFor(Dependencies axes) const;
   /// Holds for exactly one thread for each element that the store writes.
@@ -43,27 +41,29 @@ class Digits {
   IndexExpr tileOffset(Dependencies axes, int element_bytes, const Dealing& dealing) const;
   int64_t tileElements(Dependencies axes, int element_bytes) const;
 
-  /// The loops that run along the reduced axes.
-  Dependencies reducedLoops() const { return reduced_loops_; }
-  /// The one among them, if any, that runs over a vector's lanes.
-  Dependencies reducedLanes() const {
-    return computing_.lane != nullptr ? computing_.lane->dependencies & reduced_loops_ : 0;
-  }
+  /// The loops of the groups inside these axes.
+  Dependencies loopsAlong(Dependencies axes) const;
 
  private:
   struct Group {
     const Atom* flat = nullptr;
     Quantity length = 1;
-    IndexExpr block;
+    /// The block's cluster along the group, and its place in that.
+    IndexExpr cluster;
+    IndexExpr rank;
     IndexExpr thread;
     /// Where the block's present tile starts.
     IndexExpr start;
+    Dependencies loops = 0;
   };
 
   IndexExpr addLoop(const std::string& name, Quantity count);
   void flattenGroups();
   void dealBlocks();
   void dealThreads();
+  IndexExpr addLanes(const std::string& name, int count);
+  IndexExpr skew();
+  Quantity spans(size_t group) const;
   void substitute(Dealing& dealing) const;
   /// The groups that `axes` touch: the staged one first, and the schedule's first one last.
   llvm::SmallVector<int, 3> tileOrder(Dependencies axes) const;
@@ -74,7 +74,6 @@ class Digits {
   llvm::SmallVector<Group, 3> groups_;
   Substitution to_flat_;
   Dealing computing_;
-  Dependencies reduced_loops_ = 0;
 };
 
 }  // namespace fusewright

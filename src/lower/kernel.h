@@ -17,6 +17,20 @@ struct Loop {
   Quantity count;
 };
 
+/// Aligned packets of memory that together hold a vector, which need not be aligned itself.
+struct Cover {
+  /// For each lane, how far its element is from the lowest.
+  llvm::SmallVector<int, 8> places;
+  /// The elements of a packet.
+  int width = 1;
+  /// In elements: what the address of the lowest, and that of its buffer, is a multiple of.
+  int alignment = 1;
+  int buffer_alignment = 1;
+
+  int length() const { return *llvm::max_element(places) + 1; }
+  int packets() const { return (width - alignment + length() - 1) / width + 1; }
+};
+
 /// A thread holds one element of it for each step of its unrolled loops.
 struct Variable {
   std::string name;
@@ -24,9 +38,14 @@ struct Variable {
   Dependencies loops = 0;
   /// A checked index, which has the kernel's index type.
   bool is_index = false;
+  /// Its lanes lie side by side in words, as they do in memory.
+  bool is_packed = false;
   /// Set for a reduction's state, whose first part has `dtype`.
   std::optional<Combiner> combiner;
   DType position_type = DType::I32;
+  ReductionThreads row;
+  /// Set if it is no number but a cover.
+  std::optional<Cover> cover;
 };
 
 struct Statement {
@@ -34,8 +53,14 @@ struct Statement {
     /// `operation`, which is no Reduce, Merge or Scan. A Random has two operands in place of an
     /// index: which Philox block, and which piece of it.
     Compute,
-    /// Adds operand 1 to the state that is operand 0, lane by lane. The result is each new value.
+    /// Adds operand 1 to the state that is operand 0, lane by lane, where the mask holds. The
+    /// result
+    /// is each new value.
     Advance,
+    /// The packets from the address of the Load `operation` on that lie wholly inside its buffer.
+    LoadCover,
+    /// The lanes in the cover that is operand 0. Those that the load masked may be anything.
+    Uncover,
     // The next act on the state `result`, with the operands and where the mask of `operation`
     // holds.
     Start,        ///< It becomes the identity.
@@ -46,14 +71,25 @@ struct Statement {
     ReduceLanes,  ///< Merges the row's states within each warp.
     Publish,      ///< Writes each warp's state to shared memory.
     Collect,      ///< Merges the row's published states.
+    Send,         ///< Writes the block's state to the shared memory of all in its cluster.
+    Await,        ///< Waits for what they all send.
+    Receive,      ///< Merges it.
     /// The state becomes operand 0, merged with those of the row's earlier threads. Operand 0 takes
     /// in those of all its threads. The row lies in one warp.
     ScanInWarp,
     /// The same for a longer row, in two halves with a barrier between them.
     PublishScan,
     CollectScan,
+    /// Fills in the packets of the cover `result` that hang over an end of the buffer.
+    MendCover,
+    /// Keeps the vector `result` as it is, but hides that from the compiler, which would otherwise
+    /// keep alive all that it has computed from it.
+    Repack,
+    Prefetch,  ///< Asks L2 for the address of `operation`.
     Barrier,
-    BeginLoop,  ///< Of the serial loop.
+    AwaitCluster,  ///< Until every block of the cluster can take what is sent.
+    BeginLoop,     ///< Of the serial loop.
+    BeginLoopBackwards,
     EndLoop,
   };
   Kind kind = Kind::Compute;
@@ -63,10 +99,15 @@ struct Statement {
   /// It runs once for each step of these.
   Dependencies loops = 0;
 
-  /// For an access: each instruction moves this many steps of the last loop, wherever `whole`
-  /// holds.
+  /// Above 1, it takes all steps of its last loop, the lanes, at once. Each instruction of an
+  /// access moves this many of them.
   int width = 1;
+  /// Where its mask holds for all lanes, so that it can skip testing each. Or else the mask itself.
   Predicate whole;
+  /// It runs only where this holds, and its result is zero elsewhere.
+  Predicate branch;
+  /// For a load: it is issued with the thread's other loads, so that all are in flight at once.
+  bool is_early = false;
 };
 
 struct Parameter {
@@ -97,7 +138,9 @@ struct Kernel {
   int cluster = 1;
   /// Beyond the shared memory that it declares.
   int dynamic_shared_bytes = 0;
-  ReductionThreads row_threads;
+  /// As in Schedule.
+  int resident = 0;
+  bool backwards = false;
   const Atom* thread = nullptr;
   const Atom* block = nullptr;
 
@@ -106,6 +149,8 @@ struct Kernel {
   std::vector<Loop> loops;
   /// The serial loop's bit, or 0.
   Dependencies serial = 0;
+  /// The bits of the loops over the lanes of a vector.
+  Dependencies lanes = 0;
   std::vector<Variable> variables;
   std::vector<Statement> statements;
 

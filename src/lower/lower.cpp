@@ -1,120 +1,241 @@
-// A kernel is a pass for each round of reductions, and then passes for what is left to store.
+// A kernel is a sweep for each round of the reductions that the serial loop must end for. Inside a
+// sweep there is a pass for each round of the reductions that start anew at every step.
 #include "lower/lower.h"
 
+#include "lower/branches.h"
 #include "lower/pass.h"
+#include "support/dtype.h"
 
 namespace fusewright {
 namespace {
 
 using Kind = Statement::Kind;
+using States = llvm::SmallVector<int, 4>;
 
-/// Updating a mean or a max for each element would take a division or a second exponential. These
-/// combiners instead look twice at the elements that a thread holds.
-bool needsSurvey(const Operation& state) {
-  return state.kind == Operation::Kind::Reduce &&
-         (state.combiner == Combiner::Welford || state.combiner == Combiner::MaxSumExp);
-}
-
-Statement onState(const Kernel& kernel, Kind kind, int state) {
-  return {.kind = kind, .result = state, .loops = kernel.variables[state].loops};
-}
-
-/// Starts a state, and has the pass add the thread's elements to it.
-int accumulate(Lowering& lowering, Pass& pass, const Operation& reduction) {
-  Kernel& kernel = lowering.kernel;
-  const Dependencies along_row = lowering.digits.reducedLoops();
-  Operation elements{.mask = lowering.digits.inRow()};
-  Dependencies loops = 0;
-  for (const int operand : reduction.operands) {
-    elements.operands.push_back(pass.need(operand));
-    loops |= kernel.variables[elements.operands.back()].loops;
-  }
-  const Variable variable{.name = std::string(combinerName(reduction.combiner)),
-                          .dtype = reduction.dtype,
-                          .loops = loops & ~along_row,
-                          .combiner = reduction.combiner,
-                          .position_type = lowering.space.partTypes(reduction).back()};
-  const int state = lowering.addVariable(variable);
-  kernel.statements.push_back(onState(kernel, Kind::Start, state));
-  const auto for_each_element = [&](Kind kind, int target) {
-    pass.addUpdate({kind, elements, target, loops | along_row});
-  };
-  if (!needsSurvey(reduction)) {
-    for_each_element(reduction.kind == Operation::Kind::Merge ? Kind::Merge : Kind::Accumulate,
-                     state);
-    return state;
-  }
-
-  // A survey needs a fresh state, so each step of the serial loop has one.
-  const int batch = kernel.serial != 0 ? lowering.addVariable(variable) : state;
-  if (batch != state) pass.addUpdate(onState(kernel, Kind::Start, batch));
-  for_each_element(Kind::Survey, batch);
-  pass.addUpdate(onState(kernel, Kind::Center, batch));
-  for_each_element(Kind::Accumulate, batch);
-  if (batch != state) pass.addUpdate({Kind::Merge, {.operands = {batch}}, state, variable.loops});
-  return state;
-}
+/// When an operation is known: in which sweep, and in which pass of it.
+struct Moment {
+  int sweep = 0;
+  int pass = 0;
+};
 
 /// Afterwards, every thread of a row holds the same bits.
-void reduceAcrossThreads(Kernel& kernel, llvm::ArrayRef<int> states) {
-  const auto for_each_state = [&](Kind kind) {
-    for (const int state : states) kernel.statements.push_back(onState(kernel, kind, state));
+void reduceAcrossThreads(const Kernel& kernel, const States& states, std::vector<Statement>& code) {
+  const auto for_states = [&](Kind kind, llvm::function_ref<bool(const ReductionThreads&)> wanted) {
+    const size_t before = code.size();
+    for (const int state : states) {
+      const Variable& variable = kernel.variables[state];
+      const Dependencies loops =
+          kind == Kind::Await ? variable.loops & kernel.serial : variable.loops;
+      if (wanted(variable.row)) code.push_back({.kind = kind, .result = state, .loops = loops});
+    }
+    return code.size() > before;
   };
-  if (kernel.row_threads.spansLanes()) for_each_state(Kind::ReduceLanes);
-  if (!kernel.row_threads.spansWarps()) return;
-  for_each_state(Kind::Publish);
-  kernel.statements.push_back({.kind = Kind::Barrier});
-  for_each_state(Kind::Collect);
+  const auto spans_blocks = [](const ReductionThreads& row) { return row.cluster > 1; };
+  const auto sends_in_loop = [&](int state) {
+    return spans_blocks(kernel.variables[state].row) &&
+           (kernel.variables[state].loops & kernel.serial) != 0;
+  };
+  for_states(Kind::ReduceLanes, std::mem_fn(&ReductionThreads::spansLanes));
+  // What a block sends also tells the others that all its warps have read the step before.
+  if (for_states(Kind::Publish, std::mem_fn(&ReductionThreads::spansWarps)) ||
+      llvm::any_of(states, sends_in_loop))
+    code.push_back({.kind = Kind::Barrier});
+  for_states(Kind::Collect, std::mem_fn(&ReductionThreads::spansWarps));
+  for (const Kind kind : {Kind::Send, Kind::Await, Kind::Receive}) for_states(kind, spans_blocks);
 }
 
-/// For each operation that is a store or a reduction, its pass; -1 for the others.
-std::vector<int> assignPasses(const IterationSpace& space) {
-  const std::vector<int> rounds = space.rounds();
-  const int last_round = *llvm::max_element(rounds);
-  const auto along_row = [&](const Operation& store) { return (store.axes & space.reduced) != 0; };
-  std::vector<int> passes(rounds.size(), -1);
-  int last_sweep = 0;
-  for (const auto& [id, operation] : llvm::enumerate(space.operations)) {
-    if (operation.isState()) passes[id] = rounds[id] - 1;
-    if (operation.kind == Operation::Kind::Store && along_row(operation)) passes[id] = rounds[id];
-    last_sweep = std::max(last_sweep, passes[id]);
+/// Once, as late as possible.
+void awaitCluster(std::vector<Statement>& code) {
+  auto loop = code.end();
+  for (auto statement = code.begin(); statement != code.end(); ++statement) {
+    if (statement->kind == Kind::BeginLoop || statement->kind == Kind::BeginLoopBackwards)
+      loop = statement;
+    if (statement->kind == Kind::EndLoop) loop = code.end();
+    if (statement->kind != Kind::Send) continue;
+    code.insert(loop != code.end() ? loop : statement, {.kind = Kind::AwaitCluster});
+    return;
   }
-  for (const auto& [id, store] : llvm::enumerate(space.operations)) {
-    if (store.kind != Operation::Kind::Store) continue;
-    // A later sweep may load again what a store in place would have overwritten.
-    if (along_row(store) && space.isLoaded(store.buffer)) passes[id] = last_sweep;
-    if (!along_row(store)) passes[id] = last_round + 1;
-  }
-  return passes;
 }
+
+class KernelBuilder {
+ public:
+  KernelBuilder(const Graph& graph, const IterationSpace& space, const RuntimeInfo& runtime,
+                const Schedule& schedule, Kernel& kernel)
+      : space_(space),
+        schedule_(schedule),
+        kernel_(kernel),
+        lowering_{graph,
+                  space,
+                  schedule,
+                  kernel,
+                  Digits(space, schedule, kernel),
+                  findWaiting(space),
+                  findBranching(space),
+                  std::vector<int>(space.operations.size(), -1)},
+        looped_(kernel.serial != 0 ? schedule.looped()->axisSet() : 0),
+        parks_(waitingSharedBytes(schedule, runtime) > 0) {
+    findMoments();
+  }
+
+  void run() {
+    for (int sweep = 0; sweep <= last_sweep_ + 1; ++sweep) addSweep(sweep);
+    awaitCluster(kernel_.statements);
+    kernel_.dynamic_shared_bytes = static_cast<int>(lowering_.parked_bytes.value);
+  }
+
+ private:
+  bool repeats(const Operation& operation) const { return (operation.axes & looped_) != 0; }
+  /// Whether it is a store, or a reduction that its sweep ends with.
+  bool isGoal(const Operation& operation) const {
+    return operation.kind == Operation::Kind::Store || (operation.isState() && !repeats(operation));
+  }
+
+  /// For a reduction, the moment is that of its operands.
+  void findMoments() {
+    std::vector<Moment> known;
+    int last_pass = 0;
+    for (const Operation& operation : space_.operations) {
+      Moment moment;
+      for (const int input : inputsOf(operation))
+        moment = {std::max(moment.sweep, known[input].sweep),
+                  std::max(moment.pass, known[input].pass)};
+      moments_.push_back(moment);
+      const bool after_loop =
+          operation.kind == Operation::Kind::Store && looped_ != 0 && !repeats(operation);
+      if (isGoal(operation) && !after_loop) last_sweep_ = std::max(last_sweep_, moment.sweep);
+      last_pass = std::max(last_pass, moment.pass);
+      if (operation.isState())
+        moment = repeats(operation) ? Moment{moment.sweep, moment.pass + 1}
+                                    : Moment{moment.sweep + 1, 0};
+      known.push_back(moment);
+    }
+    passes_ = last_pass + 1;
+    for (auto [store, moment] : llvm::zip_equal(space_.operations, moments_)) {
+      if (store.kind != Operation::Kind::Store) continue;
+      // A later pass may load again what a store in place would have overwritten.
+      if (space_.isLoaded(store.buffer)) moment = {last_sweep_, last_pass};
+      if (looped_ != 0 && !repeats(store)) moment = {last_sweep_ + 1, 0};
+    }
+  }
+
+  /// What the goals of sweeps `first` to `last` need that is not at hand.
+  llvm::BitVector findNeeded(int first, int last) const {
+    llvm::BitVector needed(moments_.size());
+    for (int id = static_cast<int>(moments_.size()) - 1; id >= 0; --id) {
+      const Operation& operation = space_.operations[id];
+      if (isGoal(operation)) needed[id] = moments_[id].sweep >= first && moments_[id].sweep <= last;
+      if (lowering_.held[id] >= 0 || lowering_.parked.contains(id)) needed.reset(id);
+      if (!needed[id]) continue;
+      for (const int input : inputsOf(operation)) needed.set(input);
+    }
+    return needed;
+  }
+
+  void addSweep(int sweep) {
+    const llvm::BitVector needed = findNeeded(sweep, sweep);
+    // Going back and forth, a row that is read again starts with what is still in the caches.
+    lowering_.loops_backwards = !schedule_.in_stretches && schedule_.backwards != (sweep % 2 == 1);
+    States ending;
+    for (int number = 0; number < passes_; ++number) {
+      Pass pass(lowering_);
+      if (number == 0) loadEarly(pass, looped_ != 0 ? needed : findNeeded(sweep, last_sweep_));
+      States inside;
+      for (const unsigned id : needed.set_bits()) {
+        const Operation& operation = space_.operations[id];
+        if (moments_[id].pass != number) continue;
+        if (operation.kind == Operation::Kind::Store) pass.store(static_cast<int>(id));
+        if (operation.isState())
+          (repeats(operation) ? inside : ending)
+              .push_back(lowering_.held[id] = pass.accumulate(operation, repeats(operation)));
+      }
+      if (parks_ && number + 1 == passes_ && sweep < last_sweep_) park(pass);
+      pass.finish();
+      reduceAcrossThreads(kernel_, inside, lowering_.repeated);
+      if (!inside.empty()) repack(lowering_.repeated);
+    }
+    closeLoop();
+    reduceAcrossThreads(kernel_, ending, kernel_.statements);
+    if (looped_ == 0 && sweep < last_sweep_) repack(kernel_.statements);
+  }
+
+  /// A load that waited for a reduction would add a trip to memory.
+  void loadEarly(Pass& pass, const llvm::BitVector& needed) const {
+    for (const unsigned id : needed.set_bits()) {
+      const Operation& load = space_.operations[id];
+      const bool is_scalar = (load.axes & schedule_.groups[0].axisSet()) == 0;
+      const bool waits =
+          moments_[id].sweep > 0 || moments_[id].pass > 0 || (load.isIndirect() && !is_scalar);
+      if (load.kind != Operation::Kind::Load || waits || lowering_.branching[id]) continue;
+      const bool is_large = load.axes == space_.allAxes() && !schedule_.packs;
+      if (is_scalar || is_large || schedule_.loads_early) pass.need(static_cast<int>(id));
+    }
+  }
+
+  void park(Pass& pass) {
+    for (const unsigned id : lowering_.waiting.kept.set_bits()) {
+      const int variable = lowering_.held[id];
+      if (variable >= 0 && (kernel_.variables[variable].loops & kernel_.serial) != 0 &&
+          !lowering_.parked.contains(static_cast<int>(id)))
+        pass.park(static_cast<int>(id));
+    }
+  }
+
+  /// Forgets the wide values along the row, so that the next pass makes them from narrow ones.
+  void repack(std::vector<Statement>& code) {
+    if (!schedule_.packs) return;
+    const AxisGroup& first = schedule_.groups[0];
+    for (auto [id, operation, held] : llvm::enumerate(space_.operations, lowering_.held)) {
+      if (held < 0 || (kernel_.variables[held].loops & kernel_.lanes) == 0) continue;
+      const int bytes = bytesOf(operation.dtype);
+      if (lowering_.waiting.remade[id] && operation.kind != Operation::Kind::CheckIndex)
+        held = -1;
+      else if (lowering_.waiting.kept[id] && bytes < 4 && bytes * first.vector >= 4)
+        code.push_back({.kind = Kind::Repack,
+                        .result = held,
+                        .loops = kernel_.variables[held].loops,
+                        .width = first.vector});
+    }
+  }
+
+  void closeLoop() {
+    std::vector<Statement>& code = kernel_.statements;
+    const auto is_serial = [&](Dependencies loops) { return (loops & kernel_.serial) != 0; };
+    const bool loops =
+        llvm::any_of(lowering_.repeated, [&](const Statement& s) { return is_serial(s.loops); });
+    llvm::append_range(code, std::exchange(lowering_.hoisted, {}));
+    if (loops)
+      code.push_back(
+          {.kind = lowering_.loops_backwards ? Kind::BeginLoopBackwards : Kind::BeginLoop});
+    llvm::append_range(code, std::exchange(lowering_.repeated, {}));
+    if (loops) code.push_back({.kind = Kind::EndLoop});
+    for (int& variable : lowering_.held) {
+      if (variable >= 0 && is_serial(kernel_.variables[variable].loops)) variable = -1;
+    }
+  }
+
+  const IterationSpace& space_;
+  const Schedule& schedule_;
+  Kernel& kernel_;
+  Lowering lowering_;
+  /// The axes of the serial loop, if there is one.
+  Dependencies looped_;
+  bool parks_;
+  std::vector<Moment> moments_;
+  /// After it, only the results of the loop are left to store.
+  int last_sweep_ = 0;
+  int passes_ = 1;
+};
 
 }  // namespace
 
-Kernel lower(const BoundGraph& bound, const IterationSpace& space, const Schedule& schedule) {
+Kernel lower(const BoundGraph& bound, const IterationSpace& space, const RuntimeInfo& runtime,
+             const Schedule& schedule) {
   Kernel kernel{.pool = space.pool,
                 .index_bits = schedule.index_bits,
-                .row_threads = reductionThreads(schedule),
+                .resident = schedule.resident,
+                .backwards = schedule.backwards,
                 .buffers = space.buffers};
-  Lowering lowering{bound.graph(),
-                    space,
-                    schedule,
-                    kernel,
-                    Digits(space, schedule, kernel),
-                    std::vector<int>(space.operations.size(), -1)};
-  const std::vector<int> passes = assignPasses(space);
-  for (int number = 0; number <= *llvm::max_element(passes); ++number) {
-    Pass pass(lowering);
-    llvm::SmallVector<int, 4> states;
-    for (const auto& [id, operation] : llvm::enumerate(space.operations)) {
-      if (passes[id] != number) continue;
-      if (operation.isState())
-        states.push_back(lowering.held[id] = accumulate(lowering, pass, operation));
-      else
-        pass.store(static_cast<int>(id));
-    }
-    pass.finish();
-    if (!states.empty()) reduceAcrossThreads(kernel, states);
-  }
+  KernelBuilder(bound.graph(), space, runtime, schedule, kernel).run();
   declareParameters(kernel, bound);
   return kernel;
 }

@@ -6,6 +6,7 @@
 namespace fusewright {
 
 /// If the schedule splits rows, `space` is one of the stages that splitIntoStages gives.
-Kernel lower(const BoundGraph& bound, const IterationSpace& space, const Schedule& schedule);
+Kernel lower(const BoundGraph& bound, const IterationSpace& space, const RuntimeInfo& runtime,
+             const Schedule& schedule);
 
 }  // namespace fusewright

@@ -11,8 +11,17 @@ class ParameterFinder {
 
   void visit(const Statement& statement) {
     forEachIndex(statement, [&](const IndexExpr& expr) { visitIndex(expr); });
-    if (statement.kind != Statement::Kind::Compute) return;
     const Operation& operation = statement.operation;
+    if (statement.kind == Statement::Kind::LoadCover) {
+      const Buffer& buffer = kernel_.buffers[operation.buffer];
+      needNumber(Kind::Size, buffer.first);
+      needNumber(Kind::Size, buffer.end);
+      const Cover& cover = kernel_.variables[statement.result].cover.value();
+      const int reach = std::max(cover.packets(), 2) * cover.width;
+      kernel_.index_bits = std::max({kernel_.index_bits, indexBitsFor(operation.index + reach),
+                                     indexBitsFor(operation.index - reach),
+                                     indexBitsFor(buffer.end - buffer.first)});
+    }
     if (operation.isAccess() && !kernel_.buffers[operation.buffer].shared) {
       const Buffer& buffer = kernel_.buffers[operation.buffer];
       need({Kind::Pointer, operation.buffer, buffer.dtype, buffer.name}).written |=
@@ -74,6 +83,7 @@ void forEachIndex(const Statement& statement, llvm::function_ref<void(const Inde
   visit(statement.operation.index);
   llvm::for_each(statement.operation.mask.negatives(), visit);
   llvm::for_each(statement.whole.negatives(), visit);
+  llvm::for_each(statement.branch.negatives(), visit);
 }
 
 void declareParameters(Kernel& kernel, const BoundGraph& bound) {

@@ -1,22 +1,10 @@
-// One sweep of a thread over its points: the loads, arithmetic and stores that some values need.
+// What a thread does between two rounds of reductions: loads, arithmetic and stores.
 #pragma once
 
-#include "lower/digits.h"
+#include "lower/lanes.h"
+#include "lower/lowering.h"
 
 namespace fusewright {
-
-/// What the passes of one kernel share.
-struct Lowering {
-  const Graph& graph;
-  const IterationSpace& space;
-  const Schedule& schedule;
-  Kernel& kernel;
-  Digits digits;
-  /// For each operation, the variable that holds it now, or -1.
-  std::vector<int> held;
-
-  int addVariable(Variable variable);
-};
 
 /// Collects statements in any valid order, and then puts them in a good one.
 class Pass {
@@ -26,19 +14,24 @@ class Pass {
   /// The variable for an operation, which is computed now unless it is still held.
   int need(int operation);
   void store(int operation);
-  /// Runs after all loads and arithmetic, in the order of the calls, on every step of the serial
-  /// loop.
-  void addUpdate(Statement statement);
+  /// Starts a reduction's state, adds the thread's elements to it, and returns its variable. If it
+  /// `repeats`, it does so at every step of the serial loop.
+  int accumulate(const Operation& reduction, bool repeats);
+  /// Leaves a held value in shared memory, where later sweeps find it.
+  void park(int operation);
 
-  /// Appends the statements to the kernel, with those that do not vary with the serial loop before
-  /// it.
+  /// Appends the statements to the sweep's.
   void finish();
 
  private:
   /// Loads go before arithmetic, so that they are all in flight at once. A load at a loaded index,
   /// or a scan, has to wait, and raises the depth of what follows from it.
   enum class Step : uint8_t {
+    Start,
     Load,
+    Prefetch,
+    Mend,
+    Uncover,
     FillTile,
     TileFilled,
     ReadTile,
@@ -56,19 +49,35 @@ class Pass {
     bool repeats = false;
   };
 
+  // pass.cpp
   int compute(int id);
+  void enterBranch(int id, size_t first_entry);
   int define(Operation operation, Step step, const std::string& name);
   int defineIndex(const IndexExpr& index);
+  Statement& last() { return entries_.back().statement; }
+  /// Adds a statement at the depth of the last.
+  void addBeside(Statement statement, Step step);
+  Dependencies laneLoop() const;
+  void roundInPairs(int variable);
+  void addBarriers();
+
+  // pass_memory.cpp
+  int load(int id, const std::string& name);
+  int globalLoad(const Operation& load, Dealing& dealing, const std::string& name);
+  int coveredLoad(Operation load, const CoveredLoad& covered, const Atom& lane, Step step,
+                  const std::string& name);
+  void prefetch(Operation load, const Dealing& dealing);
+  int stagedLoad(const Operation& load, const std::string& name);
   int access(Operation operation, const Dealing& dealing, Step step, const std::string& name = "");
   Operation globalAccess(const Operation& operation, Dealing& dealing);
   Operation tileAccess(const Operation& operation, Operation::Kind kind, int tile,
                        const Dealing& dealing);
   int addTile(const Operation& operation);
   Dealing widestCopy(const Operation& operation);
-  int widthOf(const Operation& operation, const Dealing& dealing) const;
-  int stagedLoad(const Operation& load, const std::string& name);
+
+  // pass_rows.cpp
+  void addUpdate(Statement statement);
   int scan(const Operation& scan, const std::string& name);
-  void addBarriers(bool loops);
 
   Lowering& lowering_;
   Kernel& kernel_;
@@ -76,5 +85,8 @@ class Pass {
   /// Of the variables that this pass defines.
   llvm::DenseMap<int, int> depths_;
 };
+
+/// The depth of stores and updates.
+constexpr int after_all_loads = 1 << 30;
 
 }  // namespace fusewright

@@ -1,5 +1,7 @@
 #include "lower/split_rows.h"
 
+#include <map>
+
 namespace fusewright {
 namespace {
 
@@ -18,10 +20,14 @@ class StageBuilder {
 
   int copy(int id) {
     if (ids_[id] >= 0) return ids_[id];
-    Operation operation = original_.operations[id];
+    return ids_[id] = adopt(original_.operations[id]);
+  }
+
+  /// Adds an operation whose inputs are the original space's.
+  int adopt(Operation operation) {
     for (const int input : inputsOf(operation)) copy(input);
     for (int& operand : operation.operands) operand = ids_[operand];
-    return ids_[id] = space_.adopt(std::move(operation), substitution_);
+    return space_.adopt(std::move(operation), substitution_);
   }
 
   int load(const Buffer& scratch, const IndexExpr& offset, const Operation& user,
@@ -43,15 +49,35 @@ class StageBuilder {
          .node = space_.operations[value].node});
   }
 
-  Stage finish() { return {std::move(space_)}; }
+  /// The last axis of a stage that runs along the splits.
+  const Atom& lastAxis() const { return *space_.axes.back().variable; }
+
+  /// Leaves out the axes that nothing varies with.
+  Stage finish() {
+    Dependencies used = 0;
+    for (const Operation& operation : space_.operations) used |= operation.axes | operation.along;
+    for (Axis& axis : space_.axes) {
+      if ((axis.variable->dependencies & used) == 0) axis.extent = 1;
+    }
+    return {std::move(space_)};
+  }
 
   Stage finish(Schedule schedule) {
     for (int& access : schedule.staged) access = ids_[access];
     llvm::erase(schedule.staged, -1);
+    if (schedule.skewed_for >= 0) schedule.skewed_for = keepAddress(schedule.skewed_for);
     return {std::move(space_), std::move(schedule)};
   }
 
  private:
+  /// Every stage must deal its points alike, also one that lacks the access which skews them.
+  int keepAddress(int access) {
+    if (ids_[access] >= 0) return ids_[access];
+    const Operation& original = original_.operations[access];
+    return add(
+        {.kind = Kind::Index, .dtype = DType::I64, .index = original.index, .node = original.node});
+  }
+
   int numberOf(const Buffer& scratch) {
     if (space_.buffers.back().id != scratch.id) space_.buffers.push_back(scratch);
     return static_cast<int>(space_.buffers.size()) - 1;
@@ -63,66 +89,34 @@ class StageBuilder {
   Substitution substitution_;
 };
 
-/// Lays the rows out in the order in which threads hold them.
-IndexExpr scratchOffset(const IterationSpace& space, const Schedule& schedule, const Atom& split) {
-  IndexExpr offset(split);
-  for (const AxisGroup& group : llvm::reverse(schedule.groups)) {
-    if (group.reduced) continue;
-    for (const int axis : llvm::reverse(group.axes))
-      offset = offset * space.axes[axis].extent + IndexExpr(*space.axes[axis].variable);
-  }
-  return offset;
-}
-
-/// The same rows, reduced along the blocks that shared them.
-IterationSpace combiningAxes(const IterationSpace& space, int64_t splits) {
-  IterationSpace result{.pool = space.pool, .axes = space.axes, .buffers = space.buffers};
-  bool dynamic = false;
-  for (Axis& axis : result.axes) {
-    dynamic |= axis.extent.dynamic;
-    if ((axis.variable->dependencies & space.reduced) != 0) axis.extent = 1;
-  }
-  result.reduced = bit(static_cast<int>(space.axes.size()));
-  result.axes.push_back(
-      {{splits, dynamic}, &space.pool->variable("split", splits, result.reduced)});
-  return result;
-}
-
-IterationSpace withSplitVariable(IterationSpace space, int64_t splits) {
-  space.split = &space.pool->variable("split", splits, 0);
-  return space;
-}
-
 class Splitter {
  public:
-  Splitter(const IterationSpace& space, const Schedule& schedule, BufferId& next_buffer)
-      : space_(withSplitVariable(space, schedule.splits())),
+  Splitter(IterationSpace space, const RuntimeInfo& runtime, const Schedule& schedule,
+           BufferId& next_buffer)
+      : space_(withSplits(std::move(space), runtime, schedule)),
+        runtime_(runtime),
         schedule_(schedule),
         next_buffer_(next_buffer),
-        combining_axes_(combiningAxes(space, schedule.splits())),
-        in_block_(scratchOffset(space, schedule, *space_.split)),
-        along_splits_(scratchOffset(space, schedule, *combining_axes_.axes.back().variable)),
-        partial_(space_, space_),
-        combining_(space_, combining_axes_) {}
+        partial_(space_, space_) {}
 
   std::vector<Stage> forReductions() {
-    for (int id = 0; id < static_cast<int>(space_.operations.size()); ++id) {
-      const Operation& operation = space_.operations[id];
-      if (operation.kind == Kind::Store)
-        ((operation.axes & space_.reduced) != 0 ? partial_ : combining_).copy(id);
-      if (!operation.isState()) continue;
-      Operation merge{.kind = Kind::Merge,
-                      .dtype = operation.dtype,
-                      .combiner = operation.combiner,
-                      .node = operation.node};
-      for (const auto& [part, dtype] : llvm::enumerate(space_.partTypes(operation))) {
-        const Buffer scratch =
-            storePart(operation, partial_.copy(id), static_cast<int>(part), dtype);
-        merge.operands.push_back(combining_.load(scratch, along_splits_, operation));
+    // For each operation, the stage that has the unfinished reductions which it needs.
+    std::vector<StageBuilder*> stages;
+    for (const auto& [id, operation] : llvm::enumerate(space_.operations)) {
+      StageBuilder* stage = &partial_;
+      for (const int input : inputsOf(operation)) {
+        if (stages[input] != &partial_) stage = stages[input];
       }
-      combining_.replace(id, combining_.add(std::move(merge)));
+      if (operation.isState() && !schedule_.finishes(operation.along, runtime_)) {
+        stage = &combining(operation.along);
+        stage->replace(static_cast<int>(id), mergeParts(operation, *stage));
+      }
+      if (operation.kind == Kind::Store) stage->copy(static_cast<int>(id));
+      stages.push_back(stage);
     }
-    return {partial_.finish(schedule_), combining_.finish()};
+    std::vector<Stage> result{partial_.finish(schedule_)};
+    for (auto& [along, stage] : combining_) result.push_back(stage.finish());
+    return result;
   }
 
   std::vector<Stage> forScans() {
@@ -136,13 +130,73 @@ class Splitter {
       scan.operands = {last.copy(operation.operands[0]), totalBefore(last, totals, operation)};
       last.replace(id, last.add(std::move(scan)));
     }
-    return {partial_.finish(schedule_), combining_.finish(), last.finish(schedule_)};
+    return {partial_.finish(schedule_), combining_.begin()->second.finish(),
+            last.finish(schedule_)};
   }
 
  private:
+  static IterationSpace withSplits(IterationSpace space, const RuntimeInfo& runtime,
+                                   const Schedule& schedule) {
+    for (const AxisGroup& group : schedule.groups)
+      space.splits.push_back(&space.pool->variable("split", schedule.clusters(group, runtime), 0));
+    return space;
+  }
+
+  bool isDynamic() const {
+    return llvm::any_of(space_.axes, [](const Axis& axis) { return axis.extent.dynamic; });
+  }
+
+  /// The axes that a block itself reduces.
+  Dependencies inBlock(Dependencies along) const {
+    Dependencies axes = 0;
+    for (const AxisGroup& group : schedule_.groups)
+      axes |= group.isInside(along) ? group.axisSet() : 0;
+    return axes;
+  }
+
+  /// A block's number among those that share a reduction.
+  IndexExpr splitNumber(Dependencies along) const {
+    IndexExpr number;
+    for (const auto& [group, split] :
+         llvm::zip_equal(llvm::reverse(schedule_.groups), llvm::reverse(space_.splits))) {
+      if (group.isInside(along))
+        number = number * Quantity(split->max + 1, isDynamic()) + IndexExpr(*split);
+    }
+    return number;
+  }
+
+  /// Lays the states out in the order in which threads hold them.
+  IndexExpr scratchOffset(const Operation& collective, IndexExpr split) const {
+    const Dependencies kept = (collective.axes | collective.along) & ~inBlock(collective.along);
+    for (const AxisGroup& group : llvm::reverse(schedule_.groups)) {
+      for (const int axis : llvm::reverse(group.axes)) {
+        if ((kept & bit(axis)) != 0)
+          split = split * space_.axes[axis].extent + IndexExpr(*space_.axes[axis].variable);
+      }
+    }
+    return split;
+  }
+
+  /// The stage with one more axis, which runs along the blocks that shared a reduction.
+  StageBuilder& combining(Dependencies along) {
+    if (const auto known = combining_.find(along); known != combining_.end()) return known->second;
+    IterationSpace axes{.pool = space_.pool, .axes = space_.axes, .buffers = space_.buffers};
+    const int64_t splits = splitNumber(along).max() + 1;
+    axes.axes.push_back(
+        {{splits, isDynamic()},
+         &axes.pool->variable("split", splits, bit(static_cast<int>(space_.axes.size())))});
+    return combining_.try_emplace(along, space_, std::move(axes)).first->second;
+  }
+
   Buffer storePart(const Operation& origin, int state, int part, DType dtype) {
-    const Buffer scratch{next_buffer_++, "partials", dtype, in_block_.max() + 1};
-    partial_.store(scratch, in_block_,
+    const IndexExpr offset = scratchOffset(origin, splitNumber(origin.along));
+    const int64_t elements = offset.max() + 1;
+    const Buffer scratch{.id = next_buffer_++,
+                         .name = "partials",
+                         .dtype = dtype,
+                         .elements = elements,
+                         .end = {elements, isDynamic()}};
+    partial_.store(scratch, offset,
                    partial_.add({.kind = Kind::Part,
                                  .dtype = dtype,
                                  .operands = {state},
@@ -151,26 +205,45 @@ class Splitter {
     return scratch;
   }
 
+  int mergeParts(const Operation& state, StageBuilder& stage) {
+    Operation own = state;
+    own.along = inBlock(state.along);
+    Operation merge{.kind = Kind::Merge,
+                    .dtype = state.dtype,
+                    .combiner = state.combiner,
+                    .along = (state.along & ~own.along) | stage.lastAxis().dependencies,
+                    .node = state.node};
+    const int partial = partial_.adopt(std::move(own));
+    for (const auto& [part, dtype] : llvm::enumerate(space_.partTypes(state))) {
+      const Buffer scratch = storePart(state, partial, static_cast<int>(part), dtype);
+      merge.operands.push_back(
+          stage.load(scratch, scratchOffset(state, IndexExpr(stage.lastAxis())), state));
+    }
+    return stage.add(std::move(merge));
+  }
+
   /// For each block, the total of its own share and those before it.
   Buffer scanTotals(const Operation& scan) {
     Operation total = scan;
     total.kind = Kind::Reduce;
     total.index = 0;
-    total.operands = {partial_.copy(scan.operands[0])};
-    const Buffer totals = storePart(scan, partial_.add(std::move(total)), 0, scan.dtype);
+    const Buffer totals = storePart(scan, partial_.adopt(std::move(total)), 0, scan.dtype);
 
+    StageBuilder& stage = combining(scan.along);
     Operation running = scan;
-    running.index = IndexExpr(*combining_axes_.axes.back().variable);
-    running.operands = {combining_.load(totals, along_splits_, scan)};
-    combining_.store(totals, along_splits_, combining_.add(std::move(running)));
+    running.index = IndexExpr(stage.lastAxis());
+    running.along = stage.lastAxis().dependencies;
+    const IndexExpr offset = scratchOffset(scan, running.index);
+    running.operands = {stage.load(totals, offset, scan)};
+    stage.store(totals, offset, stage.add(std::move(running)));
     return totals;
   }
 
   int totalBefore(StageBuilder& stage, const Buffer& totals, const Operation& scan) const {
+    const IndexExpr split = splitNumber(scan.along);
     Predicate not_first;
-    not_first.requireLess(0, IndexExpr(*space_.split));
-    const int loaded =
-        stage.load(totals, in_block_ - in_block_.factorOf(*space_.split), scan, not_first);
+    not_first.requireLess(0, split);
+    const int loaded = stage.load(totals, scratchOffset(scan, split - 1), scan, not_first);
     const int identity = stage.add({.dtype = scan.dtype,
                                     .value = identityOf(scan.combiner, 0, scan.dtype),
                                     .node = scan.node});
@@ -182,25 +255,20 @@ class Splitter {
   }
 
   IterationSpace space_;
+  const RuntimeInfo& runtime_;
   const Schedule& schedule_;
   BufferId& next_buffer_;
-  IterationSpace combining_axes_;
-  /// Offsets in a scratch buffer: for a block that shares a row, and for the stage along the
-  /// splits.
-  IndexExpr in_block_;
-  IndexExpr along_splits_;
   StageBuilder partial_;
-  StageBuilder combining_;
+  /// By the axes of the reductions that they finish.
+  std::map<Dependencies, StageBuilder> combining_;
 };
 
 }  // namespace
 
-std::vector<Stage> splitIntoStages(const IterationSpace& space, const Schedule& schedule,
-                                   BufferId& next_buffer) {
-  Splitter splitter(space, schedule, next_buffer);
-  const bool scans = llvm::any_of(
-      space.operations, [](const Operation& operation) { return operation.kind == Kind::Scan; });
-  return scans ? splitter.forScans() : splitter.forReductions();
+std::vector<Stage> splitIntoStages(const IterationSpace& space, const RuntimeInfo& runtime,
+                                   const Schedule& schedule, BufferId& next_buffer) {
+  Splitter splitter(space, runtime, schedule, next_buffer);
+  return runtime.hasReduction() ? splitter.forReductions() : splitter.forScans();
 }
 
 }  // namespace fusewright

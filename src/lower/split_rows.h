@@ -10,14 +10,15 @@ namespace fusewright {
 
 struct Stage {
   IterationSpace space;
-  /// The split schedule. The stage that runs along the splits has none, and needs its own.
+  /// The split schedule. A stage that runs along the splits has none, and needs its own.
   std::optional<Schedule> schedule;
 };
 
-/// For reductions: the blocks store their states, and a second stage merges them in a fixed order.
-/// For scans: the blocks store their totals, a second stage scans those, and in a third each block
-/// starts from the total before its own. Scratch buffers take their ids from `next_buffer`.
-std::vector<Stage> splitIntoStages(const IterationSpace& space, const Schedule& schedule,
-                                   BufferId& next_buffer);
+/// For reductions: the blocks store their states, and another stage merges them in a fixed order:
+/// one for each direction of reduction. For scans: the blocks store their totals, a second stage
+/// scans those, and in a third each block starts from the total before its own. Scratch buffers
+/// take their ids from `next_buffer`.
+std::vector<Stage> splitIntoStages(const IterationSpace& space, const RuntimeInfo& runtime,
+                                   const Schedule& schedule, BufferId& next_buffer);
 
 }  // namespace fusewright

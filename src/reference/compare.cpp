@@ -7,6 +7,7 @@
 #include "ir/graph.h"
 #include "support/dtype.h"
 #include "support/element.h"
+#include "support/packing.h"
 #include "support/shape.h"
 
 namespace fusewright {
@@ -131,7 +132,7 @@ bool jumps(const Node& node) {
       node.kind == NodeKind::Elementwise &&
       (infoOf(node.op).rule == TypeRule::Rounding || node.op == Op::Copysign ||
        llvm::is_contained({Op::FloorDivide, Op::TruncDivide, Op::Remainder, Op::Fmod}, node.op));
-  return rounds || categoryOf(node.dtype) < Category::Float;
+  return rounds || isQuantized(node.dtype) || categoryOf(node.dtype) < Category::Float;
 }
 
 }  // namespace
@@ -144,8 +145,8 @@ std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want
                        typeText(dtype, want.shape()));
   }
   if (want.numel() == 0) return std::nullopt;
-  const Tensor a = asRowMajor(got);
-  const Tensor b = asRowMajor(want);
+  const Tensor a = asRowMajor(unpacked(got));
+  const Tensor b = asRowMajor(unpacked(want));
   if (std::memcmp(a.data(), b.data(), b.numel() * bytesOf(dtype)) == 0) return std::nullopt;
 
   std::optional<Tolerance> tolerance;

@@ -11,6 +11,7 @@
 #include "reference/views.h"
 #include "support/dtype.h"
 #include "support/error.h"
+#include "support/packing.h"
 #include "support/shape.h"
 
 namespace fusewright {
@@ -48,7 +49,7 @@ class Evaluator {
 
   ReferenceResult run() {
     for (size_t i = 0; i < graph_.inputs.size(); ++i)
-      values_.try_emplace(graph_.inputs[i].node, inputTensor(i));
+      values_.try_emplace(graph_.inputs[i].node, unpacked(inputTensor(i)));
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const NodeKind kind = graph_[id].kind;
       if (kind == NodeKind::Opaque || (uses_left_[id] > 0 && kind != NodeKind::Input))
@@ -148,6 +149,7 @@ class Evaluator {
       return viewOutput(graph_, binding_, output, inputTensor(output.input));
 
     Tensor value = take(output.node);
+    if (isPacked(value.dtype())) return packed(value);
     const Node& node = graph_[output.node];
     // Views are always copied, so the last output that names a computed node may have its memory,
     // unless an opaque call has it too.

@@ -138,7 +138,18 @@ Tensor viewOutput(const Graph& graph, const Binding& binding, const Output& outp
     }
     tensor = *view;
   }
-  return tensor;
+  if (!isPacked(input.dtype())) return tensor;
+  // So far it has counted a byte for each element.
+  auto* start = static_cast<std::byte*>(input.data());
+  const int64_t bit = (static_cast<std::byte*>(tensor.data()) - start) * bitsOf(input.dtype());
+  if (bit % 8 != 0) {
+    throwUserError(
+        "{}the view '{}' would start {} bits into a byte; return it as an ordinary output, which "
+        "is a copy",
+        locationPrefix(graph, graph[output.node].location), output.name, bit & 7);
+  }
+  return {start + bit / 8,  tensor.dtype(), tensor.shape(),
+          tensor.strides(), tensor.place(), tensor.owner()};
 }
 
 }  // namespace fusewright

@@ -33,9 +33,10 @@ double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
                            const DeviceInfo& device) {
   const double bytes = static_cast<double>(runtime.bytes + bytesReadAgain(schedule, runtime)) +
                        scatteredBytes(schedule, runtime);
-  const double moving = bytes / device.dram_bytes_per_ns;
+  const int64_t partials = partialBytes(schedule, runtime);
+  const double moving = (bytes + 2 * static_cast<double>(partials)) / device.dram_bytes_per_ns;
   const double computing = runtime.instructions / (instructions_per_sm_ns * device.sm_count);
-  return launch_ns + std::max(moving, computing);
+  return launch_ns * (partials > 0 ? 2 : 1) + std::max(moving, computing);
 }
 
 }  // namespace fusewright

@@ -5,22 +5,19 @@
 namespace fusewright {
 
 DeviceInfo knownDevice(std::string_view arch) {
+  constexpr int kb = 1024;
+  constexpr int64_t mb = 1 << 20;
+  // clang-format off
   const DeviceInfo chips[] = {
-      {.name = "A100", .arch = 80, .sm_count = 108, .dram_bytes_per_ns = 2039},
-      {.name = "A10", .arch = 86, .sm_count = 72, .threads_per_sm = 1536, .dram_bytes_per_ns = 600},
-      {.name = "RTX 4090",
-       .arch = 89,
-       .sm_count = 128,
-       .threads_per_sm = 1536,
-       .dram_bytes_per_ns = 1008},
+      // name      arch  SMs  threads    static   GB/s  shared    L2        cluster
+      {"A100",     80,   108, 2048, 1024, 48 * kb, 2039, 164 * kb, 40 * mb,  1},
+      {"A10",      86,   72,  1536, 1024, 48 * kb, 600,  100 * kb, 6 * mb,   1},
+      {"RTX 4090", 89,   128, 1536, 1024, 48 * kb, 1008, 100 * kb, 72 * mb,  1},
       {},
-      {.name = "B200", .arch = 100, .sm_count = 148, .dram_bytes_per_ns = 8000},
-      {.name = "RTX 5090",
-       .arch = 120,
-       .sm_count = 170,
-       .threads_per_sm = 1536,
-       .dram_bytes_per_ns = 1792},
+      {"B200",     100,  148, 2048, 1024, 48 * kb, 8000, 228 * kb, 126 * mb, 16},
+      {"RTX 5090", 120,  170, 1536, 1024, 48 * kb, 1792, 100 * kb, 96 * mb,  8},
   };
+  // clang-format on
   std::string names;
   for (const DeviceInfo& chip : chips) {
     if (chip.archName() == arch) return chip;

@@ -20,7 +20,13 @@ struct DeviceInfo {
   /// Static shared memory, which is what kernels declare.
   int shared_bytes_per_block = 48 * 1024;
   int dram_bytes_per_ns = 3350;
+  int shared_bytes_per_sm = 228 * 1024;
+  int64_t l2_bytes = int64_t{50} << 20;
+  /// The most blocks in a cluster; 1 if the chip has no clusters.
+  int max_cluster = 16;
 
+  /// What one block can have if its launch asks. The driver takes 1 KB for each.
+  int maxSharedBytes() const { return shared_bytes_per_sm - 1024; }
   std::string archName() const { return "sm_" + std::to_string(arch); }
 };
 

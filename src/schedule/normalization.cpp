@@ -1,6 +1,6 @@
-// Reductions whose results the kernel uses again, with each row in one block.
+// Reductions whose results the kernel uses again, with each row in one block or cluster.
 #include "schedule/registry.h"
-#include "schedule/tiling.h"
+#include "schedule/rows.h"
 
 namespace fusewright {
 
@@ -11,9 +11,10 @@ OrRefusal<Schedule> scheduleNormalization(const RuntimeInfo& runtime, const Devi
   if (!runtime.reusesReduction())
     return Refusal{RefusalKind::NoReuse, "no reduction's result is used along the reduced axes"};
 
-  // Two such blocks fit an SM with 64 registers for each thread, so one loads while one reduces.
-  Schedule schedule = tileRows(runtime, device, 4 * small_block);
-  // A row that does not fit the registers is read again.
+  if (hasShortPieces(runtime, device))
+    return Refusal{RefusalKind::TooFewBlocks, "its rows lie in memory in short pieces"};
+  if (reducesColumns(runtime)) return walkRows(runtime, device);
+  Schedule schedule = holdRows(runtime, device);
   if (leavesSmsIdle(schedule, runtime, device)) return tooFewBlocks(schedule, runtime);
   return schedule;
 }

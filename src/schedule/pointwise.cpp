@@ -1,21 +1,104 @@
-// No reduction: all axes are flattened into one run.
+// No reduction: the axes are flattened into one run, unless vectors would then straddle odd rows,
+// or several rows can share what depends on their columns alone.
 #include "schedule/registry.h"
 #include "schedule/tiling.h"
 
 namespace fusewright {
+namespace {
+
+// L1 delivers about ten times what DRAM does, so operands that every row shares cost time once
+// they are several times as large as the row.
+constexpr int heavy_column_bytes = 8;
+constexpr int rows_sharing_columns = 4;
+
+/// The innermost axes, as far as operands that other axes repeat vary with them. Empty unless those
+/// operands are heavy.
+AxisList findSharedColumns(const RuntimeInfo& runtime) {
+  Dependencies axes = 0;
+  int bytes = 0;
+  for (const AccessInfo& access : runtime.accesses) {
+    if (runtime.isLarge(access) || runtime.order.empty() ||
+        (access.axes & bit(runtime.order[0])) == 0)
+      continue;
+    axes |= access.axes;
+    bytes += access.element_bytes;
+  }
+  const int* end = llvm::find_if(runtime.order, [&](int axis) { return (axes & bit(axis)) == 0; });
+  const AxisList columns(runtime.order.begin(), end);
+  for (const AccessInfo& access : runtime.accesses) {
+    // One that is constant along a short innermost axis is loaded for each lane all the same.
+    const bool by_lane = !columns.empty() && (access.axes & bit(columns[0])) == 0 &&
+                         runtime.extents[columns[0]] % 8 != 0;
+    if (by_lane && columns.size() > 1 && (access.axes & bit(columns[1])) != 0)
+      bytes += access.element_bytes;
+  }
+  return bytes >= heavy_column_bytes && end != runtime.order.end() ? columns : AxisList();
+}
+
+/// Vectors and threads along `columns`, and the other axes as rows. Nothing if they are too short.
+std::optional<Schedule> rowByRow(const RuntimeInfo& runtime, const AxisList& columns) {
+  Schedule schedule = startSchedule(runtime, columns, true);
+  AxisGroup& row = schedule.groups[0];
+  const int64_t vectors = vectorsOf(schedule, row, runtime);
+  if (vectors < 8) return std::nullopt;
+  // At least 7 of 8 threads must have a vector.
+  row.threads = small_block;
+  while (row.threads > 8 && (-vectors & (row.threads - 1)) * 8 > vectors) row.threads /= 2;
+  const int rows = small_block / row.threads;
+  schedule.groups.push_back(
+      {.axes = {runtime.order.begin() + columns.size(), runtime.order.end()}, .threads = rows});
+  return schedule;
+}
+
+/// The axes along which those operands repeat go last. A reduction that made them went along these
+/// axes last too, and so has left their end in L2.
+void shareColumns(Schedule& schedule, const RuntimeInfo& runtime) {
+  AxisGroup rows = schedule.groups.pop_back_val();
+  AxisGroup others;
+  for (const int axis : std::exchange(rows.axes, {})) {
+    const bool varies = llvm::any_of(runtime.accesses, [&](const AccessInfo& access) {
+      return !runtime.isLarge(access) && (access.axes & bit(axis)) != 0;
+    });
+    (varies && !rows.axes.empty() ? others : rows).axes.push_back(axis);
+  }
+  rows.unroll = rows_sharing_columns;
+  if (runtime.points(rows.axes) < int64_t{8} * rows.tile())
+    rows.axes.append(std::exchange(others.axes, {}));
+  schedule.groups.append({others, rows});
+}
+
+Schedule chooseGroups(const RuntimeInfo& runtime) {
+  if (const AxisList columns = findSharedColumns(runtime); !columns.empty()) {
+    if (std::optional<Schedule> schedule = rowByRow(runtime, columns)) {
+      shareColumns(*schedule, runtime);
+      return *schedule;
+    }
+  }
+  if (runtime.order.size() > 1) {
+    const std::optional<Schedule> schedule = rowByRow(runtime, {runtime.order[0]});
+    if (schedule && runtime.extents[runtime.order[0]] % schedule->groups[0].vector != 0)
+      return *schedule;
+  }
+  Schedule flat = startSchedule(runtime, runtime.order, runtime.order.size() == 1);
+  flat.groups[0].threads = small_block;
+  return flat;
+}
+
+}  // namespace
 
 OrRefusal<Schedule> schedulePointwise(const RuntimeInfo& runtime, const DeviceInfo& device) {
-  if (std::optional<Refusal> refusal = whyNotElementwise(runtime)) return *refusal;
+  if (runtime.hasScan()) return Refusal{RefusalKind::HasScan, "the segment has a scan"};
+  if (runtime.hasReduction())
+    return Refusal{RefusalKind::HasReduction, "the segment has a reduction"};
 
-  AxisGroup all{.axes = runtime.order,
-                .vector = chooseVector(runtime, runtime.order),
-                .threads = small_block};
+  Schedule schedule = chooseGroups(runtime);
   // A thread spends about half its life computing and storing, with no load in flight.
-  all.unroll = vectorsInFlight(runtime, device, all.vector, device.threads_per_sm / 2);
+  int& unroll = schedule.groups.back().unroll;
+  unroll = std::max(unroll, vectorsInFlight(runtime, device, schedule.groups[0].vector,
+                                            device.threads_per_sm / 2));
   // Small work is better spread over all SMs.
-  const int64_t points = runtime.points(all.axes);
-  while (all.unroll > 1 && points / all.tile() < int64_t{4} * device.sm_count) all.unroll /= 2;
-  return Schedule{.groups = {all}};
+  while (unroll > 1 && schedule.blocks(runtime) < int64_t{4} * device.sm_count) unroll /= 2;
+  return schedule;
 }
 
 }  // namespace fusewright

@@ -1,6 +1,6 @@
 // Reductions whose results are only stored, perhaps after more elementwise ops.
 #include "schedule/registry.h"
-#include "schedule/tiling.h"
+#include "schedule/rows.h"
 
 namespace fusewright {
 
@@ -11,9 +11,18 @@ OrRefusal<Schedule> scheduleReduction(const RuntimeInfo& runtime, const DeviceIn
   if (runtime.reusesReduction())
     return Refusal{RefusalKind::ReusesReduction,
                    "a reduction's result is used along the reduced axes"};
+  if (reducesColumns(runtime)) return walkRows(runtime, device);
 
-  Schedule schedule = tileRows(runtime, device, 2 * small_block);
-  splitRows(schedule, runtime, device);
+  Schedule schedule = streamRows(runtime, device);
+  if (hasShortPieces(runtime, device)) {
+    // Blocks treat the piece as parallel, and leave it to the second launch.
+    AxisList columns = runtime.axesIn(~runtime.reduced);
+    columns.insert(columns.begin(), runtime.order[0]);
+    schedule = streamColumns(runtime, device, columns);
+  }
+  // No block may have to wait for a second wave.
+  if (schedule.steps(runtime) > steps_worth_a_launch)
+    fillChip(schedule, runtime, device, residentThreads(runtime, device));
   return schedule;
 }
 

@@ -1,5 +1,7 @@
 #include "schedule/registry.h"
 
+#include "schedule/rows.h"
+
 namespace fusewright {
 
 llvm::ArrayRef<SchedulerEntry> schedulerEntries() {
@@ -33,6 +35,16 @@ OrRefusal<Choice> chooseSchedule(const RuntimeInfo& runtime, const DeviceInfo& d
       closest = std::get<Refusal>(std::move(answer));
   }
   return closest;
+}
+
+OrRefusal<Choice> chooseFinishingSchedule(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  const SchedulerEntry entry{runtime.hasScan() ? "scan" : "reduction",
+                             [](const RuntimeInfo& rows, const DeviceInfo& chip) {
+                               return OrRefusal<Schedule>(streamRows(rows, chip));
+                             }};
+  OrRefusal<Schedule> answer = ask(entry, runtime, device);
+  if (auto* refusal = std::get_if<Refusal>(&answer)) return std::move(*refusal);
+  return Choice{entry.name, std::get<Schedule>(std::move(answer))};
 }
 
 }  // namespace fusewright

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ir/segment.h"
-#include "schedule/schedule.h"
+#include "schedule/validity.h"
 
 namespace fusewright {
 
@@ -34,5 +34,8 @@ struct Choice {
 
 /// The first entry that accepts or, if none does, the refusal of the one that came closest.
 OrRefusal<Choice> chooseSchedule(const RuntimeInfo& runtime, const DeviceInfo& device);
+
+/// For the partial results of another kernel, which must not be split again.
+OrRefusal<Choice> chooseFinishingSchedule(const RuntimeInfo& runtime, const DeviceInfo& device);
 
 }  // namespace fusewright

@@ -3,7 +3,8 @@
 #include <limits>
 #include <numeric>
 
-#include "support/dtype.h"
+#include "schedule/reuse.h"
+#include "support/shape.h"
 
 namespace fusewright {
 namespace {
@@ -19,8 +20,10 @@ AccessInfo describeAccess(const IterationSpace& space, int id) {
       .buffer = buffer.id,
       .is_store = operation.kind == Kind::Store,
       .element_bytes = element_bytes,
-      .bytes = std::min(space.points(operation.axes), buffer.elements) * element_bytes,
+      .unit = buffer.packed && operation.kind == Kind::Store ? packingUnit(buffer.dtype) : 1,
+      .bytes = buffer.bytes(std::min(space.points(operation.axes), buffer.elements)),
       .axes = operation.axes,
+      .buffer_alignment = buffer.alignment / element_bytes,
       .indirect = operation.isIndirect()};
   IndexExpr rest = operation.index;
   int64_t finest = std::numeric_limits<int64_t>::max();
@@ -33,8 +36,7 @@ AccessInfo describeAccess(const IterationSpace& space, int id) {
     access.inner_axis = static_cast<int>(number);
   }
   access.irregular = rest.dependencies();
-  access.alignment =
-      static_cast<int>(std::gcd<int64_t>(buffer.alignment / element_bytes, rest.divisor()));
+  access.alignment = static_cast<int>(std::gcd<int64_t>(access.buffer_alignment, rest.divisor()));
   // A finer step hides in the irregular part, such as a gather's along the last axis.
   for (const IndexExpr::Term& term : rest.terms()) {
     if (std::abs(term.factor.value) < finest) access.inner_axis = -1;
@@ -67,7 +69,11 @@ AxisList orderAxes(const RuntimeInfo& info) {
 
   llvm::SmallVector<int64_t, 4> votes(info.extents.size());
   for (const AccessInfo& access : info.accesses) {
-    if (access.inner_axis >= 0) votes[access.inner_axis] += weight(access);
+    // One that skips elements gains less from having its way.
+    if (access.inner_axis < 0) continue;
+    const int64_t gap = std::min<int64_t>(std::abs(access.strides[access.inner_axis]), 4);
+    votes[access.inner_axis] +=
+        access.unit > 1 ? max_elements * 64 : weight(access) / (gap * gap * gap);
   }
   int* inner = llvm::max_element(order, [&](int a, int b) { return votes[a] < votes[b]; });
   std::rotate(order.begin(), inner, inner + 1);
@@ -81,7 +87,7 @@ int64_t countBytes(const IterationSpace& space, llvm::ArrayRef<AccessInfo> acces
   for (const AccessInfo& access : accesses)
     (access.is_store ? total : loaded[space.operations[access.operation].buffer]) += access.bytes;
   for (const auto& [buffer, bytes] : llvm::zip_equal(space.buffers, loaded))
-    total += std::min(bytes, buffer.elements * bytesOf(buffer.dtype));
+    total += std::min(bytes, buffer.bytes());
   return total;
 }
 
@@ -102,47 +108,62 @@ double countInstructions(const IterationSpace& space, const RuntimeInfo& info) {
   constexpr double elements_per_thread = 16;
   constexpr double threads_per_row = 256;
   const auto points = static_cast<double>(space.points(space.allAxes()));
-  const auto rows = static_cast<double>(space.points(~space.reduced));
+  const auto rows = static_cast<double>(space.points(~info.reduced));
   double total = 0;
   for (const Operation& operation : space.operations) {
-    const Dependencies axes = operation.isState() ? space.allAxes() : operation.axes;
+    const Dependencies axes = operation.axes | operation.along;
     double count = info.order.empty() || (axes & bit(info.order[0])) != 0
                        ? points
                        : points / elements_per_thread;
-    if ((axes & space.reduced) == 0) count = std::min(count, rows * threads_per_row);
+    if ((axes & info.reduced) == 0) count = std::min(count, rows * threads_per_row);
     total += costOf(operation) * count;
   }
   return total;
 }
 
-int countSweeps(const IterationSpace& space) {
+int countSweeps(const IterationSpace& space, Dependencies reduced) {
   int sweeps = 1;
   for (const auto& [operation, round] : llvm::zip_equal(space.operations, space.rounds())) {
-    const bool along_row = (operation.axes & space.reduced) != 0 || operation.kind == Kind::Scan;
-    sweeps = std::max(sweeps, along_row ? round + 1 : round);
+    if (((operation.axes | operation.along) & reduced) != 0)
+      sweeps = std::max(sweeps, operation.isState() ? round : round + 1);
   }
   return sweeps;
 }
 
-bool scansAScan(const IterationSpace& space) {
-  std::vector<bool> scanned;
-  for (const Operation& operation : space.operations) {
-    const bool after_scan =
-        llvm::any_of(inputsOf(operation), [&](int input) { return scanned[input]; });
-    if (after_scan && operation.kind == Kind::Scan) return true;
-    scanned.push_back(after_scan || operation.kind == Kind::Scan);
-  }
-  return false;
+int bytesOfEach(const IterationSpace& space, const llvm::BitVector& operations) {
+  int bytes = 0;
+  for (const unsigned id : operations.set_bits()) bytes += bytesOf(space.operations[id].dtype);
+  return bytes;
 }
 
-int stateBytes(const IterationSpace& space, const Operation& state) {
-  const llvm::SmallVector<DType, 3> parts = space.partTypes(state);
-  int widest = 0;
-  for (const DType part : parts) widest = std::max(widest, bytesOf(part));
-  return widest * static_cast<int>(parts.size());
+Dependencies findRow(const RuntimeInfo& info) {
+  Dependencies row = 0;
+  for (const ReductionInfo& reduction : info.reductions)
+    row |= reduction.trailing && !reduction.is_scan ? 0 : reduction.along;
+  if (row != 0 || info.reductions.empty()) return row;
+  // Threads run along the innermost axis, so a reduction along it is the cheapest to finish.
+  const auto fitness = [&](const ReductionInfo& reduction) {
+    const bool inner = !info.order.empty() && (reduction.along & bit(info.order[0])) != 0;
+    return std::tuple(reduction.axes != 0, inner, info.points(info.axesIn(reduction.along)));
+  };
+  return llvm::max_element(info.reductions,
+                           [&](const auto& a, const auto& b) { return fitness(a) < fitness(b); })
+      ->along;
 }
 
 }  // namespace
+
+bool RuntimeInfo::hasReduction() const {
+  return llvm::any_of(reductions, [](const ReductionInfo& r) { return !r.is_scan; });
+}
+
+bool RuntimeInfo::hasScan() const {
+  return llvm::any_of(reductions, [](const ReductionInfo& r) { return r.is_scan; });
+}
+
+bool RuntimeInfo::reusesReduction() const {
+  return llvm::any_of(reductions, [](const ReductionInfo& r) { return !r.is_scan && !r.trailing; });
+}
 
 int64_t RuntimeInfo::points(llvm::ArrayRef<int> axes) const {
   int64_t count = 1;
@@ -192,18 +213,21 @@ int indexBitsFor(const IndexExpr& expr) {
 }
 
 RuntimeInfo analyze(const IterationSpace& space) {
-  RuntimeInfo info{.reduced = space.reduced, .sweeps = countSweeps(space)};
+  RuntimeInfo info{.reductions = describeReductions(space)};
   for (const Axis& axis : space.axes) info.extents.push_back(axis.extent.value);
   info.index_bits = indexBitsFor(space.points(space.allAxes()));
   for (const auto& [id, operation] : llvm::enumerate(space.operations)) {
-    if (operation.isState()) info.state_bytes.push_back(stateBytes(space, operation));
-    if (operation.kind == Kind::Scan) info.scan_bytes.push_back(bytesOf(operation.dtype));
     if (operation.isAccess()) info.accesses.push_back(describeAccess(space, static_cast<int>(id)));
     info.index_bits = std::max(info.index_bits, indexBitsFor(operation.index));
   }
-  info.splittable =
-      info.hasScan() ? !info.hasReduction() && !scansAScan(space) : !info.reusesReduction();
   info.order = orderAxes(info);
+  info.reduced = findRow(info);
+  info.sweeps = countSweeps(space, info.reduced);
+  if (info.sweeps > 1) {
+    info.waiting_bytes = bytesOfEach(space, findWaiting(space).kept);
+    info.unpacked_bytes =
+        bytesOfEach(space, findKept(space, llvm::BitVector(space.operations.size())));
+  }
   info.bytes = countBytes(space, info.accesses);
   info.instructions = countInstructions(space, info);
   return info;

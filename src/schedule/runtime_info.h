@@ -14,6 +14,8 @@ struct AccessInfo {
   BufferId buffer = 0;
   bool is_store = false;
   int element_bytes = 1;
+  /// For a packed store: how many neighbours must be stored at once. Otherwise 1.
+  int unit = 1;
   /// The distinct bytes that it touches, at most.
   int64_t bytes = 0;
   /// The axes that it varies with.
@@ -24,14 +26,29 @@ struct AccessInfo {
   Dependencies irregular = 0;
   /// In elements: what the address is a multiple of, apart from the strides.
   int alignment = 1;
+  /// In elements: what the address of the buffer is a multiple of.
+  int buffer_alignment = 1;
   /// The axis along which it steps through memory most finely, or -1 if it has no stride.
   int inner_axis = -1;
   /// Whether its address depends on loaded data.
   bool indirect = false;
 };
 
+/// A reduction or a scan.
+struct ReductionInfo {
+  /// The axes that it runs over, and those that its result varies with.
+  Dependencies along = 0;
+  Dependencies axes = 0;
+  int state_bytes = 0;
+  bool is_scan = false;
+  /// The kernel need not wait for its result, so blocks can leave parts of it to further launches.
+  bool trailing = false;
+};
+
 struct RuntimeInfo {
   llvm::SmallVector<int64_t, 4> extents;
+  /// The axes of a row: all that the kernel must wait for reductions or scans along. If it waits
+  /// for none, they are those of its main reduction.
   Dependencies reduced = 0;
   /// The axes, innermost first, in the order that suits the most bytes.
   AxisList order;
@@ -39,23 +56,23 @@ struct RuntimeInfo {
   /// 32, unless some index or offset needs 64.
   int index_bits = 32;
 
-  /// The size of each reduction's state.
-  llvm::SmallVector<int, 2> state_bytes;
-  /// The size of each scan's state.
-  llvm::SmallVector<int, 2> scan_bytes;
+  llvm::SmallVector<ReductionInfo, 2> reductions;
   /// How many times a thread goes along its row: again for each result that it must wait for.
   int sweeps = 1;
-  /// Whether blocks can share a row, because no reduction or scan needs another's result along it.
-  bool splittable = true;
+  /// For each point, the fewest bytes that must wait from one sweep to the next.
+  int waiting_bytes = 0;
+  /// The same, if nothing is computed twice.
+  int unpacked_bytes = 0;
 
   /// The least that the kernel must read and write.
   int64_t bytes = 0;
   /// A rough count of the instructions of all its threads.
   double instructions = 0;
 
-  bool hasReduction() const { return !state_bytes.empty(); }
-  bool hasScan() const { return !scan_bytes.empty(); }
-  bool reusesReduction() const { return sweeps > 1; }
+  bool hasReduction() const;
+  bool hasScan() const;
+  /// Whether the kernel must wait for the result of a reduction.
+  bool reusesReduction() const;
   bool isReduced(int axis) const { return (reduced & bit(axis)) != 0; }
   int64_t points(llvm::ArrayRef<int> axes) const;
   /// Those of `order` that are in `set`.

@@ -1,17 +1,20 @@
 // Scans, with whatever reductions run along the same axes.
 #include "schedule/registry.h"
-#include "schedule/tiling.h"
+#include "schedule/rows.h"
 
 namespace fusewright {
 
 OrRefusal<Schedule> scheduleScan(const RuntimeInfo& runtime, const DeviceInfo& device) {
   if (!runtime.hasScan()) return Refusal{RefusalKind::NoScan, "the segment has no scan"};
 
-  Schedule schedule = tileRows(runtime, device, 2 * small_block);
+  Schedule schedule = streamRows(runtime, device);
+  // A step's loads start only when the step before has its carry.
+  schedule.prefetches = schedule.steps(runtime) > 1;
   // Blocks that share a row read it twice, so they do only where SMs would be idle.
   if (!leavesSmsIdle(schedule, runtime, device)) return schedule;
-  if (!runtime.splittable) return tooFewBlocks(schedule, runtime);
-  splitRows(schedule, runtime, device);
+  if (!llvm::all_of(runtime.reductions, std::mem_fn(&ReductionInfo::trailing)))
+    return tooFewBlocks(schedule, runtime);
+  fillChip(schedule, runtime, device, device.threads_per_sm / 2);
   return schedule;
 }
 

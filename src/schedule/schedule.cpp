@@ -2,16 +2,10 @@
 
 #include <fmt/ranges.h>
 
-#include <limits>
-
 #include "llvm/Support/MathExtras.h"
 
 namespace fusewright {
 namespace {
-
-bool isReduced(const AxisGroup& group) {
-  return group.reduced;
-}
 
 int64_t stagingBytes(const Schedule& schedule, const AccessInfo& access) {
   int64_t elements = 1;
@@ -23,30 +17,42 @@ int64_t stagingBytes(const Schedule& schedule, const AccessInfo& access) {
   return elements * access.element_bytes + int64_t{paddings} * max_access_bytes;
 }
 
-std::optional<std::string> whyGroupsInvalid(const Schedule& schedule, const RuntimeInfo& runtime) {
-  AxisList covered;
-  int reduced_groups = 0;
+int64_t exchangeBytes(const Schedule& schedule, const ReductionInfo& reduction,
+                      const RuntimeInfo& runtime) {
+  const ReductionThreads row = reductionThreads(schedule, reduction.along);
+  int64_t bytes = row.spansWarps() ? row.slots() * reduction.state_bytes : 0;
+  if (row.cluster > 1)
+    bytes += int64_t{row.threads} / row.count * row.cluster * std::max(reduction.state_bytes, 4);
+  if (bytes == 0) return 0;
   for (const AxisGroup& group : schedule.groups) {
-    if (!llvm::isPowerOf2_32(group.vector) || !llvm::isPowerOf2_32(group.threads) ||
-        group.unroll < 1)
-      return "vectors and thread counts must be powers of two";
-    if (group.vector > 1 && &group != &schedule.groups.front())
-      return "only the first group has a vector";
-    if (group.splits != 1 && (group.splits < 1 || !group.reduced || !runtime.splittable))
-      return "only a row whose results the kernel does not wait for can be split";
-    if (group.reduced && runtime.hasScan() && group.axes != runtime.rowAxes())
-      return "a scan fixes the order of its axes";
-    if (llvm::any_of(group.axes,
-                     [&](int axis) { return runtime.isReduced(axis) != group.reduced; }))
-      return "a group mixes reduced and parallel axes";
-    reduced_groups += group.reduced ? 1 : 0;
-    covered.append(group.axes);
+    const bool is_reduced = group.isInside(reduction.along);
+    bytes *= is_reduced ? (reduction.is_scan ? group.unroll : 1) : group.vector * group.unroll;
   }
-  if (reduced_groups != (runtime.hasReduction() || runtime.hasScan() ? 1 : 0))
-    return "reductions and scans need exactly one reduced group";
-  if (!std::ranges::is_permutation(covered, runtime.order))
-    return "the groups must hold each axis once";
-  return std::nullopt;
+  bytes += int64_t{3} * max_access_bytes;
+  // Inside the loop there are slots for two steps, and again in each sweep.
+  const bool in_loop = schedule.steps(runtime) > 1 &&
+                       (reduction.is_scan || !schedule.looped()->isInside(reduction.along));
+  return in_loop ? bytes * 2 * runtime.sweeps : bytes;
+}
+
+bool loopsAlongRow(const Schedule& schedule, const RuntimeInfo& runtime) {
+  return runtime.sweeps > 1 && schedule.steps(runtime) > 1 &&
+         (schedule.looped()->axisSet() & runtime.reduced) != 0;
+}
+
+std::string describeGroup(const AxisGroup& group, const Schedule& schedule,
+                          const RuntimeInfo& runtime) {
+  std::vector<int64_t> extents;
+  for (const int axis : llvm::reverse(group.axes)) extents.push_back(runtime.extents[axis]);
+  std::string text =
+      fmt::format("{} [{}]: vector {}, threads {}, unroll {}",
+                  group.isInside(runtime.reduced) ? "reduced" : "parallel",
+                  fmt::join(extents, ", "), group.vector, group.threads, group.unroll);
+  if (group.cluster > 1) text += fmt::format(", cluster {}", group.cluster);
+  if (group.splits > 1) text += fmt::format(", split over {} blocks", group.splits);
+  if (group.looped && schedule.steps(runtime) > 1)
+    text += fmt::format(", {} steps", schedule.steps(runtime));
+  return text;
 }
 
 }  // namespace
@@ -63,50 +69,91 @@ int Schedule::threads() const {
   return count;
 }
 
-int64_t Schedule::blocks(const RuntimeInfo& runtime) const {
-  int64_t count = 1;
-  for (const AxisGroup& group : groups)
-    count *=
-        group.reduced ? group.splits : ceilDiv(runtime.points(group.axes), int64_t{group.tile()});
+int Schedule::cluster() const {
+  int count = 1;
+  for (const AxisGroup& group : groups) count *= group.cluster;
   return count;
 }
 
-int64_t Schedule::splits() const {
-  return llvm::any_of(groups, isReduced) ? row().splits : 1;
+const AxisGroup* Schedule::looped() const {
+  const AxisGroup* group = llvm::find_if(groups, std::mem_fn(&AxisGroup::looped));
+  return group != groups.end() ? group : nullptr;
 }
 
-const AxisGroup& Schedule::row() const {
-  return *llvm::find_if(groups, isReduced);
+AxisGroup* Schedule::looped() {
+  return const_cast<AxisGroup*>(std::as_const(*this).looped());
 }
 
-AxisGroup& Schedule::row() {
-  return *llvm::find_if(groups, isReduced);
+int64_t Schedule::spans(const AxisGroup& group, const RuntimeInfo& runtime) const {
+  const int early = skewed_for >= 0 ? group.vector - 1 : 0;
+  return ceilDiv(runtime.points(group.axes) + early, group.span());
 }
 
-ReductionThreads reductionThreads(const Schedule& schedule) {
+int64_t Schedule::clusters(const AxisGroup& group, const RuntimeInfo& runtime) const {
+  return group.looped ? group.splits : spans(group, runtime);
+}
+
+int64_t Schedule::blocks(const RuntimeInfo& runtime) const {
+  int64_t count = cluster();
+  for (const AxisGroup& group : groups) count *= clusters(group, runtime);
+  return count;
+}
+
+int64_t Schedule::steps(const RuntimeInfo& runtime) const {
+  const AxisGroup* group = looped();
+  return group != nullptr ? ceilDiv(spans(*group, runtime), group->splits) : 1;
+}
+
+bool Schedule::finishes(Dependencies along, const RuntimeInfo& runtime) const {
+  return llvm::all_of(groups, [&](const AxisGroup& group) {
+    return (group.axisSet() & along) == 0 ||
+           (group.isInside(along) && clusters(group, runtime) == 1);
+  });
+}
+
+bool Schedule::finishes(const RuntimeInfo& runtime) const {
+  return llvm::all_of(runtime.reductions, [&](const ReductionInfo& reduction) {
+    return finishes(reduction.along, runtime);
+  });
+}
+
+ReductionThreads reductionThreads(const Schedule& schedule, Dependencies along) {
+  ReductionThreads row{.threads = schedule.threads()};
   int stride = 1;
   for (const AxisGroup& group : schedule.groups) {
-    if (group.reduced) return {schedule.threads(), stride, group.threads};
+    if (group.isInside(along)) {
+      if (row.count == 1) row.stride = stride;
+      row.count *= group.threads;
+      row.cluster *= group.cluster;
+    }
     stride *= group.threads;
   }
-  return {schedule.threads(), 1, 1};
-}
-
-bool canStage(const AccessInfo& access, const RuntimeInfo& runtime, Dependencies along) {
-  // A loaded index, and the one thread that owns a smaller store's element, are known only to the
-  // threads that compute.
-  const bool spans_all = runtime.axesIn(~access.axes).empty();
-  return (access.axes & along) != 0 && !access.indirect && (spans_all || !access.is_store);
+  if (row.count == 1) row.stride = 1;
+  return row;
 }
 
 int64_t bytesReadAgain(const Schedule& schedule, const RuntimeInfo& runtime) {
-  if (!runtime.reusesReduction() || runtime.points(schedule.row().axes) <= schedule.row().tile())
-    return 0;
+  if (schedule.packs || !loopsAlongRow(schedule, runtime)) return 0;
   int64_t bytes = 0;
   for (const AccessInfo& access : runtime.accesses) {
     if (!access.is_store && (access.axes & runtime.reduced) != 0) bytes += access.bytes;
   }
   return bytes * (runtime.sweeps - 1);
+}
+
+int64_t partialBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
+  int64_t total = 0;
+  for (const ReductionInfo& reduction : runtime.reductions) {
+    if (schedule.finishes(reduction.along, runtime)) continue;
+    int64_t bytes = reduction.state_bytes;
+    for (const AxisGroup& group : schedule.groups) {
+      const Dependencies kept = group.axisSet() & (reduction.axes | reduction.along);
+      bytes *= group.isInside(reduction.along) ? schedule.clusters(group, runtime)
+                                               : runtime.points(runtime.axesIn(kept));
+    }
+    total += bytes;
+  }
+  return total;
 }
 
 int64_t sharedBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
@@ -115,50 +162,35 @@ int64_t sharedBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
     if (llvm::is_contained(schedule.staged, access.operation))
       bytes += stagingBytes(schedule, access) * runtime.sweeps;
   }
-  const ReductionThreads threads = reductionThreads(schedule);
-  if (!threads.spansWarps()) return bytes;
-  int64_t states = threads.slots();
-  for (const AxisGroup& group : schedule.groups)
-    states *= group.reduced ? 1 : group.vector * group.unroll;
-  for (const int state : runtime.state_bytes) bytes += states * state + max_access_bytes;
-  const int64_t scanned = states * schedule.row().unroll;
-  for (const int state : runtime.scan_bytes)
-    bytes += (scanned * state + max_access_bytes) * runtime.sweeps;
+  for (const ReductionInfo& reduction : runtime.reductions)
+    bytes += exchangeBytes(schedule, reduction, runtime);
   return bytes;
 }
 
-std::optional<std::string> whyInvalid(const Schedule& schedule, const RuntimeInfo& runtime,
-                                      const DeviceInfo& device) {
-  if (std::optional<std::string> why = whyGroupsInvalid(schedule, runtime)) return why;
-  for (const AccessInfo& access : runtime.accesses) {
-    if (llvm::is_contained(schedule.staged, access.operation) &&
-        !canStage(access, runtime, schedule.groups[schedule.staged_group].axisSet()))
-      return "an access cannot be staged";
-  }
-  if (schedule.index_bits < runtime.index_bits) return "the indices need 64 bits";
-  if (schedule.threads() < warp_size || schedule.threads() > device.max_threads_per_block)
-    return fmt::format("a block cannot have {} threads", schedule.threads());
-  if (const int64_t blocks = schedule.blocks(runtime); blocks > std::numeric_limits<int32_t>::max())
-    return fmt::format("a grid cannot have {} blocks", blocks);
-  if (const int64_t bytes = sharedBytes(schedule, runtime); bytes > device.shared_bytes_per_block)
-    return fmt::format("it needs {} bytes of shared memory, and a block has {}", bytes,
-                       device.shared_bytes_per_block);
-  return std::nullopt;
+int64_t waitingSharedBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
+  if (!schedule.packs || !loopsAlongRow(schedule, runtime)) return 0;
+  int64_t bytes = runtime.waiting_bytes * schedule.steps(runtime);
+  for (const AxisGroup& group : schedule.groups) bytes *= group.tile();
+  return bytes;
 }
 
 std::string describe(const Schedule& schedule, const RuntimeInfo& runtime) {
   std::vector<std::string> parts;
   for (const AxisGroup& group : schedule.groups) {
-    if (group.axes.empty() && group.tile() == 1) continue;
-    std::vector<int64_t> extents;
-    for (const int axis : llvm::reverse(group.axes)) extents.push_back(runtime.extents[axis]);
-    parts.push_back(fmt::format("{} [{}]: vector {}, threads {}, unroll {}",
-                                group.reduced ? "reduced" : "parallel", fmt::join(extents, ", "),
-                                group.vector, group.threads, group.unroll));
-    if (group.splits > 1) parts.back() += fmt::format(", split over {} blocks", group.splits);
+    if (!group.axes.empty() || group.span() > 1)
+      parts.push_back(describeGroup(group, schedule, runtime));
   }
+  if (schedule.skewed_for >= 0) parts.emplace_back("skewed");
+  if (waitingSharedBytes(schedule, runtime) > 0)
+    parts.emplace_back("rows wait in shared memory");
+  else if (schedule.packs)
+    parts.emplace_back("rows wait packed");
   if (bytesReadAgain(schedule, runtime) > 0) parts.emplace_back("rows are read again");
   if (!schedule.staged.empty()) parts.push_back(fmt::format("{} staged", schedule.staged.size()));
+  if (schedule.prefetches) parts.emplace_back("prefetched");
+  if (schedule.loads_early) parts.emplace_back("early loads");
+  if (schedule.backwards) parts.emplace_back("backwards");
+  if (schedule.resident > 0) parts.push_back(fmt::format("{} resident", schedule.resident));
   return fmt::format("{}", fmt::join(parts, "; "));
 }
 

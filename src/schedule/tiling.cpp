@@ -1,5 +1,7 @@
 #include "schedule/tiling.h"
 
+#include <numeric>
+
 #include "llvm/Support/MathExtras.h"
 
 namespace fusewright {
@@ -13,14 +15,12 @@ constexpr int64_t dram_latency_ns = 1300;
 constexpr int max_loaded_bytes = 2 * max_access_bytes;
 
 // Each loaded vector takes four registers, of the 64 that a thread has at half occupancy.
-constexpr int max_unroll = 8;
+constexpr int max_in_flight = 8;
 
-// Another launch costs about as much as this many trips to DRAM, one after another.
-constexpr int64_t tiles_worth_a_launch = 4;
-
-int64_t tilesInRow(const Schedule& schedule, const RuntimeInfo& runtime) {
-  return ceilDiv(runtime.points(schedule.row().axes), int64_t{schedule.row().tile()});
-}
+// In a misaligned run, the vectors at both ends are partly wasted. They are also stored lane by
+// lane, which every warp must then do unless the run is long.
+constexpr int min_loaded_vectors = 3;
+constexpr int min_stored_vectors = 16;
 
 /// For each point of the space.
 int64_t largeLoadBytes(const RuntimeInfo& runtime) {
@@ -31,68 +31,15 @@ int64_t largeLoadBytes(const RuntimeInfo& runtime) {
   return std::max<int64_t>(bytes, 1);
 }
 
-/// Gives a row of `vectors` its threads, and each thread `unroll` vectors or fewer.
-void dealRow(AxisGroup& row, int64_t vectors, int64_t wanted_threads, int max_threads, int unroll) {
-  row.threads = powerOfTwoFor(wanted_threads, max_threads);
-  row.unroll = static_cast<int>(std::min<int64_t>(unroll, ceilDiv(vectors, int64_t{row.threads})));
-}
-
-/// Rows that are contiguous in memory: threads run along a row, and short rows share a block.
-Schedule tileInnerRows(const RuntimeInfo& runtime, const DeviceInfo& device, int row_threads) {
-  AxisGroup row{.axes = runtime.rowAxes(), .reduced = true};
-  AxisGroup rows{.axes = runtime.axesIn(~runtime.reduced)};
-  row.vector = chooseVector(runtime, row.axes);
-  const int64_t vectors = ceilDiv(runtime.points(row.axes), int64_t{row.vector});
-  const int64_t row_count = runtime.points(rows.axes);
-  const int max_threads = std::min(row_threads, device.max_threads_per_block);
-
-  // Threads wait at the reduction with no load in flight, so count on only a quarter of them.
-  const int unroll =
-      std::max(4, vectorsInFlight(runtime, device, row.vector, device.threads_per_sm / 4));
-  // With few rows, latency counts and not bandwidth: use every thread that has something to load.
-  const int64_t idle_threads = int64_t{device.sm_count} * small_block * 2 / row_count;
-  // Two 32-byte sectors of each row for each instruction, or DRAM is read in scraps.
-  const int64_t least =
-      std::min<int64_t>(vectors, std::max<int64_t>(idle_threads, row.vector > 1 ? 4 : 16));
-  dealRow(row, vectors, std::max(ceilDiv(vectors, int64_t{unroll}), least), max_threads, unroll);
-
-  // A masked vector holds registers and loads nothing, and a row that fits one tile is read once.
-  // Either is worth more vectors for each thread, while few tensors compete for its registers.
-  if (largeLoadBytes(runtime) * row.vector <= max_loaded_bytes) {
-    AxisGroup deeper = row;
-    dealRow(deeper, vectors, std::max(ceilDiv(vectors, int64_t{max_unroll}), least), max_threads,
-            max_unroll);
-    const auto holds_row = [&](const AxisGroup& group) {
-      return group.tile() >= vectors * row.vector;
-    };
-    if (holds_row(deeper) && (deeper.tile() < row.tile() || !holds_row(row))) row = deeper;
+/// The large accesses that vary along the innermost of these axes.
+llvm::SmallVector<const AccessInfo*, 4> accessesAlong(const RuntimeInfo& runtime,
+                                                      const AxisList& axes) {
+  llvm::SmallVector<const AccessInfo*, 4> found;
+  for (const AccessInfo& access : runtime.accesses) {
+    if (runtime.isLarge(access) && !axes.empty() && (access.axes & bit(axes[0])) != 0)
+      found.push_back(&access);
   }
-
-  rows.threads = std::max(1, small_block / row.threads);
-  if (row_count >= int64_t{device.sm_count} * device.threads_per_sm)
-    rows.unroll = std::max(1, unroll / 2 / row.unroll);
-  return {.groups = {row, rows}};
-}
-
-/// Rows that run across memory: a warp takes neighbouring rows, and the warps share their length.
-Schedule tileOuterRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
-  AxisGroup rows{.axes = runtime.axesIn(~runtime.reduced)};
-  AxisGroup row{.axes = runtime.rowAxes(), .reduced = true};
-  const int64_t length = runtime.points(row.axes);
-  const int threads = std::min(2 * small_block, device.max_threads_per_block);
-  for (rows.vector = chooseVector(runtime, rows.axes);; rows.vector /= 2) {
-    const int unroll =
-        std::max(4, vectorsInFlight(runtime, device, rows.vector, device.threads_per_sm / 2));
-    const int least = threads / powerOfTwoFor(ceilDiv(length, int64_t{unroll}), threads);
-    const int64_t vectors = ceilDiv(runtime.points(rows.axes), int64_t{rows.vector});
-    rows.threads = powerOfTwoFor(vectors, std::max(warp_size, least));
-    row.threads = threads / rows.threads;
-    row.unroll = static_cast<int>(std::min<int64_t>(unroll, ceilDiv(length, int64_t{row.threads})));
-    const Schedule schedule{.groups = {rows, row}};
-    // Each lane of the vector has states of its own, which all pass through shared memory.
-    if (rows.vector == 1 || sharedBytes(schedule, runtime) <= device.shared_bytes_per_block)
-      return schedule;
-  }
+  return found;
 }
 
 }  // namespace
@@ -101,58 +48,97 @@ int powerOfTwoFor(int64_t wanted, int limit) {
   return static_cast<int>(llvm::PowerOf2Ceil(std::clamp<int64_t>(wanted, 1, limit)));
 }
 
-int chooseVector(const RuntimeInfo& runtime, llvm::ArrayRef<int> run) {
-  int vector = 1;
-  int limit = powerOfTwoFor(runtime.points(run), max_access_bytes);
-  for (const AccessInfo& access : runtime.accesses) {
-    if (!runtime.isLarge(access) || run.empty() || (access.axes & bit(run[0])) == 0) continue;
-    vector = std::max(vector, runtime.vectorWidth(access, run));
+Schedule startSchedule(const RuntimeInfo& runtime, const AxisList& axes, bool may_skew) {
+  const auto accesses = accessesAlong(runtime, axes);
+  const auto is_dense = [&](const AccessInfo* access) {
+    return access->strides[axes[0]] == 1 && (access->irregular & bit(axes[0])) == 0;
+  };
+  int aligned = 1;
+  int full = 1;
+  int limit = powerOfTwoFor(runtime.points(axes), max_access_bytes);
+  for (const AccessInfo* access : accesses) {
+    aligned = std::max(aligned, runtime.vectorWidth(*access, axes));
+    if (is_dense(access)) full = std::max(full, max_access_bytes / access->element_bytes);
     limit = std::min(
-        limit, (access.is_store ? max_access_bytes : max_loaded_bytes) / access.element_bytes);
+        limit, (access->is_store ? max_access_bytes : max_loaded_bytes) / access->element_bytes);
   }
-  return std::min(vector, limit);
+  full = std::min(full, limit);
+  Schedule schedule{.groups = {{.axes = axes, .vector = std::min(aligned, limit)}}};
+  for (const AccessInfo& access : runtime.accesses) {
+    if (access.unit == 1 || axes.empty()) continue;
+    const int64_t wanted = std::max({full, schedule.groups[0].vector, access.unit});
+    schedule.groups[0].vector = static_cast<int>(std::gcd(wanted, runtime.extents[axes[0]]));
+    full = 1;
+  }
+  if (full == 1) return schedule;
+  const int64_t length = runtime.extents[axes[0]];
+  const bool stores = llvm::any_of(accesses, std::mem_fn(&AccessInfo::is_store));
+  if (length < int64_t{stores ? min_stored_vectors : min_loaded_vectors} * full ||
+      (axes.size() > 1 && length % full != 0))
+    return schedule;
+
+  // Any load can have whole vectors, at some cost. A store has them only through a skew.
+  const AccessInfo* lead = nullptr;
+  for (const AccessInfo* access : accesses) {
+    const int wanted = std::min(full, max_access_bytes / access->element_bytes);
+    if (!is_dense(access) || runtime.vectorWidth(*access, axes) >= wanted) continue;
+    const bool can_lead = may_skew && !access->indirect && access->buffer_alignment >= wanted;
+    if (access->is_store && !can_lead) return schedule;
+    if (can_lead && (lead == nullptr || access->is_store)) lead = access;
+  }
+  const bool stores_are_aligned = lead != nullptr && !lead->is_store && stores;
+  schedule.groups[0].vector = full;
+  if (lead != nullptr && !stores_are_aligned) schedule.skewed_for = lead->operation;
+  return schedule;
+}
+
+int64_t vectorsOf(const Schedule& schedule, const AxisGroup& group, const RuntimeInfo& runtime) {
+  return schedule.spans({.axes = group.axes, .vector = group.vector}, runtime);
+}
+
+int leastRowThreads(const Schedule& schedule) {
+  return schedule.groups[0].vector > 1 && schedule.skewed_for < 0 ? 4 : 8;
+}
+
+int weightBytes(const RuntimeInfo& runtime) {
+  const int64_t points = runtime.points(runtime.order);
+  int bytes = 0;
+  for (const AccessInfo& access : runtime.accesses) {
+    const bool repeats = access.bytes < points * access.element_bytes && !access.indirect;
+    if (repeats && !runtime.order.empty() && (access.axes & bit(runtime.order[0])) != 0)
+      bytes += access.element_bytes;
+  }
+  return bytes;
 }
 
 int vectorsInFlight(const RuntimeInfo& runtime, const DeviceInfo& device, int vector, int threads) {
   const int64_t needed = device.dram_bytes_per_ns * dram_latency_ns;
   const int64_t at_once = int64_t{device.sm_count} * threads * vector * largeLoadBytes(runtime);
-  return powerOfTwoFor((needed + at_once / 2) / at_once, max_unroll);
+  return powerOfTwoFor((needed + at_once / 2) / at_once, max_in_flight);
 }
 
-Schedule tileRows(const RuntimeInfo& runtime, const DeviceInfo& device, int row_threads) {
-  if (runtime.order.empty() || runtime.isReduced(runtime.order[0]))
-    return tileInnerRows(runtime, device, row_threads);
-  return tileOuterRows(runtime, device);
+void fillChip(Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device,
+              int threads) {
+  AxisGroup& looped = *schedule.looped();
+  looped.splits = 1;
+  // A cluster lies within one group of SMs, and a few SMs of each group are left over.
+  const int sms = schedule.cluster() > 2 ? device.sm_count * 15 / 16 : device.sm_count;
+  const int64_t at_once = int64_t{sms} * std::max(1, threads / schedule.threads());
+  const int64_t spans = schedule.spans(looped, runtime);
+  const int64_t splits = std::clamp<int64_t>(at_once / schedule.blocks(runtime), 1, spans);
+  looped.splits = ceilDiv(spans, ceilDiv(spans, splits));
 }
 
 bool leavesSmsIdle(const Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
-  return tilesInRow(schedule, runtime) > tiles_worth_a_launch &&
+  return schedule.steps(runtime) > steps_worth_a_launch &&
          schedule.blocks(runtime) < device.sm_count;
 }
 
 Refusal tooFewBlocks(const Schedule& schedule, const RuntimeInfo& runtime) {
   return {
       RefusalKind::TooFewBlocks,
-      fmt::format("rows of {} elements do not fit one block, and {} blocks would leave SMs idle",
-                  runtime.points(schedule.row().axes), schedule.blocks(runtime))};
-}
-
-void splitRows(Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
-  const int64_t tiles = tilesInRow(schedule, runtime);
-  if (tiles <= tiles_worth_a_launch) return;
-  // Half of the chip's threads are resident at once with up to 64 registers each, so no block waits
-  // for a second wave.
-  const int64_t resident =
-      int64_t{device.sm_count} * device.threads_per_sm / 2 / schedule.threads();
-  const int64_t splits = std::clamp<int64_t>(resident / schedule.blocks(runtime), 1, tiles);
-  schedule.row().splits = ceilDiv(tiles, ceilDiv(tiles, splits));
-}
-
-std::optional<Refusal> whyNotElementwise(const RuntimeInfo& runtime) {
-  if (runtime.hasScan()) return Refusal{RefusalKind::HasScan, "the segment has a scan"};
-  if (runtime.hasReduction())
-    return Refusal{RefusalKind::HasReduction, "the segment has a reduction"};
-  return std::nullopt;
+      fmt::format("rows of {} elements do not fit on the chip, and {} blocks would leave SMs idle",
+                  runtime.points(runtime.rowAxes()), schedule.blocks(runtime))};
 }
 
 }  // namespace fusewright

@@ -1,7 +1,8 @@
 // Choices that several scheduler entries share.
 #pragma once
 
-#include "schedule/schedule.h"
+#include "ir/segment.h"
+#include "schedule/validity.h"
 
 namespace fusewright {
 
@@ -12,25 +13,32 @@ constexpr int small_block = 128;
 /// The least power of two that is at least `wanted`, within [1, limit].
 int powerOfTwoFor(int64_t wanted, int limit);
 
-/// How many elements a thread takes at once along `run`.
-int chooseVector(const RuntimeInfo& runtime, llvm::ArrayRef<int> run);
+/// A schedule with one group, which has these axes, its vector and, if that helps, a skew.
+Schedule startSchedule(const RuntimeInfo& runtime, const AxisList& axes, bool may_skew);
+
+/// How many vectors cover a group of the schedule.
+int64_t vectorsOf(const Schedule& schedule, const AxisGroup& group, const RuntimeInfo& runtime);
+
+/// With fewer along a row, an instruction would use scraps of the sectors that it touches.
+int leastRowThreads(const Schedule& schedule);
+
+/// For each point, the bytes of the operands that vary along the innermost axis and repeat along
+/// another.
+int weightBytes(const RuntimeInfo& runtime);
 
 /// How many vectors a thread must load at once to keep DRAM busy, if `threads` run on each SM.
 int vectorsInFlight(const RuntimeInfo& runtime, const DeviceInfo& device, int vector, int threads);
 
-/// The reduced and the parallel group, for a kernel whose rows each stay in one block.
-/// `row_threads` limits the threads that share a row along the innermost axis.
-Schedule tileRows(const RuntimeInfo& runtime, const DeviceInfo& device, int row_threads);
+/// Shares the looped group among as many blocks as run at once, if `threads` do on each SM.
+void fillChip(Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device,
+              int threads);
 
 /// Whether rows are so few and so long that more launches, which spread each over the chip, are
 /// faster.
 bool leavesSmsIdle(const Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device);
 Refusal tooFewBlocks(const Schedule& schedule, const RuntimeInfo& runtime);
 
-/// Shares each row among enough blocks to fill the chip, unless it is too short to be worth it.
-void splitRows(Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device);
-
-/// For the entries that map no rows.
-std::optional<Refusal> whyNotElementwise(const RuntimeInfo& runtime);
+/// Another launch costs about as much as this many trips to DRAM, one after another.
+constexpr int64_t steps_worth_a_launch = 4;
 
 }  // namespace fusewright

@@ -27,7 +27,10 @@ llvm::SmallVector<const AccessInfo*, 4> findTransposed(const RuntimeInfo& runtim
 }  // namespace
 
 OrRefusal<Schedule> scheduleTranspose(const RuntimeInfo& runtime, const DeviceInfo& device) {
-  if (std::optional<Refusal> refusal = whyNotElementwise(runtime)) return *refusal;
+  if (runtime.hasScan()) return Refusal{RefusalKind::HasScan, "the segment has a scan"};
+  if (runtime.reusesReduction())
+    return Refusal{RefusalKind::ReusesReduction,
+                   "a reduction's result is used along the reduced axes"};
   const auto transposed = findTransposed(runtime);
   if (transposed.empty())
     return Refusal{RefusalKind::NothingTransposed, "all large accesses share their innermost axis"};
@@ -43,11 +46,15 @@ OrRefusal<Schedule> scheduleTranspose(const RuntimeInfo& runtime, const DeviceIn
                    fmt::format("a side of {} is too short for tiles", side)};
 
   // A warp covers one run on the direct side; the tile is one run long on the staged side.
-  direct.vector = chooseVector(runtime, direct.axes);
+  direct.vector = startSchedule(runtime, direct.axes, false).groups[0].vector;
   const int64_t vectors = ceilDiv(runtime.points(direct.axes), int64_t{direct.vector});
   const int thread_bytes = direct.vector * first.element_bytes;
   direct.threads =
       powerOfTwoFor(std::min<int64_t>(vectors, std::max(8, run_bytes / thread_bytes)), warp_size);
+  // Misaligned runs waste a sector at each end, so they are longer.
+  if (direct.vector == 1)
+    direct.unroll = powerOfTwoFor(vectors / direct.threads,
+                                  std::max(1, 2 * run_bytes / (direct.threads * thread_bytes)));
   const int threads = std::min(2 * small_block, device.max_threads_per_block);
   const int length = powerOfTwoFor(runtime.points(staged.axes),
                                    std::max(warp_size, run_bytes / first.element_bytes));
@@ -57,6 +64,8 @@ OrRefusal<Schedule> scheduleTranspose(const RuntimeInfo& runtime, const DeviceIn
 
   Schedule schedule{.groups = {direct, staged, rest}, .staged_group = 1};
   for (const AccessInfo* access : transposed) schedule.staged.push_back(access->operation);
+  if (partialBytes(schedule, runtime) * 8 > runtime.bytes)
+    return Refusal{RefusalKind::HasReduction, "its tiles would leave too many partial results"};
   return schedule;
 }
 

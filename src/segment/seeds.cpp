@@ -100,6 +100,8 @@ Marks findRoots(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs) {
     if (uses[id] == 0 && !marks.root[id]) continue;
     marks.live.set(id);
     if (isCollective(bound, id) || (uses[id] > 1 && !recomputable[id])) marks.root.set(id);
+    // Only some schedules can store packed elements, and a plain copy always has one.
+    if (bound[id].storage.packed) marks.root.set(graph[id].operands[0]);
     const int evaluations = marks.root[id] ? 1 : std::min(uses[id], 2);
     for (const NodeId operand : operandsOnDevice(bound, id))
       uses[operand] += evaluations * usesPerElement(bound, id, operand);

@@ -21,6 +21,7 @@ class GraphCopier {
   NodeId keep(NodeId id, Node node);
   /// Sends the users of the source's node `id` to a node that is already kept.
   void redirect(NodeId id, NodeId new_id) { new_ids_[id] = new_id; }
+  NodeId newId(NodeId id) const { return new_ids_[id]; }
   Node& kept(NodeId new_id) { return nodes_[new_id]; }
 
   /// Every input and output must have been kept or redirected.

@@ -5,7 +5,7 @@ namespace fusewright {
 Graph simplify(const Graph& graph) {
   // Each rewrite exposes work only for those after it, so one round is enough.
   const Graph folded = foldConstants(graph);
-  const Graph merged = eliminateCommonSubexpressions(folded);
+  const Graph merged = eliminateCommonSubexpressions(removeRoundTrips(folded));
   return removeDeadCode(merged);
 }
 

@@ -11,14 +11,20 @@ namespace {
 constexpr uint8_t bool_code = 6;
 constexpr uint8_t float8_e4m3fn_code = 10;
 constexpr uint8_t float8_e5m2_code = 12;
+constexpr uint8_t float8_e8m0fnu_code = 14;
+constexpr uint8_t float6_e2m3fn_code = 15;
+constexpr uint8_t float6_e3m2fn_code = 16;
+constexpr uint8_t float4_e2m1fn_code = 17;
 
 uint8_t typeCodeOf(DType dtype) {
   switch (dtype) {
     case DType::Bool: return bool_code;
+    case DType::I4:
     case DType::I8:
     case DType::I16:
     case DType::I32:
     case DType::I64: return kDLInt;
+    case DType::U4:
     case DType::U8: return kDLUInt;
     case DType::F16:
     case DType::F32:
@@ -28,13 +34,18 @@ uint8_t typeCodeOf(DType dtype) {
     case DType::C128: return kDLComplex;
     case DType::F8E4M3: return float8_e4m3fn_code;
     case DType::F8E5M2: return float8_e5m2_code;
+    case DType::F8E8M0: return float8_e8m0fnu_code;
+    case DType::F4E2M1: return float4_e2m1fn_code;
+    case DType::F6E2M3: return float6_e2m3fn_code;
+    case DType::F6E3M2: return float6_e3m2fn_code;
   }
   FW_BUG("no dtype has the number {}", static_cast<int>(dtype));
 }
 
 DType dtypeFrom(DLDataType type) {
   for (const DType dtype : allDTypes()) {
-    if (type.code == typeCodeOf(dtype) && type.bits == 8 * bytesOf(dtype) && type.lanes == 1)
+    if (type.code == typeCodeOf(dtype) && type.bits == bitsOf(dtype) &&
+        (type.lanes == 1 || type.lanes == packingUnit(dtype)))
       return dtype;
   }
   throwUserError(
@@ -63,12 +74,21 @@ Tensor Tensor::fromDLPack(const DLTensor& tensor) {
   if (tensor.ndim > 0 && tensor.shape == nullptr)
     throwUserError("a DLPack tensor of rank {} has a null shape", tensor.ndim);
 
-  const std::vector<int64_t> shape(tensor.shape, tensor.shape + tensor.ndim);
-  const std::vector<int64_t> strides =
-      tensor.strides == nullptr ? stridesOf(Layout::RowMajor, shape)
-                                : std::vector(tensor.strides, tensor.strides + tensor.ndim);
+  std::vector<int64_t> shape(tensor.shape, tensor.shape + tensor.ndim);
+  std::vector<int64_t> strides = tensor.strides == nullptr
+                                     ? stridesOf(Layout::RowMajor, shape)
+                                     : std::vector(tensor.strides, tensor.strides + tensor.ndim);
+  const DType dtype = dtypeFrom(tensor.dtype);
+  // PyTorch counts pairs of 4-bit floats, each with its own lanes side by side.
+  if (const int lanes = tensor.dtype.lanes; lanes > 1) {
+    if (shape.empty() || (shape.back() > 1 && strides.back() != 1))
+      throwUserError("a tensor of packed {} needs a contiguous last axis", dtypeName(dtype));
+    for (int64_t& stride : strides) stride *= lanes;
+    shape.back() *= lanes;
+    strides.back() = 1;
+  }
   void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  return {data, dtypeFrom(tensor.dtype), shape, strides, placeFrom(tensor.device)};
+  return {data, dtype, shape, strides, placeFrom(tensor.device)};
 }
 
 DLTensor Tensor::toDLPack() const {
@@ -76,7 +96,7 @@ DLTensor Tensor::toDLPack() const {
       .data = data_,
       .device = {place_.kind == Place::Kind::Cuda ? kDLCUDA : kDLCPU, place_.index},
       .ndim = static_cast<int>(shape_.size()),
-      .dtype = {typeCodeOf(dtype_), static_cast<uint8_t>(8 * bytesOf(dtype_)), 1},
+      .dtype = {typeCodeOf(dtype_), static_cast<uint8_t>(bitsOf(dtype_)), 1},
       .shape = const_cast<int64_t*>(shape_.data()),
       .strides = const_cast<int64_t*>(strides_.data()),
       .byte_offset = 0,

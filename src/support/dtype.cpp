@@ -11,30 +11,28 @@ namespace {
 
 struct DTypeInfo {
   std::string_view name;
-  int bytes;
+  int bits;
   Category category;
 };
 
-constexpr std::array all_dtypes = {
-    DType::Bool, DType::I8,  DType::U8,  DType::I16, DType::I32,  DType::I64,    DType::F16,
-    DType::BF16, DType::F32, DType::F64, DType::C64, DType::C128, DType::F8E4M3, DType::F8E5M2};
+constexpr std::array all_dtypes = {DType::Bool,   DType::I8,     DType::U8,     DType::I16,
+                                   DType::I32,    DType::I64,    DType::F16,    DType::BF16,
+                                   DType::F32,    DType::F64,    DType::C64,    DType::C128,
+                                   DType::F8E4M3, DType::F8E5M2, DType::F8E8M0, DType::F4E2M1,
+                                   DType::F6E2M3, DType::F6E3M2, DType::I4,     DType::U4};
 
 /// In the enum's order.
 constexpr std::array<DTypeInfo, all_dtypes.size()> dtype_table = {{
-    {"bool", 1, Category::Bool},
-    {"i8", 1, Category::Integer},
-    {"u8", 1, Category::Integer},
-    {"i16", 2, Category::Integer},
-    {"i32", 4, Category::Integer},
-    {"i64", 8, Category::Integer},
-    {"f16", 2, Category::Float},
-    {"bf16", 2, Category::Float},
-    {"f32", 4, Category::Float},
-    {"f64", 8, Category::Float},
-    {"c64", 8, Category::Complex},
-    {"c128", 16, Category::Complex},
-    {"f8e4m3", 1, Category::Float},
-    {"f8e5m2", 1, Category::Float},
+    {"bool", 8, Category::Bool},    {"i8", 8, Category::Integer},
+    {"u8", 8, Category::Integer},   {"i16", 16, Category::Integer},
+    {"i32", 32, Category::Integer}, {"i64", 64, Category::Integer},
+    {"f16", 16, Category::Float},   {"bf16", 16, Category::Float},
+    {"f32", 32, Category::Float},   {"f64", 64, Category::Float},
+    {"c64", 64, Category::Complex}, {"c128", 128, Category::Complex},
+    {"f8e4m3", 8, Category::Float}, {"f8e5m2", 8, Category::Float},
+    {"f8e8m0", 8, Category::Float}, {"f4e2m1", 4, Category::Float},
+    {"f6e2m3", 6, Category::Float}, {"f6e3m2", 6, Category::Float},
+    {"i4", 4, Category::Float},     {"u4", 4, Category::Float},
 }};
 
 const DTypeInfo& rowOf(DType dtype) {
@@ -54,7 +52,7 @@ Scalar widen(T element) {
   }
 }
 
-std::array<uint64_t, 2> bitsOf(const Scalar& value) {
+std::array<uint64_t, 2> patternOf(const Scalar& value) {
   std::array<uint64_t, 2> bits = {};
   storeScalar(value, dtypeOf(value), bits.data());
   return bits;
@@ -84,7 +82,11 @@ std::optional<DType> dtypeFromName(std::string_view name) {
 }
 
 int bytesOf(DType dtype) {
-  return rowOf(dtype).bytes;
+  return (bitsOf(dtype) + 7) / 8;
+}
+
+int bitsOf(DType dtype) {
+  return rowOf(dtype).bits;
 }
 
 Category categoryOf(DType dtype) {
@@ -122,7 +124,7 @@ Scalar castScalar(const Scalar& value, DType dtype) {
 }
 
 bool sameBits(const Scalar& a, const Scalar& b) {
-  return a.index() == b.index() && bitsOf(a) == bitsOf(b);
+  return a.index() == b.index() && patternOf(a) == patternOf(b);
 }
 
 std::string scalarText(const Scalar& value) {

@@ -10,6 +10,7 @@
 #include "fusewright/dtype.h"
 #include "support/error.h"
 #include "support/narrow_float.h"
+#include "support/tiny_numbers.h"
 
 namespace fusewright {
 
@@ -38,6 +39,12 @@ auto visitDType(DType dtype, const Visitor& visitor) {
     case DType::C128: return visitor(std::complex<double>{});
     case DType::F8E4M3: return visitor(Float8E4M3{});
     case DType::F8E5M2: return visitor(Float8E5M2{});
+    case DType::F8E8M0: return visitor(Float8E8M0{});
+    case DType::F4E2M1: return visitor(Float4E2M1{});
+    case DType::F6E2M3: return visitor(Float6E2M3{});
+    case DType::F6E3M2: return visitor(Float6E3M2{});
+    case DType::I4: return visitor(Int4{});
+    case DType::U4: return visitor(UInt4{});
   }
   FW_BUG("no dtype has the number {}", static_cast<int>(dtype));
 }

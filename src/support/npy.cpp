@@ -8,6 +8,7 @@
 #include "support/error.h"
 #include "support/files.h"
 #include "support/npy_header.h"
+#include "support/packing.h"
 #include "support/runs.h"
 #include "support/shape.h"
 #include "support/tensor_bytes.h"
@@ -70,7 +71,7 @@ bool isMissingFromNumPy(DType dtype) {
 DType dtypeFromDescr(llvm::StringRef descr, std::optional<DType> expected) {
   const llvm::StringRef code = descr.ltrim("<>|=");
   // ml_dtypes saves most of its one-byte types alike, so the file cannot say which it holds.
-  if (code == "V1" && expected && isNarrowFloat(*expected) && bytesOf(*expected) == 1)
+  if (code == "V1" && expected && isNarrowFloat(*expected) && bitsOf(*expected) == 8)
     return *expected;
   for (const TypeCode& entry : type_codes) {
     if (entry.code == code) return entry.dtype;
@@ -117,7 +118,7 @@ Tensor parseNpy(llvm::StringRef contents, std::optional<DType> expected) {
   Tensor tensor = tensorFromBytes(contents, dtype, header.shape, layout);
   if (header.descr.starts_with('>')) swapByteOrder(tensor);
   if (dtype == DType::F32 && expected && isMissingFromNumPy(*expected))
-    return convert(tensor, *expected, layout);
+    return packed(convert(tensor, *expected, layout));
   return tensor;
 }
 
@@ -130,7 +131,7 @@ Tensor loadNpy(const std::filesystem::path& path, std::optional<DType> expected)
 void saveNpy(const std::filesystem::path& path, const Tensor& tensor) {
   checkSavable(path, tensor);
   const bool fortran_order = layoutOf(tensor.shape(), tensor.strides()) == Layout::ColumnMajor;
-  Tensor dense = fortran_order ? tensor : asRowMajor(tensor);
+  Tensor dense = fortran_order ? unpacked(tensor) : asRowMajor(unpacked(tensor));
   if (isMissingFromNumPy(dense.dtype()))
     dense = convert(dense, DType::F32, fortran_order ? Layout::ColumnMajor : Layout::RowMajor);
   const std::string header = npyHeaderBytes({descrOf(dense.dtype()), fortran_order, dense.shape()});

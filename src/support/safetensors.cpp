@@ -10,6 +10,7 @@
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/packing.h"
 #include "support/shape.h"
 #include "support/tensor_bytes.h"
 
@@ -26,7 +27,7 @@ constexpr int max_nesting = 32;
 constexpr size_t length_field_bytes = 8;
 constexpr std::string_view metadata_key = "__metadata__";
 
-constexpr std::array<std::pair<DType, std::string_view>, 13> type_names = {{
+constexpr std::array<std::pair<DType, std::string_view>, 17> type_names = {{
     {DType::Bool, "BOOL"},
     {DType::I8, "I8"},
     {DType::U8, "U8"},
@@ -40,6 +41,10 @@ constexpr std::array<std::pair<DType, std::string_view>, 13> type_names = {{
     {DType::C64, "C64"},
     {DType::F8E4M3, "F8_E4M3"},
     {DType::F8E5M2, "F8_E5M2"},
+    {DType::F8E8M0, "F8_E8M0"},
+    {DType::F4E2M1, "F4"},
+    {DType::F6E2M3, "F6_E2M3"},
+    {DType::F6E3M2, "F6_E3M2"},
 }};
 
 struct Entry {
@@ -146,7 +151,7 @@ Tensor loadEntry(const Entries& entries, const std::string& key) {
   }
   const Entry& entry = found->second;
   const DType dtype = dtypeOfEntry(key, entry);
-  const size_t bytes = numelOf(entry.shape) * bytesOf(dtype);
+  const size_t bytes = packedBytes(dtype, numelOf(entry.shape));
   if (bytes != entry.bytes.size()) {
     throwUserError("the tensor '{}' is {} and needs {} bytes, but its data_offsets give it {}", key,
                    typeText(dtype, entry.shape), bytes, entry.bytes.size());
@@ -176,7 +181,7 @@ std::string headerBytes(const std::filesystem::path& path, const NamedTensors& t
   json::Object header;
   int64_t offset = 0;
   for (const auto& [key, tensor] : tensors) {
-    const int64_t end = offset + tensor.numel() * bytesOf(tensor.dtype());
+    const int64_t end = offset + packedBytes(tensor.dtype(), tensor.numel());
     header[key] = json::Object{{"dtype", typeNameOf(path, key, tensor.dtype())},
                                {"shape", tensor.shape()},
                                {"data_offsets", json::Array{offset, end}}};
@@ -215,7 +220,7 @@ void saveSafetensors(const std::filesystem::path& path, const NamedTensors& tens
   std::vector<std::string_view> pieces = {header};
   for (auto& [key, tensor] : ordered) {
     checkSavable(path, tensor);
-    tensor = asRowMajor(tensor);
+    tensor = packed(asRowMajor(unpacked(tensor)));
     pieces.push_back(bytesOfDense(tensor));
   }
   writePieces(path, pieces);

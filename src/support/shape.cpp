@@ -52,13 +52,20 @@ std::string typeText(DType dtype, llvm::ArrayRef<int64_t> shape) {
 
 ByteSpan byteSpanOf(const Tensor& tensor) {
   if (tensor.numel() == 0) return {};
-  const int64_t bytes = bytesOf(tensor.dtype());
-  ByteSpan span{.begin = 0, .end = bytes};
+  int64_t first = 0;
+  int64_t end = 1;
   for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
-    const int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * bytes;
-    (reach < 0 ? span.begin : span.end) += reach;
+    const int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis];
+    (reach < 0 ? first : end) += reach;
   }
-  return span;
+  return {-packedBytes(tensor.dtype(), -first), packedBytes(tensor.dtype(), end)};
+}
+
+int64_t offsetOfPlace(const Tensor& tensor, int64_t place) {
+  int64_t offset = 0;
+  for (size_t axis = tensor.shape().size(); axis-- > 0; place /= tensor.shape()[axis])
+    offset += place % tensor.shape()[axis] * tensor.strides()[axis];
+  return offset;
 }
 
 bool mayOverlapItself(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> strides) {

@@ -36,6 +36,9 @@ struct ByteSpan {
 };
 ByteSpan byteSpanOf(const Tensor& tensor);
 
+/// In elements, of the one at a place in row-major order.
+int64_t offsetOfPlace(const Tensor& tensor, int64_t place);
+
 /// False only if no two indices can name one element.
 bool mayOverlapItself(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> strides);
 

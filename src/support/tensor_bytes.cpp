@@ -52,7 +52,7 @@ llvm::StringRef takeBytes(llvm::StringRef& rest, uint64_t count, std::string_vie
 Tensor tensorFromBytes(llvm::StringRef bytes, DType dtype, const std::vector<int64_t>& shape,
                        Layout layout) {
   const llvm::StringRef elements =
-      takeBytes(bytes, numelOf(shape) * bytesOf(dtype), "the data of " + typeText(dtype, shape));
+      takeBytes(bytes, packedBytes(dtype, numelOf(shape)), "the data of " + typeText(dtype, shape));
   Tensor tensor = Tensor::empty(dtype, shape, layout);
   std::memcpy(tensor.data(), elements.data(), elements.size());
   if (dtype == DType::Bool) {

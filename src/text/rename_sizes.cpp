@@ -14,17 +14,17 @@ using Renames = std::map<std::string, std::string>;
 
 Extent renamed(const Extent& extent, const Renames& renames);
 
-Extent renamed(const Atom& atom, const Renames& renames) {
-  if (atom.kind == Atom::Kind::Name) {
+Extent renamed(const ExtentAtom& atom, const Renames& renames) {
+  if (atom.kind == ExtentAtom::Kind::Name) {
     const auto found = renames.find(atom.text);
     return Extent::named(found == renames.end() ? atom.text : found->second);
   }
   Extent result = renamed(atom.arguments.front(), renames);
   for (const Extent& argument : llvm::drop_begin(atom.arguments)) {
     const Extent next = renamed(argument, renames);
-    if (atom.kind == Atom::Kind::Quotient) result = result / next;
-    if (atom.kind == Atom::Kind::Min) result = min(result, next);
-    if (atom.kind == Atom::Kind::Max) result = max(result, next);
+    if (atom.kind == ExtentAtom::Kind::Quotient) result = result / next;
+    if (atom.kind == ExtentAtom::Kind::Min) result = min(result, next);
+    if (atom.kind == ExtentAtom::Kind::Max) result = max(result, next);
   }
   return result;
 }

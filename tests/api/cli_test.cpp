@@ -119,12 +119,12 @@ TEST_F(Cli, CompileEmitsPtxAndCubins) {
 }
 
 TEST_F(Cli, ExplainReportsKernelsAndCuts) {
-  const std::string file =
-      fileWith("fusion f(x: f32[64, 512]) { p = softmax(x, axis=1)\n return sum(p, axes=[0]) }");
+  const std::string file = fileWith(
+      "fusion f(x: f32[64, 512]) { p = softmax(x, axis=1)\n return sum(p[1:], axes=[0]) }");
   EXPECT_THAT(
       fusewright({"explain", file}).output,
       AllOf(HasSubstr("2 segments"), HasSubstr("not pointwise: the segment has a reduction"),
-            HasSubstr("run along different axes")));
+            HasSubstr("merges refused")));
   const llvm::json::Value report = llvm::cantFail(
       llvm::json::parse(fusewright({"explain", norm, "--size=n=8", "--json"}).output));
   const llvm::json::Object& kernel =

@@ -79,8 +79,10 @@ TEST_P(DeviceLibrary, EveryOpMatchesTheReferenceAtEdgeValues) {
     builder.output(std::string(info.name), result);
     matches.push_back(isCorrectlyRounded(info, dtype) ? Match::Exact : Match::Close);
   }
-  for (const DType to : allDTypes())
-    builder.output("to_" + std::string(dtypeName(to)), cast(a, to));
+  for (const DType to : allDTypes()) {
+    // With one element, a thread cannot fill a byte.
+    builder.output("to_" + std::string(dtypeName(to)), cast(cast(a, to), isPacked(to) ? F32 : to));
+  }
   Trial trial(builder.build().graph(), {edgeValues(dtype)}, oneElementForEachThread(matches));
   expectAgrees(trial);
 }

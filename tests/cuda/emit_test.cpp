@@ -61,6 +61,16 @@ TEST(Emit, NamesDoNotChangeTheFingerprintButConstantBitsDo) {
             key("fusion f(x: f32[64]) { return x * -0.0 }"));
 }
 
+TEST(Emit, ACatOfManyPiecesTakesFewRegisters) {
+  FusionBuilder builder("f");
+  std::vector<Value> pieces;
+  for (int i = 0; i < 16; ++i)
+    pieces.push_back(tanh(builder.tensor(fmt::format("x{}", i), DType::BF16, {4096, 512})));
+  builder.output("y", cat(pieces, 1));
+  const Plan plan = planOf(builder.build());
+  EXPECT_LE(compileCuda(translationUnit(emitCuda({&plan.steps.back().kernel})), {}).registers, 48);
+}
+
 TEST(Emit, AnyNameStaysText) {
   FusionBuilder builder("*/ #error \"\n\\");
   Value total = 0;
@@ -78,7 +88,7 @@ TEST(Emit, AnyNameStaysText) {
 }
 
 TEST(Nvrtc, CompilesEveryExampleForEveryChipWithoutSpills) {
-  for (const char* arch : {"sm_80", "sm_90", "sm_120"}) {
+  for (const char* arch : {"sm_80", "sm_89", "sm_90", "sm_100", "sm_120"}) {
     const DeviceInfo device = knownDevice(arch);
     std::vector<KernelSource> kernels;
     for (const auto& entry :

@@ -16,6 +16,8 @@ struct Range {
 struct Launch {
   int64_t blocks = 0;
   int threads = 0;
+  int cluster = 1;
+  int dynamic_shared_bytes = 0;
   uint32_t seed = 0;
   char arguments[32764];
   int64_t range_count = 0;

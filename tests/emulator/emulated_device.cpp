@@ -65,13 +65,15 @@ void EmulatedDevice::compilePending() {
 void EmulatedDevice::run(size_t kernel, const Grid& grid, llvm::ArrayRef<char> arguments) {
   const auto [blocks, threads, cluster, dynamic_shared_bytes] = grid;
   if (kernel >= modules_.size()) compilePending();
-  FW_INVARIANT(blocks > 0 && threads % warp_size == 0, "a launch has {} blocks of {} threads",
-               blocks, threads);
+  FW_INVARIANT(blocks > 0 && blocks % cluster == 0 && threads % warp_size == 0,
+               "a launch has {} blocks of {} threads", blocks, threads);
   FW_INVARIANT(arguments.size() <= sizeof(launch_->arguments),
                "a launch has {} bytes of parameters", arguments.size());
   FW_INVARIANT(allocations_.size() <= std::size(launch_->ranges), "too many allocations are alive");
   launch_->blocks = blocks;
   launch_->threads = threads;
+  launch_->cluster = cluster;
+  launch_->dynamic_shared_bytes = dynamic_shared_bytes;
   launch_->seed = static_cast<uint32_t>(blocks * threads + arguments.size());
   llvm::copy(arguments, launch_->arguments);
   launch_->range_count = 0;

@@ -39,7 +39,10 @@ class EmulatedDevice final : public Device {
                    .sm_count = 2,
                    .threads_per_sm = 1024,
                    .max_threads_per_block = 256,
-                   .dram_bytes_per_ns = 25};
+                   .dram_bytes_per_ns = 25,
+                   .shared_bytes_per_sm = 64 * 1024,
+                   .l2_bytes = 16 * 1024,
+                   .max_cluster = 4};
   ScratchFolder folder_;
   int arena_file_;
   Launch* launch_ = nullptr;

@@ -1,9 +1,10 @@
 // Takes the place of runtime/ptx.cuh when the host compiler builds a kernel. Like that file, it
 // includes no header, which keeps the many compiles quick.
 #define FW_DEVICE inline
-#define FW_KERNEL(threads) static void
-#define FW_PART static void
+#define FW_KERNEL(...) static void
+#define FW_OUT_OF_LINE static
 #define UNROLL
+#define NO_UNROLL
 #define __shared__ static
 #define memcpy __builtin_memcpy
 
@@ -18,7 +19,11 @@ extern "C" {
 // From runner.cpp.
 int emulatedThread();
 int emulatedBlock();
+int emulatedBlockCount();
+char* emulatedDynamicShared();
 void emulatedBarrier();
+void emulatedClusterBarrier();
+void* emulatedAddressIn(void* shared, unsigned rank);
 unsigned emulatedShuffle(unsigned word, int lane);
 
 // clang-format off
@@ -30,7 +35,7 @@ FW_DECLARE_1(asin) FW_DECLARE_1(acos) FW_DECLARE_1(atan)
 FW_DECLARE_1(sinh) FW_DECLARE_1(cosh) FW_DECLARE_1(tanh)
 FW_DECLARE_1(asinh) FW_DECLARE_1(acosh) FW_DECLARE_1(atanh)
 FW_DECLARE_1(erf) FW_DECLARE_1(erfc) FW_DECLARE_1(lgamma)
-FW_DECLARE_2(fmod) FW_DECLARE_2(pow) FW_DECLARE_2(atan2) FW_DECLARE_2(hypot) FW_DECLARE_2(copysign)
+FW_DECLARE_2(fmin) FW_DECLARE_2(fmod) FW_DECLARE_2(pow) FW_DECLARE_2(atan2) FW_DECLARE_2(hypot) FW_DECLARE_2(copysign)
 float fmaf(float, float, float);
 double fma(double, double, double);
 // clang-format on
@@ -56,6 +61,40 @@ inline int blockNumber() {
 inline void barrier() {
   emulatedBarrier();
 }
+inline int blockCount() {
+  return emulatedBlockCount();
+}
+inline unsigned hiddenZero() {
+  return 0;
+}
+inline char* dynamicShared() {
+  return emulatedDynamicShared();
+}
+inline void prefetch(const void*) {}
+inline void awaitEarlierKernels() {}
+
+/// Traps unless it is open before a word arrives, and gets just the bytes that its block awaits.
+struct Mailbox {
+  bool is_open;
+  unsigned bytes, uses;
+
+  void open() { *this = {true, 0, 0}; }
+  void send(unsigned word, unsigned* slot, unsigned rank) {
+    auto* theirs = static_cast<Mailbox*>(emulatedAddressIn(this, rank));
+    if (!theirs->is_open) __builtin_trap();
+    theirs->bytes += sizeof(word);
+    *static_cast<unsigned*>(emulatedAddressIn(slot, rank)) = word;
+  }
+  void await(unsigned expected, unsigned use) {
+    emulatedClusterBarrier();
+    if (threadNumber() == 0 && (use != uses++ || bytes != expected * uses)) __builtin_trap();
+  }
+};
+inline void joinCluster() {}
+inline void awaitCluster() {
+  emulatedClusterBarrier();
+}
+
 inline unsigned wordFromLane(unsigned word, int lane) {
   return emulatedShuffle(word, lane);
 }
@@ -70,12 +109,16 @@ inline unsigned long long mulHigh(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
 }
 
-inline unsigned short roundToBf16(float x) {
-  const auto bits = __builtin_bit_cast(unsigned, x);
-  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+inline unsigned roundToBf16(float low, float high) {
+  const auto round = [](float x) {
+    const auto bits = __builtin_bit_cast(unsigned, x);
+    return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  };
+  return round(low) | round(high) << 16;
 }
-inline unsigned short roundToF16(float x) {
-  return __builtin_bit_cast(unsigned short, static_cast<_Float16>(x));
+inline unsigned roundToF16(float low, float high) {
+  const _Float16 pair[] = {static_cast<_Float16>(low), static_cast<_Float16>(high)};
+  return __builtin_bit_cast(unsigned, pair);
 }
 inline float widenF16(unsigned short bits) {
   return __builtin_bit_cast(_Float16, bits);

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <numeric>
 #include <random>
 #include <span>
@@ -22,7 +23,7 @@ namespace {
 constexpr int warp_size = 32;
 constexpr size_t stack_bytes = size_t{96} * 1024;
 
-enum class Stop : uint8_t { Shuffle, Barrier, End };
+enum class Stop : uint8_t { Shuffle, Barrier, ClusterBarrier, End };
 
 struct Fiber {
   ucontext_t context;
@@ -31,32 +32,43 @@ struct Fiber {
   int source_lane;
 };
 
+/// One block of the running cluster. Each has a copy of the module, and so its own shared memory.
+struct Block {
+  void (*entry)(const char*) = nullptr;
+  std::vector<char> dynamic_shared;
+  std::vector<Fiber> fibers;
+};
+
 Launch* launch = nullptr;
-void (*entry)(const char*) = nullptr;
-std::vector<Fiber> fibers;
+std::vector<Block> cluster;
 ucontext_t scheduler;
+int current_cluster = 0;
+int current_rank = 0;
 int current_thread = 0;
-int current_block = 0;
 
 [[noreturn]] void fail(const char* message) {
   std::fprintf(stderr, "%s\n", message);
   std::_Exit(1);
 }
 
-void stopAt(Stop stop) {
-  fibers[current_thread].stop = stop;
-  swapcontext(&fibers[current_thread].context, &scheduler);
+Fiber& currentFiber() {
+  return cluster[current_rank].fibers[current_thread];
 }
 
-/// A fiber is one thread of every block in turn.
+void stopAt(Stop stop) {
+  currentFiber().stop = stop;
+  swapcontext(&currentFiber().context, &scheduler);
+}
+
+/// A fiber is one thread of every cluster in turn.
 void fiberMain() {
   while (true) {
-    entry(launch->arguments);
+    cluster[current_rank].entry(launch->arguments);
     stopAt(Stop::End);
   }
 }
 
-void makeFibers() {
+void makeFibers(std::vector<Fiber>& fibers) {
   fibers.resize(launch->threads);
   void* stacks = mmap(nullptr, stack_bytes * fibers.size(), PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -80,7 +92,7 @@ std::vector<int> shuffled(int64_t count, std::minstd_rand& random) {
 
 /// A warp runs as far as it can before the next starts, which is the order that exposes races.
 Stop runWarp(int first_thread, std::minstd_rand& random) {
-  const std::span<Fiber> warp(&fibers[first_thread], warp_size);
+  const std::span<Fiber> warp(&cluster[current_rank].fibers[first_thread], warp_size);
   const std::vector<int> lanes = shuffled(warp_size, random);
   while (true) {
     for (const int lane : lanes) {
@@ -98,13 +110,39 @@ Stop runWarp(int first_thread, std::minstd_rand& random) {
   }
 }
 
-void runBlock(std::minstd_rand& random) {
-  const int warps = launch->threads / warp_size;
-  for (int ended = 0; ended < warps;) {
-    if (ended > 0) fail("some warps end while others wait at a barrier");
-    for (const int warp : shuffled(warps, random))
-      ended += runWarp(warp * warp_size, random) == Stop::End ? 1 : 0;
+/// Runs each of `count` parts until it stops, which all must do for one reason.
+template <class Run>
+Stop runEach(int count, std::minstd_rand& random, Run run) {
+  std::vector<Stop> stops;
+  for (const int part : shuffled(count, random)) stops.push_back(run(part));
+  if (std::ranges::count(stops, stops[0]) != count)
+    fail("some warps end, or pass a barrier that others wait at");
+  return stops[0];
+}
+
+/// Likewise, a block runs as far as it can.
+Stop runBlock(int rank, std::minstd_rand& random) {
+  current_rank = rank;
+  Stop stop = Stop::Barrier;
+  while (stop == Stop::Barrier)
+    stop = runEach(launch->threads / warp_size, random,
+                   [&](int warp) { return runWarp(warp * warp_size, random); });
+  return stop;
+}
+
+void addBlock(std::string module, const char* entry) {
+  if (!cluster.empty()) {
+    const std::string original = module;
+    module += std::to_string(cluster.size());
+    std::filesystem::copy_file(original, module, std::filesystem::copy_options::skip_existing);
   }
+  Block& block = cluster.emplace_back();
+  void* library = dlopen(module.c_str(), RTLD_NOW);
+  if (library != nullptr)
+    block.entry = reinterpret_cast<void (*)(const char*)>(dlsym(library, entry));
+  if (block.entry == nullptr) fail(dlerror());
+  block.dynamic_shared.resize(launch->dynamic_shared_bytes);
+  makeFibers(block.fibers);
 }
 
 void poisonGaps() {
@@ -125,21 +163,35 @@ int emulatedThread() {
   return current_thread;
 }
 int emulatedBlock() {
-  return current_block;
+  return current_cluster * launch->cluster + current_rank;
+}
+int emulatedBlockCount() {
+  return static_cast<int>(launch->blocks);
+}
+char* emulatedDynamicShared() {
+  return cluster[current_rank].dynamic_shared.data();
+}
+void emulatedClusterBarrier() {
+  stopAt(Stop::ClusterBarrier);
+}
+void* emulatedAddressIn(void* shared, unsigned rank) {
+  const auto start = [](const Block& block) { return reinterpret_cast<char*>(block.entry); };
+  return start(cluster.at(rank)) + (static_cast<char*>(shared) - start(cluster[current_rank]));
 }
 void emulatedBarrier() {
   stopAt(Stop::Barrier);
 }
 unsigned emulatedShuffle(unsigned word, int lane) {
   if (lane < 0 || lane >= warp_size) fail("a shuffle names no lane");
-  fibers[current_thread].word = word;
-  fibers[current_thread].source_lane = lane;
+  currentFiber().word = word;
+  currentFiber().source_lane = lane;
   stopAt(Stop::Shuffle);
-  return fibers[current_thread].word;
+  return currentFiber().word;
 }
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 const char* __asan_default_options() {
-  return "detect_leaks=0:symbolize=0:print_legend=0:detect_stack_use_after_return=0";
+  return "detect_leaks=0:detect_odr_violation=0:symbolize=0:print_legend=0:detect_stack_use_after_"
+         "return=0";
 }
 #pragma GCC visibility pop
 }
@@ -151,16 +203,15 @@ int main(int argc, char** argv) {
   if (argc != 4) fail("usage: emulator_runner ARENA_FD MODULE ENTRY");
   launch = mapArena(std::stoi(argv[1]));
   if (launch == nullptr) fail("cannot map the arena");
-  void* module = dlopen(argv[2], RTLD_NOW);
-  if (module != nullptr) entry = reinterpret_cast<void (*)(const char*)>(dlsym(module, argv[3]));
-  if (entry == nullptr) fail(dlerror());
+  for (int rank = 0; rank < launch->cluster; ++rank) addBlock(argv[2], argv[3]);
 
   poisonGaps();
-  makeFibers();
   std::minstd_rand random(launch->seed);
-  for (const int block : shuffled(launch->blocks, random)) {
-    current_block = block;
-    runBlock(random);
+  for (const int number : shuffled(launch->blocks / launch->cluster, random)) {
+    current_cluster = number;
+    while (runEach(launch->cluster, random, [&](int rank) { return runBlock(rank, random); }) !=
+           Stop::End) {
+    }
   }
   std::_Exit(0);
 }

@@ -103,7 +103,7 @@ TEST_F(ExecutorTest, RandomStateComesByValueOrFromMemory) {
 TEST_F(ExecutorTest, IntermediatesComeFromTheCallersAllocatorAndGoAtTheirLastUse) {
   std::string text = "fusion f(x: f32[64, 48]) {\n";
   for (int i = 0; i < 8; ++i)
-    text += fmt::format("x = floor(x / (1 + amax(x, axes=[{}], keepdim=true)))\n", i % 2);
+    text += fmt::format("x = flip(cumsum(x, axis={0}) % 7, [{0}])\n", i % 2);
   Executor executor = executorOf(text + "return x }");
   int alive = 0;
   int most = 0;

@@ -24,6 +24,7 @@ TEST(InPlace, ARowThatIsReadAgainIsWrittenLast) {
       "}",
       {noise(F32, {300, 96})}, {.reschedule = [](Schedule& schedule, const RuntimeInfo&) {
         schedule.groups[0].vector = schedule.groups[0].unroll = 1;
+        schedule.groups[0].looped = true;
       }});
   EXPECT_EQ(kernelsOf(trial), 1);
   EXPECT_NE(trial.plan().steps[0].kernel.serial, 0);
@@ -108,6 +109,7 @@ TEST(InPlace, AnIndexedWriteCopiesNothingElse) {
   };
   EXPECT_EQ(kernels("return index_copy(cache, 1, at, new * 2) into cache"), 1);
   EXPECT_EQ(kernels("return index_copy(cache, 1, at, new)"), 2);
+  EXPECT_EQ(kernels("return index_copy(index_copy(cache, 1, at, new), 1, at, -new) into cache"), 2);
   // It reads what it overwrites.
   EXPECT_EQ(kernels("return index_copy(cache, 1, at, cache[:, 2:4]) into cache"), 3);
 }

@@ -84,6 +84,7 @@ std::vector<Argument> randomArguments(const Case& test) {
     for (int64_t i = 0; i < layout.elements; ++i)
       storeScalar(randomElement(node.dtype, dice, whole, with_specials), node.dtype,
                   data + i * bytes);
+    // Any bytes are packed elements too, and there are more than enough.
     arguments.emplace_back(Tensor(data + layout.first * bytes, node.dtype, shape, layout.strides,
                                   Place::cpu(), memory.owner()));
   }

@@ -67,7 +67,17 @@ class Generator {
         {F32, F32, F32, F32, BF16, BF16, BF16, F16, F64, I64, I32, I16, I8, U8, Bool});
   }
 
-  Value input(const Shape& shape) { return input(shape, randomDType()); }
+  DType packedDType() {
+    using enum DType;
+    return dice_.pick({F4E2M1, F6E2M3, F6E3M2, I4, U4});
+  }
+
+  Value input(const Shape& shape) {
+    if (dice_.oneIn(12))
+      return cast(builder_.tensor(fmt::format("x{}", input_count_++), packedDType(), shape),
+                  DType::F32);
+    return input(shape, randomDType());
+  }
   Value input(const Shape& shape, DType dtype) {
     return inputs_.emplace_back(builder_.tensor(fmt::format("x{}", input_count_++), dtype, shape));
   }
@@ -127,7 +137,12 @@ class Generator {
         return apply(dice_.pick({Neg, Abs, Floor, Ceil, Round, Trunc, Sqrt, Relu, Clone}),
                      {number(x)});
       case 1: return cast(x, randomDType());
-      case 2: return cast(cast(x, dice_.pick({DType::F8E4M3, DType::F8E5M2})), DType::BF16);
+      case 2: {
+        const DType fp8 = dice_.pick({DType::F8E4M3, DType::F8E5M2});
+        return cast(
+            dice_.oneIn(2) ? saturatingCast(x, fp8) : cast(x, dice_.oneIn(2) ? fp8 : packedDType()),
+            DType::BF16);
+      }
       case 3: {
         const Value condition = apply(dice_.pick({Eq, Ne, Lt, Le, Gt, Ge}), {x, partner(x)});
         return where(condition, x, partner(x));
@@ -194,6 +209,10 @@ class Generator {
     if (dice_.oneIn(3))
       return pad(x, axis, dice_.pick({0, 1, 2, 8}), dice_.pick({0, 1, 3, 8}),
                  dice_.pick({0, 0, 1}));
+    if (dice_.oneIn(4))
+      return cat(
+          {x, input(other, x.dtype()), x, cast(sqrt(number(x)), x.dtype()), flip(x, {axis}), x},
+          axis);
     if (dice_.oneIn(2))
       return cat({x, input(other, x.dtype()), dice_.oneIn(2) ? x : flip(x, {axis})}, axis);
     const bool per_element = dice_.oneIn(2);
@@ -241,8 +260,24 @@ class Generator {
                           : cumsum(is_float ? whole(x) : x, axis);
   }
 
+  /// Normalizes rows, and then reduces the columns or normalizes pieces of the rows.
+  Value twoDirections(const Value& source) {
+    if (source.rank() < 2 || elementsOf(source.shape()) == 0) return source;
+    const Value x = cast(whole(source), dice_.pick({DType::BF16, DType::F32}));
+    const Value wide = cast(x, DType::F32);
+    const Value y =
+        wide - amax(wide, source.rank() > 2 && dice_.oneIn(2) ? Axes{-2, -1} : Axes{-1}, true);
+    if (dice_.oneIn(2)) return y / (1 + amax(abs(y), {dice_.pick({-1, -2})}, true));
+    builder_.output(fmt::format("y{}", test_.matches.size()),
+                    sum(y * wide, dice_.oneIn(4) ? Axes{} : Axes{0}));
+    test_.matches.push_back(Match::Exact);
+    return y;
+  }
+
   Value step(const Value& x) {
-    switch (dice_.below(13)) {
+    switch (dice_.below(15)) {
+      case 13:
+      case 14: return twoDirections(x);
       case 12: return scan(x);
       case 0:
       case 1:
@@ -279,6 +314,9 @@ class Generator {
     if (exact && target != inputs_.end() && dice_.oneIn(3)) {
       builder_.outputInPlace(name, cast(value, target->dtype()), *target);
       inputs_.erase(target);
+    } else if (exact && value.rank() > 0 && lengthOf(value, value.rank() - 1) % 4 == 0 &&
+               dice_.oneIn(4)) {
+      builder_.output(name, cast(value, packedDType()));
     } else if (dice_.oneIn(4)) {
       builder_.output(name, value,
                       value.rank() == 4   ? Layout::NHWC

@@ -21,9 +21,19 @@ void countPaths(const Plan& plan, std::map<std::string, int>& paths) {
   for (const Step& step : plan.steps) {
     ++paths[std::string(step.scheduler)];
     paths["64-bit indices"] += step.kernel.index_bits == 64;
-    paths["split reduction"] += step.schedule.splits() > 1;
-    paths["split scan"] += step.schedule.splits() > 1 && step.runtime.hasScan();
-    paths["row read again"] += step.runtime.reusesReduction() && step.kernel.serial != 0;
+    const Schedule& schedule = step.schedule;
+    const bool splits = schedule.looped() != nullptr && schedule.looped()->splits > 1;
+    paths["split reduction"] += splits && step.runtime.hasReduction();
+    paths["split scan"] += splits && step.runtime.hasScan();
+    paths["row read again"] += bytesReadAgain(schedule, step.runtime) > 0;
+    paths["row in shared memory"] += step.kernel.dynamic_shared_bytes > 0;
+    paths["skew"] += schedule.skewed_for >= 0;
+    paths["backwards"] += schedule.backwards;
+    for (const ReductionInfo& reduction : step.runtime.reductions) {
+      const bool crosses = (reduction.along & ~step.runtime.reduced) != 0;
+      paths["trailing reduction"] += crosses;
+      paths["nested reduction"] += !crosses && reduction.along != step.runtime.reduced;
+    }
     paths["staging in a loop"] += !step.schedule.staged.empty() && step.kernel.serial != 0;
     for (const Statement& statement : step.kernel.statements) {
       paths["wide access"] += statement.width > 1;
@@ -34,6 +44,15 @@ void countPaths(const Plan& plan, std::map<std::string, int>& paths) {
       paths["gather"] += statement.operation.kind == Operation::Kind::CheckIndex;
       paths["reduction across warps"] += statement.kind == Statement::Kind::Collect;
       paths["scan across warps"] += statement.kind == Statement::Kind::CollectScan;
+      paths["packed store"] += statement.operation.kind == Operation::Kind::Store &&
+                               step.kernel.buffers[statement.operation.buffer].packed;
+      paths["branch"] += !statement.branch.always();
+      paths["cluster"] += statement.kind == Statement::Kind::Send;
+      paths["reduction at each step"] +=
+          statement.kind == Statement::Kind::Collect && (statement.loops & step.kernel.serial) != 0;
+      paths["cover"] += statement.kind == Statement::Kind::MendCover;
+      paths["repack"] += statement.kind == Statement::Kind::Repack;
+      paths["prefetch"] += statement.kind == Statement::Kind::Prefetch;
       paths["survey"] += statement.kind == Statement::Kind::Survey;
     }
   }

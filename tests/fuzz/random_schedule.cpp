@@ -1,4 +1,5 @@
 #include "fuzz/random_case.h"
+#include "schedule/validity.h"
 
 namespace fusewright::fuzz {
 namespace {
@@ -11,18 +12,28 @@ Schedule randomGroups(const RuntimeInfo& runtime, Dice& dice) {
   AxisList order = runtime.order;
   if (dice.oneIn(3)) dice.shuffle(order);
   Schedule schedule;
-  schedule.groups.resize(dice.between(1, 3));
-  AxisGroup row{.reduced = true};
+  // Mostly, groups that no reduction cuts through.
+  const bool careless = dice.oneIn(6);
   for (const int axis : order) {
-    const int parallel = axis == order[0] ? 0 : dice.below(std::ssize(schedule.groups));
-    (runtime.isReduced(axis) ? row : schedule.groups[parallel]).axes.push_back(axis);
+    const auto takes = [&](const AxisGroup& group) {
+      const bool alike = llvm::all_of(runtime.reductions, [&](const ReductionInfo& reduction) {
+        return group.isInside(reduction.along) == ((reduction.along & bit(axis)) != 0);
+      });
+      return (alike || careless) && !dice.oneIn(runtime.isReduced(axis) ? 8 : 3);
+    };
+    AxisGroup* group = llvm::find_if(schedule.groups, takes);
+    (group != schedule.groups.end() ? *group : schedule.groups.emplace_back()).axes.push_back(axis);
   }
-  if (runtime.hasScan()) row.axes = runtime.rowAxes();
-  if (runtime.hasReduction() || runtime.hasScan()) {
-    const bool innermost = !order.empty() && runtime.isReduced(order[0]);
-    schedule.groups.insert(innermost ? schedule.groups.begin() : schedule.groups.begin() + 1, row);
-  }
+  if (schedule.groups.empty() || dice.oneIn(4)) schedule.groups.emplace_back();
   if (dice.oneIn(4)) dice.shuffle(schedule.groups);
+
+  AxisGroup* looped = llvm::find_if(
+      schedule.groups, [&](const AxisGroup& group) { return group.isInside(runtime.reduced); });
+  if (looped == schedule.groups.end() || dice.oneIn(3))
+    looped = &schedule.groups[dice.below(std::ssize(schedule.groups))];
+  looped->looped = !dice.oneIn(runtime.reductions.empty() ? 1 + dice.below(2) : 8);
+  if (looped->looped && dice.oneIn(2)) looped->splits = dice.between(2, 5);
+  if (runtime.hasScan()) llvm::sort(looped->axes, std::greater<>());
   return schedule;
 }
 
@@ -33,12 +44,18 @@ Schedule randomSchedule(const RuntimeInfo& runtime, Dice& dice) {
   const int favourite = any_group();
   for (int doublings = dice.between(5, 8); doublings > 0; --doublings)
     schedule.groups[dice.oneIn(2) ? favourite : any_group()].threads *= 2;
-  for (AxisGroup& group : schedule.groups) {
-    group.unroll = dice.pick({1, 1, 2, 3});
-    if (group.reduced && runtime.splittable && dice.oneIn(2)) group.splits = dice.between(2, 5);
-  }
+  for (AxisGroup& group : schedule.groups) group.unroll = dice.pick({1, 1, 2, 3});
+  if (runtime.hasReduction() && dice.oneIn(3))
+    schedule.groups[any_group()].cluster = dice.pick({2, 4});
+  if (!runtime.accesses.empty() && dice.oneIn(3))
+    schedule.skewed_for = runtime.accesses[dice.below(std::ssize(runtime.accesses))].operation;
+  schedule.in_stretches = runtime.hasScan() || dice.oneIn(4);
+  schedule.backwards = !runtime.hasScan() && dice.oneIn(4);
+  schedule.packs = dice.oneIn(2);
+  schedule.prefetches = dice.oneIn(4);
+  schedule.loads_early = dice.oneIn(4);
   schedule.staged_group = any_group();
-  const bool stages = dice.oneIn(2);
+  const bool stages = schedule.skewed_for < 0 && dice.oneIn(2);
   for (const AccessInfo& access : runtime.accesses) {
     if (stages && dice.oneIn(2) &&
         canStage(access, runtime, schedule.groups[schedule.staged_group].axisSet()))
@@ -53,7 +70,7 @@ bool isQuick(const Schedule& schedule, const RuntimeInfo& runtime) {
   int64_t padded = 1;
   for (const AxisGroup& group : schedule.groups) {
     per_thread *= group.vector * group.unroll;
-    const int64_t span = group.tile() * group.splits;
+    const int64_t span = group.span() * group.splits;
     padded *= ceilDiv(runtime.points(group.axes), span) * span;
   }
   return per_thread <= max_points_per_thread && padded <= max_padded_points;

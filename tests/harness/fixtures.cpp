@@ -3,6 +3,7 @@
 #include "api/tooling.h"
 #include "harness/test_device.h"
 #include "support/dtype.h"
+#include "support/packing.h"
 #include "support/shape.h"
 
 namespace fusewright {
@@ -11,7 +12,7 @@ Tensor tabulate(DType dtype, const Lengths& shape, const std::function<double(in
   Tensor tensor = Tensor::empty(dtype, shape);
   for (int64_t i = 0; i < tensor.numel(); ++i)
     storeScalar(element(i), dtype, static_cast<char*>(tensor.data()) + i * bytesOf(dtype));
-  return tensor;
+  return packed(tensor);
 }
 
 Tensor tensorOf(DType dtype, const std::vector<double>& elements) {
@@ -40,7 +41,8 @@ Tensor viewOf(const Tensor& base, const Lengths& shape, const Lengths& strides, 
 
 std::vector<double> elementsOf(const Tensor& tensor) {
   const Tensor dense = Tensor::empty(tensor.dtype(), tensor.shape());
-  copyElements(tensor.place() == Place::cpu() ? tensor : download(tensor, testDevice()), dense);
+  copyElements(unpacked(tensor.place() == Place::cpu() ? tensor : download(tensor, testDevice())),
+               dense);
   std::vector<double> elements;
   for (int64_t i = 0; i < dense.numel(); ++i) {
     const Scalar element =

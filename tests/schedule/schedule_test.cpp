@@ -1,9 +1,13 @@
 #include "harness/fixtures.h"
+#include "schedule/alternatives.h"
 
 namespace fusewright {
 namespace {
 
+using testing::AllOf;
 using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
 
 std::vector<int> widthsOf(const Step& step) {
   std::vector<int> widths;
@@ -69,15 +73,48 @@ TEST(RuntimeInfo, IndicesWidenForOutputsInputsAndIterations) {
   EXPECT_EQ(bits("fusion f(x: u8[2147483700]) { return -x[-8:] }"), 64);
 }
 
-TEST(Normalization, HoldsShortRowsRereadsLongOnesAndLeavesFewToOthers) {
+TEST(Normalization, ARowWaitsInTheNearestPlaceThatHoldsIt) {
   const Fusion softmax = parseFusion("fusion f(x: bf16[m, n]) { return softmax(x, axis=1) }");
-  EXPECT_EQ(planOf(softmax, {{"m", 1024}, {"n", 16384}}).steps[0].kernel.serial, 0);
-  const Plan long_rows = planOf(softmax, {{"m", 1024}, {"n", 131072}});
-  EXPECT_THAT(schedulersOf(long_rows), ElementsAre("normalization"));
-  EXPECT_EQ(bytesReadAgain(long_rows.steps[0].schedule, long_rows.steps[0].runtime),
-            1024 * 131072 * 2);
-  EXPECT_THAT(schedulersOf(planOf(softmax, {{"m", 4}, {"n", 1 << 20}})),
+  const auto schedule = [&](const char* arch, int64_t length) {
+    const Plan plan = planOf(softmax, {{"m", 1024}, {"n", length}}, knownDevice(arch));
+    EXPECT_THAT(schedulersOf(plan), ElementsAre("normalization"));
+    return plan.steps[0].kernel.comment;
+  };
+  EXPECT_THAT(schedule("sm_90", 16384), AllOf(Not(HasSubstr("cluster")), Not(HasSubstr("steps"))));
+  EXPECT_THAT(schedule("sm_90", 131072), AllOf(HasSubstr("cluster"), Not(HasSubstr("steps"))));
+  EXPECT_THAT(schedule("sm_90", 524288), AllOf(HasSubstr("cluster"), HasSubstr("shared memory")));
+  EXPECT_THAT(schedule("sm_80", 32768),
+              AllOf(Not(HasSubstr("cluster")), HasSubstr("shared memory")));
+  EXPECT_THAT(schedule("sm_80", 131072), HasSubstr("read again"));
+  EXPECT_THAT(schedule("sm_90", 50257), HasSubstr("skewed"));
+  EXPECT_THAT(schedulersOf(planOf(softmax, {{"m", 2}, {"n", 1 << 24}})),
               ElementsAre("reduction", "reduction", "pointwise"));
+}
+
+TEST(Normalization, WrittenOutStatisticsTakeOneSweep) {
+  const auto sweeps = [](const std::string& body) {
+    const std::string text = "fusion f(x: f32[5, n]) {" + body + "}";
+    const Tensor x = tabulate(DType::F32, {5, 300}, [](int64_t i) {
+      return i < 300 ? -INFINITY : i == 400 ? INFINITY : static_cast<double>(i % 37) / 4;
+    });
+    return agreed(text, {x}, closely()).plan().steps[0].runtime.sweeps;
+  };
+  EXPECT_EQ(sweeps("d = x - amax(x, [1], true)\n return d - log(sum(exp(d), [1], true))"), 2);
+  EXPECT_EQ(sweeps("return sum(exp(x - amax(x, [1], true)), [1])"), 1);
+  EXPECT_EQ(sweeps("d = x - mean(x, [1], true)\n return d * rsqrt(mean(d * d, [1], true) + 1)"), 2);
+  // These only look alike.
+  EXPECT_EQ(sweeps("d = x - sum(x, [1], true) / 7\n return mean(d * d, [1])"), 2);
+  EXPECT_EQ(sweeps("return sum(exp(x - amin(x, [1], true)), [1])"), 2);
+}
+
+TEST(Schedule, NeighboursAreValidAndDiffer) {
+  const Step step = planOf(example("softmax_4k")).steps[0];
+  const std::vector<Schedule> others = neighboursOf(step.schedule, step.runtime, {});
+  EXPECT_GE(others.size(), 8);
+  for (const Schedule& other : others) {
+    EXPECT_EQ(whyInvalid(other, step.runtime, {}), std::nullopt);
+    EXPECT_NE(other, step.schedule);
+  }
 }
 
 TEST(Schedule, InvalidOnesAreNamed) {
@@ -90,7 +127,8 @@ TEST(Schedule, InvalidOnesAreNamed) {
   EXPECT_EQ(why([](Schedule&) {}), "valid");
   EXPECT_THAT(why([](Schedule& s) { s.groups[0].threads = 2048; }),
               testing::HasSubstr("2048 threads"));
-  EXPECT_THAT(why([](Schedule& s) { s.groups[0].splits = 2; }), testing::HasSubstr("split"));
+  EXPECT_THAT(why([](Schedule& s) { s.groups[0].unroll = 1; }),
+              HasSubstr("must stay in one cluster"));
   EXPECT_THAT(why([](Schedule& s) { s.groups[1].axes.clear(); }),
               testing::HasSubstr("each axis once"));
 }

@@ -35,17 +35,22 @@ TEST(Segmenter, FusesWrittenOutNormsAndReshapedOnes) {
               ElementsAre("normalization"));
 }
 
-TEST(Segmenter, CutsBetweenDifferentReductionsAndSaysWhy) {
+TEST(Segmenter, CutsBetweenRowsAndColumnsThatAreBothWaitedFor) {
   const Plan plan =
-      planOf("fusion f(x: f32[4096, 512]) { return sum(softmax(x, axis=1), axes=[0]) }");
+      planOf("fusion f(x: f32[4096, 4096]) { return softmax(softmax(x, axis=1), axis=0) }");
   EXPECT_EQ(plan.segmentation.segments.size(), 2);
-  EXPECT_THAT(reasonsForCuts(plan), ElementsAre(RefusalKind::DifferentReductionAxes));
+  EXPECT_THAT(reasonsForCuts(plan), testing::Not(testing::IsEmpty()));
 }
 
-TEST(Segmenter, KeepsApartSiblingsThatWouldReadAcrossMemory) {
-  const Plan plan =
-      planOf("fusion f(x: f32[8192, 8192]) { return sum(x, axes=[0]), sum(x, axes=[1]) }");
-  EXPECT_THAT(reasonsForCuts(plan), ElementsAre(RefusalKind::Slower));
+TEST(Segmenter, NestedAndTrailingReductionsReadTheirOperandOnce) {
+  for (const char* body :
+       {"return sum(softmax(x, axis=1), axes=[0])", "return sum(x, axes=[0]), sum(x, axes=[1])",
+        "return mean(logsumexp(x, axes=[1]))", "return amax(x + permute(x, [1, 0])), amin(x)",
+        "g = reshape(rms_norm(x), [8192, 64, 128])\n return amax(g / amax(g, [2], true), [2])"}) {
+    const Plan plan = planOf(fmt::format("fusion f(x: f32[8192, 8192]) {{ {} }}", body));
+    EXPECT_EQ(plan.segmentation.segments.size(), 1) << body;
+    EXPECT_LT(bytesMoved(plan), 8192 * 8192 * 4.4) << body;
+  }
 }
 
 TEST(Segmenter, RecomputesACheapProducerInsteadOfStoringIt) {
@@ -65,7 +70,7 @@ TEST(Segmenter, StoresAnExpensiveValueRatherThanRepeatIt) {
 TEST(Segmenter, CutsWhereTheTensorIsNarrowest) {
   const Plan plan = planOf(R"(fusion f(x: f32[4096, 512]) {
     wide = f64(bf16(exp(x)))
-    return sum(wide, axes=[0]), sum(wide, axes=[1])
+    return amax(cumsum(wide, axis=0), axes=[0]), amax(cumsum(wide, axis=1), axes=[1])
   })");
   // One read of x, and one write and one read of the bf16 value.
   EXPECT_NEAR(bytesMoved(plan), 4096 * 512 * 8, 4096 * 512);

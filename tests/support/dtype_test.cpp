@@ -7,6 +7,7 @@
 #include "llvm/ADT/APFloat.h"
 #include "support/narrow_float.h"
 #include "support/tensors.h"
+#include "support/tiny_numbers.h"
 
 namespace fusewright {
 namespace {
@@ -64,6 +65,24 @@ TEST(NarrowFloat, Bf16MatchesApFloat) {
 TEST(NarrowFloat, Fp8MatchesApFloat) {
   checkAgainstApFloat<Float8E4M3, uint8_t>(APFloat::Float8E4M3FN());
   checkAgainstApFloat<Float8E5M2, uint8_t>(APFloat::Float8E5M2());
+}
+
+template <class Tiny>
+void checkTinyFloat(const llvm::fltSemantics& format) {
+  for (int sixteenths = -600; sixteenths <= 600; ++sixteenths) {
+    const float value = static_cast<float>(sixteenths) / (sixteenths % 3 == 0 ? 16.0F : 64.0F);
+    APFloat want(value);
+    bool is_inexact = false;
+    want.convert(format, APFloat::rmNearestTiesToEven, &is_inexact);
+    ASSERT_EQ(std::bit_cast<uint8_t>(Tiny(value)), want.bitcastToAPInt().getZExtValue()) << value;
+    ASSERT_EQ(static_cast<float>(Tiny(value)), want.convertToFloat()) << value;
+  }
+}
+
+TEST(NarrowFloat, Fp4AndFp6MatchApFloat) {
+  checkTinyFloat<Float4E2M1>(APFloat::Float4E2M1FN());
+  checkTinyFloat<Float6E2M3>(APFloat::Float6E2M3FN());
+  checkTinyFloat<Float6E3M2>(APFloat::Float6E3M2FN());
 }
 
 TEST(DType, NamesRoundTrip) {

@@ -242,7 +242,7 @@ TEST_F(Safetensors, RoundTripsEveryDTypeItHas) {
   std::vector<std::pair<std::string, Tensor>> tensors = {
       {"rank 0", counting(DType::I8, {})}, {"\"émpty\"", counting(DType::F32, {0, 3})}};
   for (const DType dtype : allDTypes()) {
-    if (dtype != DType::C128)
+    if (dtype != DType::C128 && dtype != DType::I4 && dtype != DType::U4)
       tensors.emplace_back(dtypeName(dtype), restrided(counting(dtype, {6}), {3, 2}, {1, 3}));
   }
   saveSafetensors(file, tensors);
@@ -257,11 +257,11 @@ TEST_F(Safetensors, RoundTripsEveryDTypeItHas) {
 TEST_F(Safetensors, ReadsOneMisalignedTensorAmongUnsupportedOnes) {
   write(R"({"__metadata__": {"note": "\"[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[["},
             "b": {"dtype": "I16", "shape": [1], "data_offsets": [1, 3]},
-            "a": {"dtype": "F8_E8M0", "shape": [1], "data_offsets": [0, 1]}}  )",
+            "a": {"dtype": "F8_E3M4", "shape": [1], "data_offsets": [0, 1]}}  )",
         "\7\1\2");
   EXPECT_THAT(safetensorKeys(file), ElementsAre("a", "b"));
   EXPECT_EQ(valuesOf(loadSafetensor(file, "b")), Reals({513}));
-  EXPECT_THAT(refusal("a"), HasSubstr("dtype F8_E8M0, which is not supported; save it as F32"));
+  EXPECT_THAT(refusal("a"), HasSubstr("dtype F8_E3M4, which is not supported; save it as F32"));
 }
 
 TEST_F(Safetensors, AMissingKeyListsTheNearest) {

@@ -8,6 +8,7 @@
 
 #include "fusewright/tensor.h"
 #include "support/dtype.h"
+#include "support/packing.h"
 #include "support/shape.h"
 
 namespace fusewright {
@@ -24,14 +25,14 @@ inline Tensor tensorOf(DType dtype, const Numbers& shape, const Reals& values) {
   Tensor tensor = Tensor::empty(dtype, shape);
   for (int64_t i = 0; i < tensor.numel(); ++i)
     storeScalar(values.at(i), dtype, elementAt(tensor, i));
-  return tensor;
+  return packed(tensor);
 }
 
 /// 0, 1, 2 and so on, in row-major order.
 inline Tensor counting(DType dtype, const Numbers& shape) {
   Tensor tensor = Tensor::empty(dtype, shape);
   for (int64_t i = 0; i < tensor.numel(); ++i) storeScalar(i, dtype, elementAt(tensor, i));
-  return tensor;
+  return packed(tensor);
 }
 
 /// The memory of a dense tensor under other strides, starting `offset` elements in.
@@ -42,7 +43,7 @@ inline Tensor restrided(const Tensor& dense, const Numbers& shape, const Numbers
 
 /// In row-major order.
 inline Reals valuesOf(const Tensor& tensor) {
-  const Tensor dense = asRowMajor(tensor);
+  const Tensor dense = asRowMajor(unpacked(tensor));
   Reals values(dense.numel());
   for (int64_t i = 0; i < dense.numel(); ++i)
     storeScalar(loadScalar(elementAt(dense, i), dense.dtype()), DType::F64, &values[i]);

@@ -201,8 +201,10 @@ TEST(RoundTrip, TheBitsOfConstants) {
   for (const Scalar& value : values) {
     builder.output(name(), builder.scalar(name(), dtypeOf(value), value));
     builder.output(name(), builder.constant(value));
-    for (const DType dtype : allDTypes())
-      builder.output(name(), cast(builder.constant(value), dtype));
+    for (const DType dtype : allDTypes()) {
+      const Value constant = cast(builder.constant(value), dtype);
+      builder.output(name(), isPacked(dtype) ? broadcast(constant, {4}) : constant);
+    }
   }
   expectRoundTrip(builder.build());
 }

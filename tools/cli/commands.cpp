@@ -147,7 +147,7 @@ int benchCommand(const Options& options) {
   std::vector<BenchResult> results;
   for (const Fusion& fusion : fusions) {
     const BenchResult& result =
-        results.emplace_back(bench(fusion, makeCall(fusion, request), place));
+        results.emplace_back(bench(fusion, makeCall(fusion, request), place, options.tune));
     if (options.json) continue;
     if (results.size() == 1)
       fmt::print("{:<28}{:>10}{:>12}{:>9}{:>12}{:>9}\n", result.device, "MB", "us", "GB/s",
@@ -155,6 +155,10 @@ int benchCommand(const Options& options) {
     fmt::print("{:<28}{:>10.1f}{:>12.2f}{:>9.1f}{:>12.2f}{:>9.3f}\n", result.name,
                static_cast<double>(result.bytes) / 1e6, result.microseconds,
                result.gigabytesPerSecond(), result.copy_microseconds, result.ofCopy());
+    for (const TunedSchedule& tried : result.schedules)
+      fmt::print("  kernel {} {:>10.2f} us {:>6.3f} {} {}\n", tried.kernel, tried.microseconds,
+                 result.copy_microseconds / tried.microseconds, tried.is_chosen ? "*" : " ",
+                 tried.schedule);
   }
   if (options.json) fmt::print("{}", asJson(results));
   return 0;

@@ -36,6 +36,7 @@ class CommandLine {
     CLI::App& bench =
         addCall("bench", "Time fusions beside a copy of the same bytes.", benchCommand, any_number);
     addDevice(bench);
+    bench.add_flag("--tune", options_.tune, "Also time other valid schedules for each kernel");
     bench.add_flag("--json", options_.json, "Print JSON");
 
     CLI::App& format = add("fmt", "Print .fuse files in the standard layout.", formatCommand);

@@ -1,0 +1,42 @@
+// Which of a kernel's statements share their loops in its source.
+#pragma once
+
+#include <vector>
+
+#include "lower/kernel.h"
+
+namespace fusewright {
+
+/// Neighbouring statements that run in the same loops, under the same guard.
+using Nest = llvm::ArrayRef<Statement>;
+/// Neighbouring nests that differ only in their lanes. They share the other loops, so that a thread
+/// is done with one vector, and its registers, before it starts on the next.
+using Region = llvm::SmallVector<Nest, 4>;
+
+struct Uses {
+  int count = 0;
+  bool leaves_nest = false;
+  bool leaves_region = false;
+};
+
+struct Nesting {
+  explicit Nesting(const Kernel& kernel);
+
+  std::vector<Region> regions;
+  /// By variable.
+  std::vector<Uses> uses;
+};
+
+inline bool does(const Statement& statement, Operation::Kind what) {
+  return statement.kind == Statement::Kind::Compute && statement.operation.kind == what;
+}
+
+/// Whether the statement gives its result a first value.
+inline bool defines(const Statement& statement) {
+  return statement.result >= 0 && statement.kind <= Statement::Kind::Start;
+}
+
+/// Whether it updates a state where its mask holds. Its whole nest shares that test.
+bool isGuarded(const Statement& statement);
+
+}  // namespace fusewright

@@ -1,0 +1,93 @@
+#include "lower/lanes.h"
+
+#include "llvm/Support/MathExtras.h"
+#include "support/dtype.h"
+
+namespace fusewright {
+namespace {
+
+// With wider gaps, most of each packet would be thrown away.
+constexpr int max_covered_stride = 4;
+
+/// Nothing if the expression is not linear in the lane.
+std::optional<IndexExpr> atFirstLane(const IndexExpr& expr, const Atom& lane) {
+  IndexExpr rest = expr - IndexExpr(lane) * expr.factorOf(lane);
+  if ((rest.dependencies() & lane.dependencies) != 0) return std::nullopt;
+  return rest;
+}
+
+/// Nothing unless the lanes keep fixed, short distances, as in a slice, a flip or a repeat.
+std::optional<CoveredLoad> findPlaces(const IndexExpr& index, const Atom& lane) {
+  if ((index.dependencies() & lane.dependencies) == 0) return std::nullopt;
+  CoveredLoad found;
+  for (int64_t number = 0; number <= lane.max; ++number) {
+    Substitution at;
+    at.set(lane, number);
+    const IndexExpr own = at(index);
+    if (number == 0) found.start = own;
+    const IndexExpr distance = own - found.start;
+    // A loaded index may differ from lane to lane, whatever the expression says.
+    if ((own.dependencies() & lane.dependencies) != 0) return std::nullopt;
+    if (!distance.terms().empty() ||
+        std::abs(distance.constant().value) > max_covered_stride * lane.max)
+      return std::nullopt;
+    found.cover.places.push_back(static_cast<int>(distance.constant().value));
+  }
+  const int lowest = *llvm::min_element(found.cover.places);
+  for (int& place : found.cover.places) place -= lowest;
+  found.start += lowest;
+  return found;
+}
+
+}  // namespace
+
+std::optional<Predicate> forAllLanes(const Predicate& mask, const Atom& lane) {
+  Predicate whole;
+  for (const IndexExpr& expr : mask.negatives()) {
+    const std::optional<IndexExpr> first = atFirstLane(expr, lane);
+    if (!first) return std::nullopt;
+    const Quantity factor = expr.factorOf(lane);
+    whole.requireNegative(factor.value > 0 ? *first + factor * lane.max : *first);
+  }
+  return whole;
+}
+
+Predicate forSomeLane(const Predicate& mask, const Atom& lane) {
+  Predicate some;
+  for (const IndexExpr& expr : mask.negatives()) {
+    const Quantity factor = expr.factorOf(lane);
+    if (const std::optional<IndexExpr> first = atFirstLane(expr, lane))
+      some.requireLess(factor.value < 0 ? *first + factor * lane.max : *first, 0);
+  }
+  return some;
+}
+
+int accessWidth(const Operation& access, const Buffer& buffer, const Atom* lane) {
+  if (lane == nullptr || !forAllLanes(access.mask, *lane)) return 1;
+  const int width = contiguousWidth(access.index, *lane, buffer.alignment / bytesOf(buffer.dtype));
+  return buffer.packed && width < packingUnit(buffer.dtype) ? 1 : width;
+}
+
+std::optional<CoveredLoad> chooseCover(const Operation& load, const Buffer& buffer,
+                                       const Atom* lane) {
+  if (lane == nullptr || buffer.packed) return std::nullopt;
+  const int bytes = bytesOf(buffer.dtype);
+  const int lanes = static_cast<int>(lane->max + 1);
+  const int width = accessWidth(load, buffer, lane);
+  const bool has_edge = (load.mask.dependencies() & lane->dependencies) != 0;
+  if (!has_edge && (width == lanes || width * bytes == max_access_bytes)) return std::nullopt;
+  std::optional<CoveredLoad> found = findPlaces(load.index, *lane);
+  if (!found) return std::nullopt;
+
+  Cover& cover = found->cover;
+  cover.width =
+      std::min(max_access_bytes / bytes, static_cast<int>(llvm::PowerOf2Ceil(cover.length())));
+  cover.buffer_alignment = std::min(buffer.alignment / bytes, cover.width);
+  for (int limit = 1; limit <= cover.buffer_alignment; limit *= 2)
+    cover.alignment = std::max(cover.alignment, alignmentOf(found->start, limit));
+  const int loads = std::min(lanes, cover.length()) / width;
+  const bool helps = cover.packets() < loads || (has_edge && cover.packets() == loads);
+  return helps && cover.width > 1 && cover.width * bytes >= 4 ? found : std::nullopt;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,26 @@
+// What a mask or an address means for a whole vector.
+#pragma once
+
+#include "lower/kernel.h"
+
+namespace fusewright {
+
+/// Holds where `mask` does for every lane; nothing if the mask is not linear in the lane.
+std::optional<Predicate> forAllLanes(const Predicate& mask, const Atom& lane);
+/// Holds at least where `mask` does for some lane.
+Predicate forSomeLane(const Predicate& mask, const Atom& lane);
+
+/// How many lanes one instruction of the access can move where all are wanted.
+int accessWidth(const Operation& access, const Buffer& buffer, const Atom* lane);
+
+struct CoveredLoad {
+  Cover cover;
+  /// The offset of its lowest element.
+  IndexExpr start;
+};
+
+/// A cover, if it serves the load with fewer instructions or branches than its own elements do.
+std::optional<CoveredLoad> chooseCover(const Operation& load, const Buffer& buffer,
+                                       const Atom* lane);
+
+}  // namespace fusewright

@@ -1,0 +1,41 @@
+// What the passes of one kernel share.
+#pragma once
+
+#include <map>
+
+#include "lower/digits.h"
+#include "schedule/reuse.h"
+
+namespace fusewright {
+
+struct Lowering {
+  const Graph& graph;
+  const IterationSpace& space;
+  const Schedule& schedule;
+  Kernel& kernel;
+  Digits digits;
+  Waiting waiting;
+  /// The operations that run only where their piece of a cat is wanted.
+  llvm::BitVector branching;
+  /// For each operation, the variable that holds it now, or -1.
+  std::vector<int> held;
+  /// For the operations that wait in shared memory, the loads that fetch them.
+  std::map<int, Operation> parked;
+  Quantity parked_bytes;
+
+  /// The statements of the present sweep: those before the serial loop, and those inside it.
+  std::vector<Statement> hoisted;
+  std::vector<Statement> repeated;
+  bool loops_backwards = false;
+
+  int addVariable(Variable variable) {
+    kernel.variables.push_back(std::move(variable));
+    return static_cast<int>(kernel.variables.size()) - 1;
+  }
+  int addBuffer(Buffer buffer) {
+    kernel.buffers.push_back(std::move(buffer));
+    return static_cast<int>(kernel.buffers.size()) - 1;
+  }
+};
+
+}  // namespace fusewright

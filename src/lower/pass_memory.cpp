@@ -1,0 +1,217 @@
+// A pass's loads and stores.
+#include <bit>
+
+#include "lower/lanes.h"
+#include "lower/pass.h"
+#include "support/dtype.h"
+
+namespace fusewright {
+
+using Kind = Operation::Kind;
+
+int Pass::load(int id, const std::string& name) {
+  const Operation& load = lowering_.space.operations[id];
+  if (llvm::is_contained(lowering_.schedule.staged, id)) return stagedLoad(load, name);
+  return globalLoad(load, lowering_.digits.computing(), name);
+}
+
+int Pass::globalLoad(const Operation& load, Dealing& dealing, const std::string& name) {
+  const Operation mapped = globalAccess(load, dealing);
+  // A staged load's lanes must be ready before any arithmetic, so none can put in its zeros.
+  const bool may_cover = load.mask.always() || &dealing == &lowering_.digits.computing();
+  const std::optional<CoveredLoad> cover =
+      may_cover ? chooseCover(mapped, kernel_.buffers[load.buffer], dealing.lane) : std::nullopt;
+  // Beside a packed row there are no registers for all of a weight, which comes from a cache
+  // anyway.
+  const bool is_late =
+      lowering_.schedule.packs && !lowering_.schedule.loads_early &&
+      &dealing == &lowering_.digits.computing() && !load.isIndirect() &&
+      (mapped.index.dependencies() & laneLoop()) != 0 &&
+      lowering_.space.points(load.axes) < lowering_.space.points(lowering_.space.allAxes());
+  const Step step = is_late ? Step::ReadTile : Step::Load;
+  const int result = cover ? coveredLoad(mapped, *cover, *dealing.lane, step, name)
+                           : access(mapped, dealing, step, name);
+  if (lowering_.schedule.prefetches) prefetch(mapped, dealing);
+  if (!cover || load.mask.always()) return result;
+
+  const int zero =
+      define({.dtype = load.dtype, .value = castScalar(false, load.dtype)}, Step::Compute, "");
+  return define({.kind = Kind::Select,
+                 .dtype = load.dtype,
+                 .operands = {result, zero},
+                 .mask = lowering_.digits.map(load.mask, dealing)},
+                Step::Compute, name);
+}
+
+int Pass::coveredLoad(Operation load, const CoveredLoad& covered, const Atom& lane, Step step,
+                      const std::string& name) {
+  const Cover& cover = covered.cover;
+  const Buffer& buffer = kernel_.buffers[load.buffer];
+  const DType dtype = load.dtype;
+  load.index = covered.start;
+  load.mask = forSomeLane(load.mask, lane);
+  const int packets = define(std::move(load), step, name);
+  kernel_.variables[packets].cover = cover;
+  last().kind = Statement::Kind::LoadCover;
+  if (cover.buffer_alignment < cover.width || buffer.first.value % cover.width != 0 ||
+      buffer.end.value % cover.width != 0) {
+    addBeside(last(), std::max(step, Step::Mend));
+    last().is_early = false;
+    last().kind = Statement::Kind::MendCover;
+  }
+
+  const int result =
+      define({.dtype = dtype, .operands = {packets}}, std::max(step, Step::Uncover), name);
+  last().kind = Statement::Kind::Uncover;
+  last().width = static_cast<int>(cover.places.size());
+  kernel_.variables[result].is_packed = true;
+  last().loops = kernel_.variables[result].loops |= lane.dependencies;
+  return result;
+}
+
+void Pass::prefetch(Operation load, const Dealing& dealing) {
+  if ((load.index.dependencies() & kernel_.serial) == 0 || load.isIndirect() ||
+      kernel_.buffers[load.buffer].packed)
+    return;
+  const Loop& loop = kernel_.loops[std::countr_zero(kernel_.serial)];
+  const IndexExpr next = IndexExpr(*loop.variable) + (lowering_.loops_backwards ? -1 : 1);
+  Substitution ahead;
+  ahead.set(*loop.variable, next);
+  if (dealing.lane != nullptr) ahead.set(*dealing.lane, 0);
+  load.index = ahead(load.index);
+  load.mask = load.mask.substituted(ahead);
+  load.mask.requireLess(-1, next);
+  load.mask.requireLess(next, loop.count);
+  const Dependencies loops = load.index.dependencies() | load.mask.dependencies();
+  entries_.push_back(
+      {{Statement::Kind::Prefetch, std::move(load), -1, loops}, Step::Prefetch, 0, true});
+}
+
+int Pass::access(Operation operation, const Dealing& dealing, Step step, const std::string& name) {
+  const int width = accessWidth(operation, kernel_.buffers[operation.buffer], dealing.lane);
+  const int result = define(std::move(operation), step, name);
+  last().width = width;
+  if (width > 1 && result >= 0) kernel_.variables[result].is_packed = true;
+  if (width > 1) last().whole = forAllLanes(last().operation.mask, *dealing.lane).value();
+  return result;
+}
+
+Operation Pass::globalAccess(const Operation& operation, Dealing& dealing) {
+  Digits& digits = lowering_.digits;
+  Operation mapped = operation;
+  mapped.index = digits.map(operation.index, dealing);
+  mapped.mask = operation.kind == Kind::Load ? digits.inBounds(operation.axes, dealing)
+                                             : digits.ownedOnce(operation, dealing);
+  mapped.mask.require(digits.map(operation.mask, dealing));
+  return mapped;
+}
+
+int Pass::addTile(const Operation& operation) {
+  return lowering_.addBuffer(
+      {.name = kernel_.buffers[operation.buffer].name,
+       .dtype = operation.dtype,
+       .elements = lowering_.digits.tileElements(operation.axes, bytesOf(operation.dtype)),
+       .shared = true});
+}
+
+Operation Pass::tileAccess(const Operation& operation, Kind kind, int tile,
+                           const Dealing& dealing) {
+  return {.kind = kind,
+          .dtype = operation.dtype,
+          .index = lowering_.digits.tileOffset(operation.axes, bytesOf(operation.dtype), dealing),
+          .mask = dealing.active,
+          .buffer = tile};
+}
+
+Dealing Pass::widestCopy(const Operation& operation) {
+  const Buffer& buffer = kernel_.buffers[operation.buffer];
+  const bool may_cover = operation.kind == Kind::Load && operation.mask.always();
+  for (int width = max_access_bytes / bytesOf(operation.dtype);; width /= 2) {
+    const size_t loops = kernel_.loops.size();
+    const Dependencies lanes = kernel_.lanes;
+    if (std::optional<Dealing> dealing = lowering_.digits.copying(operation.axes, width)) {
+      const Operation mapped = globalAccess(operation, *dealing);
+      if (accessWidth(mapped, buffer, dealing->lane) == width ||
+          (may_cover && chooseCover(mapped, buffer, dealing->lane)))
+        return *dealing;
+    }
+    kernel_.loops.resize(loops);
+    kernel_.lanes = lanes;
+  }
+}
+
+int Pass::stagedLoad(const Operation& load, const std::string& name) {
+  Dealing copy = widestCopy(load);
+  const int tile = addTile(load);
+  Operation fill = tileAccess(load, Kind::Store, tile, copy);
+  fill.operands = {globalLoad(load, copy, name)};
+  const Dependencies serial = kernel_.variables[fill.operands[0]].loops & kernel_.serial;
+  access(std::move(fill), copy, Step::FillTile);
+
+  const Dealing& computing = lowering_.digits.computing();
+  const int result =
+      access(tileAccess(load, Kind::Load, tile, computing), computing, Step::ReadTile, name);
+  // The tile's contents change with the serial loop, though its offsets do not.
+  entries_.back().repeats = serial != 0;
+  kernel_.variables[result].loops |= serial;
+  return result;
+}
+
+void Pass::store(int operation) {
+  const Operation& original = lowering_.space.operations[operation];
+  Dealing& computing = lowering_.digits.computing();
+  for (const int input : inputsOf(original)) need(input);
+  int value = need(original.operands[0]);
+  roundInPairs(value);
+  Dealing copy;
+  const bool staged = llvm::is_contained(lowering_.schedule.staged, operation);
+  if (staged) {
+    copy = widestCopy(original);
+    const int tile = addTile(original);
+    Operation fill = tileAccess(original, Kind::Store, tile, computing);
+    fill.operands = {value};
+    // A spare thread may have loaded an element after its owner wrote it in place.
+    fill.mask = lowering_.digits.firstThreadFor(original.axes);
+    access(std::move(fill), computing, Step::Store);
+    value = access(tileAccess(original, Kind::Load, tile, copy), copy, Step::DrainTile);
+  }
+  Dealing& dealing = staged ? copy : computing;
+  Operation store = globalAccess(original, dealing);
+  store.operands = {value};
+  access(std::move(store), dealing, staged ? Step::Update : Step::Store);
+}
+
+/// A thread reads back only what it wrote itself, so no barrier is needed.
+void Pass::park(int operation) {
+  const int value = lowering_.held[operation];
+  const Variable variable = kernel_.variables[value];
+  IndexExpr slot;
+  Quantity slots = 1;
+  const auto add_digit = [&](const Atom& digit, Quantity count) {
+    slot += IndexExpr(digit) * slots;
+    slots = slots * count;
+  };
+  const auto add_loops = [&](Dependencies loops) {
+    for (const Loop& loop : llvm::reverse(kernel_.loops)) {
+      if ((loop.variable->dependencies & loops) != 0) add_digit(*loop.variable, loop.count);
+    }
+  };
+  add_loops(variable.loops & laneLoop());
+  add_digit(*kernel_.thread, kernel_.threads);
+  add_loops(variable.loops & ~laneLoop());
+
+  const int bytes = bytesOf(variable.dtype);
+  Operation access_slot{
+      .kind = Kind::Load,
+      .dtype = variable.dtype,
+      .index = slot + lowering_.parked_bytes / bytes,
+      .buffer = lowering_.addBuffer(
+          {.name = variable.name, .dtype = variable.dtype, .shared = true, .dynamic = true})};
+  lowering_.parked_bytes = lowering_.parked_bytes + slots * bytes;
+  lowering_.parked[operation] = access_slot;
+  access_slot.kind = Kind::Store;
+  access_slot.operands = {value};
+  access(std::move(access_slot), lowering_.digits.computing(), Step::Store);
+}
+
+}  // namespace fusewright

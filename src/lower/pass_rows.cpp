@@ -1,0 +1,125 @@
+// A thread's share of a pass's reductions and scans.
+#include "lower/lanes.h"
+#include "lower/pass.h"
+
+namespace fusewright {
+namespace {
+
+using Does = Statement::Kind;
+
+// In a row with this many threads, most warps meet no edge, and are worth a path without tests.
+constexpr int threads_worth_a_branch = 4 * warp_size;
+
+/// Updating a mean or a max for each element would take a division or a second exponential. These
+/// combiners instead look twice at a batch of elements.
+bool needsSurvey(const Operation& state) {
+  return state.kind == Operation::Kind::Reduce &&
+         (state.combiner == Combiner::Welford || state.combiner == Combiner::MaxSumExp);
+}
+
+}  // namespace
+
+void Pass::addUpdate(Statement statement) {
+  const bool repeats = (statement.loops & kernel_.serial) != 0;
+  const AxisGroup& first = lowering_.schedule.groups[0];
+  statement.whole = statement.operation.mask;
+  if (const Atom* lane = lowering_.digits.computing().lane;
+      lane != nullptr && first.threads >= threads_worth_a_branch)
+    statement.whole = forAllLanes(statement.whole, *lane).value_or(statement.whole);
+  entries_.push_back({std::move(statement), Step::Update, after_all_loads, repeats});
+}
+
+int Pass::accumulate(const Operation& reduction, bool repeats) {
+  Digits& digits = lowering_.digits;
+  const Dependencies along = digits.loopsAlong(reduction.along);
+  Operation elements{.mask = digits.inBounds(reduction.along, digits.computing())};
+  Dependencies loops = along | elements.mask.dependencies() | (repeats ? kernel_.serial : 0);
+  for (const int operand : reduction.operands) {
+    elements.operands.push_back(need(operand));
+    loops |= kernel_.variables[elements.operands.back()].loops;
+  }
+  const auto start = [&](Dependencies in) {
+    const int state =
+        lowering_.addVariable({.name = std::string(combinerName(reduction.combiner)),
+                               .dtype = reduction.dtype,
+                               .loops = in,
+                               .combiner = reduction.combiner,
+                               .position_type = lowering_.space.partTypes(reduction).back(),
+                               .row = reductionThreads(lowering_.schedule, reduction.along)});
+    return Statement{.kind = Does::Start, .result = state, .loops = in};
+  };
+  const Statement whole = start(loops & ~along);
+  const int state = whole.result;
+  entries_.push_back({whole, Step::Start, 0, (whole.loops & kernel_.serial) != 0});
+  if (!needsSurvey(reduction)) {
+    addUpdate({reduction.kind == Operation::Kind::Merge ? Does::Merge : Does::Accumulate, elements,
+               state, loops});
+    return state;
+  }
+
+  // A batch stays widened between its two looks, so a packed row goes vector by vector.
+  const bool by_vector = lowering_.schedule.packs && (along & laneLoop()) != 0;
+  const Dependencies batches =
+      by_vector ? loops & ~laneLoop() : whole.loops | (loops & kernel_.serial);
+  int batch = state;
+  if (batches != whole.loops) {
+    addUpdate(start(batches));
+    batch = last().result;
+  }
+  addUpdate({Does::Survey, elements, batch, loops});
+  addUpdate({Does::Center, {}, batch, batches});
+  addUpdate({Does::Accumulate, elements, batch, loops});
+  if (batch != state) addUpdate({Does::Merge, {.operands = {batch}}, state, batches});
+  return state;
+}
+
+/// Each thread sums its vector, learns what came before it in the row, and goes over the vector
+/// again.
+int Pass::scan(const Operation& scan, const std::string& name) {
+  Digits& digits = lowering_.digits;
+  const Dependencies along = digits.loopsAlong(scan.along);
+  const ReductionThreads row = reductionThreads(lowering_.schedule, scan.along);
+  const Predicate in_row = digits.inBounds(scan.along, digits.computing());
+  Dependencies loops = along | in_row.dependencies();
+  int depth = 0;
+  for (const int operand : scan.operands) {
+    loops |= kernel_.variables[lowering_.held[operand]].loops;
+    depth = std::max(depth, depths_.lookup(lowering_.held[operand]));
+  }
+  const auto add = [&](Does kind, int result, Dependencies in, const Operation& operation = {}) {
+    entries_.push_back({{kind, operation, result, in, 1, operation.mask},
+                        Step::Scan,
+                        depth,
+                        (in & kernel_.serial) != 0});
+  };
+  const auto start = [&](const char* role, Dependencies in) {
+    const int state = lowering_.addVariable(
+        {.name = role, .dtype = scan.dtype, .loops = in, .combiner = scan.combiner, .row = row});
+    add(Does::Start, state, in);
+    return state;
+  };
+  const Dependencies per_row = loops & ~along;
+  const Dependencies per_vector = loops & ~(along & laneLoop());
+  const int x = lowering_.held[scan.operands[0]];
+
+  const int carry = start("carry", per_row);
+  if (scan.operands.size() > 1)
+    add(Does::Accumulate, carry, per_row, {.operands = {lowering_.held[scan.operands[1]]}});
+  const int own = start("running", per_vector);
+  add(Does::Accumulate, own, loops, {.operands = {x}, .mask = in_row});
+  if (row.spansWarps()) {
+    add(Does::PublishScan, own, per_vector);
+    add(Does::Barrier, -1, kernel_.serial);
+    add(Does::CollectScan, own, per_vector, {.operands = {carry}});
+  } else {
+    add(Does::ScanInWarp, own, per_vector, {.operands = {carry}});
+  }
+  const int result = lowering_.addVariable({name, scan.dtype, loops});
+  // Only lanes before the row's start could spoil those inside it.
+  const bool skewed = lowering_.schedule.skewed_for >= 0;
+  add(Does::Advance, result, loops, {.operands = {own, x}, .mask = skewed ? in_row : Predicate()});
+  depths_[result] = depth + 1;
+  return result;
+}
+
+}  // namespace fusewright

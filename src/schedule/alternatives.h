@@ -1,0 +1,14 @@
+// Other schedules to try, for finding where the heuristics are wrong.
+#pragma once
+
+#include <vector>
+
+#include "schedule/schedule.h"
+
+namespace fusewright {
+
+/// The valid schedules that differ from this one in one choice, and in what follows from that.
+std::vector<Schedule> neighboursOf(const Schedule& schedule, const RuntimeInfo& runtime,
+                                   const DeviceInfo& device);
+
+}  // namespace fusewright

@@ -1,0 +1,146 @@
+// A sum that waits for a max or a mean of the same elements becomes a reduction that does not.
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/STLExtras.h"
+#include "simplify/graph_copier.h"
+#include "simplify/simplify.h"
+#include "support/dtype.h"
+
+namespace fusewright {
+namespace {
+
+bool isOp(const Node& node, Op op) {
+  return node.kind == NodeKind::Elementwise && node.op == op;
+}
+
+/// A sum over `axes` of something made of x - centre, where the centre is the same along them.
+class Deviations {
+ public:
+  Deviations(const Graph& graph, const Node& sum, NodeId difference)
+      : graph_(graph), axes_(sum.axes) {
+    if (!isOp(graph[difference], Op::Sub)) return;
+    x = graph[difference].operands[0];
+    NodeId spread = graph[difference].operands[1];
+    if (graph[spread].kind == NodeKind::Broadcast) spread = graph[spread].operands[0];
+    if (graph[x].shape == graph[difference].shape && hasOneForEachRow(graph[spread]))
+      centre_ = inOrder(spread);
+  }
+
+  /// The node of the max, if that is the centre.
+  std::optional<NodeId> max() const {
+    return centre_ && reducesX(*centre_, Combiner::Max) ? centre_ : std::nullopt;
+  }
+
+  bool isAboutMean() const {
+    if (!centre_ || !isOp(graph_[*centre_], Op::Div)) return false;
+    const Node& mean = graph_[*centre_];
+    return reducesX(inOrder(mean.operands[0]), Combiner::Sum) && isRowLength(mean.operands[1]);
+  }
+
+  NodeId x = 0;
+
+ private:
+  bool hasOneForEachRow(const Node& node) const {
+    std::vector<Extent> shape = node.shape;
+    shape.insert(shape.begin(), graph_[x].rank() - node.rank(), 1);
+    std::vector<Extent> rows = graph_[x].shape;
+    for (const int axis : axes_) rows[axis] = 1;
+    return shape == rows;
+  }
+
+  /// The first node with the same elements in the same order.
+  NodeId inOrder(NodeId id) const {
+    while (graph_[id].kind == NodeKind::Reshape || graph_[id].isClone())
+      id = graph_[id].operands[0];
+    return id;
+  }
+
+  bool reducesX(NodeId id, Combiner combiner) const {
+    const Node& node = graph_[id];
+    return node.kind == NodeKind::Reduce && node.combiner == combiner && node.operands[0] == x &&
+           node.axes == axes_;
+  }
+
+  bool isRowLength(NodeId id) const {
+    Extent length = 1;
+    for (const int axis : axes_) length = length * graph_[x].shape[axis];
+    if (isOp(graph_[id], Op::Cast)) id = graph_[id].operands[0];
+    const Node& node = graph_[id];
+    if (node.kind == NodeKind::Size) return node.extent == length;
+    const std::optional<int64_t> constant = length.constant();
+    return node.kind == NodeKind::Constant && constant &&
+           sameBits(node.value, castScalar(*constant, node.dtype));
+  }
+
+  const Graph& graph_;
+  llvm::SmallVector<int, 4> axes_;
+  std::optional<NodeId> centre_;
+};
+
+Node reductionLike(Node node, NodeId x, Combiner combiner, int part) {
+  node.operands = {x};
+  node.combiner = combiner;
+  node.part = part;
+  return node;
+}
+
+Node arithmeticLike(const Node& like, Op op, NodeId a, NodeId b) {
+  return {.kind = NodeKind::Elementwise,
+          .dtype = like.dtype,
+          .shape = like.shape,
+          .operands = {a, b},
+          .op = op,
+          .name = like.name,
+          .location = like.location};
+}
+
+/// Rewrites the sums, and the maxes that they wait for.
+struct Rewrites {
+  explicit Rewrites(const Graph& graph) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& sum = graph[id];
+      if (sum.kind != NodeKind::Reduce || sum.combiner != Combiner::Sum ||
+          categoryOf(sum.dtype) != Category::Float)
+        continue;
+      const Node& term = graph[sum.operands[0]];
+      const bool is_square = isOp(term, Op::Mul) && term.operands[0] == term.operands[1];
+      if (!is_square && !isOp(term, Op::Exp)) continue;
+      const Deviations deviations(graph, sum, term.operands[0]);
+      if (is_square && deviations.isAboutMean()) squares[id] = deviations.x;
+      if (const std::optional<NodeId> max = deviations.max(); max && !is_square) {
+        exponentials[id] = *max;
+        maxes.push_back(*max);
+      }
+    }
+  }
+
+  /// From each sum to its x, or to its max.
+  llvm::SmallDenseMap<NodeId, NodeId, 4> squares;
+  llvm::SmallDenseMap<NodeId, NodeId, 4> exponentials;
+  std::vector<NodeId> maxes;
+};
+
+}  // namespace
+
+Graph fuseStatistics(const Graph& graph) {
+  const Rewrites rewrites(graph);
+  if (rewrites.squares.empty() && rewrites.exponentials.empty()) return graph;
+  GraphCopier copier(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = copier.translated(id);
+    if (llvm::is_contained(rewrites.maxes, id)) node.combiner = Combiner::MaxSumExp;
+    if (const auto x = rewrites.squares.find(id); x != rewrites.squares.end())
+      node = reductionLike(node, copier.newId(x->second), Combiner::Welford, 1);
+    if (const auto found = rewrites.exponentials.find(id); found != rewrites.exponentials.end()) {
+      const NodeId max = copier.newId(found->second);
+      const NodeId sum = copier.keep(
+          id, reductionLike(node, copier.kept(max).operands[0], Combiner::MaxSumExp, 1));
+      // Written out, the sum is NaN if the max is infinite, and so is max - max.
+      node = arithmeticLike(node, Op::Add, sum,
+                            copier.keep(id, arithmeticLike(node, Op::Sub, max, max)));
+    }
+    copier.keep(id, std::move(node));
+  }
+  return removeDeadCode(std::move(copier).finish());
+}
+
+}  // namespace fusewright
