@@ -31,7 +31,8 @@ NAMES = """
     div.trunc_rounding dot double dsplit dstack eq erf erfc exp exp2 expand expand_as expand_copy
     expm1 eye fft.fftshift fft.ifftshift fill flatten flip fliplr flipud float float_power floor
     floor_divide fmax fmin fmod frac full full_like gather ge gradient gt half heaviside hsplit
-    hstack hypot index_copy index_select inner int isclose isfinite isinf isnan isneginf isposinf isreal kron
+    hstack hypot index_copy index_select inner int isclose isfinite isinf isnan isneginf isposinf
+    isreal kron
     le lerp lgamma linalg.cross linalg.diagonal linalg.vander linalg.vecdot linalg.vector_norm
     linspace linspace.tensor_overload log log10 log1p log2 log_softmax log_softmax.with_dtype
     logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logit logspace

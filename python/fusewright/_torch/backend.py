@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch import config
+from torch._guards import TracingContext
 
 from fusewright._native import UserError
 from fusewright._torch.decompositions import decompositions
@@ -17,7 +17,15 @@ from fusewright._torch.runner import Runner
 from fusewright._torch.translate import translate
 
 
+def _decline_donated_buffers() -> None:
+    """A backward pass never writes into what was saved, so autograd may allow `retain_graph`."""
+    context = TracingContext.try_get()
+    if context and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
+        context.fw_metadata.bw_donated_idxs.clear()
+
+
 def compile_aten(module: fx.GraphModule, example_inputs: list[Any], check: bool = False) -> Runner:
+    _decline_donated_buffers()
     return_inputs_themselves(module.graph)
     restore_index_puts(module.graph)
     pad_products(module.graph)
@@ -41,7 +49,5 @@ def compile_graph(
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
-    # A backward pass never writes into what was saved, so `retain_graph` is always safe.
-    with config.patch(donated_buffer=False):
-        compiled: Callable[..., Any] = backend(module, example_inputs)
+    compiled: Callable[..., Any] = backend(module, example_inputs)
     return compiled

@@ -76,7 +76,7 @@ def _write_selection(out: Tensor, x: Tensor, piece: Tensor, dim: int, index: Any
     return ops.index_copy(x, dim, position, ops.unsqueeze(piece, dim % x.rank))
 
 
-# These take the place of the usual lowerings where an input changes, and leave the rest of it alone.
+# These replace the usual lowerings where an input changes, and leave the rest of it alone.
 SLICE_WRITES: dict[Any, Lowering] = {
     aten.slice_scatter.default: _write_slice,
     aten.select_scatter.default: _write_selection,
