@@ -8,17 +8,31 @@
 namespace fusewright {
 namespace {
 
+/// The most elements that one instruction moves.
+int widthOf(const Kernel& kernel, const AccessInfo& access) {
+  const auto kind = access.is_store ? Operation::Kind::Store : Operation::Kind::Load;
+  int width = 1;
+  for (const Statement& statement : kernel.statements) {
+    const Operation& operation = statement.operation;
+    if (operation.kind != kind || statement.kind == Statement::Kind::Prefetch ||
+        operation.buffer < 0 || kernel.buffers[operation.buffer].id != access.buffer)
+      continue;
+    const bool is_cover = statement.kind == Statement::Kind::LoadCover;
+    width = std::max(width,
+                     is_cover ? kernel.variables[statement.result].cover->width : statement.width);
+  }
+  return width;
+}
+
 std::vector<AccessReport> accessesOf(const Graph& graph, const Step& step) {
   std::vector<AccessReport> accesses;
   for (const AccessInfo& access : step.runtime.accesses) {
     const bool staged = llvm::is_contained(step.schedule.staged, access.operation);
-    const AxisGroup& along = step.schedule.groups[staged ? step.schedule.staged_group : 0];
-    const int width = step.runtime.vectorWidth(access, along.axes);
     accesses.push_back({.kind = access.is_store ? "store" : "load",
                         .tensor = access.buffer < graph.size() ? describe(graph, access.buffer)
                                                                : "partial results",
                         .bytes = access.bytes,
-                        .vector_width = staged ? width : std::min(width, along.vector),
+                        .vector_width = widthOf(step.kernel, access),
                         .staged = staged});
   }
   return accesses;

@@ -61,9 +61,8 @@ Program::Program(const Graph& original)
       // Users of a view or a number should read what it is made of, not wait for the output.
       const bool is_computed = !node.operands.empty() && !node.isView() && !node.host_scalar &&
                                node.kind != NodeKind::OpaqueResult;
-      // A scatter may be a whole cache, so an opaque call reads it where it is written in place.
-      const bool may_be_passed =
-          output.kind == Output::Kind::InPlace && node.kind == NodeKind::Scatter;
+      // An opaque call reads a value where it is written in place, since it may be a whole cache.
+      const bool may_be_passed = output.kind == Output::Kind::InPlace;
       if (!is_computed || taken.contains(output.node) ||
           (passed.contains(output.node) && !may_be_passed))
         output.node = addClone(graph, output.node);

@@ -27,9 +27,11 @@ void requireWholeBytes(GraphBuilder& builder, const std::string& name, const Val
         name, type);
   const int unit = packingUnit(value.dtype());
   const Extent length = value.shape().back();
-  builder.require(length / unit * unit, Requirement::Relation::Equal, length,
-                  fmt::format("a row of '{}' would split a byte, since {} is packed {} at a time",
-                              name, type, unit));
+  builder.require(
+      length, Requirement::Relation::Equal, length / unit * unit,
+      fmt::format(
+          "a row of '{}' would split a byte, since {} needs a length that is a multiple of {}",
+          name, type, unit));
 }
 
 }  // namespace

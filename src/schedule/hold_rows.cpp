@@ -60,15 +60,18 @@ Schedule holdInnerRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
     holdLongRow(dealer, has_misaligned_weights || weight_bytes > cached_weight_bytes, device);
 
   const int held = schedule.groups.back().unroll * schedule.groups[0].vector;
+  // A nested reduction adds a pass, and every pass would compute its values from packed ones again.
+  if (is_nested && schedule.looped() == nullptr && held * 4 <= heavy_share) schedule.packs = false;
   schedule.loads_early = schedule.looped() != nullptr ? !has_misaligned_weights : !schedule.packs;
   addRows(schedule, runtime, small_block);
+  // One vector for each thread leaves too few loads in flight.
   if (held <= 8 && rows >= int64_t{device.sm_count} * device.threads_per_sm)
     schedule.groups.back().unroll = 2;
   return schedule;
 }
 
-/// Threads lie side by side along the columns: as many as leave room for whole rows, down to the
-/// two sectors that DRAM reads at once.
+/// Threads lie side by side along the columns: as many as leave room for whole rows, down to a
+/// whole cache line.
 Schedule holdOuterRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
   Schedule start = startSchedule(runtime, runtime.axesIn(~runtime.reduced), false);
   const auto groups = rowGroups(runtime);
@@ -79,11 +82,11 @@ Schedule holdOuterRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
   const int down = powerOfTwoFor(ceilDiv(runtime.points(groups.back()), int64_t{4}), small_block);
   const int widest = powerOfTwoFor(vectorsOf(start, start.groups[0], runtime),
                                    std::max(warp_size, small_block / down));
-  const int narrowest = std::min(widest, start.groups[0].vector > 1 ? 4 : warp_size);
+  const int narrowest = std::min(widest, start.groups[0].vector > 1 ? 8 : warp_size);
 
   Schedule schedule;
-  const auto try_widths = [&](int least, llvm::function_ref<bool(RowDealer&, int)> attempt) {
-    for (int across = widest; across >= std::clamp(least, narrowest, widest); across /= 2) {
+  const auto try_widths = [&](llvm::function_ref<bool(RowDealer&, int)> attempt) {
+    for (int across = widest; across >= narrowest; across /= 2) {
       schedule = start;
       schedule.groups[0].threads = across;
       RowDealer dealer(schedule, runtime, device);
@@ -96,13 +99,12 @@ Schedule holdOuterRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
       return dealer.tryRegisters(heavy_share, 2 * small_block, cluster, small_block / across);
     };
   };
-  const auto in_shared = [](int threads, int resident) {
-    return [=](RowDealer& dealer, int) { return dealer.tryShared(threads, resident); };
+  // With fewer blocks on an SM, loading and storing take turns, and reading twice is quicker.
+  const auto in_shared = [](RowDealer& dealer, int) {
+    return dealer.tryShared(2 * small_block, 3);
   };
-  if (!try_widths(8, in_registers(1)) && !try_widths(8, in_registers(portable_cluster)) &&
-      !try_widths(8, in_shared(2 * small_block, 3)) &&
-      !try_widths(4, in_shared(2 * small_block, 2)) &&
-      !try_widths(4, in_shared(4 * small_block, 1)))
+  if (!try_widths(in_registers(1)) && !try_widths(in_registers(portable_cluster)) &&
+      !try_widths(in_shared))
     return streamRows(runtime, device);
   int& threads = schedule.groups.back().threads;
   threads *= std::max(1, warp_size / schedule.threads());

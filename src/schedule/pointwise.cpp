@@ -11,6 +11,9 @@ namespace {
 constexpr int heavy_column_bytes = 8;
 constexpr int rows_sharing_columns = 4;
 
+// Each takes four registers, or eight as a cover, of the 255 that a thread can have.
+constexpr int max_vectors_held = 32;
+
 /// The innermost axes, as far as operands that other axes repeat vary with them. Empty unless those
 /// operands are heavy.
 AxisList findSharedColumns(const RuntimeInfo& runtime) {
@@ -67,7 +70,20 @@ void shareColumns(Schedule& schedule, const RuntimeInfo& runtime) {
   schedule.groups.append({others, rows});
 }
 
+/// As in a cat of many odd pieces. Single elements then take far fewer registers.
+bool hasTooManyCovers(const RuntimeInfo& runtime) {
+  const auto is_misaligned = [&](const AccessInfo& access) {
+    return access.inner_axis == runtime.order[0] &&
+           runtime.vectorWidth(access, {runtime.order[0]}) * access.element_bytes < 8;
+  };
+  const auto is_packed = [](const AccessInfo& access) { return access.unit > 1; };
+  return !runtime.order.empty() && llvm::none_of(runtime.accesses, is_packed) &&
+         4 * llvm::count_if(runtime.accesses, is_misaligned) > max_vectors_held;
+}
+
 Schedule chooseGroups(const RuntimeInfo& runtime) {
+  if (hasTooManyCovers(runtime))
+    return {.groups = {{.axes = runtime.order, .threads = small_block}}};
   if (const AxisList columns = findSharedColumns(runtime); !columns.empty()) {
     if (std::optional<Schedule> schedule = rowByRow(runtime, columns)) {
       shareColumns(*schedule, runtime);
@@ -96,6 +112,7 @@ OrRefusal<Schedule> schedulePointwise(const RuntimeInfo& runtime, const DeviceIn
   int& unroll = schedule.groups.back().unroll;
   unroll = std::max(unroll, vectorsInFlight(runtime, device, schedule.groups[0].vector,
                                             device.threads_per_sm / 2));
+  while (unroll > 1 && std::ssize(runtime.accesses) * unroll > max_vectors_held) unroll /= 2;
   // Small work is better spread over all SMs.
   while (unroll > 1 && schedule.blocks(runtime) < int64_t{4} * device.sm_count) unroll /= 2;
   return schedule;

@@ -71,6 +71,8 @@ bool hasInnerRows(const RuntimeInfo& runtime) {
 
 int residentThreads(const RuntimeInfo& runtime, const DeviceInfo& device) {
   if (hasInnerRows(runtime) && !hasShortPieces(runtime, device)) return device.threads_per_sm / 2;
+  // Across rows, each lane of a vector has its own state: 128 registers a thread with several
+  // operands, 80 with a state of several parts or a cover, and otherwise 64.
   if (runtime.accesses.size() > 2 && stateBytes(runtime) <= 8) return device.threads_per_sm / 4;
   return device.threads_per_sm * (stateBytes(runtime) > 4 || isMisaligned(runtime) ? 3 : 4) / 8;
 }
@@ -109,6 +111,7 @@ Schedule streamColumns(const RuntimeInfo& runtime, const DeviceInfo& device,
                                : warp_size;
     across.threads = powerOfTwoFor(vectors, std::max<int>(least, powerOfTwoFor(spread, warp_size)));
     // Narrower blocks may fill the chip with no further launch, which for a scan reads all again.
+    // A reduction needs close to the four blocks that fit each SM.
     const int64_t enough = runtime.hasScan() ? device.sm_count : device.sm_count * 15 / 4;
     for (const int narrow : {16, 8}) {
       if (vectors < enough * across.threads && vectors >= enough * narrow && narrow >= least)

@@ -14,6 +14,17 @@ int countColumnStates(const RuntimeInfo& runtime) {
   }));
 }
 
+/// How many threads of an SM have registers for their elements: 64 each for a light share, 128 for
+/// a heavy one, and 80 if it has no vectors to unpack. Doubles, or more sums, take twice as many.
+int walkingThreads(const RuntimeInfo& runtime, const DeviceInfo& device, int elements, int vector) {
+  const int eighths = elements <= light_elements ? 4 : vector > 1 ? 2 : 3;
+  const bool is_wide = countColumnStates(runtime) > 2 ||
+                       llvm::any_of(runtime.accesses, [&](const AccessInfo& access) {
+                         return runtime.isLarge(access) && access.element_bytes >= 8;
+                       });
+  return device.threads_per_sm * eighths / (is_wide ? 16 : 8);
+}
+
 /// A block waits at every row, so a long row rather spans a cluster of small blocks than one large
 /// block: an SM then has others to run. Where nothing waits for the row, the grid can cover it.
 void dealRow(Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
@@ -52,8 +63,7 @@ Schedule walkRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
   const AxisGroup row = schedule.groups.back();
   const int vector = schedule.groups[0].vector;
   const int elements = row.unroll * vector;
-  const int eighths = elements <= light_elements ? 4 : vector > 1 ? 2 : 3;
-  const int threads = device.threads_per_sm * eighths / 8;
+  const int threads = walkingThreads(runtime, device, elements, vector);
 
   // A second row makes up for threads that have little to load, or that a large cluster holds up.
   const bool is_sparse =

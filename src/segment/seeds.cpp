@@ -10,6 +10,7 @@ namespace {
 // A few instructions for each element cost less than writing the element and reading it back.
 constexpr int max_recomputed_cost = 8;
 constexpr int max_recomputed_nodes = 12;
+constexpr int64_t wide_broadcast = 64;
 
 // Keeps a seed far below a kernel's limits, also with each node a cat of max_cat_operands inputs.
 constexpr int max_seed_nodes = 48;
@@ -50,6 +51,10 @@ llvm::BitVector findRecomputable(const BoundGraph& bound) {
       recipe.nodes += recipes[operand].nodes;
       recipe.sources.set_union(recipes[operand].sources);
     }
+    // What feeds a wide broadcast is computed once for many elements.
+    if (graph[id].kind == NodeKind::Broadcast &&
+        bound[id].numel >= wide_broadcast * bound[graph[id].operands[0]].numel)
+      recipe = {.nodes = 1, .sources = recipe.sources};
     int64_t bytes = 0;
     for (const NodeId source : recipe.sources) bytes += bound.bytes(source);
     recomputable[id] =

@@ -265,7 +265,7 @@ class Generator {
     if (source.rank() < 2 || elementsOf(source.shape()) == 0) return source;
     const Value x = cast(whole(source), dice_.pick({DType::BF16, DType::F32}));
     const Value wide = cast(x, DType::F32);
-    const Value y =
+    Value y =
         wide - amax(wide, source.rank() > 2 && dice_.oneIn(2) ? Axes{-2, -1} : Axes{-1}, true);
     if (dice_.oneIn(2)) return y / (1 + amax(abs(y), {dice_.pick({-1, -2})}, true));
     builder_.output(fmt::format("y{}", test_.matches.size()),

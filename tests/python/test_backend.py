@@ -71,6 +71,20 @@ def test_a_loss_saves_its_logits_and_not_their_softmax(compiled, device):
     assert max(tensor.nbytes for tensor in saved) == 64 * 1000 * 2
 
 
+def test_a_loss_writes_its_gradient_over_large_logits(compiled, device, caplog):
+    x = torch.randn(600, 8, device=device)
+    w = torch.randn(4000, 8, device=device, requires_grad=True)
+    y = torch.randint(4000, (600,), device=device)
+
+    def loss():
+        return F.cross_entropy(F.linear(x, w), y)
+
+    with caplog.at_level(logging.DEBUG, "fusewright"):
+        got = torch.autograd.grad(compiled(loss)(), w)
+    assert " into x" in caplog.text
+    assert_close(got, torch.autograd.grad(loss(), w))
+
+
 def test_products_with_odd_sides_train(compiled, device):
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
     model = nn.Sequential(nn.Linear(515, 517), nn.Linear(517, 512, bias=False)).to(device, dtype)

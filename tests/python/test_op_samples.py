@@ -123,11 +123,17 @@ def run_both_ways(op, sample):
     return [*fast(*ours), *ours], [*call(*theirs), *theirs], reasons
 
 
+def repeats_an_index(axis, index):
+    return index.dim() > 0 and bool((index.sort(axis).values.diff(dim=axis) == 0).any())
+
+
 def is_left_out(op, sample):
     """docs/python.md gives the reasons."""
     if op.name == "__getitem__":
         indices = pytree.tree_leaves(sample.args)
         return any(isinstance(x, torch.Tensor) and x.dtype == torch.bool for x in indices)
+    if op.name == "scatter" and DEVICE == "cuda":
+        return repeats_an_index(*sample.args[:2])
     return "max_norm" in sample.kwargs
 
 

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "harness/fixtures.h"
 #include "schedule/alternatives.h"
 
@@ -73,6 +75,15 @@ TEST(RuntimeInfo, IndicesWidenForOutputsInputsAndIterations) {
   EXPECT_EQ(bits("fusion f(x: u8[2147483700]) { return -x[-8:] }"), 64);
 }
 
+TEST(Pointwise, ACatOfManyOddPiecesGoesElementByElement) {
+  std::vector<std::string> names;
+  for (int piece = 0; piece < 12; ++piece) names.push_back(fmt::format("x{}", piece));
+  const Plan plan =
+      planOf(fmt::format("fusion f({}: bf16[16384, 65]) {{ return cat([{}], 1) }}",
+                         fmt::join(names, ": bf16[16384, 65], "), fmt::join(names, ", ")));
+  EXPECT_EQ(plan.steps[0].schedule.groups[0].vector, 1);
+}
+
 TEST(Normalization, ARowWaitsInTheNearestPlaceThatHoldsIt) {
   const Fusion softmax = parseFusion("fusion f(x: bf16[m, n]) { return softmax(x, axis=1) }");
   const auto schedule = [&](const char* arch, int64_t length) {
@@ -82,8 +93,8 @@ TEST(Normalization, ARowWaitsInTheNearestPlaceThatHoldsIt) {
   };
   EXPECT_THAT(schedule("sm_90", 16384), AllOf(Not(HasSubstr("cluster")), Not(HasSubstr("steps"))));
   EXPECT_THAT(schedule("sm_90", 131072), AllOf(HasSubstr("cluster"), Not(HasSubstr("steps"))));
-  EXPECT_THAT(schedule("sm_90", 524288), AllOf(HasSubstr("cluster"), HasSubstr("shared memory")));
-  EXPECT_THAT(schedule("sm_80", 32768),
+  EXPECT_THAT(schedule("sm_90", 786432), AllOf(HasSubstr("cluster"), HasSubstr("shared memory")));
+  EXPECT_THAT(schedule("sm_80", 65536),
               AllOf(Not(HasSubstr("cluster")), HasSubstr("shared memory")));
   EXPECT_THAT(schedule("sm_80", 131072), HasSubstr("read again"));
   EXPECT_THAT(schedule("sm_90", 50257), HasSubstr("skewed"));

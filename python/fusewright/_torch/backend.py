@@ -6,10 +6,10 @@ from typing import Any
 
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._guards import TracingContext
 
 from fusewright._native import UserError
 from fusewright._torch.decompositions import decompositions
+from fusewright._torch.donation import reuse_donated
 from fusewright._torch.in_place import restore_index_puts, return_inputs_themselves
 from fusewright._torch.padding import pad_products
 from fusewright._torch.partition import partition
@@ -17,19 +17,16 @@ from fusewright._torch.runner import Runner
 from fusewright._torch.translate import translate
 
 
-def _decline_donated_buffers() -> None:
-    """A backward pass never writes into what was saved, so autograd may allow `retain_graph`."""
-    context = TracingContext.try_get()
-    if context and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
-        context.fw_metadata.bw_donated_idxs.clear()
-
-
 def compile_aten(module: fx.GraphModule, example_inputs: list[Any], check: bool = False) -> Runner:
-    _decline_donated_buffers()
     return_inputs_themselves(module.graph)
     restore_index_puts(module.graph)
     pad_products(module.graph)
     return Runner(module, translate(module), check)
+
+
+def compile_backward(module: fx.GraphModule, example_inputs: list[Any], check: bool) -> Runner:
+    reuse_donated(module.graph)
+    return compile_aten(module, example_inputs, check)
 
 
 def compile_graph(
@@ -43,8 +40,10 @@ def compile_graph(
         raise UserError(
             f"the backend has no modes, and only the option 'check', but got {mode or options!r}"
         )
+    check = bool(options.get("check"))
     backend = aot_autograd(
-        fw_compiler=functools.partial(compile_aten, check=bool(options.get("check"))),
+        fw_compiler=functools.partial(compile_aten, check=check),
+        bw_compiler=functools.partial(compile_backward, check=check),
         partition_fn=partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,

@@ -14,6 +14,7 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.utils import _pytree as pytree
 
 from fusewright import _arrays, _trace, ops
+from fusewright._torch.donation import reusing_nodes
 from fusewright._torch.in_place import indexed_writes
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Size, Tensor
 from fusewright._torch.lowerings.scatters import SLICE_WRITES
@@ -114,7 +115,8 @@ class _Translator:
         self.graph = graph
         self.result = Translation(_main_device(graph), Sizes(filter(_is_input, graph.nodes)))
         self.changed = _changed_midway(graph)
-        self.indexed_writes = indexed_writes(graph)
+        self.reusing = reusing_nodes(graph.nodes)
+        self.written = self.reusing.union(indexed_writes(graph))
         # The fused values that PyTorch will need, as an earlier pass found.
         self.handed_over = handed_over
         self.values: dict[fx.Node, Any] = {}
@@ -222,7 +224,7 @@ class _Translator:
         if node.target not in VIEWS:
             self._check_results(node, results)
         args, keywords = fx.node.map_arg((node.args, node.kwargs), self._value_of)
-        in_place = node in self.indexed_writes and node.target in SLICE_WRITES
+        in_place = node in self.written and node.target in SLICE_WRITES
         lowering = (SLICE_WRITES if in_place else LOWERINGS)[node.target]
         value = lowering(results[0] if results else None, *args, **keywords)
         if several:
@@ -245,8 +247,10 @@ class _Translator:
         value = ops.cast(value, tensor.type)
         if node in self.handed_over:
             order = self.result.orders[node] = memory_order(tensor.example)
-        if node in self.handed_over and node in self.indexed_writes:
+        if node in self.handed_over and node in self.written:
             self.result.written.add(node)
+            if node in self.reusing:
+                value = ops.clone(value)
             self.in_memory_order[node] = value
         elif node in self.handed_over:
             # Later ops read the copy that is in memory anyway.
@@ -311,9 +315,11 @@ class _Translator:
         target, value = self._value_of(copy.args[0]), self._value_of(copy.args[1])
         if copy.users or target.example.device != self.result.device:
             raise Unsupported("its result is used, or is on another device")
-        return (
-            f"{ops.broadcast(ops.cast(value, target.type), target.extents).text} into {target.text}"
-        )
+        result = ops.broadcast(ops.cast(value, target.type), target.extents)
+        # Otherwise PyTorch could be handed the input itself, where it expects memory of its own.
+        if copy.args[1] not in self.written and any(call.receives for call in self.result.calls):
+            result = ops.clone(result)
+        return f"{result.text} into {target.text}"
 
 
 def translate(module: fx.GraphModule) -> Translation:

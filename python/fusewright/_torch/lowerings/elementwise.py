@@ -21,7 +21,7 @@ def widened(out: Tensor, x: Any) -> Any:
 
 
 def _is_narrow(out: Tensor) -> bool:
-    return out.example.is_floating_point() and out.example.element_size() < 4
+    return bool(out.example.is_floating_point() and out.example.element_size() < 4)
 
 
 def _is_number(out: Tensor, x: Any) -> bool:

@@ -1,0 +1,82 @@
+"""Lets a backward pass overwrite a large saved tensor, as a loss's gradient does its logits."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import fx
+from torch._guards import TracingContext
+
+from fusewright._torch.in_place import may_escape
+from fusewright._torch.lowerings import LOWERINGS, VIEWS
+
+aten = torch.ops.aten
+# A smaller saving is not worth the loss of `retain_graph`.
+_LEAST_BYTES = 1 << 23
+_REUSES = "fusewright_reuses"
+
+
+def _static_bytes(node: fx.Node) -> int:
+    x = node.meta.get("val")
+    is_static = isinstance(x, torch.Tensor) and isinstance(x.numel(), int)
+    return int(x.numel() * x.element_size()) if is_static else 0
+
+
+def _are_alike(a: fx.Node, b: fx.Node) -> bool:
+    if _static_bytes(a) != _static_bytes(b):
+        return False
+    x, y = a.meta["val"], b.meta["val"]
+    return (x.dtype, x.shape, x.stride()) == (y.dtype, y.shape, y.stride()) and x.is_contiguous()
+
+
+def _is_left_to_pytorch(node: fx.Node) -> bool:
+    return node.target not in LOWERINGS or (
+        node.target in VIEWS and all(map(_is_left_to_pytorch, node.users))
+    )
+
+
+def _successor(saved: fx.Node) -> fx.Node | None:
+    """The one value like it that all its uses end in, if that goes to PyTorch and then dies."""
+    pending = set(saved.users)
+    while pending:
+        node = min(pending)
+        pending.remove(node)
+        if node.target not in LOWERINGS:
+            return None
+        if not pending and _are_alike(node, saved) and all(map(_is_left_to_pytorch, node.users)):
+            return None if may_escape(node) else node
+        pending.update(node.users)
+    return None
+
+
+def _overwrite(graph: fx.Graph, saved: fx.Node, successor: fx.Node) -> None:
+    # PyTorch makes a view for itself, so the fusion needs another node to hand over.
+    with graph.inserting_after(successor):
+        stored = graph.call_function(aten.clone.default, (successor,))
+    successor.replace_all_uses_with(stored, lambda user: user is not stored)
+    with graph.inserting_before(graph.output_node()):
+        copy = graph.call_function(aten.copy_.default, (saved, stored))
+    copy.meta = {"val": saved.meta["val"]}
+    stored.meta = {"val": successor.meta["val"], _REUSES: True}
+
+
+def reusing_nodes(nodes: Iterable[fx.Node]) -> set[fx.Node]:
+    return {node for node in nodes if _REUSES in node.meta}
+
+
+def reuse_donated(graph: fx.Graph) -> None:
+    """Autograd offers the saved tensors that nobody else holds. It refuses `retain_graph` unless
+    all are declined."""
+    context = TracingContext.try_get()
+    offered = context and context.fw_metadata and context.fw_metadata.bw_donated_idxs
+    if not offered:
+        return
+    inputs = graph.find_nodes(op="placeholder")
+    # What is overwritten lives to the end of the pass, by when all the gradients have come.
+    gradient_bytes = sum(map(_static_bytes, graph.output_node().all_input_nodes))
+    taken = []
+    for number in offered:
+        saved = inputs[number]
+        if _static_bytes(saved) > gradient_bytes + _LEAST_BYTES and (successor := _successor(saved)):
+            _overwrite(graph, saved, successor)
+            taken.append(number)
+    offered[:] = taken
