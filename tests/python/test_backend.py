@@ -67,8 +67,8 @@ def test_a_loss_saves_its_logits_and_not_their_softmax(compiled, device):
     x = torch.randn(64, 32, dtype=torch.bfloat16, device=device)
     w = torch.randn(1000, 32, dtype=torch.bfloat16, device=device, requires_grad=True)
     loss = compiled(lambda y: F.cross_entropy(F.linear(x, w).float(), y))
-    saved = loss(torch.randint(1000, (64,), device=device)).grad_fn.saved_tensors
-    assert max(tensor.nbytes for tensor in saved) == 64 * 1000 * 2
+    result = loss(torch.randint(1000, (64,), device=device))
+    assert max(tensor.nbytes for tensor in result.grad_fn.saved_tensors) == 64 * 1000 * 2
 
 
 def test_a_loss_writes_its_gradient_over_large_logits(compiled, device, caplog):

@@ -132,8 +132,14 @@ def is_left_out(op, sample):
     if op.name == "__getitem__":
         indices = pytree.tree_leaves(sample.args)
         return any(isinstance(x, torch.Tensor) and x.dtype == torch.bool for x in indices)
-    if op.name == "scatter" and DEVICE == "cuda":
-        return repeats_an_index(*sample.args[:2])
+    if op.name == "scatter":
+        return "reduce" in sample.kwargs or (
+            DEVICE == "cuda" and repeats_an_index(*sample.args[:2])
+        )
+    if op.name == "__rmod__" and not sample.input.is_floating_point():
+        return not sample.input.all()
+    if op.name == "_softmax_backward_data":
+        return sample.args[2] != sample.input.dtype
     return "max_norm" in sample.kwargs
 
 

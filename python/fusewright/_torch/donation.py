@@ -1,5 +1,6 @@
 """Lets a backward pass overwrite a large saved tensor, as a loss's gradient does its logits."""
 
+import weakref
 from collections.abc import Iterable
 
 import torch
@@ -56,11 +57,21 @@ def _overwrite(graph: fx.Graph, saved: fx.Node, successor: fx.Node) -> None:
     with graph.inserting_before(graph.output_node()):
         copy = graph.call_function(aten.copy_.default, (saved, stored))
     copy.meta = {"val": saved.meta["val"]}
-    stored.meta = {"val": successor.meta["val"], _REUSES: True}
+    stored.meta = {"val": successor.meta["val"], _REUSES: saved}
 
 
-def reusing_nodes(nodes: Iterable[fx.Node]) -> set[fx.Node]:
-    return {node for node in nodes if _REUSES in node.meta}
+def reusing_nodes(nodes: Iterable[fx.Node]) -> dict[fx.Node, fx.Node]:
+    """Each with the input that it overwrites."""
+    return {node: node.meta[_REUSES] for node in nodes if _REUSES in node.meta}
+
+
+def free_after_use(overwritten: dict[int, torch.Tensor], received: list[torch.Tensor]) -> None:
+    """The fusion holds an input that it writes until it ends. Once it has handed over that very
+    memory, which `overwritten` lists by address, only PyTorch reads it."""
+    for tensor in received:
+        saved = overwritten.pop(tensor.data_ptr(), None)
+        if saved is not None and saved.untyped_storage().resizable():
+            weakref.finalize(tensor.untyped_storage(), saved.untyped_storage().resize_, 0)
 
 
 def reuse_donated(graph: fx.Graph) -> None:
@@ -71,12 +82,14 @@ def reuse_donated(graph: fx.Graph) -> None:
     if not offered:
         return
     inputs = graph.find_nodes(op="placeholder")
-    # What is overwritten lives to the end of the pass, by when all the gradients have come.
+    # The peak of memory comes at the end otherwise, when all the gradients are there.
     gradient_bytes = sum(map(_static_bytes, graph.output_node().all_input_nodes))
     taken = []
     for number in offered:
         saved = inputs[number]
-        if _static_bytes(saved) > gradient_bytes + _LEAST_BYTES and (successor := _successor(saved)):
+        if _static_bytes(saved) > gradient_bytes + _LEAST_BYTES and (
+            successor := _successor(saved)
+        ):
             _overwrite(graph, saved, successor)
             taken.append(number)
     offered[:] = taken

@@ -116,7 +116,7 @@ class _Translator:
         self.result = Translation(_main_device(graph), Sizes(filter(_is_input, graph.nodes)))
         self.changed = _changed_midway(graph)
         self.reusing = reusing_nodes(graph.nodes)
-        self.written = self.reusing.union(indexed_writes(graph))
+        self.written = {*self.reusing, *indexed_writes(graph)}
         # The fused values that PyTorch will need, as an earlier pass found.
         self.handed_over = handed_over
         self.values: dict[fx.Node, Any] = {}
