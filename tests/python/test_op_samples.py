@@ -8,6 +8,8 @@ import copy
 import itertools
 import os
 import random
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -98,10 +100,10 @@ TOLERANCES = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
 def run_both_ways(op, sample):
-    """The backend's results and eager's, each with its inputs afterwards, and what PyTorch ran."""
+    """The backend's results and eager's, each with its inputs afterwards, and the translations."""
     leaves, spec = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
     places = [i for i, x in enumerate(leaves) if isinstance(x, torch.Tensor)]
-    reasons = {}
+    translations = []
 
     def call(*tensors):
         given = dict(zip(places, tensors, strict=True))
@@ -112,7 +114,7 @@ def run_both_ways(op, sample):
 
     def compiler(graph, inputs):
         runner = compile_aten(graph, inputs)
-        reasons.update(runner.translation.reasons)
+        translations.append(runner.translation)
         return runner
 
     ours = [leaves[i] for i in places]
@@ -120,7 +122,7 @@ def run_both_ways(op, sample):
     fast = aot_function(
         call, compiler, decompositions=decompositions(), keep_inference_input_mutations=True
     )
-    return [*fast(*ours), *ours], [*call(*theirs), *theirs], reasons
+    return [*fast(*ours), *ours], [*call(*theirs), *theirs], translations
 
 
 def repeats_an_index(axis, index):
@@ -183,8 +185,30 @@ def test_matches_eager(op, dtype, device):
     choose = random.Random(f"{op.full_name} {dtype}")
     for strided, plain in choose.sample(cases, min(SAMPLES, len(cases))):
         sample = plain.noncontiguous() if strided else plain
-        results, expected, reasons = run_both_ways(op, sample)
+        results, expected, translations = run_both_ways(op, sample)
         for got, want in zip(results, expected, strict=True):
             assert_matches(got, want, op, dtype, sample)
+        reasons = {node: why for x in translations for node, why in x.reasons.items()}
         missing = [node.target for node, why in reasons.items() if "does not generate" in why]
         assert not missing, sample.summary()
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="the samples above ran as kernels")
+def test_a_sample_runs_as_kernels_on_the_emulator(tmp_path):
+    torch.manual_seed(0)
+    ops = [op for op in op_db if op.full_name in NAMES and torch.float32 in op.dtypes]
+    for op in random.Random(0).sample(ops, 60):
+        samples = op.sample_inputs_func(op, "cpu", torch.float32, False)
+        sample = max((s for s in samples if not is_left_out(op, s)), key=elements_of)
+        for translation in run_both_ways(op, sample)[2]:
+            # It gets random inputs, and which write a repeated index keeps is not defined.
+            if not translation.calls and "scatter(" not in translation.text:
+                (tmp_path / f"{op.full_name}.fuse").write_text(translation.text)
+    assert len(list(tmp_path.iterdir())) > 40
+    tests = Path(__file__).parents[2] / "build/bin/compiler_tests"
+    environment = os.environ | {"FUSEWRIGHT_FUSE_FILES": str(tmp_path)}
+    subprocess.run([tests, "--gtest_filter=GivenFiles*"], env=environment, check=True)
+
+
+def elements_of(sample):
+    return sum(x.numel() for x in pytree.tree_leaves(sample.input) if isinstance(x, torch.Tensor))
