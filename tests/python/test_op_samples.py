@@ -202,7 +202,8 @@ def test_a_sample_runs_as_kernels_on_the_emulator(tmp_path):
         sample = max((s for s in samples if not is_left_out(op, s)), key=elements_of)
         for translation in run_both_ways(op, sample)[2]:
             # It gets random inputs, and which write a repeated index keeps is not defined.
-            if not translation.calls and "scatter(" not in translation.text:
+            scatters = "scatter(" in translation.text or "index_copy(" in translation.text
+            if not translation.calls and not scatters:
                 (tmp_path / f"{op.full_name}.fuse").write_text(translation.text)
     assert len(list(tmp_path.iterdir())) > 40
     tests = Path(__file__).parents[2] / "build/bin/compiler_tests"
