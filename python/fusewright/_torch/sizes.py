@@ -8,6 +8,8 @@ import torch
 from torch import fx
 from torch.utils._sympy import functions
 
+MAX_RANK = 16
+
 
 class Unsupported(Exception):
     """Why a node runs in PyTorch."""

@@ -18,10 +18,9 @@ from fusewright._torch.donation import reusing_nodes
 from fusewright._torch.in_place import indexed_writes
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Size, Tensor
 from fusewright._torch.lowerings.scatters import SLICE_WRITES
-from fusewright._torch.sizes import Sizes, Unsupported, hint
+from fusewright._torch.sizes import MAX_RANK, Sizes, Unsupported, hint
 
 aten = torch.ops.aten
-_MAX_RANK = 16
 # How PyTorch works out a symbolic float, such as a count's reciprocal, from sizes.
 _FLOAT_ARITHMETIC: dict[Any, Any] = {
     torch.sym_float: lambda x: x,
@@ -172,8 +171,8 @@ class _Translator:
         dtype = _arrays.dtype_name(example.dtype)
         if dtype is None or example.is_complex() or example.is_neg():
             raise Unsupported(f"it involves a {example.dtype} tensor")
-        if example.dim() > _MAX_RANK:
-            raise Unsupported(f"it involves a tensor with more than {_MAX_RANK} axes")
+        if example.dim() > MAX_RANK:
+            raise Unsupported(f"it involves a tensor with more than {MAX_RANK} axes")
         if example.device != self.result.device and (example.dim() > 0 or not example.is_cpu):
             raise Unsupported(f"it involves a tensor on {example.device}")
         extents = [self._extent(n) for n in example.shape]

@@ -8,10 +8,8 @@ import torch
 from fusewright import ops
 from fusewright._torch.lowerings.registry import Tensor, aten, lowers
 from fusewright._torch.lowerings.views import clamped_position
-from fusewright._torch.sizes import Unsupported
+from fusewright._torch.sizes import MAX_RANK, Unsupported
 from fusewright._trace import Value
-
-_MAX_RANK = 16
 
 lowers(aten.flip.default)(lambda out, x, axes: ops.flip(x, axes) if axes and x.rank else x)
 lowers(aten.constant_pad_nd.default)(lambda out, x, amounts, value=0: ops.pad(x, amounts, value))
@@ -27,7 +25,7 @@ def _cat(out: Tensor, pieces: Sequence[Tensor], dim: int = 0) -> Any:
 
 @lowers(aten.repeat.default)
 def _repeat(out: Tensor, x: Tensor, repeats: Sequence[Any]) -> Any:
-    if out.rank > _MAX_RANK // 2:
+    if out.rank > MAX_RANK // 2:
         raise Unsupported("it has too many axes")
     extents = [1] * (out.rank - x.rank) + x.extents
     single = ops.reshape(x, [n for extent in extents for n in (1, extent)])
