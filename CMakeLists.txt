@@ -3,6 +3,7 @@ project(fusewright VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FUSEWRIGHT_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FUSEWRIGHT_PYTHON "Build the Python package's extension module" OFF)
+option(FUSEWRIGHT_CPU "Build the CPU back end. Without it, the CPU runs the reference evaluator" ON)
 option(FUSEWRIGHT_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -35,13 +36,21 @@ include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 
 # One object library for each folder of src/. A folder uses only those before it.
-set(folders support ir reference simplify text indexing schedule segment lower device cuda execute api)
+set(folders support ir reference simplify text indexing schedule segment lower device cuda cpu execute api)
+if(NOT FUSEWRIGHT_CPU)
+  list(REMOVE_ITEM folders cpu)
+endif()
 foreach(folder IN LISTS folders)
   file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.cpp)
   add_library(fusewright_${folder} OBJECT ${sources})
   target_link_libraries(fusewright_${folder} PUBLIC fusewright_dependencies)
   list(APPEND folder_libraries fusewright_${folder})
 endforeach()
+
+if(FUSEWRIGHT_CPU)
+  target_link_libraries(fusewright_cpu PUBLIC fusewright_cpu_dependencies)
+endif()
+set_property(SOURCE src/api/cpu_back_end.cpp PROPERTY COMPILE_DEFINITIONS FUSEWRIGHT_CPU=$<BOOL:${FUSEWRIGHT_CPU}>)
 
 include(cmake/EmbedRuntime.cmake)
 target_include_directories(fusewright_cuda PRIVATE ${PROJECT_BINARY_DIR}/generated)

@@ -19,7 +19,7 @@ struct RunOptions {
   std::optional<Place> place;
   /// A CUstream or cudaStream_t. With the default allocator, it must outlive the outputs.
   void* stream = nullptr;
-  /// Gives GPU memory for outputs and intermediates, aligned to 16 bytes. An intermediate is
+  /// Gives the call's memory for outputs and intermediates, aligned to 16 bytes. An intermediate is
   /// released as soon as its last kernel is queued, so reuse must be ordered on `stream`.
   std::function<std::shared_ptr<void>(int64_t bytes)> allocate;
   RandomState random;
@@ -36,7 +36,7 @@ struct RunOptions {
 class Executor;
 
 /// Compiles on the first call with each kind of arguments. It may be called from many threads, and
-/// its copies share their caches. On the CPU it uses the reference evaluator.
+/// its copies share their caches.
 class FUSEWRIGHT_API Executable {
  public:
   explicit Executable(const Fusion& fusion);
@@ -49,7 +49,8 @@ class FUSEWRIGHT_API Executable {
   /// Compiles what `run` would. A tensor's data may be null, which stands for aligned memory.
   void prepare(const std::vector<Argument>& arguments, const RunOptions& options = {}) const;
 
-  /// Waits for the stream. A gather's index that was out of range throws here or in the next `run`.
+  /// Waits for the stream. On a GPU, a gather's index that was out of range throws here or in the
+  /// next `run`; on the CPU, in its own.
   void synchronize(Place place, void* stream = nullptr) const;
 
  private:

@@ -1,17 +1,20 @@
 // Times a call beside a copy of the same number of bytes.
 #include <chrono>
-#include <cstring>
 
+#include "api/cpu_back_end.h"
 #include "api/planned_call.h"
 #include "api/rotation.h"
+#include "api/run_call.h"
 #include "api/tune.h"
+#include "execute/executor.h"
 #include "fusewright/builder.h"
 
 namespace fusewright {
 namespace {
 
 constexpr int gpu_repeats = 15;
-constexpr int cpu_repeats = 3;
+constexpr int cpu_repeats = 11;
+constexpr int reference_repeats = 3;
 
 Fusion negation() {
   FusionBuilder builder("copy");
@@ -19,10 +22,14 @@ Fusion negation() {
   return builder.build();
 }
 
+int64_t floatsToCopy(int64_t moved_bytes) {
+  return std::max<int64_t>(moved_bytes / 32 * 4, 1);
+}
+
 /// The peer is the faster of the driver's copy and a kernel that reads and writes as much.
 void benchOnGpu(const Fusion& fusion, const Call& call, CudaDevice& device, bool tune,
                 BenchResult& result) {
-  const int64_t floats = std::max<int64_t>(result.bytes / 32 * 4, 1);
+  const int64_t floats = floatsToCopy(result.bytes);
   const Fusion copy = negation();
   Rotation ours(device, fusion, call, result.bytes);
   Rotation copies(device, copy, makeCall(copy, {.sizes = {{"n", floats}}}), result.bytes);
@@ -48,42 +55,78 @@ void benchOnGpu(const Fusion& fusion, const Call& call, CudaDevice& device, bool
   if (tune) result.schedules = tuneSchedules(ours);
 }
 
-double timeOnHost(llvm::function_ref<void()> work) {
-  std::vector<double> times;
-  for (int repeat = 0; repeat < cpu_repeats; ++repeat) {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    times.push_back(
-        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
-            .count());
-  }
-  return median(times);
+double microsecondsOf(llvm::function_ref<void()> work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
 }
 
-void benchOnHost(const Fusion& fusion, const Call& call, BenchResult& result) {
-  const Executable executable(fusion);
-  const Tensor halves = Tensor::empty(DType::U8, {result.bytes});
-  char* data = static_cast<char*>(std::memset(halves.data(), 1, result.bytes));
+/// Calls on the CPU, which take turns with several copies of the inputs.
+class HostRotation {
+ public:
+  HostRotation(const Fusion& fusion, const Call& call, int64_t sets)
+      : executor_(fusion.graph()), options_{.sizes = call.sizes} {
+    for (; sets > 0; --sets) inputs_.push_back(argumentsAt(call, cpuDevice()));
+    timeNext();
+  }
+
+  double timeNext() {
+    const std::vector<Argument>& inputs = inputs_[calls_++ % inputs_.size()];
+    return microsecondsOf([&] { executor_.run(cpuDevice(), inputs, options_); });
+  }
+
+ private:
+  Executor executor_;
+  RunOptions options_;
+  std::vector<std::vector<Argument>> inputs_;
+  size_t calls_ = 0;
+};
+
+/// The peer is a kernel that reads and writes as much, on as many threads.
+void benchOnCpu(const Fusion& fusion, const Call& call, BenchResult& result) {
+  const int64_t sets = setsToRotate(result.bytes);
+  const Fusion copy = negation();
+  HostRotation ours(fusion, call, sets);
+  HostRotation copies(copy, makeCall(copy, {.sizes = {{"n", floatsToCopy(result.bytes)}}}), sets);
+  std::array<std::vector<double>, 2> times;
+  for (int64_t repeat = 0; repeat < std::max<int64_t>(cpu_repeats, sets); ++repeat) {
+    times[0].push_back(ours.timeNext());
+    times[1].push_back(copies.timeNext());
+  }
+  result.device = cpuDevice().info().name;
+  result.rotated_bytes = sets * result.bytes;
+  result.microseconds = median(times[0]);
+  result.copy_microseconds = median(times[1]);
+}
+
+void benchReference(const Fusion& fusion, const Call& call, BenchResult& result) {
+  std::vector<char> halves(result.bytes, 1);
+  const auto middle = halves.begin() + result.bytes / 2;
+  std::array<std::vector<double>, 2> times;
+  for (int repeat = 0; repeat < reference_repeats; ++repeat) {
+    times[0].push_back(microsecondsOf([&] { runCall(fusion, call, Engine::Reference, 0); }));
+    times[1].push_back(microsecondsOf([&] { std::copy(halves.begin(), middle, middle); }));
+  }
   result.device = "reference";
   result.rotated_bytes = result.bytes;
-  result.microseconds = timeOnHost([&] { executable.run(call.arguments, {.sizes = call.sizes}); });
-  result.copy_microseconds =
-      timeOnHost([&] { std::memcpy(data, data + result.bytes / 2, result.bytes / 2); });
+  result.microseconds = median(times[0]);
+  result.copy_microseconds = median(times[1]);
 }
 
 }  // namespace
 
-BenchResult bench(const Fusion& fusion, const Call& call, Place place, bool tune) {
-  if (tune && place.kind != Place::Kind::Cuda)
-    throwUserError("--tune times kernels, so it needs a GPU");
-  BenchResult result{.name = fusion.name(), .bytes = PlannedCall(fusion, call, "").leastBytes()};
+BenchResult bench(const Fusion& fusion, const Call& call, Engine engine, bool tune) {
+  if (tune && engine != Engine::Cuda)
+    throwUserError("--tune times a GPU's schedules, so it needs one");
+  BenchResult result{.name = fusion.name(), .bytes = PlannedCall(fusion, call, {engine == Engine::Cpu}).leastBytes()};
   if (result.bytes == 0)
     throwUserError("'{}' moves no bytes at these sizes, so there is nothing to time",
                    fusion.name());
-  if (place.kind == Place::Kind::Cuda)
-    benchOnGpu(fusion, call, CudaDevice::get(place.index), tune, result);
-  else
-    benchOnHost(fusion, call, result);
+  switch (engine) {
+    case Engine::Cuda: benchOnGpu(fusion, call, CudaDevice::get(0), tune, result); break;
+    case Engine::Cpu: benchOnCpu(fusion, call, result); break;
+    case Engine::Reference: benchReference(fusion, call, result); break;
+  }
   return result;
 }
 

@@ -166,12 +166,4 @@ Call makeCall(const Fusion& fusion, const CallRequest& request) {
   return call;
 }
 
-std::vector<Argument> argumentsAt(const Call& call, Place place) {
-  std::vector<Argument> arguments = call.arguments;
-  for (Argument& argument : arguments) {
-    if (auto* tensor = std::get_if<Tensor>(&argument)) *tensor = copyTo(*tensor, place);
-  }
-  return arguments;
-}
-
 }  // namespace fusewright

@@ -1,5 +1,5 @@
 // Describes tensors, fusions and devices.
-#include "api/tooling.h"
+#include "api/cpu_back_end.h"
 #include "cuda/cuda_device.h"
 #include "cuda/nvrtc.h"
 #include "reference/compare.h"
@@ -89,6 +89,7 @@ std::string describeDevices() {
                          info.dram_bytes_per_ns);
     });
   }
+  describe_one("cpu", describeCpu);
   describe_one("reference", [] { return "the op-by-op evaluator, on the CPU"; });
   describe_one("NVRTC", nvrtcVersion);
   return text;

@@ -1,5 +1,6 @@
 #include "fusewright/executable.h"
 
+#include "api/cpu_back_end.h"
 #include "cuda/cuda_device.h"
 #include "execute/executor.h"
 
@@ -15,6 +16,12 @@ Place placeOfCall(const std::vector<Argument>& arguments, const RunOptions& opti
   return Place::cpu();
 }
 
+/// Null for the reference evaluator.
+Device* deviceAt(Place place) {
+  if (place.kind == Place::Kind::Cuda) return &CudaDevice::get(place.index);
+  return hasCpuBackEnd() ? &cpuDevice() : nullptr;
+}
+
 }  // namespace
 
 Executable::Executable(const Fusion& fusion)
@@ -22,15 +29,14 @@ Executable::Executable(const Fusion& fusion)
 
 std::vector<Tensor> Executable::run(std::vector<Argument> arguments,
                                     const RunOptions& options) const {
-  const Place place = placeOfCall(arguments, options);
-  if (place.kind == Place::Kind::Cpu) return runReference(fusion_.graph(), arguments, options);
-  return executor_->run(CudaDevice::get(place.index), std::move(arguments), options);
+  Device* device = deviceAt(placeOfCall(arguments, options));
+  if (device == nullptr) return runReference(fusion_.graph(), arguments, options);
+  return executor_->run(*device, std::move(arguments), options);
 }
 
 void Executable::prepare(const std::vector<Argument>& arguments, const RunOptions& options) const {
-  const Place place = placeOfCall(arguments, options);
-  if (place.kind == Place::Kind::Cuda)
-    executor_->prepare(CudaDevice::get(place.index), arguments, options.sizes);
+  if (Device* device = deviceAt(placeOfCall(arguments, options)))
+    executor_->prepare(*device, arguments, options.sizes);
   else
     bindArguments(fusion_.graph(), completeArguments(fusion_.graph(), arguments), options.sizes);
 }

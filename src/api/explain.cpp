@@ -1,12 +1,22 @@
 // Says how a call is cut and scheduled, and why.
+#include <bit>
 #include <unordered_map>
 
 #include "api/planned_call.h"
 #include "api/report.h"
 #include "cuda/nvrtc.h"
+#include "lower/lanes.h"
 
 namespace fusewright {
 namespace {
+
+/// A CPU needs no alignment, so only an access that is scattered goes element by element.
+int cpuWidthOf(const Kernel& kernel, const Statement& access) {
+  if ((access.loops & kernel.lanes) == 0) return 1;
+  const Loop& lanes = kernel.loops[std::countr_zero(kernel.lanes)];
+  const bool is_wide = access.across != 0 || findPlaces(access.operation.index, *lanes.variable);
+  return is_wide ? static_cast<int>(lanes.count.value) : 1;
+}
 
 /// The most elements that one instruction moves.
 int widthOf(const Kernel& kernel, const AccessInfo& access) {
@@ -17,6 +27,7 @@ int widthOf(const Kernel& kernel, const AccessInfo& access) {
     if (operation.kind != kind || statement.kind == Statement::Kind::Prefetch ||
         operation.buffer < 0 || kernel.buffers[operation.buffer].id != access.buffer)
       continue;
+    if (kernel.isForCpu()) return cpuWidthOf(kernel, statement);
     const bool is_cover = statement.kind == Statement::Kind::LoadCover;
     width = std::max(width,
                      is_cover ? kernel.variables[statement.result].cover->width : statement.width);
@@ -50,7 +61,7 @@ std::vector<RefusalReport> refusalsOf(const Step& step, const DeviceInfo& device
   return refusals;
 }
 
-std::vector<KernelReport> kernelsOf(const PlannedCall& planned) {
+void countRegisters(const PlannedCall& planned, std::vector<KernelReport>& kernels) {
   std::unordered_map<std::string, size_t> numbers;
   std::vector<KernelSource> distinct;
   std::vector<size_t> chosen;
@@ -60,9 +71,15 @@ std::vector<KernelReport> kernelsOf(const PlannedCall& planned) {
     chosen.push_back(known->second);
   }
   const std::vector<CompiledModule> modules = compileEach(distinct, planned.device);
+  for (auto [kernel, number] : llvm::zip_equal(kernels, chosen)) {
+    kernel.registers = modules[number].registers;
+    kernel.spilled_bytes = modules[number].spilled_bytes;
+  }
+}
 
+std::vector<KernelReport> kernelsOf(const PlannedCall& planned) {
   std::vector<KernelReport> kernels;
-  for (const auto& [step, number] : llvm::zip_equal(planned.plan.steps, chosen)) {
+  for (const Step& step : planned.plan.steps) {
     kernels.push_back({.segment = step.segment,
                        .scheduler = std::string(step.scheduler),
                        .schedule = step.kernel.comment,
@@ -70,11 +87,10 @@ std::vector<KernelReport> kernelsOf(const PlannedCall& planned) {
                        .threads = step.kernel.threads,
                        .index_bits = step.kernel.index_bits,
                        .bytes = step.runtime.bytes + bytesReadAgain(step.schedule, step.runtime),
-                       .registers = modules[number].registers,
-                       .spilled_bytes = modules[number].spilled_bytes,
                        .accesses = accessesOf(planned.program.graph, step),
                        .refusals = refusalsOf(step, planned.device)});
   }
+  if (!planned.device.isCpu()) countRegisters(planned, kernels);
   return kernels;
 }
 
@@ -87,8 +103,8 @@ SegmentReport segmentOf(const Graph& graph, const Segment& segment) {
 
 }  // namespace
 
-Report explain(const Fusion& fusion, const Call& call, const std::string& arch) {
-  const PlannedCall planned(fusion, call, arch);
+Report explain(const Fusion& fusion, const Call& call, const Chip& chip) {
+  const PlannedCall planned(fusion, call, chip);
   const Graph& graph = planned.program.graph;
   Report report{.fusion = graph.name,
                 .device = planned.device.name,

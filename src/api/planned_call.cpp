@@ -1,5 +1,6 @@
 #include "api/planned_call.h"
 
+#include "api/cpu_back_end.h"
 #include "cuda/cuda_device.h"
 #include "cuda/nvrtc.h"
 #include "support/dtype.h"
@@ -8,15 +9,16 @@
 namespace fusewright {
 namespace {
 
-DeviceInfo chipFor(const std::string& arch) {
-  if (!arch.empty()) return knownDevice(arch);
+DeviceInfo infoOf(const Chip& chip) {
+  if (chip.is_cpu) return cpuInfo(chip.arch);
+  if (!chip.arch.empty()) return knownDevice(chip.arch);
   return whyNoGpu() ? DeviceInfo() : CudaDevice::get(0).info();
 }
 
 }  // namespace
 
-PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const std::string& arch)
-    : device(chipFor(arch)), program(fusion.graph()) {
+PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const Chip& chip)
+    : device(infoOf(chip)), program(fusion.graph()) {
   plan = makePlan(program, bindArguments(program.graph, call.arguments, call.sizes),
                   factsOf(program.graph, call.arguments, Place::cpu()), device);
 }
@@ -39,9 +41,10 @@ int64_t PlannedCall::leastBytes() const {
   return bytes;
 }
 
-std::string compileCall(const Fusion& fusion, const Call& call, const std::string& arch,
+std::string compileCall(const Fusion& fusion, const Call& call, const Chip& chip,
                         Emit emit) {
-  const PlannedCall planned(fusion, call, arch);
+  const PlannedCall planned(fusion, call, chip);
+  if (chip.is_cpu) return compileForCpu(planned.plan, chip.arch, emit);
   std::vector<KernelSource> kernels;
   for (const Action& action : planned.plan.actions) {
     if (!action.steps.empty()) kernels.push_back(emitCuda(planned.plan.kernelsOf(action)));

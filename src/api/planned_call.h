@@ -8,7 +8,7 @@ namespace fusewright {
 
 struct PlannedCall {
   /// As if the call's tensors were copied to that chip.
-  PlannedCall(const Fusion& fusion, const Call& call, const std::string& arch);
+  PlannedCall(const Fusion& fusion, const Call& call, const Chip& chip);
 
   /// Each input read once, as far as it is read at all, and each output written once.
   int64_t leastBytes() const;

@@ -31,6 +31,7 @@ struct KernelReport {
   int threads = 0;
   int index_bits = 0;
   int64_t bytes = 0;
+  /// 0 on a CPU.
   int registers = 0;
   int spilled_bytes = 0;
   std::vector<AccessReport> accesses;
@@ -62,7 +63,7 @@ struct Report {
   std::vector<CutReport> cuts;
 };
 
-FUSEWRIGHT_API Report explain(const Fusion& fusion, const Call& call, const std::string& arch);
+FUSEWRIGHT_API Report explain(const Fusion& fusion, const Call& call, const Chip& chip);
 FUSEWRIGHT_API std::string asText(const Report& report);
 FUSEWRIGHT_API std::string asJson(const Report& report);
 

@@ -17,9 +17,12 @@ std::string kernelText(size_t number, const KernelReport& kernel) {
   std::string text =
       fmt::format("  kernel {}: {}, in launch {}\n", number, kernel.scheduler, kernel.launch);
   text += fmt::format("    {}\n", kernel.schedule);
-  text += fmt::format("    {} of {} threads, {}-bit indices, {} registers, {} spilled, {} moved\n",
-                      counted(kernel.blocks, "block"), kernel.threads, kernel.index_bits,
-                      kernel.registers, bytesText(kernel.spilled_bytes), bytesText(kernel.bytes));
+  text += "    " + counted(kernel.blocks, "block");
+  if (kernel.threads > 1) {
+    text += fmt::format(" of {} threads, {}-bit indices, {} registers, {} spilled", kernel.threads,
+                        kernel.index_bits, kernel.registers, bytesText(kernel.spilled_bytes));
+  }
+  text += fmt::format(", {} moved\n", bytesText(kernel.bytes));
   for (const AccessReport& access : kernel.accesses) {
     text +=
         fmt::format("    {} {}: {}, {} wide{}\n", access.kind, access.tensor,

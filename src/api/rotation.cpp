@@ -1,5 +1,7 @@
 #include "api/rotation.h"
 
+#include "api/run_call.h"
+
 namespace fusewright {
 namespace {
 
@@ -16,8 +18,8 @@ Rotation::Rotation(CudaDevice& device, const Fusion& fusion, const Call& call, i
       program_(fusion.graph()),
       sizes_(call.sizes),
       error_flag_(device.allocateFlag()) {
-  for (int64_t set = std::min(ceilDiv(rotated_bytes, bytes), max_sets); set > 0; --set)
-    inputs_.push_back(argumentsAt(call, device.place()));
+  for (int64_t set = setsToRotate(bytes); set > 0; --set)
+    inputs_.push_back(argumentsAt(call, device));
 }
 
 int64_t Rotation::calls() const {
@@ -53,6 +55,10 @@ CapturedGraph Rotation::capture(const LoadedPlan& plan) {
             for (int64_t number = 0; number < calls(); ++number)
               plan.run(inputs_[number % sets()], options, error_flag_.get());
           }};
+}
+
+int64_t setsToRotate(int64_t bytes) {
+  return std::min(ceilDiv(rotated_bytes, bytes), max_sets);
 }
 
 double median(std::vector<double> times) {

@@ -36,6 +36,9 @@ class Rotation {
   std::shared_ptr<int32_t> error_flag_;
 };
 
+/// How many copies of a call's memory keep it out of the caches.
+int64_t setsToRotate(int64_t bytes);
+
 double median(std::vector<double> times);
 
 }  // namespace fusewright

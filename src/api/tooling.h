@@ -29,11 +29,22 @@ FUSEWRIGHT_API Call describeCall(const Fusion& fusion, const CallRequest& reques
 /// Tensors that the request does not give are random. All are on the CPU.
 FUSEWRIGHT_API Call makeCall(const Fusion& fusion, const CallRequest& request);
 
-enum class Emit : uint8_t { Cuda, Ptx, Cubin };
-/// All the call's kernels as one module. An empty `arch` stands for this machine's first GPU or,
-/// without one, for sm_90.
-FUSEWRIGHT_API std::string compileCall(const Fusion& fusion, const Call& call,
-                                       const std::string& arch, Emit emit);
+enum class Engine : uint8_t { Cuda, Cpu, Reference };
+/// The outputs, on the CPU. The call's own tensors stay as they are, except under the reference.
+FUSEWRIGHT_API std::vector<Tensor> runCall(const Fusion& fusion, const Call& call, Engine engine,
+                                           uint64_t seed);
+
+/// What to plan a call for. It need not be there.
+struct Chip {
+  bool is_cpu = false;
+  /// Empty for this machine's CPU or first GPU or, if it has no GPU, for sm_90.
+  std::string arch;
+};
+
+enum class Emit : uint8_t { Cuda, Ptx, Cubin, Llvm, Assembly };
+/// All the call's kernels. For a GPU they are one module.
+FUSEWRIGHT_API std::string compileCall(const Fusion& fusion, const Call& call, const Chip& chip,
+                                       Emit emit);
 
 /// A call's time with one kernel scheduled another way.
 struct TunedSchedule {
@@ -60,11 +71,8 @@ struct BenchResult {
   double gigabytesPerSecond() const { return static_cast<double>(bytes) / microseconds / 1e3; }
   double ofCopy() const { return copy_microseconds / microseconds; }
 };
-FUSEWRIGHT_API BenchResult bench(const Fusion& fusion, const Call& call, Place place, bool tune);
+FUSEWRIGHT_API BenchResult bench(const Fusion& fusion, const Call& call, Engine engine, bool tune);
 FUSEWRIGHT_API std::string asJson(const std::vector<BenchResult>& results);
-
-/// The call's arguments, copied there.
-FUSEWRIGHT_API std::vector<Argument> argumentsAt(const Call& call, Place place);
 
 /// A line for each output that differs from the reference evaluator's by more than rounding.
 FUSEWRIGHT_API std::vector<std::string> differencesFromReference(const Fusion& fusion,
@@ -86,7 +94,9 @@ FUSEWRIGHT_API std::vector<std::string> functionNames();
 
 /// Why fusions cannot run on a GPU here, if they cannot.
 FUSEWRIGHT_API std::optional<std::string> whyNoGpu();
-/// A line for each GPU, and one for NVRTC.
+/// Without it, the reference evaluator runs what is on the CPU.
+FUSEWRIGHT_API bool hasCpuBackEnd();
+/// A line for each GPU, and one each for the CPU, the reference evaluator and NVRTC.
 FUSEWRIGHT_API std::string describeDevices();
 
 }  // namespace fusewright

@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include "cuda/shared_library.h"
+#include "support/shared_library.h"
 
 namespace fusewright {
 

@@ -27,15 +27,6 @@ struct Nesting {
   std::vector<Uses> uses;
 };
 
-inline bool does(const Statement& statement, Operation::Kind what) {
-  return statement.kind == Statement::Kind::Compute && statement.operation.kind == what;
-}
-
-/// Whether the statement gives its result a first value.
-inline bool defines(const Statement& statement) {
-  return statement.result >= 0 && statement.kind <= Statement::Kind::Start;
-}
-
 /// Whether it updates a state where its mask holds. Its whole nest shares that test.
 bool isGuarded(const Statement& statement);
 

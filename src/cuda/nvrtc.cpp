@@ -3,7 +3,7 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
-#include "cuda/shared_library.h"
+#include "support/shared_library.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/Regex.h"
 #include "llvm/Support/ThreadPool.h"

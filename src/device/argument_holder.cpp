@@ -24,31 +24,32 @@ void put(char* to, const T& value) {
 }  // namespace
 
 KernelArgumentHolder::KernelArgumentHolder(const KernelGroup& kernels) {
-  for (const Kernel* kernel : kernels) appendParameters(*kernel);
+  for (const Kernel* kernel : kernels) {
+    for (const Parameter& parameter : kernel->parameters)
+      offsets_.push_back(appendParameter(*kernel, parameter));
+  }
   if (kernels.size() == 1) return;
   int64_t end = 0;
   for (const Kernel* kernel : kernels) appendIndex(end += kernel->blocks, 32);
 }
 
-void KernelArgumentHolder::appendParameters(const Kernel& kernel) {
-  for (const Parameter& parameter : kernel.parameters) {
-    const auto reserve = [&](int64_t id, size_t bytes, size_t alignment) {
-      slots_.push_back(
-          {parameter.kind, static_cast<int32_t>(id), parameter.dtype, append(bytes, alignment)});
-    };
-    switch (parameter.kind) {
-      case Kind::Pointer:
-        reserve(kernel.buffers[parameter.number].id, sizeof(void*), sizeof(void*));
-        break;
-      case Kind::HostValue:
-        reserve(parameter.number, bytesOf(parameter.dtype), bytesOf(parameter.dtype));
-        break;
-      case Kind::Size: appendIndex(parameter.number, kernel.index_bits); break;
-      case Kind::Divisor: appendDivisor(parameter.number, kernel.index_bits); break;
-      case Kind::Random: reserve(0, sizeof(RandomSource), alignof(RandomSource)); break;
-      case Kind::ErrorFlag: reserve(0, sizeof(void*), sizeof(void*)); break;
-    }
+size_t KernelArgumentHolder::appendParameter(const Kernel& kernel, const Parameter& parameter) {
+  const auto reserve = [&](int64_t id, size_t bytes, size_t alignment) {
+    slots_.push_back(
+        {parameter.kind, static_cast<int32_t>(id), parameter.dtype, append(bytes, alignment)});
+    return slots_.back().offset;
+  };
+  switch (parameter.kind) {
+    case Kind::Pointer:
+      return reserve(kernel.buffers[parameter.number].id, sizeof(void*), sizeof(void*));
+    case Kind::HostValue:
+      return reserve(parameter.number, bytesOf(parameter.dtype), bytesOf(parameter.dtype));
+    case Kind::Size: return appendIndex(parameter.number, kernel.index_bits);
+    case Kind::Divisor: return appendDivisor(parameter.number, kernel.index_bits);
+    case Kind::Random: return reserve(0, sizeof(RandomSource), alignof(RandomSource));
+    case Kind::ErrorFlag: return reserve(0, sizeof(void*), sizeof(void*));
   }
+  FW_BUG("unknown kind of parameter");
 }
 
 size_t KernelArgumentHolder::append(size_t bytes, size_t alignment) {
@@ -57,23 +58,25 @@ size_t KernelArgumentHolder::append(size_t bytes, size_t alignment) {
   return offset;
 }
 
-void KernelArgumentHolder::appendIndex(uint64_t value, int bits) {
+size_t KernelArgumentHolder::appendIndex(uint64_t value, int bits) {
   const size_t offset = append(bits / 8, bits / 8);
   if (bits == 32)
     put(&metadata_[offset], static_cast<uint32_t>(value));
   else
     put(&metadata_[offset], value);
+  return offset;
 }
 
 /// x / d is (mulHigh(x, multiplier) + x) >> shift, by Granlund and Montgomery's method. The sum
 /// cannot overflow, since an index leaves its top bit clear.
-void KernelArgumentHolder::appendDivisor(int64_t divisor, int bits) {
+size_t KernelArgumentHolder::appendDivisor(int64_t divisor, int bits) {
   using Wide = unsigned __int128;
   const unsigned shift = llvm::Log2_64_Ceil(divisor);
   const Wide excess = (Wide{1} << shift) - divisor;
-  appendIndex(divisor, bits);
+  const size_t offset = appendIndex(divisor, bits);
   appendIndex(static_cast<uint64_t>((excess << bits) / divisor + 1), bits);
   appendIndex(shift, bits);
+  return offset;
 }
 
 llvm::SmallVector<char, 256> KernelArgumentHolder::pack(const CallValues& call) const {

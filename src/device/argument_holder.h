@@ -21,6 +21,9 @@ class KernelArgumentHolder {
   /// Holds metadata alone: the sizes and strides, in the kernel's index width.
   explicit KernelArgumentHolder(const KernelGroup& kernels);
 
+  /// Where each of the kernels' own parameters lies.
+  llvm::ArrayRef<size_t> offsets() const { return offsets_; }
+
   /// One flat buffer, with each parameter at its natural alignment.
   llvm::SmallVector<char, 256> pack(const CallValues& call) const;
 
@@ -33,13 +36,15 @@ class KernelArgumentHolder {
     size_t offset;
   };
 
-  void appendParameters(const Kernel& kernel);
+  // Each returns the offset of what it appends.
+  size_t appendParameter(const Kernel& kernel, const Parameter& parameter);
   size_t append(size_t bytes, size_t alignment);
-  void appendIndex(uint64_t value, int bits);
-  void appendDivisor(int64_t divisor, int bits);
+  size_t appendIndex(uint64_t value, int bits);
+  size_t appendDivisor(int64_t divisor, int bits);
 
   llvm::SmallVector<char, 256> metadata_;
   std::vector<Slot> slots_;
+  std::vector<size_t> offsets_;
 };
 
 }  // namespace fusewright

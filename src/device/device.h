@@ -17,6 +17,8 @@ struct Grid {
   int threads = 0;
   int cluster = 1;
   int dynamic_shared_bytes = 0;
+  /// As in RuntimeInfo. It tells a CPU how many threads are worth waking.
+  double instructions = 0;
 };
 
 class LoadedKernel {

@@ -76,7 +76,8 @@ class LaunchPlanner {
     Uses uses;
     addUses(kernel, uses);
     flushIfNeeded(uses);
-    if (step.runtime.bytes > max_small_bytes || kernel.cluster > 1 || kernel.resident > 0 ||
+    // A CPU's launch is only a call.
+    if (kernel.isForCpu() || step.runtime.bytes > max_small_bytes || kernel.cluster > 1 || kernel.resident > 0 ||
         kernel.backwards || kernel.dynamic_shared_bytes > 0)
       return plan_.actions.push_back({.steps = {number}});
 

@@ -53,6 +53,13 @@ std::vector<Tensor> Executor::run(Device& device, std::vector<Argument> argument
   raiseIndexErrors();
   arguments = completeWithData(graph(), arguments);
   const std::shared_ptr<const LoadedPlan> plan = planFor(device, arguments, options.sizes);
+  if (device.info().isCpu()) {
+    // The kernels are done on return, so the call that has a bad index is the one that throws.
+    int32_t code = 0;
+    std::vector<Tensor> outputs = plan->run(std::move(arguments), options, &code);
+    if (code != 0) throwIndexOutOfRange(graph(), code - 1);
+    return outputs;
+  }
   int32_t* error_flag = nullptr;
   if (plan->checksIndices()) {
     const std::scoped_lock lock(mutex_);

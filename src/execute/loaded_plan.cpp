@@ -10,10 +10,13 @@
 namespace fusewright {
 namespace {
 
-Grid gridOf(const KernelGroup& kernels) {
-  const Kernel& first = *kernels[0];
+Grid gridOf(const Plan& plan, const Action& action) {
+  const Kernel& first = plan.steps[action.steps[0]].kernel;
   Grid grid{0, first.threads, first.cluster, first.dynamic_shared_bytes};
-  for (const Kernel* kernel : kernels) grid.blocks += kernel->blocks;
+  for (const int step : action.steps) {
+    grid.blocks += plan.steps[step].kernel.blocks;
+    grid.instructions += plan.steps[step].runtime.instructions;
+  }
   return grid;
 }
 
@@ -40,10 +43,12 @@ LoadedPlan::LoadedPlan(const Program& program, Plan plan, Device& device)
     : graph_(program.graph), plan_(std::move(plan)), device_(device) {
   std::vector<KernelGroup> groups;
   for (const Action& action : plan_.actions) {
-    if (action.call < 0) groups.push_back(plan_.kernelsOf(action));
+    if (action.call >= 0) continue;
+    const KernelGroup& group = groups.emplace_back(plan_.kernelsOf(action));
+    launches_.push_back({gridOf(plan_, action), KernelArgumentHolder(group)});
   }
-  for (const auto& [group, kernel] : llvm::zip_equal(groups, device.load(groups)))
-    launches_.push_back({gridOf(group), KernelArgumentHolder(group), kernel});
+  for (auto [launch, kernel] : llvm::zip_equal(launches_, device.load(groups)))
+    launch.kernel = kernel;
   for (const Step& step : plan_.steps) {
     checks_indices_ |= llvm::any_of(step.kernel.parameters, [](const Parameter& parameter) {
       return parameter.kind == Parameter::Kind::ErrorFlag;

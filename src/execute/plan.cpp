@@ -85,7 +85,7 @@ class StepBuilder {
     }
     auto [space, runtime, choice] =
         accepted(scheduleSegment(bound_, plan_.segmentation.segments[segment], device_));
-    chooseDirection(choice.schedule, runtime);
+    if (!device_.isCpu()) chooseDirection(choice.schedule, runtime);
     if (reschedule_) reschedule_(choice.schedule, runtime);
     const std::optional<std::string> why = whyInvalid(choice.schedule, runtime, device_);
     FW_INVARIANT(!why, "a schedule is invalid: {}", *why);

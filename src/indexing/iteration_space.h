@@ -88,6 +88,12 @@ struct Operation {
   bool isAccess() const { return kind == Kind::Load || kind == Kind::Store; }
   bool isState() const { return kind == Kind::Reduce || kind == Kind::Merge; }
   bool isCollective() const { return isState() || kind == Kind::Scan; }
+  /// Updating a mean or a max for each element would take a division or a second exponential. These
+  /// reductions instead look twice at a batch of elements.
+  bool surveys() const {
+    return kind == Kind::Reduce &&
+           (combiner == Combiner::Welford || combiner == Combiner::MaxSumExp);
+  }
   bool isIndirect() const { return index.isIndirect() || mask.isIndirect(); }
 };
 

@@ -67,10 +67,20 @@ void Digits::flattenGroups() {
   }
 }
 
+/// A CPU's tiles fit the sizes exactly, so they must be parameters too.
+Quantity Digits::unroll(size_t group) const {
+  return {schedule_.groups[group].unroll, schedule_.isForCpu() && groups_[group].length.dynamic};
+}
+
+Quantity Digits::tile(size_t group) const {
+  const AxisGroup& scheduled = schedule_.groups[group];
+  return unroll(group) * scheduled.threads * scheduled.vector;
+}
+
 Quantity Digits::spans(size_t group) const {
   const AxisGroup& scheduled = schedule_.groups[group];
   const int early = schedule_.skewed_for >= 0 ? scheduled.vector - 1 : 0;
-  return ceilDiv(groups_[group].length + early, scheduled.span());
+  return ceilDiv(groups_[group].length + early, tile(group) * scheduled.cluster);
 }
 
 void Digits::dealBlocks() {
@@ -96,7 +106,7 @@ void Digits::dealBlocks() {
       span = schedule_.in_stretches ? span * steps + step : step * splits + span;
       kernel_.serial = group.loops = step.dependencies();
     }
-    group.start = (span * scheduled.cluster + group.rank) * scheduled.tile();
+    group.start = (span * scheduled.cluster + group.rank) * tile(number);
     if (!space_.splits.empty()) to_flat_.set(*space_.splits[number], group.cluster);
   }
 }
@@ -114,7 +124,7 @@ void Digits::dealThreads() {
     const AxisGroup& scheduled = schedule_.groups[number];
     groups_[number].thread = threads[number];
     const IndexExpr unrolled =
-        addLoop(number == 0 ? "u" : fmt::format("u{}", number), scheduled.unroll);
+        addLoop(number == 0 ? "u" : fmt::format("u{}", number), unroll(number));
     const IndexExpr lane = addLanes("lane", scheduled.vector);
     if (scheduled.vector > 1) computing_.lane = lane.terms()[0].atom;
     computing_.in_tile[number] =

@@ -63,6 +63,8 @@ class Digits {
   void dealThreads();
   IndexExpr addLanes(const std::string& name, int count);
   IndexExpr skew();
+  Quantity unroll(size_t group) const;
+  Quantity tile(size_t group) const;
   Quantity spans(size_t group) const;
   void substitute(Dealing& dealing) const;
   /// The groups that `axes` touch: the staged one first, and the schedule's first one last.

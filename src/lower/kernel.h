@@ -11,7 +11,8 @@
 
 namespace fusewright {
 
-/// Loop i has the dependency bit i. All are unrolled, except a kernel's one serial loop.
+/// Loop i has the dependency bit i. A GPU unrolls all but a kernel's one serial loop. A CPU makes
+/// vectors of the lanes, and keeps the others as loops.
 struct Loop {
   const Atom* variable = nullptr;
   Quantity count;
@@ -50,12 +51,11 @@ struct Variable {
 
 struct Statement {
   enum class Kind : uint8_t {
-    /// `operation`, which is no Reduce, Merge or Scan. A Random has two operands in place of an
-    /// index: which Philox block, and which piece of it.
+    /// `operation`, which is no Reduce, Merge or Scan. On a GPU, a Random has two operands in place
+    /// of an index: which Philox block, and which piece of it.
     Compute,
     /// Adds operand 1 to the state that is operand 0, lane by lane, where the mask holds. The
-    /// result
-    /// is each new value.
+    /// result is each new value.
     Advance,
     /// The packets from the address of the Load `operation` on that lie wholly inside its buffer.
     LoadCover,
@@ -108,7 +108,18 @@ struct Statement {
   Predicate branch;
   /// For a load: it is issued with the thread's other loads, so that all are in flight at once.
   bool is_early = false;
+  /// For a staged access on a CPU: the loop along which it should be contiguous.
+  Dependencies across = 0;
 };
+
+inline bool does(const Statement& statement, Operation::Kind what) {
+  return statement.kind == Statement::Kind::Compute && statement.operation.kind == what;
+}
+
+/// Whether the statement gives its result a first value.
+inline bool defines(const Statement& statement) {
+  return statement.result >= 0 && statement.kind <= Statement::Kind::Start;
+}
 
 struct Parameter {
   enum class Kind : uint8_t {
@@ -154,6 +165,7 @@ struct Kernel {
   std::vector<Variable> variables;
   std::vector<Statement> statements;
 
+  bool isForCpu() const { return threads == 1; }
   /// Whether it has a reduction or a scan.
   bool hasRows() const {
     return llvm::any_of(variables,

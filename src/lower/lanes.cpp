@@ -16,7 +16,8 @@ std::optional<IndexExpr> atFirstLane(const IndexExpr& expr, const Atom& lane) {
   return rest;
 }
 
-/// Nothing unless the lanes keep fixed, short distances, as in a slice, a flip or a repeat.
+}  // namespace
+
 std::optional<CoveredLoad> findPlaces(const IndexExpr& index, const Atom& lane) {
   if ((index.dependencies() & lane.dependencies) == 0) return std::nullopt;
   CoveredLoad found;
@@ -38,8 +39,6 @@ std::optional<CoveredLoad> findPlaces(const IndexExpr& index, const Atom& lane) 
   found.start += lowest;
   return found;
 }
-
-}  // namespace
 
 std::optional<Predicate> forAllLanes(const Predicate& mask, const Atom& lane) {
   Predicate whole;

@@ -19,6 +19,10 @@ struct CoveredLoad {
   IndexExpr start;
 };
 
+/// Only the places and the start. Nothing unless the lanes keep fixed, short distances, as in a
+/// slice, a flip or a repeat.
+std::optional<CoveredLoad> findPlaces(const IndexExpr& index, const Atom& lane);
+
 /// A cover, if it serves the load with fewer instructions or branches than its own elements do.
 std::optional<CoveredLoad> chooseCover(const Operation& load, const Buffer& buffer,
                                        const Atom* lane);

@@ -12,15 +12,15 @@ class ParameterFinder {
   void visit(const Statement& statement) {
     forEachIndex(statement, [&](const IndexExpr& expr) { visitIndex(expr); });
     const Operation& operation = statement.operation;
+    if (kernel_.isForCpu() && does(statement, Operation::Kind::Load) &&
+        (operation.mask.dependencies() & kernel_.lanes) != 0)
+      needBounds(kernel_.buffers[operation.buffer]);
     if (statement.kind == Statement::Kind::LoadCover) {
-      const Buffer& buffer = kernel_.buffers[operation.buffer];
-      needNumber(Kind::Size, buffer.first);
-      needNumber(Kind::Size, buffer.end);
+      needBounds(kernel_.buffers[operation.buffer]);
       const Cover& cover = kernel_.variables[statement.result].cover.value();
       const int reach = std::max(cover.packets(), 2) * cover.width;
       kernel_.index_bits = std::max({kernel_.index_bits, indexBitsFor(operation.index + reach),
-                                     indexBitsFor(operation.index - reach),
-                                     indexBitsFor(buffer.end - buffer.first)});
+                                     indexBitsFor(operation.index - reach)});
     }
     if (operation.isAccess() && !kernel_.buffers[operation.buffer].shared) {
       const Buffer& buffer = kernel_.buffers[operation.buffer];
@@ -50,6 +50,13 @@ class ParameterFinder {
       if (known.kind == parameter.kind && known.number == parameter.number) return known;
     }
     return kernel_.parameters.emplace_back(std::move(parameter));
+  }
+
+  /// For a load that reads more than it wants wherever that stays inside the buffer.
+  void needBounds(const Buffer& buffer) {
+    needNumber(Kind::Size, buffer.first);
+    needNumber(Kind::Size, buffer.end);
+    kernel_.index_bits = std::max(kernel_.index_bits, indexBitsFor(buffer.end - buffer.first));
   }
 
   void needNumbers(const IndexExpr& expr) {

@@ -36,7 +36,7 @@ int Pass::compute(int id) {
   for (int& operand : operation.operands) operand = lowering_.held[operand];
   operation.index = lowering_.digits.map(original.index, dealing);
   operation.mask = lowering_.digits.map(original.mask, dealing);
-  if (operation.kind == Kind::Random) {
+  if (operation.kind == Kind::Random && !kernel_.isForCpu()) {
     const int pieces = 16 / bytesOf(operation.dtype);
     const IndexExpr position = std::exchange(operation.index, 0);
     operation.operands = {defineIndex(position / pieces), defineIndex(position % pieces)};
@@ -102,7 +102,7 @@ int Pass::define(Operation operation, Step step, const std::string& name) {
     statement.loops |= kernel_.variables[input].loops;
     entry.depth = std::max(entry.depth, depths_.lookup(input));
   }
-  if (step == Step::Load && operation.isIndirect()) ++entry.depth;
+  if (step == Step::Load && operation.isIndirect() && !kernel_.isForCpu()) ++entry.depth;
   if (step >= Step::Store) entry.depth = after_all_loads;
   entry.repeats = (step >= Step::Store ? kernel_.serial : statement.loops & kernel_.serial) != 0;
   if (operation.kind != Kind::Store) {
@@ -155,7 +155,7 @@ void Pass::addBarriers() {
     entries_.push_back({barrier, Step::Update, after_all_loads, true});
 }
 
-void Pass::finish() {
+void Pass::orderForGpu() {
   addBarriers();
   const auto key = [&](const Entry& entry) {
     // An operand never runs in more loops than its user, so sorting by loops keeps it first.
@@ -166,6 +166,27 @@ void Pass::finish() {
     return std::tuple(entry.depth, entry.step, is_number, std::popcount(nest), nest);
   };
   llvm::stable_sort(entries_, [&](const Entry& a, const Entry& b) { return key(a) < key(b); });
+}
+
+/// Statements in the same loops become neighbours, so that they can share those loops.
+void Pass::orderForCpu() {
+  int last_depth = 0;
+  for (const auto& [variable, depth] : depths_) last_depth = std::max(last_depth, depth);
+  const auto key = [&](const Entry& entry) {
+    const Statement& statement = entry.statement;
+    const int depth = std::min(entry.depth, last_depth);
+    if (entry.step == Step::Scan) return std::tuple(depth, Phase::Scan, 0, Dependencies{0}, 0);
+    const Dependencies nest = statement.loops & ~kernel_.serial & ~kernel_.lanes;
+    // A transposed access has loops of its own, before or after those of the others.
+    const int reach = statement.across != 0 ? 2 : 1;
+    const int side = entry.step >= Step::Store ? reach : -reach;
+    return std::tuple(depth, entry.phase, std::popcount(nest), nest, side);
+  };
+  llvm::stable_sort(entries_, [&](const Entry& a, const Entry& b) { return key(a) < key(b); });
+}
+
+void Pass::finish() {
+  kernel_.isForCpu() ? orderForCpu() : orderForGpu();
   for (Entry& entry : entries_)
     (entry.repeats ? lowering_.repeated : lowering_.hoisted).push_back(std::move(entry.statement));
 }

@@ -42,11 +42,14 @@ class Pass {
     DrainTile,
     Update
   };
+  /// Each needs the loops of the one before to have ended.
+  enum class Phase : uint8_t { First, Scan, SecondLook, Merge };
   struct Entry {
     Statement statement;
     Step step = Step::Compute;
     int depth = 0;
     bool repeats = false;
+    Phase phase = Phase::First;
   };
 
   // pass.cpp
@@ -60,6 +63,8 @@ class Pass {
   Dependencies laneLoop() const;
   void roundInPairs(int variable);
   void addBarriers();
+  void orderForGpu();
+  void orderForCpu();
 
   // pass_memory.cpp
   int load(int id, const std::string& name);
@@ -68,6 +73,9 @@ class Pass {
                   const std::string& name);
   void prefetch(Operation load, const Dealing& dealing);
   int stagedLoad(const Operation& load, const std::string& name);
+  /// Whether the access passes through a shared tile.
+  bool isTiled(int access) const;
+  void markTransposed(int access);
   int access(Operation operation, const Dealing& dealing, Step step, const std::string& name = "");
   Operation globalAccess(const Operation& operation, Dealing& dealing);
   Operation tileAccess(const Operation& operation, Operation::Kind kind, int tile,
@@ -76,7 +84,7 @@ class Pass {
   Dealing widestCopy(const Operation& operation);
 
   // pass_rows.cpp
-  void addUpdate(Statement statement);
+  void addUpdate(Statement statement, Phase phase = Phase::First);
   int scan(const Operation& scan, const std::string& name);
 
   Lowering& lowering_;

@@ -9,16 +9,29 @@ namespace fusewright {
 
 using Kind = Operation::Kind;
 
+bool Pass::isTiled(int access) const {
+  return !kernel_.isForCpu() && llvm::is_contained(lowering_.schedule.staged, access);
+}
+
+void Pass::markTransposed(int access) {
+  const Schedule& schedule = lowering_.schedule;
+  if (!kernel_.isForCpu() || !llvm::is_contained(schedule.staged, access)) return;
+  last().across = lowering_.digits.loopsAlong(schedule.groups[schedule.staged_group].axisSet()) &
+                  ~kernel_.serial & ~kernel_.lanes;
+}
+
 int Pass::load(int id, const std::string& name) {
   const Operation& load = lowering_.space.operations[id];
-  if (llvm::is_contained(lowering_.schedule.staged, id)) return stagedLoad(load, name);
-  return globalLoad(load, lowering_.digits.computing(), name);
+  if (isTiled(id)) return stagedLoad(load, name);
+  const int result = globalLoad(load, lowering_.digits.computing(), name);
+  markTransposed(id);
+  return result;
 }
 
 int Pass::globalLoad(const Operation& load, Dealing& dealing, const std::string& name) {
   const Operation mapped = globalAccess(load, dealing);
   // A staged load's lanes must be ready before any arithmetic, so none can put in its zeros.
-  const bool may_cover = load.mask.always() || &dealing == &lowering_.digits.computing();
+  const bool may_cover = !kernel_.isForCpu() && (load.mask.always() || &dealing == &lowering_.digits.computing());
   const std::optional<CoveredLoad> cover =
       may_cover ? chooseCover(mapped, kernel_.buffers[load.buffer], dealing.lane) : std::nullopt;
   // Beside a packed row there are no registers for all of a weight, which comes from a cache
@@ -164,7 +177,7 @@ void Pass::store(int operation) {
   int value = need(original.operands[0]);
   roundInPairs(value);
   Dealing copy;
-  const bool staged = llvm::is_contained(lowering_.schedule.staged, operation);
+  const bool staged = isTiled(operation);
   if (staged) {
     copy = widestCopy(original);
     const int tile = addTile(original);
@@ -179,6 +192,7 @@ void Pass::store(int operation) {
   Operation store = globalAccess(original, dealing);
   store.operands = {value};
   access(std::move(store), dealing, staged ? Step::Update : Step::Store);
+  markTransposed(operation);
 }
 
 /// A thread reads back only what it wrote itself, so no barrier is needed.

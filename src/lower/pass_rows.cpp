@@ -10,23 +10,16 @@ using Does = Statement::Kind;
 // In a row with this many threads, most warps meet no edge, and are worth a path without tests.
 constexpr int threads_worth_a_branch = 4 * warp_size;
 
-/// Updating a mean or a max for each element would take a division or a second exponential. These
-/// combiners instead look twice at a batch of elements.
-bool needsSurvey(const Operation& state) {
-  return state.kind == Operation::Kind::Reduce &&
-         (state.combiner == Combiner::Welford || state.combiner == Combiner::MaxSumExp);
-}
-
 }  // namespace
 
-void Pass::addUpdate(Statement statement) {
+void Pass::addUpdate(Statement statement, Phase phase) {
   const bool repeats = (statement.loops & kernel_.serial) != 0;
   const AxisGroup& first = lowering_.schedule.groups[0];
   statement.whole = statement.operation.mask;
   if (const Atom* lane = lowering_.digits.computing().lane;
       lane != nullptr && first.threads >= threads_worth_a_branch)
     statement.whole = forAllLanes(statement.whole, *lane).value_or(statement.whole);
-  entries_.push_back({std::move(statement), Step::Update, after_all_loads, repeats});
+  entries_.push_back({std::move(statement), Step::Update, after_all_loads, repeats, phase});
 }
 
 int Pass::accumulate(const Operation& reduction, bool repeats) {
@@ -51,9 +44,12 @@ int Pass::accumulate(const Operation& reduction, bool repeats) {
   const Statement whole = start(loops & ~along);
   const int state = whole.result;
   entries_.push_back({whole, Step::Start, 0, (whole.loops & kernel_.serial) != 0});
-  if (!needsSurvey(reduction)) {
-    addUpdate({reduction.kind == Operation::Kind::Merge ? Does::Merge : Does::Accumulate, elements,
-               state, loops});
+  // A CPU's thread has so many terms that it sums each tile on its own, which rounds less.
+  const bool sums_tiles = kernel_.isForCpu() && reduction.combiner == Combiner::Sum &&
+                          (along & ~kernel_.serial & ~laneLoop()) != 0;
+  const Does adds = reduction.kind == Operation::Kind::Merge ? Does::Merge : Does::Accumulate;
+  if (!reduction.surveys() && !sums_tiles) {
+    addUpdate({adds, elements, state, loops});
     return state;
   }
 
@@ -66,10 +62,12 @@ int Pass::accumulate(const Operation& reduction, bool repeats) {
     addUpdate(start(batches));
     batch = last().result;
   }
-  addUpdate({Does::Survey, elements, batch, loops});
-  addUpdate({Does::Center, {}, batch, batches});
-  addUpdate({Does::Accumulate, elements, batch, loops});
-  if (batch != state) addUpdate({Does::Merge, {.operands = {batch}}, state, batches});
+  if (reduction.surveys()) {
+    addUpdate({Does::Survey, elements, batch, loops});
+    addUpdate({Does::Center, {}, batch, batches}, Phase::SecondLook);
+  }
+  addUpdate({adds, elements, batch, loops}, reduction.surveys() ? Phase::SecondLook : Phase::First);
+  if (batch != state) addUpdate({Does::Merge, {.operands = {batch}}, state, batches}, Phase::Merge);
   return state;
 }
 

@@ -5,9 +5,6 @@ namespace {
 
 constexpr double launch_ns = 2000;
 
-// An SM issues for 128 threads in each cycle, at about 1.7 GHz.
-constexpr double instructions_per_sm_ns = 218;
-
 // Memory is moved in sectors of this size, whatever part of one is wanted.
 constexpr int sector_bytes = 32;
 
@@ -35,7 +32,7 @@ double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
                        scatteredBytes(schedule, runtime);
   const int64_t partials = partialBytes(schedule, runtime);
   const double moving = (bytes + 2 * static_cast<double>(partials)) / device.dram_bytes_per_ns;
-  const double computing = runtime.instructions / (instructions_per_sm_ns * device.sm_count);
+  const double computing = runtime.instructions / (device.instructions_per_sm_ns * device.sm_count);
   return launch_ns * (partials > 0 ? 2 : 1) + std::max(moving, computing);
 }
 

@@ -26,4 +26,15 @@ DeviceInfo knownDevice(std::string_view arch) {
   throwUserError("unknown architecture '{}'; use one of {}", arch, names);
 }
 
+DeviceInfo typicalCpu(std::string name, int vector_bytes) {
+  return {.name = std::move(name),
+          .arch = 0,
+          .sm_count = 16,
+          .dram_bytes_per_ns = 100,
+          .l2_bytes = int64_t{512} << 10,
+          // Two instructions on a register of f32 in each cycle, at 3 GHz.
+          .instructions_per_sm_ns = vector_bytes / 4 * 2 * 3,
+          .vector_bytes = vector_bytes};
+}
+
 }  // namespace fusewright

@@ -24,13 +24,22 @@ struct DeviceInfo {
   int64_t l2_bytes = int64_t{50} << 20;
   /// The most blocks in a cluster; 1 if the chip has no clusters.
   int max_cluster = 16;
+  /// An SM issues for 128 threads in each cycle, at about 1.7 GHz.
+  int instructions_per_sm_ns = 218;
+  /// Of a CPU's vector registers; 0 for a GPU.
+  int vector_bytes = 0;
 
+  bool isCpu() const { return vector_bytes > 0; }
   /// What one block can have if its launch asks. The driver takes 1 KB for each.
   int maxSharedBytes() const { return shared_bytes_per_sm - 1024; }
-  std::string archName() const { return "sm_" + std::to_string(arch); }
+  std::string archName() const { return isCpu() ? "cpu" : "sm_" + std::to_string(arch); }
 };
 
 /// A typical chip of an architecture such as "sm_90".
 DeviceInfo knownDevice(std::string_view arch);
+
+/// A typical CPU with such vectors. Its cores and caches are not this machine's, so that a result
+/// has the same bits however many threads compute it.
+DeviceInfo typicalCpu(std::string name, int vector_bytes);
 
 }  // namespace fusewright

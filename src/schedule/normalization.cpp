@@ -1,4 +1,5 @@
 // Reductions whose results the kernel uses again, with each row in one block or cluster.
+#include "schedule/cpu_tiles.h"
 #include "schedule/registry.h"
 #include "schedule/rows.h"
 
@@ -10,6 +11,7 @@ OrRefusal<Schedule> scheduleNormalization(const RuntimeInfo& runtime, const Devi
     return Refusal{RefusalKind::NoReduction, "the segment has no reduction"};
   if (!runtime.reusesReduction())
     return Refusal{RefusalKind::NoReuse, "no reduction's result is used along the reduced axes"};
+  if (device.isCpu()) return cpuRows(runtime, device);
 
   if (hasShortPieces(runtime, device))
     return Refusal{RefusalKind::TooFewBlocks, "its rows lie in memory in short pieces"};

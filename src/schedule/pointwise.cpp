@@ -1,5 +1,6 @@
 // No reduction: the axes are flattened into one run, unless vectors would then straddle odd rows,
 // or several rows can share what depends on their columns alone.
+#include "schedule/cpu_tiles.h"
 #include "schedule/registry.h"
 #include "schedule/tiling.h"
 
@@ -106,6 +107,7 @@ OrRefusal<Schedule> schedulePointwise(const RuntimeInfo& runtime, const DeviceIn
   if (runtime.hasScan()) return Refusal{RefusalKind::HasScan, "the segment has a scan"};
   if (runtime.hasReduction())
     return Refusal{RefusalKind::HasReduction, "the segment has a reduction"};
+  if (device.isCpu()) return cpuPointwise(runtime, device);
 
   Schedule schedule = chooseGroups(runtime);
   // A thread spends about half its life computing and storing, with no load in flight.

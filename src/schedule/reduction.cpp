@@ -1,4 +1,5 @@
 // Reductions whose results are only stored, perhaps after more elementwise ops.
+#include "schedule/cpu_tiles.h"
 #include "schedule/registry.h"
 #include "schedule/rows.h"
 
@@ -11,6 +12,7 @@ OrRefusal<Schedule> scheduleReduction(const RuntimeInfo& runtime, const DeviceIn
   if (runtime.reusesReduction())
     return Refusal{RefusalKind::ReusesReduction,
                    "a reduction's result is used along the reduced axes"};
+  if (device.isCpu()) return cpuRows(runtime, device);
   if (reducesColumns(runtime)) return walkRows(runtime, device);
 
   Schedule schedule = streamRows(runtime, device);

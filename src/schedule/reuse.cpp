@@ -96,6 +96,7 @@ llvm::SmallVector<ReductionInfo, 2> describeReductions(const IterationSpace& spa
                           .axes = operation.axes & ~operation.along,
                           .state_bytes = stateBytes(space, operation),
                           .is_scan = !operation.isState(),
+                          .surveys = operation.surveys(),
                           .trailing = operation.isState() ? !awaited.contains(operation.along)
                                                           : scansAreIndependent(space)});
   }

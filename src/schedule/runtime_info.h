@@ -41,6 +41,8 @@ struct ReductionInfo {
   Dependencies axes = 0;
   int state_bytes = 0;
   bool is_scan = false;
+  /// As in Operation.
+  bool surveys = false;
   /// The kernel need not wait for its result, so blocks can leave parts of it to further launches.
   bool trailing = false;
 };

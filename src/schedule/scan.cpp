@@ -1,4 +1,5 @@
 // Scans, with whatever reductions run along the same axes.
+#include "schedule/cpu_tiles.h"
 #include "schedule/registry.h"
 #include "schedule/rows.h"
 
@@ -6,6 +7,7 @@ namespace fusewright {
 
 OrRefusal<Schedule> scheduleScan(const RuntimeInfo& runtime, const DeviceInfo& device) {
   if (!runtime.hasScan()) return Refusal{RefusalKind::NoScan, "the segment has no scan"};
+  if (device.isCpu()) return cpuRows(runtime, device);
 
   Schedule schedule = streamRows(runtime, device);
   // A step's loads start only when the step before has its carry.

@@ -45,9 +45,10 @@ std::string describeGroup(const AxisGroup& group, const Schedule& schedule,
   std::vector<int64_t> extents;
   for (const int axis : llvm::reverse(group.axes)) extents.push_back(runtime.extents[axis]);
   std::string text =
-      fmt::format("{} [{}]: vector {}, threads {}, unroll {}",
-                  group.isInside(runtime.reduced) ? "reduced" : "parallel",
-                  fmt::join(extents, ", "), group.vector, group.threads, group.unroll);
+      fmt::format("{} [{}]: vector {}, ", group.isInside(runtime.reduced) ? "reduced" : "parallel",
+                  fmt::join(extents, ", "), group.vector);
+  text += schedule.isForCpu() ? fmt::format("tile {}", group.tile())
+                              : fmt::format("threads {}, unroll {}", group.threads, group.unroll);
   if (group.cluster > 1) text += fmt::format(", cluster {}", group.cluster);
   if (group.splits > 1) text += fmt::format(", split over {} blocks", group.splits);
   if (group.looped && schedule.steps(runtime) > 1)

@@ -63,6 +63,9 @@ struct Schedule {
   int index_bits = 32;
 
   int threads() const;
+  /// A CPU's block is one thread. Its unrolled loops stay loops, what waits lies in the caches, and
+  /// a staged access is transposed in registers.
+  bool isForCpu() const { return threads() == 1; }
   int cluster() const;
   /// The looped group, or null.
   const AxisGroup* looped() const;

@@ -1,4 +1,5 @@
 // Large accesses disagree on the innermost axis: the minority passes through a shared tile.
+#include "schedule/cpu_tiles.h"
 #include "schedule/registry.h"
 #include "schedule/tiling.h"
 
@@ -24,27 +25,10 @@ llvm::SmallVector<const AccessInfo*, 4> findTransposed(const RuntimeInfo& runtim
   return found;
 }
 
-}  // namespace
-
-OrRefusal<Schedule> scheduleTranspose(const RuntimeInfo& runtime, const DeviceInfo& device) {
-  if (runtime.hasScan()) return Refusal{RefusalKind::HasScan, "the segment has a scan"};
-  if (runtime.reusesReduction())
-    return Refusal{RefusalKind::ReusesReduction,
-                   "a reduction's result is used along the reduced axes"};
-  const auto transposed = findTransposed(runtime);
-  if (transposed.empty())
-    return Refusal{RefusalKind::NothingTransposed, "all large accesses share their innermost axis"};
-
-  const AccessInfo& first = *transposed[0];
-  const int direct_axis = runtime.order[0];
-  AxisGroup direct{.axes = {direct_axis}};
+Schedule gpuTiles(const RuntimeInfo& runtime, const DeviceInfo& device, const AccessInfo& first) {
+  AxisGroup direct{.axes = {runtime.order[0]}};
   AxisGroup staged{.axes = {first.inner_axis}};
-  AxisGroup rest{.axes = runtime.axesIn(~(bit(direct_axis) | bit(first.inner_axis)))};
-  if (const int64_t side = std::min(runtime.points(direct.axes), runtime.points(staged.axes));
-      side < min_side)
-    return Refusal{RefusalKind::NothingTransposed,
-                   fmt::format("a side of {} is too short for tiles", side)};
-
+  AxisGroup rest{.axes = runtime.axesIn(~(direct.axisSet() | staged.axisSet()))};
   // A warp covers one run on the direct side; the tile is one run long on the staged side.
   direct.vector = startSchedule(runtime, direct.axes, false).groups[0].vector;
   const int64_t vectors = ceilDiv(runtime.points(direct.axes), int64_t{direct.vector});
@@ -61,8 +45,29 @@ OrRefusal<Schedule> scheduleTranspose(const RuntimeInfo& runtime, const DeviceIn
   staged.threads = std::min(length, threads / direct.threads);
   staged.unroll = length / staged.threads;
   rest.threads = threads / direct.threads / staged.threads;
+  return {.groups = {direct, staged, rest}, .staged_group = 1};
+}
 
-  Schedule schedule{.groups = {direct, staged, rest}, .staged_group = 1};
+}  // namespace
+
+OrRefusal<Schedule> scheduleTranspose(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  if (runtime.hasScan()) return Refusal{RefusalKind::HasScan, "the segment has a scan"};
+  if (runtime.reusesReduction())
+    return Refusal{RefusalKind::ReusesReduction,
+                   "a reduction's result is used along the reduced axes"};
+  const auto transposed = findTransposed(runtime);
+  if (transposed.empty())
+    return Refusal{RefusalKind::NothingTransposed, "all large accesses share their innermost axis"};
+
+  const AccessInfo& first = *transposed[0];
+  if (const int64_t side =
+          std::min(runtime.extents[runtime.order[0]], runtime.extents[first.inner_axis]);
+      side < min_side)
+    return Refusal{RefusalKind::NothingTransposed,
+                   fmt::format("a side of {} is too short for tiles", side)};
+
+  Schedule schedule = device.isCpu() ? cpuTranspose(runtime, device, first.inner_axis)
+                                     : gpuTiles(runtime, device, first);
   for (const AccessInfo* access : transposed) schedule.staged.push_back(access->operation);
   if (partialBytes(schedule, runtime) * 8 > runtime.bytes)
     return Refusal{RefusalKind::HasReduction, "its tiles would leave too many partial results"};

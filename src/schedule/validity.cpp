@@ -81,8 +81,15 @@ Why whyAccessInvalid(const AccessInfo& access, const Schedule& schedule,
   return std::nullopt;
 }
 
+Why whyNotForCpu(const Schedule& schedule) {
+  if (!schedule.isForCpu() || schedule.cluster() > 1) return "a CPU's block is one thread";
+  if (schedule.skewed_for >= 0 || schedule.packs || schedule.prefetches)
+    return "only a GPU skews, packs or prefetches rows";
+  if (schedule.groups[0].vector > 64) return "a mask has at most 64 lanes";
+  return std::nullopt;
+}
+
 Why whyTooLarge(const Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
-  if (schedule.index_bits < runtime.index_bits) return "the indices need 64 bits";
   if (schedule.threads() < warp_size || schedule.threads() > device.max_threads_per_block)
     return fmt::format("a block cannot have {} threads", schedule.threads());
   if (schedule.threads() * schedule.resident > device.threads_per_sm)
@@ -118,7 +125,8 @@ Why whyInvalid(const Schedule& schedule, const RuntimeInfo& runtime, const Devic
   for (const AccessInfo& access : runtime.accesses) {
     if (Why why = whyAccessInvalid(access, schedule, runtime)) return why;
   }
-  return whyTooLarge(schedule, runtime, device);
+  if (schedule.index_bits < runtime.index_bits) return "the indices need 64 bits";
+  return device.isCpu() ? whyNotForCpu(schedule) : whyTooLarge(schedule, runtime, device);
 }
 
 }  // namespace fusewright

@@ -63,7 +63,7 @@ void EmulatedDevice::compilePending() {
 }
 
 void EmulatedDevice::run(size_t kernel, const Grid& grid, llvm::ArrayRef<char> arguments) {
-  const auto [blocks, threads, cluster, dynamic_shared_bytes] = grid;
+  const auto [blocks, threads, cluster, dynamic_shared_bytes, instructions] = grid;
   if (kernel >= modules_.size()) compilePending();
   FW_INVARIANT(blocks > 0 && blocks % cluster == 0 && threads % warp_size == 0,
                "a launch has {} blocks of {} threads", blocks, threads);

@@ -15,47 +15,66 @@ int fromEnvironment(const char* name, int otherwise) {
   return text != nullptr ? std::stoi(text) : otherwise;
 }
 
-void countPaths(const Plan& plan, std::map<std::string, int>& paths) {
-  paths["several segments"] += plan.segmentation.segments.size() > 1;
-  for (const Action& action : plan.actions) paths["shared launch"] += action.steps.size() > 1;
-  for (const Step& step : plan.steps) {
-    ++paths[std::string(step.scheduler)];
-    paths["64-bit indices"] += step.kernel.index_bits == 64;
-    const Schedule& schedule = step.schedule;
-    const bool splits = schedule.looped() != nullptr && schedule.looped()->splits > 1;
-    paths["split reduction"] += splits && step.runtime.hasReduction();
-    paths["split scan"] += splits && step.runtime.hasScan();
-    paths["row read again"] += bytesReadAgain(schedule, step.runtime) > 0;
-    paths["row in shared memory"] += step.kernel.dynamic_shared_bytes > 0;
-    paths["skew"] += schedule.skewed_for >= 0;
-    paths["backwards"] += schedule.backwards;
-    for (const ReductionInfo& reduction : step.runtime.reductions) {
-      const bool crosses = (reduction.along & ~step.runtime.reduced) != 0;
-      paths["trailing reduction"] += crosses;
-      paths["nested reduction"] += !crosses && reduction.along != step.runtime.reduced;
-    }
-    paths["staging in a loop"] += !step.schedule.staged.empty() && step.kernel.serial != 0;
-    for (const Statement& statement : step.kernel.statements) {
-      paths["wide access"] += statement.width > 1;
-      paths["vector over an edge"] +=
-          statement.width > 1 && statement.whole != statement.operation.mask;
-      paths["scatter"] +=
-          statement.operation.kind == Operation::Kind::Store && statement.operation.isIndirect();
-      paths["gather"] += statement.operation.kind == Operation::Kind::CheckIndex;
-      paths["reduction across warps"] += statement.kind == Statement::Kind::Collect;
-      paths["scan across warps"] += statement.kind == Statement::Kind::CollectScan;
-      paths["packed store"] += statement.operation.kind == Operation::Kind::Store &&
-                               step.kernel.buffers[statement.operation.buffer].packed;
-      paths["branch"] += !statement.branch.always();
-      paths["cluster"] += statement.kind == Statement::Kind::Send;
-      paths["reduction at each step"] +=
-          statement.kind == Statement::Kind::Collect && (statement.loops & step.kernel.serial) != 0;
-      paths["cover"] += statement.kind == Statement::Kind::MendCover;
-      paths["repack"] += statement.kind == Statement::Kind::Repack;
-      paths["prefetch"] += statement.kind == Statement::Kind::Prefetch;
-      paths["survey"] += statement.kind == Statement::Kind::Survey;
-    }
+using Paths = std::map<std::string, int>;
+
+void countGpuPaths(const Step& step, Paths& paths) {
+  paths["row in shared memory"] += step.kernel.dynamic_shared_bytes > 0;
+  paths["skew"] += step.schedule.skewed_for >= 0;
+  for (const Statement& statement : step.kernel.statements) {
+    paths["reduction across warps"] += statement.kind == Statement::Kind::Collect;
+    paths["scan across warps"] += statement.kind == Statement::Kind::CollectScan;
+    paths["cluster"] += statement.kind == Statement::Kind::Send;
+    paths["reduction at each step"] +=
+        statement.kind == Statement::Kind::Collect && (statement.loops & step.kernel.serial) != 0;
+    paths["cover"] += statement.kind == Statement::Kind::MendCover;
+    paths["repack"] += statement.kind == Statement::Kind::Repack;
+    paths["prefetch"] += statement.kind == Statement::Kind::Prefetch;
   }
+}
+
+void countCpuPaths(const Step& step, Paths& paths) {
+  for (const Statement& statement : step.kernel.statements) {
+    paths["transposed load"] += statement.across != 0 && does(statement, Operation::Kind::Load);
+    paths["transposed store"] += statement.across != 0 && does(statement, Operation::Kind::Store);
+  }
+}
+
+void countStepPaths(const Step& step, Paths& paths) {
+  ++paths[std::string(step.scheduler)];
+  paths["64-bit indices"] += step.kernel.index_bits == 64;
+  const Schedule& schedule = step.schedule;
+  const bool splits = schedule.looped() != nullptr && schedule.looped()->splits > 1;
+  paths["split reduction"] += splits && step.runtime.hasReduction();
+  paths["split scan"] += splits && step.runtime.hasScan();
+  paths["row read again"] += bytesReadAgain(schedule, step.runtime) > 0;
+  paths["backwards"] += schedule.backwards;
+  for (const ReductionInfo& reduction : step.runtime.reductions) {
+    const bool crosses = (reduction.along & ~step.runtime.reduced) != 0;
+    paths["trailing reduction"] += crosses;
+    paths["nested reduction"] += !crosses && reduction.along != step.runtime.reduced;
+  }
+  paths["staging in a loop"] += !step.schedule.staged.empty() && step.kernel.serial != 0;
+  for (const Statement& statement : step.kernel.statements) {
+    paths["wide access"] += statement.width > 1;
+    paths["vector over an edge"] +=
+        statement.width > 1 && statement.whole != statement.operation.mask;
+    paths["scatter"] +=
+        statement.operation.kind == Operation::Kind::Store && statement.operation.isIndirect();
+    paths["gather"] += statement.operation.kind == Operation::Kind::CheckIndex;
+    paths["packed store"] += statement.operation.kind == Operation::Kind::Store &&
+                             step.kernel.buffers[statement.operation.buffer].packed;
+    paths["branch"] += !statement.branch.always();
+    paths["survey"] += statement.kind == Statement::Kind::Survey;
+  }
+  testsOnCpu() ? countCpuPaths(step, paths) : countGpuPaths(step, paths);
+}
+
+void countPaths(const Plan& plan, Paths& paths) {
+  paths["several segments"] += plan.segmentation.segments.size() > 1;
+  for (const Action& action : plan.actions) {
+    if (!testsOnCpu()) paths["shared launch"] += action.steps.size() > 1;
+  }
+  for (const Step& step : plan.steps) countStepPaths(step, paths);
 }
 
 class RandomFusions : public testing::TestWithParam<int> {};
@@ -65,7 +84,7 @@ class RandomFusions : public testing::TestWithParam<int> {};
 TEST_P(RandomFusions, AgreeWithTheReference) {
   const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", 150);
   const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
-  std::map<std::string, int> paths;
+  Paths paths;
   const Campaign campaign{.observe = [&](const Plan& plan) { countPaths(plan, paths); }};
   if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
     FAIL() << report(campaign.shrink(*failure));
@@ -97,7 +116,7 @@ std::string findAndShrink(const std::function<void(Kernel&)>& damage) {
 
 class Sabotage : public testing::Test {
   void SetUp() override {
-    if (testsOnGpu()) GTEST_SKIP() << "a broken kernel would take the GPU's context down with it";
+    if (testsOnGpu() || testsOnCpu()) GTEST_SKIP() << "only the emulator survives a broken kernel";
   }
 };
 

@@ -65,6 +65,17 @@ Schedule randomSchedule(const RuntimeInfo& runtime, Dice& dice) {
   return schedule;
 }
 
+/// The threads become steps of a loop.
+void adaptToCpu(Schedule& schedule, Dice& dice) {
+  for (AxisGroup& group : schedule.groups) {
+    group.unroll *= std::min(group.threads, dice.pick({1, 4, 16}));
+    group.threads = group.cluster = 1;
+  }
+  schedule.groups[0].vector *= dice.pick({1, 2, 4});
+  schedule.skewed_for = -1;
+  schedule.packs = schedule.prefetches = false;
+}
+
 bool isQuick(const Schedule& schedule, const RuntimeInfo& runtime) {
   int per_thread = 1;
   int64_t padded = 1;
@@ -73,7 +84,7 @@ bool isQuick(const Schedule& schedule, const RuntimeInfo& runtime) {
     const int64_t span = group.span() * group.splits;
     padded *= ceilDiv(runtime.points(group.axes), span) * span;
   }
-  return per_thread <= max_points_per_thread && padded <= max_padded_points;
+  return (schedule.isForCpu() || per_thread <= max_points_per_thread) && padded <= max_padded_points;
 }
 
 }  // namespace
@@ -81,7 +92,8 @@ bool isQuick(const Schedule& schedule, const RuntimeInfo& runtime) {
 void randomizeSchedule(Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device,
                        Dice& dice) {
   for (int attempt = 0; attempt < 50; ++attempt) {
-    const Schedule candidate = randomSchedule(runtime, dice);
+    Schedule candidate = randomSchedule(runtime, dice);
+    if (device.isCpu()) adaptToCpu(candidate, dice);
     if (whyInvalid(candidate, runtime, device) || !isQuick(candidate, runtime)) continue;
     schedule = candidate;
     return;

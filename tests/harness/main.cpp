@@ -2,19 +2,32 @@
 
 #include <cstdlib>
 
+#include "api/cpu_back_end.h"
 #include "cuda/cuda_device.h"
 #include "emulator/emulated_device.h"
+#include "harness/guarded_device.h"
 #include "harness/test_device.h"
 
 namespace fusewright {
 
+static llvm::StringRef chosenDevice() {
+  return std::getenv("FUSEWRIGHT_TEST_DEVICE");
+}
+
 bool testsOnGpu() {
-  const char* device = std::getenv("FUSEWRIGHT_TEST_DEVICE");
-  return device != nullptr && std::string_view(device) == "cuda";
+  return chosenDevice() == "cuda";
+}
+
+bool testsOnCpu() {
+  return chosenDevice() == "cpu";
 }
 
 Device& testDevice() {
   if (testsOnGpu()) return CudaDevice::get(0);
+  if (testsOnCpu()) {
+    static GuardedDevice guarded(cpuDevice());
+    return guarded;
+  }
   static emulator::EmulatedDevice emulated;
   return emulated;
 }
@@ -23,7 +36,7 @@ Device& testDevice() {
 
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
-  if (argc > 1 && std::string_view(argv[1]) == "--device=cuda")
-    setenv("FUSEWRIGHT_TEST_DEVICE", "cuda", 1);
+  if (llvm::StringRef flag = argv[argc - 1]; flag.consume_front("--device="))
+    setenv("FUSEWRIGHT_TEST_DEVICE", flag.str().c_str(), 1);
   return RUN_ALL_TESTS();
 }

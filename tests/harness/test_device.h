@@ -1,5 +1,5 @@
-// The device that tests run kernels on: the emulator or, with --device=cuda or
-// FUSEWRIGHT_TEST_DEVICE=cuda, the first GPU.
+// The device that tests run kernels on: the emulator, or what --device= or FUSEWRIGHT_TEST_DEVICE
+// names, which is cuda or cpu.
 #pragma once
 
 #include "device/device.h"
@@ -8,5 +8,6 @@ namespace fusewright {
 
 Device& testDevice();
 bool testsOnGpu();
+bool testsOnCpu();
 
 }  // namespace fusewright

@@ -42,27 +42,23 @@ CallRequest requestOf(const Options& options) {
   return request;
 }
 
-Place choosePlace(const std::string& device) {
-  if (device == "reference") return Place::cpu();
-  if (device == "cpu") {
-    fmt::print(stderr, "note: on the CPU, fusions run on the reference evaluator\n");
-    return Place::cpu();
+Engine chooseEngine(const std::string& device) {
+  if (device == "reference") return Engine::Reference;
+  if (device != "cpu") {
+    const std::optional<std::string> why = whyNoGpu();
+    if (!why) return Engine::Cuda;
+    if (device == "cuda") throw DeviceError(*why);
   }
-  const std::optional<std::string> why = whyNoGpu();
-  if (!why) return Place::cuda();
-  if (device == "cuda") throw DeviceError(*why);
-  fmt::print(stderr, "note: no GPU, so the reference evaluator runs it: {}\n", *why);
-  return Place::cpu();
+  if (hasCpuBackEnd()) return Engine::Cpu;
+  fmt::print(stderr, "note: this build has no CPU back end, so the reference evaluator runs it\n");
+  return Engine::Reference;
 }
 
-/// The outputs, on the CPU.
-std::vector<Tensor> runAt(const Executable& executable, const Call& call, Place place,
-                          uint64_t seed) {
-  std::vector<Tensor> outputs = executable.run(
-      argumentsAt(call, place), {.sizes = call.sizes, .place = place, .random = {seed}});
-  executable.synchronize(place);
-  for (Tensor& output : outputs) output = copyTo(output, Place::cpu());
-  return outputs;
+/// By default, what `run` would use, unless --arch names a GPU.
+Chip chooseChip(const Options& options) {
+  const bool falls_to_cpu =
+      options.device == "auto" && options.arch.empty() && hasCpuBackEnd() && whyNoGpu();
+  return {options.device == "cpu" || falls_to_cpu, options.arch};
 }
 
 /// Writes all the files aside first, so that a failure leaves no mix of old and new results.
@@ -96,20 +92,19 @@ int runCommand(const Options& options) {
         "--output takes a folder, which gets NAME.npy for each output, or a .safetensors file");
   const Fusion fusion = loadFusion(options.files[0]);
   const Call call = makeCall(fusion, requestOf(options));
-  const Place place = choosePlace(options.device);
-  const Executable executable(fusion);
-  const std::vector<Tensor> outputs = runAt(executable, call, place, options.seed);
+  const Engine engine = chooseEngine(options.device);
+  const std::vector<Tensor> outputs = runCall(fusion, call, engine, options.seed);
 
   const std::vector<std::string> names = fusion.outputNames();
   for (size_t i = 0; i < names.size(); ++i) fmt::print("{}: {}\n", names[i], preview(outputs[i]));
   if (!options.output.empty()) saveOutputs(options.output, names, outputs);
   if (!options.check) return 0;
-  if (place == Place::cpu()) {
+  if (engine == Engine::Reference) {
     fmt::print("check skipped: these outputs are the reference evaluator's own\n");
     return 0;
   }
   const std::vector<std::string> differences = differencesFromReference(
-      fusion, outputs, runAt(executable, call, Place::cpu(), options.seed));
+      fusion, outputs, runCall(fusion, call, Engine::Reference, options.seed));
   for (const std::string& difference : differences)
     fmt::print(stderr, "check failed: {}\n", difference);
   if (differences.empty()) fmt::print("check passed: the outputs match the reference evaluator\n");
@@ -117,14 +112,16 @@ int runCommand(const Options& options) {
 }
 
 int compileCommand(const Options& options) {
-  const Emit emit = options.emit == "cuda"  ? Emit::Cuda
-                    : options.emit == "ptx" ? Emit::Ptx
-                                            : Emit::Cubin;
+  const Emit emit = emitNames().at(options.emit);
+  const bool for_cpu = emit == Emit::Llvm || emit == Emit::Assembly;
+  if (options.device == (for_cpu ? "cuda" : "cpu"))
+    throwUserError("--emit {} is not for --device {}; use {}", options.emit, options.device,
+                   for_cpu ? "cuda, ptx or cubin" : "llvm or asm");
   if (emit == Emit::Cubin && options.output.empty())
     throwUserError("a cubin is binary; name a file for it with -o");
   const Fusion fusion = loadFusion(options.files[0]);
   const std::string code =
-      compileCall(fusion, describeCall(fusion, requestOf(options)), options.arch, emit);
+      compileCall(fusion, describeCall(fusion, requestOf(options)), {for_cpu, options.arch}, emit);
   if (options.output.empty())
     fmt::print("{}", code);
   else
@@ -134,7 +131,7 @@ int compileCommand(const Options& options) {
 
 int explainCommand(const Options& options) {
   const Fusion fusion = loadFusion(options.files[0]);
-  const Report report = explain(fusion, describeCall(fusion, requestOf(options)), options.arch);
+  const Report report = explain(fusion, describeCall(fusion, requestOf(options)), chooseChip(options));
   fmt::print("{}", options.json ? asJson(report) : asText(report));
   return 0;
 }
@@ -143,11 +140,11 @@ int benchCommand(const Options& options) {
   std::vector<Fusion> fusions;
   for (const std::string& file : options.files) fusions.push_back(loadFusion(file));
   const CallRequest request = requestOf(options);
-  const Place place = choosePlace(options.device);
+  const Engine engine = chooseEngine(options.device);
   std::vector<BenchResult> results;
   for (const Fusion& fusion : fusions) {
     const BenchResult& result =
-        results.emplace_back(bench(fusion, makeCall(fusion, request), place, options.tune));
+        results.emplace_back(bench(fusion, makeCall(fusion, request), engine, options.tune));
     if (options.json) continue;
     if (results.size() == 1)
       fmt::print("{:<28}{:>10}{:>12}{:>9}{:>12}{:>9}\n", result.device, "MB", "us", "GB/s",

@@ -27,6 +27,10 @@ struct Options {
   bool write = false;
 };
 
+inline std::map<std::string, Emit> emitNames() {
+  return {{"cuda", Emit::Cuda}, {"ptx", Emit::Ptx}, {"cubin", Emit::Cubin}, {"llvm", Emit::Llvm}, {"asm", Emit::Assembly}};
+}
+
 int runCommand(const Options& options);
 int compileCommand(const Options& options);
 int explainCommand(const Options& options);

@@ -21,16 +21,16 @@ class CommandLine {
 
     CLI::App& compile =
         addCall("compile", "Write a fusion's kernels. Needs no GPU.", compileCommand, 1);
-    addArch(compile);
+    addChip(compile);
     compile.add_option("--emit", options_.emit, "What to write")
         ->required()
-        ->check(CLI::IsMember({"cuda", "ptx", "cubin"}));
+        ->check(CLI::IsMember(emitNames()));
     compile.add_option("-o,--output", options_.output,
                        "Where to write it (default: standard output)");
 
     CLI::App& explain = addCall(
         "explain", "Show the segments and schedules, and why. Needs no GPU.", explainCommand, 1);
-    addArch(explain);
+    addChip(explain);
     explain.add_flag("--json", options_.json, "Print JSON");
 
     CLI::App& bench =
@@ -97,9 +97,12 @@ class CommandLine {
         ->capture_default_str();
   }
 
-  void addArch(CLI::App& app) {
+  void addChip(CLI::App& app) {
+    app.add_option("--device", options_.device, "What to compile for")
+        ->check(CLI::IsMember({"auto", "cuda", "cpu"}))
+        ->capture_default_str();
     app.add_option("--arch", options_.arch,
-                   "Such as sm_90 (default: this machine's GPU, or else sm_90)");
+                   "Such as sm_90 or, with --device cpu, x86-64-v4 (default: this machine's)");
   }
 
   CLI::App app_{"A JIT fusion compiler for tensor operations.", "fusewright"};

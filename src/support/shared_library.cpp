@@ -1,4 +1,4 @@
-#include "cuda/shared_library.h"
+#include "support/shared_library.h"
 
 #include <dlfcn.h>
 

@@ -1,0 +1,73 @@
+#include "api/cpu_back_end.h"
+
+#include "cpu/compile.h"
+#include "cpu/cpu_device.h"
+#include "cpu/emit.h"
+#include "cpu/threads.h"
+#include "cuda/spelling.h"
+#include "support/counted.h"
+
+namespace fusewright {
+
+bool hasCpuBackEnd() {
+  return FUSEWRIGHT_CPU != 0;
+}
+
+#if FUSEWRIGHT_CPU
+
+static cpu::Target targetFor(const std::string& arch) {
+  return arch.empty() ? cpu::hostTarget() : cpu::namedTarget(arch);
+}
+
+Device& cpuDevice() {
+  // It is never destroyed, since other threads may run kernels until the process ends.
+  static auto* const device = new CpuDevice(cpu::hostTarget());
+  return *device;
+}
+
+DeviceInfo cpuInfo(const std::string& arch) {
+  const cpu::Target target = targetFor(arch);
+  return typicalCpu(target.name, target.vector_bytes);
+}
+
+std::string describeCpu() {
+  const DeviceInfo& info = cpuDevice().info();
+  return fmt::format("{}, {}-bit vectors, {}", info.name, 8 * info.vector_bytes,
+                     counted(cpu::threadCount(), "thread"));
+}
+
+std::string compileForCpu(const Plan& plan, const std::string& arch, Emit emit) {
+  const cpu::Target target = targetFor(arch);
+  const bool is_ir = emit == Emit::Llvm;
+  std::string text;
+  for (const Step& step : plan.steps) {
+    const std::unique_ptr<cpu::Code> code = cpu::emitLlvm(step.kernel, target);
+    code->finish();
+    text += fmt::format("{} {}\n{}\n", is_ir ? ";" : "//", step.kernel.comment,
+                        cpu::compile(*code, identifierFrom(step.kernel.name, "kernel"),
+                                     is_ir ? cpu::Output::Ir : cpu::Output::Assembly));
+  }
+  return text;
+}
+
+#else
+
+Device& cpuDevice() {
+  throw DeviceError("this build has no CPU back end; configure it with -DFUSEWRIGHT_CPU=ON");
+}
+
+DeviceInfo cpuInfo(const std::string& /*arch*/) {
+  return cpuDevice().info();
+}
+
+std::string describeCpu() {
+  return cpuDevice().info().name;
+}
+
+std::string compileForCpu(const Plan& /*plan*/, const std::string& /*arch*/, Emit /*emit*/) {
+  return cpuDevice().info().name;
+}
+
+#endif
+
+}  // namespace fusewright

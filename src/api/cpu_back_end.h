@@ -1,0 +1,20 @@
+// The CPU back end, which a build may leave out.
+#pragma once
+
+#include "api/tooling.h"
+#include "execute/plan.h"
+
+namespace fusewright {
+
+class Device;
+
+// Without it, each of these throws a DeviceError. An empty `arch` stands for this machine.
+
+Device& cpuDevice();
+DeviceInfo cpuInfo(const std::string& arch);
+/// Such as "znver3, 256-bit vectors, 2 threads".
+std::string describeCpu();
+/// The plan's kernels, one after another.
+std::string compileForCpu(const Plan& plan, const std::string& arch, Emit emit);
+
+}  // namespace fusewright

@@ -1,0 +1,148 @@
+#include "cpu/access.h"
+
+#include <bit>
+
+#include "cpu/casts.h"
+#include "cpu/packed.h"
+#include "llvm/ADT/Sequence.h"
+#include "lower/lanes.h"
+
+namespace fusewright::cpu {
+
+using Odds = Code::Odds;
+
+Access::Access(Code& code, const Indices& indices, const Operation& operation, const Buffer& buffer,
+               int lanes)
+    : code_(code),
+      indices_(indices),
+      operation_(operation),
+      buffer_(buffer),
+      type_(memoryType(buffer.dtype)),
+      lanes_(lanes),
+      base_(indices.parameter(Parameter::Kind::Pointer, operation.buffer)) {
+  if (lanes == 1) return;
+  const Atom& lane = *indices.lane();
+  if (const std::optional<CoveredLoad> found = findPlaces(operation.index, lane)) {
+    const auto& places = found->cover.places;
+    run_ = {places, found->cover.length(), static_cast<int>(llvm::find(places, 0) - places.begin())};
+  }
+  const int unit = packingUnit(buffer.dtype);
+  if (buffer.packed && contiguousWidth(operation.index, lane, unit) < unit) run_.reset();
+}
+
+bool Access::isContiguous() const {
+  return run_ && llvm::equal(run_->places, llvm::seq(lanes_));
+}
+
+Vector Access::address(const Indices& at) const {
+  const Vector offset = at(operation_.index).to(i64);
+  return base_.plusBytes(buffer_.packed ? (offset * bitsOf(buffer_.dtype)) >> 3
+                                        : offset * type_.bytes());
+}
+
+Vector Access::load() const {
+  const Predicate& wanted = operation_.mask;
+  const bool has_edge = indices_.hasLanes(wanted.dependencies());
+  // The pieces of a cat take turns.
+  const Odds odds = operation_.branch.always() ? Odds::Mostly : Odds::Even;
+  return code_.choose(
+      indices_.inAllLanes(wanted), odds, [&] { return loadWhole(); },
+      [&] { return has_edge ? loadPart() : zero(); });
+}
+
+Vector Access::loadElement(const Indices& at) const {
+  if (buffer_.packed) return loadPackedElement(base_, at(operation_.index), buffer_.dtype);
+  return code_.load(address(at), type_);
+}
+
+Vector Access::loadWhole() const {
+  if (!indices_.hasLanes(operation_.index.dependencies())) return loadElement(indices_).spread(lanes_);
+  if (run_) return loadRun();
+  return buffer_.packed ? loadEach() : code_.gather(address(indices_), type_);
+}
+
+Vector Access::loadRun() const {
+  const Vector start = runStart();
+  if (buffer_.packed)
+    return unpack(code_.load(start, u8, static_cast<int>(buffer_.bytes(lanes_))), buffer_.dtype);
+  // The last piece overlaps the one before it, so that none passes the end of the run.
+  const Run& run = run_.value();
+  const int width = std::min(lanes_, static_cast<int>(std::bit_floor<unsigned>(run.length)));
+  Vectors pieces;
+  for (int first = 0; first < run.length; first += width) {
+    const int place = std::min(first, run.length - width);
+    pieces.push_back(code_.load(start.plusBytes(place * type_.bytes()), type_, width));
+  }
+  const int overlap = static_cast<int>(pieces.size()) * width - run.length;
+  llvm::SmallVector<int, 8> places = run.places;
+  for (int& place : places) place += place >= run.length - width ? overlap : 0;
+  return join(pieces).shuffle(places);
+}
+
+Vector Access::loadPart() const {
+  if (!run_ || buffer_.packed) return loadEach();
+  if (isContiguous() && type_.bytes() >= code_.target().least_masked_bytes && type_.bytes() <= 8)
+    return code_.loadMasked(runStart(), type_, mask());
+  // Lanes that are not wanted may be read all the same, as long as they lie in the buffer.
+  const Vector first = indices_.inLane(run_->first_lane)(operation_.index);
+  const Vector is_inside = (first >= indices_.number(buffer_.first)) &
+                           (first + run_->length <= indices_.number(buffer_.end));
+  return code_.choose(
+      is_inside, Odds::Mostly, [&] { return select(mask(), loadRun(), 0); },
+      [&] { return loadEach(); });
+}
+
+Vector Access::loadEach() const {
+  const Slot result = code_.local(type_, lanes_);
+  result.set(0);
+  code_.forEachLane(mask(), [&](const Vector& lane) {
+    code_.store(result.address.plusBytes(lane * type_.bytes()), loadElement(indices_.inLane(lane)));
+  });
+  return result.get();
+}
+
+void Access::store(const Vector& value) const {
+  const Predicate& wanted = operation_.mask;
+  const Vector all = value.spread(lanes_);
+  const auto at_edge = [&] {
+    if (indices_.hasLanes(wanted.dependencies())) storePart(all);
+  };
+  code_.branch(indices_.inAllLanes(wanted), Odds::Mostly, [&] { storeWhole(all); }, at_edge);
+}
+
+void Access::storeWhole(const Vector& value) const {
+  FW_INVARIANT(!buffer_.packed || run_, "a store would split a byte");
+  if (buffer_.packed) return code_.store(runStart(), pack(value, buffer_.dtype));
+  if (lanes_ == 1) return code_.store(address(indices_), value);
+  if (!run_ || !std::ranges::is_permutation(run_->places, llvm::to_vector(llvm::seq(lanes_))))
+    return code_.scatter(address(indices_).spread(lanes_), value);
+  llvm::SmallVector<int, 8> sources(lanes_);
+  for (int lane = 0; lane < lanes_; ++lane) sources[run_->places[lane]] = lane;
+  code_.store(runStart(), value.shuffle(sources));
+}
+
+/// A chip that masks only wider elements stores the words that are wanted whole, and then the few
+/// elements beside them.
+void Access::storePart(const Vector& value) const {
+  FW_INVARIANT(!buffer_.packed, "a store would split a byte");
+  const int word_bytes = std::max(type_.bytes(), code_.target().least_masked_bytes);
+  const int per_word = word_bytes / type_.bytes();
+  const Vector wanted = mask();
+  if (!isContiguous() || word_bytes > 8 || lanes_ <= per_word) return storeEach(value, wanted);
+  if (per_word == 1) return code_.storeMasked(runStart(), value, wanted);
+
+  const Type word = Type::unsignedOf(8 * word_bytes);
+  const Vector ones = wanted.as(Type::signedOf(1)).to(Type::signedOf(type_.bits));
+  const Vector whole_words = ones.as(word) == -1;
+  code_.storeMasked(runStart(), value.as(word), whole_words);
+  const Vector stored = whole_words.as(Type::signedOf(1)).to(word).as(ones.type());
+  storeEach(value, (ones & ~stored) < 0);
+}
+
+void Access::storeEach(const Vector& value, const Vector& wanted) const {
+  code_.forEachLane(wanted, [&](const Vector& lane) {
+    code_.store(address(indices_.inLane(lane)), value.lane(lane));
+  });
+}
+
+}  // namespace fusewright::cpu

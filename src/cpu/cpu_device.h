@@ -1,0 +1,36 @@
+// This machine's CPU, which runs kernels that LLVM compiles in the process.
+#pragma once
+
+#include <mutex>
+#include <unordered_map>
+
+#include "cpu/target.h"
+#include "device/device.h"
+
+namespace fusewright {
+
+class CpuDevice final : public Device {
+ public:
+  /// The machine must be able to run the target's code.
+  explicit CpuDevice(cpu::Target target);
+
+  const cpu::Target& target() const { return target_; }
+  const DeviceInfo& info() const override { return info_; }
+  Place place() const override { return Place::cpu(); }
+
+  /// A launch has one kernel, and is done on return.
+  std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<KernelGroup> launches) override;
+  std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
+  std::shared_ptr<int32_t> allocateFlag() override { return std::make_shared<int32_t>(); }
+  void copy(void* to, const void* from, int64_t bytes, Stream stream) override;
+  void synchronize(Stream /*stream*/) override {}
+
+ private:
+  cpu::Target target_;
+  DeviceInfo info_;
+  std::mutex mutex_;
+  /// By their LLVM IR.
+  std::unordered_map<std::string, std::shared_ptr<LoadedKernel>> loaded_;
+};
+
+}  // namespace fusewright

@@ -1,0 +1,147 @@
+#include "cpu/elementwise.h"
+
+#include "cpu/functions.h"
+#include "support/dtype.h"
+#include "support/error.h"
+
+namespace fusewright::cpu {
+namespace {
+
+namespace id = llvm::Intrinsic;
+
+Vector component(const Vector& z, int which) {
+  return z.as({Type::Kind::Real, z.type().bits / 2}).slice(which, z.lanes(), 2);
+}
+
+Vector complexOf(const Vector& real, const Vector& imaginary) {
+  const int lanes = std::max(real.lanes(), imaginary.lanes());
+  llvm::SmallVector<int, 32> places;
+  for (int lane = 0; lane < lanes; ++lane) places.append({lane, lanes + lane});
+  const Vector both = join({real.spread(lanes), imaginary.spread(lanes)});
+  return both.shuffle(places).as(Type::unsignedOf(2 * real.type().bits));
+}
+
+Vector complexProduct(const Vector& a, const Vector& b) {
+  return complexOf(component(a, 0) * component(b, 0) - component(a, 1) * component(b, 1),
+                   component(a, 0) * component(b, 1) + component(a, 1) * component(b, 0));
+}
+
+Vector truncDivide(const Vector& a, const Vector& b) {
+  if (a.type().isReal()) return intrinsic(id::trunc, a / b);
+  if (!a.type().isSigned()) return select(b == 0, 0, a / select(b == 0, 1, b));
+  // The chip traps on these two divisors, for which the product is the answer.
+  const Vector traps = (b == 0) | (b == -1);
+  return select(traps, a * b, a / select(traps, 1, b));
+}
+
+Vector modulo(const Vector& a, const Vector& b) {
+  if (a.type().isReal()) return function(Op::Fmod, {a, b});
+  return select(b == 0, 0, a - truncDivide(a, b) * b);
+}
+
+/// Whether rounding the quotient toward zero, which leaves `rest`, rounded it up.
+Vector roundedUp(const Vector& rest, const Vector& b) {
+  return (rest != 0) & ((rest < 0) != (b < 0));
+}
+
+Vector floorDivide(const Vector& a, const Vector& b) {
+  const Vector rest = modulo(a, b);
+  const Vector excess = roundedUp(rest, b).to(a.type());
+  if (!a.type().isReal()) return truncDivide(a, b) - excess;
+  // floor(a / b) could be off by one, since the quotient is rounded before the floor.
+  const Vector nearly_whole = (a - rest) / b - excess;
+  const Vector below = intrinsic(id::floor, nearly_whole);
+  const Vector whole = select(nearly_whole - below > 0.5, below + 1, below);
+  return select(b == 0, a / b, select(nearly_whole == 0, intrinsic(id::copysign, {0, a / b}), whole));
+}
+
+Vector floorModulo(const Vector& a, const Vector& b) {
+  const Vector rest = modulo(a, b);
+  return select(roundedUp(rest, b), rest + b, rest);
+}
+
+Vector integerPower(const Vector& base, const Vector& exponent) {
+  Code& code = base.code();
+  const int lanes = std::max(base.lanes(), exponent.lanes());
+  const Slot result = code.local(base.type(), lanes);
+  const Slot square = code.local(base.type(), lanes);
+  const Slot bits = code.local(base.type(), lanes);
+  result.set(1);
+  square.set(base);
+  bits.set(select(exponent < 0, exponent & 1, exponent));
+  code.repeat([&] {
+    result.set(select((bits.get() & 1) != 0, result.get() * square.get(), result.get()));
+    square.set(square.get() * square.get());
+    bits.set(bits.get() >> 1);
+    return anyLane(bits.get() != 0);
+  });
+  // Only 1 and -1 have an integer reciprocal.
+  return select((exponent < 0) & (base != 1) & (base != -1), 0, result.get());
+}
+
+Vector shift(Op op, const Vector& a, const Vector& count) {
+  const int bits = a.type().bits;
+  const Vector fits = count.as(Type::unsignedOf(bits)) < bits;
+  if (op == Op::ShiftLeft) return select(fits, a << count, 0);
+  return a.type().isSigned() ? a >> select(fits, count, bits - 1) : select(fits, a >> count, 0);
+}
+
+Vector unary(Op op, const Vector& a) {
+  switch (op) {
+    case Op::Clone: return a;
+    case Op::Neg: return -a;
+    case Op::Abs: return a.type().isReal() ? magnitude(a) : select(a < 0, -a, a);
+    case Op::BitwiseNot: return ~a;
+    case Op::Floor: return intrinsic(id::floor, a);
+    case Op::Ceil: return intrinsic(id::ceil, a);
+    case Op::Round: return intrinsic(id::nearbyint, a);
+    case Op::Trunc: return intrinsic(id::trunc, a);
+    case Op::Sqrt: return intrinsic(id::sqrt, a);
+    case Op::Real: return component(a, 0);
+    case Op::Imag: return component(a, 1);
+    default: return function(op, a);
+  }
+}
+
+Vector binary(Op op, const Vector& a, const Vector& b) {
+  const bool is_real = a.type().isReal();
+  switch (op) {
+    case Op::Add: return a.type() == boolean ? a | b : a + b;
+    case Op::Sub: return a - b;
+    case Op::Mul: return a * b;
+    case Op::Div: return a / b;
+    case Op::FloorDivide: return floorDivide(a, b);
+    case Op::TruncDivide: return truncDivide(a, b);
+    case Op::Remainder: return floorModulo(a, b);
+    case Op::Fmod: return modulo(a, b);
+    case Op::Pow: return is_real ? function(op, {a, b}) : integerPower(a, b);
+    case Op::Maximum: return is_real ? intrinsic(id::maximum, {a, b}) : atLeast(a, b);
+    case Op::Minimum: return is_real ? intrinsic(id::minimum, {a, b}) : atMost(a, b);
+    case Op::Copysign: return intrinsic(id::copysign, {a, b});
+    case Op::Eq: return a == b;
+    case Op::Ne: return a != b;
+    case Op::Lt: return a < b;
+    case Op::Le: return a <= b;
+    case Op::Gt: return a > b;
+    case Op::Ge: return a >= b;
+    case Op::BitwiseAnd: return a & b;
+    case Op::BitwiseOr: return a | b;
+    case Op::BitwiseXor: return a ^ b;
+    case Op::ShiftLeft:
+    case Op::ShiftRight: return shift(op, a, b);
+    case Op::Complex: return complexOf(a, b);
+    default: return function(op, {a, b});
+  }
+}
+
+}  // namespace
+
+Vector elementwise(Op op, DType dtype, llvm::ArrayRef<Vector> operands) {
+  if (op == Op::Where) return select(operands[0], operands[1], operands[2]);
+  if (op == Op::Fma) return fma(operands[0], operands[1], operands[2]);
+  if (op == Op::Mul && categoryOf(dtype) == Category::Complex)
+    return complexProduct(operands[0], operands[1]);
+  return operands.size() == 1 ? unary(op, operands[0]) : binary(op, operands[0], operands[1]);
+}
+
+}  // namespace fusewright::cpu

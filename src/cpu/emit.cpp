@@ -1,0 +1,110 @@
+// The loops of a kernel: over its blocks, the serial one, and those of each region over the tile.
+#include "cpu/emit.h"
+
+#include <bit>
+
+#include "cpu/statements.h"
+#include "cpu/transpose.h"
+
+namespace fusewright::cpu {
+namespace {
+
+using Kind = Statement::Kind;
+
+class Emitter {
+ public:
+  Emitter(Code& code, const Kernel& kernel)
+      : code_(code),
+        kernel_(kernel),
+        regions_(findRegions(kernel)),
+        indices_(code, kernel, [this](int variable) { return variables_.get(variable); }),
+        variables_(code, kernel, indices_, regions_),
+        writer_(code, kernel, indices_, variables_) {}
+
+  void run() {
+    const Vector first = code_.argument(1);
+    code_.loop(code_.argument(2) - first, [&](const Vector& number) {
+      indices_.set(*kernel_.block, first + number);
+      emitRegions(regions_);
+    });
+  }
+
+ private:
+  void emitRegions(llvm::ArrayRef<Region> regions) {
+    while (!regions.empty()) {
+      const Region& region = regions.front();
+      const Kind kind = region.statements[0].kind;
+      regions = regions.drop_front();
+      if (kind != Kind::BeginLoop && kind != Kind::BeginLoopBackwards) {
+        emitLoops(region, region.loops);
+        continue;
+      }
+      const auto inside = regions.take_until(
+          [](const Region& next) { return next.statements[0].kind == Kind::EndLoop; });
+      emitSerialLoop(inside, kind == Kind::BeginLoopBackwards);
+      regions = regions.drop_front(inside.size() + 1);
+    }
+  }
+
+  void emitSerialLoop(llvm::ArrayRef<Region> inside, bool backwards) {
+    const Loop& loop = kernel_.loops[std::countr_zero(kernel_.serial)];
+    const Vector count = indices_.number(loop.count);
+    code_.loop(count, [&](const Vector& turn) {
+      indices_.set(*loop.variable, backwards ? count - 1 - turn : turn);
+      emitRegions(inside);
+    });
+  }
+
+  /// A variable is in registers throughout the loops that it does not vary with.
+  void emitLoops(const Region& region, Dependencies remaining) {
+    const Statement& first = region.statements[0];
+    if (region.is_transposed && remaining == first.across)
+      return transposeAccess(code_, kernel_, indices_, variables_, first);
+    if (remaining == 0) return emitStatements(region.statements);
+
+    const int number = std::countr_zero(region.is_transposed ? remaining & ~first.across : remaining);
+    const Loop& loop = kernel_.loops[number];
+    const auto changes_here = [&](int variable) {
+      return (kernel_.variables[variable].loops & remaining) == bit(number);
+    };
+    code_.loop(indices_.number(loop.count), [&](const Vector& step) {
+      indices_.set(*loop.variable, step);
+      for (const int taken : llvm::make_filter_range(region.taken, changes_here)) variables_.fetch(taken);
+      emitLoops(region, remaining & ~bit(number));
+      for (const int left : llvm::make_filter_range(region.left, changes_here)) variables_.keep(left);
+    });
+  }
+
+  void emitStatements(llvm::ArrayRef<Statement> statements) {
+    while (!statements.empty()) {
+      const Predicate& branch = statements[0].branch;
+      const auto together =
+          statements.take_while([&](const Statement& next) { return next.branch == branch; });
+      const auto run = [&] {
+        for (const Statement& statement : together) writer_.write(statement);
+      };
+      const auto skip = [&] {
+        for (const Statement& statement : together) variables_.set(statement.result, Vector(0));
+      };
+      code_.branch(indices_(branch), Code::Odds::Even, run, skip);
+      statements = statements.drop_front(together.size());
+    }
+  }
+
+  Code& code_;
+  const Kernel& kernel_;
+  std::vector<Region> regions_;
+  Indices indices_;
+  Variables variables_;
+  StatementWriter writer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Code> emitLlvm(const Kernel& kernel, const Target& target) {
+  auto code = std::make_unique<Code>(target, "kernel");
+  Emitter(*code, kernel).run();
+  return code;
+}
+
+}  // namespace fusewright::cpu

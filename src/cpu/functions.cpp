@@ -1,0 +1,101 @@
+// Each polynomial is a minimax fit on the range that its function names.
+#include "cpu/functions.h"
+
+#include <numbers>
+
+namespace fusewright::cpu {
+namespace {
+
+/// A sum with this has its units in the last place. The lowest bits then are a biased exponent.
+constexpr double exponent_rounder = 0x1.8p23 + 127;
+
+/// The coefficients start with the highest power's.
+Vector polynomial(const Vector& x, llvm::ArrayRef<float> coefficients) {
+  Vector sum = x.alike(coefficients.front());
+  for (const float coefficient : coefficients.drop_front()) sum = fma(sum, x, coefficient);
+  return sum;
+}
+
+/// `y` times 2^n, in two steps so that results can be subnormal. For n = -254 the factors are zero,
+/// which spares -inf the slow path that chips have for underflow.
+Vector scale(const Vector& y, const Vector& rounded) {
+  const Vector both = rounded.as(i32) - (rounded.alike(exponent_rounder).as(i32) - 254);
+  const Vector half = both >> 1;
+  return y * (half << 23).as(f32) * ((both - half) << 23).as(f32);
+}
+
+Vector exponential(const Vector& unbounded) {
+  // ln 2, in two parts. Products with the first are exact.
+  constexpr double ln2_high = 0x1.62e4p-1;
+  const Vector x = atMost(atLeast(unbounded, -176), 89);
+  const Vector rounded = fma(x, std::numbers::log2e, exponent_rounder);
+  const Vector n = rounded - exponent_rounder;
+  const Vector r = fma(n, ln2_high - std::numbers::ln2, fma(n, -ln2_high, x));
+  // On [-ln 2 / 2, ln 2 / 2].
+  return scale(polynomial(r, {0.0013820789F, 0.008369248F, 0.04166828F, 0.16666517F, 0.49999994F, 1, 1}),
+               rounded);
+}
+
+Vector powerOfTwo(const Vector& unbounded) {
+  const Vector x = atMost(atLeast(unbounded, -254), 129);
+  const Vector rounded = x + exponent_rounder;
+  const Vector r = x - (rounded - exponent_rounder);
+  // On [-1/2, 1/2].
+  return scale(polynomial(r, {0.00015326463F, 0.0013390806F, 0.009618506F, 0.0555036F, 0.24022648F,
+                              0.6931472F, 1}),
+               rounded);
+}
+
+/// One factor scales it: zero below the normal numbers, and infinity above them.
+Vector fastPowerOfTwo(const Vector& unbounded) {
+  const Vector x = atMost(atLeast(unbounded, -127), 128);
+  const Vector n = intrinsic(llvm::Intrinsic::floor, x);
+  const Vector factor = ((n + exponent_rounder).as(i32) << 23).as(f32);
+  // On [0, 1].
+  return factor * polynomial(x - n, {0.0018669525F, 0.009017481F, 0.055799514F, 0.2401646F, 0.6931513F, 1});
+}
+
+Vector withSignOf(const Vector& size, const Vector& x) {
+  return intrinsic(llvm::Intrinsic::copysign, {size, x});
+}
+
+Vector hyperbolicTangent(const Vector& x) {
+  const Vector size = magnitude(x);
+  const Vector square = size * size;
+  // On [0, 5/8].
+  const Vector series =
+      polynomial(square, {-0.005692296F, 0.020628167F, -0.053736515F, 0.13331406F, -0.3333328F});
+  const Vector large = 1 - 2 / (fastPowerOfTwo(size * (2 * std::numbers::log2e)) + 1);
+  return withSignOf(select(size < 0.625, fma(series * square, size, size), large), x);
+}
+
+Vector errorFunction(const Vector& x) {
+  const Vector size = atMost(magnitude(x), 4);
+  // erf(x) / x - 1, on [0, 1].
+  const Vector series = polynomial(size * size, {7.806903e-05F, -0.0007997853F, 0.005187162F,
+                                                 -0.026853347F, 0.11283579F, -0.37612626F, 0.12837917F});
+  // log2(erfc(x)), on [1, 4].
+  const Vector exponent = polynomial(size, {0.00023615574F, -0.0039413394F, 0.03029869F, -0.14630614F,
+                                            -0.9233809F, -1.624448F, -0.00087522867F});
+  return withSignOf(select(size < 1, fma(series, size, size), 1 - fastPowerOfTwo(exponent)), x);
+}
+
+}  // namespace
+
+Vector function(Op op, llvm::ArrayRef<Vector> operands) {
+  const Vector& x = operands[0];
+  const bool is_single = x.type() == f32;
+  switch (op) {
+    case Op::Rsqrt: return 1 / intrinsic(llvm::Intrinsic::sqrt, x);
+    case Op::FastReciprocal: return 1 / x;
+    case Op::FastExp2: return is_single ? fastPowerOfTwo(x) : libraryFunction(Op::Exp2, x);
+    case Op::FastTanh: return function(Op::Tanh, x);
+    case Op::Exp: return is_single ? exponential(x) : libraryFunction(op, x);
+    case Op::Exp2: return is_single ? powerOfTwo(x) : libraryFunction(op, x);
+    case Op::Tanh: return is_single ? hyperbolicTangent(x) : libraryFunction(op, x);
+    case Op::Erf: return is_single ? errorFunction(x) : libraryFunction(op, x);
+    default: return libraryFunction(op, operands);
+  }
+}
+
+}  // namespace fusewright::cpu

@@ -1,0 +1,86 @@
+#include <fmt/core.h>
+
+#include <limits>
+
+#include "cpu/functions.h"
+
+namespace fusewright::cpu {
+namespace {
+
+/// Those that SLEEF has at its best accuracy, which their names state.
+std::string_view sleefAccuracy(Op op) {
+  switch (op) {
+    case Op::Fmod: return "";
+    case Op::Hypot: return "u05";
+    case Op::Erfc: return "u15";
+    default: return "u10";
+  }
+}
+
+/// Above this magnitude, a step inside SLEEF's function overflows though the result does not.
+std::optional<double> sleefLimit(Op op, Type type) {
+  const bool is_single = type == f32;
+  switch (op) {
+    case Op::Sinh:
+    case Op::Cosh: return is_single ? 88 : 709;
+    case Op::Asinh:
+    case Op::Acosh: return is_single ? 1e19 : 1e154;
+    case Op::Log1p:
+    case Op::Lgamma: return is_single ? 1e36 : 1e305;
+    default: return std::nullopt;
+  }
+}
+
+/// SLEEF's "finz" and "cinz" functions give a lane the same bits whatever the others hold.
+Vector fromSleef(Op op, llvm::ArrayRef<Vector> operands) {
+  const Vector& x = operands[0];
+  const Target& target = x.code().target();
+  const int lanes = target.vector_bytes / x.type().bytes();
+  const std::string name =
+      fmt::format("Sleef_{}_{}{}{}_{}{}", target.sleef_prefix, infoOf(op).function,
+                  x.type() == f32 ? 'f' : 'd', lanes, sleefAccuracy(op), target.sleef_suffix);
+  Vectors pieces;
+  for (int first = 0; first < x.lanes(); first += lanes) {
+    llvm::SmallVector<int, 16> places;
+    for (int lane = 0; lane < lanes; ++lane) places.push_back((first + lane) % x.lanes());
+    Vectors arguments;
+    for (const Vector& operand : operands) arguments.push_back(operand.shuffle(places));
+    pieces.push_back(x.code().call(name, x.type(), arguments));
+  }
+  return join(pieces).slice(0, x.lanes());
+}
+
+/// `known`, with the C library's results in the lanes of `wanted`.
+Vector fromC(Op op, llvm::ArrayRef<Vector> operands, const Vector& known, const Vector& wanted) {
+  Code& code = known.code();
+  const Type type = known.type();
+  const std::string name = fmt::format("{}{}", infoOf(op).function, type == f32 ? "f" : "");
+  const Slot result = code.local(type, known.lanes());
+  result.set(known);
+  code.forEachLane(wanted, [&](const Vector& lane) {
+    Vectors arguments;
+    for (const Vector& operand : operands) arguments.push_back(operand.lane(lane));
+    code.store(result.address.plusBytes(lane * type.bytes()), code.call(name, type, arguments));
+  });
+  return result.get();
+}
+
+}  // namespace
+
+Vector libraryFunction(Op op, llvm::ArrayRef<Vector> operands) {
+  Vectors all(operands);
+  if (all.size() > 1) all = {all[1].alike(all[0]), all[0].alike(all[1])};
+  const Vector& x = all[0];
+  Code& code = x.code();
+  if (code.target().sleef_suffix.empty() || sleefAccuracy(op).empty())
+    return fromC(op, all, x, code.constant(boolean, 1, x.lanes()));
+  Vector result = fromSleef(op, all);
+  const std::optional<double> limit = sleefLimit(op, x.type());
+  if (!limit) return result;
+  const Vector is_large = magnitude(x) > *limit;
+  return code.choose(
+      anyLane(is_large), Code::Odds::Rarely, [&] { return fromC(op, all, result, is_large); },
+      [&] { return result; });
+}
+
+}  // namespace fusewright::cpu

@@ -1,0 +1,72 @@
+#include "cpu/random.h"
+
+#include <bit>
+
+#include "cpu/casts.h"
+#include "llvm/ADT/Sequence.h"
+
+namespace fusewright::cpu {
+namespace {
+
+constexpr uint64_t low_word = 0xffffffff;
+
+/// The low and the high 64 bits of each block. Its words stay in lanes of 64 bits, which is where
+/// chips multiply them.
+std::array<Vector, 2> philox(const RandomSource& source, int stream, const Vector& blocks) {
+  const Vector offset = source.offset + stream;
+  Vector a = blocks;
+  Vector b = blocks >> 32;
+  Vector c = offset;
+  Vector d = offset >> 32;
+  for (uint64_t round = 0; round < 10; ++round) {
+    const Vector first = (a & low_word) * 0xD2511F53U;
+    const Vector second = (c & low_word) * 0xCD9E8D57U;
+    a = (second >> 32) ^ (b ^ (source.seed + round * 0x9E3779B9U));
+    b = second;
+    c = (first >> 32) ^ (d ^ ((source.seed >> 32) + round * 0xBB67AE85U));
+    d = first;
+  }
+  return {(a & low_word) | (b << 32), (c & low_word) | (d << 32)};
+}
+
+/// For neighbouring positions, which share their blocks.
+Vector drawRun(const RandomSource& source, const Indices& indices, const Operation& random) {
+  Code& code = source.seed.code();
+  const Type type = memoryType(random.dtype);
+  const int pieces = 16 / type.bytes();
+  const int lanes = indices.lanes();
+  const int alignment = alignmentOf(random.index - IndexExpr(*indices.lane()), pieces);
+  const int count = static_cast<int>(std::bit_ceil<unsigned>((lanes + 2 * pieces - alignment - 1) / pieces));
+  const Vector first = indices.inLane(0)(random.index).as(u64);
+  const Vector blocks = first / pieces + code.constants(u64, llvm::to_vector(llvm::seq(count)));
+
+  llvm::SmallVector<int, 32> places;
+  for (int block = 0; block < count; ++block) places.append({block, count + block});
+  const Vector drawn = join(philox(source, random.stream, blocks)).shuffle(places).as(type);
+  if (alignment == pieces) return drawn.slice(0, lanes);
+  const Slot all = code.local(type, drawn.lanes());
+  all.set(drawn);
+  return code.load(all.address.plusBytes(first % pieces * type.bytes()), type, lanes);
+}
+
+}  // namespace
+
+RandomSource loadRandomSource(Code& code, const Indices& indices) {
+  const Vector given = indices.addressOf(Parameter::Kind::Random);
+  const Vector in_memory = code.load(given.plusBytes(16), pointer);
+  const Vector state = select(in_memory.to(u64) != 0, in_memory, given);
+  return {code.load(state, u64), code.load(state.plusBytes(8), u64)};
+}
+
+Vector randomBits(const RandomSource& source, const Indices& indices, const Operation& random) {
+  if (indices.lane() != nullptr && strideAlong(random.index, *indices.lane()) == 1)
+    return drawRun(source, indices, random);
+  const Type type = memoryType(random.dtype);
+  const int pieces = 16 / type.bytes();
+  const Vector position = indices(random.index).to(u64);
+  const auto [low, high] = philox(source, random.stream, position / pieces);
+  const Vector bit = position % pieces * type.bits;
+  return (select(bit < 64, low, high) >> (bit & 63)).to(type);
+}
+
+}  // namespace fusewright::cpu

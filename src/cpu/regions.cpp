@@ -1,0 +1,46 @@
+#include "cpu/regions.h"
+
+#include "cpu/transpose.h"
+
+namespace fusewright::cpu {
+namespace {
+
+bool isControl(const Statement& statement) {
+  return statement.kind >= Statement::Kind::Barrier;
+}
+
+void noteVariables(const Statement& statement, Region& region) {
+  llvm::SmallVector<int, 4> read = inputsOf(statement.operation);
+  if (statement.result >= 0 && !defines(statement)) read.push_back(statement.result);
+  for (const int variable : read) {
+    if (!region.left.contains(variable)) region.taken.insert(variable);
+  }
+  if (statement.result >= 0) region.left.insert(statement.result);
+  if (statement.kind == Statement::Kind::Advance || statement.kind == Statement::Kind::ScanInWarp)
+    region.left.insert(statement.operation.operands[0]);
+}
+
+}  // namespace
+
+std::vector<Region> findRegions(const Kernel& kernel) {
+  std::vector<Region> regions;
+  bool is_open = false;
+  for (const Statement& statement : kernel.statements) {
+    const Dependencies loops = tileLoops(kernel, statement.loops);
+    const bool is_transposed = canTranspose(kernel, statement);
+    const bool stays_alone = is_transposed || isControl(statement);
+    if (!is_open || stays_alone || regions.back().loops != loops)
+      regions.push_back({{&statement, size_t{0}}, loops, is_transposed});
+    Region& region = regions.back();
+    region.statements = {region.statements.data(), region.statements.size() + 1};
+    noteVariables(statement, region);
+    is_open = !stays_alone;
+  }
+  llvm::SmallSetVector<int, 32> taken;
+  for (const Region& region : regions) taken.set_union(region.taken);
+  for (Region& region : regions)
+    region.left.remove_if([&](int variable) { return !taken.contains(variable); });
+  return regions;
+}
+
+}  // namespace fusewright::cpu

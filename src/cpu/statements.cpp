@@ -1,0 +1,121 @@
+#include "cpu/statements.h"
+
+#include "cpu/access.h"
+#include "cpu/casts.h"
+#include "cpu/elementwise.h"
+
+namespace fusewright::cpu {
+
+using Kind = Statement::Kind;
+using Does = Operation::Kind;
+
+StatementWriter::StatementWriter(Code& code, const Kernel& kernel, const Indices& indices,
+                                 const Variables& variables)
+    : code_(code), kernel_(kernel), indices_(indices), variables_(variables) {
+  for (const Parameter& parameter : kernel.parameters) {
+    if (parameter.kind == Parameter::Kind::Random) random_ = loadRandomSource(code, indices);
+    if (parameter.kind == Parameter::Kind::HostValue)
+      host_values_[parameter.number] =
+          code.load(indices.addressOf(parameter.kind, parameter.number), memoryType(parameter.dtype));
+  }
+}
+
+void StatementWriter::write(const Statement& statement) const {
+  const Operation& operation = statement.operation;
+  const int result = statement.result;
+  if (operation.isAccess()) return access(statement);
+  if (statement.kind == Kind::Compute) return variables_.set(result, valueOf(statement));
+  if (statement.kind == Kind::Advance) return advance(statement);
+  if (statement.kind == Kind::ScanInWarp) return takeCarry(statement);
+
+  const Combining& how = variables_.combining(result);
+  if (statement.kind == Kind::Start) return variables_.set(result, how.identity(code_));
+  const Vectors state = variables_.parts(result);
+  const Vectors operands = operandsOf(operation);
+  switch (statement.kind) {
+    case Kind::Survey: return update(statement, how.survey(state, operands[0]));
+    case Kind::Center: return update(statement, how.center(state));
+    case Kind::Accumulate: return update(statement, how.add(state, operands));
+    case Kind::Merge: return update(statement, how.merge(state, operands));
+    default: FW_BUG("a CPU has no other threads to wait for");
+  }
+}
+
+Vectors StatementWriter::operandsOf(const Operation& operation) const {
+  Vectors operands;
+  for (const int operand : operation.operands) operands.append(variables_.parts(operand));
+  return operands;
+}
+
+void StatementWriter::access(const Statement& statement) const {
+  const Operation& operation = statement.operation;
+  const Access access(code_, indices_, operation, kernel_.buffers[operation.buffer],
+                      indices_.hasLanes(statement.loops) ? indices_.lanes() : 1);
+  if (operation.kind == Does::Load) return variables_.set(statement.result, access.load());
+  access.store(variables_.get(operation.operands[0]).to(memoryType(operation.dtype)));
+}
+
+Vector StatementWriter::valueOf(const Statement& statement) const {
+  const Operation& operation = statement.operation;
+  const Vectors operands = operandsOf(operation);
+  switch (operation.kind) {
+    case Does::Constant: return literal(code_, operation.value, operation.dtype);
+    case Does::HostValue: return host_values_.at(operation.node);
+    case Does::Index: return indices_(operation.index);
+    case Does::Random: return randomBits(random_, indices_, operation);
+    case Does::Select: return select(indices_(operation.mask), operands[0], operands[1]);
+    case Does::CheckIndex: return checkIndex(operation);
+    case Does::Part: return finished(operation.operands[0])[operation.part];
+    case Does::Elementwise: break;
+    default: FW_BUG("an operation has no value");
+  }
+  const DType dtype = kernel_.variables[operation.operands[0]].dtype;
+  if (operation.op != Op::Cast) return elementwise(operation.op, dtype, operands);
+  return cast(operands[0], {dtype, operation.dtype, operation.saturates,
+                            kernel_.variables[statement.result].is_packed});
+}
+
+Vector StatementWriter::checkIndex(const Operation& check) const {
+  const Vector index = variables_.get(check.operands[0]).to(i64);
+  const Vector is_inside = index.as(u64) < indices_(check.index).to(u64);
+  code_.branch(anyLane(~is_inside & indices_(check.mask)), Code::Odds::Rarely, [&] {
+    code_.store(indices_.parameter(Parameter::Kind::ErrorFlag), code_.constant(i32, check.node + 1));
+  });
+  return select(is_inside, index, -1);
+}
+
+Vectors StatementWriter::finished(int state) const {
+  const Vectors parts = variables_.parts(state);
+  return variables_.spreadsRow(state) ? variables_.combining(state).mergeLanes(parts) : parts;
+}
+
+void StatementWriter::update(const Statement& statement, const Vectors& updated) const {
+  const Predicate& mask = statement.operation.mask;
+  const auto at_edge = [&] {
+    if (!indices_.hasLanes(mask.dependencies())) return;
+    Vectors parts = variables_.parts(statement.result);
+    for (auto [part, next] : llvm::zip_equal(parts, updated)) part = select(indices_(mask), next, part);
+    variables_.set(statement.result, parts);
+  };
+  code_.branch(
+      indices_.inAllLanes(mask), Code::Odds::Mostly,
+      [&] { variables_.set(statement.result, updated); }, at_edge);
+}
+
+/// The vector's state becomes what came before it, and the carry takes in its total.
+void StatementWriter::takeCarry(const Statement& statement) const {
+  const int carry = statement.operation.operands[0];
+  const Vectors before = variables_.parts(carry);
+  variables_.set(carry, variables_.combining(carry).merge(before, finished(statement.result)));
+  variables_.set(statement.result, before);
+}
+
+void StatementWriter::advance(const Statement& statement) const {
+  const int state = statement.operation.operands[0];
+  const Combining& how = variables_.combining(state);
+  Vector x = variables_.get(statement.operation.operands[1]);
+  if (variables_.spreadsRow(state)) x = how.scanLanes(x.spread(indices_.lanes()));
+  variables_.set(statement.result, how.add(variables_.parts(state), {x}));
+}
+
+}  // namespace fusewright::cpu

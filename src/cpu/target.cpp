@@ -1,0 +1,98 @@
+#include "cpu/target.h"
+
+#include <cstdlib>
+
+#include "llvm/ADT/StringMap.h"
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/SubtargetFeature.h"
+#include "support/error.h"
+
+namespace fusewright::cpu {
+namespace {
+
+const llvm::Target& hostFamily() {
+  static const llvm::Target* family = [] {
+    llvm::InitializeNativeTarget();
+    llvm::InitializeNativeTargetAsmPrinter();
+    std::string error;
+    const llvm::Target* found =
+        llvm::TargetRegistry::lookupTarget(llvm::sys::getProcessTriple(), error);
+    if (found == nullptr) throw DeviceError("LLVM has no back end for this CPU: " + error);
+    return found;
+  }();
+  return *family;
+}
+
+std::unique_ptr<llvm::MCSubtargetInfo> chipOf(const std::string& name, const std::string& features) {
+  return std::unique_ptr<llvm::MCSubtargetInfo>(
+      hostFamily().createMCSubtargetInfo(llvm::sys::getProcessTriple(), name, features));
+}
+
+void describeX86(const llvm::MCSubtargetInfo& chip, Target& target) {
+  target.converts_f16 = chip.checkFeatures("+f16c");
+  target.sleef_prefix = "cinz";
+  target.sleef_suffix = "sse2";
+  if (!chip.checkFeatures("+avx2,+fma")) return;
+  const bool is_wide = chip.checkFeatures("+avx512f,+avx512bw,+avx512dq,+avx512vl");
+  target.vector_bytes = is_wide ? 64 : 32;
+  target.least_masked_bytes = is_wide ? 1 : 4;
+  target.rounds_bf16 = is_wide && chip.checkFeatures("+avx512bf16");
+  target.sleef_prefix = "finz";
+  target.sleef_suffix = is_wide ? "avx512f" : "avx2";
+}
+
+Target describe(const std::string& name, const std::string& features) {
+  Target target{.name = name, .features = features};
+  const auto chip = chipOf(name, features);
+  if (chip->getTargetTriple().isX86()) describeX86(*chip, target);
+  if (chip->getTargetTriple().isAArch64()) {
+    target.converts_f16 = true;
+    target.sleef_prefix = "finz";
+    target.sleef_suffix = "advsimd";
+  }
+  return target;
+}
+
+void checkName(const std::string& name) {
+  const auto any = chipOf("", "");
+  // LLVM ends the process if it has to compile for a 32-bit chip.
+  if (!any->isCPUStringValid(name) ||
+      (any->getTargetTriple().isX86() && !chipOf(name, "")->checkFeatures("+64bit")))
+    throwUserError("unknown CPU '{}'; use one of LLVM's names, such as {}", name,
+                   llvm::sys::getHostCPUName().str());
+}
+
+}  // namespace
+
+std::unique_ptr<llvm::TargetMachine> Target::makeMachine() const {
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  return std::unique_ptr<llvm::TargetMachine>(hostFamily().createTargetMachine(
+      llvm::sys::getProcessTriple(), name, features, options, llvm::Reloc::PIC_));
+}
+
+Target namedTarget(const std::string& name) {
+  checkName(name);
+  return describe(name, "");
+}
+
+Target hostTarget() {
+  const std::string chosen = llvm::StringRef(std::getenv("FUSEWRIGHT_CPU_ARCH")).str();
+  if (!chosen.empty()) checkName(chosen);
+  // Features that are taken away come last, since adding one also adds those that it implies.
+  llvm::SubtargetFeatures features;
+  const llvm::StringMap<bool> own = llvm::sys::getHostCPUFeatures();
+  for (const auto& [feature, is_present] : own) {
+    if (is_present && chosen.empty()) features.AddFeature(feature);
+  }
+  for (const auto& [feature, is_present] : own) {
+    if (!is_present) features.AddFeature(feature, false);
+  }
+  return describe(chosen.empty() ? llvm::sys::getHostCPUName().str() : chosen, features.getString());
+}
+
+}  // namespace fusewright::cpu

@@ -1,0 +1,36 @@
+// The chip that code is for.
+#pragma once
+
+#include <memory>
+#include <string>
+
+namespace llvm {
+class TargetMachine;
+}
+
+namespace fusewright::cpu {
+
+struct Target {
+  /// As LLVM spells them, such as "znver3" and "+avx2,-avx512f".
+  std::string name;
+  std::string features;
+  int vector_bytes = 16;
+  /// The narrowest element that one instruction can load or store under a mask.
+  int least_masked_bytes = 32;
+  bool converts_f16 = false;
+  bool rounds_bf16 = false;
+  /// What the names of SLEEF's functions for this chip start and end with; empty if it has none.
+  std::string sleef_prefix;
+  std::string sleef_suffix;
+
+  /// A machine serves one thread at a time.
+  std::unique_ptr<llvm::TargetMachine> makeMachine() const;
+};
+
+/// For one of LLVM's names for a chip of this machine's family, such as "x86-64-v4".
+Target namedTarget(const std::string& name);
+
+/// This machine or, if FUSEWRIGHT_CPU_ARCH names a chip, what the two have in common.
+Target hostTarget();
+
+}  // namespace fusewright::cpu

@@ -1,0 +1,66 @@
+#include "cpu/threads.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
+// GCC's interface, which LLVM's and Intel's runtimes have too. Clang's own pragmas would tie the
+// library to those two, and so start a second pool beside the one in PyTorch's wheels.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+void GOMP_parallel(void (*function)(void*), void* data, unsigned threads, unsigned flags);
+int omp_get_max_threads();
+int omp_get_num_threads();
+int omp_get_thread_num();
+}
+// NOLINTEND(readability-identifier-naming)
+
+namespace fusewright::cpu {
+namespace {
+
+/// After a fork, GCC's runtime would wait for ever for threads that only the parent has.
+std::atomic<bool> lost_its_threads = false;
+
+struct Work {
+  int64_t blocks;
+  int64_t wanted;
+  llvm::function_ref<void(int64_t, int64_t)> run;
+};
+
+void doShare(void* data) {
+  const Work& work = *static_cast<const Work*>(data);
+  const int64_t shares = std::min<int64_t>(work.wanted, omp_get_num_threads());
+  const int64_t own = omp_get_thread_num();
+  const auto start = [&](int64_t share) {
+    return work.blocks / shares * share + std::min(share, work.blocks % shares);
+  };
+  if (own < shares) work.run(start(own), start(own + 1));
+}
+
+}  // namespace
+
+int threadCount() {
+  return lost_its_threads ? 1 : omp_get_max_threads();
+}
+
+void shareBlocks(int64_t blocks, int64_t wanted, llvm::function_ref<void(int64_t, int64_t)> run) {
+  Work work{blocks, std::min(wanted, blocks), run};
+  if (work.wanted <= 1 || threadCount() == 1) return run(0, blocks);
+  [[maybe_unused]] static const int once =
+      pthread_atfork(nullptr, nullptr, [] { lost_its_threads = true; });
+  // The whole team starts, since GCC's runtime ends the threads that a smaller one leaves out.
+  GOMP_parallel(doShare, &work, 0, 0);
+}
+
+void* scratchMemory(int64_t bytes) noexcept {
+  struct alignas(64) Line {
+    char bytes[64];
+  };
+  thread_local std::vector<Line> lines;
+  lines.resize(std::max(lines.size(), bytes / sizeof(Line) + 1));
+  return lines.data();
+}
+
+}  // namespace fusewright::cpu

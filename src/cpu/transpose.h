@@ -1,0 +1,15 @@
+// An access that is contiguous along a loop, and not along the lanes.
+#pragma once
+
+#include "cpu/variables.h"
+
+namespace fusewright::cpu {
+
+/// Whether the statement is a staged access that squares of its elements can serve.
+bool canTranspose(const Kernel& kernel, const Statement& statement);
+
+/// Runs such an access for all steps of its loop `across`, between memory and its variable's array.
+void transposeAccess(Code& code, const Kernel& kernel, Indices& indices, const Variables& variables,
+                     const Statement& statement);
+
+}  // namespace fusewright::cpu

@@ -1,0 +1,131 @@
+#include "cpu/variables.h"
+
+#include "cpu/casts.h"
+#include "cpu/linker.h"
+
+namespace fusewright::cpu {
+namespace {
+
+using Kind = Statement::Kind;
+
+// An f32 sum of this many terms is still within a few parts in a million, whatever they are.
+constexpr int64_t max_f32_terms = 512;
+constexpr int cache_line = 64;
+
+/// The state that a statement adds to, or -1.
+int updatedState(const Statement& statement) {
+  if (statement.kind == Kind::ScanInWarp) return statement.operation.operands[0];
+  return statement.kind == Kind::Accumulate || statement.kind == Kind::Merge ? statement.result : -1;
+}
+
+/// Whether so many terms go into one f32 that its roundings would add up.
+bool needsF64(const Kernel& kernel, const Statement& update, const Variable& state) {
+  int64_t terms = 1;
+  for (const Loop& loop : kernel.loops) {
+    if ((loop.variable->dependencies & update.loops & ~state.loops & ~kernel.lanes) != 0)
+      terms *= loop.count.value;
+  }
+  const bool merges_sums = update.kind == Kind::Merge && (state.combiner == Combiner::Welford ||
+                                                          state.combiner == Combiner::MaxSumExp);
+  return state.dtype == DType::F32 && terms > max_f32_terms &&
+         (state.combiner == Combiner::Sum || merges_sums);
+}
+
+/// A mask waits as bytes, since chips store single bits slowly.
+Type arrayType(const Slot& part) {
+  return part.type == boolean ? u8 : part.type;
+}
+
+}  // namespace
+
+Variables::Variables(Code& code, const Kernel& kernel, const Indices& indices,
+                     llvm::ArrayRef<Region> regions)
+    : code_(code), kernel_(kernel), indices_(indices), homes_(kernel.variables.size()) {
+  addHomes();
+  addArrays(regions);
+}
+
+void Variables::addHomes() {
+  std::vector<bool> is_wide(homes_.size());
+  std::vector<Dependencies> loops;
+  for (const Variable& variable : kernel_.variables) loops.push_back(variable.loops);
+  for (const Statement& statement : kernel_.statements) {
+    const int state = updatedState(statement);
+    if (state < 0) continue;
+    if (needsF64(kernel_, statement, kernel_.variables[state])) is_wide[state] = true;
+    if (statement.kind == Kind::ScanInWarp) continue;
+    loops[state] |= statement.loops | loops[statement.operation.operands[0]];
+  }
+  for (auto [id, variable, home] : llvm::enumerate(kernel_.variables, homes_)) {
+    const int lanes = indices_.hasLanes(loops[id]) ? indices_.lanes() : 1;
+    if (!variable.combiner) {
+      home.parts = {code_.local(variable.is_index ? i64 : registerType(variable.dtype), lanes)};
+      continue;
+    }
+    for (const Type type : home.combining.emplace(variable, is_wide[id]).partTypes())
+      home.parts.push_back(code_.local(type, lanes));
+  }
+}
+
+void Variables::addArrays(llvm::ArrayRef<Region> regions) {
+  llvm::SmallSetVector<int, 16> waiting;
+  for (const Region& region : regions) waiting.set_union(region.left);
+  waiting.remove_if([&](int id) { return tileLoops(kernel_, kernel_.variables[id].loops) == 0; });
+  if (waiting.empty()) return;
+
+  Vector end = code_.constant(i64, 0);
+  for (const int id : waiting) {
+    Vector count = code_.constant(i64, 1);
+    for (const Loop& loop : kernel_.loops) {
+      if ((loop.variable->dependencies & tileLoops(kernel_, kernel_.variables[id].loops)) != 0)
+        count = count * indices_.number(loop.count);
+    }
+    for (const Slot& part : homes_[id].parts) {
+      homes_[id].arrays.push_back(end);
+      // The gap keeps equally long arrays from competing for the same sets of the cache.
+      end = (end + count * (part.lanes * arrayType(part).bytes()) + 4 * cache_line) & -cache_line;
+    }
+  }
+  const Vector scratch = code_.call(scratch_function, pointer, end);
+  for (const int id : waiting) {
+    for (Vector& array : homes_[id].arrays) array = scratch.plusBytes(array);
+  }
+}
+
+Vectors Variables::parts(int variable) const {
+  return Vectors(llvm::map_range(homes_[variable].parts, std::mem_fn(&Slot::get)));
+}
+
+void Variables::set(int variable, llvm::ArrayRef<Vector> parts) const {
+  for (const auto& [slot, part] : llvm::zip_equal(homes_[variable].parts, parts))
+    slot.set(part.isLiteral() ? part : part.to(slot.type));
+}
+
+bool Variables::spreadsRow(int state) const {
+  return homes_[state].parts[0].lanes > 1 && !indices_.hasLanes(kernel_.variables[state].loops);
+}
+
+Slot Variables::element(int variable, size_t part) const {
+  Vector number = code_.constant(i64, 0);
+  for (const Loop& loop : kernel_.loops) {
+    if ((loop.variable->dependencies & tileLoops(kernel_, kernel_.variables[variable].loops)) != 0)
+      number = number * indices_.number(loop.count) + indices_.get(*loop.variable);
+  }
+  const Slot& own = homes_[variable].parts[part];
+  const Type type = arrayType(own);
+  return {homes_[variable].arrays[part].plusBytes(number * (own.lanes * type.bytes())), type, own.lanes};
+}
+
+void Variables::fetch(int variable) const {
+  const Home& home = homes_[variable];
+  for (size_t part = 0; part < home.arrays.size(); ++part)
+    home.parts[part].set(element(variable, part).get().to(home.parts[part].type));
+}
+
+void Variables::keep(int variable) const {
+  const Home& home = homes_[variable];
+  for (size_t part = 0; part < home.arrays.size(); ++part)
+    element(variable, part).set(home.parts[part].get().to(arrayType(home.parts[part])));
+}
+
+}  // namespace fusewright::cpu

@@ -1,0 +1,166 @@
+// Reductions and scans on a CPU. A row that waits does so in the caches: whole if it fits, or else
+// it is read again tile by tile.
+#include "schedule/cpu_tiles.h"
+#include "schedule/rows.h"
+
+namespace fusewright {
+namespace {
+
+// With fewer blocks, a large machine has idle cores. A long row is then worth more launches.
+constexpr int64_t few_blocks = 16;
+// Enough for any number of threads to get about equal shares.
+constexpr int64_t wanted_blocks = 256;
+// A block that leaves a partial result should have far more work than that.
+constexpr int64_t least_shared_points = 8 * cpu_tile_points;
+constexpr int64_t least_shared_rows = 64;
+// Merging a batch into its state takes a division or two exponentials, which its rows share.
+constexpr int64_t batch_rows = 32;
+// Hardware prefetchers need runs of several cache lines.
+constexpr int64_t least_run_points = 128;
+
+Dependencies reducedByAny(const RuntimeInfo& runtime) {
+  Dependencies axes = 0;
+  for (const ReductionInfo& reduction : runtime.reductions) axes |= reduction.along;
+  return axes;
+}
+
+bool isWhole(const AxisGroup& group, const RuntimeInfo& runtime) {
+  return group.tile() >= runtime.points(group.axes);
+}
+
+/// Gives whole groups inside `axes` to the tile, innermost first, while it has room.
+void growTile(Schedule& schedule, const RuntimeInfo& runtime, Dependencies axes, int64_t limit) {
+  for (AxisGroup& group : llvm::drop_begin(schedule.groups)) {
+    if (group.isInside(axes) && tilePoints(schedule) * runtime.points(group.axes) <= limit)
+      tileGroup(group, runtime, limit);
+  }
+}
+
+/// The loop runs along the group inside `axes` that has the most tiles.
+void chooseLoop(Schedule& schedule, const RuntimeInfo& runtime, Dependencies axes) {
+  const auto steps = [&](const AxisGroup& group) {
+    return group.isInside(axes) ? schedule.spans(group, runtime) : 0;
+  };
+  AxisGroup& longest = *llvm::max_element(
+      schedule.groups, [&](const AxisGroup& a, const AxisGroup& b) { return steps(a) < steps(b); });
+  longest.looped = steps(longest) > 1;
+}
+
+/// Columns whose states need a survey take several rows at each step.
+void addBatch(Schedule& schedule, const RuntimeInfo& runtime) {
+  AxisGroup* rows = schedule.looped();
+  if (rows == nullptr || rows == &schedule.groups[0]) return;
+  const bool surveys = llvm::any_of(runtime.reductions, [&](const ReductionInfo& reduction) {
+    return reduction.surveys && rows->isInside(reduction.along);
+  });
+  AxisGroup& first = schedule.groups[0];
+  if (!surveys) return;
+  if ((first.axisSet() & ~runtime.reduced) != 0) {
+    tileGroup(first, runtime, 4 * cpu_tile_points / batch_rows);
+    tileGroup(*rows, runtime, batch_rows);
+  } else {
+    tileGroup(*rows, runtime, cpu_tile_points / tilePoints(schedule));
+  }
+}
+
+/// Several blocks share the loop, if there would be few otherwise.
+void shareLoop(Schedule& schedule, const RuntimeInfo& runtime) {
+  AxisGroup* rows = schedule.looped();
+  const int64_t blocks = schedule.blocks(runtime);
+  if (rows == nullptr || blocks >= 4 * few_blocks) return;
+  int64_t least_steps = ceilDiv(least_shared_points, tilePoints(schedule));
+  if (rows != &schedule.groups[0])
+    least_steps = std::max(least_steps, least_shared_rows / rows->tile());
+  rows->splits =
+      std::clamp<int64_t>(schedule.steps(runtime) / least_steps, 1, wanted_blocks / blocks);
+}
+
+bool leavesCoresIdle(const Schedule& schedule, const RuntimeInfo& runtime) {
+  const int64_t blocks = schedule.blocks(runtime);
+  return blocks < few_blocks && runtime.points(runtime.order) / blocks > 2 * least_shared_points;
+}
+
+/// For reductions that nothing waits for.
+Schedule stream(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  Schedule schedule = startCpuSchedule(runtime, device);
+  const Dependencies reduced = reducedByAny(runtime);
+  tileGroup(schedule.groups[0], runtime, cpu_tile_points);
+  growTile(schedule, runtime, reduced, cpu_tile_points);
+  // Beside a reduction along the rows, one across them would leave as many results as elements.
+  const Dependencies across = reduced & ~runtime.reduced;
+  chooseLoop(schedule, runtime, reducesColumns(runtime) ? across : reduced);
+  addBatch(schedule, runtime);
+  shareLoop(schedule, runtime);
+  return schedule;
+}
+
+/// For rows that the kernel waits for. Nothing if they fit no tile, even with a loop.
+std::optional<Schedule> hold(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  Schedule schedule = startCpuSchedule(runtime, device);
+  AxisGroup& first = schedule.groups[0];
+  const int64_t room = device.l2_bytes / 2 / std::max(runtime.unpacked_bytes, 4);
+  const int64_t row = runtime.points(runtime.rowAxes());
+  const Dependencies across = reducedByAny(runtime) & ~runtime.reduced;
+  if (first.isInside(runtime.reduced)) {
+    // Read again, a long row takes less of L2 than its f32 values would.
+    const bool waits_whole = row <= (across != 0 ? room : room / 4);
+    tileGroup(first, runtime, waits_whole ? room : cpu_tile_points);
+    growTile(schedule, runtime, runtime.reduced, waits_whole ? room : cpu_tile_points);
+  } else {
+    tileGroup(first, runtime, std::clamp(room / row, least_run_points, cpu_tile_points));
+    growTile(schedule, runtime, runtime.reduced, room);
+  }
+  const bool is_held = llvm::all_of(schedule.groups, [&](const AxisGroup& group) {
+    return !group.isInside(runtime.reduced) || isWhole(group, runtime);
+  });
+  if (is_held) {
+    chooseLoop(schedule, runtime, across);
+    shareLoop(schedule, runtime);
+    return schedule;
+  }
+  if (reducesColumns(runtime)) return std::nullopt;
+  chooseLoop(schedule, runtime, runtime.reduced);
+  // What the loop does not cover of the row must lie in the tile.
+  for (AxisGroup& group : schedule.groups) {
+    if (!group.isInside(runtime.reduced) || group.looped || isWhole(group, runtime)) continue;
+    if (tilePoints(schedule) / group.tile() * runtime.points(group.axes) > room) return std::nullopt;
+    tileGroup(group, runtime, room);
+  }
+  addBatch(schedule, runtime);
+  return schedule;
+}
+
+}  // namespace
+
+Schedule cpuWholeRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  AxisGroup row{.axes = runtime.rowAxes(), .looped = true};
+  AxisGroup others{.axes = runtime.axesIn(~runtime.reduced)};
+  const bool across = runtime.points(others.axes) > 1 && !hasInnerRows(runtime);
+  Schedule schedule{.groups = {across ? others : row, across ? row : others}, .in_stretches = true};
+  schedule.groups[0].vector = cpuVector(runtime, device, schedule.groups[0].axes);
+  tileGroup(schedule.groups[0], runtime, across ? 2 * least_run_points : cpu_tile_points);
+  return schedule;
+}
+
+OrRefusal<Schedule> cpuRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  const bool may_share = llvm::all_of(runtime.reductions, std::mem_fn(&ReductionInfo::trailing));
+  std::optional<Schedule> schedule;
+  if (runtime.hasScan()) {
+    schedule = startCpuSchedule(runtime, device);
+    tileGroup(schedule->groups[0], runtime, cpu_tile_points / 4);
+    AxisGroup* row = llvm::find_if(schedule->groups, [&](const AxisGroup& group) {
+      return group.isInside(runtime.reduced);
+    });
+    (row != schedule->groups.end() ? *row : schedule->groups.emplace_back()).looped = true;
+    if (may_share && leavesCoresIdle(*schedule, runtime)) shareLoop(*schedule, runtime);
+  } else {
+    schedule = may_share ? stream(runtime, device) : hold(runtime, device);
+  }
+  if (!schedule) return Refusal{RefusalKind::DeviceLimit, "its rows do not fit the caches"};
+  // Blocks that walk the rows are as many as their partial results allow.
+  const bool could_gain = !may_share && !reducesColumns(runtime);
+  if (could_gain && leavesCoresIdle(*schedule, runtime)) return tooFewBlocks(*schedule, runtime);
+  return *schedule;
+}
+
+}  // namespace fusewright

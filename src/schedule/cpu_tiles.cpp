@@ -1,0 +1,136 @@
+#include "schedule/cpu_tiles.h"
+
+#include <bit>
+#include <numeric>
+
+namespace fusewright {
+namespace {
+
+// Shorter vectors leave most of a register unused.
+constexpr int least_vector = 8;
+// From this many vectors on, a masked last one costs little.
+constexpr int vectors_hiding_a_tail = 8;
+// A tile reads and writes runs of several cache lines on both sides, and stays in L2.
+constexpr int64_t transposed_run_bytes = 256;
+
+/// Two registers of f32: the second hides the latency of the first, and a 16-bit type fills one.
+int widestVector(const DeviceInfo& device) {
+  return 2 * device.vector_bytes / static_cast<int>(sizeof(float));
+}
+
+/// Whether a vector can run from the end of `axes` into the axis `next`.
+bool mayFlatten(const RuntimeInfo& runtime, const AxisList& axes, int next) {
+  // The rows that a block must have for partial results, one for each lane, to be few.
+  constexpr int64_t rows_worth_partials = 16;
+  Dependencies both = bit(next);
+  for (const int axis : axes) both |= bit(axis);
+  return llvm::all_of(runtime.reductions, [&](const ReductionInfo& reduction) {
+    if (reduction.is_scan) return (reduction.along & both) == 0;
+    if ((reduction.along & both) == 0 || (reduction.along & both) == both) return true;
+    return reduction.trailing &&
+           runtime.points(runtime.axesIn(reduction.along & ~both)) >= rows_worth_partials;
+  });
+}
+
+bool continuesInMemory(const RuntimeInfo& runtime, int last, int next) {
+  return llvm::all_of(runtime.accesses, [&](const AccessInfo& access) {
+    return !runtime.isLarge(access) ||
+           access.strides[next] == access.strides[last] * runtime.extents[last];
+  });
+}
+
+/// The innermost axis, with the next ones if it is short. If that stays too short, a longer axis is
+/// better even though its accesses have strides.
+AxisList chooseVectorAxes(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  if (runtime.order.empty()) return {};
+  AxisList axes{runtime.order[0]};
+  if (llvm::any_of(runtime.accesses, [](const AccessInfo& access) { return access.unit > 1; }))
+    return axes;
+  const int64_t widest = widestVector(device);
+  for (const int next : llvm::drop_begin(runtime.order)) {
+    const int64_t length = runtime.points(axes);
+    const bool has_costly_tail =
+        length % least_vector != 0 && length < vectors_hiding_a_tail * widest;
+    const bool helps =
+        length < least_vector || (has_costly_tail && continuesInMemory(runtime, axes.back(), next));
+    if (!helps || !mayFlatten(runtime, axes, next)) break;
+    axes.push_back(next);
+  }
+  if (runtime.points(axes) >= least_vector) return axes;
+  const int* longer = llvm::find_if(
+      runtime.order, [&](int axis) { return runtime.extents[axis] >= 2 * runtime.points(axes); });
+  return longer != runtime.order.end() ? AxisList{*longer} : axes;
+}
+
+}  // namespace
+
+int cpuVector(const RuntimeInfo& runtime, const DeviceInfo& device, const AxisList& axes) {
+  const int64_t length = runtime.points(axes);
+  const auto padded = [&](int64_t vector) { return ceilDiv(length, vector) * vector; };
+  auto vector = std::min<int64_t>(widestVector(device), std::bit_ceil<uint64_t>(length));
+  while (vector > least_vector && padded(vector / 2) * 8 < padded(vector) * 7) vector /= 2;
+  for (const AccessInfo& store : runtime.accesses) {
+    if (store.unit > 1 && !axes.empty())
+      vector = std::gcd(std::gcd(vector, length), runtime.vectorWidth(store, axes[0]));
+  }
+  return static_cast<int>(vector);
+}
+
+Schedule startCpuSchedule(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  const auto group_of = [&](const AxisList& axes) {
+    const bool is_scanned = runtime.hasScan() && !axes.empty() && runtime.isReduced(axes[0]);
+    return AxisGroup{.axes = is_scanned ? runtime.rowAxes() : axes};
+  };
+  Schedule schedule{.groups = {group_of(chooseVectorAxes(runtime, device))}, .in_stretches = true};
+  schedule.groups[0].vector = cpuVector(runtime, device, schedule.groups[0].axes);
+  Dependencies taken = schedule.groups[0].axisSet();
+  for (const int axis : runtime.order) {
+    if ((taken & bit(axis)) == 0) taken |= schedule.groups.emplace_back(group_of({axis})).axisSet();
+  }
+  return schedule;
+}
+
+void tileGroup(AxisGroup& group, const RuntimeInfo& runtime, int64_t limit) {
+  const int64_t vectors = ceilDiv(runtime.points(group.axes), int64_t{group.vector});
+  const int64_t tiles = ceilDiv(vectors, std::max<int64_t>(1, limit / group.vector));
+  group.unroll = static_cast<int>(ceilDiv(vectors, tiles));
+}
+
+int64_t tilePoints(const Schedule& schedule) {
+  int64_t points = 1;
+  for (const AxisGroup& group : schedule.groups) points *= group.tile();
+  return points;
+}
+
+Schedule cpuPointwise(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  Schedule schedule = startCpuSchedule(runtime, device);
+  tileGroup(schedule.groups[0], runtime, cpu_tile_points);
+  if (schedule.groups.size() == 1 || schedule.spans(schedule.groups[0], runtime) > 1)
+    return schedule;
+  // A block walks rows, which share what depends on their columns alone.
+  const int64_t block_points =
+      std::clamp(runtime.points(runtime.order) / 64, cpu_tile_points / 2, 16 * cpu_tile_points);
+  AxisGroup& rows = schedule.groups[1];
+  rows.looped = true;
+  rows.splits = ceilDiv(runtime.points(rows.axes), ceilDiv(block_points, tilePoints(schedule)));
+  return schedule;
+}
+
+Schedule cpuTranspose(const RuntimeInfo& runtime, const DeviceInfo& device, int across) {
+  AxisGroup direct{.axes = {runtime.order[0]}};
+  AxisGroup staged{.axes = {across}};
+  const AxisGroup rest{.axes = runtime.axesIn(~(direct.axisSet() | staged.axisSet()))};
+  int narrowest = max_access_bytes;
+  for (const AccessInfo& access : runtime.accesses) {
+    if (runtime.isLarge(access)) narrowest = std::min(narrowest, access.element_bytes);
+  }
+  direct.vector = cpuVector(runtime, device, direct.axes);
+  tileGroup(direct, runtime, transposed_run_bytes / narrowest);
+  tileGroup(staged, runtime, transposed_run_bytes / narrowest);
+  // Registers are transposed in squares whose rows fill 16 bytes.
+  const int square = max_access_bytes / narrowest;
+  staged.unroll = static_cast<int>(ceilDiv(int64_t{staged.unroll}, int64_t{square})) * square;
+  return {.groups = {direct, staged, rest}, .staged_group = 1, .in_stretches = true};
+}
+
+}  // namespace fusewright

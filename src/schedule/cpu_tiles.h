@@ -1,0 +1,33 @@
+// How the scheduler entries deal work to a CPU. A block is one thread there, which loops over its
+// tile vector by vector. Nothing here knows the number of threads, so no result depends on it.
+#pragma once
+
+#include "ir/segment.h"
+#include "schedule/validity.h"
+
+namespace fusewright {
+
+/// What stays in an L1 cache of 32 KB as f32, beside the memory that streams past it.
+constexpr int64_t cpu_tile_points = 4096;
+
+/// The first group has the vector. Each other axis is a group of its own, in memory order, so that
+/// no loop has to divide. Only a scan's axes share one.
+Schedule startCpuSchedule(const RuntimeInfo& runtime, const DeviceInfo& device);
+/// The widest vector that suits a group with these axes.
+int cpuVector(const RuntimeInfo& runtime, const DeviceInfo& device, const AxisList& axes);
+
+/// Cuts the group into equal tiles of at most `limit` points.
+void tileGroup(AxisGroup& group, const RuntimeInfo& runtime, int64_t limit);
+/// Of one block's tile.
+int64_t tilePoints(const Schedule& schedule);
+
+Schedule cpuPointwise(const RuntimeInfo& runtime, const DeviceInfo& device);
+/// Square tiles, for accesses that are contiguous along `across`.
+Schedule cpuTranspose(const RuntimeInfo& runtime, const DeviceInfo& device, int across);
+
+/// For reductions, normalizations and scans.
+OrRefusal<Schedule> cpuRows(const RuntimeInfo& runtime, const DeviceInfo& device);
+/// Each block loops along whole rows, so that one launch finishes them.
+Schedule cpuWholeRows(const RuntimeInfo& runtime, const DeviceInfo& device);
+
+}  // namespace fusewright
