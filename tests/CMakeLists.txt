@@ -30,9 +30,14 @@ else()
 endif()
 list(JOIN emulator_flags "\",\"" emulator_flags)
 
-# The tests of the other folders share one program, which runs kernels on the emulator or a GPU.
+# The tests of the other folders share one program, which runs kernels on the emulator, a GPU or
+# the CPU.
 set(sources emulator/emulated_device.cpp)
-foreach(folder harness indexing schedule segment cuda execute api fuzz)
+set(shared_folders harness indexing schedule segment cuda execute api fuzz)
+if(FUSEWRIGHT_CPU)
+  list(APPEND shared_folders cpu)
+endif()
+foreach(folder IN LISTS shared_folders)
   file(GLOB more CONFIGURE_DEPENDS ${folder}/*.cpp)
   list(APPEND sources ${more})
 endforeach()
@@ -48,7 +53,7 @@ add_dependencies(compiler_tests emulator_runner fusewright_cli)
 set_property(SOURCE api/cli_test.cpp PROPERTY COMPILE_DEFINITIONS FUSEWRIGHT_CLI="$<TARGET_FILE:fusewright_cli>")
 
 # Parts of about equal length, so that CTest can run them side by side.
-add_test(NAME compiler COMMAND compiler_tests --gtest_filter=-*RandomFusions*:Sabotage*)
+add_test(NAME compiler COMMAND compiler_tests --gtest_filter=-*RandomFusions*:Sabotage*:*Cpu*)
 add_test(NAME sabotage COMMAND compiler_tests --gtest_filter=Sabotage*)
 foreach(part RANGE 3)
   add_test(NAME random_fusions_${part} COMMAND compiler_tests --gtest_filter=*RandomFusions*/${part})
@@ -56,6 +61,26 @@ foreach(part RANGE 3)
   set_tests_properties(more_random_fusions_${part} PROPERTIES LABELS full TIMEOUT 7200
                        ENVIRONMENT "FUSEWRIGHT_FUZZ_SEED=1000000;FUSEWRIGHT_FUZZ_CASES=2500")
 endforeach()
+
+if(FUSEWRIGHT_CPU)
+  # The kernels' tests again: on this machine's chip and, as far as it has their instructions, on one
+  # with AVX2 and on one with no extensions.
+  set(chips host)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    list(APPEND chips x86-64-v3 x86-64)
+  endif()
+  set(run_on_cpu compiler_tests --gtest_filter=-Cli.*:Emit.*:Nvrtc.*:LargeTensors.* --device=cpu)
+  set(seed 0)
+  foreach(chip IN LISTS chips)
+    string(REPLACE host "" arch ${chip})
+    add_test(NAME cpu_${chip} COMMAND ${run_on_cpu})
+    add_test(NAME more_cpu_${chip} COMMAND compiler_tests --gtest_filter=*RandomFusions*:*Cpu*:LargeTensors.* --device=cpu)
+    set_tests_properties(cpu_${chip} PROPERTIES ENVIRONMENT "FUSEWRIGHT_CPU_ARCH=${arch};FUSEWRIGHT_FUZZ_SEED=${seed}")
+    set_tests_properties(more_cpu_${chip} PROPERTIES LABELS full TIMEOUT 7200 ENVIRONMENT
+                         "FUSEWRIGHT_CPU_ARCH=${arch};FUSEWRIGHT_FUZZ_SEED=1${seed}00;FUSEWRIGHT_FUZZ_CASES=2500;FUSEWRIGHT_F32_STEP=17")
+    math(EXPR seed "${seed} + 600")
+  endforeach()
+endif()
 
 add_test(NAME install COMMAND ${CMAKE_COMMAND}
          -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}

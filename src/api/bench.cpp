@@ -58,7 +58,8 @@ void benchOnGpu(const Fusion& fusion, const Call& call, CudaDevice& device, bool
 double microsecondsOf(llvm::function_ref<void()> work) {
   const auto start = std::chrono::steady_clock::now();
   work();
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
+      .count();
 }
 
 /// Calls on the CPU, which take turns with several copies of the inputs.
@@ -118,7 +119,8 @@ void benchReference(const Fusion& fusion, const Call& call, BenchResult& result)
 BenchResult bench(const Fusion& fusion, const Call& call, Engine engine, bool tune) {
   if (tune && engine != Engine::Cuda)
     throwUserError("--tune times a GPU's schedules, so it needs one");
-  BenchResult result{.name = fusion.name(), .bytes = PlannedCall(fusion, call, {engine == Engine::Cpu}).leastBytes()};
+  BenchResult result{.name = fusion.name(),
+                     .bytes = PlannedCall(fusion, call, {engine == Engine::Cpu}).leastBytes()};
   if (result.bytes == 0)
     throwUserError("'{}' moves no bytes at these sizes, so there is nothing to time",
                    fusion.name());

@@ -41,8 +41,7 @@ int64_t PlannedCall::leastBytes() const {
   return bytes;
 }
 
-std::string compileCall(const Fusion& fusion, const Call& call, const Chip& chip,
-                        Emit emit) {
+std::string compileCall(const Fusion& fusion, const Call& call, const Chip& chip, Emit emit) {
   const PlannedCall planned(fusion, call, chip);
   if (chip.is_cpu) return compileForCpu(planned.plan, chip.arch, emit);
   std::vector<KernelSource> kernels;

@@ -24,7 +24,8 @@ Access::Access(Code& code, const Indices& indices, const Operation& operation, c
   const Atom& lane = *indices.lane();
   if (const std::optional<CoveredLoad> found = findPlaces(operation.index, lane)) {
     const auto& places = found->cover.places;
-    run_ = {places, found->cover.length(), static_cast<int>(llvm::find(places, 0) - places.begin())};
+    run_ = {places, found->cover.length(),
+            static_cast<int>(llvm::find(places, 0) - places.begin())};
   }
   const int unit = packingUnit(buffer.dtype);
   if (buffer.packed && contiguousWidth(operation.index, lane, unit) < unit) run_.reset();
@@ -56,7 +57,8 @@ Vector Access::loadElement(const Indices& at) const {
 }
 
 Vector Access::loadWhole() const {
-  if (!indices_.hasLanes(operation_.index.dependencies())) return loadElement(indices_).spread(lanes_);
+  if (!indices_.hasLanes(operation_.index.dependencies()))
+    return loadElement(indices_).spread(lanes_);
   if (run_) return loadRun();
   return buffer_.packed ? loadEach() : code_.gather(address(indices_), type_);
 }

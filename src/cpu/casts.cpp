@@ -45,6 +45,7 @@ Vector literal(Code& code, const Scalar& value, DType dtype) {
 Vector cast(const Vector& x, const Cast& how) {
   if (how.from == how.to) return x;
   if (isNarrowFloat(how.from)) return widen(x, how.from);
+  if (how.to == DType::BF16 && how.holds_bf16) return (x.as(u32) >> 16).to(u16);
   if (isNarrowFloat(how.to)) {
     const double largest = largestFinite(how.to);
     return narrow(how.saturates ? atMost(atLeast(x, -largest), largest) : x, how.to, how.is_stored);

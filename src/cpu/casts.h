@@ -20,6 +20,8 @@ struct Cast {
   bool saturates = false;
   /// Nothing widens the result again.
   bool is_stored = false;
+  /// The operand is a bf16 already, in an f32.
+  bool holds_bf16 = false;
 };
 Vector cast(const Vector& x, const Cast& how);
 

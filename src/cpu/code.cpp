@@ -96,7 +96,8 @@ Slot Code::local(Type type, int lanes) {
 }
 
 Vector Code::load(const Vector& address, Type type, int lanes) {
-  return {*this, builder().CreateAlignedLoad(typeOf(type, lanes), address.value(), unaligned), type};
+  return {*this, builder().CreateAlignedLoad(typeOf(type, lanes), address.value(), unaligned),
+          type};
 }
 
 void Code::store(const Vector& address, const Vector& value) {
@@ -116,18 +117,27 @@ void Code::storeMasked(const Vector& address, const Vector& value, const Vector&
 }
 
 Vector Code::gather(const Vector& addresses, Type type) {
-  return {*this,
-          builder().CreateMaskedGather(typeOf(type, addresses.lanes()), addresses.value(), unaligned),
-          type};
+  return {
+      *this,
+      builder().CreateMaskedGather(typeOf(type, addresses.lanes()), addresses.value(), unaligned),
+      type};
 }
 
 void Code::scatter(const Vector& addresses, const Vector& value) {
   builder().CreateMaskedScatter(value.value(), addresses.value(), unaligned);
 }
 
+void Code::prefetch(const Vector& address) {
+  // For reading, into L2, of data.
+  builder().CreateIntrinsic(
+      builder().getVoidTy(), llvm::Intrinsic::prefetch,
+      {address.value(), builder().getInt32(0), builder().getInt32(2), builder().getInt32(1)});
+}
+
 Vector Code::call(const std::string& function, Type result, llvm::ArrayRef<Vector> arguments) {
   const auto values = llvm::to_vector<2>(llvm::map_range(arguments, std::mem_fn(&Vector::value)));
-  const auto types = llvm::to_vector<2>(llvm::map_range(values, std::mem_fn(&llvm::Value::getType)));
+  const auto types =
+      llvm::to_vector<2>(llvm::map_range(values, std::mem_fn(&llvm::Value::getType)));
   auto* type = llvm::FunctionType::get(typeOf(result, arguments[0].lanes()), types, false);
   llvm::CallInst* call = builder().CreateCall(module().getOrInsertFunction(function, type), values);
   call->setDoesNotAccessMemory();
@@ -143,10 +153,10 @@ void Code::branch(const Vector& condition, Odds odds, Block then, Block otherwis
   constexpr uint32_t often = 100;
   const std::array sides{state_->addBlock(), state_->addBlock()};
   llvm::BasicBlock* after = state_->addBlock();
-  builder().CreateCondBr(condition.value(), sides[0], sides[1],
-                         llvm::MDBuilder(state_->context)
-                             .createBranchWeights(odds == Odds::Mostly ? often : 1,
-                                                  odds == Odds::Rarely ? often : 1));
+  builder().CreateCondBr(
+      condition.value(), sides[0], sides[1],
+      llvm::MDBuilder(state_->context)
+          .createBranchWeights(odds == Odds::Mostly ? often : 1, odds == Odds::Rarely ? often : 1));
   for (const auto& [side, write] : llvm::zip_equal(sides, std::array{then, otherwise})) {
     builder().SetInsertPoint(side);
     if (write) write();
@@ -194,7 +204,8 @@ void Code::forEachLane(const Vector& mask, Body body) {
     repeat([&] {
       const Vector bits = left.get();
       body({*this,
-            builder().CreateBinaryIntrinsic(llvm::Intrinsic::cttz, bits.value(), builder().getTrue()),
+            builder().CreateBinaryIntrinsic(llvm::Intrinsic::cttz, bits.value(),
+                                            builder().getTrue()),
             i64});
       left.set(bits & (bits - 1));
       return left.get() != 0;

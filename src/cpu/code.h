@@ -58,6 +58,7 @@ class Code {
   void storeMasked(const Vector& address, const Vector& value, const Vector& mask);
   Vector gather(const Vector& addresses, Type type);
   void scatter(const Vector& addresses, const Vector& value);
+  void prefetch(const Vector& address);
   /// Of a function whose result depends on its arguments alone, and has the lanes of the first.
   Vector call(const std::string& function, Type result, llvm::ArrayRef<Vector> arguments);
 

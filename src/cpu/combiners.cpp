@@ -85,7 +85,8 @@ Vectors Combining::pickExtreme(const Vectors& state, const Vectors& other) const
 /// -inf weighs 0 even while it is the max.
 Vector Combining::weight(const Vector& x, const Vector& max) const {
   const Vector distance = x - select(max == -std::numeric_limits<double>::infinity(), 0, max);
-  return function(Op::FastExp2, distance.to(registerType(dtype_)) * std::numbers::log2e).to(x.type());
+  return function(Op::FastExp2, distance.to(registerType(dtype_)) * std::numbers::log2e)
+      .to(x.type());
 }
 
 Vectors Combining::survey(const Vectors& state, const Vector& x) const {
@@ -132,8 +133,8 @@ Vectors Combining::mergeLanes(Vectors state) const {
 Vector Combining::scanLanes(Vector x) const {
   const int lanes = x.lanes();
   const Vector nothing = x.alike(identity(x.code())[0].to(x.type()));
-  // Each step gives the upper half of a group the total of the lower half. Only the last steps cross
-  // the 16-byte parts of a register, which is slow.
+  // Each step gives the upper half of a group the total of the lower half. Only the last steps
+  // cross the 16-byte parts of a register, which is slow.
   for (int width = 1; width < lanes; width *= 2) {
     llvm::SmallVector<int, 32> places;
     for (int lane = 0; lane < lanes; ++lane)

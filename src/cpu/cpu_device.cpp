@@ -6,9 +6,9 @@
 #include "cpu/compile.h"
 #include "cpu/emit.h"
 #include "cpu/linker.h"
+#include "cpu/memory_pool.h"
 #include "cpu/threads.h"
 #include "llvm/Support/ThreadPool.h"
-#include "support/host_memory.h"
 
 namespace fusewright {
 namespace {
@@ -40,7 +40,8 @@ struct Missing {
 
 void compileAll(std::unordered_map<std::string, Missing>& missing) {
   const auto compile = [](Missing& kernel) {
-    kernel.object = cpu::compile(*std::exchange(kernel.code, nullptr), kernel.name, cpu::Output::Object);
+    kernel.object =
+        cpu::compile(*std::exchange(kernel.code, nullptr), kernel.name, cpu::Output::Object);
   };
   if (missing.size() == 1) return compile(missing.begin()->second);
   llvm::DefaultThreadPool pool;
@@ -63,7 +64,8 @@ std::vector<std::shared_ptr<LoadedKernel>> CpuDevice::load(llvm::ArrayRef<Kernel
     std::unique_ptr<cpu::Code> code = cpu::emitLlvm(*launch[0], target_);
     const std::string& key = keys.emplace_back(code->finish());
     if (!loaded_.contains(key))
-      missing.try_emplace(key, Missing{fmt::format("kernel_{}", kernels_so_far++), std::move(code)});
+      missing.try_emplace(key,
+                          Missing{fmt::format("kernel_{}", kernels_so_far++), std::move(code)});
   }
   compileAll(missing);
   for (const auto& [key, kernel] : missing)
@@ -75,7 +77,7 @@ std::vector<std::shared_ptr<LoadedKernel>> CpuDevice::load(llvm::ArrayRef<Kernel
 }
 
 std::shared_ptr<void> CpuDevice::allocate(int64_t bytes, Stream /*stream*/) {
-  return allocateHostMemory(bytes, "a tensor");
+  return cpu::allocatePooled(bytes);
 }
 
 void CpuDevice::copy(void* to, const void* from, int64_t bytes, Stream /*stream*/) {

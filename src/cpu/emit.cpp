@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "cpu/statements.h"
+#include "cpu/prefetcher.h"
 #include "cpu/transpose.h"
 
 namespace fusewright::cpu {
@@ -19,7 +19,8 @@ class Emitter {
         regions_(findRegions(kernel)),
         indices_(code, kernel, [this](int variable) { return variables_.get(variable); }),
         variables_(code, kernel, indices_, regions_),
-        writer_(code, kernel, indices_, variables_) {}
+        writer_(code, kernel, indices_, variables_),
+        prefetcher_(code, kernel, regions_) {}
 
   void run() {
     const Vector first = code_.argument(1);
@@ -36,6 +37,7 @@ class Emitter {
       const Kind kind = region.statements[0].kind;
       regions = regions.drop_front();
       if (kind != Kind::BeginLoop && kind != Kind::BeginLoopBackwards) {
+        prefetcher_.lookAhead(region, indices_);
         emitLoops(region, region.loops);
         continue;
       }
@@ -60,18 +62,24 @@ class Emitter {
     const Statement& first = region.statements[0];
     if (region.is_transposed && remaining == first.across)
       return transposeAccess(code_, kernel_, indices_, variables_, first);
-    if (remaining == 0) return emitStatements(region.statements);
+    if (remaining == 0) {
+      prefetcher_.write(region, indices_);
+      return emitStatements(region.statements);
+    }
 
-    const int number = std::countr_zero(region.is_transposed ? remaining & ~first.across : remaining);
+    const int number =
+        std::countr_zero(region.is_transposed ? remaining & ~first.across : remaining);
     const Loop& loop = kernel_.loops[number];
     const auto changes_here = [&](int variable) {
       return (kernel_.variables[variable].loops & remaining) == bit(number);
     };
     code_.loop(indices_.number(loop.count), [&](const Vector& step) {
       indices_.set(*loop.variable, step);
-      for (const int taken : llvm::make_filter_range(region.taken, changes_here)) variables_.fetch(taken);
+      for (const int taken : llvm::make_filter_range(region.taken, changes_here))
+        variables_.fetch(taken);
       emitLoops(region, remaining & ~bit(number));
-      for (const int left : llvm::make_filter_range(region.left, changes_here)) variables_.keep(left);
+      for (const int left : llvm::make_filter_range(region.left, changes_here))
+        variables_.keep(left);
     });
   }
 
@@ -97,6 +105,7 @@ class Emitter {
   Indices indices_;
   Variables variables_;
   StatementWriter writer_;
+  Prefetcher prefetcher_;
 };
 
 }  // namespace

@@ -32,8 +32,9 @@ Vector exponential(const Vector& unbounded) {
   const Vector n = rounded - exponent_rounder;
   const Vector r = fma(n, ln2_high - std::numbers::ln2, fma(n, -ln2_high, x));
   // On [-ln 2 / 2, ln 2 / 2].
-  return scale(polynomial(r, {0.0013820789F, 0.008369248F, 0.04166828F, 0.16666517F, 0.49999994F, 1, 1}),
-               rounded);
+  return scale(
+      polynomial(r, {0.0013820789F, 0.008369248F, 0.04166828F, 0.16666517F, 0.49999994F, 1, 1}),
+      rounded);
 }
 
 Vector powerOfTwo(const Vector& unbounded) {
@@ -52,7 +53,8 @@ Vector fastPowerOfTwo(const Vector& unbounded) {
   const Vector n = intrinsic(llvm::Intrinsic::floor, x);
   const Vector factor = ((n + exponent_rounder).as(i32) << 23).as(f32);
   // On [0, 1].
-  return factor * polynomial(x - n, {0.0018669525F, 0.009017481F, 0.055799514F, 0.2401646F, 0.6931513F, 1});
+  return factor *
+         polynomial(x - n, {0.0018669525F, 0.009017481F, 0.055799514F, 0.2401646F, 0.6931513F, 1});
 }
 
 Vector withSignOf(const Vector& size, const Vector& x) {
@@ -72,11 +74,13 @@ Vector hyperbolicTangent(const Vector& x) {
 Vector errorFunction(const Vector& x) {
   const Vector size = atMost(magnitude(x), 4);
   // erf(x) / x - 1, on [0, 1].
-  const Vector series = polynomial(size * size, {7.806903e-05F, -0.0007997853F, 0.005187162F,
-                                                 -0.026853347F, 0.11283579F, -0.37612626F, 0.12837917F});
+  const Vector series =
+      polynomial(size * size, {7.806903e-05F, -0.0007997853F, 0.005187162F, -0.026853347F,
+                               0.11283579F, -0.37612626F, 0.12837917F});
   // log2(erfc(x)), on [1, 4].
-  const Vector exponent = polynomial(size, {0.00023615574F, -0.0039413394F, 0.03029869F, -0.14630614F,
-                                            -0.9233809F, -1.624448F, -0.00087522867F});
+  const Vector exponent =
+      polynomial(size, {0.00023615574F, -0.0039413394F, 0.03029869F, -0.14630614F, -0.9233809F,
+                        -1.624448F, -0.00087522867F});
   return withSignOf(select(size < 1, fma(series, size, size), 1 - fastPowerOfTwo(exponent)), x);
 }
 

@@ -6,8 +6,8 @@
 
 namespace fusewright::cpu {
 
-/// Inline for those that networks use in f32, and otherwise by libraryFunction. A lane's result does
-/// not depend on the other lanes, or on their number.
+/// Inline for those that networks use in f32, and otherwise by libraryFunction. A lane's result
+/// does not depend on the other lanes, or on their number.
 Vector function(Op op, llvm::ArrayRef<Vector> operands);
 
 /// From SLEEF or, where that has no accurate answer, from the C library.

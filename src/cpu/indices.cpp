@@ -17,7 +17,7 @@ std::optional<Quantity> strideAlong(const IndexExpr& expr, const Atom& loop) {
 }
 
 Indices::Indices(Code& code, const Kernel& kernel, std::function<Vector(int)> read)
-    : code_(code), kernel_(kernel), read_(std::move(read)) {
+    : code_(&code), kernel_(&kernel), read_(std::move(read)) {
   placeParameters();
   if (kernel.lanes == 0) return;
   lane_ = kernel.loops[std::countr_zero(kernel.lanes)].variable;
@@ -25,22 +25,22 @@ Indices::Indices(Code& code, const Kernel& kernel, std::function<Vector(int)> re
 }
 
 void Indices::placeParameters() {
-  const KernelArgumentHolder holder({&kernel_});
-  const Type index = Type::unsignedOf(kernel_.index_bits);
-  for (const auto& [parameter, offset] : llvm::zip_equal(kernel_.parameters, holder.offsets())) {
+  const KernelArgumentHolder holder({kernel_});
+  const Type index = Type::unsignedOf(kernel_->index_bits);
+  for (const auto& [parameter, offset] : llvm::zip_equal(kernel_->parameters, holder.offsets())) {
     Placed& placed = parameters_[{parameter.kind, parameter.number}];
     placed.offset = static_cast<int64_t>(offset);
     const Vector address = addressOf(parameter.kind, parameter.number);
     if (parameter.kind == Kind::Pointer || parameter.kind == Kind::ErrorFlag)
-      placed.values = {code_.load(address, pointer)};
-    if (parameter.kind == Kind::Size) placed.values = {code_.load(address, index).to(i64)};
+      placed.values = {code_->load(address, pointer)};
+    if (parameter.kind == Kind::Size) placed.values = {code_->load(address, index).to(i64)};
     for (int field = 0; field < 3 && parameter.kind == Kind::Divisor; ++field)
-      placed.values.push_back(code_.load(address.plusBytes(field * index.bytes()), index));
+      placed.values.push_back(code_->load(address.plusBytes(field * index.bytes()), index));
   }
 }
 
 Vector Indices::addressOf(Kind kind, int64_t number) const {
-  return code_.argument(0).plusBytes(parameters_.at({kind, number}).offset);
+  return code_->argument(0).plusBytes(parameters_.at({kind, number}).offset);
 }
 
 Vector Indices::parameter(Kind kind, int64_t number) const {
@@ -48,14 +48,14 @@ Vector Indices::parameter(Kind kind, int64_t number) const {
 }
 
 Vector Indices::number(Quantity quantity) const {
-  if (!quantity.dynamic) return code_.constant(i64, quantity.value);
+  if (!quantity.dynamic) return code_->constant(i64, quantity.value);
   const Vector size = parameter(Kind::Size, std::abs(quantity.value));
   return quantity.value < 0 ? -size : size;
 }
 
 Indices Indices::inLane(const Vector& number) const {
   Indices single = *this;
-  single.only_lane_ = number.isLiteral() ? code_.constant(i64, number) : number;
+  single.only_lane_ = number.isLiteral() ? code_->constant(i64, number) : number;
   single.set(*lane_, *single.only_lane_);
   return single;
 }
@@ -64,15 +64,16 @@ Indices Indices::inLane(const Vector& number) const {
 Vector Indices::quotient(const Vector& dividend, Quantity denominator) const {
   if (!denominator.dynamic) return dividend / denominator.value;
   const Vectors& divisor = parameters_.at({Kind::Divisor, denominator.value}).values;
-  const Type twice = Type::unsignedOf(2 * kernel_.index_bits);
-  const Vector high = (dividend.to(twice) * divisor[1].to(twice)) >> kernel_.index_bits;
+  const Type twice = Type::unsignedOf(2 * kernel_->index_bits);
+  const Vector high = (dividend.to(twice) * divisor[1].to(twice)) >> kernel_->index_bits;
   return (high.to(dividend.type()) + dividend) >> divisor[2];
 }
 
 Vector Indices::valueOf(const Atom& atom) const {
-  if (atom.source >= 0) return only_lane_ ? read_(atom.source).lane(*only_lane_) : read_(atom.source);
+  if (atom.source >= 0)
+    return only_lane_ ? read_(atom.source).lane(*only_lane_) : read_(atom.source);
   if (atom.kind == Atom::Kind::Variable) return get(atom);
-  const Vector dividend = (*this)(atom.dividend).to(Type::unsignedOf(kernel_.index_bits));
+  const Vector dividend = (*this)(atom.dividend).to(Type::unsignedOf(kernel_->index_bits));
   Vector whole = quotient(dividend, atom.denominator);
   if (atom.kind == Atom::Kind::Quotient) return whole;
   if (!atom.denominator.dynamic) return dividend % atom.denominator.value;
@@ -80,7 +81,7 @@ Vector Indices::valueOf(const Atom& atom) const {
 }
 
 Vector Indices::operator()(const IndexExpr& expr) const {
-  const Type index = Type::signedOf(kernel_.index_bits);
+  const Type index = Type::signedOf(kernel_->index_bits);
   // The terms of outer loops come first, so that their sum can leave the inner ones.
   auto terms = llvm::to_vector(expr.terms());
   llvm::stable_sort(terms, [](const IndexExpr::Term& a, const IndexExpr::Term& b) {
@@ -99,14 +100,14 @@ Vector Indices::operator()(const IndexExpr& expr) const {
 }
 
 Vector Indices::operator()(const Predicate& predicate) const {
-  Vector holds = code_.constant(boolean, 1);
+  Vector holds = code_->constant(boolean, 1);
   for (const IndexExpr& expr : predicate.negatives()) holds = holds & ((*this)(expr) < 0);
   return holds;
 }
 
 Vector Indices::inAllLanes(const Predicate& predicate) const {
   if (!hasLanes(predicate.dependencies())) return (*this)(predicate);
-  Vector holds = code_.constant(boolean, 1);
+  Vector holds = code_->constant(boolean, 1);
   for (const IndexExpr& expr : predicate.negatives()) {
     const std::optional<Quantity> stride = strideAlong(expr, *lane_);
     holds = holds & (stride ? inLane(stride->value > 0 ? lane_->max : 0)(expr) < 0

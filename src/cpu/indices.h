@@ -23,7 +23,7 @@ class Indices {
   /// The variable of the loop over lanes, or null.
   const Atom* lane() const { return lane_; }
   int lanes() const { return lane_ != nullptr ? static_cast<int>(lane_->max + 1) : 1; }
-  bool hasLanes(Dependencies loops) const { return (loops & kernel_.lanes) != 0; }
+  bool hasLanes(Dependencies loops) const { return (loops & kernel_->lanes) != 0; }
   void set(const Atom& variable, const Vector& value) { variables_[&variable] = value; }
   Vector get(const Atom& variable) const { return variables_.at(&variable); }
   /// A copy that sees only this lane.
@@ -39,8 +39,8 @@ class Indices {
   Vector valueOf(const Atom& atom) const;
   Vector quotient(const Vector& dividend, Quantity denominator) const;
 
-  Code& code_;
-  const Kernel& kernel_;
+  Code* code_;
+  const Kernel* kernel_;
   std::function<Vector(int)> read_;
   const Atom* lane_ = nullptr;
   /// Set by inLane.

@@ -7,7 +7,7 @@
 namespace fusewright::cpu {
 namespace {
 
-/// Those that SLEEF has at its best accuracy, which their names state.
+/// The best that SLEEF has, as its names state it. Its fmod fails for large quotients.
 std::string_view sleefAccuracy(Op op) {
   switch (op) {
     case Op::Fmod: return "";
@@ -17,18 +17,13 @@ std::string_view sleefAccuracy(Op op) {
   }
 }
 
-/// Above this magnitude, a step inside SLEEF's function overflows though the result does not.
-std::optional<double> sleefLimit(Op op, Type type) {
-  const bool is_single = type == f32;
-  switch (op) {
-    case Op::Sinh:
-    case Op::Cosh: return is_single ? 88 : 709;
-    case Op::Asinh:
-    case Op::Acosh: return is_single ? 1e19 : 1e154;
-    case Op::Log1p:
-    case Op::Lgamma: return is_single ? 1e36 : 1e305;
-    default: return std::nullopt;
-  }
+/// Near both ends of the range, steps inside SLEEF's functions underflow or overflow though the
+/// result does not.
+Vector isDoubtful(const Vector& x, const Vector& result) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const Vector size = magnitude(x);
+  const Vector is_tiny = size < (x.type() == f32 ? 0x1p-100 : 0x1p-960);
+  return (size > 0) & (size < infinity) & (is_tiny | ~(magnitude(result) < infinity));
 }
 
 /// SLEEF's "finz" and "cinz" functions give a lane the same bits whatever the others hold.
@@ -75,11 +70,9 @@ Vector libraryFunction(Op op, llvm::ArrayRef<Vector> operands) {
   if (code.target().sleef_suffix.empty() || sleefAccuracy(op).empty())
     return fromC(op, all, x, code.constant(boolean, 1, x.lanes()));
   Vector result = fromSleef(op, all);
-  const std::optional<double> limit = sleefLimit(op, x.type());
-  if (!limit) return result;
-  const Vector is_large = magnitude(x) > *limit;
+  const Vector doubtful = isDoubtful(x, result);
   return code.choose(
-      anyLane(is_large), Code::Odds::Rarely, [&] { return fromC(op, all, result, is_large); },
+      anyLane(doubtful), Code::Odds::Rarely, [&] { return fromC(op, all, result, doubtful); },
       [&] { return result; });
 }
 

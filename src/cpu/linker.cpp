@@ -34,7 +34,8 @@ class OwnFunctions final : public orc::DefinitionGenerator {
     orc::SymbolMap found;
     try {
       for (const auto& [name, flags] : wanted) {
-        if (*name == scratch_function) found[name] = symbolAt(reinterpret_cast<void*>(scratchMemory));
+        if (*name == scratch_function)
+          found[name] = symbolAt(reinterpret_cast<void*>(scratchMemory));
         if ((*name).starts_with("Sleef_")) found[name] = symbolAt(findInSleef((*name).str()));
       }
     } catch (const DeviceError& error) {
@@ -51,8 +52,7 @@ thread_local std::string cause;
 orc::LLJIT& jit() {
   // It is never destroyed, since other threads may run kernels until the process ends.
   static orc::LLJIT* const instance = [] {
-    auto made =
-        checked(orc::LLJITBuilder().setPlatformSetUp(orc::setUpInactivePlatform).create());
+    auto made = checked(orc::LLJITBuilder().setPlatformSetUp(orc::setUpInactivePlatform).create());
     made->getMainJITDylib().addGenerator(std::make_unique<OwnFunctions>());
     made->getExecutionSession().setErrorReporter(
         [](llvm::Error error) { cause = llvm::toString(std::move(error)); });

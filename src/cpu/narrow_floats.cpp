@@ -56,7 +56,8 @@ Vector narrowByArithmetic(const Vector& x, DType dtype) {
   const Vector sign = (x.as(u32) >> (31 - format.signPlace())).as(i32) & (format.allOnes() + 1);
   // What is too large, or NaN, first becomes the number that the last code would stand for.
   const int last = format.overflow != 0 ? format.overflow : format.allOnes();
-  const Vector size = atMost(x.as(i32) & all_but_sign, (last << format.droppedBits()) + format.biasGap());
+  const Vector size =
+      atMost(x.as(i32) & all_but_sign, (last << format.droppedBits()) + format.biasGap());
   const Vector code = roundMagnitude(size.as(f32), format) | sign;
   return dtype == DType::F8E4M3 ? code : select(isNan(x), format.allOnes(), code);
 }
@@ -65,11 +66,13 @@ Vector widenByArithmetic(const Vector& bits, Format format) {
   const Vector code = bits & format.allOnes();
   const Vector normal = (code << format.droppedBits()) + format.biasGap();
   // Not as a subnormal f32, since arithmetic on those is slow.
-  const Vector subnormal = code.to(f32) * std::ldexp(format.smallestNormal(), -format.mantissa_bits);
+  const Vector subnormal =
+      code.to(f32) * std::ldexp(format.smallestNormal(), -format.mantissa_bits);
   Vector size = select(code < (1 << format.mantissa_bits), subnormal.as(i32), normal);
   if (format.overflow != 0) {
     const bool has_infinity = format.overflow != format.allOnes();
-    size = select(code >= format.overflow, normal | (has_infinity ? infinity_bits : nan_bits), size);
+    size =
+        select(code >= format.overflow, normal | (has_infinity ? infinity_bits : nan_bits), size);
   }
   return (size | (bits >> format.signPlace() << 31)).as(f32);
 }
@@ -88,12 +91,14 @@ Vector roundToBf16Natively(const Vector& x) {
   const auto natively = [&] {
     Vectors pieces;
     for (int first = 0; first < x.lanes(); first += lanes) {
-      pieces.push_back(code.call("llvm.x86.avx512bf16.cvtneps2bf16.512", {Type::Kind::BrainFloat, 16},
-                                 x.slice(first, lanes)).as(u16));
+      pieces.push_back(code.call("llvm.x86.avx512bf16.cvtneps2bf16.512",
+                                 {Type::Kind::BrainFloat, 16}, x.slice(first, lanes))
+                           .as(u16));
     }
     return join(pieces).slice(0, x.lanes());
   };
-  return code.choose(anyLane(is_subnormal), Code::Odds::Rarely, [&] { return roundToBf16(x); }, natively);
+  return code.choose(
+      anyLane(is_subnormal), Code::Odds::Rarely, [&] { return roundToBf16(x); }, natively);
 }
 
 Vector roundToNibble(const Vector& x, int lowest) {
@@ -128,8 +133,10 @@ Vector narrow(const Vector& x, DType dtype, bool is_stored) {
   const Target& target = x.code().target();
   switch (dtype) {
     // Arithmetic leaves the result where an f32 has it, which suits a value that is widened again.
-    case DType::BF16: return target.rounds_bf16 && is_stored ? roundToBf16Natively(x) : roundToBf16(x);
-    case DType::F16: return target.converts_f16 ? x.to(f16).as(u16) : narrowByArithmetic(x, dtype).to(u16);
+    case DType::BF16:
+      return target.rounds_bf16 && is_stored ? roundToBf16Natively(x) : roundToBf16(x);
+    case DType::F16:
+      return target.converts_f16 ? x.to(f16).as(u16) : narrowByArithmetic(x, dtype).to(u16);
     case DType::U4: return roundToNibble(x, 0).to(u8);
     case DType::I4: return roundToNibble(x, -8).to(u8);
     case DType::F8E8M0: return roundToPowerOfTwo(x).to(u8);

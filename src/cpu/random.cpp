@@ -36,7 +36,8 @@ Vector drawRun(const RandomSource& source, const Indices& indices, const Operati
   const int pieces = 16 / type.bytes();
   const int lanes = indices.lanes();
   const int alignment = alignmentOf(random.index - IndexExpr(*indices.lane()), pieces);
-  const int count = static_cast<int>(std::bit_ceil<unsigned>((lanes + 2 * pieces - alignment - 1) / pieces));
+  const int count =
+      static_cast<int>(std::bit_ceil<unsigned>((lanes + 2 * pieces - alignment - 1) / pieces));
   const Vector first = indices.inLane(0)(random.index).as(u64);
   const Vector blocks = first / pieces + code.constants(u64, llvm::to_vector(llvm::seq(count)));
 

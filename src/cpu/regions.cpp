@@ -25,16 +25,18 @@ void noteVariables(const Statement& statement, Region& region) {
 std::vector<Region> findRegions(const Kernel& kernel) {
   std::vector<Region> regions;
   bool is_open = false;
+  bool repeats = false;
   for (const Statement& statement : kernel.statements) {
     const Dependencies loops = tileLoops(kernel, statement.loops);
     const bool is_transposed = canTranspose(kernel, statement);
     const bool stays_alone = is_transposed || isControl(statement);
     if (!is_open || stays_alone || regions.back().loops != loops)
-      regions.push_back({{&statement, size_t{0}}, loops, is_transposed});
+      regions.push_back({{&statement, size_t{0}}, loops, repeats, is_transposed});
     Region& region = regions.back();
     region.statements = {region.statements.data(), region.statements.size() + 1};
     noteVariables(statement, region);
     is_open = !stays_alone;
+    if (isControl(statement)) repeats = statement.kind != Statement::Kind::EndLoop;
   }
   llvm::SmallSetVector<int, 32> taken;
   for (const Region& region : regions) taken.set_union(region.taken);

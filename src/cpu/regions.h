@@ -13,6 +13,8 @@ struct Region {
   llvm::ArrayRef<Statement> statements;
   /// Without the lanes and the serial loop.
   Dependencies loops = 0;
+  /// It lies inside the serial loop.
+  bool repeats = false;
   /// It is one access, which goes through its loops in squares.
   bool is_transposed = false;
   /// The variables that it needs from other regions, and those that it leaves for them.

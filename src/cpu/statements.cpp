@@ -9,14 +9,39 @@ namespace fusewright::cpu {
 using Kind = Statement::Kind;
 using Does = Operation::Kind;
 
+/// The variables that only ever hold what a bf16 can, as a relu or a negation of one does. Rounding
+/// them would take more instructions than the op itself.
+static std::vector<bool> findBf16Values(const Kernel& kernel) {
+  std::vector<bool> found(kernel.variables.size());
+  const auto is_found = [&](int variable) -> bool { return found[variable]; };
+  for (const Statement& statement : kernel.statements) {
+    const Operation& operation = statement.operation;
+    if (statement.kind != Kind::Compute || statement.result < 0) continue;
+    const llvm::ArrayRef<int> operands = operation.operands;
+    const bool picks = llvm::is_contained(
+        {Op::Cast, Op::Clone, Op::Neg, Op::Abs, Op::Maximum, Op::Minimum, Op::Where}, operation.op);
+    if (operation.dtype != DType::F32)
+      found[statement.result] = operation.dtype == DType::BF16 || operation.dtype == DType::Bool;
+    else if (operation.kind == Does::Constant)
+      found[statement.result] = sameBits(operation.value, castScalar(operation.value, DType::BF16));
+    else if (operation.kind == Does::Select || (operation.kind == Does::Elementwise && picks))
+      found[statement.result] = llvm::all_of(operands, is_found);
+  }
+  return found;
+}
+
 StatementWriter::StatementWriter(Code& code, const Kernel& kernel, const Indices& indices,
                                  const Variables& variables)
-    : code_(code), kernel_(kernel), indices_(indices), variables_(variables) {
+    : code_(code),
+      kernel_(kernel),
+      indices_(indices),
+      variables_(variables),
+      holds_bf16_(findBf16Values(kernel)) {
   for (const Parameter& parameter : kernel.parameters) {
     if (parameter.kind == Parameter::Kind::Random) random_ = loadRandomSource(code, indices);
     if (parameter.kind == Parameter::Kind::HostValue)
-      host_values_[parameter.number] =
-          code.load(indices.addressOf(parameter.kind, parameter.number), memoryType(parameter.dtype));
+      host_values_[parameter.number] = code.load(
+          indices.addressOf(parameter.kind, parameter.number), memoryType(parameter.dtype));
   }
 }
 
@@ -71,15 +96,17 @@ Vector StatementWriter::valueOf(const Statement& statement) const {
   }
   const DType dtype = kernel_.variables[operation.operands[0]].dtype;
   if (operation.op != Op::Cast) return elementwise(operation.op, dtype, operands);
-  return cast(operands[0], {dtype, operation.dtype, operation.saturates,
-                            kernel_.variables[statement.result].is_packed});
+  return cast(operands[0],
+              {dtype, operation.dtype, operation.saturates,
+               kernel_.variables[statement.result].is_packed, holds_bf16_[operation.operands[0]]});
 }
 
 Vector StatementWriter::checkIndex(const Operation& check) const {
   const Vector index = variables_.get(check.operands[0]).to(i64);
   const Vector is_inside = index.as(u64) < indices_(check.index).to(u64);
   code_.branch(anyLane(~is_inside & indices_(check.mask)), Code::Odds::Rarely, [&] {
-    code_.store(indices_.parameter(Parameter::Kind::ErrorFlag), code_.constant(i32, check.node + 1));
+    code_.store(indices_.parameter(Parameter::Kind::ErrorFlag),
+                code_.constant(i32, check.node + 1));
   });
   return select(is_inside, index, -1);
 }
@@ -94,7 +121,8 @@ void StatementWriter::update(const Statement& statement, const Vectors& updated)
   const auto at_edge = [&] {
     if (!indices_.hasLanes(mask.dependencies())) return;
     Vectors parts = variables_.parts(statement.result);
-    for (auto [part, next] : llvm::zip_equal(parts, updated)) part = select(indices_(mask), next, part);
+    for (auto [part, next] : llvm::zip_equal(parts, updated))
+      part = select(indices_(mask), next, part);
     variables_.set(statement.result, parts);
   };
   code_.branch(

@@ -11,7 +11,8 @@ namespace fusewright::cpu {
 class StatementWriter {
  public:
   /// Loads the parameters that statements share.
-  StatementWriter(Code& code, const Kernel& kernel, const Indices& indices, const Variables& variables);
+  StatementWriter(Code& code, const Kernel& kernel, const Indices& indices,
+                  const Variables& variables);
 
   void write(const Statement& statement) const;
 
@@ -30,6 +31,7 @@ class StatementWriter {
   const Kernel& kernel_;
   const Indices& indices_;
   const Variables& variables_;
+  std::vector<bool> holds_bf16_;
   std::map<int64_t, Vector> host_values_;
   RandomSource random_;
 };

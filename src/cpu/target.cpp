@@ -27,7 +27,8 @@ const llvm::Target& hostFamily() {
   return *family;
 }
 
-std::unique_ptr<llvm::MCSubtargetInfo> chipOf(const std::string& name, const std::string& features) {
+std::unique_ptr<llvm::MCSubtargetInfo> chipOf(const std::string& name,
+                                              const std::string& features) {
   return std::unique_ptr<llvm::MCSubtargetInfo>(
       hostFamily().createMCSubtargetInfo(llvm::sys::getProcessTriple(), name, features));
 }
@@ -92,7 +93,8 @@ Target hostTarget() {
   for (const auto& [feature, is_present] : own) {
     if (!is_present) features.AddFeature(feature, false);
   }
-  return describe(chosen.empty() ? llvm::sys::getHostCPUName().str() : chosen, features.getString());
+  return describe(chosen.empty() ? llvm::sys::getHostCPUName().str() : chosen,
+                  features.getString());
 }
 
 }  // namespace fusewright::cpu

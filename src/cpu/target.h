@@ -10,6 +10,8 @@ class TargetMachine;
 
 namespace fusewright::cpu {
 
+constexpr int cache_line = 64;
+
 struct Target {
   /// As LLVM spells them, such as "znver3" and "+avx2,-avx512f".
   std::string name;

@@ -29,7 +29,8 @@ Rows transposeSquares(Rows rows) {
     for (int row = 0; row < side; ++row) {
       llvm::SmallVector<int, 32> places;
       for (int lane = 0; lane < lanes; ++lane)
-        places.push_back(lane / side * side + row % 2 * side / 2 + lane % side / 2 + lane % 2 * lanes);
+        places.push_back(lane / side * side + row % 2 * side / 2 + lane % side / 2 +
+                         lane % 2 * lanes);
       next.push_back(join({rows[row / 2], rows[row / 2 + side / 2]}).shuffle(places));
     }
     rows = std::move(next);

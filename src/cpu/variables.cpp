@@ -10,12 +10,12 @@ using Kind = Statement::Kind;
 
 // An f32 sum of this many terms is still within a few parts in a million, whatever they are.
 constexpr int64_t max_f32_terms = 512;
-constexpr int cache_line = 64;
 
 /// The state that a statement adds to, or -1.
 int updatedState(const Statement& statement) {
   if (statement.kind == Kind::ScanInWarp) return statement.operation.operands[0];
-  return statement.kind == Kind::Accumulate || statement.kind == Kind::Merge ? statement.result : -1;
+  return statement.kind == Kind::Accumulate || statement.kind == Kind::Merge ? statement.result
+                                                                             : -1;
 }
 
 /// Whether so many terms go into one f32 that its roundings would add up.
@@ -50,6 +50,8 @@ void Variables::addHomes() {
   std::vector<Dependencies> loops;
   for (const Variable& variable : kernel_.variables) loops.push_back(variable.loops);
   for (const Statement& statement : kernel_.statements) {
+    if (const Operation& constant = statement.operation; does(statement, Operation::Kind::Constant))
+      homes_[statement.result].constant = literal(code_, constant.value, constant.dtype);
     const int state = updatedState(statement);
     if (state < 0) continue;
     if (needsF64(kernel_, statement, kernel_.variables[state])) is_wide[state] = true;
@@ -93,6 +95,7 @@ void Variables::addArrays(llvm::ArrayRef<Region> regions) {
 }
 
 Vectors Variables::parts(int variable) const {
+  if (const std::optional<Vector>& constant = homes_[variable].constant) return {*constant};
   return Vectors(llvm::map_range(homes_[variable].parts, std::mem_fn(&Slot::get)));
 }
 
@@ -113,7 +116,8 @@ Slot Variables::element(int variable, size_t part) const {
   }
   const Slot& own = homes_[variable].parts[part];
   const Type type = arrayType(own);
-  return {homes_[variable].arrays[part].plusBytes(number * (own.lanes * type.bytes())), type, own.lanes};
+  return {homes_[variable].arrays[part].plusBytes(number * (own.lanes * type.bytes())), type,
+          own.lanes};
 }
 
 void Variables::fetch(int variable) const {

@@ -10,9 +10,10 @@ namespace fusewright::cpu {
 /// A state whose row runs along the lanes has a state for each of them, until something reads it.
 class Variables {
  public:
-  Variables(Code& code, const Kernel& kernel, const Indices& indices, llvm::ArrayRef<Region> regions);
+  Variables(Code& code, const Kernel& kernel, const Indices& indices,
+            llvm::ArrayRef<Region> regions);
 
-  Vector get(int variable) const { return homes_[variable].parts[0].get(); }
+  Vector get(int variable) const { return parts(variable)[0]; }
   Vectors parts(int variable) const;
   void set(int variable, llvm::ArrayRef<Vector> parts) const;
   const Combining& combining(int state) const { return homes_[state].combining.value(); }
@@ -27,6 +28,8 @@ class Variables {
   struct Home {
     std::optional<Combining> combining;
     llvm::SmallVector<Slot, 3> parts;
+    /// Ops can choose better code if they see it.
+    std::optional<Vector> constant;
     /// For each part; none if no loop of the tile separates its uses.
     Vectors arrays;
   };

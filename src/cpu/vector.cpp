@@ -57,6 +57,12 @@ int Vector::lanes() const {
   return type != nullptr ? static_cast<int>(type->getNumElements()) : 1;
 }
 
+std::optional<double> Vector::knownValue() const {
+  const auto* known = llvm::dyn_cast<llvm::ConstantFP>(value_);
+  if (known == nullptr) return std::nullopt;
+  return known->getValue().convertToDouble();
+}
+
 Vector Vector::alike(const Vector& other) const {
   if (!other.isLiteral()) return other.spread(lanes());
   llvm::Type* type = value_->getType();

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <optional>
 
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/IR/Intrinsics.h"
@@ -57,6 +58,8 @@ class Vector {
   Type type() const { return type_; }
   int lanes() const;
   bool isLiteral() const { return value_ == nullptr; }
+  /// Of a real scalar that is known.
+  std::optional<double> knownValue() const;
   /// `other`, with the type of this if it is a C++ number, and with at least as many lanes.
   Vector alike(const Vector& other) const;
 

@@ -3,10 +3,10 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
-#include "support/shared_library.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/Regex.h"
 #include "llvm/Support/ThreadPool.h"
+#include "support/shared_library.h"
 
 namespace fusewright {
 namespace {

@@ -77,8 +77,8 @@ class LaunchPlanner {
     addUses(kernel, uses);
     flushIfNeeded(uses);
     // A CPU's launch is only a call.
-    if (kernel.isForCpu() || step.runtime.bytes > max_small_bytes || kernel.cluster > 1 || kernel.resident > 0 ||
-        kernel.backwards || kernel.dynamic_shared_bytes > 0)
+    if (kernel.isForCpu() || step.runtime.bytes > max_small_bytes || kernel.cluster > 1 ||
+        kernel.resident > 0 || kernel.backwards || kernel.dynamic_shared_bytes > 0)
       return plan_.actions.push_back({.steps = {number}});
 
     const size_t parameters = kernel.parameters.size() + 1;

@@ -31,7 +31,8 @@ int Pass::load(int id, const std::string& name) {
 int Pass::globalLoad(const Operation& load, Dealing& dealing, const std::string& name) {
   const Operation mapped = globalAccess(load, dealing);
   // A staged load's lanes must be ready before any arithmetic, so none can put in its zeros.
-  const bool may_cover = !kernel_.isForCpu() && (load.mask.always() || &dealing == &lowering_.digits.computing());
+  const bool may_cover =
+      !kernel_.isForCpu() && (load.mask.always() || &dealing == &lowering_.digits.computing());
   const std::optional<CoveredLoad> cover =
       may_cover ? chooseCover(mapped, kernel_.buffers[load.buffer], dealing.lane) : std::nullopt;
   // Beside a packed row there are no registers for all of a weight, which comes from a cache

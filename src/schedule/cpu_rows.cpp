@@ -12,9 +12,9 @@ constexpr int64_t few_blocks = 16;
 constexpr int64_t wanted_blocks = 256;
 // A block that leaves a partial result should have far more work than that.
 constexpr int64_t least_shared_points = 8 * cpu_tile_points;
-constexpr int64_t least_shared_rows = 64;
+constexpr int64_t least_shared_rows = 96;
 // Merging a batch into its state takes a division or two exponentials, which its rows share.
-constexpr int64_t batch_rows = 32;
+constexpr int64_t batch_rows = 16;
 // Hardware prefetchers need runs of several cache lines.
 constexpr int64_t least_run_points = 128;
 
@@ -56,7 +56,7 @@ void addBatch(Schedule& schedule, const RuntimeInfo& runtime) {
   AxisGroup& first = schedule.groups[0];
   if (!surveys) return;
   if ((first.axisSet() & ~runtime.reduced) != 0) {
-    tileGroup(first, runtime, 4 * cpu_tile_points / batch_rows);
+    tileGroup(first, runtime, 2 * cpu_tile_points / batch_rows);
     tileGroup(*rows, runtime, batch_rows);
   } else {
     tileGroup(*rows, runtime, cpu_tile_points / tilePoints(schedule));
@@ -78,6 +78,15 @@ void shareLoop(Schedule& schedule, const RuntimeInfo& runtime) {
 bool leavesCoresIdle(const Schedule& schedule, const RuntimeInfo& runtime) {
   const int64_t blocks = schedule.blocks(runtime);
   return blocks < few_blocks && runtime.points(runtime.order) / blocks > 2 * least_shared_points;
+}
+
+/// Whether a block that took one row would use little of each cache line, as in a channels-last
+/// group norm, with too much memory for a cache to bring the rest to the other blocks.
+bool hasShortRuns(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  const AxisList& order = runtime.order;
+  return order.size() > 2 && runtime.isReduced(order[0]) && !runtime.isReduced(order[1]) &&
+         runtime.extents[order[0]] < least_run_points / 4 && runtime.rowAxes().size() > 1 &&
+         runtime.bytes > device.l2_bytes;
 }
 
 /// For reductions that nothing waits for.
@@ -123,7 +132,8 @@ std::optional<Schedule> hold(const RuntimeInfo& runtime, const DeviceInfo& devic
   // What the loop does not cover of the row must lie in the tile.
   for (AxisGroup& group : schedule.groups) {
     if (!group.isInside(runtime.reduced) || group.looped || isWhole(group, runtime)) continue;
-    if (tilePoints(schedule) / group.tile() * runtime.points(group.axes) > room) return std::nullopt;
+    if (tilePoints(schedule) / group.tile() * runtime.points(group.axes) > room)
+      return std::nullopt;
     tileGroup(group, runtime, room);
   }
   addBatch(schedule, runtime);
@@ -143,14 +153,15 @@ Schedule cpuWholeRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
 }
 
 OrRefusal<Schedule> cpuRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  if (runtime.reusesReduction() && !runtime.hasScan() && hasShortRuns(runtime, device))
+    return Refusal{RefusalKind::TooFewBlocks, "its rows lie in memory in short pieces"};
   const bool may_share = llvm::all_of(runtime.reductions, std::mem_fn(&ReductionInfo::trailing));
   std::optional<Schedule> schedule;
   if (runtime.hasScan()) {
     schedule = startCpuSchedule(runtime, device);
     tileGroup(schedule->groups[0], runtime, cpu_tile_points / 4);
-    AxisGroup* row = llvm::find_if(schedule->groups, [&](const AxisGroup& group) {
-      return group.isInside(runtime.reduced);
-    });
+    AxisGroup* row = llvm::find_if(
+        schedule->groups, [&](const AxisGroup& group) { return group.isInside(runtime.reduced); });
     (row != schedule->groups.end() ? *row : schedule->groups.emplace_back()).looped = true;
     if (may_share && leavesCoresIdle(*schedule, runtime)) shareLoop(*schedule, runtime);
   } else {

@@ -12,10 +12,19 @@ constexpr int least_vector = 8;
 constexpr int vectors_hiding_a_tail = 8;
 // A tile reads and writes runs of several cache lines on both sides, and stays in L2.
 constexpr int64_t transposed_run_bytes = 256;
+constexpr int64_t max_transposed_side = 128;
 
-/// Two registers of f32: the second hides the latency of the first, and a 16-bit type fills one.
-int widestVector(const DeviceInfo& device) {
-  return 2 * device.vector_bytes / static_cast<int>(sizeof(float));
+/// Several registers, which hide each other's latency: as many as leave room for wide elements and
+/// states. Chips with 64-byte registers have 32 of them, and the others may have 16.
+int widestVector(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  int bytes = 0;
+  for (const ReductionInfo& reduction : runtime.reductions) bytes += reduction.state_bytes;
+  const bool is_light =
+      bytes <= 8 && llvm::none_of(runtime.accesses, [&](const AccessInfo& access) {
+        return access.element_bytes > 4 && runtime.isLarge(access);
+      });
+  const int registers = is_light && device.vector_bytes < 64 ? 4 : 2;
+  return registers * device.vector_bytes / static_cast<int>(sizeof(float));
 }
 
 /// Whether a vector can run from the end of `axes` into the axis `next`.
@@ -46,11 +55,11 @@ AxisList chooseVectorAxes(const RuntimeInfo& runtime, const DeviceInfo& device) 
   AxisList axes{runtime.order[0]};
   if (llvm::any_of(runtime.accesses, [](const AccessInfo& access) { return access.unit > 1; }))
     return axes;
-  const int64_t widest = widestVector(device);
+  const int64_t widest = widestVector(runtime, device);
   for (const int next : llvm::drop_begin(runtime.order)) {
     const int64_t length = runtime.points(axes);
     const bool has_costly_tail =
-        length % least_vector != 0 && length < vectors_hiding_a_tail * widest;
+        length < widest || (length % least_vector != 0 && length < vectors_hiding_a_tail * widest);
     const bool helps =
         length < least_vector || (has_costly_tail && continuesInMemory(runtime, axes.back(), next));
     if (!helps || !mayFlatten(runtime, axes, next)) break;
@@ -67,7 +76,7 @@ AxisList chooseVectorAxes(const RuntimeInfo& runtime, const DeviceInfo& device) 
 int cpuVector(const RuntimeInfo& runtime, const DeviceInfo& device, const AxisList& axes) {
   const int64_t length = runtime.points(axes);
   const auto padded = [&](int64_t vector) { return ceilDiv(length, vector) * vector; };
-  auto vector = std::min<int64_t>(widestVector(device), std::bit_ceil<uint64_t>(length));
+  auto vector = std::min<int64_t>(widestVector(runtime, device), std::bit_ceil<uint64_t>(length));
   while (vector > least_vector && padded(vector / 2) * 8 < padded(vector) * 7) vector /= 2;
   for (const AccessInfo& store : runtime.accesses) {
     if (store.unit > 1 && !axes.empty())
@@ -121,12 +130,15 @@ Schedule cpuTranspose(const RuntimeInfo& runtime, const DeviceInfo& device, int 
   AxisGroup staged{.axes = {across}};
   const AxisGroup rest{.axes = runtime.axesIn(~(direct.axisSet() | staged.axisSet()))};
   int narrowest = max_access_bytes;
+  int widest = 1;
   for (const AccessInfo& access : runtime.accesses) {
-    if (runtime.isLarge(access)) narrowest = std::min(narrowest, access.element_bytes);
+    if (!runtime.isLarge(access)) continue;
+    narrowest = std::min(narrowest, access.element_bytes);
+    widest = std::max(widest, access.element_bytes);
   }
   direct.vector = cpuVector(runtime, device, direct.axes);
-  tileGroup(direct, runtime, transposed_run_bytes / narrowest);
-  tileGroup(staged, runtime, transposed_run_bytes / narrowest);
+  tileGroup(direct, runtime, std::min(transposed_run_bytes / widest, max_transposed_side));
+  tileGroup(staged, runtime, std::min(transposed_run_bytes / widest, max_transposed_side));
   // Registers are transposed in squares whose rows fill 16 bytes.
   const int square = max_access_bytes / narrowest;
   staged.unroll = static_cast<int>(ceilDiv(int64_t{staged.unroll}, int64_t{square})) * square;

@@ -41,7 +41,8 @@ OrRefusal<Choice> chooseSchedule(const RuntimeInfo& runtime, const DeviceInfo& d
 OrRefusal<Choice> chooseFinishingSchedule(const RuntimeInfo& runtime, const DeviceInfo& device) {
   const SchedulerEntry entry{runtime.hasScan() ? "scan" : "reduction",
                              [](const RuntimeInfo& rows, const DeviceInfo& chip) {
-                               return OrRefusal<Schedule>(chip.isCpu() ? cpuWholeRows(rows, chip) : streamRows(rows, chip));
+                               return OrRefusal<Schedule>(chip.isCpu() ? cpuWholeRows(rows, chip)
+                                                                       : streamRows(rows, chip));
                              }};
   OrRefusal<Schedule> answer = ask(entry, runtime, device);
   if (auto* refusal = std::get_if<Refusal>(&answer)) return std::move(*refusal);

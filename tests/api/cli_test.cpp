@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "api/tooling.h"
 #include "fusewright/tensor_file.h"
 #include "harness/fixtures.h"
 #include "harness/process.h"
@@ -39,7 +40,7 @@ class Cli : public testing::Test {
 
   ScratchFolder folder;
   std::vector<std::string> environment;
-  const std::string device = testsOnGpu() ? "--device=cuda" : "--device=reference";
+  const std::string device = testsOnGpu() ? "--device=cuda" : "--device=cpu";
   const std::string norm = FUSEWRIGHT_SOURCE_DIR "/examples/add_rms_norm.fuse";
 };
 
@@ -93,14 +94,40 @@ TEST_F(Cli, RandomInputsFollowTheSeedAndIndexInRange) {
               AllOf(StartsWith("out0: f32[] = ["), output("1"), testing::Ne(output("2"))));
 }
 
-TEST_F(Cli, WithoutADriverRunSaysSoAndUsesTheReference) {
+TEST_F(Cli, WithoutADriverRunSaysSoAndUsesTheCpu) {
   environment = {"FUSEWRIGHT_CUDA_DRIVER=/no/libcuda.so"};
-  expectError({"run", norm, "--size", "n=2"}, 0, "no GPU, so the reference evaluator runs it");
+  expectError({"run", norm, "--size", "n=2"}, 0, "no GPU, so it runs on the CPU");
   expectError({"run", norm, "--size", "n=2", "--device", "cuda"}, 1,
               "cannot load the NVIDIA driver");
   EXPECT_THAT(fusewright({"devices"}).output,
               AllOf(HasSubstr("not available"), HasSubstr("reference")));
-  EXPECT_EQ(fusewright({"explain", norm}).status, 0);
+  EXPECT_THAT(fusewright({"explain", norm}).output,
+              HasSubstr(hasCpuBackEnd() ? "(cpu)" : "(sm_90)"));
+  EXPECT_THAT(fusewright({"explain", norm, "--device=cuda"}).output, HasSubstr("(sm_90)"));
+}
+
+TEST_F(Cli, CompileEmitsCodeForTheCpu) {
+  if (!hasCpuBackEnd()) return expectError({"compile", norm, "--emit=llvm"}, 1, "no CPU back end");
+  EXPECT_THAT(
+      fusewright({"compile", norm, "--device=cpu", "--emit=llvm"}).output,
+      AllOf(HasSubstr("define void @normalization_0_add_rms_norm("), HasSubstr(" x float>")));
+  EXPECT_THAT(fusewright({"compile", norm, "--emit=asm"}).output,
+              HasSubstr("normalization_0_add_rms_norm:"));
+  expectError({"compile", norm, "--device=cpu", "--emit=ptx"}, 2, "use llvm or asm");
+  expectError({"compile", norm, "--emit=asm", "--arch=sm_90"}, 2, "unknown CPU 'sm_90'");
+}
+
+TEST_F(Cli, CheckSeesTheInputsAsTheyWereBeforeAnInPlaceWrite) {
+  const std::string file = fileWith("fusion f(x: f32[100]) { return x * 2 + 1 into x }");
+  EXPECT_EQ(fusewright({"run", file, device, "--check"}).status, 0);
+}
+
+TEST_F(Cli, WithoutSleefOnlyItsFunctionsFail) {
+  if (!hasCpuBackEnd()) GTEST_SKIP() << "only the CPU back end uses it";
+  environment = {"FUSEWRIGHT_SLEEF=/no/libsleef.so"};
+  EXPECT_EQ(fusewright({"run", norm, "--device=cpu", "--size=n=2"}).status, 0);
+  expectError({"run", fileWith("fusion f(x: f32[9]) { return sin(x) }"), "--device=cpu"}, 1,
+              "cannot load SLEEF");
 }
 
 TEST_F(Cli, WithoutNvrtcOnlySourceCanBeEmitted) {
@@ -125,8 +152,8 @@ TEST_F(Cli, ExplainReportsKernelsAndCuts) {
       fusewright({"explain", file}).output,
       AllOf(HasSubstr("2 segments"), HasSubstr("not pointwise: the segment has a reduction"),
             HasSubstr("merges refused")));
-  const llvm::json::Value report = llvm::cantFail(
-      llvm::json::parse(fusewright({"explain", norm, "--size=n=8", "--json"}).output));
+  const llvm::json::Value report = llvm::cantFail(llvm::json::parse(
+      fusewright({"explain", norm, "--size=n=8", "--arch=sm_90", "--json"}).output));
   const llvm::json::Object& kernel =
       *report.getAsObject()->getArray("kernels")->front().getAsObject();
   EXPECT_EQ(kernel.getString("scheduler"), "normalization");

@@ -73,6 +73,7 @@ TEST_F(ExecutorTest, ScalarsAndOneElementCpuTensorsComeFromEachCall) {
 }
 
 TEST_F(ExecutorTest, ALargerCpuTensorIsRefused) {
+  if (testsOnCpu()) GTEST_SKIP() << "it is in the right place there";
   Executor executor = executorOf("fusion f(x: f32[2], b: f32[2]) { return x + b }");
   EXPECT_THAT([&] { run(executor, {onDevice({1, 2}), tensorOf(F32, {1, 2})}); },
               throwsWith<UserError>("argument 'b' is on cpu"));
@@ -165,7 +166,7 @@ TEST_F(ExecutorTest, CheckModeNamesTheFirstValueThatDiffers) {
 TEST_F(ExecutorTest, TooLittleMemoryIsAnErrorThatLeavesItUsable) {
   Executor executor = executorOf("fusion f[n](x: f32[1]) { return broadcast(x, [n]) }");
   EXPECT_THAT([&] { run(executor, {onDevice({5})}, {.sizes = {{"n", int64_t{1} << 38}}}); },
-              throwsWith<DeviceError>("out of memory"));
+              throwsWith<DeviceError>(testsOnCpu() ? "out of CPU memory" : "out of memory"));
   EXPECT_THAT(run(executor, {onDevice({5})}, {.sizes = {{"n", 2}}}), ElementsAre(5, 5));
 }
 

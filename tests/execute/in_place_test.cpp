@@ -124,6 +124,7 @@ TEST(InPlace, ManySmallUpdatesShareALaunch) {
     arguments.emplace_back(noise(DType::F32, {1 + i % 3 * 700}));
   }
   const Trial trial = agreed("fusion f(" + inputs + ") { return " + outputs + " }", arguments);
+  if (testsOnCpu()) return;
   ASSERT_EQ(trial.plan().actions.size(), 1);
   EXPECT_THAT(
       emitCuda(trial.plan().kernelsOf(trial.plan().actions[0])).code,

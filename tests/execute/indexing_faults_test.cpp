@@ -104,6 +104,7 @@ TEST(Indexing, OutputsHaveTheLayoutTheyAskFor) {
 }
 
 TEST(Gather, AnIndexOutOfRangeReadsZeroAndIsRaisedOnce) {
+  if (testsOnCpu()) GTEST_SKIP() << "there the call itself throws";
   Device& device = testDevice();
   Executor executor(
       parseFusion("fusion f(t: f32[3], i: i64[n]) {\n  return gather(t, 0, i)\n}", "lookup.fuse")
@@ -125,7 +126,7 @@ TEST(Gather, LanesPastTheEndReportNothing) {
 
 class LargeTensors : public testing::Test {
   void SetUp() override {
-    if (!testsOnGpu())
+    if (!testsOnGpu() && !testsOnCpu())
       GTEST_SKIP() << "too large to emulate; the random fusions force 64-bit indices on small ones";
   }
 };

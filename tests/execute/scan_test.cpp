@@ -33,7 +33,7 @@ TEST(Scan, GoesInLogicalOrderWhateverTheLayout) {
 TEST(Scan, OneLongRowIsSharedAmongBlocks) {
   const Trial trial =
       agreed("fusion f(x: i64[n]) { return cumprod(x * 2 + 1, 0), cumsum(x, 0) into x }",
-             {wholeNumbers(I64, {60001})});
+             {wholeNumbers(I64, {70001})});
   EXPECT_THAT(schedulersOf(trial.plan()), ElementsAre("scan", "scan", "scan"));
 }
 

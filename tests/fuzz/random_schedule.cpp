@@ -84,7 +84,8 @@ bool isQuick(const Schedule& schedule, const RuntimeInfo& runtime) {
     const int64_t span = group.span() * group.splits;
     padded *= ceilDiv(runtime.points(group.axes), span) * span;
   }
-  return (schedule.isForCpu() || per_thread <= max_points_per_thread) && padded <= max_padded_points;
+  return (schedule.isForCpu() || per_thread <= max_points_per_thread) &&
+         padded <= max_padded_points;
 }
 
 }  // namespace

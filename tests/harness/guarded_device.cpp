@@ -11,8 +11,10 @@
 
 namespace fusewright {
 
-std::shared_ptr<void> GuardedDevice::allocate(int64_t bytes, Stream /*stream*/) {
+std::shared_ptr<void> GuardedDevice::allocate(int64_t bytes, Stream stream) {
   constexpr char untouched = 0x5a;
+  constexpr int64_t max_guarded_bytes = int64_t{1} << 30;
+  if (bytes > max_guarded_bytes) return cpu_.allocate(bytes, stream);
   static std::atomic<int> turn = 0;
   const size_t page = getpagesize();
   const size_t inside = llvm::alignTo(bytes, page);

@@ -48,6 +48,7 @@ Engine chooseEngine(const std::string& device) {
     const std::optional<std::string> why = whyNoGpu();
     if (!why) return Engine::Cuda;
     if (device == "cuda") throw DeviceError(*why);
+    fmt::print(stderr, "note: no GPU, so it runs on the CPU; 'fusewright devices' says why\n");
   }
   if (hasCpuBackEnd()) return Engine::Cpu;
   fmt::print(stderr, "note: this build has no CPU back end, so the reference evaluator runs it\n");
@@ -131,7 +132,8 @@ int compileCommand(const Options& options) {
 
 int explainCommand(const Options& options) {
   const Fusion fusion = loadFusion(options.files[0]);
-  const Report report = explain(fusion, describeCall(fusion, requestOf(options)), chooseChip(options));
+  const Report report =
+      explain(fusion, describeCall(fusion, requestOf(options)), chooseChip(options));
   fmt::print("{}", options.json ? asJson(report) : asText(report));
   return 0;
 }

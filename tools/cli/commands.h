@@ -28,7 +28,11 @@ struct Options {
 };
 
 inline std::map<std::string, Emit> emitNames() {
-  return {{"cuda", Emit::Cuda}, {"ptx", Emit::Ptx}, {"cubin", Emit::Cubin}, {"llvm", Emit::Llvm}, {"asm", Emit::Assembly}};
+  return {{"cuda", Emit::Cuda},
+          {"ptx", Emit::Ptx},
+          {"cubin", Emit::Cubin},
+          {"llvm", Emit::Llvm},
+          {"asm", Emit::Assembly}};
 }
 
 int runCommand(const Options& options);

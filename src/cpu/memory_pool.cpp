@@ -1,0 +1,78 @@
+#include "cpu/memory_pool.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+
+#include "llvm/Support/MathExtras.h"
+#include "support/host_memory.h"
+
+namespace fusewright::cpu {
+namespace {
+
+constexpr int64_t max_kept_bytes = int64_t{256} << 20;
+// malloc keeps smaller blocks by itself.
+constexpr int64_t least_pooled_bytes = int64_t{128} << 10;
+constexpr int64_t huge_page_bytes = int64_t{2} << 20;
+
+struct Block {
+  std::shared_ptr<void> memory;
+  int64_t bytes = 0;
+};
+
+Block freshBlock(int64_t bytes) {
+  Block block{allocateHostMemory(bytes, "a tensor"), bytes};
+  // Where the system has huge pages to give, one fault serves 512 ordinary ones.
+  void* first = block.memory.get();
+  auto space = static_cast<size_t>(bytes);
+  if (std::align(huge_page_bytes, huge_page_bytes, first, space) != nullptr)
+    madvise(first, llvm::alignDown(space, huge_page_bytes), MADV_HUGEPAGE);
+  return block;
+}
+
+class Pool {
+ public:
+  Block take(int64_t bytes) {
+    std::unique_lock lock(mutex_);
+    const auto found = std::ranges::find_if(kept_, [&](const Block& block) {
+      return block.bytes >= bytes && block.bytes <= bytes + bytes / 8;
+    });
+    if (found == kept_.end()) {
+      lock.unlock();
+      return freshBlock(bytes);
+    }
+    Block block = std::move(*found);
+    kept_.erase(found);
+    kept_bytes_ -= block.bytes;
+    return block;
+  }
+
+  void keep(Block block) {
+    if (block.bytes > max_kept_bytes) return;
+    const std::scoped_lock lock(mutex_);
+    kept_bytes_ += block.bytes;
+    kept_.push_front(std::move(block));
+    for (; kept_bytes_ > max_kept_bytes; kept_.pop_back()) kept_bytes_ -= kept_.back().bytes;
+  }
+
+ private:
+  std::mutex mutex_;
+  /// The latest first, since it is most likely in a cache.
+  std::list<Block> kept_;
+  int64_t kept_bytes_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<void> allocatePooled(int64_t bytes) {
+  if (bytes < least_pooled_bytes) return allocateHostMemory(bytes, "a tensor");
+  // It is never destroyed, since tensors may outlive every static object.
+  static auto* const pool = new Pool;
+  Block block = pool->take(bytes);
+  void* data = block.memory.get();
+  return {data, [block = std::move(block)](void*) mutable { pool->keep(std::move(block)); }};
+}
+
+}  // namespace fusewright::cpu

@@ -1,0 +1,174 @@
+// What only the CPU back end promises. The other tests run on it too, with --device=cpu.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <set>
+#include <thread>
+
+#include "api/cpu_back_end.h"
+#include "api/planned_call.h"
+#include "cpu/emit.h"
+#include "cpu/threads.h"
+#include "harness/fixtures.h"
+
+extern "C" void omp_set_num_threads(int);  // NOLINT(readability-identifier-naming)
+
+namespace fusewright {
+namespace {
+
+using enum DType;
+using testing::AllOf;
+using testing::Each;
+using testing::HasSubstr;
+using testing::Not;
+
+std::vector<double> resultOf(const std::string& text, std::vector<Argument> arguments) {
+  return elementsOf(Executable(parseFusion(text)).run(std::move(arguments))[0]);
+}
+
+TEST(Cpu, ResultsDoNotDependOnTheNumberOfThreads) {
+  const Tensor x = noise(F32, {700, 1501});
+  for (const char* result :
+       {"sum(x)", "sum(x, axes=[0])", "var(x, axes=[0])", "logsumexp(x)",
+        "cumsum(reshape(x, [-1]), axis=0)[::997]", "softmax(x, axis=0)[::97]"}) {
+    const std::string text = fmt::format("fusion f(x: f32[m, n]) {{ return {} }}", result);
+    std::set<std::vector<double>> outcomes;
+    for (const int threads : {1, 2, 3, 7}) {
+      std::thread([&] {
+        omp_set_num_threads(threads);
+        outcomes.insert(resultOf(text, {x}));
+      }).join();
+    }
+    EXPECT_EQ(outcomes.size(), 1) << result;
+  }
+}
+
+TEST(Cpu, SumsOfABillionElementsStayAccurate) {
+  // Equal terms are the worst case, since their roundings all go one way.
+  const Tensor tenths = tabulate(F32, {1000}, [](int64_t) { return 0.1; });
+  const auto expect_sums = [&](const char* result, const Lengths& shape, const Lengths& strides,
+                               double count) {
+    const std::string text = fmt::format("fusion f(x: f32[m, n]) {{ return {} }}", result);
+    EXPECT_THAT(resultOf(text, {viewOf(tenths, shape, strides)}),
+                Each(testing::DoubleNear(count * 0.1F, count * 0.1 * 5e-6)))
+        << result;
+  };
+  expect_sums("sum(x)", {1'000'000, 1000}, {0, 1}, 1e9);
+  expect_sums("sum(x)", {1, 1'000'000'000}, {0, 0}, 1e9);
+  expect_sums("sum(x, axes=[0])", {31'250'000, 32}, {0, 1}, 31'250'000);
+  expect_sums("sum(x, axes=[1])", {64, 16'000'000}, {1, 0}, 16e6);
+  expect_sums("cumsum(x, axis=1)[:, -1]", {16, 1'000'000}, {1, 0}, 1e6);
+  expect_sums("mean(x)", {1'000'000, 1000}, {0, 1}, 1);
+}
+
+TEST(Cpu, SmallWorkStaysOnTheCallingThread) {
+  const auto threads_used = [](int64_t blocks, int64_t wanted) {
+    std::vector<std::thread::id> owners(blocks);
+    std::thread::id caller;
+    std::thread([&] {
+      caller = std::this_thread::get_id();
+      omp_set_num_threads(3);
+      cpu::shareBlocks(blocks, wanted, [&](int64_t first, int64_t end) {
+        std::fill(owners.begin() + first, owners.begin() + end, std::this_thread::get_id());
+      });
+    }).join();
+    EXPECT_EQ(owners[0], caller);
+    EXPECT_THAT(owners, Each(Not(std::thread::id())));
+    return std::set(owners.begin(), owners.end()).size();
+  };
+  EXPECT_EQ(threads_used(100, 0), 1);
+  EXPECT_EQ(threads_used(100, 2), 2);
+  EXPECT_EQ(threads_used(100, 50), 3);
+  EXPECT_EQ(threads_used(1, 50), 1);
+}
+
+TEST(Cpu, AForkedChildCanRunKernels) {
+  const Executable total(parseFusion("fusion f(x: f32[n]) { return sum(x) }"));
+  const Tensor x = wholeNumbers(F32, {1 << 20});
+  const std::vector<double> in_parent = elementsOf(total.run({x})[0]);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    _exit(elementsOf(total.run({x})[0]) == in_parent ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST(Cpu, ABadIndexThrowsFromItsOwnCall) {
+  const Executable pick(parseFusion("fusion f(x: f32[3], i: i64[1]) { return gather(x, 0, i) }"));
+  const Tensor x = tensorOf(F32, {4, 5, 6});
+  EXPECT_THAT([&] { pick.run({x, tensorOf(I64, {3})}); }, throwsWith<UserError>("out of range"));
+  EXPECT_THAT(elementsOf(pick.run({x, tensorOf(I64, {2})})[0]), testing::ElementsAre(6));
+}
+
+TEST(Cpu, ReleasedMemoryIsUsedAgainButLiveMemoryIsNot) {
+  std::shared_ptr<void> first = cpuDevice().allocate(3 << 20, nullptr);
+  const void* address = first.get();
+  EXPECT_NE(cpuDevice().allocate(3 << 20, nullptr).get(), address);
+  first.reset();
+  EXPECT_EQ(cpuDevice().allocate(3 << 20, nullptr).get(), address);
+}
+
+TEST(Cpu, ChangingSizesNeedFewKernels) {
+  const Fusion norm = parseFusion("fusion f(x: bf16[m, n]) { return softmax(x, axis=1) }");
+  const cpu::Target target = cpu::hostTarget();
+  std::set<std::string> kernels;
+  for (int64_t columns = 300; columns < 4000; columns += 37) {
+    const Plan plan = planOf(norm, {{"m", 1000 + 3 * columns}, {"n", columns}}, cpuInfo(""));
+    kernels.insert(cpu::emitLlvm(plan.steps[0].kernel, target)->finish());
+  }
+  EXPECT_LE(kernels.size(), 8);
+}
+
+#ifdef __x86_64__
+std::string assemblyOf(const std::string& text, const std::string& arch) {
+  const Fusion fusion = parseFusion(text);
+  return compileCall(fusion, describeCall(fusion, {}), {true, arch}, Emit::Assembly);
+}
+
+TEST(Cpu, EachChipGetsItsOwnVectorsMasksAndConversions) {
+  const std::string text = "fusion f(x: f32[1001], h: f16[1001]) { return bf16(x * x + h) }";
+  EXPECT_THAT(assemblyOf(text, "sapphirerapids"),
+              AllOf(HasSubstr("%zmm"), HasSubstr("{%k"), HasSubstr("vcvtneps2bf16"),
+                    Not(HasSubstr("vfmadd"))));
+  EXPECT_THAT(assemblyOf(text, "x86-64-v3"), AllOf(HasSubstr("%ymm"), HasSubstr("maskmov"),
+                                                   HasSubstr("vcvtph2ps"), Not(HasSubstr("%zmm"))));
+  EXPECT_THAT(assemblyOf(text, "x86-64"),
+              AllOf(HasSubstr("mulps"), Not(HasSubstr("%ymm")), Not(HasSubstr("call"))));
+  EXPECT_THAT([&] { assemblyOf(text, "pentium"); }, throwsWith<UserError>("unknown CPU 'pentium'"));
+}
+
+TEST(Cpu, ATransposeShufflesRegisters) {
+  EXPECT_THAT(
+      assemblyOf("fusion f(x: bf16[256, 256]) { return clone(permute(x, [1, 0])) }", "x86-64-v3"),
+      HasSubstr("vpunpcklwd"));
+}
+#endif
+
+/// The cuts and tiles that the small tensors of the random fusions do not reach.
+TEST(Cpu, LargeShapesAgreeWithTheReference) {
+  const auto expect_agreement = [](const char* result, const Lengths& shape) {
+    const Fusion fusion =
+        parseFusion(fmt::format("fusion f(x: f32[a, b, c]) {{ return {} }}", result));
+    const Call call{{noise(F32, shape)}};
+    EXPECT_THAT(differencesFromReference(fusion, runCall(fusion, call, Engine::Cpu, 0),
+                                         runCall(fusion, call, Engine::Reference, 0)),
+                testing::IsEmpty())
+        << result;
+  };
+  expect_agreement("softmax(x, axis=2)", {1, 17, 20'011});
+  expect_agreement("softmax(x, axis=2)", {1, 2, 150'001});
+  expect_agreement("softmax(x, axis=1)", {2, 1201, 203});
+  expect_agreement("x - var(x, axes=[0, 2], keepdim=true)", {37, 17, 529});
+  expect_agreement("x - var(x, axes=[0, 2], keepdim=true)", {2003, 16, 10});
+  expect_agreement("x - mean(x, axes=[2], keepdim=true), sum(x, axes=[0, 1])", {3, 301, 517});
+  expect_agreement("sum(x, axes=[2]), amax(x, axes=[1])", {1, 67, 5003});
+  expect_agreement("argmax(x, axis=1)", {2, 40'001, 3});
+  expect_agreement("cumsum(x, axis=1)", {1, 20'001, 19});
+  expect_agreement("clone(bf16(permute(x, [0, 2, 1]))), u8(abs(x))", {2, 389, 277});
+}
+
+}  // namespace
+}  // namespace fusewright
