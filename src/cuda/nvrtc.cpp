@@ -87,6 +87,8 @@ CompiledModule compileCuda(const std::string& source, const DeviceInfo& device) 
   const std::string arch = "--gpu-architecture=" + device.archName();
   std::vector<const char*> options{arch.c_str(), "--std=c++17", "--fmad=false",
                                    "--ptxas-options=-v"};
+  // No kernel uses textures or the device runtime, whose declarations take a sixth of the time.
+  if (CUDA_VERSION >= 12040) options.push_back("--minimal");
   // A hit in NVRTC's own cache would leave no report.
   if (CUDA_VERSION >= 12090) options.push_back("--no-cache");
   const nvrtcResult result =

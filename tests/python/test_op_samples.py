@@ -1,7 +1,8 @@
 """PyTorch's own samples of the ops that the backend generates.
 
 By default each op gets one sample in its first dtype, and one in another. With
-FUSEWRIGHT_OP_SAMPLES set, it gets that many in every dtype.
+FUSEWRIGHT_OP_SAMPLES set, it gets that many in every dtype. FUSEWRIGHT_OP_SHARD=3/16 takes the
+fourth of 16 shares of each op's samples.
 """
 
 import copy
@@ -88,13 +89,17 @@ NAMES = """
     view_as vsplit vstack where xlogy zero_ zeros zeros_like
 """.split()
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.bool]
+LEFT_TO_PYTORCH = {"linspace": torch.int64, "logspace": torch.int64}
+# These are held to eager's results in float32, since it rounds too early in their own dtypes.
 INEXACT_IN_EAGER = {
     "cross": [torch.bfloat16, torch.float16],
     "linalg.cross": [torch.bfloat16, torch.float16],
+    "logspace": [torch.bfloat16, torch.float16],
     "nn.functional.soft_margin_loss": [torch.float16],
 }
 THOROUGH = "FUSEWRIGHT_OP_SAMPLES" in os.environ
 SAMPLES = int(os.environ.get("FUSEWRIGHT_OP_SAMPLES", "1"))
+SHARD, SHARDS = map(int, os.environ.get("FUSEWRIGHT_OP_SHARD", "0/1").split("/"))
 # Eager rounds some steps of a narrow op, and fusewright only the result.
 TOLERANCES = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
@@ -125,6 +130,17 @@ def run_both_ways(op, sample):
     return [*fast(*ours), *ours], [*call(*theirs), *theirs], translations
 
 
+def eager_in_float32(op, sample, dtype):
+    def widen(x):
+        if isinstance(x, torch.Tensor):
+            return x.to(torch.float32 if x.dtype == dtype else x.dtype, copy=True)
+        return torch.float32 if x is dtype else x
+
+    x, args, keywords = given = pytree.tree_map(widen, (sample.input, sample.args, sample.kwargs))
+    results = op(x, *args, **keywords)
+    return [x for x in pytree.tree_leaves((results, given)) if isinstance(x, torch.Tensor)]
+
+
 def repeats_an_index(axis, index):
     return index.dim() > 0 and bool((index.sort(axis).values.diff(dim=axis) == 0).any())
 
@@ -150,7 +166,6 @@ def chosen_pairs():
         if op.full_name not in NAMES:
             continue
         dtypes = [dtype for dtype in DTYPES if dtype in op.supported_dtypes(DEVICE)]
-        dtypes = [dtype for dtype in dtypes if dtype not in INEXACT_IN_EAGER.get(op.name, [])]
         if not THOROUGH and len(dtypes) > 2:
             dtypes = [dtypes[0], random.Random(op.full_name).choice(dtypes[1:])]
         for dtype in dtypes:
@@ -176,21 +191,32 @@ def assert_matches(got, want, op, dtype, sample):
     )
 
 
-@pytest.mark.parametrize("op, dtype", list(chosen_pairs()))
-def test_matches_eager(op, dtype, device):
+def chosen_samples(op, dtype, device):
     torch.manual_seed(0)
     # sample_inputs would also inspect the whole stack, which takes longer than the test.
     samples = [s for s in op.sample_inputs_func(op, device, dtype, False) if not is_left_out(op, s)]
     cases = list(itertools.product([False, True], samples))
     choose = random.Random(f"{op.full_name} {dtype}")
-    for strided, plain in choose.sample(cases, min(SAMPLES, len(cases))):
-        sample = plain.noncontiguous() if strided else plain
+    chosen = sorted(choose.sample(range(len(cases)), min(SAMPLES, len(cases))))
+    # Neighbours stay in one share, since they often need the same kernel.
+    for number in chosen[len(chosen) * SHARD // SHARDS : len(chosen) * (SHARD + 1) // SHARDS]:
+        strided, sample = cases[number]
+        yield sample.noncontiguous() if strided else sample
+
+
+@pytest.mark.parametrize("op, dtype", list(chosen_pairs()))
+def test_matches_eager(op, dtype, device):
+    for sample in chosen_samples(op, dtype, device):
+        is_inexact = dtype in INEXACT_IN_EAGER.get(op.name, [])
+        wide = eager_in_float32(op, sample, dtype) if is_inexact else None
         results, expected, translations = run_both_ways(op, sample)
+        if is_inexact:
+            expected = [x.to(narrow.dtype) for x, narrow in zip(wide, expected, strict=True)]
         for got, want in zip(results, expected, strict=True):
             assert_matches(got, want, op, dtype, sample)
         reasons = {node: why for x in translations for node, why in x.reasons.items()}
         missing = [node.target for node, why in reasons.items() if "does not generate" in why]
-        assert not missing, sample.summary()
+        assert not missing or LEFT_TO_PYTORCH.get(op.name) == dtype, sample.summary()
 
 
 @pytest.mark.skipif(DEVICE == "cuda", reason="the samples above ran as kernels")

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
-from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch._prims_common import is_integer_dtype, is_non_overlapping_and_dense_or_false
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from fusewright._torch import offsets
@@ -74,12 +74,20 @@ def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False
     return aten.copy(torch.zeros_like(target), source, non_blocking)
 
 
+def _unless_integer(split: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Eager truncates steps that each device rounds in its own way, so a last bit is a unit."""
+    dtype = keywords.get("dtype")
+    return NotImplemented if dtype and is_integer_dtype(dtype) else split(*args, **keywords)
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(_ALSO_SPLIT)}
     table |= foreach_decompositions()
     table[aten.slice_backward.default] = _slice_backward
     table[aten.nll_loss_backward.default] = _nll_loss_backward
+    for op in table.keys() & get_decompositions([aten.linspace, aten.logspace]):
+        table[op] = functools.partial(_unless_integer, table[op])
     table = {op: f for op, f in table.items() if op not in LOWERINGS and op not in _LEFT_WHOLE}
     # These only prepare some cases of an op for its lowering.
     table[aten.as_strided.default] = offsets.as_strided
