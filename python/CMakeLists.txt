@@ -3,7 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(fusewright_python NB_SUPPRESS_WARNINGS native/module.cpp native/arrays.cpp)
+nanobind_add_module(fusewright_python NB_SUPPRESS_WARNINGS native/module.cpp native/arrays.cpp
+                    native/spare_blocks.cpp)
 target_link_libraries(fusewright_python PRIVATE fusewright)
 target_include_directories(fusewright_python PRIVATE ${PROJECT_SOURCE_DIR}/src ${DLPACK_INCLUDE_DIR})
 set_target_properties(fusewright_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH $ORIGIN/lib)

@@ -10,6 +10,7 @@
 
 #include "api/tooling.h"
 #include "arrays.h"
+#include "spare_blocks.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -27,13 +28,30 @@ Argument argumentOf(nb::handle object, bool writable) {
   return Scalar(integer);
 }
 
+/// What a host of opaque calls gets in place of an array, since it may want another shape.
+struct Buffer {
+  Tensor tensor;
+  ArrayLibrary library;
+
+  nb::object array() const { return library.exportArray(tensor); }
+
+  nb::object view(std::vector<int64_t> shape, std::vector<int64_t> strides) const {
+    const Tensor view(tensor.data(), tensor.dtype(), std::move(shape), std::move(strides),
+                      tensor.place(), tensor.owner());
+    if (view.numel() != tensor.numel() ||
+        !hasLayout(Layout::RowMajor, tensor.shape(), tensor.strides()))
+      throw InternalError("a view does not fit the buffer that was handed over");
+    return library.exportArray(view);
+  }
+};
+
 OpaqueHandler handlerFor(nb::handle function, const ArrayLibrary& library) {
   return [function, &library](int call, const std::vector<Tensor>& operands) {
     const nb::gil_scoped_acquire gil;
-    nb::list arrays;
-    for (const Tensor& operand : operands) arrays.append(library.exportArray(operand));
+    nb::list buffers;
+    for (const Tensor& operand : operands) buffers.append(Buffer{operand, library});
     std::vector<Tensor> results;
-    for (const nb::handle result : function(call, arrays))
+    for (const nb::handle result : function(call, buffers))
       results.push_back(importArray(result, false));
     return results;
   };
@@ -57,7 +75,8 @@ class Program {
     RunOptions options{.sizes = std::move(sizes), .place = place, .check = check};
     if (gpu && library.hasExchangeApi()) {
       options.stream = library.currentStream(place);
-      options.allocate = [&](int64_t bytes) { return library.allocate(bytes, place); };
+      options.allocate =
+          withSpareBlocks([&](int64_t bytes) { return library.allocate(bytes, place); });
     }
     if (nb::isinstance<nb::int_>(seed))
       options.random.seed = nb::cast<uint64_t>(seed);
@@ -73,7 +92,9 @@ class Program {
       if (!library.hasExchangeApi()) executable_.synchronize(place);
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (facts.written_inputs[i] < 0) results[i] = library.exportArray(outputs[i]);
+      if (facts.written_inputs[i] >= 0) continue;
+      Buffer output{std::move(outputs[i]), library};
+      results[i] = call_opaque.is_none() ? output.array() : nb::cast(std::move(output));
     }
     return results;
   }
@@ -107,6 +128,7 @@ class Program {
 
 NB_MODULE(_native, module) {
   using namespace fusewright;
+  using python::Buffer;
   using python::Program;
   const nb::exception<UserError> user_error(module, "UserError", PyExc_ValueError);
   const nb::exception<DeviceError> device_error(module, "DeviceError", PyExc_RuntimeError);
@@ -114,6 +136,7 @@ NB_MODULE(_native, module) {
 
   // Programs live in PyTorch's caches until the process ends.
   nb::set_leak_warnings(false);
+  nb::class_<Buffer>(module, "Buffer").def("array", &Buffer::array).def("view", &Buffer::view);
   nb::class_<Program>(module, "Program")
       .def_prop_ro("input_names", [](const Program& self) { return self.fusion.inputNames(); })
       .def_prop_ro("written_inputs", [](const Program& self) { return self.facts.written_inputs; })

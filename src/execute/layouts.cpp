@@ -29,7 +29,20 @@ bool isGiven(const Node& node) {
   return node.kind == NodeKind::Input || node.kind == NodeKind::OpaqueResult;
 }
 
-Steps stepsOf(const BoundGraph& bound, NodeId id, llvm::ArrayRef<Steps> known) {
+/// The operand whose layout a value follows, or the value itself. Among equals it is the one with
+/// the newest origin, since a residual stream goes on meeting results like that one.
+NodeId sourceOf(const Node& node, NodeId id, llvm::ArrayRef<Steps> known,
+                llvm::ArrayRef<NodeId> origins) {
+  if (isGiven(node) || node.operands.empty()) return id;
+  const auto weight = [&](NodeId operand) {
+    return std::pair(llvm::count_if(known[operand], [](double step) { return step > 0; }),
+                     origins[operand]);
+  };
+  return *llvm::max_element(node.operands,
+                            [&](NodeId a, NodeId b) { return weight(a) < weight(b); });
+}
+
+Steps stepsOf(const BoundGraph& bound, NodeId id, NodeId source, llvm::ArrayRef<Steps> known) {
   const Node& node = bound.graph()[id];
   Steps steps;
   if (isGiven(node)) {
@@ -37,13 +50,8 @@ Steps stepsOf(const BoundGraph& bound, NodeId id, llvm::ArrayRef<Steps> known) {
       steps.push_back(static_cast<double>(std::abs(stride.value)));
     return steps;
   }
-  if (node.operands.empty() || bound[id].numel == 0) return Steps(node.rank());
+  if (source == id || bound[id].numel == 0) return Steps(node.rank());
 
-  const auto moving_axes = [&](NodeId operand) {
-    return llvm::count_if(known[operand], [](double step) { return step > 0; });
-  };
-  const NodeId source = *llvm::max_element(
-      node.operands, [&](NodeId a, NodeId b) { return moving_axes(a) < moving_axes(b); });
   steps = known[source];
   if (node.kind == NodeKind::Reshape) return reshaped(steps, bound[source].shape, bound[id].shape);
   if (node.kind == NodeKind::Permute) {
@@ -75,11 +83,18 @@ void layOut(BoundValue& value, const Steps& steps) {
 
 void followInputLayouts(BoundGraph& bound) {
   std::vector<Steps> known;
+  // The last opaque result that each value follows. Inputs are all equally old.
+  std::vector<NodeId> origins;
   for (NodeId id = 0; id < bound.graph().size(); ++id) {
-    Steps steps = stepsOf(bound, id, known);
+    const Node& node = bound.graph()[id];
+    const NodeId source = sourceOf(node, id, known, origins);
+    origins.push_back(source != id                          ? origins[source]
+                      : node.kind == NodeKind::OpaqueResult ? id
+                                                            : 0);
+    Steps steps = stepsOf(bound, id, source, known);
     for (auto [step, extent] : llvm::zip_equal(steps, bound[id].shape))
       step = extent == 1 ? 0 : step;
-    if (!isGiven(bound.graph()[id])) layOut(bound[id], steps);
+    if (!isGiven(node)) layOut(bound[id], steps);
     known.push_back(std::move(steps));
   }
 }

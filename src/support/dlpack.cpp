@@ -88,7 +88,7 @@ Tensor Tensor::fromDLPack(const DLTensor& tensor) {
     strides.back() = 1;
   }
   void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  return {data, dtype, shape, strides, placeFrom(tensor.device)};
+  return {data, dtype, std::move(shape), std::move(strides), placeFrom(tensor.device)};
 }
 
 DLTensor Tensor::toDLPack() const {

@@ -72,5 +72,15 @@ TEST(Opaque, OpsOnEitherSideFuseButNotAcross) {
   EXPECT_EQ(plan.actions[1].releases.size(), 1);
 }
 
+TEST(Opaque, AResidualStreamTakesTheLayoutOfItsNewestResult) {
+  const Plan plan = planOf(R"(fusion f(x: f32[512, 4096]) {
+    stream = permute(x, [1, 0]) + opaque_result(opaque("a"), 0, f32, [4096, 512])
+    stream = stream + opaque_result(opaque("b", [exp(stream)]), 0, f32, [4096, 512])
+    stream = stream + opaque_result(opaque("c", [exp(stream)]), 0, f32, [4096, 512])
+    return exp(stream)
+  })");
+  EXPECT_THAT(schedulersOf(plan), ElementsAre("transpose", "pointwise", "pointwise"));
+}
+
 }  // namespace
 }  // namespace fusewright

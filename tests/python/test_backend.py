@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from fusewright import ops
 from fusewright._torch import lowerings
+from fusewright._torch.donation import free_after_use
 from torch import nn
 from torch.testing import assert_close
 
@@ -83,6 +84,50 @@ def test_a_loss_writes_its_gradient_over_large_logits(compiled, device, caplog):
         got = torch.autograd.grad(compiled(loss)(), w)
     assert " into x" in caplog.text
     assert_close(got, torch.autograd.grad(loss(), w))
+
+
+def test_overwritten_logits_are_freed_with_the_last_view_of_their_gradient():
+    saved, elsewhere = torch.ones(4, 6), torch.ones(4, 6)
+    free_after_use(saved, elsewhere)
+    # As the fusion hands it over: the same memory, in a storage of its own.
+    gradient = torch.from_dlpack(saved)
+    free_after_use(saved, gradient)
+    view = gradient.t()
+    del gradient, elsewhere
+    assert saved.untyped_storage().nbytes() == 96 and view.sum() == 24
+    del view
+    assert saved.untyped_storage().nbytes() == 0
+
+
+def test_a_large_weights_gradient_waits_until_activations_are_gone(compiled, device):
+    x = torch.randn(512, 32, device=device)
+    shapes = [(32, 32)] * 8 + [(6000, 32)]
+    weights = [torch.randn(shape, device=device).div(6).requires_grad_() for shape in shapes]
+    y = torch.randint(6000, (512,), device=device)
+
+    def loss():
+        hidden = x
+        for w in weights[:-1]:
+            hidden = F.linear(hidden, w).sin()
+        return F.cross_entropy(F.linear(hidden, weights[-1]), y)
+
+    result = compiled(loss)()
+    with torch.profiler.profile(record_shapes=True) as profile:
+        got = torch.autograd.grad(result, weights)
+    assert_close(got, torch.autograd.grad(loss(), weights))
+    operands = [e.input_shapes[0] for e in profile.events() if e.name == "aten::mm"]
+    # Each layer frees 128 kB, and the gradient takes 768 kB.
+    assert operands[-17:].index([6000, 512]) > 8
+
+
+def test_calls_share_an_operand_that_each_computes(compiled, device, caplog):
+    def f(x, w):
+        return (x * 2) @ w, (x * 2) @ w.t(), (x * 0.0) @ w, (x * -0.0) @ w
+
+    x, w = torch.randn(2, 4, 4, device=device)
+    with caplog.at_level(logging.DEBUG, "fusewright"):
+        assert_close(compiled(f)(x, w), f(x, w))
+    assert caplog.text.count("clone(") == 3
 
 
 def test_products_with_odd_sides_train(compiled, device):

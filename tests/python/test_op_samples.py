@@ -92,9 +92,11 @@ DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.bool]
 LEFT_TO_PYTORCH = {"linspace": torch.int64, "logspace": torch.int64}
 # These are held to eager's results in float32, since it rounds too early in their own dtypes.
 INEXACT_IN_EAGER = {
+    "_native_batch_norm_legit": [torch.float16],
     "cross": [torch.bfloat16, torch.float16],
     "linalg.cross": [torch.bfloat16, torch.float16],
     "logspace": [torch.bfloat16, torch.float16],
+    "native_batch_norm": [torch.float16],
     "nn.functional.soft_margin_loss": [torch.float16],
 }
 THOROUGH = "FUSEWRIGHT_OP_SAMPLES" in os.environ

@@ -9,10 +9,12 @@ from torch._dynamo.backends.common import aot_autograd
 
 from fusewright._native import UserError
 from fusewright._torch.decompositions import decompositions
-from fusewright._torch.donation import reuse_donated
+from fusewright._torch.donation import donated_inputs, reuse_donated
+from fusewright._torch.duplicates import merge_duplicates
 from fusewright._torch.in_place import restore_index_puts, return_inputs_themselves
 from fusewright._torch.padding import pad_products
 from fusewright._torch.partition import partition
+from fusewright._torch.peak import lower_peak
 from fusewright._torch.runner import Runner
 from fusewright._torch.translate import translate
 
@@ -24,8 +26,17 @@ def compile_aten(module: fx.GraphModule, example_inputs: list[Any], check: bool 
     return Runner(module, translate(module), check)
 
 
+def compile_inference(module: fx.GraphModule, example_inputs: list[Any], check: bool) -> Runner:
+    # For training, the partitioner does this.
+    merge_duplicates(module.graph)
+    return compile_aten(module, example_inputs, check)
+
+
 def compile_backward(module: fx.GraphModule, example_inputs: list[Any], check: bool) -> Runner:
-    reuse_donated(module.graph)
+    donated = donated_inputs()
+    freed = set(donated)
+    reuse_donated(module.graph, donated)
+    lower_peak(module.graph, freed)
     return compile_aten(module, example_inputs, check)
 
 
@@ -44,6 +55,7 @@ def compile_graph(
     backend = aot_autograd(
         fw_compiler=functools.partial(compile_aten, check=check),
         bw_compiler=functools.partial(compile_backward, check=check),
+        inference_compiler=functools.partial(compile_inference, check=check),
         partition_fn=partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,

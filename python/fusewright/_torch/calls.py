@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import fx
 
+from fusewright._torch.donation import free_after_use, reusing_nodes
+from fusewright._torch.handover import is_static, layout_formula
 from fusewright._torch.translate import Call, Translation, inverse
 
 aten = torch.ops.aten
-# Takes the values by slot, the named sizes and the tensors that the fusion hands over.
+# Takes the values by slot, the named sizes and the buffers that the fusion hands over.
 Function = Callable[[list[Any], dict[str, int], list[Any]], Any]
 
 # The same ops, through bindings that take microseconds less.
@@ -30,12 +32,21 @@ def _row_major(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor.data_ptr() % 16 == 0 else tensor.clone()
 
 
+def _written(buffer: Any, order: list[int], saved: torch.Tensor | None) -> torch.Tensor:
+    """Its buffer may be an input, with any strides."""
+    tensor = buffer.array()
+    if saved is not None:
+        free_after_use(saved, tensor)
+    # Detached, since autograd would take a view for an alias of something.
+    return _row_major(tensor.permute(order)).permute(inverse(order)).detach()
+
+
 class _Writer:
     """The source names nothing but slots and constants' numbers, so no text of a user gets in."""
 
     def __init__(self, translation: Translation, slots: dict[fx.Node, int]) -> None:
         self.translation, self.slots = translation, slots
-        self.constants: dict[str, Any] = {"row_major": _row_major}
+        self.constants: dict[str, Any] = {"row_major": _row_major, "written": _written}
 
     def spell(self, x: Any) -> str:
         if isinstance(x, fx.Node):
@@ -47,11 +58,13 @@ class _Writer:
         self.constants[name] = x
         return name
 
+    def _formula(self, text: str) -> str:
+        """A formula has nothing but integers, operators and PyTorch's names for sizes."""
+        return f"eval({self.spell(compile(text, '<size>', 'eval'))}, {{}}, sizes)"
+
     def _evaluation(self, node: fx.Node) -> str:
         if node in self.translation.formulas:
-            # A formula has nothing but integers, operators and PyTorch's names for sizes.
-            code = compile(self.translation.formulas[node], "<size>", "eval")
-            return f"eval({self.spell(code)}, {{}}, sizes)"
+            return self._formula(self.translation.formulas[node])
         arguments = [self.spell(x) for x in node.args]
         if node.kwargs:
             pairs = (f"{self.spell(name)}: {self.spell(x)}" for name, x in node.kwargs.items())
@@ -60,13 +73,13 @@ class _Writer:
         return f"{self.spell(target)}({', '.join(arguments)})"
 
     def _received(self, number: int, node: fx.Node) -> str:
-        order, tensor = self.translation.orders[node], f"received[{number}]"
         if node in self.translation.written:
-            tensor = f"row_major({tensor}.permute({order}))"
-        elif order == sorted(order):
-            return tensor
-        # Detached, since autograd would take a view for an alias of something.
-        return f"{tensor}.permute({inverse(order)}).detach()"
+            saved = self.spell(reusing_nodes([node]).get(node))
+            return f"written(received[{number}], {self.translation.orders[node]}, {saved})"
+        layout = layout_formula(self.translation, node)
+        if not is_static(node):
+            layout = f"*{self._formula(layout)}"
+        return f"received[{number}].view({layout})"
 
     def returned(self, node: fx.Node) -> str:
         order = self.translation.orders[node]
@@ -87,6 +100,7 @@ def last_uses(translation: Translation, output: fx.Node) -> dict[fx.Node, Call]:
     """For each value that Python needs, the last call that does."""
     last: dict[fx.Node, Call] = {}
     for call in [*translation.calls, translation.epilogue]:
+        last.update(dict.fromkeys(reusing_nodes(call.receives).values(), call))
         for node in call.evaluates:
             last.update(dict.fromkeys([node, *node.all_input_nodes], call))
     return last | dict.fromkeys(output.all_input_nodes, translation.epilogue)

@@ -16,22 +16,22 @@ _LEAST_BYTES = 1 << 23
 _REUSES = "fusewright_reuses"
 
 
-def _static_bytes(node: fx.Node) -> int:
+def static_bytes(node: fx.Node) -> int:
     x = node.meta.get("val")
     is_static = isinstance(x, torch.Tensor) and isinstance(x.numel(), int)
     return int(x.numel() * x.element_size()) if is_static else 0
 
 
 def _are_alike(a: fx.Node, b: fx.Node) -> bool:
-    if _static_bytes(a) != _static_bytes(b):
+    if static_bytes(a) != static_bytes(b):
         return False
     x, y = a.meta["val"], b.meta["val"]
     return (x.dtype, x.shape, x.stride()) == (y.dtype, y.shape, y.stride()) and x.is_contiguous()
 
 
-def _is_left_to_pytorch(node: fx.Node) -> bool:
+def is_left_to_pytorch(node: fx.Node) -> bool:
     return node.target not in LOWERINGS or (
-        node.target in VIEWS and all(map(_is_left_to_pytorch, node.users))
+        node.target in VIEWS and all(map(is_left_to_pytorch, node.users))
     )
 
 
@@ -43,7 +43,7 @@ def _successor(saved: fx.Node) -> fx.Node | None:
         pending.remove(node)
         if node.target not in LOWERINGS:
             return None
-        if not pending and _are_alike(node, saved) and all(map(_is_left_to_pytorch, node.users)):
+        if not pending and _are_alike(node, saved) and all(map(is_left_to_pytorch, node.users)):
             return None if may_escape(node) else node
         pending.update(node.users)
     return None
@@ -65,29 +65,28 @@ def reusing_nodes(nodes: Iterable[fx.Node]) -> dict[fx.Node, fx.Node]:
     return {node: node.meta[_REUSES] for node in nodes if _REUSES in node.meta}
 
 
-def free_after_use(overwritten: dict[int, torch.Tensor], received: list[torch.Tensor]) -> None:
+def free_after_use(saved: torch.Tensor, received: torch.Tensor) -> None:
     """The fusion holds an input that it writes until it ends. Once it has handed over that very
-    memory, which `overwritten` lists by address, only PyTorch reads it."""
-    for tensor in received:
-        saved = overwritten.pop(tensor.data_ptr(), None)
-        if saved is not None and saved.untyped_storage().resizable():
-            weakref.finalize(tensor.untyped_storage(), saved.untyped_storage().resize_, 0)
+    memory, only PyTorch reads it."""
+    if received.data_ptr() == saved.data_ptr() and saved.untyped_storage().resizable():
+        weakref.finalize(received.untyped_storage(), saved.untyped_storage().resize_, 0)
 
 
-def reuse_donated(graph: fx.Graph) -> None:
-    """Autograd offers the saved tensors that nobody else holds. It refuses `retain_graph` unless
-    all are declined."""
+def donated_inputs() -> list[int]:
+    """Autograd's own list of the saved tensors that nobody else holds."""
     context = TracingContext.try_get()
-    offered = context and context.fw_metadata and context.fw_metadata.bw_donated_idxs
-    if not offered:
-        return
+    return (context and context.fw_metadata and context.fw_metadata.bw_donated_idxs) or []
+
+
+def reuse_donated(graph: fx.Graph, offered: list[int]) -> None:
+    """Leaves only those that it takes in the list, since `retain_graph` needs it empty."""
     inputs = graph.find_nodes(op="placeholder")
     # The peak of memory comes at the end otherwise, when all the gradients are there.
-    gradient_bytes = sum(map(_static_bytes, graph.output_node().all_input_nodes))
+    gradient_bytes = sum(map(static_bytes, graph.output_node().all_input_nodes))
     taken = []
     for number in offered:
         saved = inputs[number]
-        if _static_bytes(saved) > gradient_bytes + _LEAST_BYTES and (
+        if static_bytes(saved) > gradient_bytes + _LEAST_BYTES and (
             successor := _successor(saved)
         ):
             _overwrite(graph, saved, successor)

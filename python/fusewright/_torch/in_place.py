@@ -29,6 +29,12 @@ def may_escape(node: fx.Node) -> bool:
     return False
 
 
+def changes_memory_midway(graph: fx.Graph) -> bool:
+    """Whether any op writes an operand, other than the copies into inputs at the end."""
+    ops = {node.target for node in graph.nodes} - {aten.copy_.default}
+    return any(op._schema.is_mutable for op in ops if hasattr(op, "_schema"))
+
+
 def _is_write(node: fx.Node) -> bool:
     if node.target not in SLICE_WRITES:
         return node.target in _WRITES

@@ -11,7 +11,7 @@ from torch import fx
 
 from fusewright import _arrays, _native
 from fusewright._torch.calls import last_uses, write_calls
-from fusewright._torch.donation import free_after_use, reusing_nodes
+from fusewright._torch.handover import fold_views
 from fusewright._torch.translate import Translation
 
 logger = logging.getLogger("fusewright")
@@ -31,11 +31,10 @@ class Runner:
             operator.attrgetter(node.target)(module) if node.op == "get_attr" else None
             for node in others
         ]
+        fold_views(translation, graph.output_node())
         self.functions = write_calls(translation, slots, graph.output_node())
         self.input_slots = [slots[node] for node in translation.inputs]
         needed = last_uses(translation, graph.output_node())
-        overwritten = reusing_nodes(graph.nodes).values()
-        self.overwritten_slots = [slots[node] for node in overwritten if node not in needed]
         self.unneeded_slots = [slots[node] for node in placeholders if node not in needed]
         self.size_sources = [
             (name, slots[node], axis) for name, (node, axis) in translation.sizes.sources.items()
@@ -76,13 +75,10 @@ class Runner:
         }
         # The fusion frees each input after its last kernel, unless PyTorch still needs it.
         inputs = [values[slot] for slot in self.input_slots]
-        overwritten = {values[slot].data_ptr(): values[slot] for slot in self.overwritten_slots}
         for slot in self.unneeded_slots:
             values[slot] = None
 
         def call_opaque(number: int, received: list[Any]) -> Any:
-            if overwritten:
-                free_after_use(overwritten, received)
             return self.functions[number](values, sizes, received)
 
         device = self.translation.device

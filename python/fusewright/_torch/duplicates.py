@@ -1,0 +1,23 @@
+"""Merges equal values, so that PyTorch's ops share one copy, as layers do of an attention mask."""
+
+import torch
+from torch import fx
+
+from fusewright._torch.in_place import changes_memory_midway, may_escape
+from fusewright._torch.lowerings import LOWERINGS
+
+
+def merge_duplicates(graph: fx.Graph) -> None:
+    if changes_memory_midway(graph):
+        return
+    firsts: dict[str, fx.Node] = {}
+    for node in list(graph.nodes):
+        if node.target not in LOWERINGS or torch.Tag.nondeterministic_seeded in node.target.tags:
+            continue
+        if may_escape(node):
+            continue
+        # As text, 0.0 differs from -0.0, and 1 from True.
+        first = firsts.setdefault(repr((node.target, node.args, node.kwargs)), node)
+        if first is not node:
+            node.replace_all_uses_with(first)
+            graph.erase_node(node)

@@ -1,0 +1,57 @@
+#include "spare_blocks.h"
+
+#include <algorithm>
+#include <mutex>
+#include <vector>
+
+namespace fusewright::python {
+namespace {
+
+// A kernel that writes more takes longer than its allocation does.
+constexpr int64_t max_block_bytes = int64_t{512} << 10;
+constexpr size_t max_blocks = 16;
+
+struct Block {
+  int64_t bytes = 0;
+  std::shared_ptr<void> memory;
+};
+
+/// A block that the library was handed may be released on any thread.
+class Spares {
+ public:
+  std::shared_ptr<void> take(int64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    const auto block = std::ranges::find(blocks_, bytes, &Block::bytes);
+    if (block == blocks_.end()) return nullptr;
+    std::shared_ptr<void> memory = std::move(block->memory);
+    blocks_.erase(block);
+    return memory;
+  }
+
+  void put(Block block) {
+    const std::scoped_lock lock(mutex_);
+    if (blocks_.size() == max_blocks) blocks_.erase(blocks_.begin());
+    blocks_.push_back(std::move(block));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<Block> blocks_;
+};
+
+}  // namespace
+
+Allocator withSpareBlocks(Allocator allocate) {
+  return [allocate = std::move(allocate), spares = std::make_shared<Spares>()](int64_t bytes) {
+    if (bytes > max_block_bytes) return allocate(bytes);
+    Block block{bytes, spares->take(bytes)};
+    if (!block.memory) block.memory = allocate(bytes);
+    void* data = block.memory.get();
+    auto release = [block = std::move(block), home = std::weak_ptr(spares)](void*) mutable {
+      if (const auto alive = home.lock()) alive->put(std::move(block));
+    };
+    return std::shared_ptr<void>(data, std::move(release));
+  };
+}
+
+}  // namespace fusewright::python
