@@ -62,16 +62,26 @@ def _plain_tensor(tensor: Any, is_written: bool) -> Any:
     return tensor
 
 
+def _has_torch() -> bool:
+    return "torch" in sys.modules
+
+
+# What torch.compiler.assume_constant_result sets. Dynamo would otherwise go through sys.modules,
+# which its own imports change meanwhile.
+vars(_has_torch)["_dynamo_marked_constant"] = True
+
+
 def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
     """Inside torch.compile, a fusion is a graph break."""
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        torch = sys.modules.get("torch")
-        is_traced = torch is not None and torch.compiler.is_compiling()
-        return (torch.compiler.disable(function) if torch and is_traced else function)(
-            *args, **keywords
-        )
+        if _has_torch():
+            import torch
+
+            if torch.compiler.is_compiling():
+                return torch.compiler.disable(function)(*args, **keywords)
+        return function(*args, **keywords)
 
     return call
 
