@@ -1,4 +1,4 @@
-"""The rewrites of products and convolutions. Only a GPU takes them, unless a test insists."""
+"""The rewrites of products and convolutions. Only a GPU takes most, unless a test insists."""
 
 import logging
 import re
@@ -60,10 +60,11 @@ def test_a_product_with_a_vector_is_generated(compiled, device, caplog, f, shape
     ("image", "weight", "stride", "layout", "left"),
     [
         ((2, 3, 8, 12), (6, 3, 4, 4), (4, 4), torch.contiguous_format, "mm"),
-        ((2, 3, 9, 11), (6, 3, 2, 3), (2, 3), torch.channels_last, "mm"),
+        ((2, 3, 9, 11), (6, 3, 4, 5), (4, 5), torch.channels_last, "mm"),
         ((2, 3, 4, 6, 7), (6, 3, 2, 3, 3), (2, 3, 3), torch.contiguous_format, "mm"),
         ((2, 3, 8, 8), (6, 3, 4, 4), (2, 2), torch.channels_last, "convolution"),
-        ((2, 8, 8, 8), (6, 8, 2, 2), (2, 2), torch.contiguous_format, "convolution"),
+        ((2, 8, 8, 8), (6, 8, 4, 4), (4, 4), torch.contiguous_format, "convolution"),
+        ((2, 3, 8, 8), (6, 3, 1, 1), (1, 1), torch.contiguous_format, "convolution"),
     ],
 )
 def test_patches_of_odd_channels_make_a_product(
@@ -77,3 +78,20 @@ def test_patches_of_odd_channels_make_a_product(
     if dynamic:
         torch._dynamo.mark_dynamic(x, [0, 2, 3])
     assert left_to_pytorch(compiled(f), f, caplog, x, w, bias) == [left]
+
+
+@pytest.mark.parametrize(("bias", "op"), [(True, "addmm"), (False, "mm")])
+def test_tall_linear_layers_of_one_input_are_joined(compiled, device, caplog, bias, op):
+    layers = [torch.nn.Linear(24, 16, bias, device=device) for _ in range(6)]
+
+    def f(x):
+        *heads, gate, returned, flattened = (layer(x) for layer in layers)
+        q, k, v = (y.unflatten(-1, (2, 8)).transpose(1, 2) for y in heads)
+        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        return attended * gate, returned, flattened.flatten().sort()[0]
+
+    x = torch.randn(32, 16, 24, device=device)
+    with torch.no_grad(), caplog.at_level(logging.INFO, "fusewright"):
+        assert_close(compiled(f)(x), f(x), rtol=1e-4, atol=1e-4, check_stride=True)
+    # The last two must be dense.
+    assert f"3 x aten.{op}." in caplog.text

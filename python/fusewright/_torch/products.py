@@ -11,6 +11,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 aten = torch.ops.aten
 # Tensor cores take channels in runs of 16 bytes, so cuDNN pads any other number of them.
 _CHANNEL_BYTES = 16
+# A smaller window makes rows too short for cuBLAS to gain on it.
+_LEAST_WINDOW = 16
 
 
 def _is_memory_bound(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -53,10 +55,12 @@ def _patch_product(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     return result.movedim(-1, 1).clone(memory_format=layout)
 
 
-def _has_odd_channels(weight: torch.Tensor) -> bool:
+def _is_slow_in_cudnn(weight: torch.Tensor) -> bool:
     # In float32, cuDNN may use TF32 where a product may not.
-    is_narrow = weight.element_size() == 2 and isinstance(weight.numel(), int)
-    return is_narrow and weight.size(1) * 2 % _CHANNEL_BYTES != 0
+    if weight.element_size() != 2 or not isinstance(weight.numel(), int) or weight.dim() < 4:
+        return False
+    _, channels, *window = weight.shape
+    return bool(channels * 2 % _CHANNEL_BYTES != 0 and math.prod(window) >= _LEAST_WINDOW)
 
 
 def convolution(
@@ -68,8 +72,8 @@ def convolution(
         result = aten.convolution(x, weight, None, *settings)
         return result + bias.view(-1, *[1] * (x.dim() - 2))
     is_plain = not (transposed or any(padding)) and groups == 1 and all(n == 1 for n in dilation)
-    is_patches = is_plain and _has_odd_channels(weight) and list(weight.shape[2:]) == list(stride)
-    return _patch_product(x, weight) if is_patches and x.dim() > 3 else NotImplemented
+    is_patches = is_plain and _is_slow_in_cudnn(weight) and list(weight.shape[2:]) == list(stride)
+    return _patch_product(x, weight) if is_patches else NotImplemented
 
 
 def _on_gpu(split: Callable[..., Any]) -> Callable[..., Any]:
