@@ -1,6 +1,7 @@
 #include "cpu/code.h"
 
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/MDBuilder.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/Verifier.h"
@@ -10,6 +11,17 @@ namespace fusewright::cpu {
 namespace {
 
 const llvm::Align unaligned(1);
+
+/// The same mask, of which LLVM knows nothing. Where LLVM 19 can tell that a register's share of a
+/// mask is all false, it loads that register with no mask at all.
+llvm::Value* opaque(const Vector& mask) {
+  Code& code = mask.code();
+  llvm::Type* word = code.typeOf(u64, 1);
+  auto* nothing =
+      llvm::InlineAsm::get(llvm::FunctionType::get(word, word, false), "", "=r,0", false);
+  const Vector bits(code, code.builder().CreateCall(nothing, maskBits(mask).to(u64).value()), u64);
+  return bits.to(Type::unsignedOf(mask.lanes())).as(boolean).value();
+}
 
 }  // namespace
 
@@ -108,12 +120,12 @@ Vector Code::loadMasked(const Vector& address, Type type, const Vector& mask) {
   const Vector zero = constant(type, 0, mask.lanes());
   return {*this,
           builder().CreateMaskedLoad(zero.value()->getType(), address.value(), unaligned,
-                                     mask.value(), zero.value()),
+                                     opaque(mask), zero.value()),
           type};
 }
 
 void Code::storeMasked(const Vector& address, const Vector& value, const Vector& mask) {
-  builder().CreateMaskedStore(value.value(), address.value(), unaligned, mask.value());
+  builder().CreateMaskedStore(value.value(), address.value(), unaligned, opaque(mask));
 }
 
 Vector Code::gather(const Vector& addresses, Type type) {

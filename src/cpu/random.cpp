@@ -38,8 +38,10 @@ Vector drawRun(const RandomSource& source, const Indices& indices, const Operati
   const int alignment = alignmentOf(random.index - IndexExpr(*indices.lane()), pieces);
   const int count =
       static_cast<int>(std::bit_ceil<unsigned>((lanes + 2 * pieces - alignment - 1) / pieces));
-  const Vector first = indices.inLane(0)(random.index).as(u64);
-  const Vector blocks = first / pieces + code.constants(u64, llvm::to_vector(llvm::seq(count)));
+  // Inside a pad it is negative, though later lanes are not.
+  const Vector first = indices.inLane(0)(random.index);
+  const Vector blocks = (first >> llvm::Log2_32(pieces)).as(u64) +
+                        code.constants(u64, llvm::to_vector(llvm::seq(count)));
 
   llvm::SmallVector<int, 32> places;
   for (int block = 0; block < count; ++block) places.append({block, count + block});
@@ -47,7 +49,7 @@ Vector drawRun(const RandomSource& source, const Indices& indices, const Operati
   if (alignment == pieces) return drawn.slice(0, lanes);
   const Slot all = code.local(type, drawn.lanes());
   all.set(drawn);
-  return code.load(all.address.plusBytes(first % pieces * type.bytes()), type, lanes);
+  return code.load(all.address.plusBytes((first & (pieces - 1)) * type.bytes()), type, lanes);
 }
 
 }  // namespace

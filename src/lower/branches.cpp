@@ -15,7 +15,7 @@ struct Piece {
 
 }  // namespace
 
-llvm::BitVector findBranching(const IterationSpace& space) {
+llvm::BitVector findBranching(const IterationSpace& space, bool for_cpu) {
   llvm::SmallVector<Piece, 4> pieces;
   const auto piece_of = [&](const Operation& operation) -> Piece& {
     Piece* known = llvm::find_if(
@@ -30,7 +30,8 @@ llvm::BitVector findBranching(const IterationSpace& space) {
     if (operation.branch.always()) continue;
     const bool is_costly =
         operation.kind != Operation::Kind::Load && piece_of(operation).cost > max_unbranched_cost;
-    branching[id] = is_costly || pieces.size() > max_masked_pieces;
+    // A CPU branches around a masked load in any case.
+    branching[id] = for_cpu || is_costly || pieces.size() > max_masked_pieces;
   }
   return branching;
 }

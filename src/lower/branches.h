@@ -8,6 +8,6 @@ namespace fusewright {
 
 /// The operations that should run only where their piece is wanted. The others run everywhere, and
 /// their loads are masked, which keeps all loads in flight at once.
-llvm::BitVector findBranching(const IterationSpace& space);
+llvm::BitVector findBranching(const IterationSpace& space, bool for_cpu);
 
 }  // namespace fusewright

@@ -70,7 +70,7 @@ class KernelBuilder {
                   kernel,
                   Digits(space, schedule, kernel),
                   findWaiting(space),
-                  findBranching(space),
+                  findBranching(space, schedule.isForCpu()),
                   std::vector<int>(space.operations.size(), -1)},
         looped_(kernel.serial != 0 ? schedule.looped()->axisSet() : 0),
         parks_(waitingSharedBytes(schedule, runtime) > 0) {

@@ -1,5 +1,7 @@
 // Reductions and scans on a CPU. A row that waits does so in the caches: whole if it fits, or else
 // it is read again tile by tile.
+#include <bit>
+
 #include "schedule/cpu_tiles.h"
 #include "schedule/rows.h"
 
@@ -89,6 +91,16 @@ bool hasShortRuns(const RuntimeInfo& runtime, const DeviceInfo& device) {
          runtime.bytes > device.l2_bytes;
 }
 
+/// Several short rows in a tile share their weights, and hide the wait for each other's results.
+void addRows(Schedule& schedule, const RuntimeInfo& runtime) {
+  const auto others = llvm::drop_begin(schedule.groups);
+  AxisGroup* rows = llvm::find_if(
+      others, [&](const AxisGroup& group) { return !group.isInside(runtime.reduced); });
+  if (rows == others.end()) return;
+  const int64_t room = cpu_tile_points / tilePoints(schedule);
+  tileGroup(*rows, runtime, static_cast<int64_t>(std::bit_floor<uint64_t>(room)));
+}
+
 /// For reductions that nothing waits for.
 Schedule stream(const RuntimeInfo& runtime, const DeviceInfo& device) {
   Schedule schedule = startCpuSchedule(runtime, device);
@@ -123,6 +135,7 @@ std::optional<Schedule> hold(const RuntimeInfo& runtime, const DeviceInfo& devic
     return !group.isInside(runtime.reduced) || isWhole(group, runtime);
   });
   if (is_held) {
+    if (across == 0) addRows(schedule, runtime);
     chooseLoop(schedule, runtime, across);
     shareLoop(schedule, runtime);
     return schedule;

@@ -7,8 +7,10 @@
 
 #include "api/cpu_back_end.h"
 #include "api/planned_call.h"
+#include "cpu/compile.h"
 #include "cpu/emit.h"
 #include "cpu/threads.h"
+#include "fuzz/random_case.h"
 #include "harness/fixtures.h"
 
 extern "C" void omp_set_num_threads(int);  // NOLINT(readability-identifier-naming)
@@ -140,12 +142,41 @@ TEST(Cpu, EachChipGetsItsOwnVectorsMasksAndConversions) {
   EXPECT_THAT([&] { assemblyOf(text, "pentium"); }, throwsWith<UserError>("unknown CPU 'pentium'"));
 }
 
+// Not every machine can run the code, but LLVM must at least take it.
+TEST(Cpu, RandomFusionsCompileForAvx512) {
+  const cpu::Target target = cpu::namedTarget("sapphirerapids");
+  for (int seed = 0; seed < 40; ++seed) {
+    const fuzz::Case test = fuzz::randomCase(seed);
+    const Call call{fuzz::randomArguments(test), test.graph.default_sizes};
+    const Fusion fusion(std::make_shared<const Graph>(test.graph));
+    const PlannedCall planned(fusion, call, {true, target.name});
+    for (const Step& step : planned.plan.steps) {
+      const auto code = cpu::emitLlvm(step.kernel, target);
+      code->finish();
+      EXPECT_THAT(cpu::compile(*code, "kernel", cpu::Output::Object),
+                  testing::StartsWith("\177ELF"));
+    }
+  }
+}
+
 TEST(Cpu, ATransposeShufflesRegisters) {
   EXPECT_THAT(
       assemblyOf("fusion f(x: bf16[256, 256]) { return clone(permute(x, [1, 0])) }", "x86-64-v3"),
       HasSubstr("vpunpcklwd"));
 }
 #endif
+
+TEST(Cpu, AVectorWhoseUpperHalfIsNeverWantedDoesNotLoadIt) {
+  const Rescheduler too_wide = [](Schedule& schedule, const RuntimeInfo&) {
+    schedule = {.groups = {{.axes = {1}, .vector = 16}, {.axes = {0}, .unroll = 5}}};
+  };
+  // The tensors differ in the side that their forbidden page is on.
+  for (const int64_t rows : {8, 12}) {
+    agreed(
+        fmt::format("fusion f(x: f32[{0}, 8], w: f32[{0}, 1]) {{ return x * w, clone(x) }}", rows),
+        {noise(F32, {rows, 8}), noise(F32, {rows, 1})}, {.reschedule = too_wide});
+  }
+}
 
 /// The cuts and tiles that the small tensors of the random fusions do not reach.
 TEST(Cpu, LargeShapesAgreeWithTheReference) {

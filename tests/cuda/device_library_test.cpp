@@ -133,6 +133,10 @@ TEST(ComplexNumbers, HaveRootsUpToTheLargest) {
   EXPECT_NEAR(elementsOf(trial.outputs()[0])[0], 1.90298e19, 1e14);
 }
 
+TEST(RandomBits, KeepTheirPositionsInsideAPad) {
+  agreed("fusion f() { return pad(random_bits([32], i64), [1, 3]), pad(rand([99]), [5, 0]) }", {});
+}
+
 TEST(RandomBits, MatchTheReferenceInEveryWidth) {
   Trial trial(
       parseFusion("fusion f() { return random_bits([3, 50], i16), rand([77]), rand([5, 8], f64) }")

@@ -5,16 +5,15 @@
 
 namespace fusewright {
 
-/// Allocations take turns to start right after a forbidden page, and to end right before one.
+/// By its size, an allocation starts right after a forbidden page or ends right before one.
 class GuardedDevice final : public Device {
  public:
   explicit GuardedDevice(Device& cpu) : cpu_(cpu) {}
 
   const DeviceInfo& info() const override { return cpu_.info(); }
   Place place() const override { return cpu_.place(); }
-  std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<KernelGroup> launches) override {
-    return cpu_.load(launches);
-  }
+  /// The kernels run on the calling thread, so that a fault can be thrown as a DeviceError.
+  std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<KernelGroup> launches) override;
   /// Releasing it fails the test if a kernel wrote beside it.
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
   std::shared_ptr<int32_t> allocateFlag() override { return cpu_.allocateFlag(); }

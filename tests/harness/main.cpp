@@ -7,6 +7,7 @@
 #include "emulator/emulated_device.h"
 #include "harness/guarded_device.h"
 #include "harness/test_device.h"
+#include "llvm/ADT/StringRef.h"
 
 namespace fusewright {
 
