@@ -1,4 +1,4 @@
-"""The rewrites of products and convolutions. Only a GPU takes most, unless a test insists."""
+"""The rewrites of products and convolutions. Only a GPU takes them, unless a test insists."""
 
 import logging
 import re
@@ -78,20 +78,3 @@ def test_patches_of_odd_channels_make_a_product(
     if dynamic:
         torch._dynamo.mark_dynamic(x, [0, 2, 3])
     assert left_to_pytorch(compiled(f), f, caplog, x, w, bias) == [left]
-
-
-@pytest.mark.parametrize(("bias", "op"), [(True, "addmm"), (False, "mm")])
-def test_tall_linear_layers_of_one_input_are_joined(compiled, device, caplog, bias, op):
-    layers = [torch.nn.Linear(24, 16, bias, device=device) for _ in range(6)]
-
-    def f(x):
-        *heads, gate, returned, flattened = (layer(x) for layer in layers)
-        q, k, v = (y.unflatten(-1, (2, 8)).transpose(1, 2) for y in heads)
-        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-        return attended * gate, returned, flattened.flatten().sort()[0]
-
-    x = torch.randn(32, 16, 24, device=device)
-    with torch.no_grad(), caplog.at_level(logging.INFO, "fusewright"):
-        assert_close(compiled(f)(x), f(x), rtol=1e-4, atol=1e-4, check_stride=True)
-    # The last two must be dense.
-    assert f"3 x aten.{op}." in caplog.text

@@ -16,7 +16,6 @@ from fusewright._torch.padding import pad_products
 from fusewright._torch.partition import partition
 from fusewright._torch.peak import lower_peak
 from fusewright._torch.runner import Runner
-from fusewright._torch.siblings import join_siblings
 from fusewright._torch.translate import translate
 
 
@@ -30,7 +29,6 @@ def compile_aten(module: fx.GraphModule, example_inputs: list[Any], check: bool 
 def compile_inference(module: fx.GraphModule, example_inputs: list[Any], check: bool) -> Runner:
     # For training, the partitioner does this.
     merge_duplicates(module.graph)
-    join_siblings(module.graph)
     return compile_aten(module, example_inputs, check)
 
 
