@@ -33,8 +33,8 @@ bool hasAdjacentThreads(const Schedule& schedule, Dependencies along) {
   const ReductionThreads row = reductionThreads(schedule, along);
   int stride = 1;
   for (const AxisGroup& group : schedule.groups) {
-    if (group.threads > 1 && group.isInside(along) && stride >= row.stride * row.count)
-      return false;
+    const bool is_within_row = stride >= row.stride && stride < row.stride * row.count;
+    if (group.threads > 1 && group.isInside(along) != is_within_row) return false;
     stride *= group.threads;
   }
   return true;

@@ -144,6 +144,19 @@ TEST(Schedule, InvalidOnesAreNamed) {
               testing::HasSubstr("each axis once"));
 }
 
+TEST(Schedule, NoOtherGroupsThreadsLieBetweenThoseOfARow) {
+  const RuntimeInfo runtime =
+      planOf("fusion f(x: f32[16, 2, 2]) { return sum(x, axes=[0, 2]) }").steps[0].runtime;
+  const auto why = [&](int threads_between) {
+    const Schedule schedule{.groups = {{.axes = {2}, .threads = 2},
+                                       {.axes = {1}, .threads = threads_between},
+                                       {.axes = {0}, .threads = 16}}};
+    return whyInvalid(schedule, runtime, {}).value_or("valid");
+  };
+  EXPECT_EQ(why(1), "valid");
+  EXPECT_THAT(why(2), HasSubstr("evenly spaced"));
+}
+
 TEST(Schedule, ASingleOpIsAcceptedAtAnyShapeOnEveryChip) {
   for (const char* op : {"argmax(x, axis=0)", "argmin(x, axis=1)", "var(f64(x), axes=[0])",
                          "sum(x)", "permute(x, [1, 0])"}) {
