@@ -49,6 +49,14 @@ endforeach()
 
 if(FUSEWRIGHT_CPU)
   target_link_libraries(fusewright_cpu PUBLIC fusewright_cpu_dependencies)
+  # A change to LLVM's passes or options must not find old kernels in the disk cache.
+  set(passes_hash "")
+  foreach(source src/cpu/compile.cpp src/cpu/target.cpp)
+    file(SHA256 ${PROJECT_SOURCE_DIR}/${source} hash)
+    string(APPEND passes_hash ${hash})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  endforeach()
+  set_property(SOURCE src/cpu/binaries.cpp PROPERTY COMPILE_DEFINITIONS FUSEWRIGHT_PASSES_HASH="${passes_hash}")
 endif()
 set_property(SOURCE src/api/cpu_back_end.cpp PROPERTY COMPILE_DEFINITIONS FUSEWRIGHT_CPU=$<BOOL:${FUSEWRIGHT_CPU}>)
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fusewright/builder.h"
+#include "fusewright/counters.h"
 #include "fusewright/executable.h"
 #include "fusewright/fusion.h"
 #include "fusewright/tensor.h"

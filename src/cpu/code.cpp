@@ -85,7 +85,8 @@ std::string Code::finish() {
   std::string text;
   llvm::raw_string_ostream out(text);
   FW_INVARIANT(!llvm::verifyFunction(*state_->function, &out), "LLVM rejects a kernel: {}", text);
-  out << *state_->function;
+  // The text keys the disk cache, so it must have the attributes and declarations too.
+  out << module();
   return text;
 }
 

@@ -1,14 +1,11 @@
 #include "cpu/cpu_device.h"
 
-#include <atomic>
 #include <cstring>
 
-#include "cpu/compile.h"
-#include "cpu/emit.h"
+#include "cpu/binaries.h"
 #include "cpu/linker.h"
 #include "cpu/memory_pool.h"
 #include "cpu/threads.h"
-#include "llvm/Support/ThreadPool.h"
 
 namespace fusewright {
 namespace {
@@ -32,48 +29,18 @@ class CpuKernel final : public LoadedKernel {
   std::shared_ptr<void> function_;
 };
 
-struct Missing {
-  std::string name;
-  std::unique_ptr<cpu::Code> code;
-  std::string object;
-};
-
-void compileAll(std::unordered_map<std::string, Missing>& missing) {
-  const auto compile = [](Missing& kernel) {
-    kernel.object =
-        cpu::compile(*std::exchange(kernel.code, nullptr), kernel.name, cpu::Output::Object);
-  };
-  if (missing.size() == 1) return compile(missing.begin()->second);
-  llvm::DefaultThreadPool pool;
-  std::vector<std::shared_future<void>> futures;
-  for (auto& [key, kernel] : missing) futures.push_back(pool.async(compile, std::ref(kernel)));
-  for (const auto& future : futures) future.get();
-}
-
 }  // namespace
 
 CpuDevice::CpuDevice(cpu::Target target)
     : target_(std::move(target)), info_(typicalCpu(target_.name, target_.vector_bytes)) {}
 
 std::vector<std::shared_ptr<LoadedKernel>> CpuDevice::load(llvm::ArrayRef<KernelGroup> launches) {
-  static std::atomic<int64_t> kernels_so_far = 0;
-  const std::scoped_lock lock(mutex_);
-  std::vector<std::string> keys;
-  std::unordered_map<std::string, Missing> missing;
-  for (const KernelGroup& launch : launches) {
-    std::unique_ptr<cpu::Code> code = cpu::emitLlvm(*launch[0], target_);
-    const std::string& key = keys.emplace_back(code->finish());
-    if (!loaded_.contains(key))
-      missing.try_emplace(key,
-                          Missing{fmt::format("kernel_{}", kernels_so_far++), std::move(code)});
-  }
-  compileAll(missing);
-  for (const auto& [key, kernel] : missing)
-    loaded_.emplace(key, std::make_shared<CpuKernel>(cpu::link(kernel.object, kernel.name)));
+  return cache_.load(cpu::cpuCompilations(launches, target_),
+                     [&](const Binary& binary) { return loadBinary(binary); });
+}
 
-  std::vector<std::shared_ptr<LoadedKernel>> kernels;
-  for (const std::string& key : keys) kernels.push_back(loaded_.at(key));
-  return kernels;
+std::shared_ptr<LoadedKernel> CpuDevice::loadBinary(const Binary& binary) {
+  return std::make_shared<CpuKernel>(cpu::link(binary.bytes, binary.symbol));
 }
 
 std::shared_ptr<void> CpuDevice::allocate(int64_t bytes, Stream /*stream*/) {

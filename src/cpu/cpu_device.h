@@ -1,11 +1,8 @@
 // This machine's CPU, which runs kernels that LLVM compiles in the process.
 #pragma once
 
-#include <mutex>
-#include <unordered_map>
-
 #include "cpu/target.h"
-#include "device/device.h"
+#include "device/kernel_cache.h"
 
 namespace fusewright {
 
@@ -20,6 +17,8 @@ class CpuDevice final : public Device {
 
   /// A launch has one kernel, and is done on return.
   std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<KernelGroup> launches) override;
+  /// Each call links a copy, which goes with its last owner.
+  std::shared_ptr<LoadedKernel> loadBinary(const Binary& binary) override;
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
   std::shared_ptr<int32_t> allocateFlag() override { return std::make_shared<int32_t>(); }
   void copy(void* to, const void* from, int64_t bytes, Stream stream) override;
@@ -28,9 +27,7 @@ class CpuDevice final : public Device {
  private:
   cpu::Target target_;
   DeviceInfo info_;
-  std::mutex mutex_;
-  /// By their LLVM IR.
-  std::unordered_map<std::string, std::shared_ptr<LoadedKernel>> loaded_;
+  KernelCache cache_;
 };
 
 }  // namespace fusewright

@@ -1,5 +1,7 @@
 #include "cpu/linker.h"
 
+#include <mutex>
+
 #include "cpu/threads.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "support/error.h"
@@ -10,9 +12,13 @@ namespace {
 
 namespace orc = llvm::orc;
 
+void check(llvm::Error error) {
+  if (error) throw DeviceError("cannot load a kernel: " + llvm::toString(std::move(error)));
+}
+
 template <class T>
 T checked(llvm::Expected<T> result) {
-  if (!result) throw DeviceError("cannot load a kernel: " + llvm::toString(result.takeError()));
+  check(result.takeError());
   return std::move(*result);
 }
 
@@ -61,19 +67,34 @@ orc::LLJIT& jit() {
   return *instance;
 }
 
+/// ORC may finish one thread's lookup on another, whose `cause` would then get the error.
+std::mutex linking;
+
+/// Each object has a library of its own, so that their names cannot clash.
+std::shared_ptr<orc::JITDylib> newLibrary() {
+  static std::atomic<int64_t> libraries = 0;
+  orc::ExecutionSession& session = jit().getExecutionSession();
+  return {&session.createBareJITDylib(std::to_string(libraries++)), [&session](orc::JITDylib* old) {
+            const std::scoped_lock lock(linking);
+            llvm::consumeError(session.removeJITDylib(*old));
+          }};
+}
+
 }  // namespace
 
 std::shared_ptr<void> link(const std::string& object, const std::string& function) {
-  const orc::ResourceTrackerSP tracker = jit().getMainJITDylib().createResourceTracker();
-  llvm::cantFail(jit().addObjectFile(tracker, llvm::MemoryBuffer::getMemBufferCopy(object)));
+  const std::shared_ptr<orc::JITDylib> library = newLibrary();
+  const std::scoped_lock lock(linking);
+  library->addToLinkOrder(jit().getMainJITDylib());
+  library->addToLinkOrder(jit().defaultLinkOrder());
+  check(jit().addObjectFile(*library, llvm::MemoryBuffer::getMemBufferCopy(object)));
   cause.clear();
-  llvm::Expected<orc::ExecutorAddr> address = jit().lookup(function);
+  llvm::Expected<orc::ExecutorAddr> address = jit().lookup(*library, function);
   if (!address && !cause.empty()) {
     llvm::consumeError(address.takeError());
     throw DeviceError(cause);
   }
-  return {checked(std::move(address)).toPtr<void*>(),
-          [tracker](void*) { llvm::consumeError(tracker->remove()); }};
+  return {library, checked(std::move(address)).toPtr<void*>()};
 }
 
 }  // namespace fusewright::cpu

@@ -2,7 +2,9 @@
 
 #include <map>
 
-#include "cuda/nvrtc.h"
+#include "cuda/binaries.h"
+#include "device/digest.h"
+#include "support/error.h"
 
 namespace fusewright {
 namespace {
@@ -44,13 +46,13 @@ DeviceInfo queryInfo(CUdevice device) {
 
 class CudaKernel final : public LoadedKernel {
  public:
-  CudaKernel(CUcontext context, const DeviceInfo& device, const std::string& cubin,
-             const std::string& name)
+  CudaKernel(CUcontext context, const DeviceInfo& device, const Binary& binary)
       : context_(context), starts_early_(device.arch >= early_launch_arch) {
     const ContextScope scope(context_);
     CUmodule module = nullptr;
-    checkCuda(driver().cuModuleLoadData(&module, cubin.data()), "to load a kernel");
-    checkCuda(driver().cuModuleGetFunction(&function_, module, name.c_str()), "to find a kernel");
+    checkCuda(driver().cuModuleLoadData(&module, binary.bytes.data()), "to load a kernel");
+    checkCuda(driver().cuModuleGetFunction(&function_, module, binary.symbol.c_str()),
+              "to find a kernel");
     int declared = 0;
     checkCuda(
         driver().cuFuncGetAttribute(&declared, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_),
@@ -126,12 +128,16 @@ CudaDevice::CudaDevice(int index) : index_(index) {
 }
 
 KernelCache::Kernels CudaDevice::load(llvm::ArrayRef<KernelGroup> launches) {
-  return cache_.load(launches, [&](llvm::ArrayRef<KernelSource> sources) {
-    KernelCache::Kernels loaded;
-    for (const auto& [source, module] : llvm::zip_equal(sources, compileEach(sources, info_)))
-      loaded.push_back(std::make_shared<CudaKernel>(context_, info_, module.cubin, source.name));
-    return loaded;
-  });
+  return cache_.load(gpuCompilations(launches, info_),
+                     [&](const Binary& binary) { return loadBinary(binary); });
+}
+
+std::shared_ptr<LoadedKernel> CudaDevice::loadBinary(const Binary& binary) {
+  const std::string digest = digestOf({binary.symbol, binary.bytes});
+  const std::scoped_lock lock(modules_mutex_);
+  if (const auto found = modules_.find(digest); found != modules_.end()) return found->second;
+  const auto kernel = std::make_shared<CudaKernel>(context_, info_, binary);
+  return modules_.emplace(digest, kernel).first->second;
 }
 
 std::shared_ptr<void> CudaDevice::allocate(int64_t bytes, Stream stream) {

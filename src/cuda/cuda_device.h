@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/driver.h"
-#include "cuda/kernel_cache.h"
+#include "device/kernel_cache.h"
 
 namespace fusewright {
 
@@ -18,6 +18,10 @@ class CudaDevice final : public Device {
   CUcontext context() const { return context_; }
 
   KernelCache::Kernels load(llvm::ArrayRef<KernelGroup> launches) override;
+  /// The module stays until the process ends, and equal binaries share it. Queued work or a
+  /// captured graph may use it at any time, and each way to wait for all of a context's work would
+  /// break a capture on another thread.
+  std::shared_ptr<LoadedKernel> loadBinary(const Binary& binary) override;
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
   std::shared_ptr<int32_t> allocateFlag() override;
   void copy(void* to, const void* from, int64_t bytes, Stream stream) override;
@@ -33,6 +37,9 @@ class CudaDevice final : public Device {
   DeviceInfo info_;
   CUcontext context_ = nullptr;
   KernelCache cache_;
+  std::mutex modules_mutex_;
+  /// By their binaries' digests.
+  std::unordered_map<std::string, std::shared_ptr<LoadedKernel>> modules_;
 };
 
 }  // namespace fusewright

@@ -78,19 +78,25 @@ int numberIn(const std::string& log, const char* pattern) {
 
 }  // namespace
 
+std::vector<std::string> nvrtcOptions(const DeviceInfo& device) {
+  std::vector<std::string> options{"--gpu-architecture=" + device.archName(), "--std=c++17",
+                                   "--fmad=false", "--ptxas-options=-v"};
+  // No kernel uses textures or the device runtime, whose declarations take a sixth of the time.
+  if (CUDA_VERSION >= 12040) options.emplace_back("--minimal");
+  // A hit in NVRTC's own cache would leave no report.
+  if (CUDA_VERSION >= 12090) options.emplace_back("--no-cache");
+  return options;
+}
+
 CompiledModule compileCuda(const std::string& source, const DeviceInfo& device) {
   const Nvrtc& api = nvrtc();
   nvrtcProgram program = nullptr;
   check(api.nvrtcCreateProgram(&program, source.c_str(), "fusewright.cu", 0, nullptr, nullptr));
   const auto destroy = llvm::make_scope_exit([&] { api.nvrtcDestroyProgram(&program); });
 
-  const std::string arch = "--gpu-architecture=" + device.archName();
-  std::vector<const char*> options{arch.c_str(), "--std=c++17", "--fmad=false",
-                                   "--ptxas-options=-v"};
-  // No kernel uses textures or the device runtime, whose declarations take a sixth of the time.
-  if (CUDA_VERSION >= 12040) options.push_back("--minimal");
-  // A hit in NVRTC's own cache would leave no report.
-  if (CUDA_VERSION >= 12090) options.push_back("--no-cache");
+  const std::vector<std::string> words = nvrtcOptions(device);
+  std::vector<const char*> options;
+  for (const std::string& word : words) options.push_back(word.c_str());
   const nvrtcResult result =
       api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   const std::string log =

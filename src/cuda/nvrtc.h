@@ -17,6 +17,9 @@ struct CompiledModule {
   int spilled_bytes = 0;
 };
 
+/// They name the chip. This does not open NVRTC.
+std::vector<std::string> nvrtcOptions(const DeviceInfo& device);
+
 CompiledModule compileCuda(const std::string& source, const DeviceInfo& device);
 
 /// A module for each kernel, compiled in parallel.

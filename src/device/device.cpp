@@ -18,6 +18,10 @@ Tensor transfer(const Tensor& tensor, Device& device, Stream stream, Place place
 
 }  // namespace
 
+std::shared_ptr<LoadedKernel> Device::loadBinary(const Binary& /*binary*/) {
+  throw DeviceError("the " + info().name + " cannot load compiled kernels");
+}
+
 Tensor upload(const Tensor& tensor, Device& device, Stream stream) {
   return transfer(tensor, device, stream, device.place(),
                   [&](int64_t bytes) { return device.allocate(bytes, stream); });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "fusewright/tensor.h"
@@ -21,6 +22,13 @@ struct Grid {
   double instructions = 0;
 };
 
+/// A compiled launch: a cubin, or an object file for the CPU.
+struct Binary {
+  /// The name of its function.
+  std::string symbol;
+  std::string bytes;
+};
+
 class LoadedKernel {
  public:
   virtual ~LoadedKernel() = default;
@@ -37,6 +45,9 @@ class Device {
 
   /// Takes many at once, so that they can compile in parallel.
   virtual std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<KernelGroup> launches) = 0;
+  /// Needs no compiler. Throws DeviceError if the driver or the linker refuses it. It is native
+  /// code, and neither checks it thoroughly, so the caller must know that it is whole.
+  virtual std::shared_ptr<LoadedKernel> loadBinary(const Binary& binary);
 
   /// Aligned to max_access_bytes. Releasing it is safe while work on `stream` still uses it.
   virtual std::shared_ptr<void> allocate(int64_t bytes, Stream stream) = 0;

@@ -5,6 +5,7 @@ function(run)
   set(output "${output}" PARENT_SCOPE)
 endfunction()
 
+set(ENV{FUSEWRIGHT_CACHE_DIR} off)
 set(scratch ${BUILD}/install_test)
 file(REMOVE_RECURSE ${scratch})
 run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${scratch}/installed)

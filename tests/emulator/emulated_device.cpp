@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "llvm/Support/MathExtras.h"
+#include "support/error.h"
 #include "support/files.h"
 
 namespace fusewright::emulator {
@@ -33,20 +34,27 @@ EmulatedDevice::~EmulatedDevice() {
 }
 
 KernelCache::Kernels EmulatedDevice::load(llvm::ArrayRef<KernelGroup> launches) {
-  return cache_.load(launches, [&](llvm::ArrayRef<KernelSource> sources) {
-    KernelCache::Kernels loaded;
-    for (KernelSource source : sources) {
-      const size_t number = modules_.size() + pending_.size();
-      source.code = fmt::format(
-          "namespace kernel{0} {{\n{1}extern \"C\" void entry{0}(const char* buffer) {{ "
-          "callKernel({2}, buffer); }}\n}}\n",
-          number, source.code, source.name);
-      std::erase(source.files, "ptx.cuh");
-      pending_.push_back(std::move(source));
-      loaded.push_back(std::make_shared<EmulatedKernel>(*this, number));
-    }
-    return loaded;
+  std::vector<Compilation> compilations;
+  for (const KernelGroup& launch : launches) {
+    const auto emit = [&]() -> Compilation::Compile {
+      return [number = addPending(emitCuda(launch))] { return Binary{std::to_string(number)}; };
+    };
+    compilations.push_back({.key = fingerprint(launch), .emit = emit, .suits_disk = false});
+  }
+  return cache_.load(compilations, [&](const Binary& binary) {
+    return std::make_shared<EmulatedKernel>(*this, std::stoul(binary.symbol));
   });
+}
+
+size_t EmulatedDevice::addPending(KernelSource source) {
+  const size_t number = modules_.size() + pending_.size();
+  source.code = fmt::format(
+      "namespace kernel{0} {{\n{1}extern \"C\" void entry{0}(const char* buffer) {{ "
+      "callKernel({2}, buffer); }}\n}}\n",
+      number, source.code, source.name);
+  std::erase(source.files, "ptx.cuh");
+  pending_.push_back(std::move(source));
+  return number;
 }
 
 void EmulatedDevice::compilePending() {

@@ -4,7 +4,8 @@
 
 #include <map>
 
-#include "cuda/kernel_cache.h"
+#include "cuda/emit.h"
+#include "device/kernel_cache.h"
 #include "emulator/arena.h"
 #include "harness/process.h"
 
@@ -30,6 +31,8 @@ class EmulatedDevice final : public Device {
  private:
   class EmulatedKernel;
 
+  /// Returns the number of the kernel.
+  size_t addPending(KernelSource source);
   void compilePending();
   /// Throws DeviceError, with the sanitizer's report, if the kernel faults.
   void run(size_t kernel, const Grid& grid, llvm::ArrayRef<char> arguments);

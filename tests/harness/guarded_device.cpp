@@ -41,6 +41,10 @@ std::vector<std::shared_ptr<LoadedKernel>> GuardedDevice::load(
   return kernels;
 }
 
+std::shared_ptr<LoadedKernel> GuardedDevice::loadBinary(const Binary& binary) {
+  return std::make_shared<GuardedKernel>(cpu_.loadBinary(binary));
+}
+
 std::shared_ptr<void> GuardedDevice::allocate(int64_t bytes, Stream stream) {
   constexpr char untouched = 0x5a;
   constexpr int64_t max_guarded_bytes = int64_t{1} << 30;

@@ -14,6 +14,7 @@ class GuardedDevice final : public Device {
   Place place() const override { return cpu_.place(); }
   /// The kernels run on the calling thread, so that a fault can be thrown as a DeviceError.
   std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<KernelGroup> launches) override;
+  std::shared_ptr<LoadedKernel> loadBinary(const Binary& binary) override;
   /// Releasing it fails the test if a kernel wrote beside it.
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
   std::shared_ptr<int32_t> allocateFlag() override { return cpu_.allocateFlag(); }

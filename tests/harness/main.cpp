@@ -39,5 +39,7 @@ int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   if (llvm::StringRef flag = argv[argc - 1]; flag.consume_front("--device="))
     setenv("FUSEWRIGHT_TEST_DEVICE", flag.str().c_str(), 1);
+  // No test, and no program that one starts, may use the user's cache.
+  setenv("FUSEWRIGHT_CACHE_DIR", "off", 1);
   return RUN_ALL_TESTS();
 }

@@ -4,6 +4,9 @@ import pytest
 import torch
 from fusewright._torch.backend import compile_graph
 
+# No test, and no program that one starts, may use the user's cache.
+os.environ["FUSEWRIGHT_CACHE_DIR"] = "off"
+
 DEVICE = "cuda" if os.environ.get("FUSEWRIGHT_TEST_DEVICE") == "cuda" else "cpu"
 
 

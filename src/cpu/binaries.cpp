@@ -1,0 +1,33 @@
+#include "cpu/binaries.h"
+
+#include "cpu/compile.h"
+#include "cpu/emit.h"
+#include "device/digest.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Config/llvm-config.h"
+
+namespace fusewright::cpu {
+
+std::vector<Compilation> cpuCompilations(llvm::ArrayRef<KernelGroup> launches,
+                                         const Target& target) {
+  constexpr const char* symbol = "kernel";
+  std::vector<Compilation> compilations;
+  llvm::StringMap<std::shared_ptr<Code>> distinct;
+  for (const KernelGroup& launch : launches) {
+    std::shared_ptr<Code> code = emitLlvm(*launch[0], target);
+    // The build hashes the sources that choose LLVM's passes and options.
+    std::string key = digestOf({LLVM_VERSION_STRING, LLVM_HOST_TRIPLE, FUSEWRIGHT_PASSES_HASH,
+                                target.name, target.features, code->finish()});
+    // Each has an LLVM context, so a model's many equal kernels keep only one.
+    code = distinct.try_emplace(key, code).first->second;
+    const auto make = [code] { return Binary{symbol, compile(*code, symbol, Output::Object)}; };
+    compilations.push_back({std::move(key), [make] { return make; }});
+  }
+  return compilations;
+}
+
+std::vector<Binary> compileForCpu(llvm::ArrayRef<KernelGroup> launches, const Target& target) {
+  return makeBinaries(cpuCompilations(launches, target));
+}
+
+}  // namespace fusewright::cpu

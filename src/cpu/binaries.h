@@ -1,0 +1,16 @@
+// Launches to object files, for a chip that need not be this machine's.
+#pragma once
+
+#include "cpu/target.h"
+#include "device/compilation.h"
+
+namespace fusewright::cpu {
+
+/// They refer to the target.
+std::vector<Compilation> cpuCompilations(llvm::ArrayRef<KernelGroup> launches,
+                                         const Target& target);
+
+/// A binary for each launch, from the disk cache or compiled in parallel. Equal ones compile once.
+std::vector<Binary> compileForCpu(llvm::ArrayRef<KernelGroup> launches, const Target& target);
+
+}  // namespace fusewright::cpu

@@ -1,0 +1,16 @@
+// A hash strong enough to stand for what it was made from.
+#pragma once
+
+#include <string>
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/StringRef.h"
+
+namespace fusewright {
+
+constexpr size_t digest_length = 64;
+
+/// In lowercase hexadecimal. It also depends on where one part ends and the next begins.
+std::string digestOf(llvm::ArrayRef<llvm::StringRef> parts);
+
+}  // namespace fusewright
