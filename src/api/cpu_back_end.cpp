@@ -36,18 +36,14 @@ std::string describeCpu() {
                      counted(cpu::threadCount(), "thread"));
 }
 
-std::string compileForCpu(const Plan& plan, const std::string& arch, Emit emit) {
+std::string compileForCpu(const Kernel& kernel, const std::string& arch, Emit emit) {
   const cpu::Target target = targetFor(arch);
   const bool is_ir = emit == Emit::Llvm;
-  std::string text;
-  for (const Step& step : plan.steps) {
-    const std::unique_ptr<cpu::Code> code = cpu::emitLlvm(step.kernel, target);
-    code->finish();
-    text += fmt::format("{} {}\n{}\n", is_ir ? ";" : "//", step.kernel.comment,
-                        cpu::compile(*code, identifierFrom(step.kernel.name, "kernel"),
-                                     is_ir ? cpu::Output::Ir : cpu::Output::Assembly));
-  }
-  return text;
+  const std::unique_ptr<cpu::Code> code = cpu::emitLlvm(kernel, target);
+  code->finish();
+  return fmt::format("{} {}\n{}\n", is_ir ? ";" : "//", kernel.comment,
+                     cpu::compile(*code, identifierFrom(kernel.name, "kernel"),
+                                  is_ir ? cpu::Output::Ir : cpu::Output::Assembly));
 }
 
 #else
@@ -64,7 +60,7 @@ std::string describeCpu() {
   return cpuDevice().info().name;
 }
 
-std::string compileForCpu(const Plan& /*plan*/, const std::string& /*arch*/, Emit /*emit*/) {
+std::string compileForCpu(const Kernel& /*kernel*/, const std::string& /*arch*/, Emit /*emit*/) {
   return cpuDevice().info().name;
 }
 

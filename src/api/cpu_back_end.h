@@ -14,7 +14,6 @@ Device& cpuDevice();
 DeviceInfo cpuInfo(const std::string& arch);
 /// Such as "znver3, 256-bit vectors, 2 threads".
 std::string describeCpu();
-/// The plan's kernels, one after another.
-std::string compileForCpu(const Plan& plan, const std::string& arch, Emit emit);
+std::string compileForCpu(const Kernel& kernel, const std::string& arch, Emit emit);
 
 }  // namespace fusewright

@@ -1,11 +1,15 @@
 // Says how a call is cut and scheduled, and why.
+#include <algorithm>
 #include <bit>
 #include <unordered_map>
 
+#include "api/cpu_back_end.h"
 #include "api/planned_call.h"
 #include "api/report.h"
 #include "cuda/nvrtc.h"
 #include "lower/lanes.h"
+#include "support/dtype.h"
+#include "support/shape.h"
 
 namespace fusewright {
 namespace {
@@ -77,7 +81,7 @@ void countRegisters(const PlannedCall& planned, std::vector<KernelReport>& kerne
   }
 }
 
-std::vector<KernelReport> kernelsOf(const PlannedCall& planned) {
+std::vector<KernelReport> kernelsOf(const PlannedCall& planned, const Chip& chip) {
   std::vector<KernelReport> kernels;
   for (const Step& step : planned.plan.steps) {
     kernels.push_back({.segment = step.segment,
@@ -88,14 +92,31 @@ std::vector<KernelReport> kernelsOf(const PlannedCall& planned) {
                        .index_bits = step.kernel.index_bits,
                        .bytes = step.runtime.bytes + bytesReadAgain(step.schedule, step.runtime),
                        .accesses = accessesOf(planned.program.graph, step),
-                       .refusals = refusalsOf(step, planned.device)});
+                       .refusals = refusalsOf(step, planned.device),
+                       .source = chip.is_cpu ? compileForCpu(step.kernel, chip.arch, Emit::Llvm)
+                                             : emitCuda({&step.kernel}).code});
   }
   if (!planned.device.isCpu()) countRegisters(planned, kernels);
   return kernels;
 }
 
+std::string constantText(const Scalar& value) {
+  const auto* real = std::get_if<double>(&value);
+  return real != nullptr ? fmt::format("{:.7g}", *real) : scalarText(value);
+}
+
+ValueReport valueOf(const Node& node, llvm::ArrayRef<int64_t> shape) {
+  return {.name = node.name,
+          .op = node.kind == NodeKind::Constant ? constantText(node.value) : opName(node),
+          .type = node.kind == NodeKind::Opaque ? "call" : typeText(node.dtype, shape),
+          .line = node.location.line,
+          .operands = {node.operands.begin(), node.operands.end()}};
+}
+
 SegmentReport segmentOf(const Graph& graph, const Segment& segment) {
-  SegmentReport report;
+  SegmentReport report{.stored = segment.results};
+  // An opaque call's results are not among its nodes.
+  std::ranges::set_union(segment.nodes, segment.results, std::back_inserter(report.values));
   for (const NodeId id : segment.nodes) report.ops.push_back(opName(graph[id]));
   for (const NodeId id : segment.results) report.results.push_back(describe(graph, id));
   return report;
@@ -111,12 +132,14 @@ Report explain(const Fusion& fusion, const Call& call, const Chip& chip) {
                 .arch = planned.device.archName(),
                 .sizes = planned.plan.binding.sizes,
                 .least_bytes = planned.leastBytes(),
-                .kernels = kernelsOf(planned)};
+                .kernels = kernelsOf(planned, chip)};
   for (const Action& action : planned.plan.actions) {
     for (const int step : action.steps) report.kernels[step].launch = report.launches;
     report.launches += action.steps.empty() ? 0 : 1;
   }
   for (const KernelReport& kernel : report.kernels) report.bytes += kernel.bytes;
+  for (NodeId id = 0; id < graph.size(); ++id)
+    report.values.push_back(valueOf(graph[id], planned.plan.binding.shapes[id]));
   for (const Segment& segment : planned.plan.segmentation.segments)
     report.segments.push_back(segmentOf(graph, segment));
   for (const Cut& cut : planned.plan.segmentation.cuts)

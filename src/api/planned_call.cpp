@@ -43,7 +43,11 @@ int64_t PlannedCall::leastBytes() const {
 
 std::string compileCall(const Fusion& fusion, const Call& call, const Chip& chip, Emit emit) {
   const PlannedCall planned(fusion, call, chip);
-  if (chip.is_cpu) return compileForCpu(planned.plan, chip.arch, emit);
+  if (chip.is_cpu) {
+    std::string text;
+    for (const Step& step : planned.plan.steps) text += compileForCpu(step.kernel, chip.arch, emit);
+    return text;
+  }
   std::vector<KernelSource> kernels;
   for (const Action& action : planned.plan.actions) {
     if (!action.steps.empty()) kernels.push_back(emitCuda(planned.plan.kernelsOf(action)));

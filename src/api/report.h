@@ -36,11 +36,28 @@ struct KernelReport {
   int spilled_bytes = 0;
   std::vector<AccessReport> accesses;
   std::vector<RefusalReport> refusals;
+  /// CUDA or LLVM IR.
+  std::string source;
+};
+
+/// A node of the graph, once that is simplified.
+struct ValueReport {
+  /// May be empty, and is any text.
+  std::string name;
+  /// Or a constant's number.
+  std::string op;
+  std::string type;
+  /// 0 if it came from no text.
+  int line = 0;
+  std::vector<int> operands;
 };
 
 struct SegmentReport {
   std::vector<std::string> ops;
   std::vector<std::string> results;
+  /// Places in Report::values: all that it computes, and what it writes to memory.
+  std::vector<int> values;
+  std::vector<int> stored;
 };
 
 struct CutReport {
@@ -58,6 +75,7 @@ struct Report {
   int64_t bytes = 0;
   int64_t least_bytes = 0;
   int launches = 0;
+  std::vector<ValueReport> values;
   std::vector<SegmentReport> segments;
   std::vector<KernelReport> kernels;
   std::vector<CutReport> cuts;
@@ -66,5 +84,6 @@ struct Report {
 FUSEWRIGHT_API Report explain(const Fusion& fusion, const Call& call, const Chip& chip);
 FUSEWRIGHT_API std::string asText(const Report& report);
 FUSEWRIGHT_API std::string asJson(const Report& report);
+FUSEWRIGHT_API std::string asHtml(const Report& report);
 
 }  // namespace fusewright

@@ -1,10 +1,9 @@
 #include <fmt/ranges.h>
 
-#include "api/report.h"
+#include "api/report_parts.h"
 #include "support/counted.h"
 
 namespace fusewright {
-namespace {
 
 std::string bytesText(int64_t bytes) {
   const auto amount = static_cast<double>(bytes);
@@ -13,16 +12,32 @@ std::string bytesText(int64_t bytes) {
   return amount >= 1e3 ? fmt::format("{:.1f} kB", amount / 1e3) : fmt::format("{} B", bytes);
 }
 
-std::string kernelText(size_t number, const KernelReport& kernel) {
-  std::string text =
-      fmt::format("  kernel {}: {}, in launch {}\n", number, kernel.scheduler, kernel.launch);
-  text += fmt::format("    {}\n", kernel.schedule);
-  text += "    " + counted(kernel.blocks, "block");
+std::string callText(const Report& report) {
+  std::string text = fmt::format("{} on {} ({})", report.fusion, report.device, report.arch);
+  for (const auto& [name, value] : report.sizes) text += fmt::format(", {} = {}", name, value);
+  return text;
+}
+
+std::string totalsText(const Report& report) {
+  return fmt::format("{}, {}, {} moved (inputs and outputs: {})",
+                     counted(report.segments.size(), "segment"),
+                     counted(report.kernels.size(), "kernel"), bytesText(report.bytes),
+                     bytesText(report.least_bytes));
+}
+
+std::string launchText(const KernelReport& kernel) {
+  std::string text = counted(kernel.blocks, "block");
   if (kernel.threads > 1) {
     text += fmt::format(" of {} threads, {}-bit indices, {} registers, {} spilled", kernel.threads,
                         kernel.index_bits, kernel.registers, bytesText(kernel.spilled_bytes));
   }
-  text += fmt::format(", {} moved\n", bytesText(kernel.bytes));
+  return text + fmt::format(", {} moved", bytesText(kernel.bytes));
+}
+
+static std::string kernelText(size_t number, const KernelReport& kernel) {
+  std::string text =
+      fmt::format("  kernel {}: {}, in launch {}\n    {}\n    {}\n", number, kernel.scheduler,
+                  kernel.launch, kernel.schedule, launchText(kernel));
   for (const AccessReport& access : kernel.accesses) {
     text +=
         fmt::format("    {} {}: {}, {} wide{}\n", access.kind, access.tensor,
@@ -33,15 +48,8 @@ std::string kernelText(size_t number, const KernelReport& kernel) {
   return text;
 }
 
-}  // namespace
-
 std::string asText(const Report& report) {
-  std::string text = fmt::format("{} on {} ({})", report.fusion, report.device, report.arch);
-  for (const auto& [name, value] : report.sizes) text += fmt::format(", {} = {}", name, value);
-  text += fmt::format("\n{}, {}, {} moved (inputs and outputs: {})\n",
-                      counted(report.segments.size(), "segment"),
-                      counted(report.kernels.size(), "kernel"), bytesText(report.bytes),
-                      bytesText(report.least_bytes));
+  std::string text = fmt::format("{}\n{}\n", callText(report), totalsText(report));
   size_t next_kernel = 0;
   for (int number = 0; number < std::ssize(report.segments); ++number) {
     const SegmentReport& segment = report.segments[number];

@@ -162,6 +162,15 @@ TEST_F(Cli, ExplainReportsKernelsAndCuts) {
   EXPECT_GT(kernel.getInteger("registers"), 0);
 }
 
+TEST_F(Cli, ExplainWritesAPageWithCutsAndSource) {
+  const std::string file = fileWith(
+      "fusion f(x: f32[64, 512]) { p = softmax(x, axis=1)\n return sum(p[1:], axes=[0]) }");
+  EXPECT_THAT(fusewright({"explain", file, "--html", "--arch=sm_90"}).output,
+              AllOf(StartsWith("<!DOCTYPE html>"), HasSubstr(">x = input<"),
+                    HasSubstr(">segment 1</a>, which shares"), HasSubstr("FW_KERNEL(")));
+  expectError({"explain", file, "--html", "--json"}, 2, "excludes");
+}
+
 TEST_F(Cli, BenchCountsTheBytesThatMustMove) {
   const std::string file =
       fileWith("fusion f(t: f32[100000, 64], i: i64[1000]) { return embedding(i, t) }");

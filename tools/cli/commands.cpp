@@ -134,7 +134,7 @@ int explainCommand(const Options& options) {
   const Fusion fusion = loadFusion(options.files[0]);
   const Report report =
       explain(fusion, describeCall(fusion, requestOf(options)), chooseChip(options));
-  fmt::print("{}", options.json ? asJson(report) : asText(report));
+  fmt::print("{}", options.html ? asHtml(report) : options.json ? asJson(report) : asText(report));
   return 0;
 }
 

@@ -23,6 +23,7 @@ struct Options {
   std::string emit;
   bool check = false;
   bool json = false;
+  bool html = false;
   bool tune = false;
   bool write = false;
 };

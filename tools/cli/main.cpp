@@ -31,7 +31,11 @@ class CommandLine {
     CLI::App& explain = addCall(
         "explain", "Show the segments and schedules, and why. Needs no GPU.", explainCommand, 1);
     addChip(explain);
-    explain.add_flag("--json", options_.json, "Print JSON");
+    CLI::Option* json = explain.add_flag("--json", options_.json, "Print JSON");
+    explain
+        .add_flag("--html", options_.html,
+                  "Print a web page with the graph and the kernels' source")
+        ->excludes(json);
 
     CLI::App& bench =
         addCall("bench", "Time fusions beside a copy of the same bytes.", benchCommand, any_number);
