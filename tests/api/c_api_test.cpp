@@ -1,0 +1,180 @@
+#include "fusewright/c_api.h"
+
+#include <set>
+#include <thread>
+
+#include "api/tooling.h"
+#include "harness/fixtures.h"
+#include "harness/process.h"
+#include "harness/test_device.h"
+#include "support/files.h"
+
+namespace fusewright {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+Tensor owning(DLManagedTensor* managed) {
+  const Tensor view = Tensor::fromDLPack(managed->dl_tensor);
+  return {view.data(),  view.dtype(),
+          view.shape(), view.strides(),
+          view.place(), std::shared_ptr<DLManagedTensor>(managed, managed->deleter)};
+}
+
+void expectFailure(FusewrightStatus status, const std::string& part,
+                   FusewrightStatus wanted = FusewrightUserError) {
+  EXPECT_EQ(status, wanted);
+  EXPECT_THAT(fusewrightLastError(), HasSubstr(part));
+}
+
+class CApi : public testing::Test {
+ protected:
+  ~CApi() override { fusewrightFree(executable); }
+
+  void load(const std::string& text) {
+    writeFile(folder / "f.fuse", text);
+    ASSERT_EQ(fusewrightLoad((folder / "f.fuse").c_str(), &executable), FusewrightOk)
+        << fusewrightLastError();
+  }
+
+  std::vector<Tensor> run(const std::vector<DLTensor>& inputs) const {
+    std::vector<DLManagedTensor*> outputs(fusewrightOutputCount(executable));
+    if (fusewrightRun(executable, inputs.data(), inputs.size(), outputs.data(), outputs.size(),
+                      &options) != FusewrightOk)
+      throw std::runtime_error(fusewrightLastError());
+    std::vector<Tensor> tensors;
+    std::ranges::transform(outputs, std::back_inserter(tensors), owning);
+    return tensors;
+  }
+
+  FusewrightStatus statusOfRun(const DLTensor& input, const FusewrightOptions* with) const {
+    DLManagedTensor stale{};
+    DLManagedTensor* output = &stale;
+    const FusewrightStatus status = fusewrightRun(executable, &input, 1, &output, 1, with);
+    EXPECT_EQ(output != nullptr, status == FusewrightOk);
+    if (status == FusewrightOk) output->deleter(output);
+    return status;
+  }
+
+  ScratchFolder folder;
+  FusewrightExecutable* executable = nullptr;
+  FusewrightOptions options{.struct_size = sizeof(FusewrightOptions)};
+  const Place place = testsOnGpu() ? Place::cuda() : Place::cpu();
+  const Tensor on_cpu = tensorOf(DType::F32, {1, 2, 3});
+  const Tensor x = copyTo(on_cpu, place);
+  float half = 0.5;
+  const DLTensor number{.data = &half, .device = {kDLCPU, 0}, .dtype = {kDLFloat, 32, 1}};
+};
+
+TEST_F(CApi, TakesNumbersAndDefaultsAndOutputsOutliveTheExecutable) {
+  load("fusion f(x: f32[n], s: f64, t: i64 = 10) { return x * s + t, sum(x) }");
+  const std::vector<Tensor> outputs = run({x.toDLPack(), number});
+  fusewrightFree(std::exchange(executable, nullptr));
+  EXPECT_THAT(elementsOf(copyTo(outputs[0], Place::cpu())), ElementsAre(10.5, 11, 11.5));
+  EXPECT_THAT(elementsOf(copyTo(outputs[1], Place::cpu())), ElementsAre(6));
+}
+
+TEST_F(CApi, AnOutputInPlaceIsItsInput) {
+  load("fusion f(x: f32[n]) { return x * 2 into x }");
+  EXPECT_EQ(run({x.toDLPack()})[0].data(), x.data());
+  EXPECT_THAT(elementsOf(copyTo(x, Place::cpu())), ElementsAre(2, 4, 6));
+}
+
+TEST_F(CApi, OptionsGiveSizesTheDeviceAndTheSeed) {
+  load("fusion f[k]() { return rand([k]) }");
+  const FusewrightSize size{"k", 5};
+  options.sizes = &size;
+  options.size_count = 1;
+  options.device = x.toDLPack().device;
+  const auto drawn = [&](uint64_t seed) {
+    options.seed = seed;
+    const Tensor output = run({})[0];
+    EXPECT_EQ(output.place(), place);
+    return elementsOf(copyTo(output, Place::cpu()));
+  };
+  EXPECT_THAT(drawn(1), testing::AllOf(testing::SizeIs(5), drawn(1), testing::Ne(drawn(2))));
+}
+
+TEST_F(CApi, PrepareNeedsNoDataButRunDoes) {
+  load("fusion f(x: f32[n], s: f64) { return x * s }");
+  std::vector<DLTensor> inputs{x.toDLPack(), number};
+  inputs[0].data = inputs[1].data = nullptr;
+  EXPECT_EQ(fusewrightPrepare(executable, inputs.data(), 2, nullptr), FusewrightOk);
+  expectFailure(fusewrightPrepare(executable, inputs.data(), 1, nullptr), "'s' is missing");
+  EXPECT_THAT([&] { run({inputs[0], number}); }, throwsWith<std::exception>("'x' has no data"));
+  EXPECT_THAT([&] { run({x.toDLPack(), inputs[1]}); },
+              throwsWith<std::exception>("'s': it has no data"));
+}
+
+TEST_F(CApi, MemoryComesFromTheCallerAndGoesBack) {
+  if (!hasCpuBackEnd()) GTEST_SKIP() << "the reference evaluator has its own memory";
+  load("fusion f(x: f32[n]) { return x + 1 }");
+  std::set<void*> live;
+  options.context = &live;
+  options.allocate = [](void* context, size_t bytes) {
+    return *static_cast<std::set<void*>*>(context)->insert(std::malloc(bytes)).first;
+  };
+  options.release = [](void* context, void* data) {
+    static_cast<std::set<void*>*>(context)->erase(data);
+    std::free(data);
+  };
+  std::vector<Tensor> outputs = run({on_cpu.toDLPack()});
+  EXPECT_THAT(live, ElementsAre(outputs[0].data()));
+  outputs.clear();
+  EXPECT_THAT(live, testing::IsEmpty());
+
+  options.allocate = [](void*, size_t) -> void* { return nullptr; };
+  expectFailure(statusOfRun(on_cpu.toDLPack(), &options), "out of memory", FusewrightDeviceError);
+  options.allocate = [](void*, size_t) -> void* { throw 1; };
+  expectFailure(statusOfRun(on_cpu.toDLPack(), &options), "exception", FusewrightInternalError);
+}
+
+TEST_F(CApi, OptionsMayBeOlderOrNewer) {
+  load("fusion f(x: f32[n]) { return x + 1 }");
+  struct {
+    FusewrightOptions known;
+    uint64_t later;
+  } newer{{.struct_size = sizeof(newer)}};
+  EXPECT_EQ(statusOfRun(x.toDLPack(), &newer.known), FusewrightOk);
+  newer.later = 1;
+  expectFailure(statusOfRun(x.toDLPack(), &newer.known), "this version");
+
+  options.size_count = 1;
+  expectFailure(statusOfRun(x.toDLPack(), &options), "'sizes' is null");
+  options.struct_size = offsetof(FusewrightOptions, size_count);
+  EXPECT_EQ(statusOfRun(x.toDLPack(), &options), FusewrightOk);
+  options.struct_size = 0;
+  expectFailure(statusOfRun(x.toDLPack(), &options), "sizeof(FusewrightOptions)");
+}
+
+TEST_F(CApi, MistakesNameTheirCause) {
+  expectFailure(fusewrightLoad("/no/file.fuse", &executable), "/no/file.fuse");
+  expectFailure(fusewrightLoad(nullptr, &executable), "'path' is null");
+  expectFailure(statusOfRun(number, nullptr), "'executable' is null");
+  load("fusion f(x: f32[n]) { return x + 1 }");
+  expectFailure(statusOfRun(number, nullptr), "'x': expected a tensor f32[n]");
+  DLTensor input = x.toDLPack();
+  expectFailure(fusewrightRun(executable, &input, 1, nullptr, 0, nullptr), "must be 1");
+  expectFailure(fusewrightPrepare(executable, nullptr, 1, nullptr), "'inputs' is null");
+  EXPECT_THAT([&] { run({input, input}); }, throwsWith<std::exception>("too many inputs"));
+  input.device.device_type = kDLVulkan;
+  expectFailure(statusOfRun(input, nullptr), "argument 'x': DLPack device type 7");
+}
+
+TEST_F(CApi, ThreadsShareAnExecutableButNotTheirErrors) {
+  load("fusion f(x: f32[n]) { return x + 1 }");
+  std::vector<std::jthread> threads;
+  for (int rank = 20; rank < 24; ++rank) {
+    threads.emplace_back([this, rank] {
+      EXPECT_STREQ(fusewrightLastError(), "");
+      statusOfRun({.ndim = rank}, nullptr);
+      for (int call = 0; call < 50; ++call)
+        EXPECT_THAT(elementsOf(copyTo(run({x.toDLPack()})[0], Place::cpu())), ElementsAre(2, 3, 4));
+      EXPECT_THAT(fusewrightLastError(), HasSubstr("rank " + std::to_string(rank)));
+    });
+  }
+}
+
+}  // namespace
+}  // namespace fusewright
