@@ -1,6 +1,6 @@
 #include "cuda/cuda_device.h"
 
-#include <map>
+#include <atomic>
 
 #include "cuda/binaries.h"
 #include "device/digest.h"
@@ -97,6 +97,30 @@ class CudaKernel final : public LoadedKernel {
   CUfunction function_ = nullptr;
 };
 
+/// The memory would belong to the graph, which could then be launched only once.
+void refuseCapture(CUstream stream) {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  checkCuda(driver().cuStreamIsCapturing(stream, &capture), "to query a stream");
+  if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
+    throwUserError(
+        "a call that a CUDA graph captures needs memory that outlives the graph; set "
+        "RunOptions::allocate");
+}
+
+CUdeviceptr allocateFromDriver(int64_t bytes, CUstream stream, const DeviceInfo& device) {
+  CUdeviceptr address = 0;
+  const CUresult result = driver().cuMemAllocAsync(&address, std::max<int64_t>(bytes, 1), stream);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    size_t free = 0;
+    size_t total = 0;
+    driver().cuMemGetInfo(&free, &total);
+    throw DeviceError(fmt::format("out of memory: {} bytes are needed, and the {} has {} free",
+                                  bytes, device.name, free));
+  }
+  checkCuda(result, "to allocate memory");
+  return address;
+}
+
 }  // namespace
 
 int CudaDevice::count() {
@@ -107,17 +131,21 @@ int CudaDevice::count() {
 }
 
 CudaDevice& CudaDevice::get(int index) {
-  static std::mutex mutex;
-  static auto* const devices = new std::map<int, std::unique_ptr<CudaDevice>>;
-  const std::scoped_lock lock(mutex);
-  std::unique_ptr<CudaDevice>& device = (*devices)[index];
-  if (!device) device.reset(new CudaDevice(index));
+  static auto* const devices = new std::vector<std::atomic<CudaDevice*>>(count());
+  if (index < 0 || index >= std::ssize(*devices))
+    throw DeviceError(
+        fmt::format("there is no GPU {}: the machine has {}", index, devices->size()));
+  std::atomic<CudaDevice*>& device = (*devices)[index];
+  // Every call comes through here, so only the first takes the lock.
+  if (device == nullptr) {
+    static std::mutex mutex;
+    const std::scoped_lock lock(mutex);
+    if (device == nullptr) device = new CudaDevice(index);
+  }
   return *device;
 }
 
 CudaDevice::CudaDevice(int index) : index_(index) {
-  if (const int present = count(); index < 0 || index >= present)
-    throw DeviceError(fmt::format("there is no GPU {}: the machine has {}", index, present));
   CUdevice device = 0;
   checkCuda(driver().cuDeviceGet(&device, index), "to open the GPU");
   info_ = queryInfo(device);
@@ -143,26 +171,16 @@ std::shared_ptr<LoadedKernel> CudaDevice::loadBinary(const Binary& binary) {
 std::shared_ptr<void> CudaDevice::allocate(int64_t bytes, Stream stream) {
   const ContextScope scope(context_);
   auto* queue = static_cast<CUstream>(stream);
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  checkCuda(driver().cuStreamIsCapturing(queue, &capture), "to query a stream");
-  // The memory would belong to the graph, which could then be launched only once.
-  if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
-    throwUserError(
-        "a call that a CUDA graph captures needs memory that outlives the graph; set "
-        "RunOptions::allocate");
-  CUdeviceptr address = 0;
-  const CUresult result = driver().cuMemAllocAsync(&address, std::max<int64_t>(bytes, 1), queue);
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-    size_t free = 0;
-    size_t total = 0;
-    driver().cuMemGetInfo(&free, &total);
-    throw DeviceError(fmt::format("out of memory: {} bytes are needed, and the {} has {} free",
-                                  bytes, info_.name, free));
-  }
-  checkCuda(result, "to allocate memory");
-  return {reinterpret_cast<void*>(address), [context = context_, address, queue](void*) {
-            const ContextScope scope(context);
-            driver().cuMemFreeAsync(address, queue);
+  refuseCapture(queue);
+  unsigned long long id = 0;
+  checkCuda(driver().cuStreamGetId(queue, &id), "to query a stream");
+  std::optional<SpareBlocks::Block> block = spares_.take(bytes, id);
+  if (!block) block = {allocateFromDriver(bytes, queue, info_), bytes, id};
+  return {reinterpret_cast<void*>(block->address), [this, queue, block = *block](void*) {
+            const std::optional<SpareBlocks::Block> surplus = spares_.keep(block);
+            if (!surplus) return;
+            const ContextScope scope(context_);
+            driver().cuMemFreeAsync(surplus->address, queue);
           }};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/driver.h"
+#include "cuda/spare_blocks.h"
 #include "device/kernel_cache.h"
 
 namespace fusewright {
@@ -36,6 +37,7 @@ class CudaDevice final : public Device {
   int index_;
   DeviceInfo info_;
   CUcontext context_ = nullptr;
+  SpareBlocks spares_;
   KernelCache cache_;
   std::mutex modules_mutex_;
   /// By their binaries' digests.

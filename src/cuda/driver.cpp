@@ -18,6 +18,13 @@ void checkCuda(CUresult result, const char* doing) {
       fmt::format("CUDA failed {}: {}", doing, reason != nullptr ? reason : "unknown error"));
 }
 
+ContextScope::ContextScope(CUcontext context) {
+  // As a rule it is current already, and asking is one call where switching is two.
+  CUcontext current = nullptr;
+  driver().cuCtxGetCurrent(&current);
+  if (current != context) pushed_ = driver().cuCtxPushCurrent(context) == CUDA_SUCCESS;
+}
+
 ContextScope::~ContextScope() {
   CUcontext popped = nullptr;
   if (pushed_) driver().cuCtxPopCurrent(&popped);

@@ -17,6 +17,7 @@ struct Driver {
   FW_IMPORT(cuDeviceGetName);
   FW_IMPORT(cuDeviceGetAttribute);
   FW_IMPORT(cuDevicePrimaryCtxRetain);
+  FW_IMPORT(cuCtxGetCurrent);
   FW_IMPORT(cuCtxPushCurrent);
   FW_IMPORT(cuCtxPopCurrent);
   FW_IMPORT(cuModuleLoadData);
@@ -33,6 +34,7 @@ struct Driver {
   FW_IMPORT(cuStreamCreate);
   FW_IMPORT(cuStreamDestroy);
   FW_IMPORT(cuStreamSynchronize);
+  FW_IMPORT(cuStreamGetId);
   FW_IMPORT(cuStreamIsCapturing);
   FW_IMPORT(cuStreamBeginCapture);
   FW_IMPORT(cuStreamEndCapture);
@@ -55,15 +57,14 @@ void checkCuda(CUresult result, const char* doing);
 /// Makes a context current on this thread while it lives. The thread may have none, or another.
 class ContextScope {
  public:
-  explicit ContextScope(CUcontext context)
-      : pushed_(driver().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
+  explicit ContextScope(CUcontext context);
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
   ~ContextScope();
 
  private:
   /// A failure shows in the next call. Not throwing here lets memory be released during exit.
-  bool pushed_;
+  bool pushed_ = false;
 };
 
 }  // namespace fusewright

@@ -1,0 +1,34 @@
+#include "cuda/spare_blocks.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+namespace fusewright {
+
+std::optional<SpareBlocks::Block> SpareBlocks::take(int64_t bytes, uint64_t stream) {
+  if (bytes > max_bytes) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  for (Block& spare : llvm::reverse(blocks_)) {
+    if (spare.bytes != bytes || spare.stream != stream) continue;
+    const Block block = spare;
+    blocks_.erase(&spare);
+    return block;
+  }
+  return std::nullopt;
+}
+
+std::optional<SpareBlocks::Block> SpareBlocks::keep(Block block) {
+  if (block.bytes > max_bytes) return block;
+  const std::scoped_lock lock(mutex_);
+  std::optional<Block> evicted;
+  if (blocks_.size() == capacity) {
+    const Block* oldest =
+        llvm::find_if(blocks_, [&](const Block& spare) { return spare.stream == block.stream; });
+    if (oldest == blocks_.end()) return block;
+    evicted = *oldest;
+    blocks_.erase(oldest);
+  }
+  blocks_.push_back(block);
+  return evicted;
+}
+
+}  // namespace fusewright
