@@ -32,35 +32,38 @@ Block freshBlock(int64_t bytes) {
   return block;
 }
 
+/// A block travels in its own list node, so that releasing it allocates nothing and cannot fail.
+using Blocks = std::list<Block>;
+
 class Pool {
  public:
-  Block take(int64_t bytes) {
+  Blocks take(int64_t bytes) {
     std::unique_lock lock(mutex_);
     const auto found = std::ranges::find_if(kept_, [&](const Block& block) {
       return block.bytes >= bytes && block.bytes <= bytes + bytes / 8;
     });
     if (found == kept_.end()) {
       lock.unlock();
-      return freshBlock(bytes);
+      return {freshBlock(bytes)};
     }
-    Block block = std::move(*found);
-    kept_.erase(found);
-    kept_bytes_ -= block.bytes;
-    return block;
+    kept_bytes_ -= found->bytes;
+    Blocks taken;
+    taken.splice(taken.end(), kept_, found);
+    return taken;
   }
 
-  void keep(Block block) {
-    if (block.bytes > max_kept_bytes) return;
+  void keep(Blocks taken) {
+    if (taken.front().bytes > max_kept_bytes) return;
     const std::scoped_lock lock(mutex_);
-    kept_bytes_ += block.bytes;
-    kept_.push_front(std::move(block));
+    kept_bytes_ += taken.front().bytes;
+    kept_.splice(kept_.begin(), taken);
     for (; kept_bytes_ > max_kept_bytes; kept_.pop_back()) kept_bytes_ -= kept_.back().bytes;
   }
 
  private:
   std::mutex mutex_;
   /// The latest first, since it is most likely in a cache.
-  std::list<Block> kept_;
+  Blocks kept_;
   int64_t kept_bytes_ = 0;
 };
 
@@ -70,9 +73,9 @@ std::shared_ptr<void> allocatePooled(int64_t bytes) {
   if (bytes < least_pooled_bytes) return allocateHostMemory(bytes, "a tensor");
   // It is never destroyed, since tensors may outlive every static object.
   static auto* const pool = new Pool;
-  Block block = pool->take(bytes);
-  void* data = block.memory.get();
-  return {data, [block = std::move(block)](void*) mutable { pool->keep(std::move(block)); }};
+  Blocks taken = pool->take(bytes);
+  void* data = taken.front().memory.get();
+  return {data, [taken = std::move(taken)](void*) mutable { pool->keep(std::move(taken)); }};
 }
 
 }  // namespace fusewright::cpu
