@@ -29,7 +29,7 @@ target_link_options(fusewright_dependencies INTERFACE LINKER:--as-needed)
 if(FUSEWRIGHT_CPU)
   # Opened at run time, by the first kernel that needs it.
   find_library(SLEEF_LIBRARY sleef REQUIRED)
-  llvm_map_components_to_libnames(llvm_jit OrcJIT InstCombine ScalarOpts nativecodegen)
+  llvm_map_components_to_libnames(llvm_jit OrcJIT BitWriter InstCombine ScalarOpts nativecodegen)
   add_library(fusewright_cpu_dependencies INTERFACE)
   # PyTorch has a library of this name too. A process loads only one, so both use its threads.
   target_link_libraries(fusewright_cpu_dependencies INTERFACE ${llvm_jit} -l:libgomp.so.1)

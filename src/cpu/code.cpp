@@ -1,5 +1,6 @@
 #include "cpu/code.h"
 
+#include "llvm/Bitcode/BitcodeWriter.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/MDBuilder.h"
@@ -85,9 +86,12 @@ std::string Code::finish() {
   std::string text;
   llvm::raw_string_ostream out(text);
   FW_INVARIANT(!llvm::verifyFunction(*state_->function, &out), "LLVM rejects a kernel: {}", text);
-  // The text keys the disk cache, so it must have the attributes and declarations too.
-  out << module();
-  return text;
+  // It keys the disk cache, so it has the whole module. Printing that would take far longer.
+  llvm::SmallVector<char, 0> bitcode;
+  llvm::BitcodeWriter writer(bitcode);
+  writer.writeModule(module());
+  writer.writeStrtab();
+  return {bitcode.begin(), bitcode.end()};
 }
 
 Vector Code::constant(Type type, const Vector& number, int lanes) {

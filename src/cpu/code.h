@@ -42,7 +42,7 @@ class Code {
   llvm::IRBuilderBase& builder() const;
   llvm::Type* typeOf(Type type, int lanes) const;
   Vector argument(int number);
-  /// Ends the function, and returns its text.
+  /// Ends the function, and returns its bitcode.
   std::string finish();
 
   /// `number` is a C++ number.

@@ -4,6 +4,7 @@
 
 #include "cpu/threads.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
+#include "llvm/TargetParser/Host.h"
 #include "support/error.h"
 #include "support/shared_library.h"
 
@@ -58,7 +59,12 @@ thread_local std::string cause;
 orc::LLJIT& jit() {
   // It is never destroyed, since other threads may run kernels until the process ends.
   static orc::LLJIT* const instance = [] {
-    auto made = checked(orc::LLJITBuilder().setPlatformSetUp(orc::setUpInactivePlatform).create());
+    // It only links, so it need not spend time on finding the chip's features.
+    const orc::JITTargetMachineBuilder any_chip{llvm::Triple(llvm::sys::getProcessTriple())};
+    auto made = checked(orc::LLJITBuilder()
+                            .setJITTargetMachineBuilder(any_chip)
+                            .setPlatformSetUp(orc::setUpInactivePlatform)
+                            .create());
     made->getMainJITDylib().addGenerator(std::make_unique<OwnFunctions>());
     made->getExecutionSession().setErrorReporter(
         [](llvm::Error error) { cause = llvm::toString(std::move(error)); });
