@@ -15,8 +15,9 @@ namespace fusewright {
 namespace {
 
 std::string whyNotPrivate(const struct stat& status) {
-  if (status.st_uid != geteuid()) return "another user owns it";
-  if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) return "other users can write to it";
+  if (status.st_uid != geteuid()) return "another user owns it; choose a folder of your own";
+  if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
+    return "other users can write to it; run chmod go-w on it";
   return "";
 }
 

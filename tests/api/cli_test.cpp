@@ -130,6 +130,27 @@ TEST_F(Cli, WithoutSleefOnlyItsFunctionsFail) {
               "cannot load SLEEF");
 }
 
+TEST_F(Cli, CacheShowsAndClearsWhatRunsLeave) {
+  EXPECT_THAT(fusewright({"cache"}).output, HasSubstr("is off"));
+  const std::string cache = folder / "xdg/fusewright";
+  environment = {
+      "FUSEWRIGHT_CACHE_DIR=", "FUSEWRIGHT_CACHE_MB=", "XDG_CACHE_HOME=" + folder / "xdg"};
+  EXPECT_EQ(fusewright({"cache"}).output,
+            "folder   " + cache + "\nentries  0\nsize     0.00 of 512 MiB\n");
+  if (!testsOnGpu() && !hasCpuBackEnd()) return;
+  // The second run's kernel comes from the disk.
+  for (int run = 0; run < 2; ++run) {
+    EXPECT_EQ(fusewright({"run", norm, device, "--size=n=2", "--check"}).status, 0);
+    EXPECT_THAT(fusewright({"cache"}).output, HasSubstr("entries  1\n"));
+  }
+  EXPECT_THAT(fusewright({"cache", "--clear"}).output, HasSubstr("entries  0\n"));
+
+  std::filesystem::permissions(cache, std::filesystem::perms::all);
+  expectError({"cache"}, 1, "other users can write to it");
+  environment.emplace_back("FUSEWRIGHT_CACHE_MB=1G");
+  expectError({"cache"}, 2, "FUSEWRIGHT_CACHE_MB is '1G'");
+}
+
 TEST_F(Cli, WithoutNvrtcOnlySourceCanBeEmitted) {
   environment = {"FUSEWRIGHT_NVRTC=/no/libnvrtc.so"};
   expectError({"compile", norm, "--emit", "cubin", "-o", folder / "k.cubin"}, 1,

@@ -113,6 +113,11 @@ TEST(Cpu, ReleasedMemoryIsUsedAgainButLiveMemoryIsNot) {
   EXPECT_EQ(cpuDevice().allocate(3 << 20, nullptr).get(), address);
 }
 
+TEST(Cpu, ABinaryThatIsNoObjectFileIsRefused) {
+  EXPECT_THAT([] { cpuDevice().loadBinary({"kernel", "no object"}); },
+              throwsWith<DeviceError>("cannot load a kernel"));
+}
+
 TEST(Cpu, ChangingSizesNeedFewKernels) {
   const Fusion norm = parseFusion("fusion f(x: bf16[m, n]) { return softmax(x, axis=1) }");
   const cpu::Target target = cpu::hostTarget();

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "api/report.h"
+#include "device/disk_cache.h"
 #include "fusewright/tensor_file.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -177,6 +178,21 @@ int formatCommand(const Options& options) {
     }
   }
   return status;
+}
+
+int cacheCommand(const Options& options) {
+  const DiskCache cache = DiskCache::fromEnvironment();
+  if (cache.folder.empty()) {
+    fmt::print("the disk cache is off; set FUSEWRIGHT_CACHE_DIR to a folder\n");
+    return 0;
+  }
+  if (options.clear) cache.clear();
+  const DiskCache::Usage usage = cache.usage();
+  if (!usage.problem.empty())
+    throw DeviceError(fmt::format("the cache {} is not used: {}", cache.folder, usage.problem));
+  fmt::print("folder   {}\nentries  {}\nsize     {:.2f} of {} MiB\n", cache.folder, usage.entries,
+             static_cast<double>(usage.bytes) / (1 << 20), cache.limit_bytes >> 20);
+  return 0;
 }
 
 int devicesCommand(const Options& /*options*/) {

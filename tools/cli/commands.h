@@ -22,6 +22,7 @@ struct Options {
   std::string arch;
   std::string emit;
   bool check = false;
+  bool clear = false;
   bool json = false;
   bool html = false;
   bool tune = false;
@@ -41,6 +42,7 @@ int compileCommand(const Options& options);
 int explainCommand(const Options& options);
 int benchCommand(const Options& options);
 int formatCommand(const Options& options);
+int cacheCommand(const Options& options);
 int devicesCommand(const Options& options);
 
 }  // namespace fusewright::cli

@@ -49,6 +49,9 @@ class CommandLine {
     format.add_flag("--check", options_.check, "Only list the files that would change")
         ->excludes(write);
 
+    add("cache", "Show the disk cache of compiled kernels.", cacheCommand)
+        .add_flag("--clear", options_.clear, "Remove its entries first");
+
     add("devices", "List what fusions can run on.", devicesCommand);
   }
 
