@@ -13,6 +13,8 @@ foreach(folder support ir reference simplify text)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
 endforeach()
 
+add_subdirectory(readers)
+
 # The emulator's runner has the sanitizers' runtimes, which the kernels that it loads call.
 add_executable(emulator_runner emulator/runner.cpp)
 target_include_directories(emulator_runner PRIVATE .)

@@ -1,0 +1,17 @@
+# A libFuzzer target for a reader: NAME_fuzzer.cpp, with the folders of src/ that it needs. An
+# ordinary build only compiles it, so that it stays whole and clang-tidy sees it.
+function(add_reader name)
+  if(FUSEWRIGHT_FUZZ_READERS)
+    add_executable(${name}_fuzzer ${name}_fuzzer.cpp)
+    target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name}_fuzzer OBJECT ${name}_fuzzer.cpp)
+  endif()
+  list(TRANSFORM ARGN PREPEND fusewright_)
+  target_link_libraries(${name}_fuzzer PRIVATE ${ARGN})
+  target_include_directories(${name}_fuzzer PRIVATE ..)
+endfunction()
+
+add_reader(fuse support ir text)
+add_reader(npy support)
+add_reader(safetensors support)
