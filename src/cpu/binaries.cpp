@@ -20,7 +20,7 @@ std::vector<Compilation> cpuCompilations(llvm::ArrayRef<KernelGroup> launches,
                                 target.name, target.features, code->finish()});
     // Each has an LLVM context, so a model's many equal kernels keep only one.
     code = distinct.try_emplace(key, code).first->second;
-    const auto make = [code] { return Binary{symbol, compile(*code, symbol, Output::Object)}; };
+    auto make = [code] { return Binary{symbol, compile(*code, symbol, Output::Object)}; };
     compilations.push_back({std::move(key), [make] { return make; }});
   }
   return compilations;

@@ -22,7 +22,7 @@ inline Binary binaryOf(const std::string& name, size_t bytes = 200) {
 /// It calls `on_compile`, and then gives binaryOf(name).
 inline Compilation compilationOf(
     const std::string& name, const std::function<void()>& on_compile = [] {}) {
-  const Compilation::Compile compile = [=] {
+  Compilation::Compile compile = [=] {
     on_compile();
     return binaryOf(name);
   };
