@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
-from torch._prims_common import is_integer_dtype, is_non_overlapping_and_dense_or_false
+from torch._prims_common import is_integer_dtype
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from fusewright._torch import offsets
 from fusewright._torch.foreach import foreach_decompositions
 from fusewright._torch.lowerings import LOWERINGS
 from fusewright._torch.products import product_decompositions
+from fusewright._torch.sizes import is_dense
 
 aten = torch.ops.aten
 
@@ -70,7 +71,7 @@ def _slice_backward(
 
 def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> Any:
     """A write to a slice has the slice's gaps, though only the scatter that follows reads it."""
-    if is_non_overlapping_and_dense_or_false(target):
+    if is_dense(target):
         return NotImplemented
     return aten.copy(torch.zeros_like(target), source, non_blocking)
 

@@ -6,6 +6,7 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
+from torch._prims_common import _is_non_overlapping_and_dense_or_false
 from torch.utils._sympy import functions
 
 MAX_RANK = 16
@@ -13,6 +14,13 @@ MAX_RANK = 16
 
 class Unsupported(Exception):
     """Why a node runs in PyTorch."""
+
+
+def is_dense(example: torch.Tensor) -> bool:
+    """Whether it has no gap or overlap. PyTorch 2.10 has another name for the public function."""
+    return not example.is_sparse and _is_non_overlapping_and_dense_or_false(
+        example.shape, example.stride()
+    )
 
 
 def hint(n: Any) -> int:

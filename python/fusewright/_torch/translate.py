@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.utils import _pytree as pytree
 
 from fusewright import _arrays, _trace, ops
@@ -18,7 +17,7 @@ from fusewright._torch.donation import reusing_nodes
 from fusewright._torch.in_place import indexed_writes
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Size, Tensor
 from fusewright._torch.lowerings.scatters import SLICE_WRITES
-from fusewright._torch.sizes import MAX_RANK, Sizes, Unsupported, hint
+from fusewright._torch.sizes import MAX_RANK, Sizes, Unsupported, hint, is_dense
 
 aten = torch.ops.aten
 # How PyTorch works out a symbolic float, such as a count's reciprocal, from sizes.
@@ -234,7 +233,7 @@ class _Translator:
     def _check_results(self, node: fx.Node, results: list[Tensor]) -> None:
         if node in self.changed:
             raise Unsupported("PyTorch changes its result in place")
-        if not all(is_non_overlapping_and_dense_or_false(x.example) for x in results):
+        if not all(is_dense(x.example) for x in results):
             raise Unsupported("its result has gaps in memory")
         # PyTorch repeats an op on another device, so it must give the same value twice.
         random = torch.Tag.nondeterministic_seeded in node.target.tags
