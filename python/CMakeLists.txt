@@ -3,10 +3,12 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(fusewright_python NB_SUPPRESS_WARNINGS native/module.cpp native/arrays.cpp
-                    native/spare_blocks.cpp)
+nanobind_add_module(fusewright_python NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp native/arrays.cpp
+                    native/call.cpp native/program.cpp native/spare_blocks.cpp native/traces.cpp)
 target_link_libraries(fusewright_python PRIVATE fusewright)
 target_include_directories(fusewright_python PRIVATE ${PROJECT_SOURCE_DIR}/src ${DLPACK_INCLUDE_DIR})
+# Otherwise nanobind checks for the GIL at each change of a reference count.
+target_compile_definitions(fusewright_python PRIVATE NDEBUG)
 set_target_properties(fusewright_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH $ORIGIN/lib)
 # With a RUNPATH, the loader would pass over the newer libstdc++ that a conda Python's PyTorch needs.
 target_link_options(fusewright_python PRIVATE LINKER:--disable-new-dtags)

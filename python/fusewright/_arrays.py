@@ -1,12 +1,12 @@
-"""What differs between NumPy, PyTorch, CuPy and JAX."""
+"""What differs between NumPy, PyTorch, CuPy and JAX. The extension calls these for rare cases."""
 
-import functools
+import numbers
 import secrets
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from fusewright._native import Program, UserError
+from fusewright._native import UserError
 
 DTYPE_NAMES = {
     "bool": "bool",
@@ -25,15 +25,20 @@ DTYPE_NAMES = {
     "float8_e5m2": "f8e5m2",
     "float8_e8m0fnu": "f8e8m0",
 }
-_DLPACK_CUDA = 2
 
 
 def dtype_name(dtype: Any) -> str | None:
     return DTYPE_NAMES.get(str(dtype).removeprefix("torch."))
 
 
-def is_array(x: Any) -> bool:
-    return hasattr(x, "__dlpack_device__")
+def python_number(x: Any) -> Any:
+    """NumPy's scalars are numbers too."""
+    return x.item() if isinstance(x, numbers.Number) and hasattr(x, "item") else x
+
+
+def is_input(x: Any) -> bool:
+    """Any other argument of a jit function is a constant."""
+    return isinstance(x, (float, complex)) or hasattr(x, "__dlpack_device__")
 
 
 def torch_seed(device: Any) -> Any:
@@ -41,11 +46,17 @@ def torch_seed(device: Any) -> Any:
     return sys.modules["torch"].randint(1 << 62, (2,), device=device)
 
 
-def _is_torch(x: Any) -> bool:
-    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
+def seed_for(like: Any) -> Any:
+    is_torch = _has_torch() and isinstance(like, sys.modules["torch"].Tensor)
+    return torch_seed(like.device) if is_torch else secrets.randbits(64)
 
 
-def _plain_tensor(tensor: Any, is_written: bool) -> Any:
+def holds_address(tensor: Any, address: int) -> bool:
+    storage = tensor.untyped_storage()
+    return bool(0 <= address - storage.data_ptr() < storage.nbytes())
+
+
+def plain_tensor(tensor: Any, is_written: bool) -> Any:
     torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():
         raise UserError(
@@ -71,47 +82,36 @@ def _has_torch() -> bool:
 vars(_has_torch)["_dynamo_marked_constant"] = True
 
 
-def outside_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Inside torch.compile, a fusion is a graph break."""
+def _look_for_dynamo() -> bool:
+    global in_dynamo
+    if not _has_torch():
+        return False
+    import torch
 
-    @functools.wraps(function)
-    def call(*args: Any, **keywords: Any) -> Any:
-        if _has_torch():
-            import torch
-
-            if torch.compiler.is_compiling():
-                return torch.compiler.disable(function)(*args, **keywords)
-        return function(*args, **keywords)
-
-    return call
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    in_dynamo = torch.compiler.is_dynamo_compiling
+    return False
 
 
-def _gpu_of(array: Any) -> int | None:
-    kind, index = array.__dlpack_device__()
-    return index if kind == _DLPACK_CUDA else None
+# Every call asks this, so it becomes PyTorch's own function once that is imported.
+in_dynamo: Callable[[], bool] = _look_for_dynamo
 
 
-def run(
-    program: Program, args: Sequence[Any], sizes: dict[str, int], seed: Any, check: bool = False
-) -> list[Any]:
-    """The outputs are arrays like the first argument on a GPU, or else the first of all."""
-    arrays = [x for x in args if is_array(x)]
-    if not arrays:
-        arrays = [__import__("numpy").empty(0)]
-    like = next((x for x in arrays if _gpu_of(x) is not None), arrays[0])
-    written = program.written_inputs
-    plain = [_plain_tensor(x, i in written) if _is_torch(x) else x for i, x in enumerate(args)]
-    if isinstance(seed, int):
-        seed %= 1 << 64
-    if _is_torch(like):
-        if seed is None:
-            seed = torch_seed(like.device) if program.draws_random_numbers else 0
-        return program.run(plain, type(like), _gpu_of(like), sizes, seed, check=check)
+def outside_dynamo(function: Callable[..., Any]) -> Any:
+    """Inside torch.compile, a fusion is a graph break. It takes no method of the extension, which
+    Dynamo would call without its object."""
+    import torch
 
+    return torch.compiler.disable(function)
+
+
+def importer_for(like: Any, writes: bool) -> Any:
+    """The `from_dlpack` of the array's library, or NumPy's for None."""
+    if like is None:
+        return __import__("numpy").from_dlpack
     has_namespace = hasattr(like, "__array_namespace__")
     library = like.__array_namespace__() if has_namespace else sys.modules[type(like).__module__]
-    if library.__name__.startswith("jax") and max(written) >= 0:
+    if writes and library.__name__.startswith("jax"):
         raise UserError("the fusion writes into an input, but a JAX array cannot change")
-    seed = secrets.randbits(64) if seed is None else seed
-    outputs = program.run(plain, type(like), _gpu_of(like), sizes, seed, check=check)
-    return [y if i >= 0 else library.from_dlpack(y) for y, i in zip(outputs, written, strict=True)]
+    return library.from_dlpack

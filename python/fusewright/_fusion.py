@@ -12,7 +12,6 @@ class Fusion:
     def __init__(self, program: _native.Program) -> None:
         self._program = program
 
-    @_arrays.outside_dynamo
     def __call__(
         self,
         *args: Any,
@@ -21,7 +20,9 @@ class Fusion:
         check: bool = False,
     ) -> Any:
         """Takes the inputs in order. `sizes` gives the named sizes that no shape does."""
-        outputs = _arrays.run(self._program, args, sizes or {}, seed, check)
+        if _arrays.in_dynamo():
+            return _arrays.outside_dynamo(self.__call__)(*args, sizes=sizes, seed=seed, check=check)
+        outputs = self._program.call(args, sizes, seed, bool(check))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

@@ -2,10 +2,9 @@
 
 import functools
 import inspect
-import numbers
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from fusewright import _arrays, _native, _trace
 
@@ -24,18 +23,9 @@ def _type_of(name: str, x: Any, sizes: dict[int, str]) -> str:
     return f"{element}[{', '.join(extents)}]"
 
 
-def _python_number(x: Any) -> Any:
-    """NumPy's scalars are numbers too."""
-    return x.item() if isinstance(x, numbers.Number) and hasattr(x, "item") else x
-
-
-def _is_input(x: Any) -> bool:
-    return isinstance(x, (float, complex)) or _arrays.is_array(x)
-
-
-def _constant_key(name: str, x: Any) -> str:
+def _check_constant(name: str, x: Any) -> None:
     try:
-        return _trace.spell(x)
+        _trace.spell(x)
     except _native.UserError:
         raise _native.UserError(
             f"argument '{name}' is a {type(x).__name__}; pass an array, a number, a string, None, "
@@ -43,10 +33,23 @@ def _constant_key(name: str, x: Any) -> str:
         ) from None
 
 
+def _input_types(arguments: dict[str, Any]) -> dict[str, str]:
+    """native/traces.cpp must tell apart all calls for which this or a constant differs."""
+    sizes: dict[int, str] = {}
+    types = {name: _type_of(name, x, sizes) for name, x in arguments.items() if _arrays.is_input(x)}
+    for name, x in arguments.items():
+        if name not in types:
+            _check_constant(name, x)
+    return types
+
+
 def _compile(
-    function: Callable[..., Any], call: inspect.BoundArguments, types: dict[str, str]
+    function: Callable[..., Any], signature: inspect.Signature, args: tuple[Any, ...]
 ) -> tuple[_native.Program, bool]:
     """The program, and whether the function returns several values."""
+    call = signature.bind_partial()
+    call.arguments.update(zip(signature.parameters, map(_arrays.python_number, args), strict=True))
+    types = _input_types(call.arguments)
     names = {name: re.sub(r"\W", "", name, flags=re.A) + f"_{i}" for i, name in enumerate(types)}
     call.arguments.update({name: _trace.Value(text) for name, text in names.items()})
     with _trace.tracing() as statements:
@@ -59,6 +62,30 @@ def _compile(
     return _native.parse(text, f"<{name}>"), several
 
 
+def _caller(signature: inspect.Signature, trace: Callable[..., Any]) -> Callable[..., Any]:
+    """A function with these parameters, since Python binds far quicker than `Signature.bind`."""
+    parameters = signature.parameters.values()
+    bare = [x.replace(annotation=x.empty, default=x.empty) for x in parameters]
+    header = str(inspect.Signature(bare))[1:-1]
+    args = f"({''.join(f'{x.name}, ' for x in parameters)})"
+    source = (
+        f"lambda {header}: _fw_arrays.outside_dynamo(_fw_wrapper)({args}) "
+        f"if _fw_arrays.in_dynamo() else _fw_call({args}, _fw_trace)"
+    )
+    call = _native.Traces().call
+    scope = {
+        "_fw_arrays": _arrays,
+        "_fw_call": call,
+        "_fw_trace": trace,
+        "_fw_wrapper": lambda arguments: call(arguments, trace),
+    }
+    caller: Any = eval(source, scope)
+    optional = [x for x in parameters if x.default is not x.empty]
+    caller.__defaults__ = tuple(x.default for x in optional if x.kind != x.KEYWORD_ONLY)
+    caller.__kwdefaults__ = {x.name: x.default for x in optional if x.kind == x.KEYWORD_ONLY}
+    return cast(Callable[..., Any], caller)
+
+
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """Runs the function as fused kernels. It is written with operators and `fusewright.ops`.
 
@@ -69,22 +96,5 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     for parameter in signature.parameters.values():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise _native.UserError(f"jit cannot take '{parameter}'; name each parameter")
-    compiled: dict[tuple[str, ...], tuple[_native.Program, bool]] = {}
-
-    @_arrays.outside_dynamo
-    @functools.wraps(function)
-    def run(*args: Any, **keywords: Any) -> Any:
-        call = signature.bind(*args, **keywords)
-        call.apply_defaults()
-        call.arguments.update({name: _python_number(x) for name, x in call.arguments.items()})
-        inputs = {name: x for name, x in call.arguments.items() if _is_input(x)}
-        sizes: dict[int, str] = {}
-        types = {name: _type_of(name, x, sizes) for name, x in inputs.items()}
-        key = tuple(types.get(name) or _constant_key(name, x) for name, x in call.arguments.items())
-        if key not in compiled:
-            compiled[key] = _compile(function, call, types)
-        program, several = compiled[key]
-        outputs = _arrays.run(program, list(inputs.values()), {}, None)
-        return tuple(outputs) if several else outputs[0]
-
-    return run
+    trace = functools.partial(_compile, function, signature)
+    return functools.wraps(function)(_caller(signature, trace))

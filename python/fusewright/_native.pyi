@@ -13,27 +13,36 @@ class Buffer:
 
 class Program:
     @property
-    def input_names(self) -> list[str]: ...
-    @property
     def written_inputs(self) -> list[int]:
         """For each output, the input that it is written into, or -1."""
     @property
     def draws_random_numbers(self) -> bool: ...
-    def run(
+    def call(
+        self, arguments: tuple[Any, ...], sizes: dict[str, int] | None, seed: Any, check: bool
+    ) -> list[Any]:
+        """The outputs are arrays like the first argument on a GPU, or else the first of all."""
+    def run_graph(
         self,
         arguments: list[Any],
         array_type: type,
         gpu: int | None,
         sizes: dict[str, int],
         seed: Any,
-        call_opaque: Callable[[int, list[Buffer]], list[Any]] | None = None,
-        check: bool = False,
+        call_opaque: Callable[[int, list[Buffer]], list[Any]],
+        check: bool,
     ) -> list[Any]:
-        """Empties `arguments`, so that those which nobody else holds go at their last use.
+        """Empties `arguments` once it has accepted them, so that each may go at its last use.
 
-        `seed` is an int, or an array with a seed and an offset where the call runs. With
-        `call_opaque`, fresh outputs are buffers too.
+        `seed` is an int, or an array with a seed and an offset where the call runs. Fresh outputs
+        are buffers.
         """
+
+class Traces:
+    def call(
+        self, arguments: tuple[Any, ...], trace: Callable[[tuple[Any, ...]], tuple[Program, bool]]
+    ) -> Any:
+        """Takes all of a jit function's arguments. For a new kind of them, `trace` gives the
+        program, and whether it returns a tuple."""
 
 def parse(text: str, file_name: str) -> Program: ...
 def load(path: str | os.PathLike[str]) -> Program: ...

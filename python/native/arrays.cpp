@@ -37,7 +37,8 @@ struct ArrayLibrary::ExchangeApi {
                   void (*report)(void* context, const char* kind, const char* message));
   int (*from_python)(void* object, ManagedTensor** out);
   int (*to_python)(ManagedTensor* tensor, void** out);
-  void* borrow_from_python;
+  /// May be null.
+  int (*borrow_from_python)(void* object, DLTensor* out);
   int (*current_stream)(DLDeviceType type, int32_t index, void** out);
 };
 
@@ -99,6 +100,25 @@ Tensor importWithNanobind(nb::handle object, bool writable) {
   return owning(description, array);
 }
 
+nb::object exportWithNanobind(Tensor tensor) {
+  auto* kept = new Tensor(std::move(tensor));
+  const nb::capsule owner(kept,
+                          [](void* context) noexcept { delete static_cast<Tensor*>(context); });
+  const DLTensor description = kept->toDLPack();
+  const std::vector<size_t> shape(kept->shape().begin(), kept->shape().end());
+  const DLDataType dtype = description.dtype;
+  return nb::cast(
+      nb::ndarray<nb::array_api>(kept->data(), shape.size(), shape.data(), owner,
+                                 description.strides, {dtype.code, dtype.bits, dtype.lanes},
+                                 description.device.device_type, description.device.device_id));
+}
+
+/// A tensor with its description, which points into it.
+struct Exported {
+  Tensor tensor;
+  ManagedTensor managed;
+};
+
 }  // namespace
 
 Tensor importArray(nb::handle array, bool writable) {
@@ -115,6 +135,13 @@ Tensor importArray(nb::handle array, bool writable) {
 
 ArrayLibrary::ArrayLibrary(nb::handle array_type) : api_(exchangeApiOf(array_type)) {}
 
+std::optional<Tensor> ArrayLibrary::borrow(nb::handle array) const {
+  if (api_ == nullptr || api_->borrow_from_python == nullptr) return std::nullopt;
+  DLTensor description{};
+  if (api_->borrow_from_python(array.ptr(), &description) != 0) throw nb::python_error();
+  return Tensor::fromDLPack(description);
+}
+
 void* ArrayLibrary::currentStream(Place place) const {
   void* stream = nullptr;
   if (api_->current_stream(kDLCUDA, place.index, &stream) != 0) throw nb::python_error();
@@ -122,8 +149,13 @@ void* ArrayLibrary::currentStream(Place place) const {
 }
 
 std::shared_ptr<void> ArrayLibrary::allocate(int64_t bytes, Place place) const {
-  const Tensor flat(nullptr, DType::U8, {std::max<int64_t>(bytes, 1)}, {1}, place);
-  DLTensor prototype = flat.toDLPack();
+  int64_t extent = std::max<int64_t>(bytes, 1);
+  int64_t stride = 1;
+  DLTensor prototype{.device = {place.kind == Place::Kind::Cuda ? kDLCUDA : kDLCPU, place.index},
+                     .ndim = 1,
+                     .dtype = {kDLUInt, 8, 1},
+                     .shape = &extent,
+                     .strides = &stride};
   ManagedTensor* managed = nullptr;
   std::string problem;
   const auto report = [](void* context, const char* /*kind*/, const char* message) {
@@ -133,34 +165,21 @@ std::shared_ptr<void> ArrayLibrary::allocate(int64_t bytes, Place place) const {
   return ownerOf(managed);
 }
 
-nb::object ArrayLibrary::exportArray(const Tensor& tensor) const {
-  if (api_ != nullptr &&
-      std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; }))
+nb::object ArrayLibrary::exportArray(Tensor tensor) const {
+  if (api_ == nullptr) return exportWithNanobind(std::move(tensor));
+  if (std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; }))
     throw UserError(
         "an output is a view with a negative stride, which this array library cannot hold; drop "
         "'as view'");
-  const bool in_pairs = api_ != nullptr && tensor.dtype() == DType::F4E2M1;
-  auto* kept = new Tensor(in_pairs ? inPairs(tensor) : tensor);
-  DLTensor description = kept->toDLPack();
-  if (in_pairs) description.dtype.lanes = 2;
-  if (api_ == nullptr) {
-    const nb::capsule owner(kept,
-                            [](void* context) noexcept { delete static_cast<Tensor*>(context); });
-    const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-    const DLDataType dtype = description.dtype;
-    return nb::cast(
-        nb::ndarray<nb::array_api>(tensor.data(), shape.size(), shape.data(), owner,
-                                   description.strides, {dtype.code, dtype.bits, dtype.lanes},
-                                   description.device.device_type, description.device.device_id));
-  }
-  const auto release = [](ManagedTensor* self) {
-    delete static_cast<Tensor*>(self->context);
-    delete self;
-  };
+  const bool in_pairs = tensor.dtype() == DType::F4E2M1;
+  auto* kept = new Exported{in_pairs ? inPairs(tensor) : std::move(tensor)};
+  kept->managed = {
+      .context = kept,
+      .release = [](ManagedTensor* self) { delete static_cast<Exported*>(self->context); },
+      .tensor = kept->tensor.toDLPack()};
+  if (in_pairs) kept->managed.tensor.dtype.lanes = 2;
   void* object = nullptr;
-  if (api_->to_python(new ManagedTensor{.context = kept, .release = release, .tensor = description},
-                      &object) != 0)
-    throw nb::python_error();
+  if (api_->to_python(&kept->managed, &object) != 0) throw nb::python_error();
   return nb::steal(static_cast<PyObject*>(object));
 }
 

@@ -3,6 +3,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <optional>
+
 #include "fusewright/tensor.h"
 
 namespace fusewright::python {
@@ -18,12 +20,15 @@ class ArrayLibrary {
 
   bool hasExchangeApi() const { return api_ != nullptr; }
 
+  /// A view of one of the library's arrays that has no owner, if the library offers that.
+  std::optional<Tensor> borrow(nanobind::handle array) const;
+
   /// These two need the exchange API. Allocating needs no GIL.
   void* currentStream(Place place) const;
   std::shared_ptr<void> allocate(int64_t bytes, Place place) const;
 
   /// One of the library's arrays or, without the exchange API, an object for its `from_dlpack`.
-  nanobind::object exportArray(const Tensor& tensor) const;
+  nanobind::object exportArray(Tensor tensor) const;
 
   struct ExchangeApi;
 

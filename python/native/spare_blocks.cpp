@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 namespace fusewright::python {
@@ -16,8 +17,10 @@ struct Block {
   std::shared_ptr<void> memory;
 };
 
+}  // namespace
+
 /// A block that the library was handed may be released on any thread.
-class Spares {
+class SpareBlocks::Spares {
  public:
   std::shared_ptr<void> take(int64_t bytes) {
     const std::scoped_lock lock(mutex_);
@@ -39,19 +42,16 @@ class Spares {
   std::vector<Block> blocks_;
 };
 
-}  // namespace
-
-Allocator withSpareBlocks(Allocator allocate) {
-  return [allocate = std::move(allocate), spares = std::make_shared<Spares>()](int64_t bytes) {
-    if (bytes > max_block_bytes) return allocate(bytes);
-    Block block{bytes, spares->take(bytes)};
-    if (!block.memory) block.memory = allocate(bytes);
-    void* data = block.memory.get();
-    auto release = [block = std::move(block), home = std::weak_ptr(spares)](void*) mutable {
-      if (const auto alive = home.lock()) alive->put(std::move(block));
-    };
-    return std::shared_ptr<void>(data, std::move(release));
-  };
+std::shared_ptr<void> SpareBlocks::allocate(int64_t bytes) {
+  // A call that needs just one block pays nothing.
+  if (std::exchange(is_first_, false) || bytes > max_block_bytes) return fresh_(bytes);
+  if (!spares_) spares_ = std::make_shared<Spares>();
+  Block block{bytes, spares_->take(bytes)};
+  if (!block.memory) block.memory = fresh_(bytes);
+  void* data = block.memory.get();
+  return {data, [block = std::move(block), home = std::weak_ptr(spares_)](void*) mutable {
+            if (const auto alive = home.lock()) alive->put(std::move(block));
+          }};
 }
 
 }  // namespace fusewright::python

@@ -9,8 +9,20 @@ namespace fusewright::python {
 
 using Allocator = std::function<std::shared_ptr<void>(int64_t bytes)>;
 
-/// An array library takes about as long to allocate as a launch does. The result keeps the last
-/// small blocks that were released, while it lives, so all their uses must be on one stream.
-Allocator withSpareBlocks(Allocator allocate);
+/// An array library takes about as long to allocate as a launch does. This keeps the last small
+/// blocks that were released, while it lives, so all their uses must be on one stream.
+class SpareBlocks {
+ public:
+  explicit SpareBlocks(Allocator fresh) : fresh_(std::move(fresh)) {}
+
+  std::shared_ptr<void> allocate(int64_t bytes);
+
+ private:
+  class Spares;
+
+  Allocator fresh_;
+  bool is_first_ = true;
+  std::shared_ptr<Spares> spares_;
+};
 
 }  // namespace fusewright::python

@@ -16,6 +16,7 @@ from fusewright._torch.padding import pad_products
 from fusewright._torch.partition import partition
 from fusewright._torch.peak import lower_peak
 from fusewright._torch.runner import Runner
+from fusewright._torch.shortcut import has_plain_boundary, needs_no_wrappers
 from fusewright._torch.translate import translate
 
 
@@ -40,6 +41,11 @@ def compile_backward(module: fx.GraphModule, example_inputs: list[Any], check: b
     return compile_aten(module, example_inputs, check)
 
 
+def _unboxed(runner: Runner) -> Callable[..., Any]:
+    run = runner.__call__
+    return lambda *args: run([*args])
+
+
 def compile_graph(
     module: fx.GraphModule,
     example_inputs: list[Any],
@@ -52,13 +58,23 @@ def compile_graph(
             f"the backend has no modes, and only the option 'check', but got {mode or options!r}"
         )
     check = bool(options.get("check"))
+    is_plain = has_plain_boundary(module, example_inputs)
+    direct: list[Runner] = []
+
+    def inference_compiler(aten_module: fx.GraphModule, aten_inputs: list[Any]) -> Runner:
+        runner = compile_inference(aten_module, aten_inputs, check)
+        same_inputs = len(aten_inputs) == len(example_inputs)
+        if is_plain and same_inputs and needs_no_wrappers(runner.translation):
+            direct.append(runner)
+        return runner
+
     backend = aot_autograd(
         fw_compiler=functools.partial(compile_aten, check=check),
         bw_compiler=functools.partial(compile_backward, check=check),
-        inference_compiler=functools.partial(compile_inference, check=check),
+        inference_compiler=inference_compiler,
         partition_fn=partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
     compiled: Callable[..., Any] = backend(module, example_inputs)
-    return compiled
+    return _unboxed(direct[0]) if direct else compiled

@@ -43,6 +43,8 @@ class Runner:
             self.program = _native.parse(translation.text, "<graph>")
         except (_native.UserError, _native.InternalError) as error:
             raise self._reproducible(error) from error
+        self.is_random = self.program.draws_random_numbers
+        self.gpu = translation.device.index if translation.device.type == "cuda" else None
         self._report()
 
     def _report(self) -> None:
@@ -60,19 +62,23 @@ class Runner:
             file.write(self.translation.text)
         return _native.InternalError(f"{error}\nThis file reproduces it: {file.name}")
 
-    def _align(self, inputs: list[Any]) -> None:
-        """Weights that are mapped from a file may start at any byte."""
-        for number, x in enumerate(inputs):
-            if x.data_ptr() % x.element_size() and number not in self.program.written_inputs:
-                inputs[number] = x.clone()
+    def _align(self, inputs: list[Any]) -> bool:
+        """Weights that are mapped from a file may start at any byte. Says whether one did."""
+        misaligned = [
+            number
+            for number, x in enumerate(inputs)
+            if x.data_ptr() % x.element_size() and number not in self.program.written_inputs
+        ]
+        for number in misaligned:
+            inputs[number] = inputs[number].clone()
+        return bool(misaligned)
 
     def __call__(self, args: list[Any]) -> Any:
         values = args + self.rest
         args.clear()
-        sizes = {
-            name: values[slot] if axis is None else values[slot].size(axis)
-            for name, slot, axis in self.size_sources
-        }
+        sizes = {}
+        for name, slot, axis in self.size_sources:
+            sizes[name] = values[slot] if axis is None else values[slot].size(axis)
         # The fusion frees each input after its last kernel, unless PyTorch still needs it.
         inputs = [values[slot] for slot in self.input_slots]
         for slot in self.unneeded_slots:
@@ -81,15 +87,16 @@ class Runner:
         def call_opaque(number: int, received: list[Any]) -> Any:
             return self.functions[number](values, sizes, received)
 
-        device = self.translation.device
-        if device.type == "cpu":
-            self._align(inputs)
-        seed = _arrays.torch_seed(device) if self.program.draws_random_numbers else 0
-        gpu = device.index if device.type == "cuda" else None
-        try:
-            outputs = self.program.run(
-                inputs, torch.Tensor, gpu, sizes, seed, call_opaque, self.check
-            )
-        except _native.InternalError as error:
-            raise self._reproducible(error) from error
-        return self.functions[-1](values, sizes, outputs)
+        seed = _arrays.torch_seed(self.translation.device) if self.is_random else 0
+        while True:
+            try:
+                outputs = self.program.run_graph(
+                    inputs, torch.Tensor, self.gpu, sizes, seed, call_opaque, self.check
+                )
+                return self.functions[-1](values, sizes, outputs)
+            except _native.InternalError as error:
+                raise self._reproducible(error) from error
+            except _native.UserError:
+                # Looking at every input beforehand would slow down every call.
+                if self.gpu is not None or not self._align(inputs):
+                    raise

@@ -1,0 +1,54 @@
+"""Finds the graphs for which AOTAutograd's wrappers do nothing, so that a call can skip them.
+
+Around an inference graph they flatten subclasses, pass on parameters and effect tokens, turn off
+gradients and autocast, apply mutations, rebuild aliases, and mark the outputs' dynamic axes.
+"""
+
+from typing import Any
+
+import torch
+from torch import fx
+from torch._functorch._aot_autograd.schemas import InputAliasInfo, OutputType
+from torch._guards import TracingContext
+from torch._subclasses import FakeTensor
+
+from fusewright._torch.lowerings import VIEWS
+from fusewright._torch.translate import Translation
+
+_PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter, FakeTensor, torch.SymInt, int}
+
+
+def has_plain_boundary(module: fx.GraphModule, inputs: list[Any]) -> bool:
+    """Whether Dynamo's graph takes and gives only ordinary tensors and sizes."""
+    graph = module.graph
+    nodes = [*graph.find_nodes(op="placeholder"), *graph.output_node().all_input_nodes]
+    kinds = {type(node.meta.get("example_value")) for node in nodes} | set(map(type, inputs))
+    return kinds <= _PLAIN_TYPES and not [*module.parameters(), *module.buffers()]
+
+
+def _is_changed(facts: InputAliasInfo) -> bool:
+    return bool(
+        facts.mutates_data
+        or facts.mutates_metadata
+        or facts.mutates_storage_metadata
+        or facts.mutation_inductor_storage_resize
+    )
+
+
+def needs_no_wrappers(translation: Translation) -> bool:
+    """Ask while AOTAutograd compiles the graph."""
+    context = TracingContext.try_get()
+    facts = context.fw_metadata if context else None
+    # Gradient mode and autocast matter only to what PyTorch computes.
+    computes = translation.calls or any(
+        x.target not in VIEWS for x in translation.epilogue.evaluates
+    )
+    if facts is None or computes:
+        return False
+    return not (
+        facts.tokens
+        or facts.is_rng_op_functionalized
+        or facts.grad_enabled_mutation is not None
+        or any(map(_is_changed, facts.input_info))
+        or any(x.output_type != OutputType.non_alias or x.dynamic_dims for x in facts.output_info)
+    )

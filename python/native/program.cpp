@@ -1,0 +1,137 @@
+#include "program.h"
+
+#include <algorithm>
+
+#include "helpers.h"
+#include "spare_blocks.h"
+
+namespace nb = nanobind;
+
+namespace fusewright::python {
+namespace {
+
+OpaqueHandler handlerFor(nb::handle function, const ArrayLibrary& library) {
+  return [function, &library](int call, const std::vector<Tensor>& operands) {
+    const nb::gil_scoped_acquire gil;
+    nb::list buffers;
+    for (const Tensor& operand : operands) buffers.append(Buffer{operand, library});
+    std::vector<Tensor> results;
+    for (const nb::handle result : function(call, buffers))
+      results.push_back(importArray(result, false));
+    return results;
+  };
+}
+
+/// The caller keeps an array alive.
+void setSeed(RunOptions& options, nb::handle seed) {
+  if (PyLong_Check(seed.ptr()))
+    options.random.seed = PyLong_AsUnsignedLongLongMask(seed.ptr());
+  else if (!seed.is_none())
+    options.random_in_memory = static_cast<const uint64_t*>(importArray(seed, false).data());
+}
+
+}  // namespace
+
+nb::object Buffer::view(std::vector<int64_t> shape, std::vector<int64_t> strides) const {
+  Tensor view(tensor.data(), tensor.dtype(), std::move(shape), std::move(strides), tensor.place(),
+              tensor.owner());
+  if (view.numel() != tensor.numel() ||
+      !hasLayout(Layout::RowMajor, tensor.shape(), tensor.strides()))
+    throw InternalError("a view does not fit the buffer that was handed over");
+  return library.exportArray(std::move(view));
+}
+
+nb::list Program::call(const nb::tuple& objects, std::optional<Sizes> sizes, nb::handle seed,
+                       bool check) const {
+  Call call(objects.size());
+  try {
+    for (const nb::handle object : objects) call.add(object, writes(call.arguments.size()));
+  } catch (const UserError& error) {
+    blame(call.arguments.size(), error);
+  }
+  return finish(std::move(call), objects,
+                {.sizes = std::move(sizes).value_or(Sizes()), .check = check}, seed);
+}
+
+nb::list Program::finish(Call call, const nb::tuple& objects, RunOptions options,
+                         nb::handle seed) const {
+  const nb::handle like = call.like.is_valid() ? call.like : nb::handle(Py_None);
+  const auto is_written = [](int input) { return input >= 0; };
+  nb::object from_dlpack;
+  if (!isTorchTensor(like))
+    from_dlpack =
+        helper("importer_for")(like, std::ranges::any_of(facts.written_inputs, is_written));
+  const nb::object drawn =
+      seed.is_none() && facts.draws_random_numbers ? helper("seed_for")(like) : nb::borrow(seed);
+  setSeed(options, drawn);
+  options.place = call.place;
+
+  const ArrayLibrary library(like.type());
+  std::vector<Tensor> outputs = run(std::move(call.arguments), library, options);
+  nb::list results;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (const int input = facts.written_inputs[i]; is_written(input)) {
+      results.append(objects[input]);
+      continue;
+    }
+    const nb::object array = library.exportArray(withOwner(std::move(outputs[i]), objects));
+    results.append(from_dlpack.is_valid() ? from_dlpack(array) : array);
+  }
+  return results;
+}
+
+nb::list Program::runGraph(nb::list& objects, nb::handle array_type, std::optional<int> gpu,
+                           Sizes sizes, nb::handle seed, nb::handle call_opaque, bool check) const {
+  std::vector<Argument> arguments;
+  arguments.reserve(objects.size());
+  try {
+    for (const nb::handle object : objects)
+      arguments.push_back(argumentOf(object, writes(arguments.size())));
+  } catch (const UserError& error) {
+    blame(arguments.size(), error);
+  }
+  nb::list results;
+  for (const int input : facts.written_inputs)
+    results.append(input < 0 || input >= std::ssize(arguments) ? nb::none()
+                                                               : nb::object(objects[input]));
+  objects.clear();
+
+  const ArrayLibrary library(array_type);
+  RunOptions options{.sizes = std::move(sizes),
+                     .place = gpu ? Place::cuda(*gpu) : Place::cpu(),
+                     .call_opaque = handlerFor(call_opaque, library),
+                     .check = check};
+  setSeed(options, seed);
+  std::vector<Tensor> outputs = run(std::move(arguments), library, options);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (facts.written_inputs[i] < 0) results[i] = nb::cast(Buffer{std::move(outputs[i]), library});
+  }
+  return results;
+}
+
+std::vector<Tensor> Program::run(std::vector<Argument> arguments, const ArrayLibrary& library,
+                                 RunOptions& options) const {
+  const Place place = options.place.value_or(Place::cpu());
+  SpareBlocks blocks([&library, place](int64_t bytes) { return library.allocate(bytes, place); });
+  if (place.kind == Place::Kind::Cuda && library.hasExchangeApi()) {
+    options.stream = library.currentStream(place);
+    options.allocate = [&blocks](int64_t bytes) { return blocks.allocate(bytes); };
+  }
+  const nb::gil_scoped_release no_gil;
+  std::vector<Tensor> outputs = executable_.run(std::move(arguments), options);
+  // The stream that such a library goes on with is not known.
+  if (!library.hasExchangeApi()) executable_.synchronize(place);
+  return outputs;
+}
+
+bool Program::writes(size_t input) const {
+  return std::ranges::count(facts.written_inputs, static_cast<int>(input)) > 0;
+}
+
+void Program::blame(size_t input, const UserError& error) const {
+  const std::vector<std::string> names = fusion.inputNames();
+  throw UserError("argument '" + (input < names.size() ? names[input] : std::to_string(input)) +
+                  "': " + error.what());
+}
+
+}  // namespace fusewright::python
