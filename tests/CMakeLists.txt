@@ -15,6 +15,11 @@ endforeach()
 
 add_subdirectory(readers)
 
+# A program of its own, so that a build with ThreadSanitizer needs no other test.
+add_executable(thread_tests threads/threads_test.cpp)
+target_link_libraries(thread_tests PRIVATE ${folder_libraries} GTest::gtest_main)
+add_test(NAME threads COMMAND thread_tests)
+
 # The emulator's runner has the sanitizers' runtimes, which the kernels that it loads call.
 add_executable(emulator_runner emulator/runner.cpp)
 target_include_directories(emulator_runner PRIVATE .)

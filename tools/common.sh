@@ -19,7 +19,7 @@ has_llvm() {
   [[ -x /usr/bin/clang++-$1 && -d /usr/lib/llvm-$1/lib/cmake/llvm ]]
 }
 
-# Prints the folder with cuda.h and nvrtc.h: a toolkit's, or else that of NVIDIA's wheels.
+# Prints the folder with the headers of CUDA, NVRTC and NVTX: a toolkit's, or else that of NVIDIA's wheels.
 # FUSEWRIGHT_CUDA_WHEELS=1 ignores toolkits.
 cuda_include_dir() {
   local root roots=("$PWD/.deps/nvidia/cu13")
@@ -27,7 +27,7 @@ cuda_include_dir() {
     roots=(${CUDA_HOME:+"$CUDA_HOME"} /usr/local/cuda /usr "${roots[@]}")
   fi
   for root in "${roots[@]}"; do
-    if [[ -f $root/include/cuda.h && -f $root/include/nvrtc.h ]]; then
+    if [[ -f $root/include/cuda.h && -f $root/include/nvrtc.h && -d $root/include/nvtx3 ]]; then
       echo "$root/include"
       return
     fi

@@ -1,7 +1,9 @@
 // Compiles and runs a fusion.
 #pragma once
 
+#include <filesystem>
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -31,6 +33,9 @@ struct RunOptions {
   /// Compares each kernel's first run with the reference evaluator, and throws an InternalError
   /// that names the first value that differs. FUSEWRIGHT_CHECK=1 sets it for every call.
   bool check = false;
+  /// A row's result has the same bits whatever batch it is in, at some cost in speed.
+  /// FUSEWRIGHT_BATCH_INVARIANT=1 sets it for every call.
+  bool batch_invariant = false;
 };
 
 class Executor;
@@ -40,14 +45,24 @@ class Executor;
 class FUSEWRIGHT_API Executable {
  public:
   explicit Executable(const Fusion& fusion);
+  /// From a .fuse file or a bundle. A bundle holds machine code, so trust it as you would a
+  /// library.
+  static Executable load(const std::filesystem::path& path);
+
+  const Fusion& fusion() const { return fusion_; }
 
   /// Takes the inputs in order; those with defaults may be left off the end. On a GPU it returns
   /// once the kernels are queued, and a CPU tensor with one element is passed by value. It lets go
   /// of each argument after its last kernel, so one that is moved in frees its memory early.
-  std::vector<Tensor> run(std::vector<Argument> arguments, const RunOptions& options = {}) const;
+  std::vector<Tensor> run(std::vector<Argument>&& arguments, const RunOptions& options = {}) const;
+  std::vector<Tensor> run(const std::vector<Argument>& arguments,
+                          const RunOptions& options = {}) const;
 
-  /// Compiles what `run` would. A tensor's data may be null, which stands for aligned memory.
-  void prepare(const std::vector<Argument>& arguments, const RunOptions& options = {}) const;
+  /// Checks the arguments, and then compiles what `run` would in the background. A tensor's data
+  /// may be null, which stands for aligned memory. The result tells when it is done, and may be
+  /// dropped.
+  std::shared_future<void> prepare(const std::vector<Argument>& arguments,
+                                   const RunOptions& options = {}) const;
 
   /// Waits for the stream. On a GPU, a gather's index that was out of range throws here or in the
   /// next `run`; on the CPU, in its own.

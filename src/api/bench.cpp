@@ -66,7 +66,8 @@ double microsecondsOf(llvm::function_ref<void()> work) {
 class HostRotation {
  public:
   HostRotation(const Fusion& fusion, const Call& call, int64_t sets)
-      : executor_(fusion.graph()), options_{.sizes = call.sizes} {
+      : executor_(fusion.graph()),
+        options_{.sizes = call.sizes, .batch_invariant = call.batch_invariant} {
     for (; sets > 0; --sets) inputs_.push_back(argumentsAt(call, cpuDevice()));
     timeNext();
   }
@@ -101,11 +102,12 @@ void benchOnCpu(const Fusion& fusion, const Call& call, BenchResult& result) {
 }
 
 void benchReference(const Fusion& fusion, const Call& call, BenchResult& result) {
+  const Executable executable(fusion);
   std::vector<char> halves(result.bytes, 1);
   const auto middle = halves.begin() + result.bytes / 2;
   std::array<std::vector<double>, 2> times;
   for (int repeat = 0; repeat < reference_repeats; ++repeat) {
-    times[0].push_back(microsecondsOf([&] { runCall(fusion, call, Engine::Reference, 0); }));
+    times[0].push_back(microsecondsOf([&] { runCall(executable, call, Engine::Reference, 0); }));
     times[1].push_back(microsecondsOf([&] { std::copy(halves.begin(), middle, middle); }));
   }
   result.device = "reference";

@@ -102,7 +102,8 @@ Tensor withoutData(const Node& input, const Sizes& sizes) {
 }
 
 Call describe(const Graph& graph, const Given& given, const CallRequest& request) {
-  Call call{.sizes = chooseSizes(graph, given, request.sizes)};
+  Call call{.sizes = chooseSizes(graph, given, request.sizes),
+            .batch_invariant = request.batch_invariant};
   std::mt19937_64 random(request.seed);
   for (const auto& [input, argument] : llvm::zip_equal(graph.inputs, given)) {
     const Node& node = graph[input.node];

@@ -1,5 +1,6 @@
 #include "api/cpu_back_end.h"
 
+#include "cpu/binaries.h"
 #include "cpu/compile.h"
 #include "cpu/cpu_device.h"
 #include "cpu/emit.h"
@@ -30,6 +31,15 @@ DeviceInfo cpuInfo(const std::string& arch) {
   return typicalCpu(target.name, target.vector_bytes);
 }
 
+Architecture cpuArchitecture(const std::string& arch) {
+  const cpu::Target target = targetFor(arch);
+  return {target.name, target.features};
+}
+
+std::vector<Binary> binariesForCpu(llvm::ArrayRef<KernelGroup> launches, const std::string& arch) {
+  return cpu::compileForCpu(launches, targetFor(arch));
+}
+
 std::string describeCpu() {
   const DeviceInfo& info = cpuDevice().info();
   return fmt::format("{}, {}-bit vectors, {}", info.name, 8 * info.vector_bytes,
@@ -48,20 +58,33 @@ std::string compileForCpu(const Kernel& kernel, const std::string& arch, Emit em
 
 #else
 
-Device& cpuDevice() {
+[[noreturn]] static void throwLeftOut() {
   throw DeviceError("this build has no CPU back end; configure it with -DFUSEWRIGHT_CPU=ON");
 }
 
+Device& cpuDevice() {
+  throwLeftOut();
+}
+
+Architecture cpuArchitecture(const std::string& /*arch*/) {
+  throwLeftOut();
+}
+
+std::vector<Binary> binariesForCpu(llvm::ArrayRef<KernelGroup> /*launches*/,
+                                   const std::string& /*arch*/) {
+  throwLeftOut();
+}
+
 DeviceInfo cpuInfo(const std::string& /*arch*/) {
-  return cpuDevice().info();
+  throwLeftOut();
 }
 
 std::string describeCpu() {
-  return cpuDevice().info().name;
+  throwLeftOut();
 }
 
 std::string compileForCpu(const Kernel& /*kernel*/, const std::string& /*arch*/, Emit /*emit*/) {
-  return cpuDevice().info().name;
+  throwLeftOut();
 }
 
 #endif

@@ -2,16 +2,16 @@
 #pragma once
 
 #include "api/tooling.h"
-#include "execute/plan.h"
+#include "device/device.h"
 
 namespace fusewright {
-
-class Device;
 
 // Without it, each of these throws a DeviceError. An empty `arch` stands for this machine.
 
 Device& cpuDevice();
 DeviceInfo cpuInfo(const std::string& arch);
+Architecture cpuArchitecture(const std::string& arch);
+std::vector<Binary> binariesForCpu(llvm::ArrayRef<KernelGroup> launches, const std::string& arch);
 /// Such as "znver3, 256-bit vectors, 2 threads".
 std::string describeCpu();
 std::string compileForCpu(const Kernel& kernel, const std::string& arch, Emit emit);

@@ -3,6 +3,7 @@
 #include "api/cpu_back_end.h"
 #include "cuda/cuda_device.h"
 #include "execute/executor.h"
+#include "support/files.h"
 
 namespace fusewright {
 namespace {
@@ -27,18 +28,37 @@ Device* deviceAt(Place place) {
 Executable::Executable(const Fusion& fusion)
     : fusion_(fusion), executor_(std::make_shared<Executor>(fusion.graph())) {}
 
-std::vector<Tensor> Executable::run(std::vector<Argument> arguments,
+Executable Executable::load(const std::filesystem::path& path) {
+  const std::string contents = readFile(path);
+  if (!isBundle(contents)) return Executable(parseFusion(contents, path.string()));
+  const auto bundle = std::make_shared<const Bundle>(decodeBundle(contents, path.string()));
+  Executable executable(parseFusion(bundle->source, bundle->graph.file_name));
+  executable.executor_ = std::make_shared<Executor>(executable.fusion_.graph(), bundle);
+  return executable;
+}
+
+std::vector<Tensor> Executable::run(std::vector<Argument>&& arguments,
                                     const RunOptions& options) const {
   Device* device = deviceAt(placeOfCall(arguments, options));
   if (device == nullptr) return runReference(fusion_.graph(), arguments, options);
-  return executor_->run(*device, std::move(arguments), options);
+  return executor_->run(*device, arguments, options, &arguments);
 }
 
-void Executable::prepare(const std::vector<Argument>& arguments, const RunOptions& options) const {
+std::vector<Tensor> Executable::run(const std::vector<Argument>& arguments,
+                                    const RunOptions& options) const {
+  Device* device = deviceAt(placeOfCall(arguments, options));
+  if (device == nullptr) return runReference(fusion_.graph(), arguments, options);
+  return executor_->run(*device, arguments, options);
+}
+
+std::shared_future<void> Executable::prepare(const std::vector<Argument>& arguments,
+                                             const RunOptions& options) const {
   if (Device* device = deviceAt(placeOfCall(arguments, options)))
-    executor_->prepare(*device, arguments, options.sizes);
-  else
-    bindArguments(fusion_.graph(), completeArguments(fusion_.graph(), arguments), options.sizes);
+    return executor_->prepareInBackground(*device, arguments, options);
+  bindArguments(fusion_.graph(), completeArguments(fusion_.graph(), arguments), options.sizes);
+  std::promise<void> nothing_to_compile;
+  nothing_to_compile.set_value();
+  return nothing_to_compile.get_future();
 }
 
 void Executable::synchronize(Place place, void* stream) const {

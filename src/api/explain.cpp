@@ -39,9 +39,10 @@ int widthOf(const Kernel& kernel, const AccessInfo& access) {
   return width;
 }
 
-std::vector<AccessReport> accessesOf(const Graph& graph, const Step& step) {
+std::vector<AccessReport> accessesOf(const Graph& graph, const Step& step,
+                                     const RuntimeInfo& runtime) {
   std::vector<AccessReport> accesses;
-  for (const AccessInfo& access : step.runtime.accesses) {
+  for (const AccessInfo& access : runtime.accesses) {
     const bool staged = llvm::is_contained(step.schedule.staged, access.operation);
     accesses.push_back({.kind = access.is_store ? "store" : "load",
                         .tensor = access.buffer < graph.size() ? describe(graph, access.buffer)
@@ -54,6 +55,7 @@ std::vector<AccessReport> accessesOf(const Graph& graph, const Step& step) {
 }
 
 std::vector<RefusalReport> refusalsOf(const Step& step, const DeviceInfo& device) {
+  if (device.batch_invariant && !step.runtime.reductions.empty()) return {};
   std::vector<RefusalReport> refusals;
   for (const SchedulerEntry& entry : schedulerEntries()) {
     if (entry.name == step.scheduler) continue;
@@ -84,14 +86,15 @@ void countRegisters(const PlannedCall& planned, std::vector<KernelReport>& kerne
 std::vector<KernelReport> kernelsOf(const PlannedCall& planned, const Chip& chip) {
   std::vector<KernelReport> kernels;
   for (const Step& step : planned.plan.steps) {
+    const RuntimeInfo runtime = planned.runtimeOf(step);
     kernels.push_back({.segment = step.segment,
                        .scheduler = std::string(step.scheduler),
-                       .schedule = step.kernel.comment,
-                       .blocks = step.kernel.blocks,
+                       .schedule = describe(step.schedule, runtime),
+                       .blocks = planned.valueOf(step.kernel.blocks),
                        .threads = step.kernel.threads,
                        .index_bits = step.kernel.index_bits,
-                       .bytes = step.runtime.bytes + bytesReadAgain(step.schedule, step.runtime),
-                       .accesses = accessesOf(planned.program.graph, step),
+                       .bytes = runtime.bytes + bytesReadAgain(step.schedule, runtime),
+                       .accesses = accessesOf(planned.program.graph, step, runtime),
                        .refusals = refusalsOf(step, planned.device),
                        .source = chip.is_cpu ? compileForCpu(step.kernel, chip.arch, Emit::Llvm)
                                              : emitCuda({&step.kernel}).code});
@@ -130,7 +133,7 @@ Report explain(const Fusion& fusion, const Call& call, const Chip& chip) {
   Report report{.fusion = graph.name,
                 .device = planned.device.name,
                 .arch = planned.device.archName(),
-                .sizes = planned.plan.binding.sizes,
+                .sizes = planned.binding.sizes,
                 .least_bytes = planned.leastBytes(),
                 .kernels = kernelsOf(planned, chip)};
   for (const Action& action : planned.plan.actions) {
@@ -139,7 +142,7 @@ Report explain(const Fusion& fusion, const Call& call, const Chip& chip) {
   }
   for (const KernelReport& kernel : report.kernels) report.bytes += kernel.bytes;
   for (NodeId id = 0; id < graph.size(); ++id)
-    report.values.push_back(valueOf(graph[id], planned.plan.binding.shapes[id]));
+    report.values.push_back(valueOf(graph[id], planned.binding.shapes[id]));
   for (const Segment& segment : planned.plan.segmentation.segments)
     report.segments.push_back(segmentOf(graph, segment));
   for (const Cut& cut : planned.plan.segmentation.cuts)

@@ -7,7 +7,6 @@
 #include "support/shape.h"
 
 namespace fusewright {
-namespace {
 
 DeviceInfo infoOf(const Chip& chip) {
   if (chip.is_cpu) return cpuInfo(chip.arch);
@@ -15,22 +14,32 @@ DeviceInfo infoOf(const Chip& chip) {
   return whyNoGpu() ? DeviceInfo() : CudaDevice::get(0).info();
 }
 
-}  // namespace
-
 PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const Chip& chip)
-    : device(infoOf(chip)), program(fusion.graph()) {
-  plan = makePlan(program, bindArguments(program.graph, call.arguments, call.sizes),
-                  factsOf(program.graph, call.arguments, Place::cpu()), device);
+    : device(infoOf(chip)),
+      program(fusion.graph()),
+      binding(bindArguments(program.graph, call.arguments, call.sizes)) {
+  device.batch_invariant = call.batch_invariant;
+  plan = choosePlan(program, binding, factsOf(program.graph, call.arguments, Place::cpu()), device);
+}
+
+RuntimeInfo PlannedCall::runtimeOf(const Step& step) const {
+  IterationSpace space = step.space;
+  for (Axis& axis : space.axes) axis.extent = valueOf(axis.extent);
+  for (Buffer& buffer : space.buffers) {
+    // One that varies is dense.
+    if (buffer.end.varies()) buffer.elements = valueOf(buffer.end);
+  }
+  return analyze(space);
 }
 
 int64_t PlannedCall::leastBytes() const {
   const Graph& graph = program.graph;
   const auto bytes_of = [&](NodeId id) {
-    return packedBytes(graph[id].dtype, numelOf(plan.binding.shapes[id]));
+    return packedBytes(graph[id].dtype, numelOf(binding.shapes[id]));
   };
   llvm::DenseMap<BufferId, int64_t> loaded;
   for (const Step& step : plan.steps) {
-    for (const AccessInfo& access : step.runtime.accesses)
+    for (const AccessInfo& access : runtimeOf(step).accesses)
       loaded[access.buffer] += access.is_store ? 0 : access.bytes;
   }
   int64_t bytes = 0;
@@ -49,9 +58,7 @@ std::string compileCall(const Fusion& fusion, const Call& call, const Chip& chip
     return text;
   }
   std::vector<KernelSource> kernels;
-  for (const Action& action : planned.plan.actions) {
-    if (!action.steps.empty()) kernels.push_back(emitCuda(planned.plan.kernelsOf(action)));
-  }
+  for (const KernelGroup& launch : planned.plan.launches()) kernels.push_back(emitCuda(launch));
   std::string source = translationUnit(kernels);
   if (emit == Emit::Cuda) return source;
   CompiledModule module = compileCuda(source, planned.device);

@@ -2,9 +2,11 @@
 #pragma once
 
 #include "api/tooling.h"
-#include "execute/plan.h"
+#include "execute/general_plan.h"
 
 namespace fusewright {
+
+DeviceInfo infoOf(const Chip& chip);
 
 struct PlannedCall {
   /// As if the call's tensors were copied to that chip.
@@ -13,8 +15,15 @@ struct PlannedCall {
   /// Each input read once, as far as it is read at all, and each output written once.
   int64_t leastBytes() const;
 
+  int64_t valueOf(Quantity quantity) const {
+    return quantity.extent().evaluate(inUnits(binding.sizes, plan.ranges()));
+  }
+  /// With the sizes of this call, where the step's own has those of a typical one.
+  RuntimeInfo runtimeOf(const Step& step) const;
+
   DeviceInfo device;
   Program program;
+  Binding binding;
   Plan plan;
 };
 

@@ -1,6 +1,7 @@
 #include "api/rotation.h"
 
 #include "api/run_call.h"
+#include "execute/general_plan.h"
 
 namespace fusewright {
 namespace {
@@ -16,8 +17,10 @@ constexpr int64_t min_calls = 4;
 Rotation::Rotation(CudaDevice& device, const Fusion& fusion, const Call& call, int64_t bytes)
     : device_(device),
       program_(fusion.graph()),
-      sizes_(call.sizes),
+      binding_(bindArguments(program_.graph, call.arguments, call.sizes)),
+      info_(device.info()),
       error_flag_(device.allocateFlag()) {
+  info_.batch_invariant = call.batch_invariant;
   for (int64_t set = setsToRotate(bytes); set > 0; --set)
     inputs_.push_back(argumentsAt(call, device));
 }
@@ -27,13 +30,12 @@ int64_t Rotation::calls() const {
 }
 
 Plan Rotation::plan(const Rescheduler& reschedule) const {
-  const Graph& graph = program_.graph;
-  return makePlan(program_, bindArguments(graph, inputs_[0], sizes_),
-                  factsOf(graph, inputs_[0], device_.place()), device_.info(), reschedule);
+  return choosePlan(program_, binding_, factsOf(program_.graph, inputs_[0], device_.place()), info_,
+                    reschedule);
 }
 
 std::unique_ptr<LoadedPlan> Rotation::load(Plan plan) const {
-  return std::make_unique<LoadedPlan>(program_, std::move(plan), device_);
+  return std::make_unique<LoadedPlan>(program_, std::move(plan), binding_, device_);
 }
 
 CapturedGraph Rotation::capture(const LoadedPlan& plan) {

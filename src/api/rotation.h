@@ -30,7 +30,8 @@ class Rotation {
  private:
   CudaDevice& device_;
   Program program_;
-  Sizes sizes_;
+  Binding binding_;
+  DeviceInfo info_;
   std::vector<std::vector<Argument>> inputs_;
   std::vector<std::shared_ptr<void>> memory_;
   std::shared_ptr<int32_t> error_flag_;

@@ -14,14 +14,16 @@ std::vector<Argument> argumentsAt(const Call& call, Device& device) {
   return arguments;
 }
 
-std::vector<Tensor> runCall(const Fusion& fusion, const Call& call, Engine engine, uint64_t seed) {
-  const RunOptions options{.sizes = call.sizes, .random = {seed}};
-  if (engine == Engine::Reference) return runReference(fusion.graph(), call.arguments, options);
+std::vector<Tensor> runCall(const Executable& executable, const Call& call, Engine engine,
+                            uint64_t seed) {
+  RunOptions options{
+      .sizes = call.sizes, .random = {seed}, .batch_invariant = call.batch_invariant};
+  if (engine == Engine::Reference)
+    return runReference(executable.fusion().graph(), call.arguments, options);
   Device& device = engine == Engine::Cpu ? cpuDevice() : CudaDevice::get(0);
-  Executor executor(fusion.graph());
-  std::vector<Tensor> outputs = executor.run(device, argumentsAt(call, device), options);
-  device.synchronize(nullptr);
-  executor.raiseIndexErrors();
+  options.place = device.place();
+  std::vector<Tensor> outputs = executable.run(argumentsAt(call, device), options);
+  executable.synchronize(device.place());
   for (Tensor& output : outputs) output = copyTo(output, Place::cpu());
   return outputs;
 }

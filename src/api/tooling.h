@@ -17,11 +17,13 @@ struct CallRequest {
   std::map<std::string, std::string> inputs;
   Sizes sizes;
   uint64_t seed = 0;
+  bool batch_invariant = false;
 };
 
 struct Call {
   std::vector<Argument> arguments;
   Sizes sizes;
+  bool batch_invariant = false;
 };
 
 /// Tensors that the request does not give have no data.
@@ -31,8 +33,8 @@ FUSEWRIGHT_API Call makeCall(const Fusion& fusion, const CallRequest& request);
 
 enum class Engine : uint8_t { Cuda, Cpu, Reference };
 /// The outputs, on the CPU. The call's own tensors stay as they are, except under the reference.
-FUSEWRIGHT_API std::vector<Tensor> runCall(const Fusion& fusion, const Call& call, Engine engine,
-                                           uint64_t seed);
+FUSEWRIGHT_API std::vector<Tensor> runCall(const Executable& executable, const Call& call,
+                                           Engine engine, uint64_t seed);
 
 /// What to plan a call for. It need not be there.
 struct Chip {
@@ -41,10 +43,20 @@ struct Chip {
   std::string arch;
 };
 
-enum class Emit : uint8_t { Cuda, Ptx, Cubin, Llvm, Assembly };
+enum class Emit : uint8_t { Cuda, Ptx, Cubin, Llvm, Assembly, Bundle };
 /// All the call's kernels. For a GPU they are one module.
 FUSEWRIGHT_API std::string compileCall(const Fusion& fusion, const Call& call, const Chip& chip,
                                        Emit emit);
+
+struct BundleRequest {
+  /// Both ends count. A size that is left out has the file's default.
+  std::map<std::string, std::pair<int64_t, int64_t>> ranges;
+  std::vector<Chip> chips;
+  bool batch_invariant = false;
+};
+/// The contents of a bundle for a .fuse file.
+FUSEWRIGHT_API std::string compileBundle(const std::filesystem::path& file,
+                                         const BundleRequest& request);
 
 /// A call's time with one kernel scheduled another way.
 struct TunedSchedule {

@@ -48,9 +48,7 @@ class Climber {
     for (const Schedule& schedule : schedules) plans.push_back(planWith(schedule));
     // Loaded together, they compile in parallel.
     std::vector<KernelGroup> launches;
-    for (const Plan& plan : plans) {
-      for (const Action& action : plan.actions) launches.push_back(plan.kernelsOf(action));
-    }
+    for (const Plan& plan : plans) llvm::append_range(launches, plan.launches());
     rotation_.device().load(launches);
 
     for (auto [schedule, plan] : llvm::zip_equal(schedules, plans)) {

@@ -19,6 +19,9 @@ class CpuDevice final : public Device {
   std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<KernelGroup> launches) override;
   /// Each call links a copy, which goes with its last owner.
   std::shared_ptr<LoadedKernel> loadBinary(const Binary& binary) override;
+  bool runs(const Architecture& architecture) const override {
+    return cpu::hostRuns(architecture.name, architecture.features);
+  }
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
   std::shared_ptr<int32_t> allocateFlag() override { return std::make_shared<int32_t>(); }
   void copy(void* to, const void* from, int64_t bytes, Stream stream) override;

@@ -25,31 +25,38 @@ Indices::Indices(Code& code, const Kernel& kernel, std::function<Vector(int)> re
 }
 
 void Indices::placeParameters() {
-  const KernelArgumentHolder holder({kernel_});
   const Type index = Type::unsignedOf(kernel_->index_bits);
-  for (const auto& [parameter, offset] : llvm::zip_equal(kernel_->parameters, holder.offsets())) {
-    Placed& placed = parameters_[{parameter.kind, parameter.number}];
-    placed.offset = static_cast<int64_t>(offset);
+  for (const auto& [parameter, offset] :
+       llvm::zip(kernel_->parameters, offsetsOf(fieldsOf({kernel_})))) {
+    Placed& placed = parameters_.emplace_back(Placed{static_cast<int64_t>(offset)});
     const Vector address = addressOf(parameter.kind, parameter.number);
     if (parameter.kind == Kind::Pointer || parameter.kind == Kind::ErrorFlag)
       placed.values = {code_->load(address, pointer)};
-    if (parameter.kind == Kind::Size) placed.values = {code_->load(address, index).to(i64)};
+    if (parameter.kind == Kind::Size)
+      placed.values = {code_->load(address, Type::signedOf(index.bits)).to(i64)};
     for (int field = 0; field < 3 && parameter.kind == Kind::Divisor; ++field)
       placed.values.push_back(code_->load(address.plusBytes(field * index.bytes()), index));
   }
 }
 
-Vector Indices::addressOf(Kind kind, int64_t number) const {
-  return code_->argument(0).plusBytes(parameters_.at({kind, number}).offset);
+const Indices::Placed& Indices::placed(Kind kind, Quantity number) const {
+  for (const auto& [parameter, own] : llvm::zip(kernel_->parameters, parameters_)) {
+    if (parameter.kind == kind && parameter.number == number) return own;
+  }
+  FW_BUG("the kernel lacks a parameter for {}", number.value);
 }
 
-Vector Indices::parameter(Kind kind, int64_t number) const {
-  return parameters_.at({kind, number}).values[0];
+Vector Indices::addressOf(Kind kind, Quantity number) const {
+  return code_->argument(0).plusBytes(placed(kind, number).offset);
+}
+
+Vector Indices::parameter(Kind kind, Quantity number) const {
+  return placed(kind, number).values[0];
 }
 
 Vector Indices::number(Quantity quantity) const {
   if (!quantity.dynamic) return code_->constant(i64, quantity.value);
-  const Vector size = parameter(Kind::Size, std::abs(quantity.value));
+  const Vector size = parameter(Kind::Size, withoutSign(quantity));
   return quantity.value < 0 ? -size : size;
 }
 
@@ -60,10 +67,10 @@ Indices Indices::inLane(const Vector& number) const {
   return single;
 }
 
-/// As in KernelArgumentHolder::appendDivisor. Dividends are never negative.
+/// As in KernelArgumentHolder. Dividends are never negative.
 Vector Indices::quotient(const Vector& dividend, Quantity denominator) const {
   if (!denominator.dynamic) return dividend / denominator.value;
-  const Vectors& divisor = parameters_.at({Kind::Divisor, denominator.value}).values;
+  const Vectors& divisor = placed(Kind::Divisor, denominator).values;
   const Type twice = Type::unsignedOf(2 * kernel_->index_bits);
   const Vector high = (dividend.to(twice) * divisor[1].to(twice)) >> kernel_->index_bits;
   return (high.to(dividend.type()) + dividend) >> divisor[2];
@@ -77,7 +84,7 @@ Vector Indices::valueOf(const Atom& atom) const {
   Vector whole = quotient(dividend, atom.denominator);
   if (atom.kind == Atom::Kind::Quotient) return whole;
   if (!atom.denominator.dynamic) return dividend % atom.denominator.value;
-  return dividend - whole * parameter(Kind::Divisor, atom.denominator.value);
+  return dividend - whole * parameter(Kind::Divisor, atom.denominator);
 }
 
 Vector Indices::operator()(const IndexExpr& expr) const {
@@ -110,7 +117,7 @@ Vector Indices::inAllLanes(const Predicate& predicate) const {
   Vector holds = code_->constant(boolean, 1);
   for (const IndexExpr& expr : predicate.negatives()) {
     const std::optional<Quantity> stride = strideAlong(expr, *lane_);
-    holds = holds & (stride ? inLane(stride->value > 0 ? lane_->max : 0)(expr) < 0
+    holds = holds & (stride ? inLane(stride->isNegative() ? 0 : lanes() - 1)(expr) < 0
                             : ~anyLane((*this)(expr) >= 0));
   }
   return holds;

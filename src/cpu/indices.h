@@ -15,14 +15,14 @@ class Indices {
   Indices(Code& code, const Kernel& kernel, std::function<Vector(int)> read);
 
   /// Where KernelArgumentHolder puts a parameter.
-  Vector addressOf(Parameter::Kind kind, int64_t number = 0) const;
+  Vector addressOf(Parameter::Kind kind, Quantity number = 0) const;
   /// The value of a pointer or a size, which is loaded once.
-  Vector parameter(Parameter::Kind kind, int64_t number = 0) const;
+  Vector parameter(Parameter::Kind kind, Quantity number = 0) const;
   Vector number(Quantity quantity) const;
 
   /// The variable of the loop over lanes, or null.
   const Atom* lane() const { return lane_; }
-  int lanes() const { return lane_ != nullptr ? static_cast<int>(lane_->max + 1) : 1; }
+  int lanes() const { return lane_ != nullptr ? lane_->lanes() : 1; }
   bool hasLanes(Dependencies loops) const { return (loops & kernel_->lanes) != 0; }
   void set(const Atom& variable, const Vector& value) { variables_[&variable] = value; }
   Vector get(const Atom& variable) const { return variables_.at(&variable); }
@@ -35,7 +35,13 @@ class Indices {
   Vector inAllLanes(const Predicate& predicate) const;
 
  private:
+  struct Placed {
+    int64_t offset = 0;
+    Vectors values;
+  };
+
   void placeParameters();
+  const Placed& placed(Parameter::Kind kind, Quantity number) const;
   Vector valueOf(const Atom& atom) const;
   Vector quotient(const Vector& dividend, Quantity denominator) const;
 
@@ -45,11 +51,8 @@ class Indices {
   const Atom* lane_ = nullptr;
   /// Set by inLane.
   std::optional<Vector> only_lane_;
-  struct Placed {
-    int64_t offset = 0;
-    Vectors values;
-  };
-  std::map<std::pair<Parameter::Kind, int64_t>, Placed> parameters_;
+  /// For each of the kernel's.
+  std::vector<Placed> parameters_;
   std::map<const Atom*, Vector> variables_;
 };
 

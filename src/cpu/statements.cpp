@@ -40,7 +40,7 @@ StatementWriter::StatementWriter(Code& code, const Kernel& kernel, const Indices
   for (const Parameter& parameter : kernel.parameters) {
     if (parameter.kind == Parameter::Kind::Random) random_ = loadRandomSource(code, indices);
     if (parameter.kind == Parameter::Kind::HostValue)
-      host_values_[parameter.number] = code.load(
+      host_values_[parameter.number.value] = code.load(
           indices.addressOf(parameter.kind, parameter.number), memoryType(parameter.dtype));
   }
 }

@@ -1,6 +1,7 @@
 #include "cpu/target.h"
 
 #include <cstdlib>
+#include <mutex>
 
 #include "llvm/ADT/StringMap.h"
 #include "llvm/MC/MCSubtargetInfo.h"
@@ -95,6 +96,21 @@ Target hostTarget() {
   }
   return describe(chosen.empty() ? llvm::sys::getHostCPUName().str() : chosen,
                   features.getString());
+}
+
+bool hostRuns(const std::string& name, const std::string& features) {
+  // Each new shape of a bundle asks, and LLVM takes a millisecond to answer.
+  static std::mutex mutex;
+  static auto* const answers = new llvm::StringMap<bool>();
+  const std::scoped_lock lock(mutex);
+  const auto [answer, is_new] = answers->try_emplace(name + " " + features, false);
+  if (!is_new || !chipOf("", "")->isCPUStringValid(name)) return answer->second;
+  const auto chip = chipOf(name, features);
+  const llvm::StringMap<bool> own = llvm::sys::getHostCPUFeatures();
+  return answer->second =
+             llvm::none_of(chip->getEnabledProcessorFeatures(), [&](const auto& feature) {
+               return own.contains(feature.Key) && !own.at(feature.Key);
+             });
 }
 
 }  // namespace fusewright::cpu

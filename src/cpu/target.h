@@ -35,4 +35,7 @@ Target namedTarget(const std::string& name);
 /// This machine or, if FUSEWRIGHT_CPU_ARCH names a chip, what the two have in common.
 Target hostTarget();
 
+/// Whether this machine has every instruction of such a target.
+bool hostRuns(const std::string& name, const std::string& features);
+
 }  // namespace fusewright::cpu

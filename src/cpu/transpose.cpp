@@ -141,7 +141,7 @@ bool canTranspose(const Kernel& kernel, const Statement& statement) {
   const auto is_linear = [&](const IndexExpr& expr) {
     return strideAlong(expr, *across.variable).has_value();
   };
-  return side > 1 && across.count.value % side == 0 &&
+  return side > 1 && alwaysDivides(side, across.count) &&
          kernel.loops[std::countr_zero(kernel.lanes)].count.value >= side &&
          strideAlong(access.index, *across.variable) == 1 &&
          llvm::all_of(access.mask.negatives(), is_linear) &&

@@ -23,7 +23,7 @@ bool needsF64(const Kernel& kernel, const Statement& update, const Variable& sta
   int64_t terms = 1;
   for (const Loop& loop : kernel.loops) {
     if ((loop.variable->dependencies & update.loops & ~state.loops & ~kernel.lanes) != 0)
-      terms *= loop.count.value;
+      terms *= std::min(loop.count.highest(), max_f32_terms + 1);
   }
   const bool merges_sums = update.kind == Kind::Merge && (state.combiner == Combiner::Welford ||
                                                           state.combiner == Combiner::MaxSumExp);

@@ -48,7 +48,7 @@ class Emitter {
     switch (parameter.kind) {
       case Parameter::Kind::Pointer: {
         std::string element(dtypeName(parameter.dtype));
-        if (kernel_.buffers[parameter.number].packed) element = "Packed<" + element + ">";
+        if (kernel_.buffers[parameter.number.value].packed) element = "Packed<" + element + ">";
         return fmt::format("{}{}*", parameter.written ? "" : "const ", element);
       }
       case Parameter::Kind::HostValue: return std::string(dtypeName(parameter.dtype));
@@ -62,7 +62,7 @@ class Emitter {
 
   void emitPrologue() {
     out_.line("using Index = i{};", kernel_.index_bits);
-    if (kernel_.blocks > 1) out_.line("const Index block = block_number;");
+    if (kernel_.blocks != 1) out_.line("const Index block = block_number;");
     out_.line("const Index thread = threadOf({});", kernel_.threads);
     for (const auto& [number, buffer] : llvm::enumerate(kernel_.buffers)) {
       const std::string& name = out_.bufferName(static_cast<int>(number));

@@ -24,7 +24,7 @@ SourceWriter::SourceWriter(const Kernel& kernel, bool anonymous)
   for (const Parameter& parameter : kernel.parameters) {
     std::string& name = parameter_names_.emplace_back();
     switch (parameter.kind) {
-      case Parameter::Kind::Pointer: name = buffer_names_[parameter.number]; break;
+      case Parameter::Kind::Pointer: name = buffer_names_[parameter.number.value]; break;
       case Parameter::Kind::HostValue: name = unique(parameter.name, "host", "value"); break;
       case Parameter::Kind::Size: name = unique(parameter.name, "derived", "size"); break;
       case Parameter::Kind::Divisor: name = unique(parameter.name, "derived", "divisor"); break;
@@ -48,11 +48,11 @@ void SourceWriter::close() {
   line("}}");
 }
 
-const std::string& SourceWriter::parameterName(Parameter::Kind kind, int64_t number) const {
+const std::string& SourceWriter::parameterName(Parameter::Kind kind, Quantity number) const {
   for (const auto& [parameter, name] : llvm::zip_equal(kernel_.parameters, parameter_names_)) {
     if (parameter.kind == kind && parameter.number == number) return name;
   }
-  FW_BUG("the kernel lacks a parameter for {}", number);
+  FW_BUG("the kernel lacks a parameter for {}", number.value);
 }
 
 std::string SourceWriter::element(int variable, Dependencies loops) const {
@@ -97,9 +97,9 @@ void SourceWriter::lineIf(const Predicate& mask, const std::string& code) {
 }
 
 std::string SourceWriter::number(Quantity quantity) const {
-  const int64_t magnitude = std::abs(quantity.value);
+  const Quantity magnitude = withoutSign(quantity);
   return quantity.dynamic ? parameterName(Parameter::Kind::Size, magnitude)
-                          : std::to_string(magnitude);
+                          : std::to_string(magnitude.value);
 }
 
 bool SourceWriter::isDeclared(const Atom& division) const {
@@ -117,7 +117,7 @@ std::string SourceWriter::atomName(const Atom& atom) {
   const std::string dividend = index(atom.dividend).text;
   const Quantity by = atom.denominator;
   line("const Index {} = {}({}, {});", name, quotient ? "quotient" : "modulo", dividend,
-       by.dynamic ? parameterName(Parameter::Kind::Divisor, by.value) : number(by));
+       by.dynamic ? parameterName(Parameter::Kind::Divisor, by) : number(by));
   scopes_.back().push_back(&atom);
   return name;
 }
@@ -136,7 +136,7 @@ Expression SourceWriter::index(const IndexExpr& expr) {
   };
   for (const auto& [atom, factor] : terms) {
     const std::string name = atomName(*atom);
-    append(std::abs(factor.value) == 1 ? name : name + " * " + number(factor), factor.value < 0);
+    append(withoutSign(factor) == 1 ? name : name + " * " + number(factor), factor.value < 0);
   }
   if (text.empty() || expr.constant() != 0)
     append(number(expr.constant()), expr.constant().value < 0);

@@ -26,7 +26,7 @@ class SourceWriter {
 
   const std::string& variableName(int variable) const { return variable_names_[variable]; }
   const std::string& bufferName(int buffer) const { return buffer_names_[buffer]; }
-  const std::string& parameterName(Parameter::Kind kind, int64_t number = 0) const;
+  const std::string& parameterName(Parameter::Kind kind, Quantity number = 0) const;
 
   /// The variable's element at the present step of these loops.
   std::string element(int variable, Dependencies loops) const;

@@ -21,66 +21,82 @@ void put(char* to, const T& value) {
   std::memcpy(to, static_cast<const void*>(&value), sizeof(T));
 }
 
-}  // namespace
-
-KernelArgumentHolder::KernelArgumentHolder(const KernelGroup& kernels) {
-  for (const Kernel* kernel : kernels) {
-    for (const Parameter& parameter : kernel->parameters)
-      offsets_.push_back(appendParameter(*kernel, parameter));
-  }
-  if (kernels.size() == 1) return;
-  int64_t end = 0;
-  for (const Kernel* kernel : kernels) appendIndex(end += kernel->blocks, 32);
-}
-
-size_t KernelArgumentHolder::appendParameter(const Kernel& kernel, const Parameter& parameter) {
-  const auto reserve = [&](int64_t id, size_t bytes, size_t alignment) {
-    slots_.push_back(
-        {parameter.kind, static_cast<int32_t>(id), parameter.dtype, append(bytes, alignment)});
-    return slots_.back().offset;
-  };
-  switch (parameter.kind) {
-    case Kind::Pointer:
-      return reserve(kernel.buffers[parameter.number].id, sizeof(void*), sizeof(void*));
-    case Kind::HostValue:
-      return reserve(parameter.number, bytesOf(parameter.dtype), bytesOf(parameter.dtype));
-    case Kind::Size: return appendIndex(parameter.number, kernel.index_bits);
-    case Kind::Divisor: return appendDivisor(parameter.number, kernel.index_bits);
-    case Kind::Random: return reserve(0, sizeof(RandomSource), alignof(RandomSource));
-    case Kind::ErrorFlag: return reserve(0, sizeof(void*), sizeof(void*));
-  }
-  FW_BUG("unknown kind of parameter");
-}
-
-size_t KernelArgumentHolder::append(size_t bytes, size_t alignment) {
-  const size_t offset = llvm::alignTo(metadata_.size(), alignment);
-  metadata_.resize(offset + bytes);
-  return offset;
-}
-
-size_t KernelArgumentHolder::appendIndex(uint64_t value, int bits) {
-  const size_t offset = append(bits / 8, bits / 8);
-  if (bits == 32)
-    put(&metadata_[offset], static_cast<uint32_t>(value));
-  else
-    put(&metadata_[offset], value);
-  return offset;
+void putIndex(char* to, uint64_t value, DType dtype) {
+  dtype == DType::I32 ? put(to, static_cast<uint32_t>(value)) : put(to, value);
 }
 
 /// x / d is (mulHigh(x, multiplier) + x) >> shift, by Granlund and Montgomery's method. The sum
 /// cannot overflow, since an index leaves its top bit clear.
-size_t KernelArgumentHolder::appendDivisor(int64_t divisor, int bits) {
+void putDivisor(char* to, int64_t divisor, DType dtype) {
   using Wide = unsigned __int128;
+  FW_INVARIANT(divisor > 0, "an index is divided by {}", divisor);
   const unsigned shift = llvm::Log2_64_Ceil(divisor);
   const Wide excess = (Wide{1} << shift) - divisor;
-  const size_t offset = appendIndex(divisor, bits);
-  appendIndex(static_cast<uint64_t>((excess << bits) / divisor + 1), bits);
-  appendIndex(shift, bits);
-  return offset;
+  const auto multiplier = static_cast<uint64_t>((excess << bitsOf(dtype)) / divisor + 1);
+  for (const uint64_t part : {static_cast<uint64_t>(divisor), multiplier, uint64_t{shift}}) {
+    putIndex(to, part, dtype);
+    to += bytesOf(dtype);
+  }
 }
 
-llvm::SmallVector<char, 256> KernelArgumentHolder::pack(const CallValues& call) const {
-  llvm::SmallVector<char, 256> bytes = metadata_;
+size_t alignmentOf(const Field& field) {
+  const bool is_number =
+      llvm::is_contained({Kind::HostValue, Kind::Size, Kind::Divisor}, field.kind);
+  return is_number ? bytesOf(field.dtype) : sizeof(void*);
+}
+
+size_t sizeOf(const Field& field) {
+  if (field.kind == Kind::Random) return sizeof(RandomSource);
+  return alignmentOf(field) * (field.kind == Kind::Divisor ? 3 : 1);
+}
+
+}  // namespace
+
+std::vector<Field> fieldsOf(const KernelGroup& kernels) {
+  std::vector<Field> fields;
+  for (const Kernel* kernel : kernels) {
+    const DType index = kernel->index_bits == 32 ? DType::I32 : DType::I64;
+    for (const auto& [kind, number, dtype, name, written] : kernel->parameters) {
+      fields.push_back(
+          {kind, kind == Kind::HostValue ? dtype : index,
+           kind == Kind::Pointer ? kernel->buffers[number.value].id : number.extent()});
+    }
+  }
+  if (kernels.size() == 1) return fields;
+  Quantity end = 0;
+  for (const Kernel* kernel : kernels) {
+    end = end + kernel->blocks;
+    fields.push_back({Kind::Size, DType::I32, end.extent()});
+  }
+  return fields;
+}
+
+llvm::SmallVector<size_t, 16> offsetsOf(llvm::ArrayRef<Field> fields) {
+  llvm::SmallVector<size_t, 16> offsets{0};
+  for (const Field& field : fields) {
+    offsets.back() = llvm::alignTo(offsets.back(), alignmentOf(field));
+    offsets.push_back(offsets.back() + sizeOf(field));
+  }
+  return offsets;
+}
+
+KernelArgumentHolder::KernelArgumentHolder(llvm::ArrayRef<Field> fields, const Sizes& sizes) {
+  const auto offsets = offsetsOf(fields);
+  metadata_.resize(offsets.back());
+  slots_.reserve(fields.size());
+  for (const auto& [field, offset] : llvm::zip(fields, offsets)) {
+    const int64_t number = field.number.evaluate(sizes);
+    if (field.kind == Kind::Size)
+      putIndex(&metadata_[offset], number, field.dtype);
+    else if (field.kind == Kind::Divisor)
+      putDivisor(&metadata_[offset], number, field.dtype);
+    else
+      slots_.push_back({field.kind, field.dtype, static_cast<int32_t>(number), offset});
+  }
+}
+
+void KernelArgumentHolder::pack(const CallValues& call, Bytes& bytes) const {
+  bytes.assign(metadata_.begin(), metadata_.end());
   for (const Slot& slot : slots_) {
     char* to = &bytes[slot.offset];
     switch (slot.kind) {
@@ -92,7 +108,6 @@ llvm::SmallVector<char, 256> KernelArgumentHolder::pack(const CallValues& call) 
       case Kind::Divisor: break;
     }
   }
-  return bytes;
 }
 
 }  // namespace fusewright

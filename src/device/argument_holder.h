@@ -6,6 +6,18 @@
 
 namespace fusewright {
 
+/// A parameter, without the kernel that it belongs to.
+struct Field {
+  Parameter::Kind kind = Parameter::Kind::Pointer;
+  /// For a size or a divisor, that of the kernel's indices.
+  DType dtype = DType::I32;
+  /// A pointer's buffer, a host value's node, or the size or divisor itself.
+  Extent number;
+};
+std::vector<Field> fieldsOf(const KernelGroup& kernels);
+/// In one flat buffer, with each at its natural alignment. One more offset marks the end.
+llvm::SmallVector<size_t, 16> offsetsOf(llvm::ArrayRef<Field> fields);
+
 /// What a call supplies to its kernels.
 struct CallValues {
   llvm::function_ref<void*(BufferId)> pointer;
@@ -18,33 +30,24 @@ struct CallValues {
 
 class KernelArgumentHolder {
  public:
-  /// Holds metadata alone: the sizes and strides, in the kernel's index width.
-  explicit KernelArgumentHolder(const KernelGroup& kernels);
+  /// Holds metadata alone: the sizes and strides, evaluated for `sizes`.
+  KernelArgumentHolder(llvm::ArrayRef<Field> fields, const Sizes& sizes);
 
-  /// Where each of the kernels' own parameters lies.
-  llvm::ArrayRef<size_t> offsets() const { return offsets_; }
-
-  /// One flat buffer, with each parameter at its natural alignment.
-  llvm::SmallVector<char, 256> pack(const CallValues& call) const;
+  /// Every driver takes this much, so it serves nearly all launches without the heap.
+  using Bytes = llvm::SmallVector<char, 4096>;
+  void pack(const CallValues& call, Bytes& bytes) const;
 
  private:
   /// A parameter that changes from call to call.
   struct Slot {
     Parameter::Kind kind;
-    int32_t id;
     DType dtype;
+    int32_t id;
     size_t offset;
   };
 
-  // Each returns the offset of what it appends.
-  size_t appendParameter(const Kernel& kernel, const Parameter& parameter);
-  size_t append(size_t bytes, size_t alignment);
-  size_t appendIndex(uint64_t value, int bits);
-  size_t appendDivisor(int64_t divisor, int bits);
-
-  llvm::SmallVector<char, 256> metadata_;
+  std::vector<char> metadata_;
   std::vector<Slot> slots_;
-  std::vector<size_t> offsets_;
 };
 
 }  // namespace fusewright

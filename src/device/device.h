@@ -29,6 +29,12 @@ struct Binary {
   std::string bytes;
 };
 
+/// What a binary is for: such as sm_90, or a CPU and its features as LLVM spells them.
+struct Architecture {
+  std::string name;
+  std::string features;
+};
+
 class LoadedKernel {
  public:
   virtual ~LoadedKernel() = default;
@@ -48,6 +54,9 @@ class Device {
   /// Needs no compiler. Throws DeviceError if the driver or the linker refuses it. It is native
   /// code, and neither checks it thoroughly, so the caller must know that it is whole.
   virtual std::shared_ptr<LoadedKernel> loadBinary(const Binary& binary);
+  virtual bool runs(const Architecture& architecture) const {
+    return architecture.name == info().archName();
+  }
 
   /// Aligned to max_access_bytes. Releasing it is safe while work on `stream` still uses it.
   virtual std::shared_ptr<void> allocate(int64_t bytes, Stream stream) = 0;

@@ -18,15 +18,15 @@ constexpr int64_t max_shared_memory = int64_t{48} * 1024;
 struct Use {
   BufferId buffer = 0;
   bool written = false;
-  int64_t bytes = 0;
+  Quantity bytes;
 };
 using Uses = llvm::SmallVector<Use, 8>;
 
 void addUses(const Kernel& kernel, Uses& uses) {
   for (const Parameter& parameter : kernel.parameters) {
     if (parameter.kind != Parameter::Kind::Pointer) continue;
-    const Buffer& buffer = kernel.buffers[parameter.number];
-    uses.push_back({buffer.id, parameter.written, buffer.bytes()});
+    const Buffer& buffer = kernel.buffers[parameter.number.value];
+    uses.push_back({buffer.id, parameter.written, buffer.denseBytes()});
   }
 }
 

@@ -3,20 +3,17 @@
 #include <numeric>
 
 #include "indexing/bound_graph.h"
-#include "llvm/ADT/BitVector.h"
 #include "support/shape.h"
 
 namespace fusewright {
-namespace {
 
-/// For each argument, whether its memory may overlap another's.
-llvm::BitVector findOverlaps(llvm::ArrayRef<Argument> arguments, Place place) {
+llvm::SmallBitVector findOverlaps(llvm::ArrayRef<Argument> arguments, Place place) {
   struct Span {
     intptr_t begin;
     intptr_t end;
     size_t argument;
   };
-  llvm::SmallVector<Span, 16> spans;
+  llvm::SmallVector<Span, 32> spans;
   for (const auto& [number, argument] : llvm::enumerate(arguments)) {
     const auto* tensor = std::get_if<Tensor>(&argument);
     if (tensor == nullptr || tensor->data() == nullptr || tensor->place() != place) continue;
@@ -25,7 +22,7 @@ llvm::BitVector findOverlaps(llvm::ArrayRef<Argument> arguments, Place place) {
       spans.push_back({address + begin, address + end, number});
   }
   llvm::sort(spans, [](const Span& a, const Span& b) { return a.begin < b.begin; });
-  llvm::BitVector overlaps(arguments.size());
+  llvm::SmallBitVector overlaps(arguments.size());
   const Span* furthest = nullptr;
   for (const Span& span : spans) {
     if (furthest != nullptr && span.begin < furthest->end)
@@ -34,8 +31,6 @@ llvm::BitVector findOverlaps(llvm::ArrayRef<Argument> arguments, Place place) {
   }
   return overlaps;
 }
-
-}  // namespace
 
 std::string placeName(Place place) {
   return place.kind == Place::Kind::Cpu ? "cpu" : fmt::format("cuda:{}", place.index);
@@ -58,7 +53,7 @@ std::vector<ArgumentFacts> factsOf(const Graph& graph, llvm::ArrayRef<Argument> 
     facts[input] = {tensor->shape(), tensor->strides(),
                     static_cast<int>(std::gcd<uintptr_t>(address, max_access_bytes)), by_value};
   }
-  llvm::BitVector overlaps;
+  llvm::SmallBitVector overlaps;
   for (const Output& output : graph.outputs) {
     if (output.kind != Output::Kind::InPlace) continue;
     if (facts[output.input].by_value) misplaced(output.input);

@@ -3,6 +3,8 @@
 
 #include "fusewright/tensor.h"
 #include "ir/graph.h"
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/SmallBitVector.h"
 
 namespace fusewright {
 
@@ -24,6 +26,9 @@ struct ArgumentFacts {
 /// memory. Throws if one is not at `place` and cannot be passed by value.
 std::vector<ArgumentFacts> factsOf(const Graph& graph, llvm::ArrayRef<Argument> arguments,
                                    Place place);
+
+/// For each argument, whether its memory may overlap another's.
+llvm::SmallBitVector findOverlaps(llvm::ArrayRef<Argument> arguments, Place place);
 
 /// "cpu" or "cuda:0".
 std::string placeName(Place place);

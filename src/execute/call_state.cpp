@@ -6,34 +6,34 @@
 namespace fusewright {
 namespace {
 
-void evaluateOnHost(CallState& call) {
-  for (const NodeId id : call.plan.host_nodes) {
+void evaluateOnHost(CallState& call, llvm::ArrayRef<NodeId> host_nodes) {
+  for (const NodeId id : host_nodes) {
     const Node& node = call.graph[id];
     llvm::SmallVector<Scalar, 3> operands;
     for (const NodeId operand : node.operands) operands.push_back(call.host_values.at(operand));
     Scalar& value = call.host_values[id];
     if (node.kind == NodeKind::Constant) value = node.value;
-    if (node.kind == NodeKind::Size) value = node.extent.evaluate(call.plan.binding.sizes);
+    if (node.kind == NodeKind::Size) value = node.extent.evaluate(call.binding.sizes);
     if (node.kind == NodeKind::Elementwise) value = evaluateElement(call.graph, node, operands);
   }
 }
 
 }  // namespace
 
-CallState::CallState(const Graph& graph, const Plan& plan, Device& device,
-                     const RunOptions& options, std::vector<Argument> arguments)
-    : graph(graph), plan(plan), device(device), options(options) {
-  for (const auto& [input, argument] : llvm::zip_equal(graph.inputs, arguments)) {
-    const auto* tensor = std::get_if<Tensor>(&argument);
-    if (tensor == nullptr)
-      host_values[input.node] = std::get<Scalar>(argument);
-    else if (llvm::binary_search(plan.host_nodes, input.node))
-      host_values[input.node] = loadScalar(tensor->data(), tensor->dtype());
+void CallState::takeArguments(llvm::ArrayRef<Argument> arguments,
+                              llvm::ArrayRef<NodeId> host_nodes) {
+  for (const auto& [number, input] : llvm::enumerate(graph.inputs)) {
+    if (number >= arguments.size())
+      host_values[input.node] = input.default_value.value();
+    else if (const auto* given = std::get_if<Scalar>(&arguments[number]))
+      host_values[input.node] = castScalar(*given, graph[input.node].dtype);
+    else if (const auto& tensor = std::get<Tensor>(arguments[number]);
+             llvm::binary_search(host_nodes, input.node))
+      host_values[input.node] = loadScalar(tensor.data(), tensor.dtype());
     else
-      memory[input.node] = {tensor->owner(), tensor->data()};
+      memory[input.node] = {tensor.owner(), tensor.data()};
   }
-  arguments.clear();
-  evaluateOnHost(*this);
+  evaluateOnHost(*this, host_nodes);
 }
 
 std::shared_ptr<void> CallState::allocate(int64_t bytes) const {
@@ -46,14 +46,11 @@ std::shared_ptr<void> CallState::allocate(int64_t bytes) const {
   return given;
 }
 
-Tensor CallState::tensorOf(NodeId id) const {
-  const Storage& storage = plan.storage[id];
+Tensor CallState::tensorOf(NodeId id, BufferId buffer, std::vector<int64_t> strides) const {
   // No kernel has written an empty value.
-  const auto buffer = memory.find(storage.buffer);
-  const std::shared_ptr<void> owner = buffer != memory.end() ? buffer->second : allocate(0);
-  const auto& shape = plan.binding.shapes[id];
-  std::vector<int64_t> strides;
-  for (const Quantity stride : storage.strides) strides.push_back(stride.value);
+  const auto found = memory.find(buffer);
+  const std::shared_ptr<void> owner = found != memory.end() ? found->second : allocate(0);
+  const auto& shape = binding.shapes[id];
   return {owner.get(),        graph[id].dtype, {shape.begin(), shape.end()},
           std::move(strides), device.place(),  owner};
 }

@@ -2,28 +2,29 @@
 #pragma once
 
 #include "device/device.h"
-#include "execute/plan.h"
 #include "fusewright/executable.h"
+#include "ir/binding.h"
 
 namespace fusewright {
 
 struct CallState {
-  /// Takes over the arguments, which are complete.
-  CallState(const Graph& graph, const Plan& plan, Device& device, const RunOptions& options,
-            std::vector<Argument> arguments);
+  CallState(const Graph& graph, const Binding& binding, Device& device, const RunOptions& options)
+      : graph(graph), binding(binding), device(device), options(options) {}
 
+  /// Shares their memory, and evaluates the host's nodes. Inputs past the end take their defaults.
+  void takeArguments(llvm::ArrayRef<Argument> arguments, llvm::ArrayRef<NodeId> host_nodes);
   std::shared_ptr<void> allocate(int64_t bytes) const;
   /// The value of a node that is in memory, or empty.
-  Tensor tensorOf(NodeId id) const;
+  Tensor tensorOf(NodeId id, BufferId buffer, std::vector<int64_t> strides) const;
 
   const Graph& graph;
-  const Plan& plan;
+  const Binding& binding;
   Device& device;
   const RunOptions& options;
+  // Both have room for a call of a few kernels without the heap.
   /// Each buffer that is alive.
-  llvm::SmallDenseMap<BufferId, std::shared_ptr<void>, 16> memory;
-  /// Of the plan's host nodes.
-  llvm::DenseMap<NodeId, Scalar> host_values;
+  llvm::SmallDenseMap<BufferId, std::shared_ptr<void>, 32> memory;
+  llvm::SmallDenseMap<NodeId, Scalar, 64> host_values;
 };
 
 }  // namespace fusewright

@@ -53,18 +53,18 @@ bool writes(const Step& step, BufferId buffer) {
 }  // namespace
 
 void Checker::before(const Action& launch) {
-  const std::vector<Step>& steps = call_.plan.steps;
+  const std::vector<Step>& steps = plan_.steps;
   for (const int number : launch.steps) {
     if (number == 0 || steps[number - 1].segment != steps[number].segment)
-      expect(call_.plan.segmentation.segments[steps[number].segment]);
+      expect(plan_.segmentation.segments[steps[number].segment]);
   }
 }
 
 void Checker::after(const Action& launch) {
   for (const int number : launch.steps) {
-    const Step& step = call_.plan.steps[number];
-    for (const NodeId id : call_.plan.segmentation.segments[step.segment].results) {
-      if (!writes(step, call_.plan.storage[id].buffer)) continue;
+    const Step& step = plan_.steps[number];
+    for (const NodeId id : plan_.segmentation.segments[step.segment].results) {
+      if (!writes(step, plan_.storage[id].buffer)) continue;
       const Expected expected = std::move(expected_.extract(id).mapped());
       const std::optional<std::string> difference =
           firstDifference(onHost(id), expected.value, expected.leeway.match(), expected.leeway);
@@ -78,7 +78,7 @@ void Checker::after(const Action& launch) {
 }
 
 void Checker::expect(const Segment& segment) {
-  const Excerpt excerpt(call_.graph, call_.plan.binding, segment);
+  const Excerpt excerpt(call_.graph, call_.binding, segment);
   std::vector<Argument> arguments;
   for (const NodeId id : excerpt.sources) arguments.emplace_back(onHost(id));
   const ReferenceResult wanted = evaluate(excerpt.graph, excerpt.binding, arguments, randomState());
@@ -88,15 +88,16 @@ void Checker::expect(const Segment& segment) {
 }
 
 Tensor Checker::onHost(NodeId id) const {
-  if (const Storage& storage = call_.plan.storage[id]; call_.memory.contains(storage.buffer)) {
-    const Tensor tensor = call_.tensorOf(id);
+  if (const Storage& storage = plan_.storage[id]; call_.memory.contains(storage.buffer)) {
+    const Sizes units = inUnits(call_.binding.sizes, plan_.ranges());
+    const Tensor tensor = call_.tensorOf(id, storage.buffer, stridesFor(recipeOf(storage), units));
     if (storage.packed || !isPacked(tensor.dtype()))
       return download(tensor, call_.device, call_.options.stream);
     const Tensor bytes = download(withDType(tensor, DType::U8), call_.device, call_.options.stream);
     return packed(withDType(bytes, tensor.dtype()));
   }
   // The host has it, or else no kernel reads any element of it.
-  const auto& shape = call_.plan.binding.shapes[id];
+  const auto& shape = call_.binding.shapes[id];
   Tensor tensor = Tensor::empty(call_.graph[id].dtype, {shape.begin(), shape.end()});
   std::memset(tensor.data(), 0, tensor.numel() * bytesOf(tensor.dtype()));
   if (const auto value = call_.host_values.find(id); value != call_.host_values.end())

@@ -4,13 +4,14 @@
 #include <map>
 
 #include "execute/call_state.h"
+#include "execute/recipe.h"
 #include "reference/compare.h"
 
 namespace fusewright {
 
 class Checker {
  public:
-  explicit Checker(const CallState& call) : call_(call) {}
+  Checker(const CallState& call, const Plan& plan) : call_(call), plan_(plan) {}
 
   /// These go around each launch, while all its buffers are alive.
   void before(const Action& launch);
@@ -28,6 +29,7 @@ class Checker {
   RandomState randomState() const;
 
   const CallState& call_;
+  const Plan& plan_;
   std::map<NodeId, Expected> expected_;
 };
 

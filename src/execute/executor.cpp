@@ -1,84 +1,125 @@
 #include "execute/executor.h"
 
-#include <atomic>
+#include <thread>
 
+#include "execute/call_key.h"
 #include "reference/evaluate.h"
 
 namespace fusewright {
 namespace {
 
-// Kernels stay cached on the device, so planning a forgotten shape again compiles nothing.
+// A forgotten call's class or kernels are still known, so it compiles nothing.
 constexpr size_t max_plans = 1024;
 
-std::vector<Argument> completeWithData(const Graph& graph, llvm::ArrayRef<Argument> arguments) {
-  std::vector<Argument> complete = completeArguments(graph, arguments);
-  for (const auto& [input, argument] : llvm::zip_equal(graph.inputs, complete)) {
+void checkData(const Graph& graph, llvm::ArrayRef<Argument> arguments) {
+  for (const auto& [input, argument] : llvm::zip(graph.inputs, arguments)) {
     const auto* tensor = std::get_if<Tensor>(&argument);
     if (tensor != nullptr && tensor->data() == nullptr && tensor->numel() > 0)
       throwUserError("argument '{}' has no data; only prepare takes metadata alone",
                      graph[input.node].name);
   }
-  return complete;
+}
+
+bool isDone(const std::shared_future<void>& task) {
+  return task.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 
 }  // namespace
 
+Executor::Background::~Background() {
+  for (const std::shared_future<void>& task : tasks) task.wait();
+}
+
 std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device,
                                                     llvm::ArrayRef<Argument> arguments,
-                                                    const Sizes& sizes) {
-  return planFor(device, completeArguments(graph(), arguments), sizes);
+                                                    const RunOptions& options) {
+  const CallKey key(graph(), &device, device.place(), arguments, options);
+  {
+    const std::shared_lock lock(mutex_);
+    if (const auto known = plans_.find(key.bytes()); known != plans_.end()) return known->second;
+  }
+  std::shared_ptr<const LoadedPlan> plan = planner_.planFor(device, arguments, options);
+  // Now, since a capture may forbid it later.
+  if (plan->checksIndices() && !device.info().isCpu()) errorFlagFor(device, plan->graph());
+  const std::scoped_lock lock(mutex_);
+  const auto [entry, is_new] = plans_.try_emplace(key.bytes(), plan);
+  // The oldest goes for each that comes, so that no call pays for freeing many.
+  if (is_new) arrivals_.push_back(entry->getKey());
+  for (; arrivals_.size() > max_plans; arrivals_.pop_front()) plans_.erase(arrivals_.front());
+  return plan;
 }
 
-std::shared_ptr<const LoadedPlan> Executor::planFor(Device& device,
-                                                    llvm::ArrayRef<Argument> complete,
-                                                    const Sizes& sizes) {
-  Key key{&device, factsOf(graph(), complete, device.place()), sizes};
-  std::unique_lock lock(mutex_);
-  if (const auto known = plans_.find(key); known != plans_.end()) return known->second;
+std::shared_future<void> Executor::prepareInBackground(Device& device,
+                                                       llvm::ArrayRef<Argument> arguments,
+                                                       const RunOptions& options) {
+  std::vector<Argument> complete = completeArguments(graph(), arguments);
+  factsOf(graph(), complete, device.place());
+  bindArguments(graph(), complete, options.sizes);
+  // Only their addresses count, so their memory may go.
+  complete.erase(complete.begin() + std::ssize(arguments), complete.end());
+  for (auto [own, given] : llvm::zip_equal(complete, arguments)) {
+    const auto* tensor = std::get_if<Tensor>(&given);
+    own = tensor == nullptr ? given
+                            : Tensor(tensor->data(), tensor->dtype(), tensor->shape(),
+                                     tensor->strides(), tensor->place());
+  }
+  const RunOptions copied{.sizes = options.sizes, .batch_invariant = options.batch_invariant};
 
-  // Calls whose plans are ready must not wait for a compile.
-  lock.unlock();
-  Plan plan =
-      makePlan(program_, bindArguments(graph(), complete, sizes), std::get<1>(key), device.info());
-  auto loaded = std::make_shared<const LoadedPlan>(program_, std::move(plan), device);
-  lock.lock();
-  if (loaded->checksIndices() && !error_flags_.contains(&device))
-    error_flags_.emplace(&device, device.allocateFlag());
-  if (plans_.size() == max_plans) plans_.clear();
-  return plans_[std::move(key)] = std::move(loaded);
+  const std::scoped_lock lock(background_mutex_);
+  std::list<std::shared_future<void>>& tasks = background_.tasks;
+  tasks.remove_if(isDone);
+  // Beyond one for each core, a task first waits for an earlier one.
+  const size_t cores = std::max(1U, std::thread::hardware_concurrency());
+  const auto before = tasks.size() >= cores ? *std::prev(tasks.end(), static_cast<int>(cores))
+                                            : std::shared_future<void>();
+  return tasks.emplace_back(
+      std::async(std::launch::async, [=, this, &device, before = before]() mutable {
+        if (before.valid()) std::exchange(before, {}).wait();
+        prepare(device, complete, copied);
+      }));
 }
 
-std::vector<Tensor> Executor::run(Device& device, std::vector<Argument> arguments,
-                                  const RunOptions& options) {
+int32_t* Executor::errorFlagFor(Device& device, const Graph& graph) {
+  {
+    const std::shared_lock lock(mutex_);
+    if (const auto known = error_flags_.find({&device, &graph}); known != error_flags_.end())
+      return known->second.get();
+  }
+  std::shared_ptr<int32_t> flag = device.allocateFlag();
+  const std::scoped_lock lock(mutex_);
+  has_error_flags_ = true;
+  return error_flags_.try_emplace({&device, &graph}, std::move(flag)).first->second.get();
+}
+
+std::vector<Tensor> Executor::run(Device& device, llvm::ArrayRef<Argument> arguments,
+                                  const RunOptions& options, std::vector<Argument>* spent) {
   raiseIndexErrors();
-  arguments = completeWithData(graph(), arguments);
-  const std::shared_ptr<const LoadedPlan> plan = planFor(device, arguments, options.sizes);
-  if (device.info().isCpu()) {
-    // The kernels are done on return, so the call that has a bad index is the one that throws.
-    int32_t code = 0;
-    std::vector<Tensor> outputs = plan->run(std::move(arguments), options, &code);
-    if (code != 0) throwIndexOutOfRange(graph(), code - 1);
-    return outputs;
-  }
-  int32_t* error_flag = nullptr;
-  if (plan->checksIndices()) {
-    const std::scoped_lock lock(mutex_);
-    error_flag = error_flags_.at(&device).get();
-  }
-  return plan->run(std::move(arguments), options, error_flag);
+  checkData(graph(), arguments);
+  const std::shared_ptr<const LoadedPlan> plan = prepare(device, arguments, options);
+  if (!plan->checksIndices()) return plan->run(arguments, options, nullptr, spent);
+  if (!device.info().isCpu())
+    return plan->run(arguments, options, errorFlagFor(device, plan->graph()), spent);
+  // The kernels are done on return, so the call that has a bad index is the one that throws.
+  int32_t code = 0;
+  std::vector<Tensor> outputs = plan->run(arguments, options, &code, spent);
+  if (code != 0) throwIndexOutOfRange(plan->graph(), code - 1);
+  return outputs;
 }
 
 void Executor::raiseIndexErrors() {
-  const std::scoped_lock lock(mutex_);
-  for (const auto& [device, flag] : error_flags_) {
-    if (const int32_t code = std::atomic_ref(*flag).exchange(0); code != 0)
-      throwIndexOutOfRange(graph(), code - 1);
+  if (!has_error_flags_) return;
+  const std::shared_lock lock(mutex_);
+  for (const auto& [owner, flag] : error_flags_) {
+    const std::atomic_ref word(*flag);
+    if (const int32_t code = word != 0 ? word.exchange(0) : 0; code != 0)
+      throwIndexOutOfRange(*owner.second, code - 1);
   }
 }
 
 std::vector<Tensor> runReference(const Graph& graph, llvm::ArrayRef<Argument> arguments,
                                  const RunOptions& options) {
-  const std::vector<Argument> complete = completeWithData(graph, arguments);
+  const std::vector<Argument> complete = completeArguments(graph, arguments);
+  checkData(graph, complete);
   factsOf(graph, complete, Place::cpu());  // Throws for an argument that is on a GPU.
   const uint64_t* state = options.random_in_memory;
   const RandomState random = state != nullptr ? RandomState{state[0], state[1]} : options.random;

@@ -1,39 +1,56 @@
 // Runs one fusion, and keeps a plan for each kind of call that it has seen.
 #pragma once
 
-#include <map>
-#include <mutex>
+#include <deque>
+#include <future>
+#include <list>
+#include <shared_mutex>
 
-#include "execute/loaded_plan.h"
+#include "execute/planner.h"
+#include "llvm/ADT/StringMap.h"
 
 namespace fusewright {
 
 /// Its methods may be called from any thread. A device must outlive it.
 class Executor {
  public:
-  explicit Executor(const Graph& graph) : program_(graph) {}
+  explicit Executor(const Graph& graph, std::shared_ptr<const Bundle> bundle = nullptr)
+      : planner_(graph, std::move(bundle)) {}
 
-  const Graph& graph() const { return program_.graph; }
+  const Graph& graph() const { return planner_.graph(); }
 
   /// Plans and compiles, reading no tensor's data.
   std::shared_ptr<const LoadedPlan> prepare(Device& device, llvm::ArrayRef<Argument> arguments,
-                                            const Sizes& sizes);
-  std::vector<Tensor> run(Device& device, std::vector<Argument> arguments,
-                          const RunOptions& options);
+                                            const RunOptions& options);
+  /// Checks the arguments, and leaves the rest to another thread.
+  std::shared_future<void> prepareInBackground(Device& device, llvm::ArrayRef<Argument> arguments,
+                                               const RunOptions& options);
+  /// `spent` is as in LoadedPlan.
+  std::vector<Tensor> run(Device& device, llvm::ArrayRef<Argument> arguments,
+                          const RunOptions& options, std::vector<Argument>* spent = nullptr);
 
   /// Throws, once, if a finished kernel met an index out of range.
   void raiseIndexErrors();
 
  private:
-  using Key = std::tuple<Device*, std::vector<ArgumentFacts>, Sizes>;
+  int32_t* errorFlagFor(Device& device, const Graph& graph);
 
-  std::shared_ptr<const LoadedPlan> planFor(Device& device, llvm::ArrayRef<Argument> complete,
-                                            const Sizes& sizes);
+  Planner planner_;
+  /// A cached call only reads, so it waits for no other.
+  std::shared_mutex mutex_;
+  /// By CallKey.
+  llvm::StringMap<std::shared_ptr<const LoadedPlan>> plans_;
+  /// The keys of those, oldest first.
+  std::deque<llvm::StringRef> arrivals_;
+  std::map<std::pair<Device*, const Graph*>, std::shared_ptr<int32_t>> error_flags_;
+  std::atomic<bool> has_error_flags_ = false;
 
-  Program program_;
-  std::mutex mutex_;
-  std::map<Key, std::shared_ptr<const LoadedPlan>> plans_;
-  std::map<Device*, std::shared_ptr<int32_t>> error_flags_;
+  std::mutex background_mutex_;
+  /// Last, so that its work ends before anything that it uses does.
+  struct Background {
+    std::list<std::shared_future<void>> tasks;
+    ~Background();
+  } background_;
 };
 
 /// Evaluates on the CPU, op by op.

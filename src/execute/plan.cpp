@@ -52,16 +52,6 @@ std::vector<NodeId> findHostNodes(const Program& program, BoundGraph& bound) {
   return nodes;
 }
 
-template <class T>
-T accepted(OrRefusal<T> answer) {
-  if (const auto* refusal = std::get_if<Refusal>(&answer)) {
-    if (refusal->kind == RefusalKind::DeviceLimit)
-      throwUserError("the sizes are too large: {}", refusal->detail);
-    FW_BUG("no scheduler takes a segment: {}", refusal->detail);
-  }
-  return std::get<T>(std::move(answer));
-}
-
 bool needsKernel(const BoundGraph& bound, const Segment& segment) {
   if (segment.isOpaque(bound.graph())) return false;
   const NodeId id = segment.results[0];
@@ -90,7 +80,7 @@ class StepBuilder {
     const std::optional<std::string> why = whyInvalid(choice.schedule, runtime, device_);
     FW_INVARIANT(!why, "a schedule is invalid: {}", *why);
     if (choice.schedule.finishes(runtime))
-      return addStep(segment, space, std::move(runtime), choice);
+      return addStep(segment, std::move(space), std::move(runtime), choice);
 
     for (const Stage& stage :
          splitIntoStages(space, runtime, choice.schedule, plan_.buffer_count)) {
@@ -101,6 +91,17 @@ class StepBuilder {
   }
 
  private:
+  template <class T>
+  T accepted(OrRefusal<T> answer) const {
+    if (const auto* refusal = std::get_if<Refusal>(&answer)) {
+      if (plan_.algebra) throw TooGeneral();
+      if (refusal->kind == RefusalKind::DeviceLimit)
+        throwUserError("the sizes are too large: {}", refusal->detail);
+      FW_BUG("no scheduler takes a segment: {}", refusal->detail);
+    }
+    return std::get<T>(std::move(answer));
+  }
+
   /// A kernel starts where the last one that went through its largest operand ended, since that
   /// part is still in L2.
   void chooseDirection(Schedule& schedule, const RuntimeInfo& runtime) const {
@@ -122,8 +123,7 @@ class StepBuilder {
     return choice;
   }
 
-  void addStep(int segment, const IterationSpace& space, RuntimeInfo runtime,
-               const Choice& choice) {
+  void addStep(int segment, IterationSpace space, RuntimeInfo runtime, const Choice& choice) {
     if (runtime.bytes > device_.l2_bytes / 2) last_pass_.clear();
     for (const AccessInfo& access : runtime.accesses) {
       if (access.bytes > device_.l2_bytes / 8)
@@ -133,8 +133,8 @@ class StepBuilder {
     kernel.name =
         fmt::format("{}_{}_{}", choice.scheduler, plan_.steps.size(), bound_.graph().name);
     kernel.comment = describe(choice.schedule, runtime);
-    plan_.steps.push_back(
-        {segment, choice.scheduler, std::move(runtime), choice.schedule, std::move(kernel)});
+    plan_.steps.push_back({segment, choice.scheduler, std::move(space), std::move(runtime),
+                           choice.schedule, std::move(kernel)});
   }
 
   const BoundGraph& bound_;
@@ -153,10 +153,21 @@ KernelGroup Plan::kernelsOf(const Action& action) const {
   return kernels;
 }
 
+std::vector<KernelGroup> Plan::launches() const {
+  std::vector<KernelGroup> groups;
+  for (const Action& action : actions) {
+    if (action.call < 0) groups.push_back(kernelsOf(action));
+  }
+  return groups;
+}
+
 Plan makePlan(const Program& program, Binding binding, llvm::ArrayRef<ArgumentFacts> arguments,
-              const DeviceInfo& device, const Rescheduler& reschedule) {
-  Plan plan{.binding = std::move(binding), .buffer_count = program.graph.size()};
-  BoundGraph bound(program.graph, plan.binding);
+              const DeviceInfo& device, const Rescheduler& reschedule,
+              std::shared_ptr<SizeAlgebra> algebra) {
+  Plan plan{.algebra = std::move(algebra),
+            .binding = std::move(binding),
+            .buffer_count = program.graph.size()};
+  BoundGraph bound(program.graph, plan.binding, plan.algebra.get());
   bindInputs(bound, arguments);
   followInputLayouts(bound);
   bindOutputs(bound, plan.binding);

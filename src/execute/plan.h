@@ -5,6 +5,7 @@
 
 #include "execute/argument_facts.h"
 #include "execute/program.h"
+#include "indexing/size_algebra.h"
 #include "lower/kernel.h"
 #include "segment/segmenter.h"
 
@@ -13,12 +14,13 @@ namespace fusewright {
 /// Memory that the call allocates.
 struct Allocation {
   BufferId buffer = 0;
-  int64_t bytes = 0;
+  Quantity bytes;
 };
 
 struct Step {
   int segment = 0;
   std::string_view scheduler;
+  IterationSpace space;
   RuntimeInfo runtime;
   Schedule schedule;
   Kernel kernel;
@@ -37,6 +39,8 @@ struct Action {
 };
 
 struct Plan {
+  /// Set if it serves ranges of sizes. The binding is then a typical one.
+  std::shared_ptr<SizeAlgebra> algebra;
   Binding binding;
   Segmentation segmentation;
   /// In the order of their segments.
@@ -48,7 +52,11 @@ struct Plan {
   std::vector<Storage> storage;
   BufferId buffer_count = 0;
 
+  /// Empty if it is exact.
+  SizeRanges ranges() const { return algebra ? algebra->ranges() : SizeRanges(); }
   KernelGroup kernelsOf(const Action& action) const;
+  /// The kernels of each action that is no opaque call.
+  std::vector<KernelGroup> launches() const;
 };
 
 /// May replace a heuristic's schedule by any valid one. For a kernel that finishes another's
@@ -56,6 +64,7 @@ struct Plan {
 using Rescheduler = std::function<void(Schedule&, const RuntimeInfo&)>;
 
 Plan makePlan(const Program& program, Binding binding, llvm::ArrayRef<ArgumentFacts> arguments,
-              const DeviceInfo& device, const Rescheduler& reschedule = nullptr);
+              const DeviceInfo& device, const Rescheduler& reschedule = nullptr,
+              std::shared_ptr<SizeAlgebra> algebra = nullptr);
 
 }  // namespace fusewright

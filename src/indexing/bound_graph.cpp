@@ -1,5 +1,6 @@
 #include "indexing/bound_graph.h"
 
+#include "indexing/size_algebra.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
 #include "support/dtype.h"
@@ -12,13 +13,19 @@ Quantity product(llvm::ArrayRef<Quantity> factors) {
   return result;
 }
 
-BoundGraph::BoundGraph(const Graph& graph, const Binding& binding)
-    : graph_(&graph), sizes_(binding.sizes), values_(graph.size()) {
+BoundGraph::BoundGraph(const Graph& graph, const Binding& binding, SizeAlgebra* algebra)
+    : graph_(&graph), sizes_(binding.sizes), algebra_(algebra), values_(graph.size()) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     BoundValue& value = values_[id];
-    for (const auto& [extent, length] : llvm::zip_equal(graph[id].shape, binding.shapes[id]))
-      value.shape.emplace_back(length, !extent.constant());
-    value.numel = product(value.shape).value;
+    for (const auto& [extent, length] : llvm::zip_equal(graph[id].shape, binding.shapes[id])) {
+      const Quantity own =
+          algebra != nullptr ? evaluate(extent) : Quantity(length, !extent.constant());
+      // An empty axis changes which kernels there are, and one of 1 which axes they have.
+      if (own.varies() && (own.lowest() < 1 || own.value == 1)) throw TooGeneral();
+      value.shape.push_back(own);
+    }
+    value.count = product(value.shape);
+    value.numel = value.count.value;
     value.storage.buffer = id;
     for (size_t axis = 0; axis < value.shape.size(); ++axis)
       value.storage.strides.push_back(product(llvm::ArrayRef(value.shape).drop_front(axis + 1)));
@@ -26,6 +33,7 @@ BoundGraph::BoundGraph(const Graph& graph, const Binding& binding)
 }
 
 Quantity BoundGraph::evaluate(const Extent& extent) const {
+  if (algebra_ != nullptr && !extent.constant()) return algebra_->evaluate(extent);
   return {extent.evaluate(sizes_), !extent.constant()};
 }
 
@@ -39,11 +47,14 @@ void BoundGraph::setStrides(NodeId id, llvm::ArrayRef<int64_t> strides) {
   llvm::stable_sort(inner_first, [&](size_t a, size_t b) { return strides[a] < strides[b]; });
 
   // A stride that follows from the extents changes only when they do. Any other may change freely.
-  Quantity dense = 1;
+  Quantities dense{1};
   for (const size_t axis : inner_first) {
     Quantity& stride = value.storage.strides[axis];
-    stride = dense == strides[axis] ? dense : Quantity(strides[axis], true);
-    if (stride.value > 0 && value.shape[axis].value > 1) dense = stride * value.shape[axis];
+    const Quantity* known =
+        llvm::find_if(dense, [&](Quantity run) { return run.value == strides[axis]; });
+    stride = known != dense.end() ? *known : Quantity(strides[axis], true);
+    if (stride.value > 0 && value.shape[axis].value > 1)
+      dense.push_back(stride * value.shape[axis]);
   }
 }
 

@@ -1,4 +1,4 @@
-// A graph together with the shapes and memory layouts of one call.
+// A graph together with the shapes and memory layouts of a plan's calls.
 #pragma once
 
 #include <vector>
@@ -28,6 +28,8 @@ struct Storage {
 
 struct BoundValue {
   Quantities shape;
+  Quantity count;
+  /// The count in the typical call. If it is 0, it is so in all.
   int64_t numel = 0;
   Storage storage;
   /// The host computes it at each call, and passes it by value.
@@ -36,8 +38,9 @@ struct BoundValue {
 
 class BoundGraph {
  public:
-  /// Every value starts out row-major in a buffer of its own.
-  BoundGraph(const Graph& graph, const Binding& binding);
+  /// Every value starts out row-major in a buffer of its own. With an algebra it stands for all the
+  /// sizes of that, and the binding is a typical one.
+  BoundGraph(const Graph& graph, const Binding& binding, SizeAlgebra* algebra = nullptr);
 
   const Graph& graph() const { return *graph_; }
   const Sizes& sizes() const { return sizes_; }
@@ -54,6 +57,7 @@ class BoundGraph {
  private:
   const Graph* graph_;
   Sizes sizes_;
+  SizeAlgebra* algebra_;
   std::vector<BoundValue> values_;
 };
 

@@ -19,16 +19,23 @@ Division divide(const IndexExpr& dividend, Quantity denominator);
 Division takeMultiples(const IndexExpr& expr, Quantity factor) {
   Division parts{.remainder = expr.constant()};
   for (const IndexExpr::Term& term : expr.terms()) {
-    if (term.factor.value % factor.value == 0)
+    if (alwaysDivides(factor, term.factor))
       parts.quotient += IndexExpr(*term.atom) * (term.factor / factor);
     else
       parts.remainder += IndexExpr(*term.atom) * term.factor;
   }
-  const Quantity carry(floorDiv(parts.remainder.min(), factor.value),
-                       expr.constant().dynamic || factor.dynamic);
+  const Quantity carry =
+      (parts.remainder.least() / factor).spelled(expr.constant().dynamic || factor.dynamic);
   parts.quotient += carry;
   parts.remainder += carry * factor * -1;
   return parts;
+}
+
+Quantity commonDivisor(Quantity a, Quantity b) {
+  const bool dynamic = a.dynamic && b.dynamic;
+  if (a.varies() && alwaysDivides(a, b)) return a;
+  if (b.varies() && b.lowest() > 0 && alwaysDivides(b, a)) return b;
+  return {std::gcd(a.divisor(), b.divisor()), dynamic};
 }
 
 /// (8 * a + b) / 32 is a / 4 if b stays below 8. This is what frees a vector's address from its
@@ -40,11 +47,10 @@ std::optional<Division> cancelCommonFactor(const IndexExpr& dividend, Quantity d
   });
   Quantity common = denominator;
   for (const IndexExpr::Term& term : terms) {
-    common =
-        Quantity(std::gcd(common.value, term.factor.value), common.dynamic && term.factor.dynamic);
+    common = commonDivisor(common, withoutSign(term.factor));
     if (common == 1) break;
     const auto [high, low] = takeMultiples(dividend, common);
-    if (low.max() >= common.value) continue;
+    if (!isAlwaysLess(low.most(), common)) continue;
     const Division reduced = divide(high, denominator / common);
     return Division{reduced.quotient, reduced.remainder * common + low};
   }
@@ -53,13 +59,13 @@ std::optional<Division> cancelCommonFactor(const IndexExpr& dividend, Quantity d
 
 /// Divides an expression in which no term is a multiple of the denominator.
 Division divideRest(const IndexExpr& dividend, Quantity denominator) {
-  if (dividend.max() < denominator.value) return {0, dividend};
+  if (dividend.terms().empty() || isAlwaysLess(dividend.most(), denominator)) return {0, dividend};
   if (std::optional<Division> reduced = cancelCommonFactor(dividend, denominator)) return *reduced;
 
   const Atom& first = *dividend.terms().front().atom;
   const bool lone = dividend == IndexExpr(first);
   if (lone && first.kind == Atom::Kind::Remainder &&
-      first.denominator.value % denominator.value == 0) {
+      alwaysDivides(denominator, first.denominator)) {
     const Division inner = divide(first.dividend, denominator);
     return {inner.quotient % (first.denominator / denominator), inner.remainder};
   }

@@ -7,7 +7,7 @@ namespace fusewright {
 
 IndexExpr::IndexExpr(const Atom& atom) {
   if (atom.min == atom.max && !atom.indirect)
-    constant_ = atom.min;
+    constant_ = atom.min.spelled(false);
   else
     terms_.push_back({&atom, 1});
 }
@@ -19,35 +19,38 @@ Quantity IndexExpr::factorOf(const Atom& atom) const {
   return 0;
 }
 
-int64_t IndexExpr::min() const {
-  int64_t sum = constant_.value;
+Quantity IndexExpr::least() const {
+  Quantity sum = constant_;
   for (const auto& [atom, factor] : terms_)
-    sum = checkedAdd(sum, checkedMul(factor.value, factor.value > 0 ? atom->min : atom->max));
+    sum = sum + factor * (factor.isNegative() ? atom->max : atom->min);
   return sum;
 }
 
-int64_t IndexExpr::max() const {
-  int64_t sum = constant_.value;
+Quantity IndexExpr::most() const {
+  Quantity sum = constant_;
   for (const auto& [atom, factor] : terms_)
-    sum = checkedAdd(sum, checkedMul(factor.value, factor.value > 0 ? atom->max : atom->min));
+    sum = sum + factor * (factor.isNegative() ? atom->min : atom->max);
   return sum;
 }
 
 int64_t IndexExpr::divisor() const {
-  int64_t divisor = std::abs(constant_.value);
-  for (const Term& term : terms_) divisor = std::gcd(divisor, term.factor.value);
+  int64_t divisor = constant_.divisor();
+  for (const Term& term : terms_) divisor = std::gcd(divisor, term.factor.divisor());
   return divisor;
 }
 
-int64_t IndexExpr::magnitude() const {
+Quantity IndexExpr::magnitude() const {
   // Generated code adds the positive and the negative terms in any order.
-  int64_t positive = std::max<int64_t>(constant_.value, 0);
-  int64_t negative = std::max<int64_t>(-constant_.value, 0);
+  Quantity positive = greaterOf(constant_, 0);
+  Quantity negative = greaterOf(constant_ * -1, 0);
   for (const auto& [atom, factor] : terms_) {
-    int64_t& sum = factor.value > 0 ? positive : negative;
-    sum = checkedAdd(sum, checkedMul(std::abs(factor.value), std::max<int64_t>(atom->max, 1)));
+    const Quantity reach = factor * greaterOf(atom->max, 1);
+    if (factor.isNegative())
+      negative = negative - reach;
+    else
+      positive = positive + reach;
   }
-  return std::max(positive, negative);
+  return greaterOf(positive, negative);
 }
 
 Dependencies IndexExpr::dependencies() const {
@@ -95,11 +98,11 @@ const Atom& AtomPool::add(Atom atom) {
   return atoms_.emplace_back(std::move(atom));
 }
 
-const Atom& AtomPool::variable(std::string name, int64_t count, Dependencies dependencies) {
+const Atom& AtomPool::variable(std::string name, Quantity count, Dependencies dependencies) {
   return add({.max = count - 1, .dependencies = dependencies, .name = std::move(name)});
 }
 
-const Atom& AtomPool::loaded(int source, int64_t count, Dependencies dependencies) {
+const Atom& AtomPool::loaded(int source, Quantity count, Dependencies dependencies) {
   return add({.min = -1,
               .max = count - 1,
               .dependencies = dependencies,
@@ -114,14 +117,13 @@ const Atom& AtomPool::division(Atom::Kind kind, const IndexExpr& dividend, Quant
       return *atom;
   }
   const bool quotient = kind == Atom::Kind::Quotient;
-  const Atom& atom =
-      add({.kind = kind,
-           .min = quotient ? dividend.min() / denominator.value : 0,
-           .max = quotient ? dividend.max() / denominator.value : denominator.value - 1,
-           .dependencies = dividend.dependencies(),
-           .dividend = dividend,
-           .denominator = denominator,
-           .indirect = dividend.isIndirect()});
+  const Atom& atom = add({.kind = kind,
+                          .min = quotient ? dividend.least() / denominator : 0,
+                          .max = quotient ? dividend.most() / denominator : denominator - 1,
+                          .dependencies = dividend.dependencies(),
+                          .dividend = dividend,
+                          .denominator = denominator,
+                          .indirect = dividend.isIndirect()});
   divisions_.emplace(hash, &atom);
   return atom;
 }
@@ -161,7 +163,8 @@ int alignmentOf(const IndexExpr& offset, int limit) {
   // x % 8 differs from x by a multiple of 8, which shows that x - x % 8 is one too.
   IndexExpr congruent = offset;
   for (const auto& [atom, factor] : offset.terms()) {
-    if (atom->kind == Atom::Kind::Remainder && factor == -1 && atom->denominator.value % limit == 0)
+    if (atom->kind == Atom::Kind::Remainder && factor == -1 &&
+        alwaysDivides(limit, atom->denominator))
       congruent += IndexExpr(*atom) - atom->dividend;
   }
   const auto alignment = [&](const IndexExpr& expr) {
@@ -173,7 +176,7 @@ int alignmentOf(const IndexExpr& offset, int limit) {
 int contiguousWidth(const IndexExpr& offset, const Atom& variable, int limit) {
   const IndexExpr rest = offset - IndexExpr(variable);
   if ((rest.dependencies() & variable.dependencies) != 0) return 1;
-  return alignmentOf(rest, static_cast<int>(std::gcd<int64_t>(limit, variable.max + 1)));
+  return alignmentOf(rest, static_cast<int>(std::gcd<int64_t>(limit, variable.lanes())));
 }
 
 }  // namespace fusewright

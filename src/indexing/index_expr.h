@@ -46,12 +46,16 @@ class IndexExpr {
   /// The atom's own factor, which does not count its uses inside other atoms.
   Quantity factorOf(const Atom& atom) const;
 
-  int64_t min() const;
-  int64_t max() const;
+  /// In each call.
+  Quantity least() const;
+  Quantity most() const;
+  /// In all calls.
+  int64_t min() const { return least().lowest(); }
+  int64_t max() const { return most().highest(); }
   /// Every value is a multiple of this; 0 if the expression is 0.
   int64_t divisor() const;
   /// Bounds the absolute value of every step in computing the expression.
-  int64_t magnitude() const;
+  Quantity magnitude() const;
   Dependencies dependencies() const;
   /// Whether it uses an index that is read from memory.
   bool isIndirect() const;
@@ -72,8 +76,8 @@ class IndexExpr {
 struct Atom {
   enum class Kind : uint8_t { Variable, Quotient, Remainder };
   Kind kind = Kind::Variable;
-  int64_t min = 0;
-  int64_t max = 0;
+  Quantity min;
+  Quantity max;
   Dependencies dependencies = 0;
 
   /// A variable's name in generated code.
@@ -88,6 +92,9 @@ struct Atom {
   bool indirect = false;
   int id = 0;
   AtomPool* pool = nullptr;
+
+  /// For the variable of a loop over lanes.
+  int lanes() const { return static_cast<int>(max.fixed()) + 1; }
 };
 
 /// Owns atoms. It must outlive the expressions that use them.
@@ -98,9 +105,9 @@ class AtomPool {
   AtomPool& operator=(const AtomPool&) = delete;
 
   /// Runs from 0 to count - 1.
-  const Atom& variable(std::string name, int64_t count, Dependencies dependencies);
+  const Atom& variable(std::string name, Quantity count, Dependencies dependencies);
   /// The result of operation `source`: an index below `count`, or -1 for none.
-  const Atom& loaded(int source, int64_t count, Dependencies dependencies);
+  const Atom& loaded(int source, Quantity count, Dependencies dependencies);
   const Atom& division(Atom::Kind kind, const IndexExpr& dividend, Quantity denominator);
 
   const std::deque<Atom>& atoms() const { return atoms_; }

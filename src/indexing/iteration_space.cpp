@@ -22,7 +22,7 @@ int IterationSpace::add(Operation operation) {
   if (operation.isState()) operation.axes &= ~operation.along;
   const int id = static_cast<int>(operations.size());
   if (operation.kind == Operation::Kind::CheckIndex)
-    operation.variable = &pool->loaded(id, operation.index.constant().value, operation.axes);
+    operation.variable = &pool->loaded(id, operation.index.constant(), operation.axes);
   operations.push_back(std::move(operation));
   return id;
 }

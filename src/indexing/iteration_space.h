@@ -39,6 +39,10 @@ struct Buffer {
     return packed ? packedBytes(dtype, count) : count * bytesOf(dtype);
   }
   int64_t bytes() const { return bytes(elements); }
+  /// For a buffer without gaps: what a call must allocate.
+  Quantity denseBytes() const {
+    return packed ? ceilDiv(end * bitsOf(dtype), 8) : end * bytesOf(dtype);
+  }
 };
 
 /// Views are gone: each is folded into the indices of the loads beneath it. A value that is needed

@@ -81,7 +81,7 @@ class Mapper {
                   .end = 1};
     for (const auto& [extent, stride] : llvm::zip_equal(value.shape, value.storage.strides)) {
       buffer.elements *= stride == 0 ? 1 : extent.value;
-      Quantity& edge = stride.value < 0 ? buffer.first : buffer.end;
+      Quantity& edge = stride.isNegative() ? buffer.first : buffer.end;
       edge = edge + (extent - 1) * stride;
     }
     space_.buffers.push_back(std::move(buffer));
@@ -215,8 +215,8 @@ class Mapper {
     IndexExpr& index = site.position[axis];
     // The site's own guard keeps the index inside the node.
     Predicate inside;
-    if (start.value > 0) inside.requireLess(start - 1, index);
-    if (end.value < bound_[id].shape[axis].value) inside.requireLess(index, end);
+    if (start.highest() > 0) inside.requireLess(start - 1, index);
+    if ((bound_[id].shape[axis] - end).highest() > 0) inside.requireLess(index, end);
     index = index - start;
     return readIf(id, operand, std::move(site), inside, otherwise);
   }
@@ -334,10 +334,14 @@ class Mapper {
 bool splitAnAxis(const IterationSpace& space, Quantities& extents) {
   for (const Atom& atom : space.pool->atoms()) {
     for (const auto& [number, axis] : llvm::enumerate(space.axes)) {
-      const Quantity factor = atom.dividend.factorOf(*axis.variable);
-      if (factor == 0 || atom.denominator.value % factor.value != 0) continue;
-      const Quantity inner = atom.denominator / (factor.value < 0 ? factor * -1 : factor);
-      if (inner == 1 || inner == axis.extent || axis.extent.value % inner.value != 0) continue;
+      const Quantity factor = withoutSign(atom.dividend.factorOf(*axis.variable));
+      if (factor.value == 0 || atom.kind == Atom::Kind::Variable ||
+          !alwaysDivides(factor, atom.denominator))
+        continue;
+      const Quantity inner = atom.denominator / factor;
+      if (inner.value == 1 || inner.value == axis.extent.value ||
+          !alwaysDivides(inner, axis.extent))
+        continue;
       extents[number] = inner;
       extents.insert(extents.begin() + number, axis.extent / inner);
       return true;
@@ -363,7 +367,7 @@ OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& seg
     IterationSpace space{.pool = std::make_shared<AtomPool>()};
     for (const auto& [number, extent] : llvm::enumerate(extents))
       space.axes.push_back(
-          {extent, &space.pool->variable("axis", extent.value, bit(static_cast<int>(number)))});
+          {extent, &space.pool->variable("axis", extent, bit(static_cast<int>(number)))});
     const std::optional<Refusal> refusal = mapOnto(bound, segment, anchor, space);
     if (splitAnAxis(space, extents)) continue;
     if (refusal) return *refusal;

@@ -12,8 +12,11 @@ bool continues(const IterationSpace& space, const Axis& inner, const Axis& outer
   for (const Operation& operation : space.operations) {
     if (!same || runs_along(operation, inner) != runs_along(operation, outer)) return false;
     forEachSum(operation, [&](const IndexExpr& sum) {
-      const __int128 run = __int128{sum.factorOf(*inner.variable).value} * inner.extent.value;
-      same = same && sum.factorOf(*outer.variable).value == run;
+      const Quantity step = sum.factorOf(*inner.variable);
+      const Quantity stride = sum.factorOf(*outer.variable);
+      // The first test rules out an overflow in the second.
+      same = same && stride.value == __int128{step.value} * inner.extent.value &&
+             stride == step * inner.extent;
     });
   }
   return same;
@@ -55,7 +58,7 @@ IterationSpace mergeAxes(IterationSpace space) {
       substitution.set(*space.axes[outer].variable, 0);
     }
     const Dependencies own = bit(static_cast<int>(merged.axes.size()));
-    merged.axes.push_back({extent, &merged.pool->variable("axis", extent.value, own)});
+    merged.axes.push_back({extent, &merged.pool->variable("axis", extent, own)});
     substitution.set(*axis.variable, IndexExpr(*merged.axes.back().variable));
     new_bits[inner] = own;
   }

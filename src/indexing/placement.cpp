@@ -92,10 +92,10 @@ class Placer {
   void offer(NodeId id, Position position) {
     if (placement_.homes.contains(id) || !bound_.isOnDevice(id)) return;
     const Dependencies used = dependenciesOf(position);
-    if (runOver(axes_, used).count != bound_[id].numel) return;
+    if (runOver(axes_, used).count != bound_[id].count) return;
     const bool is_computed = llvm::binary_search(segment_.nodes, id);
     if (is_computed && isReduction(bound_, id)) {
-      if (runOver(axes_, ~Dependencies{0}).count == bound_[graph_[id].operands[0]].numel)
+      if (runOver(axes_, ~Dependencies{0}).count == bound_[graph_[id].operands[0]].count)
         offerReduction(id, readingAllOthers(id, position));
       return;
     }
@@ -112,7 +112,7 @@ class Placer {
   void offerReduction(NodeId id, const Position& operand) {
     const Node& node = graph_[id];
     if (placement_.homes.contains(id) || !staysApart(node, operand)) return;
-    if (runOver(axes_, dependenciesOf(operand)).count != bound_[node.operands[0]].numel) return;
+    if (runOver(axes_, dependenciesOf(operand)).count != bound_[node.operands[0]].count) return;
     directions_.insert(axesAlong(node, operand));
     placement_.operands[id] = operand;
     settle(id, withoutAxes(operand, node.axes));
@@ -160,7 +160,7 @@ class Placer {
     const Node& node = graph_[id];
     for (const Position& row :
          positionsByCount(withoutAxes(bound_[node.operands[0]].shape, node.axes))) {
-      if (runOver(axes_, ~Dependencies{0}).count != bound_[node.operands[0]].numel) break;
+      if (runOver(axes_, ~Dependencies{0}).count != bound_[node.operands[0]].count) break;
       offer(id, node.kind == NodeKind::Scan ? readingAllOthers(id, row) : row);
     }
     spreadHomes();
@@ -218,7 +218,7 @@ class Placer {
   bool showsEachOnce(NodeId id) const {
     const Node& node = graph_[id];
     return node.isView() && node.kind != NodeKind::Window &&
-           bound_[id].numel == bound_[node.operands[0]].numel;
+           bound_[id].count == bound_[node.operands[0]].count;
   }
 
   /// Gives the broadcast's new axes all the axes that its operand does not use.
@@ -227,7 +227,7 @@ class Placer {
     const Quantities& shape = bound_[id].shape;
     Position position = placement_.homes[operand];
     const Run unused = runOver(axes_, ~dependenciesOf(position));
-    if (unused.count * bound_[operand].numel != bound_[id].numel) return;
+    if (unused.count * bound_[operand].count != bound_[id].count) return;
 
     Quantities old_shape = bound_[operand].shape;
     old_shape.insert(old_shape.begin(), shape.size() - old_shape.size(), 1);

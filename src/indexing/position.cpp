@@ -13,13 +13,15 @@ Position reshape(const Position& position, llvm::ArrayRef<Quantity> from,
     const size_t first_from = next_from;
     const size_t first_to = result.size();
     size_t next_to = first_to + 1;
-    int64_t have = 1;
-    int64_t want = to[first_to].value;
+    Quantity have = 1;
+    Quantity want = to[first_to];
     while (have != want) {
-      if (have < want)
-        have *= from[next_from++].value;
+      if (have.value <= want.value && next_from < from.size())
+        have = have * from[next_from++];
+      else if (next_to < to.size())
+        want = want * to[next_to++];
       else
-        want *= to[next_to++].value;
+        throw TooGeneral();
     }
     const size_t count = next_from - first_from;
     const IndexExpr flat =

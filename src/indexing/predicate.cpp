@@ -10,7 +10,10 @@ void Predicate::requireLess(const IndexExpr& a, const IndexExpr& b) {
 void Predicate::requireNegative(const IndexExpr& expr) {
   for (IndexExpr& known : negatives_) {
     if (known.terms() != expr.terms()) continue;
-    if (expr.constant().value > known.constant().value) known = expr;
+    const Quantity excess = expr.constant() - known.constant();
+    if (excess.highest() <= 0) return;
+    if (excess.lowest() < 0) continue;
+    known = expr;
     return;
   }
   negatives_.push_back(expr);

@@ -2,38 +2,109 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
+#include "fusewright/extent.h"
 #include "support/checked_math.h"
 
 namespace fusewright {
 
-/// The compiler reasons about the concrete numbers of one call, so each conclusion is exact and
-/// needs no guard. `dynamic` only says how to spell the number: as a kernel parameter rather than
-/// a literal. Calls whose kernels then read the same share one binary.
+class SizeAlgebra;
+
+/// A number that differs among the calls that one plan serves. Equal formulas are one object.
+struct Formula {
+  Extent extent;
+  /// What holds in all those calls.
+  int64_t lowest = 0;
+  int64_t highest = 0;
+  int64_t divisor = 1;
+  SizeAlgebra* algebra = nullptr;
+};
+
+/// Thrown where a step of planning cannot be proved right for all of a plan's sizes. The call then
+/// gets a plan of its own.
+class TooGeneral : public Error {
+ public:
+  TooGeneral() : Error("one plan cannot serve all of these sizes") {}
+};
+
+/// Without a formula it is exact, and `dynamic` only says how to spell it: as a kernel parameter
+/// rather than a literal. With one, `value` is that of a typical call. Heuristics may look at it,
+/// but whatever decides a result must use the functions here, which answer for all calls.
 struct Quantity {
   int64_t value = 0;
   bool dynamic = false;
+  const Formula* formula = nullptr;
 
   // 0, 1 and -1 change the form of an expression, so they are never parameters.
   Quantity(int64_t value = 0, bool dynamic = false)  // NOLINT(google-explicit-constructor)
       : value(value), dynamic(dynamic && (value > 1 || value < -1)) {}
+  Quantity(int64_t typical, const Formula& formula)
+      : value(typical), dynamic(true), formula(&formula) {}
 
-  friend bool operator==(Quantity a, Quantity b) { return a.value == b.value; }
-  friend Quantity operator+(Quantity a, Quantity b) {
-    return {checkedAdd(a.value, b.value), a.dynamic || b.dynamic};
+  bool varies() const { return formula != nullptr; }
+  int64_t lowest() const { return varies() ? formula->lowest : value; }
+  int64_t highest() const { return varies() ? formula->highest : value; }
+  /// It is always a multiple of this, which is 0 only for 0.
+  int64_t divisor() const { return varies() ? formula->divisor : std::abs(value); }
+  Extent extent() const { return varies() ? formula->extent : Extent(value); }
+  Quantity spelled(bool as_parameter) const {
+    return varies() ? *this : Quantity(value, as_parameter);
   }
-  friend Quantity operator*(Quantity a, Quantity b) {
-    return {checkedMul(a.value, b.value), a.dynamic || b.dynamic};
-  }
-  friend Quantity operator-(Quantity a, Quantity b) { return a + b * -1; }
-  /// Rounds toward minus infinity.
-  friend Quantity operator/(Quantity a, Quantity b) {
-    return {floorDiv(a.value, b.value), a.dynamic || b.dynamic};
+
+  /// These throw TooGeneral unless all calls agree.
+  int64_t fixed() const { return varies() ? throw TooGeneral() : value; }
+  bool isNegative() const { return lowest() < 0 && (highest() <= 0 ? true : throw TooGeneral()); }
+
+  /// Unequal ones may still agree in some calls.
+  friend bool operator==(Quantity a, Quantity b) {
+    return a.value == b.value && a.formula == b.formula;
   }
 };
 
+enum class Arithmetic : uint8_t { Add, Multiply, Divide, Greater, Lesser };
+/// For operands of which one varies.
+Quantity applyToFormulas(Arithmetic op, Quantity a, Quantity b, int64_t typical);
+
+inline Quantity apply(Arithmetic op, Quantity a, Quantity b, int64_t result) {
+  if (a.varies() || b.varies()) return applyToFormulas(op, a, b, result);
+  return {result, a.dynamic || b.dynamic};
+}
+
+inline Quantity operator+(Quantity a, Quantity b) {
+  return apply(Arithmetic::Add, a, b, checkedAdd(a.value, b.value));
+}
+inline Quantity operator*(Quantity a, Quantity b) {
+  return apply(Arithmetic::Multiply, a, b, checkedMul(a.value, b.value));
+}
+inline Quantity operator-(Quantity a, Quantity b) {
+  return a + b * -1;
+}
+/// Rounds toward minus infinity.
+inline Quantity operator/(Quantity a, Quantity b) {
+  return apply(Arithmetic::Divide, a, b, floorDiv(a.value, b.value));
+}
 inline Quantity ceilDiv(Quantity a, Quantity b) {
   return (a + b - 1) / b;
+}
+inline Quantity greaterOf(Quantity a, Quantity b) {
+  return apply(Arithmetic::Greater, a, b, std::max(a.value, b.value));
+}
+inline Quantity lesserOf(Quantity a, Quantity b) {
+  return apply(Arithmetic::Lesser, a, b, std::min(a.value, b.value));
+}
+/// With the sign that it has in the typical call taken away.
+inline Quantity withoutSign(Quantity a) {
+  return a.value < 0 ? a * -1 : a;
+}
+
+// False means only that some call may be an exception.
+inline bool isAlwaysLess(Quantity a, Quantity b) {
+  return a.value < b.value && (a.highest() < b.lowest() || (b - a).lowest() > 0);
+}
+inline bool alwaysDivides(Quantity a, Quantity multiple) {
+  if (!a.varies()) return multiple.divisor() % a.value == 0;
+  return multiple.value % a.value == 0 && multiple / a * a == multiple;
 }
 
 }  // namespace fusewright

@@ -100,19 +100,6 @@ class SizeSolver {
   std::map<std::string, const Node*> sources_;
 };
 
-void checkGivenSizes(const Graph& graph, const Sizes& sizes) {
-  if (sizes.empty()) return;
-  std::vector<std::string> names = sizeNames(graph);
-  llvm::append_range(names, graph.unused_sizes);
-  for (const auto& [name, value] : sizes) {
-    if (!llvm::is_contained(names, name))
-      throwUserError(
-          "{} has no size '{}'; {}", graph.name, name,
-          names.empty() ? "it has no named sizes" : "its sizes are " + llvm::join(names, ", "));
-    if (value < 0) throwUserError("the size '{}' is {}; make it 0 or more", name, value);
-  }
-}
-
 bool holds(const Requirement& requirement, const Sizes& sizes) {
   const int64_t left = requirement.left.evaluate(sizes);
   const int64_t right = requirement.right.evaluate(sizes);
@@ -175,6 +162,19 @@ std::vector<std::string> sizeNames(const Graph& graph) {
   return names;
 }
 
+void checkGivenSizes(const Graph& graph, const Sizes& sizes) {
+  if (sizes.empty()) return;
+  std::vector<std::string> names = sizeNames(graph);
+  llvm::append_range(names, graph.unused_sizes);
+  for (const auto& [name, value] : sizes) {
+    if (!llvm::is_contained(names, name))
+      throwUserError(
+          "{} has no size '{}'; {}", graph.name, name,
+          names.empty() ? "it has no named sizes" : "its sizes are " + llvm::join(names, ", "));
+    if (value < 0) throwUserError("the size '{}' is {}; make it 0 or more", name, value);
+  }
+}
+
 Sizes inferSizes(const Graph& graph, llvm::ArrayRef<const std::vector<int64_t>*> shapes,
                  Sizes sizes) {
   FW_INVARIANT(shapes.size() == graph.inputs.size(), "{} shapes for {} inputs", shapes.size(),
@@ -198,12 +198,17 @@ Binding bindArguments(const Graph& graph, llvm::ArrayRef<Argument> arguments, co
     const auto* tensor = std::get_if<Tensor>(&argument);
     shapes.push_back(tensor ? &tensor->shape() : nullptr);
   }
-  Binding binding{.sizes = inferSizes(graph, shapes, sizes)};
+  Sizes all = inferSizes(graph, shapes, sizes);
   for (const std::string& name : sizeNames(graph)) {
-    if (!binding.sizes.contains(name))
+    if (!all.contains(name))
       throwUserError("the arguments of {} do not determine the size '{}'; give it a value",
                      graph.name, name);
   }
+  return bindSizes(graph, std::move(all));
+}
+
+Binding bindSizes(const Graph& graph, Sizes sizes) {
+  Binding binding{.sizes = std::move(sizes)};
   for (const Requirement& requirement : graph.requirements)
     checkRequirement(graph, requirement, binding.sizes);
   binding.shapes.reserve(graph.nodes.size());

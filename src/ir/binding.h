@@ -25,6 +25,9 @@ std::vector<std::string> sizeNames(const Graph& graph);
 /// wrong, or if an input that is written in place may overlap itself.
 std::vector<Argument> completeArguments(const Graph& graph, llvm::ArrayRef<Argument> arguments);
 
+/// Throws for a size that the graph lacks, or that is negative.
+void checkGivenSizes(const Graph& graph, const Sizes& sizes);
+
 /// Adds to `sizes` those that the given shapes imply; `shapes` has an entry for each input, null
 /// if it is unknown. Throws if an extent contradicts what is declared, naming both.
 Sizes inferSizes(const Graph& graph, llvm::ArrayRef<const std::vector<int64_t>*> shapes,
@@ -33,6 +36,9 @@ Sizes inferSizes(const Graph& graph, llvm::ArrayRef<const std::vector<int64_t>*>
 /// Infers the sizes from complete arguments, checks the requirements and the limit on elements,
 /// and evaluates every shape. Reads no tensor's data.
 Binding bindArguments(const Graph& graph, llvm::ArrayRef<Argument> arguments, const Sizes& sizes);
+
+/// The same, from a value for every named size.
+Binding bindSizes(const Graph& graph, Sizes sizes);
 
 /// The error for a gather or a scatter that met an index out of range.
 [[noreturn]] void throwIndexOutOfRange(const Graph& graph, NodeId gather);

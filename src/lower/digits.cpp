@@ -20,7 +20,7 @@ Predicate withoutLane(const Predicate& predicate, const Atom* lane) {
   for (const IndexExpr& expr : predicate.negatives()) {
     const IndexExpr rest = expr - IndexExpr(*lane) * expr.factorOf(*lane);
     const bool linear = rest != expr && (rest.dependencies() & lane->dependencies) == 0;
-    const IndexExpr coarse = linear ? expr / (lane->max + 1) : expr;
+    const IndexExpr coarse = linear ? expr / lane->lanes() : expr;
     result.requireLess((coarse.dependencies() & lane->dependencies) == 0 ? coarse : expr, 0);
   }
   return result;
@@ -29,7 +29,8 @@ Predicate withoutLane(const Predicate& predicate, const Atom* lane) {
 }  // namespace
 
 Digits::Digits(const IterationSpace& space, const Schedule& schedule, Kernel& kernel)
-    : space_(space), schedule_(schedule), kernel_(kernel), groups_(schedule.groups.size()) {
+    : space_(space), schedule_(schedule), kernel_(kernel) {
+  for (const AxisGroup& group : schedule.groups) groups_.push_back({{space, schedule, group}});
   flattenGroups();
   dealBlocks();
   dealThreads();
@@ -50,7 +51,7 @@ IndexExpr Digits::addLoop(const std::string& name, Quantity count) {
   }
   const int number = static_cast<int>(kernel_.loops.size());
   FW_INVARIANT(number < 64, "a kernel has too many loops");
-  kernel_.loops.push_back({&kernel_.pool->variable(name, count.value, bit(number)), count});
+  kernel_.loops.push_back({&kernel_.pool->variable(name, count, bit(number)), count});
   return IndexExpr(*kernel_.loops.back().variable);
 }
 
@@ -59,38 +60,18 @@ void Digits::flattenGroups() {
   for (auto [group, scheduled] : llvm::zip_equal(groups_, schedule_.groups)) {
     Quantities extents;
     for (const int axis : scheduled.axes) extents.push_back(space_.axes[axis].extent);
-    group.length = product(extents);
-    group.flat = &kernel_.pool->variable("flat", group.length.value, 0);
+    group.flat = &kernel_.pool->variable("flat", group.coverage.length, 0);
     for (const auto& [axis, index] :
          llvm::zip_equal(scheduled.axes, digitsOf(IndexExpr(*group.flat), extents)))
       to_flat_.set(*space_.axes[axis].variable, index);
   }
 }
 
-/// A CPU's tiles fit the sizes exactly, so they must be parameters too.
-Quantity Digits::unroll(size_t group) const {
-  return {schedule_.groups[group].unroll, schedule_.isForCpu() && groups_[group].length.dynamic};
-}
-
-Quantity Digits::tile(size_t group) const {
-  const AxisGroup& scheduled = schedule_.groups[group];
-  return unroll(group) * scheduled.threads * scheduled.vector;
-}
-
-Quantity Digits::spans(size_t group) const {
-  const AxisGroup& scheduled = schedule_.groups[group];
-  const int early = schedule_.skewed_for >= 0 ? scheduled.vector - 1 : 0;
-  return ceilDiv(groups_[group].length + early, tile(group) * scheduled.cluster);
-}
-
 void Digits::dealBlocks() {
   kernel_.cluster = schedule_.cluster();
   Quantities counts{kernel_.cluster};
-  for (const auto& [number, scheduled] : llvm::enumerate(schedule_.groups)) {
-    const Quantity splits(scheduled.splits, groups_[number].length.dynamic);
-    counts.push_back(scheduled.looped ? splits : spans(number));
-  }
-  kernel_.blocks = product(counts).value;
+  for (const Group& group : groups_) counts.push_back(group.coverage.clusters);
+  kernel_.blocks = product(counts);
   kernel_.block = &kernel_.pool->variable("block", kernel_.blocks, 0);
   const Position digits = digitsOf(IndexExpr(*kernel_.block), counts);
 
@@ -100,13 +81,13 @@ void Digits::dealBlocks() {
     if (scheduled.cluster > 1) group.rank = digits[0];
     IndexExpr span = group.cluster;
     if (scheduled.looped) {
-      const Quantity splits = counts[number + 1];
-      const Quantity steps = ceilDiv(spans(number), splits);
+      const Quantity splits = group.coverage.clusters;
+      const Quantity steps = group.coverage.steps;
       const IndexExpr step = addLoop("step", steps);
       span = schedule_.in_stretches ? span * steps + step : step * splits + span;
       kernel_.serial = group.loops = step.dependencies();
     }
-    group.start = (span * scheduled.cluster + group.rank) * tile(number);
+    group.start = (span * scheduled.cluster + group.rank) * group.coverage.tile;
     if (!space_.splits.empty()) to_flat_.set(*space_.splits[number], group.cluster);
   }
 }
@@ -124,7 +105,7 @@ void Digits::dealThreads() {
     const AxisGroup& scheduled = schedule_.groups[number];
     groups_[number].thread = threads[number];
     const IndexExpr unrolled =
-        addLoop(number == 0 ? "u" : fmt::format("u{}", number), unroll(number));
+        addLoop(number == 0 ? "u" : fmt::format("u{}", number), groups_[number].coverage.unroll);
     const IndexExpr lane = addLanes("lane", scheduled.vector);
     if (scheduled.vector > 1) computing_.lane = lane.terms()[0].atom;
     computing_.in_tile[number] =
@@ -202,7 +183,7 @@ Predicate Digits::inBounds(Dependencies axes, const Dealing& dealing) const {
     // The inner axes of a group are remainders, which stay in range.
     if (scheduled.axes.empty() || (axes & bit(scheduled.axes.back())) == 0) continue;
     inside.requireLess(-1, group.start + in_tile);
-    inside.requireLess(group.start + in_tile, group.length);
+    inside.requireLess(group.start + in_tile, group.coverage.length);
   }
   return withoutLane(inside, dealing.lane);
 }

@@ -1,6 +1,7 @@
 // Spells the axes of an iteration space in terms of blocks, threads and loops.
 #pragma once
 
+#include "lower/coverage.h"
 #include "lower/kernel.h"
 
 namespace fusewright {
@@ -46,8 +47,8 @@ class Digits {
 
  private:
   struct Group {
+    Coverage coverage;
     const Atom* flat = nullptr;
-    Quantity length = 1;
     /// The block's cluster along the group, and its place in that.
     IndexExpr cluster;
     IndexExpr rank;
@@ -63,9 +64,6 @@ class Digits {
   void dealThreads();
   IndexExpr addLanes(const std::string& name, int count);
   IndexExpr skew();
-  Quantity unroll(size_t group) const;
-  Quantity tile(size_t group) const;
-  Quantity spans(size_t group) const;
   void substitute(Dealing& dealing) const;
   /// The groups that `axes` touch: the staged one first, and the schedule's first one last.
   llvm::SmallVector<int, 3> tileOrder(Dependencies axes) const;

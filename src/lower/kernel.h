@@ -131,7 +131,7 @@ struct Parameter {
     ErrorFlag,  ///< Gets a gather's node, plus 1, if its index is out of range.
   };
   Kind kind = Kind::Pointer;
-  int64_t number = 0;
+  Quantity number;
   DType dtype = DType::F32;
   std::string name;
   bool written = false;
@@ -143,8 +143,10 @@ struct Kernel {
   std::string comment;
   std::shared_ptr<AtomPool> pool;
   int index_bits = 32;
+  /// With 32 bits, it serves only the calls in which all of these fit them.
+  std::vector<Quantity> reaches;
   int threads = 0;
-  int64_t blocks = 0;
+  Quantity blocks;
   /// How many neighbouring blocks run at once, and can write each other's shared memory.
   int cluster = 1;
   /// Beyond the shared memory that it declares.

@@ -21,7 +21,7 @@ std::optional<IndexExpr> atFirstLane(const IndexExpr& expr, const Atom& lane) {
 std::optional<CoveredLoad> findPlaces(const IndexExpr& index, const Atom& lane) {
   if ((index.dependencies() & lane.dependencies) == 0) return std::nullopt;
   CoveredLoad found;
-  for (int64_t number = 0; number <= lane.max; ++number) {
+  for (int64_t number = 0; number < lane.lanes(); ++number) {
     Substitution at;
     at.set(lane, number);
     const IndexExpr own = at(index);
@@ -29,8 +29,8 @@ std::optional<CoveredLoad> findPlaces(const IndexExpr& index, const Atom& lane) 
     const IndexExpr distance = own - found.start;
     // A loaded index may differ from lane to lane, whatever the expression says.
     if ((own.dependencies() & lane.dependencies) != 0) return std::nullopt;
-    if (!distance.terms().empty() ||
-        std::abs(distance.constant().value) > max_covered_stride * lane.max)
+    if (!distance.terms().empty() || distance.constant().varies() ||
+        std::abs(distance.constant().value) > max_covered_stride * lane.max.value)
       return std::nullopt;
     found.cover.places.push_back(static_cast<int>(distance.constant().value));
   }
@@ -46,7 +46,7 @@ std::optional<Predicate> forAllLanes(const Predicate& mask, const Atom& lane) {
     const std::optional<IndexExpr> first = atFirstLane(expr, lane);
     if (!first) return std::nullopt;
     const Quantity factor = expr.factorOf(lane);
-    whole.requireNegative(factor.value > 0 ? *first + factor * lane.max : *first);
+    whole.requireNegative(factor.isNegative() ? *first : *first + factor * lane.max);
   }
   return whole;
 }
@@ -56,7 +56,7 @@ Predicate forSomeLane(const Predicate& mask, const Atom& lane) {
   for (const IndexExpr& expr : mask.negatives()) {
     const Quantity factor = expr.factorOf(lane);
     if (const std::optional<IndexExpr> first = atFirstLane(expr, lane))
-      some.requireLess(factor.value < 0 ? *first + factor * lane.max : *first, 0);
+      some.requireLess(factor.isNegative() ? *first + factor * lane.max : *first, 0);
   }
   return some;
 }
@@ -71,7 +71,7 @@ std::optional<CoveredLoad> chooseCover(const Operation& load, const Buffer& buff
                                        const Atom* lane) {
   if (lane == nullptr || buffer.packed) return std::nullopt;
   const int bytes = bytesOf(buffer.dtype);
-  const int lanes = static_cast<int>(lane->max + 1);
+  const int lanes = lane->lanes();
   const int width = accessWidth(load, buffer, lane);
   const bool has_edge = (load.mask.dependencies() & lane->dependencies) != 0;
   if (!has_edge && (width == lanes || width * bytes == max_access_bytes)) return std::nullopt;

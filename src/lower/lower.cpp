@@ -81,6 +81,7 @@ class KernelBuilder {
     for (int sweep = 0; sweep <= last_sweep_ + 1; ++sweep) addSweep(sweep);
     awaitCluster(kernel_.statements);
     kernel_.dynamic_shared_bytes = static_cast<int>(lowering_.parked_bytes.value);
+    if (lowering_.parked_bytes.highest() > lowering_.parked_bytes.value) throw TooGeneral();
   }
 
  private:
@@ -230,6 +231,7 @@ class KernelBuilder {
 
 Kernel lower(const BoundGraph& bound, const IterationSpace& space, const RuntimeInfo& runtime,
              const Schedule& schedule) {
+  checkCoverage(space, runtime, schedule);
   Kernel kernel{.pool = space.pool,
                 .index_bits = schedule.index_bits,
                 .resident = schedule.resident,

@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "lower/kernel.h"
 
 namespace fusewright {
@@ -19,8 +21,8 @@ class ParameterFinder {
       needBounds(kernel_.buffers[operation.buffer]);
       const Cover& cover = kernel_.variables[statement.result].cover.value();
       const int reach = std::max(cover.packets(), 2) * cover.width;
-      kernel_.index_bits = std::max({kernel_.index_bits, indexBitsFor(operation.index + reach),
-                                     indexBitsFor(operation.index - reach)});
+      needBitsFor(operation.index + reach);
+      needBitsFor(operation.index - reach);
     }
     if (operation.isAccess() && !kernel_.buffers[operation.buffer].shared) {
       const Buffer& buffer = kernel_.buffers[operation.buffer];
@@ -36,7 +38,7 @@ class ParameterFinder {
   }
 
   void visitIndex(const IndexExpr& expr) {
-    kernel_.index_bits = std::max(kernel_.index_bits, indexBitsFor(expr));
+    needBitsFor(expr);
     forEachDivision(expr, seen_, [&](const Atom& division) {
       needNumbers(division.dividend);
       needNumber(Kind::Divisor, division.denominator);
@@ -52,11 +54,19 @@ class ParameterFinder {
     return kernel_.parameters.emplace_back(std::move(parameter));
   }
 
+  void needBitsFor(const IndexExpr& expr) {
+    constexpr int64_t limit = std::numeric_limits<int32_t>::max();
+    const Quantity reach = reachOf(expr);
+    if (reach.value > limit) kernel_.index_bits = 64;
+    if (reach.highest() > limit && !llvm::is_contained(kernel_.reaches, reach))
+      kernel_.reaches.push_back(reach);
+  }
+
   /// For a load that reads more than it wants wherever that stays inside the buffer.
   void needBounds(const Buffer& buffer) {
     needNumber(Kind::Size, buffer.first);
     needNumber(Kind::Size, buffer.end);
-    kernel_.index_bits = std::max(kernel_.index_bits, indexBitsFor(buffer.end - buffer.first));
+    needBitsFor(buffer.end - buffer.first);
   }
 
   void needNumbers(const IndexExpr& expr) {
@@ -66,9 +76,9 @@ class ParameterFinder {
 
   void needNumber(Kind kind, Quantity quantity) {
     if (!quantity.dynamic) return;
-    Parameter& parameter = need({kind, std::abs(quantity.value)});
+    Parameter& parameter = need({kind, withoutSign(quantity)});
     for (const auto& [name, value] : bound_.sizes()) {
-      if (value == parameter.number) parameter.name = name;
+      if (value == parameter.number.value) parameter.name = name;
     }
   }
 
@@ -97,6 +107,7 @@ void declareParameters(Kernel& kernel, const BoundGraph& bound) {
   ParameterFinder finder(kernel, bound);
   for (const Statement& statement : kernel.statements) finder.visit(statement);
   for (const Loop& loop : kernel.loops) finder.visitIndex(loop.count);
+  if (kernel.index_bits == 64) kernel.reaches.clear();
   llvm::stable_sort(kernel.parameters, [](const Parameter& a, const Parameter& b) {
     return std::tie(a.kind, a.written) < std::tie(b.kind, b.written);
   });

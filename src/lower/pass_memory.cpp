@@ -67,8 +67,8 @@ int Pass::coveredLoad(Operation load, const CoveredLoad& covered, const Atom& la
   const int packets = define(std::move(load), step, name);
   kernel_.variables[packets].cover = cover;
   last().kind = Statement::Kind::LoadCover;
-  if (cover.buffer_alignment < cover.width || buffer.first.value % cover.width != 0 ||
-      buffer.end.value % cover.width != 0) {
+  if (cover.buffer_alignment < cover.width || !alwaysDivides(cover.width, buffer.first) ||
+      !alwaysDivides(cover.width, buffer.end)) {
     addBeside(last(), std::max(step, Step::Mend));
     last().is_early = false;
     last().kind = Statement::Kind::MendCover;

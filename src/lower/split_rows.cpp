@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "lower/coverage.h"
+
 namespace fusewright {
 namespace {
 
@@ -93,7 +95,7 @@ class Splitter {
  public:
   Splitter(IterationSpace space, const RuntimeInfo& runtime, const Schedule& schedule,
            BufferId& next_buffer)
-      : space_(withSplits(std::move(space), runtime, schedule)),
+      : space_(withSplits(std::move(space), schedule)),
         runtime_(runtime),
         schedule_(schedule),
         next_buffer_(next_buffer),
@@ -135,10 +137,10 @@ class Splitter {
   }
 
  private:
-  static IterationSpace withSplits(IterationSpace space, const RuntimeInfo& runtime,
-                                   const Schedule& schedule) {
+  static IterationSpace withSplits(IterationSpace space, const Schedule& schedule) {
     for (const AxisGroup& group : schedule.groups)
-      space.splits.push_back(&space.pool->variable("split", schedule.clusters(group, runtime), 0));
+      space.splits.push_back(
+          &space.pool->variable("split", Coverage(space, schedule, group).clusters, 0));
     return space;
   }
 
@@ -160,7 +162,7 @@ class Splitter {
     for (const auto& [group, split] :
          llvm::zip_equal(llvm::reverse(schedule_.groups), llvm::reverse(space_.splits))) {
       if (group.isInside(along))
-        number = number * Quantity(split->max + 1, isDynamic()) + IndexExpr(*split);
+        number = number * (split->max + 1).spelled(isDynamic()) + IndexExpr(*split);
     }
     return number;
   }
@@ -181,21 +183,21 @@ class Splitter {
   StageBuilder& combining(Dependencies along) {
     if (const auto known = combining_.find(along); known != combining_.end()) return known->second;
     IterationSpace axes{.pool = space_.pool, .axes = space_.axes, .buffers = space_.buffers};
-    const int64_t splits = splitNumber(along).max() + 1;
+    const Quantity splits = (splitNumber(along).most() + 1).spelled(isDynamic());
+    if (splits.varies() && splits.value == 1) throw TooGeneral();
     axes.axes.push_back(
-        {{splits, isDynamic()},
-         &axes.pool->variable("split", splits, bit(static_cast<int>(space_.axes.size())))});
+        {splits, &axes.pool->variable("split", splits, bit(static_cast<int>(space_.axes.size())))});
     return combining_.try_emplace(along, space_, std::move(axes)).first->second;
   }
 
   Buffer storePart(const Operation& origin, int state, int part, DType dtype) {
     const IndexExpr offset = scratchOffset(origin, splitNumber(origin.along));
-    const int64_t elements = offset.max() + 1;
+    const Quantity elements = offset.most() + 1;
     const Buffer scratch{.id = next_buffer_++,
                          .name = "partials",
                          .dtype = dtype,
-                         .elements = elements,
-                         .end = {elements, isDynamic()}};
+                         .elements = elements.value,
+                         .end = elements.spelled(isDynamic())};
     partial_.store(scratch, offset,
                    partial_.add({.kind = Kind::Part,
                                  .dtype = dtype,
@@ -267,6 +269,7 @@ class Splitter {
 
 std::vector<Stage> splitIntoStages(const IterationSpace& space, const RuntimeInfo& runtime,
                                    const Schedule& schedule, BufferId& next_buffer) {
+  checkCoverage(space, runtime, schedule);
   Splitter splitter(space, runtime, schedule, next_buffer);
   return runtime.hasReduction() ? splitter.forReductions() : splitter.forScans();
 }

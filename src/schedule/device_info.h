@@ -28,6 +28,8 @@ struct DeviceInfo {
   int instructions_per_sm_ns = 218;
   /// Of a CPU's vector registers; 0 for a GPU.
   int vector_bytes = 0;
+  /// The caller's choice, and no fact of the chip: see RunOptions.
+  bool batch_invariant = false;
 
   bool isCpu() const { return vector_bytes > 0; }
   /// What one block can have if its launch asks. The driver takes 1 KB for each.

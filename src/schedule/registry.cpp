@@ -26,8 +26,10 @@ OrRefusal<Schedule> ask(const SchedulerEntry& entry, const RuntimeInfo& runtime,
 }
 
 OrRefusal<Choice> chooseSchedule(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  static constexpr SchedulerEntry invariant{"invariant", scheduleInvariant};
+  const bool is_bound = device.batch_invariant && !runtime.reductions.empty();
   Refusal closest{};
-  for (const SchedulerEntry& entry : schedulerEntries()) {
+  for (const SchedulerEntry& entry : is_bound ? invariant : schedulerEntries()) {
     OrRefusal<Schedule> answer = ask(entry, runtime, device);
     if (auto* schedule = std::get_if<Schedule>(&answer))
       return Choice{entry.name, std::move(*schedule)};

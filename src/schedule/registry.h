@@ -14,6 +14,8 @@ OrRefusal<Schedule> schedulePointwise(const RuntimeInfo& runtime, const DeviceIn
 OrRefusal<Schedule> scheduleReduction(const RuntimeInfo& runtime, const DeviceInfo& device);
 OrRefusal<Schedule> scheduleNormalization(const RuntimeInfo& runtime, const DeviceInfo& device);
 OrRefusal<Schedule> scheduleScan(const RuntimeInfo& runtime, const DeviceInfo& device);
+/// Takes the place of all the others for reductions and scans, in batch-invariant mode.
+OrRefusal<Schedule> scheduleInvariant(const RuntimeInfo& runtime, const DeviceInfo& device);
 
 struct SchedulerEntry {
   std::string_view name;

@@ -203,13 +203,17 @@ int RuntimeInfo::vectorWidth(const AccessInfo& access, llvm::ArrayRef<int> run) 
   return static_cast<int>(width);
 }
 
-int indexBitsFor(const IndexExpr& expr) {
-  int64_t largest = expr.magnitude();
+Quantity reachOf(const IndexExpr& expr) {
+  Quantity largest = expr.magnitude();
   llvm::SmallPtrSet<const Atom*, 8> seen;
   forEachDivision(expr, seen, [&](const Atom& division) {
-    largest = std::max({largest, division.dividend.magnitude(), division.denominator.value});
+    largest = greaterOf(largest, greaterOf(division.dividend.magnitude(), division.denominator));
   });
-  return largest > std::numeric_limits<int32_t>::max() ? 64 : 32;
+  return largest;
+}
+
+int indexBitsFor(const IndexExpr& expr) {
+  return reachOf(expr).value > std::numeric_limits<int32_t>::max() ? 64 : 32;
 }
 
 RuntimeInfo analyze(const IterationSpace& space) {

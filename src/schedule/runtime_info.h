@@ -89,7 +89,9 @@ struct RuntimeInfo {
 
 RuntimeInfo analyze(const IterationSpace& space);
 
-/// The width of index that can compute the expression.
+/// Bounds every step in computing the expression.
+Quantity reachOf(const IndexExpr& expr);
+/// The width of index that can compute it in the typical call.
 int indexBitsFor(const IndexExpr& expr);
 
 }  // namespace fusewright

@@ -6,10 +6,10 @@
 
 #include "fusewright/tensor_file.h"
 #include "llvm/Support/Endian.h"
-#include "llvm/Support/JSON.h"
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/json.h"
 #include "support/packing.h"
 #include "support/shape.h"
 #include "support/tensor_bytes.h"
@@ -22,7 +22,7 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 /// Room for some 200,000 tensors.
 constexpr uint64_t max_header_bytes = 32 << 20;
-/// The format needs 3 levels. LLVM's parser recurses, so more must not reach it unchecked.
+/// The format needs 3 levels.
 constexpr int max_nesting = 32;
 constexpr size_t length_field_bytes = 8;
 constexpr std::string_view metadata_key = "__metadata__";
@@ -55,24 +55,6 @@ struct Entry {
 };
 using Entries = std::map<std::string, Entry>;
 
-void checkNesting(llvm::StringRef text) {
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char character = text[i];
-    if (character == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      if (character == '\\') ++i;
-    } else if (character == '[' || character == '{') {
-      if (++depth > max_nesting)
-        throwUserError("the header nests deeper than the limit of {} levels", max_nesting);
-    } else if (character == ']' || character == '}') {
-      --depth;
-    }
-  }
-}
-
 json::Object takeHeader(llvm::StringRef& contents) {
   if (contents.starts_with(npy_magic))
     throwUserError("this is an .npy file, which holds one tensor and no keys");
@@ -84,11 +66,9 @@ json::Object takeHeader(llvm::StringRef& contents) {
         length, max_header_bytes >> 20);
   }
   const llvm::StringRef text = takeBytes(contents, length, "the header");
-  checkNesting(text);
-  llvm::Expected<json::Value> header = json::parse(text);
-  if (!header) throwUserError("the header is no valid JSON: {}", toString(header.takeError()));
-  if (header->getAsObject() == nullptr) throwUserError("the header is no JSON object");
-  return std::move(*header->getAsObject());
+  json::Value header = parseJson(text, "the header", max_nesting);
+  if (header.getAsObject() == nullptr) throwUserError("the header is no JSON object");
+  return std::move(*header.getAsObject());
 }
 
 Entry parseEntry(llvm::StringRef key, const json::Value& value, llvm::StringRef data) {

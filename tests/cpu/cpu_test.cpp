@@ -123,8 +123,9 @@ TEST(Cpu, ChangingSizesNeedFewKernels) {
   const cpu::Target target = cpu::hostTarget();
   std::set<std::string> kernels;
   for (int64_t columns = 300; columns < 4000; columns += 37) {
-    const Plan plan = planOf(norm, {{"m", 1000 + 3 * columns}, {"n", columns}}, cpuInfo(""));
-    kernels.insert(cpu::emitLlvm(plan.steps[0].kernel, target)->finish());
+    const Call call = describeCall(norm, {.sizes = {{"m", 1000 + 3 * columns}, {"n", columns}}});
+    const PlannedCall planned(norm, call, {.is_cpu = true});
+    kernels.insert(cpu::emitLlvm(planned.plan.steps[0].kernel, target)->finish());
   }
   EXPECT_LE(kernels.size(), 8);
 }
@@ -151,7 +152,7 @@ TEST(Cpu, EachChipGetsItsOwnVectorsMasksAndConversions) {
 TEST(Cpu, RandomFusionsCompileForAvx512) {
   const cpu::Target target = cpu::namedTarget("sapphirerapids");
   for (int seed = 0; seed < 40; ++seed) {
-    const fuzz::Case test = fuzz::randomCase(seed);
+    const fuzz::Case test = fuzz::randomCase(seed, false);
     const Call call{fuzz::randomArguments(test), test.graph.default_sizes};
     const Fusion fusion(std::make_shared<const Graph>(test.graph));
     const PlannedCall planned(fusion, call, {true, target.name});
@@ -189,8 +190,8 @@ TEST(Cpu, LargeShapesAgreeWithTheReference) {
     const Fusion fusion =
         parseFusion(fmt::format("fusion f(x: f32[a, b, c]) {{ return {} }}", result));
     const Call call{{noise(F32, shape)}};
-    EXPECT_THAT(differencesFromReference(fusion, runCall(fusion, call, Engine::Cpu, 0),
-                                         runCall(fusion, call, Engine::Reference, 0)),
+    EXPECT_THAT(differencesFromReference(fusion, runCall(Executable(fusion), call, Engine::Cpu, 0),
+                                         runCall(Executable(fusion), call, Engine::Reference, 0)),
                 testing::IsEmpty())
         << result;
   };

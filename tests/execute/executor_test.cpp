@@ -136,7 +136,7 @@ TEST_F(ExecutorTest, AnArgumentGoesAfterItsLastKernelAndAnOutputComesAtItsFirst)
     EXPECT_EQ(allocations, 1);
     return operands;
   };
-  EXPECT_THAT(elementsOf(executor.run(device, std::move(arguments), options)[0]),
+  EXPECT_THAT(elementsOf(executor.run(device, arguments, options, &arguments)[0]),
               ElementsAre(0, -1));
 }
 
@@ -150,14 +150,17 @@ TEST_F(ExecutorTest, CheckModeNamesTheFirstValueThatDiffers) {
   const std::vector<Argument> arguments{upload(wholeNumbers(F32, {64, 48}), device), Scalar(0.5)};
   Plan plan = makePlan(program, bindArguments(program.graph, arguments, {}),
                        factsOf(program.graph, arguments, device.place()), device.info());
-  EXPECT_EQ(LoadedPlan(program, plan, device).run(arguments, {.check = true}, nullptr).size(), 3);
+  EXPECT_EQ(LoadedPlan(program, plan, plan.binding, device)
+                .run(arguments, {.check = true}, nullptr)
+                .size(),
+            3);
 
   for (Step& step : plan.steps) {
     for (Statement& statement : step.kernel.statements) {
       if (statement.operation.value == Scalar(3.0)) statement.operation.value = 4.0;
     }
   }
-  const LoadedPlan broken(program, plan, device);
+  const LoadedPlan broken(program, plan, plan.binding, device);
   EXPECT_THAT(
       [&] { broken.run(arguments, {.check = true}, nullptr); },
       throwsWith<InternalError>("differs from the reference evaluator in 'scaled': at [0, 0]"));

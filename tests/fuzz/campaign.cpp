@@ -73,6 +73,7 @@ std::vector<Case> simplerCases(const Case& test) {
     });
   }
   if (test.random_strides) variant([](Case& c) { c.random_strides = false; });
+  if (test.general) variant([](Case& c) { c.general = false; });
   if (test.random_schedules) variant([](Case& c) { c.random_schedules = false; });
   for (const auto& size : graph.default_sizes) {
     if (size.second > 1) variant([&](Case& c) { c.graph.default_sizes[size.first] /= 2; });
@@ -95,7 +96,10 @@ std::optional<Failure> Campaign::firstFailure(llvm::ArrayRef<Case> cases) const 
   std::vector<Trial> trials;
   for (const Case& test : cases) {
     TrialOptions options{test.graph.default_sizes, test.matches, nullptr, sabotage};
+    options.batch_invariant = test.batch_invariant;
     Dice dice(test.seed);
+    if (test.general)
+      options.generalize = [&](SizeClass& sizes) { randomizeClass(sizes, test, dice); };
     if (test.random_schedules) {
       options.reschedule = [&](Schedule& schedule, const RuntimeInfo& runtime) {
         randomizeSchedule(schedule, runtime, testDevice().info(), dice);
@@ -112,6 +116,10 @@ std::optional<Failure> Campaign::firstFailure(llvm::ArrayRef<Case> cases) const 
     const std::optional<std::string> problem = trial.run();
     if (!problem) continue;
     Failure failure{test, *problem};
+    for (const auto& [name, range] : trial.plan().ranges())
+      failure.problem +=
+          fmt::format("\nplanned for {} = {}, from {} to {} in steps of {}", name,
+                      trial.plan().binding.sizes.at(name), range.low, range.high, range.unit);
     for (const Step& step : trial.plan().steps) failure.schedules.push_back(step.kernel.comment);
     return failure;
   }
@@ -123,7 +131,7 @@ std::optional<Failure> Campaign::firstFailure(uint64_t first, int count) const {
   for (int done = 0; done < count; done += batch) {
     std::vector<Case> cases;
     for (int i = done; i < std::min(count, done + batch); ++i)
-      cases.push_back(pruned(randomCase(first + i)));
+      cases.push_back(pruned(randomCase(first + i, general)));
     if (std::optional<Failure> failure = firstFailure(cases)) return failure;
   }
   return std::nullopt;

@@ -13,6 +13,8 @@ struct Failure {
 };
 
 struct Campaign {
+  /// As in Case.
+  bool general = false;
   /// Applied to every plan before it is loaded.
   std::function<void(Plan&)> sabotage;
   /// Sees the plan of every case that is tried.

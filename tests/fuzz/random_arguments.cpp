@@ -57,6 +57,21 @@ RandomLayout randomLayout(const std::vector<int64_t>& shape, Dice& dice, bool pl
 
 }  // namespace
 
+void randomizeClass(SizeClass& sizes, const Case& test, Dice& dice) {
+  if (dice.oneIn(3)) return;
+  for (auto& [name, range] : sizes.ranges) {
+    // The graph may need exactly this size.
+    if (range.low == range.high) continue;
+    const int64_t size = test.graph.default_sizes.at(name);
+    const int64_t unit = std::gcd<int64_t>(size, dice.pick({1, 2, 8, 8, 16}));
+    const int64_t units = size / unit;
+    const int64_t low = dice.pick<int64_t>({1, units / 2 + 1, units});
+    const int64_t high = dice.pick<int64_t>({units, units + 1, 2 * units, 9 * units});
+    range = {low * unit, high * unit, unit};
+    sizes.typical[name] = unit * (dice.oneIn(3) ? dice.between(low, high) : high);
+  }
+}
+
 std::vector<Argument> randomArguments(const Case& test) {
   const Graph& graph = test.graph;
   std::vector<Argument> arguments;

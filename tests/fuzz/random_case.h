@@ -18,9 +18,16 @@ struct Case {
   uint64_t seed = 0;
   bool random_strides = false;
   bool random_schedules = false;
+  /// Whether its plan is for a whole class of sizes.
+  bool general = false;
+  bool batch_invariant = false;
 };
 
-Case randomCase(uint64_t seed);
+/// A general case has more named sizes.
+Case randomCase(uint64_t seed, bool general);
+
+/// Changes the ranges and the typical call of a class that holds the case's sizes.
+void randomizeClass(SizeClass& sizes, const Case& test, Dice& dice);
 
 /// Permuted, sliced, reversed, expanded and misaligned, if the case asks for that.
 std::vector<Argument> randomArguments(const Case& test);

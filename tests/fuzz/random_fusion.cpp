@@ -11,7 +11,8 @@ constexpr int64_t max_elements = 12'000;
 
 class Generator {
  public:
-  explicit Generator(uint64_t seed) : dice_(seed), builder_("random") {}
+  Generator(uint64_t seed, bool general)
+      : dice_(seed), builder_("random"), test_{.general = general} {}
 
   Case run() {
     values_.push_back(input(randomShape()));
@@ -24,8 +25,9 @@ class Generator {
     test_.graph = builder_.build().graph();
     test_.graph.default_sizes = sizes_;
     test_.seed = dice_.bits();
-    test_.random_strides = !dice_.oneIn(3);
+    test_.random_strides = dice_.oneIn(3) == test_.general;
     test_.random_schedules = !dice_.oneIn(3);
+    test_.batch_invariant = !test_.random_schedules && dice_.oneIn(4);
     return std::move(test_);
   }
 
@@ -38,7 +40,7 @@ class Generator {
   }
 
   Extent extentOf(int64_t length) {
-    if (!dice_.oneIn(3)) return length;
+    if (dice_.oneIn(3) == test_.general) return length;
     const std::string name = fmt::format("n{}", sizes_.size());
     sizes_[name] = length;
     builder_.size(Extent::named(name));
@@ -339,8 +341,8 @@ class Generator {
 
 }  // namespace
 
-Case randomCase(uint64_t seed) {
-  return Generator(seed).run();
+Case randomCase(uint64_t seed, bool general) {
+  return Generator(seed, general).run();
 }
 
 }  // namespace fusewright::fuzz

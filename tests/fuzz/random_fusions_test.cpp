@@ -94,6 +94,18 @@ TEST_P(RandomFusions, AgreeWithTheReference) {
   for (const auto& [path, times] : paths) EXPECT_GT(times, 0) << "no case reached: " << path;
 }
 
+TEST_P(RandomFusions, AgreeUnderAPlanForManySizes) {
+  const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", 60);
+  const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
+  int general = 0;
+  const Campaign campaign{.general = true,
+                          .observe = [&](const Plan& plan) { general += plan.algebra != nullptr; }};
+  if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
+    FAIL() << report(campaign.shrink(*failure));
+  RecordProperty("general_plans", general);
+  EXPECT_GE(general, count / 5);
+}
+
 INSTANTIATE_TEST_SUITE_P(Parts, RandomFusions, testing::Range(0, 4));
 
 /// The report on the first case that the sabotage breaks, which must itself be a fusion that

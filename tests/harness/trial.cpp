@@ -27,12 +27,27 @@ Trial::Trial(const Graph& graph, std::vector<Argument> arguments, TrialOptions o
       program_(std::make_unique<Program>(graph)) {
   options_.matches.resize(graph.outputs.size(), Match::Exact);
   uploadArguments();
-  Device& device = testDevice();
-  Plan plan = makePlan(*program_, bindArguments(program_->graph, on_device_, options_.sizes),
-                       factsOf(program_->graph, on_device_, device.place()), device.info(),
-                       options_.reschedule);
+  Binding binding = bindArguments(program_->graph, on_device_, options_.sizes);
+  Plan plan = planFor(binding);
   if (options_.sabotage) options_.sabotage(plan);
-  loaded_ = std::make_unique<LoadedPlan>(*program_, std::move(plan), device);
+  loaded_ =
+      std::make_unique<LoadedPlan>(*program_, std::move(plan), std::move(binding), testDevice());
+}
+
+Plan Trial::planFor(const Binding& binding) const {
+  const Graph& graph = program_->graph;
+  const std::vector<ArgumentFacts> facts = factsOf(graph, on_device_, testDevice().place());
+  DeviceInfo device = testDevice().info();
+  device.batch_invariant = options_.batch_invariant;
+  if (options_.generalize) {
+    SizeClass sizes = SizeClassifier(graph, device.batch_invariant).classOf(binding.sizes);
+    options_.generalize(sizes);
+    if (const std::optional<CallClass> calls = classOfCall(graph, sizes, facts)) {
+      std::optional<Plan> plan = makeGeneralPlan(*program_, *calls, device, options_.reschedule);
+      if (plan && recipeOf(graph, *plan).serves(binding.sizes)) return std::move(*plan);
+    }
+  }
+  return makePlan(*program_, binding, facts, device, options_.reschedule);
 }
 
 void Trial::uploadArguments() {

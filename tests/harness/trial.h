@@ -1,6 +1,7 @@
 // Runs a graph on the test device and on the reference evaluator, and compares them.
 #pragma once
 
+#include "execute/general_plan.h"
 #include "execute/loaded_plan.h"
 #include "reference/compare.h"
 
@@ -13,6 +14,9 @@ struct TrialOptions {
   Rescheduler reschedule;
   /// Breaks the plan, to show that a trial notices.
   std::function<void(Plan&)> sabotage;
+  /// If set, the plan is for the call's class, which this may change, wherever that has one.
+  std::function<void(SizeClass&)> generalize;
+  bool batch_invariant = false;
 };
 
 /// Making many trials before running any lets the emulator compile their kernels at once.
@@ -38,6 +42,7 @@ class Trial {
   };
 
   void uploadArguments();
+  Plan planFor(const Binding& binding) const;
   std::optional<std::string> findStrayWrite(llvm::ArrayRef<Tensor> wanted) const;
 
   Graph graph_;

@@ -13,5 +13,11 @@ function(add_reader name)
 endfunction()
 
 add_reader(fuse support ir text)
+add_reader(bundle support ir)
+if(FUSEWRIGHT_FUZZ_READERS)
+  # Their folders would bring in the whole compiler.
+  target_sources(bundle_fuzzer PRIVATE ../../src/execute/bundle_file.cpp ../../src/execute/bundle_json.cpp
+                 ../../src/device/digest.cpp)
+endif()
 add_reader(npy support)
 add_reader(safetensors support)

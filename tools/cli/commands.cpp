@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <filesystem>
+#include <sstream>
 
 #include "api/report.h"
 #include "device/disk_cache.h"
@@ -31,15 +32,20 @@ std::map<std::string, std::string> byName(const std::vector<std::string>& pairs,
   return values;
 }
 
+int64_t parseSize(const std::string& name, const std::string& text) {
+  int64_t size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc() || end != text.data() + text.size() || size < 0)
+    throwUserError("--size {} must be a whole number from 0 to 2^63 - 1, but got '{}'", name, text);
+  return size;
+}
+
 CallRequest requestOf(const Options& options) {
-  CallRequest request{.inputs = byName(options.inputs, "--input"), .seed = options.seed};
-  for (const auto& [name, text] : byName(options.sizes, "--size")) {
-    int64_t& size = request.sizes[name];
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
-    if (error != std::errc() || end != text.data() + text.size() || size < 0)
-      throwUserError("--size {} must be a whole number from 0 to 2^63 - 1, but got '{}'", name,
-                     text);
-  }
+  CallRequest request{.inputs = byName(options.inputs, "--input"),
+                      .seed = options.seed,
+                      .batch_invariant = options.batch_invariant};
+  for (const auto& [name, text] : byName(options.sizes, "--size"))
+    request.sizes[name] = parseSize(name, text);
   return request;
 }
 
@@ -61,6 +67,28 @@ Chip chooseChip(const Options& options) {
   const bool falls_to_cpu =
       options.device == "auto" && options.arch.empty() && hasCpuBackEnd() && whyNoGpu();
   return {options.device == "cpu" || falls_to_cpu, options.arch};
+}
+
+BundleRequest bundleRequestOf(const Options& options) {
+  if (!options.inputs.empty())
+    throwUserError("a bundle is for any inputs; give its sizes with --size, not --input");
+  BundleRequest request{.batch_invariant = options.batch_invariant};
+  for (const auto& [name, text] : byName(options.sizes, "--size")) {
+    const size_t dots = text.find("..");
+    request.ranges[name] = {
+        parseSize(name, text.substr(0, dots)),
+        parseSize(name, dots == std::string::npos ? text : text.substr(dots + 2))};
+  }
+  std::istringstream list(options.arch);
+  for (std::string arch; std::getline(list, arch, ',');)
+    request.chips.push_back({!arch.starts_with("sm_"), arch});
+  if (request.chips.empty()) request.chips.push_back(chooseChip(options));
+  return request;
+}
+
+/// Of a .fuse file or a bundle.
+Fusion fusionIn(const std::string& file) {
+  return Executable::load(file).fusion();
 }
 
 /// Writes all the files aside first, so that a failure leaves no mix of old and new results.
@@ -92,10 +120,11 @@ int runCommand(const Options& options) {
   if (fs::path(options.output).extension() == ".npy")
     throwUserError(
         "--output takes a folder, which gets NAME.npy for each output, or a .safetensors file");
-  const Fusion fusion = loadFusion(options.files[0]);
+  const Executable executable = Executable::load(options.files[0]);
+  const Fusion& fusion = executable.fusion();
   const Call call = makeCall(fusion, requestOf(options));
   const Engine engine = chooseEngine(options.device);
-  const std::vector<Tensor> outputs = runCall(fusion, call, engine, options.seed);
+  const std::vector<Tensor> outputs = runCall(executable, call, engine, options.seed);
 
   const std::vector<std::string> names = fusion.outputNames();
   for (size_t i = 0; i < names.size(); ++i) fmt::print("{}: {}\n", names[i], preview(outputs[i]));
@@ -106,7 +135,7 @@ int runCommand(const Options& options) {
     return 0;
   }
   const std::vector<std::string> differences = differencesFromReference(
-      fusion, outputs, runCall(fusion, call, Engine::Reference, options.seed));
+      fusion, outputs, runCall(executable, call, Engine::Reference, options.seed));
   for (const std::string& difference : differences)
     fmt::print(stderr, "check failed: {}\n", difference);
   if (differences.empty()) fmt::print("check passed: the outputs match the reference evaluator\n");
@@ -115,13 +144,17 @@ int runCommand(const Options& options) {
 
 int compileCommand(const Options& options) {
   const Emit emit = emitNames().at(options.emit);
+  if ((emit == Emit::Cubin || emit == Emit::Bundle) && options.output.empty())
+    throwUserError("a {} is binary; name a file for it with -o", options.emit);
+  if (emit == Emit::Bundle) {
+    writeFile(options.output, compileBundle(options.files[0], bundleRequestOf(options)));
+    return 0;
+  }
   const bool for_cpu = emit == Emit::Llvm || emit == Emit::Assembly;
   if (options.device == (for_cpu ? "cuda" : "cpu"))
     throwUserError("--emit {} is not for --device {}; use {}", options.emit, options.device,
                    for_cpu ? "cuda, ptx or cubin" : "llvm or asm");
-  if (emit == Emit::Cubin && options.output.empty())
-    throwUserError("a cubin is binary; name a file for it with -o");
-  const Fusion fusion = loadFusion(options.files[0]);
+  const Fusion fusion = fusionIn(options.files[0]);
   const std::string code =
       compileCall(fusion, describeCall(fusion, requestOf(options)), {for_cpu, options.arch}, emit);
   if (options.output.empty())
@@ -132,7 +165,7 @@ int compileCommand(const Options& options) {
 }
 
 int explainCommand(const Options& options) {
-  const Fusion fusion = loadFusion(options.files[0]);
+  const Fusion fusion = fusionIn(options.files[0]);
   const Report report =
       explain(fusion, describeCall(fusion, requestOf(options)), chooseChip(options));
   fmt::print("{}", options.html ? asHtml(report) : options.json ? asJson(report) : asText(report));
@@ -141,7 +174,7 @@ int explainCommand(const Options& options) {
 
 int benchCommand(const Options& options) {
   std::vector<Fusion> fusions;
-  for (const std::string& file : options.files) fusions.push_back(loadFusion(file));
+  for (const std::string& file : options.files) fusions.push_back(fusionIn(file));
   const CallRequest request = requestOf(options);
   const Engine engine = chooseEngine(options.device);
   std::vector<BenchResult> results;

@@ -21,6 +21,7 @@ struct Options {
   std::string output;
   std::string arch;
   std::string emit;
+  bool batch_invariant = false;
   bool check = false;
   bool clear = false;
   bool json = false;
@@ -30,11 +31,8 @@ struct Options {
 };
 
 inline std::map<std::string, Emit> emitNames() {
-  return {{"cuda", Emit::Cuda},
-          {"ptx", Emit::Ptx},
-          {"cubin", Emit::Cubin},
-          {"llvm", Emit::Llvm},
-          {"asm", Emit::Assembly}};
+  return {{"cuda", Emit::Cuda}, {"ptx", Emit::Ptx},      {"cubin", Emit::Cubin},
+          {"llvm", Emit::Llvm}, {"asm", Emit::Assembly}, {"bundle", Emit::Bundle}};
 }
 
 int runCommand(const Options& options);

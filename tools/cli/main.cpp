@@ -77,7 +77,7 @@ class CommandLine {
   }
 
   void addFiles(CLI::App& app, int count) {
-    app.add_option("FILE", options_.files, "A .fuse file")
+    app.add_option("FILE", options_.files, "A .fuse file, or a bundle")
         ->required()
         ->expected(count)
         ->allow_extra_args(count != 1);
@@ -90,8 +90,12 @@ class CommandLine {
     app.add_option("--input", options_.inputs,
                    "NAME=FILE.npy, NAME=FILE.safetensors:KEY or NAME=NUMBER")
         ->allow_extra_args(false);
-    app.add_option("--size", options_.sizes, "NAME=NUMBER, for a named size")
+    app.add_option("--size", options_.sizes,
+                   "NAME=NUMBER, for a named size; NAME=LOW..HIGH for a bundle")
         ->allow_extra_args(false);
+    app.add_flag("--batch-invariant", options_.batch_invariant,
+                 "Give each row the same bits in any batch")
+        ->envname("FUSEWRIGHT_BATCH_INVARIANT");
     return app;
   }
 
@@ -109,7 +113,8 @@ class CommandLine {
         ->check(CLI::IsMember({"auto", "cuda", "cpu"}))
         ->capture_default_str();
     app.add_option("--arch", options_.arch,
-                   "Such as sm_90 or, with --device cpu, x86-64-v4 (default: this machine's)");
+                   "Such as sm_90 or, with --device cpu, x86-64-v4 (default: this machine's). A "
+                   "bundle takes a list");
   }
 
   CLI::App app_{"A JIT fusion compiler for tensor operations.", "fusewright"};

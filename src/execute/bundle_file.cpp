@@ -1,0 +1,113 @@
+// A bundle's file is a line with its version, a line with the digest of the rest, and then pieces:
+// the description, the source, and the symbol and the code of each binary. A piece is its length, a
+// newline and its bytes.
+#include "device/digest.h"
+#include "execute/bundle_json.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "support/error.h"
+#include "support/json.h"
+
+namespace fusewright {
+namespace {
+
+constexpr llvm::StringLiteral magic = "fusewright bundle ";
+constexpr int version = 1;
+// An extent takes 4 levels for each division that it nests.
+constexpr int max_nesting = 256;
+
+void addPiece(std::string& body, const std::string& piece) {
+  body += fmt::format("{}\n{}", piece.size(), piece);
+}
+
+llvm::StringRef takeLine(llvm::StringRef& rest) {
+  const llvm::StringRef line = rest.take_until([](char c) { return c == '\n'; });
+  rest = rest.substr(line.size() + 1);
+  return line;
+}
+
+std::string takePiece(llvm::StringRef& rest) {
+  size_t length = 0;
+  if (takeLine(rest).getAsInteger(10, length) || length > rest.size())
+    throwUserError("a piece has a wrong length");
+  return std::exchange(rest, rest.substr(length)).take_front(length).str();
+}
+
+void require(bool condition, const char* otherwise) {
+  if (!condition) throwUserError("{}", otherwise);
+}
+
+void checkRanges(const SizeRanges& ranges, const Bundle& bundle) {
+  for (const auto& [name, range] : ranges)
+    require(range.unit > 0 && bundle.ranges.contains(name), "a range is wrong");
+}
+
+void checkEntry(const Bundle::Entry& entry, const Bundle& bundle) {
+  const Recipe& recipe = entry.recipe;
+  const Graph& graph = bundle.graph;
+  checkRanges(recipe.ranges, bundle);
+  const auto is_node = [&](NodeId id) { return id >= 0 && id < graph.size(); };
+  require(llvm::all_of(recipe.host_nodes, is_node), "a plan names no node");
+  const auto is_binary = [&](int number) {
+    return number >= 0 && number < std::ssize(bundle.binaries);
+  };
+  require(llvm::all_of(entry.binaries, is_binary), "a plan names no binary");
+  const auto launches = llvm::count_if(
+      recipe.actions, [](const Recipe::Action& action) { return action.launch.has_value(); });
+  require(launches == std::ssize(entry.binaries), "a launch has no binary");
+  for (const Recipe::Action& action : recipe.actions)
+    require(action.launch || (is_node(action.call) && llvm::all_of(action.results, is_node)),
+            "a plan names no call");
+  for (const Output& output : graph.outputs)
+    require(output.kind != Output::Kind::Fresh || recipe.layouts.contains(output.node),
+            "an output has no layout");
+}
+
+Bundle decodeBody(llvm::StringRef body) {
+  Bundle bundle = bundleFrom(parseJson(takePiece(body), "its description", max_nesting));
+  bundle.source = takePiece(body);
+  while (!body.empty()) bundle.binaries.push_back({takePiece(body), takePiece(body)});
+  verify(bundle.graph);
+  checkRanges(bundle.ranges, bundle);
+  for (const Bundle::Section& section : bundle.sections) {
+    for (const Bundle::Entry& entry : section.entries) checkEntry(entry, bundle);
+  }
+  return bundle;
+}
+
+}  // namespace
+
+std::string encode(const Bundle& bundle) {
+  std::string body;
+  addPiece(body, llvm::formatv("{0}", descriptionOf(bundle)));
+  addPiece(body, bundle.source);
+  for (const Binary& binary : bundle.binaries) {
+    addPiece(body, binary.symbol);
+    addPiece(body, binary.bytes);
+  }
+  return fmt::format("{}{}\n{}\n{}", magic.data(), version, digestOf({body}), body);
+}
+
+bool isBundle(std::string_view contents) {
+  return llvm::StringRef(contents).starts_with(magic);
+}
+
+Bundle decodeBundle(std::string_view contents, const std::string& file_name) {
+  llvm::StringRef rest = llvm::StringRef(contents).substr(magic.size());
+  int found = 0;
+  if (!takeLine(rest).getAsInteger(10, found) && found > version)
+    throwUserError(
+        "{}: the bundle has version {}, and this release reads up to {}; use a later one",
+        file_name, found, version);
+  try {
+    require(isBundle(contents) && found == version, "its first line is wrong");
+    const llvm::StringRef digest = takeLine(rest);
+    require(digest == digestOf({rest}), "its checksum is wrong");
+    return decodeBody(rest);
+  } catch (const Error& error) {
+    throwUserError(
+        "{}: the bundle is damaged ({}); copy it again as a binary file, or compile it again",
+        file_name, error.what());
+  }
+}
+
+}  // namespace fusewright

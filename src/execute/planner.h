@@ -1,0 +1,51 @@
+// Finds the recipe for a new kind of call: in a bundle, among those of earlier calls, or by
+// planning.
+#pragma once
+
+#include <mutex>
+
+#include "execute/bundle.h"
+#include "execute/general_plan.h"
+#include "execute/loaded_plan.h"
+
+namespace fusewright {
+
+/// Its methods may be called from any thread.
+class Planner {
+ public:
+  Planner(const Graph& graph, std::shared_ptr<const Bundle> bundle);
+
+  const Graph& graph() const { return program_.graph; }
+  std::shared_ptr<const LoadedPlan> planFor(Device& device, llvm::ArrayRef<Argument> arguments,
+                                            const RunOptions& options);
+
+ private:
+  using Loaded = std::shared_ptr<const LoadedRecipe>;
+  struct Request {
+    Device& device;
+    Binding binding;
+    std::vector<ArgumentFacts> facts;
+    bool batch_invariant;
+
+    DeviceInfo info() const;
+  };
+
+  std::shared_ptr<const LoadedPlan> withBundle(Request request);
+  Loaded load(const Bundle::Entry& entry, Device& device);
+  /// Null if the call needs a plan of its own.
+  Loaded forClass(const Request& request);
+  Loaded compile(const Request& request);
+
+  Program program_;
+  std::shared_ptr<const Bundle> bundle_;
+  /// FUSEWRIGHT_BATCH_INVARIANT asks for that mode in every call.
+  bool always_invariant_;
+  /// Without batch invariance, and with it.
+  std::array<SizeClassifier, 2> classifiers_;
+
+  std::mutex mutex_;
+  std::map<std::tuple<Device*, bool, CallClass>, Loaded> by_class_;
+  std::map<std::pair<Device*, const Bundle::Entry*>, Loaded> by_entry_;
+};
+
+}  // namespace fusewright

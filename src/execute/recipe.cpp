@@ -1,0 +1,91 @@
+#include "execute/recipe.h"
+
+#include <limits>
+
+namespace fusewright {
+namespace {
+
+constexpr int64_t max_narrow = std::numeric_limits<int32_t>::max();
+
+Recipe::Launch launchOf(const Plan& plan, const Action& action,
+                        llvm::SmallVectorImpl<Quantity>& narrow) {
+  Quantity blocks = 0;
+  double instructions = 0;
+  for (const int number : action.steps) {
+    const Step& step = plan.steps[number];
+    blocks = blocks + step.kernel.blocks;
+    instructions += step.runtime.instructions;
+    llvm::append_range(narrow, step.kernel.reaches);
+  }
+  if (blocks.varies() && blocks.highest() > max_narrow) narrow.push_back(blocks);
+  const Kernel& first = plan.steps[action.steps[0]].kernel;
+  return {.name = first.name,
+          .blocks = blocks.extent(),
+          .threads = first.threads,
+          .cluster = first.cluster,
+          .dynamic_shared_bytes = first.dynamic_shared_bytes,
+          .instructions = instructions / static_cast<double>(blocks.value),
+          .fields = fieldsOf(plan.kernelsOf(action))};
+}
+
+}  // namespace
+
+bool Recipe::serves(const Sizes& sizes) const {
+  if (!llvm::all_of(
+          ranges, [&](const auto& range) { return range.second.contains(sizes.at(range.first)); }))
+    return false;
+  if (narrow.empty()) return true;
+  const Sizes units = inUnits(sizes, ranges);
+  return llvm::all_of(narrow,
+                      [&](const Extent& reach) { return reach.evaluate(units) <= max_narrow; });
+}
+
+bool Recipe::checksIndices() const {
+  const auto is_flag = [](const Field& field) { return field.kind == Parameter::Kind::ErrorFlag; };
+  return llvm::any_of(actions, [&](const Action& action) {
+    return action.launch && llvm::any_of(action.launch->fields, is_flag);
+  });
+}
+
+Recipe::Layout recipeOf(const Storage& storage) {
+  Recipe::Layout layout{storage.buffer};
+  for (const Quantity stride : storage.strides) layout.strides.push_back(stride.extent());
+  return layout;
+}
+
+std::vector<int64_t> stridesFor(const Recipe::Layout& layout, const Sizes& units) {
+  std::vector<int64_t> strides;
+  strides.reserve(layout.strides.size());
+  for (const Extent& stride : layout.strides) strides.push_back(stride.evaluate(units));
+  return strides;
+}
+
+Recipe recipeOf(const Graph& graph, const Plan& plan) {
+  Recipe recipe{.ranges = plan.ranges(), .host_nodes = plan.host_nodes};
+  llvm::SmallVector<Quantity, 16> narrow;
+  for (const Action& action : plan.actions) {
+    Recipe::Action& own = recipe.actions.emplace_back(Recipe::Action{.releases = action.releases});
+    for (const auto& [buffer, bytes] : action.allocations)
+      own.allocations.emplace_back(buffer, bytes.extent());
+    if (action.call < 0) {
+      own.launch = launchOf(plan, action, narrow);
+      continue;
+    }
+    const Segment& call = plan.segmentation.segments[action.call];
+    own.call = call.nodes[0];
+    own.results = call.results;
+    for (const NodeId id : graph[own.call].operands)
+      recipe.layouts[id] = recipeOf(plan.storage[id]);
+  }
+  for (const Output& output : graph.outputs) {
+    if (output.kind == Output::Kind::Fresh)
+      recipe.layouts[output.node] = recipeOf(plan.storage[output.node]);
+  }
+  llvm::SmallPtrSet<const Formula*, 16> seen;
+  for (const Quantity reach : narrow) {
+    if (seen.insert(reach.formula).second) recipe.narrow.push_back(reach.extent());
+  }
+  return recipe;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,184 @@
+#include "execute/size_classes.h"
+
+#include <bit>
+
+#include "indexing/bound_graph.h"
+#include "ir/binding.h"
+#include "ir/extent_algebra.h"
+#include "support/dtype.h"
+#include "support/error.h"
+#include "support/shape.h"
+
+namespace fusewright {
+namespace {
+
+// Below this, a plan for twice the size would leave most of its threads idle.
+constexpr int64_t least_ranged = 5;
+// Such rows are a model's own widths. They rarely change, and deserve tiles that fit them exactly.
+constexpr int64_t exact_row_multiple = 128;
+
+// Up to about one row for each SM, latency decides the schedule; from there on, bandwidth does.
+constexpr int64_t few_rows = 128;
+// A row up to this size keeps one block busy for only microseconds, so its schedule suits any
+// number of rows. A larger one must be spread over the chip if there are few.
+constexpr int64_t max_batched_elements = int64_t{1} << 16;
+// The elements of a typical call with many rows: far more than any cache holds, and then more than
+// 32 bits can count.
+constexpr int64_t many_elements = int64_t{1} << 26;
+constexpr int64_t max_narrow_elements = int64_t{1} << 30;
+constexpr int64_t wide_elements = int64_t{1} << 34;
+
+void addNames(const Extent& extent, std::set<std::string>& names) {
+  forEachSizeName(extent, [&](const std::string& name) { names.insert(name); });
+}
+
+}  // namespace
+
+bool SizeClass::isOnePoint() const {
+  return llvm::all_of(ranges,
+                      [](const auto& range) { return range.second.low == range.second.high; });
+}
+
+SizeClassifier::SizeClassifier(const Graph& graph, bool exact_rows) : graph_(graph) {
+  for (const std::string& name : sizeNames(graph)) roles_[name] = {};
+  if (roles_.empty()) return;
+  findRoles(exact_rows);
+  findBatch();
+  std::set<std::string> seen;
+  for (const Node& node : graph.nodes) {
+    if (seen.insert(extentsText(node.shape)).second) counts_.push_back(productOf(node.shape));
+  }
+}
+
+void SizeClassifier::findRoles(bool exact_rows) {
+  std::set<std::string> reduced;
+  std::set<std::string> related;
+  for (const Node& node : graph_.nodes) {
+    if (node.kind != NodeKind::Reduce && node.kind != NodeKind::Scan) continue;
+    for (const int axis : node.axes) addNames(graph_[node.operands[0]].shape[axis], reduced);
+  }
+  for (const Requirement& requirement : graph_.requirements) {
+    if (requirement.relation == Requirement::Relation::AtMost) continue;
+    addNames(requirement.left, related);
+    addNames(requirement.right, related);
+  }
+  // Whether a store fills whole bytes is decided from the sizes themselves.
+  const bool packs =
+      llvm::any_of(graph_.nodes, [](const Node& node) { return isPacked(node.dtype); });
+  for (auto& [name, role] : roles_) {
+    role.is_reduced = reduced.contains(name);
+    role.is_exact = packs || related.contains(name) || (exact_rows && role.is_reduced);
+  }
+  const auto note_strides = [&](const Node& node) {
+    for (const Extent& extent : llvm::ArrayRef(node.shape).drop_front(std::min(node.rank(), 1))) {
+      forEachSizeName(extent, [&](const std::string& name) {
+        roles_[name].unit =
+            std::max<int64_t>(roles_[name].unit, max_access_bytes / bytesOf(node.dtype));
+      });
+    }
+  };
+  for (const Input& input : graph_.inputs) note_strides(graph_[input.node]);
+  for (const Output& output : graph_.outputs) note_strides(graph_[output.node]);
+}
+
+/// The outermost size of the input with the most axes, among those that no row's length depends on.
+void SizeClassifier::findBatch() {
+  std::set<std::string> innermost;
+  for (const Input& input : graph_.inputs) {
+    if (graph_[input.node].rank() > 1) addNames(graph_[input.node].shape.back(), innermost);
+  }
+  int best_rank = 0;
+  for (const Input& input : graph_.inputs) {
+    const Node& node = graph_[input.node];
+    for (const Extent& extent : node.shape) {
+      const auto role = roles_.find(extent.str());
+      if (role == roles_.end() || role->second.is_exact || role->second.is_reduced ||
+          innermost.contains(role->first) || node.rank() <= best_rank)
+        continue;
+      batch_ = role->first;
+      best_rank = node.rank();
+    }
+  }
+}
+
+/// The sizes up to the next power of two that are as aligned as this one.
+SizeRange SizeClassifier::octaveOf(const Role& role, int64_t size) const {
+  if (role.is_exact || size < least_ranged || size > max_elements) return {size, size};
+  const auto high = static_cast<int64_t>(std::bit_ceil<uint64_t>(size));
+  if (size % role.unit == 0) return {high / 2 / role.unit * role.unit + role.unit, high, role.unit};
+  // The typical size is the highest, so it must be as odd as the others.
+  return {high / 2 + 1, high % role.unit == 0 ? high - 1 : high};
+}
+
+int64_t SizeClassifier::largestCount(const Sizes& sizes) const {
+  int64_t largest = 1;
+  for (const Extent& count : counts_) largest = std::max(largest, count.evaluate(sizes));
+  return largest;
+}
+
+/// `found` has the other sizes.
+void SizeClassifier::addBatch(SizeClass& found, int64_t rows) const {
+  const std::string& name = batch_.value();
+  Sizes probe = found.typical;
+  probe[name] = few_rows;
+  const int64_t row_elements = ceilDiv(largestCount(probe), few_rows);
+  if (row_elements > max_batched_elements || rows == 0) return;
+  const bool is_wide = rows > max_narrow_elements / row_elements;
+  found.ranges[name] = rows <= few_rows ? SizeRange{1, few_rows}
+                       : is_wide ? SizeRange{max_narrow_elements / row_elements + 1, max_elements}
+                                 : SizeRange{few_rows + 1, max_narrow_elements / row_elements};
+  // An odd number, so that no heuristic counts on what divides it.
+  found.typical[name] =
+      rows <= few_rows ? few_rows : (is_wide ? wide_elements : many_elements) / row_elements | 1;
+}
+
+SizeClass SizeClassifier::classOf(const Sizes& sizes) const {
+  SizeClass found;
+  for (const auto& [name, role] : roles_) {
+    const int64_t size = sizes.at(name);
+    const bool is_width = role.is_reduced && role.unit > 1 && size % exact_row_multiple == 0;
+    const SizeRange& range = found.ranges[name] =
+        is_width ? SizeRange{size, size} : octaveOf(role, size);
+    found.typical[name] = range.high;
+  }
+  if (batch_) addBatch(found, sizes.at(*batch_));
+  return found;
+}
+
+std::vector<SizeClass> SizeClassifier::classesIn(const SizeRanges& ranges, size_t limit) const {
+  std::vector<SizeClass> classes(1);
+  const auto extend = [&](const std::string& name) {
+    const SizeRange& wanted = ranges.at(name);
+    std::vector<SizeClass> longer;
+    for (const SizeClass& known : classes) {
+      std::set<SizeClass> own;
+      // Within each range, the aligned class starts at its first multiple and the other nearby.
+      for (int64_t size = wanted.low; size <= wanted.high;) {
+        const int64_t unit = roles_.at(name).unit;
+        int64_t end = size;
+        for (const int64_t probe : {size, size + 1, ceilDiv(size, unit) * unit}) {
+          if (probe > wanted.high) continue;
+          SizeClass next = known;
+          next.ranges[name] = wanted.low == wanted.high ? wanted : octaveOf(roles_.at(name), probe);
+          next.typical[name] = next.ranges[name].high;
+          if (name == batch_ && wanted.low < wanted.high) addBatch(next, probe);
+          if (probe == size && next.ranges[name].unit == 1) end = next.ranges[name].high;
+          own.insert(std::move(next));
+        }
+        size = end + 1;
+        if (longer.size() + own.size() > limit)
+          throwUserError("the range of the size '{}' needs more than {} plans; narrow it", name,
+                         limit);
+      }
+      llvm::append_range(longer, own);
+    }
+    classes = std::move(longer);
+  };
+  for (const auto& [name, role] : roles_) {
+    if (name != batch_) extend(name);
+  }
+  if (batch_) extend(*batch_);
+  return classes;
+}
+
+}  // namespace fusewright
