@@ -57,7 +57,7 @@ set_property(SOURCE emulator/emulated_device.cpp PROPERTY COMPILE_DEFINITIONS
              EMULATOR_COMPILER="${CMAKE_CXX_COMPILER}" EMULATOR_FLAGS="${emulator_flags}"
              EMULATOR_RUNNER="$<TARGET_FILE:emulator_runner>")
 add_dependencies(compiler_tests emulator_runner fusewright_cli)
-set_property(SOURCE api/cli_test.cpp PROPERTY COMPILE_DEFINITIONS FUSEWRIGHT_CLI="$<TARGET_FILE:fusewright_cli>")
+set_property(SOURCE api/cli_test.cpp api/c_api_test.cpp PROPERTY COMPILE_DEFINITIONS FUSEWRIGHT_CLI="$<TARGET_FILE:fusewright_cli>")
 
 # Parts of about equal length, so that CTest can run them side by side.
 add_test(NAME compiler COMMAND compiler_tests --gtest_filter=-*RandomFusions*:Sabotage*:*Cpu*)

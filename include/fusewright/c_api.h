@@ -48,20 +48,25 @@ typedef struct FusewrightOptions {
   /// queued, so reuse must be ordered on `stream`. It may be null, as for an arena.
   void (*release)(void* context, void* data);
   void* context;
+  /// If not 0, a row's result has the same bits whatever batch it is in, at some cost in speed.
+  uint64_t batch_invariant;
 } FusewrightOptions;
 
-/// Reads a .fuse file. On failure `*executable` is null.
+/// Reads a .fuse file or a bundle. A bundle holds machine code, so trust it as you would a library.
+/// On failure `*executable` is null.
 FusewrightStatus fusewrightLoad(const char* path, FusewrightExecutable** executable);
 
-/// No call on it may be running. Its outputs stay valid. Null is ignored.
+/// No call on it may be running. It waits for its background compiles, which must end before the
+/// process does. Its outputs stay valid. Null is ignored.
 void fusewrightFree(FusewrightExecutable* executable);
 
 /// 0 for null.
 size_t fusewrightOutputCount(const FusewrightExecutable* executable);
 
-/// Compiles what fusewrightRun would. An input's data may be null, which stands for aligned memory.
+/// Checks the inputs, and compiles what fusewrightRun would: in the background if `wait` is 0. An
+/// input's data may be null, which stands for aligned memory.
 FusewrightStatus fusewrightPrepare(const FusewrightExecutable* executable, const DLTensor* inputs,
-                                   size_t input_count, const FusewrightOptions* options);
+                                   size_t input_count, const FusewrightOptions* options, int wait);
 
 /// Takes the inputs in order; those with defaults may be left off the end. A number is a CPU tensor
 /// of rank 0. On a GPU it returns once the kernels are queued.

@@ -3,7 +3,17 @@
 from fusewright import ops
 from fusewright._fusion import Fusion, load
 from fusewright._jit import jit
-from fusewright._native import DeviceError, InternalError, UserError
+from fusewright._native import DeviceError, InternalError, UserError, counters
 from fusewright._trace import Value
 
-__all__ = ["DeviceError", "Fusion", "InternalError", "UserError", "Value", "jit", "load", "ops"]
+__all__ = [
+    "DeviceError",
+    "Fusion",
+    "InternalError",
+    "UserError",
+    "Value",
+    "counters",
+    "jit",
+    "load",
+    "ops",
+]

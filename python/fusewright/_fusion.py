@@ -1,9 +1,18 @@
-"""Fusions from .fuse files."""
+"""Fusions from .fuse files and bundles."""
 
 import os
+import re
 from typing import Any
 
 from fusewright import _arrays, _native
+
+
+def _place_of(device: Any) -> _native.Place:
+    # A bare "cuda" is refused, since each array library has a current device of its own.
+    match = re.fullmatch(r"cpu|cuda:([0-9]{1,4})", str(device))
+    if match is None:
+        raise _native.UserError(f"device must be 'cpu' or such as 'cuda:0', but got '{device}'")
+    return _native.Place.cuda(int(match[1])) if match[1] else _native.Place.cpu()
 
 
 class Fusion:
@@ -25,7 +34,24 @@ class Fusion:
         outputs = self._program.call(args, sizes, seed, bool(check))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def prepare(
+        self,
+        *args: Any,
+        sizes: dict[str, int] | None = None,
+        device: Any = None,
+        wait: bool = False,
+    ) -> None:
+        """Compiles what a call would, in the background unless `wait` is set.
 
-def load(path: str | os.PathLike[str]) -> Fusion:
-    """Reads a .fuse file. Kernels are compiled at the first call."""
-    return Fusion(_native.load(path))
+        In place of an array it takes a shape, which stands for a row-major array on `device`.
+        """
+        place = None if device is None else _place_of(device)
+        self._program.prepare(args, sizes or {}, place, bool(wait))
+
+
+def load(path: str | os.PathLike[str], *, batch_invariant: bool = False) -> Fusion:
+    """Reads a .fuse file, or a bundle, which holds machine code and so must be trusted.
+
+    With `batch_invariant`, a row's result has the same bits whatever batch it is in.
+    """
+    return Fusion(_native.load(path, bool(batch_invariant)))

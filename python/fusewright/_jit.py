@@ -44,7 +44,10 @@ def _input_types(arguments: dict[str, Any]) -> dict[str, str]:
 
 
 def _compile(
-    function: Callable[..., Any], signature: inspect.Signature, args: tuple[Any, ...]
+    function: Callable[..., Any],
+    signature: inspect.Signature,
+    batch_invariant: bool,
+    args: tuple[Any, ...],
 ) -> tuple[_native.Program, bool]:
     """The program, and whether the function returns several values."""
     call = signature.bind_partial()
@@ -59,7 +62,7 @@ def _compile(
     name = re.sub(r"\W", "", getattr(function, "__name__", ""), flags=re.A)
     inputs = ", ".join(f"{names[name]}: {type_text}" for name, type_text in types.items())
     text = _trace.fusion_text(f"jit_{name}({inputs})", statements, outputs)
-    return _native.parse(text, f"<{name}>"), several
+    return _native.parse(text, f"<{name}>", batch_invariant), several
 
 
 def _caller(signature: inspect.Signature, trace: Callable[..., Any]) -> Callable[..., Any]:
@@ -86,15 +89,21 @@ def _caller(signature: inspect.Signature, trace: Callable[..., Any]) -> Callable
     return cast(Callable[..., Any], caller)
 
 
-def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+def jit(
+    function: Callable[..., Any] | None = None, *, batch_invariant: bool = False
+) -> Callable[..., Any]:
     """Runs the function as fused kernels. It is written with operators and `fusewright.ops`.
 
     Arrays and floats are inputs. Any other argument, such as an int that names an axis, is a
     constant, and the function is traced again for each new value.
+
+    With `@jit(batch_invariant=True)`, a row's result has the same bits whatever batch it is in.
     """
+    if function is None:
+        return functools.partial(jit, batch_invariant=batch_invariant)
     signature = inspect.signature(function)
     for parameter in signature.parameters.values():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise _native.UserError(f"jit cannot take '{parameter}'; name each parameter")
-    trace = functools.partial(_compile, function, signature)
+    trace = functools.partial(_compile, function, signature, bool(batch_invariant))
     return functools.wraps(function)(_caller(signature, trace))

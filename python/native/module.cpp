@@ -5,11 +5,22 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "fusewright/counters.h"
 #include "program.h"
 #include "traces.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
+
+static nb::dict countersByName() {
+  const fusewright::Counters counters = fusewright::counters();
+  nb::dict result;
+  result["kernels_compiled"] = counters.kernels_compiled;
+  result["memory_hits"] = counters.memory_hits;
+  result["disk_hits"] = counters.disk_hits;
+  result["compile_seconds"] = counters.compile_seconds;
+  return result;
+}
 
 NB_MODULE(_native, module) {
   using namespace fusewright;
@@ -22,18 +33,28 @@ NB_MODULE(_native, module) {
 
   // Programs live in PyTorch's caches until the process ends.
   nb::set_leak_warnings(false);
+  nb::class_<Place>(module, "Place")
+      .def_static("cpu", &Place::cpu)
+      .def_static("cuda", &Place::cuda);
   nb::class_<Buffer>(module, "Buffer").def("array", &Buffer::array).def("view", &Buffer::view);
   nb::class_<Program>(module, "Program")
       .def_prop_ro("written_inputs", [](const Program& self) { return self.facts.written_inputs; })
       .def_prop_ro("draws_random_numbers",
                    [](const Program& self) { return self.facts.draws_random_numbers; })
+      .def("prepare", &Program::prepare, "arguments"_a, "sizes"_a, "place"_a.none(), "wait"_a)
       .def("call", &Program::call, "arguments"_a, "sizes"_a.none(), "seed"_a.none(), "check"_a)
       .def("run_graph", &Program::runGraph, "arguments"_a, "array_type"_a, "gpu"_a.none(),
            "sizes"_a, "seed"_a, "call_opaque"_a, "check"_a);
   nb::class_<Traces>(module, "Traces").def(nb::init<>()).def("call", &Traces::call);
-  module.def("parse", [](const std::string& text, const std::string& file_name) {
-    return Program(parseFusion(text, file_name));
+  module.def("parse",
+             [](const std::string& text, const std::string& file_name, bool batch_invariant) {
+               return Program(Executable(parseFusion(text, file_name)), batch_invariant);
+             });
+  module.def("load", [](const std::filesystem::path& path, bool batch_invariant) {
+    return Program(Executable::load(path), batch_invariant);
   });
-  module.def("load", [](const std::filesystem::path& path) { return Program(loadFusion(path)); });
+  module.def("counters", &countersByName,
+             "What compiling has cost the process, and what the kernel caches have saved it.");
   module.def("function_names", &functionNames);
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(&python::awaitCompiles));
 }

@@ -1,6 +1,9 @@
 #include "program.h"
 
+#include <nanobind/stl/vector.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "helpers.h"
 #include "spare_blocks.h"
@@ -30,7 +33,18 @@ void setSeed(RunOptions& options, nb::handle seed) {
     options.random_in_memory = static_cast<const uint64_t*>(importArray(seed, false).data());
 }
 
+/// The background compiles that may still run. The GIL guards it.
+std::vector<std::shared_future<void>> compiles;
+
+bool isDone(const std::shared_future<void>& compile) {
+  return compile.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
 }  // namespace
+
+void awaitCompiles() {
+  for (const std::shared_future<void>& compile : std::exchange(compiles, {})) compile.wait();
+}
 
 nb::object Buffer::view(std::vector<int64_t> shape, std::vector<int64_t> strides) const {
   Tensor view(tensor.data(), tensor.dtype(), std::move(shape), std::move(strides), tensor.place(),
@@ -39,6 +53,37 @@ nb::object Buffer::view(std::vector<int64_t> shape, std::vector<int64_t> strides
       !hasLayout(Layout::RowMajor, tensor.shape(), tensor.strides()))
     throw InternalError("a view does not fit the buffer that was handed over");
   return library.exportArray(std::move(view));
+}
+
+void Program::prepare(const nb::tuple& objects, Sizes sizes, std::optional<Place> place,
+                      bool wait) const {
+  Call call(objects.size());
+  try {
+    for (const nb::handle object : objects) {
+      if (nb::isinstance<nb::tuple>(object))
+        call.arguments.emplace_back(withoutData(call.arguments.size(), object, place));
+      else
+        call.add(object, false);
+    }
+  } catch (const UserError& error) {
+    blame(call.arguments.size(), error);
+  }
+  const std::shared_future<void> done = executable_.prepare(
+      call.arguments,
+      {.sizes = std::move(sizes), .place = place, .batch_invariant = batch_invariant_});
+  std::erase_if(compiles, isDone);
+  compiles.push_back(done);
+  const nb::gil_scoped_release no_gil;
+  if (wait) done.get();
+}
+
+Tensor Program::withoutData(size_t input, nb::handle shape, std::optional<Place> place) const {
+  std::vector<int64_t> extents;
+  if (input >= facts.input_dtypes.size()) throw UserError("the fusion has no such input");
+  if (!nb::try_cast(shape, extents)) throw UserError("a shape must be a tuple of integers");
+  if (!place) throw UserError("it is only a shape, so give the device, such as device='cuda:0'");
+  return {nullptr, facts.input_dtypes[input], extents, stridesOf(Layout::RowMajor, extents),
+          *place};
 }
 
 nb::list Program::call(const nb::tuple& objects, std::optional<Sizes> sizes, nb::handle seed,
@@ -117,6 +162,7 @@ std::vector<Tensor> Program::run(std::vector<Argument> arguments, const ArrayLib
     options.stream = library.currentStream(place);
     options.allocate = [&blocks](int64_t bytes) { return blocks.allocate(bytes); };
   }
+  options.batch_invariant = batch_invariant_;
   const nb::gil_scoped_release no_gil;
   std::vector<Tensor> outputs = executable_.run(std::move(arguments), options);
   // The stream that such a library goes on with is not known.
@@ -129,7 +175,7 @@ bool Program::writes(size_t input) const {
 }
 
 void Program::blame(size_t input, const UserError& error) const {
-  const std::vector<std::string> names = fusion.inputNames();
+  const std::vector<std::string> names = executable_.fusion().inputNames();
   throw UserError("argument '" + (input < names.size() ? names[input] : std::to_string(input)) +
                   "': " + error.what());
 }

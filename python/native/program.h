@@ -20,8 +20,13 @@ struct Buffer {
 
 class Program {
  public:
-  explicit Program(const Fusion& fusion)
-      : fusion(fusion), facts(callingFactsOf(fusion)), executable_(fusion) {}
+  Program(Executable executable, bool batch_invariant)
+      : facts(callingFactsOf(executable.fusion())),
+        executable_(std::move(executable)),
+        batch_invariant_(batch_invariant) {}
+
+  void prepare(const nanobind::tuple& objects, Sizes sizes, std::optional<Place> place,
+               bool wait) const;
 
   nanobind::list call(const nanobind::tuple& objects, std::optional<Sizes> sizes,
                       nanobind::handle seed, bool check) const;
@@ -36,15 +41,20 @@ class Program {
   /// Throws the error again, with the name of the input.
   [[noreturn]] void blame(size_t input, const UserError& error) const;
 
-  const Fusion fusion;
   const CallingFacts facts;
 
  private:
   bool writes(size_t input) const;
+  Tensor withoutData(size_t input, nanobind::handle shape, std::optional<Place> place) const;
   std::vector<Tensor> run(std::vector<Argument> arguments, const ArrayLibrary& library,
                           RunOptions& options) const;
 
   Executable executable_;
+  bool batch_invariant_;
 };
+
+/// For the interpreter's exit. It need not destroy every Program, and a compile would crash once
+/// LLVM's globals are gone.
+void awaitCompiles();
 
 }  // namespace fusewright::python

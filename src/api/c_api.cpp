@@ -10,8 +10,7 @@
 #include "support/error.h"
 
 struct FusewrightExecutable {
-  fusewright::Fusion fusion;
-  fusewright::Executable executable{fusion};
+  fusewright::Executable loaded;
 };
 
 namespace fusewright {
@@ -81,7 +80,9 @@ std::shared_ptr<void> allocateWith(const FusewrightOptions& options, int64_t byt
 
 /// The result refers to `given`.
 RunOptions runOptionsOf(const FusewrightOptions& given) {
-  RunOptions options{.stream = given.stream, .random = {.seed = given.seed}};
+  RunOptions options{.stream = given.stream,
+                     .random = {.seed = given.seed},
+                     .batch_invariant = given.batch_invariant != 0};
   for (const FusewrightSize& size : spanOf(given.sizes, given.size_count, "sizes"))
     options.sizes[notNull(size.name, "sizes[].name")] = size.value;
   if (given.device.device_type != DLDeviceType{})
@@ -141,7 +142,7 @@ using namespace fusewright;
 FusewrightStatus fusewrightLoad(const char* path, FusewrightExecutable** executable) {
   return statusOf([&] {
     *notNull(executable, "executable") = nullptr;
-    *executable = new FusewrightExecutable{loadFusion(notNull(path, "path"))};
+    *executable = new FusewrightExecutable{Executable::load(notNull(path, "path"))};
   });
 }
 
@@ -150,17 +151,18 @@ void fusewrightFree(FusewrightExecutable* executable) {
 }
 
 size_t fusewrightOutputCount(const FusewrightExecutable* executable) {
-  return executable == nullptr ? 0 : executable->fusion.graph().outputs.size();
+  return executable == nullptr ? 0 : executable->loaded.fusion().graph().outputs.size();
 }
 
 FusewrightStatus fusewrightPrepare(const FusewrightExecutable* executable, const DLTensor* inputs,
-                                   size_t input_count, const FusewrightOptions* options) {
+                                   size_t input_count, const FusewrightOptions* options, int wait) {
   return statusOf([&] {
-    const Graph& graph = notNull(executable, "executable")->fusion.graph();
+    const Graph& graph = notNull(executable, "executable")->loaded.fusion().graph();
     const FusewrightOptions known = knownFields(options);
-    executable->executable.prepare(
+    const std::shared_future<void> done = executable->loaded.prepare(
         argumentsOf(graph, spanOf(inputs, input_count, "inputs"), Purpose::Prepare),
         runOptionsOf(known));
+    if (wait != 0) done.get();
   });
 }
 
@@ -170,12 +172,12 @@ FusewrightStatus fusewrightRun(const FusewrightExecutable* executable, const DLT
   return statusOf([&] {
     const std::span results = spanOf(outputs, output_count, "outputs");
     std::ranges::fill(results, nullptr);
-    const Graph& graph = notNull(executable, "executable")->fusion.graph();
+    const Graph& graph = notNull(executable, "executable")->loaded.fusion().graph();
     if (output_count != graph.outputs.size())
       throwUserError("output_count must be {} for {}, but is {}", graph.outputs.size(), graph.name,
                      output_count);
     const FusewrightOptions known = knownFields(options);
-    handOver(executable->executable.run(
+    handOver(executable->loaded.run(
                  argumentsOf(graph, spanOf(inputs, input_count, "inputs"), Purpose::Run),
                  runOptionsOf(known)),
              results);

@@ -95,6 +95,7 @@ FUSEWRIGHT_API std::string preview(const Tensor& tensor);
 
 /// What a host language needs to know to call a fusion.
 struct CallingFacts {
+  std::vector<DType> input_dtypes;
   /// For each output, the input that it is written into, or -1.
   std::vector<int> written_inputs;
   bool draws_random_numbers = false;

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "api/tooling.h"
+#include "fusewright/counters.h"
 #include "harness/fixtures.h"
 #include "harness/process.h"
 #include "harness/test_device.h"
@@ -100,11 +101,48 @@ TEST_F(CApi, PrepareNeedsNoDataButRunDoes) {
   load("fusion f(x: f32[n], s: f64) { return x * s }");
   std::vector<DLTensor> inputs{x.toDLPack(), number};
   inputs[0].data = inputs[1].data = nullptr;
-  EXPECT_EQ(fusewrightPrepare(executable, inputs.data(), 2, nullptr), FusewrightOk);
-  expectFailure(fusewrightPrepare(executable, inputs.data(), 1, nullptr), "'s' is missing");
+  EXPECT_EQ(fusewrightPrepare(executable, inputs.data(), 2, nullptr, 0), FusewrightOk);
+  expectFailure(fusewrightPrepare(executable, inputs.data(), 1, nullptr, 0), "'s' is missing");
   EXPECT_THAT([&] { run({inputs[0], number}); }, throwsWith<std::exception>("'x' has no data"));
   EXPECT_THAT([&] { run({x.toDLPack(), inputs[1]}); },
               throwsWith<std::exception>("'s': it has no data"));
+}
+
+TEST_F(CApi, PrepareCanWaitForItsKernels) {
+  if (!hasCpuBackEnd()) GTEST_SKIP() << "the reference evaluator compiles nothing";
+  load("fusion f(x: f32[n]) { return x * 7013 }");
+  const DLTensor input = x.toDLPack();
+  const int64_t before = counters().kernels_compiled;
+  EXPECT_EQ(fusewrightPrepare(executable, &input, 1, nullptr, 1), FusewrightOk);
+  EXPECT_EQ(counters().kernels_compiled, before + 1);
+  run({input});
+  EXPECT_EQ(counters().kernels_compiled, before + 1);
+}
+
+TEST_F(CApi, ABundleNeedsNoCompile) {
+  if (!hasCpuBackEnd()) GTEST_SKIP() << "it runs on the CPU back end";
+  writeFile(folder / "f.fuse", "fusion f(x: f32[n]) { return x * 7019 }");
+  const std::string bundle = folder / "f.bundle";
+  ASSERT_EQ(runProcess({FUSEWRIGHT_CLI, "compile", folder / "f.fuse", "--emit=bundle",
+                        "--device=cpu", "--size=n=2..4", "-o", bundle})
+                .status,
+            0);
+  const int64_t before = counters().kernels_compiled;
+  ASSERT_EQ(fusewrightLoad(bundle.c_str(), &executable), FusewrightOk);
+  EXPECT_THAT(elementsOf(run({on_cpu.toDLPack()})[0]), ElementsAre(7019, 14038, 21057));
+  EXPECT_EQ(counters().kernels_compiled, before);
+}
+
+TEST_F(CApi, BatchInvarianceGivesARowTheSameBits) {
+  load("fusion f(x: f32[n, m]) { return sum(x, axes=[1]) }");
+  options.batch_invariant = 1;
+  const Tensor rows = copyTo(noise(DType::F32, {64, 100000}), place);
+  const auto sums = [&](int64_t first, int64_t count) {
+    const Tensor batch = viewOf(rows, {count, 100000}, {100000, 1}, first * 100000);
+    return elementsOf(copyTo(run({batch.toDLPack()})[0], Place::cpu()));
+  };
+  const std::vector<double> together = sums(0, 64);
+  for (int row = 0; row < 8; ++row) EXPECT_THAT(sums(row, 1), ElementsAre(together[row]));
 }
 
 TEST_F(CApi, MemoryComesFromTheCallerAndGoesBack) {
@@ -156,7 +194,7 @@ TEST_F(CApi, MistakesNameTheirCause) {
   expectFailure(statusOfRun(number, nullptr), "'x': expected a tensor f32[n]");
   DLTensor input = x.toDLPack();
   expectFailure(fusewrightRun(executable, &input, 1, nullptr, 0, nullptr), "must be 1");
-  expectFailure(fusewrightPrepare(executable, nullptr, 1, nullptr), "'inputs' is null");
+  expectFailure(fusewrightPrepare(executable, nullptr, 1, nullptr, 0), "'inputs' is null");
   EXPECT_THAT([&] { run({input, input}); }, throwsWith<std::exception>("too many inputs"));
   input.device.device_type = kDLVulkan;
   expectFailure(statusOfRun(input, nullptr), "argument 'x': DLPack device type 7");

@@ -286,7 +286,7 @@ def test_check_mode_passes_a_training_step_and_other_options_are_refused(compile
     ids = torch.randint(50, (3, 9), device=device)
     eager, fast = copy.deepcopy(model), compiled(model, options={"check": True})
     assert_same_training_step(fast, model, eager, ids)
-    with pytest.raises(Exception, match="only the option 'check'"):
+    with pytest.raises(Exception, match="only the options 'check'"):
         compiled(torch.exp, mode="max-autotune")(ids)
 
 

@@ -17,6 +17,7 @@ import torch
 from conftest import DEVICE
 from fusewright._torch.backend import compile_aten
 from fusewright._torch.decompositions import decompositions
+from fusewright._torch.runner import Options
 from torch._functorch.aot_autograd import aot_function
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
@@ -120,7 +121,7 @@ def run_both_ways(op, sample):
         return pytree.tree_leaves(op(x, *args, **keywords))
 
     def compiler(graph, inputs):
-        runner = compile_aten(graph, inputs)
+        runner = compile_aten(graph, inputs, Options())
         translations.append(runner.translation)
         return runner
 

@@ -15,35 +15,46 @@ from fusewright._torch.in_place import restore_index_puts, return_inputs_themsel
 from fusewright._torch.padding import pad_products
 from fusewright._torch.partition import partition
 from fusewright._torch.peak import lower_peak
-from fusewright._torch.runner import Runner
+from fusewright._torch.runner import Options, Runner
 from fusewright._torch.shortcut import has_plain_boundary, needs_no_wrappers
 from fusewright._torch.translate import translate
 
 
-def compile_aten(module: fx.GraphModule, example_inputs: list[Any], check: bool = False) -> Runner:
+def compile_aten(module: fx.GraphModule, example_inputs: list[Any], options: Options) -> Runner:
     return_inputs_themselves(module.graph)
     restore_index_puts(module.graph)
     pad_products(module.graph)
-    return Runner(module, translate(module), check)
+    return Runner(module, translate(module), options)
 
 
-def compile_inference(module: fx.GraphModule, example_inputs: list[Any], check: bool) -> Runner:
+def compile_inference(
+    module: fx.GraphModule, example_inputs: list[Any], options: Options
+) -> Runner:
     # For training, the partitioner does this.
     merge_duplicates(module.graph)
-    return compile_aten(module, example_inputs, check)
+    return compile_aten(module, example_inputs, options)
 
 
-def compile_backward(module: fx.GraphModule, example_inputs: list[Any], check: bool) -> Runner:
+def compile_backward(module: fx.GraphModule, example_inputs: list[Any], options: Options) -> Runner:
     donated = donated_inputs()
     freed = set(donated)
     reuse_donated(module.graph, donated)
     lower_peak(module.graph, freed)
-    return compile_aten(module, example_inputs, check)
+    return compile_aten(module, example_inputs, options)
 
 
 def _unboxed(runner: Runner) -> Callable[..., Any]:
     run = runner.__call__
     return lambda *args: run([*args])
+
+
+def _checked_options(options: dict[str, Any], mode: str | None) -> Options:
+    if mode is not None or options.keys() - {"check", "batch_invariant"}:
+        raise UserError(
+            "the backend has no modes, and only the options 'check' and 'batch_invariant', but got "
+            f"{mode or options!r}"
+        )
+    return Options(**{name: bool(value) for name, value in options.items()})
 
 
 def compile_graph(
@@ -52,25 +63,20 @@ def compile_graph(
     options: dict[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    options = options or {}
-    if mode is not None or options.keys() - {"check"}:
-        raise UserError(
-            f"the backend has no modes, and only the option 'check', but got {mode or options!r}"
-        )
-    check = bool(options.get("check"))
+    chosen = _checked_options(options or {}, mode)
     is_plain = has_plain_boundary(module, example_inputs)
     direct: list[Runner] = []
 
     def inference_compiler(aten_module: fx.GraphModule, aten_inputs: list[Any]) -> Runner:
-        runner = compile_inference(aten_module, aten_inputs, check)
+        runner = compile_inference(aten_module, aten_inputs, chosen)
         same_inputs = len(aten_inputs) == len(example_inputs)
         if is_plain and same_inputs and needs_no_wrappers(runner.translation):
             direct.append(runner)
         return runner
 
     backend = aot_autograd(
-        fw_compiler=functools.partial(compile_aten, check=check),
-        bw_compiler=functools.partial(compile_backward, check=check),
+        fw_compiler=functools.partial(compile_aten, options=chosen),
+        bw_compiler=functools.partial(compile_backward, options=chosen),
         inference_compiler=inference_compiler,
         partition_fn=partition,
         decompositions=decompositions(),

@@ -4,6 +4,7 @@ import collections
 import logging
 import operator
 import tempfile
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,11 +18,19 @@ from fusewright._torch.translate import Translation
 logger = logging.getLogger("fusewright")
 
 
+@dataclass(frozen=True)
+class Options:
+    """What torch.compile's `options` may set."""
+
+    check: bool = False
+    batch_invariant: bool = False
+
+
 class Runner:
-    def __init__(self, module: fx.GraphModule, translation: Translation, check: bool) -> None:
+    def __init__(self, module: fx.GraphModule, translation: Translation, options: Options) -> None:
         # Tells AOTAutograd to pass the arguments as one list, which a call may empty.
         self._boxed_call = True
-        self.translation, self.check = translation, check
+        self.translation, self.check = translation, options.check
         graph = module.graph
         placeholders = graph.find_nodes(op="placeholder")
         others = [node for node in graph.nodes if node.op != "placeholder"]
@@ -40,7 +49,7 @@ class Runner:
             (name, slots[node], axis) for name, (node, axis) in translation.sizes.sources.items()
         ]
         try:
-            self.program = _native.parse(translation.text, "<graph>")
+            self.program = _native.parse(translation.text, "<graph>", options.batch_invariant)
         except (_native.UserError, _native.InternalError) as error:
             raise self._reproducible(error) from error
         self.is_random = self.program.draws_random_numbers
