@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(fusewright_python NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp native/arrays.cpp
-                    native/call.cpp native/program.cpp native/spare_blocks.cpp native/traces.cpp)
+                    native/call.cpp native/plain_graph.cpp native/program.cpp native/spare_blocks.cpp
+                    native/traces.cpp)
 target_link_libraries(fusewright_python PRIVATE fusewright)
 target_include_directories(fusewright_python PRIVATE ${PROJECT_SOURCE_DIR}/src ${DLPACK_INCLUDE_DIR})
 # Otherwise nanobind checks for the GIL at each change of a reference count.

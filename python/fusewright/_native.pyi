@@ -47,6 +47,21 @@ class Program:
         are buffers.
         """
 
+class PlainGraph:
+    def __init__(
+        self,
+        program: Program,
+        array_type: type,
+        gpu: int | None,
+        slots: list[int],
+        layouts: list[tuple[Sequence[int], Sequence[int]]],
+        check: bool,
+    ) -> None:
+        """`slots` picks the fusion's inputs from the arguments. `layouts` has each output's shape
+        and strides."""
+    def call(self, arguments: tuple[Any, ...]) -> list[Any] | None:
+        """None, with nothing run, if an argument cannot be taken as it is."""
+
 class Traces:
     def call(
         self, arguments: tuple[Any, ...], trace: Callable[[tuple[Any, ...]], tuple[Program, bool]]

@@ -2,10 +2,12 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "fusewright/counters.h"
+#include "plain_graph.h"
 #include "program.h"
 #include "traces.h"
 
@@ -25,6 +27,7 @@ static nb::dict countersByName() {
 NB_MODULE(_native, module) {
   using namespace fusewright;
   using python::Buffer;
+  using python::PlainGraph;
   using python::Program;
   using python::Traces;
   const nb::exception<UserError> user_error(module, "UserError", PyExc_ValueError);
@@ -45,6 +48,11 @@ NB_MODULE(_native, module) {
       .def("call", &Program::call, "arguments"_a, "sizes"_a.none(), "seed"_a.none(), "check"_a)
       .def("run_graph", &Program::runGraph, "arguments"_a, "array_type"_a, "gpu"_a.none(),
            "sizes"_a, "seed"_a, "call_opaque"_a, "check"_a);
+  nb::class_<PlainGraph>(module, "PlainGraph")
+      .def(nb::init<Program, nb::handle, std::optional<int>, std::vector<size_t>,
+                    std::vector<PlainGraph::ShapeAndStrides>, bool>(),
+           "program"_a, "array_type"_a, "gpu"_a.none(), "slots"_a, "layouts"_a, "check"_a)
+      .def("call", &PlainGraph::call);
   nb::class_<Traces>(module, "Traces").def(nb::init<>()).def("call", &Traces::call);
   module.def("parse",
              [](const std::string& text, const std::string& file_name, bool batch_invariant) {

@@ -38,6 +38,10 @@ class Program {
                           std::optional<int> gpu, Sizes sizes, nanobind::handle seed,
                           nanobind::handle call_opaque, bool check) const;
 
+  /// On the library's stream and with its memory, if it offers them.
+  std::vector<Tensor> run(std::vector<Argument> arguments, const ArrayLibrary& library,
+                          RunOptions& options) const;
+
   /// Throws the error again, with the name of the input.
   [[noreturn]] void blame(size_t input, const UserError& error) const;
 
@@ -46,8 +50,6 @@ class Program {
  private:
   bool writes(size_t input) const;
   Tensor withoutData(size_t input, nanobind::handle shape, std::optional<Place> place) const;
-  std::vector<Tensor> run(std::vector<Argument> arguments, const ArrayLibrary& library,
-                          RunOptions& options) const;
 
   Executable executable_;
   bool batch_invariant_;

@@ -17,8 +17,8 @@ from torch.testing._internal.two_tensor import TwoTensor
 @pytest.fixture
 def shortcuts(monkeypatch):
     """The graphs that skip AOTAutograd's wrappers."""
-    taken, unboxed = [], backend._unboxed
-    monkeypatch.setattr(backend, "_unboxed", lambda runner: taken.append(runner) or unboxed(runner))
+    taken, direct = [], backend.direct_call
+    monkeypatch.setattr(backend, "direct_call", lambda *args: taken.append(args) or direct(*args))
     return taken
 
 
@@ -30,6 +30,25 @@ def test_a_plain_graph_skips_the_wrappers_and_records_no_gradient(compiled, devi
     got = compiled(f)(x, w)
     assert_close(got, f(x, w), check_stride=True)
     assert len(shortcuts) == 1 and not got[0].requires_grad
+
+
+def test_a_graph_without_python_gives_eagers_strides(compiled, device, monkeypatch):
+    def f(x, image, scale):
+        return image.relu() * scale, x.t() + 1, x.sum(), x[:0] * 2, x[:1].exp()
+
+    monkeypatch.setattr(backend.Runner, "__call__", None)
+    image = torch.randn(2, 6, 5, 7, device=device).contiguous(memory_format=torch.channels_last)
+    args = torch.randn(4, 3, device=device), image, torch.tensor(2.0)
+    assert_close(compiled(f)(*args), f(*args), check_stride=True)
+
+
+def test_an_index_out_of_range_raises_once(compiled, device):
+    f, x = compiled(lambda x, i: x[i] + 1), torch.zeros(3, device=device)
+    bad, good = torch.tensor([[3], [2]], device=device).unbind()
+    with pytest.raises(fusewright.UserError, match="out of range"):
+        f(x, bad).tolist()
+        f(x, good)
+    assert f(x, good).tolist() == [1]
 
 
 def test_gradients_are_recorded_after_a_call_without_them(compiled, device, shortcuts):

@@ -16,7 +16,7 @@ from fusewright._torch.padding import pad_products
 from fusewright._torch.partition import partition
 from fusewright._torch.peak import lower_peak
 from fusewright._torch.runner import Options, Runner
-from fusewright._torch.shortcut import has_plain_boundary, needs_no_wrappers
+from fusewright._torch.shortcut import direct_call, has_plain_boundary, needs_no_wrappers
 from fusewright._torch.translate import translate
 
 
@@ -43,11 +43,6 @@ def compile_backward(module: fx.GraphModule, example_inputs: list[Any], options:
     return compile_aten(module, example_inputs, options)
 
 
-def _unboxed(runner: Runner) -> Callable[..., Any]:
-    run = runner.__call__
-    return lambda *args: run([*args])
-
-
 def _checked_options(options: dict[str, Any], mode: str | None) -> Options:
     if mode is not None or options.keys() - {"check", "batch_invariant"}:
         raise UserError(
@@ -65,13 +60,13 @@ def compile_graph(
 ) -> Callable[..., Any]:
     chosen = _checked_options(options or {}, mode)
     is_plain = has_plain_boundary(module, example_inputs)
-    direct: list[Runner] = []
+    direct: list[Callable[..., Any]] = []
 
     def inference_compiler(aten_module: fx.GraphModule, aten_inputs: list[Any]) -> Runner:
         runner = compile_inference(aten_module, aten_inputs, chosen)
         same_inputs = len(aten_inputs) == len(example_inputs)
         if is_plain and same_inputs and needs_no_wrappers(runner.translation):
-            direct.append(runner)
+            direct.append(direct_call(runner, aten_module.graph))
         return runner
 
     backend = aot_autograd(
@@ -83,4 +78,4 @@ def compile_graph(
         keep_inference_input_mutations=True,
     )
     compiled: Callable[..., Any] = backend(module, example_inputs)
-    return _unboxed(direct[0]) if direct else compiled
+    return direct[0] if direct else compiled

@@ -51,7 +51,7 @@ class Runner:
         try:
             self.program = _native.parse(translation.text, "<graph>", options.batch_invariant)
         except (_native.UserError, _native.InternalError) as error:
-            raise self._reproducible(error) from error
+            raise self.reproducible(error) from error
         self.is_random = self.program.draws_random_numbers
         self.gpu = translation.device.index if translation.device.type == "cuda" else None
         self._report()
@@ -64,7 +64,7 @@ class Runner:
         logger.info("a graph leaves %d ops to PyTorch%s", counts.total(), "".join(lines))
         logger.debug("its fusion is\n%s", self.translation.text)
 
-    def _reproducible(self, error: Exception) -> Exception:
+    def reproducible(self, error: Exception) -> Exception:
         with tempfile.NamedTemporaryFile(
             "w", prefix="fusewright-", suffix=".fuse", delete=False
         ) as file:
@@ -104,7 +104,7 @@ class Runner:
                 )
                 return self.functions[-1](values, sizes, outputs)
             except _native.InternalError as error:
-                raise self._reproducible(error) from error
+                raise self.reproducible(error) from error
             except _native.UserError:
                 # Looking at every input beforehand would slow down every call.
                 if self.gpu is not None or not self._align(inputs):

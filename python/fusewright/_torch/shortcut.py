@@ -4,6 +4,7 @@ Around an inference graph they flatten subclasses, pass on parameters and effect
 gradients and autocast, apply mutations, rebuild aliases, and mark the outputs' dynamic axes.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,7 +13,10 @@ from torch._functorch._aot_autograd.schemas import InputAliasInfo, OutputType
 from torch._guards import TracingContext
 from torch._subclasses import FakeTensor
 
+from fusewright import _native
+from fusewright._torch.handover import is_static
 from fusewright._torch.lowerings import VIEWS
+from fusewright._torch.runner import Runner
 from fusewright._torch.translate import Translation
 
 _PLAIN_TYPES = {torch.Tensor, torch.nn.Parameter, FakeTensor, torch.SymInt, int}
@@ -52,3 +56,35 @@ def needs_no_wrappers(translation: Translation) -> bool:
         or any(map(_is_changed, facts.input_info))
         or any(x.output_type != OutputType.non_alias or x.dynamic_dims for x in facts.output_info)
     )
+
+
+def _needs_no_python(runner: Runner, graph: fx.Graph) -> bool:
+    translation = runner.translation
+    outputs = list(graph.output_node().args[0])
+    return (
+        not (runner.is_random or runner.size_sources or translation.written)
+        and all(node.op == "placeholder" for node in translation.inputs)
+        and outputs == translation.epilogue.receives
+        and all(map(is_static, outputs))
+    )
+
+
+def direct_call(runner: Runner, graph: fx.Graph) -> Callable[..., Any]:
+    """What Dynamo calls in place of the wrappers."""
+    run = runner.__call__
+    if not _needs_no_python(runner, graph):
+        return lambda *args: run([*args])
+    examples = [node.meta["val"] for node in runner.translation.epilogue.receives]
+    layouts = [(x.shape, x.stride()) for x in examples]
+    run_plain = _native.PlainGraph(
+        runner.program, torch.Tensor, runner.gpu, runner.input_slots, layouts, runner.check
+    ).call
+
+    def call(*args: Any) -> Any:
+        try:
+            outputs = run_plain(args)
+        except _native.InternalError as error:
+            raise runner.reproducible(error) from error
+        return run([*args]) if outputs is None else outputs
+
+    return call
