@@ -93,7 +93,7 @@ bool fitsItsSizes(const Case& test) {
 }  // namespace
 
 std::optional<Failure> Campaign::firstFailure(llvm::ArrayRef<Case> cases) const {
-  std::vector<Trial> trials;
+  std::vector<std::pair<const Case&, Trial>> trials;
   for (const Case& test : cases) {
     TrialOptions options{test.graph.default_sizes, test.matches, nullptr, sabotage};
     options.batch_invariant = test.batch_invariant;
@@ -106,13 +106,15 @@ std::optional<Failure> Campaign::firstFailure(llvm::ArrayRef<Case> cases) const 
       };
     }
     try {
-      trials.emplace_back(test.graph, randomArguments(test), options);
+      trials.emplace_back(test, Trial(test.graph, randomArguments(test), options));
+    } catch (const TooGeneral&) {
+      continue;
     } catch (const Error& error) {
       return Failure{test, error.what()};
     }
-    if (observe) observe(trials.back().plan());
+    if (observe) observe(trials.back().second.plan());
   }
-  for (auto [test, trial] : llvm::zip_equal(cases, trials)) {
+  for (auto& [test, trial] : trials) {
     const std::optional<std::string> problem = trial.run();
     if (!problem) continue;
     Failure failure{test, *problem};
@@ -127,7 +129,8 @@ std::optional<Failure> Campaign::firstFailure(llvm::ArrayRef<Case> cases) const 
 }
 
 std::optional<Failure> Campaign::firstFailure(uint64_t first, int count) const {
-  constexpr int batch = 25;
+  // Two general cases in three have no such plan.
+  const int batch = general ? 75 : 25;
   for (int done = 0; done < count; done += batch) {
     std::vector<Case> cases;
     for (int i = done; i < std::min(count, done + batch); ++i)

@@ -95,11 +95,10 @@ TEST_P(RandomFusions, AgreeWithTheReference) {
 }
 
 TEST_P(RandomFusions, AgreeUnderAPlanForManySizes) {
-  const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", 60);
+  const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", 150);
   const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
   int general = 0;
-  const Campaign campaign{.general = true,
-                          .observe = [&](const Plan& plan) { general += plan.algebra != nullptr; }};
+  const Campaign campaign{.general = true, .observe = [&](const Plan&) { ++general; }};
   if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
     FAIL() << report(campaign.shrink(*failure));
   RecordProperty("general_plans", general);

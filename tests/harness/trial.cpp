@@ -39,15 +39,15 @@ Plan Trial::planFor(const Binding& binding) const {
   const std::vector<ArgumentFacts> facts = factsOf(graph, on_device_, testDevice().place());
   DeviceInfo device = testDevice().info();
   device.batch_invariant = options_.batch_invariant;
-  if (options_.generalize) {
-    SizeClass sizes = SizeClassifier(graph, device.batch_invariant).classOf(binding.sizes);
-    options_.generalize(sizes);
-    if (const std::optional<CallClass> calls = classOfCall(graph, sizes, facts)) {
-      std::optional<Plan> plan = makeGeneralPlan(*program_, *calls, device, options_.reschedule);
-      if (plan && recipeOf(graph, *plan).serves(binding.sizes)) return std::move(*plan);
-    }
-  }
-  return makePlan(*program_, binding, facts, device, options_.reschedule);
+  if (!options_.generalize) return makePlan(*program_, binding, facts, device, options_.reschedule);
+
+  SizeClass sizes = SizeClassifier(graph, device.batch_invariant).classOf(binding.sizes);
+  options_.generalize(sizes);
+  const std::optional<CallClass> calls = classOfCall(graph, sizes, facts);
+  std::optional<Plan> plan =
+      calls ? makeGeneralPlan(*program_, *calls, device, options_.reschedule) : std::nullopt;
+  if (!plan || !recipeOf(graph, *plan).serves(binding.sizes)) throw TooGeneral();
+  return std::move(*plan);
 }
 
 void Trial::uploadArguments() {

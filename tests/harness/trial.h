@@ -14,7 +14,8 @@ struct TrialOptions {
   Rescheduler reschedule;
   /// Breaks the plan, to show that a trial notices.
   std::function<void(Plan&)> sabotage;
-  /// If set, the plan is for the call's class, which this may change, wherever that has one.
+  /// If set, the plan is for the call's class, which this may change. Without such a plan, the
+  /// trial throws TooGeneral.
   std::function<void(SizeClass&)> generalize;
   bool batch_invariant = false;
 };
