@@ -48,29 +48,35 @@ void inNewProcess(llvm::function_ref<void()> work) {
   wait(nullptr);
 }
 
-/// From the text to a loaded kernel, once the device is open.
-double firstCallMilliseconds(Place place) {
-  void* shared =
-      mmap(nullptr, sizeof(double), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+/// In a new process whose device is open, from the text to a loaded kernel. The first includes
+/// loading the compiler; the second is for another width, and does not.
+std::array<double, 2> firstCallMilliseconds(Place place) {
+  using Times = std::array<double, 2>;
+  auto* shared = static_cast<Times*>(mmap(nullptr, sizeof(Times), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
   inNewProcess([&] {
     deviceAt(place);
-    *static_cast<double*>(shared) = microsecondsOf([&] {
-      Executable(parseFusion(layer_norm)).prepare(normArguments(nullptr, 8192, 4096, place)).get();
-    });
+    const auto time = [&](int64_t columns) {
+      const std::vector<Argument> arguments = normArguments(nullptr, 8192, columns, place);
+      return microsecondsOf([&] { Executable(parseFusion(layer_norm)).prepare(arguments).get(); }) / 1e3;
+    };
+    *shared = {time(4096), time(5120)};
   });
-  return *static_cast<double*>(shared) / 1e3;
+  return *shared;
 }
 
 void measureFirstCalls(Place place) {
-  std::vector<double> cold;
+  std::vector<double> first;
+  std::vector<double> second;
   std::vector<double> from_disk;
-  for (int repeat = 0; repeat < 3; ++repeat) {
+  for (int repeat = 0; repeat < 5; ++repeat) {
     DiskCache::fromEnvironment().clear();
-    cold.push_back(firstCallMilliseconds(place));
-    from_disk.push_back(firstCallMilliseconds(place));
+    const auto [first_cold, second_cold] = firstCallMilliseconds(place);
+    first.push_back(first_cold);
+    second.push_back(second_cold);
+    from_disk.push_back(firstCallMilliseconds(place)[0]);
   }
-  fmt::print("a norm's kernel in a new process: {:.1f} ms cold, {:.2f} ms from the disk cache\n",
-             median(cold), median(from_disk));
+  fmt::print("a cold norm kernel: {:.1f} ms as a process's first, {:.1f} ms as its second\n", median(first), median(second));
+  fmt::print("a process's first from the disk cache: {:.2f} ms\n", median(from_disk));
   std::fflush(stdout);
 }
 
