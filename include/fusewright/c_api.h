@@ -56,8 +56,7 @@ typedef struct FusewrightOptions {
 /// On failure `*executable` is null.
 FusewrightStatus fusewrightLoad(const char* path, FusewrightExecutable** executable);
 
-/// No call on it may be running. It waits for its background compiles, which must end before the
-/// process does. Its outputs stay valid. Null is ignored.
+/// No call on it may be running. Its outputs stay valid. Null is ignored.
 void fusewrightFree(FusewrightExecutable* executable);
 
 /// 0 for null.

@@ -64,5 +64,4 @@ NB_MODULE(_native, module) {
   module.def("counters", &countersByName,
              "What compiling has cost the process, and what the kernel caches have saved it.");
   module.def("function_names", &functionNames);
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(&python::awaitCompiles));
 }

@@ -33,18 +33,7 @@ void setSeed(RunOptions& options, nb::handle seed) {
     options.random_in_memory = static_cast<const uint64_t*>(importArray(seed, false).data());
 }
 
-/// The background compiles that may still run. The GIL guards it.
-std::vector<std::shared_future<void>> compiles;
-
-bool isDone(const std::shared_future<void>& compile) {
-  return compile.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-}
-
 }  // namespace
-
-void awaitCompiles() {
-  for (const std::shared_future<void>& compile : std::exchange(compiles, {})) compile.wait();
-}
 
 nb::object Buffer::view(std::vector<int64_t> shape, std::vector<int64_t> strides) const {
   Tensor view(tensor.data(), tensor.dtype(), std::move(shape), std::move(strides), tensor.place(),
@@ -71,8 +60,6 @@ void Program::prepare(const nb::tuple& objects, Sizes sizes, std::optional<Place
   const std::shared_future<void> done = executable_.prepare(
       call.arguments,
       {.sizes = std::move(sizes), .place = place, .batch_invariant = batch_invariant_});
-  std::erase_if(compiles, isDone);
-  compiles.push_back(done);
   const nb::gil_scoped_release no_gil;
   if (wait) done.get();
 }

@@ -55,8 +55,4 @@ class Program {
   bool batch_invariant_;
 };
 
-/// For the interpreter's exit. It need not destroy every Program, and a compile would crash once
-/// LLVM's globals are gone.
-void awaitCompiles();
-
 }  // namespace fusewright::python

@@ -13,6 +13,8 @@ namespace {
 
 // Each may need kernels of its own, at a tenth of a second or more.
 constexpr size_t max_plans = 4096;
+// What readFile takes.
+constexpr size_t max_bytes = 256 << 20;
 
 SizeRanges rangesOf(const Graph& graph, const BundleRequest& request) {
   Sizes lows;
@@ -50,8 +52,8 @@ std::vector<ArgumentFacts> plainFacts(const Graph& graph, const Sizes& sizes) {
 /// Covers the wanted ranges with plans. It halves a class until one plan serves all of it.
 class Coverer {
  public:
-  Coverer(const Program& program, const SizeRanges& wanted, DeviceInfo device)
-      : program_(program), wanted_(wanted), device_(std::move(device)) {}
+  Coverer(const Program& program, const SizeRanges& wanted, const Chip& chip, DeviceInfo device)
+      : program_(program), wanted_(wanted), chip_(chip), device_(std::move(device)) {}
 
   std::vector<std::pair<Plan, Recipe>> run() && {
     const SizeClassifier classifier(program_.graph, device_.batch_invariant);
@@ -76,7 +78,10 @@ class Coverer {
     if (llvm::any_of(part.ranges, [](const auto& own) { return own.second.low > own.second.high; }))
       return;
     if (++attempts_ > 2 * max_plans || plans_.size() == max_plans)
-      throwUserError("these ranges need more than {} plans; narrow them", max_plans);
+      throwUserError(
+          "the compiler finds no plan for many of these sizes at once, and a bundle holds at most "
+          "{}; narrow the ranges",
+          max_plans);
     if (part.isOnePoint()) return addExact(part);
     if (addGeneral(sizes, part.typical)) return;
 
@@ -97,7 +102,8 @@ class Coverer {
   bool addGeneral(const SizeClass& sizes, const Sizes& largest) {
     const Graph& graph = program_.graph;
     std::optional<Plan> plan =
-        makeGeneralPlan(program_, {sizes, plainFacts(graph, sizes.typical)}, device_);
+        makeGeneralPlan(program_, {sizes, plainFacts(graph, sizes.typical)}, device_,
+                        [&](const Plan& general) { tryToEmit(general, chip_); });
     if (!plan) return false;
     Recipe recipe = recipeOf(graph, *plan);
     if (!recipe.serves(largest)) return false;
@@ -121,6 +127,7 @@ class Coverer {
 
   const Program& program_;
   const SizeRanges& wanted_;
+  const Chip& chip_;
   DeviceInfo device_;
   std::vector<std::pair<Plan, Recipe>> plans_;
   size_t attempts_ = 0;
@@ -130,7 +137,8 @@ class Coverer {
 void addSection(Bundle& bundle, const Program& program, const Chip& chip) {
   DeviceInfo device = infoOf(chip);
   device.batch_invariant = bundle.batch_invariant;
-  const std::vector<std::pair<Plan, Recipe>> plans = Coverer(program, bundle.ranges, device).run();
+  const std::vector<std::pair<Plan, Recipe>> plans =
+      Coverer(program, bundle.ranges, chip, device).run();
   std::vector<KernelGroup> launches;
   for (const auto& [plan, recipe] : plans) llvm::append_range(launches, plan.launches());
   const std::vector<Binary> binaries =
@@ -154,14 +162,23 @@ void addSection(Bundle& bundle, const Program& program, const Chip& chip) {
 
 std::string compileBundle(const std::filesystem::path& file, const BundleRequest& request) {
   Bundle bundle{.source = readFile(file), .batch_invariant = request.batch_invariant};
-  if (isBundle(bundle.source)) bundle.source = decodeBundle(bundle.source, file.string()).source;
+  if (isBundle(bundle.source)) {
+    const Bundle old = decodeBundle(bundle.source, file.string());
+    bundle.source = old.source;
+    bundle.batch_invariant |= old.batch_invariant;
+  }
   const Program program(parseFusion(bundle.source, file.string()).graph());
   bundle.graph = program.graph;
   // The folder would tell of the machine that made it.
   bundle.graph.file_name = file.filename().string();
   bundle.ranges = rangesOf(program.graph, request);
   for (const Chip& chip : request.chips) addSection(bundle, program, chip);
-  return encode(bundle);
+  std::string contents = encode(bundle);
+  if (contents.size() > max_bytes)
+    throwUserError("the bundle would pass the limit of 256 MiB; narrow the ranges");
+  // One that cannot be read must fail here, and not where it is deployed.
+  decodeBundle(contents, "the new bundle");
+  return contents;
 }
 
 }  // namespace fusewright

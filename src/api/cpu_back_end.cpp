@@ -31,6 +31,10 @@ DeviceInfo cpuInfo(const std::string& arch) {
   return typicalCpu(target.name, target.vector_bytes);
 }
 
+void emitForCpu(const Kernel& kernel, const std::string& arch) {
+  cpu::emitLlvm(kernel, targetFor(arch));
+}
+
 Architecture cpuArchitecture(const std::string& arch) {
   const cpu::Target target = targetFor(arch);
   return {target.name, target.features};
@@ -63,6 +67,10 @@ std::string compileForCpu(const Kernel& kernel, const std::string& arch, Emit em
 }
 
 Device& cpuDevice() {
+  throwLeftOut();
+}
+
+void emitForCpu(const Kernel& /*kernel*/, const std::string& /*arch*/) {
   throwLeftOut();
 }
 

@@ -10,6 +10,8 @@ namespace fusewright {
 
 Device& cpuDevice();
 DeviceInfo cpuInfo(const std::string& arch);
+/// Only to see that it throws nothing.
+void emitForCpu(const Kernel& kernel, const std::string& arch);
 Architecture cpuArchitecture(const std::string& arch);
 std::vector<Binary> binariesForCpu(llvm::ArrayRef<KernelGroup> launches, const std::string& arch);
 /// Such as "znver3, 256-bit vectors, 2 threads".

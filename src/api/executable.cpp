@@ -2,6 +2,7 @@
 
 #include "api/cpu_back_end.h"
 #include "cuda/cuda_device.h"
+#include "execute/background.h"
 #include "execute/executor.h"
 #include "support/files.h"
 
@@ -23,6 +24,26 @@ Device* deviceAt(Place place) {
   return hasCpuBackEnd() ? &cpuDevice() : nullptr;
 }
 
+/// Only their addresses count for a plan, so their memory may go.
+std::vector<Argument> withoutOwners(std::vector<Argument> arguments) {
+  for (Argument& argument : arguments) {
+    if (auto* tensor = std::get_if<Tensor>(&argument))
+      *tensor = {tensor->data(), tensor->dtype(), tensor->shape(), tensor->strides(),
+                 tensor->place()};
+  }
+  return arguments;
+}
+
+/// With default sizes that the bundle serves.
+Fusion fusionOf(const Bundle& bundle) {
+  auto graph = std::make_shared<Graph>(parseFusion(bundle.source, bundle.graph.file_name).graph());
+  for (const auto& [name, range] : bundle.ranges) {
+    int64_t& size = graph->default_sizes.try_emplace(name, range.high).first->second;
+    if (!range.contains(size)) size = range.high;
+  }
+  return Fusion(std::move(graph));
+}
+
 }  // namespace
 
 Executable::Executable(const Fusion& fusion)
@@ -32,7 +53,7 @@ Executable Executable::load(const std::filesystem::path& path) {
   const std::string contents = readFile(path);
   if (!isBundle(contents)) return Executable(parseFusion(contents, path.string()));
   const auto bundle = std::make_shared<const Bundle>(decodeBundle(contents, path.string()));
-  Executable executable(parseFusion(bundle->source, bundle->graph.file_name));
+  Executable executable(fusionOf(*bundle));
   executable.executor_ = std::make_shared<Executor>(executable.fusion_.graph(), bundle);
   return executable;
 }
@@ -53,12 +74,18 @@ std::vector<Tensor> Executable::run(const std::vector<Argument>& arguments,
 
 std::shared_future<void> Executable::prepare(const std::vector<Argument>& arguments,
                                              const RunOptions& options) const {
-  if (Device* device = deviceAt(placeOfCall(arguments, options)))
-    return executor_->prepareInBackground(*device, arguments, options);
-  bindArguments(fusion_.graph(), completeArguments(fusion_.graph(), arguments), options.sizes);
-  std::promise<void> nothing_to_compile;
-  nothing_to_compile.set_value();
-  return nothing_to_compile.get_future();
+  const Graph& graph = fusion_.graph();
+  const Place place = placeOfCall(arguments, options);
+  Device* device = deviceAt(place);
+  const std::vector<Argument> complete = completeArguments(graph, arguments);
+  // Both throw for a wrong argument.
+  factsOf(graph, complete, place);
+  bindArguments(graph, complete, options.sizes);
+  const RunOptions copied{.sizes = options.sizes, .batch_invariant = options.batch_invariant};
+  return runInBackground(
+      [executor = executor_, device, unowned = withoutOwners(arguments), copied] {
+        if (device != nullptr) executor->prepare(*device, unowned, copied);
+      });
 }
 
 void Executable::synchronize(Place place, void* stream) const {

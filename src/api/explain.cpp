@@ -136,6 +136,8 @@ Report explain(const Fusion& fusion, const Call& call, const Chip& chip) {
                 .sizes = planned.binding.sizes,
                 .least_bytes = planned.leastBytes(),
                 .kernels = kernelsOf(planned, chip)};
+  for (const auto& [name, range] : planned.plan.ranges())
+    report.ranges[name] = {range.low, range.high, range.unit};
   for (const Action& action : planned.plan.actions) {
     for (const int step : action.steps) report.kernels[step].launch = report.launches;
     report.launches += action.steps.empty() ? 0 : 1;

@@ -14,12 +14,22 @@ DeviceInfo infoOf(const Chip& chip) {
   return whyNoGpu() ? DeviceInfo() : CudaDevice::get(0).info();
 }
 
+void tryToEmit(const Plan& plan, const Chip& chip) {
+  for (const KernelGroup& launch : plan.launches()) {
+    if (chip.is_cpu)
+      emitForCpu(*launch[0], chip.arch);
+    else
+      emitCuda(launch);
+  }
+}
+
 PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const Chip& chip)
     : device(infoOf(chip)),
       program(fusion.graph()),
       binding(bindArguments(program.graph, call.arguments, call.sizes)) {
   device.batch_invariant = call.batch_invariant;
-  plan = choosePlan(program, binding, factsOf(program.graph, call.arguments, Place::cpu()), device);
+  plan = choosePlan(program, binding, factsOf(program.graph, call.arguments, Place::cpu()), device,
+                    [&](const Plan& general) { tryToEmit(general, chip); });
 }
 
 RuntimeInfo PlannedCall::runtimeOf(const Step& step) const {

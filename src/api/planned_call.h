@@ -7,6 +7,8 @@
 namespace fusewright {
 
 DeviceInfo infoOf(const Chip& chip);
+/// Emits the plan's kernels and drops them, as a PlanEmitter.
+void tryToEmit(const Plan& plan, const Chip& chip);
 
 struct PlannedCall {
   /// As if the call's tensors were copied to that chip.

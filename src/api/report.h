@@ -67,11 +67,20 @@ struct CutReport {
   std::string reason;
 };
 
+/// The multiples of `unit` from `low` to `high`.
+struct RangeReport {
+  int64_t low = 0;
+  int64_t high = 0;
+  int64_t unit = 1;
+};
+
 struct Report {
   std::string fusion;
   std::string device;
   std::string arch;
   Sizes sizes;
+  /// What the plan serves. Empty if that is just this call.
+  std::map<std::string, RangeReport> ranges;
   int64_t bytes = 0;
   int64_t least_bytes = 0;
   int launches = 0;

@@ -66,10 +66,14 @@ static std::string indented(const Value& value) {
 std::string asJson(const Report& report) {
   Object sizes;
   for (const auto& [name, value] : report.sizes) sizes[name] = value;
+  Object ranges;
+  for (const auto& [name, range] : report.ranges)
+    ranges[name] = Object{{"low", range.low}, {"high", range.high}, {"unit", range.unit}};
   return indented(Object{{"fusion", report.fusion},
                          {"device", report.device},
                          {"arch", report.arch},
                          {"sizes", std::move(sizes)},
+                         {"ranges", std::move(ranges)},
                          {"bytes", report.bytes},
                          {"least_bytes", report.least_bytes},
                          {"segments", report.segments},

@@ -50,6 +50,11 @@ static std::string kernelText(size_t number, const KernelReport& kernel) {
 
 std::string asText(const Report& report) {
   std::string text = fmt::format("{}\n{}\n", callText(report), totalsText(report));
+  if (report.ranges.empty() && !report.sizes.empty()) text += "the plan is for these sizes alone\n";
+  for (const auto& [name, range] : report.ranges) {
+    text += fmt::format("the plan serves {} from {} to {}{}\n", name, range.low, range.high,
+                        range.unit > 1 ? fmt::format(" in steps of {}", range.unit) : "");
+  }
   size_t next_kernel = 0;
   for (int number = 0; number < std::ssize(report.segments); ++number) {
     const SegmentReport& segment = report.segments[number];

@@ -31,7 +31,7 @@ int64_t Rotation::calls() const {
 
 Plan Rotation::plan(const Rescheduler& reschedule) const {
   return choosePlan(program_, binding_, factsOf(program_.graph, inputs_[0], device_.place()), info_,
-                    reschedule);
+                    nullptr, reschedule);
 }
 
 std::unique_ptr<LoadedPlan> Rotation::load(Plan plan) const {

@@ -1,9 +1,11 @@
 #include "cpu/threads.h"
 
 #include <pthread.h>
+#include <sys/single_threaded.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <vector>
 
 // GCC's interface, which LLVM's and Intel's runtimes have too. Clang's own pragmas would tie the
@@ -22,6 +24,21 @@ namespace {
 
 /// After a fork, GCC's runtime would wait for ever for threads that only the parent has.
 std::atomic<bool> lost_its_threads = false;
+std::atomic<bool> forks_with_threads = false;
+
+// The host may have started those threads, before any kernel ran.
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork([] { forks_with_threads = __libc_single_threaded == 0; }, nullptr,
+                   [] { lost_its_threads = lost_its_threads || forks_with_threads; });
+
+/// A host may have set one thread to flush denormals, or to round another way.
+void runInDefaultMode(llvm::function_ref<void(int64_t, int64_t)> run, int64_t begin, int64_t end) {
+  femode_t own;
+  fegetmode(&own);
+  fesetmode(FE_DFL_MODE);
+  run(begin, end);
+  fesetmode(&own);
+}
 
 struct Work {
   int64_t blocks;
@@ -36,7 +53,7 @@ void doShare(void* data) {
   const auto start = [&](int64_t share) {
     return work.blocks / shares * share + std::min(share, work.blocks % shares);
   };
-  if (own < shares) work.run(start(own), start(own + 1));
+  if (own < shares) runInDefaultMode(work.run, start(own), start(own + 1));
 }
 
 }  // namespace
@@ -47,9 +64,7 @@ int threadCount() {
 
 void shareBlocks(int64_t blocks, int64_t wanted, llvm::function_ref<void(int64_t, int64_t)> run) {
   Work work{blocks, std::min(wanted, blocks), run};
-  if (work.wanted <= 1 || threadCount() == 1) return run(0, blocks);
-  [[maybe_unused]] static const int once =
-      pthread_atfork(nullptr, nullptr, [] { lost_its_threads = true; });
+  if (work.wanted <= 1 || threadCount() == 1) return runInDefaultMode(run, 0, blocks);
   // The whole team starts, since GCC's runtime ends the threads that a smaller one leaves out.
   GOMP_parallel(doShare, &work, 0, 0);
 }

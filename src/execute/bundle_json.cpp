@@ -243,8 +243,7 @@ struct Reader {
   template <std::integral T>
   static void read(const json::Value& from, T& to) {
     // LLVM would convert a float that is too large.
-    expect(std::abs(as<double>(from)) < 0x1p63 || from.getAsUINT64() || from == INT64_MIN,
-           "a smaller number");
+    expect(as<double>(from) < 0x1p63 || from.getAsUINT64(), "a smaller number");
     const int64_t number = *expect(from.getAsInteger(), "an integer");
     expect(std::in_range<T>(number), "a smaller number");
     to = static_cast<T>(number);

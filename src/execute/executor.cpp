@@ -1,7 +1,5 @@
 #include "execute/executor.h"
 
-#include <thread>
-
 #include "execute/call_key.h"
 #include "reference/evaluate.h"
 
@@ -20,15 +18,7 @@ void checkData(const Graph& graph, llvm::ArrayRef<Argument> arguments) {
   }
 }
 
-bool isDone(const std::shared_future<void>& task) {
-  return task.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-}
-
 }  // namespace
-
-Executor::Background::~Background() {
-  for (const std::shared_future<void>& task : tasks) task.wait();
-}
 
 std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device,
                                                     llvm::ArrayRef<Argument> arguments,
@@ -47,36 +37,6 @@ std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device,
   if (is_new) arrivals_.push_back(entry->getKey());
   for (; arrivals_.size() > max_plans; arrivals_.pop_front()) plans_.erase(arrivals_.front());
   return plan;
-}
-
-std::shared_future<void> Executor::prepareInBackground(Device& device,
-                                                       llvm::ArrayRef<Argument> arguments,
-                                                       const RunOptions& options) {
-  std::vector<Argument> complete = completeArguments(graph(), arguments);
-  factsOf(graph(), complete, device.place());
-  bindArguments(graph(), complete, options.sizes);
-  // Only their addresses count, so their memory may go.
-  complete.erase(complete.begin() + std::ssize(arguments), complete.end());
-  for (auto [own, given] : llvm::zip_equal(complete, arguments)) {
-    const auto* tensor = std::get_if<Tensor>(&given);
-    own = tensor == nullptr ? given
-                            : Tensor(tensor->data(), tensor->dtype(), tensor->shape(),
-                                     tensor->strides(), tensor->place());
-  }
-  const RunOptions copied{.sizes = options.sizes, .batch_invariant = options.batch_invariant};
-
-  const std::scoped_lock lock(background_mutex_);
-  std::list<std::shared_future<void>>& tasks = background_.tasks;
-  tasks.remove_if(isDone);
-  // Beyond one for each core, a task first waits for an earlier one.
-  const size_t cores = std::max(1U, std::thread::hardware_concurrency());
-  const auto before = tasks.size() >= cores ? *std::prev(tasks.end(), static_cast<int>(cores))
-                                            : std::shared_future<void>();
-  return tasks.emplace_back(
-      std::async(std::launch::async, [=, this, &device, before = before]() mutable {
-        if (before.valid()) std::exchange(before, {}).wait();
-        prepare(device, complete, copied);
-      }));
 }
 
 int32_t* Executor::errorFlagFor(Device& device, const Graph& graph) {

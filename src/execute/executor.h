@@ -2,8 +2,6 @@
 #pragma once
 
 #include <deque>
-#include <future>
-#include <list>
 #include <shared_mutex>
 
 #include "execute/planner.h"
@@ -22,9 +20,6 @@ class Executor {
   /// Plans and compiles, reading no tensor's data.
   std::shared_ptr<const LoadedPlan> prepare(Device& device, llvm::ArrayRef<Argument> arguments,
                                             const RunOptions& options);
-  /// Checks the arguments, and leaves the rest to another thread.
-  std::shared_future<void> prepareInBackground(Device& device, llvm::ArrayRef<Argument> arguments,
-                                               const RunOptions& options);
   /// `spent` is as in LoadedPlan.
   std::vector<Tensor> run(Device& device, llvm::ArrayRef<Argument> arguments,
                           const RunOptions& options, std::vector<Argument>* spent = nullptr);
@@ -44,13 +39,6 @@ class Executor {
   std::deque<llvm::StringRef> arrivals_;
   std::map<std::pair<Device*, const Graph*>, std::shared_ptr<int32_t>> error_flags_;
   std::atomic<bool> has_error_flags_ = false;
-
-  std::mutex background_mutex_;
-  /// Last, so that its work ends before anything that it uses does.
-  struct Background {
-    std::list<std::shared_future<void>> tasks;
-    ~Background();
-  } background_;
 };
 
 /// Evaluates on the CPU, op by op.

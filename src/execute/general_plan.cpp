@@ -58,25 +58,29 @@ std::optional<CallClass> classOfCall(const Graph& graph, SizeClass sizes,
 }
 
 std::optional<Plan> makeGeneralPlan(const Program& program, const CallClass& calls,
-                                    const DeviceInfo& device, const Rescheduler& reschedule) {
+                                    const DeviceInfo& device, PlanEmitter emit,
+                                    const Rescheduler& reschedule) {
   const auto& [ranges, typical] = calls.sizes;
   try {
-    return makePlan(program, bindSizes(program.graph, typical), calls.facts, device, reschedule,
-                    std::make_shared<SizeAlgebra>(ranges, typical));
+    Plan plan = makePlan(program, bindSizes(program.graph, typical), calls.facts, device,
+                         reschedule, std::make_shared<SizeAlgebra>(ranges, typical));
+    if (emit) emit(plan);
+    return plan;
   } catch (const TooGeneral&) {
     return std::nullopt;
   } catch (const UserError&) {
-    // The typical sizes break a requirement or a limit, though a call's own may not.
+    // The typical sizes break a requirement, or they or a formula pass a limit. An exact plan
+    // throws again if the fault is the call's own.
     return std::nullopt;
   }
 }
 
 Plan choosePlan(const Program& program, const Binding& binding, llvm::ArrayRef<ArgumentFacts> facts,
-                const DeviceInfo& device, const Rescheduler& reschedule) {
+                const DeviceInfo& device, PlanEmitter emit, const Rescheduler& reschedule) {
   const Graph& graph = program.graph;
   const SizeClassifier classifier(graph, device.batch_invariant);
   if (const auto calls = classOfCall(graph, classifier.classOf(binding.sizes), facts)) {
-    std::optional<Plan> plan = makeGeneralPlan(program, *calls, device, reschedule);
+    std::optional<Plan> plan = makeGeneralPlan(program, *calls, device, emit, reschedule);
     if (plan && recipeOf(graph, *plan).serves(binding.sizes)) return std::move(*plan);
   }
   return makePlan(program, binding, facts, device, reschedule);

@@ -19,13 +19,17 @@ struct CallClass {
 std::optional<CallClass> classOfCall(const Graph& graph, SizeClass sizes,
                                      llvm::ArrayRef<ArgumentFacts> facts);
 
-/// Nothing if some step of planning cannot be proved right for the whole class.
+/// Writes a plan's kernels as code. That works on its formulas too, and so may fail for them.
+using PlanEmitter = llvm::function_ref<void(const Plan&)>;
+
+/// Nothing if some step of planning or emitting cannot be proved right for the whole class.
 std::optional<Plan> makeGeneralPlan(const Program& program, const CallClass& calls,
-                                    const DeviceInfo& device,
+                                    const DeviceInfo& device, PlanEmitter emit,
                                     const Rescheduler& reschedule = nullptr);
 
 /// The plan of the call's class if that serves it, or else an exact one: what an Executor runs.
 Plan choosePlan(const Program& program, const Binding& binding, llvm::ArrayRef<ArgumentFacts> facts,
-                const DeviceInfo& device, const Rescheduler& reschedule = nullptr);
+                const DeviceInfo& device, PlanEmitter emit,
+                const Rescheduler& reschedule = nullptr);
 
 }  // namespace fusewright

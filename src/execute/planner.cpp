@@ -74,9 +74,10 @@ Planner::Loaded Planner::forClass(const Request& request) {
 
   // Calls whose plans are ready must not wait for a compile.
   lock.unlock();
-  std::optional<Plan> plan = makeGeneralPlan(program_, std::get<CallClass>(key), request.info());
-  const Loaded loaded =
-      plan ? std::make_shared<LoadedRecipe>(graph(), std::move(*plan), request.device) : nullptr;
+  Loaded loaded;
+  makeGeneralPlan(program_, std::get<CallClass>(key), request.info(), [&](const Plan& plan) {
+    loaded = std::make_shared<LoadedRecipe>(graph(), plan, request.device);
+  });
   lock.lock();
   if (by_class_.size() == max_classes) by_class_.clear();
   return by_class_[std::move(key)] = loaded;

@@ -62,12 +62,9 @@ void SizeClassifier::findRoles(bool exact_rows) {
     addNames(requirement.left, related);
     addNames(requirement.right, related);
   }
-  // Whether a store fills whole bytes is decided from the sizes themselves.
-  const bool packs =
-      llvm::any_of(graph_.nodes, [](const Node& node) { return isPacked(node.dtype); });
   for (auto& [name, role] : roles_) {
     role.is_reduced = reduced.contains(name);
-    role.is_exact = packs || related.contains(name) || (exact_rows && role.is_reduced);
+    role.is_exact = related.contains(name) || (exact_rows && role.is_reduced);
   }
   const auto note_strides = [&](const Node& node) {
     for (const Extent& extent : llvm::ArrayRef(node.shape).drop_front(std::min(node.rank(), 1))) {
@@ -145,39 +142,43 @@ SizeClass SizeClassifier::classOf(const Sizes& sizes) const {
   return found;
 }
 
-std::vector<SizeClass> SizeClassifier::classesIn(const SizeRanges& ranges, size_t limit) const {
-  std::vector<SizeClass> classes(1);
-  const auto extend = [&](const std::string& name) {
-    const SizeRange& wanted = ranges.at(name);
-    std::vector<SizeClass> longer;
-    for (const SizeClass& known : classes) {
-      std::set<SizeClass> own;
-      // Within each range, the aligned class starts at its first multiple and the other nearby.
-      for (int64_t size = wanted.low; size <= wanted.high;) {
-        const int64_t unit = roles_.at(name).unit;
-        int64_t end = size;
-        for (const int64_t probe : {size, size + 1, ceilDiv(size, unit) * unit}) {
-          if (probe > wanted.high) continue;
-          SizeClass next = known;
-          next.ranges[name] = wanted.low == wanted.high ? wanted : octaveOf(roles_.at(name), probe);
-          next.typical[name] = next.ranges[name].high;
-          if (name == batch_ && wanted.low < wanted.high) addBatch(next, probe);
-          if (probe == size && next.ranges[name].unit == 1) end = next.ranges[name].high;
-          own.insert(std::move(next));
-        }
-        size = end + 1;
-        if (longer.size() + own.size() > limit)
-          throwUserError("the range of the size '{}' needs more than {} plans; narrow it", name,
-                         limit);
-      }
-      llvm::append_range(longer, own);
-    }
-    classes = std::move(longer);
+/// Adds to `classes` those that `known` has with each class of one more size.
+void SizeClassifier::extend(SizeClass known, const std::string& name, SizeRange wanted,
+                            size_t limit, std::vector<SizeClass>& classes) const {
+  const Role& role = roles_.at(name);
+  const bool is_point = wanted.low == wanted.high;
+  std::set<SizeRange> seen;
+  const auto add = [&](int64_t size) {
+    known.ranges[name] = is_point ? wanted : octaveOf(role, size);
+    known.typical[name] = known.ranges[name].high;
+    if (name == batch_ && !is_point) addBatch(known, size);
+    if (seen.insert(known.ranges[name]).second) classes.push_back(known);
+    return known.ranges[name];
   };
-  for (const auto& [name, role] : roles_) {
-    if (name != batch_) extend(name);
+  for (int64_t size = wanted.low; size <= wanted.high;) {
+    // The aligned class goes first, since the other's plan would serve most of its sizes too.
+    if (const int64_t aligned = ceilDiv(size, role.unit) * role.unit; aligned <= wanted.high)
+      add(aligned);
+    const SizeRange range = add(size);
+    size = range.unit == 1 ? range.high + 1 : size + 1;
+    if (classes.size() > limit)
+      throwUserError("the range of the size '{}' needs more than {} plans{}; narrow it", name,
+                     limit,
+                     role.is_exact ? ", one for each value, since it must match another size or is "
+                                     "the length of a batch-invariant row"
+                                   : "");
   }
-  if (batch_) extend(*batch_);
+}
+
+std::vector<SizeClass> SizeClassifier::classesIn(const SizeRanges& ranges, size_t limit) const {
+  // The batch's classes depend on the other sizes.
+  auto names = llvm::to_vector_of<std::string>(llvm::make_first_range(roles_));
+  std::ranges::stable_partition(names, [&](const std::string& name) { return name != batch_; });
+  std::vector<SizeClass> classes(1);
+  for (const std::string& name : names) {
+    for (const SizeClass& known : std::exchange(classes, {}))
+      extend(known, name, ranges.at(name), limit, classes);
+  }
   return classes;
 }
 

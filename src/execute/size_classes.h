@@ -25,7 +25,8 @@ class SizeClassifier {
   SizeClassifier(const Graph& graph, bool exact_rows);
 
   SizeClass classOf(const Sizes& sizes) const;
-  /// Classes that together hold all sizes in the ranges. Throws if there are more than `limit`.
+  /// Classes that together hold all sizes in the ranges; the first that holds a call suits it best.
+  /// Throws if there are more than `limit`.
   std::vector<SizeClass> classesIn(const SizeRanges& ranges, size_t limit) const;
 
  private:
@@ -41,6 +42,8 @@ class SizeClassifier {
   void findBatch();
   SizeRange octaveOf(const Role& role, int64_t size) const;
   void addBatch(SizeClass& found, int64_t rows) const;
+  void extend(SizeClass known, const std::string& name, SizeRange wanted, size_t limit,
+              std::vector<SizeClass>& classes) const;
   int64_t largestCount(const Sizes& sizes) const;
 
   const Graph& graph_;

@@ -134,12 +134,14 @@ struct IterationSpace {
 
 /// Finds one iteration space for the whole segment. It never refuses a segment with one result,
 /// whose only reduction or scan, if any, is that result, and that needs at most max_operations.
-OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& segment);
+/// With `keeps_order`, the axes of each reduction run through its operand in row-major order.
+OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& segment,
+                                     bool keeps_order = false);
 
 /// Bounds the time that mapping a segment and compiling its kernel can take.
 constexpr int max_operations = 512;
 
 /// Joins axes that every index treats as one.
-IterationSpace mergeAxes(IterationSpace space);
+IterationSpace mergeAxes(IterationSpace space, bool keeps_order = false);
 
 }  // namespace fusewright

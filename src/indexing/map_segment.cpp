@@ -351,15 +351,19 @@ bool splitAnAxis(const IterationSpace& space, Quantities& extents) {
 }
 
 std::optional<Refusal> mapOnto(const BoundGraph& bound, const Segment& segment, NodeId anchor,
-                               IterationSpace& space) {
+                               bool keeps_order, IterationSpace& space) {
   OrRefusal<Placement> placement = place(bound, segment, anchor, space.axes);
   if (const auto* refusal = std::get_if<Refusal>(&placement)) return *refusal;
+  if (keeps_order && !reducesInOrder(bound, std::get<Placement>(placement), space.axes))
+    return Refusal{RefusalKind::DifferentReductionAxes,
+                   "a batch-invariant kernel adds the elements of each row in their own order"};
   return Mapper(bound, segment, std::get<Placement>(std::move(placement)), space).run();
 }
 
 }  // namespace
 
-OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& segment) {
+OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& segment,
+                                     bool keeps_order) {
   const NodeId anchor = chooseAnchor(bound, segment);
   Quantities extents = bound[anchor].shape;
   llvm::erase(extents, Quantity(1));
@@ -368,10 +372,10 @@ OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& seg
     for (const auto& [number, extent] : llvm::enumerate(extents))
       space.axes.push_back(
           {extent, &space.pool->variable("axis", extent, bit(static_cast<int>(number)))});
-    const std::optional<Refusal> refusal = mapOnto(bound, segment, anchor, space);
+    const std::optional<Refusal> refusal = mapOnto(bound, segment, anchor, keeps_order, space);
     if (splitAnAxis(space, extents)) continue;
     if (refusal) return *refusal;
-    return mergeAxes(std::move(space));
+    return mergeAxes(std::move(space), keeps_order);
   }
 }
 

@@ -23,9 +23,11 @@ bool continues(const IterationSpace& space, const Axis& inner, const Axis& outer
 }
 
 /// For each axis, the one that continues it, or -1.
-llvm::SmallVector<int, 8> findContinuations(const IterationSpace& space) {
+llvm::SmallVector<int, 8> findContinuations(const IterationSpace& space, bool keeps_order) {
   const int count = static_cast<int>(space.axes.size());
   llvm::SmallVector<int, 8> next(count, -1);
+  Dependencies ordered = 0;
+  for (const Operation& operation : space.operations) ordered |= keeps_order ? operation.along : 0;
   // Axes that no index uses continue each other both ways, so a chain must not close on itself.
   const auto leads_to = [&](int from, int to) {
     while (from >= 0 && from != to) from = next[from];
@@ -34,6 +36,7 @@ llvm::SmallVector<int, 8> findContinuations(const IterationSpace& space) {
   for (int inner = count - 1; inner >= 0; --inner) {
     for (int outer = count - 1; outer >= 0 && next[inner] < 0; --outer) {
       if (leads_to(outer, inner) || llvm::is_contained(next, outer)) continue;
+      if ((ordered & bit(inner)) != 0 && outer != inner - 1) continue;
       if (continues(space, space.axes[inner], space.axes[outer])) next[inner] = outer;
     }
   }
@@ -42,8 +45,8 @@ llvm::SmallVector<int, 8> findContinuations(const IterationSpace& space) {
 
 }  // namespace
 
-IterationSpace mergeAxes(IterationSpace space) {
-  const llvm::SmallVector<int, 8> next = findContinuations(space);
+IterationSpace mergeAxes(IterationSpace space, bool keeps_order) {
+  const llvm::SmallVector<int, 8> next = findContinuations(space, keeps_order);
   if (llvm::all_of(next, [](int outer) { return outer < 0; })) return space;
 
   // The innermost axis of each chain takes over the whole chain's range.

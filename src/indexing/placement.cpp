@@ -281,6 +281,16 @@ OrRefusal<Placement> place(const BoundGraph& bound, const Segment& segment, Node
   return Placer(bound, segment, axes).run(anchor);
 }
 
+bool reducesInOrder(const BoundGraph& bound, const Placement& placement,
+                    llvm::ArrayRef<Axis> axes) {
+  return llvm::all_of(placement.operands, [&](const auto& placed) {
+    const auto& [id, position] = placed;
+    const Node& node = bound.graph()[id];
+    const IndexExpr flat = runOver(axes, axesAlong(node, position)).flat;
+    return position == spread(position, flat, node.axes, bound[node.operands[0]].shape);
+  });
+}
+
 Dependencies axesAlong(const Node& collective, const Position& position) {
   Dependencies along = 0;
   for (const int axis : collective.axes) along |= position[axis].dependencies();

@@ -31,4 +31,7 @@ bool isReduction(const BoundGraph& bound, NodeId id);
 /// exists only at its home.
 bool isCollective(const BoundGraph& bound, NodeId id);
 
+/// Whether the axes, outermost first, meet each reduction's elements in row-major order.
+bool reducesInOrder(const BoundGraph& bound, const Placement& placement, llvm::ArrayRef<Axis> axes);
+
 }  // namespace fusewright

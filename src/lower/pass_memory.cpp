@@ -102,7 +102,13 @@ void Pass::prefetch(Operation load, const Dealing& dealing) {
 }
 
 int Pass::access(Operation operation, const Dealing& dealing, Step step, const std::string& name) {
-  const int width = accessWidth(operation, kernel_.buffers[operation.buffer], dealing.lane);
+  const Buffer& buffer = kernel_.buffers[operation.buffer];
+  const int width = accessWidth(operation, buffer, dealing.lane);
+  // The schedule stores whole vectors of packed elements in the typical call, but perhaps not in
+  // all.
+  if (operation.kind == Kind::Store && buffer.packed && buffer.end.varies() &&
+      (width == 1 || (operation.mask.dependencies() & dealing.lane->dependencies) != 0))
+    throw TooGeneral();
   const int result = define(std::move(operation), step, name);
   last().width = width;
   if (width > 1 && result >= 0) kernel_.variables[result].is_packed = true;

@@ -206,7 +206,7 @@ class Segmenter {
 
 OrRefusal<ScheduledSpace> scheduleSegment(const BoundGraph& bound, const Segment& segment,
                                           const DeviceInfo& device) {
-  OrRefusal<IterationSpace> space = mapSegment(bound, segment);
+  OrRefusal<IterationSpace> space = mapSegment(bound, segment, device.batch_invariant);
   if (auto* refusal = std::get_if<Refusal>(&space)) return std::move(*refusal);
   RuntimeInfo runtime = analyze(std::get<IterationSpace>(space));
   OrRefusal<Choice> choice = chooseSchedule(runtime, device);

@@ -87,7 +87,9 @@ Tensor Tensor::fromDLPack(const DLTensor& tensor) {
     shape.back() *= lanes;
     strides.back() = 1;
   }
-  void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  // Null stands for no data, whatever the offset.
+  void* data =
+      tensor.data == nullptr ? nullptr : static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   return {data, dtype, std::move(shape), std::move(strides), placeFrom(tensor.device)};
 }
 

@@ -104,6 +104,16 @@ TEST_F(Bundles, KeepOpaqueCallsAndReportABadIndex) {
   EXPECT_THAT([&] { pick(3); }, throwsWith<UserError>("f.fuse:2:12: an index in 'i'"));
 }
 
+TEST_F(Bundles, KeepExtremeConstantsPackedTypesAndTheirInvariance) {
+  const std::string first = bundleOf(R"(fusion f(x: f32[n, 64]) {
+    return f4e2m1(x), i64(x) == -9223372036854775807, i64(x) == 9223372036854775807 })",
+                                     {.ranges = {{"n", {1, 8192}}}, .batch_invariant = true});
+  const Bundle again = decodeBundle(bundleOf(first, {.ranges = {{"n", {1, 8192}}}}), "f");
+  EXPECT_TRUE(again.batch_invariant);
+  EXPECT_EQ(again.sections[0].entries.size(), 2);
+  EXPECT_EQ(describeCall(loaded(first).fusion(), {}).sizes.at("n"), 8192);
+}
+
 TEST_F(Bundles, EveryTruncationAndFlippedByteIsRefused) {
   const std::string whole = bundleOf("fusion f(x: f32[8]) { return -x }", {});
   for (size_t length = 0; length < whole.size(); ++length) {

@@ -101,7 +101,7 @@ TEST_F(CApi, PrepareNeedsNoDataButRunDoes) {
   load("fusion f(x: f32[n], s: f64) { return x * s }");
   std::vector<DLTensor> inputs{x.toDLPack(), number};
   inputs[0].data = inputs[1].data = nullptr;
-  EXPECT_EQ(fusewrightPrepare(executable, inputs.data(), 2, nullptr, 0), FusewrightOk);
+  EXPECT_EQ(fusewrightPrepare(executable, inputs.data(), 2, nullptr, 1), FusewrightOk);
   expectFailure(fusewrightPrepare(executable, inputs.data(), 1, nullptr, 0), "'s' is missing");
   EXPECT_THAT([&] { run({inputs[0], number}); }, throwsWith<std::exception>("'x' has no data"));
   EXPECT_THAT([&] { run({x.toDLPack(), inputs[1]}); },

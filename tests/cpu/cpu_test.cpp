@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cfenv>
 #include <set>
 #include <thread>
 
@@ -96,6 +97,37 @@ TEST(Cpu, AForkedChildCanRunKernels) {
   int status = -1;
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
+}
+
+TEST(Cpu, AForkAndAnExitWaitForKernelsThatAreBeingPrepared) {
+  const Tensor x = tensorOf(F32, {1, 2});
+  const Executable before(parseFusion("fusion f(x: f32[2]) { return x * 101 }"));
+  before.prepare({x});
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    if (elementsOf(before.run({x})[0])[1] != 202) _exit(1);
+    static std::shared_future<void> done =
+        Executable(parseFusion("fusion f(x: f32[2]) { return x * 103 }")).prepare({x});
+    // This runs before the globals of the compile are destroyed, and spares the test's own.
+    std::atexit(
+        [] { _exit(done.wait_for(std::chrono::seconds(0)) == std::future_status::ready ? 0 : 2); });
+    std::exit(3);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST(Cpu, TheCallersRoundingModeChangesNoResult) {
+  const Executable third(parseFusion("fusion f(x: f32[n]) { return x / 3 }"));
+  const Tensor x = noise(F32, {1 << 20});
+  const std::vector<double> wanted = elementsOf(third.run({x})[0]);
+  std::fesetround(FE_UPWARD);
+  const Tensor y = third.run({x})[0];
+  EXPECT_EQ(std::fegetround(), FE_UPWARD);
+  std::fesetround(FE_TONEAREST);
+  EXPECT_TRUE(elementsOf(y) == wanted);
 }
 
 TEST(Cpu, ABadIndexThrowsFromItsOwnCall) {

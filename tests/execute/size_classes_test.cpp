@@ -1,4 +1,5 @@
 // One plan must be right at every size of its class, and batch invariance must hold across classes.
+#include "api/report.h"
 #include "execute/executor.h"
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
@@ -20,7 +21,9 @@ TEST(SizeClasses, TheClassesOfARangeHoldEachOfItsSizes) {
       const auto holds = [&](const SizeClass& sizes) {
         return sizes.ranges.at("n").contains(n) && sizes.ranges.at("d").contains(d);
       };
-      ASSERT_TRUE(llvm::any_of(classes, holds)) << n << " x " << d;
+      const auto first = llvm::find_if(classes, holds);
+      ASSERT_NE(first, classes.end()) << n << " x " << d;
+      ASSERT_EQ(first->ranges.at("d").unit, d % 8 == 0 ? 8 : 1) << n << " x " << d;
       ASSERT_TRUE(holds(classifier.classOf({{"n", n}, {"d", d}}))) << n << " x " << d;
     }
   }
@@ -41,11 +44,32 @@ TEST(SizeClasses, APlanIsRightAtBothEndsOfItsClass) {
   }
 }
 
+TEST(SizeClasses, FormulasTooComplexToEmitLeaveTheCallAnExactPlan) {
+  const Fusion fusion =
+      parseFusion("fusion f(x: f32[n, m, k]) { return reshape(x, [k, m, n])[:, 2:6:2] }");
+  const Tensor x = noise(F32, {3, 6, 6});
+  EXPECT_EQ(
+      elementsOf(Executor(fusion.graph()).run(testDevice(), {upload(x, testDevice())}, {})[0]),
+      elementsOf(runReference(fusion.graph(), {x}, {})[0]));
+  EXPECT_EQ(explain(fusion, {{x}}, {.is_cpu = testsOnCpu()}).kernels.size(), 1);
+}
+
+TEST(SizeClasses, NoCallOfAClassEndsInsideAVectorOfPackedElements) {
+  const Fusion fusion = parseFusion("fusion f(x: f32[n, 1000]) { return u4(x) }");
+  Executor executor(fusion.graph());
+  for (const int64_t n : {1, 3}) {
+    const Tensor x = wholeNumbers(F32, {n, 1000});
+    EXPECT_EQ(elementsOf(executor.run(testDevice(), {upload(x, testDevice())}, {})[0]),
+              elementsOf(x));
+  }
+}
+
 TEST(SizeClasses, APlanWithNarrowIndicesServesNoCallThatNeedsWideOnes) {
   const Fusion fusion = parseFusion("fusion f(x: u8[n]) { return x + 1 }");
   const Program program(fusion.graph());
   const CallClass calls{{{{"n", {1, max_elements}}}, {{"n", 1 << 20}}}, {{{1 << 20}, {1}, 16}}};
-  const Recipe recipe = recipeOf(program.graph, makeGeneralPlan(program, calls, {}).value());
+  const Recipe recipe =
+      recipeOf(program.graph, makeGeneralPlan(program, calls, {}, nullptr).value());
   EXPECT_TRUE(recipe.serves({{"n", int64_t{1} << 30}}));
   EXPECT_FALSE(recipe.serves({{"n", int64_t{1} << 31}}));
 }
@@ -70,6 +94,35 @@ TEST_P(BatchInvariance, ARowHasTheSameBitsInAnyBatch) {
     EXPECT_EQ(last_row_of(6), last_row_of(1)) << length;
     EXPECT_EQ(last_row_of(rows), last_row_of(1)) << length;
   }
+}
+
+TEST(BatchInvariantRows, OfSeveralAxesHaveTheSameBitsInAnyLayoutAndFusion) {
+  constexpr int64_t rows = 200;
+  Device& device = testDevice();
+  const Tensor dense =
+      tabulate(F32, {rows, 10, 12}, [](int64_t i) { return std::sin(static_cast<double>(i)) * 3; });
+  const Tensor turned = viewOf(Tensor::empty(F32, {rows * 120}), dense.shape(), {120, 1, 10});
+  copyElements(dense, turned);
+  const auto first_row = [&](const std::string& more, const Tensor& x, int64_t batch) {
+    Executor executor(
+        parseFusion("fusion f(x: f32[n, 10, 12]) { return layer_norm(x, axes=[1, 2])" + more + " }")
+            .graph());
+    const Tensor part = upload(viewOf(x, {batch, 10, 12}, x.strides()), device);
+    std::vector<double> y = elementsOf(executor.run(device, {part}, {.batch_invariant = true})[0]);
+    y.resize(120);
+    return y;
+  };
+  const std::vector<double> wanted = first_row("", dense, 1);
+  for (const char* more : {"", ", sum(permute(x, [0, 2, 1]), axes=[1, 2])"}) {
+    for (const int64_t batch : {int64_t{1}, rows})
+      EXPECT_EQ(first_row(more, turned, batch), wanted) << more << batch;
+  }
+  // Here all accesses agree on the turned order, so the axes could be merged in it.
+  Executor sums(parseFusion("fusion f(x: f32[n, 10, 12]) { return sum(x, axes=[1, 2]) }").graph());
+  const auto sums_of = [&](const Tensor& x) {
+    return elementsOf(sums.run(device, {upload(x, device)}, {.batch_invariant = true})[0]);
+  };
+  EXPECT_EQ(sums_of(turned), sums_of(dense));
 }
 
 INSTANTIATE_TEST_SUITE_P(Ops, BatchInvariance,

@@ -44,8 +44,9 @@ Plan Trial::planFor(const Binding& binding) const {
   SizeClass sizes = SizeClassifier(graph, device.batch_invariant).classOf(binding.sizes);
   options_.generalize(sizes);
   const std::optional<CallClass> calls = classOfCall(graph, sizes, facts);
+  const auto load = [](const Plan& plan) { testDevice().load(plan.launches()); };
   std::optional<Plan> plan =
-      calls ? makeGeneralPlan(*program_, *calls, device, options_.reschedule) : std::nullopt;
+      calls ? makeGeneralPlan(*program_, *calls, device, load, options_.reschedule) : std::nullopt;
   if (!plan || !recipeOf(graph, *plan).serves(binding.sizes)) throw TooGeneral();
   return std::move(*plan);
 }

@@ -52,12 +52,14 @@ void inNewProcess(llvm::function_ref<void()> work) {
 /// loading the compiler; the second is for another width, and does not.
 std::array<double, 2> firstCallMilliseconds(Place place) {
   using Times = std::array<double, 2>;
-  auto* shared = static_cast<Times*>(mmap(nullptr, sizeof(Times), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  auto* shared = static_cast<Times*>(
+      mmap(nullptr, sizeof(Times), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
   inNewProcess([&] {
     deviceAt(place);
     const auto time = [&](int64_t columns) {
       const std::vector<Argument> arguments = normArguments(nullptr, 8192, columns, place);
-      return microsecondsOf([&] { Executable(parseFusion(layer_norm)).prepare(arguments).get(); }) / 1e3;
+      return microsecondsOf([&] { Executable(parseFusion(layer_norm)).prepare(arguments).get(); }) /
+             1e3;
     };
     *shared = {time(4096), time(5120)};
   });
@@ -75,7 +77,8 @@ void measureFirstCalls(Place place) {
     second.push_back(second_cold);
     from_disk.push_back(firstCallMilliseconds(place)[0]);
   }
-  fmt::print("a cold norm kernel: {:.1f} ms as a process's first, {:.1f} ms as its second\n", median(first), median(second));
+  fmt::print("a cold norm kernel: {:.1f} ms as a process's first, {:.1f} ms as its second\n",
+             median(first), median(second));
   fmt::print("a process's first from the disk cache: {:.2f} ms\n", median(from_disk));
   std::fflush(stdout);
 }

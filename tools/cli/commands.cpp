@@ -62,11 +62,11 @@ Engine chooseEngine(const std::string& device) {
   return Engine::Reference;
 }
 
-/// By default, what `run` would use, unless --arch names a GPU.
-Chip chooseChip(const Options& options) {
-  const bool falls_to_cpu =
-      options.device == "auto" && options.arch.empty() && hasCpuBackEnd() && whyNoGpu();
-  return {options.device == "cpu" || falls_to_cpu, options.arch};
+/// By default, what `run` would use.
+Chip chooseChip(const std::string& device, const std::string& arch) {
+  if (device != "auto") return {device == "cpu", arch};
+  if (!arch.empty()) return {!arch.starts_with("sm"), arch};
+  return {hasCpuBackEnd() && whyNoGpu().has_value()};
 }
 
 BundleRequest bundleRequestOf(const Options& options) {
@@ -81,8 +81,8 @@ BundleRequest bundleRequestOf(const Options& options) {
   }
   std::istringstream list(options.arch);
   for (std::string arch; std::getline(list, arch, ',');)
-    request.chips.push_back({!arch.starts_with("sm_"), arch});
-  if (request.chips.empty()) request.chips.push_back(chooseChip(options));
+    request.chips.push_back(chooseChip(options.device, arch));
+  if (request.chips.empty()) request.chips.push_back(chooseChip(options.device, ""));
   return request;
 }
 
@@ -166,8 +166,8 @@ int compileCommand(const Options& options) {
 
 int explainCommand(const Options& options) {
   const Fusion fusion = fusionIn(options.files[0]);
-  const Report report =
-      explain(fusion, describeCall(fusion, requestOf(options)), chooseChip(options));
+  const Report report = explain(fusion, describeCall(fusion, requestOf(options)),
+                                chooseChip(options.device, options.arch));
   fmt::print("{}", options.html ? asHtml(report) : options.json ? asJson(report) : asText(report));
   return 0;
 }
