@@ -68,7 +68,7 @@ class Emitter {
     }
 
     const int number =
-        std::countr_zero(region.is_transposed ? remaining & ~first.across : remaining);
+        std::countr_zero(remaining == region.innermost ? remaining : remaining & ~region.innermost);
     const Loop& loop = kernel_.loops[number];
     const auto changes_here = [&](int variable) {
       return (kernel_.variables[variable].loops & remaining) == bit(number);

@@ -1,5 +1,7 @@
 #include "cpu/regions.h"
 
+#include <bit>
+
 #include "cpu/transpose.h"
 
 namespace fusewright::cpu {
@@ -20,6 +22,28 @@ void noteVariables(const Statement& statement, Region& region) {
     region.left.insert(statement.operation.operands[0]);
 }
 
+/// A short loop over rows, if all that the region accumulates is sums of columns. Inside the loop
+/// over the columns, it keeps their states in registers.
+Dependencies loopOverBatch(const Kernel& kernel, const Region& region) {
+  // Hardware prefetchers follow about this many streams.
+  constexpr int64_t max_rows = 16;
+  Dependencies columns = 0;
+  for (const Statement& statement : region.statements) {
+    if (statement.kind != Statement::Kind::Accumulate &&
+        statement.kind != Statement::Kind::Survey) {
+      if (statement.result >= 0 && !defines(statement)) return 0;
+      continue;
+    }
+    const Dependencies own = tileLoops(kernel, kernel.variables[statement.result].loops);
+    if (own == 0 || (columns != 0 && own != columns)) return 0;
+    columns = own;
+  }
+  const Dependencies rows = region.loops & ~columns;
+  const bool is_short =
+      std::has_single_bit(rows) && kernel.loops[std::countr_zero(rows)].count.value <= max_rows;
+  return columns != 0 && is_short ? rows : 0;
+}
+
 }  // namespace
 
 std::vector<Region> findRegions(const Kernel& kernel) {
@@ -31,7 +55,10 @@ std::vector<Region> findRegions(const Kernel& kernel) {
     const bool is_transposed = canTranspose(kernel, statement);
     const bool stays_alone = is_transposed || isControl(statement);
     if (!is_open || stays_alone || regions.back().loops != loops)
-      regions.push_back({{&statement, size_t{0}}, loops, repeats, is_transposed});
+      regions.push_back({.statements = {&statement, size_t{0}},
+                         .loops = loops,
+                         .repeats = repeats,
+                         .is_transposed = is_transposed});
     Region& region = regions.back();
     region.statements = {region.statements.data(), region.statements.size() + 1};
     noteVariables(statement, region);
@@ -40,8 +67,11 @@ std::vector<Region> findRegions(const Kernel& kernel) {
   }
   llvm::SmallSetVector<int, 32> taken;
   for (const Region& region : regions) taken.set_union(region.taken);
-  for (Region& region : regions)
+  for (Region& region : regions) {
     region.left.remove_if([&](int variable) { return !taken.contains(variable); });
+    region.innermost =
+        region.is_transposed ? region.statements[0].across : loopOverBatch(kernel, region);
+  }
   return regions;
 }
 

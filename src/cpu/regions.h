@@ -13,6 +13,8 @@ struct Region {
   llvm::ArrayRef<Statement> statements;
   /// Without the lanes and the serial loop.
   Dependencies loops = 0;
+  /// One of those that should run inside the others, or 0.
+  Dependencies innermost = 0;
   /// It lies inside the serial loop.
   bool repeats = false;
   /// It is one access, which goes through its loops in squares.
