@@ -1,5 +1,6 @@
 """Bundles, prepare, batch invariance and counters."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -84,16 +85,18 @@ def test_prepare_names_a_mistake_at_once(file_with, args, device, message):
         fusion.prepare(*args, device=device)
 
 
-def test_a_process_finishes_its_compiles_before_it_ends(file_with):
+def test_a_process_finishes_its_compiles_before_it_ends(file_with, tmp_path):
     path = file_with("fusion f(x: f32[n, m]) { return softmax(x, axis=1) }")
     script = """
-import atexit, sys
-atexit.register(lambda: print(fusewright.counters()["kernels_compiled"]))
+import sys
 import fusewright
 fusion = fusewright.load(sys.argv[1])
 fusion.prepare((3, 100), device="cpu")
 """
-    assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "1\n"
+    cache = tmp_path / "cache"
+    environment = {**os.environ, "FUSEWRIGHT_CACHE_DIR": str(cache)}
+    subprocess.run([sys.executable, "-c", script, path], env=environment, check=True)
+    assert len(list(cache.glob("*.fwkernel"))) == 1
 
 
 @pytest.mark.parametrize("way", ["load", "jit", "compile"])

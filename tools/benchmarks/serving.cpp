@@ -1,5 +1,5 @@
 // Times what a server pays on the host: a first call, a cached call, and a call with a new shape.
-// usage: bench_serving cuda|cpu
+// usage: bench_serving cuda|cpu [FILE.fuse...]
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -48,39 +48,47 @@ void inNewProcess(llvm::function_ref<void()> work) {
   wait(nullptr);
 }
 
-/// In a new process whose device is open, from the text to a loaded kernel. The first includes
-/// loading the compiler; the second is for another width, and does not.
-std::array<double, 2> firstCallMilliseconds(Place place) {
-  using Times = std::array<double, 2>;
-  auto* shared = static_cast<Times*>(
-      mmap(nullptr, sizeof(Times), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+/// From the text to a loaded kernel, in a new process whose device is open.
+double firstCallMilliseconds(Place place) {
+  auto* shared = static_cast<double*>(
+      mmap(nullptr, sizeof(double), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
   inNewProcess([&] {
     deviceAt(place);
-    const auto time = [&](int64_t columns) {
-      const std::vector<Argument> arguments = normArguments(nullptr, 8192, columns, place);
-      return microsecondsOf([&] { Executable(parseFusion(layer_norm)).prepare(arguments).get(); }) /
-             1e3;
-    };
-    *shared = {time(4096), time(5120)};
+    const std::vector<Argument> arguments = normArguments(nullptr, 8192, 4096, place);
+    *shared = microsecondsOf([&] { Executable(parseFusion(layer_norm)).prepare(arguments).get(); });
   });
-  return *shared;
+  return *shared / 1e3;
 }
 
 void measureFirstCalls(Place place) {
-  std::vector<double> first;
-  std::vector<double> second;
+  std::vector<double> cold;
   std::vector<double> from_disk;
   for (int repeat = 0; repeat < 5; ++repeat) {
     DiskCache::fromEnvironment().clear();
-    const auto [first_cold, second_cold] = firstCallMilliseconds(place);
-    first.push_back(first_cold);
-    second.push_back(second_cold);
-    from_disk.push_back(firstCallMilliseconds(place)[0]);
+    cold.push_back(firstCallMilliseconds(place));
+    from_disk.push_back(firstCallMilliseconds(place));
   }
-  fmt::print("a cold norm kernel: {:.1f} ms as a process's first, {:.1f} ms as its second\n",
-             median(first), median(second));
-  fmt::print("a process's first from the disk cache: {:.2f} ms\n", median(from_disk));
+  fmt::print("a process's first norm kernel: {:.1f} ms cold, {:.2f} ms from the disk cache\n",
+             median(cold), median(from_disk));
   std::fflush(stdout);
+}
+
+/// Planning included, with each file's default sizes.
+void measureCompiles(Place place, llvm::ArrayRef<char*> files) {
+  if (files.empty()) return;
+  std::vector<double> times;
+  for (const char* file : files) {
+    const Fusion fusion = loadFusion(file);
+    Call call = describeCall(fusion, {});
+    for (Argument& argument : call.arguments) {
+      if (auto* x = std::get_if<Tensor>(&argument))
+        *x = {nullptr, x->dtype(), x->shape(), x->strides(), place};
+    }
+    times.push_back(microsecondsOf([&] { Executable(fusion).prepare(call.arguments).get(); }) /
+                    1e3);
+  }
+  fmt::print("compiling {} fusions: median {:.1f} ms, longest {:.1f} ms\n", files.size(),
+             median(times), *llvm::max_element(times));
 }
 
 /// The driver's launch of a kernel that does nothing, with one pointer.
@@ -185,5 +193,6 @@ int main(int argc, char** argv) {
   setenv("FUSEWRIGHT_CACHE_DIR", "off", 1);
   inNewProcess([&] { measureNewShapes(place, "row counts", 4096, 4096); });
   inNewProcess([&] { measureNewShapes(place, "shapes", 8, 65536); });
+  measureCompiles(place, llvm::ArrayRef(argv, argc).drop_front(std::min(argc, 2)));
   measureCachedCalls(place);
 }
