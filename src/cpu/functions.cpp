@@ -52,9 +52,9 @@ Vector fastPowerOfTwo(const Vector& unbounded) {
   const Vector x = atMost(atLeast(unbounded, -127), 128);
   const Vector n = intrinsic(llvm::Intrinsic::floor, x);
   const Vector factor = ((n + exponent_rounder).as(i32) << 23).as(f32);
-  // On [0, 1].
+  // On [0, 1], for the least absolute error, since all results there have one exponent.
   return factor *
-         polynomial(x - n, {0.0018669525F, 0.009017481F, 0.055799514F, 0.2401646F, 0.6931513F, 1});
+         polynomial(x - n, {0.0018853085F, 0.0089733545F, 0.055835944F, 0.2401528F, 0.6931525F, 1});
 }
 
 Vector withSignOf(const Vector& size, const Vector& x) {
