@@ -48,14 +48,16 @@ TEST_F(Threads, ShareOneExecutableWhileItPlansAndForgets) {
   const Executable sums(
       parseFusion("fusion f(x: f32[n, d], s: f64) { return sum(x * s, axes=[1]) }"));
   onEach([&](int thread) {
+    std::vector<std::shared_future<void>> prepared;
     // More shapes than the executor keeps plans for.
     for (int call = 0; call < 400; ++call) {
       const int64_t columns = 5 + (call + thread) % 30;
       const Tensor x = filled(1 + (call * 7 + thread * 31) % 97, columns, 2);
       const Scalar scale = static_cast<double>(thread);
-      if (call % 50 == 0) sums.prepare({filled(100 + call, columns, 0), scale});
+      if (call % 50 == 0) prepared.push_back(sums.prepare({filled(100 + call, columns, 0), scale}));
       ASSERT_EQ(lastOf(sums.run({x, scale})[0]), 2 * thread * columns);
     }
+    for (const std::shared_future<void>& compile : prepared) compile.get();
   });
 }
 
