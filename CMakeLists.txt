@@ -86,8 +86,10 @@ target_include_directories(fusewright PUBLIC
 target_link_options(fusewright PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--no-undefined)
 set_target_properties(fusewright PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
+include(cmake/Onnx.cmake)
+
 add_executable(fusewright_cli tools/cli/main.cpp tools/cli/commands.cpp)
-target_link_libraries(fusewright_cli PRIVATE fusewright CLI11::CLI11 fmt::fmt)
+target_link_libraries(fusewright_cli PRIVATE fusewright_onnx CLI11::CLI11 fmt::fmt)
 target_include_directories(fusewright_cli PRIVATE src ${DLPACK_INCLUDE_DIR})
 target_compile_definitions(fusewright_cli PRIVATE FUSEWRIGHT_VERSION="${PROJECT_VERSION}")
 set_target_properties(fusewright_cli PROPERTIES OUTPUT_NAME fusewright INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})

@@ -3,7 +3,7 @@
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/fusewright)
 
-install(TARGETS fusewright EXPORT fusewright)
+install(TARGETS fusewright fusewright_onnx EXPORT fusewright)
 install(TARGETS fusewright_cli)
 install(DIRECTORY include/fusewright TYPE INCLUDE)
 install(EXPORT fusewright NAMESPACE fusewright:: FILE fusewrightConfig.cmake DESTINATION ${package_dir})

@@ -3,6 +3,7 @@
 from fusewright import ops
 from fusewright._fusion import Fusion, load
 from fusewright._jit import jit
+from fusewright._model import Model
 from fusewright._native import DeviceError, InternalError, UserError, counters
 from fusewright._trace import Value
 
@@ -10,6 +11,7 @@ __all__ = [
     "DeviceError",
     "Fusion",
     "InternalError",
+    "Model",
     "UserError",
     "Value",
     "counters",

@@ -1,4 +1,4 @@
-# Installs the build, moves the package, and builds and runs examples/cpp and examples/c against it.
+# Installs the build, moves the package, and builds and runs the examples against it.
 
 function(run)
   execute_process(COMMAND ${ARGV} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
@@ -12,16 +12,21 @@ run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${scratch}/installed)
 file(RENAME ${scratch}/installed ${scratch}/moved)
 run(${scratch}/moved/bin/fusewright devices)
 
-foreach(language cpp c)
-  run(${CMAKE_COMMAND} -S ${SOURCE}/examples/${language} -B ${scratch}/${language} -G ${GENERATOR}
+function(check_example folder program file wanted)
+  run(${CMAKE_COMMAND} -S ${SOURCE}/examples/${folder} -B ${scratch}/${folder} -G ${GENERATOR}
       -DCMAKE_CXX_COMPILER=${COMPILER} -DCMAKE_C_COMPILER=${C_COMPILER} --no-warn-unused-cli
       "-DCMAKE_C_FLAGS=-std=c99 -pedantic-errors" -DCMAKE_PREFIX_PATH=${scratch}/moved)
-  run(${CMAKE_COMMAND} --build ${scratch}/${language})
-  run(${scratch}/${language}/rms_norm ${SOURCE}/examples/c/rms_norm.fuse)
-  if(NOT output STREQUAL "1.00 -1.00 1.00 -1.00 0.00 0.00 1.20 1.60 \n")
-    message(FATAL_ERROR "examples/${language} printed: ${output}")
+  run(${CMAKE_COMMAND} --build ${scratch}/${folder})
+  run(${scratch}/${folder}/${program} ${SOURCE}/examples/${file})
+  if(NOT output STREQUAL "${wanted} \n")
+    message(FATAL_ERROR "examples/${folder} printed: ${output}")
   endif()
+endfunction()
+
+foreach(language cpp c)
+  check_example(${language} rms_norm c/rms_norm.fuse "1.00 -1.00 1.00 -1.00 0.00 0.00 1.20 1.60")
 endforeach()
+check_example(onnx classify onnx/linear.onnx "0.50 0.50 0.88 0.12")
 
 run(${NM} --dynamic --demangle --defined-only ${LIBRARY})
 if(output MATCHES " [A-Za-z] (llvm::[^\n]*)")

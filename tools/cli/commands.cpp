@@ -9,6 +9,7 @@
 #include "api/report.h"
 #include "device/disk_cache.h"
 #include "fusewright/tensor_file.h"
+#include "onnx/loaded_model.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "text/format.h"
@@ -86,13 +87,27 @@ BundleRequest bundleRequestOf(const Options& options) {
   return request;
 }
 
-/// Of a .fuse file or a bundle.
-Fusion fusionIn(const std::string& file) {
-  return Executable::load(file).fusion();
+bool isModel(const std::string& file) {
+  return fs::path(file).extension() == ".onnx";
+}
+
+/// From a .fuse file, a bundle or a model. `make` gives the inputs of the first two.
+std::pair<Executable, Call> callIn(const std::string& file, const Options& options,
+                                   Call (*make)(const Fusion&, const CallRequest&)) {
+  if (isModel(file)) return LoadedModel(file).callFor(requestOf(options));
+  Executable executable = Executable::load(file);
+  Call call = make(executable.fusion(), requestOf(options));
+  return {std::move(executable), std::move(call)};
 }
 
 /// Writes all the files aside first, so that a failure leaves no mix of old and new results.
 void saveInFolder(const fs::path& folder, const NamedTensors& outputs) {
+  for (const auto& [name, tensor] : outputs) {
+    // A model's outputs may have any name.
+    if (name.find('/') != std::string::npos)
+      throwUserError("the output '{}' cannot be a file's name; give --output a .safetensors file",
+                     name);
+  }
   const fs::path aside = folder / fmt::format(".partial-{}", getpid());
   std::error_code error;
   fs::create_directories(aside, error);
@@ -120,9 +135,8 @@ int runCommand(const Options& options) {
   if (fs::path(options.output).extension() == ".npy")
     throwUserError(
         "--output takes a folder, which gets NAME.npy for each output, or a .safetensors file");
-  const Executable executable = Executable::load(options.files[0]);
+  const auto [executable, call] = callIn(options.files[0], options, makeCall);
   const Fusion& fusion = executable.fusion();
-  const Call call = makeCall(fusion, requestOf(options));
   const Engine engine = chooseEngine(options.device);
   const std::vector<Tensor> outputs = runCall(executable, call, engine, options.seed);
 
@@ -147,6 +161,7 @@ int compileCommand(const Options& options) {
   if ((emit == Emit::Cubin || emit == Emit::Bundle) && options.output.empty())
     throwUserError("a {} is binary; name a file for it with -o", options.emit);
   if (emit == Emit::Bundle) {
+    if (isModel(options.files[0])) throwUserError("a bundle of an ONNX model is not supported");
     writeFile(options.output, compileBundle(options.files[0], bundleRequestOf(options)));
     return 0;
   }
@@ -154,9 +169,8 @@ int compileCommand(const Options& options) {
   if (options.device == (for_cpu ? "cuda" : "cpu"))
     throwUserError("--emit {} is not for --device {}; use {}", options.emit, options.device,
                    for_cpu ? "cuda, ptx or cubin" : "llvm or asm");
-  const Fusion fusion = fusionIn(options.files[0]);
-  const std::string code =
-      compileCall(fusion, describeCall(fusion, requestOf(options)), {for_cpu, options.arch}, emit);
+  const auto [executable, call] = callIn(options.files[0], options, describeCall);
+  const std::string code = compileCall(executable.fusion(), call, {for_cpu, options.arch}, emit);
   if (options.output.empty())
     fmt::print("{}", code);
   else
@@ -165,22 +179,24 @@ int compileCommand(const Options& options) {
 }
 
 int explainCommand(const Options& options) {
-  const Fusion fusion = fusionIn(options.files[0]);
-  const Report report = explain(fusion, describeCall(fusion, requestOf(options)),
-                                chooseChip(options.device, options.arch));
+  const auto [executable, call] = callIn(options.files[0], options, describeCall);
+  const Report report =
+      explain(executable.fusion(), call, chooseChip(options.device, options.arch));
   fmt::print("{}", options.html ? asHtml(report) : options.json ? asJson(report) : asText(report));
   return 0;
 }
 
 int benchCommand(const Options& options) {
-  std::vector<Fusion> fusions;
-  for (const std::string& file : options.files) fusions.push_back(fusionIn(file));
-  const CallRequest request = requestOf(options);
+  // A mistake in the last file should not wait for the timing of the others.
+  for (const std::string& file : options.files) {
+    if (!isModel(file)) Executable::load(file);
+  }
   const Engine engine = chooseEngine(options.device);
   std::vector<BenchResult> results;
-  for (const Fusion& fusion : fusions) {
+  for (const std::string& file : options.files) {
+    const auto [executable, call] = callIn(file, options, makeCall);
     const BenchResult& result =
-        results.emplace_back(bench(fusion, makeCall(fusion, request), engine, options.tune));
+        results.emplace_back(bench(executable.fusion(), call, engine, options.tune));
     if (options.json) continue;
     if (results.size() == 1)
       fmt::print("{:<28}{:>10}{:>12}{:>9}{:>12}{:>9}\n", result.device, "MB", "us", "GB/s",

@@ -77,7 +77,7 @@ class CommandLine {
   }
 
   void addFiles(CLI::App& app, int count) {
-    app.add_option("FILE", options_.files, "A .fuse file, or a bundle")
+    app.add_option("FILE", options_.files, "A .fuse file, a bundle or an .onnx model")
         ->required()
         ->expected(count)
         ->allow_extra_args(count != 1);

@@ -1,0 +1,26 @@
+"""ONNX models."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from fusewright._native import UserError
+
+
+class Model:
+    """An ONNX model. See docs/onnx.md."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        # Here, so that only those who run models load protobuf.
+        from fusewright import _onnx
+
+        self._model = _onnx.Model(path)
+        self.input_names: list[str] = self._model.input_names
+        self.output_names: list[str] = self._model.output_names
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Takes an array for each input, and gives one of the same kind for each output."""
+        if set(inputs) != set(self.input_names):
+            raise UserError(f"the model takes the inputs {self.input_names}, not {list(inputs)}")
+        outputs = self._model.call(tuple(inputs[name] for name in self.input_names))
+        return dict(zip(self.output_names, outputs, strict=True))

@@ -1,0 +1,89 @@
+// Gathers and scatters.
+#include "onnx/ops.h"
+#include "onnx/tensors.h"
+
+namespace fusewright::onnx {
+namespace {
+
+/// A negative index counts from the end.
+Value wrapped(const Value& index, const Extent& length) {
+  const Value wide = cast(index, DType::I64);
+  return where(wide < 0, wide + length, wide);
+}
+
+Value gatherAxis(const Node& node) {
+  const Value x = node[0];
+  const int axis = node.axis(0);
+  const std::optional<Numbers> known = numbersOf(node.item(1));
+  if (known && !known->is_list && known->elements[0].constant())
+    return select(x, axis, known->elements[0]);
+  const Value picked = indexSelect(
+      x, axis, reshape(wrapped(node[1], x.shape()[axis]), {productOf(node[1].shape())}));
+  return reshape(picked, joined(joined(extentsBetween(x, 0, axis), node[1].shape()),
+                                extentsBetween(x, axis + 1, x.rank())));
+}
+
+/// The slices of x that lists of indices name, with x and the lists each flattened to match.
+struct Slices {
+  Slices(const Node& node, int batch_axes);
+
+  /// [batches * slices, ...]
+  Value x;
+  Value index;
+  /// Of all the slices that are named.
+  Shape shape;
+};
+
+Slices::Slices(const Node& node, int batch_axes) : x(node[0]), index(node[1]) {
+  const Shape lists = extentsBetween(index, 0, index.rank() - 1);
+  const int end =
+      batch_axes + static_cast<int>(std::min<int64_t>(fixed(index.shape().back()), x.rank() + 1));
+  const Shape rest = extentsBetween(x, end, x.rank());
+  const Shape batches = extentsBetween(index, 0, batch_axes);
+  Value flat =
+      reshape(node.builder.iota(productOf(batches)),
+              joined(batches, Shape(std::max(std::ssize(lists) - batch_axes, ptrdiff_t{0}), 1)));
+  Value is_inside = node.builder.full({}, true, DType::Bool);
+  for (int axis = batch_axes; axis < end; ++axis) {
+    const Extent length = x.shape()[axis];
+    const Value own = wrapped(select(index, -1, axis - batch_axes), length);
+    // Out of its own range, it could still be inside the flattened one.
+    is_inside = is_inside & (own >= 0) & (own < length);
+    flat = flat * length + own;
+  }
+  index = reshape(broadcast(where(is_inside, flat, -1), lists), {productOf(lists)});
+  x = reshape(x, joined({productOf(extentsBetween(x, 0, end))}, rest));
+  shape = joined(lists, rest);
+}
+
+void refuseReduction(const Node& node) {
+  if (node.text("reduction", "none") != "none") throwUnsupported("a scatter with a reduction");
+}
+
+Value scatterSlices(const Node& node) {
+  refuseReduction(node);
+  const Slices slices(node, 0);
+  const Value updates =
+      reshape(node[2], joined(slices.index.shape(), extentsBetween(slices.x, 1, slices.x.rank())));
+  return reshape(indexCopy(slices.x, 0, slices.index, updates), node[0].shape());
+}
+
+}  // namespace
+
+void addIndexedOps(OpTable& ops) {
+  ops["Gather"] = gatherAxis;
+  ops["GatherElements"] = [](const Node& node) {
+    return gather(node[0], node.axis(0), wrapped(node[1], node[0].shape()[node.axis(0)]));
+  };
+  ops["GatherND"] = [](const Node& node) {
+    const Slices slices(node, axisOf(node.integer("batch_dims", 0), node[0].rank()));
+    return reshape(indexSelect(slices.x, 0, slices.index), slices.shape);
+  };
+  ops["ScatterElements"] = [](const Node& node) {
+    refuseReduction(node);
+    return scatter(node[0], node.axis(0), wrapped(node[1], node[0].shape()[node.axis(0)]), node[2]);
+  };
+  ops["ScatterND"] = scatterSlices;
+}
+
+}  // namespace fusewright::onnx

@@ -1,0 +1,107 @@
+#include "onnx/item.h"
+
+#include <algorithm>
+
+#include "api/tooling.h"
+#include "onnx/tensors.h"
+#include "support/error.h"
+
+namespace fusewright::onnx {
+namespace {
+
+// The amounts of a pad are twice as many as a shape's axes.
+constexpr int64_t max_numbers = 64;
+
+Value inputFor(Target& target, const Tensor& constant, const std::string& name) {
+  target.constants.push_back(constant);
+  // A name may also be an input's, or stand for two things.
+  const std::string unique = fmt::format("{}#{}", name, target.constants.size());
+  return target.builder.tensor(unique, constant.dtype(),
+                               Shape(constant.shape().begin(), constant.shape().end()));
+}
+
+Tensor converted(const Tensor& constant, DType dtype) {
+  if (constant.dtype() == dtype &&
+      hasLayout(Layout::RowMajor, constant.shape(), constant.strides()))
+    return constant;
+  Target target("convert");
+  return target.evaluate({cast(inputFor(target, constant, "x"), dtype)})[0];
+}
+
+template <class T>
+std::vector<T> elementsAs(const Tensor& constant, DType dtype) {
+  const Tensor dense = converted(constant, dtype);
+  const auto* data = static_cast<const T*>(dense.data());
+  return {data, data + dense.numel()};
+}
+
+bool holdsIntegers(DType dtype) {
+  return isInteger(dtype) || dtype == DType::Bool;
+}
+
+}  // namespace
+
+int64_t fixed(const Extent& extent) {
+  if (const std::optional<int64_t> value = extent.constant()) return *value;
+  throw NeedsCall();
+}
+
+Extent productOf(const Shape& extents) {
+  Extent product = 1;
+  for (const Extent& extent : extents) product = product * extent;
+  return product;
+}
+
+Value Target::valueOf(const Item& item, const std::string& name) {
+  if (item.value) return *item.value;
+  if (item.numbers) {
+    std::vector<Value> elements;
+    for (const Extent& element : item.numbers->elements)
+      elements.push_back(cast(builder.size(element), item.numbers->dtype));
+    return item.numbers->is_list ? stack(elements) : elements[0];
+  }
+  const Tensor& constant = item.constant.value();
+  if (constant.numel() != 1) return inputFor(*this, constant, name);
+  // One number is compiled in, where the simplifier can see it.
+  const Value literal = holdsIntegers(constant.dtype()) ? Value(integersOf(constant)[0])
+                                                        : Value(realsOf(constant)[0]);
+  return builder.full(Shape(constant.shape().size(), 1), literal, constant.dtype());
+}
+
+std::vector<Tensor> Target::evaluate(const std::vector<Value>& results) {
+  for (size_t number = 0; number < results.size(); ++number)
+    builder.output(fmt::format("y{}", number), results[number]);
+  return runCall(Executable(builder.build()), {{constants.begin(), constants.end()}},
+                 Engine::Reference, 0);
+}
+
+std::vector<int64_t> integersOf(const Tensor& constant) {
+  return elementsAs<int64_t>(constant, DType::I64);
+}
+
+std::vector<double> realsOf(const Tensor& constant) {
+  return elementsAs<double>(constant, DType::F64);
+}
+
+std::optional<Numbers> numbersOf(const Item& item) {
+  if (!item.constant) return item.numbers;
+  const Tensor& constant = *item.constant;
+  if (!holdsIntegers(constant.dtype()) || constant.shape().size() > 1 ||
+      constant.numel() > max_numbers)
+    return std::nullopt;
+  const std::vector<int64_t> integers = integersOf(constant);
+  return Numbers{{integers.begin(), integers.end()}, !constant.shape().empty(), constant.dtype()};
+}
+
+Item itemOf(Numbers numbers) {
+  const Shape& elements = numbers.elements;
+  if (!std::ranges::all_of(elements,
+                           [](const Extent& element) { return element.constant().has_value(); }))
+    return {.numbers = std::move(numbers)};
+  const Tensor integers = Tensor::empty(
+      DType::I64, std::vector<int64_t>(numbers.is_list ? 1 : 0, std::ssize(elements)));
+  std::ranges::transform(elements, static_cast<int64_t*>(integers.data()), fixed);
+  return {.constant = converted(integers, numbers.dtype)};
+}
+
+}  // namespace fusewright::onnx

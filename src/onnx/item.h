@@ -1,0 +1,62 @@
+// What the importer knows about one of a model's values.
+#pragma once
+
+#include <set>
+
+#include "fusewright/builder.h"
+#include "fusewright/tensor.h"
+
+namespace fusewright::onnx {
+
+/// A few integers or bools that follow from the sizes, such as a shape.
+struct Numbers {
+  Shape elements;
+  /// Or else it has rank 0.
+  bool is_list = true;
+  DType dtype = DType::I64;
+};
+
+/// It is a constant, numbers, or a value of the fusion. The first two get a value when one is
+/// needed.
+struct Item {
+  std::optional<Tensor> constant;
+  std::optional<Numbers> numbers;
+  OptionalValue value;
+  /// The model's inputs whose elements it is made from.
+  std::set<size_t> inputs;
+};
+
+/// Thrown where an op needs to know what only a call can tell.
+struct NeedsCall : std::exception {
+  explicit NeedsCall(std::set<size_t> inputs = {}) : inputs(std::move(inputs)) {}
+
+  /// Those whose elements are needed. If there are none, the sizes are.
+  std::set<size_t> inputs;
+};
+
+/// Throws NeedsCall for a named size.
+int64_t fixed(const Extent& extent);
+Extent productOf(const Shape& extents);
+
+/// A fusion that is being built, with the constants that it takes after the model's own inputs.
+class Target {
+ public:
+  explicit Target(const std::string& name) : builder(name) {}
+
+  Value valueOf(const Item& item, const std::string& name);
+  /// The results, by the reference evaluator. It has no inputs but constants, and is spent after.
+  std::vector<Tensor> evaluate(const std::vector<Value>& results);
+
+  FusionBuilder builder;
+  std::vector<Tensor> constants;
+};
+
+/// In row-major order.
+std::vector<int64_t> integersOf(const Tensor& constant);
+std::vector<double> realsOf(const Tensor& constant);
+/// Nothing unless the item is, or could be, Numbers.
+std::optional<Numbers> numbersOf(const Item& item);
+/// A constant if none of them varies.
+Item itemOf(Numbers numbers);
+
+}  // namespace fusewright::onnx

@@ -1,0 +1,159 @@
+#include "onnx/loaded_model.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "onnx/tensors.h"
+#include "support/error.h"
+
+namespace fusewright {
+namespace {
+
+// Each has its own folded constants. Kernels stay cached on the device.
+constexpr size_t max_versions = 32;
+// Shapes and axes are short. A fusion for each value of a larger input would never be used twice.
+constexpr int64_t max_assumed_elements = 1024;
+
+/// In new memory, since the caller may change its own.
+Tensor denseCopy(const Tensor& tensor) {
+  onnx::Target target("copy");
+  target.constants.push_back(tensor);
+  const Shape shape(tensor.shape().begin(), tensor.shape().end());
+  return target.evaluate({target.builder.tensor("x", tensor.dtype(), shape)})[0];
+}
+
+std::string keyOf(const std::vector<onnx::Assumption>& assumptions) {
+  std::string key;
+  for (const auto& [shape, elements] : assumptions) {
+    for (const Extent& extent : shape.value_or(Shape())) key += extent.str() + ",";
+    key += ";";
+    if (elements)
+      key.append(static_cast<const char*>(elements->data()),
+                 elements->numel() * onnx::elementBytes(elements->dtype()));
+  }
+  return key;
+}
+
+void checkInput(const onnx::SourceInput& input, const Argument& argument) {
+  const auto* tensor = std::get_if<Tensor>(&argument);
+  if (tensor == nullptr || tensor->dtype() != input.dtype)
+    throwUserError("input '{}' must be a tensor of {}", input.name, dtypeName(input.dtype));
+  if (!input.shape) return;
+  const auto fits = [](const Extent& declared, int64_t given) {
+    return declared.constant().value_or(given) == given;
+  };
+  if (!std::ranges::equal(*input.shape, tensor->shape(), fits)) {
+    std::string declared;
+    for (const Extent& extent : *input.shape)
+      declared += (declared.empty() ? "" : ", ") + extent.str();
+    throwUserError("input '{}' must have the shape [{}], but has [{}]", input.name, declared,
+                   fmt::join(tensor->shape(), ", "));
+  }
+}
+
+}  // namespace
+
+LoadedModel::LoadedModel(const std::filesystem::path& path) : file_name_(path.string()) {
+  try {
+    source_ = onnx::readSource(path);
+  } catch (const UserError& error) {
+    throwUserError("{}: {}", file_name_, error.what());
+  }
+  // Most models need nothing of a call, and their faults then show here.
+  versionFor(std::vector<onnx::Assumption>(source_.inputs.size()));
+}
+
+std::vector<std::string> LoadedModel::inputNames() const {
+  std::vector<std::string> names;
+  for (const onnx::SourceInput& input : source_.inputs) names.push_back(input.name);
+  return names;
+}
+
+std::vector<onnx::Assumption> LoadedModel::assumptionsFor(const std::vector<Argument>& inputs,
+                                                          void* stream) const {
+  std::vector<onnx::Assumption> assumptions(inputs.size());
+  for (size_t number = 0; number < inputs.size(); ++number) {
+    const auto& tensor = std::get<Tensor>(inputs[number]);
+    const bool is_needed = needed_inputs_.contains(number);
+    if (needs_shapes_ || is_needed)
+      assumptions[number].shape.emplace(tensor.shape().begin(), tensor.shape().end());
+    if (!is_needed) continue;
+    if (tensor.numel() > max_assumed_elements)
+      throwUserError(
+          "{}: a shape depends on the elements of '{}', which is not supported for more than {}",
+          file_name_, source_.inputs[number].name, max_assumed_elements);
+    assumptions[number].elements = denseCopy(copyTo(tensor, Place::cpu(), stream));
+  }
+  return assumptions;
+}
+
+LoadedModel::Version* LoadedModel::versionFor(
+    const std::vector<onnx::Assumption>& assumptions) try {
+  const std::string key = keyOf(assumptions);
+  if (const auto known = versions_.find(key); known != versions_.end()) return &known->second;
+  onnx::Imported imported = onnx::importModel(source_, assumptions);
+  if (versions_.size() == max_versions) versions_.clear();
+  return &versions_
+              .emplace(key,
+                       Version{Executable(imported.fusion), {{-1, std::move(imported.constants)}}})
+              .first->second;
+} catch (const onnx::NeedsCall& need) {
+  if (need.inputs.empty() && std::exchange(needs_shapes_, true))
+    throwUserError("{}: a shape that follows from a large constant is not supported", file_name_);
+  needed_inputs_.insert(need.inputs.begin(), need.inputs.end());
+  versions_.clear();
+  return nullptr;
+} catch (const UserError& error) {
+  throwUserError("{}: {}", file_name_, error.what());
+}
+
+LoadedModel::Bound LoadedModel::bind(std::vector<Argument> inputs, Place place, void* stream) {
+  if (inputs.size() != source_.inputs.size())
+    throwUserError("{} takes {} inputs, but got {}", file_name_, source_.inputs.size(),
+                   inputs.size());
+  for (size_t number = 0; number < inputs.size(); ++number)
+    checkInput(source_.inputs[number], inputs[number]);
+  const std::scoped_lock lock(mutex_);
+  Version* version = nullptr;
+  while (version == nullptr) version = versionFor(assumptionsFor(inputs, stream));
+
+  const int device = place.kind == Place::Kind::Cpu ? -1 : place.index;
+  if (!version->constants.contains(device)) {
+    std::vector<Tensor> copies;
+    for (const Tensor& constant : version->constants.at(-1))
+      copies.push_back(copyTo(constant, place));
+    version->constants[device] = std::move(copies);
+  }
+  const std::vector<Tensor>& constants = version->constants.at(device);
+  inputs.insert(inputs.end(), constants.begin(), constants.end());
+  return {version->executable, std::move(inputs)};
+}
+
+std::pair<Executable, Call> LoadedModel::callFor(const CallRequest& request) {
+  FusionBuilder signature(source_.name);
+  for (const onnx::SourceInput& input : source_.inputs) {
+    if (!input.shape)
+      throwUserError(
+          "{}: the command line needs a rank for the input '{}', and the model gives none",
+          file_name_, input.name);
+    signature.tensor(input.name, input.dtype, *input.shape);
+  }
+  signature.output("none", signature.constant(false));
+  Bound bound = bind(makeCall(signature.build(), request).arguments, Place::cpu(), nullptr);
+  return {std::move(bound.executable),
+          {.arguments = std::move(bound.arguments), .batch_invariant = request.batch_invariant}};
+}
+
+void LoadedModel::synchronize(Place place, void* stream) {
+  std::vector<Executable> executables;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [key, version] : versions_) executables.push_back(version.executable);
+  }
+  for (const Executable& executable : executables) executable.synchronize(place, stream);
+}
+
+}  // namespace fusewright

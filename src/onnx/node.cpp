@@ -1,0 +1,104 @@
+#include "onnx/node.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "onnx/tensors.h"
+
+namespace fusewright::onnx {
+
+const Item& Node::item(size_t input) const {
+  if (!has(input)) throwUserError("it lacks its input {}", input);
+  return *inputs_[input];
+}
+
+Value Node::operator[](size_t input) const {
+  const Value value = target_.valueOf(item(input), source.inputs[input]);
+  return *(inputs_[input]->value = value);
+}
+
+std::vector<Value> Node::all() const {
+  std::vector<Value> values{(*this)[0]};
+  while (values.size() < inputs_.size()) values.push_back((*this)[values.size()]);
+  return values;
+}
+
+const Tensor& Node::constant(size_t input) const {
+  const Item& own = item(input);
+  if (!own.constant) throw NeedsCall(own.inputs);
+  return *own.constant;
+}
+
+Shape Node::extents(size_t input) const {
+  if (const std::optional<Numbers>& numbers = item(input).numbers) return numbers->elements;
+  const Integers known = integers(input);
+  return {known.begin(), known.end()};
+}
+
+Integers Node::integers(size_t input) const {
+  return integersOf(constant(input));
+}
+
+double Node::real(size_t input) const {
+  const std::vector<double> reals = realsOf(constant(input));
+  require(reals.size() == 1, "an input must be one number");
+  return reals[0];
+}
+
+std::optional<Integers> Node::list(const std::string& name, size_t input) const {
+  return has(input) ? integers(input) : find<Integers>(name);
+}
+
+int Node::axis(int64_t otherwise) const {
+  return axisOf(integer("axis", otherwise), (*this)[0].rank());
+}
+
+int axisOf(int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank) throwUserError("a value of rank {} has no axis {}", rank, axis);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Axes axesOf(const Integers& axes, int rank) {
+  Axes counted;
+  for (const int64_t axis : axes) counted.push_back(axisOf(axis, rank));
+  return counted;
+}
+
+Axes axesBetween(int first, int end) {
+  Axes axes(std::max(end - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+Shape extentsBetween(const Value& x, int first, int end) {
+  const Shape shape = x.shape();
+  require(first >= 0 && first <= end && end <= x.rank(), "an input has too few axes");
+  return {shape.begin() + first, shape.begin() + end};
+}
+
+Shape joined(Shape a, const Shape& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+Value along(const Value& list, int axis, int rank) {
+  Shape shape(rank - axisOf(axis, rank), 1);
+  shape[0] = productOf(list.shape());
+  return reshape(list, shape);
+}
+
+Value widened(const Value& x) {
+  const DType dtype = x.dtype();
+  const bool is_narrow = dtype != DType::Bool && !isInteger(dtype) && elementBytes(dtype) < 4;
+  return is_narrow ? cast(x, DType::F32) : x;
+}
+
+void throwUnsupported(const std::string& what) {
+  throwUserError("{} is not supported", what);
+}
+
+void require(bool condition, const char* otherwise) {
+  if (!condition) throw UserError(otherwise);
+}
+
+}  // namespace fusewright::onnx

@@ -1,0 +1,97 @@
+// What an op's importer sees of its node.
+#pragma once
+
+#include "onnx/item.h"
+#include "onnx/source.h"
+#include "support/error.h"
+
+namespace fusewright::onnx {
+
+using Integers = std::vector<int64_t>;
+
+class Node {
+ public:
+  /// An input that is left out is null.
+  Node(const SourceNode& source, int64_t opset, std::vector<Item*> inputs, Target& target)
+      : source(source),
+        opset(opset),
+        builder(target.builder),
+        inputs_(std::move(inputs)),
+        target_(target) {}
+
+  size_t inputCount() const { return inputs_.size(); }
+  bool has(size_t input) const { return input < inputs_.size() && inputs_[input] != nullptr; }
+  bool wants(size_t output) const {
+    return output < source.outputs.size() && !source.outputs[output].empty();
+  }
+
+  const Item& item(size_t input) const;
+  Value operator[](size_t input) const;
+  OptionalValue optional(size_t input) const {
+    return has(input) ? OptionalValue((*this)[input]) : std::nullopt;
+  }
+  std::vector<Value> all() const;
+
+  // What must be known while importing. These throw NeedsCall if it is not.
+  const Tensor& constant(size_t input) const;
+  Shape extents(size_t input) const;
+  Integers integers(size_t input) const;
+  double real(size_t input) const;
+
+  template <class T>
+  std::optional<T> find(const std::string& name) const {
+    const auto found = source.attributes.find(name);
+    if (found == source.attributes.end()) return std::nullopt;
+    if (const T* value = std::get_if<T>(&found->second)) return *value;
+    throwUserError("its attribute '{}' has the wrong type", name);
+  }
+
+  template <class T>
+  T required(const std::string& name) const {
+    if (std::optional<T> value = find<T>(name)) return std::move(*value);
+    throwUserError("it lacks the attribute '{}'", name);
+  }
+
+  int64_t integer(const std::string& name, int64_t otherwise) const {
+    return find<int64_t>(name).value_or(otherwise);
+  }
+  bool flag(const std::string& name, bool otherwise = false) const {
+    return integer(name, otherwise ? 1 : 0) != 0;
+  }
+  double real(const std::string& name, double otherwise) const {
+    return find<double>(name).value_or(otherwise);
+  }
+  std::string text(const std::string& name, const std::string& otherwise) const {
+    return find<std::string>(name).value_or(otherwise);
+  }
+  /// An attribute that later opsets made an input.
+  std::optional<Integers> list(const std::string& name, size_t input) const;
+  /// The attribute "axis" of the first input, counted from 0.
+  int axis(int64_t otherwise) const;
+
+  const SourceNode& source;
+  const int64_t opset;
+  FusionBuilder& builder;
+
+ private:
+  std::vector<Item*> inputs_;
+  Target& target_;
+};
+
+/// Counted from 0. Throws if there is no such axis.
+int axisOf(int64_t axis, int rank);
+Axes axesOf(const Integers& axes, int rank);
+/// From `first` up to `end`.
+Axes axesBetween(int first, int end);
+Shape extentsBetween(const Value& x, int first, int end);
+Shape joined(Shape a, const Shape& b);
+/// A list, shaped so that it broadcasts along `axis` of a value of that rank.
+Value along(const Value& list, int axis, int rank);
+/// In f32 if x is narrower, so that an op of several steps rounds once.
+Value widened(const Value& x);
+
+/// Throws UserError, in the words that tell a limit of the importer from a fault of the model.
+[[noreturn]] void throwUnsupported(const std::string& what);
+void require(bool condition, const char* otherwise);
+
+}  // namespace fusewright::onnx

@@ -1,0 +1,64 @@
+// Linear quantization, for a tensor, along an axis, or in blocks.
+#include "onnx/ops.h"
+#include "onnx/tensors.h"
+
+namespace fusewright::onnx {
+namespace {
+
+/// A scale or a zero point, so that it broadcasts to the first input.
+Value spread(const Node& node, size_t input) {
+  const Value x = node[0];
+  const Value own = node[input];
+  const int64_t block = node.integer("block_size", 0);
+  if (block <= 0)
+    return productOf(own.shape()) == 1 ? reshape(own, {}) : along(own, node.axis(1), x.rank());
+  const int axis = node.axis(1);
+  return indexSelect(own, axis, floorDivide(node.builder.iota(x.shape()[axis]), block));
+}
+
+Value saturated(const Value& x, DType dtype) {
+  const int64_t half = int64_t{1} << (8 * elementBytes(dtype) - 1);
+  return cast(dtype == DType::U8 ? clamp(x, 0, 255) : clamp(x, -half, half - 1), dtype);
+}
+
+Value quantize(const Node& node) {
+  const int64_t named = node.integer("output_dtype", 0);
+  const DType dtype = node.has(2) ? node[2].dtype() : named != 0 ? dtypeFor(named) : DType::U8;
+  const int64_t precision = node.integer("precision", 0);
+  const DType divided = precision != 0 ? dtypeFor(precision) : node[1].dtype();
+  const Value scaled = widened(cast(node[0], divided) / cast(spread(node, 1), divided));
+  const Value zero = node.has(2) ? cast(spread(node, 2), DType::F32) : Value(0.0);
+  if (isInteger(dtype) && elementBytes(dtype) <= 2) return saturated(round(scaled) + zero, dtype);
+  return node.flag("saturate", true) ? saturatingCast(scaled + zero, dtype)
+                                     : cast(scaled + zero, dtype);
+}
+
+Value dequantize(const Node& node) {
+  const int64_t named = node.integer("output_dtype", 0);
+  const Value zero = node.has(2) ? cast(spread(node, 2), DType::F32) : Value(0.0);
+  return cast((cast(node[0], DType::F32) - zero) * widened(spread(node, 1)),
+              named != 0 ? dtypeFor(named) : node[1].dtype());
+}
+
+std::vector<Value> quantizeDynamically(const Node& node) {
+  const Value x = node[0];
+  const Value low = minimum(amin(x), 0.0);
+  const Value range = maximum(amax(x), 0.0) - low;
+  const Value scale = where(range == 0, 1.0, range / 255);
+  const Value zero = round(clamp(-low / scale, 0, 255));
+  return {saturated(round(x / scale) + zero, DType::U8), scale, cast(zero, DType::U8)};
+}
+
+}  // namespace
+
+Value centred(const Value& x, const OptionalValue& zero) {
+  return zero ? cast(x, DType::I32) - cast(*zero, DType::I32) : cast(x, DType::I32);
+}
+
+void addQuantizationOps(OpTable& ops) {
+  ops["DequantizeLinear"] = dequantize;
+  ops["DynamicQuantizeLinear"] = quantizeDynamically;
+  ops["QuantizeLinear"] = quantize;
+}
+
+}  // namespace fusewright::onnx

@@ -1,0 +1,126 @@
+// Reductions, scans and matrix products.
+#include <cmath>
+
+#include "onnx/ops.h"
+#include "onnx/tensors.h"
+
+namespace fusewright::onnx {
+namespace {
+
+using Reducer = Value (*)(const Value&, const Axes&, bool);
+
+Value reduce(const Node& node, Reducer reducer) {
+  const Value x = widened(node[0]);
+  const Axes axes = axesOf(node.list("axes", 1).value_or(Integers()), x.rank());
+  // An op that reduces nothing still squares, or takes the logarithm.
+  const bool reduces_nothing = axes.empty() && node.flag("noop_with_empty_axes");
+  return cast(reduces_nothing ? reducer(unsqueeze(x, 0), {0}, false)
+                              : reducer(x, axes, node.flag("keepdims", true)),
+              node[0].dtype());
+}
+
+Value asFloat(const Value& x) {
+  return isInteger(x.dtype()) ? cast(x, DType::F64) : x;
+}
+
+/// The builder refuses the extreme of no elements, for which ONNX has the end of the type's range.
+template <bool Greatest>
+Value extreme(const Value& x, const Axes& axes, bool keepdim) {
+  if (x.dtype() == DType::Bool) return Greatest ? any(x, axes, keepdim) : all(x, axes, keepdim);
+  const auto most = static_cast<int64_t>(
+      ~uint64_t{0} >> (64 - 8 * elementBytes(x.dtype()) + (x.dtype() == DType::U8 ? 0 : 1)));
+  const Value end = !isInteger(x.dtype()) ? Value(Greatest ? -HUGE_VAL : HUGE_VAL)
+                                          : Value(!Greatest                ? most
+                                                  : x.dtype() == DType::U8 ? 0
+                                                                           : -most - 1);
+  Value filled = x;
+  for (const int axis : axes.empty() ? axesBetween(0, x.rank()) : axes) {
+    if (x.shape()[axis] == 0) filled = pad(filled, axis, 0, 1, end);
+  }
+  return Greatest ? amax(filled, axes, keepdim) : amin(filled, axes, keepdim);
+}
+
+void addReducers(OpTable& ops) {
+  const std::map<std::string, Reducer> reducers{
+      {"ReduceL1",
+       [](const Value& x, const Axes& axes, bool keep) { return sum(abs(x), axes, keep); }},
+      {"ReduceL2", [](const Value& x, const Axes& axes,
+                      bool keep) { return sqrt(sum(square(asFloat(x)), axes, keep)); }},
+      {"ReduceLogSum", [](const Value& x, const Axes& axes,
+                          bool keep) { return log(sum(asFloat(x), axes, keep)); }},
+      {"ReduceLogSumExp", [](const Value& x, const Axes& axes,
+                             bool keep) { return logsumexp(asFloat(x), axes, keep); }},
+      {"ReduceMax", extreme<true>},
+      {"ReduceMean",
+       [](const Value& x, const Axes& axes, bool keep) { return mean(asFloat(x), axes, keep); }},
+      {"ReduceMin", extreme<false>},
+      {"ReduceProd", prod},
+      {"ReduceSum", sum},
+      {"ReduceSumSquare",
+       [](const Value& x, const Axes& axes, bool keep) { return sum(square(x), axes, keep); }}};
+  for (const auto& [name, reducer] : reducers)
+    ops[name] = [reducer](const Node& node) { return reduce(node, reducer); };
+}
+
+Value position(const Node& node, Value (*find)(const Value&, std::optional<int>, bool)) {
+  const int axis = node.axis(0);
+  const bool keepdim = node.flag("keepdims", true);
+  if (!node.flag("select_last_index")) return find(node[0], axis, keepdim);
+  return Value(node[0].shape()[axis] - 1) - find(flip(node[0], {axis}), axis, keepdim);
+}
+
+Value scan(const Node& node, Value (*scanner)(const Value&, int), int identity) {
+  const Value x = node[0];
+  const Integers given = node.integers(1);
+  require(given.size() == 1, "it takes one axis");
+  const int axis = axisOf(given[0], x.rank());
+  const auto turned = [&](const Value& y) { return node.flag("reverse") ? flip(y, {axis}) : y; };
+  const Value shifted = node.flag("exclusive")
+                            ? narrow(pad(turned(x), axis, 1, 0, identity), axis, 0, x.shape()[axis])
+                            : turned(x);
+  return turned(cast(scanner(shifted, axis), x.dtype()));
+}
+
+/// As NumPy's, in at least f32.
+Value product(const Value& a, const Value& b) {
+  require(a.rank() > 0 && b.rank() > 0, "its operands need an axis");
+  if (b.rank() == 1) return select(product(a, unsqueeze(b, 1)), -1, 0);
+  if (a.rank() == 1) return select(product(unsqueeze(a, 0), b), -2, 0);
+  // Broadcasting would let an extent of 1 pass for any other.
+  const Value rows = reshape(widened(b), joined(extentsBetween(b, 0, b.rank() - 2),
+                                                {1, a.shape().back(), b.shape().back()}));
+  return sum(unsqueeze(widened(a), -1) * rows, {-2});
+}
+
+Value gemm(const Node& node) {
+  const auto operand = [&](size_t input, const char* flag) {
+    return node.flag(flag) && node[input].rank() > 1 ? transpose(node[input], -2, -1) : node[input];
+  };
+  const auto scaled = [&](const Value& x, const char* factor) {
+    return node.real(factor, 1) == 1 ? x : x * node.real(factor, 1);
+  };
+  const Value y = scaled(product(operand(0, "transA"), operand(1, "transB")), "alpha");
+  return cast(node.has(2) && node.real("beta", 1) != 0 ? y + scaled(widened(node[2]), "beta") : y,
+              node[0].dtype());
+}
+
+Value integerProduct(const Node& node) {
+  OptionalValue row_zero = node.optional(2);
+  if (row_zero && row_zero->rank() == 1 && node[0].rank() > 1) row_zero = unsqueeze(*row_zero, 1);
+  return cast(product(centred(node[0], row_zero), centred(node[1], node.optional(3))), DType::I32);
+}
+
+}  // namespace
+
+void addReductionOps(OpTable& ops) {
+  addReducers(ops);
+  ops["ArgMax"] = [](const Node& node) { return position(node, argmax); };
+  ops["ArgMin"] = [](const Node& node) { return position(node, argmin); };
+  ops["CumProd"] = [](const Node& node) { return scan(node, cumprod, 1); };
+  ops["CumSum"] = [](const Node& node) { return scan(node, cumsum, 0); };
+  ops["Gemm"] = gemm;
+  ops["MatMul"] = [](const Node& node) { return cast(product(node[0], node[1]), node[0].dtype()); };
+  ops["MatMulInteger"] = integerProduct;
+}
+
+}  // namespace fusewright::onnx

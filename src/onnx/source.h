@@ -1,0 +1,46 @@
+// A model as its file has it, in types that need no protobuf.
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "fusewright/builder.h"
+#include "fusewright/tensor.h"
+
+namespace fusewright::onnx {
+
+/// Subgraphs and lists of texts or tensors are `monostate`.
+using Attribute = std::variant<std::monostate, int64_t, double, std::string, std::vector<int64_t>,
+                               std::vector<double>, Tensor>;
+
+struct SourceNode {
+  /// With its domain, unless that is the standard one.
+  std::string op;
+  /// Such as "node 'fc1' (Gemm)".
+  std::string label;
+  /// An empty name is an optional one that is left out.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::map<std::string, Attribute> attributes;
+};
+
+struct SourceInput {
+  std::string name;
+  DType dtype = DType::F32;
+  /// Nothing if even the rank is open.
+  std::optional<Shape> shape;
+};
+
+struct Source {
+  std::string name;
+  int64_t opset = 0;
+  std::vector<SourceInput> inputs;
+  std::map<std::string, Tensor> initializers;
+  std::vector<SourceNode> nodes;
+  std::vector<std::string> outputs;
+};
+
+/// Throws UserError if the file is damaged, or with all its ops and types that are not supported.
+Source readSource(const std::filesystem::path& path);
+
+}  // namespace fusewright::onnx

@@ -1,0 +1,196 @@
+"""Whole models: their sizes, files and errors, from Python and from the command line."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import fusewright
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+ROOT = Path(__file__).parents[2]
+
+# As exporters write it: the shapes of the heads, the positions and the mask are computed.
+ATTENTION = """
+f(float[batch, length, 8] x) => (float[batch, length, 8] y)
+<int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] two = {2}, int64[2] heads = {2, -1},
+ int64[1] minus = {-1}, float low = {-1e9}> {
+  shape = Shape(x)
+  outer = Slice(shape, first, two)
+  split = Concat<axis = 0>(outer, heads)
+  pieces = Reshape(x, split)
+  q = Transpose<perm = [0, 2, 1, 3]>(pieces)
+  k = Transpose<perm = [0, 2, 3, 1]>(pieces)
+  scores = MatMul(q, k)
+  count = Gather(shape, one)
+  places = Range(zero, count, one)
+  rows = Unsqueeze(places, minus)
+  seen = LessOrEqual(places, rows)
+  list = Unsqueeze(count, first)
+  wanted = Concat<axis = 0>(minus, list)
+  open = Equal(wanted, minus)
+  square = Where(open, one, wanted)
+  mask = Expand(seen, square)
+  masked = Where(mask, scores, low)
+  p = Softmax(masked)
+  mixed = MatMul(p, q)
+  back = Transpose<perm = [0, 2, 1, 3]>(mixed)
+  y = Reshape(back, shape)
+}"""
+SCALED = "f(float[n, 3] x) => (float[n, 3] y) <float[3] w = {1, 2, 3}> { y = Mul(x, w) }"
+
+
+def parsed(graph, opset=21):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {graph}')
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(model, **options):
+        onnx.save(
+            parsed(model) if isinstance(model, str) else model, tmp_path / "m.onnx", **options
+        )
+        return tmp_path / "m.onnx"
+
+    return save
+
+
+def cli(*words):
+    return subprocess.run([ROOT / "build/bin/fusewright", *words], capture_output=True, text=True)
+
+
+def lookups():
+    counters = fusewright.counters()
+    return counters["kernels_compiled"] + counters["memory_hits"]
+
+
+def test_computed_shapes_follow_the_sizes_with_no_new_plan(saved):
+    model, reference = fusewright.Model(saved(ATTENTION)), ReferenceEvaluator(parsed(ATTENTION))
+    counts = []
+    for batch, length in [(1, 9), (3, 13), (2, 15)]:
+        inputs = {"x": np.random.default_rng(0).random((batch, length, 8), np.float32)}
+        np.testing.assert_allclose(
+            model.run(inputs)["y"], reference.run(None, inputs)[0], rtol=1e-5
+        )
+        counts.append(lookups())
+    assert counts[0] == counts[-1]
+
+
+def test_an_input_that_is_a_shape_is_read_at_each_call(saved):
+    model = fusewright.Model(
+        saved("f(float[6] x, int64[2] s) => (float[a, b] y) { y = Reshape(x, s) }")
+    )
+    x, shape = np.arange(6, dtype=np.float32), np.zeros(2, np.int64)
+    for rows in [2, 3, 2]:
+        shape[:] = rows, -1
+        np.testing.assert_array_equal(model.run({"x": x, "s": shape})["y"], x.reshape(rows, -1))
+
+
+def test_an_op_that_needs_the_sizes_gets_those_of_each_call(saved):
+    model = fusewright.Model(saved("f(float[a, b] x) => (float[] y) { y = Squeeze(x) }"))
+    for shape in [(1, 3), (2, 3), (1, 1)]:
+        x = np.ones(shape, np.float32)
+        assert model.run({"x": x})["y"].shape == x.squeeze().shape
+
+
+def test_one_message_lists_all_that_is_missing(saved):
+    path = saved("""f(float[3] x, uint32[1] k) => (float[3] y) {
+      [first] a = NonZero(x)  b = Det(x)  [third] c = NonZero(x)  y = com.example.Own(x) }""")
+    with pytest.raises(fusewright.UserError) as error:
+        fusewright.Model(path)
+    assert str(error.value).splitlines()[1:] == [
+        "  the op Det, in node 1",
+        "  the op NonZero, in node 'first', node 'third'",
+        "  the op com.example.Own, in node 3",
+        "  the type uint32, in input 'k'",
+    ]
+
+
+def test_the_manual_lists_exactly_the_ops_that_are_missing(saved):
+    model = parsed(SCALED)
+    names = {s.name for s in onnx.defs.get_all_schemas() if not s.domain and not s.deprecated}
+    model.graph.node.extend(onnx.helper.make_node(name, [], []) for name in names)
+    with pytest.raises(fusewright.UserError) as error:
+        fusewright.Model(saved(model))
+    listed = (ROOT / "docs/onnx.md").read_text().split("Not yet supported:")[1].split(".")[0]
+    assert re.findall(r"\w+", listed) == re.findall(r"the op (\w+)", str(error.value))
+
+
+@pytest.mark.parametrize("opset", [10, 30])
+def test_an_opset_that_is_not_known_is_refused(saved, opset):
+    with pytest.raises(fusewright.UserError, match=f"opset {opset}, outside"):
+        fusewright.Model(saved(parsed(SCALED, opset)))
+
+
+def test_wrong_inputs_are_named(saved):
+    model = fusewright.Model(saved(SCALED))
+    for inputs, message in [
+        ({}, r"takes the inputs \['x'\]"),
+        ({"x": np.ones((2, 3))}, "'x' must be a tensor of f32"),
+        ({"x": np.ones((2, 4), np.float32)}, r"the shape \[n, 3\], but has \[2, 4\]"),
+    ]:
+        with pytest.raises(fusewright.UserError, match=message):
+            model.run(inputs)
+
+
+def test_external_data_comes_only_from_the_models_folder(tmp_path):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    weights = np.float32([9, 4, 5, 6]).tobytes()
+    for path in [folder / "w", tmp_path / "w"]:
+        path.write_bytes(weights)
+    (folder / "link").symlink_to(tmp_path / "w")
+
+    def load(**keys):
+        model = parsed(SCALED)
+        stored = model.graph.initializer[0]
+        stored.data_location = stored.EXTERNAL
+        for key, value in keys.items():
+            stored.external_data.add(key=key, value=value)
+        (folder / "m.onnx").write_bytes(model.SerializeToString())
+        return fusewright.Model(folder / "m.onnx")
+
+    y = load(location="w", offset="4").run({"x": np.ones((1, 3), np.float32)})["y"]
+    assert y.tolist() == [[4, 5, 6]]
+    for location in ["../w", str(tmp_path / "w"), "link"]:
+        with pytest.raises(fusewright.UserError, match="outside the model's folder"):
+            load(location=location)
+    with pytest.raises(fusewright.UserError, match="'w': it has 8 bytes of data"):
+        load(location="w", offset="8")
+    with pytest.raises(fusewright.UserError, match="'gone' is missing"):
+        load(location="gone")
+
+
+def test_a_damaged_file_is_refused_or_is_another_model(tmp_path):
+    whole, path = parsed(ATTENTION).SerializeToString(), tmp_path / "m.onnx"
+    for length in range(len(whole)):
+        path.write_bytes(whole[:length])
+        with pytest.raises(fusewright.UserError):
+            fusewright.Model(path)
+        path.write_bytes(
+            whole[:length] + bytes([whole[length] ^ 1 << length % 8]) + whole[length + 1 :]
+        )
+        try:
+            fusewright.Model(path)
+        except fusewright.UserError as error:
+            assert str(error).startswith(f"{path}: ")
+
+
+def test_the_command_line_runs_explains_and_times_a_model(saved, tmp_path):
+    path = saved(SCALED)
+    np.save(tmp_path / "x.npy", np.float32([[1, 1, 2]]))
+    result = cli("run", path, "--input", f"x={tmp_path}/x.npy", "--output", tmp_path, "--check")
+    assert result.returncode == 0, result.stderr
+    assert np.load(tmp_path / "y.npy").tolist() == [[1, 2, 6]]
+    assert "1 kernel" in cli("explain", path, "--size", "n=4").stdout
+    assert "of copy" in cli("bench", path, "--size", "n=100000").stdout
+
+
+def test_an_outputs_name_cannot_lead_out_of_the_folder(saved, tmp_path):
+    model = parsed(SCALED)
+    model.graph.output[0].name = model.graph.node[0].output[0] = "../y"
+    result = cli("run", saved(model), "--size", "n=1", "--output", tmp_path / "out")
+    assert result.returncode == 2 and "cannot be a file's name" in result.stderr
