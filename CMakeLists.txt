@@ -60,6 +60,8 @@ endforeach()
 
 if(FUSEWRIGHT_CPU)
   target_link_libraries(fusewright_cpu PUBLIC fusewright_cpu_dependencies)
+  set_source_files_properties(src/cpu/onednn.cpp PROPERTIES COMPILE_OPTIONS -isystem${ONEDNN_INCLUDE_DIR}
+                              COMPILE_DEFINITIONS FUSEWRIGHT_ONEDNN_DIR="${ONEDNN_INCLUDE_DIR}/..")
   # A change to LLVM's passes or options must not find old kernels in the disk cache.
   set(passes_hash "")
   foreach(source src/cpu/compile.cpp src/cpu/target.cpp)
@@ -73,7 +75,16 @@ set_property(SOURCE src/api/cpu_back_end.cpp PROPERTY COMPILE_DEFINITIONS FUSEWR
 
 include(cmake/EmbedRuntime.cmake)
 target_include_directories(fusewright_cuda PRIVATE ${PROJECT_BINARY_DIR}/generated)
-set_property(SOURCE src/cuda/nvrtc.cpp PROPERTY COMPILE_DEFINITIONS FUSEWRIGHT_CUDA_DIR="${CUDA_INCLUDE_DIR}/..")
+set_property(SOURCE src/cuda/libraries.cpp PROPERTY COMPILE_DEFINITIONS FUSEWRIGHT_CUDA_DIR="${CUDA_INCLUDE_DIR}/..")
+foreach(library cublas cudnn)
+  string(TOUPPER ${library} name)
+  if(${name}_INCLUDE_DIR)
+    set_property(SOURCE src/cuda/${library}.cpp PROPERTY COMPILE_OPTIONS -isystem${${name}_INCLUDE_DIR})
+    set_property(SOURCE src/cuda/libraries.cpp APPEND PROPERTY COMPILE_DEFINITIONS FUSEWRIGHT_${name})
+  else()
+    set_property(SOURCE src/cuda/${library}.cpp PROPERTY HEADER_FILE_ONLY ON)
+  endif()
+endforeach()
 
 add_library(fusewright SHARED)
 add_library(fusewright::fusewright ALIAS fusewright)

@@ -8,6 +8,9 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 # Only the headers: the driver and NVRTC are opened at run time.
 find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include REQUIRED)
 find_path(NVRTC_INCLUDE_DIR nvrtc.h HINTS ${CUDA_INCLUDE_DIR} REQUIRED)
+# Without these, products are an error on a GPU.
+find_path(CUBLAS_INCLUDE_DIR cublasLt.h HINTS ${CUDA_INCLUDE_DIR})
+find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDA_INCLUDE_DIR})
 
 # LLVM's package accepts only its own minor version, so the version is checked here.
 file(GLOB recent_llvms /usr/lib/llvm-19/lib/cmake/llvm /usr/lib/llvm-[2-9][0-9]/lib/cmake/llvm)
@@ -29,6 +32,8 @@ target_link_options(fusewright_dependencies INTERFACE LINKER:--as-needed)
 if(FUSEWRIGHT_CPU)
   # Opened at run time, by the first kernel that needs it.
   find_library(SLEEF_LIBRARY sleef REQUIRED)
+  # Only the header: oneDNN is opened by the first product. Version 2 lacks this file.
+  find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl_common.h HINTS ${PROJECT_SOURCE_DIR}/.deps/onednn/include REQUIRED)
   llvm_map_components_to_libnames(llvm_jit OrcJIT BitWriter InstCombine ScalarOpts nativecodegen)
   add_library(fusewright_cpu_dependencies INTERFACE)
   # PyTorch has a library of this name too. A process loads only one, so both use its threads.

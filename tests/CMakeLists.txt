@@ -39,7 +39,7 @@ list(JOIN emulator_flags "\",\"" emulator_flags)
 
 # The tests of the other folders share one program, which runs kernels on the emulator, a GPU or
 # the CPU.
-set(sources emulator/emulated_device.cpp)
+set(sources emulator/emulated_device.cpp emulator/emulated_library.cpp)
 set(shared_folders harness indexing schedule segment device cuda execute api fuzz)
 if(FUSEWRIGHT_CPU)
   list(APPEND shared_folders cpu)

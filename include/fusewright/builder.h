@@ -26,6 +26,7 @@
 namespace fusewright {
 
 class GraphBuilder;
+class Tensor;
 class Value;
 
 using Shape = std::vector<Extent>;
@@ -103,6 +104,10 @@ class FUSEWRIGHT_API FusionBuilder {
   Value tensor(const std::string& name, DType dtype, const Shape& shape);
   Value scalar(const std::string& name, DType dtype,
                const std::optional<Scalar>& default_value = std::nullopt);
+
+  /// A CPU tensor that belongs to the fusion, and must not change afterwards. It is copied to a
+  /// GPU, and rearranged for a library, only once.
+  Value weight(const std::string& name, const Tensor& elements);
 
   /// Host scalars.
   Value constant(const Scalar& value);
@@ -220,6 +225,18 @@ FUSEWRIGHT_API std::pair<Value, Value> varMean(const Value& x, const Axes& axes 
 
 FUSEWRIGHT_API Value cumsum(const Value& x, int axis);
 FUSEWRIGHT_API Value cumprod(const Value& x, int axis);
+
+// Products. Their operands have one dtype. Floats are added in at least f32, and rounded once.
+
+/// The bias broadcasts to the result.
+FUSEWRIGHT_API Value matmul(const Value& a, const Value& b, const OptionalValue& bias = {});
+/// PyTorch's `conv1d`, `conv2d` or `conv3d`, for a batch. A list has a number for each spatial
+/// axis, or one for all.
+FUSEWRIGHT_API Value convolution(const Value& x, const Value& weight,
+                                 const OptionalValue& bias = {},
+                                 const std::vector<int>& stride = {1},
+                                 const std::vector<int>& padding = {0},
+                                 const std::vector<int>& dilation = {1}, int groups = 1);
 
 // Composites. They compute in at least f32, and round once to the dtype of x.
 

@@ -34,6 +34,7 @@ FUSEWRIGHT_API Fusion parseFusion(std::string_view text, const std::string& file
 FUSEWRIGHT_API Fusion loadFusion(const std::filesystem::path& path);
 
 /// .fuse text that parses to the same fusion. Composites, promotion and broadcasts are spelled out.
+/// Weights become the first inputs.
 FUSEWRIGHT_API std::string printFusion(const Fusion& fusion);
 
 }  // namespace fusewright

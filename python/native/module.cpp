@@ -24,6 +24,14 @@ static nb::dict countersByName() {
   return result;
 }
 
+/// Its message may quote a path or a damaged file, neither of which need be UTF-8.
+static void raiseUserError(const std::exception_ptr& thrown, void* type) try {
+  std::rethrow_exception(thrown);
+} catch (const fusewright::UserError& error) {
+  const nb::object text = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
+  PyErr_SetObject(static_cast<PyObject*>(type), text.ptr());
+}
+
 NB_MODULE(_native, module) {
   using namespace fusewright;
   using python::Buffer;
@@ -31,6 +39,7 @@ NB_MODULE(_native, module) {
   using python::Program;
   using python::Traces;
   const nb::exception<UserError> user_error(module, "UserError", PyExc_ValueError);
+  nb::register_exception_translator(raiseUserError, user_error.ptr());
   const nb::exception<DeviceError> device_error(module, "DeviceError", PyExc_RuntimeError);
   const nb::exception<InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);
 

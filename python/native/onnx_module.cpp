@@ -1,8 +1,6 @@
 // fusewright._onnx: runs ONNX models. Only those who import it load protobuf. _onnx.pyi describes
 // it.
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
 
 #include "onnx/loaded_model.h"
 #include "program.h"
@@ -16,20 +14,29 @@ static nb::list callModel(LoadedModel& model, const nb::tuple& objects) {
   for (const nb::handle object : objects) call.add(object, false);
   const ArrayLibrary library(call.like.is_valid() ? call.like.type() : nb::none().type());
   const bool has_stream = call.place.kind == Place::Kind::Cuda && library.hasExchangeApi();
-  LoadedModel::Bound bound = model.bind(std::move(call.arguments), call.place,
-                                        has_stream ? library.currentStream(call.place) : nullptr);
-  call.arguments = std::move(bound.arguments);
-  return Program(std::move(bound.executable), false)
-      .finish(std::move(call), objects, {}, nb::none());
+  Executable executable =
+      model.executableFor(call.arguments, has_stream ? library.currentStream(call.place) : nullptr);
+  return Program(std::move(executable), false).finish(std::move(call), objects, {}, nb::none());
+}
+
+/// The file's parser does not check that they are UTF-8.
+static nb::list decoded(const std::vector<std::string>& names) {
+  nb::list texts;
+  for (const std::string& name : names)
+    texts.append(nb::bytes(name.data(), name.size()).attr("decode")("utf-8", "surrogateescape"));
+  return texts;
 }
 
 }  // namespace fusewright::python
 
 NB_MODULE(_onnx, module) {
   using fusewright::LoadedModel;
+  using fusewright::python::decoded;
   nb::class_<LoadedModel>(module, "Model")
       .def(nb::init<const std::filesystem::path&>())
-      .def_prop_ro("input_names", &LoadedModel::inputNames)
-      .def_prop_ro("output_names", &LoadedModel::outputNames)
+      .def_prop_ro("input_names",
+                   [](const LoadedModel& model) { return decoded(model.inputNames()); })
+      .def_prop_ro("output_names",
+                   [](const LoadedModel& model) { return decoded(model.outputNames()); })
       .def("call", &fusewright::python::callModel);
 }

@@ -4,6 +4,7 @@
 #include "cuda/binaries.h"
 #include "execute/bundle.h"
 #include "llvm/ADT/StringMap.h"
+#include "simplify/simplify.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/shape.h"
@@ -13,8 +14,6 @@ namespace {
 
 // Each may need kernels of its own, at a tenth of a second or more.
 constexpr size_t max_plans = 4096;
-// What readFile takes.
-constexpr size_t max_bytes = 256 << 20;
 
 SizeRanges rangesOf(const Graph& graph, const BundleRequest& request) {
   Sizes lows;
@@ -115,12 +114,13 @@ class Coverer {
     const Graph& graph = program_.graph;
     try {
       Binding binding = bindSizes(graph, point.typical);
+      if (hasEmptySum(graph, binding)) throwUserError("a bundle cannot hold a product's empty sum");
       Plan plan = makePlan(program_, std::move(binding), plainFacts(graph, point.typical), device_);
       Recipe recipe = recipeOf(graph, plan);
       for (const auto& [name, size] : point.typical) recipe.ranges[name] = {size, size};
       plans_.emplace_back(std::move(plan), std::move(recipe));
     } catch (const UserError&) {
-      // A call with these sizes would be refused too.
+      // A call with these sizes would be refused too, or is compiled when it comes.
       refusal_ = std::current_exception();
     }
   }
@@ -134,9 +134,8 @@ class Coverer {
   std::exception_ptr refusal_;
 };
 
-void addSection(Bundle& bundle, const Program& program, const Chip& chip) {
-  DeviceInfo device = infoOf(chip);
-  device.batch_invariant = bundle.batch_invariant;
+void addSection(Bundle& bundle, const Program& program, const Chip& chip,
+                const DeviceInfo& device) {
   const std::vector<std::pair<Plan, Recipe>> plans =
       Coverer(program, bundle.ranges, chip, device).run();
   std::vector<KernelGroup> launches;
@@ -158,27 +157,46 @@ void addSection(Bundle& bundle, const Program& program, const Chip& chip) {
   }
 }
 
-}  // namespace
-
-std::string compileBundle(const std::filesystem::path& file, const BundleRequest& request) {
-  Bundle bundle{.source = readFile(file), .batch_invariant = request.batch_invariant};
-  if (isBundle(bundle.source)) {
-    const Bundle old = decodeBundle(bundle.source, file.string());
-    bundle.source = old.source;
-    bundle.batch_invariant |= old.batch_invariant;
-  }
-  const Program program(parseFusion(bundle.source, file.string()).graph());
-  bundle.graph = program.graph;
+std::string bundleOf(std::string source, Graph graph, const BundleRequest& request) {
+  Bundle bundle{.source = std::move(source), .batch_invariant = request.batch_invariant};
   // The folder would tell of the machine that made it.
-  bundle.graph.file_name = file.filename().string();
-  bundle.ranges = rangesOf(program.graph, request);
-  for (const Chip& chip : request.chips) addSection(bundle, program, chip);
+  graph.file_name = std::filesystem::path(graph.file_name).filename().string();
+  std::optional<Libraries> first;
+  for (const Chip& chip : request.chips) {
+    const DeviceInfo device = infoOf(chip, bundle.batch_invariant);
+    const Libraries libraries = librariesFor(graph, device);
+    const Program program(graph, libraries);
+    if (!first) {
+      first = libraries;
+      bundle.graph = program.graph;
+      bundle.ranges = rangesOf(program.graph, request);
+    }
+    addSection(bundle, program, chip, device);
+    if (libraries != first) bundle.sections.back().graph = program.graph;
+  }
   std::string contents = encode(bundle);
-  if (contents.size() > max_bytes)
-    throwUserError("the bundle would pass the limit of 256 MiB; narrow the ranges");
   // One that cannot be read must fail here, and not where it is deployed.
   decodeBundle(contents, "the new bundle");
   return contents;
+}
+
+}  // namespace
+
+std::string compileBundle(const std::filesystem::path& file, const BundleRequest& request) {
+  const std::string contents = readFile(file, bundle_magic);
+  if (!isBundle(contents))
+    return bundleOf(contents, parseFusion(contents, file.string()).graph(), request);
+  const Bundle old = decodeBundle(contents, file.string());
+  BundleRequest as_before = request;
+  as_before.batch_invariant |= old.batch_invariant;
+  return bundleOf(old.source, sourceGraphOf(old.source, old.graph), as_before);
+}
+
+std::string compileBundle(const Fusion& fusion, const BundleRequest& request) {
+  // So that the text has no weight that a plan lacks.
+  const auto graph = std::make_shared<const Graph>(simplify(fusion.graph()));
+  const std::string source = printFusion(Fusion(graph));
+  return bundleOf(source, sourceGraphOf(source, *graph), request);
 }
 
 }  // namespace fusewright

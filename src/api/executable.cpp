@@ -36,7 +36,7 @@ std::vector<Argument> withoutOwners(std::vector<Argument> arguments) {
 
 /// With default sizes that the bundle serves.
 Fusion fusionOf(const Bundle& bundle) {
-  auto graph = std::make_shared<Graph>(parseFusion(bundle.source, bundle.graph.file_name).graph());
+  auto graph = std::make_shared<Graph>(sourceGraphOf(bundle.source, bundle.graph));
   for (const auto& [name, range] : bundle.ranges) {
     int64_t& size = graph->default_sizes.try_emplace(name, range.high).first->second;
     if (!range.contains(size)) size = range.high;
@@ -50,7 +50,7 @@ Executable::Executable(const Fusion& fusion)
     : fusion_(fusion), executor_(std::make_shared<Executor>(fusion.graph())) {}
 
 Executable Executable::load(const std::filesystem::path& path) {
-  const std::string contents = readFile(path);
+  const std::string contents = readFile(path, bundle_magic);
   if (!isBundle(contents)) return Executable(parseFusion(contents, path.string()));
   const auto bundle = std::make_shared<const Bundle>(decodeBundle(contents, path.string()));
   Executable executable(fusionOf(*bundle));

@@ -7,7 +7,9 @@
 #include "api/planned_call.h"
 #include "api/report.h"
 #include "cuda/nvrtc.h"
+#include "execute/arena.h"
 #include "lower/lanes.h"
+#include "schedule/library.h"
 #include "support/dtype.h"
 #include "support/shape.h"
 
@@ -103,6 +105,58 @@ std::vector<KernelReport> kernelsOf(const PlannedCall& planned, const Chip& chip
   return kernels;
 }
 
+KernelReport libraryKernelOf(const PlannedCall& planned, int segment) {
+  const Graph& graph = planned.program.graph;
+  const NodeId product = planned.plan.segmentation.segments[segment].nodes[0];
+  KernelReport kernel{.segment = segment, .scheduler = "library"};
+  const Sizes units = inUnits(planned.binding.sizes, planned.plan.ranges());
+  std::vector<std::string> layouts;
+  for (const NodeId id :
+       llvm::concat<const NodeId>(graph[product].operands, llvm::ArrayRef(product))) {
+    const Location location = locationFor(recipeOf(planned.plan.storage[id]), units);
+    const auto& shape = planned.binding.shapes[id];
+    layouts.push_back(typeText(graph[id].dtype, shape) + " by " + listText(location.strides));
+    kernel.accesses.push_back({.kind = id == product ? "store" : "load",
+                               .tensor = describe(graph, location.buffer),
+                               .bytes = numelOf(shape) * bytesOf(graph[id].dtype)});
+    kernel.bytes += kernel.accesses.back().bytes;
+  }
+  kernel.schedule = fmt::format("{} {} of {} and {}", libraryName(graph[product], planned.device),
+                                opName(graph[product]), layouts[0], layouts[1]);
+  return kernel;
+}
+
+void addLaunches(const PlannedCall& planned, Report& report) {
+  const Graph& graph = planned.program.graph;
+  for (const Action& action : planned.plan.actions) {
+    if (action.call >= 0 && planned.plan.segmentation.segments[action.call].isOpaque(graph))
+      continue;
+    for (const int step : action.steps) report.kernels[step].launch = report.launches;
+    if (action.call >= 0)
+      report.kernels.emplace_back(libraryKernelOf(planned, action.call)).launch = report.launches;
+    ++report.launches;
+  }
+  std::ranges::stable_sort(report.kernels, {}, &KernelReport::segment);
+}
+
+void addArena(const PlannedCall& planned, Report& report) {
+  const auto lifetimes = lifetimesIn(recipeOf(planned.program.graph, planned.plan),
+                                     inUnits(planned.binding.sizes, planned.plan.ranges()));
+  const Arena arena(llvm::to_vector(llvm::make_second_range(lifetimes)));
+  report.arena_bytes = arena.bytes;
+  report.live_bytes = arena.live_bytes;
+}
+
+std::vector<std::string> generatedProductsOf(const Graph& graph, Libraries libraries) {
+  std::vector<std::string> lines;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!graph[id].isProduct()) continue;
+    if (const char* why = whyNoLibrary(graph[id], libraries))
+      lines.push_back(fmt::format("{} is generated as a reduction: {}", describe(graph, id), why));
+  }
+  return lines;
+}
+
 std::string constantText(const Scalar& value) {
   const auto* real = std::get_if<double>(&value);
   return real != nullptr ? fmt::format("{:.7g}", *real) : scalarText(value);
@@ -135,13 +189,12 @@ Report explain(const Fusion& fusion, const Call& call, const Chip& chip) {
                 .arch = planned.device.archName(),
                 .sizes = planned.binding.sizes,
                 .least_bytes = planned.leastBytes(),
+                .generated_products = generatedProductsOf(fusion.graph(), planned.libraries),
                 .kernels = kernelsOf(planned, chip)};
   for (const auto& [name, range] : planned.plan.ranges())
     report.ranges[name] = {range.low, range.high, range.unit};
-  for (const Action& action : planned.plan.actions) {
-    for (const int step : action.steps) report.kernels[step].launch = report.launches;
-    report.launches += action.steps.empty() ? 0 : 1;
-  }
+  addLaunches(planned, report);
+  if (usesArena(graph)) addArena(planned, report);
   for (const KernelReport& kernel : report.kernels) report.bytes += kernel.bytes;
   for (NodeId id = 0; id < graph.size(); ++id)
     report.values.push_back(valueOf(graph[id], planned.binding.shapes[id]));

@@ -8,10 +8,16 @@
 
 namespace fusewright {
 
-DeviceInfo infoOf(const Chip& chip) {
+static DeviceInfo factsOf(const Chip& chip) {
   if (chip.is_cpu) return cpuInfo(chip.arch);
   if (!chip.arch.empty()) return knownDevice(chip.arch);
   return whyNoGpu() ? DeviceInfo() : CudaDevice::get(0).info();
+}
+
+DeviceInfo infoOf(const Chip& chip, bool batch_invariant) {
+  DeviceInfo info = factsOf(chip);
+  info.batch_invariant = batch_invariant;
+  return info;
 }
 
 void tryToEmit(const Plan& plan, const Chip& chip) {
@@ -24,10 +30,10 @@ void tryToEmit(const Plan& plan, const Chip& chip) {
 }
 
 PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const Chip& chip)
-    : device(infoOf(chip)),
-      program(fusion.graph()),
+    : device(infoOf(chip, call.batch_invariant)),
+      libraries(librariesFor(fusion.graph(), device, call.arguments, call.sizes)),
+      program(fusion.graph(), libraries),
       binding(bindArguments(program.graph, call.arguments, call.sizes)) {
-  device.batch_invariant = call.batch_invariant;
   plan = choosePlan(program, binding, factsOf(program.graph, call.arguments, Place::cpu()), device,
                     [&](const Plan& general) { tryToEmit(general, chip); });
 }
@@ -52,9 +58,13 @@ int64_t PlannedCall::leastBytes() const {
     for (const AccessInfo& access : runtimeOf(step).accesses)
       loaded[access.buffer] += access.is_store ? 0 : access.bytes;
   }
+  for (const Node& node : graph.nodes) {
+    if (!node.isProduct()) continue;
+    for (const NodeId id : node.operands) loaded[plan.storage[id].buffer] += bytes_of(id);
+  }
   int64_t bytes = 0;
-  for (const Input& input : graph.inputs)
-    bytes += std::min(loaded.lookup(input.node), bytes_of(input.node));
+  for (NodeId id = 0; id < graph.size(); ++id)
+    bytes += graph[id].kind == NodeKind::Input ? std::min(loaded.lookup(id), bytes_of(id)) : 0;
   for (const Output& output : graph.outputs)
     bytes += output.kind == Output::Kind::View ? 0 : bytes_of(output.node);
   return bytes;

@@ -6,7 +6,7 @@
 
 namespace fusewright {
 
-DeviceInfo infoOf(const Chip& chip);
+DeviceInfo infoOf(const Chip& chip, bool batch_invariant);
 /// Emits the plan's kernels and drops them, as a PlanEmitter.
 void tryToEmit(const Plan& plan, const Chip& chip);
 
@@ -14,7 +14,7 @@ struct PlannedCall {
   /// As if the call's tensors were copied to that chip.
   PlannedCall(const Fusion& fusion, const Call& call, const Chip& chip);
 
-  /// Each input read once, as far as it is read at all, and each output written once.
+  /// Each input and weight read once, as far as it is read at all, and each output written once.
   int64_t leastBytes() const;
 
   int64_t valueOf(Quantity quantity) const {
@@ -24,6 +24,7 @@ struct PlannedCall {
   RuntimeInfo runtimeOf(const Step& step) const;
 
   DeviceInfo device;
+  Libraries libraries;
   Program program;
   Binding binding;
   Plan plan;

@@ -27,6 +27,7 @@ struct KernelReport {
   int launch = 0;
   std::string scheduler;
   std::string schedule;
+  /// 0 for a library's kernel, which has no source either.
   int64_t blocks = 0;
   int threads = 0;
   int index_bits = 0;
@@ -83,7 +84,12 @@ struct Report {
   std::map<std::string, RangeReport> ranges;
   int64_t bytes = 0;
   int64_t least_bytes = 0;
+  /// The one block that a model's intermediates share, and the most of them alive at once.
+  int64_t arena_bytes = 0;
+  int64_t live_bytes = 0;
   int launches = 0;
+  /// A line for each product that no library takes.
+  std::vector<std::string> generated_products;
   std::vector<ValueReport> values;
   std::vector<SegmentReport> segments;
   std::vector<KernelReport> kernels;

@@ -76,6 +76,9 @@ std::string asJson(const Report& report) {
                          {"ranges", std::move(ranges)},
                          {"bytes", report.bytes},
                          {"least_bytes", report.least_bytes},
+                         {"arena_bytes", report.arena_bytes},
+                         {"live_bytes", report.live_bytes},
+                         {"generated_products", report.generated_products},
                          {"segments", report.segments},
                          {"kernels", report.kernels},
                          {"cuts", report.cuts}});

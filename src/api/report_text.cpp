@@ -19,14 +19,19 @@ std::string callText(const Report& report) {
 }
 
 std::string totalsText(const Report& report) {
-  return fmt::format("{}, {}, {} moved (inputs and outputs: {})",
+  const std::string arena =
+      report.arena_bytes == 0
+          ? ""
+          : fmt::format(", an arena of {} (alive at once: {})", bytesText(report.arena_bytes),
+                        bytesText(report.live_bytes));
+  return fmt::format("{}, {}, {} moved (inputs and outputs: {}){}",
                      counted(report.segments.size(), "segment"),
                      counted(report.kernels.size(), "kernel"), bytesText(report.bytes),
-                     bytesText(report.least_bytes));
+                     bytesText(report.least_bytes), arena);
 }
 
 std::string launchText(const KernelReport& kernel) {
-  std::string text = counted(kernel.blocks, "block");
+  std::string text = kernel.blocks > 0 ? counted(kernel.blocks, "block") : "one call";
   if (kernel.threads > 1) {
     text += fmt::format(" of {} threads, {}-bit indices, {} registers, {} spilled", kernel.threads,
                         kernel.index_bits, kernel.registers, bytesText(kernel.spilled_bytes));
@@ -39,9 +44,9 @@ static std::string kernelText(size_t number, const KernelReport& kernel) {
       fmt::format("  kernel {}: {}, in launch {}\n    {}\n    {}\n", number, kernel.scheduler,
                   kernel.launch, kernel.schedule, launchText(kernel));
   for (const AccessReport& access : kernel.accesses) {
-    text +=
-        fmt::format("    {} {}: {}, {} wide{}\n", access.kind, access.tensor,
-                    bytesText(access.bytes), access.vector_width, access.staged ? ", staged" : "");
+    text += fmt::format("    {} {}: {}{}{}\n", access.kind, access.tensor, bytesText(access.bytes),
+                        kernel.blocks > 0 ? fmt::format(", {} wide", access.vector_width) : "",
+                        access.staged ? ", staged" : "");
   }
   for (const RefusalReport& refusal : kernel.refusals)
     text += fmt::format("    not {}: {}\n", refusal.scheduler, refusal.reason);
@@ -55,6 +60,7 @@ std::string asText(const Report& report) {
     text += fmt::format("the plan serves {} from {} to {}{}\n", name, range.low, range.high,
                         range.unit > 1 ? fmt::format(" in steps of {}", range.unit) : "");
   }
+  for (const std::string& line : report.generated_products) text += line + "\n";
   size_t next_kernel = 0;
   for (int number = 0; number < std::ssize(report.segments); ++number) {
     const SegmentReport& segment = report.segments[number];

@@ -1,7 +1,7 @@
 #include "api/rotation.h"
 
+#include "api/planned_call.h"
 #include "api/run_call.h"
-#include "execute/general_plan.h"
 
 namespace fusewright {
 namespace {
@@ -16,11 +16,10 @@ constexpr int64_t min_calls = 4;
 
 Rotation::Rotation(CudaDevice& device, const Fusion& fusion, const Call& call, int64_t bytes)
     : device_(device),
-      program_(fusion.graph()),
+      info_(infoOf(Chip(), call.batch_invariant)),
+      program_(fusion.graph(), librariesFor(fusion.graph(), info_, call.arguments, call.sizes)),
       binding_(bindArguments(program_.graph, call.arguments, call.sizes)),
-      info_(device.info()),
       error_flag_(device.allocateFlag()) {
-  info_.batch_invariant = call.batch_invariant;
   for (int64_t set = setsToRotate(bytes); set > 0; --set)
     inputs_.push_back(argumentsAt(call, device));
 }

@@ -29,9 +29,9 @@ class Rotation {
 
  private:
   CudaDevice& device_;
+  DeviceInfo info_;
   Program program_;
   Binding binding_;
-  DeviceInfo info_;
   std::vector<std::vector<Argument>> inputs_;
   std::vector<std::shared_ptr<void>> memory_;
   std::shared_ptr<int32_t> error_flag_;

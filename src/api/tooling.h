@@ -54,9 +54,11 @@ struct BundleRequest {
   std::vector<Chip> chips;
   bool batch_invariant = false;
 };
-/// The contents of a bundle for a .fuse file.
+/// The contents of a bundle for a .fuse file, or for an older bundle.
 FUSEWRIGHT_API std::string compileBundle(const std::filesystem::path& file,
                                          const BundleRequest& request);
+/// The same for a fusion that came from no text. The bundle holds its weights.
+FUSEWRIGHT_API std::string compileBundle(const Fusion& fusion, const BundleRequest& request);
 
 /// A call's time with one kernel scheduled another way.
 struct TunedSchedule {

@@ -5,6 +5,7 @@
 #include "cpu/binaries.h"
 #include "cpu/linker.h"
 #include "cpu/memory_pool.h"
+#include "cpu/onednn.h"
 #include "cpu/threads.h"
 
 namespace fusewright {
@@ -41,6 +42,10 @@ std::vector<std::shared_ptr<LoadedKernel>> CpuDevice::load(llvm::ArrayRef<Kernel
 
 std::shared_ptr<LoadedKernel> CpuDevice::loadBinary(const Binary& binary) {
   return std::make_shared<CpuKernel>(cpu::link(binary.bytes, binary.symbol));
+}
+
+std::unique_ptr<LoadedProduct> CpuDevice::loadProduct(const Product& product) {
+  return cpu::loadWithOneDnn(product);
 }
 
 std::shared_ptr<void> CpuDevice::allocate(int64_t bytes, Stream /*stream*/) {

@@ -19,6 +19,7 @@ class CpuDevice final : public Device {
   std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<KernelGroup> launches) override;
   /// Each call links a copy, which goes with its last owner.
   std::shared_ptr<LoadedKernel> loadBinary(const Binary& binary) override;
+  std::unique_ptr<LoadedProduct> loadProduct(const Product& product) override;
   bool runs(const Architecture& architecture) const override {
     return cpu::hostRuns(architecture.name, architecture.features);
   }

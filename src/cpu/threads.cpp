@@ -16,6 +16,7 @@ void GOMP_parallel(void (*function)(void*), void* data, unsigned threads, unsign
 int omp_get_max_threads();
 int omp_get_num_threads();
 int omp_get_thread_num();
+void omp_set_num_threads(int threads);
 }
 // NOLINTEND(readability-identifier-naming)
 
@@ -60,6 +61,11 @@ void doShare(void* data) {
 
 int threadCount() {
   return lost_its_threads ? 1 : omp_get_max_threads();
+}
+
+int prepareThreadsForLibrary() {
+  if (lost_its_threads) omp_set_num_threads(1);
+  return threadCount();
 }
 
 void shareBlocks(int64_t blocks, int64_t wanted, llvm::function_ref<void(int64_t, int64_t)> run) {

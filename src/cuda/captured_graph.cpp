@@ -5,9 +5,9 @@
 namespace fusewright {
 namespace {
 
-std::shared_ptr<CUevent_st> recordEvent(CUstream stream) {
+std::shared_ptr<CUevent_st> recordEvent(CUstream stream, CUevent_flags flags = CU_EVENT_DEFAULT) {
   CUevent event = nullptr;
-  checkCuda(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "to create an event");
+  checkCuda(driver().cuEventCreate(&event, flags), "to create an event");
   std::shared_ptr<CUevent_st> owned(event, driver().cuEventDestroy);
   checkCuda(driver().cuEventRecord(event, stream), "to record an event");
   return owned;
@@ -24,7 +24,7 @@ CapturedGraph::CapturedGraph(CudaDevice& device, llvm::function_ref<void(Stream)
 
   CUgraph graph = nullptr;
   const auto destroy = llvm::make_scope_exit([&] { driver().cuGraphDestroy(graph); });
-  checkCuda(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL),
+  checkCuda(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
             "to start a capture");
   {
     const auto end = llvm::make_scope_exit([&] { driver().cuStreamEndCapture(stream, &graph); });
@@ -33,6 +33,29 @@ CapturedGraph::CapturedGraph(CudaDevice& device, llvm::function_ref<void(Stream)
   CUgraphExec executable = nullptr;
   checkCuda(driver().cuGraphInstantiate(&executable, graph, 0), "to capture a graph");
   graph_.reset(executable, driver().cuGraphExecDestroy);
+}
+
+CapturedGraph::~CapturedGraph() {
+  const ContextScope scope(device_.context());
+  if (done_) driver().cuEventSynchronize(done_.get());
+}
+
+void CapturedGraph::replay(llvm::ArrayRef<Transfer> before, llvm::ArrayRef<Transfer> after,
+                           Stream stream) {
+  const ContextScope scope(device_.context());
+  auto* queue = static_cast<CUstream>(stream);
+  const auto copy_all = [&](llvm::ArrayRef<Transfer> transfers) {
+    for (const auto& [to, from, bytes] : transfers) {
+      if (bytes > 0) device_.enqueueCopy(to, from, bytes, stream);
+    }
+  };
+  // One handle may stand for several streams, as each thread's default one does.
+  if (!done_) done_ = recordEvent(queue, CU_EVENT_DISABLE_TIMING);
+  checkCuda(driver().cuStreamWaitEvent(queue, done_.get(), 0), "to order a replay");
+  copy_all(before);
+  checkCuda(driver().cuGraphLaunch(graph_.get(), queue), "to replay a graph");
+  copy_all(after);
+  checkCuda(driver().cuEventRecord(done_.get(), queue), "to record an event");
 }
 
 double CapturedGraph::timeMicroseconds() {

@@ -5,11 +5,16 @@
 
 namespace fusewright {
 
-class CapturedGraph {
+class CapturedGraph final : public Recording {
  public:
   /// Records what `enqueue` puts on the stream that it is given.
   CapturedGraph(CudaDevice& device, llvm::function_ref<void(Stream)> enqueue);
+  CapturedGraph(const CapturedGraph&) = delete;
+  CapturedGraph& operator=(const CapturedGraph&) = delete;
+  ~CapturedGraph() override;
 
+  void replay(llvm::ArrayRef<Transfer> before, llvm::ArrayRef<Transfer> after,
+              Stream stream) override;
   /// The GPU's time for one replay.
   double timeMicroseconds();
 
@@ -17,6 +22,8 @@ class CapturedGraph {
   CudaDevice& device_;
   std::shared_ptr<CUstream_st> stream_;
   std::shared_ptr<CUgraphExec_st> graph_;
+  /// Follows the last replay.
+  std::shared_ptr<CUevent_st> done_;
 };
 
 }  // namespace fusewright

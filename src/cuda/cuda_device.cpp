@@ -3,6 +3,8 @@
 #include <atomic>
 
 #include "cuda/binaries.h"
+#include "cuda/captured_graph.h"
+#include "cuda/libraries.h"
 #include "device/digest.h"
 #include "support/error.h"
 
@@ -97,14 +99,11 @@ class CudaKernel final : public LoadedKernel {
   CUfunction function_ = nullptr;
 };
 
-/// The memory would belong to the graph, which could then be launched only once.
-void refuseCapture(CUstream stream) {
+bool isCapturing(Stream stream) {
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  checkCuda(driver().cuStreamIsCapturing(stream, &capture), "to query a stream");
-  if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
-    throwUserError(
-        "a call that a CUDA graph captures needs memory that outlives the graph; set "
-        "RunOptions::allocate");
+  checkCuda(driver().cuStreamIsCapturing(static_cast<CUstream>(stream), &capture),
+            "to query a stream");
+  return capture != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 CUdeviceptr allocateFromDriver(int64_t bytes, CUstream stream, const DeviceInfo& device) {
@@ -168,10 +167,28 @@ std::shared_ptr<LoadedKernel> CudaDevice::loadBinary(const Binary& binary) {
   return modules_.emplace(digest, kernel).first->second;
 }
 
+std::unique_ptr<LoadedProduct> CudaDevice::loadProduct(const Product& product) {
+  return product.node.kind == NodeKind::Matmul ? loadWithCublas(*this, product)
+                                               : loadWithCudnn(*this, product);
+}
+
+bool CudaDevice::canReplayOn(Stream stream) {
+  const ContextScope scope(context_);
+  return !isCapturing(stream);
+}
+
+std::unique_ptr<Recording> CudaDevice::record(llvm::function_ref<void(Stream)> enqueue) {
+  return std::make_unique<CapturedGraph>(*this, enqueue);
+}
+
 std::shared_ptr<void> CudaDevice::allocate(int64_t bytes, Stream stream) {
   const ContextScope scope(context_);
   auto* queue = static_cast<CUstream>(stream);
-  refuseCapture(queue);
+  // The memory would belong to the graph, which could then be launched only once.
+  if (isCapturing(stream))
+    throwUserError(
+        "a call that a CUDA graph captures needs memory that outlives the graph; set "
+        "RunOptions::allocate");
   unsigned long long id = 0;
   checkCuda(driver().cuStreamGetId(queue, &id), "to query a stream");
   std::optional<SpareBlocks::Block> block = spares_.take(bytes, id);

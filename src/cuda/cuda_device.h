@@ -23,6 +23,9 @@ class CudaDevice final : public Device {
   /// captured graph may use it at any time, and each way to wait for all of a context's work would
   /// break a capture on another thread.
   std::shared_ptr<LoadedKernel> loadBinary(const Binary& binary) override;
+  std::unique_ptr<LoadedProduct> loadProduct(const Product& product) override;
+  bool canReplayOn(Stream stream) override;
+  std::unique_ptr<Recording> record(llvm::function_ref<void(Stream)> enqueue) override;
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
   std::shared_ptr<int32_t> allocateFlag() override;
   void copy(void* to, const void* from, int64_t bytes, Stream stream) override;

@@ -44,6 +44,8 @@ struct Driver {
   FW_IMPORT(cuGraphDestroy);
   FW_IMPORT(cuEventCreate);
   FW_IMPORT(cuEventRecord);
+  FW_IMPORT(cuEventSynchronize);
+  FW_IMPORT(cuStreamWaitEvent);
   FW_IMPORT(cuEventElapsedTime);
   FW_IMPORT(cuEventDestroy);
 };

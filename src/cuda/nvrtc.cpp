@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
+#include "cuda/libraries.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/Regex.h"
 #include "llvm/Support/ThreadPool.h"
@@ -11,18 +12,10 @@
 namespace fusewright {
 namespace {
 
-SharedLibrary openNvrtc() {
-  const std::string file = fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000);
-  const std::string built_with = FUSEWRIGHT_CUDA_DIR;
-  return {"FUSEWRIGHT_NVRTC",
-          {file, built_with + "/lib/" + file, built_with + "/lib64/" + file,
-           "/usr/local/cuda/lib64/" + file},
-          "NVRTC",
-          "install the CUDA toolkit or the nvidia-cuda-nvrtc wheel"};
-}
-
 struct Nvrtc {
-  SharedLibrary library = openNvrtc();
+  SharedLibrary library{"FUSEWRIGHT_NVRTC",
+                        toolkitPaths(fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000)), "NVRTC",
+                        "install the CUDA toolkit or the nvidia-cuda-nvrtc wheel"};
   FW_IMPORT(nvrtcVersion);
   FW_IMPORT(nvrtcGetErrorString);
   FW_IMPORT(nvrtcCreateProgram);

@@ -1,5 +1,6 @@
 #include "device/device.h"
 
+#include "device/product.h"
 #include "support/shape.h"
 
 namespace fusewright {
@@ -20,6 +21,14 @@ Tensor transfer(const Tensor& tensor, Device& device, Stream stream, Place place
 
 std::shared_ptr<LoadedKernel> Device::loadBinary(const Binary& /*binary*/) {
   throw DeviceError("the " + info().name + " cannot load compiled kernels");
+}
+
+std::unique_ptr<LoadedProduct> Device::loadProduct(const Product& /*product*/) {
+  throw DeviceError("the " + info().name + " has no library for products");
+}
+
+std::unique_ptr<Recording> Device::record(llvm::function_ref<void(Stream)> /*enqueue*/) {
+  throw DeviceError("the " + info().name + " cannot record work");
 }
 
 Tensor upload(const Tensor& tensor, Device& device, Stream stream) {

@@ -41,6 +41,24 @@ class LoadedKernel {
   virtual void launch(const Grid& grid, llvm::ArrayRef<char> arguments, Stream stream) = 0;
 };
 
+struct Product;
+class LoadedProduct;
+
+struct Transfer {
+  void* to = nullptr;
+  const void* from = nullptr;
+  int64_t bytes = 0;
+};
+
+/// Work that is queued again for the price of one launch. Its destructor waits for that work.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  /// Queues it between two sets of copies, and after its last replay. For one thread at a time.
+  virtual void replay(llvm::ArrayRef<Transfer> before, llvm::ArrayRef<Transfer> after,
+                      Stream stream) = 0;
+};
+
 /// Its methods may be called from any thread.
 class Device {
  public:
@@ -57,6 +75,12 @@ class Device {
   virtual bool runs(const Architecture& architecture) const {
     return architecture.name == info().archName();
   }
+  /// Throws DeviceError if its library is missing.
+  virtual std::unique_ptr<LoadedProduct> loadProduct(const Product& product);
+
+  virtual bool canReplayOn(Stream /*stream*/) { return false; }
+  /// What `enqueue` puts on the stream that it is given, without running it.
+  virtual std::unique_ptr<Recording> record(llvm::function_ref<void(Stream)> enqueue);
 
   /// Aligned to max_access_bytes. Releasing it is safe while work on `stream` still uses it.
   virtual std::shared_ptr<void> allocate(int64_t bytes, Stream stream) = 0;

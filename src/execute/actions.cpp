@@ -4,6 +4,7 @@
 
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/DenseSet.h"
+#include "support/dtype.h"
 
 namespace fusewright {
 namespace {
@@ -30,21 +31,23 @@ void addUses(const Kernel& kernel, Uses& uses) {
   }
 }
 
-Uses usesOf(const Graph& graph, const Plan& plan, const Action& action) {
+Uses usesOf(const BoundGraph& bound, const Plan& plan, const Action& action) {
+  const Graph& graph = bound.graph();
   Uses uses;
   for (const int step : action.steps) addUses(plan.steps[step].kernel, uses);
   if (action.call < 0) return uses;
   const Segment& call = plan.segmentation.segments[action.call];
-  for (const NodeId id : llvm::concat<const NodeId>(graph[call.nodes[0]].operands, call.results))
-    uses.push_back({plan.storage[id].buffer});
+  for (const NodeId id : graph[call.nodes[0]].operands) uses.push_back({plan.storage[id].buffer});
+  for (const NodeId id : call.results)
+    uses.push_back({id, true, bound[id].count * bytesOf(graph[id].dtype)});
   return uses;
 }
 
 class LaunchPlanner {
  public:
-  LaunchPlanner(const Graph& graph, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan)
-      : graph_(graph), plan_(plan) {
-    for (const auto& [input, facts] : llvm::zip_equal(graph.inputs, arguments)) {
+  LaunchPlanner(const BoundGraph& bound, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan)
+      : bound_(bound), plan_(plan) {
+    for (const auto& [input, facts] : llvm::zip_equal(bound.graph().inputs, arguments)) {
       if (facts.aliased) aliased_.insert(input.node);
     }
   }
@@ -52,11 +55,12 @@ class LaunchPlanner {
   void run() {
     int next = 0;
     for (int segment = 0; segment < std::ssize(plan_.segmentation.segments); ++segment) {
-      Action whole{.call = plan_.segmentation.segments[segment].isOpaque(graph_) ? segment : -1};
+      const Segment& own = plan_.segmentation.segments[segment];
+      Action whole{.call = own.isCall(bound_.graph()) ? segment : -1};
       for (; next < std::ssize(plan_.steps) && plan_.steps[next].segment == segment; ++next)
         whole.steps.push_back(next);
       // All that a segment reads is ready before its first step, which check mode relies on.
-      flushIfNeeded(usesOf(graph_, plan_, whole));
+      flushIfNeeded(usesOf(bound_, plan_, whole));
       if (whole.call >= 0) plan_.actions.push_back(whole);
       for (const int step : whole.steps) addStep(step);
     }
@@ -111,7 +115,7 @@ class LaunchPlanner {
     written_.clear();
   }
 
-  const Graph& graph_;
+  const BoundGraph& bound_;
   Plan& plan_;
   llvm::DenseSet<BufferId> aliased_;
   /// By the threads of a block.
@@ -121,20 +125,22 @@ class LaunchPlanner {
 };
 
 /// A buffer lives from the action that writes it first to the last that uses it.
-void planMemory(const Graph& graph, Plan& plan) {
+void planMemory(const BoundGraph& bound, Plan& plan) {
+  const Graph& graph = bound.graph();
   llvm::BitVector exists(plan.buffer_count);
-  for (const Input& input : graph.inputs) exists.set(input.node);
+  for (NodeId id = 0; id < graph.size(); ++id)
+    exists[id] = graph[id].isGiven() && !graph[id].isProduct();
   std::vector<Action*> last_users(plan.buffer_count);
   for (Action& action : plan.actions) {
-    for (const Use& use : usesOf(graph, plan, action)) {
-      if (!exists[use.buffer] && action.call < 0)
+    for (const Use& use : usesOf(bound, plan, action)) {
+      if (!exists[use.buffer] && (action.call < 0 || use.written))
         action.allocations.push_back({use.buffer, use.bytes});
       exists.set(use.buffer);
       last_users[use.buffer] = &action;
     }
   }
   for (const Output& output : graph.outputs) {
-    if (output.kind == Output::Kind::Fresh) last_users[output.node] = nullptr;
+    if (output.kind == Output::Kind::Fresh) last_users[plan.storage[output.node].buffer] = nullptr;
   }
   for (const auto& [buffer, action] : llvm::enumerate(last_users)) {
     if (action != nullptr) action->releases.push_back(static_cast<BufferId>(buffer));
@@ -143,9 +149,9 @@ void planMemory(const Graph& graph, Plan& plan) {
 
 }  // namespace
 
-void planActions(const Graph& graph, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan) {
-  LaunchPlanner(graph, arguments, plan).run();
-  planMemory(graph, plan);
+void planActions(const BoundGraph& bound, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan) {
+  LaunchPlanner(bound, arguments, plan).run();
+  planMemory(bound, plan);
 }
 
 }  // namespace fusewright

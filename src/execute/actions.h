@@ -7,6 +7,6 @@ namespace fusewright {
 
 /// Fills in the plan's actions. A small kernel waits until something depends on it, and then shares
 /// a launch with the others that wait.
-void planActions(const Graph& graph, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan);
+void planActions(const BoundGraph& bound, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan);
 
 }  // namespace fusewright

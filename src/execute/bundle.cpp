@@ -1,6 +1,8 @@
 // Finds a bundle's entry for a call.
 #include "execute/bundle.h"
 
+#include "fusewright/fusion.h"
+#include "ir/weight.h"
 #include "llvm/ADT/StringExtras.h"
 #include "support/error.h"
 
@@ -25,10 +27,17 @@ bool canLaunch(const Recipe& recipe, const DeviceInfo& device) {
 
 }  // namespace
 
-std::variant<const Bundle::Entry*, std::string> Bundle::find(const Device& device,
-                                                             const Sizes& sizes,
-                                                             llvm::ArrayRef<ArgumentFacts> facts,
-                                                             bool wants_invariance) const {
+Graph sourceGraphOf(const std::string& source, const Graph& like) {
+  Graph graph = withInputsAsWeights(parseFusion(source, like.file_name).graph(), like.weights);
+  for (const auto& [own, other] : llvm::zip(graph.inputs, like.inputs))
+    graph.nodes[own.node].name = like[other.node].name;
+  for (const auto& [own, other] : llvm::zip(graph.outputs, like.outputs)) own.name = other.name;
+  return graph;
+}
+
+std::variant<Bundle::Found, std::string> Bundle::find(const Device& device, const Sizes& sizes,
+                                                      llvm::ArrayRef<ArgumentFacts> facts,
+                                                      bool wants_invariance) const {
   if (wants_invariance && !batch_invariant) return "the bundle is not batch-invariant";
   for (const auto& [name, range] : ranges) {
     if (!range.contains(sizes.at(name)))
@@ -45,7 +54,8 @@ std::variant<const Bundle::Entry*, std::string> Bundle::find(const Device& devic
     names.push_back(section.architecture.name);
     if (!device.runs(section.architecture)) continue;
     for (const Entry& entry : section.entries) {
-      if (entry.recipe.serves(sizes) && canLaunch(entry.recipe, device.info())) return &entry;
+      if (entry.recipe.serves(sizes) && canLaunch(entry.recipe, device.info()))
+        return Found{graphOf(section), entry};
     }
   }
   const DeviceInfo& info = device.info();

@@ -20,6 +20,13 @@ struct Bundle {
   struct Section {
     Architecture architecture;
     std::vector<Entry> entries;
+    /// In place of the bundle's, where this chip has other libraries. It has the same weights.
+    std::optional<Graph> graph;
+  };
+
+  struct Found {
+    const Graph& graph;
+    const Entry& entry;
   };
 
   /// The .fuse file, which a call is checked against, and compiled from if no entry serves it.
@@ -32,11 +39,19 @@ struct Bundle {
   std::vector<Section> sections;
   std::vector<Binary> binaries;
 
+  const Graph& graphOf(const Section& section) const {
+    return section.graph ? *section.graph : graph;
+  }
   /// The entry that serves the call, or why none does.
-  std::variant<const Entry*, std::string> find(const Device& device, const Sizes& sizes,
-                                               llvm::ArrayRef<ArgumentFacts> facts,
-                                               bool wants_invariance) const;
+  std::variant<Found, std::string> find(const Device& device, const Sizes& sizes,
+                                        llvm::ArrayRef<ArgumentFacts> facts,
+                                        bool wants_invariance) const;
 };
+
+/// The graph of the bundle's source, with the weights and the names that text cannot hold.
+Graph sourceGraphOf(const std::string& source, const Graph& like);
+
+constexpr std::string_view bundle_magic = "fusewright bundle ";
 
 /// The file's contents.
 std::string encode(const Bundle& bundle);

@@ -1,22 +1,25 @@
 // A bundle's file is a line with its version, a line with the digest of the rest, and then pieces:
-// the description, the source, and the symbol and the code of each binary. A piece is its length, a
-// newline and its bytes.
+// the description, the source, the elements of each weight, and the symbol and the code of each
+// binary. A piece is its length, a newline and its bytes.
 #include "device/digest.h"
 #include "execute/bundle_json.h"
+#include "ir/weight.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "support/dtype.h"
 #include "support/error.h"
 #include "support/json.h"
+#include "support/shape.h"
 
 namespace fusewright {
 namespace {
 
-constexpr llvm::StringLiteral magic = "fusewright bundle ";
 constexpr int version = 1;
 // An extent takes 4 levels for each division that it nests.
 constexpr int max_nesting = 256;
 
-void addPiece(std::string& body, const std::string& piece) {
-  body += fmt::format("{}\n{}", piece.size(), piece);
+void addPiece(std::string& body, std::string_view piece) {
+  body += fmt::format("{}\n", piece.size());
+  body += piece;
 }
 
 llvm::StringRef takeLine(llvm::StringRef& rest) {
@@ -25,11 +28,11 @@ llvm::StringRef takeLine(llvm::StringRef& rest) {
   return line;
 }
 
-std::string takePiece(llvm::StringRef& rest) {
+llvm::StringRef takePiece(llvm::StringRef& rest) {
   size_t length = 0;
   if (takeLine(rest).getAsInteger(10, length) || length > rest.size())
     throwUserError("a piece has a wrong length");
-  return std::exchange(rest, rest.substr(length)).take_front(length).str();
+  return std::exchange(rest, rest.substr(length)).take_front(length);
 }
 
 void require(bool condition, const char* otherwise) {
@@ -41,9 +44,24 @@ void checkRanges(const SizeRanges& ranges, const Bundle& bundle) {
     require(range.unit > 0 && bundle.ranges.contains(name), "a range is wrong");
 }
 
-void checkEntry(const Bundle::Entry& entry, const Bundle& bundle) {
+std::shared_ptr<const Weight> weightFrom(llvm::StringRef bytes, const Graph& graph, NodeId id) {
+  require(id >= 0 && id < graph.size() && !isPacked(graph[id].dtype), "a weight is wrong");
+  std::vector<int64_t> shape;
+  for (const Extent& extent : graph[id].shape) shape.push_back(extent.constant().value_or(-1));
+  require(numelOf(shape) * bytesOf(graph[id].dtype) == std::ssize(bytes),
+          "a weight has a wrong length");
+  const Tensor elements = Tensor::empty(graph[id].dtype, shape);
+  llvm::copy(bytes, static_cast<char*>(elements.data()));
+  return std::make_shared<Weight>(elements);
+}
+
+void shareWeights(const Graph& from, Graph& to) {
+  require(from.weights.size() == to.weights.size(), "a chip has other weights");
+  for (const auto& [own, other] : llvm::zip(to.weights, from.weights)) own.weight = other.weight;
+}
+
+void checkEntry(const Bundle::Entry& entry, const Graph& graph, const Bundle& bundle) {
   const Recipe& recipe = entry.recipe;
-  const Graph& graph = bundle.graph;
   checkRanges(recipe.ranges, bundle);
   const auto is_node = [&](NodeId id) { return id >= 0 && id < graph.size(); };
   require(llvm::all_of(recipe.host_nodes, is_node), "a plan names no node");
@@ -65,11 +83,18 @@ void checkEntry(const Bundle::Entry& entry, const Bundle& bundle) {
 Bundle decodeBody(llvm::StringRef body) {
   Bundle bundle = bundleFrom(parseJson(takePiece(body), "its description", max_nesting));
   bundle.source = takePiece(body);
-  while (!body.empty()) bundle.binaries.push_back({takePiece(body), takePiece(body)});
+  for (auto& [id, weight] : bundle.graph.weights)
+    weight = weightFrom(takePiece(body), bundle.graph, id);
+  while (!body.empty()) bundle.binaries.push_back({takePiece(body).str(), takePiece(body).str()});
   verify(bundle.graph);
   checkRanges(bundle.ranges, bundle);
-  for (const Bundle::Section& section : bundle.sections) {
-    for (const Bundle::Entry& entry : section.entries) checkEntry(entry, bundle);
+  for (Bundle::Section& section : bundle.sections) {
+    if (section.graph) {
+      shareWeights(bundle.graph, *section.graph);
+      verify(*section.graph);
+    }
+    for (const Bundle::Entry& entry : section.entries)
+      checkEntry(entry, bundle.graphOf(section), bundle);
   }
   return bundle;
 }
@@ -78,21 +103,26 @@ Bundle decodeBody(llvm::StringRef body) {
 
 std::string encode(const Bundle& bundle) {
   std::string body;
-  addPiece(body, llvm::formatv("{0}", descriptionOf(bundle)));
+  addPiece(body, llvm::formatv("{0}", descriptionOf(bundle)).str());
   addPiece(body, bundle.source);
+  for (const auto& [id, weight] : bundle.graph.weights) {
+    const Tensor& elements = weight->elements();
+    addPiece(body, std::string_view(static_cast<const char*>(elements.data()),
+                                    elements.numel() * bytesOf(elements.dtype())));
+  }
   for (const Binary& binary : bundle.binaries) {
     addPiece(body, binary.symbol);
     addPiece(body, binary.bytes);
   }
-  return fmt::format("{}{}\n{}\n{}", magic.data(), version, digestOf({body}), body);
+  return fmt::format("{}{}\n{}\n{}", bundle_magic, version, digestOf({body}), body);
 }
 
 bool isBundle(std::string_view contents) {
-  return llvm::StringRef(contents).starts_with(magic);
+  return contents.starts_with(bundle_magic);
 }
 
 Bundle decodeBundle(std::string_view contents, const std::string& file_name) {
-  llvm::StringRef rest = llvm::StringRef(contents).substr(magic.size());
+  llvm::StringRef rest = llvm::StringRef(contents).substr(bundle_magic.size());
   int found = 0;
   if (!takeLine(rest).getAsInteger(10, found) && found > version)
     throwUserError(

@@ -18,6 +18,12 @@ namespace json = llvm::json;
 template <class T, class Struct>
 concept Is = std::same_as<std::remove_const_t<T>, Struct>;
 
+void fields(Is<Slide> auto& slide, auto field) {
+  field("stride", slide.stride);
+  field("padding", slide.padding);
+  field("dilation", slide.dilation);
+}
+
 void fields(Is<Node> auto& node, auto field) {
   field("kind", node.kind);
   field("dtype", node.dtype);
@@ -31,6 +37,7 @@ void fields(Is<Node> auto& node, auto field) {
   field("step", node.step);
   field("stream", node.stream);
   field("value", node.value);
+  field("slides", node.slides);
   field("host_scalar", node.host_scalar);
   field("name", node.name);
   field("line", node.location.line);
@@ -40,6 +47,11 @@ void fields(Is<Node> auto& node, auto field) {
 void fields(Is<Input> auto& input, auto field) {
   field("node", input.node);
   field("default", input.default_value);
+}
+
+/// Its elements are a piece of the file.
+void fields(Is<WeightInput> auto& weight, auto field) {
+  field("node", weight.node);
 }
 
 void fields(Is<Output> auto& output, auto field) {
@@ -54,6 +66,7 @@ void fields(Is<Graph> auto& graph, auto field) {
   field("file", graph.file_name);
   field("random_streams", graph.random_streams);
   field("inputs", graph.inputs);
+  field("weights", graph.weights);
   field("outputs", graph.outputs);
   field("nodes", graph.nodes);
 }
@@ -91,6 +104,7 @@ void fields(Is<Recipe::Action> auto& action, auto field) {
 void fields(Is<Recipe::Layout> auto& layout, auto field) {
   field("buffer", layout.buffer);
   field("strides", layout.strides);
+  field("offset", layout.offset);
 }
 
 void fields(Is<Bundle::Entry> auto& entry, auto field) {
@@ -106,6 +120,7 @@ void fields(Is<Bundle::Section> auto& section, auto field) {
   field("chip", section.architecture.name);
   field("features", section.architecture.features);
   field("entries", section.entries);
+  field("graph", section.graph);
 }
 
 void fields(Is<Bundle> auto& bundle, auto field) {
@@ -120,9 +135,10 @@ void fields(Is<Bundle> auto& bundle, auto field) {
 using Names = std::vector<std::string_view>;
 
 Names namesOf(NodeKind /*kind*/) {
-  return {"input",   "constant", "size",   "iota", "random_bits", "elementwise",  "broadcast",
-          "permute", "reshape",  "slice",  "flip", "window",      "pad",          "cat",
-          "gather",  "scatter",  "reduce", "scan", "opaque",      "opaque_result"};
+  return {"input",     "constant",      "size",    "iota",       "random_bits", "elementwise",
+          "broadcast", "permute",       "reshape", "slice",      "flip",        "window",
+          "pad",       "cat",           "gather",  "scatter",    "reduce",      "scan",
+          "opaque",    "opaque_result", "matmul",  "convolution"};
 }
 
 Names namesOf(Combiner /*combiner*/) {

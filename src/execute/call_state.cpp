@@ -36,7 +36,7 @@ void CallState::takeArguments(llvm::ArrayRef<Argument> arguments,
   evaluateOnHost(*this, host_nodes);
 }
 
-std::shared_ptr<void> CallState::allocate(int64_t bytes) const {
+std::shared_ptr<void> allocateFor(const RunOptions& options, Device& device, int64_t bytes) {
   if (!options.allocate) return device.allocate(bytes, options.stream);
   std::shared_ptr<void> given = options.allocate(bytes);
   if (!given && bytes > 0)
@@ -46,13 +46,19 @@ std::shared_ptr<void> CallState::allocate(int64_t bytes) const {
   return given;
 }
 
-Tensor CallState::tensorOf(NodeId id, BufferId buffer, std::vector<int64_t> strides) const {
+void* CallState::addressOf(NodeId id, const Location& location) const {
+  return static_cast<char*>(memory.at(location.buffer).get()) +
+         location.offset * bytesOf(graph[id].dtype);
+}
+
+Tensor CallState::tensorOf(NodeId id, const Location& location) const {
   // No kernel has written an empty value.
-  const auto found = memory.find(buffer);
+  const auto found = memory.find(location.buffer);
   const std::shared_ptr<void> owner = found != memory.end() ? found->second : allocate(0);
+  void* data = found != memory.end() ? addressOf(id, location) : owner.get();
   const auto& shape = binding.shapes[id];
-  return {owner.get(),        graph[id].dtype, {shape.begin(), shape.end()},
-          std::move(strides), device.place(),  owner};
+  return {data, graph[id].dtype, {shape.begin(), shape.end()}, location.strides, device.place(),
+          owner};
 }
 
 }  // namespace fusewright

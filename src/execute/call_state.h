@@ -2,10 +2,14 @@
 #pragma once
 
 #include "device/device.h"
+#include "execute/recipe.h"
 #include "fusewright/executable.h"
 #include "ir/binding.h"
 
 namespace fusewright {
+
+/// With the caller's allocator if there is one.
+std::shared_ptr<void> allocateFor(const RunOptions& options, Device& device, int64_t bytes);
 
 struct CallState {
   CallState(const Graph& graph, const Binding& binding, Device& device, const RunOptions& options)
@@ -13,14 +17,19 @@ struct CallState {
 
   /// Shares their memory, and evaluates the host's nodes. Inputs past the end take their defaults.
   void takeArguments(llvm::ArrayRef<Argument> arguments, llvm::ArrayRef<NodeId> host_nodes);
-  std::shared_ptr<void> allocate(int64_t bytes) const;
+  std::shared_ptr<void> allocate(int64_t bytes) const {
+    return allocateFor(options, device, bytes);
+  }
+  void* addressOf(NodeId id, const Location& location) const;
   /// The value of a node that is in memory, or empty.
-  Tensor tensorOf(NodeId id, BufferId buffer, std::vector<int64_t> strides) const;
+  Tensor tensorOf(NodeId id, const Location& location) const;
 
   const Graph& graph;
   const Binding& binding;
   Device& device;
   const RunOptions& options;
+  /// Aligned; null if the call has none.
+  std::shared_ptr<void> arena;
   // Both have room for a call of a few kernels without the heap.
   /// Each buffer that is alive.
   llvm::SmallDenseMap<BufferId, std::shared_ptr<void>, 32> memory;

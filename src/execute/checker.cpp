@@ -52,29 +52,34 @@ bool writes(const Step& step, BufferId buffer) {
 
 }  // namespace
 
-void Checker::before(const Action& launch) {
+void Checker::before(const Action& action) {
+  if (action.call >= 0) expect(plan_.segmentation.segments[action.call]);
   const std::vector<Step>& steps = plan_.steps;
-  for (const int number : launch.steps) {
+  for (const int number : action.steps) {
     if (number == 0 || steps[number - 1].segment != steps[number].segment)
       expect(plan_.segmentation.segments[steps[number].segment]);
   }
 }
 
-void Checker::after(const Action& launch) {
-  for (const int number : launch.steps) {
+void Checker::after(const Action& action) {
+  if (action.call >= 0) compare(plan_.segmentation.segments[action.call].results[0], "a library");
+  for (const int number : action.steps) {
     const Step& step = plan_.steps[number];
     for (const NodeId id : plan_.segmentation.segments[step.segment].results) {
-      if (!writes(step, plan_.storage[id].buffer)) continue;
-      const Expected expected = std::move(expected_.extract(id).mapped());
-      const std::optional<std::string> difference =
-          firstDifference(onHost(id), expected.value, expected.leeway.match(), expected.leeway);
-      if (!difference) continue;
-      throw InternalError(
-          fmt::format("{}kernel {} ({}) differs from the reference evaluator in {}: {}",
-                      locationPrefix(call_.graph, call_.graph[id].location), number,
-                      step.kernel.comment, describe(call_.graph, id), *difference));
+      if (writes(step, plan_.storage[id].buffer))
+        compare(id, fmt::format("kernel {} ({})", number, step.kernel.comment));
     }
   }
+}
+
+void Checker::compare(NodeId id, const std::string& writer) {
+  const Expected expected = std::move(expected_.extract(id).mapped());
+  const std::optional<std::string> difference =
+      firstDifference(onHost(id), expected.value, expected.leeway.match(), expected.leeway);
+  if (!difference) return;
+  throw InternalError(fmt::format("{}{} differs from the reference evaluator in {}: {}",
+                                  locationPrefix(call_.graph, call_.graph[id].location), writer,
+                                  describe(call_.graph, id), *difference));
 }
 
 void Checker::expect(const Segment& segment) {
@@ -90,7 +95,7 @@ void Checker::expect(const Segment& segment) {
 Tensor Checker::onHost(NodeId id) const {
   if (const Storage& storage = plan_.storage[id]; call_.memory.contains(storage.buffer)) {
     const Sizes units = inUnits(call_.binding.sizes, plan_.ranges());
-    const Tensor tensor = call_.tensorOf(id, storage.buffer, stridesFor(recipeOf(storage), units));
+    const Tensor tensor = call_.tensorOf(id, locationFor(recipeOf(storage), units));
     if (storage.packed || !isPacked(tensor.dtype()))
       return download(tensor, call_.device, call_.options.stream);
     const Tensor bytes = download(withDType(tensor, DType::U8), call_.device, call_.options.stream);

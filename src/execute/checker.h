@@ -13,10 +13,10 @@ class Checker {
  public:
   Checker(const CallState& call, const Plan& plan) : call_(call), plan_(plan) {}
 
-  /// These go around each launch, while all its buffers are alive.
-  void before(const Action& launch);
+  /// These go around each launch or product, while all its buffers are alive.
+  void before(const Action& action);
   /// Throws InternalError for the first result that differs.
-  void after(const Action& launch);
+  void after(const Action& action);
 
  private:
   struct Expected {
@@ -25,6 +25,7 @@ class Checker {
   };
 
   void expect(const Segment& segment);
+  void compare(NodeId id, const std::string& writer);
   Tensor onHost(NodeId id) const;
   RandomState randomState() const;
 

@@ -56,9 +56,12 @@ std::vector<Tensor> Executor::run(Device& device, llvm::ArrayRef<Argument> argum
   raiseIndexErrors();
   checkData(graph(), arguments);
   const std::shared_ptr<const LoadedPlan> plan = prepare(device, arguments, options);
-  if (!plan->checksIndices()) return plan->run(arguments, options, nullptr, spent);
-  if (!device.info().isCpu())
-    return plan->run(arguments, options, errorFlagFor(device, plan->graph()), spent);
+  if (!device.info().isCpu()) {
+    int32_t* flag = plan->checksIndices() ? errorFlagFor(device, plan->graph()) : nullptr;
+    if (auto outputs = replays_.run(plan, device, arguments, options, flag))
+      return std::move(*outputs);
+    return plan->run(arguments, options, flag, spent);
+  }
   // The kernels are done on return, so the call that has a bad index is the one that throws.
   int32_t code = 0;
   std::vector<Tensor> outputs = plan->run(arguments, options, &code, spent);

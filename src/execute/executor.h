@@ -5,6 +5,7 @@
 #include <shared_mutex>
 
 #include "execute/planner.h"
+#include "execute/replays.h"
 #include "llvm/ADT/StringMap.h"
 
 namespace fusewright {
@@ -13,7 +14,7 @@ namespace fusewright {
 class Executor {
  public:
   explicit Executor(const Graph& graph, std::shared_ptr<const Bundle> bundle = nullptr)
-      : planner_(graph, std::move(bundle)) {}
+      : planner_(graph, std::move(bundle)), replays_(graph) {}
 
   const Graph& graph() const { return planner_.graph(); }
 
@@ -39,6 +40,8 @@ class Executor {
   std::deque<llvm::StringRef> arrivals_;
   std::map<std::pair<Device*, const Graph*>, std::shared_ptr<int32_t>> error_flags_;
   std::atomic<bool> has_error_flags_ = false;
+  /// Last, since queued replays use the weights and the flags.
+  Replays replays_;
 };
 
 /// Evaluates on the CPU, op by op.

@@ -1,5 +1,6 @@
 #include "execute/in_place.h"
 
+#include "execute/product_memory.h"
 #include "segment/seeds.h"
 
 namespace fusewright {
@@ -51,7 +52,7 @@ Segmentation cutProgram(const Program& program, BoundGraph& bound, const DeviceI
     if (const Node& node = program.graph[id]; node.kind == NodeKind::Scatter)
       bound[node.operands[0]].storage = bound[id].storage;
   }
-  return segmentGraph(bound, program.stored, device);
+  return segmentGraph(bound, placeProducts(program, bound, device), device);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
+#include "schedule/library.h"
 
 namespace fusewright {
 namespace {
@@ -25,15 +26,11 @@ Steps reshaped(const Steps& steps, llvm::ArrayRef<Quantity> from, llvm::ArrayRef
   return result;
 }
 
-bool isGiven(const Node& node) {
-  return node.kind == NodeKind::Input || node.kind == NodeKind::OpaqueResult;
-}
-
 /// The operand whose layout a value follows, or the value itself. Among equals it is the one with
 /// the newest origin, since a residual stream goes on meeting results like that one.
 NodeId sourceOf(const Node& node, NodeId id, llvm::ArrayRef<Steps> known,
                 llvm::ArrayRef<NodeId> origins) {
-  if (isGiven(node) || node.operands.empty()) return id;
+  if (node.isGiven() || node.operands.empty()) return id;
   const auto weight = [&](NodeId operand) {
     return std::pair(llvm::count_if(known[operand], [](double step) { return step > 0; }),
                      origins[operand]);
@@ -45,7 +42,7 @@ NodeId sourceOf(const Node& node, NodeId id, llvm::ArrayRef<Steps> known,
 Steps stepsOf(const BoundGraph& bound, NodeId id, NodeId source, llvm::ArrayRef<Steps> known) {
   const Node& node = bound.graph()[id];
   Steps steps;
-  if (isGiven(node)) {
+  if (node.isGiven()) {
     for (const Quantity stride : bound[id].storage.strides)
       steps.push_back(static_cast<double>(std::abs(stride.value)));
     return steps;
@@ -83,18 +80,18 @@ void layOut(BoundValue& value, const Steps& steps) {
 
 void followInputLayouts(BoundGraph& bound) {
   std::vector<Steps> known;
-  // The last opaque result that each value follows. Inputs are all equally old.
+  // The last result of a call that each value follows. Inputs are all equally old.
   std::vector<NodeId> origins;
   for (NodeId id = 0; id < bound.graph().size(); ++id) {
     const Node& node = bound.graph()[id];
     const NodeId source = sourceOf(node, id, known, origins);
-    origins.push_back(source != id                          ? origins[source]
-                      : node.kind == NodeKind::OpaqueResult ? id
-                                                            : 0);
+    const bool is_result = node.isGiven() && node.kind != NodeKind::Input;
+    origins.push_back(source != id ? origins[source] : is_result ? id : 0);
+    if (node.isProduct()) bound[id].storage.strides = libraryStrides(node, bound[id].shape);
     Steps steps = stepsOf(bound, id, source, known);
     for (auto [step, extent] : llvm::zip_equal(steps, bound[id].shape))
       step = extent == 1 ? 0 : step;
-    if (!isGiven(node)) layOut(bound[id], steps);
+    if (!node.isGiven()) layOut(bound[id], steps);
     known.push_back(std::move(steps));
   }
 }

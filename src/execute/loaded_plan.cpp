@@ -2,20 +2,51 @@
 
 #include <cstdlib>
 
+#include "execute/arena.h"
 #include "execute/checker.h"
 #include "execute/profiler_range.h"
 #include "ir/opaque.h"
+#include "ir/weight.h"
 #include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Alignment.h"
 #include "reference/views.h"
 
 namespace fusewright {
+namespace {
+
+std::vector<std::shared_ptr<void>> weightsOn(Device& device, const Graph& graph) {
+  std::vector<std::shared_ptr<void>> memory;
+  for (const WeightInput& own : graph.weights) {
+    memory.push_back(own.weight->form(placeName(device.place()), [&] {
+      const Tensor& elements = own.weight->elements();
+      const Tensor there = device.place() == elements.place() ? elements : upload(elements, device);
+      return std::shared_ptr<void>(there.owner(), there.data());
+    }));
+  }
+  return memory;
+}
+
+std::shared_ptr<void> alignedPart(const std::shared_ptr<void>& memory) {
+  return {memory,
+          reinterpret_cast<void*>(llvm::alignAddr(memory.get(), llvm::Align(arena_alignment)))};
+}
+
+}  // namespace
 
 LoadedRecipe::LoadedRecipe(const Graph& graph, Recipe recipe, Device& device,
                            std::vector<std::shared_ptr<LoadedKernel>> kernels)
-    : graph(graph), device(device), recipe(std::move(recipe)), kernels(std::move(kernels)) {}
+    : graph(graph),
+      device(device),
+      recipe(std::move(recipe)),
+      kernels(std::move(kernels)),
+      weights(weightsOn(device, graph)) {}
 
 LoadedRecipe::LoadedRecipe(const Graph& graph, Plan own_plan, Device& device)
-    : graph(graph), device(device), recipe(recipeOf(graph, own_plan)), plan(std::move(own_plan)) {
+    : graph(graph),
+      device(device),
+      recipe(recipeOf(graph, own_plan)),
+      weights(weightsOn(device, graph)),
+      plan(std::move(own_plan)) {
   kernels = device.load(plan->launches());
 }
 
@@ -25,7 +56,7 @@ LoadedPlan::LoadedPlan(std::shared_ptr<const LoadedRecipe> loaded, Binding bindi
   const Sizes units = inUnits(binding_.sizes, recipe.ranges);
   for (const Recipe::Action& action : recipe.actions) {
     for (const auto& [buffer, bytes] : action.allocations)
-      allocated_bytes_.push_back(bytes.evaluate(units));
+      blocks_.push_back({bytes.evaluate(units)});
     if (!action.launch) continue;
     const Recipe::Launch& launch = *action.launch;
     const int64_t blocks = launch.blocks.evaluate(units);
@@ -33,15 +64,80 @@ LoadedPlan::LoadedPlan(std::shared_ptr<const LoadedRecipe> loaded, Binding bindi
                           launch.instructions * static_cast<double>(blocks)},
                          KernelArgumentHolder(launch.fields, units)});
   }
-  for (const auto& [id, layout] : recipe.layouts)
-    layouts_[id] = {layout.buffer, stridesFor(layout, units)};
+  for (const auto& [id, layout] : recipe.layouts) locations_[id] = locationFor(layout, units);
+  loadProducts();
+  if (usesArena(graph())) layOutArena(units);
   checks_indices_ = recipe.checksIndices();
   always_checks_ = llvm::StringRef(std::getenv("FUSEWRIGHT_CHECK")) == "1";
 }
 
+void LoadedPlan::loadProducts() {
+  const auto operand = [&](NodeId id) {
+    return Product::Operand{llvm::ArrayRef(binding_.shapes[id]), locations_.at(id).strides};
+  };
+  for (const auto& [number, action] : llvm::enumerate(loaded_->recipe.actions)) {
+    if (action.launch || !graph()[action.call].isProduct()) continue;
+    const Node& node = graph()[action.call];
+    const Location& b = locations_.at(node.operands[1]);
+    std::unique_ptr<LoadedProduct> library =
+        loaded_->device.loadProduct({node, operand(node.operands[0]), operand(node.operands[1]),
+                                     operand(action.call), weightAt(graph(), b.buffer), b.offset});
+    const int64_t bytes = library->workspaceBytes();
+    products_.push_back({std::move(library), number, {bytes > 0 ? bytes + arena_alignment : 0}});
+  }
+}
+
+void LoadedPlan::layOutArena(const Sizes& units) {
+  const std::map<BufferId, Lifetime> intermediates = lifetimesIn(loaded_->recipe, units);
+  std::vector<Lifetime> lifetimes;
+  std::vector<Block*> members;
+  Block* block = blocks_.data();
+  for (const Recipe::Action& action : loaded_->recipe.actions) {
+    for (const auto& [buffer, formula] : action.allocations) {
+      if (const auto found = intermediates.find(buffer); found != intermediates.end()) {
+        lifetimes.push_back(found->second);
+        members.push_back(block);
+      }
+      ++block;
+    }
+  }
+  for (ProductCall& product : products_) {
+    lifetimes.push_back({product.workspace.bytes, product.action, product.action});
+    members.push_back(&product.workspace);
+  }
+  const Arena arena(lifetimes);
+  for (const auto& [member, offset] : llvm::zip_equal(members, arena.offsets))
+    member->arena_offset = offset;
+  arena_bytes_ = arena.bytes > 0 ? arena.bytes + arena_alignment : 0;
+}
+
+std::vector<int64_t> LoadedPlan::blockBytes() const {
+  std::vector<int64_t> bytes{arena_bytes_};
+  for (const Block& block : blocks_) {
+    if (!block.arena_offset) bytes.push_back(block.bytes);
+  }
+  return bytes;
+}
+
+std::shared_ptr<void> LoadedPlan::memoryOf(const Block& block, const CallState& call) {
+  if (!block.arena_offset) return call.allocate(block.bytes);
+  return {call.arena, static_cast<char*>(call.arena.get()) + *block.arena_offset};
+}
+
 Tensor LoadedPlan::tensorOf(NodeId id, const CallState& call) const {
-  const auto& [buffer, strides] = layouts_.find(id)->second;
-  return call.tensorOf(id, buffer, strides);
+  return call.tensorOf(id, locations_.at(id));
+}
+
+void LoadedPlan::runProduct(NodeId id, const ProductCall& product, const CallState& call) const {
+  const auto address = [&](NodeId value) { return call.addressOf(value, locations_.at(value)); };
+  const auto& operands = call.graph[id].operands;
+  const std::shared_ptr<void> workspace =
+      product.workspace.bytes > 0 ? alignedPart(memoryOf(product.workspace, call)) : nullptr;
+  const ProfilerRange range(call.graph[id].name);
+  product.library->run(
+      {address(operands[0]), address(operands[1]),
+       operands.size() > 2 ? address(operands[2]) : nullptr, address(id), workspace.get()},
+      call.options.stream);
 }
 
 void LoadedPlan::runOpaque(const Recipe::Action& action, CallState& call) const {
@@ -63,25 +159,28 @@ void LoadedPlan::runActions(CallState& call, int32_t* error_flag) const {
   const CallValues values{pointer, host_value, options.random, options.random_in_memory,
                           error_flag};
   std::optional<Checker> checker;
-  if ((options.check || always_checks_) && !checked_ && loaded_->plan)
-    checker.emplace(call, plan());
+  if (wouldCheck(options)) checker.emplace(call, plan());
 
   KernelArgumentHolder::Bytes arguments;
-  auto bytes = allocated_bytes_.begin();
+  auto block = blocks_.begin();
+  auto product = products_.begin();
   size_t launches = 0;
   for (const auto& [number, action] : llvm::enumerate(loaded_->recipe.actions)) {
     for (const auto& [buffer, formula] : action.allocations)
-      call.memory[buffer] = call.allocate(*bytes++);
+      call.memory[buffer] = memoryOf(*block++, call);
+    const bool is_opaque = !action.launch && !call.graph[action.call].isProduct();
+    if (checker && !is_opaque) checker->before(plan().actions[number]);
     if (action.launch) {
-      if (checker) checker->before(plan().actions[number]);
       const ProfilerRange range(action.launch->name);
       launches_[launches].holder.pack(values, arguments);
       loaded_->kernels[launches]->launch(launches_[launches].grid, arguments, options.stream);
       ++launches;
-      if (checker) checker->after(plan().actions[number]);
-    } else {
+    } else if (is_opaque) {
       runOpaque(action, call);
+    } else {
+      runProduct(action.call, *product++, call);
     }
+    if (checker && !is_opaque) checker->after(plan().actions[number]);
     for (const BufferId buffer : action.releases) call.memory.erase(buffer);
   }
   if (checker) checked_ = true;
@@ -100,6 +199,9 @@ std::vector<Tensor> LoadedPlan::run(llvm::ArrayRef<Argument> arguments, const Ru
   CallState call(graph(), binding_, loaded_->device, options);
   call.takeArguments(arguments, loaded_->recipe.host_nodes);
   if (spent != nullptr) spent->clear();
+  for (const auto& [own, memory] : llvm::zip_equal(graph().weights, loaded_->weights))
+    call.memory[own.node] = memory;
+  if (arena_bytes_ > 0) call.arena = alignedPart(call.allocate(arena_bytes_));
   runActions(call, error_flag);
 
   std::vector<Tensor> outputs;

@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "device/product.h"
 #include "execute/call_state.h"
 #include "execute/recipe.h"
 
@@ -20,6 +21,8 @@ struct LoadedRecipe {
   Recipe recipe;
   /// One for each launch.
   std::vector<std::shared_ptr<LoadedKernel>> kernels;
+  /// The memory of the graph's weights on the device.
+  std::vector<std::shared_ptr<void>> weights;
   /// For check mode. A bundle has none.
   std::optional<Plan> plan;
 };
@@ -38,6 +41,11 @@ class LoadedPlan {
   const Plan& plan() const { return loaded_->plan.value(); }
   /// Whether a kernel may set the error flag.
   bool checksIndices() const { return checks_indices_; }
+  bool wouldCheck(const RunOptions& options) const {
+    return (options.check || always_checks_) && !checked_ && loaded_->plan;
+  }
+  /// What a call with an arena allocates, in order: that, and then its outputs.
+  std::vector<int64_t> blockBytes() const;
 
   /// The arguments have the facts that the plan was made for. `spent` may name them too: it is
   /// emptied before the first kernel, so that each can go after its last.
@@ -50,6 +58,22 @@ class LoadedPlan {
     KernelArgumentHolder holder;
   };
 
+  struct Block {
+    int64_t bytes = 0;
+    /// Unless it is allocated alone.
+    std::optional<int64_t> arena_offset;
+  };
+
+  struct ProductCall {
+    std::unique_ptr<LoadedProduct> library;
+    size_t action = 0;
+    Block workspace;
+  };
+
+  void loadProducts();
+  void layOutArena(const Sizes& units);
+  static std::shared_ptr<void> memoryOf(const Block& block, const CallState& call);
+  void runProduct(NodeId id, const ProductCall& product, const CallState& call) const;
   void runActions(CallState& call, int32_t* error_flag) const;
   void runOpaque(const Recipe::Action& action, CallState& call) const;
   Tensor tensorOf(NodeId id, const CallState& call) const;
@@ -58,8 +82,11 @@ class LoadedPlan {
   Binding binding_;
   // The recipe's numbers, in its order.
   std::vector<Launch> launches_;
-  std::vector<int64_t> allocated_bytes_;
-  llvm::SmallDenseMap<NodeId, std::pair<BufferId, std::vector<int64_t>>, 4> layouts_;
+  std::vector<ProductCall> products_;
+  std::vector<Block> blocks_;
+  llvm::SmallDenseMap<NodeId, Location, 4> locations_;
+  /// With room to align it; 0 if there is none.
+  int64_t arena_bytes_ = 0;
 
   bool checks_indices_ = false;
   /// FUSEWRIGHT_CHECK asks for check mode.

@@ -53,7 +53,7 @@ std::vector<NodeId> findHostNodes(const Program& program, BoundGraph& bound) {
 }
 
 bool needsKernel(const BoundGraph& bound, const Segment& segment) {
-  if (segment.isOpaque(bound.graph())) return false;
+  if (segment.isCall(bound.graph())) return false;
   const NodeId id = segment.results[0];
   const Node& node = bound.graph()[id];
   if (node.kind == NodeKind::Scatter) return bound[node.operands[1]].numel > 0;
@@ -177,7 +177,7 @@ Plan makePlan(const Program& program, Binding binding, llvm::ArrayRef<ArgumentFa
   for (int segment = 0; segment < static_cast<int>(plan.segmentation.segments.size()); ++segment)
     steps.addSegment(segment);
   for (NodeId id = 0; id < program.graph.size(); ++id) plan.storage.push_back(bound[id].storage);
-  planActions(program.graph, arguments, plan);
+  planActions(bound, arguments, plan);
   return plan;
 }
 

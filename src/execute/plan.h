@@ -26,11 +26,11 @@ struct Step {
   Kernel kernel;
 };
 
-/// One launch, or one opaque call.
+/// One launch, or one call: an opaque one or a product.
 struct Action {
   /// The steps that share the launch.
   llvm::SmallVector<int, 1> steps;
-  /// The segment of an opaque call.
+  /// The segment of a call.
   int call = -1;
   /// The buffers that it writes first.
   std::vector<Allocation> allocations;
@@ -55,7 +55,7 @@ struct Plan {
   /// Empty if it is exact.
   SizeRanges ranges() const { return algebra ? algebra->ranges() : SizeRanges(); }
   KernelGroup kernelsOf(const Action& action) const;
-  /// The kernels of each action that is no opaque call.
+  /// The kernels of each action that is no call.
   std::vector<KernelGroup> launches() const;
 };
 

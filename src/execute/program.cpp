@@ -1,5 +1,8 @@
 #include "execute/program.h"
 
+#include <map>
+
+#include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/SetVector.h"
 #include "simplify/graph_copier.h"
 #include "simplify/simplify.h"
@@ -44,13 +47,57 @@ Graph withScatterCopies(const Graph& graph) {
   return std::move(copier).finish();
 }
 
+/// A plan drops those copies that a library can do without.
+Graph withOperandCopies(const Graph& graph) {
+  GraphCopier copier(graph);
+  std::map<std::tuple<NodeId, NodeKind, size_t>, NodeId> copies;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = copier.translated(id);
+    for (size_t number = 0; node.isProduct() && number < node.operands.size(); ++number) {
+      NodeId& operand = node.operands[number];
+      const auto [copy, is_new] = copies.try_emplace({operand, node.kind, number});
+      if (is_new) copy->second = copier.keep(id, cloneOf(copier.kept(operand), operand));
+      operand = copy->second;
+    }
+    copier.keep(id, std::move(node));
+  }
+  return std::move(copier).finish();
+}
+
+Graph rewritten(const Graph& graph, Libraries libraries) {
+  const Graph simple = fuseStatistics(simplify(adaptProducts(graph, libraries)));
+  return withOperandCopies(withScatterCopies(simple));
+}
+
 }  // namespace
 
-Program::Program(const Graph& original)
-    : graph(withScatterCopies(fuseStatistics(simplify(original)))) {
+Libraries librariesFor(const Graph& graph, const DeviceInfo& device) {
+  if (device.batch_invariant || llvm::none_of(graph.nodes, std::mem_fn(&Node::isProduct)))
+    return Libraries::None;
+  return device.isCpu() ? Libraries::Cpu : Libraries::Gpu;
+}
+
+Libraries librariesFor(const Graph& graph, const DeviceInfo& device,
+                       llvm::ArrayRef<Argument> arguments, const Sizes& sizes) {
+  const Libraries usual = librariesFor(graph, device);
+  return usual == Libraries::None || hasEmptySum(graph, bindArguments(graph, arguments, sizes))
+             ? Libraries::None
+             : usual;
+}
+
+bool hasEmptySum(const Graph& graph, const Binding& binding) {
+  const auto is_empty = [&](NodeId id) { return llvm::is_contained(binding.shapes[id], 0); };
+  return llvm::any_of(llvm::seq(graph.size()), [&](NodeId id) {
+    return graph[id].isProduct() && !is_empty(id) && llvm::any_of(graph[id].operands, is_empty);
+  });
+}
+
+Program::Program(const Graph& original, Libraries libraries)
+    : graph(rewritten(original, libraries)) {
   llvm::SetVector<NodeId> passed;
   for (const Node& node : graph.nodes) {
-    if (node.kind == NodeKind::Opaque) passed.insert(node.operands.begin(), node.operands.end());
+    if (node.kind == NodeKind::Opaque || node.isProduct())
+      passed.insert(node.operands.begin(), node.operands.end());
   }
   llvm::SetVector<NodeId> taken;
   for (Output& output : graph.outputs) {
@@ -59,14 +106,17 @@ Program::Program(const Graph& original)
         output.node = addClone(graph, addClone(graph, output.node));
       const Node& node = graph[output.node];
       // Users of a view or a number should read what it is made of, not wait for the output.
-      const bool is_computed = !node.operands.empty() && !node.isView() && !node.host_scalar &&
-                               node.kind != NodeKind::OpaqueResult;
+      const bool is_computed =
+          !node.operands.empty() && !node.isView() && !node.host_scalar && !node.isGiven();
+      const bool shows_product = graph[viewedNode(graph, output.node)].isProduct();
       // An opaque call reads a value where it is written in place, since it may be a whole cache.
       const bool may_be_passed = output.kind == Output::Kind::InPlace;
       if (!is_computed || taken.contains(output.node) ||
           (passed.contains(output.node) && !may_be_passed))
         output.node = addClone(graph, output.node);
       taken.insert(output.node);
+      if (shows_product && output.kind == Output::Kind::Fresh)
+        product_outputs.push_back(output.node);
       if (std::string& name = graph.nodes[output.node].name; name.empty()) name = output.name;
     }
     write_backs.push_back(output.kind == Output::Kind::InPlace ? addClone(graph, output.node) : -1);

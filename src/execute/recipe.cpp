@@ -48,16 +48,16 @@ bool Recipe::checksIndices() const {
 }
 
 Recipe::Layout recipeOf(const Storage& storage) {
-  Recipe::Layout layout{storage.buffer};
+  Recipe::Layout layout{.buffer = storage.buffer, .offset = storage.offset.extent()};
   for (const Quantity stride : storage.strides) layout.strides.push_back(stride.extent());
   return layout;
 }
 
-std::vector<int64_t> stridesFor(const Recipe::Layout& layout, const Sizes& units) {
-  std::vector<int64_t> strides;
-  strides.reserve(layout.strides.size());
-  for (const Extent& stride : layout.strides) strides.push_back(stride.evaluate(units));
-  return strides;
+Location locationFor(const Recipe::Layout& layout, const Sizes& units) {
+  Location location{.buffer = layout.buffer, .offset = layout.offset.evaluate(units)};
+  location.strides.reserve(layout.strides.size());
+  for (const Extent& stride : layout.strides) location.strides.push_back(stride.evaluate(units));
+  return location;
 }
 
 Recipe recipeOf(const Graph& graph, const Plan& plan) {
@@ -76,6 +76,7 @@ Recipe recipeOf(const Graph& graph, const Plan& plan) {
     own.results = call.results;
     for (const NodeId id : graph[own.call].operands)
       recipe.layouts[id] = recipeOf(plan.storage[id]);
+    if (graph[own.call].isProduct()) recipe.layouts[own.call] = recipeOf(plan.storage[own.call]);
   }
   for (const Output& output : graph.outputs) {
     if (output.kind == Output::Kind::Fresh)

@@ -23,7 +23,7 @@ struct Recipe {
 
   /// As in Plan.
   struct Action {
-    /// Or else it is the opaque call that `results` come from.
+    /// Or else it is the call that `results` come from.
     std::optional<Launch> launch;
     NodeId call = -1;
     std::vector<NodeId> results;
@@ -35,6 +35,7 @@ struct Recipe {
   struct Layout {
     BufferId buffer = 0;
     std::vector<Extent> strides;
+    Extent offset;
   };
 
   /// Empty if it serves just the call that it was planned for.
@@ -43,7 +44,7 @@ struct Recipe {
   std::vector<Extent> narrow;
   std::vector<NodeId> host_nodes;
   std::vector<Action> actions;
-  /// Of the fresh outputs, and the operands of opaque calls.
+  /// Of the fresh outputs, the products, and the operands of calls.
   std::map<NodeId, Layout> layouts;
 
   /// Whether the sizes lie in its ranges, and its indices are wide enough for them.
@@ -51,8 +52,15 @@ struct Recipe {
   bool checksIndices() const;
 };
 
+/// A Recipe::Layout, for the sizes of one call.
+struct Location {
+  BufferId buffer = 0;
+  std::vector<int64_t> strides;
+  int64_t offset = 0;
+};
+
 Recipe recipeOf(const Graph& graph, const Plan& plan);
 Recipe::Layout recipeOf(const Storage& storage);
-std::vector<int64_t> stridesFor(const Recipe::Layout& layout, const Sizes& units);
+Location locationFor(const Recipe::Layout& layout, const Sizes& units);
 
 }  // namespace fusewright

@@ -24,6 +24,8 @@ struct Storage {
   int alignment = max_access_bytes;
   /// It is the caller's, and its elements share bytes.
   bool packed = false;
+  /// Of its first element. Only a library's operand may start inside a buffer.
+  Quantity offset;
 };
 
 struct BoundValue {
@@ -34,6 +36,8 @@ struct BoundValue {
   Storage storage;
   /// The host computes it at each call, and passes it by value.
   bool on_host = false;
+  /// Set for a copy that is not made, since it can be read in the memory of that other value.
+  std::optional<NodeId> shown;
 };
 
 class BoundGraph {

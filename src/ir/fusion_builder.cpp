@@ -14,6 +14,7 @@ std::optional<int> tensorInputIndex(const Graph& graph, NodeId id) {
   if (graph[id].kind != NodeKind::Input || graph[id].host_scalar) return std::nullopt;
   const auto found =
       llvm::partition_point(graph.inputs, [&](const Input& input) { return input.node < id; });
+  if (found == graph.inputs.end() || found->node != id) return std::nullopt;
   return static_cast<int>(found - graph.inputs.begin());
 }
 

@@ -42,6 +42,8 @@ std::string opName(const Node& node) {
     case NodeKind::Reduce: return std::string(combinerName(node.combiner));
     case NodeKind::Opaque: return "opaque";
     case NodeKind::OpaqueResult: return "opaque_result";
+    case NodeKind::Matmul: return "matmul";
+    case NodeKind::Convolution: return "convolution";
     case NodeKind::Scan: return "cum" + std::string(combinerName(node.combiner));
   }
   FW_BUG("unknown node kind {}", static_cast<int>(node.kind));

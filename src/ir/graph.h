@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -50,6 +51,21 @@ enum class NodeKind : uint8_t {
   /// which gives each memory of its own. Its own value is empty.
   Opaque,
   OpaqueResult,  ///< Result `part` of the Opaque node x.
+  // The *products* are of f16, bf16, f32 or f64. They add in at least f32 and round once. An
+  // operand 2 is a bias, with an element for each column or filter.
+  Matmul,  ///< [batch..., M, K] times [batch..., K, N].
+  /// [N, C, lengths...] with the filters [F, C / `part`, sizes...], which move by `slides`.
+  Convolution,
+};
+
+/// How a convolution's filters move along one axis.
+struct Slide {
+  int stride = 1;
+  /// At both ends.
+  int padding = 0;
+  int dilation = 1;
+
+  bool operator==(const Slide&) const = default;
 };
 
 /// Counts from 1. Line 0 means that the node came from no text.
@@ -74,6 +90,7 @@ struct Node {
   int64_t step = 1;
   int stream = 0;
   Scalar value;
+  std::vector<Slide> slides;
 
   /// A number as Python has them (rank 0; bool, i64, f64 or c128), which gives way to tensors in
   /// type promotion.
@@ -85,6 +102,11 @@ struct Node {
   int rank() const { return static_cast<int>(shape.size()); }
   /// Broadcast, Permute, Reshape, Slice, Flip or Window.
   bool isView() const;
+  bool isProduct() const { return kind == NodeKind::Matmul || kind == NodeKind::Convolution; }
+  /// It is in memory, and no kernel computes it.
+  bool isGiven() const {
+    return kind == NodeKind::Input || kind == NodeKind::OpaqueResult || isProduct();
+  }
   /// A request for a copy, which no rewrite folds or merges.
   bool isClone() const { return kind == NodeKind::Elementwise && op == Op::Clone; }
   /// Whether an opaque call can take it as it is.
@@ -95,6 +117,14 @@ struct Input {
   NodeId node = 0;
   /// Only a host scalar may have one.
   std::optional<Scalar> default_value;
+};
+
+class Weight;
+
+/// An Input node whose elements belong to the fusion, so that no call passes them.
+struct WeightInput {
+  NodeId node = 0;
+  std::shared_ptr<const Weight> weight;
 };
 
 struct Output {
@@ -128,6 +158,7 @@ struct GraphHeader {
   /// For messages; empty if the graph came from no text.
   std::string file_name;
   std::vector<Input> inputs;
+  std::vector<WeightInput> weights;
   std::vector<Output> outputs;
   std::vector<Requirement> requirements;
   /// One more than the largest `stream` that the builder gave out.

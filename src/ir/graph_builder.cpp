@@ -141,6 +141,12 @@ Value GraphBuilder::addInput(Node node, const std::optional<Scalar>& default_val
   return input;
 }
 
+Value GraphBuilder::addWeight(Node node, std::shared_ptr<const Weight> weight) {
+  Value value = add(std::move(node));
+  graph_.weights.push_back({idOf(value), std::move(weight)});
+  return value;
+}
+
 Value GraphBuilder::addRandomBits(const Shape& shape, DType dtype, std::optional<int> stream) {
   if (!llvm::is_contained({DType::I16, DType::I32, DType::I64}, dtype))
     throwUserError("random bits cannot be {}; use i16, i32 or i64", dtypeName(dtype));
@@ -191,6 +197,18 @@ Graph GraphBuilder::finish() {
   verify(graph_);
   finished_ = true;
   return std::move(graph_);
+}
+
+Graph GraphBuilder::finish(llvm::ArrayRef<NodeId> new_ids) {
+  renumber(graph_, new_ids);
+  return finish();
+}
+
+void renumber(GraphHeader& header, llvm::ArrayRef<NodeId> new_ids) {
+  for (Input& input : header.inputs) input.node = new_ids[input.node];
+  for (Output& output : header.outputs) output.node = new_ids[output.node];
+  for (WeightInput& own : header.weights) own.node = new_ids[own.node];
+  llvm::erase_if(header.weights, [](const WeightInput& own) { return own.node < 0; });
 }
 
 void GraphBuilder::checkOpen() const {

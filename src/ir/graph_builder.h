@@ -19,6 +19,8 @@
 //   Scatter       scatter(x, axis, index, operand 2)
 //   Reduce        reduce(x, combiner, part, axes)
 //   Scan          cumsum(x, axis) or cumprod(x, axis)
+//   Matmul        matmul(x, operand 1, operand 2)
+//   Convolution   convolution(x, operand 1, operand 2, slides, part)
 //
 // An elementwise op other than `clone` and `cast` gives a host scalar if all its operands are. The
 // cast of a Constant is another Constant, and a view that would change nothing is no node.
@@ -39,6 +41,8 @@ namespace fusewright {
 class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
  public:
   explicit GraphBuilder(const std::string& name) { graph_.name = name; }
+  /// For a rewrite, which adds the nodes anew and gives `finish` their new ids.
+  explicit GraphBuilder(const GraphHeader& header) : graph_{header} {}
 
   static GraphBuilder& of(const FusionBuilder& builder);
   /// Throws if the values belong to two builders, or are all literals.
@@ -64,6 +68,7 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   Value add(Node node);
   Value addConstant(const Scalar& value, DType dtype, bool host_scalar);
   Value addInput(Node node, const std::optional<Scalar>& default_value);
+  Value addWeight(Node node, std::shared_ptr<const Weight> weight);
   Value addRandomBits(const Shape& shape, DType dtype, std::optional<int> stream = std::nullopt);
   int nextOpaqueCall() { return opaque_calls_++; }
   void addOutput(Output output);
@@ -76,6 +81,7 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   void requireNonNegative(const Shape& shape);
 
   Graph finish();
+  Graph finish(llvm::ArrayRef<NodeId> new_ids);
 
  private:
   void checkOpen() const;
@@ -100,6 +106,9 @@ Value hostCast(const Value& x, DType dtype);
 /// One Reduce node, with no promotion. Here no axes means none, which is built as a reduction over
 /// a new axis of one element.
 Value reduce(const Value& x, Combiner combiner, int part, const Axes& axes);
+
+/// Makes the inputs, weights and outputs refer to the nodes' new ids. A weight whose id is -1 goes.
+void renumber(GraphHeader& header, llvm::ArrayRef<NodeId> new_ids);
 
 /// True of literals too.
 bool isHostScalar(const Value& value);

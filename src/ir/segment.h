@@ -15,10 +15,12 @@ struct Segment {
   std::vector<NodeId> nodes;
   /// The nodes that it writes to memory, in ascending order.
   std::vector<NodeId> results;
-  /// It merges with no other: an opaque call, a scatter, or the copy that a scatter writes into.
+  /// It merges with no other: a call, a scatter, or the copy that a scatter writes into.
   bool stays_alone = false;
 
   bool isOpaque(const Graph& graph) const { return graph[nodes[0]].kind == NodeKind::Opaque; }
+  /// Of the host or of a library, in place of a kernel.
+  bool isCall(const Graph& graph) const { return isOpaque(graph) || graph[nodes[0]].isProduct(); }
 };
 
 enum class RefusalKind : uint8_t {

@@ -2,7 +2,9 @@
 // is wrong for all of them; the graph's requirements answer for the rest.
 #include "ir/extent_algebra.h"
 #include "ir/graph.h"
+#include "ir/products.h"
 #include "ir/type_rules.h"
+#include "ir/weight.h"
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringSet.h"
@@ -45,6 +47,8 @@ class NodeVerifier {
       case NodeKind::Scatter: return checkScatter();
       case NodeKind::Reduce: return checkReduce();
       case NodeKind::Scan: return checkScan();
+      case NodeKind::Matmul: return checkMatmul();
+      case NodeKind::Convolution: return checkConvolution();
       case NodeKind::Opaque:
         return check(
             llvm::all_of(node_.operands, [&](NodeId id) { return graph_[id].hasOwnMemory(); }),
@@ -266,6 +270,45 @@ class NodeVerifier {
     check(node_.dtype == x.dtype && node_.shape == x.shape, "differs in type from its operand");
   }
 
+  /// A bias runs along `axis` of the result.
+  void checkProduct(int axis) const {
+    check(node_.operands.size() == 2 || node_.operands.size() == 3,
+          "has the wrong number of operands");
+    check(llvm::is_contained({DType::F16, DType::BF16, DType::F32, DType::F64}, node_.dtype),
+          "is no f16, bf16, f32 or f64");
+    for (const NodeId used : node_.operands)
+      check(graph_[used].dtype == node_.dtype, "has operands of another dtype");
+    check(
+        node_.rank() >= 2 && operand(0).rank() == node_.rank() && operand(1).rank() == node_.rank(),
+        "has the wrong rank");
+    check(node_.operands.size() == 2 ||
+              (operand(2).rank() == 1 && mayBeEqual(operand(2).shape[0], node_.shape[axis])),
+          "has a bias that does not fit");
+  }
+
+  void checkMatmul() const {
+    const int rows = node_.rank() - 2;
+    const int columns = node_.rank() - 1;
+    checkProduct(columns);
+    checkOtherExtentsKept(operand(0), columns);
+    checkOtherExtentsKept(operand(1), rows);
+    check(mayBeEqual(operand(0).shape[columns], operand(1).shape[rows]), "has two depths");
+  }
+
+  void checkConvolution() const {
+    checkProduct(1);
+    const std::vector<Extent>& x = operand(0).shape;
+    const std::vector<Extent>& filters = operand(1).shape;
+    check(node_.part > 0 && mayBeEqual(x[1], filters[1] * node_.part), "has the wrong channels");
+    check(!node_.slides.empty() && node_.slides.size() + 2 == x.size(), "has the wrong slides");
+    std::vector<Extent> shape{x[0], filters[0]};
+    for (const Slide slide : node_.slides) {
+      check(slide.stride > 0 && slide.dilation > 0 && slide.padding >= 0, "has a wrong slide");
+      shape.push_back(slidExtent(x[shape.size()], filters[shape.size()], slide));
+    }
+    check(shape == node_.shape, "has the wrong shape");
+  }
+
   const Graph& graph_;
   NodeId id_;
   const Node& node_;
@@ -285,6 +328,15 @@ void verifyInputs(const Graph& graph) {
     FW_INVARIANT(
         !input.default_value || (node.host_scalar && dtypeOf(*input.default_value) == node.dtype),
         "input '{}' has a default that does not fit it", node.name);
+  }
+  for (const auto& [id, weight] : graph.weights) {
+    FW_INVARIANT(
+        hasNode(graph, id) && graph[id].kind == NodeKind::Input && listed.insert(id).second,
+        "node {} is listed as a weight, but is none", id);
+    const Tensor& elements = weight->elements();
+    FW_INVARIANT(
+        graph[id].dtype == elements.dtype() && llvm::equal(graph[id].shape, elements.shape()),
+        "the weight '{}' has another type than its elements", graph[id].name);
   }
   for (NodeId id = 0; id < graph.size(); ++id)
     FW_INVARIANT(graph[id].kind != NodeKind::Input || listed.contains(id),

@@ -14,7 +14,7 @@ class Importer {
  public:
   explicit Importer(const Source& source) : source_(source), target_(source.name) {}
 
-  Imported run(const std::vector<Assumption>& assumptions) && {
+  Fusion run(const std::vector<Assumption>& assumptions) && {
     for (size_t number = 0; number < assumptions.size(); ++number)
       addInput(number, assumptions[number]);
     for (const auto& [name, tensor] : source_.initializers) items_[name] = {.constant = tensor};
@@ -27,7 +27,7 @@ class Importer {
     }
     for (const std::string& name : source_.outputs)
       target_.builder.output(name, target_.valueOf(itemNamed(name), name));
-    return {target_.builder.build(), std::move(target_.constants)};
+    return target_.builder.build();
   }
 
  private:
@@ -118,7 +118,7 @@ const OpTable& opTable() {
   return table;
 }
 
-Imported importModel(const Source& source, const std::vector<Assumption>& assumptions) {
+Fusion importModel(const Source& source, const std::vector<Assumption>& assumptions) {
   return Importer(source).run(assumptions);
 }
 

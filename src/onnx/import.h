@@ -13,13 +13,7 @@ struct Assumption {
   std::optional<Tensor> elements;
 };
 
-struct Imported {
-  /// It takes the model's inputs, and then the constants.
-  Fusion fusion;
-  std::vector<Tensor> constants;
-};
-
 /// There is an assumption for each input. Throws NeedsCall if they are not enough.
-Imported importModel(const Source& source, const std::vector<Assumption>& assumptions);
+Fusion importModel(const Source& source, const std::vector<Assumption>& assumptions);
 
 }  // namespace fusewright::onnx

@@ -1,6 +1,7 @@
 #include "onnx/item.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "api/tooling.h"
 #include "onnx/tensors.h"
@@ -12,20 +13,12 @@ namespace {
 // The amounts of a pad are twice as many as a shape's axes.
 constexpr int64_t max_numbers = 64;
 
-Value inputFor(Target& target, const Tensor& constant, const std::string& name) {
-  target.constants.push_back(constant);
-  // A name may also be an input's, or stand for two things.
-  const std::string unique = fmt::format("{}#{}", name, target.constants.size());
-  return target.builder.tensor(unique, constant.dtype(),
-                               Shape(constant.shape().begin(), constant.shape().end()));
-}
-
 Tensor converted(const Tensor& constant, DType dtype) {
   if (constant.dtype() == dtype &&
       hasLayout(Layout::RowMajor, constant.shape(), constant.strides()))
     return constant;
   Target target("convert");
-  return target.evaluate({cast(inputFor(target, constant, "x"), dtype)})[0];
+  return target.evaluate({cast(target.builder.weight("x", constant), dtype)})[0];
 }
 
 template <class T>
@@ -61,7 +54,7 @@ Value Target::valueOf(const Item& item, const std::string& name) {
     return item.numbers->is_list ? stack(elements) : elements[0];
   }
   const Tensor& constant = item.constant.value();
-  if (constant.numel() != 1) return inputFor(*this, constant, name);
+  if (constant.numel() != 1) return builder.weight(name, constant);
   // One number is compiled in, where the simplifier can see it.
   const Value literal = holdsIntegers(constant.dtype()) ? Value(integersOf(constant)[0])
                                                         : Value(realsOf(constant)[0]);
@@ -71,8 +64,20 @@ Value Target::valueOf(const Item& item, const std::string& name) {
 std::vector<Tensor> Target::evaluate(const std::vector<Value>& results) {
   for (size_t number = 0; number < results.size(); ++number)
     builder.output(fmt::format("y{}", number), results[number]);
-  return runCall(Executable(builder.build()), {{constants.begin(), constants.end()}},
-                 Engine::Reference, 0);
+  return runCall(Executable(builder.build()), {}, Engine::Reference, 0);
+}
+
+Value filtersOf(FusionBuilder& builder, const std::string& name, const Tensor& constant) {
+  const auto channels_last = [](auto list) {
+    std::rotate(list.begin() + 1, list.begin() + 2, list.end());
+    return list;
+  };
+  const Tensor turned(constant.data(), constant.dtype(), channels_last(constant.shape()),
+                      channels_last(constant.strides()), constant.place(), constant.owner());
+  Axes back(constant.shape().size());
+  std::iota(back.begin(), back.end(), 0);
+  std::rotate(back.begin() + 1, back.end() - 1, back.end());
+  return permute(builder.weight(name, turned), back);
 }
 
 std::vector<int64_t> integersOf(const Tensor& constant) {

@@ -38,18 +38,20 @@ struct NeedsCall : std::exception {
 int64_t fixed(const Extent& extent);
 Extent productOf(const Shape& extents);
 
-/// A fusion that is being built, with the constants that it takes after the model's own inputs.
+/// A fusion that is being built.
 class Target {
  public:
   explicit Target(const std::string& name) : builder(name) {}
 
   Value valueOf(const Item& item, const std::string& name);
-  /// The results, by the reference evaluator. It has no inputs but constants, and is spent after.
+  /// The results, by the reference evaluator. It has no inputs, and is spent after.
   std::vector<Tensor> evaluate(const std::vector<Value>& results);
 
   FusionBuilder builder;
-  std::vector<Tensor> constants;
 };
+
+/// A weight for a convolution's filters, which lies in memory with its channels last.
+Value filtersOf(FusionBuilder& builder, const std::string& name, const Tensor& constant);
 
 /// In row-major order.
 std::vector<int64_t> integersOf(const Tensor& constant);

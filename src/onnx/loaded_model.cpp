@@ -20,9 +20,7 @@ constexpr int64_t max_assumed_elements = 1024;
 /// In new memory, since the caller may change its own.
 Tensor denseCopy(const Tensor& tensor) {
   onnx::Target target("copy");
-  target.constants.push_back(tensor);
-  const Shape shape(tensor.shape().begin(), tensor.shape().end());
-  return target.evaluate({target.builder.tensor("x", tensor.dtype(), shape)})[0];
+  return target.evaluate({target.builder.weight("x", tensor)})[0];
 }
 
 std::string keyOf(const std::vector<onnx::Assumption>& assumptions) {
@@ -90,16 +88,12 @@ std::vector<onnx::Assumption> LoadedModel::assumptionsFor(const std::vector<Argu
   return assumptions;
 }
 
-LoadedModel::Version* LoadedModel::versionFor(
-    const std::vector<onnx::Assumption>& assumptions) try {
+const Executable* LoadedModel::versionFor(const std::vector<onnx::Assumption>& assumptions) try {
   const std::string key = keyOf(assumptions);
   if (const auto known = versions_.find(key); known != versions_.end()) return &known->second;
-  onnx::Imported imported = onnx::importModel(source_, assumptions);
+  const Fusion fusion = onnx::importModel(source_, assumptions);
   if (versions_.size() == max_versions) versions_.clear();
-  return &versions_
-              .emplace(key,
-                       Version{Executable(imported.fusion), {{-1, std::move(imported.constants)}}})
-              .first->second;
+  return &versions_.emplace(key, fusion).first->second;
 } catch (const onnx::NeedsCall& need) {
   if (need.inputs.empty() && std::exchange(needs_shapes_, true))
     throwUserError("{}: a shape that follows from a large constant is not supported", file_name_);
@@ -110,26 +104,26 @@ LoadedModel::Version* LoadedModel::versionFor(
   throwUserError("{}: {}", file_name_, error.what());
 }
 
-LoadedModel::Bound LoadedModel::bind(std::vector<Argument> inputs, Place place, void* stream) {
+Executable LoadedModel::executableFor(const std::vector<Argument>& inputs, void* stream) {
   if (inputs.size() != source_.inputs.size())
     throwUserError("{} takes {} inputs, but got {}", file_name_, source_.inputs.size(),
                    inputs.size());
   for (size_t number = 0; number < inputs.size(); ++number)
     checkInput(source_.inputs[number], inputs[number]);
   const std::scoped_lock lock(mutex_);
-  Version* version = nullptr;
+  const Executable* version = nullptr;
   while (version == nullptr) version = versionFor(assumptionsFor(inputs, stream));
+  return *version;
+}
 
-  const int device = place.kind == Place::Kind::Cpu ? -1 : place.index;
-  if (!version->constants.contains(device)) {
-    std::vector<Tensor> copies;
-    for (const Tensor& constant : version->constants.at(-1))
-      copies.push_back(copyTo(constant, place));
-    version->constants[device] = std::move(copies);
-  }
-  const std::vector<Tensor>& constants = version->constants.at(device);
-  inputs.insert(inputs.end(), constants.begin(), constants.end());
-  return {version->executable, std::move(inputs)};
+Fusion LoadedModel::onlyFusion() {
+  const std::scoped_lock lock(mutex_);
+  if (needs_shapes_ || !needed_inputs_.empty())
+    throwUserError(
+        "{}: its ops depend on the shapes or the values of a call's inputs, so it cannot be "
+        "bundled",
+        file_name_);
+  return versions_.begin()->second.fusion();
 }
 
 std::pair<Executable, Call> LoadedModel::callFor(const CallRequest& request) {
@@ -142,16 +136,16 @@ std::pair<Executable, Call> LoadedModel::callFor(const CallRequest& request) {
     signature.tensor(input.name, input.dtype, *input.shape);
   }
   signature.output("none", signature.constant(false));
-  Bound bound = bind(makeCall(signature.build(), request).arguments, Place::cpu(), nullptr);
-  return {std::move(bound.executable),
-          {.arguments = std::move(bound.arguments), .batch_invariant = request.batch_invariant}};
+  const std::vector<Argument> inputs = makeCall(signature.build(), request).arguments;
+  return {executableFor(inputs, nullptr),
+          {.arguments = inputs, .batch_invariant = request.batch_invariant}};
 }
 
 void LoadedModel::synchronize(Place place, void* stream) {
   std::vector<Executable> executables;
   {
     const std::scoped_lock lock(mutex_);
-    for (const auto& [key, version] : versions_) executables.push_back(version.executable);
+    for (const auto& [key, version] : versions_) executables.push_back(version);
   }
   for (const Executable& executable : executables) executable.synchronize(place, stream);
 }

@@ -12,34 +12,24 @@ namespace fusewright {
 /// Its methods may be called from any thread.
 class FUSEWRIGHT_API LoadedModel {
  public:
-  struct Bound {
-    Executable executable;
-    /// The inputs, and then the constants.
-    std::vector<Argument> arguments;
-  };
-
   explicit LoadedModel(const std::filesystem::path& path);
 
   std::vector<std::string> inputNames() const;
   const std::vector<std::string>& outputNames() const { return source_.outputs; }
 
-  /// It waits for `stream` if it must read an input, or copy the constants to `place`.
-  Bound bind(std::vector<Argument> inputs, Place place, void* stream);
+  /// It waits for `stream` if it must read an input.
+  Executable executableFor(const std::vector<Argument>& inputs, void* stream);
+  /// Throws if no one fusion serves all calls.
+  Fusion onlyFusion();
   /// With the inputs of a command line, which are random where it gives none.
   std::pair<Executable, Call> callFor(const CallRequest& request);
   void synchronize(Place place, void* stream);
 
  private:
-  struct Version {
-    Executable executable;
-    /// By GPU, and -1 for the CPU.
-    std::map<int, std::vector<Tensor>> constants;
-  };
-
   std::vector<onnx::Assumption> assumptionsFor(const std::vector<Argument>& inputs,
                                                void* stream) const;
   /// Null if it has learnt that more must be assumed.
-  Version* versionFor(const std::vector<onnx::Assumption>& assumptions);
+  const Executable* versionFor(const std::vector<onnx::Assumption>& assumptions);
 
   std::string file_name_;
   onnx::Source source_;
@@ -48,7 +38,7 @@ class FUSEWRIGHT_API LoadedModel {
   bool needs_shapes_ = false;
   std::set<size_t> needed_inputs_;
   /// By their assumptions.
-  std::map<std::string, Version> versions_;
+  std::map<std::string, Executable> versions_;
 };
 
 }  // namespace fusewright

@@ -1,7 +1,5 @@
 #include "fusewright/model.h"
 
-#include <algorithm>
-
 #include "onnx/loaded_model.h"
 
 namespace fusewright {
@@ -19,12 +17,9 @@ std::vector<std::string> Model::outputNames() const {
 }
 
 std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs, const RunOptions& options) const {
-  const auto on_gpu =
-      std::ranges::find(inputs, Place::Kind::Cuda, [](const Tensor& x) { return x.place().kind; });
-  const Place place =
-      options.place.value_or(on_gpu != inputs.end() ? on_gpu->place() : Place::cpu());
-  LoadedModel::Bound bound = loaded_->bind({inputs.begin(), inputs.end()}, place, options.stream);
-  return bound.executable.run(std::move(bound.arguments), options);
+  std::vector<Argument> arguments(inputs.begin(), inputs.end());
+  const Executable executable = loaded_->executableFor(arguments, options.stream);
+  return executable.run(std::move(arguments), options);
 }
 
 void Model::synchronize(Place place, void* stream) const {

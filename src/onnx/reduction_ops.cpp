@@ -81,33 +81,23 @@ Value scan(const Node& node, Value (*scanner)(const Value&, int), int identity) 
   return turned(cast(scanner(shifted, axis), x.dtype()));
 }
 
-/// As NumPy's, in at least f32.
-Value product(const Value& a, const Value& b) {
-  require(a.rank() > 0 && b.rank() > 0, "its operands need an axis");
-  if (b.rank() == 1) return select(product(a, unsqueeze(b, 1)), -1, 0);
-  if (a.rank() == 1) return select(product(unsqueeze(a, 0), b), -2, 0);
-  // Broadcasting would let an extent of 1 pass for any other.
-  const Value rows = reshape(widened(b), joined(extentsBetween(b, 0, b.rank() - 2),
-                                                {1, a.shape().back(), b.shape().back()}));
-  return sum(unsqueeze(widened(a), -1) * rows, {-2});
-}
-
 Value gemm(const Node& node) {
   const auto operand = [&](size_t input, const char* flag) {
     return node.flag(flag) && node[input].rank() > 1 ? transpose(node[input], -2, -1) : node[input];
   };
-  const auto scaled = [&](const Value& x, const char* factor) {
-    return node.real(factor, 1) == 1 ? x : x * node.real(factor, 1);
-  };
-  const Value y = scaled(product(operand(0, "transA"), operand(1, "transB")), "alpha");
-  return cast(node.has(2) && node.real("beta", 1) != 0 ? y + scaled(widened(node[2]), "beta") : y,
-              node[0].dtype());
+  const double alpha = node.real("alpha", 1);
+  const double beta = node.real("beta", 1);
+  const Value a = operand(0, "transA");
+  const Value b = operand(1, "transB");
+  if (alpha == 1 && beta == 1) return matmul(a, b, node.optional(2));
+  const Value y = widened(matmul(a, b)) * alpha;
+  return cast(node.has(2) && beta != 0 ? y + widened(node[2]) * beta : y, a.dtype());
 }
 
 Value integerProduct(const Node& node) {
   OptionalValue row_zero = node.optional(2);
   if (row_zero && row_zero->rank() == 1 && node[0].rank() > 1) row_zero = unsqueeze(*row_zero, 1);
-  return cast(product(centred(node[0], row_zero), centred(node[1], node.optional(3))), DType::I32);
+  return matmul(centred(node[0], row_zero), centred(node[1], node.optional(3)));
 }
 
 }  // namespace
@@ -119,7 +109,7 @@ void addReductionOps(OpTable& ops) {
   ops["CumProd"] = [](const Node& node) { return scan(node, cumprod, 1); };
   ops["CumSum"] = [](const Node& node) { return scan(node, cumsum, 0); };
   ops["Gemm"] = gemm;
-  ops["MatMul"] = [](const Node& node) { return cast(product(node[0], node[1]), node[0].dtype()); };
+  ops["MatMul"] = [](const Node& node) { return matmul(node[0], node[1]); };
   ops["MatMulInteger"] = integerProduct;
 }
 

@@ -1,6 +1,7 @@
-// Convolutions and pooling, as reductions over sliding windows.
+// Convolutions and pooling: the ops with sliding windows.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "onnx/ops.h"
 #include "onnx/tensors.h"
@@ -67,6 +68,7 @@ class Windows {
 
   int rank() const { return static_cast<int>(slides_.size()); }
   const Shape& lengths() const { return lengths_; }
+  const std::vector<Slide>& slides() const { return slides_; }
   /// Of the elements within a window.
   Axes inner() const { return axesBetween(-rank(), 0); }
 
@@ -96,32 +98,43 @@ class Windows {
   std::vector<Slide> slides_;
 };
 
-/// x and w are in the dtype to multiply in.
-Value convolve(const Node& node, const Value& x, const Value& w) {
-  const Shape filters = extentsBetween(w, 0, 2);
-  const Shape sizes = extentsBetween(w, 2, w.rank());
-  const Windows windows(node, sizes);
-  const Extent groups = node.integer("group", 1);
-  // [N, groups, filters, channels, windows..., elements...]
-  const Value patches = unflatten(windows.of(x, 0, 0), 1, {groups, 1, filters[1]});
-  const Value weights = reshape(
-      w,
-      joined(joined({groups, filters[0] / groups, filters[1]}, Shape(windows.rank(), 1)), sizes));
-  Axes axes = windows.inner();
-  axes.push_back(3);
-  return flatten(sum(patches * weights, axes), 1, 2);
+int smallNumber(int64_t number) {
+  require(std::in_range<int>(number), "an attribute is too large");
+  return static_cast<int>(number);
 }
 
-Value convolution(const Node& node) {
-  const Value y = convolve(node, widened(node[0]), widened(node[1]));
-  return cast(node.has(2) ? y + along(widened(node[2]), 1, y.rank()) : y, node[0].dtype());
+Value convolve(const Node& node, Value x, const Value& w, const OptionalValue& bias) {
+  const Windows windows(node, extentsBetween(w, 2, w.rank()));
+  std::vector<int> strides;
+  std::vector<int> padding;
+  std::vector<int> dilations;
+  for (int axis = 2; const Slide& slide : windows.slides()) {
+    // The op pads both ends alike, and by a constant.
+    const int64_t both =
+        std::min(slide.before.constant().value_or(0), slide.after.constant().value_or(0));
+    if (slide.before != both || slide.after != both)
+      x = pad(x, axis, slide.before - both, slide.after - both);
+    strides.push_back(smallNumber(slide.stride));
+    padding.push_back(smallNumber(both));
+    dilations.push_back(smallNumber(slide.dilation));
+    ++axis;
+  }
+  return convolution(x, w, bias, strides, padding, dilations,
+                     smallNumber(node.integer("group", 1)));
+}
+
+Value floatConvolution(const Node& node) {
+  const std::optional<Tensor>& known = node.item(1).constant;
+  const Value filters = known && known->shape().size() > 2
+                            ? filtersOf(node.builder, node.source.inputs[1], *known)
+                            : node[1];
+  return convolve(node, node[0], filters, node.optional(2));
 }
 
 Value integerConvolution(const Node& node) {
   const OptionalValue zero =
       node.has(3) ? OptionalValue(along(node[3], 0, node[1].rank())) : std::nullopt;
-  return cast(convolve(node, centred(node[0], node.optional(2)), centred(node[1], zero)),
-              DType::I32);
+  return convolve(node, centred(node[0], node.optional(2)), centred(node[1], zero), std::nullopt);
 }
 
 /// The place of each element in x, with its spatial axes in the order of the attribute.
@@ -170,7 +183,7 @@ Axes spatialAxes(const Node& node) {
 
 void addWindowOps(OpTable& ops) {
   ops["AveragePool"] = averagePool;
-  ops["Conv"] = convolution;
+  ops["Conv"] = floatConvolution;
   ops["ConvInteger"] = integerConvolution;
   ops["GlobalAveragePool"] = [](const Node& node) {
     return mean(node[0], spatialAxes(node), true);

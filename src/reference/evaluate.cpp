@@ -3,10 +3,12 @@
 #include <numeric>
 
 #include "ir/opaque.h"
+#include "ir/weight.h"
 #include "llvm/ADT/DenseMap.h"
 #include "reference/elementwise.h"
 #include "reference/movement.h"
 #include "reference/philox.h"
+#include "reference/products.h"
 #include "reference/reduce.h"
 #include "reference/views.h"
 #include "support/dtype.h"
@@ -50,6 +52,7 @@ class Evaluator {
   ReferenceResult run() {
     for (size_t i = 0; i < graph_.inputs.size(); ++i)
       values_.try_emplace(graph_.inputs[i].node, unpacked(inputTensor(i)));
+    for (const auto& [id, weight] : graph_.weights) values_.try_emplace(id, weight->elements());
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const NodeKind kind = graph_[id].kind;
       if (kind == NodeKind::Opaque || (uses_left_[id] > 0 && kind != NodeKind::Input))
@@ -139,6 +142,8 @@ class Evaluator {
         return;
       case NodeKind::Reduce: return evaluateReduce(node, operands[0], result);
       case NodeKind::Scan: return evaluateScan(node, operands[0], result);
+      case NodeKind::Matmul:
+      case NodeKind::Convolution: return evaluateProduct(node, operands, result);
       default: FW_BUG("{} has no memory of its own", describe(graph_, id));
     }
   }

@@ -98,10 +98,8 @@ Marks findRoots(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs) {
   std::vector<int> uses(graph.size());
   for (const NodeId output : outputs) marks.root[output] = bound[output].numel > 0;
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
-    const NodeKind kind = graph[id].kind;
-    // An opaque call's operands are roots already, and its results are in memory as inputs are.
-    if (kind == NodeKind::Input || kind == NodeKind::Opaque || kind == NodeKind::OpaqueResult)
-      continue;
+    // A call's operands are roots already.
+    if (graph[id].isGiven() || graph[id].kind == NodeKind::Opaque) continue;
     if (uses[id] == 0 && !marks.root[id]) continue;
     marks.live.set(id);
     if (isCollective(bound, id) || (uses[id] > 1 && !recomputable[id])) marks.root.set(id);
@@ -161,6 +159,7 @@ std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId
     const Node& node = bound.graph()[id];
     if (node.kind == NodeKind::OpaqueResult)
       seeds[numbers.at(node.operands[0])].results.push_back(id);
+    if (node.isProduct() && bound[id].numel > 0) seeds.push_back({{id}, {id}, true});
     if (!marks.root[id] && node.kind != NodeKind::Opaque) continue;
     numbers[id] = seeds.size();
     seeds.push_back(marks.root[id] ? collectTree(bound, marks, id)
@@ -176,7 +175,7 @@ std::vector<NodeId> inputsOf(const BoundGraph& bound, const Segment& segment) {
   for (const NodeId id : segment.nodes) {
     for (const NodeId operand : bound.graph()[id].operands) {
       if (bound.isOnDevice(operand) && !llvm::binary_search(segment.nodes, operand))
-        inputs.push_back(operand);
+        inputs.push_back(bound[operand].shown.value_or(operand));
     }
   }
   llvm::sort(inputs);

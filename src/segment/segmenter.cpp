@@ -84,7 +84,7 @@ class Segmenter {
           order_.addEdge(writer->second, group);
           addLink(writer->second, group, value, 2 * bytes);
         }
-        if (isOpaque(group)) continue;
+        if (groups_[group].segment.isCall(bound_.graph())) continue;
         // Linking only neighbouring readers keeps the count linear; merges join the rest.
         llvm::SmallVector<int, 2>& readers = readers_[value];
         if (!readers.empty()) addLink(readers.back(), group, value, bytes);

@@ -1,5 +1,7 @@
 #include "simplify/graph_copier.h"
 
+#include "ir/graph_builder.h"
+
 namespace fusewright {
 
 Node GraphCopier::translated(NodeId id) const {
@@ -16,8 +18,7 @@ NodeId GraphCopier::keep(NodeId id, Node node) {
 
 Graph GraphCopier::finish() && {
   Graph graph{source_, std::move(nodes_)};
-  for (Input& input : graph.inputs) input.node = new_ids_[input.node];
-  for (Output& output : graph.outputs) output.node = new_ids_[output.node];
+  renumber(graph, new_ids_);
   return graph;
 }
 

@@ -88,13 +88,14 @@ void writeAndRename(const path& file, const path& name, Pieces pieces) {
 
 }  // namespace
 
-std::string readFile(const path& path) {
+std::string readFile(const path& path, std::string_view large_magic) {
   fs::file_t file = checkReadable(path, fs::openNativeFileForRead(path.string()));
   const auto close = llvm::make_scope_exit([&] { (void)fs::closeFile(file); });
   std::string contents;
   std::array<char, 1 << 16> chunk = {};
   while (const size_t count = checkReadable(path, fs::readNativeFile(file, chunk))) {
-    if (contents.size() + count > max_read_mib << 20)
+    const bool may_be_large = !large_magic.empty() && contents.starts_with(large_magic);
+    if (contents.size() + count > max_read_mib << 20 && !may_be_large)
       throwUserError("cannot read {}: it is over the limit of {} MiB", path.string(), max_read_mib);
     contents.append(chunk.data(), count);
   }

@@ -10,8 +10,9 @@
 
 namespace fusewright {
 
-/// Reads a file or a pipe of at most 256 MiB.
-FUSEWRIGHT_API std::string readFile(const std::filesystem::path& path);
+/// Reads a file or a pipe of at most 256 MiB, or of any size if it starts with `large_magic`.
+FUSEWRIGHT_API std::string readFile(const std::filesystem::path& path,
+                                    std::string_view large_magic = {});
 
 /// Leaves either the whole new file or what was there before. An existing file keeps its
 /// permissions and the symbolic links to it. A device or a pipe is written directly.

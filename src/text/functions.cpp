@@ -218,6 +218,10 @@ std::vector<FunctionRow> namedFunctions() {
       {"cumsum(x, axis)", wrap(cumsum)},
       {"cumprod(x, axis)", wrap(cumprod)},
 
+      {"matmul(a, b, bias=None)", wrap(matmul)},
+      {"convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",
+       wrap(convolution)},
+
       {"softmax(x, axis)", wrap(softmax)},
       {"log_softmax(x, axis)", wrap(logSoftmax)},
       {"layer_norm(x, axes=-1, weight=None, bias=None, eps=1e-5)", wrap(layerNorm)},

@@ -5,6 +5,7 @@
 #include "fusewright/fusion.h"
 #include "ir/binding.h"
 #include "ir/extent_algebra.h"
+#include "ir/weight.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "support/error.h"
@@ -129,8 +130,8 @@ std::string requirementsText(const Graph& graph, const std::string& rest_of_text
 }  // namespace text
 
 std::string printFusion(const Fusion& fusion) {
-  const std::optional<Graph> renamed = text::renameInvalidSizes(fusion.graph());
-  const Graph& graph = renamed ? *renamed : fusion.graph();
+  const Graph plain = withWeightsAsInputs(fusion.graph());
+  const Graph graph = text::renameInvalidSizes(plain).value_or(plain);
   const text::PrintPlan plan = text::planPrinting(graph);
   const std::string signature = text::signatureText(graph, plan);
   const std::string body = text::bodyText(graph, plan);

@@ -5,6 +5,7 @@
 
 #include "ir/extent_algebra.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "support/dtype.h"
 #include "support/error.h"
@@ -67,6 +68,8 @@ class NodePrinter {
     }
     if (node.kind == NodeKind::Opaque)
       return {fmt::format("opaque({}, [{}])", escape(node.name), operandList(node))};
+    if (node.kind == NodeKind::Matmul) return {fmt::format("matmul({})", operandList(node))};
+    if (node.kind == NodeKind::Convolution) return {convolutionText(node)};
     if (node.kind == NodeKind::Cat)
       return {fmt::format("cat([{}], axis={})", operandList(node), node.axes[0])};
     return {callOnTensor(node, operand(node, 0).text)};
@@ -99,6 +102,15 @@ class NodePrinter {
                            axesLiteral(node.axes));
       default: FW_BUG("{} has no definition to print", opName(node));
     }
+  }
+
+  std::string convolutionText(const Node& node) const {
+    const auto list = [&](int Slide::* member) {
+      return axesLiteral(llvm::map_to_vector(node.slides, std::mem_fn(member)));
+    };
+    return fmt::format("convolution({}, stride={}, padding={}, dilation={}, groups={})",
+                       operandList(node), list(&Slide::stride), list(&Slide::padding),
+                       list(&Slide::dilation), node.part);
   }
 
   static std::string narrowText(const Node& node, const std::string& x) {

@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "emulator/emulated_library.h"
+#include "emulator/recording.h"
 #include "llvm/Support/MathExtras.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -14,8 +16,8 @@ class EmulatedDevice::EmulatedKernel final : public LoadedKernel {
  public:
   EmulatedKernel(EmulatedDevice& device, size_t number) : device_(device), number_(number) {}
 
-  void launch(const Grid& grid, llvm::ArrayRef<char> arguments, Stream /*stream*/) override {
-    device_.run(number_, grid, arguments);
+  void launch(const Grid& grid, llvm::ArrayRef<char> arguments, Stream stream) override {
+    enqueue(stream, [this, grid, bytes = arguments.vec()] { device_.run(number_, grid, bytes); });
   }
 
  private:
@@ -44,6 +46,16 @@ KernelCache::Kernels EmulatedDevice::load(llvm::ArrayRef<KernelGroup> launches) 
   return cache_.load(compilations, [&](const Binary& binary) {
     return std::make_shared<EmulatedKernel>(*this, std::stoul(binary.symbol));
   });
+}
+
+std::unique_ptr<LoadedProduct> EmulatedDevice::loadProduct(const Product& product) {
+  return emulateProduct(product);
+}
+
+std::unique_ptr<Recording> EmulatedDevice::record(llvm::function_ref<void(Stream)> enqueue) {
+  auto recording = std::make_unique<EmulatedRecording>();
+  enqueue(recording.get());
+  return recording;
 }
 
 size_t EmulatedDevice::addPending(KernelSource source) {

@@ -23,6 +23,9 @@ class EmulatedDevice final : public Device {
   /// Compiles nothing yet: the first launch builds all kernels loaded by then, in one translation
   /// unit.
   KernelCache::Kernels load(llvm::ArrayRef<KernelGroup> launches) override;
+  std::unique_ptr<LoadedProduct> loadProduct(const Product& product) override;
+  bool canReplayOn(Stream /*stream*/) override { return true; }
+  std::unique_ptr<Recording> record(llvm::function_ref<void(Stream)> enqueue) override;
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
   std::shared_ptr<int32_t> allocateFlag() override;
   void copy(void* to, const void* from, int64_t bytes, Stream stream) override;

@@ -134,7 +134,7 @@ std::optional<Failure> Campaign::firstFailure(uint64_t first, int count) const {
   for (int done = 0; done < count; done += batch) {
     std::vector<Case> cases;
     for (int i = done; i < std::min(count, done + batch); ++i)
-      cases.push_back(pruned(randomCase(first + i, general)));
+      cases.push_back(pruned(make(first + i, general)));
     if (std::optional<Failure> failure = firstFailure(cases)) return failure;
   }
   return std::nullopt;

@@ -15,6 +15,7 @@ struct Failure {
 struct Campaign {
   /// As in Case.
   bool general = false;
+  std::function<Case(uint64_t seed, bool general)> make = randomCase;
   /// Applied to every plan before it is loaded.
   std::function<void(Plan&)> sabotage;
   /// Sees the plan of every case that is tried.

@@ -26,6 +26,9 @@ struct Case {
 /// A general case has more named sizes.
 Case randomCase(uint64_t seed, bool general);
 
+/// One product, with views and arithmetic around it.
+Case randomProduct(uint64_t seed, bool general);
+
 /// Changes the ranges and the typical call of a class that holds the case's sizes.
 void randomizeClass(SizeClass& sizes, const Case& test, Dice& dice);
 

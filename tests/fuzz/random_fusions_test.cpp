@@ -105,6 +105,20 @@ TEST_P(RandomFusions, AgreeUnderAPlanForManySizes) {
   EXPECT_GE(general, count / 5);
 }
 
+TEST_P(RandomFusions, AgreeOnProducts) {
+  const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", testsOnCpu() ? 100 : 25);
+  const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
+  int calls = 0;
+  const auto observe = [&](const Plan& plan) {
+    calls += plan.actions.size() > plan.launches().size() ? 1 : 0;
+  };
+  const Campaign campaign{
+      .general = GetParam() % 2 == 1, .make = randomProduct, .observe = observe};
+  if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
+    FAIL() << report(*failure);
+  EXPECT_GE(calls, count / 10);
+}
+
 INSTANTIATE_TEST_SUITE_P(Parts, RandomFusions, testing::Range(0, 4));
 
 /// The report on the first case that the sabotage breaks, which must itself be a fusion that

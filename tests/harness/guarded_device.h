@@ -1,7 +1,7 @@
 // The CPU, with memory that faults when a kernel leaves it.
 #pragma once
 
-#include "device/device.h"
+#include "device/product.h"
 
 namespace fusewright {
 
@@ -15,6 +15,9 @@ class GuardedDevice final : public Device {
   /// The kernels run on the calling thread, so that a fault can be thrown as a DeviceError.
   std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<KernelGroup> launches) override;
   std::shared_ptr<LoadedKernel> loadBinary(const Binary& binary) override;
+  std::unique_ptr<LoadedProduct> loadProduct(const Product& product) override {
+    return cpu_.loadProduct(product);
+  }
   /// Releasing it fails the test if a kernel wrote beside it.
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
   std::shared_ptr<int32_t> allocateFlag() override { return cpu_.allocateFlag(); }

@@ -24,7 +24,10 @@ Trial::Trial(const Graph& graph, std::vector<Argument> arguments, TrialOptions o
     : graph_(graph),
       arguments_(completeArguments(graph, arguments)),
       options_(std::move(options)),
-      program_(std::make_unique<Program>(graph)) {
+      device_(testDevice().info()) {
+  device_.batch_invariant = options_.batch_invariant;
+  program_ =
+      std::make_unique<Program>(graph, librariesFor(graph, device_, arguments_, options_.sizes));
   options_.matches.resize(graph.outputs.size(), Match::Exact);
   uploadArguments();
   Binding binding = bindArguments(program_->graph, on_device_, options_.sizes);
@@ -37,16 +40,15 @@ Trial::Trial(const Graph& graph, std::vector<Argument> arguments, TrialOptions o
 Plan Trial::planFor(const Binding& binding) const {
   const Graph& graph = program_->graph;
   const std::vector<ArgumentFacts> facts = factsOf(graph, on_device_, testDevice().place());
-  DeviceInfo device = testDevice().info();
-  device.batch_invariant = options_.batch_invariant;
-  if (!options_.generalize) return makePlan(*program_, binding, facts, device, options_.reschedule);
+  if (!options_.generalize)
+    return makePlan(*program_, binding, facts, device_, options_.reschedule);
 
-  SizeClass sizes = SizeClassifier(graph, device.batch_invariant).classOf(binding.sizes);
+  SizeClass sizes = SizeClassifier(graph, device_.batch_invariant).classOf(binding.sizes);
   options_.generalize(sizes);
   const std::optional<CallClass> calls = classOfCall(graph, sizes, facts);
   const auto load = [](const Plan& plan) { testDevice().load(plan.launches()); };
   std::optional<Plan> plan =
-      calls ? makeGeneralPlan(*program_, *calls, device, load, options_.reschedule) : std::nullopt;
+      calls ? makeGeneralPlan(*program_, *calls, device_, load, options_.reschedule) : std::nullopt;
   if (!plan || !recipeOf(graph, *plan).serves(binding.sizes)) throw TooGeneral();
   return std::move(*plan);
 }

@@ -49,6 +49,7 @@ class Trial {
   Graph graph_;
   std::vector<Argument> arguments_;
   TrialOptions options_;
+  DeviceInfo device_;
   std::unique_ptr<Program> program_;
   std::map<void*, Mirror> mirrors_;
   std::vector<Argument> on_device_;

@@ -2,7 +2,10 @@
 """Compares pretrained models with ONNX Runtime on the CPU, as their batch and length change."""
 
 import argparse
+import os
+import statistics
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,7 @@ Inputs = dict[str, Any]
 RANDOM = np.random.default_rng(0)
 SHAPES = [(1, 9), (3, 40), (2, 128)]
 TOLERANCE = 1e-4
+TURNS = 7
 
 
 def text(batch: int, length: int) -> Inputs:
@@ -62,23 +66,28 @@ def vit() -> Any:
 
 
 def seconds(run: Callable[..., Any], *arguments: Any) -> float:
-    start = time.perf_counter()
+    # The other's threads go on spinning for a while, and these must wake up.
+    time.sleep(0.3)
     run(*arguments)
-    return time.perf_counter() - start
+    return min(timeit.repeat(lambda: run(*arguments), number=1, repeat=3))
 
 
-def compare(path: Path, make: Callable[[int, int], Inputs]) -> bool:
-    ours, theirs = fusewright.Model(path), onnxruntime.InferenceSession(path)
-    agrees = True
+def compare(path: Path, make: Callable[[int, int], Inputs]) -> list[tuple[float, float]]:
+    """The error and the speed, as a multiple of ONNX Runtime's, for each shape."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    ours, theirs = fusewright.Model(path), onnxruntime.InferenceSession(path, options)
+    rows = []
     for batch, length in SHAPES:
         inputs = {name: x for name, x in make(batch, length).items() if name in ours.input_names}
         pairs = zip(ours.run(inputs).values(), theirs.run(None, inputs), strict=True)
         error = max(np.abs(got - want).max() / np.abs(want).max() for got, want in pairs)
-        ratio = seconds(ours.run, inputs) / seconds(theirs.run, None, inputs)
+        turns = [(seconds(ours.run, inputs), seconds(theirs.run, None, inputs)) for _ in range(TURNS)]
+        speed = statistics.median(other / own for own, other in turns)
         shape = next(iter(inputs.values())).shape
-        print(f"{path.stem} {shape}: error {error:.1e}, {ratio:.1f} times ONNX Runtime's time")
-        agrees &= bool(error <= TOLERANCE)
-    return agrees
+        print(f"{path.stem} {shape}: error {error:.1e}, {min(turns)[0] * 1e3:.1f} ms, speed {speed:.2f}")
+        rows.append((error, speed))
+    return rows
 
 
 def main() -> int:
@@ -94,7 +103,9 @@ def main() -> int:
         compare(export(gpt2, ids, folder / "distilgpt2.onnx"), text),
         compare(export(vit, images(2, 0), folder / "vit-base.onnx"), images),
     ]
-    return int(not all(results))
+    errors, speeds = zip(*(row for rows in results for row in rows), strict=True)
+    print(f"geometric mean: {statistics.geometric_mean(speeds):.2f} times ONNX Runtime's speed")
+    return int(not all(error <= TOLERANCE for error in errors))
 
 
 if __name__ == "__main__":

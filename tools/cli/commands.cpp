@@ -161,8 +161,10 @@ int compileCommand(const Options& options) {
   if ((emit == Emit::Cubin || emit == Emit::Bundle) && options.output.empty())
     throwUserError("a {} is binary; name a file for it with -o", options.emit);
   if (emit == Emit::Bundle) {
-    if (isModel(options.files[0])) throwUserError("a bundle of an ONNX model is not supported");
-    writeFile(options.output, compileBundle(options.files[0], bundleRequestOf(options)));
+    const std::string& file = options.files[0];
+    const BundleRequest request = bundleRequestOf(options);
+    writeFile(options.output, isModel(file) ? compileBundle(LoadedModel(file).onlyFusion(), request)
+                                            : compileBundle(file, request));
     return 0;
   }
   const bool for_cpu = emit == Emit::Llvm || emit == Emit::Assembly;

@@ -1,0 +1,288 @@
+#include "cpu/onednn.h"
+
+#include <fmt/ranges.h>
+#include <oneapi/dnnl/dnnl.h>
+
+#include "cpu/memory_pool.h"
+#include "cpu/threads.h"
+#include "ir/weight.h"
+#include "support/error.h"
+#include "support/shared_library.h"
+
+namespace fusewright::cpu {
+namespace {
+
+using Numbers = std::vector<int64_t>;
+using Description = std::shared_ptr<dnnl_memory_desc>;
+using Choice = std::shared_ptr<dnnl_primitive_desc>;
+
+struct OneDnn {
+  SharedLibrary library{"FUSEWRIGHT_ONEDNN",
+                        {"libdnnl.so.3", FUSEWRIGHT_ONEDNN_DIR "/lib/libdnnl.so.3"},
+                        "oneDNN",
+                        "install it, or the onednn-cpu-gomp wheel"};
+  FW_IMPORT(dnnl_engine_create);
+  FW_IMPORT(dnnl_stream_create);
+  FW_IMPORT(dnnl_stream_destroy);
+  FW_IMPORT(dnnl_memory_desc_create_with_strides);
+  FW_IMPORT(dnnl_memory_desc_create_with_tag);
+  FW_IMPORT(dnnl_memory_desc_destroy);
+  FW_IMPORT(dnnl_memory_desc_equal);
+  FW_IMPORT(dnnl_memory_desc_get_size);
+  FW_IMPORT(dnnl_memory_desc_query);
+  FW_IMPORT(dnnl_memory_create);
+  FW_IMPORT(dnnl_memory_destroy);
+  FW_IMPORT(dnnl_primitive_attr_create);
+  FW_IMPORT(dnnl_primitive_attr_set_scratchpad_mode);
+  FW_IMPORT(dnnl_primitive_attr_set_fpmath_mode);
+  FW_IMPORT(dnnl_matmul_primitive_desc_create);
+  FW_IMPORT(dnnl_convolution_forward_primitive_desc_create);
+  FW_IMPORT(dnnl_reorder_primitive_desc_create);
+  FW_IMPORT(dnnl_primitive_desc_query_md);
+  FW_IMPORT(dnnl_primitive_desc_destroy);
+  FW_IMPORT(dnnl_primitive_create);
+  FW_IMPORT(dnnl_primitive_execute);
+  FW_IMPORT(dnnl_primitive_destroy);
+  dnnl_engine_t engine = nullptr;
+  dnnl_primitive_attr_t attributes = nullptr;
+
+  OneDnn() {
+    check(dnnl_engine_create(&engine, dnnl_cpu, 0));
+    check(dnnl_primitive_attr_create(&attributes));
+    // Its own scratch memory would tie a primitive to one thread.
+    check(dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user));
+    check(dnnl_primitive_attr_set_fpmath_mode(attributes, dnnl_fpmath_mode_strict));
+  }
+
+  static void check(dnnl_status_t status) {
+    if (status == dnnl_out_of_memory) throw DeviceError("out of memory in oneDNN");
+    if (status != dnnl_success)
+      throw DeviceError(fmt::format("oneDNN failed with the status {}", static_cast<int>(status)));
+  }
+};
+
+const OneDnn& api() {
+  static const OneDnn loaded;
+  return loaded;
+}
+
+/// Calls one of oneDNN's `create` functions, whose first parameter is its result.
+template <class T, class... Parameters, class... Arguments>
+std::shared_ptr<T> make(dnnl_status_t (*create)(T**, Parameters...), dnnl_status_t (*destroy)(T*),
+                        Arguments... arguments) {
+  T* made = nullptr;
+  OneDnn::check(create(&made, arguments...));
+  return {made, destroy};
+}
+
+Description describe(const Product::Operand& tensor) {
+  return make(api().dnnl_memory_desc_create_with_strides, api().dnnl_memory_desc_destroy,
+              static_cast<int>(tensor.shape.size()), tensor.shape.data(), dnnl_f32,
+              tensor.strides.data());
+}
+
+Description describe(const Numbers& shape, dnnl_format_tag_t layout) {
+  return make(api().dnnl_memory_desc_create_with_tag, api().dnnl_memory_desc_destroy,
+              static_cast<int>(shape.size()), shape.data(), dnnl_f32, layout);
+}
+
+/// Tells apart the layouts that a tensor of one shape can have.
+std::string layoutText(const_dnnl_memory_desc_t description) {
+  const auto list = [&](dnnl_query_t count_query, dnnl_query_t query) {
+    int count = 0;
+    const dnnl_dims_t* numbers = nullptr;
+    OneDnn::check(api().dnnl_memory_desc_query(description, count_query, &count));
+    OneDnn::check(api().dnnl_memory_desc_query(description, query, static_cast<void*>(&numbers)));
+    return Numbers(*numbers, *numbers + count);
+  };
+  return fmt::format("{}{}{}{}", list(dnnl_query_ndims_s32, dnnl_query_padded_dims),
+                     list(dnnl_query_ndims_s32, dnnl_query_strides),
+                     list(dnnl_query_inner_nblks_s32, dnnl_query_inner_blks),
+                     list(dnnl_query_inner_nblks_s32, dnnl_query_inner_idxs));
+}
+
+class Primitive {
+ public:
+  explicit Primitive(Choice choice)
+      : choice_(std::move(choice)),
+        primitive_(make(api().dnnl_primitive_create, api().dnnl_primitive_destroy, choice_.get())) {
+  }
+
+  const_dnnl_memory_desc_t layoutOf(int argument) const {
+    return api().dnnl_primitive_desc_query_md(choice_.get(), dnnl_query_exec_arg_md, argument);
+  }
+  int64_t bytesOf(int argument) const {
+    return static_cast<int64_t>(api().dnnl_memory_desc_get_size(layoutOf(argument)));
+  }
+
+  /// An argument with no memory is left out.
+  void run(llvm::SmallVector<std::pair<int, void*>, 5> given) const {
+    const std::shared_ptr<void> scratch = allocatePooled(bytesOf(DNNL_ARG_SCRATCHPAD));
+    given.emplace_back(DNNL_ARG_SCRATCHPAD, scratch.get());
+    llvm::SmallVector<std::shared_ptr<dnnl_memory>, 5> owned;
+    llvm::SmallVector<dnnl_exec_arg_t, 5> arguments;
+    for (const auto& [argument, data] : given) {
+      if (data == nullptr) continue;
+      owned.push_back(make(api().dnnl_memory_create, api().dnnl_memory_destroy, layoutOf(argument),
+                           api().engine, data));
+      arguments.push_back({argument, owned.back().get()});
+    }
+    const auto stream = make(api().dnnl_stream_create, api().dnnl_stream_destroy, api().engine,
+                             dnnl_stream_default_flags);
+    OneDnn::check(api().dnnl_primitive_execute(
+        primitive_.get(), stream.get(), static_cast<int>(arguments.size()), arguments.data()));
+  }
+
+ private:
+  Choice choice_;
+  std::shared_ptr<dnnl_primitive> primitive_;
+};
+
+/// What oneDNN is asked for.
+struct Problem {
+  Description a;
+  Description b;
+  Description bias;
+  Description result;
+  /// Set if it may choose a layout for b, into which b must then be copied.
+  Description any_b;
+  // Empty for a matmul.
+  Numbers strides;
+  Numbers dilations;
+  Numbers padding;
+
+  Choice choose() const {
+    const dnnl_memory_desc* weights = any_b ? any_b.get() : b.get();
+    if (strides.empty())
+      return make(api().dnnl_matmul_primitive_desc_create, api().dnnl_primitive_desc_destroy,
+                  api().engine, a.get(), weights, bias.get(), result.get(), api().attributes);
+    return make(api().dnnl_convolution_forward_primitive_desc_create,
+                api().dnnl_primitive_desc_destroy, api().engine, dnnl_forward_inference,
+                dnnl_convolution_direct, a.get(), weights, bias.get(), result.get(), strides.data(),
+                dilations.data(), padding.data(), padding.data(), api().attributes);
+  }
+};
+
+/// Without the batch axes that `result` has only one element along. An axis that repeats gets one
+/// element, and a stride that lies outside all others.
+Product::Operand matricesOf(const Product::Operand& given, const Numbers& result) {
+  const auto [row_stride, column_stride] = matrixStrides(given);
+  Product::Operand own{{given.shape.end() - 2, given.shape.end()}, {row_stride, column_stride}};
+  int64_t span = std::max(own.shape[0] * row_stride, own.shape[1] * column_stride);
+  for (const auto& [extent, stride] : llvm::zip_equal(given.shape, given.strides))
+    span = std::max(span, extent > 1 ? extent * stride : 0);
+  for (size_t axis = result.size() - 2; axis-- > 0;) {
+    if (result[axis] == 1) continue;
+    const bool repeats = given.strides[axis] == 0;
+    own.shape.insert(own.shape.begin(), repeats ? 1 : result[axis]);
+    own.strides.insert(own.strides.begin(), repeats ? span : given.strides[axis]);
+  }
+  return own;
+}
+
+Problem matmulOf(const Product& product) {
+  const Product::Operand b = matricesOf(product.b, product.result.shape);
+  Problem problem{.a = describe(matricesOf(product.a, product.result.shape)),
+                  .b = describe(b),
+                  .result = describe(matricesOf(product.result, product.result.shape))};
+  // It would rearrange b at each call, in pieces.
+  if (product.weight != nullptr && b.shape.size() == 2)
+    problem.any_b = describe(b.shape, dnnl_format_tag_any);
+  if (!product.hasBias()) return problem;
+  Numbers shape(b.shape.size(), 1);
+  shape.back() = b.shape.back();
+  problem.bias = describe({shape, stridesOf(Layout::RowMajor, shape)});
+  return problem;
+}
+
+Problem convolutionOf(const Product& product) {
+  const auto spatial = product.node.slides.size() - 1;
+  const auto images = std::array{dnnl_nwc, dnnl_nhwc, dnnl_ndhwc}.at(spatial);
+  auto layout = std::array{dnnl_owi, dnnl_ohwi, dnnl_odhwi}.at(spatial);
+  Numbers filters = product.b.shape;
+  if (const int groups = product.node.part; groups > 1) {
+    filters[0] /= groups;
+    filters.insert(filters.begin(), groups);
+    layout = std::array{dnnl_abdc, dnnl_abdec, dnnl_abdefc}.at(spatial);
+  }
+  Problem problem{.a = describe(product.a.shape, images),
+                  .b = describe(filters, layout),
+                  .bias = product.hasBias() ? describe({product.b.shape[0]}, dnnl_a) : nullptr,
+                  .result = describe(product.result.shape, images),
+                  .any_b = describe(filters, dnnl_format_tag_any)};
+  for (const Slide slide : product.node.slides) {
+    problem.strides.push_back(slide.stride);
+    problem.dilations.push_back(slide.dilation - 1);
+    problem.padding.push_back(slide.padding);
+  }
+  return problem;
+}
+
+/// oneDNN plans for the number of threads that it finds.
+class PlannedProduct {
+ public:
+  PlannedProduct(const Problem& problem, const Weight* weight, int64_t offset)
+      : product_(problem.choose()) {
+    const_dnnl_memory_desc_t wanted = product_.layoutOf(DNNL_ARG_WEIGHTS);
+    if (!problem.any_b || api().dnnl_memory_desc_equal(wanted, problem.b.get()) != 0) return;
+    reorder_.emplace(make(api().dnnl_reorder_primitive_desc_create,
+                          api().dnnl_primitive_desc_destroy, problem.b.get(), api().engine, wanted,
+                          api().engine, api().attributes));
+    if (weight == nullptr) return;
+    const std::string key =
+        fmt::format("oneDNN {} {} {}", offset, layoutText(problem.b.get()), layoutText(wanted));
+    arranged_ = weight->form(
+        key, [&] { return arrange(static_cast<float*>(weight->elements().data()) + offset); });
+  }
+
+  void run(const ProductMemory& memory) const {
+    const std::shared_ptr<void> b = arranged_ || !reorder_ ? arranged_ : arrange(memory.b);
+    product_.run({{DNNL_ARG_SRC, memory.a},
+                  {DNNL_ARG_WEIGHTS, b ? b.get() : memory.b},
+                  {DNNL_ARG_BIAS, memory.bias},
+                  {DNNL_ARG_DST, memory.result}});
+  }
+
+ private:
+  std::shared_ptr<void> arrange(void* b) const {
+    std::shared_ptr<void> memory = allocatePooled(product_.bytesOf(DNNL_ARG_WEIGHTS));
+    reorder_->run({{DNNL_ARG_FROM, b}, {DNNL_ARG_TO, memory.get()}});
+    return memory;
+  }
+
+  Primitive product_;
+  std::optional<Primitive> reorder_;
+  std::shared_ptr<void> arranged_;
+};
+
+class OneDnnProduct final : public LoadedProduct {
+ public:
+  explicit OneDnnProduct(const Product& product)
+      : problem_(product.node.kind == NodeKind::Matmul ? matmulOf(product)
+                                                       : convolutionOf(product)),
+        weight_(product.weight),
+        offset_(product.weight_offset),
+        threads_(prepareThreadsForLibrary()),
+        planned_(problem_, weight_, offset_) {}
+
+  void run(const ProductMemory& memory, Stream /*stream*/) override {
+    if (prepareThreadsForLibrary() == threads_) return planned_.run(memory);
+    // oneDNN's own cache makes this cheap.
+    PlannedProduct(problem_, weight_, offset_).run(memory);
+  }
+
+ private:
+  Problem problem_;
+  const Weight* weight_;
+  int64_t offset_;
+  int threads_;
+  PlannedProduct planned_;
+};
+
+}  // namespace
+
+std::unique_ptr<LoadedProduct> loadWithOneDnn(const Product& product) {
+  return std::make_unique<OneDnnProduct>(product);
+}
+
+}  // namespace fusewright::cpu

@@ -1,0 +1,11 @@
+// Products on the CPU, by oneDNN, which is opened at run time.
+#pragma once
+
+#include "device/product.h"
+
+namespace fusewright::cpu {
+
+/// They are of f32.
+std::unique_ptr<LoadedProduct> loadWithOneDnn(const Product& product);
+
+}  // namespace fusewright::cpu

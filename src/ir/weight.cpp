@@ -1,0 +1,70 @@
+#include "ir/weight.h"
+
+#include "ir/graph_builder.h"
+#include "support/dtype.h"
+#include "support/error.h"
+#include "support/shape.h"
+
+namespace fusewright {
+namespace {
+
+bool isPlain(const Tensor& tensor) {
+  return hasLayout(Layout::RowMajor, tensor.shape(), tensor.strides()) &&
+         reinterpret_cast<uintptr_t>(tensor.data()) % 16 == 0;
+}
+
+void moveOutputsInputs(Graph& graph, ptrdiff_t by) {
+  for (Output& output : graph.outputs) {
+    if (output.kind != Output::Kind::Fresh) output.input += static_cast<int>(by);
+  }
+}
+
+}  // namespace
+
+Weight::Weight(const Tensor& elements)
+    : elements_(isPlain(elements) ? elements : copyOf(elements)) {}
+
+std::shared_ptr<void> Weight::form(const std::string& key,
+                                   llvm::function_ref<std::shared_ptr<void>()> make) const {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<void>& known = forms_[key];
+  if (!known) known = make();
+  return known;
+}
+
+Value FusionBuilder::weight(const std::string& name, const Tensor& elements) {
+  if (elements.place() != Place::cpu() || (elements.data() == nullptr && elements.numel() > 0))
+    throwUserError("the weight '{}' must have its data on the CPU", name);
+  if (isPacked(elements.dtype()))
+    throwUserError("the weight '{}' is {}, which is packed; pass it as an input", name,
+                   dtypeName(elements.dtype()));
+  const Shape shape(elements.shape().begin(), elements.shape().end());
+  return GraphBuilder::of(*this).addWeight(
+      {.dtype = elements.dtype(), .shape = shape, .name = name},
+      std::make_shared<Weight>(elements));
+}
+
+const Weight* weightAt(const Graph& graph, NodeId id) {
+  const auto found = llvm::find_if(graph.weights, [&](const auto& own) { return own.node == id; });
+  return found != graph.weights.end() ? found->weight.get() : nullptr;
+}
+
+Graph withWeightsAsInputs(Graph graph) {
+  std::vector<Input> first;
+  for (const WeightInput& own : std::exchange(graph.weights, {})) first.push_back({own.node});
+  graph.inputs.insert(graph.inputs.begin(), first.begin(), first.end());
+  moveOutputsInputs(graph, std::ssize(first));
+  return graph;
+}
+
+Graph withInputsAsWeights(Graph graph, const std::vector<WeightInput>& weights) {
+  FW_INVARIANT(weights.size() <= graph.inputs.size(), "there are more weights than inputs");
+  for (const auto& [input, own] : llvm::zip(graph.inputs, weights))
+    graph.weights.push_back({input.node, own.weight});
+  graph.inputs.erase(graph.inputs.begin(), graph.inputs.begin() + std::ssize(weights));
+  moveOutputsInputs(graph, -std::ssize(weights));
+  verify(graph);
+  return graph;
+}
+
+}  // namespace fusewright

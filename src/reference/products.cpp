@@ -1,0 +1,104 @@
+#include "reference/products.h"
+
+#include <numeric>
+
+#include "llvm/ADT/STLExtras.h"
+#include "support/dtype.h"
+#include "support/shape.h"
+
+namespace fusewright {
+namespace {
+
+using Numbers = std::vector<double>;
+using Lengths = llvm::ArrayRef<int64_t>;
+
+/// In row-major order.
+Numbers numbersOf(const Tensor& tensor) {
+  const Tensor dense = asRowMajor(tensor);
+  const auto* element = static_cast<const std::byte*>(dense.data());
+  Numbers numbers(dense.numel());
+  for (double& number : numbers) {
+    number = std::get<double>(loadScalar(element, dense.dtype()));
+    element += bytesOf(dense.dtype());
+  }
+  return numbers;
+}
+
+void addMatmul(const Tensor& left, const Tensor& right, Numbers& sums) {
+  const Numbers a = numbersOf(left);
+  const Numbers b = numbersOf(right);
+  const int64_t rows = left.shape().rbegin()[1];
+  const int64_t depth = left.shape().back();
+  const int64_t columns = right.shape().back();
+  for (int64_t row = 0; row < std::ssize(sums) / columns; ++row) {
+    for (int64_t step = 0; step < depth; ++step) {
+      const double factor = a[row * depth + step];
+      const double* others = &b[(row / rows * depth + step) * columns];
+      for (int64_t column = 0; column < columns; ++column)
+        sums[row * columns + column] += factor * others[column];
+    }
+  }
+}
+
+/// The row-major place in an image that an element of a window shows, or -1 in the padding.
+int64_t placeInImage(const Node& node, Lengths image, Lengths windows, Lengths filter,
+                     int64_t window, int64_t element) {
+  int64_t place = 0;
+  int64_t stride = 1;
+  for (size_t axis = image.size(); axis-- > 0; stride *= image[axis]) {
+    const Slide slide = node.slides[axis];
+    const int64_t index = window % windows[axis] * slide.stride +
+                          element % filter[axis] * slide.dilation - slide.padding;
+    if (index < 0 || index >= image[axis]) return -1;
+    place += index * stride;
+    window /= windows[axis];
+    element /= filter[axis];
+  }
+  return place;
+}
+
+void addConvolution(const Node& node, const Tensor& input, const Tensor& weight, Lengths shape,
+                    Numbers& sums) {
+  const Numbers x = numbersOf(input);
+  const Numbers w = numbersOf(weight);
+  const Lengths image = Lengths(input.shape()).drop_front(2);
+  const Lengths filter = Lengths(weight.shape()).drop_front(2);
+  const int64_t pixels = numelOf(image);
+  const int64_t elements = numelOf(filter);
+  const int64_t windows = numelOf(shape.drop_front(2));
+  const int64_t channels = weight.shape()[1];
+  const int64_t filters = shape[1] / node.part;
+  Numbers patch(channels * elements);
+  // Groups are counted through the whole batch.
+  for (int64_t group = 0; group < shape[0] * node.part; ++group) {
+    for (int64_t window = 0; window < windows; ++window) {
+      for (int64_t element = 0; element < elements; ++element) {
+        const int64_t at = placeInImage(node, image, shape.drop_front(2), filter, window, element);
+        for (int64_t channel = 0; channel < channels; ++channel)
+          patch[channel * elements + element] =
+              at < 0 ? 0 : x[(group * channels + channel) * pixels + at];
+      }
+      for (int64_t own = group * filters; own < (group + 1) * filters; ++own)
+        sums[own * windows + window] += std::inner_product(
+            patch.begin(), patch.end(), w.begin() + own % shape[1] * std::ssize(patch), 0.0);
+    }
+  }
+}
+
+}  // namespace
+
+void evaluateProduct(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result) {
+  if (result.numel() == 0) return;
+  Numbers sums(result.numel());
+  if (node.kind == NodeKind::Matmul)
+    addMatmul(operands[0], operands[1], sums);
+  else
+    addConvolution(node, operands[0], operands[1], result.shape(), sums);
+  const Numbers bias = operands.size() > 2 ? numbersOf(operands[2]) : Numbers{0};
+  const int64_t repeats = numelOf(Lengths(result.shape()).take_back(node.slides.size()));
+  for (const auto [place, sum] : llvm::enumerate(sums))
+    storeScalar(sum + bias[place / repeats % bias.size()], node.dtype,
+                static_cast<std::byte*>(result.data()) + place * bytesOf(node.dtype));
+}
+
+}  // namespace fusewright

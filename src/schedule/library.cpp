@@ -1,0 +1,72 @@
+#include "schedule/library.h"
+
+#include "indexing/strided_view.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+
+namespace fusewright {
+namespace {
+
+using Span = llvm::ArrayRef<Quantity>;
+
+/// The axes that have more than one element, outermost first.
+llvm::SmallVector<size_t, 4> longAxes(Span shape) {
+  return llvm::to_vector<4>(llvm::make_filter_range(llvm::seq(shape.size()),
+                                                    [&](size_t axis) { return shape[axis] != 1; }));
+}
+
+/// Each axis steps forward, past all those inside it. Only a batch axis may repeat.
+bool isNested(Span shape, Span strides, bool may_repeat) {
+  llvm::SmallVector<size_t, 4> axes = longAxes(shape);
+  llvm::stable_sort(axes, [&](size_t a, size_t b) { return strides[a].value < strides[b].value; });
+  Quantity inside = 1;
+  for (const size_t axis : axes) {
+    if (strides[axis] == 0 && may_repeat && axis + 2 < shape.size()) continue;
+    if (!isAlwaysLess(inside - 1, strides[axis])) return false;
+    inside = strides[axis] * shape[axis];
+  }
+  return true;
+}
+
+bool hasUnitStride(Span shape, Span strides) {
+  const llvm::SmallVector<size_t, 4> axes = longAxes(shape);
+  return axes.empty() || llvm::any_of(axes, [&](size_t axis) { return strides[axis] == 1; });
+}
+
+bool stepsAsOneAxis(Span shape, Span strides) {
+  const llvm::SmallVector<size_t, 4> axes = longAxes(shape);
+  return std::ranges::adjacent_find(axes, [&](size_t outer, size_t inner) {
+           return strides[outer] != strides[inner] * shape[inner];
+         }) == axes.end();
+}
+
+}  // namespace
+
+Quantities libraryStrides(const Node& product, Span shape) {
+  auto inner_first = llvm::to_vector<4>(llvm::reverse(llvm::seq(shape.size())));
+  // Vector units and tensor cores both run along the channels.
+  if (product.kind == NodeKind::Convolution && shape.size() > 1)
+    std::rotate(inner_first.begin(), inner_first.end() - 2, inner_first.end() - 1);
+  return denseStrides(shape, inner_first);
+}
+
+bool libraryReads(const BoundGraph& bound, const Node& product, size_t operand,
+                  const Storage& storage, const DeviceInfo& device) {
+  const Span shape = bound[product.operands[operand]].shape;
+  const Span strides = storage.strides;
+  // Without it, a GPU's libraries choose kernels that are slower than a copy and a fast one.
+  if (!device.isCpu() && storage.alignment < max_access_bytes) return false;
+  if (product.kind == NodeKind::Convolution || operand == 2)
+    return sameStrides(shape, strides, libraryStrides(product, shape));
+  // cuBLASLt has one stride for a whole batch.
+  return hasUnitStride(shape.take_back(2), strides.take_back(2)) &&
+         isNested(shape, strides, operand == 1) &&
+         (device.isCpu() || stepsAsOneAxis(shape.drop_back(2), strides.drop_back(2)));
+}
+
+const char* libraryName(const Node& product, const DeviceInfo& device) {
+  if (device.isCpu()) return "oneDNN";
+  return product.kind == NodeKind::Matmul ? "cuBLASLt" : "cuDNN";
+}
+
+}  // namespace fusewright

@@ -1,0 +1,15 @@
+// Leaves a graph only the products that a device's libraries take.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace fusewright {
+
+enum class Libraries : uint8_t { None, Cpu, Gpu };
+
+/// Why the product will be generated as a reduction, if it will.
+const char* whyNoLibrary(const Node& product, Libraries libraries);
+
+Graph adaptProducts(const Graph& graph, Libraries libraries);
+
+}  // namespace fusewright

@@ -1,0 +1,180 @@
+#include "execute/arena.h"
+#include "execute/executor.h"
+#include "fusewright/builder.h"
+#include "fuzz/dice.h"
+#include "harness/fixtures.h"
+#include "harness/test_device.h"
+
+namespace fusewright {
+namespace {
+
+using enum DType;
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+std::vector<double> referenceOf(const std::string& text, const std::vector<Argument>& arguments) {
+  return elementsOf(runReference(parseFusion(text).graph(), arguments, {})[0]);
+}
+
+Tensor counting(const Lengths& shape) {
+  return tabulate(F32, shape, [](int64_t place) { return static_cast<double>(place + 1); });
+}
+
+TEST(Products, HaveTheValuesOfTheirDefinitions) {
+  EXPECT_THAT(
+      referenceOf("fusion f(a: f32[2, 3], b: f32[3, 2], c: f32[2]) { return matmul(a, b, c) }",
+                  {counting({2, 3}), counting({3, 2}), counting({2})}),
+      ElementsAre(23, 30, 50, 66));
+  EXPECT_THAT(referenceOf("fusion f(a: f32[3]) { return matmul(a, a) }", {counting({3})}),
+              ElementsAre(14));
+  EXPECT_THAT(
+      referenceOf("fusion f(x: f32[1, 2, 4], w: f32[2, 1, 2], b: f32[2]) {\n"
+                  "  return convolution(x, w, b, stride=3, padding=1, dilation=2, groups=2) }",
+                  {counting({1, 2, 4}), counting({2, 1, 2}), counting({2})}),
+      ElementsAre(5, 4, 26, 23));
+}
+
+TEST(Products, RefuseOperandsThatDoNotFit) {
+  const auto building = [](const std::string& call) {
+    return [=] {
+      parseFusion("fusion f(a: f32[2, 3, 4], b: f32[5, 4, 3], h: f16[4]) { return " + call + " }");
+    };
+  };
+  EXPECT_THAT(building("matmul(a, a)"), throwsWith<UserError>("differ in length: 4 must equal 3"));
+  EXPECT_THAT(building("matmul(a, b)"), throwsWith<UserError>("do not broadcast: [2] and [5]"));
+  EXPECT_THAT(building("matmul(a, h)"), throwsWith<UserError>("'a' is f32 and 'h' is f16"));
+  EXPECT_THAT(building("matmul(a, 2)"), throwsWith<UserError>("needs axes"));
+  EXPECT_THAT(building("convolution(a, b)"), throwsWith<UserError>("lacks the channels"));
+  EXPECT_THAT(building("convolution(a, a, dilation=2)"), throwsWith<UserError>("reach outside"));
+  EXPECT_THAT(building("convolution(a, a, stride=0)"), throwsWith<UserError>("at least 1"));
+  EXPECT_THAT(building("convolution(a, a, padding=[1, 1])"),
+              throwsWith<UserError>("has 2 numbers"));
+}
+
+TEST(Products, PrintAsTextThatParsesToTheSame) {
+  const std::string printed =
+      printFusion(parseFusion(R"(fusion f(x: f16[n, 4, 9, m], w: f16[6, 2, 3, 3], b: f16[6]) {
+    y = convolution(x, w, b, stride=[2, 1], padding=1, groups=2)
+    return matmul(transpose(y, 1, 3), b[:, None] * b, b), matmul(y, transpose(y, 2, 3))
+  })"));
+  EXPECT_THAT(printed,
+              testing::HasSubstr("stride=[2, 1], padding=[1, 1], dilation=[1, 1], groups=2"));
+  EXPECT_EQ(printFusion(parseFusion(printed)), printed);
+}
+
+TEST(Products, ReadViewsWhereTheyAreAndWriteTheirOutputs) {
+  EXPECT_THAT(schedulersOf(planOf(R"(fusion f(x: bf16[8, 16, 64], w: bf16[96, 64], b: bf16[128]) {
+    y = matmul(x, transpose(w, 0, 1), b[32:])
+    return y, matmul(y[:, :, :32], transpose(y[:, :, 32:64], 1, 2))
+  })")),
+              IsEmpty());
+  EXPECT_THAT(schedulersOf(planOf(R"(fusion f(x: f16[2, 9, 9, 8], w: f16[16, 3, 3, 8]) {
+    y = convolution(permute(x, [0, 3, 1, 2]), permute(w, [0, 3, 1, 2]))
+    return y as nhwc
+  })")),
+              IsEmpty());
+}
+
+TEST(Products, CopyWhatALibraryCannotRead) {
+  for (const char* operand : {"x[1:9, 1:9]", "x[:8, ::2]", "flip(x[:8, :8], [0])"}) {
+    const std::string text =
+        fmt::format("fusion f(x: f32[16, 16], w: f32[8, 8]) {{ return matmul({}, w) }}", operand);
+    EXPECT_EQ(planOf(text).steps.size(), 1) << operand;
+  }
+}
+
+TEST(Products, ReadAnInputBeforeItIsOverwritten) {
+  agreed("fusion f(x: f32[24, 24]) { return matmul(x, x) into x }", {wholeNumbers(F32, {24, 24})});
+  agreed("fusion f(x: f32[24, 24]) { y = x + 1\n return y into x, matmul(y, y), matmul(x, y) }",
+         {wholeNumbers(F32, {24, 24})});
+}
+
+TEST(Products, GiveTheBiasForAnEmptySum) {
+  const Trial trial =
+      agreed("fusion f(a: f32[2, k], b: f32[k, 2], c: f32[2]) { return matmul(a, b, c) }",
+             {counting({2, 0}), counting({0, 2}), counting({2})});
+  EXPECT_THAT(elementsOf(trial.outputs()[0]), ElementsAre(1, 2, 1, 2));
+}
+
+TEST(Arena, GivesNoByteToTwoLiveTensors) {
+  fuzz::Dice dice(1);
+  std::vector<Lifetime> lifetimes;
+  for (size_t first = 0; first < 200; ++first)
+    lifetimes.push_back({dice.between(1, 5000), first, first + dice.below(dice.oneIn(9) ? 50 : 3)});
+  const Arena arena(lifetimes);
+  for (const auto& [number, own, offset] : llvm::enumerate(lifetimes, arena.offsets)) {
+    EXPECT_EQ(offset % arena_alignment, 0);
+    EXPECT_LE(offset + own.bytes, arena.bytes);
+    for (size_t later = number + 1; later <= own.last && later < lifetimes.size(); ++later)
+      EXPECT_TRUE(offset + own.bytes <= arena.offsets[later] ||
+                  arena.offsets[later] + lifetimes[later].bytes <= offset);
+  }
+}
+
+TEST(Arena, ReusesWhatHasEnded) {
+  const Arena arena({{1024, 0, 1}, {512, 1, 2}, {1024, 2, 3}, {256, 3, 4}});
+  EXPECT_THAT(arena.offsets, ElementsAre(0, 1024, 0, 1024));
+  EXPECT_EQ(arena.bytes, 1536);
+  EXPECT_EQ(arena.live_bytes, 1536);
+}
+
+Fusion smallModel() {
+  FusionBuilder builder("model");
+  const Value table = builder.weight("table", noise(F32, {10, 16}));
+  Value x = embedding(builder.tensor("ids", I32, {Extent::named("n")}), table);
+  for (int layer = 0; layer < 3; ++layer)
+    x = tanh(matmul(x, builder.weight("w", noise(F32, {16, 16})) / 16)) + x;
+  builder.output("y", matmul(x, transpose(table, 0, 1)));
+  builder.output("none", narrow(x, 1, 0, 0));
+  return builder.build();
+}
+
+Tensor ids(int64_t count, int64_t first) {
+  return tabulate(I32, {count},
+                  [=](int64_t place) { return static_cast<double>(first + place % 3); });
+}
+
+TEST(Models, AllocateOneArenaBesideTheirOutputs) {
+  Executor executor(smallModel().graph());
+  int blocks = 0;
+  const RunOptions options{.allocate =
+                               [&](int64_t bytes) {
+                                 blocks += bytes > 0 ? 1 : 0;
+                                 return testDevice().allocate(bytes, nullptr);
+                               },
+                           .check = true};
+  executor.run(testDevice(), {upload(ids(7, 0), testDevice())}, options);
+  EXPECT_EQ(blocks, 2);
+}
+
+TEST(Models, GiveEachRepeatedCallItsOwnResults) {
+  const Fusion model = smallModel();
+  Executor executor(model.graph());
+  std::vector<std::pair<Tensor, Tensor>> calls;
+  for (int call = 0; call < 6; ++call) {
+    const Tensor given = ids(call == 3 ? 9 : 7, call);
+    calls.emplace_back(given, executor.run(testDevice(), {upload(given, testDevice())}, {})[0]);
+  }
+  for (const auto& [given, result] : calls) {
+    EXPECT_EQ(firstDifference(download(result, testDevice()),
+                              runReference(model.graph(), {given}, {})[0], Match::Close),
+              std::nullopt);
+  }
+  const auto run_with_a_bad_index = [&] {
+    executor.run(testDevice(), {upload(ids(7, 8), testDevice())}, {});
+    testDevice().synchronize(nullptr);
+    executor.raiseIndexErrors();
+  };
+  EXPECT_THAT(run_with_a_bad_index, throwsWith<UserError>("out of range"));
+}
+
+TEST(Models, RefuseToWriteIntoAWeight) {
+  FusionBuilder builder("f");
+  const Value weight = builder.weight("w", counting({2}));
+  const Value x = builder.tensor("x", F32, {2});
+  EXPECT_THAT([&] { builder.outputInPlace("y", x, weight); },
+              throwsWith<UserError>("no tensor input"));
+}
+
+}  // namespace
+}  // namespace fusewright
