@@ -32,6 +32,18 @@ void addNames(const Extent& extent, std::set<std::string>& names) {
   forEachSizeName(extent, [&](const std::string& name) { names.insert(name); });
 }
 
+bool holdThroughout(llvm::ArrayRef<const Requirement*> conditions, const std::string& name,
+                    SizeRange range) try {
+  SizeAlgebra algebra({{name, range}}, {{name, range.high}});
+  return llvm::all_of(conditions, [&](const Requirement* own) {
+    const Quantity left = algebra.evaluate(own->left);
+    return left == algebra.evaluate(own->right) ||
+           (own->relation == Requirement::Relation::OneOrEqual && left == 1);
+  });
+} catch (const Error&) {
+  return false;
+}
+
 }  // namespace
 
 bool SizeClass::isOnePoint() const {
@@ -59,8 +71,13 @@ void SizeClassifier::findRoles(bool exact_rows) {
   }
   for (const Requirement& requirement : graph_.requirements) {
     if (requirement.relation == Requirement::Relation::AtMost) continue;
-    addNames(requirement.left, related);
-    addNames(requirement.right, related);
+    std::set<std::string> names;
+    addNames(requirement.left, names);
+    addNames(requirement.right, names);
+    if (names.size() == 1)
+      roles_[*names.begin()].conditions.push_back(&requirement);
+    else
+      related.merge(names);
   }
   for (auto& [name, role] : roles_) {
     role.is_reduced = reduced.contains(name);
@@ -90,7 +107,8 @@ void SizeClassifier::findBatch() {
     for (const Extent& extent : node.shape) {
       const auto role = roles_.find(extent.str());
       if (role == roles_.end() || role->second.is_exact || role->second.is_reduced ||
-          innermost.contains(role->first) || node.rank() <= best_rank)
+          !role->second.conditions.empty() || innermost.contains(role->first) ||
+          node.rank() <= best_rank)
         continue;
       batch_ = role->first;
       best_rank = node.rank();
@@ -99,12 +117,18 @@ void SizeClassifier::findBatch() {
 }
 
 /// The sizes up to the next power of two that are as aligned as this one.
-SizeRange SizeClassifier::octaveOf(const Role& role, int64_t size) const {
+SizeRange SizeClassifier::octaveOf(const std::string& name, int64_t size) const {
+  const Role& role = roles_.at(name);
   if (role.is_exact || size < least_ranged || size > max_elements) return {size, size};
   const auto high = static_cast<int64_t>(std::bit_ceil<uint64_t>(size));
-  if (size % role.unit == 0) return {high / 2 / role.unit * role.unit + role.unit, high, role.unit};
   // The typical size is the highest, so it must be as odd as the others.
-  return {high / 2 + 1, high % role.unit == 0 ? high - 1 : high};
+  const SizeRange range =
+      size % role.unit == 0
+          ? SizeRange{high / 2 / role.unit * role.unit + role.unit, high, role.unit}
+          : SizeRange{high / 2 + 1, high % role.unit == 0 ? high - 1 : high};
+  return role.conditions.empty() || holdThroughout(role.conditions, name, range)
+             ? range
+             : SizeRange{size, size};
 }
 
 int64_t SizeClassifier::largestCount(const Sizes& sizes) const {
@@ -135,7 +159,7 @@ SizeClass SizeClassifier::classOf(const Sizes& sizes) const {
     const int64_t size = sizes.at(name);
     const bool is_width = role.is_reduced && role.unit > 1 && size % exact_row_multiple == 0;
     const SizeRange& range = found.ranges[name] =
-        is_width ? SizeRange{size, size} : octaveOf(role, size);
+        is_width ? SizeRange{size, size} : octaveOf(name, size);
     found.typical[name] = range.high;
   }
   if (batch_) addBatch(found, sizes.at(*batch_));
@@ -149,7 +173,7 @@ void SizeClassifier::extend(SizeClass known, const std::string& name, SizeRange 
   const bool is_point = wanted.low == wanted.high;
   std::set<SizeRange> seen;
   const auto add = [&](int64_t size) {
-    known.ranges[name] = is_point ? wanted : octaveOf(role, size);
+    known.ranges[name] = is_point ? wanted : octaveOf(name, size);
     known.typical[name] = known.ranges[name].high;
     if (name == batch_ && !is_point) addBatch(known, size);
     if (seen.insert(known.ranges[name]).second) classes.push_back(known);
@@ -164,9 +188,10 @@ void SizeClassifier::extend(SizeClass known, const std::string& name, SizeRange 
     if (classes.size() > limit)
       throwUserError("the range of the size '{}' needs more than {} plans{}; narrow it", name,
                      limit,
-                     role.is_exact ? ", one for each value, since it must match another size or is "
-                                     "the length of a batch-invariant row"
-                                   : "");
+                     role.is_exact || !role.conditions.empty()
+                         ? ", one for each value, since it must match another size or is "
+                           "the length of a batch-invariant row"
+                         : "");
   }
 }
 

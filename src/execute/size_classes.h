@@ -34,13 +34,15 @@ class SizeClassifier {
     /// The graph demands something of its value that no range can promise.
     bool is_exact = false;
     bool is_reduced = false;
+    /// Demands on it alone, which some ranges meet throughout: `min(n, 512)` must equal `n`, say.
+    std::vector<const Requirement*> conditions;
     /// Its multiples of this keep all rows aligned; 1 if it is part of no stride.
     int64_t unit = 1;
   };
 
   void findRoles(bool exact_rows);
   void findBatch();
-  SizeRange octaveOf(const Role& role, int64_t size) const;
+  SizeRange octaveOf(const std::string& name, int64_t size) const;
   void addBatch(SizeClass& found, int64_t rows) const;
   void extend(SizeClass known, const std::string& name, SizeRange wanted, size_t limit,
               std::vector<SizeClass>& classes) const;
