@@ -61,7 +61,7 @@ endforeach()
 if(FUSEWRIGHT_CPU)
   target_link_libraries(fusewright_cpu PUBLIC fusewright_cpu_dependencies)
   set_source_files_properties(src/cpu/onednn.cpp PROPERTIES COMPILE_OPTIONS -isystem${ONEDNN_INCLUDE_DIR}
-                              COMPILE_DEFINITIONS FUSEWRIGHT_ONEDNN_DIR="${ONEDNN_INCLUDE_DIR}/..")
+                              COMPILE_DEFINITIONS FUSEWRIGHT_ONEDNN_DIR="${onednn_dir}")
   # A change to LLVM's passes or options must not find old kernels in the disk cache.
   set(passes_hash "")
   foreach(source src/cpu/compile.cpp src/cpu/target.cpp)

@@ -33,7 +33,11 @@ if(FUSEWRIGHT_CPU)
   # Opened at run time, by the first kernel that needs it.
   find_library(SLEEF_LIBRARY sleef REQUIRED)
   # Only the header: oneDNN is opened by the first product. Version 2 lacks this file.
-  find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl_common.h HINTS ${PROJECT_SOURCE_DIR}/.deps/onednn/include REQUIRED)
+  # pip's build searches site-packages, three folders below where the wheel puts it.
+  find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl_common.h HINTS ${PROJECT_SOURCE_DIR}/.deps/onednn/include
+            PATH_SUFFIXES ../../../include REQUIRED)
+  # pip's folder for a build is temporary, so no library may be loaded from there later.
+  set(onednn_dir $<IF:$<BOOL:${SKBUILD}>,/usr/local,${ONEDNN_INCLUDE_DIR}/..>)
   llvm_map_components_to_libnames(llvm_jit OrcJIT BitWriter InstCombine ScalarOpts nativecodegen)
   add_library(fusewright_cpu_dependencies INTERFACE)
   # PyTorch has a library of this name too. A process loads only one, so both use its threads.

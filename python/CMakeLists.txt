@@ -29,6 +29,8 @@ add_extension(fusewright_python _native fusewright native/module.cpp native/plai
 add_extension(fusewright_python_onnx _onnx fusewright_onnx native/onnx_module.cpp)
 
 if(SKBUILD)
+  # The environment's lib/, where oneDNN's wheel puts it.
+  set_target_properties(fusewright PROPERTIES INSTALL_RPATH $ORIGIN/../../../..)
   set_target_properties(fusewright_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
   install(TARGETS fusewright_cli DESTINATION fusewright/bin)
 endif()

@@ -116,6 +116,9 @@ class Value:
     def __abs__(self) -> Value:
         return call("abs", self)
 
+    def __matmul__(self, other: Any) -> Value:
+        return call("matmul", self, other)
+
     __add__, __radd__ = _operator("+"), _reflected("+")
     __sub__, __rsub__ = _operator("-"), _reflected("-")
     __mul__, __rmul__ = _operator("*"), _reflected("*")

@@ -1,23 +1,26 @@
 """Whole models: their sizes, files and errors, from Python and from the command line."""
 
+import multiprocessing
 import re
 import subprocess
 from pathlib import Path
 
 import fusewright
 import numpy as np
-import onnx
 import onnx.parser
 import pytest
+import torch
 from onnx.reference import ReferenceEvaluator
+
+import onnx
 
 ROOT = Path(__file__).parents[2]
 
 # As exporters write it: the shapes of the heads, the positions and the mask are computed.
 ATTENTION = """
 f(float[batch, length, 8] x) => (float[batch, length, 8] y)
-<int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] two = {2}, int64[2] heads = {2, -1},
- int64[1] minus = {-1}, float low = {-1e9}> {
+<int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1] two = {2},
+ int64[2] heads = {2, -1}, int64[1] minus = {-1}, float low = {-1e9}> {
   shape = Shape(x)
   outer = Slice(shape, first, two)
   split = Concat<axis = 0>(outer, heads)
@@ -194,3 +197,67 @@ def test_an_outputs_name_cannot_lead_out_of_the_folder(saved, tmp_path):
     model.graph.output[0].name = model.graph.node[0].output[0] = "../y"
     result = cli("run", saved(model), "--size", "n=1", "--output", tmp_path / "out")
     assert result.returncode == 2 and "cannot be a file's name" in result.stderr
+
+
+def network():
+    """A convolution and a linear layer, with names that .fuse text cannot hold."""
+    model = parsed("""f(float[n, 3, 8, 8] x) => (float[n, 5] y) {
+      c = Conv<pads = [1, 0, 1, 1], strides = [2, 1]>(x, filters, bias)
+      r = Relu(c)
+      rows = Flatten(r)
+      y = Gemm<transB = 1>(rows, matrix)
+    }""")
+    shapes = {"filters": (4, 3, 3, 3), "bias": (4,), "matrix": (5, 112)}
+    for name, shape in shapes.items():
+        numbers = np.random.default_rng(0).integers(-3, 4, shape).astype(np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(numbers, name))
+    model.graph.input[0].name = model.graph.node[0].input[0] = "input.1"
+    return model
+
+
+def images(count):
+    return np.random.default_rng(count).integers(-3, 4, (count, 3, 8, 8)).astype(np.float32)
+
+
+def test_a_bundle_holds_a_models_weights_and_needs_no_compiler(saved, tmp_path):
+    path, bundle = saved(network()), tmp_path / "m.bundle"
+    flags = ["--size", "n=1..6", "--arch", "sm_90,x86-64", "-o", bundle]
+    assert cli("compile", path, "--emit", "bundle", *flags).returncode == 0
+    path.unlink()
+    loaded, before = fusewright.load(bundle), lookups()
+    for count in (1, 6):
+        [want] = ReferenceEvaluator(network()).run(None, {"input.1": images(count)})
+        np.testing.assert_array_equal(loaded(images(count)), want)
+    assert lookups() == before
+
+    # Outside its range it compiles, with the same weights.
+    np.save(tmp_path / "x.npy", images(9))
+    assert cli("run", bundle, "--input", f"input.1={tmp_path}/x.npy", "--output", tmp_path).stdout
+    [want] = ReferenceEvaluator(network()).run(None, {"input.1": images(9)})
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), want)
+
+
+def test_explain_names_the_libraries_and_the_arena(saved):
+    def explained(*flags):
+        return cli("explain", saved(network()), "--size", "n=4", *flags).stdout
+
+    assert re.search(
+        "an arena of.*oneDNN convolution.*oneDNN matmul", explained("--device", "cpu"), re.S
+    )
+    assert re.search("cuDNN convolution.*cuBLASLt matmul", explained("--arch", "sm_90"), re.S)
+    assert "'y' is generated as a reduction" in explained("--batch-invariant")
+
+
+def test_products_go_on_in_the_child_of_a_fork_and_with_other_threads(saved):
+    model, inputs = fusewright.Model(saved(network())), {"input.1": images(4096)}
+    want = model.run(inputs)["y"]
+    threads = torch.get_num_threads()
+    for count in (1, 3, threads):
+        torch.set_num_threads(count)
+        np.testing.assert_array_equal(model.run(inputs)["y"], want)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_array_equal(model.run(inputs)["y"], want), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0

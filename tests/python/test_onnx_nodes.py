@@ -8,11 +8,12 @@ import warnings
 import fusewright
 import ml_dtypes
 import numpy as np
-import onnx
 import onnx.backend.base
 import onnx.backend.test
 import torch
 from conftest import DEVICE
+
+import onnx
 
 # NumPy's DLPack knows none of these, so they cross as PyTorch's.
 NARROW = {

@@ -82,10 +82,12 @@ def compare(path: Path, make: Callable[[int, int], Inputs]) -> list[tuple[float,
         inputs = {name: x for name, x in make(batch, length).items() if name in ours.input_names}
         pairs = zip(ours.run(inputs).values(), theirs.run(None, inputs), strict=True)
         error = max(np.abs(got - want).max() / np.abs(want).max() for got, want in pairs)
-        turns = [(seconds(ours.run, inputs), seconds(theirs.run, None, inputs)) for _ in range(TURNS)]
+        turns = [
+            (seconds(ours.run, inputs), seconds(theirs.run, None, inputs)) for _ in range(TURNS)
+        ]
         speed = statistics.median(other / own for own, other in turns)
         shape = next(iter(inputs.values())).shape
-        print(f"{path.stem} {shape}: error {error:.1e}, {min(turns)[0] * 1e3:.1f} ms, speed {speed:.2f}")
+        print(f"{path.stem} {shape}: error {error:.1e}, {speed:.2f} times ONNX Runtime's speed")
         rows.append((error, speed))
     return rows
 
