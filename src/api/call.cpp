@@ -153,7 +153,8 @@ Call makeCall(const Fusion& fusion, const CallRequest& request) {
     auto* tensor = std::get_if<Tensor>(&argument);
     if (tensor == nullptr || (from_user && std::holds_alternative<Tensor>(*from_user))) continue;
     // Each input has a sequence of its own, so giving one does not change the others.
-    std::seed_seq seeds{request.seed, request.seed >> 32, static_cast<uint64_t>(input.node)};
+    std::seed_seq seeds{request.seed, request.seed >> 32,
+                        static_cast<uint64_t>(&input - graph.inputs.data())};
     std::mt19937_64 random(seeds);
     const int64_t limit =
         limits.contains(input.node) ? limits.at(input.node) : default_integer_limit;

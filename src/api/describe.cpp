@@ -2,8 +2,10 @@
 #include "api/cpu_back_end.h"
 #include "cuda/cuda_device.h"
 #include "cuda/nvrtc.h"
+#include "ir/binding.h"
 #include "reference/compare.h"
 #include "support/dtype.h"
+#include "support/error.h"
 #include "support/packing.h"
 #include "support/shape.h"
 #include "text/functions.h"
@@ -56,6 +58,13 @@ CallingFacts callingFactsOf(const Fusion& fusion) {
   for (const Output& output : fusion.graph().outputs)
     facts.written_inputs.push_back(output.kind == Output::Kind::InPlace ? output.input : -1);
   return facts;
+}
+
+bool accepts(const Fusion& fusion, const std::vector<Argument>& arguments) try {
+  bindArguments(fusion.graph(), arguments, {});
+  return true;
+} catch (const UserError&) {
+  return false;
 }
 
 std::vector<std::string> functionNames() {

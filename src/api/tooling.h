@@ -88,6 +88,9 @@ struct BenchResult {
 FUSEWRIGHT_API BenchResult bench(const Fusion& fusion, const Call& call, Engine engine, bool tune);
 FUSEWRIGHT_API std::string asJson(const std::vector<BenchResult>& results);
 
+/// What the reference evaluator runs to check the engine: the fusion, without the roundings that
+/// fused attention leaves out.
+FUSEWRIGHT_API Fusion meaningOn(const Fusion& fusion, const Call& call, Engine engine);
 /// A line for each output that differs from the reference evaluator's by more than rounding.
 FUSEWRIGHT_API std::vector<std::string> differencesFromReference(const Fusion& fusion,
                                                                  const std::vector<Tensor>& got,
@@ -103,6 +106,9 @@ struct CallingFacts {
   bool draws_random_numbers = false;
 };
 FUSEWRIGHT_API CallingFacts callingFactsOf(const Fusion& fusion);
+
+/// Whether the arguments meet all that the fusion requires of their shapes.
+FUSEWRIGHT_API bool accepts(const Fusion& fusion, const std::vector<Argument>& arguments);
 
 /// Those that .fuse text can call.
 FUSEWRIGHT_API std::vector<std::string> functionNames();

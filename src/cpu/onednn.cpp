@@ -56,6 +56,8 @@ struct OneDnn {
 
   static void check(dnnl_status_t status) {
     if (status == dnnl_out_of_memory) throw DeviceError("out of memory in oneDNN");
+    if (status == dnnl_invalid_arguments || status == dnnl_unimplemented)
+      throw DeviceError("oneDNN does not support it");
     if (status != dnnl_success)
       throw DeviceError(fmt::format("oneDNN failed with the status {}", static_cast<int>(status)));
   }
@@ -236,7 +238,8 @@ class PlannedProduct {
   }
 
   void run(const ProductMemory& memory) const {
-    const std::shared_ptr<void> b = arranged_ || !reorder_ ? arranged_ : arrange(memory.b);
+    std::shared_ptr<void> b = arranged_;
+    if (reorder_ && !b) b = arrange(memory.b);
     product_.run({{DNNL_ARG_SRC, memory.a},
                   {DNNL_ARG_WEIGHTS, b ? b.get() : memory.b},
                   {DNNL_ARG_BIAS, memory.bias},
@@ -281,8 +284,11 @@ class OneDnnProduct final : public LoadedProduct {
 
 }  // namespace
 
-std::unique_ptr<LoadedProduct> loadWithOneDnn(const Product& product) {
+std::unique_ptr<LoadedProduct> loadWithOneDnn(const Product& product) try {
   return std::make_unique<OneDnnProduct>(product);
+} catch (const DeviceError& error) {
+  throw DeviceError(fmt::format("the product '{}' of {} by {}: {}", product.node.name,
+                                product.a.shape, product.b.shape, error.what()));
 }
 
 }  // namespace fusewright::cpu

@@ -26,10 +26,13 @@ CapturedGraph::CapturedGraph(CudaDevice& device, llvm::function_ref<void(Stream)
   const auto destroy = llvm::make_scope_exit([&] { driver().cuGraphDestroy(graph); });
   checkCuda(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
             "to start a capture");
+  CUresult ended = CUDA_SUCCESS;
   {
-    const auto end = llvm::make_scope_exit([&] { driver().cuStreamEndCapture(stream, &graph); });
+    const auto end =
+        llvm::make_scope_exit([&] { ended = driver().cuStreamEndCapture(stream, &graph); });
     enqueue(stream);
   }
+  checkCuda(ended, "to end a capture");
   CUgraphExec executable = nullptr;
   checkCuda(driver().cuGraphInstantiate(&executable, graph, 0), "to capture a graph");
   graph_.reset(executable, driver().cuGraphExecDestroy);

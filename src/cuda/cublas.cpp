@@ -1,6 +1,7 @@
 // Matrix products by cuBLASLt. Its matrices are column-major, so it computes the result's
 // transpose: that of b times that of a.
 #include <cublasLt.h>
+#include <fmt/ranges.h>
 
 #include "cuda/libraries.h"
 #include "support/dtype.h"
@@ -125,7 +126,10 @@ class CublasProduct final : public LoadedProduct {
     int found = 0;
     check(api().cublasLtMatmulAlgoGetHeuristic(handle_, &operation, &b_, &a_, &result_, &result_,
                                                &preference, 1, &choice_, &found));
-    if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED);
+    if (found == 0)
+      throw DeviceError(fmt::format("cuBLASLt has no kernel for a matmul of {} {} by {}",
+                                    dtypeName(product.node.dtype), product.a.shape,
+                                    product.b.shape));
   }
 
   int64_t workspaceBytes() const override { return static_cast<int64_t>(choice_.workspaceSize); }

@@ -158,7 +158,17 @@ Descriptor operationOf(const Product& product) {
           .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, spatialList(node, &Slide::dilation))
           .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, spatialList(node, &Slide::stride))
           .finish();
-  return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
+  Descriptor operation(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR);
+  // The factors have the type that it computes in.
+  const auto set_factor = [&](Descriptor::Name name, double value) {
+    if (node.dtype == DType::F64)
+      operation.set(name, CUDNN_TYPE_DOUBLE, value);
+    else
+      operation.set(name, CUDNN_TYPE_FLOAT, static_cast<float>(value));
+  };
+  set_factor(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, 1);
+  set_factor(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, 0);
+  return operation
       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
            channelsLast(product.a.shape, node.dtype, tensor_ids[0]))
       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
@@ -166,8 +176,6 @@ Descriptor operationOf(const Product& product) {
       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
            channelsLast(product.result.shape, node.dtype, tensor_ids[2]))
       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, convolution)
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_DOUBLE, 1.0)
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_DOUBLE, 0.0)
       .finish();
 }
 

@@ -8,6 +8,8 @@ namespace {
 
 // A forgotten call's class or kernels are still known, so it compiles nothing.
 constexpr size_t max_plans = 1024;
+// A library keeps about a megabyte of code for the products of one plan.
+constexpr size_t max_plans_with_products = 128;
 
 void checkData(const Graph& graph, llvm::ArrayRef<Argument> arguments) {
   for (const auto& [input, argument] : llvm::zip(graph.inputs, arguments)) {
@@ -35,7 +37,8 @@ std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device,
   const auto [entry, is_new] = plans_.try_emplace(key.bytes(), plan);
   // The oldest goes for each that comes, so that no call pays for freeing many.
   if (is_new) arrivals_.push_back(entry->getKey());
-  for (; arrivals_.size() > max_plans; arrivals_.pop_front()) plans_.erase(arrivals_.front());
+  const size_t most = plan->hasProducts() ? max_plans_with_products : max_plans;
+  for (; arrivals_.size() > most; arrivals_.pop_front()) plans_.erase(arrivals_.front());
   return plan;
 }
 

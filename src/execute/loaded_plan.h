@@ -41,6 +41,7 @@ class LoadedPlan {
   const Plan& plan() const { return loaded_->plan.value(); }
   /// Whether a kernel may set the error flag.
   bool checksIndices() const { return checks_indices_; }
+  bool hasProducts() const { return !products_.empty(); }
   bool wouldCheck(const RunOptions& options) const {
     return (options.check || always_checks_) && !checked_ && loaded_->plan;
   }

@@ -1,6 +1,7 @@
 #include "execute/replays.h"
 
 #include "execute/arena.h"
+#include "support/error.h"
 #include "support/shape.h"
 
 namespace fusewright {
@@ -48,7 +49,11 @@ struct Replays::Replay {
       inputs.emplace_back(upload(std::get<Tensor>(argument), device));
     device.synchronize(nullptr);
     auto next = blocks.begin();
-    RunOptions options{.allocate = [&](int64_t bytes) { return bytes > 0 ? *next++ : nullptr; }};
+    RunOptions options{.allocate = [&](int64_t bytes) {
+      FW_INVARIANT(bytes == 0 || next != blocks.end(),
+                   "a replay allocates more than its plan said");
+      return bytes > 0 ? *next++ : nullptr;
+    }};
     recording = device.record([&](Stream recorded) {
       options.stream = recorded;
       outputs = plan->run(inputs, options, error_flag);

@@ -68,6 +68,8 @@ void addPlainOps(OpTable& ops) {
   for (const auto& [name, function] : binary) {
     ops[name] = [function](const Node& node) {
       const std::vector<Value> operands = node.all();
+      for (const Value& operand : operands)
+        require(operand.dtype() == operands[0].dtype(), "its inputs differ in their type");
       return std::accumulate(operands.begin() + 1, operands.end(), operands[0], function);
     };
   }

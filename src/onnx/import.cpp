@@ -111,7 +111,7 @@ const OpTable& opTable() {
         {"Constant", nullptr}, {"Identity", nullptr}, {"Shape", nullptr}, {"Size", nullptr}};
     for (const auto add :
          {addElementwiseOps, addQuantizationOps, addReductionOps, addNormalizationOps,
-          addMovementOps, addIndexedOps, addSourceOps, addWindowOps})
+          addMovementOps, addIndexedOps, addSourceOps, addWindowOps, addAttentionOps})
       add(ops);
     return ops;
   }();

@@ -14,6 +14,7 @@ namespace {
 
 // Each has its own folded constants. Kernels stay cached on the device.
 constexpr size_t max_versions = 32;
+constexpr size_t max_known_shapes = 1024;
 // Shapes and axes are short. A fusion for each value of a larger input would never be used twice.
 constexpr int64_t max_assumed_elements = 1024;
 
@@ -38,7 +39,9 @@ std::string keyOf(const std::vector<onnx::Assumption>& assumptions) {
 void checkInput(const onnx::SourceInput& input, const Argument& argument) {
   const auto* tensor = std::get_if<Tensor>(&argument);
   if (tensor == nullptr || tensor->dtype() != input.dtype)
-    throwUserError("input '{}' must be a tensor of {}", input.name, dtypeName(input.dtype));
+    throwUserError("input '{}' must be a tensor of {}, but is {}", input.name,
+                   dtypeName(input.dtype),
+                   tensor != nullptr ? dtypeName(tensor->dtype()) : "a number");
   if (!input.shape) return;
   const auto fits = [](const Extent& declared, int64_t given) {
     return declared.constant().value_or(given) == given;
@@ -71,12 +74,12 @@ std::vector<std::string> LoadedModel::inputNames() const {
 }
 
 std::vector<onnx::Assumption> LoadedModel::assumptionsFor(const std::vector<Argument>& inputs,
-                                                          void* stream) const {
+                                                          bool with_shapes, void* stream) const {
   std::vector<onnx::Assumption> assumptions(inputs.size());
   for (size_t number = 0; number < inputs.size(); ++number) {
     const auto& tensor = std::get<Tensor>(inputs[number]);
     const bool is_needed = needed_inputs_.contains(number);
-    if (needs_shapes_ || is_needed)
+    if (with_shapes || is_needed)
       assumptions[number].shape.emplace(tensor.shape().begin(), tensor.shape().end());
     if (!is_needed) continue;
     if (tensor.numel() > max_assumed_elements)
@@ -104,6 +107,19 @@ const Executable* LoadedModel::versionFor(const std::vector<onnx::Assumption>& a
   throwUserError("{}: {}", file_name_, error.what());
 }
 
+/// A fusion with named sizes asks more of them than ONNX does: two that meet in an op must be
+/// equal, where ONNX would broadcast one that is 1.
+bool LoadedModel::suitsShapes(const Executable& version, const std::vector<Argument>& inputs) {
+  if (!needed_inputs_.empty()) return accepts(version.fusion(), inputs);
+  std::vector<int64_t> extents;
+  for (const Argument& input : inputs)
+    std::ranges::copy(std::get<Tensor>(input).shape(), std::back_inserter(extents));
+  if (suited_.size() == max_known_shapes) suited_.clear();
+  const auto [known, is_new] = suited_.try_emplace(std::move(extents));
+  if (is_new) known->second = accepts(version.fusion(), inputs);
+  return known->second;
+}
+
 Executable LoadedModel::executableFor(const std::vector<Argument>& inputs, void* stream) {
   if (inputs.size() != source_.inputs.size())
     throwUserError("{} takes {} inputs, but got {}", file_name_, source_.inputs.size(),
@@ -111,9 +127,14 @@ Executable LoadedModel::executableFor(const std::vector<Argument>& inputs, void*
   for (size_t number = 0; number < inputs.size(); ++number)
     checkInput(source_.inputs[number], inputs[number]);
   const std::scoped_lock lock(mutex_);
-  const Executable* version = nullptr;
-  while (version == nullptr) version = versionFor(assumptionsFor(inputs, stream));
-  return *version;
+  const auto settled = [&](bool with_shapes) {
+    const Executable* version = nullptr;
+    while (version == nullptr)
+      version = versionFor(assumptionsFor(inputs, with_shapes || needs_shapes_, stream));
+    return *version;
+  };
+  Executable general = settled(false);
+  return needs_shapes_ || suitsShapes(general, inputs) ? general : settled(true);
 }
 
 Fusion LoadedModel::onlyFusion() {
@@ -123,7 +144,7 @@ Fusion LoadedModel::onlyFusion() {
         "{}: its ops depend on the shapes or the values of a call's inputs, so it cannot be "
         "bundled",
         file_name_);
-  return versions_.begin()->second.fusion();
+  return versionFor(std::vector<onnx::Assumption>(source_.inputs.size()))->fusion();
 }
 
 std::pair<Executable, Call> LoadedModel::callFor(const CallRequest& request) {

@@ -27,7 +27,9 @@ class FUSEWRIGHT_API LoadedModel {
 
  private:
   std::vector<onnx::Assumption> assumptionsFor(const std::vector<Argument>& inputs,
-                                               void* stream) const;
+                                               bool with_shapes, void* stream) const;
+  bool suitsShapes(const Executable& version, const std::vector<Argument>& inputs);
+
   /// Null if it has learnt that more must be assumed.
   const Executable* versionFor(const std::vector<onnx::Assumption>& assumptions);
 
@@ -39,6 +41,8 @@ class FUSEWRIGHT_API LoadedModel {
   std::set<size_t> needed_inputs_;
   /// By their assumptions.
   std::map<std::string, Executable> versions_;
+  /// The results of suitsShapes, by the extents of all inputs.
+  std::map<std::vector<int64_t>, bool> suited_;
 };
 
 }  // namespace fusewright

@@ -90,8 +90,10 @@ Value sliceAxis(const Value& x, int axis, const Extent& start, const Extent& sto
   };
   if (step < 0) {
     // Place i is place -1 - i of the flipped axis, whichever end each is counted from.
-    return sliceAxis(flip(x, {axis}), axis, -1 - fixed(start), -1 - fixed(stop),
-                     -std::max(step, -endless));
+    Extent first = bounded(-1 - fixed(start));
+    // Unlike NumPy, ONNX starts at the first element if the start lies before it.
+    if (fixed(start) < -1) first = min(first, max(x.shape()[axis] - 1, 0));
+    return sliceAxis(flip(x, {axis}), axis, first, -1 - fixed(stop), -std::max(step, -endless));
   }
   return slice(x, axis, bounded(start),
                bounded(stop) == endless ? std::nullopt : std::optional(bounded(stop)),

@@ -20,6 +20,7 @@ struct Results {
 using OpTable = std::map<std::string, std::function<Results(const Node&)>>;
 const OpTable& opTable();
 
+void addAttentionOps(OpTable& ops);
 void addElementwiseOps(OpTable& ops);
 void addQuantizationOps(OpTable& ops);
 void addReductionOps(OpTable& ops);

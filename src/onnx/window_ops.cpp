@@ -29,6 +29,8 @@ Integers perAxis(const Node& node, const char* name, size_t count, int64_t other
 
 void fit(const Node& node, const Extent& length, Slide& slide) {
   const std::string mode = node.text("auto_pad", "NOTSET");
+  require(std::set<std::string>{"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}.contains(mode),
+          "its auto_pad must be NOTSET, VALID, SAME_UPPER or SAME_LOWER");
   if (mode.starts_with("SAME")) {
     slide.count = (length + slide.stride - 1) / slide.stride;
     const Extent total = max((slide.count - 1) * slide.stride + slide.reach() - length, 0);

@@ -99,6 +99,49 @@ def test_an_op_that_needs_the_sizes_gets_those_of_each_call(saved):
         assert model.run({"x": x})["y"].shape == x.squeeze().shape
 
 
+def test_named_dimensions_broadcast_when_one_is_1(saved):
+    path = saved("f(float[a] x, float[b] z) => (float[] y) { [sum] y = Add(x, z) }")
+    model = fusewright.Model(path)
+
+    def run(a, b):
+        return model.run({"x": np.ones(a, np.float32), "z": np.ones(b, np.float32)})["y"].tolist()
+
+    assert run(3, 3) == run(1, 3) == run(3, 1) == run(3, 3) == [2, 2, 2]
+    with pytest.raises(fusewright.UserError, match="'sum'"):
+        run(2, 3)
+
+
+def test_a_backward_slice_starts_at_the_first_element_at_the_latest(saved):
+    path = saved("""f(float[n] x) => (float[] y)
+    <int64[1] start = {-3}, int64[1] end = {-99}, int64[1] axis = {0}, int64[1] step = {-1}> {
+      y = Slice(x, start, end, axis, step) }""")
+    model = fusewright.Model(path)
+    for length, want in [(0, []), (1, [0]), (2, [0]), (3, [0]), (5, [2, 1, 0])]:
+        assert model.run({"x": np.arange(length, dtype=np.float32)})["y"].tolist() == want
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("Add(x, k)", "differ in their type"),
+        ('MaxPool<kernel_shape = [2], auto_pad = "SAME">(x)', "auto_pad must be"),
+    ],
+)
+def test_what_the_standard_forbids_is_refused(saved, node, message):
+    path = saved(f"f(float[1, 1, 4] x, int64[4] k) => (float[] y) {{ y = {node} }}")
+    with pytest.raises(fusewright.UserError, match=message):
+        fusewright.Model(path)
+
+
+def test_attention_is_one_kernel_as_an_op_and_written_out(saved):
+    op = """f(float[batch, length, 8] x) => (float[batch, length, 8] y) {
+      y = Attention<q_num_heads = 2, kv_num_heads = 2, is_causal = 1, softcap = 9.0>(x, x, x) }"""
+    sizes = ["--size", "batch=2", "--size", "length=70", "--device", "cpu"]
+    for model in [parsed(op, 23), parsed(ATTENTION)]:
+        text = cli("explain", saved(model), *sizes).stdout
+        assert "attention" in text and "matmul" not in text, text
+
+
 def test_one_message_lists_all_that_is_missing(saved):
     path = saved("""f(float[3] x, uint32[1] k) => (float[3] y) {
       [first] a = NonZero(x)  b = Det(x)  [third] c = NonZero(x)  y = com.example.Own(x) }""")
