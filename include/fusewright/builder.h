@@ -257,6 +257,18 @@ FUSEWRIGHT_API Value groupNorm(const Value& x, const Extent& groups,
                                const OptionalValue& weight = {}, const OptionalValue& bias = {},
                                const Value& eps = 1e-5);
 
+/// PyTorch's `scaled_dot_product_attention`, where keys and values may have fewer heads than the
+/// queries. A query that sees no key gives 0.
+FUSEWRIGHT_API Value attention(const Value& q, const Value& k, const Value& v,
+                               const OptionalValue& mask = {}, bool causal = false,
+                               const OptionalValue& scale = {});
+/// The same, and the log-sum-exp of each query's scores, in at least f32.
+FUSEWRIGHT_API std::pair<Value, Value> attentionWithLse(const Value& q, const Value& k,
+                                                        const Value& v,
+                                                        const OptionalValue& mask = {},
+                                                        bool causal = false,
+                                                        const OptionalValue& scale = {});
+
 enum class GeluApproximation : uint8_t { None, Tanh };
 FUSEWRIGHT_API Value gelu(const Value& x, GeluApproximation approximate = GeluApproximation::None);
 /// `grad` times the derivative at x.

@@ -20,7 +20,7 @@ class _Function(_trace.Value):
 
 def _result_count(name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> int | None:
     """How long the function's list of results is, if it gives one and that is known."""
-    if name == "var_mean":
+    if name in ("var_mean", "attention_with_lse"):
         return 2
     pieces = args[1] if len(args) > 1 else keywords.get("chunks", keywords.get("lengths"))
     if name == "chunk" and isinstance(pieces, int):

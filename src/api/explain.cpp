@@ -10,6 +10,8 @@
 #include "execute/arena.h"
 #include "lower/lanes.h"
 #include "schedule/library.h"
+#include "simplify/fuse_attention.h"
+#include "simplify/simplify.h"
 #include "support/dtype.h"
 #include "support/shape.h"
 
@@ -57,7 +59,8 @@ std::vector<AccessReport> accessesOf(const Graph& graph, const Step& step,
 }
 
 std::vector<RefusalReport> refusalsOf(const Step& step, const DeviceInfo& device) {
-  if (device.batch_invariant && !step.runtime.reductions.empty()) return {};
+  if (step.kernel.attention || (device.batch_invariant && !step.runtime.reductions.empty()))
+    return {};
   std::vector<RefusalReport> refusals;
   for (const SchedulerEntry& entry : schedulerEntries()) {
     if (entry.name == step.scheduler) continue;
@@ -89,17 +92,19 @@ std::vector<KernelReport> kernelsOf(const PlannedCall& planned, const Chip& chip
   std::vector<KernelReport> kernels;
   for (const Step& step : planned.plan.steps) {
     const RuntimeInfo runtime = planned.runtimeOf(step);
-    kernels.push_back({.segment = step.segment,
-                       .scheduler = std::string(step.scheduler),
-                       .schedule = describe(step.schedule, runtime),
-                       .blocks = planned.valueOf(step.kernel.blocks),
-                       .threads = step.kernel.threads,
-                       .index_bits = step.kernel.index_bits,
-                       .bytes = runtime.bytes + bytesReadAgain(step.schedule, runtime),
-                       .accesses = accessesOf(planned.program.graph, step, runtime),
-                       .refusals = refusalsOf(step, planned.device),
-                       .source = chip.is_cpu ? compileForCpu(step.kernel, chip.arch, Emit::Llvm)
-                                             : emitCuda({&step.kernel}).code});
+    kernels.push_back(
+        {.segment = step.segment,
+         .scheduler = std::string(step.scheduler),
+         .schedule = step.kernel.attention ? step.kernel.comment : describe(step.schedule, runtime),
+         .blocks = planned.valueOf(step.kernel.blocks),
+         .threads = step.kernel.threads,
+         .index_bits = step.kernel.index_bits,
+         .bytes =
+             runtime.bytes + (step.kernel.attention ? 0 : bytesReadAgain(step.schedule, runtime)),
+         .accesses = accessesOf(planned.program.graph, step, runtime),
+         .refusals = refusalsOf(step, planned.device),
+         .source = chip.is_cpu ? compileForCpu(step.kernel, chip.arch, Emit::Llvm)
+                               : emitCuda({&step.kernel}).code});
   }
   if (!planned.device.isCpu()) countRegisters(planned, kernels);
   return kernels;
@@ -147,8 +152,15 @@ void addArena(const PlannedCall& planned, Report& report) {
   report.live_bytes = arena.live_bytes;
 }
 
-std::vector<std::string> generatedProductsOf(const Graph& graph, Libraries libraries) {
+std::vector<std::string> slowPathsOf(const Graph& original, const PlannedCall& planned) {
+  const Graph graph = fuseStatistics(simplify(original));
+  const Libraries libraries = planned.libraries;
   std::vector<std::string> lines;
+  for (const WrittenAttention& attention : findAttention(graph)) {
+    if (const std::optional<std::string> why = whyNotFused(graph, attention, libraries))
+      lines.push_back(fmt::format("the attention of {} runs unfused on the {}: {}",
+                                  describe(graph, attention.output), planned.device.name, *why));
+  }
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!graph[id].isProduct()) continue;
     if (const char* why = whyNoLibrary(graph[id], libraries))
@@ -189,7 +201,7 @@ Report explain(const Fusion& fusion, const Call& call, const Chip& chip) {
                 .arch = planned.device.archName(),
                 .sizes = planned.binding.sizes,
                 .least_bytes = planned.leastBytes(),
-                .generated_products = generatedProductsOf(fusion.graph(), planned.libraries),
+                .slow_paths = slowPathsOf(fusion.graph(), planned),
                 .kernels = kernelsOf(planned, chip)};
   for (const auto& [name, range] : planned.plan.ranges())
     report.ranges[name] = {range.low, range.high, range.unit};

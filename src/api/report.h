@@ -88,8 +88,8 @@ struct Report {
   int64_t arena_bytes = 0;
   int64_t live_bytes = 0;
   int launches = 0;
-  /// A line for each product that no library takes.
-  std::vector<std::string> generated_products;
+  /// A line for each product that no library takes, and each attention that is not fused.
+  std::vector<std::string> slow_paths;
   std::vector<ValueReport> values;
   std::vector<SegmentReport> segments;
   std::vector<KernelReport> kernels;

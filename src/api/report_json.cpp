@@ -78,7 +78,7 @@ std::string asJson(const Report& report) {
                          {"least_bytes", report.least_bytes},
                          {"arena_bytes", report.arena_bytes},
                          {"live_bytes", report.live_bytes},
-                         {"generated_products", report.generated_products},
+                         {"slow_paths", report.slow_paths},
                          {"segments", report.segments},
                          {"kernels", report.kernels},
                          {"cuts", report.cuts}});

@@ -60,7 +60,7 @@ std::string asText(const Report& report) {
     text += fmt::format("the plan serves {} from {} to {}{}\n", name, range.low, range.high,
                         range.unit > 1 ? fmt::format(" in steps of {}", range.unit) : "");
   }
-  for (const std::string& line : report.generated_products) text += line + "\n";
+  for (const std::string& line : report.slow_paths) text += line + "\n";
   size_t next_kernel = 0;
   for (int number = 0; number < std::ssize(report.segments); ++number) {
     const SegmentReport& segment = report.segments[number];

@@ -3,6 +3,8 @@
 #include "api/cpu_back_end.h"
 #include "cuda/cuda_device.h"
 #include "execute/executor.h"
+#include "simplify/fuse_attention.h"
+#include "simplify/simplify.h"
 
 namespace fusewright {
 
@@ -26,6 +28,17 @@ std::vector<Tensor> runCall(const Executable& executable, const Call& call, Engi
   executable.synchronize(device.place());
   for (Tensor& output : outputs) output = copyTo(output, Place::cpu());
   return outputs;
+}
+
+Fusion meaningOn(const Fusion& fusion, const Call& call, Engine engine) {
+  DeviceInfo device = engine == Engine::Cpu ? cpuDevice().info() : DeviceInfo();
+  device.batch_invariant = call.batch_invariant;
+  const Libraries libraries = librariesFor(fusion.graph(), device, call.arguments, call.sizes);
+  const Graph simple = fuseStatistics(simplify(fusion.graph()));
+  const Graph fused = fuseAttention(simple, libraries);
+  // Any other fusion checks the simplifier too.
+  return fused.size() == simple.size() ? fusion
+                                       : Fusion(std::make_shared<Graph>(removeDeadCode(fused)));
 }
 
 }  // namespace fusewright

@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "cpu/attention.h"
 #include "cpu/prefetcher.h"
 #include "cpu/transpose.h"
 
@@ -112,7 +113,10 @@ class Emitter {
 
 std::unique_ptr<Code> emitLlvm(const Kernel& kernel, const Target& target) {
   auto code = std::make_unique<Code>(target, "kernel");
-  Emitter(*code, kernel).run();
+  if (kernel.attention)
+    emitAttention(*code, kernel);
+  else
+    Emitter(*code, kernel).run();
   return code;
 }
 

@@ -38,6 +38,7 @@ void describeX86(const llvm::MCSubtargetInfo& chip, Target& target) {
   target.converts_f16 = chip.checkFeatures("+f16c");
   target.sleef_prefix = "cinz";
   target.sleef_suffix = "sse2";
+  target.has_fma = chip.checkFeatures("+fma");
   if (!chip.checkFeatures("+avx2,+fma")) return;
   const bool is_wide = chip.checkFeatures("+avx512f,+avx512bw,+avx512dq,+avx512vl");
   target.vector_bytes = is_wide ? 64 : 32;

@@ -19,6 +19,8 @@ struct Target {
   int vector_bytes = 16;
   /// The narrowest element that one instruction can load or store under a mask.
   int least_masked_bytes = 32;
+  /// Or else a fused multiply-add is a call for each lane.
+  bool has_fma = true;
   bool converts_f16 = false;
   bool rounds_bf16 = false;
   /// What the names of SLEEF's functions for this chip start and end with; empty if it has none.

@@ -135,10 +135,10 @@ void fields(Is<Bundle> auto& bundle, auto field) {
 using Names = std::vector<std::string_view>;
 
 Names namesOf(NodeKind /*kind*/) {
-  return {"input",     "constant",      "size",    "iota",       "random_bits", "elementwise",
-          "broadcast", "permute",       "reshape", "slice",      "flip",        "window",
-          "pad",       "cat",           "gather",  "scatter",    "reduce",      "scan",
-          "opaque",    "opaque_result", "matmul",  "convolution"};
+  return {"input",     "constant",      "size",    "iota",        "random_bits", "elementwise",
+          "broadcast", "permute",       "reshape", "slice",       "flip",        "window",
+          "pad",       "cat",           "gather",  "scatter",     "reduce",      "scan",
+          "opaque",    "opaque_result", "matmul",  "convolution", "scores",      "attention"};
 }
 
 Names namesOf(Combiner /*combiner*/) {

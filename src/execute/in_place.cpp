@@ -39,7 +39,7 @@ std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segment
     while (bound.graph()[first].kind == NodeKind::Scatter) first = bound.graph()[first].operands[0];
     const size_t writer = writers.at(first);
     if (reader == last_readers.end() || reader->second < writer) continue;
-    if (reader->second > writer ||
+    if (reader->second > writer || segmentation.segments[writer].isAttention(bound.graph()) ||
         !readsOnlyWhereItWrites(
             std::get<IterationSpace>(mapSegment(bound, segmentation.segments[writer])), input))
       unsafe.push_back(number);

@@ -30,7 +30,8 @@ Steps reshaped(const Steps& steps, llvm::ArrayRef<Quantity> from, llvm::ArrayRef
 /// the newest origin, since a residual stream goes on meeting results like that one.
 NodeId sourceOf(const Node& node, NodeId id, llvm::ArrayRef<Steps> known,
                 llvm::ArrayRef<NodeId> origins) {
-  if (node.isGiven() || node.operands.empty()) return id;
+  const bool is_attention = node.kind == NodeKind::Scores || node.kind == NodeKind::Attention;
+  if (node.isGiven() || node.operands.empty() || is_attention) return id;
   const auto weight = [&](NodeId operand) {
     return std::pair(llvm::count_if(known[operand], [](double step) { return step > 0; }),
                      origins[operand]);

@@ -4,6 +4,7 @@
 #include "execute/in_place.h"
 #include "execute/layouts.h"
 #include "llvm/ADT/BitVector.h"
+#include "lower/attention.h"
 #include "lower/lower.h"
 #include "lower/split_rows.h"
 
@@ -68,13 +69,14 @@ class StepBuilder {
       : bound_(bound), device_(device), reschedule_(reschedule), plan_(plan) {}
 
   void addSegment(int segment) {
-    if (const Segment& own = plan_.segmentation.segments[segment]; !needsKernel(bound_, own)) {
+    const Segment& own = plan_.segmentation.segments[segment];
+    if (own.isAttention(bound_.graph())) return addAttention(segment);
+    if (!needsKernel(bound_, own)) {
       // A library most likely wrote its results from the start to the end.
       for (const NodeId result : own.results) last_pass_[result] = false;
       return;
     }
-    auto [space, runtime, choice] =
-        accepted(scheduleSegment(bound_, plan_.segmentation.segments[segment], device_));
+    auto [space, runtime, choice] = accepted(scheduleSegment(bound_, own, device_));
     if (!device_.isCpu()) chooseDirection(choice.schedule, runtime);
     if (reschedule_) reschedule_(choice.schedule, runtime);
     const std::optional<std::string> why = whyInvalid(choice.schedule, runtime, device_);
@@ -123,6 +125,21 @@ class StepBuilder {
     return choice;
   }
 
+  void addAttention(int segment) {
+    AttentionSpace mapped = accepted(mapAttention(bound_, plan_.segmentation.segments[segment]));
+    Kernel kernel = lowerAttention(bound_, mapped, scheduleAttention(mapped, device_));
+    RuntimeInfo runtime = analyze(mapped.space);
+    runtime.instructions = multiplicationsOf(mapped);
+    append(
+        {segment, "attention", std::move(mapped.space), std::move(runtime), {}, std::move(kernel)});
+  }
+
+  void append(Step step) {
+    step.kernel.name =
+        fmt::format("{}_{}_{}", step.scheduler, plan_.steps.size(), bound_.graph().name);
+    plan_.steps.push_back(std::move(step));
+  }
+
   void addStep(int segment, IterationSpace space, RuntimeInfo runtime, const Choice& choice) {
     if (runtime.bytes > device_.l2_bytes / 2) last_pass_.clear();
     for (const AccessInfo& access : runtime.accesses) {
@@ -130,11 +147,9 @@ class StepBuilder {
         last_pass_[access.buffer] = choice.schedule.backwards;
     }
     Kernel kernel = lower(bound_, space, runtime, choice.schedule);
-    kernel.name =
-        fmt::format("{}_{}_{}", choice.scheduler, plan_.steps.size(), bound_.graph().name);
     kernel.comment = describe(choice.schedule, runtime);
-    plan_.steps.push_back({segment, choice.scheduler, std::move(space), std::move(runtime),
-                           choice.schedule, std::move(kernel)});
+    append({segment, choice.scheduler, std::move(space), std::move(runtime), choice.schedule,
+            std::move(kernel)});
   }
 
   const BoundGraph& bound_;

@@ -4,6 +4,7 @@
 
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/SetVector.h"
+#include "simplify/fuse_attention.h"
 #include "simplify/graph_copier.h"
 #include "simplify/simplify.h"
 #include "support/dtype.h"
@@ -64,16 +65,21 @@ Graph withOperandCopies(const Graph& graph) {
   return std::move(copier).finish();
 }
 
+bool hasProducts(const Graph& graph) {
+  return llvm::any_of(graph.nodes, std::mem_fn(&Node::isProduct));
+}
+
 Graph rewritten(const Graph& graph, Libraries libraries) {
-  const Graph simple = fuseStatistics(simplify(adaptProducts(graph, libraries)));
+  Graph simple = fuseStatistics(simplify(graph));
+  if (hasProducts(simple))
+    simple = simplify(adaptProducts(removeDeadCode(fuseAttention(simple, libraries)), libraries));
   return withOperandCopies(withScatterCopies(simple));
 }
 
 }  // namespace
 
 Libraries librariesFor(const Graph& graph, const DeviceInfo& device) {
-  if (device.batch_invariant || llvm::none_of(graph.nodes, std::mem_fn(&Node::isProduct)))
-    return Libraries::None;
+  if (device.batch_invariant || !hasProducts(graph)) return Libraries::None;
   return device.isCpu() ? Libraries::Cpu : Libraries::Gpu;
 }
 
@@ -88,7 +94,12 @@ Libraries librariesFor(const Graph& graph, const DeviceInfo& device,
 bool hasEmptySum(const Graph& graph, const Binding& binding) {
   const auto is_empty = [&](NodeId id) { return llvm::is_contained(binding.shapes[id], 0); };
   return llvm::any_of(llvm::seq(graph.size()), [&](NodeId id) {
-    return graph[id].isProduct() && !is_empty(id) && llvm::any_of(graph[id].operands, is_empty);
+    const Node& node = graph[id];
+    const bool is_product =
+        node.isProduct() || node.kind == NodeKind::Scores || node.kind == NodeKind::Attention;
+    // With no rows there is nothing to do.
+    return is_product && llvm::any_of(node.operands, is_empty) &&
+           !(is_empty(id) && is_empty(node.operands[0]));
   });
 }
 

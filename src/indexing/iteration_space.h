@@ -61,7 +61,9 @@ struct Operation {
     Store,   ///< Operand 0, to `buffer` at the offset `index` where `mask` holds.
     Reduce,  ///< The state of `combiner` over the axes `along`. Operand 1, if any, is a position.
     Merge,   ///< The same, but the operands are the parts of partial states.
-    Part,    ///< Part `part` of the state that is operand 0.
+    /// Part `part` of the state that is operand 0. With none, it is what an attention kernel has
+    /// for the Scores or the Attention `node`.
+    Part,
     /// `combiner` over operand 0, over the axes `along` up to the place `index`. The last of
     /// them is the innermost. It starts from operand 1, if there is one.
     Scan,

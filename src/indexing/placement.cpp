@@ -260,7 +260,8 @@ bool isReduction(const BoundGraph& bound, NodeId id) {
 
 bool isCollective(const BoundGraph& bound, NodeId id) {
   const Node& node = bound.graph()[id];
-  return isReduction(bound, id) ||
+  return isReduction(bound, id) || node.kind == NodeKind::Scores ||
+         node.kind == NodeKind::Attention ||
          (node.kind == NodeKind::Scan && bound[id].shape[node.axes[0]].value > 1);
 }
 

@@ -27,8 +27,8 @@ Dependencies axesAlong(const Node& collective, const Position& position);
 
 /// A reduction of no elements is a constant.
 bool isReduction(const BoundGraph& bound, NodeId id);
-/// A reduction, or a scan of several elements: the threads of a row compute it together, so it
-/// exists only at its home.
+/// A reduction, an attention, or a scan of several elements: the threads of a row compute it
+/// together, so it exists only at its home.
 bool isCollective(const BoundGraph& bound, NodeId id);
 
 /// Whether the axes, outermost first, meet each reduction's elements in row-major order.

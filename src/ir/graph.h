@@ -56,7 +56,15 @@ enum class NodeKind : uint8_t {
   Matmul,  ///< [batch..., M, K] times [batch..., K, N].
   /// [N, C, lengths...] with the filters [F, C / `part`, sizes...], which move by `slides`.
   Convolution,
+  // Only `fuseAttention` makes these, of f32. One kernel computes both, and all between them.
+  Scores,  ///< As Matmul, with no bias.
+  /// Over the last axis of x, the logits. Parts 0 and 1 are MaxSumExp's, and part 2 is their
+  /// softmax times operand 1. Where an operand 2 holds, the logit is -inf whatever the score.
+  Attention,
 };
+
+/// The `part` of an Attention node that is its output.
+constexpr int attention_output = 2;
 
 /// How a convolution's filters move along one axis.
 struct Slide {

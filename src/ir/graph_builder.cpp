@@ -123,6 +123,12 @@ Value GraphBuilder::add(Node node) {
   return valueOf(graph_.size() - 1);
 }
 
+Value GraphBuilder::add(Node node, llvm::ArrayRef<Value> operands) {
+  node.operands.clear();
+  for (const Value& operand : operands) node.operands.push_back(idOf(operand));
+  return add(std::move(node));
+}
+
 Value GraphBuilder::addConstant(const Scalar& value, DType dtype, bool host_scalar) {
   return add({.kind = NodeKind::Constant,
               .dtype = dtype,

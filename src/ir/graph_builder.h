@@ -66,6 +66,8 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
 
   /// Appends a node whose operands fit it, and checks its shape against the limits.
   Value add(Node node);
+  /// The same, with these in place of the node's own operands.
+  Value add(Node node, llvm::ArrayRef<Value> operands);
   Value addConstant(const Scalar& value, DType dtype, bool host_scalar);
   Value addInput(Node node, const std::optional<Scalar>& default_value);
   Value addWeight(Node node, std::shared_ptr<const Weight> weight);

@@ -69,9 +69,7 @@ Value addProduct(Node node, const Value& a, const Value& b, const OptionalValue&
   if (bias) operands.push_back(*bias);
   if (!llvm::is_contained({DType::F16, DType::BF16, DType::F32, DType::F64}, node.dtype))
     return writeOutProduct(node, operands);
-  GraphBuilder& builder = GraphBuilder::of(operands);
-  for (const Value& operand : operands) node.operands.push_back(builder.idOf(operand));
-  return builder.add(std::move(node));
+  return GraphBuilder::of(operands).add(std::move(node), operands);
 }
 
 /// The batch axes that both operands broadcast to.

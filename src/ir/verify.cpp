@@ -47,7 +47,9 @@ class NodeVerifier {
       case NodeKind::Scatter: return checkScatter();
       case NodeKind::Reduce: return checkReduce();
       case NodeKind::Scan: return checkScan();
+      case NodeKind::Scores:
       case NodeKind::Matmul: return checkMatmul();
+      case NodeKind::Attention: return checkAttention();
       case NodeKind::Convolution: return checkConvolution();
       case NodeKind::Opaque:
         return check(
@@ -293,6 +295,19 @@ class NodeVerifier {
     checkOtherExtentsKept(operand(0), columns);
     checkOtherExtentsKept(operand(1), rows);
     check(mayBeEqual(operand(0).shape[columns], operand(1).shape[rows]), "has two depths");
+  }
+
+  void checkAttention() const {
+    check(node_.operands.size() == 2 || node_.operands.size() == 3,
+          "has the wrong number of operands");
+    const Node& logits = operand(0);
+    const Node& values = operand(1);
+    check(node_.dtype == DType::F32 && logits.dtype == DType::F32 && values.dtype == DType::F32,
+          "is no f32");
+    check(logits.rank() >= 2 && values.rank() == logits.rank(), "has the wrong rank");
+    std::vector<Extent> shape(logits.shape.begin(), logits.shape.end() - 1);
+    if (node_.part == attention_output) shape.push_back(values.shape.back());
+    check(shape == node_.shape, "has the wrong shape");
   }
 
   void checkConvolution() const {

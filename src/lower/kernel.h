@@ -137,6 +137,8 @@ struct Parameter {
   bool written = false;
 };
 
+struct AttentionPieces;
+
 struct Kernel {
   std::string name;
   /// What the schedule is, for people.
@@ -166,6 +168,8 @@ struct Kernel {
   Dependencies lanes = 0;
   std::vector<Variable> variables;
   std::vector<Statement> statements;
+  /// If set, the back end has a skeleton of its own, which runs the statements in these pieces.
+  std::shared_ptr<const AttentionPieces> attention;
 
   bool isForCpu() const { return threads == 1; }
   /// Whether it has a reduction or a scan.

@@ -120,7 +120,8 @@ bool isInexact(const Node& node) {
     return node.combiner == Combiner::Sum || node.combiner == Combiner::Prod ||
            node.combiner == Combiner::Welford || node.combiner == Combiner::MaxSumExp;
   }
-  if (node.kind != NodeKind::Elementwise) return node.isProduct();
+  if (node.kind != NodeKind::Elementwise)
+    return node.isProduct() || node.kind == NodeKind::Scores || node.kind == NodeKind::Attention;
   const Op op = node.op;
   if (op == Op::Div || op == Op::Sqrt || op == Op::Fma || op == Op::Copysign) return false;
   return op == Op::Pow || infoOf(op).rule == TypeRule::Float;

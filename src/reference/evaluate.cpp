@@ -142,6 +142,8 @@ class Evaluator {
         return;
       case NodeKind::Reduce: return evaluateReduce(node, operands[0], result);
       case NodeKind::Scan: return evaluateScan(node, operands[0], result);
+      case NodeKind::Attention: return evaluateAttention(node, operands, result);
+      case NodeKind::Scores:
       case NodeKind::Matmul:
       case NodeKind::Convolution: return evaluateProduct(node, operands, result);
       default: FW_BUG("{} has no memory of its own", describe(graph_, id));

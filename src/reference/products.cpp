@@ -1,5 +1,6 @@
 #include "reference/products.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "llvm/ADT/STLExtras.h"
@@ -90,7 +91,7 @@ void addConvolution(const Node& node, const Tensor& input, const Tensor& weight,
 void evaluateProduct(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result) {
   if (result.numel() == 0) return;
   Numbers sums(result.numel());
-  if (node.kind == NodeKind::Matmul)
+  if (node.kind != NodeKind::Convolution)
     addMatmul(operands[0], operands[1], sums);
   else
     addConvolution(node, operands[0], operands[1], result.shape(), sums);
@@ -99,6 +100,27 @@ void evaluateProduct(const Node& node, llvm::ArrayRef<Tensor> operands, const Te
   for (const auto [place, sum] : llvm::enumerate(sums))
     storeScalar(sum + bias[place / repeats % bias.size()], node.dtype,
                 static_cast<std::byte*>(result.data()) + place * bytesOf(node.dtype));
+}
+
+void evaluateAttention(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result) {
+  const Numbers logits = numbersOf(operands[0]);
+  const Tensor weights = Tensor::empty(DType::F64, operands[0].shape());
+  const int64_t keys = weights.shape().back();
+  for (int64_t first = 0; first < weights.numel(); first += keys) {
+    const auto row = llvm::ArrayRef(logits).slice(first, keys);
+    const auto own = llvm::MutableArrayRef(static_cast<double*>(weights.data()) + first, keys);
+    double largest = -HUGE_VAL;
+    for (const double logit : row) largest = logit > largest || std::isnan(logit) ? logit : largest;
+    llvm::transform(row, own.begin(),
+                    [&](double x) { return x == -HUGE_VAL ? 0 : std::exp(x - largest); });
+    const double sum = std::accumulate(own.begin(), own.end(), 0.0);
+    for (double& weight : own) weight /= sum;
+    if (node.part != attention_output)
+      static_cast<float*>(result.data())[first / keys] =
+          static_cast<float>(node.part == 0 ? largest : sum);
+  }
+  if (node.part == attention_output)
+    evaluateProduct({.kind = NodeKind::Matmul}, {weights, operands[1]}, result);
 }
 
 }  // namespace fusewright

@@ -1,4 +1,4 @@
-// Evaluates Matmul and Convolution nodes, with sums in f64.
+// Evaluates Matmul, Convolution, Scores and Attention nodes, with sums in f64.
 #pragma once
 
 #include "fusewright/tensor.h"
@@ -9,5 +9,6 @@ namespace fusewright {
 
 /// `result` is dense and row-major.
 void evaluateProduct(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result);
+void evaluateAttention(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result);
 
 }  // namespace fusewright

@@ -3,6 +3,7 @@
 #include "indexing/placement.h"
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/SetVector.h"
+#include "segment/attention_seeds.h"
 
 namespace fusewright {
 namespace {
@@ -86,12 +87,16 @@ int usesPerElement(const BoundGraph& bound, NodeId user, NodeId operand) {
   return bound[user].numel > bound[operand].numel ? 2 : 1;
 }
 
+using SeedsByResult = llvm::SmallDenseMap<NodeId, const Segment*>;
+
 struct Marks {
   llvm::BitVector live;
   llvm::BitVector root;
 };
 
-Marks findRoots(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs) {
+/// `attention` has the seeds of that kind, by each of their results.
+Marks findRoots(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs,
+                const SeedsByResult& attention) {
   const Graph& graph = bound.graph();
   const llvm::BitVector recomputable = findRecomputable(bound);
   Marks marks{llvm::BitVector(graph.size()), llvm::BitVector(graph.size())};
@@ -100,6 +105,11 @@ Marks findRoots(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs) {
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     // A call's operands are roots already.
     if (graph[id].isGiven() || graph[id].kind == NodeKind::Opaque) continue;
+    if (const Segment* seed = attention.lookup(id)) {
+      for (const NodeId input : inputsOf(bound, *seed)) marks.root[input] = !graph[input].isGiven();
+      marks.root.reset(id);
+      continue;
+    }
     if (uses[id] == 0 && !marks.root[id]) continue;
     marks.live.set(id);
     if (isCollective(bound, id) || (uses[id] > 1 && !recomputable[id])) marks.root.set(id);
@@ -151,7 +161,12 @@ Segment collectTree(const BoundGraph& bound, const Marks& marks, NodeId root) {
 }  // namespace
 
 std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs) {
-  Marks marks = findRoots(bound, outputs);
+  const std::vector<Segment> attention = seedAttention(bound, outputs);
+  SeedsByResult by_result;
+  for (const Segment& seed : attention) {
+    for (const NodeId id : seed.results) by_result[id] = &seed;
+  }
+  Marks marks = findRoots(bound, outputs, by_result);
   limitTrees(bound, marks);
   std::vector<Segment> seeds;
   llvm::DenseMap<NodeId, size_t> numbers;
@@ -159,6 +174,10 @@ std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId
     const Node& node = bound.graph()[id];
     if (node.kind == NodeKind::OpaqueResult)
       seeds[numbers.at(node.operands[0])].results.push_back(id);
+    if (const Segment* seed = by_result.lookup(id); seed != nullptr && seed->results.back() == id) {
+      numbers[id] = seeds.size();
+      seeds.push_back(*seed);
+    }
     if (node.isProduct() && bound[id].numel > 0) seeds.push_back({{id}, {id}, true});
     if (!marks.root[id] && node.kind != NodeKind::Opaque) continue;
     numbers[id] = seeds.size();

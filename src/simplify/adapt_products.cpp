@@ -5,24 +5,18 @@
 namespace fusewright {
 namespace {
 
-Value rebuild(GraphBuilder& builder, Node node, llvm::ArrayRef<Value> operands) {
-  node.operands.clear();
-  for (const Value& operand : operands) node.operands.push_back(builder.idOf(operand));
-  return builder.add(std::move(node));
-}
-
 Value adapt(GraphBuilder& builder, Node node, std::vector<Value> operands, Libraries libraries) {
   if (whyNoLibrary(node, libraries) != nullptr) return writeOutProduct(node, operands);
   // Few CPUs multiply narrower floats, and a plan must not depend on which one runs it.
   if (libraries == Libraries::Cpu) {
     const DType dtype = std::exchange(node.dtype, DType::F32);
     for (Value& operand : operands) operand = cast(operand, DType::F32);
-    return cast(rebuild(builder, std::move(node), operands), dtype);
+    return cast(builder.add(std::move(node), operands), dtype);
   }
   // cuDNN has the most kernels for a bare convolution, and the next kernel adds a bias for free.
   if (node.kind == NodeKind::Convolution && operands.size() > 2)
-    return rebuild(builder, node, {operands[0], operands[1]}) + alignedBias(node, operands[2]);
-  return rebuild(builder, std::move(node), operands);
+    return builder.add(node, {operands[0], operands[1]}) + alignedBias(node, operands[2]);
+  return builder.add(std::move(node), operands);
 }
 
 }  // namespace
@@ -34,7 +28,6 @@ const char* whyNoLibrary(const Node& product, Libraries libraries) {
 }
 
 Graph adaptProducts(const Graph& graph, Libraries libraries) {
-  if (llvm::none_of(graph.nodes, std::mem_fn(&Node::isProduct))) return graph;
   const auto builder = std::make_shared<GraphBuilder>(graph);
   std::vector<NodeId> new_ids;
   for (const Node& node : graph.nodes) {
@@ -42,7 +35,7 @@ Graph adaptProducts(const Graph& graph, Libraries libraries) {
     for (const NodeId id : node.operands) operands.push_back(builder->valueOf(new_ids[id]));
     builder->setLocation(node.location);
     new_ids.push_back(builder->idOf(node.isProduct() ? adapt(*builder, node, operands, libraries)
-                                                     : rebuild(*builder, node, operands)));
+                                                     : builder->add(node, operands)));
     builder->setName(new_ids.back(), node.name);
   }
   return builder->finish(new_ids);

@@ -40,7 +40,8 @@ class Merger {
 
   void visit(NodeId id) {
     Node node = copier_.translated(id);
-    if (node.kind == NodeKind::Input || node.isClone()) {
+    // Each attention has scores of its own, and so a kernel of its own.
+    if (node.kind == NodeKind::Input || node.isClone() || node.kind == NodeKind::Scores) {
       copier_.keep(id, std::move(node));
       return;
     }

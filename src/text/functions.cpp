@@ -230,6 +230,9 @@ std::vector<FunctionRow> namedFunctions() {
        wrap(batchNorm)},
       {"group_norm(x, num_groups, weight=None, bias=None, eps=1e-5)", wrap(groupNorm)},
 
+      {"attention(q, k, v, mask=None, causal=false, scale=None)", wrap(attention)},
+      {"attention_with_lse(q, k, v, mask=None, causal=false, scale=None)", wrap(attentionWithLse)},
+
       {R"(gelu(x, approximate="none"))", wrap(gelu)},
       {R"(gelu_backward(grad, x, approximate="none"))", wrap(geluBackward)},
       {"dropout(x, p=0.5)", wrap(dropout)},

@@ -36,6 +36,14 @@ std::string markupOf(const std::string& page) {
   return markup;
 }
 
+TEST(Report, SaysWhatAnUnfusedAttentionRequiresAndWhatIsMissing) {
+  const Fusion fusion = parseFusion("fusion f(q: f64[8, 16]) { return attention(q, q, q) }");
+  EXPECT_THAT(
+      explain(fusion, describeCall(fusion, {}), {.arch = "sm_90"}).slow_paths,
+      testing::Contains(testing::ContainsRegex(
+          "unfused on the H100: it requires a GPU, f64;.* supports a CPU.* lacks a GPU, f64")));
+}
+
 TEST(HtmlReport, NamesStayText) {
   const std::string page = pageWithNames("</title><b id=\"x\">&lt;");
   EXPECT_THAT(page, HasSubstr("&lt;/title&gt;&lt;b id=&quot;x&quot;&gt;&amp;lt;"));

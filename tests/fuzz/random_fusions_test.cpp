@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "fuzz/campaign.h"
+#include "harness/fixtures.h"
 #include "harness/test_device.h"
 
 namespace fusewright::fuzz {
@@ -117,6 +118,21 @@ TEST_P(RandomFusions, AgreeOnProducts) {
   if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
     FAIL() << report(*failure);
   EXPECT_GE(calls, count / 10);
+}
+
+TEST_P(RandomFusions, AgreeOnAttention) {
+  const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", testsOnCpu() ? 25 : 2);
+  const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
+  int fused = 0;
+  const auto observe = [&](const Plan& plan) {
+    fused += llvm::count(schedulersOf(plan), "attention");
+  };
+  const Campaign campaign{
+      .general = GetParam() % 2 == 1, .make = randomAttention, .observe = observe};
+  if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
+    FAIL() << report(*failure);
+  RecordProperty("fused", fused);
+  EXPECT_GE(fused, testsOnCpu() ? count / 3 : 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Parts, RandomFusions, testing::Range(0, 4));

@@ -148,8 +148,9 @@ int runCommand(const Options& options) {
     fmt::print("check skipped: these outputs are the reference evaluator's own\n");
     return 0;
   }
+  const Executable meant(meaningOn(fusion, call, engine));
   const std::vector<std::string> differences = differencesFromReference(
-      fusion, outputs, runCall(executable, call, Engine::Reference, options.seed));
+      fusion, outputs, runCall(meant, call, Engine::Reference, options.seed));
   for (const std::string& difference : differences)
     fmt::print(stderr, "check failed: {}\n", difference);
   if (differences.empty()) fmt::print("check passed: the outputs match the reference evaluator\n");

@@ -13,6 +13,7 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from fusewright import _arrays, _trace, ops
+from fusewright._torch.attention import attention_products
 from fusewright._torch.donation import reusing_nodes
 from fusewright._torch.in_place import indexed_writes
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Size, Tensor
@@ -115,6 +116,7 @@ class _Translator:
         self.changed = _changed_midway(graph)
         self.reusing = reusing_nodes(graph.nodes)
         self.written = {*self.reusing, *indexed_writes(graph)}
+        self.attention = attention_products(graph)
         # The fused values that PyTorch will need, as an earlier pass found.
         self.handed_over = handed_over
         self.values: dict[fx.Node, Any] = {}
@@ -214,7 +216,7 @@ class _Translator:
         if node.target is operator.getitem:
             self._define(node, self._value_of(node.args[0])[node.args[1]])
             return
-        if node.target not in LOWERINGS:
+        if node.target not in LOWERINGS and node not in self.attention:
             raise Unsupported("fusewright does not generate this op")
         example = node.meta.get("val")
         several = isinstance(example, (tuple, list))
@@ -222,6 +224,9 @@ class _Translator:
         if node.target not in VIEWS:
             self._check_results(node, results)
         args, keywords = fx.node.map_arg((node.args, node.kwargs), self._value_of)
+        if node in self.attention:
+            self._define(node, ops.matmul(*args))
+            return
         in_place = node in self.written and node.target in SLICE_WRITES
         lowering = (SLICE_WRITES if in_place else LOWERINGS)[node.target]
         value = lowering(results[0] if results else None, *args, **keywords)

@@ -1,0 +1,35 @@
+// An attention segment as operations around its two products.
+#pragma once
+
+#include "indexing/iteration_space.h"
+
+namespace fusewright {
+
+struct AttentionSpace {
+  /// Its axes are those of the queries, and then `keys`, `depth` and `width`.
+  IterationSpace space;
+  /// The axes along which queries share their keys and values, as those of one head do, and the
+  /// heads of a group.
+  Dependencies rows = 0;
+
+  // Operations.
+  int query = 0;
+  int key = 0;
+  int value = 0;
+  int logit = 0;
+  /// Where it holds, the logit is -inf; -1 if there is no such mask.
+  int hidden = -1;
+
+  llvm::ArrayRef<Axis> queryAxes() const { return llvm::ArrayRef(space.axes).drop_back(3); }
+  const Axis& keys() const { return space.axes.end()[-3]; }
+  /// Of a query and a key.
+  const Axis& depth() const { return space.axes.end()[-2]; }
+  /// Of a value.
+  const Axis& width() const { return space.axes.back(); }
+};
+
+/// Each of the segment's results is an Attention node, or is made from the output element by
+/// element.
+OrRefusal<AttentionSpace> mapAttention(const BoundGraph& bound, const Segment& segment);
+
+}  // namespace fusewright

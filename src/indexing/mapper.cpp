@@ -1,0 +1,370 @@
+#include "indexing/mapper.h"
+
+#include <limits>
+#include <unordered_set>
+
+#include "ir/casts.h"
+#include "support/dtype.h"
+
+namespace fusewright {
+namespace {
+
+using Kind = Operation::Kind;
+
+/// An element of a value, and the condition under which it is needed. Where that fails, the
+/// position may be out of bounds.
+struct Site {
+  Position position;
+  Predicate guard;
+  /// The part of the guard that picks a piece of a cat.
+  Predicate branch;
+  bool operator==(const Site&) const = default;
+};
+
+struct SiteHash {
+  size_t operator()(const Site& site) const {
+    return llvm::hash_combine_range(site.position.begin(), site.position.end());
+  }
+};
+
+class Mapper {
+ public:
+  Mapper(const BoundGraph& bound, const Segment& segment, Placement placement,
+         IterationSpace& space)
+      : bound_(bound),
+        graph_(bound.graph()),
+        segment_(segment),
+        placement_(std::move(placement)),
+        space_(space) {}
+
+  std::optional<Refusal> run(llvm::ArrayRef<Demand> demands) {
+    for (const Demand& demand : demands) *demand.operation = pull(demand.node, {demand.position});
+    for (const NodeId id : segment_.results) {
+      const Position& home = placement_.homes[id];
+      if (graph_[id].kind == NodeKind::Scatter)
+        store(id, pull(graph_[id].operands[2], {home}), indexedSite(id, {home}));
+      else
+        store(id, pull(id, {home}), {home});
+    }
+    return refusal_;
+  }
+
+ private:
+  int add(NodeId id, Operation operation) {
+    return add(id, graph_[id].dtype, std::move(operation));
+  }
+
+  int add(NodeId id, DType dtype, Operation operation) {
+    operation.node = id;
+    operation.dtype = dtype;
+    return space_.add(std::move(operation));
+  }
+
+  int zero(NodeId id) { return add(id, {.value = castScalar(false, graph_[id].dtype)}); }
+
+  int refuse(NodeId id, RefusalKind kind, std::string detail) {
+    if (!refusal_) refusal_ = {kind, std::move(detail)};
+    return zero(id);
+  }
+
+  int bufferOf(NodeId id) {
+    const BoundValue& value = bound_[id];
+    for (const auto& [number, buffer] : llvm::enumerate(space_.buffers)) {
+      if (buffer.id == value.storage.buffer) return static_cast<int>(number);
+    }
+    Buffer buffer{.id = value.storage.buffer,
+                  .name = graph_[value.storage.buffer].name,
+                  .dtype = graph_[id].dtype,
+                  .elements = 1,
+                  .alignment = value.storage.alignment,
+                  .packed = value.storage.packed,
+                  .end = 1};
+    for (const auto& [extent, stride] : llvm::zip_equal(value.shape, value.storage.strides)) {
+      buffer.elements *= stride == 0 ? 1 : extent.value;
+      Quantity& edge = stride.isNegative() ? buffer.first : buffer.end;
+      edge = edge + (extent - 1) * stride;
+    }
+    space_.buffers.push_back(std::move(buffer));
+    return static_cast<int>(space_.buffers.size()) - 1;
+  }
+
+  int pull(NodeId id, Site site) {
+    // The guard already says whether the only element of an axis is wanted.
+    for (auto [index, extent] : llvm::zip_equal(site.position, bound_[id].shape)) {
+      if (extent == 1) index = 0;
+    }
+    if (site.position.empty() || bound_[id].on_host) site = {Position(site.position.size())};
+    return pullAt(id, &*sites_.insert(std::move(site)).first);
+  }
+
+  int pullAt(NodeId id, const Site* site) {
+    if (const auto known = known_.find({id, site}); known != known_.end()) return known->second;
+    if (refusal_ || space_.operations.size() > max_operations) {
+      return refuse(id, RefusalKind::TooLarge,
+                    fmt::format("a kernel may have at most {} operations", max_operations));
+    }
+    const int operation = compute(id, *site);
+    known_[{id, site}] = operation;
+    return operation;
+  }
+
+  int compute(NodeId id, const Site& site) {
+    const Node& node = graph_[id];
+    if (node.kind == NodeKind::Constant) return add(id, {.value = node.value});
+    if (bound_[id].on_host) return add(id, {.kind = Kind::HostValue});
+    if (!llvm::binary_search(segment_.nodes, id)) return load(id, site);
+    if (isCollective(bound_, id) && site.position != placement_.homes[id]) {
+      return refuse(
+          id, RefusalKind::ReductionUsedElsewhere,
+          fmt::format("{} is needed away from the thread that computes it", describe(graph_, id)));
+    }
+    switch (node.kind) {
+      case NodeKind::Iota: return add(id, {.kind = Kind::Index, .index = site.position[0]});
+      case NodeKind::RandomBits:
+        return add(id, {.kind = Kind::Random,
+                        .index = flatten(site.position, bound_[id].shape),
+                        .stream = node.stream});
+      case NodeKind::Elementwise: return elementwise(id, site);
+      case NodeKind::Pad: return pad(id, site);
+      case NodeKind::Cat: return cat(id, site);
+      case NodeKind::Gather: return gather(id, site);
+      case NodeKind::Reduce: return reduce(id);
+      case NodeKind::Scan: return scan(id, site);
+      case NodeKind::Scores:
+      case NodeKind::Attention: return add(id, {.kind = Kind::Part, .part = node.part});
+      default:
+        return pull(node.operands[0],
+                    {throughView(bound_, id, site.position), site.guard, site.branch});
+    }
+  }
+
+  int load(NodeId id, const Site& site) {
+    return add(id, {.kind = Kind::Load,
+                    .index = offsetOf(site.position, bound_[id].storage.strides),
+                    .mask = site.guard,
+                    .branch = site.branch,
+                    .buffer = bufferOf(id)});
+  }
+
+  void store(NodeId id, int value, const Site& site) {
+    add(id, {.kind = Kind::Store,
+             .operands = {value},
+             .index = offsetOf(site.position, bound_[id].storage.strides),
+             .mask = site.guard,
+             .buffer = bufferOf(id)});
+  }
+
+  int elementwise(NodeId id, const Site& site) {
+    const Node& node = graph_[id];
+    Operation operation{.kind = Kind::Elementwise, .branch = site.branch, .op = node.op};
+    for (const NodeId operand : node.operands)
+      operation.operands.push_back(graph_[operand].rank() == 0 ? pull(operand, {})
+                                                               : pullAt(operand, &site));
+    if (node.op == Op::Cast && (node.dtype == DType::F8E4M3 || node.dtype == DType::F8E5M2)) {
+      while (const std::optional<int> inner =
+                 beforeClamp(operation.operands[0], largestFinite(node.dtype))) {
+        operation.operands[0] = *inner;
+        operation.saturates = true;
+      }
+    }
+    return node.op == Op::Clone ? operation.operands[0] : add(id, std::move(operation));
+  }
+
+  /// What is clamped to [-limit, limit], if `value` is that. A GPU clamps for free as it rounds.
+  std::optional<int> beforeClamp(int value, double limit) const {
+    for (const auto& [op, bound] :
+         {std::pair(Op::Minimum, limit), std::pair(Op::Maximum, -limit)}) {
+      const Operation& step = space_.operations[value];
+      if (step.op != op) return std::nullopt;
+      const Operation& second = space_.operations[step.operands[1]];
+      if (second.kind != Kind::Constant || second.value != Scalar(bound)) return std::nullopt;
+      value = step.operands[0];
+    }
+    return value;
+  }
+
+  /// `operand` at `site` where `condition` holds, and else what `otherwise` makes.
+  int readIf(NodeId id, NodeId operand, Site site, const Predicate& condition,
+             llvm::function_ref<int()> otherwise) {
+    if (bound_[operand].numel == 0 || condition.never()) return otherwise();
+    site.guard.require(condition);
+    if (graph_[id].kind == NodeKind::Cat && !condition.isIndirect()) site.branch.require(condition);
+    const int value = pull(operand, std::move(site));
+    if (condition.always()) return value;
+    const int other = otherwise();
+    if (readsZeroUnless(value, condition) && isZero(other)) return value;
+    return add(id, {.kind = Kind::Select, .operands = {value, other}, .mask = condition});
+  }
+
+  bool readsZeroUnless(int value, const Predicate& condition) const {
+    const Operation& operation = space_.operations[value];
+    Predicate both = operation.mask;
+    both.require(condition);
+    return operation.kind == Kind::Load && both == operation.mask;
+  }
+
+  bool isZero(int value) const {
+    const Operation& operation = space_.operations[value];
+    return operation.kind == Kind::Constant &&
+           sameBits(operation.value, castScalar(false, operation.dtype));
+  }
+
+  /// Reads `operand`, which starts at `start` along the node's axis, if the site lies inside it.
+  int readPiece(NodeId id, NodeId operand, Site site, Quantity start,
+                llvm::function_ref<int()> otherwise) {
+    const int axis = graph_[id].axes[0];
+    const Quantity end = start + bound_[operand].shape[axis];
+    IndexExpr& index = site.position[axis];
+    // The site's own guard keeps the index inside the node.
+    Predicate inside;
+    if (start.highest() > 0) inside.requireLess(start - 1, index);
+    if ((bound_[id].shape[axis] - end).highest() > 0) inside.requireLess(index, end);
+    index = index - start;
+    return readIf(id, operand, std::move(site), inside, otherwise);
+  }
+
+  int pad(NodeId id, const Site& site) {
+    const Node& node = graph_[id];
+    return readPiece(id, node.operands[0], site, bound_.evaluate(node.extent),
+                     [&] { return pull(node.operands[1], {}); });
+  }
+
+  int cat(NodeId id, const Site& site, size_t piece = 0, Quantity start = 0) {
+    const Node& node = graph_[id];
+    if (piece == node.operands.size()) return zero(id);
+    const NodeId operand = node.operands[piece];
+    const Quantity end = start + bound_[operand].shape[node.axes[0]];
+    return readPiece(id, operand, site, start, [&] { return cat(id, site, piece + 1, end); });
+  }
+
+  /// The element that the index at `site` picks. Its guard says only that the index is in range.
+  Site indexedSite(NodeId id, const Site& site) {
+    const Node& node = graph_[id];
+    const int axis = node.axes[0];
+    const int checked = add(id, DType::I64,
+                            {.kind = Kind::CheckIndex,
+                             .operands = {pull(node.operands[1], site)},
+                             .index = bound_[node.operands[0]].shape[axis],
+                             .mask = site.guard});
+    Site picked{site.position};
+    picked.position[axis] = IndexExpr(*space_.operations[checked].variable);
+    picked.guard.requireLess(-1, picked.position[axis]);
+    return picked;
+  }
+
+  int gather(NodeId id, const Site& site) {
+    const NodeId x = graph_[id].operands[0];
+    const Site picked = indexedSite(id, site);
+    if (bound_[x].numel == 0) {
+      // Nothing can be read, but the check must still run.
+      return add(id,
+                 {.kind = Kind::Select, .operands = {zero(id), zero(id)}, .mask = picked.guard});
+    }
+    return readIf(id, x, {picked.position, site.guard, site.branch}, picked.guard,
+                  [&] { return zero(id); });
+  }
+
+  int scan(NodeId id, const Site& site) {
+    const Node& node = graph_[id];
+    if (!isCollective(bound_, id)) {
+      const int identity = add(id, {.value = identityOf(node.combiner, 0, node.dtype)});
+      return add(id, {.kind = Kind::Elementwise,
+                      .operands = {identity, pullAt(node.operands[0], &site)},
+                      .op = node.combiner == Combiner::Sum ? Op::Add : Op::Mul});
+    }
+    // At its home every position is in bounds, and later elements need this one whatever the guard.
+    return add(id, {.kind = Kind::Scan,
+                    .operands = {pull(node.operands[0], {site.position})},
+                    .index = site.position[node.axes[0]],
+                    .combiner = node.combiner,
+                    .along = axesAlong(node, site.position)});
+  }
+
+  int reduce(NodeId id) {
+    const Node& node = graph_[id];
+    if (!isReduction(bound_, id))
+      return add(id, {.value = identityOf(node.combiner, node.part, node.dtype)});
+    const int state = stateOf(id);
+    const DType part_type = space_.partTypes(space_.operations[state])[node.part];
+    const int part =
+        add(id, part_type, {.kind = Kind::Part, .operands = {state}, .part = node.part});
+    if (part_type == node.dtype) return part;
+    return add(id, {.kind = Kind::Elementwise, .operands = {part}, .op = Op::Cast});
+  }
+
+  /// The parts of one reduction are separate nodes, which share a state here.
+  int stateOf(NodeId id) {
+    const Node& node = graph_[id];
+    const NodeId operand = node.operands[0];
+    const Position position = placement_.operands[id];
+    const Dependencies along = axesAlong(node, position);
+    const int value = pull(operand, {position});
+    for (const auto& [number, known] : llvm::enumerate(space_.operations)) {
+      if (known.isState() && known.combiner == node.combiner && known.operands[0] == value &&
+          known.along == along && graph_[known.node].axes == node.axes &&
+          placement_.operands[known.node] == position)
+        return static_cast<int>(number);
+    }
+    Operation state{
+        .kind = Kind::Reduce, .operands = {value}, .combiner = node.combiner, .along = along};
+    if (node.combiner == Combiner::ArgMax || node.combiner == Combiner::ArgMin)
+      state.operands.push_back(positionInRow(id, position));
+    return add(id, graph_[operand].dtype, std::move(state));
+  }
+
+  int positionInRow(NodeId id, const Position& position) {
+    const Node& node = graph_[id];
+    IndexExpr flat;
+    for (const int axis : node.axes)
+      flat = flat * bound_[node.operands[0]].shape[axis] + position[axis];
+    flat = recombine(flat);
+    const DType dtype = flat.max() < std::numeric_limits<int32_t>::max() ? DType::I32 : DType::I64;
+    return add(id, dtype, {.kind = Kind::Index, .index = flat});
+  }
+
+  const BoundGraph& bound_;
+  const Graph& graph_;
+  const Segment& segment_;
+  Placement placement_;
+  IterationSpace& space_;
+  std::unordered_set<Site, SiteHash> sites_;
+  llvm::DenseMap<std::pair<NodeId, const Site*>, int> known_;
+  std::optional<Refusal> refusal_;
+};
+
+}  // namespace
+
+std::optional<Refusal> mapOperations(const BoundGraph& bound, const Segment& segment,
+                                     Placement placement, llvm::ArrayRef<Demand> demands,
+                                     IterationSpace& space) {
+  return Mapper(bound, segment, std::move(placement), space).run(demands);
+}
+
+IterationSpace emptySpace(llvm::ArrayRef<Quantity> extents) {
+  IterationSpace space{.pool = std::make_shared<AtomPool>()};
+  for (const auto& [number, extent] : llvm::enumerate(extents))
+    space.axes.push_back(
+        {extent, &space.pool->variable("axis", extent, bit(static_cast<int>(number)))});
+  return space;
+}
+
+bool splitAnAxis(const AtomPool& pool, llvm::ArrayRef<Axis> axes, Quantities& extents) {
+  for (const Atom& atom : pool.atoms()) {
+    for (const auto& [number, axis] : llvm::enumerate(axes)) {
+      const Quantity factor = withoutSign(atom.dividend.factorOf(*axis.variable));
+      if (factor.value == 0 || atom.kind == Atom::Kind::Variable ||
+          !alwaysDivides(factor, atom.denominator))
+        continue;
+      const Quantity inner = atom.denominator / factor;
+      if (inner.value == 1 || inner.value == axis.extent.value ||
+          !alwaysDivides(inner, axis.extent))
+        continue;
+      extents[number] = inner;
+      extents.insert(extents.begin() + number, axis.extent / inner);
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,91 @@
+// The attention composite. It is the written-out form, which the simplifier finds again.
+#include <limits>
+
+#include "ir/operands.h"
+#include "ir/type_rules.h"
+#include "support/error.h"
+
+namespace fusewright {
+namespace {
+
+using Relation = Requirement::Relation;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+Extent fromEnd(const Value& x, int place) {
+  return x.shape()[x.rank() - place];
+}
+
+void checkOperands(const Value& q, const Value& k, const Value& v) {
+  for (const Value& x : {q, k, v}) {
+    checkFloat("attention", x);
+    if (x.dtype() != q.dtype() || x.rank() != q.rank() || x.rank() < 2)
+      throwUserError(
+          "attention needs three tensors [..., heads, length, size] of one dtype and rank, and {} "
+          "is none",
+          labelOf(x));
+  }
+  GraphBuilder& builder = GraphBuilder::of({q, k, v});
+  builder.require(fromEnd(q, 1), Relation::Equal, fromEnd(k, 1),
+                  fmt::format("{} and {} differ in their head size", labelOf(q), labelOf(k)));
+  builder.require(fromEnd(k, 2), Relation::Equal, fromEnd(v, 2),
+                  fmt::format("{} and {} differ in their length", labelOf(k), labelOf(v)));
+}
+
+/// `a` times `b`, where each head of b serves a group of a's.
+Value groupedProduct(const Value& a, const Value& b) {
+  if (a.rank() == 2 || fromEnd(a, 3) == fromEnd(b, 3)) return matmul(a, b);
+  const Extent heads = fromEnd(b, 3);
+  GraphBuilder& builder = GraphBuilder::of(a);
+  const char* problem = "the heads of the keys and of the values must divide those of the queries";
+  builder.require(1, Relation::AtMost, heads, problem);
+  builder.require(fromEnd(a, 3), Relation::Equal, fromEnd(a, 3) / heads * heads, problem);
+  const Value product = matmul(unflatten(a, -3, {heads, fromEnd(a, 3) / heads}), unsqueeze(b, -3));
+  Shape shape = product.shape();
+  shape.erase(shape.end() - 3);
+  shape.end()[-3] = fromEnd(a, 3);
+  return reshape(product, shape);
+}
+
+Value indices(GraphBuilder& builder, const Extent& count) {
+  return builder.add({.kind = NodeKind::Iota, .dtype = DType::I64, .shape = {count}});
+}
+
+Value logitsOf(const Value& q, const Value& k, const OptionalValue& mask, bool causal,
+               const OptionalValue& scale) {
+  GraphBuilder& builder = GraphBuilder::of(q);
+  if (scale) checkRankZero("the scale", *scale);
+  const Value factor = scale ? builder.adopt(*scale) : rsqrt(builder.adopt(fromEnd(q, 1)) * 1.0);
+  Value logits = groupedProduct(q, transpose(k, -2, -1)) * cast(factor, q.dtype());
+  if (mask) {
+    const Value given = builder.adopt(*mask);
+    if (given.dtype() != DType::Bool) checkFloat("a mask that is no bool", given);
+    logits = given.dtype() == DType::Bool
+                 ? where(broadcast(given, logits.shape()), logits, -infinity)
+                 : logits + broadcast(cast(given, q.dtype()), logits.shape());
+  }
+  if (!causal) return logits;
+  return where(indices(builder, fromEnd(k, 2)) <= unsqueeze(indices(builder, fromEnd(q, 2)), 1),
+               logits, -infinity);
+}
+
+}  // namespace
+
+std::pair<Value, Value> attentionWithLse(const Value& q, const Value& k, const Value& v,
+                                         const OptionalValue& mask, bool causal,
+                                         const OptionalValue& scale) {
+  checkOperands(q, k, v);
+  const DType wide = computeTypeOf(q.dtype());
+  const Value logits = logitsOf(cast(q, wide), cast(k, wide), mask, causal, scale);
+  const Value mixed = groupedProduct(softmax(logits, -1), cast(v, wide));
+  const Value largest = reduce(logits, Combiner::MaxSumExp, 0, {logits.rank() - 1});
+  return {cast(where(unsqueeze(largest == -infinity, -1), 0, mixed), q.dtype()),
+          logsumexp(logits, {-1})};
+}
+
+Value attention(const Value& q, const Value& k, const Value& v, const OptionalValue& mask,
+                bool causal, const OptionalValue& scale) {
+  return attentionWithLse(q, k, v, mask, causal, scale).first;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,169 @@
+#include "lower/attention.h"
+
+#include "indexing/position.h"
+#include "llvm/ADT/BitVector.h"
+
+namespace fusewright {
+namespace {
+
+using Kind = Operation::Kind;
+
+class AttentionLowering {
+ public:
+  AttentionLowering(const AttentionSpace& mapped, const AttentionSchedule& schedule)
+      : mapped_(mapped),
+        kernel_{.pool = mapped.space.pool,
+                .threads = 1,
+                .buffers = mapped.space.buffers,
+                .lanes = bit(0)},
+        lowered_{.pool = mapped.space.pool},
+        pieces_{
+            .schedule = schedule, .depth = mapped.depth().extent, .width = mapped.width().extent} {
+    for (const Axis& axis : mapped.queryAxes()) {
+      Axes& kind = (axis.variable->dependencies & mapped.rows) != 0 ? rows_ : batches_;
+      kind.variables.push_back(axis.variable);
+      kind.extents.push_back(axis.extent);
+    }
+    addLoops();
+  }
+
+  Kernel run() && {
+    const IndexExpr row(*pieces_.row.variable);
+    const auto along = [&](const Loop& vectors) {
+      return IndexExpr(*vectors.variable) * pieces_.schedule.lanes + lane_;
+    };
+    const Lanes in_depth{row, along(pieces_.depth_vector), pieces_.depth};
+    const Lanes in_width{row, along(pieces_.width_vector), pieces_.width};
+    const Lanes in_rows{along(pieces_.group), along(pieces_.group), pieces_.row.count};
+    pieces_.query = lower(mapped_.query, in_depth);
+    pieces_.key_vector = lower(mapped_.key, in_depth);
+    pieces_.value_vector = lower(mapped_.value, in_width);
+    pieces_.logit = lower(mapped_.logit, in_rows);
+    if (mapped_.hidden >= 0) pieces_.hidden = lower(mapped_.hidden, in_rows);
+    llvm::SmallVector<int, 3> stores;
+    for (const auto& [number, operation] : llvm::enumerate(mapped_.space.operations)) {
+      if (operation.kind == Kind::Store) stores.push_back(static_cast<int>(number));
+    }
+    pieces_.output = lower(stores, in_width);
+    kernel_.blocks = pieces_.batch.count * ceilDiv(pieces_.group.count, pieces_.schedule.groups);
+    kernel_.attention = std::make_shared<AttentionPieces>(pieces_);
+    return std::move(kernel_);
+  }
+
+ private:
+  struct Axes {
+    llvm::SmallVector<const Atom*, 4> variables;
+    Quantities extents;
+
+    void set(Substitution& substitution, const IndexExpr& flat) const {
+      for (const auto& [variable, index] : llvm::zip_equal(variables, unflatten(flat, extents)))
+        substitution.set(*variable, index);
+    }
+  };
+
+  /// What a piece's lanes run along.
+  struct Lanes {
+    IndexExpr row;
+    IndexExpr index;
+    Quantity end;
+  };
+
+  Loop addLoop(const char* name, Quantity count) {
+    const Dependencies own = bit(static_cast<int>(kernel_.loops.size()));
+    return kernel_.loops.emplace_back(Loop{&kernel_.pool->variable(name, count, own), count});
+  }
+
+  void addLoops() {
+    const int lanes = pieces_.schedule.lanes;
+    lane_ = IndexExpr(*addLoop("lane", lanes).variable);
+    pieces_.batch = addLoop("batch", product(batches_.extents));
+    pieces_.row = addLoop("row", product(rows_.extents));
+    pieces_.group = addLoop("group", ceilDiv(pieces_.row.count, lanes));
+    pieces_.key = addLoop("key", mapped_.keys().extent);
+    pieces_.depth_vector = addLoop("depth_vector", ceilDiv(pieces_.depth, lanes));
+    pieces_.width_vector = addLoop("width_vector", ceilDiv(pieces_.width, lanes));
+    // The products' own loops, whose counts must be among the parameters too.
+    addLoop("depth", pieces_.depth);
+    addLoop("width", pieces_.width);
+  }
+
+  llvm::BitVector neededFor(llvm::ArrayRef<int> results) const {
+    const std::vector<Operation>& operations = mapped_.space.operations;
+    llvm::BitVector needed(operations.size());
+    for (const int result : results) needed.set(result);
+    for (int id = needed.find_last(); id >= 0; id = needed.find_prev(id)) {
+      for (const int input : inputsOf(operations[id])) needed.set(input);
+    }
+    return needed;
+  }
+
+  Substitution substitutionFor(const Lanes& lanes) const {
+    Substitution substitution;
+    batches_.set(substitution, IndexExpr(*pieces_.batch.variable));
+    rows_.set(substitution, lanes.row);
+    substitution.set(*mapped_.keys().variable, IndexExpr(*pieces_.key.variable));
+    // A piece has at most one of these two.
+    substitution.set(*mapped_.depth().variable, lanes.index);
+    substitution.set(*mapped_.width().variable, lanes.index);
+    return substitution;
+  }
+
+  AttentionPieces::Piece lower(llvm::ArrayRef<int> results, const Lanes& lanes) {
+    AttentionPieces::Piece piece{.first = kernel_.statements.size()};
+    Substitution substitution = substitutionFor(lanes);
+    Predicate inside;
+    inside.requireLess(lanes.index, lanes.end);
+    llvm::DenseMap<int, int> variables;
+    const llvm::BitVector needed = neededFor(results);
+    for (const unsigned id : needed.set_bits()) {
+      Operation operation = mapped_.space.operations[id];
+      for (int& operand : operation.operands) operand = variables.at(operand);
+      // A statistic is one number for its row.
+      const bool is_given = operation.kind == Kind::Part;
+      if (is_given && (operation.part == attention_output || lanes.row == lanes.index))
+        operation.index = lane_;
+      piece.result = variables[static_cast<int>(id)] =
+          lowered_.adopt(std::move(operation), substitution);
+      const Operation& own = lowered_.operations.back();
+      kernel_.variables.push_back(
+          {.dtype = own.dtype, .loops = own.axes, .is_index = own.kind == Kind::CheckIndex});
+      if (is_given)
+        piece.given.at(own.part) = piece.result;
+      else
+        addStatement(own, piece.result, inside);
+    }
+    piece.count = kernel_.statements.size() - piece.first;
+    return piece;
+  }
+
+  void addStatement(Operation operation, int variable, const Predicate& inside) {
+    const Dependencies loops = operation.axes;
+    const bool is_store = operation.kind == Kind::Store;
+    if ((loops & kernel_.lanes) != 0 &&
+        (operation.isAccess() || operation.kind == Kind::CheckIndex))
+      operation.mask.require(inside);
+    kernel_.statements.push_back(
+        {.operation = std::move(operation), .result = is_store ? -1 : variable, .loops = loops});
+  }
+
+  const AttentionSpace& mapped_;
+  Kernel kernel_;
+  /// Has an operation for each of the kernel's variables.
+  IterationSpace lowered_;
+  AttentionPieces pieces_;
+  Axes batches_;
+  Axes rows_;
+  IndexExpr lane_;
+};
+
+}  // namespace
+
+Kernel lowerAttention(const BoundGraph& bound, const AttentionSpace& mapped,
+                      const AttentionSchedule& schedule) {
+  Kernel kernel = AttentionLowering(mapped, schedule).run();
+  kernel.comment = describe(schedule, mapped);
+  declareParameters(kernel, bound);
+  return kernel;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,50 @@
+// Lowers what an attention kernel computes around its products. The back end has the skeleton.
+#pragma once
+
+#include "indexing/attention_space.h"
+#include "lower/kernel.h"
+#include "schedule/attention.h"
+
+namespace fusewright {
+
+struct AttentionPieces {
+  /// A run of the kernel's statements.
+  struct Piece {
+    size_t first = 0;
+    size_t count = 0;
+    /// The variable that it computes, or -1.
+    int result = -1;
+    /// The variables that the skeleton must set first, by the `part` of their Scores or Attention
+    /// node; -1 for those that it does not use.
+    std::array<int, 3> given{-1, -1, -1};
+  };
+
+  AttentionSchedule schedule;
+
+  // The loops, whose variables the skeleton sets. A batch has keys and values of its own, and its
+  // rows are the queries that share them. A group is a vector of rows.
+  Loop batch;
+  Loop row;
+  Loop group;
+  Loop key;
+  /// Over the vectors of a query or a key, and of a value or an output.
+  Loop depth_vector;
+  Loop width_vector;
+  Quantity depth;
+  Quantity width;
+
+  /// Each gives one vector, of a row or of a key.
+  Piece query;
+  Piece key_vector;
+  Piece value_vector;
+  /// For one key and a group. `hidden` may be empty.
+  Piece logit;
+  Piece hidden;
+  /// The stores for one vector of a row.
+  Piece output;
+};
+
+Kernel lowerAttention(const BoundGraph& bound, const AttentionSpace& mapped,
+                      const AttentionSchedule& schedule);
+
+}  // namespace fusewright

@@ -1,0 +1,53 @@
+#include "schedule/attention.h"
+
+#include <fmt/format.h>
+
+namespace fusewright {
+namespace {
+
+// A group's scores for a tile then take a quarter of L1, beside its queries.
+constexpr int keys_per_tile = 64;
+// Loading a tile costs about as much as using it for a dozen queries. These queries and their
+// outputs take a quarter of L2 at a head size of 128.
+constexpr int64_t max_block_rows = 256;
+constexpr int64_t blocks_per_core = 4;
+
+}  // namespace
+
+AttentionSchedule scheduleAttention(const AttentionSpace& mapped, const DeviceInfo& device) {
+  const IterationSpace& space = mapped.space;
+  const int64_t rows = space.points(mapped.rows);
+  const int64_t batches =
+      space.points((bit(static_cast<int>(mapped.queryAxes().size())) - 1) & ~mapped.rows);
+  const int register_lanes = device.vector_bytes / static_cast<int>(sizeof(float));
+  // With two registers, each element of a key is loaded once for two multiplications.
+  const int registers = rows > register_lanes ? 2 : 1;
+  const int lanes = registers * register_lanes;
+  // Half of the registers: only chips with 64-byte ones are sure to have 32.
+  const int sums = (device.vector_bytes >= 64 ? 16 : 8) / registers;
+  const int64_t wanted = std::max(ceilDiv(rows, max_block_rows),
+                                  std::min(ceilDiv(blocks_per_core * device.sm_count, batches),
+                                           ceilDiv(rows, max_block_rows / 4)));
+  return {.lanes = lanes,
+          .groups = static_cast<int>(ceilDiv(ceilDiv(rows, int64_t{lanes}), wanted)),
+          .keys = keys_per_tile,
+          .sums = std::min(sums, lanes),
+          // Few rows wait for memory, so more additions cost them nothing.
+          .run = rows > register_lanes ? 128 : 16};
+}
+
+double multiplicationsOf(const AttentionSpace& mapped) {
+  auto count = static_cast<double>(mapped.depth().extent.value + mapped.width().extent.value);
+  for (const Axis& axis : llvm::drop_end(mapped.space.axes, 2))
+    count *= static_cast<double>(axis.extent.value);
+  return count;
+}
+
+std::string describe(const AttentionSchedule& schedule, const AttentionSpace& mapped) {
+  return fmt::format(
+      "{} queries share their keys: {} vectors of {} for each block, tiles of {} keys{}",
+      mapped.space.points(mapped.rows), schedule.groups, schedule.lanes, schedule.keys,
+      mapped.hidden >= 0 ? ", skipped where they are masked" : "");
+}
+
+}  // namespace fusewright

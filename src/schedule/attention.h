@@ -1,0 +1,29 @@
+// The scheduler entry for attention.
+#pragma once
+
+#include "indexing/attention_space.h"
+#include "schedule/device_info.h"
+
+namespace fusewright {
+
+struct AttentionSchedule {
+  /// Of a vector, and so the queries of a group.
+  int lanes = 0;
+  /// The groups of a block, which all use each tile of keys and values once it is loaded.
+  int groups = 0;
+  /// Of a tile.
+  int keys = 0;
+  /// The vectors that a product sums in registers at once.
+  int sums = 0;
+  /// A score's terms are summed in runs of this many, which keeps its rounding errors small.
+  int run = 0;
+};
+
+AttentionSchedule scheduleAttention(const AttentionSpace& mapped, const DeviceInfo& device);
+
+/// In its two products.
+double multiplicationsOf(const AttentionSpace& mapped);
+
+std::string describe(const AttentionSchedule& schedule, const AttentionSpace& mapped);
+
+}  // namespace fusewright

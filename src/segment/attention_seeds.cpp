@@ -1,0 +1,162 @@
+#include "segment/attention_seeds.h"
+
+#include "indexing/attention_space.h"
+#include "ir/uses.h"
+#include "llvm/ADT/BitVector.h"
+#include "llvm/ADT/SetVector.h"
+#include "segment/seeds.h"
+
+namespace fusewright {
+namespace {
+
+// A key or a value is loaded again for each block of queries, so only a few cheap ops go with it.
+constexpr int max_load_cost = 8;
+constexpr int max_score_cost = 200;
+constexpr size_t max_epilogue_nodes = 24;
+
+using Nodes = llvm::SmallSetVector<NodeId, 32>;
+
+class Seeder {
+ public:
+  Seeder(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs)
+      : bound_(bound), graph_(bound.graph()), uses_(graph_), in_memory_(graph_.size()) {
+    for (const NodeId id : outputs) in_memory_.set(id);
+  }
+
+  /// `parts` are the Attention nodes of one attention, in ascending order.
+  Segment seed(llvm::ArrayRef<NodeId> parts) {
+    const Nodes core = withSources(parts);
+    Segment segment = withEpilogue(core, parts.back());
+    const auto is_private = [&](NodeId id) { return isPrivate(id, segment); };
+    if (!llvm::all_of(parts.drop_back(), is_private) || !maps(segment))
+      segment = segmentOf(core, parts);
+    if (!maps(segment)) segment = segmentOf(coreOf(parts), parts);
+    for (const NodeId id : inputsOf(bound_, segment)) in_memory_.set(id);
+    for (const NodeId id : segment.results) in_memory_.set(id);
+    return segment;
+  }
+
+ private:
+  static Segment segmentOf(const Nodes& nodes, llvm::ArrayRef<NodeId> results) {
+    Segment segment{{nodes.begin(), nodes.end()}, results.vec(), true};
+    llvm::sort(segment.nodes);
+    return segment;
+  }
+
+  /// The Scores node, all that is made from it up to the logits, and the parts.
+  Nodes coreOf(llvm::ArrayRef<NodeId> parts) const {
+    Nodes nodes;
+    nodes.insert(scoresOf(parts[0]));
+    for (size_t next = 0; next < nodes.size(); ++next) {
+      if (graph_[nodes[next]].kind != NodeKind::Attention)
+        nodes.set_union(uses_.users[nodes[next]]);
+    }
+    return nodes;
+  }
+
+  /// No other attention lies between the two, since each is added whole.
+  NodeId scoresOf(NodeId id) const {
+    while (graph_[id].kind != NodeKind::Scores) --id;
+    return id;
+  }
+
+  /// Computes in the kernel what `start` is made from, nearest first, while `budget` lasts. A value
+  /// of fewer than `least` elements is better computed once.
+  void addSources(Nodes& nodes, llvm::ArrayRef<NodeId> start, int budget, int64_t least) const {
+    Nodes waiting;
+    waiting.insert(start.begin(), start.end());
+    for (size_t next = 0; next < waiting.size(); ++next) {
+      const NodeId id = waiting[next];
+      const Node& node = graph_[id];
+      if (in_memory_[id] || !bound_.isOnDevice(id) || nodes.contains(id)) continue;
+      const bool is_free = node.isView() || node.kind == NodeKind::Iota;
+      const int cost = node.kind == NodeKind::Elementwise ? std::max(infoOf(node.op).cost, 1) : 2;
+      const bool is_plain = node.kind == NodeKind::Elementwise || node.kind == NodeKind::Gather;
+      if (!is_free && (!is_plain || cost > budget || (bound_[id].numel < least && cost > 1)))
+        continue;
+      budget -= is_free ? 0 : cost;
+      nodes.insert(id);
+      waiting.set_union(node.operands);
+    }
+  }
+
+  /// The output, and the ops that follow it one after another, element by element.
+  Nodes epilogueOf(NodeId id) const {
+    Nodes chain;
+    for (chain.insert(id);
+         !in_memory_[id] && uses_.users[id].size() == 1 && chain.size() < max_epilogue_nodes;) {
+      const NodeId user = uses_.users[id][0];
+      const NodeKind kind = graph_[user].kind;
+      const bool follows =
+          kind == NodeKind::Elementwise || kind == NodeKind::Reshape || kind == NodeKind::Permute;
+      if (!follows || bound_[user].count != bound_[id].count || bound_[user].shown ||
+          bound_[user].storage.packed || claimed_.contains(user))
+        break;
+      chain.insert(id = user);
+    }
+    while (graph_[chain.back()].isView()) chain.pop_back();
+    return chain;
+  }
+
+  Nodes withSources(llvm::ArrayRef<NodeId> parts) const {
+    Nodes nodes = coreOf(parts);
+    const Node& attention = graph_[parts[0]];
+    const NodeId scores = nodes[0];
+    Nodes beside_scores;
+    for (const NodeId id : llvm::drop_begin(nodes)) beside_scores.set_union(graph_[id].operands);
+    beside_scores.remove(attention.operands[1]);
+    // What has more elements than one query has scores might grow with the square of the length.
+    addSources(nodes, beside_scores.getArrayRef(), max_score_cost,
+               bound_[scores].shape.back().value + 1);
+    for (const NodeId id :
+         {graph_[scores].operands[0], graph_[scores].operands[1], attention.operands[1]})
+      addSources(nodes, id, max_load_cost, 0);
+    return nodes;
+  }
+
+  Segment withEpilogue(Nodes nodes, NodeId output) {
+    const Nodes chain = epilogueOf(output);
+    nodes.set_union(chain);
+    for (const NodeId id : llvm::drop_begin(chain))
+      addSources(nodes, graph_[id].operands, max_load_cost, 0);
+    claimed_.insert(chain.begin(), chain.end());
+    return segmentOf(nodes, chain.back());
+  }
+
+  /// Whether only the segment's own result needs the value.
+  bool isPrivate(NodeId id, const Segment& segment) const {
+    if (id == segment.results[0]) return true;
+    return !in_memory_[id] && llvm::binary_search(segment.nodes, id) &&
+           llvm::all_of(uses_.users[id], [&](NodeId user) { return isPrivate(user, segment); });
+  }
+
+  bool maps(const Segment& segment) const {
+    return std::holds_alternative<AttentionSpace>(mapAttention(bound_, segment));
+  }
+
+  const BoundGraph& bound_;
+  const Graph& graph_;
+  Uses uses_;
+  llvm::BitVector in_memory_;
+  /// By the epilogues so far.
+  llvm::DenseSet<NodeId> claimed_;
+};
+
+}  // namespace
+
+std::vector<Segment> seedAttention(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs) {
+  const Graph& graph = bound.graph();
+  std::vector<Segment> seeds;
+  std::optional<Seeder> seeder;
+  llvm::SmallVector<NodeId, 3> parts;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].kind != NodeKind::Attention || bound[id].numel == 0) continue;
+    parts.push_back(id);
+    if (graph[id].part != attention_output) continue;
+    if (!seeder) seeder.emplace(bound, outputs);
+    seeds.push_back(seeder->seed(std::exchange(parts, {})));
+  }
+  return seeds;
+}
+
+}  // namespace fusewright

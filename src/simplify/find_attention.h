@@ -1,0 +1,29 @@
+// Finds attention that is written out: a matmul, pointwise ops, a softmax and a matmul.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace fusewright {
+
+/// Nothing else uses a value that has an element for each score.
+struct WrittenAttention {
+  /// The first matmul, and then the nodes that make the logits from it, in ascending order.
+  std::vector<NodeId> path;
+  /// The softmax's statistics, which may have other users.
+  NodeId max = 0;
+  NodeId sum = 0;
+  /// What is made from those before the output, in ascending order. The values are not among it.
+  std::vector<NodeId> early_users;
+  /// The second matmul.
+  NodeId output = 0;
+  /// The weights are zero where the softmax is NaN.
+  bool zeroes_nans = false;
+};
+
+/// In a simplified graph.
+std::vector<WrittenAttention> findAttention(const Graph& graph);
+
+/// The number that all the node's elements are, if they are known.
+std::optional<double> uniformValue(const Graph& graph, NodeId id);
+
+}  // namespace fusewright

@@ -1,0 +1,187 @@
+#include "simplify/fuse_attention.h"
+
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <map>
+
+#include "ir/graph_builder.h"
+#include "support/dtype.h"
+
+namespace fusewright {
+namespace {
+
+using Features = std::vector<std::string_view>;
+
+// With wider heads the scores are small beside the products, which a library runs faster.
+constexpr int64_t max_head_size = 576;
+
+struct Implementation {
+  const char* name;
+  Features supported;
+};
+
+const std::vector<Implementation>& implementations() {
+  static const std::vector<Implementation> all{{"cpu", {"a CPU", "f16", "bf16", "f32"}}};
+  return all;
+}
+
+Features featuresOf(const Graph& graph, const WrittenAttention& attention, Libraries libraries) {
+  const Node& scores = graph[attention.path[0]];
+  const Node& output = graph[attention.output];
+  Features required{libraries == Libraries::None  ? "batch invariance or an empty sum"
+                    : libraries == Libraries::Cpu ? "a CPU"
+                                                  : "a GPU"};
+  for (const DType dtype : {scores.dtype, graph[attention.max].dtype, output.dtype}) {
+    if (!llvm::is_contained(required, dtypeName(dtype))) required.push_back(dtypeName(dtype));
+  }
+  const auto is_wide = [](const Extent& size) { return size.constant() > max_head_size; };
+  if (is_wide(graph[scores.operands[0]].shape.back()) || is_wide(output.shape.back()))
+    required.emplace_back("heads of more than 576");
+  return required;
+}
+
+/// Adds one attention to a builder that has all that it is made from.
+class Fuser {
+ public:
+  Fuser(const Graph& graph, const WrittenAttention& attention, GraphBuilder& builder,
+        std::vector<NodeId>& new_ids)
+      : graph_(graph),
+        attention_(attention),
+        builder_(builder),
+        new_ids_(new_ids),
+        rounded_(graph[attention.path[0]].dtype) {}
+
+  void run() {
+    for (const NodeId id : attention_.path) {
+      const Node& node = graph_[id];
+      hidden_.emplace(id, hiddenIn(node));
+      exact_.emplace(id, exactOf(node));
+    }
+    const Node& output = graph_[attention_.output];
+    const Shape shape = graph_[output.operands[0]].shape;
+    std::vector operands{reshape(exact_.at(attention_.path.back()), shape),
+                         cast(old(output.operands[1]), DType::F32)};
+    if (const OptionalValue& hidden = hidden_.at(attention_.path.back()))
+      operands.push_back(reshape(*hidden, shape));
+    const auto part = [&](int number, const Shape& own) {
+      return builder_.add({.kind = NodeKind::Attention, .shape = own, .part = number}, operands);
+    };
+    const Shape rows(shape.begin(), shape.end() - 1);
+    const Value max = part(0, rows);
+    const Value sum = part(1, rows);
+    Value mixed = part(attention_output, output.shape);
+    if (attention_.zeroes_nans) mixed = where(unsqueeze(isFinite(max), -1), mixed, 0);
+    replace(attention_.max, max);
+    replace(attention_.sum, sum);
+    replace(attention_.output, mixed);
+  }
+
+ private:
+  Value old(NodeId id) const { return builder_.valueOf(new_ids_[id]); }
+
+  void replace(NodeId id, const Value& value) {
+    const Node& node = graph_[id];
+    new_ids_[id] = builder_.idOf(reshape(cast(value, node.dtype), node.shape));
+    builder_.setName(new_ids_[id], node.name);
+  }
+
+  /// The node, with f32 in place of the dtype that the scores were rounded to.
+  Value exactOf(Node node) const {
+    std::vector<Value> operands;
+    for (const NodeId id : node.operands) {
+      const Value operand = exact_.contains(id) ? exact_.at(id) : old(id);
+      operands.push_back(operand.dtype() == rounded_ ? cast(operand, DType::F32) : operand);
+    }
+    if (node.dtype == rounded_) node.dtype = DType::F32;
+    if (node.kind == NodeKind::Elementwise && node.op == Op::Cast)
+      return cast(operands[0], node.dtype);
+    if (node.kind == NodeKind::Matmul) node.kind = NodeKind::Scores;
+    return builder_.add(std::move(node), operands);
+  }
+
+  /// Where an operand is -inf whatever the score; nothing if that is known of no element.
+  OptionalValue hiddenAt(NodeId id, const Shape& shape) const {
+    if (hidden_.contains(id)) return hidden_.at(id);
+    if (uniformValue(graph_, id).value_or(-HUGE_VAL) != -HUGE_VAL) return std::nullopt;
+    return broadcast(old(id) == -HUGE_VAL, shape);
+  }
+
+  OptionalValue hiddenIn(const Node& node) const {
+    if (node.kind == NodeKind::Matmul || categoryOf(node.dtype) != Category::Float)
+      return std::nullopt;
+    const auto operand = [&](int number) { return hiddenAt(node.operands[number], node.shape); };
+    if (node.kind == NodeKind::Reshape) {
+      const OptionalValue inner = operand(0);
+      return inner ? OptionalValue(reshape(*inner, node.shape)) : inner;
+    }
+    if (node.op == Op::Clone ||
+        (node.op == Op::Cast && (node.dtype == DType::F32 || node.dtype == rounded_)))
+      return operand(0);
+    if (node.op == Op::Mul || node.op == Op::Div) {
+      const double factor = uniformValue(graph_, node.operands[1]).value_or(0);
+      return factor > 0 && std::isfinite(factor) ? operand(0) : std::nullopt;
+    }
+    const bool picks = node.op == Op::Where && !hidden_.contains(node.operands[0]);
+    if (node.op != Op::Add && !picks) return std::nullopt;
+    const OptionalValue a = operand(picks ? 1 : 0);
+    const OptionalValue b = operand(picks ? 2 : 1);
+    if (!a && !b) return std::nullopt;
+    return picks ? where(old(node.operands[0]), a.value_or(false), b.value_or(false))
+                 : a.value_or(false) | b.value_or(false);
+  }
+
+  const Graph& graph_;
+  const WrittenAttention& attention_;
+  GraphBuilder& builder_;
+  std::vector<NodeId>& new_ids_;
+  DType rounded_;
+  /// For the nodes of the path.
+  std::map<NodeId, Value> exact_;
+  std::map<NodeId, OptionalValue> hidden_;
+};
+
+}  // namespace
+
+std::optional<std::string> whyNotFused(const Graph& graph, const WrittenAttention& attention,
+                                       Libraries libraries) {
+  const Features required = featuresOf(graph, attention, libraries);
+  std::string text = fmt::format("it requires {}", fmt::join(required, ", "));
+  for (const auto& [name, supported] : implementations()) {
+    Features missing = required;
+    llvm::erase_if(missing,
+                   [&](std::string_view own) { return llvm::is_contained(supported, own); });
+    if (missing.empty()) return std::nullopt;
+    text += fmt::format("; the implementation '{}' supports {}, and lacks {}", name,
+                        fmt::join(supported, ", "), fmt::join(missing, ", "));
+  }
+  return text;
+}
+
+Graph fuseAttention(const Graph& graph, Libraries libraries) {
+  std::map<NodeId, WrittenAttention> by_output;
+  for (const WrittenAttention& own : findAttention(graph)) {
+    if (!whyNotFused(graph, own, libraries)) by_output[own.output] = own;
+  }
+  if (by_output.empty()) return graph;
+  // The written-out nodes are added too, and die once their users have the new ones.
+  const auto builder = std::make_shared<GraphBuilder>(graph);
+  std::vector<NodeId> new_ids(graph.size());
+  const auto copy = [&](NodeId id) {
+    std::vector<Value> operands;
+    for (const NodeId operand : graph[id].operands)
+      operands.push_back(builder->valueOf(new_ids[operand]));
+    builder->setLocation(graph[id].location);
+    new_ids[id] = builder->idOf(builder->add(graph[id], operands));
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    copy(id);
+    const auto found = by_output.find(id);
+    if (found == by_output.end()) continue;
+    Fuser(graph, found->second, *builder, new_ids).run();
+    for (const NodeId user : found->second.early_users) copy(user);
+  }
+  return builder->finish(new_ids);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,98 @@
+#include <cmath>
+
+#include "harness/fixtures.h"
+#include "harness/test_device.h"
+
+namespace fusewright {
+namespace {
+
+using enum DType;
+using testing::Contains;
+using testing::Each;
+using testing::ElementsAre;
+using testing::IsNan;
+using testing::Not;
+
+constexpr double infinity = HUGE_VAL;
+
+/// `body` has the queries q, the keys k and the values v, and gives y.
+Plan planOnCpu(const std::string& body) {
+  const DeviceInfo cpu = typicalCpu("cpu", 32);
+  return planOf(
+      parseFusion("fusion f(q: bf16[2, 900, 64], k: bf16[2, 1000, 64], v: bf16[2, 1000, 32]) {\n" +
+                  body + "\nreturn y }"),
+      {}, cpu);
+}
+
+/// One query for each row of the mask, and two keys that it likes equally, with the values 1 and 3.
+std::vector<double> meanOfVisible(const std::string& y, const std::vector<double>& mask) {
+  const int64_t rows = std::ssize(mask) / 2;
+  const Trial trial = agreed(
+      "fusion f(q: f32[n, 1], k: f32[2, 1], v: f32[2, 1], mask: f32[n, 2]) { return " + y + " }",
+      {tabulate(F32, {rows, 1}, [](int64_t) { return 0; }), noise(F32, {2, 1}),
+       viewOf(tensorOf(F32, {1, 3}), {2, 1}, {1, 1}),
+       viewOf(tensorOf(F32, mask), {rows, 2}, {2, 1})},
+      closely());
+  return elementsOf(trial.outputs()[0]);
+}
+
+TEST(Attention, GivesZeroForARowThatSeesNothingOnlyAsTheComposite) {
+  const std::string written = "matmul(softmax(matmul(q, transpose(k, 0, 1)) + mask, -1), v)";
+  const std::vector<double> mask{0, 0, -infinity, 0, -infinity, -infinity, NAN, 0, infinity, 0};
+  EXPECT_THAT(meanOfVisible("attention(q, k, v, mask)", mask),
+              ElementsAre(2, 3, 0, IsNan(), IsNan()));
+  EXPECT_THAT(meanOfVisible(written, mask), ElementsAre(2, 3, IsNan(), IsNan(), IsNan()));
+}
+
+TEST(Attention, HasTheLogSumExpOfItsLogits) {
+  const Trial trial = agreed(
+      "fusion f(q: f32[3, 1]) {\n y, lse = attention_with_lse(q, q, q, causal=true)\n return "
+      "exp(lse) }",
+      {tabulate(F32, {3, 1}, [](int64_t) { return 0; })}, closely());
+  EXPECT_THAT(elementsOf(trial.outputs()[0]),
+              testing::Pointwise(testing::DoubleNear(1e-5), {1, 2, 3}));
+}
+
+TEST(Attention, IsOneKernelWithItsScoreFunctionItsLoadsAndItsEpilogue) {
+  const Plan plan = planOnCpu(R"(
+    i = unsqueeze(iota(900), 1)
+    j = iota(1000)
+    s = 30 * tanh(f32(matmul(q * 0.5, transpose(k, 1, 2))) / 30) + (j - i) * 0.01
+    p = softmax(where((j <= i) & (i - j < 100), s, -inf), -1)
+    y = sigmoid(matmul(bf16(p), v)))");
+  EXPECT_THAT(schedulersOf(plan), ElementsAre("attention"));
+  EXPECT_EQ(plan.actions.size(), 1);
+  EXPECT_THAT(plan.steps[0].kernel.comment, testing::HasSubstr("skipped where they are masked"));
+}
+
+TEST(Attention, IsNotFusedIfItsWeightsHaveAnotherUserOrAnotherAxis) {
+  for (const char* y : {"matmul(p, v) + sum(p * p, [-1], true)", "matmul(softmax(s, 1), v)"}) {
+    const Plan plan =
+        planOnCpu(std::string("s = matmul(q, transpose(k, 1, 2))\n p = softmax(s, -1)\n y = ") + y);
+    EXPECT_THAT(schedulersOf(plan), Not(Contains("attention"))) << y;
+  }
+}
+
+TEST(Attention, TakesNoKeysAndNoQueries) {
+  const std::string text = "fusion f(q: f32[n, 4], k: f32[m, 4]) { return attention(q, k, k) }";
+  EXPECT_THAT(elementsOf(agreed(text, {noise(F32, {3, 4}), noise(F32, {0, 4})}).outputs()[0]),
+              Each(0));
+  EXPECT_EQ(agreed(text, {noise(F32, {0, 4}), noise(F32, {3, 4})}).outputs()[0].numel(), 0);
+}
+
+TEST(Attention, RefusesOperandsThatDoNotFit) {
+  const auto building = [](const std::string& call) {
+    return [=] {
+      parseFusion(
+          "fusion f(a: f32[3, 5, 4], b: f32[2, 5, 4], c: f32[3, 4, 5], h: f16[3, 5, 4]) { return " +
+          call + " }");
+    };
+  };
+  EXPECT_THAT(building("attention(a, b, b)"), throwsWith<UserError>("must divide those"));
+  EXPECT_THAT(building("attention(a, c, c)"), throwsWith<UserError>("differ in their head size"));
+  EXPECT_THAT(building("attention(a, a, c)"), throwsWith<UserError>("differ in their length"));
+  EXPECT_THAT(building("attention(a, h, h)"), throwsWith<UserError>("of one dtype and rank"));
+}
+
+}  // namespace
+}  // namespace fusewright

@@ -1,0 +1,137 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "fusewright/builder.h"
+#include "fuzz/random_case.h"
+
+namespace fusewright::fuzz {
+namespace {
+
+class AttentionMaker {
+ public:
+  AttentionMaker(uint64_t seed, bool general) : dice_(seed), general_(general) {}
+
+  Case make() {
+    const Value y = dice_.oneIn(2) ? composite() : writtenOut();
+    builder_.output("y", epilogue(y));
+    Case test{.graph = builder_.build().graph(),
+              .seed = dice_.bits(),
+              .random_strides = dice_.oneIn(2),
+              .general = general_};
+    test.matches.resize(test.graph.outputs.size(), Match::Close);
+    test.graph.default_sizes = sizes_;
+    return test;
+  }
+
+ private:
+  Extent extent(int64_t value) {
+    if (!dice_.oneIn(general_ ? 2 : 8)) return value;
+    const std::string name = fmt::format("n{}", sizes_.size());
+    sizes_[name] = value;
+    return Extent::named(name);
+  }
+
+  /// Around the edges of vectors, tiles and blocks.
+  Extent length() { return extent(dice_.pick({1, 1, 2, 7, 16, 17, 31, 33, 64, 65, 129, 300})); }
+  Extent headSize() { return extent(dice_.pick({1, 5, 16, 32, 40, 64})); }
+
+  Value input(const Shape& shape, DType dtype) {
+    return builder_.tensor(fmt::format("{}{}", whole_prefix, inputs_++), dtype, shape);
+  }
+
+  /// [batch, heads, length, size], as models lay it out and prepare it.
+  Value heads(const Extent& count, const Extent& length, const Extent& size) {
+    switch (dice_.below(6)) {
+      case 0:
+        return transpose(
+            unflatten(input({batch_, length, count * size}, dtype_), -1, {count, size}), 1, 2);
+      case 1: return heads(count, length, size) * 0.5;
+      case 2:
+        return indexSelect(input({batch_, count, 7, size}, dtype_), 2,
+                           input({length}, DType::I32) + 3);
+      case 3: return cast(input({batch_, count, length, size}, DType::F8E4M3), dtype_);
+      default: return input({batch_, count, length, size}, dtype_);
+    }
+  }
+
+  Value visible() {
+    const Value i = unsqueeze(builder_.iota(queries_), 1);
+    const Value j = builder_.iota(keys_);
+    switch (dice_.below(5)) {
+      case 0: return j <= i;
+      case 1: return (j <= i + (keys_ - queries_)) & (i - j < 40);
+      case 2: return input({batch_, 1, 1, keys_}, DType::Bool);
+      case 3: return j < input({batch_, 1, 1, 1}, DType::I32) * 25;
+      default: return input({queries_, keys_}, DType::Bool);
+    }
+  }
+
+  Value composite() {
+    const int count = dice_.between(1, 3);
+    const Value q = heads(count * dice_.pick({1, 1, 4}), queries_, depth_);
+    const Value k = heads(count, keys_, depth_);
+    const Value v = heads(count, keys_, headSize());
+    const OptionalValue mask = dice_.oneIn(3)   ? OptionalValue(visible())
+                               : dice_.oneIn(3) ? OptionalValue(input({queries_, keys_}, dtype_))
+                                                : std::nullopt;
+    const auto [y, lse] = attentionWithLse(q, k, v, mask, dice_.oneIn(3));
+    if (dice_.oneIn(3)) builder_.output("lse", lse);
+    return y;
+  }
+
+  /// Its arithmetic is in f32, so that the reference rounds only the scores, which are exact, and
+  /// the weights.
+  Value writtenOut() {
+    const Extent count = extent(dice_.between(1, 3));
+    const Value q = heads(count, queries_, depth_);
+    const Value k = heads(dice_.oneIn(4) ? 1 : count, keys_, depth_);
+    const Value v = heads(count, keys_, headSize());
+    Value x = cast(matmul(q, transpose(k, -2, -1)), DType::F32) * 0.125;
+    if (dice_.oneIn(4)) x = 3 * tanh(x / 3);
+    if (dice_.oneIn(4))
+      x = x + (builder_.iota(keys_) - unsqueeze(builder_.iota(queries_), 1)) *
+                  exp2(-reshape(builder_.iota(count), {count, 1, 1}) - 4);
+    if (dice_.oneIn(2))
+      x = dice_.oneIn(2) ? where(visible(), x, -HUGE_VAL) : x + where(visible(), 0.0, -HUGE_VAL);
+    if (dice_.oneIn(6)) builder_.output("lse", logsumexp(x, {-1}));
+    if (dice_.oneIn(12)) builder_.output("logits", x);
+    Value p = cast(weightsOf(x), dtype_);
+    if (dice_.oneIn(4)) p = where(isNan(p), 0, p);
+    return matmul(p, v);
+  }
+
+  Value weightsOf(const Value& x) {
+    if (!dice_.oneIn(3)) return softmax(x, -1);
+    const Value e = exp(x - amax(x, {-1}, true));
+    return e / sum(e, {-1}, true);
+  }
+
+  Value epilogue(const Value& y) {
+    switch (dice_.below(5)) {
+      case 0: return flatten(transpose(y, 1, 2), 2);
+      case 1: return y * sigmoid(input(y.shape(), dtype_));
+      case 2: builder_.output("twice", y * 2); return y;
+      default: return y;
+    }
+  }
+
+  Dice dice_;
+  bool general_;
+  FusionBuilder builder_{"attention"};
+  Sizes sizes_;
+  int inputs_ = 0;
+  DType dtype_ = dice_.pick({DType::F32, DType::F32, DType::F16, DType::BF16});
+  Extent batch_ = extent(dice_.between(1, 2));
+  Extent queries_ = length();
+  Extent keys_ = length();
+  Extent depth_ = headSize();
+};
+
+}  // namespace
+
+Case randomAttention(uint64_t seed, bool general) {
+  return AttentionMaker(seed, general).make();
+}
+
+}  // namespace fusewright::fuzz

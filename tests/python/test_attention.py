@@ -1,0 +1,99 @@
+"""Attention on the CPU, written out for torch.compile and as the composite."""
+
+import logging
+import random
+import subprocess
+from pathlib import Path
+
+import fusewright
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.testing import assert_close
+
+ROOT = Path(__file__).parents[2]
+LENGTHS = [1, 2, 31, 33, 64, 65, 129, 257, 700]
+
+
+def written_out(q, k, v, causal=True):
+    scores = (q.unflatten(1, (k.shape[1], -1)) @ k[:, :, None].mT).float() * q.shape[-1] ** -0.5
+    if causal:
+        later = torch.arange(k.shape[2]) > torch.arange(q.shape[2])[:, None]
+        scores = scores.masked_fill(later, -torch.inf)
+    return (scores.softmax(-1).to(v.dtype) @ v[:, :, None]).flatten(1, 2)
+
+
+@fusewright.jit
+def composite(q, k, v, mask):
+    return fusewright.ops.attention(q, k, v, mask)
+
+
+def heads(count, length, size, dtype, transposed=False):
+    if transposed:
+        return torch.randn(2, length, count, size).to(dtype).transpose(1, 2)
+    return torch.randn(2, count, length, size).to(dtype)
+
+
+def error(got, want):
+    return (got.double() - want).square().mean().sqrt()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("seed", range(8))
+def test_the_error_is_at_most_twice_that_of_pytorchs_flash_kernel(seed, dtype):
+    dice = random.Random(seed)
+    torch.manual_seed(seed)
+    queries, keys = dice.choices(LENGTHS, k=2)
+    size, transposed = dice.choice([32, 64, 80, 256]), dice.random() < 0.5
+    q = heads(4, queries, size, dtype, transposed)
+    k, v = (heads(2, keys, size, dtype, transposed) for _ in range(2))
+    mask = torch.rand(queries, keys) < dice.choice([0.3, 1])
+    mask = mask.tril() if dice.random() < 0.5 else mask
+    mask[:, 0] = True
+    want = F.scaled_dot_product_attention(q.double(), k.double(), v.double(), mask, enable_gqa=True)
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        flash = F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+    got = composite(q, k, v, mask)
+    assert error(got, want) <= 2 * error(flash, want)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_written_out_attention_leaves_no_product_to_pytorch(compiled, caplog, dynamic):
+    fast = compiled(written_out, dynamic=dynamic)
+    for queries, keys in [(70, 70), (5, 131)]:
+        q, k, v = (
+            heads(n, length, 32, torch.float32)
+            for n, length in [(6, queries), (3, keys), (3, keys)]
+        )
+        with caplog.at_level(logging.INFO, "fusewright"):
+            assert_close(fast(q, k, v), written_out(q, k, v))
+    assert "aten.bmm" not in caplog.text
+
+
+def test_the_scores_are_never_stored(compiled):
+    # They would take 64 GB.
+    length = 128 * 1024
+    q, k, v = (torch.ones(1, 1, length, 4) for _ in range(3))
+
+    def window(q, k, v):
+        distance = torch.arange(length)[:, None] - torch.arange(length)
+        return (q @ k.mT).masked_fill((distance < 0) | (distance > 9), -torch.inf).softmax(-1) @ v
+
+    assert_close(compiled(window)(q, k, v), v)
+
+
+def test_the_manuals_example_passes_its_check(tmp_path):
+    path = tmp_path / "a.fuse"
+    path.write_text((ROOT / "docs/attention.md").read_text().split("```")[1])
+    flags = ["--size", "h=2", "--size", "n=300", "--device", "cpu", "--check"]
+    result = subprocess.run(
+        [ROOT / "build/bin/fusewright", "run", path, *flags], capture_output=True
+    )
+    assert b"check passed" in result.stdout, result.stderr
+
+
+def test_training_keeps_its_gradients(compiled):
+    args = [heads(2, 9, 8, torch.float32).requires_grad_() for _ in range(3)]
+    ours, theirs = (f(*args).square().sum() for f in (compiled(written_out), written_out))
+    assert_close(torch.autograd.grad(ours, args), torch.autograd.grad(theirs, args))
