@@ -1,7 +1,7 @@
 # Writes runtime_files.inc: the files of runtime/ as string literals, each after those that it uses.
 
 set(embedded "")
-foreach(name ptx core cover math fp8 packed random combiners row_threads cluster)
+foreach(name ptx core cover math fp8 packed random combiners row_threads cluster attention)
   set(path ${PROJECT_SOURCE_DIR}/runtime/${name}.cuh)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   file(READ ${path} text)

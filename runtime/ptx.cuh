@@ -25,6 +25,10 @@ FW_DEVICE int blockCount() {
 FW_DEVICE void barrier() {
   __syncthreads();
 }
+/// A barrier too.
+FW_DEVICE bool anyInBlock(bool condition) {
+  return __syncthreads_or(condition) != 0;
+}
 /// A zero that no compiler can see through.
 FW_DEVICE unsigned hiddenZero() {
   return blockIdx.y;
@@ -103,6 +107,44 @@ FW_DEVICE unsigned wordFromLane(unsigned word, int lane) {
 FW_DEVICE unsigned wordFromPartner(unsigned word, int distance) {
   return __shfl_xor_sync(~0u, word, distance);
 }
+
+/// Copies 16 aligned bytes to shared memory, or zeros unless `wanted`. They are there for this
+/// thread after `awaitCopies`.
+template <class T>
+FW_DEVICE void startCopy(T* to, const T* from, long long at, bool wanted) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(unsigned(__cvta_generic_to_shared(to))), "l"(wanted ? from + at : from),
+                 "r"(wanted ? 16 : 0)
+               : "memory");
+}
+FW_DEVICE void awaitCopies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+// Loads four squares of 8 x 8 16-bit numbers from shared memory, whose rows the lanes name in
+// order. Of each, lane i gets row i / 4 and the columns 2 * (i % 4) and the next.
+#define FW_LOAD_SQUARES(name, modifier)                                                         \
+  FW_DEVICE void name(unsigned(&pairs)[4], const void* row) {                                   \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                 : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])               \
+                 : "r"(unsigned(__cvta_generic_to_shared(row)))                                 \
+                 : "memory");                                                                   \
+  }
+FW_LOAD_SQUARES(loadSquares, "")
+FW_LOAD_SQUARES(loadTransposedSquares, ".trans")
+
+// A warp adds a product of 16 x 16 by 16 x 8. `a` is four such squares, by columns, and `b0` and
+// `b1` are two transposed ones.
+#define FW_MULTIPLY_ADD(name, type)                                                       \
+  FW_DEVICE void name(float(&sums)[4], const unsigned(&a)[4], unsigned b0, unsigned b1) { \
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                   \
+                 ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])             \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));         \
+  }
+FW_MULTIPLY_ADD(multiplyAddBf16, "bf16")
+FW_MULTIPLY_ADD(multiplyAddF16, "f16")
 
 FW_DEVICE unsigned mulHigh(unsigned a, unsigned b) {
   return __umulhi(a, b);

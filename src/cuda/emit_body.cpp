@@ -6,6 +6,7 @@
 
 #include <bit>
 
+#include "cuda/attention.h"
 #include "cuda/exchanges.h"
 #include "cuda/nests.h"
 #include "llvm/ADT/StringExtras.h"
@@ -34,7 +35,13 @@ class Emitter {
 
   KernelBody run() {
     emitPrologue();
-    for (const Region& region : nesting_.regions) emitRegion(region);
+    if (kernel_.attention) {
+      emitAttention(kernel_, out_,
+                    {[&](const Statement& own) { emitStatement(own); },
+                     [&](int variable) { return read(variable); }});
+    } else {
+      for (const Region& region : nesting_.regions) emitRegion(region);
+    }
     KernelBody body{.code = out_.text()};
     for (const Parameter& parameter : kernel_.parameters)
       body.parameters.push_back(
@@ -62,6 +69,7 @@ class Emitter {
 
   void emitPrologue() {
     out_.line("using Index = i{};", kernel_.index_bits);
+    if (kernel_.attention) return;
     if (kernel_.blocks != 1) out_.line("const Index block = block_number;");
     out_.line("const Index thread = threadOf({});", kernel_.threads);
     for (const auto& [number, buffer] : llvm::enumerate(kernel_.buffers)) {

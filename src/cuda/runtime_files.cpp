@@ -24,6 +24,7 @@ std::vector<std::string_view> runtimeFilesFor(const Kernel& kernel) {
   if (llvm::any_of(kernel.parameters,
                    [](const Parameter& p) { return p.kind == Parameter::Kind::Random; }))
     names.emplace_back("random.cuh");
+  if (kernel.attention) names.emplace_back("attention.cuh");
   return names;
 }
 

@@ -43,9 +43,9 @@ void SourceWriter::open(const std::string& head) {
   scopes_.emplace_back();
 }
 
-void SourceWriter::close() {
+void SourceWriter::close(std::string_view after) {
   scopes_.pop_back();
-  line("}}");
+  line("}}{}", after);
 }
 
 const std::string& SourceWriter::parameterName(Parameter::Kind kind, Quantity number) const {

@@ -21,7 +21,7 @@ class SourceWriter {
   void blankLine();
   /// Writes `head {`, and indents until the matching close.
   void open(const std::string& head);
-  void close();
+  void close(std::string_view after = "");
   const std::string& text() const { return text_; }
 
   const std::string& variableName(int variable) const { return variable_names_[variable]; }

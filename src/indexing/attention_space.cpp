@@ -24,7 +24,8 @@ class AttentionMapper {
     Quantities extents(rowsOf(operandOf(attention_, 0)));
     llvm::erase(extents, Quantity(1));
     while (true) {
-      AttentionSpace mapped{.space = spaceOver(extents)};
+      AttentionSpace mapped{.space = spaceOver(extents),
+                            .operand_type = graph_[scores_].operandType()};
       const std::optional<Refusal> refusal = mapOnto(mapped);
       // That parts the heads of a group from the groups.
       if (splitAnAxis(*mapped.space.pool, mapped.queryAxes(), extents)) continue;

@@ -12,6 +12,9 @@ struct AttentionSpace {
   /// heads of a group.
   Dependencies rows = 0;
 
+  /// It holds every query, key and value exactly.
+  DType operand_type = DType::F32;
+
   // Operations.
   int query = 0;
   int key = 0;

@@ -3,6 +3,7 @@
 
 #include "ir/operands.h"
 #include "ir/type_rules.h"
+#include "support/dtype.h"
 #include "support/error.h"
 
 namespace fusewright {
@@ -21,8 +22,8 @@ void checkOperands(const Value& q, const Value& k, const Value& v) {
     checkFloat("attention", x);
     if (x.dtype() != q.dtype() || x.rank() != q.rank() || x.rank() < 2)
       throwUserError(
-          "attention needs three tensors [..., heads, length, size] of one dtype and rank, and {} "
-          "is none",
+          "attention needs three tensors [..., heads, length, size] of one dtype and rank; {} "
+          "does not fit",
           labelOf(x));
   }
   GraphBuilder& builder = GraphBuilder::of({q, k, v});
@@ -55,7 +56,10 @@ Value logitsOf(const Value& q, const Value& k, const OptionalValue& mask, bool c
                const OptionalValue& scale) {
   GraphBuilder& builder = GraphBuilder::of(q);
   if (scale) checkRankZero("the scale", *scale);
-  const Value factor = scale ? builder.adopt(*scale) : rsqrt(builder.adopt(fromEnd(q, 1)) * 1.0);
+  const Value factor =
+      scale ? builder.adopt(*scale) : rsqrt(builder.adopt(max(fromEnd(q, 1), 1)) * 1.0);
+  if (categoryOf(factor.dtype()) > Category::Float)
+    throwUserError("the scale must be a real number");
   Value logits = groupedProduct(q, transpose(k, -2, -1)) * cast(factor, q.dtype());
   if (mask) {
     const Value given = builder.adopt(*mask);
@@ -77,7 +81,9 @@ std::pair<Value, Value> attentionWithLse(const Value& q, const Value& k, const V
   checkOperands(q, k, v);
   const DType wide = computeTypeOf(q.dtype());
   const Value logits = logitsOf(cast(q, wide), cast(k, wide), mask, causal, scale);
-  const Value mixed = groupedProduct(softmax(logits, -1), cast(v, wide));
+  // With 16-bit weights, tensor cores can take the second product too.
+  const DType factors = bitsOf(q.dtype()) == 16 ? q.dtype() : wide;
+  const Value mixed = groupedProduct(cast(softmax(logits, -1), factors), cast(v, factors));
   const Value largest = reduce(logits, Combiner::MaxSumExp, 0, {logits.rank() - 1});
   return {cast(where(unsqueeze(largest == -infinity, -1), 0, mixed), q.dtype()),
           logsumexp(logits, {-1})};

@@ -1,8 +1,18 @@
 #include "ir/graph.h"
 
+#include "llvm/ADT/STLExtras.h"
+#include "support/dtype.h"
 #include "support/error.h"
 
 namespace fusewright {
+
+bool Node::jumps() const {
+  const bool rounds =
+      kind == NodeKind::Elementwise &&
+      (infoOf(op).rule == TypeRule::Rounding || op == Op::Copysign ||
+       llvm::is_contained({Op::FloorDivide, Op::TruncDivide, Op::Remainder, Op::Fmod}, op));
+  return rounds || isQuantized(dtype) || categoryOf(dtype) < Category::Float;
+}
 
 bool Node::isView() const {
   switch (kind) {

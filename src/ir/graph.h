@@ -57,7 +57,8 @@ enum class NodeKind : uint8_t {
   /// [N, C, lengths...] with the filters [F, C / `part`, sizes...], which move by `slides`.
   Convolution,
   // Only `fuseAttention` makes these, of f32. One kernel computes both, and all between them.
-  Scores,  ///< As Matmul, with no bias.
+  /// As Matmul, with no bias. `value` is a DType that holds its operands and the values exactly.
+  Scores,
   /// Over the last axis of x, the logits. Parts 0 and 1 are MaxSumExp's, and part 2 is their
   /// softmax times operand 1. Where an operand 2 holds, the logit is -inf whatever the score.
   Attention,
@@ -110,6 +111,10 @@ struct Node {
   int rank() const { return static_cast<int>(shape.size()); }
   /// Broadcast, Permute, Reshape, Slice, Flip or Window.
   bool isView() const;
+  /// Whether the smallest change in an operand can change the result by a whole step.
+  bool jumps() const;
+  /// For Scores.
+  DType operandType() const { return static_cast<DType>(std::get<int64_t>(value)); }
   bool isProduct() const { return kind == NodeKind::Matmul || kind == NodeKind::Convolution; }
   /// It is in memory, and no kernel computes it.
   bool isGiven() const {

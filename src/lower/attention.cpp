@@ -13,7 +13,9 @@ class AttentionLowering {
   AttentionLowering(const AttentionSpace& mapped, const AttentionSchedule& schedule)
       : mapped_(mapped),
         kernel_{.pool = mapped.space.pool,
-                .threads = 1,
+                .threads = schedule.threads,
+                .dynamic_shared_bytes = schedule.shared_bytes,
+                .resident = schedule.resident,
                 .buffers = mapped.space.buffers,
                 .lanes = bit(0)},
         lowered_{.pool = mapped.space.pool},
@@ -34,17 +36,21 @@ class AttentionLowering {
     };
     const Lanes in_depth{row, along(pieces_.depth_vector), pieces_.depth};
     const Lanes in_width{row, along(pieces_.width_vector), pieces_.width};
-    const Lanes in_rows{along(pieces_.group), along(pieces_.group), pieces_.row.count};
-    pieces_.query = lower(mapped_.query, in_depth);
-    pieces_.key_vector = lower(mapped_.key, in_depth);
-    pieces_.value_vector = lower(mapped_.value, in_width);
+    // A GPU's skeleton spreads scores and outputs over its threads.
+    const IndexExpr rows = kernel_.isForCpu() ? along(pieces_.group) : row;
+    const Lanes in_rows{rows, rows, pieces_.row.count};
+    const Lanes in_column{row, IndexExpr(*pieces_.column.variable), pieces_.width};
+    pieces_.query = lower(asOperand(mapped_.query), in_depth);
+    pieces_.key_vector = lower(asOperand(mapped_.key), in_depth);
+    pieces_.value_vector = lower(asOperand(mapped_.value), in_width);
     pieces_.logit = lower(mapped_.logit, in_rows);
     if (mapped_.hidden >= 0) pieces_.hidden = lower(mapped_.hidden, in_rows);
     llvm::SmallVector<int, 3> stores;
     for (const auto& [number, operation] : llvm::enumerate(mapped_.space.operations)) {
       if (operation.kind == Kind::Store) stores.push_back(static_cast<int>(number));
     }
-    pieces_.output = lower(stores, in_width);
+    pieces_.output = lower(stores, kernel_.isForCpu() ? in_width : in_column);
+    pieces_.output.result = -1;
     kernel_.blocks = pieces_.batch.count * ceilDiv(pieces_.group.count, pieces_.schedule.groups);
     kernel_.attention = std::make_shared<AttentionPieces>(pieces_);
     return std::move(kernel_);
@@ -82,9 +88,18 @@ class AttentionLowering {
     pieces_.key = addLoop("key", mapped_.keys().extent);
     pieces_.depth_vector = addLoop("depth_vector", ceilDiv(pieces_.depth, lanes));
     pieces_.width_vector = addLoop("width_vector", ceilDiv(pieces_.width, lanes));
-    // The products' own loops, whose counts must be among the parameters too.
+    pieces_.column = addLoop("column", pieces_.width);
+    // Its count must be among the parameters too.
     addLoop("depth", pieces_.depth);
-    addLoop("width", pieces_.width);
+  }
+
+  /// Without a cast that the skeleton would only undo.
+  int asOperand(int id) const {
+    const std::vector<Operation>& operations = mapped_.space.operations;
+    const Operation& own = operations[id];
+    const bool widens = own.kind == Kind::Elementwise && own.op == Op::Cast &&
+                        operations[own.operands[0]].dtype == pieces_.schedule.operand_type;
+    return widens ? own.operands[0] : id;
   }
 
   llvm::BitVector neededFor(llvm::ArrayRef<int> results) const {

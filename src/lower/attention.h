@@ -30,6 +30,8 @@ struct AttentionPieces {
   /// Over the vectors of a query or a key, and of a value or an output.
   Loop depth_vector;
   Loop width_vector;
+  /// Over the elements of an output.
+  Loop column;
   Quantity depth;
   Quantity width;
 
@@ -37,10 +39,10 @@ struct AttentionPieces {
   Piece query;
   Piece key_vector;
   Piece value_vector;
-  /// For one key and a group. `hidden` may be empty.
+  /// For one key and a group or, on a GPU, one row. `hidden` may be empty.
   Piece logit;
   Piece hidden;
-  /// The stores for one vector of a row.
+  /// The stores for one vector of a row or, on a GPU, one column.
   Piece output;
 };
 

@@ -8,7 +8,7 @@ namespace {
 
 /// [batch, heads, length, size], from that or from [batch, length, heads * size].
 Value inHeads(const Node& node, size_t input, const char* count) {
-  const Value x = node[input];
+  Value x = node[input];
   require(x.rank() == 3 || x.rank() == 4, "its inputs need 3 or 4 axes");
   if (x.rank() == 4) return x;
   const auto heads = node.required<int64_t>(count);
@@ -31,7 +31,7 @@ Value groupedProduct(const Value& a, const Value& b) {
 Value withGivenMask(const Value& logits, Value mask) {
   require(mask.rank() > 0, "its mask needs an axis");
   const bool is_bool = mask.dtype() == DType::Bool;
-  const Extent lacking = logits.shape()[3] - mask.shape().back();
+  const Extent lacking = max(logits.shape()[3] - mask.shape().back(), 0);
   if (lacking != 0) mask = pad(mask, -1, 0, lacking, is_bool ? Value(false) : Value(-HUGE_VAL));
   mask = broadcast(mask, logits.shape());
   return is_bool ? where(mask, logits, -HUGE_VAL) : logits + cast(mask, logits.dtype());

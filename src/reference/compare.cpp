@@ -86,14 +86,16 @@ struct Mismatches {
 };
 
 template <class T>
-Mismatches findMismatches(const Tensor& got, const Tensor& want,
-                          std::optional<Tolerance> tolerance) {
+Mismatches findMismatches(const Tensor& got, const Tensor& want, std::optional<Tolerance> tolerance,
+                          bool skips_nans) {
   const llvm::ArrayRef got_elements(static_cast<const T*>(got.data()), got.numel());
   const llvm::ArrayRef want_elements(static_cast<const T*>(want.data()), want.numel());
   if (tolerance) tolerance->absolute += tolerance->relative * rootMeanSquare(want_elements);
   Mismatches mismatches;
   for (size_t i = 0; i < got_elements.size(); ++i) {
     if (elementsMatch(got_elements[i], want_elements[i], tolerance)) continue;
+    if (skips_nans && std::isnan(castElement<std::complex<double>>(want_elements[i]).real()))
+      continue;
     if (mismatches.count++ == 0) mismatches.first = static_cast<int64_t>(i);
   }
   return mismatches;
@@ -127,15 +129,6 @@ bool isInexact(const Node& node) {
   return op == Op::Pow || infoOf(op).rule == TypeRule::Float;
 }
 
-/// Whether the smallest change in an operand can change the result by a whole step.
-bool jumps(const Node& node) {
-  const bool rounds =
-      node.kind == NodeKind::Elementwise &&
-      (infoOf(node.op).rule == TypeRule::Rounding || node.op == Op::Copysign ||
-       llvm::is_contained({Op::FloorDivide, Op::TruncDivide, Op::Remainder, Op::Fmod}, node.op));
-  return rounds || isQuantized(node.dtype) || categoryOf(node.dtype) < Category::Float;
-}
-
 }  // namespace
 
 std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want, Match match,
@@ -155,8 +148,8 @@ std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want
     tolerance = toleranceOf(coarser(dtype, leeway.precision).value_or(dtype));
   // Bools are compared as bytes, so that one which is neither 0 nor 1 is found and shown.
   const DType read_as = dtype == DType::Bool ? DType::U8 : dtype;
-  const Mismatches mismatches =
-      visitDType(read_as, [&]<class T>(T) { return findMismatches<T>(a, b, tolerance); });
+  const Mismatches mismatches = visitDType(
+      read_as, [&]<class T>(T) { return findMismatches<T>(a, b, tolerance, leeway.skips_nans); });
   if (mismatches.count <= (leeway.has_ties ? b.numel() / 1000 : 0)) return std::nullopt;
   return fmt::format("at {} got {}, but expected {} ({} of {} elements differ)",
                      indexText(mismatches.first, b.shape()),
@@ -168,16 +161,22 @@ std::vector<Leeway> leewayOf(const Graph& graph) {
   std::vector<Leeway> by_node(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    auto& [precision, has_ties] = by_node[id];
+    auto& [precision, has_ties, skips_nans] = by_node[id];
     for (const NodeId operand : node.operands) {
       precision = coarser(precision, by_node[operand].precision);
       has_ties |= by_node[operand].has_ties;
+      skips_nans |= by_node[operand].skips_nans;
     }
-    has_ties |= precision && jumps(node);
+    has_ties |= precision && node.jumps();
     if (precision || isInexact(node)) precision = coarser(precision, node.dtype);
     // The GPU's tanh instruction is good to 11 bits, as an f16 is.
     if (node.kind == NodeKind::Elementwise && node.op == Op::FastTanh && node.dtype == DType::F32)
       precision = coarser(precision, DType::F16);
+    // Tensor cores take the weights in the operands' type. In any type, the last bit of a logit
+    // near 10,000 moves its weight as far as that of an f16.
+    if (node.kind == NodeKind::Scores)
+      precision = coarser(coarser(precision, DType::F16), node.operandType());
+    skips_nans |= node.kind == NodeKind::Attention && node.operands.size() > 2;
   }
   std::vector<Leeway> by_output;
   by_output.reserve(graph.outputs.size());

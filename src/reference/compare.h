@@ -27,6 +27,8 @@ struct Leeway {
   /// An inexact value decides a comparison, a position or a whole number, so a near tie may go
   /// either way. One element in a thousand may then be anything.
   bool has_ties = false;
+  /// A fused attention may skip masked keys, and so the NaNs that the reference gets from them.
+  bool skips_nans = false;
 
   Match match() const { return precision ? Match::Close : Match::Exact; }
   bool operator==(const Leeway&) const = default;

@@ -12,9 +12,31 @@ constexpr int keys_per_tile = 64;
 constexpr int64_t max_block_rows = 256;
 constexpr int64_t blocks_per_core = 4;
 
-}  // namespace
+AttentionSchedule forGpu(const AttentionSpace& mapped) {
+  constexpr int lanes = max_access_bytes / 2;
+  // A warp multiplies 16 rows at once. With four, several blocks fit an SM and hide each other's
+  // softmax.
+  constexpr int warps = 4;
+  constexpr int rows = 16 * warps;
+  // As in runtime/attention.cuh.
+  const auto row_bytes = [](const Axis& size) {
+    return static_cast<int>(ceilDiv(size.extent.value, int64_t{16}) * 16 + lanes) * 2;
+  };
+  // A thread has half as many registers for its outputs as a value has elements, and for its scores
+  // as a tile has keys.
+  const int keys =
+      std::max(mapped.depth().extent.value, mapped.width().extent.value) > 128 ? 32 : 64;
+  return {
+      .operand_type = mapped.operand_type,
+      .lanes = lanes,
+      .groups = rows / lanes,
+      .keys = keys,
+      .threads = warps * warp_size,
+      .shared_bytes = (rows + keys) * row_bytes(mapped.depth()) + keys * row_bytes(mapped.width()),
+      .resident = mapped.width().extent.value > 64 ? 2 : 3};
+}
 
-AttentionSchedule scheduleAttention(const AttentionSpace& mapped, const DeviceInfo& device) {
+AttentionSchedule forCpu(const AttentionSpace& mapped, const DeviceInfo& device) {
   const IterationSpace& space = mapped.space;
   const int64_t rows = space.points(mapped.rows);
   const int64_t batches =
@@ -36,6 +58,12 @@ AttentionSchedule scheduleAttention(const AttentionSpace& mapped, const DeviceIn
           .run = rows > register_lanes ? 128 : 16};
 }
 
+}  // namespace
+
+AttentionSchedule scheduleAttention(const AttentionSpace& mapped, const DeviceInfo& device) {
+  return device.isCpu() ? forCpu(mapped, device) : forGpu(mapped);
+}
+
 double multiplicationsOf(const AttentionSpace& mapped) {
   auto count = static_cast<double>(mapped.depth().extent.value + mapped.width().extent.value);
   for (const Axis& axis : llvm::drop_end(mapped.space.axes, 2))
@@ -44,10 +72,10 @@ double multiplicationsOf(const AttentionSpace& mapped) {
 }
 
 std::string describe(const AttentionSchedule& schedule, const AttentionSpace& mapped) {
-  return fmt::format(
-      "{} queries share their keys: {} vectors of {} for each block, tiles of {} keys{}",
-      mapped.space.points(mapped.rows), schedule.groups, schedule.lanes, schedule.keys,
-      mapped.hidden >= 0 ? ", skipped where they are masked" : "");
+  return fmt::format("{} queries share their keys: {} for each block, in {}, by tiles of {} keys{}",
+                     mapped.space.points(mapped.rows), schedule.groups * schedule.lanes,
+                     dtypeName(schedule.operand_type), schedule.keys,
+                     mapped.hidden >= 0 ? ", skipped where they are masked" : "");
 }
 
 }  // namespace fusewright

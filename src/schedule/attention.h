@@ -7,12 +7,20 @@
 namespace fusewright {
 
 struct AttentionSchedule {
+  /// What queries, keys and values are multiplied in.
+  DType operand_type = DType::F32;
   /// Of a vector, and so the queries of a group.
   int lanes = 0;
   /// The groups of a block, which all use each tile of keys and values once it is loaded.
   int groups = 0;
   /// Of a tile.
   int keys = 0;
+  int threads = 1;
+  int shared_bytes = 0;
+  /// The blocks that share an SM's registers.
+  int resident = 0;
+
+  // For a CPU.
   /// The vectors that a product sums in registers at once.
   int sums = 0;
   /// A score's terms are summed in runs of this many, which keeps its rounding errors small.

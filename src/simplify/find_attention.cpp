@@ -38,10 +38,19 @@ class Matcher {
     return op(id, wanted);
   }
 
+  /// Whether it is a view that keeps the elements in order, of rows with one for each key.
   bool keepsKeys(const Node& node) const {
     const Node& from = graph_[node.operands[0]];
-    return node.kind == NodeKind::Reshape && from.rank() > 0 && from.shape.back() == keys_;
+    llvm::ArrayRef<Extent> shape = from.shape;
+    // An einsum adds axes of one element, and moves them about.
+    while (!shape.empty() && shape.back() == 1 && keys_ != 1) shape = shape.drop_back();
+    if (shape.empty() || shape.back() != keys_) return false;
+    if (node.kind != NodeKind::Permute) return node.kind == NodeKind::Reshape;
+    auto order = node.axes;
+    llvm::erase_if(order, [&](int axis) { return from.shape[axis] == 1; });
+    return llvm::is_sorted(order);
   }
+  bool endsInKeys(NodeId id) const { return graph_[id].shape.back() == keys_; }
 
   /// Past reshapes, copies, and the rounding to the values' dtype.
   NodeId pastMoves(NodeId id) {
@@ -161,7 +170,7 @@ class Matcher {
         found_.path.push_back(id);
     }
     inner_.insert(found_.path.begin(), found_.path.end());
-    return found_.path.back() == logits;
+    return found_.path.back() == logits && endsInKeys(found_.path[0]) && endsInKeys(logits);
   }
 
   /// False if one of them cannot wait for the output.

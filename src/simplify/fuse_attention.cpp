@@ -21,23 +21,51 @@ struct Implementation {
   Features supported;
 };
 
+constexpr const char* several_dtypes = "operands of several dtypes";
+constexpr const char* named_heads = "a named head size";
+// Its outputs would not fit a GPU thread's registers.
+constexpr const char* wide_heads = "heads of more than 256";
+
 const std::vector<Implementation>& implementations() {
-  static const std::vector<Implementation> all{{"cpu", {"a CPU", "f16", "bf16", "f32"}}};
+  static const std::vector<Implementation> all{
+      {"mma.sync", {"a GPU", "f16", "bf16"}},
+      {"cpu", {"a CPU", "f16", "bf16", "f32", several_dtypes, named_heads, wide_heads}}};
   return all;
 }
 
-Features featuresOf(const Graph& graph, const WrittenAttention& attention, Libraries libraries) {
+/// The narrowest that are known to hold the queries, the keys, and the weights with the values.
+std::array<DType, 3> operandTypesOf(const Graph& graph, const WrittenAttention& attention) {
+  const auto narrowest = [&](NodeId id) {
+    const Node& node = graph[viewedNode(graph, id)];
+    if (node.kind != NodeKind::Elementwise || node.op != Op::Cast || node.dtype != DType::F32)
+      return node.dtype;
+    const DType from = graph[node.operands[0]].dtype;
+    return from == DType::F16 || from == DType::BF16 ? from : node.dtype;
+  };
   const Node& scores = graph[attention.path[0]];
-  const Node& output = graph[attention.output];
-  Features required{libraries == Libraries::None  ? "batch invariance or an empty sum"
+  return {narrowest(scores.operands[0]), narrowest(scores.operands[1]),
+          graph[attention.output].dtype};
+}
+
+Features featuresOf(const Graph& graph, const WrittenAttention& attention, Libraries libraries) {
+  Features required{libraries == Libraries::None
+                        ? "generated products, for batch invariance or an empty sum"
                     : libraries == Libraries::Cpu ? "a CPU"
                                                   : "a GPU"};
-  for (const DType dtype : {scores.dtype, graph[attention.max].dtype, output.dtype}) {
-    if (!llvm::is_contained(required, dtypeName(dtype))) required.push_back(dtypeName(dtype));
+  const auto require = [&](std::string_view feature, bool condition = true) {
+    if (condition && !llvm::is_contained(required, feature)) required.push_back(feature);
+  };
+  const auto types = operandTypesOf(graph, attention);
+  for (const DType dtype : types) require(dtypeName(dtype));
+  require(several_dtypes, !llvm::all_equal(types));
+  const DType logits = graph[attention.max].dtype;
+  require(dtypeName(logits), logits != DType::F32);
+  for (const NodeId id : {graph[attention.path[0]].operands[0], attention.output}) {
+    const std::optional<int64_t> size = graph[id].shape.back().constant();
+    require(named_heads, !size);
+    require(wide_heads, size > 256);
+    require("heads of more than 576", size > max_head_size);
   }
-  const auto is_wide = [](const Extent& size) { return size.constant() > max_head_size; };
-  if (is_wide(graph[scores.operands[0]].shape.back()) || is_wide(output.shape.back()))
-    required.emplace_back("heads of more than 576");
   return required;
 }
 
@@ -50,7 +78,11 @@ class Fuser {
         attention_(attention),
         builder_(builder),
         new_ids_(new_ids),
-        rounded_(graph[attention.path[0]].dtype) {}
+        widened_(graph[attention.path[0]].dtype) {
+    // A comparison could turn the least rounding into another mask.
+    if (llvm::any_of(attention.path, [&](NodeId id) { return graph[id].jumps(); }))
+      widened_ = DType::F32;
+  }
 
   void run() {
     for (const NodeId id : attention_.path) {
@@ -86,17 +118,27 @@ class Fuser {
     builder_.setName(new_ids_[id], node.name);
   }
 
-  /// The node, with f32 in place of the dtype that the scores were rounded to.
+  Value scoresOf(Node node) const {
+    const auto types = operandTypesOf(graph_, attention_);
+    const DType wanted = node.dtype == widened_ ? DType::F32 : node.dtype;
+    const std::vector operands{cast(old(node.operands[0]), DType::F32),
+                               cast(old(node.operands[1]), DType::F32)};
+    node.kind = NodeKind::Scores;
+    node.dtype = DType::F32;
+    node.value = static_cast<int64_t>(llvm::all_equal(types) ? types[0] : DType::F32);
+    return cast(builder_.add(std::move(node), operands), wanted);
+  }
+
   Value exactOf(Node node) const {
+    if (node.kind == NodeKind::Matmul) return scoresOf(std::move(node));
     std::vector<Value> operands;
     for (const NodeId id : node.operands) {
       const Value operand = exact_.contains(id) ? exact_.at(id) : old(id);
-      operands.push_back(operand.dtype() == rounded_ ? cast(operand, DType::F32) : operand);
+      operands.push_back(operand.dtype() == widened_ ? cast(operand, DType::F32) : operand);
     }
-    if (node.dtype == rounded_) node.dtype = DType::F32;
+    if (node.dtype == widened_) node.dtype = DType::F32;
     if (node.kind == NodeKind::Elementwise && node.op == Op::Cast)
       return cast(operands[0], node.dtype);
-    if (node.kind == NodeKind::Matmul) node.kind = NodeKind::Scores;
     return builder_.add(std::move(node), operands);
   }
 
@@ -111,12 +153,12 @@ class Fuser {
     if (node.kind == NodeKind::Matmul || categoryOf(node.dtype) != Category::Float)
       return std::nullopt;
     const auto operand = [&](int number) { return hiddenAt(node.operands[number], node.shape); };
-    if (node.kind == NodeKind::Reshape) {
+    if (node.isView()) {
       const OptionalValue inner = operand(0);
       return inner ? OptionalValue(reshape(*inner, node.shape)) : inner;
     }
     if (node.op == Op::Clone ||
-        (node.op == Op::Cast && (node.dtype == DType::F32 || node.dtype == rounded_)))
+        (node.op == Op::Cast && (node.dtype == DType::F32 || node.dtype == widened_)))
       return operand(0);
     if (node.op == Op::Mul || node.op == Op::Div) {
       const double factor = uniformValue(graph_, node.operands[1]).value_or(0);
@@ -135,7 +177,8 @@ class Fuser {
   const WrittenAttention& attention_;
   GraphBuilder& builder_;
   std::vector<NodeId>& new_ids_;
-  DType rounded_;
+  /// The scores are in f32 wherever they were rounded to this.
+  DType widened_;
   /// For the nodes of the path.
   std::map<NodeId, Value> exact_;
   std::map<NodeId, OptionalValue> hidden_;

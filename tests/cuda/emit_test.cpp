@@ -87,6 +87,23 @@ TEST(Emit, AnyNameStaysText) {
             0);
 }
 
+TEST(Nvrtc, CompilesAttentionForEveryChipWithoutSpills) {
+  for (const auto& [arch, type] : {std::pair("sm_80", "f16[8, 1000, 64]"),
+                                   {"sm_89", "bf16[8, 1000, 256]"},
+                                   {"sm_90", "bf16[8, 1000, 128]"},
+                                   {"sm_100", "f16[8, 1000, 35]"},
+                                   {"sm_120", "bf16[8, 1000, 80]"}}) {
+    const DeviceInfo device = knownDevice(arch);
+    const Fusion fusion = parseFusion(fmt::format(
+        "fusion f(q: {0}, k: {0}, v: {0}) {{ return attention(q, k, v, causal=true) }}", type));
+    const Plan plan = planOf(fusion, {}, device);
+    ASSERT_THAT(schedulersOf(plan), testing::ElementsAre("attention"));
+    const Kernel& kernel = plan.steps[0].kernel;
+    EXPECT_LE(kernel.dynamic_shared_bytes, device.maxSharedBytes());
+    EXPECT_EQ(compileEach({emitCuda({&kernel})}, device)[0].spilled_bytes, 0) << arch;
+  }
+}
+
 TEST(Nvrtc, CompilesEveryExampleForEveryChipWithoutSpills) {
   for (const char* arch : {"sm_80", "sm_89", "sm_90", "sm_100", "sm_120"}) {
     const DeviceInfo device = knownDevice(arch);

@@ -61,6 +61,16 @@ inline int blockNumber() {
 inline void barrier() {
   emulatedBarrier();
 }
+inline bool anyInBlock(bool condition) {
+  static bool any;
+  any = false;
+  barrier();
+  any |= condition;
+  barrier();
+  const bool result = any;
+  barrier();
+  return result;
+}
 inline int blockCount() {
   return emulatedBlockCount();
 }
@@ -122,6 +132,87 @@ inline unsigned roundToF16(float low, float high) {
 }
 inline float widenF16(unsigned short bits) {
   return __builtin_bit_cast(_Float16, bits);
+}
+
+/// A copy spoils its destination at once, and arrives only when it is awaited.
+struct Copy {
+  void* to;
+  const void* from;
+};
+static struct {
+  Copy copies[64];
+  int count;
+} started[1024];
+
+template <class T>
+void startCopy(T* to, const T* from, long long at, bool wanted) {
+  static const char zeros[16] = {};
+  const void* source = wanted ? static_cast<const void*>(from + at) : zeros;
+  if ((reinterpret_cast<unsigned long>(to) |
+       reinterpret_cast<unsigned long>(wanted ? from + at : from)) %
+          16 !=
+      0)
+    __builtin_trap();
+  auto& own = started[threadNumber()];
+  own.copies[own.count++] = {to, source};
+  __builtin_memset(to, 0xff, 16);
+}
+inline void awaitCopies() {
+  auto& own = started[threadNumber()];
+  for (; own.count > 0; --own.count)
+    memcpy(own.copies[own.count - 1].to, own.copies[own.count - 1].from, 16);
+}
+
+/// Runs `use` with what each lane of the warp passes.
+template <class T, class Use>
+void withAllLanes(const T& own, Use use) {
+  static T lanes[32];
+  // No other warp runs between two shuffles.
+  lanes[threadNumber() % 32] = own;
+  emulatedShuffle(0, 0);
+  use(lanes, threadNumber() % 32);
+  emulatedShuffle(0, 0);
+}
+
+inline void loadSquares(unsigned (&pairs)[4], const void* row, bool transposed = false) {
+  if (reinterpret_cast<unsigned long>(row) % 16 != 0) __builtin_trap();
+  withAllLanes(static_cast<const unsigned short*>(row), [&](const auto& rows, int lane) {
+    for (int square = 0; square < 4; ++square) {
+      const auto at = [&](int i, int j) -> unsigned {
+        return transposed ? rows[8 * square + j][i] : rows[8 * square + i][j];
+      };
+      pairs[square] = at(lane / 4, lane % 4 * 2) | at(lane / 4, lane % 4 * 2 + 1) << 16;
+    }
+  });
+}
+inline void loadTransposedSquares(unsigned (&pairs)[4], const void* row) {
+  loadSquares(pairs, row, true);
+}
+
+/// The layouts are those of "Matrix Fragments for mma.m16n8k16" in the PTX ISA.
+template <class Widen>
+void multiplyFragments(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1,
+                       Widen widen) {
+  struct Fragments {
+    unsigned a[4], b[2];
+  };
+  withAllLanes(Fragments{{a[0], a[1], a[2], a[3]}, {b0, b1}}, [&](const auto& lanes, int lane) {
+    for (int own = 0; own < 4; ++own) {
+      const int column = lane % 4 * 2 + own % 2;
+      for (int k = 0; k < 16; ++k) {
+        const unsigned left = lanes[lane / 4 * 4 + k % 8 / 2].a[k / 8 * 2 + own / 2];
+        const unsigned right = lanes[column * 4 + k % 8 / 2].b[k / 8];
+        sums[own] += widen(left >> k % 2 * 16) * widen(right >> k % 2 * 16);
+      }
+    }
+  });
+}
+inline void multiplyAddBf16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  multiplyFragments(sums, a, b0, b1,
+                    [](unsigned bits) { return __builtin_bit_cast(float, bits << 16); });
+}
+inline void multiplyAddF16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  multiplyFragments(sums, a, b0, b1, widenF16);
 }
 
 inline float fastExp2(float x) {

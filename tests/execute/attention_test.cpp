@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <cmath>
 
 #include "harness/fixtures.h"
@@ -25,13 +27,16 @@ Plan planOnCpu(const std::string& body) {
 }
 
 /// One query for each row of the mask, and two keys that it likes equally, with the values 1 and 3.
-std::vector<double> meanOfVisible(const std::string& y, const std::vector<double>& mask) {
+std::vector<double> meanOfVisible(const std::string& y, DType dtype,
+                                  const std::vector<double>& mask) {
   const int64_t rows = std::ssize(mask) / 2;
   const Trial trial = agreed(
-      "fusion f(q: f32[n, 1], k: f32[2, 1], v: f32[2, 1], mask: f32[n, 2]) { return " + y + " }",
-      {tabulate(F32, {rows, 1}, [](int64_t) { return 0; }), noise(F32, {2, 1}),
-       viewOf(tensorOf(F32, {1, 3}), {2, 1}, {1, 1}),
-       viewOf(tensorOf(F32, mask), {rows, 2}, {2, 1})},
+      fmt::format(
+          "fusion f(q: {0}[n, 1], k: {0}[2, 1], v: {0}[2, 1], mask: {0}[n, 2]) {{ return {1} }}",
+          dtypeName(dtype), y),
+      {tabulate(dtype, {rows, 1}, [](int64_t) { return 0; }), noise(dtype, {2, 1}),
+       viewOf(tensorOf(dtype, {1, 3}), {2, 1}, {1, 1}),
+       viewOf(tensorOf(dtype, mask), {rows, 2}, {2, 1})},
       closely());
   return elementsOf(trial.outputs()[0]);
 }
@@ -39,9 +44,11 @@ std::vector<double> meanOfVisible(const std::string& y, const std::vector<double
 TEST(Attention, GivesZeroForARowThatSeesNothingOnlyAsTheComposite) {
   const std::string written = "matmul(softmax(matmul(q, transpose(k, 0, 1)) + mask, -1), v)";
   const std::vector<double> mask{0, 0, -infinity, 0, -infinity, -infinity, NAN, 0, infinity, 0};
-  EXPECT_THAT(meanOfVisible("attention(q, k, v, mask)", mask),
-              ElementsAre(2, 3, 0, IsNan(), IsNan()));
-  EXPECT_THAT(meanOfVisible(written, mask), ElementsAre(2, 3, IsNan(), IsNan(), IsNan()));
+  for (const DType dtype : {F32, BF16}) {
+    EXPECT_THAT(meanOfVisible("attention(q, k, v, mask)", dtype, mask),
+                ElementsAre(2, 3, 0, IsNan(), IsNan()));
+    EXPECT_THAT(meanOfVisible(written, dtype, mask), ElementsAre(2, 3, IsNan(), IsNan(), IsNan()));
+  }
 }
 
 TEST(Attention, HasTheLogSumExpOfItsLogits) {
@@ -65,11 +72,36 @@ TEST(Attention, IsOneKernelWithItsScoreFunctionItsLoadsAndItsEpilogue) {
   EXPECT_THAT(plan.steps[0].kernel.comment, testing::HasSubstr("skipped where they are masked"));
 }
 
+TEST(Attention, IsFoundThroughViewsThatKeepTheOrderOfItsScores) {
+  const auto schedulers = [](const std::string& view) {
+    return schedulersOf(
+        planOnCpu("s = matmul(k, transpose(k, 1, 2))\n y = matmul(softmax(" + view + ", -1), v)"));
+  };
+  EXPECT_THAT(schedulers("squeeze(transpose(unsqueeze(s, 2), 2, 3), 3)"), ElementsAre("attention"));
+  EXPECT_THAT(schedulers("transpose(s, 1, 2)"), Not(Contains("attention")));
+}
+
 TEST(Attention, IsNotFusedIfItsWeightsHaveAnotherUserOrAnotherAxis) {
   for (const char* y : {"matmul(p, v) + sum(p * p, [-1], true)", "matmul(softmax(s, 1), v)"}) {
     const Plan plan =
         planOnCpu(std::string("s = matmul(q, transpose(k, 1, 2))\n p = softmax(s, -1)\n y = ") + y);
     EXPECT_THAT(schedulersOf(plan), Not(Contains("attention"))) << y;
+  }
+}
+
+TEST(Attention, IsFusedIn16BitsForAnyAlignmentAndOverSeveralTiles) {
+  for (const auto& [dtype, size, offset] : {std::tuple(BF16, 64, 0), {F16, 40, 1}, {F16, 256, 0}}) {
+    const auto heads = [&](int64_t count, int64_t length) {
+      return viewOf(noise(dtype, {count * length * size + offset}), {count, length, size},
+                    {length * size, size, 1}, offset);
+    };
+    const Trial trial = agreed(
+        fmt::format(
+            "fusion f(q: {0}[2, n, {1}], k: {0}[1, m, {1}]) {{\n"
+            "return attention(q, k, k, iota(m) <= unsqueeze(iota(n), 1) + 60, scale=0.02) }}",
+            dtypeName(dtype), size),
+        {heads(2, 70), heads(1, 200)}, closely());
+    EXPECT_THAT(schedulersOf(trial.plan()), ElementsAre("attention"));
   }
 }
 

@@ -34,7 +34,11 @@ class AttentionMaker {
 
   /// Around the edges of vectors, tiles and blocks.
   Extent length() { return extent(dice_.pick({1, 1, 2, 7, 16, 17, 31, 33, 64, 65, 129, 300})); }
-  Extent headSize() { return extent(dice_.pick({1, 5, 16, 32, 40, 64})); }
+  Extent headSize() {
+    const int size = dice_.pick({1, 5, 16, 16, 32, 32, 40, 64, 136});
+    // A GPU fuses only constant ones.
+    return dice_.oneIn(4) ? extent(size) : size;
+  }
 
   Value input(const Shape& shape, DType dtype) {
     return builder_.tensor(fmt::format("{}{}", whole_prefix, inputs_++), dtype, shape);
@@ -121,7 +125,7 @@ class AttentionMaker {
   FusionBuilder builder_{"attention"};
   Sizes sizes_;
   int inputs_ = 0;
-  DType dtype_ = dice_.pick({DType::F32, DType::F32, DType::F16, DType::BF16});
+  DType dtype_ = dice_.pick({DType::F32, DType::F16, DType::BF16});
   Extent batch_ = extent(dice_.between(1, 2));
   Extent queries_ = length();
   Extent keys_ = length();

@@ -121,7 +121,7 @@ TEST_P(RandomFusions, AgreeOnProducts) {
 }
 
 TEST_P(RandomFusions, AgreeOnAttention) {
-  const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", testsOnCpu() ? 25 : 2);
+  const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", testsOnCpu() ? 25 : 12);
   const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
   int fused = 0;
   const auto observe = [&](const Plan& plan) {
@@ -132,7 +132,7 @@ TEST_P(RandomFusions, AgreeOnAttention) {
   if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
     FAIL() << report(*failure);
   RecordProperty("fused", fused);
-  EXPECT_GE(fused, testsOnCpu() ? count / 3 : 0);
+  EXPECT_GE(fused, count / (testsOnCpu() ? 3 : 12));
 }
 
 INSTANTIATE_TEST_SUITE_P(Parts, RandomFusions, testing::Range(0, 4));

@@ -1,4 +1,6 @@
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +10,11 @@ from fusewright._torch.backend import compile_graph
 os.environ["FUSEWRIGHT_CACHE_DIR"] = "off"
 
 DEVICE = "cuda" if os.environ.get("FUSEWRIGHT_TEST_DEVICE") == "cuda" else "cpu"
+ROOT = Path(__file__).parents[2]
+
+
+def cli(*words):
+    return subprocess.run([ROOT / "build/bin/fusewright", *words], capture_output=True, text=True)
 
 
 @pytest.fixture

@@ -2,17 +2,16 @@
 
 import logging
 import random
-import subprocess
-from pathlib import Path
+import re
 
 import fusewright
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import ROOT, cli
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
-ROOT = Path(__file__).parents[2]
 LENGTHS = [1, 2, 31, 33, 64, 65, 129, 257, 700]
 
 
@@ -83,14 +82,47 @@ def test_the_scores_are_never_stored(compiled):
     assert_close(compiled(window)(q, k, v), v)
 
 
+def test_einsums_are_fused_too(compiled, caplog, tmp_path):
+    def f(q, k, v):
+        weights = torch.einsum("bhqd,bhkd->bhqk", q, k).softmax(-1)
+        return torch.einsum("bhqk,bhkd->bhqd", weights, v)
+
+    args = [heads(3, length, 8, torch.float32) for length in (5, 70, 70)]
+    with caplog.at_level(logging.DEBUG, "fusewright"):
+        assert_close(compiled(f)(*args), f(*args))
+    path = tmp_path / "graph.fuse"
+    path.write_text(re.search(r"^fusion graph.*?^}", caplog.text, re.M | re.S)[0])
+    assert "kernel 0: attention" in cli("explain", path, "--device", "cpu").stdout
+
+
+def test_scores_that_are_compared_keep_their_rounding(compiled):
+    def f(q, k, v, best):
+        scores = q @ k.mT
+        return scores.masked_fill(scores < best, -torch.inf).softmax(-1) @ v
+
+    # Whole numbers, so that the order of a sum changes nothing.
+    q, k, v = (torch.randint(-40, 40, (2, 37, 16)).bfloat16() for _ in range(3))
+    args = q, k, v, (q @ k.mT).amax(-1, keepdim=True)
+    assert_close(compiled(f)(*args), f(*args))
+
+
+@pytest.mark.parametrize("masked", [-1e4, -torch.inf])
+def test_check_mode_allows_for_large_logits_and_skipped_nans(compiled, masked):
+    q, k, v = (6 * heads(2, 200, 64, torch.float32) for _ in range(3))
+    mask = torch.zeros(200, 200)
+    mask[:, 128:] = masked
+    mask[0] = -1e4 + mask[0]
+    v[:, :, 128:] = torch.nan if masked == -torch.inf else 0
+    fast = compiled(lambda: (q @ k.mT + mask).softmax(-1) @ v, options={"check": True})
+    assert fast().isfinite().all()
+
+
 def test_the_manuals_example_passes_its_check(tmp_path):
     path = tmp_path / "a.fuse"
     path.write_text((ROOT / "docs/attention.md").read_text().split("```")[1])
     flags = ["--size", "h=2", "--size", "n=300", "--device", "cpu", "--check"]
-    result = subprocess.run(
-        [ROOT / "build/bin/fusewright", "run", path, *flags], capture_output=True
-    )
-    assert b"check passed" in result.stdout, result.stderr
+    result = cli("run", path, *flags)
+    assert "check passed" in result.stdout, result.stderr
 
 
 def test_training_keeps_its_gradients(compiled):

@@ -2,19 +2,16 @@
 
 import multiprocessing
 import re
-import subprocess
-from pathlib import Path
 
 import fusewright
 import numpy as np
 import onnx.parser
 import pytest
 import torch
+from conftest import ROOT, cli
 from onnx.reference import ReferenceEvaluator
 
 import onnx
-
-ROOT = Path(__file__).parents[2]
 
 # As exporters write it: the shapes of the heads, the positions and the mask are computed.
 ATTENTION = """
@@ -59,10 +56,6 @@ def saved(tmp_path):
         return tmp_path / "m.onnx"
 
     return save
-
-
-def cli(*words):
-    return subprocess.run([ROOT / "build/bin/fusewright", *words], capture_output=True, text=True)
 
 
 def lookups():

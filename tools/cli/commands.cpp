@@ -150,7 +150,7 @@ int runCommand(const Options& options) {
   }
   const Executable meant(meaningOn(fusion, call, engine));
   const std::vector<std::string> differences = differencesFromReference(
-      fusion, outputs, runCall(meant, call, Engine::Reference, options.seed));
+      meant.fusion(), outputs, runCall(meant, call, Engine::Reference, options.seed));
   for (const std::string& difference : differences)
     fmt::print(stderr, "check failed: {}\n", difference);
   if (differences.empty()) fmt::print("check passed: the outputs match the reference evaluator\n");

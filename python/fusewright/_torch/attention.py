@@ -10,6 +10,9 @@ _MOVES = (
     aten._unsafe_view.default,
     aten.clone.default,
     aten.expand.default,
+    aten.permute.default,
+    aten.squeeze.dim,
+    aten.unsqueeze.default,
     aten.view.default,
 )
 # Far more than a score function has.
