@@ -233,6 +233,7 @@ def test_an_outputs_name_cannot_lead_out_of_the_folder(saved, tmp_path):
     model.graph.output[0].name = model.graph.node[0].output[0] = "../y"
     result = cli("run", saved(model), "--size", "n=1", "--output", tmp_path / "out")
     assert result.returncode == 2 and "cannot be a file's name" in result.stderr
+    assert not result.stdout, "it must be refused before the model runs"
 
 
 def network():

@@ -102,12 +102,6 @@ std::pair<Executable, Call> callIn(const std::string& file, const Options& optio
 
 /// Writes all the files aside first, so that a failure leaves no mix of old and new results.
 void saveInFolder(const fs::path& folder, const NamedTensors& outputs) {
-  for (const auto& [name, tensor] : outputs) {
-    // A model's outputs may have any name.
-    if (name.find('/') != std::string::npos)
-      throwUserError("the output '{}' cannot be a file's name; give --output a .safetensors file",
-                     name);
-  }
   const fs::path aside = folder / fmt::format(".partial-{}", getpid());
   std::error_code error;
   fs::create_directories(aside, error);
@@ -117,6 +111,20 @@ void saveInFolder(const fs::path& folder, const NamedTensors& outputs) {
   for (const auto& [name, tensor] : outputs) saveNpy(aside / (name + ".npy"), tensor);
   for (const auto& [name, tensor] : outputs)
     fs::rename(aside / (name + ".npy"), folder / (name + ".npy"));
+}
+
+/// Before the run, which may be long.
+void checkOutputPath(const fs::path& path, const std::vector<std::string>& names) {
+  if (path.empty() || path.extension() == ".safetensors") return;
+  if (path.extension() == ".npy")
+    throwUserError(
+        "--output takes a folder, which gets NAME.npy for each output, or a .safetensors file");
+  for (const std::string& name : names) {
+    // A model's outputs may have any name.
+    if (name.find('/') != std::string::npos)
+      throwUserError("the output '{}' cannot be a file's name; give --output a .safetensors file",
+                     name);
+  }
 }
 
 void saveOutputs(const fs::path& path, const std::vector<std::string>& names,
@@ -132,15 +140,13 @@ void saveOutputs(const fs::path& path, const std::vector<std::string>& names,
 }  // namespace
 
 int runCommand(const Options& options) {
-  if (fs::path(options.output).extension() == ".npy")
-    throwUserError(
-        "--output takes a folder, which gets NAME.npy for each output, or a .safetensors file");
   const auto [executable, call] = callIn(options.files[0], options, makeCall);
   const Fusion& fusion = executable.fusion();
+  const std::vector<std::string> names = fusion.outputNames();
+  checkOutputPath(options.output, names);
   const Engine engine = chooseEngine(options.device);
   const std::vector<Tensor> outputs = runCall(executable, call, engine, options.seed);
 
-  const std::vector<std::string> names = fusion.outputNames();
   for (size_t i = 0; i < names.size(); ++i) fmt::print("{}: {}\n", names[i], preview(outputs[i]));
   if (!options.output.empty()) saveOutputs(options.output, names, outputs);
   if (!options.check) return 0;
