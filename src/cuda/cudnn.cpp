@@ -11,7 +11,6 @@ namespace {
 using Numbers = std::vector<int64_t>;
 
 constexpr std::array<int64_t, 3> tensor_ids{'x', 'w', 'y'};
-constexpr int64_t max_tried_engines = 32;
 
 struct Cudnn {
   SharedLibrary library{"FUSEWRIGHT_CUDNN",
@@ -81,6 +80,11 @@ class Descriptor {
                                          static_cast<void*>(values.data())));
     values.resize(std::min(count, std::ssize(values)));
     return values;
+  }
+  int64_t count(Name name, Type type) const {
+    int64_t count = 0;
+    check(api().cudnnBackendGetAttribute(get(), name, type, 0, &count, nullptr));
+    return count;
   }
   std::vector<Descriptor> readParts(Name name, cudnnBackendDescriptorType_t type,
                                     int64_t most) const {
@@ -215,9 +219,11 @@ Descriptor planOf(const Product& product, cudnnHandle_t handle) {
                                    .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
                                    .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
                                    .finish();
-    for (const Descriptor& configuration :
-         ranking.readParts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
-                           max_tried_engines)) {
+    const int64_t engines =
+        ranking.count(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR);
+    if (engines == 0) continue;
+    for (const Descriptor& configuration : ranking.readParts(
+             CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, engines)) {
       if (!keepsOurPromises(configuration, product.node.dtype)) continue;
       Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
       plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
