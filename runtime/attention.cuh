@@ -36,27 +36,33 @@ FW_DEVICE void multiplyAdd(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1, f1
   multiplyAddF16(sums, a, b0, b1);
 }
 
-/// One block's part: Warps * 16 queries from `first_row` on, over all keys in tiles of Keys.
+/// One block's part: Warps * 16 queries from `first_row` on, over one of `splits` stretches of the
+/// keys, in tiles of Keys.
 template <class T, class Index, int Warps, int Keys, int Depth, int Width>
 class Attention {
  public:
-  FW_DEVICE Attention(Index first_row, Index rows, Index keys)
-      : first_row_(first_row), rows_(rows), keys_(keys) {}
+  FW_DEVICE Attention(Index first_row, Index rows, Index keys, Index split, Index splits)
+      : first_row_(first_row), rows_(rows) {
+    const i64 tiles = (i64(keys) + Keys - 1) / Keys;
+    first_key_ = Index(tiles * split / splits * Keys);
+    end_key_ = split == splits - 1 ? keys : Index(tiles * (split + 1) / splits * Keys);
+  }
 
   /// The first three are sources of a Tile. The others get only rows and keys that exist.
+  /// `store` gets an output before its division by the row's sum.
   template <class Query, class Key, class Value, class Logit, class Hidden, class Store>
   FW_DEVICE void run(Query query, Key key, Value value, Logit logit, Hidden hidden, Store store) {
-    Index tile = nextTile(0, hidden);
+    Index tile = nextTile(first_key_, hidden);
     shared_.queries.template load<threads>(first_row_, rows_, query);
-    if (tile < keys_) shared_.keys.template load<threads>(tile, keys_, key);
+    if (tile < end_key_) shared_.keys.template load<threads>(tile, end_key_, key);
     // The values arrive while the keys are used, and the next keys while the values are.
-    while (awaitTiles(), tile < keys_) {
-      shared_.values.template load<threads>(tile, keys_, value);
+    while (awaitTiles(), tile < end_key_) {
+      shared_.values.template load<threads>(tile, end_key_, value);
       f32 scores[Keys / 8][4] = {};
       if (hasRows()) multiplyKeys(scores);
       const Index next = nextTile(tile + Keys, hidden);
       awaitTiles();
-      if (next < keys_) shared_.keys.template load<threads>(next, keys_, key);
+      if (next < end_key_) shared_.keys.template load<threads>(next, end_key_, key);
       if (hasRows()) {
         makeLogits(scores, tile, logit);
         weigh(scores);
@@ -95,11 +101,11 @@ class Attention {
   /// The first tile from `tile` on that any of the block's queries sees.
   template <class Hidden>
   FW_DEVICE Index nextTile(Index tile, Hidden hidden) const {
-    for (; tile < keys_; tile += Keys) {
+    for (; tile < end_key_; tile += Keys) {
       bool sees = false;
       for (int place = 0; place < Keys / 2 && !sees; ++place)
         sees = !hidden(below(rowOf(place % 4), rows_),
-                       below(tile + columnOf(place / 4, place % 4), keys_));
+                       below(tile + columnOf(place / 4, place % 4), end_key_));
       if (anyInBlock(sees)) break;
     }
     return tile;
@@ -125,7 +131,7 @@ class Attention {
     UNROLL for (int step = 0; step < Keys / 8; ++step) UNROLL for (int own = 0; own < 4; ++own) {
       const Index key = tile + columnOf(step, own);
       f32& score = scores[step][own];
-      score = key < keys_ ? logit(below(rowOf(own), rows_), key, score) : minusInfinity();
+      score = key < end_key_ ? logit(below(rowOf(own), rows_), key, score) : minusInfinity();
     }
   }
 
@@ -173,16 +179,15 @@ class Attention {
       sum += fromPartner(sum, 1);
       sum += fromPartner(sum, 2);
     }
-    const f32 scales[] = {fastReciprocal(sum_[0]), fastReciprocal(sum_[1])};
     UNROLL for (int step = 0; step < output_steps; ++step)
         UNROLL for (int own = 0; own < 4; ++own) {
       if (rowOf(own) < rows_ && columnOf(step, own) < Width)
         store(rowOf(own), Index(columnOf(step, own)), max_[own / 2], sum_[own / 2],
-              outputs_[step][own] * scales[own / 2]);
+              outputs_[step][own]);
     }
   }
 
-  Index first_row_, rows_, keys_;
+  Index first_row_, rows_, first_key_, end_key_;
   int warp_ = threadOf(threads) / 32;
   int lane_ = threadOf(threads) % 32;
   Shared& shared_ = *reinterpret_cast<Shared*>(dynamicShared());

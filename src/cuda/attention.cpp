@@ -21,21 +21,24 @@ class AttentionEmitter {
     const int rows = schedule_.groups * schedule_.lanes;
     const std::string row_count = out_.index(pieces_.row.count).text;
     out_.line("const Index row_blocks = ({} + {}) / {};", row_count, rows - 1, rows);
-    out_.line("const Index batch = block_number / row_blocks;");
+    const std::string splits = out_.index(pieces_.split.count).text;
+    out_.line("const Index split = block_number / row_blocks % {};", splits);
+    out_.line("const Index batch = block_number / row_blocks / {};", splits);
     writeSource("loadQuery", pieces_.query, pieces_.row, pieces_.depth_vector);
     writeSource("loadKey", pieces_.key_vector, pieces_.key, pieces_.depth_vector);
     writeSource("loadValue", pieces_.value_vector, pieces_.key, pieces_.width_vector);
     writeFunction("logitOf", "Index row, Index key, f32 score", pieces_.logit, {"score"});
     if (pieces_.hidden.result >= 0)
       writeFunction("isHidden", "Index row, Index key", pieces_.hidden, {});
-    writeFunction("storeOutput", "Index row, Index column, f32 max, f32 sum, f32 output",
-                  pieces_.output, {"max", "sum", "output"});
+    writeFunction("storeOutput", "Index row, Index column, f32 max, f32 sum, f32 total",
+                  pieces_.output,
+                  {"max", "sum", schedule_.splits > 1 ? "total" : "total * fastReciprocal(sum)"});
     out_.blankLine();
     // Under a causal mask the last rows take longest, so they start first.
     out_.line("const Index first_row = (row_blocks - 1 - block_number % row_blocks) * {};", rows);
-    out_.line("Attention<{}, Index, {}, {}, {}, {}>(first_row, {}, {})", type_,
+    out_.line("Attention<{}, Index, {}, {}, {}, {}>(first_row, {}, {}, split, {})", type_,
               kernel_.threads / warp_size, schedule_.keys, pieces_.depth.value, pieces_.width.value,
-              row_count, out_.index(pieces_.key.count).text);
+              row_count, out_.index(pieces_.key.count).text, splits);
     out_.line("    .run(loadQuery, loadKey, loadValue, logitOf, {}, storeOutput);",
               pieces_.hidden.result >= 0 ? "isHidden" : "nullptr");
   }
@@ -57,23 +60,10 @@ class AttentionEmitter {
     out_.close(";");
   }
 
-  /// Whether the piece's vector lies in memory as it must in a tile.
-  bool isCopy(const Piece& piece) const {
-    const Statement& last = statementsOf(piece).back();
-    const Operation& load = last.operation;
-    const auto has_lanes = [&](const Statement& own) { return (own.loops & kernel_.lanes) != 0; };
-    if (!does(last, Operation::Kind::Load) || load.dtype != schedule_.operand_type ||
-        llvm::any_of(statementsOf(piece).drop_back(), has_lanes))
-      return false;
-    return (load.mask.dependencies() & kernel_.lanes) == 0 &&
-           kernel_.buffers[load.buffer].alignment >= max_access_bytes &&
-           contiguousWidth(load.index, lane(), schedule_.lanes) == schedule_.lanes;
-  }
-
   void writeSource(const char* name, const Piece& piece, const Loop& rows, const Loop& vectors) {
     out_.open(fmt::format("const auto {} = [&](Index {}, Index {}, {}* to)", name,
                           rows.variable->name, vectors.variable->name, type_));
-    if (isCopy(piece)) {
+    if (statementsOf(piece).back().width > 1) {
       llvm::for_each(statementsOf(piece).drop_back(), spelling_.write);
       const Operation& load = statementsOf(piece).back().operation;
       const std::string offset = out_.index(load.index - IndexExpr(lane())).text;

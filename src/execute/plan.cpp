@@ -6,6 +6,7 @@
 #include "llvm/ADT/BitVector.h"
 #include "lower/attention.h"
 #include "lower/lower.h"
+#include "lower/split_keys.h"
 #include "lower/split_rows.h"
 
 namespace fusewright {
@@ -127,7 +128,16 @@ class StepBuilder {
 
   void addAttention(int segment) {
     AttentionSpace mapped = accepted(mapAttention(bound_, plan_.segmentation.segments[segment]));
-    Kernel kernel = lowerAttention(bound_, mapped, scheduleAttention(mapped, device_));
+    const AttentionSchedule schedule = scheduleAttention(mapped, device_);
+    if (schedule.splits == 1) return addAttentionStep(segment, std::move(mapped), schedule);
+    auto [partial, combining] = splitKeys(mapped, schedule.splits, plan_.buffer_count);
+    addAttentionStep(segment, std::move(partial), schedule);
+    const RuntimeInfo runtime = analyze(combining);
+    addStep(segment, std::move(combining), runtime, chooseFinishing(runtime));
+  }
+
+  void addAttentionStep(int segment, AttentionSpace mapped, const AttentionSchedule& schedule) {
+    Kernel kernel = lowerAttention(bound_, mapped, schedule);
     RuntimeInfo runtime = analyze(mapped.space);
     runtime.instructions = multiplicationsOf(mapped);
     append(

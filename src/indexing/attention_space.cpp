@@ -25,7 +25,8 @@ class AttentionMapper {
     llvm::erase(extents, Quantity(1));
     while (true) {
       AttentionSpace mapped{.space = spaceOver(extents),
-                            .operand_type = graph_[scores_].operandType()};
+                            .operand_type = graph_[scores_].operandType(),
+                            .scores = scores_};
       const std::optional<Refusal> refusal = mapOnto(mapped);
       // That parts the heads of a group from the groups.
       if (splitAnAxis(*mapped.space.pool, mapped.queryAxes(), extents)) continue;

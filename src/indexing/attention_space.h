@@ -15,6 +15,9 @@ struct AttentionSpace {
   /// It holds every query, key and value exactly.
   DType operand_type = DType::F32;
 
+  /// The node of the first product.
+  NodeId scores = 0;
+
   // Operations.
   int query = 0;
   int key = 0;
@@ -24,6 +27,8 @@ struct AttentionSpace {
   int hidden = -1;
 
   llvm::ArrayRef<Axis> queryAxes() const { return llvm::ArrayRef(space.axes).drop_back(3); }
+  /// The query axes that are not `rows`.
+  Dependencies batches() const { return (bit(static_cast<int>(queryAxes().size())) - 1) & ~rows; }
   const Axis& keys() const { return space.axes.end()[-3]; }
   /// Of a query and a key.
   const Axis& depth() const { return space.axes.end()[-2]; }

@@ -16,6 +16,10 @@ bool IterationSpace::isLoaded(int buffer) const {
   });
 }
 
+bool IterationSpace::isDynamic() const {
+  return llvm::any_of(axes, [](const Axis& axis) { return axis.extent.dynamic; });
+}
+
 int IterationSpace::add(Operation operation) {
   operation.axes = operation.index.dependencies() | operation.mask.dependencies();
   for (const int operand : operation.operands) operation.axes |= operations[operand].axes;

@@ -117,13 +117,15 @@ struct IterationSpace {
   /// Operands come before their users.
   std::vector<Operation> operations;
   /// Set if stores tell apart the blocks that share a reduction: for each group of the schedule,
-  /// the block's number along it.
+  /// the block's number along it. In attention, the number of the block's stretch of keys.
   llvm::SmallVector<const Atom*, 3> splits;
 
   Dependencies allAxes() const { return bit(static_cast<int>(axes.size())) - 1; }
   /// The number of points along these axes.
   int64_t points(Dependencies along) const;
   bool isLoaded(int buffer) const;
+  /// Whether any extent is a kernel's parameter.
+  bool isDynamic() const;
   /// Appends the operation, and works out the axes that it varies with.
   int add(Operation operation);
   /// Adds an operation of another space. `substitution` learns the new name of a checked index.

@@ -40,9 +40,9 @@ class AttentionLowering {
     const IndexExpr rows = kernel_.isForCpu() ? along(pieces_.group) : row;
     const Lanes in_rows{rows, rows, pieces_.row.count};
     const Lanes in_column{row, IndexExpr(*pieces_.column.variable), pieces_.width};
-    pieces_.query = lower(asOperand(mapped_.query), in_depth);
-    pieces_.key_vector = lower(asOperand(mapped_.key), in_depth);
-    pieces_.value_vector = lower(asOperand(mapped_.value), in_width);
+    pieces_.query = lowerSource(mapped_.query, in_depth);
+    pieces_.key_vector = lowerSource(mapped_.key, in_depth);
+    pieces_.value_vector = lowerSource(mapped_.value, in_width);
     pieces_.logit = lower(mapped_.logit, in_rows);
     if (mapped_.hidden >= 0) pieces_.hidden = lower(mapped_.hidden, in_rows);
     llvm::SmallVector<int, 3> stores;
@@ -51,7 +51,8 @@ class AttentionLowering {
     }
     pieces_.output = lower(stores, kernel_.isForCpu() ? in_width : in_column);
     pieces_.output.result = -1;
-    kernel_.blocks = pieces_.batch.count * ceilDiv(pieces_.group.count, pieces_.schedule.groups);
+    kernel_.blocks = pieces_.batch.count * pieces_.split.count *
+                     ceilDiv(pieces_.group.count, pieces_.schedule.groups);
     kernel_.attention = std::make_shared<AttentionPieces>(pieces_);
     return std::move(kernel_);
   }
@@ -86,6 +87,8 @@ class AttentionLowering {
     pieces_.row = addLoop("row", product(rows_.extents));
     pieces_.group = addLoop("group", ceilDiv(pieces_.row.count, lanes));
     pieces_.key = addLoop("key", mapped_.keys().extent);
+    const auto& splits = mapped_.space.splits;
+    pieces_.split = addLoop("split", splits.empty() ? 1 : splits[0]->max + 1);
     pieces_.depth_vector = addLoop("depth_vector", ceilDiv(pieces_.depth, lanes));
     pieces_.width_vector = addLoop("width_vector", ceilDiv(pieces_.width, lanes));
     pieces_.column = addLoop("column", pieces_.width);
@@ -117,6 +120,8 @@ class AttentionLowering {
     batches_.set(substitution, IndexExpr(*pieces_.batch.variable));
     rows_.set(substitution, lanes.row);
     substitution.set(*mapped_.keys().variable, IndexExpr(*pieces_.key.variable));
+    for (const Atom* split : mapped_.space.splits)
+      substitution.set(*split, IndexExpr(*pieces_.split.variable));
     // A piece has at most one of these two.
     substitution.set(*mapped_.depth().variable, lanes.index);
     substitution.set(*mapped_.width().variable, lanes.index);
@@ -149,6 +154,26 @@ class AttentionLowering {
     }
     piece.count = kernel_.statements.size() - piece.first;
     return piece;
+  }
+
+  AttentionPieces::Piece lowerSource(int id, const Lanes& lanes) {
+    const AttentionPieces::Piece piece = lower(asOperand(id), lanes);
+    if (!kernel_.isForCpu() && isCopy(llvm::ArrayRef(kernel_.statements).drop_front(piece.first)))
+      kernel_.statements.back().width = pieces_.schedule.lanes;
+    return piece;
+  }
+
+  /// Whether the vector that these give lies in memory as it must in a GPU's tile.
+  bool isCopy(llvm::ArrayRef<Statement> statements) const {
+    const Operation& load = statements.back().operation;
+    const int lanes = pieces_.schedule.lanes;
+    const auto has_lanes = [&](const Statement& own) { return (own.loops & kernel_.lanes) != 0; };
+    if (load.kind != Kind::Load || load.dtype != pieces_.schedule.operand_type ||
+        llvm::any_of(statements.drop_back(), has_lanes))
+      return false;
+    return (load.mask.dependencies() & kernel_.lanes) == 0 &&
+           kernel_.buffers[load.buffer].alignment >= max_access_bytes &&
+           contiguousWidth(load.index, *kernel_.loops[0].variable, lanes) == lanes;
   }
 
   void addStatement(Operation operation, int variable, const Predicate& inside) {

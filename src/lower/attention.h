@@ -27,6 +27,8 @@ struct AttentionPieces {
   Loop row;
   Loop group;
   Loop key;
+  /// Over the stretches of keys. Where there are several, `output` gets no division by the sum.
+  Loop split;
   /// Over the vectors of a query or a key, and of a value or an output.
   Loop depth_vector;
   Loop width_vector;
@@ -35,7 +37,7 @@ struct AttentionPieces {
   Quantity depth;
   Quantity width;
 
-  /// Each gives one vector, of a row or of a key.
+  /// Each gives one vector, of a row or of a key. On a GPU, one that ends in a wide load is a copy.
   Piece query;
   Piece key_vector;
   Piece value_vector;

@@ -9,88 +9,6 @@ namespace {
 
 using Kind = Operation::Kind;
 
-/// Builds a stage from copies of the original space's operations, with all that they need.
-class StageBuilder {
- public:
-  StageBuilder(const IterationSpace& original, IterationSpace axes)
-      : original_(original), space_(std::move(axes)), ids_(original.operations.size(), -1) {
-    space_.operations.clear();
-  }
-
-  int add(Operation operation) { return space_.add(std::move(operation)); }
-  void replace(int id, int replacement) { ids_[id] = replacement; }
-
-  int copy(int id) {
-    if (ids_[id] >= 0) return ids_[id];
-    return ids_[id] = adopt(original_.operations[id]);
-  }
-
-  /// Adds an operation whose inputs are the original space's.
-  int adopt(Operation operation) {
-    for (const int input : inputsOf(operation)) copy(input);
-    for (int& operand : operation.operands) operand = ids_[operand];
-    return space_.adopt(std::move(operation), substitution_);
-  }
-
-  int load(const Buffer& scratch, const IndexExpr& offset, const Operation& user,
-           const Predicate& mask = {}) {
-    return add({.kind = Kind::Load,
-                .dtype = scratch.dtype,
-                .index = offset,
-                .mask = mask,
-                .buffer = numberOf(scratch),
-                .node = user.node});
-  }
-
-  void store(const Buffer& scratch, const IndexExpr& offset, int value) {
-    add({.kind = Kind::Store,
-         .dtype = scratch.dtype,
-         .operands = {value},
-         .index = offset,
-         .buffer = numberOf(scratch),
-         .node = space_.operations[value].node});
-  }
-
-  /// The last axis of a stage that runs along the splits.
-  const Atom& lastAxis() const { return *space_.axes.back().variable; }
-
-  /// Leaves out the axes that nothing varies with.
-  Stage finish() {
-    Dependencies used = 0;
-    for (const Operation& operation : space_.operations) used |= operation.axes | operation.along;
-    for (Axis& axis : space_.axes) {
-      if ((axis.variable->dependencies & used) == 0) axis.extent = 1;
-    }
-    return {std::move(space_)};
-  }
-
-  Stage finish(Schedule schedule) {
-    for (int& access : schedule.staged) access = ids_[access];
-    llvm::erase(schedule.staged, -1);
-    if (schedule.skewed_for >= 0) schedule.skewed_for = keepAddress(schedule.skewed_for);
-    return {std::move(space_), std::move(schedule)};
-  }
-
- private:
-  /// Every stage must deal its points alike, also one that lacks the access which skews them.
-  int keepAddress(int access) {
-    if (ids_[access] >= 0) return ids_[access];
-    const Operation& original = original_.operations[access];
-    return add(
-        {.kind = Kind::Index, .dtype = DType::I64, .index = original.index, .node = original.node});
-  }
-
-  int numberOf(const Buffer& scratch) {
-    if (space_.buffers.back().id != scratch.id) space_.buffers.push_back(scratch);
-    return static_cast<int>(space_.buffers.size()) - 1;
-  }
-
-  const IterationSpace& original_;
-  IterationSpace space_;
-  std::vector<int> ids_;
-  Substitution substitution_;
-};
-
 class Splitter {
  public:
   Splitter(IterationSpace space, const RuntimeInfo& runtime, const Schedule& schedule,
@@ -144,10 +62,6 @@ class Splitter {
     return space;
   }
 
-  bool isDynamic() const {
-    return llvm::any_of(space_.axes, [](const Axis& axis) { return axis.extent.dynamic; });
-  }
-
   /// The axes that a block itself reduces.
   Dependencies inBlock(Dependencies along) const {
     Dependencies axes = 0;
@@ -162,7 +76,7 @@ class Splitter {
     for (const auto& [group, split] :
          llvm::zip_equal(llvm::reverse(schedule_.groups), llvm::reverse(space_.splits))) {
       if (group.isInside(along))
-        number = number * (split->max + 1).spelled(isDynamic()) + IndexExpr(*split);
+        number = number * (split->max + 1).spelled(space_.isDynamic()) + IndexExpr(*split);
     }
     return number;
   }
@@ -183,7 +97,7 @@ class Splitter {
   StageBuilder& combining(Dependencies along) {
     if (const auto known = combining_.find(along); known != combining_.end()) return known->second;
     IterationSpace axes{.pool = space_.pool, .axes = space_.axes, .buffers = space_.buffers};
-    const Quantity splits = (splitNumber(along).most() + 1).spelled(isDynamic());
+    const Quantity splits = (splitNumber(along).most() + 1).spelled(space_.isDynamic());
     if (splits.varies() && splits.value == 1) throw TooGeneral();
     axes.axes.push_back(
         {splits, &axes.pool->variable("split", splits, bit(static_cast<int>(space_.axes.size())))});
@@ -192,12 +106,7 @@ class Splitter {
 
   Buffer storePart(const Operation& origin, int state, int part, DType dtype) {
     const IndexExpr offset = scratchOffset(origin, splitNumber(origin.along));
-    const Quantity elements = offset.most() + 1;
-    const Buffer scratch{.id = next_buffer_++,
-                         .name = "partials",
-                         .dtype = dtype,
-                         .elements = elements.value,
-                         .end = elements.spelled(isDynamic())};
+    const Buffer scratch = scratchFor(space_, offset, dtype, next_buffer_++);
     partial_.store(scratch, offset,
                    partial_.add({.kind = Kind::Part,
                                  .dtype = dtype,

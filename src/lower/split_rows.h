@@ -1,18 +1,11 @@
 // Rows that are shared among blocks take several launches, since blocks cannot wait for each other.
 #pragma once
 
-#include <optional>
 #include <vector>
 
-#include "schedule/schedule.h"
+#include "lower/stage_builder.h"
 
 namespace fusewright {
-
-struct Stage {
-  IterationSpace space;
-  /// The split schedule. A stage that runs along the splits has none, and needs its own.
-  std::optional<Schedule> schedule;
-};
 
 /// For reductions: the blocks store their states, and another stage merges them in a fixed order:
 /// one for each direction of reduction. For scans: the blocks store their totals, a second stage

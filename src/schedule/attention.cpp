@@ -12,7 +12,21 @@ constexpr int keys_per_tile = 64;
 constexpr int64_t max_block_rows = 256;
 constexpr int64_t blocks_per_core = 4;
 
-AttentionSchedule forGpu(const AttentionSpace& mapped) {
+// With fewer, a block waits longer for its first loads and the second launch than it works.
+constexpr int min_tiles_per_split = 2;
+
+/// As many as fit on the chip at once, so that all blocks end together.
+int64_t splitsFor(const AttentionSpace& mapped, const AttentionSchedule& schedule,
+                  const DeviceInfo& device) {
+  const int64_t blocks =
+      mapped.space.points(mapped.batches()) *
+      ceilDiv(mapped.space.points(mapped.rows), int64_t{schedule.groups} * schedule.lanes);
+  const int64_t tiles = ceilDiv(mapped.keys().extent.value, int64_t{schedule.keys});
+  const int64_t room = int64_t{device.sm_count} * schedule.resident / blocks;
+  return std::max<int64_t>(std::min(room, tiles / min_tiles_per_split), 1);
+}
+
+AttentionSchedule forGpu(const AttentionSpace& mapped, const DeviceInfo& device) {
   constexpr int lanes = max_access_bytes / 2;
   // A warp multiplies 16 rows at once. With four, several blocks fit an SM and hide each other's
   // softmax.
@@ -26,7 +40,7 @@ AttentionSchedule forGpu(const AttentionSpace& mapped) {
   // as a tile has keys.
   const int keys =
       std::max(mapped.depth().extent.value, mapped.width().extent.value) > 128 ? 32 : 64;
-  return {
+  AttentionSchedule schedule{
       .operand_type = mapped.operand_type,
       .lanes = lanes,
       .groups = rows / lanes,
@@ -34,13 +48,14 @@ AttentionSchedule forGpu(const AttentionSpace& mapped) {
       .threads = warps * warp_size,
       .shared_bytes = (rows + keys) * row_bytes(mapped.depth()) + keys * row_bytes(mapped.width()),
       .resident = mapped.width().extent.value > 64 ? 2 : 3};
+  schedule.splits = splitsFor(mapped, schedule, device);
+  return schedule;
 }
 
 AttentionSchedule forCpu(const AttentionSpace& mapped, const DeviceInfo& device) {
   const IterationSpace& space = mapped.space;
   const int64_t rows = space.points(mapped.rows);
-  const int64_t batches =
-      space.points((bit(static_cast<int>(mapped.queryAxes().size())) - 1) & ~mapped.rows);
+  const int64_t batches = space.points(mapped.batches());
   const int register_lanes = device.vector_bytes / static_cast<int>(sizeof(float));
   // With two registers, each element of a key is loaded once for two multiplications.
   const int registers = rows > register_lanes ? 2 : 1;
@@ -61,7 +76,7 @@ AttentionSchedule forCpu(const AttentionSpace& mapped, const DeviceInfo& device)
 }  // namespace
 
 AttentionSchedule scheduleAttention(const AttentionSpace& mapped, const DeviceInfo& device) {
-  return device.isCpu() ? forCpu(mapped, device) : forGpu(mapped);
+  return device.isCpu() ? forCpu(mapped, device) : forGpu(mapped, device);
 }
 
 double multiplicationsOf(const AttentionSpace& mapped) {
@@ -72,10 +87,12 @@ double multiplicationsOf(const AttentionSpace& mapped) {
 }
 
 std::string describe(const AttentionSchedule& schedule, const AttentionSpace& mapped) {
-  return fmt::format("{} queries share their keys: {} for each block, in {}, by tiles of {} keys{}",
-                     mapped.space.points(mapped.rows), schedule.groups * schedule.lanes,
-                     dtypeName(schedule.operand_type), schedule.keys,
-                     mapped.hidden >= 0 ? ", skipped where they are masked" : "");
+  return fmt::format(
+      "{} queries share their keys: {} for each block, in {}, by tiles of {} keys{}{}",
+      mapped.space.points(mapped.rows), schedule.groups * schedule.lanes,
+      dtypeName(schedule.operand_type), schedule.keys,
+      mapped.hidden >= 0 ? ", skipped where they are masked" : "",
+      schedule.splits > 1 ? fmt::format("; {} blocks share the tiles", schedule.splits) : "");
 }
 
 }  // namespace fusewright

@@ -19,6 +19,8 @@ struct AttentionSchedule {
   int shared_bytes = 0;
   /// The blocks that share an SM's registers.
   int resident = 0;
+  /// The blocks that share the keys of a batch. Above 1, a second launch merges their results.
+  int64_t splits = 1;
 
   // For a CPU.
   /// The vectors that a product sums in registers at once.

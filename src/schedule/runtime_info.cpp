@@ -11,6 +11,14 @@ namespace {
 
 using Kind = Operation::Kind;
 
+int64_t elementsOf(const IterationSpace& space, const Operation& access) {
+  const int64_t all = space.buffers[access.buffer].elements;
+  // Each block that shares a reduction stores results of its own.
+  const bool is_partial = llvm::any_of(
+      space.splits, [&](const Atom* split) { return access.index.factorOf(*split) != 0; });
+  return is_partial ? all : std::min(space.points(access.axes), all);
+}
+
 AccessInfo describeAccess(const IterationSpace& space, int id) {
   const Operation& operation = space.operations[id];
   const Buffer& buffer = space.buffers[operation.buffer];
@@ -21,7 +29,7 @@ AccessInfo describeAccess(const IterationSpace& space, int id) {
       .is_store = operation.kind == Kind::Store,
       .element_bytes = element_bytes,
       .unit = buffer.packed && operation.kind == Kind::Store ? packingUnit(buffer.dtype) : 1,
-      .bytes = buffer.bytes(std::min(space.points(operation.axes), buffer.elements)),
+      .bytes = buffer.bytes(elementsOf(space, operation)),
       .axes = operation.axes,
       .buffer_alignment = buffer.alignment / element_bytes,
       .indirect = operation.isIndirect()};

@@ -44,6 +44,39 @@ TEST(Report, SaysWhatAnUnfusedAttentionRequiresAndWhatIsMissing) {
           "unfused on the H100: it requires a GPU, f64;.* supports a CPU.* lacks a GPU, f64")));
 }
 
+std::vector<KernelReport> kernelsOnH100(const char* text) {
+  const Fusion fusion = parseFusion(text);
+  return explain(fusion, describeCall(fusion, {}), {.arch = "sm_90"}).kernels;
+}
+
+int64_t partialBytesOf(const KernelReport& kernel) {
+  int64_t bytes = 0;
+  for (const AccessReport& access : kernel.accesses)
+    bytes += access.tensor == "partial results" ? access.bytes : 0;
+  return bytes;
+}
+
+TEST(Report, CountsThePartialResultsOfAllBlocks) {
+  for (const char* text :
+       {"fusion f(x: f32[100000, 64]) { return sum(x, axes=[0]) }",
+        "fusion f(q: f16[4, 64], k: f16[9000, 64]) { return attention(q, k, k) }"}) {
+    const std::vector<KernelReport> kernels = kernelsOnH100(text);
+    ASSERT_EQ(kernels.size(), 2);
+    EXPECT_GT(partialBytesOf(kernels[0]), 0);
+    EXPECT_EQ(partialBytesOf(kernels[0]), partialBytesOf(kernels[1]));
+  }
+}
+
+TEST(Report, ShowsWhichOperandsOfAnAttentionAreCopiedInVectors) {
+  const std::vector<KernelReport> kernels = kernelsOnH100(
+      "fusion f(q: f16[99, 64], k: f16[64, 99]) { return attention(q, transpose(k, 0, 1), q) }");
+  std::map<std::string, int> widths;
+  for (const AccessReport& access : kernels[0].accesses)
+    widths[access.tensor] = access.vector_width;
+  EXPECT_EQ(widths.at("'q'"), 8);
+  EXPECT_EQ(widths.at("'k'"), 1);
+}
+
 TEST(HtmlReport, NamesStayText) {
   const std::string page = pageWithNames("</title><b id=\"x\">&lt;");
   EXPECT_THAT(page, HasSubstr("&lt;/title&gt;&lt;b id=&quot;x&quot;&gt;&amp;lt;"));

@@ -101,8 +101,37 @@ TEST(Attention, IsFusedIn16BitsForAnyAlignmentAndOverSeveralTiles) {
             "return attention(q, k, k, iota(m) <= unsqueeze(iota(n), 1) + 60, scale=0.02) }}",
             dtypeName(dtype), size),
         {heads(2, 70), heads(1, 200)}, closely());
-    EXPECT_THAT(schedulersOf(trial.plan()), ElementsAre("attention"));
+    EXPECT_EQ(schedulersOf(trial.plan())[0], "attention");
+    EXPECT_EQ(trial.plan().segmentation.segments.size(), 1);
   }
+}
+
+TEST(Attention, SharesItsKeysAmongBlocksOnlyIfItsQueriesLeaveTheChipIdle) {
+  const DeviceInfo h100;
+  const auto plan_for = [&](int batch, int keys) {
+    return planOf(parseFusion(fmt::format("fusion f(q: bf16[{0}, 32, 1, 128], k: bf16[{0}, 8, {1}, "
+                                          "128]) {{ return attention(q, k, k) }}",
+                                          batch, keys)),
+                  {}, h100);
+  };
+  const Plan few = plan_for(1, 100000);
+  ASSERT_THAT(schedulersOf(few), ElementsAre("attention", "reduction"));
+  EXPECT_EQ(few.steps[0].kernel.blocks.value, h100.sm_count * few.steps[0].kernel.resident);
+  EXPECT_THAT(schedulersOf(plan_for(64, 100000)), ElementsAre("attention"));
+  EXPECT_THAT(schedulersOf(plan_for(1, 100)), ElementsAre("attention"));
+}
+
+TEST(Attention, MergesStretchesOfKeysOfWhichARowSeesAllOrSomeOrNone) {
+  const std::vector<double> first_visible{0, 300, 899, 900};
+  const Trial trial = agreed(
+      "fusion f(q: f16[4, 32], k: f16[m, 32], v: f16[m, 24], first: i64[4, 1]) {\n"
+      "y, lse = attention_with_lse(q, k, v, iota(m) >= first)\n return tanh(y), lse }",
+      {noise(F16, {4, 32}), noise(F16, {900, 32}), noise(F16, {900, 24}),
+       viewOf(tensorOf(I64, first_visible), {4, 1}, {1, 1})},
+      closely());
+  EXPECT_EQ(elementsOf(trial.outputs()[0]).back(), 0);
+  EXPECT_EQ(elementsOf(trial.outputs()[1]).back(), -infinity);
+  EXPECT_EQ(schedulersOf(trial.plan())[1], testsOnCpu() ? "pointwise" : "reduction");
 }
 
 TEST(Attention, TakesNoKeysAndNoQueries) {

@@ -128,7 +128,8 @@ class AttentionMaker {
   DType dtype_ = dice_.pick({DType::F32, DType::F16, DType::BF16});
   Extent batch_ = extent(dice_.between(1, 2));
   Extent queries_ = length();
-  Extent keys_ = length();
+  // Many are shared among blocks.
+  Extent keys_ = dice_.oneIn(4) ? extent(dice_.between(250, 600)) : length();
   Extent depth_ = headSize();
 };
 
