@@ -9,6 +9,7 @@
 // A mistake throws UserError from the call that makes it. A negative axis counts from the end.
 #pragma once
 
+#include <array>
 #include <complex>
 #include <cstdint>
 #include <memory>
@@ -268,6 +269,20 @@ FUSEWRIGHT_API std::pair<Value, Value> attentionWithLse(const Value& q, const Va
                                                         const OptionalValue& mask = {},
                                                         bool causal = false,
                                                         const OptionalValue& scale = {});
+/// Attention with its log-sum-exp, over caches [pages, page, heads, size]. Sequence b has the first
+/// `lengths[b]` tokens of the pages `block_table[b]`. With `causal`, the queries are its last ones.
+FUSEWRIGHT_API std::pair<Value, Value> pagedAttention(const Value& q, const Value& k_cache,
+                                                      const Value& v_cache,
+                                                      const Value& block_table,
+                                                      const Value& lengths, bool causal = false,
+                                                      const OptionalValue& scale = {});
+/// Each query of [count, heads, size] sees those tokens of [tokens, heads, size] that its `indices`
+/// [count, heads, picks] name. The results are the output, the log-sum-exp and the largest logit.
+FUSEWRIGHT_API std::array<Value, 3> sparseAttention(const Value& q, const Value& k, const Value& v,
+                                                    const Value& indices,
+                                                    const OptionalValue& lengths = {},
+                                                    const OptionalValue& sink = {},
+                                                    const OptionalValue& scale = {});
 
 enum class GeluApproximation : uint8_t { None, Tanh };
 FUSEWRIGHT_API Value gelu(const Value& x, GeluApproximation approximate = GeluApproximation::None);

@@ -9,6 +9,12 @@ from typing import Any
 from fusewright import _native, _trace
 
 _NAMES = frozenset(_native.function_names())
+_RESULT_COUNTS = {
+    "var_mean": 2,
+    "attention_with_lse": 2,
+    "paged_attention": 2,
+    "sparse_attention": 3,
+}
 
 
 class _Function(_trace.Value):
@@ -20,8 +26,8 @@ class _Function(_trace.Value):
 
 def _result_count(name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> int | None:
     """How long the function's list of results is, if it gives one and that is known."""
-    if name in ("var_mean", "attention_with_lse"):
-        return 2
+    if name in _RESULT_COUNTS:
+        return _RESULT_COUNTS[name]
     pieces = args[1] if len(args) > 1 else keywords.get("chunks", keywords.get("lengths"))
     if name == "chunk" and isinstance(pieces, int):
         return pieces

@@ -111,6 +111,7 @@ class AttentionEmitter {
       *matrix = {next, stride};
       next = matrix->at(rows);
     }
+    if (pieces_.is_latent) values_ = keys_;
   }
 
   void write(const Piece& piece) const {
@@ -181,7 +182,7 @@ class AttentionEmitter {
       code_.branch(seesAny(group, tile), Odds::Even, [&] {
         code_.branch(~is_loaded.get(), Odds::Even, [&] {
           load(tile, pieces_.key_vector, pieces_.depth_vector, keys_);
-          load(tile, pieces_.value_vector, pieces_.width_vector, values_);
+          if (!pieces_.is_latent) load(tile, pieces_.value_vector, pieces_.width_vector, values_);
         });
         is_loaded.set(1);
         attend(group, tile);

@@ -26,56 +26,94 @@ class AttentionEmitter {
     out_.line("const Index batch = block_number / row_blocks / {};", splits);
     writeSource("loadQuery", pieces_.query, pieces_.row, pieces_.depth_vector);
     writeSource("loadKey", pieces_.key_vector, pieces_.key, pieces_.depth_vector);
-    writeSource("loadValue", pieces_.value_vector, pieces_.key, pieces_.width_vector);
-    writeFunction("logitOf", "Index row, Index key, f32 score", pieces_.logit, {"score"});
+    if (!pieces_.is_latent)
+      writeSource("loadValue", pieces_.value_vector, pieces_.key, pieces_.width_vector);
+    writeFunction("logitOf", "Index row, Index key, f32 score", pieces_.logit);
     if (pieces_.hidden.result >= 0)
-      writeFunction("isHidden", "Index row, Index key", pieces_.hidden, {});
-    writeFunction("storeOutput", "Index row, Index column, f32 max, f32 sum, f32 total",
-                  pieces_.output,
-                  {"max", "sum", schedule_.splits > 1 ? "total" : "total * fastReciprocal(sum)"});
+      writeFunction("isHidden", "Index row, Index key", pieces_.hidden);
+    writeStores();
     out_.blankLine();
     // Under a causal mask the last rows take longest, so they start first.
     out_.line("const Index first_row = (row_blocks - 1 - block_number % row_blocks) * {};", rows);
-    out_.line("Attention<{}, Index, {}, {}, {}, {}>(first_row, {}, {}, split, {})", type_,
-              kernel_.threads / warp_size, schedule_.keys, pieces_.depth.value, pieces_.width.value,
-              row_count, out_.index(pieces_.key.count).text, splits);
-    out_.line("    .run(loadQuery, loadKey, loadValue, logitOf, {}, storeOutput);",
+    out_.line("using Shape = AttentionShape<{}, {}, {}, {}, {}, {}, {}>;", rows, schedule_.parts,
+              schedule_.keys, schedule_.tiles_per_run, pieces_.depth.value, pieces_.width.value,
+              pieces_.is_latent);
+    out_.line("Attention<{}, Index, Shape>(first_row, {}, {}, split, {})", type_, row_count,
+              out_.index(pieces_.key.count).text, splits);
+    out_.line("    .run(loadQuery, loadKey, {}, logitOf, {}, storeRow);",
+              pieces_.is_latent ? "nullptr" : "loadValue",
               pieces_.hidden.result >= 0 ? "isHidden" : "nullptr");
   }
 
  private:
-  llvm::ArrayRef<Statement> statementsOf(const Piece& piece) const {
-    return llvm::ArrayRef(kernel_.statements).slice(piece.first, piece.count);
+  using Statements = llvm::ArrayRef<Statement>;
+
+  Statements statementsOf(const Piece& piece) const {
+    return Statements(kernel_.statements).slice(piece.first, piece.count);
   }
 
-  /// `given` names the parameter for each of the piece's given variables.
-  void writeFunction(const char* name, const char* parameters, const Piece& piece,
-                     llvm::ArrayRef<const char*> given) {
+  /// Writes the first statements, as long as they run in none of the loops, and returns the rest.
+  Statements writeOutside(Dependencies loops, Statements statements) {
+    const Statements rest =
+        statements.drop_while([&](const Statement& own) { return (own.loops & loops) == 0; });
+    llvm::for_each(statements.drop_back(rest.size()), spelling_.write);
+    return rest;
+  }
+
+  void give(const Piece& piece, int part, std::string_view value) {
+    if (const int variable = piece.given.at(part); variable >= 0)
+      out_.line("const f32 {} = {};", out_.variableName(variable), value);
+  }
+
+  void writeFunction(const char* name, const char* parameters, const Piece& piece) {
     out_.open(fmt::format("const auto {} = [&]({})", name, parameters));
-    for (const auto& [variable, parameter] : llvm::zip(piece.given, given)) {
-      if (variable >= 0) out_.line("const f32 {} = {};", out_.variableName(variable), parameter);
-    }
+    give(piece, 0, "score");
     llvm::for_each(statementsOf(piece), spelling_.write);
-    if (piece.result >= 0) out_.line("return {};", spelling_.read(piece.result).text);
+    out_.line("return {};", spelling_.read(piece.result).text);
+    out_.close(";");
+  }
+
+  void writeStores() {
+    const Piece& piece = pieces_.output;
+    out_.open("const auto storeRow = [&](Index row, f32 max, f32 sum)");
+    give(piece, 0, "max");
+    give(piece, 1, "sum");
+    const Statements rest =
+        writeOutside(pieces_.column.variable->dependencies | kernel_.lanes, statementsOf(piece));
+    out_.open("return [=](Index column, f32 total)");
+    give(piece, attention_output, schedule_.splits > 1 ? "total" : "total * fastReciprocal(sum)");
+    llvm::for_each(rest, spelling_.write);
+    out_.close(";");
     out_.close(";");
   }
 
   void writeSource(const char* name, const Piece& piece, const Loop& rows, const Loop& vectors) {
-    out_.open(fmt::format("const auto {} = [&](Index {}, Index {}, {}* to)", name,
-                          rows.variable->name, vectors.variable->name, type_));
-    if (statementsOf(piece).back().width > 1) {
-      llvm::for_each(statementsOf(piece).drop_back(), spelling_.write);
-      const Operation& load = statementsOf(piece).back().operation;
-      const std::string offset = out_.index(load.index - IndexExpr(lane())).text;
-      out_.line("startCopy(to, {}, {}, {});", out_.bufferName(load.buffer), offset,
-                out_.condition(load.mask));
-    } else {
-      out_.inLoops(kernel_.lanes, [&] {
-        llvm::for_each(statementsOf(piece), spelling_.write);
-        out_.line("to[lane] = {}({});", type_, spelling_.read(piece.result).text);
-      });
-    }
+    out_.open(fmt::format("const auto {} = [&](Index {})", name, rows.variable->name));
+    const Statements rest =
+        writeOutside(vectors.variable->dependencies | kernel_.lanes, statementsOf(piece));
+    out_.open(fmt::format("return [=](Index {}, {}* to)", vectors.variable->name, type_));
+    writeVector(writeOutside(kernel_.lanes, rest), piece.result);
     out_.close(";");
+    out_.close(";");
+  }
+
+  void writeVector(Statements statements, int result) {
+    if (statements.size() == 1 && statements[0].width == schedule_.lanes &&
+        statements[0].operation.dtype == schedule_.operand_type) {
+      const Operation& load = statements[0].operation;
+      const std::string offset = out_.index(load.index - IndexExpr(lane())).text;
+      return out_.line("startCopy(to, {}, {}, {});", out_.bufferName(load.buffer), offset,
+                       out_.condition(load.mask));
+    }
+    const Statements wide =
+        statements.take_while([](const Statement& own) { return own.width > 1; });
+    llvm::for_each(wide, spelling_.write);
+    out_.line("{} elements[{}];", type_, schedule_.lanes);
+    out_.inLoops(kernel_.lanes, [&] {
+      llvm::for_each(statements.drop_front(wide.size()), spelling_.write);
+      out_.line("elements[lane] = {}({});", type_, spelling_.read(result).text);
+    });
+    out_.line("store<{}>(to, 0, elements);", schedule_.lanes);
   }
 
   const Atom& lane() const { return *kernel_.loops[0].variable; }

@@ -37,7 +37,7 @@ class Emitter {
     emitPrologue();
     if (kernel_.attention) {
       emitAttention(kernel_, out_,
-                    {[&](const Statement& own) { emitStatement(own); },
+                    {[&](const Statement& own) { emitAlone(own); },
                      [&](int variable) { return read(variable); }});
     } else {
       for (const Region& region : nesting_.regions) emitRegion(region);
@@ -129,6 +129,13 @@ class Emitter {
         if (!nest[0].branch.always()) out_.close();
       }
     });
+  }
+
+  /// For an attention kernel, which has its own loops.
+  void emitAlone(const Statement& statement) {
+    if (statement.width == 1) return emitStatement(statement);
+    declareResult(statement, kernel_.lanes);
+    emitNest(statement);
   }
 
   void emitNest(Nest nest) {

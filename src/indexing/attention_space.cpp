@@ -20,14 +20,20 @@ class AttentionMapper {
     }
   }
 
-  OrRefusal<AttentionSpace> run() const {
+  bool valuesFitKeys() const {
+    const auto size_of = [&](NodeId id) { return bound_[id].shape.back(); };
+    return (size_of(operandOf(attention_, 1)) - size_of(operandOf(scores_, 0))).highest() <= 0;
+  }
+
+  /// With `as_keys`, a value's columns run along a key's.
+  OrRefusal<AttentionSpace> run(bool as_keys) const {
     Quantities extents(rowsOf(operandOf(attention_, 0)));
     llvm::erase(extents, Quantity(1));
     while (true) {
       AttentionSpace mapped{.space = spaceOver(extents),
                             .operand_type = graph_[scores_].operandType(),
                             .scores = scores_};
-      const std::optional<Refusal> refusal = mapOnto(mapped);
+      const std::optional<Refusal> refusal = mapOnto(mapped, as_keys);
       // That parts the heads of a group from the groups.
       if (splitAnAxis(*mapped.space.pool, mapped.queryAxes(), extents)) continue;
       if (refusal) return *refusal;
@@ -50,19 +56,19 @@ class AttentionMapper {
     return emptySpace(extents);
   }
 
-  /// The homes of what the kernel itself computes, and of all that follows from the output.
+  /// The homes of what the kernel itself computes, and of all that follows from it.
   Placement place(const Position& query, const Position& score, const IndexExpr& column) const {
     Placement placement;
     llvm::DenseMap<NodeId, Position> following;
     placement.homes[scores_] = score;
     for (const NodeId id : segment_.nodes) {
       const Node& node = graph_[id];
-      const auto* from =
-          llvm::find_if(node.operands, [&](NodeId own) { return following.contains(own); });
-      if (node.kind == NodeKind::Attention && node.part != attention_output) {
-        placement.homes[id] = query;
-      } else if (node.kind == NodeKind::Attention) {
-        following[id] = placement.homes[id] = withMore(query, column);
+      const auto* from = llvm::find_if(node.operands, [&](NodeId own) {
+        return following.contains(own) && follows(bound_, id, own);
+      });
+      if (node.kind == NodeKind::Attention) {
+        following[id] = placement.homes[id] =
+            node.part == attention_output ? withMore(query, column) : query;
       } else if (from != node.operands.end()) {
         const Position before = following[*from];
         following[id] = placement.homes[id] = node.isView() ? intoView(bound_, id, before) : before;
@@ -71,7 +77,7 @@ class AttentionMapper {
     return placement;
   }
 
-  std::optional<Refusal> mapOnto(AttentionSpace& mapped) const {
+  std::optional<Refusal> mapOnto(AttentionSpace& mapped, bool as_keys) const {
     const auto index = [](const Axis& axis) {
       return axis.extent == 1 ? IndexExpr() : IndexExpr(*axis.variable);
     };
@@ -87,7 +93,8 @@ class AttentionMapper {
     std::vector<Demand> demands{
         {operandOf(scores_, 0), withMore(of_scores, step), &mapped.query},
         {operandOf(scores_, 1), withMore(batch(of_scores), {step, key}), &mapped.key},
-        {operandOf(attention_, 1), withMore(batch(of_logits), {key, column}), &mapped.value},
+        {operandOf(attention_, 1), withMore(batch(of_logits), {key, as_keys ? step : column}),
+         &mapped.value},
         {operandOf(attention_, 0), withMore(of_logits, key), &mapped.logit}};
     if (graph_[attention_].operands.size() > 2)
       demands.push_back({operandOf(attention_, 2), withMore(of_logits, key), &mapped.hidden});
@@ -104,8 +111,20 @@ class AttentionMapper {
 
 }  // namespace
 
+bool follows(const BoundGraph& bound, NodeId user, NodeId operand) {
+  const NodeKind kind = bound.graph()[user].kind;
+  return kind == NodeKind::Reshape || kind == NodeKind::Permute ||
+         (kind == NodeKind::Elementwise && bound[user].shape == bound[operand].shape);
+}
+
 OrRefusal<AttentionSpace> mapAttention(const BoundGraph& bound, const Segment& segment) {
-  return AttentionMapper(bound, segment).run();
+  const AttentionMapper mapper(bound, segment);
+  if (mapper.valuesFitKeys()) {
+    OrRefusal<AttentionSpace> answer = mapper.run(true);
+    const auto* mapped = std::get_if<AttentionSpace>(&answer);
+    if (mapped != nullptr && mapped->isLatent()) return answer;
+  }
+  return mapper.run(false);
 }
 
 }  // namespace fusewright

@@ -26,6 +26,8 @@ struct AttentionSpace {
   /// Where it holds, the logit is -inf; -1 if there is no such mask.
   int hidden = -1;
 
+  /// Whether a value is the first columns of its key, so that one load serves both.
+  bool isLatent() const { return value == key; }
   llvm::ArrayRef<Axis> queryAxes() const { return llvm::ArrayRef(space.axes).drop_back(3); }
   /// The query axes that are not `rows`.
   Dependencies batches() const { return (bit(static_cast<int>(queryAxes().size())) - 1) & ~rows; }
@@ -36,8 +38,10 @@ struct AttentionSpace {
   const Axis& width() const { return space.axes.back(); }
 };
 
-/// Each of the segment's results is an Attention node, or is made from the output element by
-/// element.
+/// Whether each element of `user` comes from one of `operand`, and no two from the same.
+bool follows(const BoundGraph& bound, NodeId user, NodeId operand);
+
+/// Each of the segment's results is an Attention node, or follows one through a chain of nodes.
 OrRefusal<AttentionSpace> mapAttention(const BoundGraph& bound, const Segment& segment);
 
 }  // namespace fusewright

@@ -27,6 +27,18 @@ struct SiteHash {
   }
 };
 
+/// It knows only the kinds of operation that a gather and a conversion are made of.
+bool computeAlike(const Operation& a, const Operation& b) {
+  const auto parts = [](const Operation& own) {
+    return std::tie(own.kind, own.dtype, own.operands, own.index, own.mask, own.branch, own.buffer,
+                    own.op, own.saturates);
+  };
+  return llvm::is_contained(
+             {Kind::Constant, Kind::Elementwise, Kind::Select, Kind::CheckIndex, Kind::Load},
+             a.kind) &&
+         parts(a) == parts(b) && sameBits(a.value, b.value);
+}
+
 class Mapper {
  public:
   Mapper(const BoundGraph& bound, const Segment& segment, Placement placement,
@@ -38,6 +50,7 @@ class Mapper {
         space_(space) {}
 
   std::optional<Refusal> run(llvm::ArrayRef<Demand> demands) {
+    merges_equals_ = !demands.empty();
     for (const Demand& demand : demands) *demand.operation = pull(demand.node, {demand.position});
     for (const NodeId id : segment_.results) {
       const Position& home = placement_.homes[id];
@@ -57,6 +70,12 @@ class Mapper {
   int add(NodeId id, DType dtype, Operation operation) {
     operation.node = id;
     operation.dtype = dtype;
+    if (merges_equals_) {
+      const auto known = llvm::find_if(
+          space_.operations, [&](const Operation& own) { return computeAlike(own, operation); });
+      if (known != space_.operations.end())
+        return static_cast<int>(known - space_.operations.begin());
+    }
     return space_.add(std::move(operation));
   }
 
@@ -330,6 +349,7 @@ class Mapper {
   std::unordered_set<Site, SiteHash> sites_;
   llvm::DenseMap<std::pair<NodeId, const Site*>, int> known_;
   std::optional<Refusal> refusal_;
+  bool merges_equals_ = false;
 };
 
 }  // namespace

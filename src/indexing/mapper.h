@@ -13,7 +13,8 @@ struct Demand {
   int* operation = nullptr;
 };
 
-/// Adds the operations of the demands, and of a store for each result at its home.
+/// Adds the operations of the demands, and of a store for each result at its home. Demands that
+/// read the same elements in the same way get one operation.
 std::optional<Refusal> mapOperations(const BoundGraph& bound, const Segment& segment,
                                      Placement placement, llvm::ArrayRef<Demand> demands,
                                      IterationSpace& space);

@@ -1,4 +1,6 @@
 // The attention composite. It is the written-out form, which the simplifier finds again.
+#include "ir/attention.h"
+
 #include <limits>
 
 #include "ir/operands.h"
@@ -37,19 +39,12 @@ void checkOperands(const Value& q, const Value& k, const Value& v) {
 Value groupedProduct(const Value& a, const Value& b) {
   if (a.rank() == 2 || fromEnd(a, 3) == fromEnd(b, 3)) return matmul(a, b);
   const Extent heads = fromEnd(b, 3);
-  GraphBuilder& builder = GraphBuilder::of(a);
-  const char* problem = "the heads of the keys and of the values must divide those of the queries";
-  builder.require(1, Relation::AtMost, heads, problem);
-  builder.require(fromEnd(a, 3), Relation::Equal, fromEnd(a, 3) / heads * heads, problem);
+  requireGroups(a, fromEnd(a, 3), heads);
   const Value product = matmul(unflatten(a, -3, {heads, fromEnd(a, 3) / heads}), unsqueeze(b, -3));
   Shape shape = product.shape();
   shape.erase(shape.end() - 3);
   shape.end()[-3] = fromEnd(a, 3);
   return reshape(product, shape);
-}
-
-Value indices(GraphBuilder& builder, const Extent& count) {
-  return builder.add({.kind = NodeKind::Iota, .dtype = DType::I64, .shape = {count}});
 }
 
 Value logitsOf(const Value& q, const Value& k, const OptionalValue& mask, bool causal,
@@ -69,15 +64,26 @@ Value logitsOf(const Value& q, const Value& k, const OptionalValue& mask, bool c
                  : logits + broadcast(cast(given, q.dtype()), logits.shape());
   }
   if (!causal) return logits;
-  return where(indices(builder, fromEnd(k, 2)) <= unsqueeze(indices(builder, fromEnd(q, 2)), 1),
+  return where(positionsUpTo(fromEnd(k, 2), q) <= unsqueeze(positionsUpTo(fromEnd(q, 2), q), 1),
                logits, -infinity);
 }
 
 }  // namespace
 
-std::pair<Value, Value> attentionWithLse(const Value& q, const Value& k, const Value& v,
-                                         const OptionalValue& mask, bool causal,
-                                         const OptionalValue& scale) {
+void requireGroups(const Value& q, const Extent& heads, const Extent& groups) {
+  GraphBuilder& builder = GraphBuilder::of(q);
+  const char* problem = "the heads of the keys and of the values must divide those of the queries";
+  builder.require(1, Relation::AtMost, groups, problem);
+  builder.require(heads, Relation::Equal, heads / groups * groups, problem);
+}
+
+Value positionsUpTo(const Extent& count, const Value& like) {
+  return GraphBuilder::of(like).add(
+      {.kind = NodeKind::Iota, .dtype = DType::I64, .shape = {count}});
+}
+
+Attended attend(const Value& q, const Value& k, const Value& v, const OptionalValue& mask,
+                bool causal, const OptionalValue& scale) {
   checkOperands(q, k, v);
   const DType wide = computeTypeOf(q.dtype());
   const Value logits = logitsOf(cast(q, wide), cast(k, wide), mask, causal, scale);
@@ -86,12 +92,19 @@ std::pair<Value, Value> attentionWithLse(const Value& q, const Value& k, const V
   const Value mixed = groupedProduct(cast(softmax(logits, -1), factors), cast(v, factors));
   const Value largest = reduce(logits, Combiner::MaxSumExp, 0, {logits.rank() - 1});
   return {cast(where(unsqueeze(largest == -infinity, -1), 0, mixed), q.dtype()),
-          logsumexp(logits, {-1})};
+          logsumexp(logits, {-1}), largest};
+}
+
+std::pair<Value, Value> attentionWithLse(const Value& q, const Value& k, const Value& v,
+                                         const OptionalValue& mask, bool causal,
+                                         const OptionalValue& scale) {
+  const Attended result = attend(q, k, v, mask, causal, scale);
+  return {result.output, result.lse};
 }
 
 Value attention(const Value& q, const Value& k, const Value& v, const OptionalValue& mask,
                 bool causal, const OptionalValue& scale) {
-  return attentionWithLse(q, k, v, mask, causal, scale).first;
+  return attend(q, k, v, mask, causal, scale).output;
 }
 
 }  // namespace fusewright

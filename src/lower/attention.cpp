@@ -2,6 +2,7 @@
 
 #include "indexing/position.h"
 #include "llvm/ADT/BitVector.h"
+#include "lower/lanes.h"
 
 namespace fusewright {
 namespace {
@@ -19,8 +20,10 @@ class AttentionLowering {
                 .buffers = mapped.space.buffers,
                 .lanes = bit(0)},
         lowered_{.pool = mapped.space.pool},
-        pieces_{
-            .schedule = schedule, .depth = mapped.depth().extent, .width = mapped.width().extent} {
+        pieces_{.schedule = schedule,
+                .is_latent = mapped.isLatent(),
+                .depth = mapped.depth().extent,
+                .width = mapped.width().extent} {
     for (const Axis& axis : mapped.queryAxes()) {
       Axes& kind = (axis.variable->dependencies & mapped.rows) != 0 ? rows_ : batches_;
       kind.variables.push_back(axis.variable);
@@ -42,7 +45,7 @@ class AttentionLowering {
     const Lanes in_column{row, IndexExpr(*pieces_.column.variable), pieces_.width};
     pieces_.query = lowerSource(mapped_.query, in_depth);
     pieces_.key_vector = lowerSource(mapped_.key, in_depth);
-    pieces_.value_vector = lowerSource(mapped_.value, in_width);
+    if (!pieces_.is_latent) pieces_.value_vector = lowerSource(mapped_.value, in_width);
     pieces_.logit = lower(mapped_.logit, in_rows);
     if (mapped_.hidden >= 0) pieces_.hidden = lower(mapped_.hidden, in_rows);
     llvm::SmallVector<int, 3> stores;
@@ -51,6 +54,7 @@ class AttentionLowering {
     }
     pieces_.output = lower(stores, kernel_.isForCpu() ? in_width : in_column);
     pieces_.output.result = -1;
+    if (!kernel_.isForCpu()) hoist(pieces_.output, in_column);
     kernel_.blocks = pieces_.batch.count * pieces_.split.count *
                      ceilDiv(pieces_.group.count, pieces_.schedule.groups);
     kernel_.attention = std::make_shared<AttentionPieces>(pieces_);
@@ -158,22 +162,27 @@ class AttentionLowering {
 
   AttentionPieces::Piece lowerSource(int id, const Lanes& lanes) {
     const AttentionPieces::Piece piece = lower(asOperand(id), lanes);
-    if (!kernel_.isForCpu() && isCopy(llvm::ArrayRef(kernel_.statements).drop_front(piece.first)))
-      kernel_.statements.back().width = pieces_.schedule.lanes;
+    if (kernel_.isForCpu()) return piece;
+    for (Statement& statement : llvm::drop_begin(kernel_.statements, piece.first)) widen(statement);
+    hoist(piece, lanes);
     return piece;
   }
 
-  /// Whether the vector that these give lies in memory as it must in a GPU's tile.
-  bool isCopy(llvm::ArrayRef<Statement> statements) const {
-    const Operation& load = statements.back().operation;
-    const int lanes = pieces_.schedule.lanes;
-    const auto has_lanes = [&](const Statement& own) { return (own.loops & kernel_.lanes) != 0; };
-    if (load.kind != Kind::Load || load.dtype != pieces_.schedule.operand_type ||
-        llvm::any_of(statements.drop_back(), has_lanes))
-      return false;
-    return (load.mask.dependencies() & kernel_.lanes) == 0 &&
-           kernel_.buffers[load.buffer].alignment >= max_access_bytes &&
-           contiguousWidth(load.index, *kernel_.loops[0].variable, lanes) == lanes;
+  /// Orders the statements of the newest piece by how often they run.
+  void hoist(const AttentionPieces::Piece& piece, const Lanes& lanes) {
+    const Dependencies in_row = lanes.index.dependencies() | kernel_.lanes;
+    const auto order = [&](const Statement& own) {
+      return std::tuple((own.loops & in_row) != 0, (own.loops & kernel_.lanes) != 0, -own.width);
+    };
+    std::ranges::stable_sort(llvm::drop_begin(kernel_.statements, piece.first), {}, order);
+  }
+
+  void widen(Statement& statement) const {
+    const Operation& load = statement.operation;
+    if (load.kind != Kind::Load || (load.mask.dependencies() & kernel_.lanes) != 0) return;
+    const Buffer& buffer = kernel_.buffers[load.buffer];
+    if (!buffer.packed) statement.width = accessWidth(load, buffer, kernel_.loops[0].variable);
+    statement.whole = load.mask;
   }
 
   void addStatement(Operation operation, int variable, const Predicate& inside) {
@@ -182,6 +191,7 @@ class AttentionLowering {
     if ((loops & kernel_.lanes) != 0 &&
         (operation.isAccess() || operation.kind == Kind::CheckIndex))
       operation.mask.require(inside);
+    operation.mask = withoutLane(operation.mask, kernel_.loops[0].variable);
     kernel_.statements.push_back(
         {.operation = std::move(operation), .result = is_store ? -1 : variable, .loops = loops});
   }

@@ -20,6 +20,8 @@ struct AttentionPieces {
   };
 
   AttentionSchedule schedule;
+  /// The values are the keys' first columns, and `value_vector` is empty.
+  bool is_latent = false;
 
   // The loops, whose variables the skeleton sets. A batch has keys and values of its own, and its
   // rows are the queries that share them. A group is a vector of rows.
@@ -37,14 +39,15 @@ struct AttentionPieces {
   Quantity depth;
   Quantity width;
 
-  /// Each gives one vector, of a row or of a key. On a GPU, one that ends in a wide load is a copy.
+  /// Each gives one vector, of a row or of a key. On a GPU, the statements for the whole row come
+  /// first, then those for the whole vector, and last those for each lane.
   Piece query;
   Piece key_vector;
   Piece value_vector;
   /// For one key and a group or, on a GPU, one row. `hidden` may be empty.
   Piece logit;
   Piece hidden;
-  /// The stores for one vector of a row or, on a GPU, one column.
+  /// The stores for one vector of a row or, on a GPU, one column, after those for the whole row.
   Piece output;
 };
 

@@ -1,5 +1,7 @@
 #include "lower/digits.h"
 
+#include "lower/lanes.h"
+
 #include "indexing/position.h"
 
 namespace fusewright {
@@ -11,19 +13,6 @@ Position digitsOf(const IndexExpr& number, Quantities bases) {
   Position digits = unflatten(number, bases);
   std::ranges::reverse(digits);
   return digits;
-}
-
-/// `8 * a + lane < 8 * b` is `a < b`, which lets a whole vector share one test.
-Predicate withoutLane(const Predicate& predicate, const Atom* lane) {
-  if (lane == nullptr) return predicate;
-  Predicate result;
-  for (const IndexExpr& expr : predicate.negatives()) {
-    const IndexExpr rest = expr - IndexExpr(*lane) * expr.factorOf(*lane);
-    const bool linear = rest != expr && (rest.dependencies() & lane->dependencies) == 0;
-    const IndexExpr coarse = linear ? expr / lane->lanes() : expr;
-    result.requireLess((coarse.dependencies() & lane->dependencies) == 0 ? coarse : expr, 0);
-  }
-  return result;
 }
 
 }  // namespace

@@ -61,6 +61,18 @@ Predicate forSomeLane(const Predicate& mask, const Atom& lane) {
   return some;
 }
 
+Predicate withoutLane(const Predicate& predicate, const Atom* lane) {
+  if (lane == nullptr) return predicate;
+  Predicate result;
+  for (const IndexExpr& expr : predicate.negatives()) {
+    const IndexExpr rest = expr - IndexExpr(*lane) * expr.factorOf(*lane);
+    const bool linear = rest != expr && (rest.dependencies() & lane->dependencies) == 0;
+    const IndexExpr coarse = linear ? expr / lane->lanes() : expr;
+    result.requireLess((coarse.dependencies() & lane->dependencies) == 0 ? coarse : expr, 0);
+  }
+  return result;
+}
+
 int accessWidth(const Operation& access, const Buffer& buffer, const Atom* lane) {
   if (lane == nullptr || !forAllLanes(access.mask, *lane)) return 1;
   const int width = contiguousWidth(access.index, *lane, buffer.alignment / bytesOf(buffer.dtype));

@@ -9,6 +9,8 @@ namespace fusewright {
 std::optional<Predicate> forAllLanes(const Predicate& mask, const Atom& lane);
 /// Holds at least where `mask` does for some lane.
 Predicate forSomeLane(const Predicate& mask, const Atom& lane);
+/// `8 * a + lane < 8 * b` is `a < b`, which lets a whole vector share one test.
+Predicate withoutLane(const Predicate& predicate, const Atom* lane);
 
 /// How many lanes one instruction of the access can move where all are wanted.
 int accessWidth(const Operation& access, const Buffer& buffer, const Atom* lane);

@@ -1,5 +1,7 @@
 #include "lower/split_keys.h"
 
+#include <cmath>
+
 #include "lower/stage_builder.h"
 
 namespace fusewright {
@@ -28,9 +30,12 @@ class KeySplitter {
     const Operation& attention = *llvm::find_if(operations, [&](const Operation& own) {
       return own.kind == Kind::Part && own.node != mapped_.scores;
     });
-    std::array<int, 3> loaded{};
-    for (const int part : {max_part, sum_part, attention_output})
-      loaded.at(part) = passOn(attention, part, next_buffer++);
+    const Passed max = passOn(attention, max_part, next_buffer++);
+    const std::array<int, 3> loaded{
+        max.loaded, passOn(attention, sum_part, next_buffer++).loaded,
+        passOn(attention, attention_output, next_buffer++, whereKeysAreSeen(partial_, max.stored),
+               whereKeysAreSeen(combining_, max.loaded))
+            .loaded};
     const std::array<int, 3> merged = merge(attention, loaded);
     for (const auto& [number, operation] : llvm::enumerate(operations)) {
       const int id = static_cast<int>(number);
@@ -63,13 +68,46 @@ class KeySplitter {
     return offset * width.extent + IndexExpr(*width.variable);
   }
 
-  /// Stores a part in the first stage, and gives its load in the second.
-  int passOn(Operation attention, int part, BufferId buffer) {
+  /// A part's operations in the two stages.
+  struct Passed {
+    int stored = 0;
+    int loaded = 0;
+  };
+
+  Passed passOn(Operation attention, int part, BufferId buffer, const Predicate& store_mask = {},
+                const Predicate& load_mask = {}) {
     attention.part = part;
     const IndexExpr offset = offsetOf(part, *partial_.space().splits[0]);
     const Buffer scratch = scratchFor(original_, offset, DType::F32, buffer);
-    partial_.store(scratch, offset, partial_.add(attention));
-    return combining_.load(scratch, offsetOf(part, combining_.lastAxis()), attention);
+    const int stored = partial_.add(attention);
+    partial_.store(scratch, offset, stored, store_mask);
+    return {stored,
+            combining_.load(scratch, offsetOf(part, combining_.lastAxis()), attention, load_mask)};
+  }
+
+  /// A short sequence leaves most blocks without a key, and their zeros need not pass through
+  /// memory.
+  Predicate whereKeysAreSeen(StageBuilder& stage, int max) const {
+    Predicate seen;
+    if (mapped_.hidden < 0) return seen;
+    const auto add = [&](Operation operation) {
+      operation.node = mapped_.scores;
+      return stage.add(std::move(operation));
+    };
+    const int is_empty = add({.kind = Kind::Elementwise,
+                              .dtype = DType::Bool,
+                              .operands = {max, add({.value = -HUGE_VAL})},
+                              .op = Op::Eq});
+    const int number = add(
+        {.kind = Kind::Elementwise, .dtype = DType::I32, .operands = {is_empty}, .op = Op::Cast});
+    // A mask can test a value only as an index. This one is in range if it is 0, and never
+    // reported.
+    Operation index{
+        .kind = Kind::CheckIndex, .dtype = DType::I64, .operands = {number}, .index = 1};
+    index.mask.requireNegative(0);
+    const int checked = add(std::move(index));
+    seen.requireLess(-1, IndexExpr(*stage.space().operations[checked].variable));
+    return seen;
   }
 
   /// An output before its division is a sum of exponentials too, and so merges as the row's does.

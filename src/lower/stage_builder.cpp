@@ -30,11 +30,13 @@ int StageBuilder::load(const Buffer& scratch, const IndexExpr& offset, const Ope
               .node = user.node});
 }
 
-void StageBuilder::store(const Buffer& scratch, const IndexExpr& offset, int value) {
+void StageBuilder::store(const Buffer& scratch, const IndexExpr& offset, int value,
+                         const Predicate& mask) {
   add({.kind = Kind::Store,
        .dtype = scratch.dtype,
        .operands = {value},
        .index = offset,
+       .mask = mask,
        .buffer = numberOf(scratch),
        .node = space_.operations[value].node});
 }

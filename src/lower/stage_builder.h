@@ -27,7 +27,7 @@ class StageBuilder {
 
   int load(const Buffer& scratch, const IndexExpr& offset, const Operation& user,
            const Predicate& mask = {});
-  void store(const Buffer& scratch, const IndexExpr& offset, int value);
+  void store(const Buffer& scratch, const IndexExpr& offset, int value, const Predicate& mask = {});
 
   const IterationSpace& space() const { return space_; }
   /// The last axis of a stage that runs along the splits.

@@ -21,6 +21,10 @@ struct AttentionSchedule {
   int resident = 0;
   /// The blocks that share the keys of a batch. Above 1, a second launch merges their results.
   int64_t splits = 1;
+  /// Those blocks take turns, each with so many tiles.
+  int tiles_per_run = 1;
+  /// The warps that share 16 queries, each with a part of the keys and then of the columns.
+  int parts = 1;
 
   // For a CPU.
   /// The vectors that a product sums in registers at once.

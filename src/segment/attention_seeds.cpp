@@ -11,8 +11,10 @@ namespace {
 
 // A key or a value is loaded again for each block of queries, so only a few cheap ops go with it.
 constexpr int max_load_cost = 8;
+// Without these, a whole cache would be converted, or an index stored for each token that fits it.
+constexpr int max_gathered_cost = 48;
 constexpr int max_score_cost = 200;
-constexpr size_t max_epilogue_nodes = 24;
+constexpr size_t max_epilogue_nodes = 48;
 
 using Nodes = llvm::SmallSetVector<NodeId, 32>;
 
@@ -26,9 +28,8 @@ class Seeder {
   /// `parts` are the Attention nodes of one attention, in ascending order.
   Segment seed(llvm::ArrayRef<NodeId> parts) {
     const Nodes core = withSources(parts);
-    Segment segment = withEpilogue(core, parts.back());
-    const auto is_private = [&](NodeId id) { return isPrivate(id, segment); };
-    if (!llvm::all_of(parts.drop_back(), is_private) || !maps(segment))
+    Segment segment = withEpilogue(core, parts);
+    if (!waitsForNothingLater(segment, parts[0]) || !maps(segment))
       segment = segmentOf(core, parts);
     if (!maps(segment)) segment = segmentOf(coreOf(parts), parts);
     for (const NodeId id : inputsOf(bound_, segment)) in_memory_.set(id);
@@ -71,13 +72,23 @@ class Seeder {
       if (in_memory_[id] || !bound_.isOnDevice(id) || nodes.contains(id)) continue;
       const bool is_free = node.isView() || node.kind == NodeKind::Iota;
       const int cost = node.kind == NodeKind::Elementwise ? std::max(infoOf(node.op).cost, 1) : 2;
-      const bool is_plain = node.kind == NodeKind::Elementwise || node.kind == NodeKind::Gather;
+      const bool is_plain = llvm::is_contained(
+          {NodeKind::Elementwise, NodeKind::Gather, NodeKind::Pad, NodeKind::Cat}, node.kind);
       if (!is_free && (!is_plain || cost > budget || (bound_[id].numel < least && cost > 1)))
         continue;
       budget -= is_free ? 0 : cost;
       nodes.insert(id);
-      waiting.set_union(node.operands);
+      if (node.kind != NodeKind::Gather) {
+        waiting.set_union(node.operands);
+        continue;
+      }
+      for (const NodeId operand : node.operands) addSources(nodes, operand, max_gathered_cost, 0);
     }
+  }
+
+  bool mayJoin(NodeId user, NodeId operand) const {
+    return follows(bound_, user, operand) && !bound_[user].shown && !bound_[user].storage.packed &&
+           !claimed_.contains(user);
   }
 
   /// The output, and the ops that follow it one after another, element by element.
@@ -86,16 +97,23 @@ class Seeder {
     for (chain.insert(id);
          !in_memory_[id] && uses_.users[id].size() == 1 && chain.size() < max_epilogue_nodes;) {
       const NodeId user = uses_.users[id][0];
-      const NodeKind kind = graph_[user].kind;
-      const bool follows =
-          kind == NodeKind::Elementwise || kind == NodeKind::Reshape || kind == NodeKind::Permute;
-      if (!follows || bound_[user].count != bound_[id].count || bound_[user].shown ||
-          bound_[user].storage.packed || claimed_.contains(user))
-        break;
+      if (!mayJoin(user, id)) break;
       chain.insert(id = user);
     }
     while (graph_[chain.back()].isView()) chain.pop_back();
     return chain;
+  }
+
+  /// The statistics, and all that is made from them row by row, such as the log-sum-exp.
+  Nodes rowValuesOf(llvm::ArrayRef<NodeId> statistics) const {
+    Nodes values;
+    values.set_union(statistics);
+    for (size_t next = 0; next < values.size(); ++next) {
+      for (const NodeId user : uses_.users[values[next]]) {
+        if (values.size() < max_epilogue_nodes && mayJoin(user, values[next])) values.insert(user);
+      }
+    }
+    return values;
   }
 
   Nodes withSources(llvm::ArrayRef<NodeId> parts) const {
@@ -114,20 +132,34 @@ class Seeder {
     return nodes;
   }
 
-  Segment withEpilogue(Nodes nodes, NodeId output) {
-    const Nodes chain = epilogueOf(output);
-    nodes.set_union(chain);
-    for (const NodeId id : llvm::drop_begin(chain))
-      addSources(nodes, graph_[id].operands, max_load_cost, 0);
-    claimed_.insert(chain.begin(), chain.end());
-    return segmentOf(nodes, chain.back());
+  Segment withEpilogue(Nodes nodes, llvm::ArrayRef<NodeId> parts) {
+    Nodes following = epilogueOf(parts.back());
+    following.set_union(rowValuesOf(parts.drop_back()));
+    nodes.set_union(following);
+    for (const NodeId id : following) {
+      if (!llvm::is_contained(parts, id)) addSources(nodes, graph_[id].operands, max_load_cost, 0);
+    }
+    claimed_.insert(following.begin(), following.end());
+    following.remove_if([&](NodeId id) { return graph_[id].isView(); });
+    auto results = llvm::to_vector(llvm::make_filter_range(
+        following, [&](NodeId id) { return isNeededOutside(id, nodes, following); }));
+    llvm::sort(results);
+    return segmentOf(nodes, results);
   }
 
-  /// Whether only the segment's own result needs the value.
-  bool isPrivate(NodeId id, const Segment& segment) const {
-    if (id == segment.results[0]) return true;
-    return !in_memory_[id] && llvm::binary_search(segment.nodes, id) &&
-           llvm::all_of(uses_.users[id], [&](NodeId user) { return isPrivate(user, segment); });
+  /// Another segment computes again those of `nodes` that are not `storable`.
+  bool isNeededOutside(NodeId id, const Nodes& nodes, const Nodes& storable) const {
+    return in_memory_[id] || llvm::any_of(uses_.users[id], [&](NodeId user) {
+             return !nodes.contains(user) ||
+                    (!storable.contains(user) && isNeededOutside(user, nodes, storable));
+           });
+  }
+
+  /// A segment runs at the place of its first result.
+  bool waitsForNothingLater(const Segment& segment, NodeId first_part) const {
+    return segment.results.size() == 1 || llvm::all_of(inputsOf(bound_, segment), [&](NodeId id) {
+             return id < first_part || graph_[id].kind == NodeKind::Input;
+           });
   }
 
   bool maps(const Segment& segment) const {

@@ -174,8 +174,9 @@ std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId
     const Node& node = bound.graph()[id];
     if (node.kind == NodeKind::OpaqueResult)
       seeds[numbers.at(node.operands[0])].results.push_back(id);
-    if (const Segment* seed = by_result.lookup(id); seed != nullptr && seed->results.back() == id) {
-      numbers[id] = seeds.size();
+    if (const Segment* seed = by_result.lookup(id);
+        seed != nullptr && seed->results.front() == id) {
+      for (const NodeId result : seed->results) numbers[result] = seeds.size();
       seeds.push_back(*seed);
     }
     if (node.isProduct() && bound[id].numel > 0) seeds.push_back({{id}, {id}, true});

@@ -23,13 +23,11 @@ struct Implementation {
 
 constexpr const char* several_dtypes = "operands of several dtypes";
 constexpr const char* named_heads = "a named head size";
-// Its outputs would not fit a GPU thread's registers.
-constexpr const char* wide_heads = "heads of more than 256";
 
 const std::vector<Implementation>& implementations() {
   static const std::vector<Implementation> all{
       {"mma.sync", {"a GPU", "f16", "bf16"}},
-      {"cpu", {"a CPU", "f16", "bf16", "f32", several_dtypes, named_heads, wide_heads}}};
+      {"cpu", {"a CPU", "f16", "bf16", "f32", several_dtypes, named_heads}}};
   return all;
 }
 
@@ -63,7 +61,6 @@ Features featuresOf(const Graph& graph, const WrittenAttention& attention, Libra
   for (const NodeId id : {graph[attention.path[0]].operands[0], attention.output}) {
     const std::optional<int64_t> size = graph[id].shape.back().constant();
     require(named_heads, !size);
-    require(wide_heads, size > 256);
     require("heads of more than 576", size > max_head_size);
   }
   return required;

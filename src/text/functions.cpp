@@ -55,6 +55,10 @@ Term::Content contentOf(const std::pair<Value, Value>& pair) {
   return contentOf(std::vector<Value>{pair.first, pair.second});
 }
 
+Term::Content contentOf(const std::array<Value, 3>& values) {
+  return contentOf(std::vector<Value>(values.begin(), values.end()));
+}
+
 template <class Result>
 Term::Content contentOf(const Result& result) {
   return result;
@@ -232,6 +236,10 @@ std::vector<FunctionRow> namedFunctions() {
 
       {"attention(q, k, v, mask=None, causal=false, scale=None)", wrap(attention)},
       {"attention_with_lse(q, k, v, mask=None, causal=false, scale=None)", wrap(attentionWithLse)},
+      {"paged_attention(q, k_cache, v_cache, block_table, lengths, causal=false, scale=None)",
+       wrap(pagedAttention)},
+      {"sparse_attention(q, k, v, indices, lengths=None, sink=None, scale=None)",
+       wrap(sparseAttention)},
 
       {R"(gelu(x, approximate="none"))", wrap(gelu)},
       {R"(gelu_backward(grad, x, approximate="none"))", wrap(geluBackward)},

@@ -109,7 +109,7 @@ TEST(Nvrtc, CompilesEveryExampleForEveryChipWithoutSpills) {
     const DeviceInfo device = knownDevice(arch);
     std::vector<KernelSource> kernels;
     for (const auto& entry :
-         std::filesystem::directory_iterator(FUSEWRIGHT_SOURCE_DIR "/examples")) {
+         std::filesystem::recursive_directory_iterator(FUSEWRIGHT_SOURCE_DIR "/examples")) {
       if (entry.path().extension() != ".fuse") continue;
       for (const Step& step : planOf(loadFusion(entry.path()), {}, device).steps)
         kernels.push_back(emitCuda({&step.kernel}));

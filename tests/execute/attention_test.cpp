@@ -131,7 +131,22 @@ TEST(Attention, MergesStretchesOfKeysOfWhichARowSeesAllOrSomeOrNone) {
       closely());
   EXPECT_EQ(elementsOf(trial.outputs()[0]).back(), 0);
   EXPECT_EQ(elementsOf(trial.outputs()[1]).back(), -infinity);
-  EXPECT_EQ(schedulersOf(trial.plan())[1], testsOnCpu() ? "pointwise" : "reduction");
+  EXPECT_EQ(trial.plan().steps.size(), testsOnCpu() ? 1 : 2);
+}
+
+TEST(Attention, StoresItsLogSumExpItselfAndCanBeMergedWithAnotherByIt) {
+  const std::string start =
+      "fusion f(q: f16[5, 16], k: f16[2, 40, 16]) {\n"
+      "a, la = attention_with_lse(q, k[0], k[0])\n";
+  const auto trial_of = [&](const std::string& rest) {
+    return agreed(start + rest, {noise(F16, {5, 16}), noise(F16, {2, 40, 16})}, closely());
+  };
+  EXPECT_THAT(schedulersOf(trial_of("return tanh(a), la * 2 }").plan()), ElementsAre("attention"));
+  // The second needs a result of the first, whose epilogue needs one of the second.
+  const Trial merged = trial_of(R"(b, lb = attention_with_lse(q, k[1], k[1], la[:, None] > -1e9)
+    all = logaddexp(la, lb)
+    return f16(a * exp(la - all)[:, None] + b * exp(lb - all)[:, None]), all })");
+  EXPECT_EQ(llvm::count(schedulersOf(merged.plan()), "attention"), 2);
 }
 
 TEST(Attention, TakesNoKeysAndNoQueries) {

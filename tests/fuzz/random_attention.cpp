@@ -13,7 +13,9 @@ class AttentionMaker {
   AttentionMaker(uint64_t seed, bool general) : dice_(seed), general_(general) {}
 
   Case make() {
-    const Value y = dice_.oneIn(2) ? composite() : writtenOut();
+    const Value y = dice_.oneIn(3)   ? (dice_.oneIn(2) ? paged() : sparse())
+                    : dice_.oneIn(2) ? composite()
+                                     : writtenOut();
     builder_.output("y", epilogue(y));
     Case test{.graph = builder_.build().graph(),
               .seed = dice_.bits(),
@@ -35,7 +37,7 @@ class AttentionMaker {
   /// Around the edges of vectors, tiles and blocks.
   Extent length() { return extent(dice_.pick({1, 1, 2, 7, 16, 17, 31, 33, 64, 65, 129, 300})); }
   Extent headSize() {
-    const int size = dice_.pick({1, 5, 16, 16, 32, 32, 40, 64, 136});
+    const int size = dice_.pick({1, 5, 16, 16, 32, 32, 40, 64, 136, 264});
     // A GPU fuses only constant ones.
     return dice_.oneIn(4) ? extent(size) : size;
   }
@@ -75,12 +77,60 @@ class AttentionMaker {
     const int count = dice_.between(1, 3);
     const Value q = heads(count * dice_.pick({1, 1, 4}), queries_, depth_);
     const Value k = heads(count, keys_, depth_);
-    const Value v = heads(count, keys_, headSize());
+    const Value v = dice_.oneIn(4) ? firstColumns(k) : heads(count, keys_, headSize());
     const OptionalValue mask = dice_.oneIn(3)   ? OptionalValue(visible())
                                : dice_.oneIn(3) ? OptionalValue(input({queries_, keys_}, dtype_))
                                                 : std::nullopt;
     const auto [y, lse] = attentionWithLse(q, k, v, mask, dice_.oneIn(3));
-    if (dice_.oneIn(3)) builder_.output("lse", lse);
+    maybeOutput(lse);
+    return y;
+  }
+
+  Value firstColumns(const Value& keys) {
+    return slice(keys, -1, {}, dice_.pick({1, 8, 30, 260, 999}));
+  }
+
+  void maybeOutput(const Value& lse) {
+    if (dice_.oneIn(2)) return;
+    builder_.output("lse", dice_.oneIn(2) ? lse : transpose(lse, 0, 1) * 2);
+  }
+
+  /// Keys and values of the shape `tokens` and a size.
+  std::pair<Value, Value> caches(const Shape& tokens) {
+    const auto cache = [&](const Extent& size, DType dtype) {
+      Shape shape = tokens;
+      shape.push_back(size);
+      return cast(input(shape, dtype), dtype_);
+    };
+    const Value k = dice_.oneIn(3) && depth_.constant() > 8
+                        ? cat({cache(depth_ - 8, DType::F8E4M3) * 0.5, cache(8, dtype_)}, -1)
+                        : cache(depth_, dtype_);
+    return {k, dice_.oneIn(2) ? firstColumns(k) : cache(headSize(), dtype_)};
+  }
+
+  Value paged() {
+    const int count = dice_.between(1, 2);
+    const int page = dice_.pick({1, 16, 24, 64});
+    const int pages = dice_.between(1, 6);
+    const auto [k, v] = caches({extent(7), extent(page), count});
+    const auto [y, lse] = pagedAttention(
+        heads(count * dice_.pick({1, 4, 20}), extent(dice_.between(1, 3)), depth_), k, v,
+        input({batch_, extent(pages)}, DType::I32) + 3,
+        minimum(input({batch_}, DType::I32) * 45 + 100, pages * page), dice_.oneIn(2));
+    maybeOutput(lse);
+    return y;
+  }
+
+  Value sparse() {
+    const int count = dice_.between(1, 2);
+    const Extent all = count * dice_.pick({1, 4, 20});
+    const auto [k, v] = caches({extent(dice_.between(1, 5)), count});
+    const auto [y, lse, max] = sparseAttention(
+        input({batch_, all, depth_}, dtype_), k, v, input({batch_, count, keys_}, DType::I32) + 1,
+        dice_.oneIn(2) ? OptionalValue(input({batch_}, DType::I32) * 40 + 60) : std::nullopt,
+        dice_.oneIn(2) ? OptionalValue(input({all}, DType::F32)) : std::nullopt);
+    maybeOutput(lse);
+    if (dice_.oneIn(2)) builder_.output("max", max);
     return y;
   }
 

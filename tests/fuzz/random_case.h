@@ -29,7 +29,7 @@ Case randomCase(uint64_t seed, bool general);
 /// One product, with views and arithmetic around it.
 Case randomProduct(uint64_t seed, bool general);
 
-/// One attention, as the composite or written out.
+/// One attention, as a composite or written out.
 Case randomAttention(uint64_t seed, bool general);
 
 /// Changes the ranges and the typical call of a class that holds the case's sizes.

@@ -1,0 +1,249 @@
+"""FlashMLA's functions, for PyTorch tensors on a GPU or the CPU. See docs/flash-mla.md."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from fusewright import _arrays, _native, _trace
+from fusewright._fusion import Fusion
+from fusewright._native import UserError
+
+__all__ = ["flash_mla_sparse_fwd", "flash_mla_with_kvcache", "get_mla_metadata"]
+
+_VALUE_SIZE = 512
+_ROPE_SIZE = 64
+
+
+class _Fp8Layout(NamedTuple):
+    token_bytes: int
+    scale_dtype: str
+    #: The channels that share a scale.
+    group: int
+
+
+#: By the size of a key.
+_FP8_LAYOUTS = {576: _Fp8Layout(656, "f32", 128), 512: _Fp8Layout(584, "f8e8m0", 64)}
+
+_FEATURES = {
+    "dense decoding": ["a block table", "bf16", "f16", "a causal mask", "several key heads"],
+    "sparse decoding": ["indices", "bf16", "an FP8 cache", "a sink", "a top-k length", "extra_*"],
+}
+
+
+class _Call:
+    """A fusion's text, and the arguments for its inputs."""
+
+    def __init__(self) -> None:
+        self.inputs: list[str] = []
+        self.arguments: list[Any] = []
+        self.statements: list[str] = []
+
+    def take(self, name: str, type_text: str, argument: Any) -> str:
+        """Declares an input, unless its argument is None. Either way it gives its spelling."""
+        if argument is None:
+            return "None"
+        self.inputs.append(f"{name}: {type_text}")
+        self.arguments.append(argument)
+        return name
+
+    def run(self, *outputs: str) -> Any:
+        text = _trace.fusion_text(f"mla({', '.join(self.inputs)})", self.statements, list(outputs))
+        return _fusion_of(text)(*self.arguments)
+
+
+@functools.lru_cache(maxsize=256)
+def _fusion_of(text: str) -> Fusion:
+    return Fusion(_native.parse(text, "<flash_mla>", False))
+
+
+def _as_extension(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Neither autograd nor torch.compile sees into FlashMLA's own functions."""
+    opaque: Callable[..., Any] = torch.compiler.disable(torch.no_grad()(function))
+    return opaque
+
+
+def _shape_of(name: str, x: Any, *axes: str) -> Any:
+    if not isinstance(x, torch.Tensor) or x.dim() != len(axes):
+        found = list(x.shape) if isinstance(x, torch.Tensor) else type(x).__name__
+        raise UserError(f"'{name}' must be a tensor [{', '.join(axes)}], but is {found}")
+    return x.shape
+
+
+def _check_sizes(key_size: int, value_size: int) -> None:
+    if key_size not in _FP8_LAYOUTS or value_size != _VALUE_SIZE:
+        raise UserError(
+            f"keys must have 576 or 512 channels and values 512, but they have {key_size} and "
+            f"{value_size!r}"
+        )
+
+
+def _check_features(required: list[str]) -> None:
+    text = f"no implementation covers this call: it requires {', '.join(required)}"
+    for name, supported in _FEATURES.items():
+        missing = [feature for feature in required if feature not in supported]
+        if not missing:
+            return
+        text += f"; {name} supports {', '.join(supported)}, and lacks {', '.join(missing)}"
+    raise UserError(text)
+
+
+def _fp8_parts(name: str, cache: Any, size: int) -> tuple[Any, Any, Any]:
+    """Views of the quantized channels, their scales, and the channels in bf16."""
+    token_bytes, quantized = _FP8_LAYOUTS[size].token_bytes, size - _ROPE_SIZE
+    _, page, heads, length = _shape_of(name, cache, "pages", "page", "1", str(token_bytes))
+    if (heads, length, cache.element_size()) != (1, token_bytes, 1):
+        raise UserError(
+            f"for keys of {size}, '{name}' must hold {token_bytes} bytes for each token, but is "
+            f"{cache.dtype} {list(cache.shape)}"
+        )
+    is_dense = cache.stride(3) == 1 and (page == 1 or cache.stride(1) == token_bytes)
+    if not is_dense or cache.stride(0) % 4 != 0 or cache.storage_offset() % 4 != 0:
+        raise UserError(f"each page of '{name}' must be contiguous, and start at a multiple of 4")
+    pages = cache.view(torch.uint8).flatten(1)
+    if size == 576:
+        tokens = pages.unflatten(1, (page, token_bytes))
+        scales = tokens[..., quantized : quantized + 16].view(torch.float32)
+    else:
+        tokens = pages[:, : page * 576].unflatten(1, (page, 576))
+        scales = pages[:, page * 576 :].unflatten(1, (page, 8))[..., :7].view(torch.float8_e8m0fnu)
+    rope = tokens[..., -2 * _ROPE_SIZE :].view(torch.bfloat16)
+    return tokens[..., :quantized].view(torch.float8_e4m3fn), scales, rope
+
+
+def _take_fp8_cache(call: _Call, name: str, cache: Any, size: int) -> None:
+    """Defines `name` as its tokens in bf16, of which the kernel converts only those it picks."""
+    quantized, scales, rope = _fp8_parts(name, cache, size)
+    _, scale_dtype, group = _FP8_LAYOUTS[size]
+    tokens, groups = f"{name}_pages, {cache.shape[1]}", scales.shape[2]
+    call.take(name, f"f8e4m3[{tokens}, {groups * group}]", quantized)
+    call.take(f"{name}_scales", f"{scale_dtype}[{tokens}, {groups}]", scales)
+    call.take(f"{name}_rope", f"bf16[{tokens}, {_ROPE_SIZE}]", rope)
+    call.statements += [
+        f"scaled = f32(unflatten({name}, 2, [{groups}, {group}])) * f32({name}_scales)[..., None]",
+        f"{name} = flatten(cat([bf16(flatten(scaled, 2)), {name}_rope], 2), 0, 1)[:, None]",
+    ]
+
+
+def _take_indices(call: _Call, name: str, indices: Any, length: tuple[str, Any], cache: str) -> None:
+    """Defines `name` as the indices into `cache`, with -1 for each that does not count."""
+    _shape_of(name, indices, "b", "s_q", "topk")
+    call.take(name, f"i32[b, s_q, {name}_topk]", indices)
+    counts = f"({name} >= 0) & (i64({name}) < size({cache}, 0))"
+    if call.take(length[0], "i32[b]", length[1]) != "None":
+        counts += f" & (iota({name}_topk) < {length[0]}[:, None, None])"
+    call.statements.append(f"{name} = where({counts}, i64({name}), -1)")
+
+
+def get_mla_metadata(*args: Any, **kwargs: Any) -> tuple[object, None]:
+    """Nothing is planned ahead, so the metadata is empty, and serves any call."""
+    return object(), None
+
+
+@_as_extension
+def flash_mla_with_kvcache(
+    q: torch.Tensor,
+    k_cache: torch.Tensor,
+    block_table: torch.Tensor | None,
+    cache_seqlens: torch.Tensor | None,
+    head_dim_v: int,
+    tile_scheduler_metadata: object,
+    num_splits: None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    is_fp8_kvcache: bool = False,
+    indices: torch.Tensor | None = None,
+    attn_sink: torch.Tensor | None = None,
+    extra_k_cache: torch.Tensor | None = None,
+    extra_indices_in_kvcache: torch.Tensor | None = None,
+    topk_length: torch.Tensor | None = None,
+    extra_topk_length: torch.Tensor | None = None,
+) -> Any:
+    """Decodes over a paged cache, or over the tokens of an FP8 one that `indices` names.
+
+    Returns `out` [b, s_q, h_q, 512] and `lse` [b, h_q, s_q].
+    """
+    _, _, heads, size = _shape_of("q", q, "b", "s_q", "h_q", "d")
+    _, page, key_heads, _ = _shape_of("k_cache", k_cache, "pages", "page", "h_kv", "d")
+    _check_sizes(size, head_dim_v)
+    dtype = _arrays.dtype_name(q.dtype) or str(q.dtype)
+    extras = (extra_k_cache, extra_indices_in_kvcache, extra_topk_length)
+    features = {
+        "a block table" if indices is None else "indices": True,
+        dtype: True,
+        "a causal mask": causal,
+        "several key heads": key_heads > 1,
+        "an FP8 cache": is_fp8_kvcache,
+        "indices into a 16-bit cache": indices is not None and not is_fp8_kvcache,
+        "a sink": attn_sink is not None,
+        "a top-k length": topk_length is not None,
+        "extra_*": any(x is not None for x in extras),
+    }
+    _check_features([name for name, is_used in features.items() if is_used])
+
+    call = _Call()
+    call.take("q", f"{dtype}[b, s_q, {heads}, {size}]", q)
+    call.take("scale", "f64", size**-0.5 if softmax_scale is None else float(softmax_scale))
+    if indices is None:
+        _shape_of("block_table", block_table, "b", "max_pages")
+        _shape_of("cache_seqlens", cache_seqlens, "b")
+        call.take("k_cache", f"{dtype}[pages, {page}, {key_heads}, {size}]", k_cache)
+        call.take("block_table", "i32[b, max_pages]", block_table)
+        call.take("cache_seqlens", "i32[b]", cache_seqlens)
+        call.statements.append(
+            f"out, lse = paged_attention(transpose(q, 1, 2), k_cache, k_cache[..., :{_VALUE_SIZE}],"
+            f" block_table, cache_seqlens, {bool(causal)}, scale)"
+        )
+        return call.run("out = transpose(out, 1, 2)", "lse = where(lse == -inf, inf, lse)")
+
+    _take_fp8_cache(call, "k_cache", k_cache, size)
+    _take_indices(call, "indices", indices, ("topk_length", topk_length), "k_cache")
+    if features["extra_*"]:
+        more = "extra_indices_in_kvcache"
+        _take_fp8_cache(call, "extra_k_cache", extra_k_cache, size)
+        length = ("extra_topk_length", extra_topk_length)
+        _take_indices(call, more, extra_indices_in_kvcache, length, "extra_k_cache")
+        call.statements += [
+            f"indices = cat([indices, where({more} < 0, -1, {more} + size(k_cache, 0))], 2)",
+            "k_cache = cat([k_cache, extra_k_cache])",
+        ]
+    sink = call.take("attn_sink", f"f32[{heads}]", attn_sink)
+    call.statements += [
+        f"out, lse, top = sparse_attention(flatten(q, 0, 1), k_cache, k_cache[..., :{_VALUE_SIZE}],"
+        f" flatten(indices, 0, 1)[:, None], None, {sink}, scale)",
+        "lse = transpose(unflatten(lse, 0, [b, s_q]), 1, 2)",
+    ]
+    return call.run("out = unflatten(out, 0, [b, s_q])", "lse = where(lse == -inf, inf, lse)")
+
+
+@_as_extension
+def flash_mla_sparse_fwd(
+    q: torch.Tensor,
+    kv: torch.Tensor,
+    indices: torch.Tensor,
+    sm_scale: float,
+    d_v: int = _VALUE_SIZE,
+    attn_sink: torch.Tensor | None = None,
+    topk_length: torch.Tensor | None = None,
+) -> Any:
+    """Each query attends to the tokens of `kv` that its `indices` name.
+
+    Returns `out` [s_q, h_q, 512], and `max_logits` and `lse`, both [s_q, h_q].
+    """
+    _, heads, size = _shape_of("q", q, "s_q", "h_q", "d")
+    _shape_of("kv", kv, "s_kv", "1", "d")
+    _shape_of("indices", indices, "s_q", "1", "topk")
+    _check_sizes(size, d_v)
+    call = _Call()
+    call.take("q", f"bf16[s_q, {heads}, {size}]", q)
+    call.take("kv", f"bf16[s_kv, 1, {size}]", kv)
+    call.take("indices", "i32[s_q, 1, topk]", indices)
+    call.take("scale", "f64", float(sm_scale))
+    length = call.take("topk_length", "i32[s_q]", topk_length)
+    sink = call.take("attn_sink", f"f32[{heads}]", attn_sink)
+    call.statements.append(
+        "out, lse, max_logits = "
+        f"sparse_attention(q, kv, kv[..., :{_VALUE_SIZE}], indices, {length}, {sink}, scale)"
+    )
+    return call.run("out", "max_logits", "lse = where(lse == -inf, inf, lse)")

@@ -1,0 +1,127 @@
+// Attention over tokens that are picked from a cache. The picking is a gather, which joins the
+// kernel.
+#include <limits>
+
+#include "ir/attention.h"
+#include "ir/operands.h"
+#include "support/dtype.h"
+#include "support/error.h"
+
+namespace fusewright {
+namespace {
+
+void checkRank(std::string_view op, const Value& x, std::string_view what, int rank) {
+  if (x.rank() != rank)
+    throwUserError("{} needs {}, but {} has rank {}", op, what, labelOf(x), x.rank());
+}
+
+/// As i64.
+Value checkedIntegers(std::string_view op, const Value& x, std::string_view what, int rank) {
+  checkRank(op, x, what, rank);
+  if (categoryOf(x.dtype()) != Category::Integer)
+    throwUserError("{} needs integers for {}, but {} is {}", op, what, labelOf(x),
+                   dtypeName(x.dtype()));
+  return cast(x, DType::I64);
+}
+
+void requireEqual(const Value& a, int a_axis, const Value& b, int b_axis, std::string_view what) {
+  GraphBuilder::of({a, b}).require(
+      a.shape()[a_axis], Requirement::Relation::Equal, b.shape()[b_axis],
+      fmt::format("{} and {} differ in their {}", labelOf(a), labelOf(b), what));
+}
+
+/// All but their last axes.
+void checkCaches(std::string_view op, const Value& k, const Value& v, std::string_view what,
+                 int rank) {
+  for (const Value& cache : {k, v}) checkRank(op, cache, what, rank);
+  for (int axis = 0; axis < rank - 1; ++axis)
+    requireEqual(k, axis, v, axis, fmt::format("axis {}", axis));
+}
+
+/// `index` is [batch, picks, ...], and picks along the first axis of `cache`. The place just past
+/// the end gives zeros without a load, so that nothing which is not picked can reach a result.
+/// The result is [batch, heads, keys, size].
+Value pick(const Value& cache, const Value& index, const Extent& keys) {
+  const Value picks = flatten(index, 0, 1);
+  Shape shape = cache.shape();
+  shape[0] = picks.shape()[0];
+  const Value picked = gather(pad(cache, 0, 0, 1), 0, broadcast(picks, shape));
+  return transpose(reshape(picked, {index.shape()[0], keys, shape.end()[-2], shape.back()}), 1, 2);
+}
+
+/// For each token of each sequence, [batch, pages, page, 1, 1]: its page, or `none` past the
+/// length.
+Value pagesOfTokens(const Value& table, const Value& lengths, const Extent& page,
+                    const Extent& none) {
+  const Extent batch = table.shape()[0];
+  const Extent pages = table.shape()[1];
+  const Value position = reshape(positionsUpTo(pages * page, table), {pages, page, 1, 1});
+  const Value length = reshape(lengths, {batch, 1, 1, 1, 1});
+  const Value number = reshape(table, {batch, pages, 1, 1, 1});
+  // The gather reports -1.
+  const Value checked = where((number < none) & (length <= pages * page), number, -1);
+  return where(position < length, checked, none);
+}
+
+}  // namespace
+
+std::pair<Value, Value> pagedAttention(const Value& q, const Value& k_cache, const Value& v_cache,
+                                       const Value& block_table, const Value& lengths, bool causal,
+                                       const OptionalValue& scale) {
+  const char* op = "paged_attention";
+  checkRank(op, q, "queries [batch, heads, length, size]", 4);
+  checkCaches(op, k_cache, v_cache, "caches [pages, page, heads, size]", 4);
+  const Value table = checkedIntegers(op, block_table, "a block table [batch, pages]", 2);
+  const Value counts = checkedIntegers(op, lengths, "lengths [batch]", 1);
+  for (const Value& x : {block_table, lengths}) requireEqual(q, 0, x, 0, "batch");
+
+  const Extent page = k_cache.shape()[1];
+  const Extent keys = table.shape()[1] * page;
+  const Value index = pagesOfTokens(table, counts, page, k_cache.shape()[0]);
+  Value end = reshape(counts, {q.shape()[0], 1, 1, 1});
+  const Extent queries = q.shape()[2];
+  if (causal && queries != 1) end = end + (unsqueeze(positionsUpTo(queries, q), 1) - (queries - 1));
+  return attentionWithLse(q, pick(k_cache, index, keys), pick(v_cache, index, keys),
+                          positionsUpTo(keys, q) < end, false, scale);
+}
+
+std::array<Value, 3> sparseAttention(const Value& q, const Value& k, const Value& v,
+                                     const Value& indices, const OptionalValue& lengths,
+                                     const OptionalValue& sink, const OptionalValue& scale) {
+  const char* op = "sparse_attention";
+  checkRank(op, q, "queries [count, heads, size]", 3);
+  checkCaches(op, k, v, "keys and values [tokens, heads, size]", 3);
+  const Value wanted = checkedIntegers(op, indices, "indices [count, heads, picks]", 3);
+  requireEqual(q, 0, indices, 0, "number of queries");
+  requireEqual(k, 1, indices, 1, "heads");
+
+  const Extent count = q.shape()[0];
+  const Extent tokens = k.shape()[0];
+  const Extent groups = k.shape()[1];
+  const Extent picks = indices.shape()[2];
+  Value visible = (wanted >= 0) & (wanted < tokens);
+  if (lengths) {
+    const Value counts = checkedIntegers(op, *lengths, "lengths [count]", 1);
+    requireEqual(q, 0, *lengths, 0, "number of queries");
+    visible = visible & (positionsUpTo(picks, q) < reshape(counts, {count, 1, 1}));
+  }
+  const Value index = unsqueeze(transpose(where(visible, wanted, tokens), 1, 2), -1);
+  const Extent heads = q.shape()[1];
+  requireGroups(q, heads, groups);
+  const Attended result = attend(unflatten(q, 1, {groups, heads / groups}), pick(k, index, picks),
+                                 pick(v, index, picks), unsqueeze(visible, 2), false, scale);
+
+  Value output = reshape(result.output, {count, heads, v.shape()[2]});
+  const Value lse = reshape(result.lse, {count, heads});
+  if (sink) {
+    checkFloat("a sink", *sink);
+    checkRank(op, *sink, "a sink [heads]", 1);
+    requireEqual(q, 1, *sink, 0, "heads");
+    const Value share =
+        where(lse == -std::numeric_limits<double>::infinity(), 0, sigmoid(lse - *sink));
+    output = cast(output * unsqueeze(share, -1), q.dtype());
+  }
+  return {output, lse, reshape(result.max, {count, heads})};
+}
+
+}  // namespace fusewright
