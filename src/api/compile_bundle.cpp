@@ -164,7 +164,8 @@ std::string bundleOf(std::string source, Graph graph, const BundleRequest& reque
   std::optional<Libraries> first;
   for (const Chip& chip : request.chips) {
     const DeviceInfo device = infoOf(chip, bundle.batch_invariant);
-    const Libraries libraries = librariesFor(graph, device);
+    const Libraries usual = librariesFor(graph, device);
+    const Libraries libraries = usual == Libraries::Gpu ? Libraries::GpuForAnyHeads : usual;
     const Program program(graph, libraries);
     if (!first) {
       first = libraries;

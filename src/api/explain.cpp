@@ -154,7 +154,7 @@ void addArena(const PlannedCall& planned, Report& report) {
 
 std::vector<std::string> slowPathsOf(const Graph& original, const PlannedCall& planned) {
   const Graph graph = fuseStatistics(simplify(original));
-  const Libraries libraries = planned.libraries;
+  const Libraries libraries = planned.program.libraries;
   std::vector<std::string> lines;
   for (const WrittenAttention& attention : findAttention(graph)) {
     if (const std::optional<std::string> why = whyNotFused(graph, attention, libraries))

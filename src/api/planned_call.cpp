@@ -31,8 +31,7 @@ void tryToEmit(const Plan& plan, const Chip& chip) {
 
 PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const Chip& chip)
     : device(infoOf(chip, call.batch_invariant)),
-      libraries(librariesFor(fusion.graph(), device, call.arguments, call.sizes)),
-      program(fusion.graph(), libraries),
+      program(programFor(fusion.graph(), device, call.arguments, call.sizes)),
       binding(bindArguments(program.graph, call.arguments, call.sizes)) {
   plan = choosePlan(program, binding, factsOf(program.graph, call.arguments, Place::cpu()), device,
                     [&](const Plan& general) { tryToEmit(general, chip); });

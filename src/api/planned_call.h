@@ -24,7 +24,6 @@ struct PlannedCall {
   RuntimeInfo runtimeOf(const Step& step) const;
 
   DeviceInfo device;
-  Libraries libraries;
   Program program;
   Binding binding;
   Plan plan;

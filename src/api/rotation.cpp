@@ -17,7 +17,7 @@ constexpr int64_t min_calls = 4;
 Rotation::Rotation(CudaDevice& device, const Fusion& fusion, const Call& call, int64_t bytes)
     : device_(device),
       info_(infoOf(Chip(), call.batch_invariant)),
-      program_(fusion.graph(), librariesFor(fusion.graph(), info_, call.arguments, call.sizes)),
+      program_(programFor(fusion.graph(), info_, call.arguments, call.sizes)),
       binding_(bindArguments(program_.graph, call.arguments, call.sizes)),
       error_flag_(device.allocateFlag()) {
   for (int64_t set = setsToRotate(bytes); set > 0; --set)

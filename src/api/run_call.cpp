@@ -33,7 +33,8 @@ std::vector<Tensor> runCall(const Executable& executable, const Call& call, Engi
 Fusion meaningOn(const Fusion& fusion, const Call& call, Engine engine) {
   DeviceInfo device = engine == Engine::Cpu ? cpuDevice().info() : DeviceInfo();
   device.batch_invariant = call.batch_invariant;
-  const Libraries libraries = librariesFor(fusion.graph(), device, call.arguments, call.sizes);
+  const Libraries libraries =
+      programFor(fusion.graph(), device, call.arguments, call.sizes).libraries;
   const Graph simple = fuseStatistics(simplify(fusion.graph()));
   const Graph fused = fuseAttention(simple, libraries);
   // Any other fusion checks the simplifier too.

@@ -114,10 +114,12 @@ class AttentionEmitter {
     if (pieces_.is_latent) values_ = keys_;
   }
 
-  void write(const Piece& piece) const {
-    for (const Statement& statement :
-         llvm::ArrayRef(kernel_.statements).slice(piece.first, piece.count))
+  void write(size_t first, size_t count) const {
+    for (const Statement& statement : llvm::ArrayRef(kernel_.statements).slice(first, count))
       writer_.write(statement);
+  }
+  void write(const Piece& piece) const {
+    write(piece.first + piece.per_row, piece.count - piece.per_row);
   }
 
   Vector compute(const Piece& piece) const {
@@ -140,15 +142,20 @@ class AttentionEmitter {
                });
   }
 
-  /// `body` gets a lane, and the first column of a vector of that lane's row.
-  void forEachRowVector(const Group& group, const Loop& vectors,
-                        llvm::function_ref<void(const Vector&, const Vector&)> body) {
+  /// `body` gets the row's lane.
+  void forEachRow(const Group& group, Code::Body body) {
     code_.loop(group.rows, [&](const Vector& lane) {
       set(pieces_.row, group.first_row + lane);
-      code_.loop(count(vectors), [&](const Vector& step) {
-        set(vectors, step);
-        body(lane, step * lanes_);
-      });
+      body(lane);
+    });
+  }
+
+  /// Starts the piece for the present row or key. `body` gets the first column of each vector.
+  void forEachVector(const Piece& piece, const Loop& vectors, Code::Body body) {
+    write(piece.first, piece.per_row);
+    code_.loop(count(vectors), [&](const Vector& step) {
+      set(vectors, step);
+      body(step * lanes_);
     });
   }
 
@@ -169,8 +176,10 @@ class AttentionEmitter {
     code_.branch(group.rows < lanes_, Odds::Rarely, [&] { clear(group.queries, padded_depth_); });
     group.max.set(-HUGE_VAL);
     group.sum.set(0);
-    forEachRowVector(group, pieces_.depth_vector, [&](const Vector& lane, const Vector& column) {
-      code_.scatter(group.queries.at(laneNumbers() + column, lane), compute(pieces_.query));
+    forEachRow(group, [&](const Vector& lane) {
+      forEachVector(pieces_.query, pieces_.depth_vector, [&](const Vector& column) {
+        code_.scatter(group.queries.at(laneNumbers() + column, lane), compute(pieces_.query));
+      });
     });
   }
 
@@ -206,10 +215,8 @@ class AttentionEmitter {
 
   void load(const Tile& tile, const Piece& piece, const Loop& vectors, const Matrix& to) {
     forEachKey(tile, [&](const Vector& key) {
-      code_.loop(count(vectors), [&](const Vector& step) {
-        set(vectors, step);
-        code_.store(to.at(key, step * lanes_), compute(piece));
-      });
+      forEachVector(piece, vectors,
+                    [&](const Vector& column) { code_.store(to.at(key, column), compute(piece)); });
     });
   }
 
@@ -290,13 +297,15 @@ class AttentionEmitter {
   }
 
   void finish(const Group& group) {
-    forEachRowVector(group, pieces_.width_vector, [&](const Vector& lane, const Vector& column) {
+    forEachRow(group, [&](const Vector& lane) {
       const Vector sum = code_.load(group.sum.address.plusBytes(lane * 4), f32);
       give(pieces_.output, 0, code_.load(group.max.address.plusBytes(lane * 4), f32));
       give(pieces_.output, 1, sum);
-      give(pieces_.output, attention_output,
-           code_.gather(group.outputs.at(laneNumbers() + column, lane), f32) / sum);
-      write(pieces_.output);
+      forEachVector(pieces_.output, pieces_.width_vector, [&](const Vector& column) {
+        give(pieces_.output, attention_output,
+             code_.gather(group.outputs.at(laneNumbers() + column, lane), f32) / sum);
+        write(pieces_.output);
+      });
     });
   }
 

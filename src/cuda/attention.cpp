@@ -52,12 +52,10 @@ class AttentionEmitter {
     return Statements(kernel_.statements).slice(piece.first, piece.count);
   }
 
-  /// Writes the first statements, as long as they run in none of the loops, and returns the rest.
-  Statements writeOutside(Dependencies loops, Statements statements) {
-    const Statements rest =
-        statements.drop_while([&](const Statement& own) { return (own.loops & loops) == 0; });
-    llvm::for_each(statements.drop_back(rest.size()), spelling_.write);
-    return rest;
+  /// Writes the first statements, and returns the rest.
+  Statements writeFirst(size_t count, Statements statements) {
+    llvm::for_each(statements.take_front(count), spelling_.write);
+    return statements.drop_front(count);
   }
 
   void give(const Piece& piece, int part, std::string_view value) {
@@ -78,8 +76,7 @@ class AttentionEmitter {
     out_.open("const auto storeRow = [&](Index row, f32 max, f32 sum)");
     give(piece, 0, "max");
     give(piece, 1, "sum");
-    const Statements rest =
-        writeOutside(pieces_.column.variable->dependencies | kernel_.lanes, statementsOf(piece));
+    const Statements rest = writeFirst(piece.per_row, statementsOf(piece));
     out_.open("return [=](Index column, f32 total)");
     give(piece, attention_output, schedule_.splits > 1 ? "total" : "total * fastReciprocal(sum)");
     llvm::for_each(rest, spelling_.write);
@@ -89,10 +86,12 @@ class AttentionEmitter {
 
   void writeSource(const char* name, const Piece& piece, const Loop& rows, const Loop& vectors) {
     out_.open(fmt::format("const auto {} = [&](Index {})", name, rows.variable->name));
-    const Statements rest =
-        writeOutside(vectors.variable->dependencies | kernel_.lanes, statementsOf(piece));
+    const Statements rest = writeFirst(piece.per_row, statementsOf(piece));
     out_.open(fmt::format("return [=](Index {}, {}* to)", vectors.variable->name, type_));
-    writeVector(writeOutside(kernel_.lanes, rest), piece.result);
+    const auto has_no_lanes = [&](const Statement& own) {
+      return (own.loops & kernel_.lanes) == 0;
+    };
+    writeVector(writeFirst(llvm::count_if(rest, has_no_lanes), rest), piece.result);
     out_.close(";");
     out_.close(";");
   }
@@ -105,12 +104,11 @@ class AttentionEmitter {
       return out_.line("startCopy(to, {}, {}, {});", out_.bufferName(load.buffer), offset,
                        out_.condition(load.mask));
     }
-    const Statements wide =
-        statements.take_while([](const Statement& own) { return own.width > 1; });
-    llvm::for_each(wide, spelling_.write);
+    const auto is_wide = [](const Statement& own) { return own.width > 1; };
+    const Statements rest = writeFirst(llvm::count_if(statements, is_wide), statements);
     out_.line("{} elements[{}];", type_, schedule_.lanes);
     out_.inLoops(kernel_.lanes, [&] {
-      llvm::for_each(statements.drop_front(wide.size()), spelling_.write);
+      llvm::for_each(rest, spelling_.write);
       out_.line("elements[lane] = {}({});", type_, spelling_.read(result).text);
     });
     out_.line("store<{}>(to, 0, elements);", schedule_.lanes);

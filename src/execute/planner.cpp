@@ -36,10 +36,15 @@ std::shared_ptr<const LoadedPlan> Planner::planFor(Device& device,
   std::vector<ArgumentFacts> facts = factsOf(graph_, complete, device.place());
   const bool invariant =
       options.batch_invariant || always_invariant_ || (bundle_ && bundle_->batch_invariant);
-  const Variant& variant = variantFor(
-      librariesFor(graph_, infoOf(device, invariant), complete, options.sizes), invariant);
-  Request request{device, variant, bindArguments(variant.program.graph, complete, options.sizes),
-                  std::move(facts), invariant};
+  const Libraries libraries =
+      librariesFor(graph_, infoOf(device, invariant), complete, options.sizes);
+  const Variant* variant = &variantFor(libraries, invariant);
+  Binding binding = bindArguments(variant->program.graph, complete, options.sizes);
+  if (!variant->program.serves(binding)) {
+    variant = &variantFor(Libraries::GpuForAnyHeads, invariant);
+    binding = bindArguments(variant->program.graph, complete, options.sizes);
+  }
+  Request request{device, *variant, std::move(binding), std::move(facts), invariant};
   if (bundle_) return withBundle(std::move(request));
   Loaded loaded = compile(request);
   return std::make_shared<LoadedPlan>(std::move(loaded), std::move(request.binding));

@@ -104,7 +104,7 @@ bool hasEmptySum(const Graph& graph, const Binding& binding) {
 }
 
 Program::Program(const Graph& original, Libraries libraries)
-    : graph(rewritten(original, libraries)) {
+    : libraries(libraries), graph(rewritten(original, libraries)) {
   llvm::SetVector<NodeId> passed;
   for (const Node& node : graph.nodes) {
     if (node.kind == NodeKind::Opaque || node.isProduct())
@@ -137,6 +137,17 @@ Program::Program(const Graph& original, Libraries libraries)
     if (graph[id].kind == NodeKind::Scatter) taken.set_union(std::array{graph[id].operands[0], id});
   }
   stored.assign(taken.begin(), taken.end());
+}
+
+bool Program::serves(const Binding& binding) const {
+  return libraries != Libraries::Gpu || !hasTooWideHeads(graph, binding.sizes);
+}
+
+Program programFor(const Graph& graph, const DeviceInfo& device, llvm::ArrayRef<Argument> arguments,
+                   const Sizes& sizes) {
+  Program usual(graph, librariesFor(graph, device, arguments, sizes));
+  if (usual.serves(bindArguments(graph, arguments, sizes))) return usual;
+  return Program(graph, Libraries::GpuForAnyHeads);
 }
 
 }  // namespace fusewright

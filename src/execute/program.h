@@ -17,6 +17,10 @@ bool hasEmptySum(const Graph& graph, const Binding& binding);
 struct Program {
   explicit Program(const Graph& original, Libraries libraries = Libraries::None);
 
+  /// A GPU's kernel has no room for every value of a named head size.
+  bool serves(const Binding& binding) const;
+
+  Libraries libraries;
   /// Outputs other than views are distinct nodes, and none is an input or a number. The first
   /// operand of a scatter is a clone or a scatter that nothing else uses, and the two share their
   /// memory. A packed output is the clone of a clone, so that a kernel can pack it and do nothing
@@ -31,5 +35,9 @@ struct Program {
   /// The fresh outputs that only copy a view of a product.
   std::vector<NodeId> product_outputs;
 };
+
+/// One that serves the call, whose arguments are complete.
+Program programFor(const Graph& graph, const DeviceInfo& device, llvm::ArrayRef<Argument> arguments,
+                   const Sizes& sizes);
 
 }  // namespace fusewright

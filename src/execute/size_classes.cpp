@@ -5,6 +5,7 @@
 #include "indexing/bound_graph.h"
 #include "ir/binding.h"
 #include "ir/extent_algebra.h"
+#include "simplify/fuse_attention.h"
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/shape.h"
@@ -64,7 +65,7 @@ SizeClassifier::SizeClassifier(const Graph& graph, bool exact_rows) : graph_(gra
 
 void SizeClassifier::findRoles(bool exact_rows) {
   std::set<std::string> reduced;
-  std::set<std::string> related;
+  std::set<std::string> exact;
   for (const Node& node : graph_.nodes) {
     if (node.kind != NodeKind::Reduce && node.kind != NodeKind::Scan) continue;
     for (const int axis : node.axes) addNames(graph_[node.operands[0]].shape[axis], reduced);
@@ -77,11 +78,12 @@ void SizeClassifier::findRoles(bool exact_rows) {
     if (names.size() == 1)
       roles_[*names.begin()].conditions.push_back(&requirement);
     else
-      related.merge(names);
+      exact.merge(names);
   }
+  for (const Extent& size : fusedHeadSizes(graph_)) addNames(size, exact);
   for (auto& [name, role] : roles_) {
     role.is_reduced = reduced.contains(name);
-    role.is_exact = related.contains(name) || (exact_rows && role.is_reduced);
+    role.is_exact = exact.contains(name) || (exact_rows && role.is_reduced);
   }
   const auto note_strides = [&](const Node& node) {
     for (const Extent& extent : llvm::ArrayRef(node.shape).drop_front(std::min(node.rank(), 1))) {

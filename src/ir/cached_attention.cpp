@@ -38,29 +38,33 @@ void checkCaches(std::string_view op, const Value& k, const Value& v, std::strin
     requireEqual(k, axis, v, axis, fmt::format("axis {}", axis));
 }
 
-/// `index` is [batch, picks, ...], and picks along the first axis of `cache`. The place just past
-/// the end gives zeros without a load, so that nothing which is not picked can reach a result.
-/// The result is [batch, heads, keys, size].
+/// `index` is [batch, picks, ...], and counts along the first axis of `cache` from 1. A 0 gives
+/// zeros without a load, so that nothing which is not picked can reach a result. The result is
+/// [batch, heads, keys, size].
 Value pick(const Value& cache, const Value& index, const Extent& keys) {
   const Value picks = flatten(index, 0, 1);
   Shape shape = cache.shape();
   shape[0] = picks.shape()[0];
-  const Value picked = gather(pad(cache, 0, 0, 1), 0, broadcast(picks, shape));
+  const Value picked = gather(pad(cache, 0, 1, 0), 0, broadcast(picks, shape));
   return transpose(reshape(picked, {index.shape()[0], keys, shape.end()[-2], shape.back()}), 1, 2);
 }
 
-/// For each token of each sequence, [batch, pages, page, 1, 1]: its page, or `none` past the
-/// length.
-Value pagesOfTokens(const Value& table, const Value& lengths, const Extent& page,
-                    const Extent& none) {
+/// For each token of each sequence, [batch, pages, page, 1, 1]: its page as `pick` takes it.
+Value pagesOfTokens(const Value& table, const Value& lengths, const Value& cache) {
   const Extent batch = table.shape()[0];
   const Extent pages = table.shape()[1];
-  const Value position = reshape(positionsUpTo(pages * page, table), {pages, page, 1, 1});
+  const Extent page = cache.shape()[1];
   const Value length = reshape(lengths, {batch, 1, 1, 1, 1});
-  const Value number = reshape(table, {batch, pages, 1, 1, 1});
-  // The gather reports -1.
-  const Value checked = where((number < none) & (length <= pages * page), number, -1);
-  return where(position < length, checked, none);
+  const Value is_used = reshape(positionsUpTo(pages * page, table), {pages, page, 1, 1}) < length;
+  const Value number = where(length <= pages * page, reshape(table, {batch, pages, 1, 1, 1}), -1);
+  const Value wanted = where(is_used, number, 0);
+  // This gather only adds 1, but it reports a page that the cache lacks, under these names.
+  const Value counted = positionsUpTo(cache.shape()[0], table) + 1;
+  GraphBuilder& builder = GraphBuilder::of(table);
+  builder.require(1, Requirement::Relation::AtMost, cache.shape()[0], "the cache must have a page");
+  builder.setName(builder.idOf(wanted), "block_table");
+  builder.setName(builder.idOf(counted), "k_cache");
+  return where(is_used, reshape(indexSelect(counted, 0, flatten(wanted)), wanted.shape()), 0);
 }
 
 }  // namespace
@@ -75,9 +79,8 @@ std::pair<Value, Value> pagedAttention(const Value& q, const Value& k_cache, con
   const Value counts = checkedIntegers(op, lengths, "lengths [batch]", 1);
   for (const Value& x : {block_table, lengths}) requireEqual(q, 0, x, 0, "batch");
 
-  const Extent page = k_cache.shape()[1];
-  const Extent keys = table.shape()[1] * page;
-  const Value index = pagesOfTokens(table, counts, page, k_cache.shape()[0]);
+  const Extent keys = table.shape()[1] * k_cache.shape()[1];
+  const Value index = pagesOfTokens(table, counts, k_cache);
   Value end = reshape(counts, {q.shape()[0], 1, 1, 1});
   const Extent queries = q.shape()[2];
   if (causal && queries != 1) end = end + (unsqueeze(positionsUpTo(queries, q), 1) - (queries - 1));
@@ -105,7 +108,7 @@ std::array<Value, 3> sparseAttention(const Value& q, const Value& k, const Value
     requireEqual(q, 0, *lengths, 0, "number of queries");
     visible = visible & (positionsUpTo(picks, q) < reshape(counts, {count, 1, 1}));
   }
-  const Value index = unsqueeze(transpose(where(visible, wanted, tokens), 1, 2), -1);
+  const Value index = unsqueeze(transpose(where(visible, wanted + 1, 0), 1, 2), -1);
   const Extent heads = q.shape()[1];
   requireGroups(q, heads, groups);
   const Attended result = attend(unflatten(q, 1, {groups, heads / groups}), pick(k, index, picks),

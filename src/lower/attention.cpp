@@ -52,9 +52,10 @@ class AttentionLowering {
     for (const auto& [number, operation] : llvm::enumerate(mapped_.space.operations)) {
       if (operation.kind == Kind::Store) stores.push_back(static_cast<int>(number));
     }
-    pieces_.output = lower(stores, kernel_.isForCpu() ? in_width : in_column);
+    const Lanes& in_output = kernel_.isForCpu() ? in_width : in_column;
+    pieces_.output = lower(stores, in_output);
     pieces_.output.result = -1;
-    if (!kernel_.isForCpu()) hoist(pieces_.output, in_column);
+    hoist(pieces_.output, in_output);
     kernel_.blocks = pieces_.batch.count * pieces_.split.count *
                      ceilDiv(pieces_.group.count, pieces_.schedule.groups);
     kernel_.attention = std::make_shared<AttentionPieces>(pieces_);
@@ -161,25 +162,29 @@ class AttentionLowering {
   }
 
   AttentionPieces::Piece lowerSource(int id, const Lanes& lanes) {
-    const AttentionPieces::Piece piece = lower(asOperand(id), lanes);
-    if (kernel_.isForCpu()) return piece;
+    AttentionPieces::Piece piece = lower(asOperand(id), lanes);
     for (Statement& statement : llvm::drop_begin(kernel_.statements, piece.first)) widen(statement);
     hoist(piece, lanes);
     return piece;
   }
 
   /// Orders the statements of the newest piece by how often they run.
-  void hoist(const AttentionPieces::Piece& piece, const Lanes& lanes) {
+  void hoist(AttentionPieces::Piece& piece, const Lanes& lanes) {
     const Dependencies in_row = lanes.index.dependencies() | kernel_.lanes;
     const auto order = [&](const Statement& own) {
       return std::tuple((own.loops & in_row) != 0, (own.loops & kernel_.lanes) != 0, -own.width);
     };
-    std::ranges::stable_sort(llvm::drop_begin(kernel_.statements, piece.first), {}, order);
+    const auto statements = llvm::drop_begin(kernel_.statements, piece.first);
+    std::ranges::stable_sort(statements, {}, order);
+    piece.per_row =
+        llvm::count_if(statements, [&](const Statement& own) { return (own.loops & in_row) == 0; });
   }
 
   void widen(Statement& statement) const {
     const Operation& load = statement.operation;
-    if (load.kind != Kind::Load || (load.mask.dependencies() & kernel_.lanes) != 0) return;
+    if (kernel_.isForCpu() || load.kind != Kind::Load ||
+        (load.mask.dependencies() & kernel_.lanes) != 0)
+      return;
     const Buffer& buffer = kernel_.buffers[load.buffer];
     if (!buffer.packed) statement.width = accessWidth(load, buffer, kernel_.loops[0].variable);
     statement.whole = load.mask;
@@ -210,6 +215,9 @@ class AttentionLowering {
 
 Kernel lowerAttention(const BoundGraph& bound, const AttentionSpace& mapped,
                       const AttentionSchedule& schedule) {
+  // A GPU's skeleton has the head sizes as constants.
+  if (schedule.threads > 1 && (mapped.depth().extent.varies() || mapped.width().extent.varies()))
+    throw TooGeneral();
   Kernel kernel = AttentionLowering(mapped, schedule).run();
   kernel.comment = describe(schedule, mapped);
   declareParameters(kernel, bound);

@@ -12,6 +12,8 @@ struct AttentionPieces {
   struct Piece {
     size_t first = 0;
     size_t count = 0;
+    /// So many of its first statements are the same for a whole row or key.
+    size_t per_row = 0;
     /// The variable that it computes, or -1.
     int result = -1;
     /// The variables that the skeleton must set first, by the `part` of their Scores or Attention
@@ -39,15 +41,15 @@ struct AttentionPieces {
   Quantity depth;
   Quantity width;
 
-  /// Each gives one vector, of a row or of a key. On a GPU, the statements for the whole row come
-  /// first, then those for the whole vector, and last those for each lane.
+  /// Each gives one vector, of a row or of a key. The statements for the whole vector come before
+  /// those for each lane, of which the wide loads are the first.
   Piece query;
   Piece key_vector;
   Piece value_vector;
   /// For one key and a group or, on a GPU, one row. `hidden` may be empty.
   Piece logit;
   Piece hidden;
-  /// The stores for one vector of a row or, on a GPU, one column, after those for the whole row.
+  /// The stores for one vector of a row or, on a GPU, one column.
   Piece output;
 };
 

@@ -5,7 +5,14 @@
 
 namespace fusewright {
 
-enum class Libraries : uint8_t { None, Cpu, Gpu };
+enum class Libraries : uint8_t {
+  None,
+  Cpu,
+  Gpu,
+  /// The same for calls whose named head sizes may be too large, so that attention with one is not
+  /// fused.
+  GpuForAnyHeads,
+};
 
 /// Why the product will be generated as a reduction, if it will.
 const char* whyNoLibrary(const Node& product, Libraries libraries);

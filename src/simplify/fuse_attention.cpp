@@ -22,7 +22,7 @@ struct Implementation {
 };
 
 constexpr const char* several_dtypes = "operands of several dtypes";
-constexpr const char* named_heads = "a named head size";
+constexpr const char* named_heads = "a named head size that may pass 576";
 
 const std::vector<Implementation>& implementations() {
   static const std::vector<Implementation> all{
@@ -60,7 +60,7 @@ Features featuresOf(const Graph& graph, const WrittenAttention& attention, Libra
   require(dtypeName(logits), logits != DType::F32);
   for (const NodeId id : {graph[attention.path[0]].operands[0], attention.output}) {
     const std::optional<int64_t> size = graph[id].shape.back().constant();
-    require(named_heads, !size);
+    require(named_heads, !size && libraries != Libraries::Gpu);
     require("heads of more than 576", size > max_head_size);
   }
   return required;
@@ -196,6 +196,20 @@ std::optional<std::string> whyNotFused(const Graph& graph, const WrittenAttentio
                         fmt::join(supported, ", "), fmt::join(missing, ", "));
   }
   return text;
+}
+
+std::vector<Extent> fusedHeadSizes(const Graph& graph) {
+  std::vector<Extent> sizes;
+  for (const Node& node : graph.nodes) {
+    if (node.kind == NodeKind::Scores) sizes.push_back(graph[node.operands[0]].shape.back());
+    if (node.kind == NodeKind::Attention) sizes.push_back(graph[node.operands[1]].shape.back());
+  }
+  return sizes;
+}
+
+bool hasTooWideHeads(const Graph& graph, const Sizes& sizes) {
+  return llvm::any_of(fusedHeadSizes(graph),
+                      [&](const Extent& own) { return own.evaluate(sizes) > max_head_size; });
 }
 
 Graph fuseAttention(const Graph& graph, Libraries libraries) {

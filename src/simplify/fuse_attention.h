@@ -11,6 +11,10 @@ namespace fusewright {
 std::optional<std::string> whyNotFused(const Graph& graph, const WrittenAttention& attention,
                                        Libraries libraries);
 
+/// Those of the attentions that a graph has fused.
+std::vector<Extent> fusedHeadSizes(const Graph& graph);
+bool hasTooWideHeads(const Graph& graph, const Sizes& sizes);
+
 /// The graph is simplified. The result needs to be again.
 Graph fuseAttention(const Graph& graph, Libraries libraries);
 

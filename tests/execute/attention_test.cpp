@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "execute/executor.h"
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
 
@@ -147,6 +148,25 @@ TEST(Attention, StoresItsLogSumExpItselfAndCanBeMergedWithAnotherByIt) {
     all = logaddexp(la, lb)
     return f16(a * exp(la - all)[:, None] + b * exp(lb - all)[:, None]), all })");
   EXPECT_EQ(llvm::count(schedulersOf(merged.plan()), "attention"), 2);
+}
+
+TEST(Attention, IsFusedOnAGpuForEachNamedHeadSizeThatFits) {
+  const Fusion fusion =
+      parseFusion("fusion f(q: f16[n, d], k: f16[m, d]) { return attention(q, k, k, scale=0.01) }");
+  Executor executor(fusion.graph());
+  for (const int size : {24, 32, 600, 40}) {
+    const std::vector<Argument> arguments{noise(F16, {3, size}), noise(F16, {70, size})};
+    Trial trial(fusion.graph(), arguments, closely());
+    EXPECT_EQ(trial.run(), std::nullopt);
+    EXPECT_EQ(schedulersOf(trial.plan()).at(0) == "attention", size <= 576 || testsOnCpu());
+    // One executor must tell the sizes apart too.
+    const Tensor y = executor.run(testDevice(),
+                                  {upload(std::get<Tensor>(arguments[0]), testDevice()),
+                                   upload(std::get<Tensor>(arguments[1]), testDevice())},
+                                  {})[0];
+    EXPECT_THAT(elementsOf(y),
+                testing::Pointwise(testing::DoubleNear(0.01), elementsOf(trial.outputs()[0])));
+  }
 }
 
 TEST(Attention, TakesNoKeysAndNoQueries) {

@@ -38,7 +38,6 @@ class AttentionMaker {
   Extent length() { return extent(dice_.pick({1, 1, 2, 7, 16, 17, 31, 33, 64, 65, 129, 300})); }
   Extent headSize() {
     const int size = dice_.pick({1, 5, 16, 16, 32, 32, 40, 64, 136, 264});
-    // A GPU fuses only constant ones.
     return dice_.oneIn(4) ? extent(size) : size;
   }
 

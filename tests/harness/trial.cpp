@@ -26,8 +26,7 @@ Trial::Trial(const Graph& graph, std::vector<Argument> arguments, TrialOptions o
       options_(std::move(options)),
       device_(testDevice().info()) {
   device_.batch_invariant = options_.batch_invariant;
-  program_ =
-      std::make_unique<Program>(graph, librariesFor(graph, device_, arguments_, options_.sizes));
+  program_ = std::make_unique<Program>(programFor(graph, device_, arguments_, options_.sizes));
   options_.matches.resize(graph.outputs.size(), Match::Exact);
   uploadArguments();
   Binding binding = bindArguments(program_->graph, on_device_, options_.sizes);

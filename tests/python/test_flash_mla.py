@@ -219,7 +219,7 @@ def dense_decoding():
 @pytest.mark.parametrize("table, length", [([0, 3], 65), ([-1, 0], 1), ([0, 1], 129)])
 def test_a_page_out_of_range_is_reported(table, length):
     given = {"block_table": integers([table]), "cache_seqlens": integers([length])}
-    with pytest.raises(UserError, match="out of range"):
+    with pytest.raises(UserError, match="'block_table' is out of range .* less than pages$"):
         # A GPU reports it in a later call.
         for _ in range(2):
             flash_mla_with_kvcache(**dense_decoding() | given)[0].cpu()
