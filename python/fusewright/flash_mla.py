@@ -126,7 +126,9 @@ def _take_fp8_cache(call: _Call, name: str, cache: Any, size: int) -> None:
     ]
 
 
-def _take_indices(call: _Call, name: str, indices: Any, length: tuple[str, Any], cache: str) -> None:
+def _take_indices(
+    call: _Call, name: str, indices: Any, length: tuple[str, Any], cache: str
+) -> None:
     """Defines `name` as the indices into `cache`, with -1 for each that does not count."""
     _shape_of(name, indices, "b", "s_q", "topk")
     call.take(name, f"i32[b, s_q, {name}_topk]", indices)

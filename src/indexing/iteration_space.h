@@ -117,7 +117,7 @@ struct IterationSpace {
   /// Operands come before their users.
   std::vector<Operation> operations;
   /// Set if stores tell apart the blocks that share a reduction: for each group of the schedule,
-  /// the block's number along it. In attention, the number of the block's stretch of keys.
+  /// the block's number along it. In attention, its number among those that share the keys.
   llvm::SmallVector<const Atom*, 3> splits;
 
   Dependencies allAxes() const { return bit(static_cast<int>(axes.size())) - 1; }

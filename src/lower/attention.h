@@ -31,7 +31,8 @@ struct AttentionPieces {
   Loop row;
   Loop group;
   Loop key;
-  /// Over the stretches of keys. Where there are several, `output` gets no division by the sum.
+  /// Over the blocks that share the keys. Where there are several, `output` gets no division by the
+  /// sum.
   Loop split;
   /// Over the vectors of a query or a key, and of a value or an output.
   Loop depth_vector;

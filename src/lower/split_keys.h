@@ -1,4 +1,4 @@
-// Attention with too few queries to fill a GPU shares its keys among blocks.
+// Shares an attention's keys among a GPU's blocks.
 #pragma once
 
 #include "indexing/attention_space.h"
@@ -6,7 +6,7 @@
 namespace fusewright {
 
 struct SplitAttention {
-  /// For each stretch of keys it stores a row's max, its sum, and its output before the division.
+  /// For each share of the keys it stores a row's max, its sum, and its output before the division.
   AttentionSpace partial;
   /// A reduction that merges those in a fixed order, and has the original's epilogue and stores.
   IterationSpace combining;

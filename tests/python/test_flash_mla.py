@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from conftest import cli
+from conftest import ROOT, cli
 from fusewright import UserError, flash_mla
 from fusewright.flash_mla import flash_mla_sparse_fwd, flash_mla_with_kvcache, get_mla_metadata
 from torch.testing import assert_close
@@ -254,6 +254,12 @@ def test_sparse_decoding_refuses_what_it_cannot_read():
     ]:
         with pytest.raises(UserError, match=message):
             flash_mla_with_kvcache(**given | change)
+
+
+def test_the_manuals_example_runs():
+    scope = {}
+    exec((ROOT / "docs/flash-mla.md").read_text().split("```")[1].removeprefix("python"), scope)
+    assert scope["out"].shape == (2, 1, 16, 512) and scope["lse"].isfinite().all()
 
 
 def test_it_is_called_from_compiled_code_with_parameters():

@@ -122,7 +122,10 @@ def main() -> None:
     batch = options.batch
     torch.set_default_device(options.device)
     torch.manual_seed(0)
-    copy, matmul = copied_bytes_per_second(), matmul_flops(2048 if options.device == "cpu" else 8192)
+    copy, matmul = (
+        copied_bytes_per_second(),
+        matmul_flops(2048 if options.device == "cpu" else 8192),
+    )
 
     def show(name: str, flops: float) -> None:
         print(f"{name}: {flops / 1e12:.4g} TFLOP/s, {flops / matmul:.2f} of a bf16 matmul's")
