@@ -9,7 +9,6 @@
 // A mistake throws UserError from the call that makes it. A negative axis counts from the end.
 #pragma once
 
-#include <array>
 #include <complex>
 #include <cstdint>
 #include <memory>
@@ -276,13 +275,20 @@ FUSEWRIGHT_API std::pair<Value, Value> pagedAttention(const Value& q, const Valu
                                                       const Value& block_table,
                                                       const Value& lengths, bool causal = false,
                                                       const OptionalValue& scale = {});
+
+struct AttentionResults {
+  Value output;
+  /// These two are of each query's logits, in at least f32.
+  Value lse;
+  Value max_logits;
+};
 /// Each query of [count, heads, size] sees those tokens of [tokens, heads, size] that its `indices`
-/// [count, heads, picks] name. The results are the output, the log-sum-exp and the largest logit.
-FUSEWRIGHT_API std::array<Value, 3> sparseAttention(const Value& q, const Value& k, const Value& v,
-                                                    const Value& indices,
-                                                    const OptionalValue& lengths = {},
-                                                    const OptionalValue& sink = {},
-                                                    const OptionalValue& scale = {});
+/// [count, heads, picks] name.
+FUSEWRIGHT_API AttentionResults sparseAttention(const Value& q, const Value& k, const Value& v,
+                                                const Value& indices,
+                                                const OptionalValue& lengths = {},
+                                                const OptionalValue& sink = {},
+                                                const OptionalValue& scale = {});
 
 enum class GeluApproximation : uint8_t { None, Tanh };
 FUSEWRIGHT_API Value gelu(const Value& x, GeluApproximation approximate = GeluApproximation::None);

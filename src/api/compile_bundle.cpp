@@ -3,7 +3,9 @@
 #include "api/planned_call.h"
 #include "cuda/binaries.h"
 #include "execute/bundle.h"
+#include "ir/extent_algebra.h"
 #include "llvm/ADT/StringMap.h"
+#include "simplify/fuse_attention.h"
 #include "simplify/simplify.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -157,6 +159,24 @@ void addSection(Bundle& bundle, const Program& program, const Chip& chip,
   }
 }
 
+/// A GPU's attention needs a kernel for each head size, so it is fused only if that has one value.
+Program programForAll(const Graph& graph, const DeviceInfo& device, const BundleRequest& request) {
+  Program usual(graph, librariesFor(graph, device));
+  if (usual.libraries != Libraries::Gpu) return usual;
+  Sizes lowest;
+  Sizes highest;
+  for (const auto& [name, range] : rangesOf(usual.graph, request)) {
+    lowest[name] = range.low;
+    highest[name] = range.high;
+  }
+  bool is_pinned = true;
+  for (const Extent& size : fusedHeadSizes(usual.graph))
+    forEachSizeName(size,
+                    [&](const std::string& name) { is_pinned &= lowest[name] == highest[name]; });
+  if (is_pinned && !hasTooWideHeads(usual.graph, highest)) return usual;
+  return Program(graph, Libraries::GpuForAnyHeads);
+}
+
 std::string bundleOf(std::string source, Graph graph, const BundleRequest& request) {
   Bundle bundle{.source = std::move(source), .batch_invariant = request.batch_invariant};
   // The folder would tell of the machine that made it.
@@ -164,9 +184,8 @@ std::string bundleOf(std::string source, Graph graph, const BundleRequest& reque
   std::optional<Libraries> first;
   for (const Chip& chip : request.chips) {
     const DeviceInfo device = infoOf(chip, bundle.batch_invariant);
-    const Libraries usual = librariesFor(graph, device);
-    const Libraries libraries = usual == Libraries::Gpu ? Libraries::GpuForAnyHeads : usual;
-    const Program program(graph, libraries);
+    const Program program = programForAll(graph, device, request);
+    const Libraries libraries = program.libraries;
     if (!first) {
       first = libraries;
       bundle.graph = program.graph;

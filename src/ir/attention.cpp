@@ -82,8 +82,8 @@ Value positionsUpTo(const Extent& count, const Value& like) {
       {.kind = NodeKind::Iota, .dtype = DType::I64, .shape = {count}});
 }
 
-Attended attend(const Value& q, const Value& k, const Value& v, const OptionalValue& mask,
-                bool causal, const OptionalValue& scale) {
+AttentionResults attend(const Value& q, const Value& k, const Value& v, const OptionalValue& mask,
+                        bool causal, const OptionalValue& scale) {
   checkOperands(q, k, v);
   const DType wide = computeTypeOf(q.dtype());
   const Value logits = logitsOf(cast(q, wide), cast(k, wide), mask, causal, scale);
@@ -98,7 +98,7 @@ Attended attend(const Value& q, const Value& k, const Value& v, const OptionalVa
 std::pair<Value, Value> attentionWithLse(const Value& q, const Value& k, const Value& v,
                                          const OptionalValue& mask, bool causal,
                                          const OptionalValue& scale) {
-  const Attended result = attend(q, k, v, mask, causal, scale);
+  const AttentionResults result = attend(q, k, v, mask, causal, scale);
   return {result.output, result.lse};
 }
 

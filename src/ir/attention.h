@@ -5,16 +5,9 @@
 
 namespace fusewright {
 
-struct Attended {
-  Value output;
-  /// Of each query's logits, in at least f32.
-  Value lse;
-  Value max;
-};
-
 /// As `attention`.
-Attended attend(const Value& q, const Value& k, const Value& v, const OptionalValue& mask,
-                bool causal, const OptionalValue& scale);
+AttentionResults attend(const Value& q, const Value& k, const Value& v, const OptionalValue& mask,
+                        bool causal, const OptionalValue& scale);
 
 /// The `heads` of `q` must fall into equal groups.
 void requireGroups(const Value& q, const Extent& heads, const Extent& groups);

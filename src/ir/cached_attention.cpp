@@ -30,10 +30,18 @@ void requireEqual(const Value& a, int a_axis, const Value& b, int b_axis, std::s
       fmt::format("{} and {} differ in their {}", labelOf(a), labelOf(b), what));
 }
 
-/// All but their last axes.
-void checkCaches(std::string_view op, const Value& k, const Value& v, std::string_view what,
-                 int rank) {
-  for (const Value& cache : {k, v}) checkRank(op, cache, what, rank);
+/// Here their errors still have the user's names and shapes.
+void checkCaches(std::string_view op, const Value& q, const Value& k, const Value& v,
+                 std::string_view what, int rank) {
+  for (const Value& cache : {k, v}) {
+    checkRank(op, cache, what, rank);
+    if (cache.dtype() != q.dtype())
+      throwUserError(
+          "{} needs one dtype, but {} is {} and {} is {}; cast the cache, which converts only the "
+          "tokens that are read",
+          op, labelOf(q), dtypeName(q.dtype()), labelOf(cache), dtypeName(cache.dtype()));
+  }
+  requireEqual(q, rank - 1, k, rank - 1, "head size");
   for (int axis = 0; axis < rank - 1; ++axis)
     requireEqual(k, axis, v, axis, fmt::format("axis {}", axis));
 }
@@ -49,22 +57,28 @@ Value pick(const Value& cache, const Value& index, const Extent& keys) {
   return transpose(reshape(picked, {index.shape()[0], keys, shape.end()[-2], shape.back()}), 1, 2);
 }
 
+/// `x` plus 1 where it is in [0, `end`). Any other gives 0, and is reported under these names.
+Value checkedPlusOne(const Value& x, const char* name, const Extent& end, const char* end_name) {
+  const Value counted = positionsUpTo(end, x) + 1;
+  GraphBuilder& builder = GraphBuilder::of(x);
+  builder.setName(builder.idOf(x), name);
+  builder.setName(builder.idOf(counted), end_name);
+  return reshape(indexSelect(counted, 0, flatten(x)), x.shape());
+}
+
 /// For each token of each sequence, [batch, pages, page, 1, 1]: its page as `pick` takes it.
 Value pagesOfTokens(const Value& table, const Value& lengths, const Value& cache) {
   const Extent batch = table.shape()[0];
   const Extent pages = table.shape()[1];
   const Extent page = cache.shape()[1];
-  const Value length = reshape(lengths, {batch, 1, 1, 1, 1});
-  const Value is_used = reshape(positionsUpTo(pages * page, table), {pages, page, 1, 1}) < length;
-  const Value number = where(length <= pages * page, reshape(table, {batch, pages, 1, 1, 1}), -1);
-  const Value wanted = where(is_used, number, 0);
-  // This gather only adds 1, but it reports a page that the cache lacks, under these names.
-  const Value counted = positionsUpTo(cache.shape()[0], table) + 1;
-  GraphBuilder& builder = GraphBuilder::of(table);
-  builder.require(1, Requirement::Relation::AtMost, cache.shape()[0], "the cache must have a page");
-  builder.setName(builder.idOf(wanted), "block_table");
-  builder.setName(builder.idOf(counted), "k_cache");
-  return where(is_used, reshape(indexSelect(counted, 0, flatten(wanted)), wanted.shape()), 0);
+  GraphBuilder::of(table).require(1, Requirement::Relation::AtMost, cache.shape()[0],
+                                  "the cache must have a page");
+  const Value length =
+      checkedPlusOne(maximum(lengths, 0), "lengths", pages * page + 1, "block_table") - 1;
+  const Value is_used = reshape(positionsUpTo(pages * page, table), {pages, page, 1, 1}) <
+                        reshape(length, {batch, 1, 1, 1, 1});
+  const Value wanted = where(is_used, reshape(table, {batch, pages, 1, 1, 1}), 0);
+  return where(is_used, checkedPlusOne(wanted, "block_table", cache.shape()[0], "k_cache"), 0);
 }
 
 }  // namespace
@@ -74,7 +88,7 @@ std::pair<Value, Value> pagedAttention(const Value& q, const Value& k_cache, con
                                        const OptionalValue& scale) {
   const char* op = "paged_attention";
   checkRank(op, q, "queries [batch, heads, length, size]", 4);
-  checkCaches(op, k_cache, v_cache, "caches [pages, page, heads, size]", 4);
+  checkCaches(op, q, k_cache, v_cache, "caches [pages, page, heads, size]", 4);
   const Value table = checkedIntegers(op, block_table, "a block table [batch, pages]", 2);
   const Value counts = checkedIntegers(op, lengths, "lengths [batch]", 1);
   for (const Value& x : {block_table, lengths}) requireEqual(q, 0, x, 0, "batch");
@@ -88,12 +102,12 @@ std::pair<Value, Value> pagedAttention(const Value& q, const Value& k_cache, con
                           positionsUpTo(keys, q) < end, false, scale);
 }
 
-std::array<Value, 3> sparseAttention(const Value& q, const Value& k, const Value& v,
-                                     const Value& indices, const OptionalValue& lengths,
-                                     const OptionalValue& sink, const OptionalValue& scale) {
+AttentionResults sparseAttention(const Value& q, const Value& k, const Value& v,
+                                 const Value& indices, const OptionalValue& lengths,
+                                 const OptionalValue& sink, const OptionalValue& scale) {
   const char* op = "sparse_attention";
   checkRank(op, q, "queries [count, heads, size]", 3);
-  checkCaches(op, k, v, "keys and values [tokens, heads, size]", 3);
+  checkCaches(op, q, k, v, "keys and values [tokens, heads, size]", 3);
   const Value wanted = checkedIntegers(op, indices, "indices [count, heads, picks]", 3);
   requireEqual(q, 0, indices, 0, "number of queries");
   requireEqual(k, 1, indices, 1, "heads");
@@ -111,8 +125,9 @@ std::array<Value, 3> sparseAttention(const Value& q, const Value& k, const Value
   const Value index = unsqueeze(transpose(where(visible, wanted + 1, 0), 1, 2), -1);
   const Extent heads = q.shape()[1];
   requireGroups(q, heads, groups);
-  const Attended result = attend(unflatten(q, 1, {groups, heads / groups}), pick(k, index, picks),
-                                 pick(v, index, picks), unsqueeze(visible, 2), false, scale);
+  const AttentionResults result =
+      attend(unflatten(q, 1, {groups, heads / groups}), pick(k, index, picks),
+             pick(v, index, picks), unsqueeze(visible, 2), false, scale);
 
   Value output = reshape(result.output, {count, heads, v.shape()[2]});
   const Value lse = reshape(result.lse, {count, heads});
@@ -124,7 +139,7 @@ std::array<Value, 3> sparseAttention(const Value& q, const Value& k, const Value
         where(lse == -std::numeric_limits<double>::infinity(), 0, sigmoid(lse - *sink));
     output = cast(output * unsqueeze(share, -1), q.dtype());
   }
-  return {output, lse, reshape(result.max, {count, heads})};
+  return {output, lse, reshape(result.max_logits, {count, heads})};
 }
 
 }  // namespace fusewright

@@ -55,8 +55,8 @@ Term::Content contentOf(const std::pair<Value, Value>& pair) {
   return contentOf(std::vector<Value>{pair.first, pair.second});
 }
 
-Term::Content contentOf(const std::array<Value, 3>& values) {
-  return contentOf(std::vector<Value>(values.begin(), values.end()));
+Term::Content contentOf(const AttentionResults& results) {
+  return contentOf(std::vector<Value>{results.output, results.lse, results.max_logits});
 }
 
 template <class Result>

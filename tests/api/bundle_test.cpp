@@ -6,6 +6,7 @@
 #include "harness/fixtures.h"
 #include "harness/process.h"
 #include "harness/test_device.h"
+#include "simplify/fuse_attention.h"
 #include "support/files.h"
 
 namespace fusewright {
@@ -87,6 +88,18 @@ TEST_F(Bundles, SayWhyTheyDoNotServeACall) {
   EXPECT_THAT(why(2, {{2, 8}, {8, 1}, 4}), HasSubstr("'x' is not aligned"));
   EXPECT_THAT(why(2, {{2, 8}, {8, 1}, 16}, true), HasSubstr("not batch-invariant"));
   EXPECT_THAT(why(2, {{2, 8}, {8, 1}, 16}), HasSubstr("is for sm_80"));
+}
+
+TEST_F(Bundles, FuseAttentionOnAGpuIfItsHeadSizeHasOneValue) {
+  const auto fuses = [&](int64_t highest) {
+    const std::string contents =
+        bundleOf(R"(fusion f(q: bf16[1, 2, 64, d], k: bf16[1, 2, 64, d], v: bf16[1, 2, 64, d]) {
+          return attention(q, k, v) })",
+                 {.ranges = {{"d", {64, highest}}}, .chips = {{.arch = "sm_90"}}});
+    return !fusedHeadSizes(decodeBundle(contents, "f").graph).empty();
+  };
+  EXPECT_TRUE(fuses(64));
+  EXPECT_FALSE(fuses(65));
 }
 
 TEST_F(Bundles, KeepOpaqueCallsAndReportABadIndex) {

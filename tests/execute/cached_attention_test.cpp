@@ -116,6 +116,9 @@ TEST(PagedAttention, RefusesOperandsThatDoNotFit) {
   for (const auto& [call, message] :
        {std::pair("paged_attention(q, k[0], k[0], t, n)", "needs caches [pages, page, heads"),
         {"paged_attention(q, k, k[:, :8], t, n)", "differ in their axis 1"},
+        {"paged_attention(q, k, f8e4m3(k), t, n)",
+         "paged_attention needs one dtype, but 'q' is f16"},
+        {"paged_attention(q[..., :4], k, k, t, n)", "and 'k' differ in their head size"},
         {"paged_attention(q, k, k, f32(t), n)", "needs integers for a block table"},
         {"paged_attention(q, k, k, t, n[:1])", "differ in their batch"},
         {"sparse_attention(q[:, :, 0], k[0], k[0], t[:, None])", "differ in their heads"},

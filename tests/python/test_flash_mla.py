@@ -216,10 +216,17 @@ def dense_decoding():
     }
 
 
-@pytest.mark.parametrize("table, length", [([0, 3], 65), ([-1, 0], 1), ([0, 1], 129)])
-def test_a_page_out_of_range_is_reported(table, length):
+@pytest.mark.parametrize(
+    "table, length, message",
+    [
+        ([0, 3], 65, "'block_table' is out of range .* less than pages$"),
+        ([-1, 0], 1, "'block_table' is out of range"),
+        ([0, 1], 129, "'lengths' is out of range .* less than .*max_pages"),
+    ],
+)
+def test_a_page_or_a_length_out_of_range_is_reported(table, length, message):
     given = {"block_table": integers([table]), "cache_seqlens": integers([length])}
-    with pytest.raises(UserError, match="'block_table' is out of range .* less than pages$"):
+    with pytest.raises(UserError, match=message):
         # A GPU reports it in a later call.
         for _ in range(2):
             flash_mla_with_kvcache(**dense_decoding() | given)[0].cpu()
