@@ -121,7 +121,8 @@ TEST(Format, RefusesBadSyntax) {
 }
 
 TEST(Format, LeavesTheExamplesAsTheyAre) {
-  for (const auto& file : std::filesystem::recursive_directory_iterator(FUSEWRIGHT_SOURCE_DIR "/examples")) {
+  for (const auto& file :
+       std::filesystem::recursive_directory_iterator(FUSEWRIGHT_SOURCE_DIR "/examples")) {
     if (file.path().extension() != ".fuse") continue;
     const std::string text = readFile(file.path());
     EXPECT_EQ(format(text), text);
