@@ -163,16 +163,15 @@ void addSection(Bundle& bundle, const Program& program, const Chip& chip,
 Program programForAll(const Graph& graph, const DeviceInfo& device, const BundleRequest& request) {
   Program usual(graph, librariesFor(graph, device));
   if (usual.libraries != Libraries::Gpu) return usual;
-  Sizes lowest;
-  Sizes highest;
-  for (const auto& [name, range] : rangesOf(usual.graph, request)) {
-    lowest[name] = range.low;
-    highest[name] = range.high;
-  }
+  const SizeRanges ranges = rangesOf(usual.graph, request);
   bool is_pinned = true;
-  for (const Extent& size : fusedHeadSizes(usual.graph))
-    forEachSizeName(size,
-                    [&](const std::string& name) { is_pinned &= lowest[name] == highest[name]; });
+  for (const Extent& size : fusedHeadSizes(usual.graph)) {
+    forEachSizeName(size, [&](const std::string& name) {
+      is_pinned &= ranges.at(name).low == ranges.at(name).high;
+    });
+  }
+  Sizes highest;
+  for (const auto& [name, range] : ranges) highest[name] = range.high;
   if (is_pinned && !hasTooWideHeads(usual.graph, highest)) return usual;
   return Program(graph, Libraries::GpuForAnyHeads);
 }

@@ -111,10 +111,7 @@ TEST(Nvrtc, CompilesEveryExampleForEveryChipWithoutSpills) {
     for (const auto& entry :
          std::filesystem::recursive_directory_iterator(FUSEWRIGHT_SOURCE_DIR "/examples")) {
       if (entry.path().extension() != ".fuse") continue;
-      const Fusion fusion = loadFusion(entry.path());
-      // The embedding programs give theirs its sizes.
-      if (fusion.graph().default_sizes.empty()) continue;
-      for (const Step& step : planOf(fusion, {}, device).steps)
+      for (const Step& step : planOf(loadFusion(entry.path()), {}, device).steps)
         kernels.push_back(emitCuda({&step.kernel}));
     }
     ASSERT_GE(kernels.size(), 12);

@@ -112,7 +112,8 @@ TEST(Print, ReadsWell) {
 
 TEST(RoundTrip, Examples) {
   int count = 0;
-  for (const auto& file : std::filesystem::directory_iterator(FUSEWRIGHT_SOURCE_DIR "/examples")) {
+  for (const auto& file :
+       std::filesystem::recursive_directory_iterator(FUSEWRIGHT_SOURCE_DIR "/examples")) {
     if (file.path().extension() != ".fuse") continue;
     const Fusion fusion = loadFusion(file.path());
     EXPECT_EQ(fusion.name(), file.path().stem().string());
