@@ -56,6 +56,25 @@ def holds_address(tensor: Any, address: int) -> bool:
     return bool(0 <= address - storage.data_ptr() < storage.nbytes())
 
 
+def torch_maker(on_gpu: bool, element: str) -> tuple[Any, Any, Any, int]:
+    """How Inductor's code allocates, which skips the dispatcher: its `empty_strided`, or None; the
+    dtype; with several GPUs, a function that tells which it would use; and the address of a C
+    function that gives a tensor's data."""
+    torch = sys.modules["torch"]
+    names = [theirs for theirs, ours in DTYPE_NAMES.items() if ours == element]
+    try:
+        guards = torch._C._dynamo.guards
+        return (
+            guards._empty_strided_cuda if on_gpu else guards._empty_strided_cpu,
+            getattr(torch, names[0]),
+            torch._C._cuda_getDevice if on_gpu and torch.cuda.device_count() > 1 else None,
+            guards._torchinductor_pyobject_tensor_data_ptr,
+        )
+    except (AttributeError, IndexError):
+        # A later PyTorch may lack these private functions, and packed dtypes have no name here.
+        return None, None, None, 0
+
+
 def plain_tensor(tensor: Any, is_written: bool) -> Any:
     torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():

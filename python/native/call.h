@@ -3,9 +3,11 @@
 
 #include <nanobind/nanobind.h>
 
+#include <span>
+#include <utility>
 #include <vector>
 
-#include "fusewright/tensor.h"
+#include "arrays.h"
 
 namespace fusewright::python {
 
@@ -13,6 +15,8 @@ namespace fusewright::python {
 Argument argumentOf(nanobind::handle object, bool writable);
 
 bool isTorchTensor(nanobind::handle object);
+/// PyTorch must have been imported.
+ArrayLibrary torchLibrary();
 
 /// The caller holds the objects until the call ends, so PyTorch's tensors are only borrowed.
 struct Call {
@@ -25,6 +29,11 @@ struct Call {
   nanobind::handle like;
   Place place;
 };
+
+/// An uninitialized PyTorch tensor and its data, or nulls if this quick way cannot make it.
+std::pair<nanobind::object, void*> emptyTorchTensor(Place place, DType dtype,
+                                                    std::span<const int64_t> shape,
+                                                    std::span<const int64_t> strides);
 
 /// An output that is a view of a borrowed tensor has no owner. This gives it one.
 Tensor withOwner(Tensor output, const nanobind::tuple& objects);

@@ -33,6 +33,25 @@ void setSeed(RunOptions& options, nb::handle seed) {
     options.random_in_memory = static_cast<const uint64_t*>(importArray(seed, false).data());
 }
 
+// From this size on, the CPU back end's pool saves more in page faults than wrapping it costs.
+constexpr int64_t least_pooled_bytes = int64_t{128} << 10;
+
+/// Makes a call's outputs as PyTorch's own tensors. Through DLPack each would be made twice, as
+/// flat memory and as a view of that.
+struct TorchOutputs {
+  void* operator()(size_t output, int64_t bytes, DType dtype, std::span<const int64_t> shape,
+                   std::span<const int64_t> strides) const {
+    if (place.kind == Place::Kind::Cpu && bytes >= least_pooled_bytes) return nullptr;
+    const nb::gil_scoped_acquire gil;
+    const auto [tensor, data] = emptyTorchTensor(place, dtype, shape, strides);
+    if (data != nullptr) results[output] = tensor;
+    return data;
+  }
+
+  Place place;
+  nb::list& results;
+};
+
 }  // namespace
 
 nb::object Buffer::view(std::vector<int64_t> shape, std::vector<int64_t> strides) const {
@@ -85,12 +104,13 @@ nb::list Program::call(const nb::tuple& objects, std::optional<Sizes> sizes, nb:
                 {.sizes = std::move(sizes).value_or(Sizes()), .check = check}, seed);
 }
 
-nb::list Program::finish(Call call, const nb::tuple& objects, RunOptions options,
+nb::list Program::finish(Call&& call, const nb::tuple& objects, RunOptions&& options,
                          nb::handle seed) const {
   const nb::handle like = call.like.is_valid() ? call.like : nb::handle(Py_None);
   const auto is_written = [](int input) { return input >= 0; };
+  const bool is_torch = isTorchTensor(like);
   nb::object from_dlpack;
-  if (!isTorchTensor(like))
+  if (!is_torch)
     from_dlpack =
         helper("importer_for")(like, std::ranges::any_of(facts.written_inputs, is_written));
   const nb::object drawn =
@@ -98,16 +118,18 @@ nb::list Program::finish(Call call, const nb::tuple& objects, RunOptions options
   setSeed(options, drawn);
   options.place = call.place;
 
-  const ArrayLibrary library(like.type());
-  std::vector<Tensor> outputs = run(std::move(call.arguments), library, options);
-  nb::list results;
+  const ArrayLibrary library = is_torch ? torchLibrary() : ArrayLibrary(like.type());
+  nb::list results = writtenInputs(objects);
+  const TorchOutputs torch_outputs{call.place, results};
+  // Without the exchange API, the call would not be on the stream that orders PyTorch's memory.
+  const bool makes_outputs = is_torch && library.hasExchangeApi();
+  std::vector<Tensor> outputs =
+      run(std::move(call.arguments), library, std::move(options),
+          makes_outputs ? OutputMaker(std::cref(torch_outputs)) : nullptr);
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (const int input = facts.written_inputs[i]; is_written(input)) {
-      results.append(objects[input]);
-      continue;
-    }
+    if (!results[i].is_none()) continue;
     const nb::object array = library.exportArray(withOwner(std::move(outputs[i]), objects));
-    results.append(from_dlpack.is_valid() ? from_dlpack(array) : array);
+    results[i] = from_dlpack.is_valid() ? from_dlpack(array) : array;
   }
   return results;
 }
@@ -122,10 +144,7 @@ nb::list Program::runGraph(nb::list& objects, nb::handle array_type, std::option
   } catch (const UserError& error) {
     blame(arguments.size(), error);
   }
-  nb::list results;
-  for (const int input : facts.written_inputs)
-    results.append(input < 0 || input >= std::ssize(arguments) ? nb::none()
-                                                               : nb::object(objects[input]));
+  nb::list results = writtenInputs(objects);
   objects.clear();
 
   const ArrayLibrary library(array_type);
@@ -134,7 +153,7 @@ nb::list Program::runGraph(nb::list& objects, nb::handle array_type, std::option
                      .call_opaque = handlerFor(call_opaque, library),
                      .check = check};
   setSeed(options, seed);
-  std::vector<Tensor> outputs = run(std::move(arguments), library, options);
+  std::vector<Tensor> outputs = run(std::move(arguments), library, std::move(options));
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (facts.written_inputs[i] < 0) results[i] = nb::cast(Buffer{std::move(outputs[i]), library});
   }
@@ -142,7 +161,7 @@ nb::list Program::runGraph(nb::list& objects, nb::handle array_type, std::option
 }
 
 std::vector<Tensor> Program::run(std::vector<Argument> arguments, const ArrayLibrary& library,
-                                 RunOptions& options) const {
+                                 RunOptions&& options, const OutputMaker& make) const {
   const Place place = options.place.value_or(Place::cpu());
   SpareBlocks blocks([&library, place](int64_t bytes) { return library.allocate(bytes, place); });
   if (place.kind == Place::Kind::Cuda && library.hasExchangeApi()) {
@@ -151,10 +170,24 @@ std::vector<Tensor> Program::run(std::vector<Argument> arguments, const ArrayLib
   }
   options.batch_invariant = batch_invariant_;
   const nb::gil_scoped_release no_gil;
-  std::vector<Tensor> outputs = executable_.run(std::move(arguments), options);
+  std::vector<Tensor> outputs =
+      make ? runMakingOutputs(executable_, std::move(arguments), std::move(options), make)
+           : executable_.run(std::move(arguments), options);
   // The stream that such a library goes on with is not known.
   if (!library.hasExchangeApi()) executable_.synchronize(place);
   return outputs;
+}
+
+nb::list Program::writtenInputs(nb::handle objects) const {
+  auto results = nb::steal<nb::list>(PyList_New(std::ssize(facts.written_inputs)));
+  if (!results.is_valid()) throw nb::python_error();
+  for (size_t i = 0; i < facts.written_inputs.size(); ++i) {
+    const int input = facts.written_inputs[i];
+    const bool is_given = input >= 0 && std::cmp_less(input, nb::len(objects));
+    PyList_SET_ITEM(results.ptr(), i,
+                    (is_given ? nb::object(objects[input]) : nb::none()).release().ptr());
+  }
+  return results;
 }
 
 bool Program::writes(size_t input) const {

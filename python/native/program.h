@@ -31,7 +31,7 @@ class Program {
   nanobind::list call(const nanobind::tuple& objects, std::optional<Sizes> sizes,
                       nanobind::handle seed, bool check) const;
   /// For arguments that are already imported from `objects`.
-  nanobind::list finish(Call call, const nanobind::tuple& objects, RunOptions options,
+  nanobind::list finish(Call&& call, const nanobind::tuple& objects, RunOptions&& options,
                         nanobind::handle seed) const;
 
   nanobind::list runGraph(nanobind::list& objects, nanobind::handle array_type,
@@ -40,7 +40,7 @@ class Program {
 
   /// On the library's stream and with its memory, if it offers them.
   std::vector<Tensor> run(std::vector<Argument> arguments, const ArrayLibrary& library,
-                          RunOptions& options) const;
+                          RunOptions&& options, const OutputMaker& make = nullptr) const;
 
   /// Throws the error again, with the name of the input.
   [[noreturn]] void blame(size_t input, const UserError& error) const;
@@ -48,6 +48,8 @@ class Program {
   const CallingFacts facts;
 
  private:
+  /// For each output, the object that it is written into, or None.
+  nanobind::list writtenInputs(nanobind::handle objects) const;
   bool writes(size_t input) const;
   Tensor withoutData(size_t input, nanobind::handle shape, std::optional<Place> place) const;
 

@@ -115,9 +115,9 @@ nb::object Traces::call(const nb::tuple& objects, nb::handle trace) {
     throw;
   }
   const auto known = known_.find(key.bytes);
-  const auto found = known != known_.end() ? known->second : nullptr;
-  const auto chosen = found ? found : traced(objects, trace);
-  if (!found) {
+  const bool is_known = known != known_.end();
+  const auto chosen = is_known ? known->second : traced(objects, trace);
+  if (!is_known) {
     if (known_.size() == max_traces) known_.clear();
     known_.emplace(std::move(key.bytes), chosen);
   }

@@ -1,6 +1,7 @@
 #include "fusewright/executable.h"
 
 #include "api/cpu_back_end.h"
+#include "api/tooling.h"
 #include "cuda/cuda_device.h"
 #include "execute/background.h"
 #include "execute/executor.h"
@@ -70,6 +71,17 @@ std::vector<Tensor> Executable::run(const std::vector<Argument>& arguments,
   Device* device = deviceAt(placeOfCall(arguments, options));
   if (device == nullptr) return runReference(fusion_.graph(), arguments, options);
   return executor_->run(*device, arguments, options);
+}
+
+std::vector<Tensor> runMakingOutputs(const Executable& executable,
+                                     std::vector<Argument>&& arguments, RunOptions&& options,
+                                     const OutputMaker& make) {
+  Device* device = deviceAt(placeOfCall(arguments, options));
+  if (device == nullptr) return executable.run(std::move(arguments), options);
+  const RunOptions given{.stream = options.stream, .allocate = std::move(options.allocate)};
+  const OutputAllocator allocator{given, *device, make};
+  options.allocate = std::cref(allocator);
+  return executable.run(std::move(arguments), options);
 }
 
 std::shared_future<void> Executable::prepare(const std::vector<Argument>& arguments,

@@ -1,5 +1,8 @@
 // Tensor's conversions to and from DLPack.
+#include <array>
+
 #include "fusewright/tensor.h"
+#include "llvm/ADT/SmallVector.h"
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/shape.h"
@@ -43,9 +46,14 @@ uint8_t typeCodeOf(DType dtype) {
 }
 
 DType dtypeFrom(DLDataType type) {
-  for (const DType dtype : allDTypes()) {
-    if (type.code == typeCodeOf(dtype) && type.bits == bitsOf(dtype) &&
-        (type.lanes == 1 || type.lanes == packingUnit(dtype)))
+  // Every argument of every call comes through here, so only those of its code are tried.
+  static const auto* const by_code = [] {
+    auto* table = new std::array<llvm::SmallVector<DType, 8>, UINT8_MAX + 1>;
+    for (const DType dtype : allDTypes()) (*table)[typeCodeOf(dtype)].push_back(dtype);
+    return table;
+  }();
+  for (const DType dtype : (*by_code)[type.code]) {
+    if (type.bits == bitsOf(dtype) && (type.lanes == 1 || type.lanes == packingUnit(dtype)))
       return dtype;
   }
   throwUserError(

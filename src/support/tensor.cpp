@@ -14,11 +14,10 @@ namespace {
 bool spanFits(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> strides) {
   int64_t room = max_elements - 1;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const int64_t steps = shape[axis] - 1;
-    if (steps == 0) continue;
-    const int64_t longest_stride = room / steps;
-    if (strides[axis] > longest_stride || strides[axis] < -longest_stride) return false;
-    room -= steps * std::abs(strides[axis]);
+    int64_t reach = 0;
+    if (__builtin_mul_overflow(shape[axis] - 1, strides[axis], &reach)) return false;
+    if (reach > room || reach < -room) return false;
+    room -= std::abs(reach);
   }
   return true;
 }
@@ -44,7 +43,7 @@ Tensor::Tensor(void* data, DType dtype, std::vector<int64_t> shape, std::vector<
     throwUserError("the strides {} of a tensor {} span more than 2^48 elements", listText(strides_),
                    typeText(dtype_, shape_));
   }
-  if (reinterpret_cast<uintptr_t>(data_) % bytesOf(dtype_) != 0) {
+  if ((reinterpret_cast<uintptr_t>(data_) & (bytesOf(dtype_) - 1)) != 0) {
     throwUserError("the data of a tensor {} is at {}; align it to the element size of {} bytes",
                    typeText(dtype_, shape_), data_, bytesOf(dtype_));
   }

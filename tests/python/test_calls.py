@@ -1,6 +1,8 @@
 """The quick paths of a cached call must behave as the slow ones."""
 
 import gc
+import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -136,6 +138,93 @@ def test_a_view_keeps_only_its_own_input_alive(tmp_path, device):
     assert storages[0]() is None and storages[1]() is not None and view.tolist() == [1, 2]
     del view
     assert storages[1]() is None
+
+
+def is_pytorchs_own(x):
+    """A storage that came through DLPack cannot grow."""
+    return x.untyped_storage().resizable()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, torch.complex64])
+def test_outputs_are_made_by_pytorch(device, dtype):
+    f = fusewright.jit(lambda x: (x + x, x == x, x[0, 0] * x[0, 0]))
+    x = torch.arange(12, device=device).view(3, 4).to(dtype)
+    for y in (x, x, x.t(), x):
+        got = f(y)
+        assert_close(got, (y + y, y == y, y[0, 0] * y[0, 0]))
+        assert all(map(is_pytorchs_own, got))
+
+
+def test_made_outputs_of_one_shape_keep_their_own_layouts(tmp_path, device):
+    path = tmp_path / "layouts.fuse"
+    path.write_text("fusion f(x: f32[n, m]) { return x + 1, x * 2 as column_major }")
+    x = torch.randn(3, 4, device=device)
+    got = fusewright.load(path)(x)
+    assert_close(got, (x + 1, (x * 2).t().contiguous().t()), check_stride=True)
+    assert all(map(is_pytorchs_own, got))
+
+
+def test_outputs_that_share_memory_or_have_none_stay_valid(tmp_path, device):
+    path = tmp_path / "shared.fuse"
+    path.write_text("""fusion f(x: f32[n, m]) {
+      y = x + 1
+      z = x * 2
+      return y, y, permute(y, [1, 0]), z[1:], z[:0], z[:, ::2], x
+    }""")
+    f, x = fusewright.load(path), torch.randn(3, 4, device=device)
+    y, z = x + 1, x * 2
+    for number, want in enumerate([y, y, y.t(), z[1:], z[:0], z[:, ::2], x]):
+        got = f(x)[number]
+        # If its memory went with the other outputs, this call would take it.
+        f(x + 7)
+        assert_close(got, want)
+
+
+def test_a_made_output_can_feed_a_later_kernel(tmp_path, device):
+    path = tmp_path / "two.fuse"
+    path.write_text("""fusion f(x: f32[n, m], total: f32[m]) {
+      rows = sum(x, axes=[1], keepdim=true)
+      return sum(x * rows, axes=[0]) into total, rows
+    }""")
+    x, total = torch.rand(50, 70, device=device), torch.empty(70, device=device)
+    written, rows = fusewright.load(path)(x, total, check=True)
+    assert written is total and is_pytorchs_own(rows)
+    assert_close((total, rows), ((x * x.sum(1, True)).sum(0), x.sum(1, True)))
+
+
+def test_outputs_are_not_kept_alive(device):
+    f, x = fusewright.jit(lambda x: x + 1), torch.ones(2, device=device)
+    first, second = f(x), f(x)
+    assert first.data_ptr() != second.data_ptr()
+    storage = weakref.ref(second.untyped_storage())
+    del second
+    assert storage() is None
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "del guards._torchinductor_pyobject_tensor_data_ptr",
+        "guards._empty_strided_cpu = guards._empty_strided_cuda = lambda: None",
+    ],
+)
+def test_dlpack_makes_the_outputs_if_pytorchs_private_functions_change(device, damage):
+    script = f"""
+import fusewright, torch
+guards = torch._C._dynamo.guards
+{damage}
+y = fusewright.jit(lambda x: x + 1)(torch.ones(2, device="{device}"))
+assert y.tolist() == [2, 2] and not y.untyped_storage().resizable()
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_an_output_is_on_its_inputs_gpu(device):
+    if device != "cuda" or torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    f = fusewright.jit(lambda x: x + 1)
+    for x in (torch.ones(2, device=f"cuda:{index}") for index in (0, 1)):
+        assert_close(f(x), x + 1)
 
 
 def test_threads_share_a_jit_function(device):
