@@ -53,6 +53,10 @@ class Target {
 /// A weight for a convolution's filters, which lies in memory with its channels last.
 Value filtersOf(FusionBuilder& builder, const std::string& name, const Tensor& constant);
 
+Tensor zeros(DType dtype, const std::vector<int64_t>& shape);
+/// Joins constants along their last axis.
+Tensor sideBySide(const std::vector<Tensor>& constants);
+
 /// In row-major order.
 std::vector<int64_t> integersOf(const Tensor& constant);
 std::vector<double> realsOf(const Tensor& constant);

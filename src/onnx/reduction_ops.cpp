@@ -81,6 +81,21 @@ Value scan(const Node& node, Value (*scanner)(const Value&, int), int identity) 
   return turned(cast(scanner(shifted, axis), x.dtype()));
 }
 
+/// cuBLAS has its fast kernels only for rows of whole 16 bytes, which a vocabulary seldom makes.
+/// They gain far more than a copy of a wide result costs.
+Value product(const Node& node) {
+  constexpr int64_t least_padded_side = 512;
+  const std::optional<Tensor>& known = node.item(1).constant;
+  if (!known || known->shape().size() != 2 || elementBytes(known->dtype()) != 2 ||
+      std::min(known->shape()[0], known->shape()[1]) < least_padded_side ||
+      known->shape()[1] % 8 == 0)
+    return matmul(node[0], node[1]);
+  const auto [rows, columns] = std::pair(known->shape()[0], known->shape()[1]);
+  const Tensor padded = sideBySide({*known, zeros(known->dtype(), {rows, 8 - columns % 8})});
+  return narrow(matmul(node[0], node.builder.weight(node.source.inputs[1], padded)), -1, 0,
+                columns);
+}
+
 Value gemm(const Node& node) {
   const auto operand = [&](size_t input, const char* flag) {
     return node.flag(flag) && node[input].rank() > 1 ? transpose(node[input], -2, -1) : node[input];
@@ -109,7 +124,7 @@ void addReductionOps(OpTable& ops) {
   ops["CumProd"] = [](const Node& node) { return scan(node, cumprod, 1); };
   ops["CumSum"] = [](const Node& node) { return scan(node, cumsum, 0); };
   ops["Gemm"] = gemm;
-  ops["MatMul"] = [](const Node& node) { return matmul(node[0], node[1]); };
+  ops["MatMul"] = product;
   ops["MatMulInteger"] = integerProduct;
 }
 

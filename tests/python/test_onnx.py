@@ -63,6 +63,48 @@ def lookups():
     return counters["kernels_compiled"] + counters["memory_hits"]
 
 
+def with_weights(graph, dtype=np.float32, **shapes):
+    """Small whole numbers, whose sums are exact in any order."""
+    model, random = parsed(graph), np.random.default_rng(0)
+    for name, shape in shapes.items():
+        weight = random.integers(-1, 2, shape).astype(dtype)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    return model
+
+
+def test_linear_layers_on_one_input_become_one_product(saved):
+    # One has no bias, one's bias comes first, one's product is used twice, and the fourth is left.
+    model = with_weights(
+        """f(float[n, 2, 5] x) => (float[n, 2, 8] q, float[n, 2, 8] k, float[n, 2, 16] p,
+                                   float[n, 2, 16] v, float[n, 2, 8] last) {
+          a = MatMul(x, wq)
+          k = MatMul(x, wk)
+          q = Add(bq, a)
+          p = MatMul(x, wv)
+          v = Add(p, bv)
+          last = MatMul(x, wq) }""",
+        wq=(5, 8),
+        wk=(5, 8),
+        wv=(5, 16),
+        bq=(8,),
+        bv=(16,),
+    )
+    path, inputs = saved(model), {"x": np.arange(30, dtype=np.float32).reshape(3, 2, 5)}
+    got = fusewright.Model(path).run(inputs).values()
+    for ours, theirs in zip(got, ReferenceEvaluator(model).run(None, inputs), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    assert cli("explain", path, "--size", "n=3", "--arch", "sm_90").stdout.count("cuBLASLt") == 2
+
+
+def test_a_wide_16_bit_weight_is_padded_to_whole_vectors(saved):
+    graph = "f(float16[2, 512] x) => (float16[2, 515] y) { y = MatMul(x, w) }"
+    model = with_weights(graph, np.float16, w=(512, 515))
+    path, inputs = saved(model), {"x": np.ones((2, 512), np.float16)}
+    want = ReferenceEvaluator(model).run(None, inputs)[0]
+    np.testing.assert_array_equal(fusewright.Model(path).run(inputs)["y"], want)
+    assert "f16[512, 520]" in cli("explain", path, "--arch", "sm_90").stdout
+
+
 def test_computed_shapes_follow_the_sizes_with_no_new_plan(saved):
     model, reference = fusewright.Model(saved(ATTENTION)), ReferenceEvaluator(parsed(ATTENTION))
     counts = []
