@@ -1,9 +1,60 @@
 #include "simplify/adapt_products.h"
 
 #include "ir/products.h"
+#include "llvm/ADT/Sequence.h"
+#include "support/dtype.h"
 
 namespace fusewright {
 namespace {
+
+// Tensor cores take channels in runs of 16 bytes. cuDNN also has kernels for images of 4.
+constexpr int64_t channel_multiple = 8;
+constexpr int64_t image_channels = 4;
+
+Axes allAxes(const Value& x) {
+  const auto axes = llvm::seq(x.rank());
+  return {axes.begin(), axes.end()};
+}
+
+/// Whether the windows tile the input.
+bool hasPatches(const Node& convolution, const Shape& filters) {
+  return llvm::all_of(llvm::enumerate(convolution.slides), [&](const auto& own) {
+    const Slide slide = own.value();
+    return slide.padding == 0 && slide.dilation == 1 && filters[2 + own.index()] == slide.stride;
+  });
+}
+
+/// The patches are the rows of a matrix. Channels go last, where a model's filters have them.
+Value multiplyPatches(const Node& convolution, Value x, const Value& filters) {
+  const int axes = static_cast<int>(convolution.slides.size());
+  for (int axis = 0; axis < axes; ++axis) {
+    const int size = convolution.slides[axis].stride;
+    x = unfold(x, 2 + axis, size, size);
+  }
+  const auto channels_last = [](const Value& own) {
+    Axes order = allAxes(own);
+    std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+    return permute(own, order);
+  };
+  const Value y = matmul(flatten(channels_last(x), 1 + axes),
+                         transpose(flatten(channels_last(filters), 1), 0, 1));
+  Axes back = allAxes(y);
+  std::rotate(back.begin() + 1, back.end() - 1, back.end());
+  return permute(y, back);
+}
+
+/// Without its bias.
+Value convolveOnGpu(GraphBuilder& builder, const Node& node, const Value& x, const Value& filters) {
+  const int64_t channels = filters.shape()[1].constant().value_or(0);
+  if (bitsOf(node.dtype) != 16 || node.part != 1 || channels % channel_multiple == 0)
+    return builder.add(node, {x, filters});
+  if (hasPatches(node, filters.shape())) return multiplyPatches(node, x, filters);
+  const int64_t more =
+      (channels <= image_channels ? image_channels
+                                  : channels - channels % channel_multiple + channel_multiple) -
+      channels;
+  return builder.add(node, {pad(x, 1, 0, more), pad(filters, 1, 0, more)});
+}
 
 Value adapt(GraphBuilder& builder, Node node, std::vector<Value> operands, Libraries libraries) {
   if (whyNoLibrary(node, libraries) != nullptr) return writeOutProduct(node, operands);
@@ -13,10 +64,10 @@ Value adapt(GraphBuilder& builder, Node node, std::vector<Value> operands, Libra
     for (Value& operand : operands) operand = cast(operand, DType::F32);
     return cast(builder.add(std::move(node), operands), dtype);
   }
+  if (node.kind != NodeKind::Convolution) return builder.add(std::move(node), operands);
   // cuDNN has the most kernels for a bare convolution, and the next kernel adds a bias for free.
-  if (node.kind == NodeKind::Convolution && operands.size() > 2)
-    return builder.add(node, {operands[0], operands[1]}) + alignedBias(node, operands[2]);
-  return builder.add(std::move(node), operands);
+  const Value bare = convolveOnGpu(builder, node, operands[0], operands[1]);
+  return operands.size() > 2 ? bare + alignedBias(node, operands[2]) : bare;
 }
 
 }  // namespace

@@ -1,9 +1,12 @@
+#include <fmt/format.h>
+
 #include "execute/arena.h"
 #include "execute/executor.h"
 #include "fusewright/builder.h"
 #include "fuzz/dice.h"
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
+#include "simplify/adapt_products.h"
 
 namespace fusewright {
 namespace {
@@ -81,6 +84,25 @@ TEST(Products, CopyWhatALibraryCannotRead) {
         fmt::format("fusion f(x: f32[16, 16], w: f32[8, 8]) {{ return matmul({}, w) }}", operand);
     EXPECT_EQ(planOf(text).steps.size(), 1) << operand;
   }
+}
+
+TEST(Products, GiveAGpuNoOddChannelsIn16Bits) {
+  const auto call_for = [](const Lengths& filters, int stride) {
+    const std::string text = fmt::format(
+        "fusion f(x: f16[2, {1}, 9, 7], w: f16[{0}, {1}, {2}, {2}], b: f16[{0}]) {{\n"
+        "return convolution(x, w, b, stride={3}) }}",
+        filters[0], filters[1], filters[2], stride);
+    agreed(text,
+           {wholeNumbers(F16, {2, filters[1], 9, 7}), wholeNumbers(F16, filters),
+            wholeNumbers(F16, {filters[0]})},
+           closely());
+    const Graph graph = adaptProducts(parseFusion(text).graph(), Libraries::Gpu);
+    return graph[llvm::find_if(graph.nodes, std::mem_fn(&Node::isProduct))->operands[1]].shape;
+  };
+  EXPECT_THAT(call_for({6, 3, 3, 3}, 2), ElementsAre(6, 4, 3, 3));
+  EXPECT_THAT(call_for({6, 9, 3, 3}, 1), ElementsAre(6, 16, 3, 3));
+  // Windows that tile the input are the rows of a matrix.
+  EXPECT_THAT(call_for({6, 3, 2, 2}, 2), ElementsAre(12, 6));
 }
 
 TEST(Products, ReadAnInputBeforeItIsOverwritten) {
