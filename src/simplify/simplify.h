@@ -11,6 +11,10 @@ Graph foldConstants(const Graph& graph);
 /// Skips rounding to a narrow float and widening again, where that can change nothing.
 Graph removeRoundTrips(const Graph& graph);
 
+/// Skips adding 0 to an integer and multiplying it by 1, as a range with its usual start and step
+/// does.
+Graph removeIdentities(const Graph& graph);
+
 /// Merges nodes with the same op, attributes and operands. Constants are compared by their bits.
 Graph eliminateCommonSubexpressions(const Graph& graph);
 

@@ -46,6 +46,11 @@ TEST_F(Simplify, DoesNoAlgebraOnReals) {
   EXPECT_EQ(opsOf(simplified({x * 0, x - x, log(exp(x))})), "input constant mul sub exp log");
 }
 
+TEST_F(Simplify, SkipsTheUsualStartAndStepOfARange) {
+  const Value positions = builder.iota(Extent::named("n"));
+  EXPECT_EQ(opsOf(simplified({0 + positions * 1})), "input iota");
+}
+
 TEST_F(Simplify, MergesEqualNodesAndKeepsAName) {
   const Value first = sum(exp(x));
   const Graph graph = simplified({first, builder.name(sum(exp(x)), "total")});
