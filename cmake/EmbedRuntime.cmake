@@ -1,7 +1,8 @@
 # Writes runtime_files.inc: the files of runtime/ as string literals, each after those that it uses.
 
 set(embedded "")
-foreach(name ptx core cover math fp8 packed random combiners row_threads cluster attention)
+foreach(name ptx core cover math fp8 packed random combiners row_threads cluster attention
+             attention_mma hopper attention_dealing attention_loads attention_wgmma)
   set(path ${PROJECT_SOURCE_DIR}/runtime/${name}.cuh)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   file(READ ${path} text)

@@ -1,258 +1,463 @@
-// The skeleton of attention on tensor cores, with mma.sync. Each warp has 16 queries, and a thread
-// has two neighbouring columns of every 8, in two rows that are 8 apart.
+// What the two skeletons of attention share: their tasks, their loads and the running softmax.
+//
+// Both get a `Shape`, whose constants are those of AttentionSchedule. In both, a warp has 16 rows
+// of a product, and a thread has two neighbouring columns of every 8, in two rows that are 8 apart.
 namespace fw {
 
-/// Rows of 16-bit numbers in shared memory.
-template <class T, int Rows, int Size>
-struct Tile {
-  static constexpr int padded = (Size + 15) / 16 * 16;
-  /// The gap puts the 8 rows that one instruction reads into different banks.
-  alignas(16) T rows[Rows][padded + 8];
+// The generated pieces. All take the batch first, and get only rows and keys that exist.
 
-  /// `source(row)` gives a function of a vector's number and its place, which writes 8 elements or
-  /// starts to copy them. Rows from `end` on, and columns from Size on, become zero.
-  template <int Threads, class Index, class Source>
-  FW_DEVICE void load(Index first, Index end, Source source) {
-    for (int row = threadOf(Threads) / sharing; row < Rows; row += Threads / sharing) {
-      const int own = threadOf(Threads) % sharing;
-      const bool exists = row < end - first;
-      if (exists) forEachVector<(Size + 7) / 8>(row, own, source(first + row));
-      forEachVector<padded / 8>(row, own, [&](int vector, T* to) {
-        if (!exists || vector * 8 >= Size) *reinterpret_cast<Packet<16>*>(to) = {};
-        if (Size % 8 != 0 && vector == Size / 8) {
-          for (int lane = Size % 8; lane < 8; ++lane) to[lane] = T(0.0f);
-        }
-      });
+/// The checked indices that a gathered row's place follows from, such as its page.
+template <class Index, int Count>
+struct Picks {
+  Index at[Count > 0 ? Count : 1];
+
+  FW_DEVICE Picks fromLane(int lane) const {
+    u32 words[sizeof(at) / 4];
+    memcpy(words, at, sizeof(at));
+    UNROLL for (int i = 0; i < Count * sizeof(Index) / 4; ++i) words[i] =
+        wordFromLane(words[i], lane);
+    Picks theirs;
+    memcpy(theirs.at, words, sizeof(at));
+    return theirs;
+  }
+};
+/// `pick(batch, row)` gives those, and may start the row on its way to L2. `load(batch, row,
+/// picks)` gives a function of a vector's number, whether it is wanted, and its place. That writes
+/// 8 elements or zeros, or starts to copy them.
+template <class Pick, class Load>
+struct ByThreads {
+  Pick pick;
+  Load load;
+};
+template <class Query, class Key, class Value>
+struct Sources {
+  Query query;
+  Key key;
+  Value value;
+};
+/// `hides` is for a row and a key. The others are for a row and the keys from a first to a last,
+/// and may say false in doubt. Each may be nullptr.
+template <class Hides, class HidesAll, class ShowsAll>
+struct Mask {
+  Hides hides;
+  HidesAll hides_all;
+  ShowsAll shows_all;
+};
+/// Of a row, a key and their score. `visible` is only for a key that the mask shows.
+template <class Any, class Visible>
+struct Logits {
+  Any any;
+  Visible visible;
+};
+template <class... Pieces>
+ByThreads(Pieces...) -> ByThreads<Pieces...>;
+template <class... Pieces>
+Sources(Pieces...) -> Sources<Pieces...>;
+template <class... Pieces>
+Mask(Pieces...) -> Mask<Pieces...>;
+template <class... Pieces>
+Logits(Pieces...) -> Logits<Pieces...>;
+
+template <class Piece>
+constexpr bool is_given = true;
+template <>
+constexpr bool is_given<decltype(nullptr)> = false;
+
+FW_DEVICE f32 minusInfinity() {
+  return bitCast<f32>(0xff800000u);
+}
+FW_DEVICE f32 floatFromPartner(f32 x, int distance) {
+  return bitCast<f32>(wordFromPartner(bitCast<u32>(x), distance));
+}
+
+/// A block's rows of one batch, over some of that batch's tiles.
+template <class Index, class Shape>
+struct Task {
+  Index rows, keys;
+  Index batch, split, first_row;
+  /// So many tasks take runs of the tiles in turns.
+  Index turns, turn;
+  /// Of those that fall to it.
+  Index first_tile, max_end_tile;
+
+  /// Over a stretch of all the tiles instead.
+  FW_DEVICE Task over(Index first, Index end) const {
+    return {rows, keys, batch, split, first_row, 1, 0, first, end};
+  }
+  /// It only stores that it saw no key.
+  FW_DEVICE bool isIdle() const { return max_end_tile == 0; }
+  FW_DEVICE Index endTile() const {
+    const Index all = (keys - 1) / Shape::keys + 1;
+    const Index round = turns * Shape::run;
+    const Index rest =
+        minimum<Index>(maximum<Index>(all % round - turn * Shape::run, 0), Shape::run);
+    return minimum<Index>(all / round * Shape::run + rest, max_end_tile);
+  }
+  FW_DEVICE Index firstKeyOf(Index tile) const {
+    return ((tile / Shape::run * turns + turn) * Shape::run + tile % Shape::run) * Shape::keys;
+  }
+  /// These give the last that exists in place of one that does not.
+  FW_DEVICE Index rowAt(int place) const {
+    return first_row + minimum<Index>(place, rows - 1 - first_row);
+  }
+  FW_DEVICE Index keyAt(Index first_key, int place) const {
+    return first_key + minimum<Index>(place, keys - 1 - first_key);
+  }
+};
+
+template <class Index, class Shape>
+struct Tasks {
+  Index batches, rows, keys, splits;
+
+  FW_DEVICE Index rowBlocks() const { return (rows - 1) / Shape::rows + 1; }
+  FW_DEVICE Index count() const { return splits * batches * rowBlocks(); }
+  /// The longest come first: under a causal mask the last rows, and among sequences of unequal
+  /// lengths the first split.
+  FW_DEVICE Task<Index, Shape> operator[](Index number) const {
+    const Index outer = number / rowBlocks();
+    const Index first_row = (rowBlocks() - 1 - number % rowBlocks()) * Shape::rows;
+    const Index split = outer / batches;
+    return {rows, keys, outer % batches, split, first_row, splits, split, 0, keys};
+  }
+};
+
+template <class Index>
+struct KeyTile {
+  Index first_key = -1;
+  /// All its keys exist, and the mask shows them to all rows.
+  bool is_plain = false;
+
+  FW_DEVICE bool exists() const { return first_key >= 0; }
+};
+
+/// Goes through the tiles of a task that its mask does not hide. The block's first Threads threads
+/// call it together.
+template <int Threads, class Index, class Shape, class Pieces>
+class TileFinder {
+ public:
+  FW_DEVICE TileFinder(const Task<Index, Shape>& task, const Pieces& mask, int thread)
+      : task_(task), mask_(mask), thread_(thread) {}
+
+  FW_DEVICE KeyTile<Index> next() {
+    while (tile_ < shown_end_ || (skipHidden(), tile_ < end_)) {
+      testAhead();
+      const Index first_key = task_.firstKeyOf(tile_++);
+      const bool is_whole = task_.keys - first_key >= Shape::keys;
+      if constexpr (!is_given<decltype(mask_.hides)>) {
+        return {first_key, is_whole};
+      } else if (tile_ <= shown_end_) {
+        return {first_key, is_whole};
+      } else if constexpr (is_given<decltype(mask_.shows_all)>) {
+        return {first_key, is_whole && holdsForAllRows(mask_.shows_all, first_key, first_key)};
+      } else {
+        const auto [sees, misses] = look(first_key);
+        if (anyOf<Threads>(sees)) return {first_key, is_whole && !anyOf<Threads>(misses)};
+      }
     }
+    return {};
   }
 
  private:
-  /// So many threads load a row. They read a line of the cache at once, and each finds the row's
-  /// address only once.
-  static constexpr int sharing = padded >= 64 ? 8 : 2;
+  template <class Test>
+  FW_DEVICE bool holdsForAllRows(const Test& test, Index first_tile, Index last_tile) const {
+    static_assert(Threads >= Shape::rows);
+    const Index last_key = task_.keyAt(last_tile, Shape::keys - 1);
+    return !anyOf<Threads>(
+        !test(task_.batch, task_.rowAt(thread_ % Shape::rows), first_tile, last_key));
+  }
 
-  template <int Count, class Body>
-  FW_DEVICE void forEachVector(int row, int own, Body body) {
-    UNROLL for (int start = 0; start < Count; start += sharing) {
-      if (start + own < Count) body(start + own, &rows[row][(start + own) * 8]);
+  /// Most tiles are shown whole, and one test can tell that of several.
+  FW_DEVICE void testAhead() {
+    constexpr int tiles = 8;
+    if (tile_ < tested_end_) return;
+    tested_end_ = minimum<Index>(tile_ + tiles, end_);
+    if constexpr (is_given<decltype(mask_.shows_all)>) {
+      if (holdsForAllRows(mask_.shows_all, task_.firstKeyOf(tile_),
+                          task_.firstKeyOf(tested_end_ - 1)))
+        shown_end_ = tested_end_;
+    } else if constexpr (is_given<decltype(mask_.hides)> && !Shape::masks_rows) {
+      bool hides = false;
+      UNROLL for (int start = 0; start < tiles * Shape::keys; start += Threads) {
+        const u32 place = start + thread_;
+        const Index tile = minimum<Index>(tile_ + place / Shape::keys, tested_end_ - 1);
+        hides |=
+            mask_.hides(task_.batch, 0, task_.keyAt(task_.firstKeyOf(tile), place % Shape::keys));
+      }
+      if (!anyOf<Threads>(hides)) shown_end_ = tested_end_;
+    }
+  }
+
+  /// In strides that grow, so that a long hidden stretch costs few tests.
+  FW_DEVICE void skipHidden() {
+    if constexpr (is_given<decltype(mask_.hides_all)>) {
+      for (Index stride = 1; tile_ < end_;) {
+        stride = minimum(stride, end_ - tile_);
+        const Index last_tile = task_.firstKeyOf(tile_ + stride - 1);
+        if (holdsForAllRows(mask_.hides_all, task_.firstKeyOf(tile_), last_tile)) {
+          tile_ += stride;
+          stride *= 4;
+        } else if (stride == 1) {
+          return;
+        } else {
+          stride = 1;
+        }
+      }
+    }
+  }
+
+  struct Sight {
+    bool sees = false;
+    /// Where rows differ, making sure would take as long as the masking that it saves.
+    bool misses = Shape::masks_rows;
+  };
+
+  FW_DEVICE Sight look(Index first_key) const {
+    constexpr int rows_at_once = Shape::masks_rows ? 16 : 1;
+    const int rows = Shape::masks_rows ? minimum<Index>(Shape::rows, task_.rows) : 1;
+    Sight sight;
+    for (int place = thread_; place < Shape::keys; place += Threads) {
+      const Index key = task_.keyAt(first_key, place);
+      bool is_seen = false;
+      NO_UNROLL for (int start = 0; start < rows && !is_seen; start += rows_at_once) {
+        UNROLL for (int row = 0; row < rows_at_once; ++row) {
+          is_seen |= !mask_.hides(task_.batch, task_.rowAt(start + row), key);
+        }
+      }
+      sight = {sight.sees || is_seen, sight.misses || !is_seen};
+    }
+    return sight;
+  }
+
+  const Task<Index, Shape>& task_;
+  const Pieces& mask_;
+  int thread_;
+  Index tile_ = task_.first_tile;
+  Index end_ = task_.endTile();
+  Index tested_end_ = 0, shown_end_ = 0;
+};
+
+/// The rows from `first` on, for a tile. Those from `end` on become zero, as do the columns up to a
+/// multiple of 16. `Tile::sharing` threads load a row, and so read a line of the cache at once. But
+/// each lane picks just one of its warp's rows, since a pick is a long chain of loads and checks.
+template <int Threads, class Tile, class Index>
+struct TileRows {
+  static constexpr int vectors = (Tile::size + 15) / 16 * 2;
+  static constexpr int sharing = Tile::sharing;
+  static constexpr int rows_per_pass = Threads / sharing, rows_per_warp = 32 / sharing;
+  static_assert(Tile::rows <= Threads && Tile::rows % rows_per_warp == 0);
+
+  u32 thread;
+  Index batch, first, end;
+
+  template <class Source>
+  FW_DEVICE auto pick(const Source& source) const {
+    const u32 lane = thread % 32;
+    const int row =
+        lane / rows_per_warp * rows_per_pass + thread / 32 * rows_per_warp + lane % rows_per_warp;
+    return source.pick(batch, row < Tile::rows && row < end - first ? first + row : first);
+  }
+
+  /// The vectors from `From` up to `To`, which are multiples of `sharing`.
+  template <int From = 0, int To = vectors, class Source, class Picked>
+  FW_DEVICE void load(Tile& tile, const Source& source, const Picked& picks) const {
+    constexpr int passes = (Tile::rows - 1) / rows_per_pass + 1;
+    // No load could be moved ahead of a shuffle.
+    Picked shared[passes];
+    UNROLL for (int pass = 0; pass < passes; ++pass) {
+      shared[pass] = picks.fromLane(pass * rows_per_warp + thread % 32 / sharing);
+    }
+    const int own = thread % sharing;
+    UNROLL for (int pass = 0; pass < passes; ++pass) {
+      const int row = pass * rows_per_pass + thread / sharing;
+      if (Tile::rows % rows_per_pass != 0 && row >= Tile::rows) return;
+      const bool exists = row < end - first;
+      const auto write = source.load(batch, exists ? first + row : first, shared[pass]);
+      UNROLL for (int start = From; start < minimum(To, vectors); start += sharing) {
+        auto* to = tile.at(thread / sharing, own) + Tile::distance(pass * rows_per_pass, start);
+        const int columns = Tile::size - (start + own) * 8;
+        if (columns > 0) write(start + own, exists, to);
+        if (columns < 8 && start + own < vectors) {
+          for (int lane = maximum(columns, 0); lane < 8; ++lane) to[lane].bits = 0;
+        }
+      }
     }
   }
 };
 
-FW_DEVICE void multiplyAdd(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1, bf16) {
-  multiplyAddBf16(sums, a, b0, b1);
+template <class T>
+FW_DEVICE Packet<16> packetOf(const T (&vector)[8]) {
+  Packet<16> packet;
+  memcpy(&packet, vector, sizeof(packet));
+  return packet;
 }
-FW_DEVICE void multiplyAdd(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1, f16) {
-  multiplyAddF16(sums, a, b0, b1);
+template <class T>
+FW_DEVICE Packet<16> narrowedPacketOf(const f32 (&vector)[8]) {
+  T narrowed[8];
+  narrow(narrowed, vector);
+  return packetOf(narrowed);
+}
+FW_DEVICE Packet<16> choose(bool first, Packet<16> a, Packet<16> b) {
+  UNROLL for (int i = 0; i < 4; ++i) a.words[i] = first ? a.words[i] : b.words[i];
+  return a;
 }
 
-/// A block has Rows queries, and Parts warps for each 16 of them. It takes Run tiles of Keys in a
-/// row. If it is Latent, a value is the first Width columns of its key.
-template <int Rows, int Parts, int Keys, int Run, int Depth, int Width, bool Latent>
-struct AttentionShape;
+/// Two steps of a product's result lie in the threads as its first operand must.
+template <class T, int Steps>
+FW_DEVICE void packWeights(u32 (&packed)[Steps / 2][4], const f32 (&weights)[Steps][4]) {
+  UNROLL for (int step = 0; step < Steps; ++step) {
+    UNROLL for (int row = 0; row < 2; ++row) {
+      packed[step / 2][step % 2 * 2 + row] =
+          T::pair(weights[step][2 * row], weights[step][2 * row + 1]);
+    }
+  }
+}
 
-template <class T, class Index, class Shape>
-class Attention;
-
-/// One block's part: the queries from `first_row` on, over every `splits`th run of tiles.
-template <class T, class Index, int Rows, int Parts, int Keys, int Run, int Depth, int Width,
-          bool Latent>
-class Attention<T, Index, AttentionShape<Rows, Parts, Keys, Run, Depth, Width, Latent>> {
+/// A thread's two rows, with Steps steps of 8 columns of their outputs.
+template <class Index, class Shape, int Steps>
+class RunningRows {
  public:
-  FW_DEVICE Attention(Index first_row, Index rows, Index keys, Index split, Index splits)
-      : first_row_(first_row),
-        rows_(rows),
-        keys_(keys),
-        first_key_(split * Run * Keys),
-        others_keys_((splits - 1) * Run * Keys) {}
+  struct alignas(16) Statistics {
+    f32 max[2] = {minusInfinity(), minusInfinity()};
+    /// Of the thread's own columns.
+    f32 sum[2] = {};
+  };
+  Statistics statistics;
+  f32 outputs[Steps][4] = {};
 
-  /// The first three are sources of a Tile. The others get only rows and keys that exist.
-  /// `store(row, max, sum)` gives a function of a column and its output, which is not yet divided
-  /// by the sum.
-  template <class Query, class Key, class Value, class Logit, class Hidden, class Store>
-  FW_DEVICE void run(Query query, Key key, Value value, Logit logit, Hidden hidden, Store store) {
-    Index tile = firstSeen(first_key_, hidden);
-    if (tile < keys_) {
-      queries_.template load<threads>(first_row_, rows_, query);
-      key_tile_->template load<threads>(tile, keys_, key);
+  FW_DEVICE RunningRows(const Task<Index, Shape>& task, int warp_row, int lane)
+      : task_(task), row_(warp_row + lane / 4), in_quad_(lane % 4) {}
+
+  /// The scores are those from place `start` of the tile on.
+  template <int KeySteps, class Pieces>
+  FW_DEVICE void toLogits(f32 (&scores)[KeySteps][4], KeyTile<Index> tile, int start,
+                          const Pieces& logits) const {
+    if (tile.is_plain) {
+      return replaceEach(scores, start, [&](Index row, int place, f32 score) {
+        return logits.visible(task_.batch, row, tile.first_key + place, score);
+      });
     }
-    // The other tile fills while the keys are used: with their values, or with the next keys.
-    while (awaitCopies(), barrier(), tile < keys_) {
-      if constexpr (!Latent) other_tile_->template load<threads>(tile, keys_, value);
-      const Index next = firstSeen(after(tile), hidden);
-      if constexpr (Latent) {
-        if (next < keys_) other_tile_->template load<threads>(next, keys_, key);
+    replaceEach(scores, start, [&](Index row, int place, f32 score) {
+      const f32 logit = logits.any(task_.batch, row, task_.keyAt(tile.first_key, place), score);
+      return place < task_.keys - tile.first_key ? logit : minusInfinity();
+    });
+  }
+
+  /// Turns logits into weights. The outputs must be rescaled before they take those.
+  template <int KeySteps>
+  FW_DEVICE void weigh(f32 (&logits)[KeySteps][4]) {
+    f32 shifts[2];
+    UNROLL for (int row = 0; row < 2; ++row) {
+      f32 maxima[2] = {statistics.max[row], statistics.max[row]};
+      UNROLL for (int step = 0; step < KeySteps; ++step) {
+        UNROLL for (int own = 0; own < 2; ++own) {
+          maxima[own] = maximum(maxima[own], logits[step][2 * row + own]);
+        }
       }
-      f32 logits[Keys / 8][4];
-      if (hasRows()) makeLogits(logits, tile, logit);
-      if (!Latent) awaitCopies();
-      if (!Latent || Parts > 1) barrier();
-      if constexpr (Latent) {
-        KeyTile* next_keys = other_tile_;
-        other_tile_ = key_tile_;
-        key_tile_ = next_keys;
-      } else if (next < keys_) {
-        key_tile_->template load<threads>(next, keys_, key);
-      }
-      if (hasRows()) {
-        if (Parts > 1) collect(logits);
-        weigh(logits);
-        multiplyValues(logits);
-      }
-      tile = next;
+      f32 max = maximum(maxima[0], maxima[1]);
+      max = maximum(max, floatFromPartner(max, 1));
+      shifts[row] = raise(row, maximum(max, floatFromPartner(max, 2)));
     }
-    finish(store);
+    // One multiply-add shifts and scales a logit, but the scaled shift is rounded first.
+    if (anyInWarp(maximum(fabsf(shifts[0]), fabsf(shifts[1])) > max_scaled_shift)) {
+      UNROLL for (int own = 0; own < 4; ++own) {
+        UNROLL for (int step = 0; step < KeySteps; ++step) logits[step][own] -= shifts[own / 2];
+      }
+      shifts[0] = shifts[1] = 0;
+    }
+    f32 sums[4] = {};
+    UNROLL for (int step = 0; step < KeySteps; ++step) {
+      UNROLL for (int own = 0; own < 4; ++own) {
+        const f32 weight = fastExp2(fmaf(logits[step][own], log2_e, shifts[own / 2] * -log2_e));
+        sums[own] = step == 0 ? weight : sums[own] + weight;
+        logits[step][own] = weight;
+      }
+    }
+    UNROLL for (int row = 0; row < 2; ++row) {
+      statistics.sum[row] =
+          fmaf(statistics.sum[row], factors_[row], sums[2 * row] + sums[2 * row + 1]);
+    }
+  }
+
+  /// In place of `weigh`, where another thread has the weights of the same rows.
+  FW_DEVICE void follow(const Statistics& theirs) {
+    UNROLL for (int row = 0; row < 2; ++row) raise(row, theirs.max[row]);
+    statistics = theirs;
+  }
+
+  FW_DEVICE void rescale() {
+    UNROLL for (int step = 0; step < Steps; ++step) {
+      UNROLL for (int own = 0; own < 4; ++own) outputs[step][own] *= factors_[own / 2];
+    }
+  }
+
+  /// `store(batch, split, row, max, sum)` gives a function of a vector's number and its 8 outputs,
+  /// which are not yet divided by the sum.
+  template <class Store>
+  FW_DEVICE void finish(int first_step, const Store& store) const {
+    UNROLL for (int row = 0; row < 2; ++row) {
+      f32 sum = statistics.sum[row] + floatFromPartner(statistics.sum[row], 1);
+      sum += floatFromPartner(sum, 2);
+      const bool exists = row_ + row * 8 < task_.rows - task_.first_row;
+      if (!anyInWarp(exists)) return;
+      f32 vectors[(Steps + 3) / 4][8];
+      UNROLL for (int step = 0; step < Steps; step += 4) gather(vectors[step / 4], row, step);
+      if (!exists) continue;
+      const auto storeVector = store(task_.batch, task_.split, task_.first_row + row_ + row * 8,
+                                     statistics.max[row], sum);
+      UNROLL for (int start = 0; start < Steps; start += 4) {
+        const int step = start + in_quad_;
+        if (step < Steps && (first_step + step) * 8 < Shape::width)
+          storeVector(first_step + step, vectors[start / 4]);
+      }
+    }
   }
 
  private:
-  using QueryTile = Tile<T, Rows, Depth>;
-  using KeyTile = Tile<T, Keys, Depth>;
-  using OtherTile = Tile<T, Keys, Latent ? Depth : Width>;
-  static constexpr int threads = Rows / 16 * Parts * 32;
-  /// A warp's steps of 8 keys, and of 8 columns.
-  static constexpr int key_steps = Keys / 8 / Parts;
-  static constexpr int output_steps = (Width + 16 * Parts - 1) / (16 * Parts) * 2;
+  static constexpr f32 log2_e = 1.442695041f;
+  /// Up to here, rounding a scaled shift changes a weight by less than 2^-17 of it.
+  static constexpr f32 max_scaled_shift = 128;
 
-  FW_DEVICE static f32 exponential(f32 x) { return fastExp2(x * 1.442695041f); }
-  FW_DEVICE static f32 minusInfinity() { return bitCast<f32>(0xff800000u); }
-  FW_DEVICE static f32 fromPartner(f32 x, int distance) {
-    return bitCast<f32>(wordFromPartner(bitCast<u32>(x), distance));
-  }
-  FW_DEVICE static Index below(Index index, Index end) { return index < end ? index : end - 1; }
-
-  FW_DEVICE bool hasRows() const { return first_row_ + warp_row_ < rows_; }
-  /// Of the thread's element `own` in step `step`.
-  FW_DEVICE Index rowOf(int own) const { return first_row_ + warp_row_ + lane_ / 4 + own / 2 * 8; }
-  FW_DEVICE int columnOf(int step, int own) const { return step * 8 + lane_ % 4 * 2 + own % 2; }
-  FW_DEVICE Index keyOf(Index tile, int step, int own) const {
-    return tile + columnOf(part_ * key_steps + step, own);
-  }
-
-  FW_DEVICE Index after(Index tile) const {
-    const Index distance = Keys + (tile / Keys % Run == Run - 1 ? others_keys_ : 0);
-    return distance < keys_ - tile ? tile + distance : keys_;
-  }
-
-  /// The first of the block's tiles from `tile` on that any of its queries sees.
-  template <class Hidden>
-  FW_DEVICE Index firstSeen(Index tile, Hidden hidden) const {
-    for (; tile < keys_; tile = after(tile)) {
-      bool sees = false;
-      for (int place = 0; place < key_steps * 4 && !sees; ++place)
-        sees = !hidden(below(rowOf(place % 4), rows_),
-                       below(keyOf(tile, place / 4, place % 4), keys_));
-      if (anyInBlock(sees)) break;
-    }
-    return tile;
-  }
-  FW_DEVICE Index firstSeen(Index tile, decltype(nullptr)) const { return tile; }
-
-  FW_DEVICE void multiplyKeys(f32 (&scores)[key_steps][4]) const {
-    const int first_key = part_ * key_steps * 8 + lane_ / 16 * 8 + lane_ % 8;
-    UNROLL for (int column = 0; column < Depth; column += 16) {
-      u32 a[4];
-      loadSquares(a, &queries_.rows[warp_row_ + lane_ % 16][column + lane_ / 16 * 8]);
-      UNROLL for (int step = 0; step < key_steps; step += 2) {
-        u32 b[4];
-        loadSquares(b, &key_tile_->rows[first_key + step * 8][column + lane_ / 8 % 2 * 8]);
-        multiplyAdd(scores[step], a, b[0], b[1], T());
-        multiplyAdd(scores[step + 1], a, b[2], b[3], T());
-      }
-    }
-  }
-
-  /// Where the warps that share rows leave each other their logits, after the tiles.
-  FW_DEVICE f32* exchangeAt(int step) const {
-    auto* start = reinterpret_cast<f32*>(reinterpret_cast<char*>(&queries_ + 1) + sizeof(KeyTile) +
-                                         sizeof(OtherTile));
-    return start + warp_row_ * Keys + (step * 32 + lane_) * 4;
-  }
-
-  /// With several parts, `collect` fills `logits` after a barrier.
-  template <class Logit>
-  FW_DEVICE void makeLogits(f32 (&logits)[Keys / 8][4], Index tile, Logit logit) const {
-    f32 scores[key_steps][4] = {};
-    multiplyKeys(scores);
-    UNROLL for (int step = 0; step < key_steps; ++step) {
+  template <int KeySteps, class Logit>
+  FW_DEVICE void replaceEach(f32 (&scores)[KeySteps][4], int start, const Logit& logit) const {
+    UNROLL for (int step = 0; step < KeySteps; ++step) {
       UNROLL for (int own = 0; own < 4; ++own) {
-        const Index key = keyOf(tile, step, own);
-        logits[step][own] =
-            key < keys_ ? logit(below(rowOf(own), rows_), key, scores[step][own]) : minusInfinity();
-      }
-      if (Parts > 1) store<4>(exchangeAt(part_ * key_steps + step), 0, logits[step]);
-    }
-  }
-
-  FW_DEVICE void collect(f32 (&logits)[Keys / 8][4]) const {
-    UNROLL for (int step = 0; step < Keys / 8; ++step) load<4>(logits[step], exchangeAt(step), 0);
-  }
-
-  /// Turns logits into weights, and scales all that was summed before.
-  FW_DEVICE void weigh(f32 (&logits)[Keys / 8][4]) {
-    UNROLL for (int row = 0; row < 2; ++row) {
-      f32 max = max_[row];
-      UNROLL for (const auto& step : logits) max =
-          maximum(max, maximum(step[2 * row], step[2 * row + 1]));
-      max = maximum(max, fromPartner(max, 1));
-      max = maximum(max, fromPartner(max, 2));
-      const f32 shift = max == minusInfinity() ? 0 : max;
-      const f32 factor = exponential(max_[row] - shift);
-      max_[row] = max;
-      f32 sum = 0;
-      UNROLL for (int own = 2 * row; own < 2 * row + 2; ++own) {
-        UNROLL for (auto& step : logits) sum += step[own] = exponential(step[own] - shift);
-        UNROLL for (auto& step : outputs_) step[own] *= factor;
-      }
-      sum_[row] = sum_[row] * factor + sum;
-    }
-  }
-
-  /// Two steps of a product's result lie in the threads as its first operand must.
-  FW_DEVICE void multiplyValues(const f32 (&weights)[Keys / 8][4]) {
-    UNROLL for (int step = 0; step < Keys / 8; step += 2) {
-      u32 a[4];
-      UNROLL for (int pair = 0; pair < 4; ++pair) {
-        const f32(&own)[4] = weights[step + pair / 2];
-        a[pair] = T::pair(own[pair % 2 * 2], own[pair % 2 * 2 + 1]);
-      }
-      UNROLL for (int output = 0; output < output_steps; output += 2) {
-        const int column = (part_ * output_steps + output) * 8;
-        if (column >= Width) continue;
-        u32 b[4];
-        loadTransposedSquares(b,
-                              &other_tile_->rows[step * 8 + lane_ % 16][column + lane_ / 16 * 8]);
-        multiplyAdd(outputs_[output], a, b[0], b[1], T());
-        multiplyAdd(outputs_[output + 1], a, b[2], b[3], T());
+        const int place = start + step * 8 + in_quad_ * 2 + own % 2;
+        scores[step][own] = logit(task_.rowAt(row_ + own / 2 * 8), place, scores[step][own]);
       }
     }
   }
 
-  template <class Store>
-  FW_DEVICE void finish(Store store) {
-    UNROLL for (int row = 0; row < 2; ++row) {
-      f32 sum = sum_[row] + fromPartner(sum_[row], 1);
-      sum += fromPartner(sum, 2);
-      if (rowOf(2 * row) >= rows_) continue;
-      const auto storeColumn = store(rowOf(2 * row), max_[row], sum);
-      UNROLL for (int step = 0; step < output_steps; ++step)
-          UNROLL for (int own = 2 * row; own < 2 * row + 2; ++own) {
-        const int column = columnOf(part_ * output_steps + step, own);
-        if (column < Width) storeColumn(column, outputs_[step][own]);
+  /// Returns what to subtract from the row's logits.
+  FW_DEVICE f32 raise(int row, f32 max) {
+    const f32 shift = max == minusInfinity() ? 0 : max;
+    factors_[row] = fastExp2((statistics.max[row] - shift) * log2_e);
+    statistics.max[row] = max;
+    return shift;
+  }
+
+  /// The four threads of a row each get a whole one of four steps, by a transposition.
+  FW_DEVICE void gather(f32 (&vector)[8], int row, int first_step) const {
+    UNROLL for (int i = 0; i < 8; ++i) {
+      vector[i] = outputs[minimum(first_step + i / 2, Steps - 1)][2 * row + i % 2];
+    }
+    UNROLL for (int distance = 1; distance <= 2; ++distance) {
+      const bool is_upper = (in_quad_ & distance) != 0;
+      UNROLL for (int low = 0; low < 8; ++low) {
+        if ((low / 2 & distance) != 0) continue;
+        const int high = low + 2 * distance;
+        const f32 theirs = floatFromPartner(is_upper ? vector[low] : vector[high], distance);
+        vector[low] = is_upper ? theirs : vector[low];
+        vector[high] = is_upper ? vector[high] : theirs;
       }
     }
   }
 
-  Index first_row_, rows_, keys_, first_key_, others_keys_;
-  int warp_row_ = threadOf(threads) / 32 / Parts * 16;
-  int part_ = threadOf(threads) / 32 % Parts;
-  int lane_ = threadOf(threads) % 32;
-  QueryTile& queries_ = *reinterpret_cast<QueryTile*>(dynamicShared());
-  KeyTile* key_tile_ = reinterpret_cast<KeyTile*>(&queries_ + 1);
-  OtherTile* other_tile_ = reinterpret_cast<OtherTile*>(key_tile_ + 1);
-  f32 max_[2] = {minusInfinity(), minusInfinity()};
-  /// Of the thread's own columns, until the end.
-  f32 sum_[2] = {};
-  f32 outputs_[output_steps][4] = {};
+  /// A reference into the object that holds this one would keep both out of registers.
+  Task<Index, Shape> task_;
+  /// The upper one, within the block.
+  int row_;
+  int in_quad_;
+  f32 factors_[2] = {};
 };
 
 }  // namespace fw

@@ -80,4 +80,15 @@ FW_DEVICE void saturate(T (&to)[N], const f32 (&from)[N]) {
 using f8e4m3 = Float8<3, 7, 0x7f>;
 using f8e5m2 = Float8<2, 15, 0x7c>;
 
+template <int N>
+FW_DEVICE void widen(f32 (&to)[N], const f8e4m3 (&from)[N]) {
+#ifdef FW_HAS_FP8
+  u16 codes[N / 2];
+  memcpy(codes, from, sizeof(codes));
+  UNROLL for (int i = 0; i < N; ++i) to[i] = widenF16(widenE4m3ToF16(codes[i / 2]) >> i % 2 * 16);
+#else
+  UNROLL for (int i = 0; i < N; ++i) to[i] = f32(from[i]);
+#endif
+}
+
 }  // namespace fw

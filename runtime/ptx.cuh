@@ -1,4 +1,4 @@
-// Everything that only a GPU can do. The emulator replaces this file, and no other.
+// Everything that only a GPU can do. The emulator replaces this file and hopper.cuh.
 // It includes no CUDA header, since those take longer to compile than most kernels.
 #define FW_DEVICE __device__ __forceinline__
 #define FW_KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
@@ -25,9 +25,20 @@ FW_DEVICE int blockCount() {
 FW_DEVICE void barrier() {
   __syncthreads();
 }
-/// A barrier too.
-FW_DEVICE bool anyInBlock(bool condition) {
-  return __syncthreads_or(condition) != 0;
+/// Of the block's first Threads threads, for which it is a barrier too.
+template <int Threads>
+FW_DEVICE bool anyOf(bool condition) {
+  unsigned any;
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %1, 0; barrier.red.or.pred p, 1, %2, p; "
+      "selp.b32 %0, 1, 0, p; }"
+      : "=r"(any)
+      : "r"(unsigned(condition)), "n"(Threads)
+      : "memory");
+  return any != 0;
+}
+FW_DEVICE bool anyInWarp(bool condition) {
+  return __any_sync(~0u, condition);
 }
 /// A zero that no compiler can see through.
 FW_DEVICE unsigned hiddenZero() {
@@ -108,14 +119,13 @@ FW_DEVICE unsigned wordFromPartner(unsigned word, int distance) {
   return __shfl_xor_sync(~0u, word, distance);
 }
 
-/// Copies 16 aligned bytes to shared memory, or zeros unless `wanted`. They are there for this
-/// thread after `awaitCopies`.
+/// Copies 16 aligned bytes to shared memory, or zeros without a read unless `wanted`. They are
+/// there for this thread after `awaitCopies`.
 template <class T>
 FW_DEVICE void startCopy(T* to, const T* from, long long at, bool wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                :
-               : "r"(unsigned(__cvta_generic_to_shared(to))), "l"(wanted ? from + at : from),
-                 "r"(wanted ? 16 : 0)
+               : "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from + at), "r"(wanted ? 16 : 0)
                : "memory");
 }
 FW_DEVICE void awaitCopies() {
@@ -166,9 +176,10 @@ FW_ROUND_PAIR(roundToF16, unsigned, "cvt.rn.f16x2.f32", "=r")
 #define FW_HAS_FP8
 FW_ROUND_PAIR(saturateToE4m3, unsigned short, "cvt.rn.satfinite.e4m3x2.f32", "=h")
 FW_ROUND_PAIR(saturateToE5m2, unsigned short, "cvt.rn.satfinite.e5m2x2.f32", "=h")
-FW_DEVICE unsigned short widenE4m3ToF16(unsigned short code) {
+/// Of two codes.
+FW_DEVICE unsigned widenE4m3ToF16(unsigned short codes) {
   unsigned pair;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(code));
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
   return pair;
 }
 #endif

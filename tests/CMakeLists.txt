@@ -21,7 +21,7 @@ target_link_libraries(thread_tests PRIVATE ${folder_libraries} GTest::gtest_main
 add_test(NAME threads COMMAND thread_tests)
 
 # The emulator's runner has the sanitizers' runtimes, which the kernels that it loads call.
-add_executable(emulator_runner emulator/runner.cpp)
+add_executable(emulator_runner emulator/runner.cpp emulator/hopper.cpp)
 target_include_directories(emulator_runner PRIVATE .)
 target_link_options(emulator_runner PRIVATE -fsanitize=address,undefined)
 set_target_properties(emulator_runner PROPERTIES ENABLE_EXPORTS ON)

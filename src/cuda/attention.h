@@ -1,4 +1,4 @@
-// An attention kernel's pieces as lambdas, for the skeleton in runtime/attention.cuh.
+// An attention kernel's pieces as lambdas, for the skeletons that build on runtime/attention.cuh.
 #pragma once
 
 #include "cuda/source_writer.h"

@@ -1,11 +1,14 @@
 #include "cuda/cuda_device.h"
 
 #include <atomic>
+#include <cstring>
 
 #include "cuda/binaries.h"
 #include "cuda/captured_graph.h"
 #include "cuda/libraries.h"
+#include "device/argument_holder.h"
 #include "device/digest.h"
+#include "lower/tensor_map.h"
 #include "support/error.h"
 
 namespace fusewright {
@@ -46,6 +49,19 @@ DeviceInfo queryInfo(CUdevice device) {
       .max_cluster = attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0 ? max_cluster : 1};
 }
 
+void encodeTensorMap(CUtensorMap& map, const void* packed) {
+  BoxLayout layout;
+  std::memcpy(&layout, packed, sizeof(layout));
+  const cuuint32_t box[] = {box_columns, static_cast<cuuint32_t>(layout.rows), 1, 1, 1};
+  const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+  checkCuda(driver().cuTensorMapEncodeTiled(
+                &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, std::size(box),
+                reinterpret_cast<void*>(layout.address), layout.extents, layout.strides, box, steps,
+                CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+            "to describe a tensor to TMA");
+}
+
 class CudaKernel final : public LoadedKernel {
  public:
   CudaKernel(CUcontext context, const DeviceInfo& device, const Binary& binary)
@@ -82,14 +98,30 @@ class CudaKernel final : public LoadedKernel {
                                 .hStream = static_cast<CUstream>(stream),
                                 .attrs = attributes.data(),
                                 .numAttrs = static_cast<unsigned>(attributes.size())};
+    const ContextScope scope(context_);
+    if (grid.tensor_maps > 0) return launchWithMaps(config, grid, arguments);
     size_t size = arguments.size();
     void* extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<char*>(arguments.data()),
                      CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
-    const ContextScope scope(context_);
     checkCuda(driver().cuLaunchKernelEx(&config, function_, nullptr, extra), "to launch a kernel");
   }
 
  private:
+  /// Only the driver knows where it aligns a tensor map, so it gets each parameter on its own.
+  void launchWithMaps(const CUlaunchConfig& config, const Grid& grid,
+                      llvm::ArrayRef<char> arguments) const {
+    llvm::SmallVector<void*, 64> parameters;
+    for (const size_t offset : grid.offsets)
+      parameters.push_back(const_cast<char*>(&arguments[offset]));
+    std::array<CUtensorMap, 2> maps;
+    for (int number = 0; number < grid.tensor_maps; ++number) {
+      encodeTensorMap(maps.at(number), parameters[number]);
+      parameters[number] = &maps[number];
+    }
+    checkCuda(driver().cuLaunchKernelEx(&config, function_, parameters.data(), nullptr),
+              "to launch a kernel");
+  }
+
   void allow(CUfunction_attribute attribute, int value) {
     checkCuda(driver().cuFuncSetAttribute(function_, attribute, value), "to set up a kernel");
   }

@@ -25,6 +25,7 @@ struct Driver {
   FW_IMPORT(cuFuncGetAttribute);
   FW_IMPORT(cuFuncSetAttribute);
   FW_IMPORT(cuLaunchKernelEx);
+  FW_IMPORT(cuTensorMapEncodeTiled);
   FW_IMPORT(cuMemAllocAsync);
   FW_IMPORT(cuMemFreeAsync);
   FW_IMPORT(cuMemGetInfo);

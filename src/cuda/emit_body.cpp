@@ -53,6 +53,7 @@ class Emitter {
   std::string parameterType(const Parameter& parameter) const {
     const std::string_view index = kernel_.index_bits == 32 ? "i32" : "i64";
     switch (parameter.kind) {
+      case Parameter::Kind::TensorMap: return "FW_IN_PLACE TensorMap";
       case Parameter::Kind::Pointer: {
         std::string element(dtypeName(parameter.dtype));
         if (kernel_.buffers[parameter.number.value].packed) element = "Packed<" + element + ">";

@@ -87,7 +87,9 @@ CompiledModule compileCuda(const std::string& source, const DeviceInfo& device) 
   check(api.nvrtcCreateProgram(&program, source.c_str(), "fusewright.cu", 0, nullptr, nullptr));
   const auto destroy = llvm::make_scope_exit([&] { api.nvrtcDestroyProgram(&program); });
 
-  const std::vector<std::string> words = nvrtcOptions(device);
+  std::vector<std::string> words = nvrtcOptions(device);
+  // PTX for sm_90a runs on no later chip, so only the kernels that need it ask for it.
+  if (llvm::StringRef(source).contains("\n// runtime/hopper.cuh\n")) words[0] += "a";
   std::vector<const char*> options;
   for (const std::string& word : words) options.push_back(word.c_str());
   const nvrtcResult result =

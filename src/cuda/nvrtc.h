@@ -17,7 +17,7 @@ struct CompiledModule {
   int spilled_bytes = 0;
 };
 
-/// They name the chip. This does not open NVRTC.
+/// The first names the chip. This does not open NVRTC.
 std::vector<std::string> nvrtcOptions(const DeviceInfo& device);
 
 CompiledModule compileCuda(const std::string& source, const DeviceInfo& device);

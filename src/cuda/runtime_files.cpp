@@ -1,5 +1,7 @@
 #include "cuda/runtime_files.h"
 
+#include "lower/attention.h"
+
 namespace fusewright {
 
 llvm::ArrayRef<RuntimeFile> runtimeFiles() {
@@ -24,7 +26,11 @@ std::vector<std::string_view> runtimeFilesFor(const Kernel& kernel) {
   if (llvm::any_of(kernel.parameters,
                    [](const Parameter& p) { return p.kind == Parameter::Kind::Random; }))
     names.emplace_back("random.cuh");
-  if (kernel.attention) names.emplace_back("attention.cuh");
+  if (kernel.attention && kernel.attention->schedule.usesWgmma())
+    names.insert(names.end(), {"attention.cuh", "hopper.cuh", "attention_dealing.cuh",
+                               "attention_loads.cuh", "attention_wgmma.cuh"});
+  else if (kernel.attention)
+    names.insert(names.end(), {"attention.cuh", "attention_mma.cuh"});
   return names;
 }
 

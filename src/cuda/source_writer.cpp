@@ -24,6 +24,7 @@ SourceWriter::SourceWriter(const Kernel& kernel, bool anonymous)
   for (const Parameter& parameter : kernel.parameters) {
     std::string& name = parameter_names_.emplace_back();
     switch (parameter.kind) {
+      case Parameter::Kind::TensorMap: name = unique(parameter.name, "t", "map"); break;
       case Parameter::Kind::Pointer: name = buffer_names_[parameter.number.value]; break;
       case Parameter::Kind::HostValue: name = unique(parameter.name, "host", "value"); break;
       case Parameter::Kind::Size: name = unique(parameter.name, "derived", "size"); break;

@@ -95,6 +95,9 @@ Expression literal(const Scalar& value, DType dtype) {
     return {fmt::format("{}{{{}, {}}}", type, realLiteral(complex->real(), part),
                         realLiteral(complex->imag(), part))};
   }
+  // Rounding is assembly, which ptxas would repeat at each use of the constant.
+  if ((dtype == DType::F16 || dtype == DType::BF16) && sameBits(value, 0.0))
+    return {fmt::format("{}()", type)};
   const std::string real = realLiteral(std::get<double>(value), dtype);
   if (isNarrowFloat(dtype)) return {fmt::format("{}({})", type, real)};
   return {real, real.starts_with('-')};

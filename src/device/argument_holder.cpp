@@ -39,6 +39,27 @@ void putDivisor(char* to, int64_t divisor, DType dtype) {
   }
 }
 
+void putLayout(char* to, llvm::ArrayRef<Extent> layout, const Sizes& sizes) {
+  FW_INVARIANT(layout.size() * sizeof(uint64_t) == sizeof(BoxLayout), "a tensor map is incomplete");
+  for (const auto& [place, member] : llvm::enumerate(layout))
+    put(to + place * sizeof(uint64_t), member.evaluate(sizes));
+}
+
+void addAddress(char* offset, const void* start) {
+  uint64_t address = 0;
+  std::memcpy(&address, offset, sizeof(address));
+  put(offset, address + reinterpret_cast<uintptr_t>(start));
+}
+
+Field fieldOf(const TensorMap& map, const Kernel& kernel) {
+  Field field{.kind = Kind::TensorMap,
+              .number = kernel.buffers[map.buffer].id,
+              .layout = {map.offset.extent(), map.rows}};
+  for (const Quantity member : llvm::concat<const Quantity>(map.extents, map.strides))
+    field.layout.push_back(member.extent());
+  return field;
+}
+
 size_t alignmentOf(const Field& field) {
   const bool is_number =
       llvm::is_contained({Kind::HostValue, Kind::Size, Kind::Divisor}, field.kind);
@@ -46,6 +67,7 @@ size_t alignmentOf(const Field& field) {
 }
 
 size_t sizeOf(const Field& field) {
+  if (field.kind == Kind::TensorMap) return tensor_map_bytes;
   if (field.kind == Kind::Random) return sizeof(RandomSource);
   return alignmentOf(field) * (field.kind == Kind::Divisor ? 3 : 1);
 }
@@ -57,6 +79,10 @@ std::vector<Field> fieldsOf(const KernelGroup& kernels) {
   for (const Kernel* kernel : kernels) {
     const DType index = kernel->index_bits == 32 ? DType::I32 : DType::I64;
     for (const auto& [kind, number, dtype, name, written] : kernel->parameters) {
+      if (kind == Kind::TensorMap) {
+        fields.push_back(fieldOf(kernel->tensor_maps[number.value], *kernel));
+        continue;
+      }
       fields.push_back(
           {kind, kind == Kind::HostValue ? dtype : index,
            kind == Kind::Pointer ? kernel->buffers[number.value].id : number.extent()});
@@ -86,6 +112,7 @@ KernelArgumentHolder::KernelArgumentHolder(llvm::ArrayRef<Field> fields, const S
   slots_.reserve(fields.size());
   for (const auto& [field, offset] : llvm::zip(fields, offsets)) {
     const int64_t number = field.number.evaluate(sizes);
+    if (field.kind == Kind::TensorMap) putLayout(&metadata_[offset], field.layout, sizes);
     if (field.kind == Kind::Size)
       putIndex(&metadata_[offset], number, field.dtype);
     else if (field.kind == Kind::Divisor)
@@ -100,6 +127,7 @@ void KernelArgumentHolder::pack(const CallValues& call, Bytes& bytes) const {
   for (const Slot& slot : slots_) {
     char* to = &bytes[slot.offset];
     switch (slot.kind) {
+      case Kind::TensorMap: addAddress(to, call.pointer(slot.id)); break;
       case Kind::Pointer: put(to, call.pointer(slot.id)); break;
       case Kind::HostValue: storeScalar(call.host_value(slot.id), slot.dtype, to); break;
       case Kind::Random: put(to, RandomSource{call.random, call.random_in_memory}); break;

@@ -11,9 +11,21 @@ struct Field {
   Parameter::Kind kind = Parameter::Kind::Pointer;
   /// For a size or a divisor, that of the kernel's indices.
   DType dtype = DType::I32;
-  /// A pointer's buffer, a host value's node, or the size or divisor itself.
+  /// The buffer of a pointer or a tensor map, a host value's node, or the size or divisor itself.
   Extent number;
+  /// For a tensor map: the members of its BoxLayout in order, with an offset for the address.
+  std::vector<Extent> layout;
 };
+
+/// A tensor map as it is packed. A device turns it into its own form when it launches.
+struct BoxLayout {
+  uint64_t address;
+  uint64_t rows;
+  uint64_t extents[5];
+  uint64_t strides[4];
+};
+constexpr size_t tensor_map_bytes = 128;
+
 std::vector<Field> fieldsOf(const KernelGroup& kernels);
 /// In one flat buffer, with each at its natural alignment. One more offset marks the end.
 llvm::SmallVector<size_t, 16> offsetsOf(llvm::ArrayRef<Field> fields);

@@ -20,6 +20,10 @@ struct Grid {
   int dynamic_shared_bytes = 0;
   /// As in RuntimeInfo. It tells a CPU how many threads are worth waking.
   double instructions = 0;
+  /// So many of the first parameters are each a BoxLayout.
+  int tensor_maps = 0;
+  /// If there are any: where each parameter starts among the arguments.
+  std::vector<size_t> offsets;
 };
 
 /// A compiled launch: a cubin, or an object file for the CPU.

@@ -13,7 +13,8 @@
 namespace fusewright {
 namespace {
 
-constexpr int version = 1;
+// Version 2 added tensor maps, so a bundle of version 1 reads as it is.
+constexpr int version = 2;
 // An extent takes 4 levels for each division that it nests.
 constexpr int max_nesting = 256;
 
@@ -129,7 +130,7 @@ Bundle decodeBundle(std::string_view contents, const std::string& file_name) {
         "{}: the bundle has version {}, and this release reads up to {}; use a later one",
         file_name, found, version);
   try {
-    require(isBundle(contents) && found == version, "its first line is wrong");
+    require(isBundle(contents) && found >= 1, "its first line is wrong");
     const llvm::StringRef digest = takeLine(rest);
     require(digest == digestOf({rest}), "its checksum is wrong");
     return decodeBody(rest);

@@ -81,6 +81,7 @@ void fields(Is<Field> auto& parameter, auto field) {
   field("kind", parameter.kind);
   field("dtype", parameter.dtype);
   field("number", parameter.number);
+  field("layout", parameter.layout);
 }
 
 void fields(Is<Recipe::Launch> auto& launch, auto field) {
@@ -150,7 +151,7 @@ Names namesOf(Output::Kind /*kind*/) {
 }
 
 Names namesOf(Parameter::Kind /*kind*/) {
-  return {"pointer", "host_value", "size", "divisor", "random", "error_flag"};
+  return {"tensor_map", "pointer", "host_value", "size", "divisor", "random", "error_flag"};
 }
 
 Names namesOf(ExtentAtom::Kind /*kind*/) {

@@ -109,11 +109,8 @@ LoadedPlan::LoadedPlan(std::shared_ptr<const LoadedRecipe> loaded, Binding bindi
     for (const auto& [buffer, bytes] : action.allocations)
       blocks_.push_back({bytes.evaluate(units)});
     if (!action.launch) continue;
-    const Recipe::Launch& launch = *action.launch;
-    const int64_t blocks = launch.blocks.evaluate(units);
-    launches_.push_back({{blocks, launch.threads, launch.cluster, launch.dynamic_shared_bytes,
-                          launch.instructions * static_cast<double>(blocks)},
-                         KernelArgumentHolder(launch.fields, units)});
+    launches_.push_back(
+        {gridFor(*action.launch, units), KernelArgumentHolder(action.launch->fields, units)});
   }
   for (const auto& [id, layout] : recipe.layouts) locations_[id] = locationFor(layout, units);
   loadProducts();

@@ -53,6 +53,17 @@ Recipe::Layout recipeOf(const Storage& storage) {
   return layout;
 }
 
+Grid gridFor(const Recipe::Launch& launch, const Sizes& units) {
+  const int64_t blocks = launch.blocks.evaluate(units);
+  Grid grid{blocks, launch.threads, launch.cluster, launch.dynamic_shared_bytes,
+            launch.instructions * static_cast<double>(blocks)};
+  grid.tensor_maps =
+      static_cast<int>(std::ranges::count(launch.fields, Parameter::Kind::TensorMap, &Field::kind));
+  if (grid.tensor_maps > 0)
+    llvm::append_range(grid.offsets, llvm::drop_end(offsetsOf(launch.fields)));
+  return grid;
+}
+
 Location locationFor(const Recipe::Layout& layout, const Sizes& units) {
   Location location{.buffer = layout.buffer, .offset = layout.offset.evaluate(units)};
   location.strides.reserve(layout.strides.size());

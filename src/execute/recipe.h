@@ -4,6 +4,7 @@
 #include <map>
 
 #include "device/argument_holder.h"
+#include "device/device.h"
 #include "execute/plan.h"
 
 namespace fusewright {
@@ -61,6 +62,7 @@ struct Location {
 
 Recipe recipeOf(const Graph& graph, const Plan& plan);
 Recipe::Layout recipeOf(const Storage& storage);
+Grid gridFor(const Recipe::Launch& launch, const Sizes& units);
 Location locationFor(const Recipe::Layout& layout, const Sizes& units);
 
 }  // namespace fusewright

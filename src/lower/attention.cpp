@@ -1,8 +1,10 @@
 #include "lower/attention.h"
 
+#include "indexing/attention_mask.h"
 #include "indexing/position.h"
 #include "llvm/ADT/BitVector.h"
 #include "lower/lanes.h"
+#include "lower/tensor_map.h"
 
 namespace fusewright {
 namespace {
@@ -42,22 +44,16 @@ class AttentionLowering {
     // A GPU's skeleton spreads scores and outputs over its threads.
     const IndexExpr rows = kernel_.isForCpu() ? along(pieces_.group) : row;
     const Lanes in_rows{rows, rows, pieces_.row.count};
-    const Lanes in_column{row, IndexExpr(*pieces_.column.variable), pieces_.width};
     pieces_.query = lowerSource(mapped_.query, in_depth);
-    pieces_.key_vector = lowerSource(mapped_.key, in_depth);
-    if (!pieces_.is_latent) pieces_.value_vector = lowerSource(mapped_.value, in_width);
+    pieces_.key_vector = lowerKeys(mapped_.key, in_depth);
+    if (!pieces_.is_latent) pieces_.value_vector = lowerKeys(mapped_.value, in_width);
     pieces_.logit = lower(mapped_.logit, in_rows);
-    if (mapped_.hidden >= 0) pieces_.hidden = lower(mapped_.hidden, in_rows);
-    llvm::SmallVector<int, 3> stores;
-    for (const auto& [number, operation] : llvm::enumerate(mapped_.space.operations)) {
-      if (operation.kind == Kind::Store) stores.push_back(static_cast<int>(number));
-    }
-    const Lanes& in_output = kernel_.isForCpu() ? in_width : in_column;
-    pieces_.output = lower(stores, in_output);
-    pieces_.output.result = -1;
-    hoist(pieces_.output, in_output);
+    if (mapped_.hidden >= 0) lowerMask(in_rows);
+    lowerStores(in_width);
     kernel_.blocks = pieces_.batch.count * pieces_.split.count *
                      ceilDiv(pieces_.group.count, pieces_.schedule.groups);
+    if (pieces_.schedule.max_blocks > 0)
+      kernel_.blocks = lesserOf(kernel_.blocks, pieces_.schedule.max_blocks);
     kernel_.attention = std::make_shared<AttentionPieces>(pieces_);
     return std::move(kernel_);
   }
@@ -96,9 +92,33 @@ class AttentionLowering {
     pieces_.split = addLoop("split", splits.empty() ? 1 : splits[0]->max + 1);
     pieces_.depth_vector = addLoop("depth_vector", ceilDiv(pieces_.depth, lanes));
     pieces_.width_vector = addLoop("width_vector", ceilDiv(pieces_.width, lanes));
-    pieces_.column = addLoop("column", pieces_.width);
-    // Its count must be among the parameters too.
+    // Their counts must be among the parameters too.
+    addLoop("width", pieces_.width);
     addLoop("depth", pieces_.depth);
+  }
+
+  void lowerMask(const Lanes& in_rows) {
+    pieces_.hidden = lower(mapped_.hidden, in_rows);
+    pieces_.masks_rows = (mapped_.space.operations[mapped_.hidden].axes & mapped_.rows) != 0;
+    if (kernel_.isForCpu()) return;
+    summary_ = summarizeMask(mapped_);
+    last_key_ = addLoop("last_key", pieces_.key.count);
+    const auto lower_any = [&](int id) {
+      return id >= 0 ? lower(id, in_rows) : AttentionPieces::Piece();
+    };
+    pieces_.hides_all = lower_any(summary_.hides_all);
+    pieces_.shows_all = lower_any(summary_.shows_all);
+    pieces_.visible_logit = lower_any(summary_.visible_logit);
+  }
+
+  void lowerStores(const Lanes& in_width) {
+    llvm::SmallVector<int, 3> stores;
+    for (const auto& [number, operation] : llvm::enumerate(mapped_.space.operations)) {
+      if (operation.kind == Kind::Store) stores.push_back(static_cast<int>(number));
+    }
+    pieces_.output = lower(stores, in_width);
+    pieces_.output.result = -1;
+    hoist(pieces_.output, in_width);
   }
 
   /// Without a cast that the skeleton would only undo.
@@ -125,6 +145,8 @@ class AttentionLowering {
     batches_.set(substitution, IndexExpr(*pieces_.batch.variable));
     rows_.set(substitution, lanes.row);
     substitution.set(*mapped_.keys().variable, IndexExpr(*pieces_.key.variable));
+    if (summary_.last_key != nullptr)
+      substitution.set(*summary_.last_key, IndexExpr(*last_key_.variable));
     for (const Atom* split : mapped_.space.splits)
       substitution.set(*split, IndexExpr(*pieces_.split.variable));
     // A piece has at most one of these two.
@@ -149,6 +171,8 @@ class AttentionLowering {
         operation.index = lane_;
       piece.result = variables[static_cast<int>(id)] =
           lowered_.adopt(std::move(operation), substitution);
+      joinPositions(lowered_.operations.back());
+      if (!kernel_.isForCpu()) dropIdleLane(lowered_.operations.back());
       const Operation& own = lowered_.operations.back();
       kernel_.variables.push_back(
           {.dtype = own.dtype, .loops = own.axes, .is_index = own.kind == Kind::CheckIndex});
@@ -161,33 +185,87 @@ class AttentionLowering {
     return piece;
   }
 
+  /// A distance between a key and a row then has 32 bits where they do. From 64, a GPU converts it
+  /// to a float as slowly as it takes an exponential.
+  void joinPositions(Operation& sum) const {
+    const auto is_position = [&](int id) { return lowered_.operations[id].kind == Kind::Index; };
+    if (sum.kind != Kind::Elementwise || (sum.op != Op::Add && sum.op != Op::Sub) ||
+        sum.dtype != DType::I64 || !llvm::all_of(sum.operands, is_position))
+      return;
+    sum.index = lowered_.operations[sum.operands[0]].index +
+                lowered_.operations[sum.operands[1]].index * (sum.op == Op::Add ? 1 : -1);
+    sum.kind = Kind::Index;
+    sum.operands.clear();
+  }
+
+  /// A load whose mask cuts between vectors, as that of a scale in a cat, is one for all lanes.
+  void dropIdleLane(Operation& load) const {
+    if (load.kind != Kind::Load) return;
+    load.mask = withoutLane(load.mask, kernel_.loops[0].variable);
+    load.axes = load.index.dependencies() | load.mask.dependencies();
+  }
+
   AttentionPieces::Piece lowerSource(int id, const Lanes& lanes) {
     AttentionPieces::Piece piece = lower(asOperand(id), lanes);
-    for (Statement& statement : llvm::drop_begin(kernel_.statements, piece.first)) widen(statement);
     hoist(piece, lanes);
     return piece;
   }
 
-  /// Orders the statements of the newest piece by how often they run.
+  /// Or their values.
+  AttentionPieces::Piece lowerKeys(int id, const Lanes& lanes) {
+    AttentionPieces::Piece piece = lowerSource(id, lanes);
+    if (!pieces_.schedule.usesWgmma() || piece.count != piece.per_row + 1) return piece;
+    const Operation& load = kernel_.statements.back().operation;
+    if (load.kind != Kind::Load || load.dtype != pieces_.schedule.operand_type ||
+        kernel_.statements.back().result != piece.result)
+      return piece;
+    const std::optional<BoxSource> boxes =
+        findBoxes(load, kernel_.buffers[load.buffer], pieces_.key, lanes.index, lanes.end,
+                  pieces_.schedule.keys);
+    if (!boxes) return piece;
+    piece.tensor_map = static_cast<int>(kernel_.tensor_maps.size());
+    piece.coordinates = boxes->coordinates;
+    piece.is_paged = boxes->is_paged;
+    kernel_.tensor_maps.push_back(boxes->map);
+    return piece;
+  }
+
+  /// Widens the accesses of the newest piece, and orders its statements by how often they run.
   void hoist(AttentionPieces::Piece& piece, const Lanes& lanes) {
     const Dependencies in_row = lanes.index.dependencies() | kernel_.lanes;
     const auto order = [&](const Statement& own) {
-      return std::tuple((own.loops & in_row) != 0, (own.loops & kernel_.lanes) != 0, -own.width);
+      const bool is_wide_source = own.width > 1 && !does(own, Kind::Store);
+      return std::tuple((own.loops & in_row) != 0, (own.loops & kernel_.lanes) != 0,
+                        !is_wide_source);
     };
     const auto statements = llvm::drop_begin(kernel_.statements, piece.first);
+    for (Statement& statement : statements) {
+      widen(statement);
+      if (widensFp8Vector(statement.operation)) statement.width = pieces_.schedule.lanes;
+    }
     std::ranges::stable_sort(statements, {}, order);
     piece.per_row =
         llvm::count_if(statements, [&](const Statement& own) { return (own.loops & in_row) == 0; });
   }
 
+  /// One instruction then converts two elements.
+  bool widensFp8Vector(const Operation& cast) const {
+    if (cast.kind != Kind::Elementwise || cast.op != Op::Cast || cast.dtype != DType::F32)
+      return false;
+    return llvm::any_of(kernel_.statements, [&](const Statement& own) {
+      return own.result == cast.operands[0] && own.width > 1 &&
+             own.operation.dtype == DType::F8E4M3;
+    });
+  }
+
   void widen(Statement& statement) const {
-    const Operation& load = statement.operation;
-    if (kernel_.isForCpu() || load.kind != Kind::Load ||
-        (load.mask.dependencies() & kernel_.lanes) != 0)
+    const Operation& access = statement.operation;
+    if (kernel_.isForCpu() || !access.isAccess() ||
+        (access.mask.dependencies() & kernel_.lanes) != 0)
       return;
-    const Buffer& buffer = kernel_.buffers[load.buffer];
-    if (!buffer.packed) statement.width = accessWidth(load, buffer, kernel_.loops[0].variable);
-    statement.whole = load.mask;
+    const Buffer& buffer = kernel_.buffers[access.buffer];
+    if (!buffer.packed) statement.width = accessWidth(access, buffer, kernel_.loops[0].variable);
+    statement.whole = access.mask;
   }
 
   void addStatement(Operation operation, int variable, const Predicate& inside) {
@@ -201,7 +279,10 @@ class AttentionLowering {
         {.operation = std::move(operation), .result = is_store ? -1 : variable, .loops = loops});
   }
 
-  const AttentionSpace& mapped_;
+  /// A copy, since the summary of its mask adds operations.
+  AttentionSpace mapped_;
+  MaskSummary summary_;
+  Loop last_key_;
   Kernel kernel_;
   /// Has an operation for each of the kernel's variables.
   IterationSpace lowered_;

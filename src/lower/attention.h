@@ -19,11 +19,18 @@ struct AttentionPieces {
     /// The variables that the skeleton must set first, by the `part` of their Scores or Attention
     /// node; -1 for those that it does not use.
     std::array<int, 3> given{-1, -1, -1};
+    /// Set if TMA can do the piece's one load: the kernel's tensor map, and the rest of its
+    /// BoxSource.
+    int tensor_map = -1;
+    std::array<IndexExpr, 4> coordinates;
+    bool is_paged = false;
   };
 
   AttentionSchedule schedule;
   /// The values are the keys' first columns, and `value_vector` is empty.
   bool is_latent = false;
+  /// `hidden` differs from row to row.
+  bool masks_rows = false;
 
   // The loops, whose variables the skeleton sets. A batch has keys and values of its own, and its
   // rows are the queries that share them. A group is a vector of rows.
@@ -37,20 +44,22 @@ struct AttentionPieces {
   /// Over the vectors of a query or a key, and of a value or an output.
   Loop depth_vector;
   Loop width_vector;
-  /// Over the elements of an output.
-  Loop column;
   Quantity depth;
   Quantity width;
 
   /// Each gives one vector, of a row or of a key. The statements for the whole vector come before
-  /// those for each lane, of which the wide loads are the first.
+  /// those for each lane, of which the wide loads and casts are the first.
   Piece query;
   Piece key_vector;
   Piece value_vector;
   /// For one key and a group or, on a GPU, one row. `hidden` may be empty.
   Piece logit;
   Piece hidden;
-  /// The stores for one vector of a row or, on a GPU, one column.
+  /// For a GPU, as in MaskSummary. Each may be empty.
+  Piece hides_all;
+  Piece shows_all;
+  Piece visible_logit;
+  /// The stores for one vector of a row.
   Piece output;
 };
 

@@ -1,6 +1,7 @@
 // The Kernel IR: what one thread of a block does, as a list of statements.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -121,8 +122,19 @@ inline bool defines(const Statement& statement) {
   return statement.result >= 0 && statement.kind <= Statement::Kind::Start;
 }
 
+/// How TMA finds boxes of `rows` rows in a buffer. Its axes are the columns, the rows and three
+/// more. The offset and the strides are in bytes.
+struct TensorMap {
+  int buffer = 0;
+  Quantity offset;
+  int rows = 0;
+  std::array<Quantity, 5> extents;
+  std::array<Quantity, 4> strides;
+};
+
 struct Parameter {
   enum class Kind : uint8_t {
+    TensorMap,  ///< The kernel's tensor map `number`.
     Pointer,    ///< To the kernel's buffer `number`.
     HostValue,  ///< Of node `number`.
     Size,       ///< `number` itself: an extent, a stride or something made of them.
@@ -145,7 +157,7 @@ struct Kernel {
   std::string comment;
   std::shared_ptr<AtomPool> pool;
   int index_bits = 32;
-  /// With 32 bits, it serves only the calls in which all of these fit them.
+  /// It serves only the calls in which all of these fit 32 bits.
   std::vector<Quantity> reaches;
   int threads = 0;
   Quantity blocks;
@@ -161,6 +173,7 @@ struct Kernel {
 
   std::vector<Parameter> parameters;
   std::vector<Buffer> buffers;
+  std::vector<TensorMap> tensor_maps;
   std::vector<Loop> loops;
   /// The serial loop's bit, or 0.
   Dependencies serial = 0;

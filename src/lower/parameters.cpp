@@ -7,6 +7,8 @@ namespace {
 
 using Kind = Parameter::Kind;
 
+constexpr int64_t limit = std::numeric_limits<int32_t>::max();
+
 class ParameterFinder {
  public:
   ParameterFinder(Kernel& kernel, const BoundGraph& bound) : kernel_(kernel), bound_(bound) {}
@@ -55,7 +57,6 @@ class ParameterFinder {
   }
 
   void needBitsFor(const IndexExpr& expr) {
-    constexpr int64_t limit = std::numeric_limits<int32_t>::max();
     const Quantity reach = reachOf(expr);
     if (reach.value > limit) kernel_.index_bits = 64;
     if (reach.highest() > limit && !llvm::is_contained(kernel_.reaches, reach))
@@ -108,6 +109,14 @@ void declareParameters(Kernel& kernel, const BoundGraph& bound) {
   for (const Statement& statement : kernel.statements) finder.visit(statement);
   for (const Loop& loop : kernel.loops) finder.visitIndex(loop.count);
   if (kernel.index_bits == 64) kernel.reaches.clear();
+  for (const auto& [number, map] : llvm::enumerate(kernel.tensor_maps)) {
+    kernel.parameters.push_back({.kind = Kind::TensorMap,
+                                 .number = static_cast<int64_t>(number),
+                                 .name = kernel.buffers[map.buffer].name});
+    // TMA's coordinates have 32 bits in any kernel.
+    llvm::copy_if(map.extents, std::back_inserter(kernel.reaches),
+                  [](Quantity extent) { return extent.highest() > limit; });
+  }
   llvm::stable_sort(kernel.parameters, [](const Parameter& a, const Parameter& b) {
     return std::tie(a.kind, a.written) < std::tie(b.kind, b.written);
   });

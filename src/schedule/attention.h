@@ -6,6 +6,10 @@
 
 namespace fusewright {
 
+/// How blocks get their tasks, as in runtime/attention_dealing.cuh. The last two are for wgmma,
+/// where a mask gives each batch a length.
+enum class Dealing : uint8_t { InTurns, LongestFirst, EqualShares };
+
 struct AttentionSchedule {
   /// What queries, keys and values are multiplied in.
   DType operand_type = DType::F32;
@@ -25,12 +29,22 @@ struct AttentionSchedule {
   int tiles_per_run = 1;
   /// The warps that share 16 queries, each with a part of the keys and then of the columns.
   int parts = 1;
+  /// With wgmma: the tiles that shared memory holds at once. Or else 0.
+  int stages = 0;
+  /// If set, no more blocks are launched, and each takes several tasks.
+  int max_blocks = 0;
+  Dealing dealing = Dealing::InTurns;
+  /// On a GPU without wgmma: what that would need.
+  const char* wgmma_needs = nullptr;
 
   // For a CPU.
   /// The vectors that a product sums in registers at once.
   int sums = 0;
   /// A score's terms are summed in runs of this many, which keeps its rounding errors small.
   int run = 0;
+
+  int rows() const { return groups * lanes; }
+  bool usesWgmma() const { return stages > 0; }
 };
 
 AttentionSchedule scheduleAttention(const AttentionSpace& mapped, const DeviceInfo& device);

@@ -123,9 +123,11 @@ class Seeder {
     Nodes beside_scores;
     for (const NodeId id : llvm::drop_begin(nodes)) beside_scores.set_union(graph_[id].operands);
     beside_scores.remove(attention.operands[1]);
-    // What has more elements than one query has scores might grow with the square of the length.
-    addSources(nodes, beside_scores.getArrayRef(), max_score_cost,
-               bound_[scores].shape.back().value + 1);
+    // What has more elements than there are keys or queries might grow with the square of the
+    // length.
+    const int64_t keys = bound_[scores].shape.back().value;
+    const int64_t queries = bound_[scores].numel / keys;
+    addSources(nodes, beside_scores.getArrayRef(), max_score_cost, std::max(keys, queries) + 1);
     for (const NodeId id :
          {graph_[scores].operands[0], graph_[scores].operands[1], attention.operands[1]})
       addSources(nodes, id, max_load_cost, 0);

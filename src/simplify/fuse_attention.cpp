@@ -16,6 +16,12 @@ using Features = std::vector<std::string_view>;
 // With wider heads the scores are small beside the products, which a library runs faster.
 constexpr int64_t max_head_size = 576;
 
+// Bounds the stack that following a mask to its conditions takes.
+constexpr int max_mask_depth = 32;
+
+// A smaller one may be there to keep a sum from overflowing.
+constexpr double min_moved_factor = 1.0 / 1024;
+
 struct Implementation {
   const char* name;
   Features supported;
@@ -26,7 +32,7 @@ constexpr const char* named_heads = "a named head size that may pass 576";
 
 const std::vector<Implementation>& implementations() {
   static const std::vector<Implementation> all{
-      {"mma.sync", {"a GPU", "f16", "bf16"}},
+      {"tensor cores", {"a GPU", "f16", "bf16"}},
       {"cpu", {"a CPU", "f16", "bf16", "f32", several_dtypes, named_heads}}};
   return all;
 }
@@ -75,16 +81,14 @@ class Fuser {
         attention_(attention),
         builder_(builder),
         new_ids_(new_ids),
-        widened_(graph[attention.path[0]].dtype) {
-    // A comparison could turn the least rounding into another mask.
-    if (llvm::any_of(attention.path, [&](NodeId id) { return graph[id].jumps(); }))
-      widened_ = DType::F32;
-  }
+        keeps_roundings_(
+            llvm::any_of(attention.path, [&](NodeId id) { return graph[id].jumps(); })),
+        widened_(keeps_roundings_ ? DType::F32 : graph[attention.path[0]].dtype) {}
 
   void run() {
     for (const NodeId id : attention_.path) {
       const Node& node = graph_[id];
-      hidden_.emplace(id, hiddenIn(node));
+      hidden_.emplace(id, hiddenIn(node, 0));
       exact_.emplace(id, exactOf(node));
     }
     const Node& output = graph_[attention_.output];
@@ -118,12 +122,34 @@ class Fuser {
   Value scoresOf(Node node) const {
     const auto types = operandTypesOf(graph_, attention_);
     const DType wanted = node.dtype == widened_ ? DType::F32 : node.dtype;
-    const std::vector operands{cast(old(node.operands[0]), DType::F32),
-                               cast(old(node.operands[1]), DType::F32)};
+    double scale = 1;
+    const std::vector operands{cast(unscaled(node.operands[0], scale), DType::F32),
+                               cast(unscaled(node.operands[1], scale), DType::F32)};
     node.kind = NodeKind::Scores;
     node.dtype = DType::F32;
     node.value = static_cast<int64_t>(llvm::all_equal(types) ? types[0] : DType::F32);
-    return cast(builder_.add(std::move(node), operands), wanted);
+    const Value scores = builder_.add(std::move(node), operands);
+    return cast(scale == 1 ? scores : scores * scale, wanted);
+  }
+
+  /// Moves a constant factor of 16-bit queries or keys into `scale`, so that loading them is a
+  /// copy.
+  Value unscaled(NodeId id, double& scale) const {
+    const Node& node = graph_[id];
+    if (keeps_roundings_ || bitsOf(node.dtype) != 16) return old(id);
+    if (node.isView()) return builder_.add(node, {unscaled(node.operands[0], scale)});
+    const auto is = [](const Node& own, Op op) {
+      return own.kind == NodeKind::Elementwise && own.op == op;
+    };
+    if (!is(node, Op::Cast) || !is(graph_[node.operands[0]], Op::Mul)) return old(id);
+    const Node& product = graph_[node.operands[0]];
+    const Node& widened = graph_[product.operands[0]];
+    const double factor = uniformValue(graph_, product.operands[1]).value_or(0);
+    if (!is(widened, Op::Cast) || graph_[widened.operands[0]].dtype != node.dtype ||
+        widened.shape != node.shape || !(factor >= min_moved_factor && factor <= 1))
+      return old(id);
+    scale *= factor;
+    return old(widened.operands[0]);
   }
 
   Value exactOf(Node node) const {
@@ -136,32 +162,59 @@ class Fuser {
     if (node.dtype == widened_) node.dtype = DType::F32;
     if (node.kind == NodeKind::Elementwise && node.op == Op::Cast)
       return cast(operands[0], node.dtype);
+    if (const std::optional<double> factor = reciprocalFor(node))
+      return broadcast(operands[0] * *factor, node.shape);
     return builder_.add(std::move(node), operands);
   }
 
-  /// Where an operand is -inf whatever the score; nothing if that is known of no element.
-  OptionalValue hiddenAt(NodeId id, const Shape& shape) const {
-    if (hidden_.contains(id)) return hidden_.at(id);
-    if (uniformValue(graph_, id).value_or(-HUGE_VAL) != -HUGE_VAL) return std::nullopt;
-    return broadcast(old(id) == -HUGE_VAL, shape);
+  /// Of a constant divisor. A division would take longer than the rest of a score's softmax.
+  std::optional<double> reciprocalFor(const Node& node) const {
+    if (keeps_roundings_ || node.kind != NodeKind::Elementwise || node.op != Op::Div ||
+        node.dtype != DType::F32)
+      return std::nullopt;
+    const double reciprocal = 1 / uniformValue(graph_, node.operands[1]).value_or(NAN);
+    return std::isnormal(static_cast<float>(reciprocal)) ? std::optional(reciprocal) : std::nullopt;
   }
 
-  OptionalValue hiddenIn(const Node& node) const {
+  /// Where an operand is -inf whatever the score; nothing if that is known of no element.
+  OptionalValue hiddenAt(NodeId id, const Shape& shape, int depth) {
+    if (!hidden_.contains(id)) hidden_.emplace(id, hiddenOffPath(id, depth));
+    const OptionalValue& hidden = hidden_.at(id);
+    return hidden ? OptionalValue(broadcast(*hidden, shape)) : hidden;
+  }
+
+  /// A mask that is made of conditions stays one, and a bias that is made by arithmetic is none.
+  OptionalValue hiddenOffPath(NodeId id, int depth) {
+    const Node& node = graph_[id];
+    const std::optional<double> uniform = uniformValue(graph_, id);
+    if (categoryOf(node.dtype) != Category::Float || uniform.value_or(-HUGE_VAL) != -HUGE_VAL)
+      return std::nullopt;
+    const bool is_made = node.kind == NodeKind::Elementwise || node.isView();
+    if (uniform || !is_made || depth == max_mask_depth) return old(id) == -HUGE_VAL;
+    return hiddenIn(node, depth + 1);
+  }
+
+  OptionalValue hiddenIn(const Node& node, int depth) {
     if (node.kind == NodeKind::Matmul || categoryOf(node.dtype) != Category::Float)
       return std::nullopt;
-    const auto operand = [&](int number) { return hiddenAt(node.operands[number], node.shape); };
     if (node.isView()) {
-      const OptionalValue inner = operand(0);
-      return inner ? OptionalValue(reshape(*inner, node.shape)) : inner;
+      const OptionalValue inner = hiddenAt(node.operands[0], graph_[node.operands[0]].shape, depth);
+      if (!inner) return inner;
+      Node view = node;
+      view.dtype = DType::Bool;
+      view.name.clear();
+      return builder_.add(std::move(view), {*inner});
     }
-    if (node.op == Op::Clone ||
-        (node.op == Op::Cast && (node.dtype == DType::F32 || node.dtype == widened_)))
+    const auto operand = [&](int number) {
+      return hiddenAt(node.operands[number], node.shape, depth);
+    };
+    if (node.op == Op::Clone || (node.op == Op::Cast && bitsOf(node.dtype) >= 16))
       return operand(0);
     if (node.op == Op::Mul || node.op == Op::Div) {
       const double factor = uniformValue(graph_, node.operands[1]).value_or(0);
       return factor > 0 && std::isfinite(factor) ? operand(0) : std::nullopt;
     }
-    const bool picks = node.op == Op::Where && !hidden_.contains(node.operands[0]);
+    const bool picks = node.op == Op::Where && !exact_.contains(node.operands[0]);
     if (node.op != Op::Add && !picks) return std::nullopt;
     const OptionalValue a = operand(picks ? 1 : 0);
     const OptionalValue b = operand(picks ? 2 : 1);
@@ -174,10 +227,13 @@ class Fuser {
   const WrittenAttention& attention_;
   GraphBuilder& builder_;
   std::vector<NodeId>& new_ids_;
+  /// A comparison could turn the least rounding into another mask.
+  bool keeps_roundings_;
   /// The scores are in f32 wherever they were rounded to this.
   DType widened_;
   /// For the nodes of the path.
   std::map<NodeId, Value> exact_;
+  /// For those and their operands.
   std::map<NodeId, OptionalValue> hidden_;
 };
 

@@ -102,6 +102,23 @@ TEST_F(Bundles, FuseAttentionOnAGpuIfItsHeadSizeHasOneValue) {
   EXPECT_FALSE(fuses(65));
 }
 
+TEST_F(Bundles, KeepTensorMapsWhoseSizesVary) {
+  const std::string contents =
+      bundleOf("fusion f(q: bf16[2, 8, 64], k: bf16[2, m, 64]) { return attention(q, k, k) }",
+               {.ranges = {{"m", {130, 200}}}, .chips = {{.arch = "sm_90"}}});
+  EXPECT_THAT(contents, testing::HasSubstr("tensor_map"));
+  const Executable executable = loaded(contents);
+  if (!testsOnGpu() || testDevice().info().arch != 90) return;
+  const int64_t before = lookups();
+  for (const int64_t m : {130, 177}) {
+    const Tensor k = tabulate(BF16, {2, m, 64}, [&](int64_t i) { return i < m * 64 ? 1 : 2; });
+    const Tensor y = executable.run({copyTo(noise(BF16, {2, 8, 64}), place), copyTo(k, place)})[0];
+    const std::vector<double> means = elementsOf(copyTo(y, Place::cpu()));
+    EXPECT_EQ(std::pair(means.front(), means.back()), std::pair(1.0, 2.0));
+  }
+  EXPECT_EQ(lookups(), before);
+}
+
 TEST_F(Bundles, KeepOpaqueCallsAndReportABadIndex) {
   const Executable executable = loaded(bundleOf(R"(fusion f(x: f32[n], i: i32[1]) {
     return index_select(opaque_result(opaque("same", [-x]), 0, f32, [n]), 0, i) })",
@@ -140,7 +157,7 @@ TEST_F(Bundles, EveryTruncationAndFlippedByteIsRefused) {
   }
   EXPECT_THAT([&] { loaded(whole + "\n"); },
               throwsWith<UserError>("f.bundle: the bundle is damaged"));
-  EXPECT_THAT([&] { loaded("fusewright bundle 2\n"); }, throwsWith<UserError>("version 2"));
+  EXPECT_THAT([&] { loaded("fusewright bundle 3\n"); }, throwsWith<UserError>("version 3"));
 }
 
 TEST_F(Bundles, RangesThatCannotBeMetAreRefused) {

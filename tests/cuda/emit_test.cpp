@@ -87,10 +87,19 @@ TEST(Emit, AnyNameStaysText) {
             0);
 }
 
+/// An object whose address is taken lives in local memory, which ptxas does not count as a spill.
+void expectAllInRegisters(const Kernel& kernel, const DeviceInfo& device) {
+  const CompiledModule module = compileEach({emitCuda({&kernel})}, device)[0];
+  EXPECT_EQ(module.spilled_bytes, 0) << device.arch;
+  EXPECT_EQ(module.ptx.find(".local"), std::string::npos) << device.arch;
+}
+
 TEST(Nvrtc, CompilesAttentionForEveryChipWithoutSpills) {
   for (const auto& [arch, type] : {std::pair("sm_80", "f16[8, 1000, 64]"),
                                    {"sm_89", "bf16[8, 1000, 256]"},
-                                   {"sm_90", "bf16[8, 1000, 128]"},
+                                   {"sm_90", "bf16[64, 1000, 128]"},
+                                   {"sm_90", "f16[64, 1000, 256]"},
+                                   {"sm_90", "f16[8, 1000, 35]"},
                                    {"sm_100", "f16[8, 1000, 35]"},
                                    {"sm_120", "bf16[8, 1000, 80]"}}) {
     const DeviceInfo device = knownDevice(arch);
@@ -100,7 +109,16 @@ TEST(Nvrtc, CompilesAttentionForEveryChipWithoutSpills) {
     ASSERT_EQ(schedulersOf(plan)[0], "attention");
     const Kernel& kernel = plan.steps[0].kernel;
     EXPECT_LE(kernel.dynamic_shared_bytes, device.maxSharedBytes());
-    EXPECT_EQ(compileEach({emitCuda({&kernel})}, device)[0].spilled_bytes, 0) << arch;
+    expectAllInRegisters(kernel, device);
+  }
+}
+
+TEST(Nvrtc, KeepsServingAttentionInRegisters) {
+  for (const char* name : {"attention/paged_latent", "attention/sparse_fp8"}) {
+    for (const char* arch : {"sm_80", "sm_90"}) {
+      const DeviceInfo device = knownDevice(arch);
+      expectAllInRegisters(planOf(example(name), {}, device).steps[0].kernel, device);
+    }
   }
 }
 

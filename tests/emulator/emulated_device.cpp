@@ -65,6 +65,7 @@ size_t EmulatedDevice::addPending(KernelSource source) {
       "callKernel({2}, buffer); }}\n}}\n",
       number, source.code, source.name);
   std::erase(source.files, "ptx.cuh");
+  std::erase(source.files, "hopper.cuh");
   pending_.push_back(std::move(source));
   return number;
 }
@@ -77,23 +78,25 @@ void EmulatedDevice::compilePending() {
   pending_.clear();
   const ProcessResult result =
       runProcess({EMULATOR_COMPILER, EMULATOR_FLAGS, "-include",
-                  FUSEWRIGHT_SOURCE_DIR "/tests/emulator/ptx.cuh", source, "-o", module});
+                  FUSEWRIGHT_SOURCE_DIR "/tests/emulator/ptx.cuh", "-include",
+                  FUSEWRIGHT_SOURCE_DIR "/tests/emulator/hopper.cuh", source, "-o", module});
   FW_INVARIANT(result.status == 0, "the host compiler rejects generated kernels:\n{}",
                result.errors.substr(0, 4000));
 }
 
 void EmulatedDevice::run(size_t kernel, const Grid& grid, llvm::ArrayRef<char> arguments) {
-  const auto [blocks, threads, cluster, dynamic_shared_bytes, instructions] = grid;
+  const int64_t blocks = grid.blocks;
+  const int threads = grid.threads;
   if (kernel >= modules_.size()) compilePending();
-  FW_INVARIANT(blocks > 0 && blocks % cluster == 0 && threads % warp_size == 0,
+  FW_INVARIANT(blocks > 0 && blocks % grid.cluster == 0 && threads % warp_size == 0,
                "a launch has {} blocks of {} threads", blocks, threads);
   FW_INVARIANT(arguments.size() <= sizeof(launch_->arguments),
                "a launch has {} bytes of parameters", arguments.size());
   FW_INVARIANT(allocations_.size() <= std::size(launch_->ranges), "too many allocations are alive");
   launch_->blocks = blocks;
   launch_->threads = threads;
-  launch_->cluster = cluster;
-  launch_->dynamic_shared_bytes = dynamic_shared_bytes;
+  launch_->cluster = grid.cluster;
+  launch_->dynamic_shared_bytes = grid.dynamic_shared_bytes;
   launch_->seed = static_cast<uint32_t>(blocks * threads + arguments.size());
   llvm::copy(arguments, launch_->arguments);
   launch_->range_count = 0;

@@ -1,5 +1,6 @@
 // A Device that runs the CUDA source that NVRTC would get, built by the host compiler with
-// AddressSanitizer and UndefinedBehaviorSanitizer. Only runtime/ptx.cuh is replaced.
+// AddressSanitizer and UndefinedBehaviorSanitizer. Only runtime/ptx.cuh and hopper.cuh are
+// replaced.
 #pragma once
 
 #include <map>

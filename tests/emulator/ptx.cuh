@@ -23,6 +23,8 @@ int emulatedBlockCount();
 char* emulatedDynamicShared();
 void emulatedBarrier();
 void emulatedClusterBarrier();
+void emulatedAwaitChange(const unsigned char* byte, unsigned char from);
+bool emulatedVote(bool condition);
 void* emulatedAddressIn(void* shared, unsigned rank);
 unsigned emulatedShuffle(unsigned word, int lane);
 
@@ -61,15 +63,22 @@ inline int blockNumber() {
 inline void barrier() {
   emulatedBarrier();
 }
-inline bool anyInBlock(bool condition) {
-  static bool any;
-  any = false;
-  barrier();
-  any |= condition;
-  barrier();
-  const bool result = any;
-  barrier();
-  return result;
+template <int Threads>
+bool anyOf(bool condition) {
+  static bool any[2];
+  static int arrived;
+  static unsigned char round;
+  const unsigned char own = round;
+  any[own] = (arrived > 0 && any[own]) || condition;
+  if (++arrived == Threads) {
+    arrived = 0;
+    round ^= 1;
+  }
+  emulatedAwaitChange(&round, own);
+  return any[own];
+}
+inline bool anyInWarp(bool condition) {
+  return emulatedVote(condition);
 }
 inline int blockCount() {
   return emulatedBlockCount();
@@ -140,7 +149,7 @@ struct Copy {
   const void* from;
 };
 static struct {
-  Copy copies[64];
+  Copy copies[256];
   int count;
 } started[1024];
 

@@ -13,6 +13,7 @@
 #include <random>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "emulator/arena.h"
@@ -23,13 +24,16 @@ namespace {
 constexpr int warp_size = 32;
 constexpr size_t stack_bytes = size_t{96} * 1024;
 
-enum class Stop : uint8_t { Shuffle, Barrier, ClusterBarrier, End };
+enum class Stop : uint8_t { Shuffle, Wait, Barrier, ClusterBarrier, End };
 
 struct Fiber {
   ucontext_t context;
   Stop stop;
   unsigned word;
+  /// Negative for a vote.
   int source_lane;
+  /// It waits while this byte has the value `word`.
+  const unsigned char* watched;
 };
 
 /// One block of the running cluster. Each has a copy of the module, and so its own shared memory.
@@ -91,7 +95,7 @@ std::vector<int> shuffled(int64_t count, std::minstd_rand& random) {
 }
 
 /// A warp runs as far as it can before the next starts, which is the order that exposes races.
-Stop runWarp(int first_thread, std::minstd_rand& random) {
+void runWarp(int first_thread, std::minstd_rand& random) {
   const std::span<Fiber> warp(&cluster[current_rank].fibers[first_thread], warp_size);
   const std::vector<int> lanes = shuffled(warp_size, random);
   while (true) {
@@ -103,31 +107,50 @@ Stop runWarp(int first_thread, std::minstd_rand& random) {
       if (fiber.stop != warp[0].stop)
         fail("the lanes of a warp stop at different shuffles or barriers");
     }
-    if (warp[0].stop != Stop::Shuffle) return warp[0].stop;
+    if (warp[0].stop != Stop::Shuffle) return;
     unsigned words[warp_size];
-    for (int lane = 0; lane < warp_size; ++lane) words[lane] = warp[warp[lane].source_lane].word;
+    const unsigned any = std::ranges::any_of(warp, &Fiber::word) ? 1 : 0;
+    for (int lane = 0; lane < warp_size; ++lane)
+      words[lane] = warp[lane].source_lane < 0 ? any : warp[warp[lane].source_lane].word;
     for (int lane = 0; lane < warp_size; ++lane) warp[lane].word = words[lane];
   }
 }
 
-/// Runs each of `count` parts until it stops, which all must do for one reason.
-template <class Run>
-Stop runEach(int count, std::minstd_rand& random, Run run) {
-  std::vector<Stop> stops;
-  for (const int part : shuffled(count, random)) stops.push_back(run(part));
-  if (std::ranges::count(stops, stops[0]) != count)
+/// Runs the warps that are not waiting, until all have come to a barrier or to their end.
+Stop runWarps(std::minstd_rand& random) {
+  std::vector<Fiber>& fibers = cluster[current_rank].fibers;
+  const int warps = launch->threads / warp_size;
+  for (const int warp : shuffled(warps, random)) runWarp(warp * warp_size, random);
+  for (bool has_run = true; std::exchange(has_run, false);) {
+    for (const int warp : shuffled(warps, random)) {
+      const Fiber& first = fibers[size_t{warp_size} * warp];
+      while (first.stop == Stop::Wait && *first.watched != first.word) {
+        runWarp(warp * warp_size, random);
+        has_run = true;
+      }
+    }
+  }
+  if (std::ranges::count(fibers, Stop::Wait, &Fiber::stop) > 0) fail("some warps wait for ever");
+  if (std::ranges::count(fibers, fibers[0].stop, &Fiber::stop) != std::ssize(fibers))
     fail("some warps end, or pass a barrier that others wait at");
-  return stops[0];
+  return fibers[0].stop;
 }
 
 /// Likewise, a block runs as far as it can.
 Stop runBlock(int rank, std::minstd_rand& random) {
   current_rank = rank;
   Stop stop = Stop::Barrier;
-  while (stop == Stop::Barrier)
-    stop = runEach(launch->threads / warp_size, random,
-                   [&](int warp) { return runWarp(warp * warp_size, random); });
+  while (stop == Stop::Barrier) stop = runWarps(random);
   return stop;
+}
+
+/// Runs each block until it stops, which all must do for one reason.
+Stop runCluster(std::minstd_rand& random) {
+  std::vector<Stop> stops;
+  for (const int rank : shuffled(launch->cluster, random)) stops.push_back(runBlock(rank, random));
+  if (std::ranges::count(stops, stops[0]) != launch->cluster)
+    fail("some blocks end, or pass a barrier that others wait at");
+  return stops[0];
 }
 
 void addBlock(std::string module, const char* entry) {
@@ -181,6 +204,17 @@ void* emulatedAddressIn(void* shared, unsigned rank) {
 void emulatedBarrier() {
   stopAt(Stop::Barrier);
 }
+void emulatedAwaitChange(const unsigned char* byte, unsigned char from) {
+  currentFiber().watched = byte;
+  currentFiber().word = from;
+  stopAt(Stop::Wait);
+}
+bool emulatedVote(bool condition) {
+  currentFiber().word = condition ? 1 : 0;
+  currentFiber().source_lane = -1;
+  stopAt(Stop::Shuffle);
+  return currentFiber().word != 0;
+}
 unsigned emulatedShuffle(unsigned word, int lane) {
   if (lane < 0 || lane >= warp_size) fail("a shuffle names no lane");
   currentFiber().word = word;
@@ -209,8 +243,7 @@ int main(int argc, char** argv) {
   std::minstd_rand random(launch->seed);
   for (const int number : shuffled(launch->blocks / launch->cluster, random)) {
     current_cluster = number;
-    while (runEach(launch->cluster, random, [&](int rank) { return runBlock(rank, random); }) !=
-           Stop::End) {
+    while (runCluster(random) != Stop::End) {
     }
   }
   std::_Exit(0);

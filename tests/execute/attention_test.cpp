@@ -117,7 +117,8 @@ TEST(Attention, SharesItsKeysAmongBlocksOnlyIfItsQueriesLeaveTheChipIdle) {
   };
   const Plan few = plan_for(1, 100000);
   ASSERT_THAT(schedulersOf(few), ElementsAre("attention", "reduction"));
-  EXPECT_EQ(few.steps[0].kernel.blocks.value, h100.sm_count * few.steps[0].kernel.resident);
+  // 16 for each head of keys, which leaves 4 of its 132 SMs idle.
+  EXPECT_EQ(few.steps[0].kernel.blocks.value, 128);
   EXPECT_THAT(schedulersOf(plan_for(64, 100000)), ElementsAre("attention"));
   EXPECT_THAT(schedulersOf(plan_for(1, 100)), ElementsAre("attention"));
 }

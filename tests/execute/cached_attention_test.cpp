@@ -81,10 +81,14 @@ TEST(SparseAttention, ConvertsOnlyThePickedTokensOfAQuantizedCache) {
 
 TEST(PagedAttention, GivesALongSequenceMoreBlocksThanAShortOne) {
   // So many sequences would fill the chip if they were equally long.
-  const Plan plan = planOf(
+  const Fusion fusion = parseFusion(
       "fusion f(q: bf16[64, 32, 1, 128], k: bf16[9000, 16, 8, 128], v: bf16[9000, 16, 8, 128], "
       "table: i32[64, 4096], n: i32[64]) { return paged_attention(q, k, v, table, n)[0] }");
-  EXPECT_THAT(plan.steps[0].kernel.comment, HasSubstr("8 blocks share the tiles, by turns of 16"));
+  const auto comment = [&](const char* arch) {
+    return planOf(fusion, {}, knownDevice(arch)).steps[0].kernel.comment;
+  };
+  EXPECT_THAT(comment("sm_80"), HasSubstr("6 blocks share the tiles, by turns of 16"));
+  EXPECT_THAT(comment("sm_90"), HasSubstr("equal shares of all tiles, with up to 3 blocks"));
 }
 
 TEST(PagedAttention, VisitsEachKeyOnceIfItsBlocksTakeLongerTurns) {

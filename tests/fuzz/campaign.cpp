@@ -97,6 +97,8 @@ std::optional<Failure> Campaign::firstFailure(llvm::ArrayRef<Case> cases) const 
   for (const Case& test : cases) {
     TrialOptions options{test.graph.default_sizes, test.matches, nullptr, sabotage};
     options.batch_invariant = test.batch_invariant;
+    options.products = test.products;
+    options.sm_count = test.sm_count;
     Dice dice(test.seed);
     if (test.general)
       options.generalize = [&](SizeClass& sizes) { randomizeClass(sizes, test, dice); };

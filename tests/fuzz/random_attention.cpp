@@ -21,6 +21,8 @@ class AttentionMaker {
               .seed = dice_.bits(),
               .random_strides = dice_.oneIn(2),
               .general = general_};
+    if (!dice_.oneIn(4)) test.products = dice_.oneIn(4) ? Products::MmaSync : Products::Wgmma;
+    test.sm_count = dice_.pick({0, 0, 5, 24});
     test.matches.resize(test.graph.outputs.size(), Match::Close);
     test.graph.default_sizes = sizes_;
     return test;
@@ -37,7 +39,7 @@ class AttentionMaker {
   /// Around the edges of vectors, tiles and blocks.
   Extent length() { return extent(dice_.pick({1, 1, 2, 7, 16, 17, 31, 33, 64, 65, 129, 300})); }
   Extent headSize() {
-    const int size = dice_.pick({1, 5, 16, 16, 32, 32, 40, 64, 136, 264});
+    const int size = dice_.pick({1, 5, 16, 32, 37, 40, 64, 64, 128, 136, 264, 384});
     return dice_.oneIn(4) ? extent(size) : size;
   }
 
@@ -63,8 +65,11 @@ class AttentionMaker {
   Value visible() {
     const Value i = unsqueeze(builder_.iota(queries_), 1);
     const Value j = builder_.iota(keys_);
-    switch (dice_.below(5)) {
+    switch (dice_.below(8)) {
       case 0: return j <= i;
+      case 4: return (j <= i) & input({batch_, 1, 1, keys_}, DType::Bool);
+      case 5: return (j < 3) | ~(i + 100 > j);
+      case 6: return where(i < 20, j > 140, abs(i - j) < 70);
       case 1: return (j <= i + (keys_ - queries_)) & (i - j < 40);
       case 2: return input({batch_, 1, 1, keys_}, DType::Bool);
       case 3: return j < input({batch_, 1, 1, 1}, DType::I32) * 25;
@@ -110,12 +115,12 @@ class AttentionMaker {
   Value paged() {
     const int count = dice_.between(1, 2);
     const int page = dice_.pick({1, 16, 24, 64});
-    const int pages = dice_.between(1, 6);
+    const int pages = dice_.pick({1, 2, 3, 4, 6, 20});
     const auto [k, v] = caches({extent(7), extent(page), count});
     const auto [y, lse] = pagedAttention(
         heads(count * dice_.pick({1, 4, 20}), extent(dice_.between(1, 3)), depth_), k, v,
         input({batch_, extent(pages)}, DType::I32) + 3,
-        minimum(input({batch_}, DType::I32) * 45 + 100, pages * page), dice_.oneIn(2));
+        minimum(input({batch_}, DType::I32) * 90 + 250, pages * page), dice_.oneIn(2));
     maybeOutput(lse);
     return y;
   }

@@ -21,6 +21,8 @@ struct Case {
   /// Whether its plan is for a whole class of sizes.
   bool general = false;
   bool batch_invariant = false;
+  std::optional<Products> products;
+  int sm_count = 0;
 };
 
 /// A general case has more named sizes.

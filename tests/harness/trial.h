@@ -7,6 +7,8 @@
 
 namespace fusewright {
 
+enum class Products : uint8_t { MmaSync, Wgmma };
+
 struct TrialOptions {
   Sizes sizes;
   /// For each output; those past the end must match exactly.
@@ -18,6 +20,10 @@ struct TrialOptions {
   /// trial throws TooGeneral.
   std::function<void(SizeClass&)> generalize;
   bool batch_invariant = false;
+  /// If set, attention is planned for just this instruction, on a device that has it.
+  std::optional<Products> products;
+  /// If set, the plan is for a GPU with so many.
+  int sm_count = 0;
 };
 
 /// Making many trials before running any lets the emulator compile their kernels at once.

@@ -1,4 +1,4 @@
-"""Attention on the CPU, written out for torch.compile and as the composite."""
+"""Attention, written out for torch.compile and as the composite."""
 
 import logging
 import random
@@ -38,9 +38,7 @@ def error(got, want):
     return (got.double() - want).square().mean().sqrt()
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("seed", range(8))
-def test_the_error_is_at_most_twice_that_of_pytorchs_flash_kernel(seed, dtype):
+def error_beside_flash(seed, dtype, device):
     dice = random.Random(seed)
     torch.manual_seed(seed)
     queries, keys = dice.choices(LENGTHS, k=2)
@@ -51,10 +49,23 @@ def test_the_error_is_at_most_twice_that_of_pytorchs_flash_kernel(seed, dtype):
     mask = mask.tril() if dice.random() < 0.5 else mask
     mask[:, 0] = True
     want = F.scaled_dot_product_attention(q.double(), k.double(), v.double(), mask, enable_gqa=True)
+    got = composite(*(x.to(device) for x in (q, k, v, mask))).cpu()
+    # On a GPU the flash kernel takes no mask but a square causal one.
+    is_causal = queries == keys and torch.equal(mask, torch.ones_like(mask).tril())
+    if is_causal or mask.all():
+        q, k, v, mask = q.to(device), k.to(device), v.to(device), None
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-        flash = F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
-    got = composite(q, k, v, mask)
-    assert error(got, want) <= 2 * error(flash, want)
+        flash = F.scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal, enable_gqa=True)
+    return error(got, want), error(flash.cpu(), want)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("seed", range(8))
+def test_the_error_is_at_most_twice_that_of_pytorchs_flash_kernel(seed, dtype, device):
+    if device == "cuda" and dtype == torch.float32:
+        dtype = torch.float16
+    ours, theirs = error_beside_flash(seed, dtype, device)
+    assert ours <= 2 * theirs
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -7,16 +7,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from fusewright._torch import products
-from fusewright._torch.decompositions import decompositions
 from torch.testing import assert_close
 
 
 @pytest.fixture(autouse=True)
 def on_any_device(monkeypatch):
-    monkeypatch.setattr(products, "_on_gpu", lambda split: split)
-    decompositions.cache_clear()
-    yield
-    decompositions.cache_clear()
+    monkeypatch.setattr(products, "_is_on_gpu", lambda x: True)
 
 
 def left_to_pytorch(fast, f, caplog, *args):
@@ -53,6 +49,16 @@ def leaves(device, dtype, *shapes):
 def test_a_product_with_a_vector_is_generated(compiled, device, caplog, f, shapes, left, dtype):
     args = leaves(device, dtype, *shapes)
     assert left_to_pytorch(compiled(lambda *xs: f(*xs)), f, caplog, *args) == left
+
+
+def test_attention_with_one_query_keeps_its_two_products(compiled, device, caplog):
+    def f(q, k, v):
+        return (q @ k.mT).softmax(-1) @ v
+
+    q, k, v = (torch.randn(3, n, 64, device=device).bfloat16() / 4 for n in (1, 200, 200))
+    with caplog.at_level(logging.DEBUG, "fusewright"):
+        assert_close(compiled(f)(q, k, v), f(q, k, v), rtol=2e-2, atol=1e-3)
+    assert caplog.text.count("matmul(") == 2
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

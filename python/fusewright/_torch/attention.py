@@ -1,4 +1,4 @@
-"""Finds the two products of written-out attention, which the compiler fuses on the CPU."""
+"""Finds the two products of written-out attention, which the compiler fuses."""
 
 import torch
 from torch import fx
@@ -23,7 +23,8 @@ def _is_fusable(product: fx.Node) -> bool:
     if product.target not in _PRODUCTS or product.kwargs:
         return False
     example = product.meta["val"]
-    return example.is_cpu and example.dtype in (torch.float16, torch.bfloat16, torch.float32)
+    is_narrow = example.dtype in (torch.float16, torch.bfloat16)
+    return is_narrow or (example.is_cpu and example.dtype == torch.float32)
 
 
 def _product_after(softmax: fx.Node) -> fx.Node | None:
@@ -48,7 +49,7 @@ def _product_before(softmax: fx.Node) -> fx.Node | None:
 
 
 def attention_products(graph: fx.Graph) -> set[fx.Node]:
-    """If the compiler finds that it cannot fuse a pair after all, oneDNN runs them."""
+    """If the compiler finds that it cannot fuse a pair after all, a library runs them."""
     found = set()
     for softmax in graph.find_nodes(op="call_function", target=aten._softmax.default):
         before, after = _product_before(softmax), _product_after(softmax)

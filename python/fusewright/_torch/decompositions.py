@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from fusewright._torch import offsets
 from fusewright._torch.foreach import foreach_decompositions
 from fusewright._torch.lowerings import LOWERINGS
-from fusewright._torch.products import product_decompositions
+from fusewright._torch.products import convolution
 from fusewright._torch.sizes import is_dense
 
 aten = torch.ops.aten
@@ -85,7 +85,8 @@ def _unless_integer(split: Callable[..., Any], *args: Any, **keywords: Any) -> A
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(_ALSO_SPLIT)}
-    table |= foreach_decompositions() | product_decompositions()
+    table |= foreach_decompositions()
+    table[aten.convolution.default] = convolution
     table[aten.slice_backward.default] = _slice_backward
     table[aten.nll_loss_backward.default] = _nll_loss_backward
     for op in table.keys() & get_decompositions([aten.linspace, aten.logspace]):

@@ -5,41 +5,44 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._prims_common import get_computation_dtype, suggest_memory_format
+from torch import fx
+from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from fusewright import ops
+from fusewright._torch.lowerings import Tensor
+
 aten = torch.ops.aten
+_PRODUCTS = (aten.mm.default, aten.bmm.default, aten.addmm.default)
 # Tensor cores take channels in runs of 16 bytes, so cuDNN pads any other number of them.
 _CHANNEL_BYTES = 16
 # A smaller window makes rows too short for cuBLAS to gain on it.
 _LEAST_WINDOW = 16
 
 
-def _is_memory_bound(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """With a side of 1, no element of the largest matrix is used twice."""
+def _is_on_gpu(x: torch.Tensor) -> bool:
+    return bool(x.is_cuda)
+
+
+def is_vector_product(node: fx.Node) -> bool:
+    """With a side of 1, no element of the largest matrix is used twice.
+
+    As a reduction it fuses with its neighbours, and takes a fraction of cuBLAS's host time.
+    """
+    if node.target not in _PRODUCTS or any(scale != 1 for scale in node.kwargs.values()):
+        return False
+    a, b = (x.meta["val"] for x in node.args[-2:])
     sides = [*a.shape[-2:], b.shape[-1]]
     is_plain = a.dtype == b.dtype and a.is_floating_point() and a.element_size() > 1
-    return is_plain and any(statically_known_true(n == 1) for n in sides)
+    return is_plain and _is_on_gpu(a) and any(statically_known_true(n == 1) for n in sides)
 
 
-def _summed_products(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    wide = get_computation_dtype(a.dtype)
-    return (a.to(wide).unsqueeze(-2) * b.mT.to(wide).unsqueeze(-3)).sum(-1)
-
-
-def vector_product(a: torch.Tensor, b: torch.Tensor) -> Any:
-    """As a reduction it fuses with its neighbours, and takes a fraction of cuBLAS's host time."""
-    if not _is_memory_bound(a, b):
-        return NotImplemented
-    return _summed_products(a, b).to(a.dtype).contiguous()
-
-
-def biased_vector_product(
-    bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor, beta: Any = 1, alpha: Any = 1
-) -> Any:
-    if beta != 1 or alpha != 1 or not _is_memory_bound(a, b):
-        return NotImplemented
-    return (_summed_products(a, b) + bias).to(a.dtype).contiguous()
+def summed_products(*operands: Tensor) -> Any:
+    """Of two matrices, after a bias if there is one."""
+    wide = ops.f64 if operands[-1].example.dtype == torch.float64 else ops.f32
+    *bias, a, b = map(wide, operands)
+    total = ops.sum(ops.unsqueeze(a, -2) * ops.unsqueeze(ops.transpose(b, -2, -1), -3), [-1])
+    return total + bias[0] if bias else total
 
 
 def _patch_product(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
@@ -66,6 +69,8 @@ def _is_slow_in_cudnn(weight: torch.Tensor) -> bool:
 def convolution(
     x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, *settings: Any
 ) -> Any:
+    if not _is_on_gpu(x):
+        return NotImplemented
     stride, padding, dilation, transposed, _, groups = settings
     if bias is not None:
         # PyTorch would add it in a pass of its own.
@@ -74,16 +79,3 @@ def convolution(
     is_plain = not (transposed or any(padding)) and groups == 1 and all(n == 1 for n in dilation)
     is_patches = is_plain and _is_slow_in_cudnn(weight) and list(weight.shape[2:]) == list(stride)
     return _patch_product(x, weight) if is_patches else NotImplemented
-
-
-def _on_gpu(split: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, *args, **keywords: split(x, *args, **keywords) if x.is_cuda else NotImplemented
-
-
-def product_decompositions() -> dict[Any, Callable[..., Any]]:
-    return {
-        aten.mm.default: _on_gpu(vector_product),
-        aten.bmm.default: _on_gpu(vector_product),
-        aten.addmm.default: _on_gpu(biased_vector_product),
-        aten.convolution.default: _on_gpu(convolution),
-    }

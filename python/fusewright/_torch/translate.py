@@ -18,6 +18,7 @@ from fusewright._torch.donation import reusing_nodes
 from fusewright._torch.in_place import indexed_writes
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Size, Tensor
 from fusewright._torch.lowerings.scatters import SLICE_WRITES
+from fusewright._torch.products import is_vector_product, summed_products
 from fusewright._torch.sizes import MAX_RANK, Sizes, Unsupported, hint, is_dense
 
 aten = torch.ops.aten
@@ -216,7 +217,8 @@ class _Translator:
         if node.target is operator.getitem:
             self._define(node, self._value_of(node.args[0])[node.args[1]])
             return
-        if node.target not in LOWERINGS and node not in self.attention:
+        is_product = node in self.attention or is_vector_product(node)
+        if node.target not in LOWERINGS and not is_product:
             raise Unsupported("fusewright does not generate this op")
         example = node.meta.get("val")
         several = isinstance(example, (tuple, list))
@@ -224,8 +226,8 @@ class _Translator:
         if node.target not in VIEWS:
             self._check_results(node, results)
         args, keywords = fx.node.map_arg((node.args, node.kwargs), self._value_of)
-        if node in self.attention:
-            self._define(node, ops.matmul(*args))
+        if is_product:
+            self._define(node, (ops.matmul if node in self.attention else summed_products)(*args))
             return
         in_place = node in self.written and node.target in SLICE_WRITES
         lowering = (SLICE_WRITES if in_place else LOWERINGS)[node.target]

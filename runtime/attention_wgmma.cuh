@@ -1,0 +1,402 @@
+// The skeleton of attention with wgmma, for sm_90a.
+//
+// A block's first four warps are its producer, which finds the tiles that are not hidden and loads
+// them. Each further four are a consumer, with 64 rows or, with two parts, half of their columns.
+//
+// Two parts are for a wide latent cache, of which shared memory holds just two tiles. The lead
+// makes the weights and takes the high columns. The follower multiplies the low ones during the
+// next tile's softmax. So a tile's high columns are free first, and are loaded on their own.
+namespace fw {
+
+/// Hands a ring of buffers from those who fill them to those who use them. Both count the items.
+template <int Stages>
+struct Channel {
+  Signal filled[Stages], freed[Stages];
+
+  FW_DEVICE void open(int users) {
+    for (Signal& signal : filled) signal.open(group_warps);
+    for (Signal& signal : freed) signal.open(users * group_warps);
+  }
+  FW_DEVICE void awaitRoom(u32 item) { freed[item % Stages].await(item / Stages + 1); }
+  FW_DEVICE Signal& signalOf(u32 item) { return filled[item % Stages]; }
+  FW_DEVICE void await(u32 item) { signalOf(item).await(item / Stages); }
+  FW_DEVICE void release(u32 item) { freed[item % Stages].arrive(); }
+};
+
+/// A block's shared memory, as src/schedule/attention.cpp counts it.
+template <class T, class Index, class Shape>
+struct Stages {
+  static constexpr u32 count = Shape::stages;
+  static constexpr int consumers = Shape::rows / 64 * Shape::parts;
+  using Queries = SwizzledTile<T, Shape::rows, Shape::depth>;
+  using Keys = SwizzledTile<T, Shape::keys, Shape::depth>;
+  using Values = SwizzledTile<T, Shape::keys, Shape::is_latent ? Shape::depth : Shape::width>;
+
+  /// With two parts, the follower's. They come by the values' channel.
+  static constexpr int low_chunks = Shape::parts > 1 ? Shape::width / 128 + (Shape::width % 128 > 0)
+                                                     : 0;
+  static constexpr bool has_value_channel = !Shape::is_latent || Shape::parts > 1;
+
+  Queries queries;
+  Keys keys[count];
+  char value_bytes[Shape::is_latent ? 16 : count * sizeof(Values)];
+  /// What each thread of the lead tells its twin: its statistics and its weights.
+  Packet<16> handed[Shape::parts > 1 ? 1 + Shape::keys / 16 : 1]
+                   [Shape::parts > 1 ? group_threads : 1];
+  /// The queries come with a task's first tile, and each tile of keys with the next.
+  KeyTile<Index> first_tile, next_tiles[count];
+  Channel<1> query_channel, weight_channel;
+  Channel<count> key_channel, value_channel;
+  Signal turns[2];
+  Stretch stretch;
+
+  FW_DEVICE static Stages& get() { return *reinterpret_cast<Stages*>(swizzledShared()); }
+  FW_DEVICE Values& values(u32 item) {
+    void* first = Shape::is_latent ? static_cast<void*>(keys) : value_bytes;
+    return static_cast<Values*>(first)[item % count];
+  }
+  FW_DEVICE void open() {
+    query_channel.open(consumers);
+    weight_channel.open(1);
+    key_channel.open(consumers);
+    value_channel.open(consumers);
+    for (Signal& turn : turns) turn.open(group_warps);
+  }
+};
+
+template <class T, class Index, class Shape>
+class Producer {
+ public:
+  template <class SourcePieces, class MaskPieces>
+  FW_DEVICE void run(const Task<Index, Shape>& task, const SourcePieces& sources,
+                     const MaskPieces& mask) {
+    TileFinder<group_threads, Index, Shape, MaskPieces> finder(task, mask, thread_);
+    KeyTile<Index> tile = finder.next();
+    sendQueries(task, tile, sources.query);
+    if (!tile.exists()) return;
+    auto next_keys = loaderOf(rowsOf<Keys>(task, tile), sources.key);
+    auto next_values = loaderOf(rowsOf<Values>(task, tile), sources.value);
+    for (; tile.exists(); ++tiles_) {
+      const auto keys = next_keys;
+      const auto values = next_values;
+      tile = finder.next();
+      if (tile.exists()) {
+        next_keys = loaderOf(rowsOf<Keys>(task, tile), sources.key);
+        next_values = loaderOf(rowsOf<Values>(task, tile), sources.value);
+      }
+      sendKeys(keys, sources.key, tile);
+      if constexpr (!Shape::is_latent) {
+        fill(shared_.values(tiles_), shared_.value_channel, tiles_, values, sources.value);
+        shared_.value_channel.signalOf(tiles_).arrive();
+      }
+    }
+  }
+
+ private:
+  using Shared = Stages<T, Index, Shape>;
+  using Keys = typename Shared::Keys;
+  using Values = typename Shared::Values;
+  template <class Tile>
+  using Rows = TileRows<group_threads, Tile, Index>;
+
+  template <class Tile>
+  FW_DEVICE Rows<Tile> rowsOf(const Task<Index, Shape>& task, KeyTile<Index> tile) const {
+    return {thread_, task.batch, tile.first_key, task.keys};
+  }
+
+  template <class Source>
+  FW_DEVICE void sendQueries(const Task<Index, Shape>& task, KeyTile<Index> first_tile,
+                             const Source& source) {
+    if (first_tile.exists()) {
+      const Rows<typename Shared::Queries> rows{thread_, task.batch, task.first_row, task.rows};
+      fill(shared_.queries, shared_.query_channel, tasks_, loaderOf(rows, source), source);
+    } else {
+      shared_.query_channel.awaitRoom(tasks_);
+    }
+    if (thread_ == 0) shared_.first_tile = first_tile;
+    shared_.query_channel.signalOf(tasks_++).arrive();
+  }
+
+  template <class Loader, class Source>
+  FW_DEVICE void sendKeys(const Loader& loader, const Source& source, KeyTile<Index> next) {
+    const u32 stage = tiles_ % Shared::count;
+    fill<Shared::low_chunks>(shared_.keys[stage], shared_.key_channel, tiles_, loader, source);
+    if (thread_ == 0) shared_.next_tiles[stage] = next;
+    shared_.key_channel.signalOf(tiles_).arrive();
+    if constexpr (Shape::parts > 1) {
+      fill<0, Shared::low_chunks>(shared_.keys[stage], shared_.value_channel, tiles_, loader,
+                                  source);
+      shared_.value_channel.signalOf(tiles_).arrive();
+    }
+  }
+
+  /// The chunks from `From` up to `To`, or to the last.
+  template <int From = 0, int To = 0, class Tile, class Ring, class Loader, class Source>
+  FW_DEVICE static void fill(Tile& tile, Ring& channel, u32 item, const Loader& loader,
+                             const Source& source) {
+    channel.awaitRoom(item);
+    loader.template load<From, (To > 0 ? To : Tile::chunks)>(tile, source, channel.signalOf(item));
+  }
+
+  Shared& shared_ = Shared::get();
+  u32 thread_ = threadNumber() % u32(group_threads);
+  /// Of the block, so far.
+  u32 tasks_ = 0, tiles_ = 0;
+};
+
+/// `ThreadsWrite` says that threads, and not only TMA, write the keys and values.
+template <class T, class Index, class Shape, bool ThreadsWrite>
+class Consumer {
+ public:
+  FW_DEVICE explicit Consumer(int number) : number_(number) {
+    if (takes_turns && number == 1) shared_.turns[0].arrive();
+  }
+
+  template <class LogitPieces, class Store>
+  FW_DEVICE void run(const Task<Index, Shape>& task, const LogitPieces& logits,
+                     const Store& store) {
+    Rows rows(task, firstRow() + thread_ / 32 * 16, thread_ % 32);
+    if (!task.isIdle()) attend(task, rows, logits);
+    rows.finish(part() * output_steps, store);
+    joinWarp();
+  }
+
+ private:
+  using Shared = Stages<T, Index, Shape>;
+  static constexpr int output_steps = (Shape::width + 63) / 64 / Shape::parts * 8;
+  using Rows = RunningRows<Index, Shape, output_steps>;
+  using Scores = f32[Shape::keys / 8][4];
+  using Weights = u32[Shape::keys / 16][4];
+  /// Then one consumer's products run during the other's softmax.
+  static constexpr bool takes_turns = Shape::rows > 64;
+
+  FW_DEVICE int part() const { return Shape::parts > 1 ? number_ : 0; }
+  FW_DEVICE int firstRow() const { return Shape::rows > 64 ? number_ * 64 : 0; }
+
+  FW_DEVICE bool follows() const { return Shape::parts > 1 && number_ == 0; }
+
+  FW_DEVICE Channel<Shared::count>& valueChannel() const {
+    return Shared::has_value_channel ? shared_.value_channel : shared_.key_channel;
+  }
+
+  /// Tells the compiler that all lanes take the same branches.
+  FW_DEVICE static KeyTile<Index> fromFirstLane(KeyTile<Index> tile) {
+    return {anyInWarp(tile.exists()) ? tile.first_key : -1, anyInWarp(tile.is_plain)};
+  }
+
+  template <class Pieces>
+  FW_DEVICE void attend(const Task<Index, Shape>& task, Rows& rows, const Pieces& logits) {
+    shared_.query_channel.await(tasks_);
+    shareWithEngines();
+    const KeyTile<Index> tile = fromFirstLane(shared_.first_tile);
+    if (!tile.exists() || follows()) shared_.query_channel.release(tasks_);
+    if (tile.exists()) {
+      if constexpr (Shape::parts == 1)
+        overlap(rows, tile, logits);
+      else if (follows())
+        follow(rows, task.rows > 32);
+      else
+        lead(rows, tile, logits);
+    }
+    ++tasks_;
+  }
+
+  /// A tile's softmax runs during the second product of the tile before it.
+  template <class Pieces>
+  FW_DEVICE void overlap(Rows& rows, KeyTile<Index> tile, const Pieces& logits) {
+    Weights weights;
+    KeyTile<Index> next = awaitKeys();
+    {
+      Scores scores;
+      inTurn([&] { startScores(scores); });
+      finishScores<0>(scores, next);
+      weigh(scores, rows, tile, logits);
+      packWeights<T>(weights, scores);
+    }
+    while (++tiles_, next.exists()) {
+      tile = next;
+      next = awaitKeys();
+      Scores scores;
+      inTurn([&] {
+        startScores(scores);
+        startOutputs(rows, weights, tiles_ - 1);
+      });
+      finishScores<1>(scores, next);
+      weigh(scores, rows, tile, logits);
+      finishOutputs(rows, valueChannel(), tiles_ - 1);
+      rows.rescale();
+      packWeights<T>(weights, scores);
+    }
+    startOutputs(rows, weights, tiles_ - 1);
+    finishOutputs(rows, valueChannel(), tiles_ - 1);
+  }
+
+  template <class Pieces>
+  FW_DEVICE void lead(Rows& rows, KeyTile<Index> tile, const Pieces& logits) {
+    constexpr int low_columns = Shared::low_chunks * 64;
+    for (KeyTile<Index> next; tile.exists(); tile = next) {
+      next = awaitKeys();
+      Scores scores;
+      startScores<low_columns, Shape::depth>(scores);
+      awaitValues();
+      startScores<0, low_columns, true>(scores);
+      finishScores<0>(scores, next);
+      shared_.turns[0].arrive();
+      shared_.value_channel.release(tiles_);
+      weigh(scores, rows, tile, logits);
+      Weights weights;
+      packWeights<T>(weights, scores);
+      shared_.weight_channel.awaitRoom(tiles_);
+      shared_.handed[0][thread_] = bitCast<Packet<16>>(rows.statistics);
+      UNROLL for (int step = 0; step < Shape::keys / 16; ++step) {
+        store<4>(shared_.handed[1 + step][thread_].words, 0, weights[step]);
+      }
+      shared_.weight_channel.signalOf(tiles_).arrive();
+      rows.rescale();
+      startOutputs(rows, weights, tiles_);
+      finishOutputs(rows, shared_.key_channel, tiles_++);
+    }
+  }
+
+  /// With few rows the kernel waits for memory, so it frees a tile as early as it can.
+  FW_DEVICE void follow(Rows& rows, bool rows_are_many) {
+    for (bool has_more = true; has_more;) {
+      has_more = awaitKeys().exists();
+      shared_.key_channel.release(tiles_);
+      awaitValues();
+      shared_.weight_channel.await(tiles_);
+      rows.follow(bitCast<typename Rows::Statistics>(shared_.handed[0][thread_]));
+      Weights weights;
+      UNROLL for (int step = 0; step < Shape::keys / 16; ++step) {
+        load<4>(weights[step], shared_.handed[1 + step][thread_].words, 0);
+      }
+      rows.rescale();
+      pin(rows.outputs);
+      if (has_more && rows_are_many) shared_.turns[0].await(tiles_ + 1);
+      // Not sooner, or the lead could end one more turn before this one is seen.
+      shared_.weight_channel.release(tiles_);
+      startOutputs(rows, weights, tiles_);
+      finishOutputs(rows, shared_.value_channel, tiles_++);
+    }
+  }
+
+  template <class Start>
+  FW_DEVICE void inTurn(const Start& start) {
+    if (takes_turns) shared_.turns[number_].await(tiles_);
+    start();
+    if (takes_turns) shared_.turns[1 - number_].arrive();
+  }
+
+  /// Returns the tile after them.
+  FW_DEVICE KeyTile<Index> awaitKeys() {
+    shared_.key_channel.await(tiles_);
+    if (ThreadsWrite) shareWithEngines();
+    return fromFirstLane(shared_.next_tiles[tiles_ % Shared::count]);
+  }
+
+  FW_DEVICE void awaitValues() {
+    valueChannel().await(tiles_);
+    if (Shared::has_value_channel && ThreadsWrite) shareWithEngines();
+  }
+
+  /// Over these columns of the keys. `Adds` keeps what is there.
+  template <int From = 0, int To = Shape::depth, bool Adds = false>
+  FW_DEVICE void startScores(Scores& scores) const {
+    using Queries = typename Shared::Queries;
+    const u32 queries = shared_.queries.describe() + Queries::offsetOf(firstRow(), 0);
+    const u32 keys = shared_.keys[tiles_ % Shared::count].describe();
+    beginProducts();
+    UNROLL for (int column = From; column < To; column += 16) {
+      startProduct(scores, queries + Queries::offsetOf(0, column),
+                   keys + Shared::Keys::offsetOf(0, column), Adds || column > From, T(),
+                   ProductWidth<Shape::keys>());
+    }
+    endProducts();
+  }
+
+  template <int Running>
+  FW_DEVICE void finishScores(Scores& scores, KeyTile<Index> next) {
+    awaitProducts<Running>();
+    pin(scores);
+    if (!Shape::is_latent) shared_.key_channel.release(tiles_);
+    if (!next.exists()) shared_.query_channel.release(tasks_);
+  }
+
+  /// Leaves the weights in `scores`, and their values in shared memory.
+  template <class Pieces>
+  FW_DEVICE void weigh(Scores& scores, Rows& rows, KeyTile<Index> tile, const Pieces& logits) {
+    rows.toLogits(scores, tile, 0, logits);
+    rows.weigh(scores);
+    pin(scores);
+    // Without a branch here, ptxas would wait for the running product before the exponentials.
+    if (Shape::parts == 1) awaitValues();
+  }
+
+  FW_DEVICE void startOutputs(Rows& rows, Weights& weights, u32 item) {
+    using Values = typename Shared::Values;
+    constexpr int columns = output_steps % 16 == 0 ? 128 : 64;
+    const u32 values =
+        shared_.values(item).describe() + Values::offsetOf(0, part() * output_steps * 8);
+    pin(rows.outputs);
+    pin(weights);
+    beginProducts();
+    UNROLL for (int step = 0; step < Shape::keys / 16; ++step) {
+      UNROLL for (int column = 0; column < output_steps * 8; column += columns) {
+        addProduct(rows.outputs + column / 8, weights[step],
+                   values + Values::offsetOf(step * 16, column), T(), ProductWidth<columns>());
+      }
+    }
+    endProducts();
+  }
+
+  FW_DEVICE void finishOutputs(Rows& rows, Channel<Shared::count>& used, u32 item) {
+    awaitProducts<0>();
+    pin(rows.outputs);
+    used.release(item);
+  }
+
+  int number_;
+  Shared& shared_ = Shared::get();
+  int thread_ = threadNumber() % u32(group_threads);
+  u32 tasks_ = 0, tiles_ = 0;
+};
+
+/// A block that gets several tasks loads one while it finishes another.
+template <class T, class Index, class Shape, class Dealer>
+class WgmmaAttention {
+ public:
+  FW_DEVICE explicit WgmmaAttention(const Tasks<Index, Shape>& tasks) : tasks_(tasks) {}
+
+  template <class Query, class Key, class Value, class MaskPieces, class LogitPieces, class Store>
+  FW_DEVICE void run(const Sources<Query, Key, Value>& sources, const MaskPieces& mask,
+                     const LogitPieces& logits, const Store& store) const {
+    using Shared = Stages<T, Index, Shape>;
+    constexpr bool by_threads = !is_all_tma<Key> || !(Shape::is_latent || is_all_tma<Value>);
+    // Three groups start with 168 registers each. Two have as many as a thread can.
+    // To convert a wide tile, a producer must have many loads in flight.
+    constexpr bool converts_much = Shape::converts_keys && Shape::parts > 1;
+    constexpr int producer_registers = converts_much ? 120 : by_threads ? 88 : 56;
+    if (threadNumber() == 0) Shared::get().open();
+    Dealer dealer(tasks_, mask.hides_all, &Shared::get(), Shared::get().stretch);
+    Task<Index, Shape> task;
+    // The tiles take the place of the dealer's scratch.
+    shareWithEngines();
+    barrier();
+    const int group = wordFromLane(threadNumber() / group_threads, 0);
+    if (group == 0) {
+      if constexpr (Shared::consumers > 1) lowerRegistersTo<producer_registers>();
+      Producer<T, Index, Shape> producer;
+      NO_UNROLL while (dealer.next(task, false)) producer.run(task, sources, mask);
+      awaitCopies();
+    } else {
+      if constexpr (Shared::consumers > 1) raiseRegistersTo<(3 * 168 - producer_registers) / 2>();
+      Consumer<T, Index, Shape, by_threads> consumer(group - 1);
+      NO_UNROLL while (dealer.next(task, true)) consumer.run(task, logits, store);
+    }
+  }
+
+ private:
+  Tasks<Index, Shape> tasks_;
+};
+
+}  // namespace fw

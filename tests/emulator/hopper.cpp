@@ -1,0 +1,102 @@
+// What TMA and wgmma do with shared memory, after "Tensors" and "Asynchronous Warpgroup Level
+// Matrix Instructions" in the PTX ISA. It is part of the runner, since kernels are not optimized.
+#include <bit>
+#include <cstdint>
+#include <cstring>
+
+extern "C" {
+int emulatedThread();
+char* emulatedDynamicShared();
+}
+
+namespace {
+
+constexpr unsigned row_bytes = 128;
+
+/// As BoxLayout in src/device/argument_holder.h.
+struct Layout {
+  const char* start;
+  uint64_t rows;
+  uint64_t extents[5];
+  uint64_t strides[4];
+};
+
+char* swizzled(unsigned address) {
+  return emulatedDynamicShared() + (address ^ (address / row_bytes % 8 * 16));
+}
+
+uint16_t elementAt(unsigned address) {
+  uint16_t bits = 0;
+  std::memcpy(&bits, swizzled(address), sizeof(bits));
+  return bits;
+}
+
+unsigned startOf(unsigned descriptor) {
+  return descriptor % (1 << 14) * 16;
+}
+
+float widen(uint16_t bits, bool is_bf16) {
+  return is_bf16 ? std::bit_cast<float>(uint32_t{bits} << 16)
+                 : static_cast<float>(std::bit_cast<_Float16>(bits));
+}
+
+}  // namespace
+
+extern "C" {
+#pragma GCC visibility push(default)
+
+/// Returns the bytes of the box.
+int emulatedBox(void* to, const void* packed, const int* at) {
+  Layout layout{};
+  std::memcpy(&layout, packed, sizeof(layout));
+  const auto address = static_cast<unsigned>(static_cast<char*>(to) - emulatedDynamicShared());
+  auto all_bits = reinterpret_cast<uint64_t>(layout.start);
+  for (const uint64_t stride : layout.strides) all_bits |= stride;
+  if (all_bits % 16 != 0 || address % (8 * row_bytes) != 0) __builtin_trap();
+
+  for (unsigned place = 0; place < layout.rows * row_bytes; place += 2) {
+    const uint64_t point[] = {at[0] + place % row_bytes / 2, at[1] + place / row_bytes,
+                              uint64_t(at[2]), uint64_t(at[3]), uint64_t(at[4])};
+    const char* from = layout.start;
+    bool is_inside = true;
+    for (int axis = 0; axis < 5; ++axis) {
+      is_inside = is_inside && point[axis] < layout.extents[axis];
+      from += point[axis] * (axis == 0 ? 2 : layout.strides[axis - 1]);
+    }
+    std::memcpy(swizzled(address + place), is_inside ? from : "\0", 2);
+  }
+  return static_cast<int>(layout.rows * row_bytes);
+}
+
+/// The thread's two rows of the first operand.
+void emulatedRows(uint16_t (*rows)[16], unsigned a) {
+  const unsigned first = emulatedThread() % 128 / 32 * 16 + emulatedThread() % 32 / 4;
+  for (unsigned row = 0; row < 2; ++row) {
+    for (unsigned k = 0; k < 16; ++k)
+      rows[row][k] = elementAt(startOf(a) + (first + row * 8) * row_bytes + k * 2);
+  }
+}
+
+/// With `transposes`, the rows of b in memory are its rows, in chunks of 64 columns.
+void emulatedProduct(float (*sums)[4], int columns, const uint16_t (*a)[16], unsigned b,
+                     bool transposes, bool adds, bool is_bf16) {
+  const unsigned chunk_bytes = startOf(b >> 16);
+  float rows[2][16];
+  for (int i = 0; i < 32; ++i) rows[i / 16][i % 16] = widen(a[i / 16][i % 16], is_bf16);
+  for (int own = 0; own < columns / 4; ++own) {
+    const unsigned column = own / 2 * 8 + emulatedThread() % 4 * 2 + own % 2;
+    float* pair = &sums[own / 2][own % 2];
+    if (!adds) pair[0] = pair[2] = 0;
+    for (unsigned k = 0; k < 16; ++k) {
+      const unsigned offset = transposes
+                                  ? column / 64 * chunk_bytes + k * row_bytes + column % 64 * 2
+                                  : column * row_bytes + k * 2;
+      const float factor = widen(elementAt(startOf(b) + offset), is_bf16);
+      pair[0] += rows[0][k] * factor;
+      pair[2] += rows[1][k] * factor;
+    }
+  }
+}
+
+#pragma GCC visibility pop
+}

@@ -1,0 +1,117 @@
+// Takes the place of runtime/hopper.cuh. It comes after ptx.cuh, and before the element types.
+#define FW_IN_PLACE const
+
+extern "C" {
+// From hopper.cpp.
+int emulatedBox(void* to, const void* layout, const int* at);
+void emulatedRows(unsigned short (*rows)[16], unsigned a);
+void emulatedProduct(float (*sums)[4], int columns, const unsigned short (*a)[16], unsigned b,
+                     bool transposes, bool adds, bool is_bf16);
+}
+
+namespace fw {
+
+struct bf16;
+struct f16;
+
+inline char* swizzledShared() {
+  return dynamicShared();
+}
+inline unsigned sharedAddressOf(const void* pointer) {
+  return static_cast<const char*>(pointer) - dynamicShared();
+}
+inline void joinWarp() {}
+template <int Registers>
+void lowerRegistersTo() {}
+template <int Registers>
+void raiseRegistersTo() {}
+
+/// Copies end at once, so a phase traps unless they had just the bytes that it expected.
+struct Signal {
+  unsigned char parity, warps, arrived;
+  int missing_bytes;
+
+  void open(int count) { *this = {0, static_cast<unsigned char>(count), 0, 0}; }
+  void arrive() {
+    emulatedShuffle(0, 0);
+    if (threadNumber() % 32 != 0 || ++arrived < warps) return;
+    if (missing_bytes != 0) __builtin_trap();
+    parity ^= 1;
+    arrived = 0;
+  }
+  void expectCopies() { awaitCopies(); }
+  void expectBytes(unsigned bytes) { missing_bytes += bytes; }
+  void await(unsigned phase) { emulatedAwaitChange(&parity, phase % 2); }
+};
+inline void shareWithEngines() {}
+
+struct TensorMap {
+  unsigned long long layout[16];
+};
+inline void startBox(void* to, const TensorMap& map, const int (&at)[5], bool, Signal& signal) {
+  signal.missing_bytes -= emulatedBox(to, &map, at);
+}
+
+template <class Registers>
+void pin(Registers&) {}
+
+/// A product reads shared memory and writes its sums only when it is awaited.
+struct Product {
+  float (*sums)[4];
+  int columns;
+  /// The thread's two rows, unless `a` describes them.
+  unsigned short rows[2][16];
+  unsigned a, b;
+  bool has_rows, adds, is_bf16;
+  int group;
+};
+static struct {
+  Product products[48];
+  int first, end, groups;
+} running[384];
+
+inline void beginProducts() {}
+inline void endProducts() {
+  ++running[threadNumber()].groups;
+}
+template <int Running>
+void awaitProducts() {
+  auto& own = running[threadNumber()];
+  for (; own.first < own.end; ++own.first) {
+    Product& product = own.products[own.first % 48];
+    if (product.group >= own.groups - Running) break;
+    if (!product.has_rows) emulatedRows(product.rows, product.a);
+    emulatedProduct(product.sums, product.columns, product.rows, product.b, product.has_rows,
+                    product.adds, product.is_bf16);
+  }
+}
+inline Product& enqueue(const Product& product) {
+  auto& own = running[threadNumber()];
+  if (own.end - own.first == 48) __builtin_trap();
+  Product& queued = own.products[own.end++ % 48] = product;
+  queued.group = own.groups;
+  return queued;
+}
+
+template <int Columns>
+struct ProductWidth {};
+
+template <class T, int Columns>
+void startProduct(float (*sums)[4], unsigned a, unsigned b, bool adds, T, ProductWidth<Columns>) {
+  enqueue({sums, Columns, {}, a, b, false, adds, __is_same(T, bf16)});
+}
+template <class T, int Columns>
+void addProduct(float (*sums)[4], const unsigned (&a)[4], unsigned b, T, ProductWidth<Columns>) {
+  struct Fragment {
+    unsigned pairs[4];
+  };
+  Product& product = enqueue({sums, Columns, {}, 0, b, true, true, __is_same(T, bf16)});
+  withAllLanes(Fragment{{a[0], a[1], a[2], a[3]}}, [&](const auto& lanes, int lane) {
+    for (int row = 0; row < 2; ++row) {
+      for (int k = 0; k < 16; k += 2)
+        memcpy(&product.rows[row][k], &lanes[lane / 4 * 4 + k % 8 / 2].pairs[k / 8 * 2 + row], 4);
+    }
+  });
+}
+
+}  // namespace fw

@@ -1,0 +1,143 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "harness/fixtures.h"
+#include "harness/test_device.h"
+#include "lower/attention.h"
+
+namespace fusewright {
+namespace {
+
+using enum DType;
+using testing::HasSubstr;
+
+class HopperAttention : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (testsOnCpu() || testDevice().info().arch != 90) GTEST_SKIP() << "needs sm_90";
+    options.products = Products::Wgmma;
+  }
+
+  TrialOptions options = closely();
+};
+
+TEST_F(HopperAttention, LoadsByTmaJustWhatKeepsItsRules) {
+  const auto maps_for = [&](int64_t row_stride, int64_t offset) {
+    const Tensor k =
+        viewOf(noise(F16, {40000}), {2, 130, 72}, {row_stride * 130, row_stride, 1}, offset);
+    const Trial trial = agreed(
+        "fusion f(q: f16[2, 70, 72], k: f16[2, 130, 72], v: f16[2, 130, 40]) {\n"
+        "return attention(q, k, v, scale=0.02) }",
+        {noise(F16, {2, 70, 72}), k, noise(F16, {2, 130, 40})}, options);
+    EXPECT_THAT(trial.plan().steps[0].kernel.comment, HasSubstr("wgmma, with"));
+    return trial.plan().steps[0].kernel.tensor_maps.size();
+  };
+  EXPECT_EQ(maps_for(80, 8), 2);
+  EXPECT_EQ(maps_for(76, 0), 1);
+  EXPECT_EQ(maps_for(80, 4), 1);
+  EXPECT_EQ(maps_for(0, 0), 1);
+}
+
+TEST_F(HopperAttention, LoadsWholePagesByTmaButNoNanFromTheTailOfOne) {
+  const auto rows_per_box = [&](int64_t page) {
+    // The first sequence ends 3 tokens into the last page, and the second is empty.
+    const int64_t length = 4 * page + 3;
+    const Tensor cache = tabulate(BF16, {5, page, 2, 72}, [&](int64_t place) {
+      return place / 144 < length ? std::sin(static_cast<double>(place)) : NAN;
+    });
+    const Trial trial = agreed(
+        fmt::format(
+            "fusion f(q: bf16[2, 4, 1, 72], kv: bf16[5, {}, 2, 72], t: i32[2, 6], n: i32[2]) {{\n"
+            "return paged_attention(q, kv, kv[..., 8:], t, n)[0] }}",
+            page),
+        {noise(BF16, {2, 4, 1, 72}), cache,
+         viewOf(tensorOf(I32, {3, 1, 0, 2, 4, 99}), {2, 6}, {0, 1}),
+         tensorOf(I32, {static_cast<double>(length), 0})},
+        options);
+    EXPECT_THAT(elementsOf(trial.outputs()[0]), testing::Each(testing::Not(testing::IsNan())));
+    const auto& maps = trial.plan().steps[0].kernel.tensor_maps;
+    return maps.size() == 2 ? maps[0].rows : 0;
+  };
+  EXPECT_EQ(rows_per_box(48), 16);
+  EXPECT_EQ(rows_per_box(256), 128);
+  EXPECT_EQ(rows_per_box(36), 0);
+}
+
+TEST_F(HopperAttention, ScalesTheScoresInPlaceOfTheKeys) {
+  const Trial trial = agreed(
+      "fusion f(q: f16[2, 9, 64], k: f16[2, 70, 64]) {\n"
+      "return matmul(softmax(matmul(q * 0.1, transpose(k, 1, 2) * 0.2), -1), k) }",
+      {noise(F16, {2, 9, 64}), noise(F16, {2, 70, 64})}, options);
+  EXPECT_EQ(trial.plan().steps[0].kernel.attention->key_vector.tensor_map, 0);
+}
+
+TEST_F(HopperAttention, GivesABlockSeveralTasksOfWhichSomeSeeNothing) {
+  const Trial trial = agreed(
+      "fusion f(q: bf16[5, 300, 40], k: bf16[5, 270, 40]) {\n"
+      "return attention(q, k, k, iota(270) <= unsqueeze(iota(300), 1) - 130, scale=0.02) }",
+      {noise(BF16, {5, 300, 40}), noise(BF16, {5, 270, 40})}, options);
+  EXPECT_LE(trial.plan().steps[0].kernel.blocks.value, testDevice().info().sm_count);
+}
+
+TEST_F(HopperAttention, SharesTheWeightsOfALatentCacheBetweenTwoConsumers) {
+  const Trial trial = agreed(
+      "fusion f(q: bf16[70, 576], kv: bf16[200, 576]) {\n"
+      "y, lse = attention_with_lse(q, kv, kv[:, :512], scale=0.01)\n return y, lse }",
+      {noise(BF16, {70, 576}), noise(BF16, {200, 576})}, options);
+  const AttentionSchedule& schedule = trial.plan().steps[0].kernel.attention->schedule;
+  EXPECT_TRUE(schedule.usesWgmma());
+  EXPECT_EQ(schedule.parts, 2);
+}
+
+// Queries of zeros like all keys equally, so exp(lse) counts the keys that each was shown.
+TEST_F(HopperAttention, VisitsEachKeyOnceHoweverItsTasksAreDealt) {
+  // An emulated GPU has too few SMs to give a sequence several.
+  options.sm_count = 7;
+  const auto dealing_of = [&](int64_t pages, const std::vector<double>& lengths) {
+    const int64_t batch = std::ssize(lengths);
+    const Trial trial = agreed(
+        "fusion f(q: f16[b, 2, 1, 40], kv: f16[1, 100, 1, 40], table: i32[b, p], n: i32[b]) {\n"
+        "y, lse = paged_attention(q, kv, kv, table, n)\n return exp(lse[:, 0]), y }",
+        {tabulate(F16, {batch, 2, 1, 40}, [](int64_t) { return 0; }), noise(F16, {1, 100, 1, 40}),
+         tabulate(I32, {batch, pages}, [](int64_t) { return 0; }), tensorOf(I32, lengths)},
+        options);
+    EXPECT_THAT(elementsOf(trial.outputs()[0]),
+                testing::Pointwise(testing::DoubleNear(0.1), lengths));
+    return trial.plan().steps[0].kernel.attention->schedule.dealing;
+  };
+  EXPECT_EQ(dealing_of(30, {2999}), Dealing::InTurns);
+  EXPECT_EQ(dealing_of(30, {0, 0}), Dealing::EqualShares);
+  EXPECT_EQ(dealing_of(30, {129, 3000}), Dealing::EqualShares);
+  EXPECT_EQ(dealing_of(30, {1300, 0, 1}), Dealing::EqualShares);
+  EXPECT_EQ(dealing_of(4, {130, 400, 0, 130, 7, 256, 399, 130, 1}), Dealing::LongestFirst);
+}
+
+TEST(Attention, SaysWhatWgmmaWouldNeed) {
+  const auto comment = [](int size, const char* arch) {
+    const Fusion fusion = parseFusion(
+        fmt::format("fusion f(q: bf16[900, {}]) {{ return attention(q, q * 2, -q) }}", size));
+    return planOf(fusion, {}, knownDevice(arch)).steps[0].kernel.comment;
+  };
+  EXPECT_THAT(comment(128, "sm_80"), HasSubstr("mma.sync, since wgmma needs sm_90"));
+  EXPECT_THAT(comment(32, "sm_90"), HasSubstr("wgmma needs heads of more than 32"));
+  EXPECT_THAT(comment(320, "sm_90"), HasSubstr("wgmma needs values of at most 256"));
+}
+
+TEST(Attention, JudgesAWholeTileByItsEndsIfItsMaskComparesPositions) {
+  const auto judges = [](const std::string& mask) {
+    const Plan plan = planOf(
+        "fusion f(q: bf16[900, 64], shown: bool[900], n: i64[1]) {\n"
+        "i = unsqueeze(iota(900), 1)\n j = iota(900)\n return attention(q, q, q, " +
+        mask + ") }");
+    const AttentionPieces& pieces = *plan.steps[0].kernel.attention;
+    return std::pair(pieces.hides_all.result >= 0, pieces.shows_all.result >= 0);
+  };
+  EXPECT_EQ(judges("(j <= i) & (i - j < 100)"), std::pair(true, true));
+  EXPECT_EQ(judges("j < n"), std::pair(true, true));
+  EXPECT_EQ(judges("(j <= i) & shown"), std::pair(true, false));
+  EXPECT_EQ(judges("j * j < i"), std::pair(false, false));
+}
+
+}  // namespace
+}  // namespace fusewright
