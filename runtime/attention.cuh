@@ -4,22 +4,22 @@
 // of a product, and a thread has two neighbouring columns of every 8, in two rows that are 8 apart.
 namespace fw {
 
+template <class T>
+FW_DEVICE T fromLane(T value, int lane) {
+  u32 words[sizeof(T) / 4];
+  memcpy(words, &value, sizeof(T));
+  UNROLL for (u32& word : words) word = wordFromLane(word, lane);
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
 // The generated pieces. All take the batch first, and get only rows and keys that exist.
 
 /// The checked indices that a gathered row's place follows from, such as its page.
 template <class Index, int Count>
 struct Picks {
-  Index at[Count > 0 ? Count : 1];
-
-  FW_DEVICE Picks fromLane(int lane) const {
-    u32 words[sizeof(at) / 4];
-    memcpy(words, at, sizeof(at));
-    UNROLL for (int i = 0; i < Count * sizeof(Index) / 4; ++i) words[i] =
-        wordFromLane(words[i], lane);
-    Picks theirs;
-    memcpy(theirs.at, words, sizeof(at));
-    return theirs;
-  }
+  static constexpr bool is_empty = Count == 0;
+  Index at[Count + is_empty];
 };
 /// `pick(batch, row)` gives those, and may start the row on its way to L2. `load(batch, row,
 /// picks)` gives a function of a vector's number, whether it is wanted, and its place. That writes
@@ -43,11 +43,19 @@ struct Mask {
   HidesAll hides_all;
   ShowsAll shows_all;
 };
-/// Of a row, a key and their score. `visible` is only for a key that the mask shows.
+/// Of a row, a key and their score. `visible` is only for a key that the mask shows, and leaves out
+/// a last factor, which the exponential then gets for free.
 template <class Any, class Visible>
 struct Logits {
   Any any;
   Visible visible;
+  f32 factor;
+
+  /// The factor must keep the order of the logits, and stay a normal number times log2(e).
+  FW_DEVICE bool usesVisible(bool is_plain) const {
+    return is_plain && factor > 1e-30f && factor < 1e30f;
+  }
+  FW_DEVICE f32 scaleOf(bool is_plain) const { return usesVisible(is_plain) ? factor : 1; }
 };
 template <class... Pieces>
 ByThreads(Pieces...) -> ByThreads<Pieces...>;
@@ -55,8 +63,8 @@ template <class... Pieces>
 Sources(Pieces...) -> Sources<Pieces...>;
 template <class... Pieces>
 Mask(Pieces...) -> Mask<Pieces...>;
-template <class... Pieces>
-Logits(Pieces...) -> Logits<Pieces...>;
+template <class Any, class Visible>
+Logits(Any, Visible, f32) -> Logits<Any, Visible>;
 
 template <class Piece>
 constexpr bool is_given = true;
@@ -262,9 +270,10 @@ struct TileRows {
   FW_DEVICE void load(Tile& tile, const Source& source, const Picked& picks) const {
     constexpr int passes = (Tile::rows - 1) / rows_per_pass + 1;
     // No load could be moved ahead of a shuffle.
-    Picked shared[passes];
+    Picked shared[passes] = {};
     UNROLL for (int pass = 0; pass < passes; ++pass) {
-      shared[pass] = picks.fromLane(pass * rows_per_warp + thread % 32 / sharing);
+      if constexpr (!Picked::is_empty)
+        shared[pass] = fromLane(picks, pass * rows_per_warp + thread % 32 / sharing);
     }
     const int own = thread % sharing;
     UNROLL for (int pass = 0; pass < passes; ++pass) {
@@ -331,7 +340,7 @@ class RunningRows {
   template <int KeySteps, class Pieces>
   FW_DEVICE void toLogits(f32 (&scores)[KeySteps][4], KeyTile<Index> tile, int start,
                           const Pieces& logits) const {
-    if (tile.is_plain) {
+    if (logits.usesVisible(tile.is_plain)) {
       return replaceEach(scores, start, [&](Index row, int place, f32 score) {
         return logits.visible(task_.batch, row, tile.first_key + place, score);
       });
@@ -342,32 +351,36 @@ class RunningRows {
     });
   }
 
-  /// Turns logits into weights. The outputs must be rescaled before they take those.
+  /// Turns logits, which still lack `scale`, into weights. The outputs must be rescaled before they
+  /// take those.
   template <int KeySteps>
-  FW_DEVICE void weigh(f32 (&logits)[KeySteps][4]) {
+  FW_DEVICE void weigh(f32 (&logits)[KeySteps][4], f32 scale) {
     f32 shifts[2];
     UNROLL for (int row = 0; row < 2; ++row) {
-      f32 maxima[2] = {statistics.max[row], statistics.max[row]};
-      UNROLL for (int step = 0; step < KeySteps; ++step) {
+      f32 maxima[2] = {logits[0][2 * row], logits[0][2 * row + 1]};
+      UNROLL for (int step = 1; step < KeySteps; ++step) {
         UNROLL for (int own = 0; own < 2; ++own) {
           maxima[own] = maximum(maxima[own], logits[step][2 * row + own]);
         }
       }
-      f32 max = maximum(maxima[0], maxima[1]);
+      f32 max = maximum(maximum(maxima[0], maxima[1]) * scale, statistics.max[row]);
       max = maximum(max, floatFromPartner(max, 1));
       shifts[row] = raise(row, maximum(max, floatFromPartner(max, 2)));
     }
     // One multiply-add shifts and scales a logit, but the scaled shift is rounded first.
     if (anyInWarp(maximum(fabsf(shifts[0]), fabsf(shifts[1])) > max_scaled_shift)) {
       UNROLL for (int own = 0; own < 4; ++own) {
-        UNROLL for (int step = 0; step < KeySteps; ++step) logits[step][own] -= shifts[own / 2];
+        UNROLL for (int step = 0; step < KeySteps; ++step) logits[step][own] =
+            logits[step][own] * scale - shifts[own / 2];
       }
       shifts[0] = shifts[1] = 0;
+      scale = 1;
     }
     f32 sums[4] = {};
     UNROLL for (int step = 0; step < KeySteps; ++step) {
       UNROLL for (int own = 0; own < 4; ++own) {
-        const f32 weight = fastExp2(fmaf(logits[step][own], log2_e, shifts[own / 2] * -log2_e));
+        const f32 weight =
+            fastExp2(fmaf(logits[step][own], scale * log2_e, shifts[own / 2] * -log2_e));
         sums[own] = step == 0 ? weight : sums[own] + weight;
         logits[step][own] = weight;
       }
@@ -414,7 +427,7 @@ class RunningRows {
 
  private:
   static constexpr f32 log2_e = 1.442695041f;
-  /// Up to here, rounding a scaled shift changes a weight by less than 2^-17 of it.
+  /// Up to here, rounding a scaled shift changes a weight by less than 2^-15 of it.
   static constexpr f32 max_scaled_shift = 128;
 
   template <int KeySteps, class Logit>

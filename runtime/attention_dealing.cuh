@@ -5,8 +5,8 @@
 // and block of rows.
 namespace fw {
 
-/// What EqualShares gives a block. It stays in shared memory, since consumers have no registers to
-/// spare.
+/// A block's work, of which LongestFirst needs only the start. It stays in shared memory, since
+/// consumers have no registers to spare.
 struct Stretch {
   struct Place {
     u32 unit, tile;
@@ -62,7 +62,7 @@ class LongestFirst {
  public:
   template <class Test>
   FW_DEVICE LongestFirst(const Tasks<Index, Shape>& tasks, const Test& hides_all, void* scratch,
-                         Stretch&)
+                         Stretch& stretch)
       : task_(tasks[blockNumber()]) {
     u32* orders = static_cast<u32*>(scratch);
     const int batches = tasks.batches;
@@ -73,10 +73,10 @@ class LongestFirst {
     for (int own = threadNumber(); own < batches; own += Shape::threads) {
       int longer = 0;
       for (int other = 0; other < batches; ++other) longer += orders[other] > orders[own];
-      if (longer == task_.batch) orders[batches] = own;
+      if (longer == task_.batch) stretch.start.unit = own;
     }
     barrier();
-    task_.batch = orders[batches];
+    task_.batch = stretch.start.unit;
   }
 
   FW_DEVICE bool next(Task<Index, Shape>& task, bool with_idle) {

@@ -1,8 +1,8 @@
 // The ways in which the producer of the wgmma skeleton fills a tile.
 //
 // Its threads make a loader together, which finds the rows a tile ahead of their loads.
-// `load<From, To>(tile, source, signal)` then starts on those chunks, and makes the signal expect
-// them.
+// `load<From, To>(tile, source, signal)` then starts on those chunks, and tells the signal of TMA's
+// bytes.
 namespace fw {
 
 constexpr int group_threads = 128;
@@ -71,9 +71,8 @@ struct ThreadLoader {
   Picked picks;
 
   template <int From, int To, class Tile, class Source>
-  FW_DEVICE void load(Tile& tile, const Source& source, Signal& signal) const {
+  FW_DEVICE void load(Tile& tile, const Source& source, Signal&) const {
     rows.template load<From * 8, To * 8>(tile, source, picks);
-    signal.expectCopies();
   }
 };
 template <class Rows, class... Pieces>

@@ -51,7 +51,7 @@ class MmaAttention {
       }
       if (hasRows()) {
         if (parts > 1) collect(weights);
-        rows_.weigh(weights);
+        rows_.weigh(weights, logits.scaleOf(tile.is_plain));
         rows_.rescale();
         multiplyValues(weights);
       }

@@ -8,19 +8,21 @@
 // next tile's softmax. So a tile's high columns are free first, and are loaded on their own.
 namespace fw {
 
-/// Hands a ring of buffers from those who fill them to those who use them. Both count the items.
+/// Hands a ring of buffers from a group that fills them to groups that use them. All count the
+/// items.
 template <int Stages>
 struct Channel {
   Signal filled[Stages], freed[Stages];
 
-  FW_DEVICE void open(int users) {
-    for (Signal& signal : filled) signal.open(group_warps);
-    for (Signal& signal : freed) signal.open(users * group_warps);
+  /// These count the arrivals for an item.
+  FW_DEVICE void open(int to_fill, int to_free) {
+    for (Signal& signal : filled) signal.open(to_fill);
+    for (Signal& signal : freed) signal.open(to_free);
   }
-  FW_DEVICE void awaitRoom(u32 item) { freed[item % Stages].await(item / Stages + 1); }
-  FW_DEVICE Signal& signalOf(u32 item) { return filled[item % Stages]; }
-  FW_DEVICE void await(u32 item) { signalOf(item).await(item / Stages); }
-  FW_DEVICE void release(u32 item) { freed[item % Stages].arrive(); }
+  FW_DEVICE Signal& filling(u32 item) { return filled[item % Stages]; }
+  FW_DEVICE Signal& freeing(u32 item) { return freed[item % Stages]; }
+  FW_DEVICE void awaitRoom(u32 item) { freeing(item).await(item / Stages + 1); }
+  FW_DEVICE void await(u32 item) { filling(item).await(item / Stages); }
 };
 
 /// A block's shared memory, as src/schedule/attention.cpp counts it.
@@ -37,15 +39,17 @@ struct Stages {
                                                      : 0;
   static constexpr bool has_value_channel = !Shape::is_latent || Shape::parts > 1;
 
-  Queries queries;
+  Queries queries[Shape::query_stages];
   Keys keys[count];
   char value_bytes[Shape::is_latent ? 16 : count * sizeof(Values)];
-  /// What each thread of the lead tells its twin: its statistics and its weights.
-  Packet<16> handed[Shape::parts > 1 ? 1 + Shape::keys / 16 : 1]
-                   [Shape::parts > 1 ? group_threads : 1];
+  /// What each thread of the lead tells its twin: its statistics, its weights, and if more follow.
+  static constexpr int twins = Shape::parts > 1 ? group_threads : 1;
+  Packet<16> handed[Shape::parts > 1 ? 1 + Shape::keys / 16 : 1][twins];
+  bool has_more[twins];
   /// The queries come with a task's first tile, and each tile of keys with the next.
-  KeyTile<Index> first_tile, next_tiles[count];
-  Channel<1> query_channel, weight_channel;
+  KeyTile<Index> first_tiles[Shape::query_stages], next_tiles[count], no_tile;
+  Channel<Shape::query_stages> query_channel;
+  Channel<1> weight_channel;
   Channel<count> key_channel, value_channel;
   Signal turns[2];
   Stretch stretch;
@@ -55,16 +59,21 @@ struct Stages {
     void* first = Shape::is_latent ? static_cast<void*>(keys) : value_bytes;
     return static_cast<Values*>(first)[item % count];
   }
-  FW_DEVICE void open() {
-    query_channel.open(consumers);
-    weight_channel.open(1);
-    key_channel.open(consumers);
-    value_channel.open(consumers);
+  /// Mostly one lane arrives for its warp. For the weights each does, since compute-sanitizer
+  /// orders only the plain accesses of the lane that arrives.
+  FW_DEVICE void open(bool threads_write) {
+    const int to_load = group_warps + (threads_write ? group_threads : 0);
+    query_channel.open(group_warps + group_threads, consumers * group_warps);
+    weight_channel.open(group_threads, group_threads);
+    key_channel.open(to_load, consumers / Shape::parts * group_warps);
+    value_channel.open(to_load, consumers * group_warps);
+    no_tile = {};
     for (Signal& turn : turns) turn.open(group_warps);
   }
 };
 
-template <class T, class Index, class Shape>
+/// `ThreadsWrite` says that threads, and not only TMA, may write the keys or the values.
+template <class T, class Index, class Shape, bool ThreadsWrite>
 class Producer {
  public:
   template <class SourcePieces, class MaskPieces>
@@ -74,21 +83,25 @@ class Producer {
     KeyTile<Index> tile = finder.next();
     sendQueries(task, tile, sources.query);
     if (!tile.exists()) return;
-    auto next_keys = loaderOf(rowsOf<Keys>(task, tile), sources.key);
-    auto next_values = loaderOf(rowsOf<Values>(task, tile), sources.value);
+    auto keys = loaderOf(rowsOf<Keys>(task, tile), sources.key);
+    auto values = loaderOf(rowsOf<Values>(task, tile), sources.value);
     for (; tile.exists(); ++tiles_) {
-      const auto keys = next_keys;
-      const auto values = next_values;
-      tile = finder.next();
-      if (tile.exists()) {
-        next_keys = loaderOf(rowsOf<Keys>(task, tile), sources.key);
-        next_values = loaderOf(rowsOf<Values>(task, tile), sources.value);
-      }
-      sendKeys(keys, sources.key, tile);
-      if constexpr (!Shape::is_latent) {
+      const u32 stage = tiles_ % Shared::count;
+      const KeyTile<Index> next = finder.next();
+      fill<Shared::low_chunks>(shared_.keys[stage], shared_.key_channel, tiles_, keys, sources.key);
+      // Here, and with no branch, the wait for its picks overlaps that for the loads.
+      const auto next_keys = loaderOf(rowsOf<Keys>(task, next.exists() ? next : tile), sources.key);
+      if (thread_ == 0) shared_.next_tiles[stage] = next;
+      send<ThreadsWrite>(shared_.key_channel.filling(tiles_));
+      if constexpr (Shape::parts > 1)
+        fill<0, Shared::low_chunks>(shared_.keys[stage], shared_.value_channel, tiles_, keys,
+                                    sources.key);
+      else if constexpr (!Shape::is_latent)
         fill(shared_.values(tiles_), shared_.value_channel, tiles_, values, sources.value);
-        shared_.value_channel.signalOf(tiles_).arrive();
-      }
+      values = loaderOf(rowsOf<Values>(task, next.exists() ? next : tile), sources.value);
+      if (Shared::has_value_channel) send<ThreadsWrite>(shared_.value_channel.filling(tiles_));
+      keys = next_keys;
+      tile = next;
     }
   }
 
@@ -107,27 +120,21 @@ class Producer {
   template <class Source>
   FW_DEVICE void sendQueries(const Task<Index, Shape>& task, KeyTile<Index> first_tile,
                              const Source& source) {
+    const u32 stage = tasks_ % Shape::query_stages;
     if (first_tile.exists()) {
       const Rows<typename Shared::Queries> rows{thread_, task.batch, task.first_row, task.rows};
-      fill(shared_.queries, shared_.query_channel, tasks_, loaderOf(rows, source), source);
+      fill(shared_.queries[stage], shared_.query_channel, tasks_, loaderOf(rows, source), source);
     } else {
       shared_.query_channel.awaitRoom(tasks_);
     }
-    if (thread_ == 0) shared_.first_tile = first_tile;
-    shared_.query_channel.signalOf(tasks_++).arrive();
+    if (thread_ == 0) shared_.first_tiles[stage] = first_tile;
+    send<true>(shared_.query_channel.filling(tasks_++));
   }
 
-  template <class Loader, class Source>
-  FW_DEVICE void sendKeys(const Loader& loader, const Source& source, KeyTile<Index> next) {
-    const u32 stage = tiles_ % Shared::count;
-    fill<Shared::low_chunks>(shared_.keys[stage], shared_.key_channel, tiles_, loader, source);
-    if (thread_ == 0) shared_.next_tiles[stage] = next;
-    shared_.key_channel.signalOf(tiles_).arrive();
-    if constexpr (Shape::parts > 1) {
-      fill<0, Shared::low_chunks>(shared_.keys[stage], shared_.value_channel, tiles_, loader,
-                                  source);
-      shared_.value_channel.signalOf(tiles_).arrive();
-    }
+  template <bool MayHaveCopied>
+  FW_DEVICE static void send(Signal& filling) {
+    if (MayHaveCopied) filling.arriveAfterCopies();
+    filling.arrive();
   }
 
   /// The chunks from `From` up to `To`, or to the last.
@@ -135,7 +142,7 @@ class Producer {
   FW_DEVICE static void fill(Tile& tile, Ring& channel, u32 item, const Loader& loader,
                              const Source& source) {
     channel.awaitRoom(item);
-    loader.template load<From, (To > 0 ? To : Tile::chunks)>(tile, source, channel.signalOf(item));
+    loader.template load<From, (To > 0 ? To : Tile::chunks)>(tile, source, channel.filling(item));
   }
 
   Shared& shared_ = Shared::get();
@@ -144,7 +151,6 @@ class Producer {
   u32 tasks_ = 0, tiles_ = 0;
 };
 
-/// `ThreadsWrite` says that threads, and not only TMA, write the keys and values.
 template <class T, class Index, class Shape, bool ThreadsWrite>
 class Consumer {
  public:
@@ -179,24 +185,30 @@ class Consumer {
     return Shared::has_value_channel ? shared_.value_channel : shared_.key_channel;
   }
 
-  /// Tells the compiler that all lanes take the same branches.
-  FW_DEVICE static KeyTile<Index> fromFirstLane(KeyTile<Index> tile) {
-    return {anyInWarp(tile.exists()) ? tile.first_key : -1, anyInWarp(tile.is_plain)};
+  /// Only the lane that arrives for its warp reads it. The votes tell the compiler that all lanes
+  /// take the same branches.
+  FW_DEVICE KeyTile<Index> read(const KeyTile<Index>& shared) const {
+    // With a branch here, ptxas would keep the products' descriptors out of its uniform registers.
+    const KeyTile<Index> tile = *(thread_ % 32 == 0 ? &shared : &shared_.no_tile);
+    const Index first_key = fromLane(tile.first_key, 0);
+    return {anyInWarp(tile.exists()) ? first_key : -1, anyInWarp(tile.is_plain)};
   }
 
   template <class Pieces>
   FW_DEVICE void attend(const Task<Index, Shape>& task, Rows& rows, const Pieces& logits) {
     shared_.query_channel.await(tasks_);
     shareWithEngines();
-    const KeyTile<Index> tile = fromFirstLane(shared_.first_tile);
-    if (!tile.exists() || follows()) shared_.query_channel.release(tasks_);
+    const KeyTile<Index> tile = read(shared_.first_tiles[tasks_ % Shape::query_stages]);
+    if (!tile.exists() || follows()) shared_.query_channel.freeing(tasks_).arrive();
     if (tile.exists()) {
+      // With few rows the kernel waits for memory, so it frees a tile as early as it can.
+      const bool defers = task.rows > 32;
       if constexpr (Shape::parts == 1)
         overlap(rows, tile, logits);
       else if (follows())
-        follow(rows, task.rows > 32);
+        follow(rows, defers);
       else
-        lead(rows, tile, logits);
+        lead(rows, tile, logits, defers);
     }
     ++tasks_;
   }
@@ -232,7 +244,8 @@ class Consumer {
   }
 
   template <class Pieces>
-  FW_DEVICE void lead(Rows& rows, KeyTile<Index> tile, const Pieces& logits) {
+  FW_DEVICE void lead(Rows& rows, KeyTile<Index> tile, const Pieces& logits, bool defers) {
+    bool is_awaited = false;
     constexpr int low_columns = Shared::low_chunks * 64;
     for (KeyTile<Index> next; tile.exists(); tile = next) {
       next = awaitKeys();
@@ -241,8 +254,9 @@ class Consumer {
       awaitValues();
       startScores<0, low_columns, true>(scores);
       finishScores<0>(scores, next);
-      shared_.turns[0].arrive();
-      shared_.value_channel.release(tiles_);
+      if (is_awaited) shared_.turns[0].arrive();
+      is_awaited = defers;
+      shared_.value_channel.freeing(tiles_).arrive();
       weigh(scores, rows, tile, logits);
       Weights weights;
       packWeights<T>(weights, scores);
@@ -251,20 +265,20 @@ class Consumer {
       UNROLL for (int step = 0; step < Shape::keys / 16; ++step) {
         store<4>(shared_.handed[1 + step][thread_].words, 0, weights[step]);
       }
-      shared_.weight_channel.signalOf(tiles_).arrive();
+      shared_.has_more[thread_] = next.exists();
+      shared_.weight_channel.filling(tiles_).arriveAlone();
       rows.rescale();
       startOutputs(rows, weights, tiles_);
       finishOutputs(rows, shared_.key_channel, tiles_++);
     }
   }
 
-  /// With few rows the kernel waits for memory, so it frees a tile as early as it can.
-  FW_DEVICE void follow(Rows& rows, bool rows_are_many) {
+  /// If it `defers`, its product waits until the lead has the next tile's scores.
+  FW_DEVICE void follow(Rows& rows, bool defers) {
     for (bool has_more = true; has_more;) {
-      has_more = awaitKeys().exists();
-      shared_.key_channel.release(tiles_);
       awaitValues();
       shared_.weight_channel.await(tiles_);
+      has_more = anyInWarp(shared_.has_more[thread_]);
       rows.follow(bitCast<typename Rows::Statistics>(shared_.handed[0][thread_]));
       Weights weights;
       UNROLL for (int step = 0; step < Shape::keys / 16; ++step) {
@@ -272,9 +286,9 @@ class Consumer {
       }
       rows.rescale();
       pin(rows.outputs);
-      if (has_more && rows_are_many) shared_.turns[0].await(tiles_ + 1);
+      if (has_more && defers) shared_.turns[0].await(turns_++);
       // Not sooner, or the lead could end one more turn before this one is seen.
-      shared_.weight_channel.release(tiles_);
+      shared_.weight_channel.freeing(tiles_).arriveAlone();
       startOutputs(rows, weights, tiles_);
       finishOutputs(rows, shared_.value_channel, tiles_++);
     }
@@ -291,7 +305,7 @@ class Consumer {
   FW_DEVICE KeyTile<Index> awaitKeys() {
     shared_.key_channel.await(tiles_);
     if (ThreadsWrite) shareWithEngines();
-    return fromFirstLane(shared_.next_tiles[tiles_ % Shared::count]);
+    return read(shared_.next_tiles[tiles_ % Shared::count]);
   }
 
   FW_DEVICE void awaitValues() {
@@ -303,7 +317,8 @@ class Consumer {
   template <int From = 0, int To = Shape::depth, bool Adds = false>
   FW_DEVICE void startScores(Scores& scores) const {
     using Queries = typename Shared::Queries;
-    const u32 queries = shared_.queries.describe() + Queries::offsetOf(firstRow(), 0);
+    const u32 queries =
+        shared_.queries[tasks_ % Shape::query_stages].describe() + Queries::offsetOf(firstRow(), 0);
     const u32 keys = shared_.keys[tiles_ % Shared::count].describe();
     beginProducts();
     UNROLL for (int column = From; column < To; column += 16) {
@@ -318,15 +333,15 @@ class Consumer {
   FW_DEVICE void finishScores(Scores& scores, KeyTile<Index> next) {
     awaitProducts<Running>();
     pin(scores);
-    if (!Shape::is_latent) shared_.key_channel.release(tiles_);
-    if (!next.exists()) shared_.query_channel.release(tasks_);
+    if (!Shape::is_latent) shared_.key_channel.freeing(tiles_).arrive();
+    if (!next.exists()) shared_.query_channel.freeing(tasks_).arrive();
   }
 
   /// Leaves the weights in `scores`, and their values in shared memory.
   template <class Pieces>
   FW_DEVICE void weigh(Scores& scores, Rows& rows, KeyTile<Index> tile, const Pieces& logits) {
     rows.toLogits(scores, tile, 0, logits);
-    rows.weigh(scores);
+    rows.weigh(scores, logits.scaleOf(tile.is_plain));
     pin(scores);
     // Without a branch here, ptxas would wait for the running product before the exponentials.
     if (Shape::parts == 1) awaitValues();
@@ -352,13 +367,13 @@ class Consumer {
   FW_DEVICE void finishOutputs(Rows& rows, Channel<Shared::count>& used, u32 item) {
     awaitProducts<0>();
     pin(rows.outputs);
-    used.release(item);
+    used.freeing(item).arrive();
   }
 
   int number_;
   Shared& shared_ = Shared::get();
-  int thread_ = threadNumber() % u32(group_threads);
-  u32 tasks_ = 0, tiles_ = 0;
+  u32 thread_ = threadNumber() % u32(group_threads);
+  u32 tasks_ = 0, tiles_ = 0, turns_ = 0;
 };
 
 /// A block that gets several tasks loads one while it finishes another.
@@ -376,7 +391,7 @@ class WgmmaAttention {
     // To convert a wide tile, a producer must have many loads in flight.
     constexpr bool converts_much = Shape::converts_keys && Shape::parts > 1;
     constexpr int producer_registers = converts_much ? 120 : by_threads ? 88 : 56;
-    if (threadNumber() == 0) Shared::get().open();
+    if (threadNumber() == 0) Shared::get().open(by_threads);
     Dealer dealer(tasks_, mask.hides_all, &Shared::get(), Shared::get().stretch);
     Task<Index, Shape> task;
     // The tiles take the place of the dealer's scratch.
@@ -385,7 +400,7 @@ class WgmmaAttention {
     const int group = wordFromLane(threadNumber() / group_threads, 0);
     if (group == 0) {
       if constexpr (Shared::consumers > 1) lowerRegistersTo<producer_registers>();
-      Producer<T, Index, Shape> producer;
+      Producer<T, Index, Shape, by_threads> producer;
       NO_UNROLL while (dealer.next(task, false)) producer.run(task, sources, mask);
       awaitCopies();
     } else {

@@ -12,11 +12,6 @@ FW_DEVICE u32 sharedAddressOf(const void* pointer) {
   return __cvta_generic_to_shared(pointer);
 }
 
-/// After lanes have gone different ways. Without it ptxas may doubt that they are together again.
-FW_DEVICE void joinWarp() {
-  __syncwarp();
-}
-
 template <int Registers>
 FW_DEVICE void lowerRegistersTo() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" : : "n"(Registers));
@@ -26,18 +21,19 @@ FW_DEVICE void raiseRegistersTo() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(Registers));
 }
 
-/// A barrier in shared memory. A phase ends when so many warps have arrived, and all the copies
-/// that it expects.
+/// A barrier in shared memory. A phase ends after so many arrivals, and all the bytes that it
+/// expects.
 struct Signal {
   u64 state;
 
   /// One thread opens it, before `shareWithEngines` and a barrier.
-  FW_DEVICE void open(int warps) {
+  FW_DEVICE void open(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
                  :
-                 : "r"(sharedAddressOf(this)), "r"(warps)
+                 : "r"(sharedAddressOf(this)), "r"(arrivals)
                  : "memory");
   }
+  /// Once for the whole warp.
   FW_DEVICE void arrive() {
     joinWarp();
     asm volatile("{ .reg .pred p; elect.sync _|p, ~0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
@@ -45,9 +41,15 @@ struct Signal {
                  : "r"(sharedAddressOf(this))
                  : "memory");
   }
-  /// All that this thread has started with `startCopy`.
-  FW_DEVICE void expectCopies() {
-    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];"
+  FW_DEVICE void arriveAlone() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];"
+                 :
+                 : "r"(sharedAddressOf(this))
+                 : "memory");
+  }
+  /// This thread arrives once more, when all that it has started with `startCopy` is there.
+  FW_DEVICE void arriveAfterCopies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
                  :
                  : "r"(sharedAddressOf(this))
                  : "memory");

@@ -37,6 +37,10 @@ FW_DEVICE bool anyOf(bool condition) {
       : "memory");
   return any != 0;
 }
+/// After lanes have gone different ways. Without it ptxas may doubt that they are together again.
+FW_DEVICE void joinWarp() {
+  __syncwarp();
+}
 FW_DEVICE bool anyInWarp(bool condition) {
   return __any_sync(~0u, condition);
 }

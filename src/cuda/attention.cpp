@@ -40,20 +40,31 @@ class AttentionEmitter {
     writeStores();
     out_.blankLine();
     writeShape();
-    const auto count = [&](const Loop& loop) { return out_.index(loop.count).text; };
-    out_.line("const Tasks<Index, Shape> tasks{{{}, {}, {}, {}}};", count(pieces_.batch),
+    out_.line("using Count = {};", kernel_.index_bits == 64 && countsAreSmall() ? "i32" : "Index");
+    const auto count = [&](const Loop& loop) {
+      return fmt::format("Count({})", out_.index(loop.count).text);
+    };
+    out_.line("const Tasks<Count, Shape> tasks{{{}, {}, {}, {}}};", count(pieces_.batch),
               count(pieces_.row), count(pieces_.key), count(pieces_.split));
     if (schedule_.usesWgmma())
-      out_.line("WgmmaAttention<{}, Index, Shape, {}<Index, Shape>>(tasks).run(", type_,
+      out_.line("WgmmaAttention<{}, Count, Shape, {}<Count, Shape>>(tasks).run(", type_,
                 dealerName(schedule_.dealing));
     else
-      out_.line("MmaAttention<{}, Index, Shape>(tasks).run(", type_);
+      out_.line("MmaAttention<{}, Count, Shape>(tasks).run(", type_);
     out_.line("    {}, {},", sources, mask);
     out_.line("    {}, storeRow);", logits);
   }
 
  private:
   using Statements = llvm::ArrayRef<Statement>;
+
+  /// Then the skeleton needs no 64 bits, even if the offsets in a large cache do.
+  bool countsAreSmall() const {
+    constexpr double limit = 1 << 28;
+    const auto most = [](const Loop& loop) { return static_cast<double>(loop.count.highest()); };
+    const double tasks = most(pieces_.batch) * most(pieces_.split) * most(pieces_.group);
+    return std::max({most(pieces_.key), most(pieces_.row), tasks}) < limit;
+  }
 
   Statements statementsOf(const Piece& piece) const {
     return Statements(kernel_.statements).slice(piece.first, piece.count);
@@ -77,8 +88,8 @@ class AttentionEmitter {
               pieces_.is_latent);
     out_.line("enum {{ parts = {}, stages = {}, run = {}, masks_rows = {} }};", schedule_.parts,
               schedule_.stages, schedule_.tiles_per_run, pieces_.masks_rows);
-    out_.line("enum {{ threads = {}, converts_keys = {} }};", schedule_.threads,
-              converts(pieces_.key_vector));
+    out_.line("enum {{ threads = {}, query_stages = {}, converts_keys = {} }};", schedule_.threads,
+              schedule_.query_stages, converts(pieces_.key_vector));
     out_.close(";");
   }
 
@@ -107,7 +118,11 @@ class AttentionEmitter {
     const char* any = writeFunction("logitOf", "Index key, f32 score", pieces_.logit);
     const char* visible =
         writeFunction("visibleLogitOf", "Index key, f32 score", pieces_.visible_logit);
-    return fmt::format("Logits{{{}, {}}}", any, pieces_.visible_logit.result < 0 ? any : visible);
+    const bool has_factor = pieces_.last_factor.result >= 0;
+    writeFunction("lastFactor", "Index key, f32 score", pieces_.last_factor);
+    return fmt::format("Logits{{{}, {}, {}}}", any,
+                       pieces_.visible_logit.result < 0 ? any : visible,
+                       has_factor ? "lastFactor(0, 0, 0, 0)" : "1.0f");
   }
 
   std::string writeSource(const char* name, const Piece& piece, const Loop& rows,

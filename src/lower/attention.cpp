@@ -49,6 +49,7 @@ class AttentionLowering {
     if (!pieces_.is_latent) pieces_.value_vector = lowerKeys(mapped_.value, in_width);
     pieces_.logit = lower(mapped_.logit, in_rows);
     if (mapped_.hidden >= 0) lowerMask(in_rows);
+    if (!kernel_.isForCpu()) lowerVisibleLogit(in_rows);
     lowerStores(in_width);
     kernel_.blocks = pieces_.batch.count * pieces_.split.count *
                      ceilDiv(pieces_.group.count, pieces_.schedule.groups);
@@ -108,7 +109,20 @@ class AttentionLowering {
     };
     pieces_.hides_all = lower_any(summary_.hides_all);
     pieces_.shows_all = lower_any(summary_.shows_all);
-    pieces_.visible_logit = lower_any(summary_.visible_logit);
+  }
+
+  void lowerVisibleLogit(const Lanes& in_rows) {
+    int id = summary_.visible_logit >= 0 ? summary_.visible_logit : mapped_.logit;
+    const std::vector<Operation>& operations = mapped_.space.operations;
+    const Operation& last = operations[id];
+    if (last.kind == Kind::Elementwise && last.op == Op::Mul) {
+      const auto is_shared = [&](int side) { return operations[last.operands[side]].axes == 0; };
+      if (is_shared(0) != is_shared(1)) {
+        pieces_.last_factor = lower(last.operands[is_shared(0) ? 0 : 1], in_rows);
+        id = last.operands[is_shared(0) ? 1 : 0];
+      }
+    }
+    if (id != mapped_.logit) pieces_.visible_logit = lower(id, in_rows);
   }
 
   void lowerStores(const Lanes& in_width) {

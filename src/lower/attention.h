@@ -58,7 +58,10 @@ struct AttentionPieces {
   /// For a GPU, as in MaskSummary. Each may be empty.
   Piece hides_all;
   Piece shows_all;
+  /// For a GPU: the logit of a key that is not hidden, short of a last factor that all scores
+  /// share. Each may be empty.
   Piece visible_logit;
+  Piece last_factor;
   /// The stores for one vector of a row.
   Piece output;
 };

@@ -118,9 +118,9 @@ int wgmmaBytesOf(const AttentionSpace& mapped, const AttentionSchedule& schedule
   const auto row_bytes = [](const Axis& size) { return static_cast<int>(chunksOf(size)) * 128; };
   const int key_bytes =
       row_bytes(mapped.depth()) + (mapped.isLatent() ? 0 : row_bytes(mapped.width()));
-  const int handed_bytes = schedule.parts > 1 ? group_threads * (16 + schedule.keys) : 0;
-  return schedule.rows() * row_bytes(mapped.depth()) + schedule.stages * schedule.keys * key_bytes +
-         handed_bytes + signal_bytes;
+  const int handed_bytes = schedule.parts > 1 ? group_threads * (16 + schedule.keys + 1) : 0;
+  return schedule.query_stages * schedule.rows() * row_bytes(mapped.depth()) +
+         schedule.stages * schedule.keys * key_bytes + handed_bytes + signal_bytes;
 }
 
 /// The first that is missing, or null.
@@ -154,9 +154,11 @@ AttentionSchedule forWgmma(const AttentionSpace& mapped, const DeviceInfo& devic
   for (int consumers = wants_two ? 2 : 1; consumers > 0; --consumers) {
     schedule.groups = consumers * consumer_rows / schedule.lanes;
     schedule.threads = (1 + consumers * schedule.parts) * group_threads;
-    for (schedule.stages = max_stages; schedule.stages >= 2; --schedule.stages) {
-      schedule.shared_bytes = wgmmaBytesOf(mapped, schedule);
-      if (schedule.shared_bytes <= device.maxSharedBytes()) return schedule;
+    for (schedule.query_stages = 2; schedule.query_stages > 0; --schedule.query_stages) {
+      for (schedule.stages = max_stages; schedule.stages >= 2; --schedule.stages) {
+        schedule.shared_bytes = wgmmaBytesOf(mapped, schedule);
+        if (schedule.shared_bytes <= device.maxSharedBytes()) return schedule;
+      }
     }
   }
   return {};

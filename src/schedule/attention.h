@@ -31,6 +31,8 @@ struct AttentionSchedule {
   int parts = 1;
   /// With wgmma: the tiles that shared memory holds at once. Or else 0.
   int stages = 0;
+  /// With 2, the next task's queries and keys load while a block still works on one.
+  int query_stages = 1;
   /// If set, no more blocks are launched, and each takes several tasks.
   int max_blocks = 0;
   Dealing dealing = Dealing::InTurns;

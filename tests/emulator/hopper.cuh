@@ -20,7 +20,6 @@ inline char* swizzledShared() {
 inline unsigned sharedAddressOf(const void* pointer) {
   return static_cast<const char*>(pointer) - dynamicShared();
 }
-inline void joinWarp() {}
 template <int Registers>
 void lowerRegistersTo() {}
 template <int Registers>
@@ -28,18 +27,25 @@ void raiseRegistersTo() {}
 
 /// Copies end at once, so a phase traps unless they had just the bytes that it expected.
 struct Signal {
-  unsigned char parity, warps, arrived;
+  unsigned char parity;
+  unsigned arrivals : 12, arrived : 12;
   int missing_bytes;
 
-  void open(int count) { *this = {0, static_cast<unsigned char>(count), 0, 0}; }
+  void open(unsigned count) { *this = {0, count, 0, 0}; }
   void arrive() {
     emulatedShuffle(0, 0);
-    if (threadNumber() % 32 != 0 || ++arrived < warps) return;
+    if (threadNumber() % 32 == 0) arriveAlone();
+  }
+  void arriveAlone() {
+    if (++arrived < arrivals) return;
     if (missing_bytes != 0) __builtin_trap();
     parity ^= 1;
     arrived = 0;
   }
-  void expectCopies() { awaitCopies(); }
+  void arriveAfterCopies() {
+    awaitCopies();
+    arriveAlone();
+  }
   void expectBytes(unsigned bytes) { missing_bytes += bytes; }
   void await(unsigned phase) { emulatedAwaitChange(&parity, phase % 2); }
 };

@@ -52,6 +52,15 @@ TEST(Attention, GivesZeroForARowThatSeesNothingOnlyAsTheComposite) {
   }
 }
 
+TEST(Attention, TakesAScaleOfAnySignAndSize) {
+  for (const double scale : {0.05, -0.05, 0.0, 40.0}) {
+    agreed(
+        "fusion f(q: bf16[3, 64], k: bf16[300, 64], s: f64) {\n"
+        "y, lse = attention_with_lse(q, k, k, scale=s)\n return y, lse }",
+        {wholeNumbers(BF16, {3, 64}), noise(BF16, {300, 64}), Scalar(scale)}, closely());
+  }
+}
+
 TEST(Attention, HasTheLogSumExpOfItsLogits) {
   const Trial trial = agreed(
       "fusion f(q: f32[3, 1]) {\n y, lse = attention_with_lse(q, q, q, causal=true)\n return "

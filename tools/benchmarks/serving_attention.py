@@ -7,6 +7,7 @@ Each is set beside a peer of the same run: a copy, a large matmul, or a contiguo
 import argparse
 import functools
 import statistics
+import time
 import timeit
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from fusewright.flash_mla import flash_mla_sparse_fwd, flash_mla_with_kvcache
 Run = Callable[[], Any]
 PAGE = 64
 TOPK = 2048
+REST_SECONDS = 1
 # A multiplication and an addition for each channel of a key and of its value.
 FLOPS_PER_SCORE = 2 * (576 + 512)
 
@@ -37,6 +39,8 @@ def seconds(run: Run) -> float:
         graph.replay()
         torch.cuda.synchronize()
 
+    # Otherwise a case starts at the lowered clock that the power limit left from the one before it.
+    time.sleep(REST_SECONDS)
     return statistics.median(timeit.repeat(replay, number=1, repeat=15)) / calls
 
 
@@ -66,17 +70,17 @@ def dense(batch: int, mean: int, queries: int, heads: int) -> tuple[float, float
     """Bytes and operations in a second."""
     lengths, table = sequences(batch, mean)
     q, cache = normal(batch, queries, heads, 576), normal(table.numel(), PAGE, 1, 576)
-    time = seconds(lambda: flash_mla_with_kvcache(q, cache, table, lengths, 512, None, causal=True))
+    took = seconds(lambda: flash_mla_with_kvcache(q, cache, table, lengths, 512, None, causal=True))
     tokens, rows = int(lengths.sum()), queries * heads
     moved = 2 * (tokens * 576 + batch * rows * (576 + 512))
-    return moved / time, tokens * rows * FLOPS_PER_SCORE / time
+    return moved / took, tokens * rows * FLOPS_PER_SCORE / took
 
 
 def sparse_prefill(queries: int, tokens: int) -> float:
     q, kv = normal(queries, 128, 576), normal(tokens, 1, 576)
     indices = torch.rand(queries, 1, tokens).topk(TOPK).indices.int()
-    time = seconds(lambda: flash_mla_sparse_fwd(q, kv, indices, 576**-0.5))
-    return queries * 128 * TOPK * FLOPS_PER_SCORE / time
+    took = seconds(lambda: flash_mla_sparse_fwd(q, kv, indices, 576**-0.5))
+    return queries * 128 * TOPK * FLOPS_PER_SCORE / took
 
 
 def sparse_decoding(batch: int, length: int) -> float:
@@ -89,8 +93,8 @@ def sparse_decoding(batch: int, length: int) -> float:
         "is_fp8_kvcache": True,
         "indices": (own + length * torch.arange(batch).view(-1, 1, 1)).int(),
     }
-    time = seconds(lambda: flash_mla_with_kvcache(q, cache, None, None, 512, None, **options))
-    return batch * 2 * 128 * TOPK * FLOPS_PER_SCORE / time
+    took = seconds(lambda: flash_mla_with_kvcache(q, cache, None, None, 512, None, **options))
+    return batch * 2 * 128 * TOPK * FLOPS_PER_SCORE / took
 
 
 @fusewright.jit
