@@ -81,6 +81,16 @@ def test_written_out_attention_leaves_no_product_to_pytorch(compiled, caplog, dy
     assert "aten.bmm" not in caplog.text
 
 
+def test_wide_products_around_a_softmax_stay_with_pytorch(compiled, caplog):
+    def route(x, gates, experts):
+        return (x @ gates).softmax(-1) @ experts
+
+    args = [torch.randn(shape) / 8 for shape in [(5, 600), (600, 8), (8, 16)]]
+    with caplog.at_level(logging.INFO, "fusewright"):
+        assert_close(compiled(route)(*args), route(*args))
+    assert "2 x aten.mm" in caplog.text
+
+
 def test_the_scores_are_never_stored(compiled):
     # They would take 64 GB.
     length = 128 * 1024

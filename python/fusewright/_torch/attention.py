@@ -2,6 +2,7 @@
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 aten = torch.ops.aten
 _PRODUCTS = (aten.bmm.default, aten.mm.default)
@@ -17,6 +18,8 @@ _MOVES = (
 )
 # Far more than a score function has.
 _MAX_SEARCHED = 64
+# No kernel takes more, so PyTorch keeps such products, as those of a router.
+_MAX_HEAD_SIZE = 576
 
 
 def _is_fusable(product: fx.Node) -> bool:
@@ -48,11 +51,16 @@ def _product_before(softmax: fx.Node) -> fx.Node | None:
     return None
 
 
+def _has_small_heads(before: fx.Node, after: fx.Node) -> bool:
+    sizes = (x.meta["val"].shape[-1] for x in (before.args[0], after))
+    return not any(statically_known_true(size > _MAX_HEAD_SIZE) for size in sizes)
+
+
 def attention_products(graph: fx.Graph) -> set[fx.Node]:
     """If the compiler finds that it cannot fuse a pair after all, a library runs them."""
     found = set()
     for softmax in graph.find_nodes(op="call_function", target=aten._softmax.default):
         before, after = _product_before(softmax), _product_after(softmax)
-        if before and after:
+        if before and after and _has_small_heads(before, after):
             found |= {before, after}
     return found
