@@ -5,6 +5,8 @@
 // and block of rows.
 namespace fw {
 
+constexpr int dealer_scratch_bytes = 2048 * 16;
+
 /// A block's work, of which LongestFirst needs only the start. It stays in shared memory, since
 /// consumers have no registers to spare.
 struct Stretch {

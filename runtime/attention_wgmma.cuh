@@ -391,6 +391,9 @@ class WgmmaAttention {
     // To convert a wide tile, a producer must have many loads in flight.
     constexpr bool converts_much = Shape::converts_keys && Shape::parts > 1;
     constexpr int producer_registers = converts_much ? 120 : by_threads ? 88 : 56;
+    static_assert(sizeof(Shared) <= Shape::shared_bytes);
+    static_assert(sizeof(Shared::queries) + sizeof(Shared::keys) + sizeof(Shared::value_bytes) >=
+                  dealer_scratch_bytes);
     if (threadNumber() == 0) Shared::get().open(by_threads);
     Dealer dealer(tasks_, mask.hides_all, &Shared::get(), Shared::get().stretch);
     Task<Index, Shape> task;

@@ -86,10 +86,11 @@ class AttentionEmitter {
     out_.line("enum {{ rows = {}, keys = {}, depth = {}, width = {}, is_latent = {} }};",
               schedule_.rows(), schedule_.keys, pieces_.depth.value, pieces_.width.value,
               pieces_.is_latent);
-    out_.line("enum {{ parts = {}, stages = {}, run = {}, masks_rows = {} }};", schedule_.parts,
-              schedule_.stages, schedule_.tiles_per_run, pieces_.masks_rows);
+    out_.line("enum {{ parts = {}, stages = {}, tiles_per_run = {}, masks_rows = {} }};",
+              schedule_.parts, schedule_.stages, schedule_.tiles_per_run, pieces_.masks_rows);
     out_.line("enum {{ threads = {}, query_stages = {}, converts_keys = {} }};", schedule_.threads,
               schedule_.query_stages, converts(pieces_.key_vector));
+    out_.line("enum {{ shared_bytes = {} }};", schedule_.shared_bytes);
     out_.close(";");
   }
 

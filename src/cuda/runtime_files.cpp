@@ -26,11 +26,13 @@ std::vector<std::string_view> runtimeFilesFor(const Kernel& kernel) {
   if (llvm::any_of(kernel.parameters,
                    [](const Parameter& p) { return p.kind == Parameter::Kind::Random; }))
     names.emplace_back("random.cuh");
-  if (kernel.attention && kernel.attention->schedule.usesWgmma())
-    names.insert(names.end(), {"attention.cuh", "hopper.cuh", "attention_dealing.cuh",
-                               "attention_loads.cuh", "attention_wgmma.cuh"});
-  else if (kernel.attention)
-    names.insert(names.end(), {"attention.cuh", "attention_mma.cuh"});
+  if (!kernel.attention) return names;
+  names.insert(names.end(), {"attention.cuh", "attention_rows.cuh", "attention_softmax.cuh"});
+  if (kernel.attention->schedule.usesWgmma())
+    names.insert(names.end(), {"hopper.cuh", "attention_dealing.cuh", "attention_loads.cuh",
+                               "attention_wgmma.cuh"});
+  else
+    names.emplace_back("attention_mma.cuh");
   return names;
 }
 

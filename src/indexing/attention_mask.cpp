@@ -88,7 +88,7 @@ class MaskAnalysis {
   /// A number that only rises or falls crosses another once, unless it wraps around.
   int surelyAtBothEnds(int comparison, bool value, int slope) {
     const int side = onlyVarying(comparison);
-    const int does_not_wrap = at(side).kind == Kind::Index
+    const int does_not_wrap = positionOf(side) != nullptr
                                   ? always
                                   : logic(slope > 0 ? Op::Le : Op::Ge, {side, atLastKey(side)});
     const int at_first = equals(comparison, value);
@@ -102,12 +102,27 @@ class MaskAnalysis {
     return llvm::count_if(operands, varies) == 1 ? *llvm::find_if(operands, varies) : never;
   }
 
+  bool isWideInteger(int id) const {
+    return at(id).dtype == DType::I64 || at(id).dtype == DType::I32;
+  }
+
+  /// If the operation is an index, also through casts. In 32 bits, no two values are 2^31 apart.
+  const IndexExpr* positionOf(int id) const {
+    if (!isWideInteger(id)) return nullptr;
+    const IndexExpr* position = at(id).kind == Kind::Index ? &at(id).index
+                                : is(id, Op::Cast)         ? positionOf(at(id).operands[0])
+                                                           : nullptr;
+    if (position == nullptr || at(id).dtype == DType::I64) return position;
+    constexpr int64_t limit = int64_t{1} << 30;
+    return position->min() > -limit && position->max() < limit ? position : nullptr;
+  }
+
   /// The sign of an integer's steps from key to key, if all are equal. Or else 0.
   int slopeOf(int id) const {
-    if (id == never || at(id).dtype != DType::I64) return 0;
-    if (at(id).kind == Kind::Index) {
-      const Quantity factor = at(id).index.factorOf(key_);
-      const IndexExpr rest = at(id).index - IndexExpr(key_) * factor;
+    if (id == never || !isWideInteger(id)) return 0;
+    if (const IndexExpr* position = positionOf(id)) {
+      const Quantity factor = position->factorOf(key_);
+      const IndexExpr rest = *position - IndexExpr(key_) * factor;
       if ((rest.dependencies() & key_.dependencies) != 0) return 0;
       return factor.lowest() > 0 ? 1 : factor.highest() < 0 ? -1 : 0;
     }

@@ -1,6 +1,7 @@
 // What the importer knows about one of a model's values.
 #pragma once
 
+#include <array>
 #include <set>
 
 #include "fusewright/builder.h"
@@ -24,6 +25,8 @@ struct Item {
   OptionalValue value;
   /// The model's inputs whose elements it is made from.
   std::set<size_t> inputs;
+  /// Of a constant matrix, and of its transpose: a weight with more columns.
+  std::array<OptionalValue, 2> padded;
 };
 
 /// Thrown where an op needs to know what only a call can tell.

@@ -1,5 +1,7 @@
 #include "onnx/join_layers.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <set>
 
@@ -18,6 +20,7 @@ struct Layer {
   SourceNode* product = nullptr;
   Tensor weight;
   SourceNode* sum = nullptr;
+  std::string bias_name;
   std::optional<Tensor> bias;
 
   int64_t columns() const { return weight.shape()[1]; }
@@ -30,11 +33,19 @@ bool isBinary(const SourceNode& node, const char* op) {
 class Joiner {
  public:
   explicit Joiner(Source& source) : source_(source) {
+    for (const std::string& name : source.outputs) users_[name].push_back(nullptr);
+    std::set<std::string> needed(source.outputs.begin(), source.outputs.end());
+    for (auto node = source.nodes.rbegin(); node != source.nodes.rend(); ++node) {
+      const auto is_needed = [&](const std::string& name) { return needed.contains(name); };
+      if (std::ranges::any_of(node->outputs, is_needed))
+        needed.insert(node->inputs.begin(), node->inputs.end());
+      else
+        dead_.insert(&*node);
+    }
     for (SourceNode& node : source.nodes) {
       for (const std::string& name : node.inputs) users_[name].push_back(&node);
       for (const std::string& name : node.outputs) users_[name];
     }
-    for (const std::string& name : source.outputs) users_[name].push_back(nullptr);
   }
 
   void run() {
@@ -60,7 +71,8 @@ class Joiner {
   }
 
   std::optional<Layer> layerAt(SourceNode* node) const {
-    if (node == nullptr || !isBinary(*node, "MatMul") || joined_.contains(node))
+    if (node == nullptr || !isBinary(*node, "MatMul") || joined_.contains(node) ||
+        dead_.contains(node))
       return std::nullopt;
     const Tensor* weight = initializer(node->inputs[1]);
     if (weight == nullptr || initializer(node->inputs[0]) != nullptr ||
@@ -74,7 +86,7 @@ class Joiner {
       const Tensor* bias = initializer(name);
       if (bias != nullptr && bias->dtype() == weight->dtype() &&
           bias->shape() == std::vector{layer.columns()})
-        return Layer{node, *weight, users[0], *bias};
+        return Layer{node, *weight, users[0], name, *bias};
     }
     return layer;
   }
@@ -102,18 +114,29 @@ class Joiner {
     return name;
   }
 
-  std::string addInitializer(const std::string& like, const Tensor& tensor) {
-    return source_.initializers.emplace(freshName(like), tensor).first->first;
+  /// Layers that share their weights share the joined ones too.
+  std::string joinInitializers(const std::vector<std::string>& names,
+                               const std::vector<Tensor>& parts) {
+    const auto [known, is_new] = joined_names_.try_emplace(names);
+    if (is_new) {
+      known->second = freshName(fmt::format("{}", fmt::join(names, "+")));
+      source_.initializers.emplace(known->second, sideBySide(parts));
+    }
+    return known->second;
   }
 
   void join(const std::vector<Layer>& layers, std::vector<SourceNode>& nodes) {
     const SourceNode& first = *layers[0].product;
     SourceNode split{.op = "Split", .label = first.label, .inputs = {freshName(first.outputs[0])}};
     std::vector<int64_t> widths;
+    std::vector<std::string> weight_names;
+    std::vector<std::string> bias_names;
     std::vector<Tensor> weights;
     std::vector<Tensor> biases;
     for (const Layer& layer : layers) {
       widths.push_back(layer.columns());
+      weight_names.push_back(layer.product->inputs[1]);
+      bias_names.push_back(layer.bias ? layer.bias_name : "no bias for " + weight_names.back());
       weights.push_back(layer.weight);
       biases.push_back(layer.bias.value_or(zeros(layer.weight.dtype(), {layer.columns()})));
       split.outputs.push_back((layer.sum != nullptr ? layer.sum : layer.product)->outputs[0]);
@@ -122,19 +145,20 @@ class Joiner {
     }
     split.attributes = {{"axis", int64_t{-1}}, {"split", widths}};
     // The importer's Gemm takes any rank.
-    nodes.push_back(
-        {.op = "Gemm",
-         .label = first.label,
-         .inputs = {first.inputs[0], addInitializer(first.inputs[1], sideBySide(weights)),
-                    addInitializer(first.inputs[1] + "_bias", sideBySide(biases))},
-         .outputs = split.inputs});
+    nodes.push_back({.op = "Gemm",
+                     .label = first.label,
+                     .inputs = {first.inputs[0], joinInitializers(weight_names, weights),
+                                joinInitializers(bias_names, biases)},
+                     .outputs = split.inputs});
     nodes.push_back(std::move(split));
   }
 
   Source& source_;
   /// Of every name that a node has. Null stands for the model's outputs.
   std::map<std::string, std::vector<SourceNode*>> users_;
+  std::set<const SourceNode*> dead_;
   std::set<const SourceNode*> joined_;
+  std::map<std::vector<std::string>, std::string> joined_names_;
 };
 
 }  // namespace

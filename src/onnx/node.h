@@ -31,6 +31,8 @@ class Node {
     return has(input) ? OptionalValue((*this)[input]) : std::nullopt;
   }
   std::vector<Value> all() const;
+  /// A constant matrix or its transpose, with zeros up to a multiple of columns.
+  Value paddedMatrix(size_t input, bool transposes, int64_t multiple) const;
 
   // What must be known while importing. These throw NeedsCall if it is not.
   const Tensor& constant(size_t input) const;

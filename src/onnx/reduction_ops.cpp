@@ -83,17 +83,22 @@ Value scan(const Node& node, Value (*scanner)(const Value&, int), int identity) 
 
 /// cuBLAS has its fast kernels only for rows of whole 16 bytes, which a vocabulary seldom makes.
 /// They gain far more than a copy of a wide result costs.
-Value product(const Node& node) {
-  constexpr int64_t least_padded_side = 512;
+OptionalValue paddedProduct(const Node& node, const Value& a, bool transposes) {
+  constexpr int64_t least_side = 512;
+  constexpr int64_t multiple = 8;
   const std::optional<Tensor>& known = node.item(1).constant;
-  if (!known || known->shape().size() != 2 || elementBytes(known->dtype()) != 2 ||
-      std::min(known->shape()[0], known->shape()[1]) < least_padded_side ||
-      known->shape()[1] % 8 == 0)
-    return matmul(node[0], node[1]);
-  const auto [rows, columns] = std::pair(known->shape()[0], known->shape()[1]);
-  const Tensor padded = sideBySide({*known, zeros(known->dtype(), {rows, 8 - columns % 8})});
-  return narrow(matmul(node[0], node.builder.weight(node.source.inputs[1], padded)), -1, 0,
-                columns);
+  if (!known || known->shape().size() != 2 ||
+      (known->dtype() != DType::F16 && known->dtype() != DType::BF16))
+    return std::nullopt;
+  const int64_t columns = known->shape()[transposes ? 0 : 1];
+  if (std::min(known->shape()[0], known->shape()[1]) < least_side || columns % multiple == 0)
+    return std::nullopt;
+  return narrow(matmul(a, node.paddedMatrix(1, transposes, multiple)), -1, 0, columns);
+}
+
+Value product(const Node& node) {
+  const OptionalValue padded = paddedProduct(node, node[0], false);
+  return padded ? *padded : matmul(node[0], node[1]);
 }
 
 Value gemm(const Node& node) {
@@ -103,9 +108,9 @@ Value gemm(const Node& node) {
   const double alpha = node.real("alpha", 1);
   const double beta = node.real("beta", 1);
   const Value a = operand(0, "transA");
-  const Value b = operand(1, "transB");
-  if (alpha == 1 && beta == 1) return matmul(a, b, node.optional(2));
-  const Value y = widened(matmul(a, b)) * alpha;
+  const OptionalValue padded = paddedProduct(node, a, node.flag("transB"));
+  if (!padded && alpha == 1 && beta == 1) return matmul(a, operand(1, "transB"), node.optional(2));
+  const Value y = widened(padded ? *padded : matmul(a, operand(1, "transB"))) * alpha;
   return cast(node.has(2) && beta != 0 ? y + widened(node[2]) * beta : y, a.dtype());
 }
 

@@ -6,8 +6,8 @@
 
 namespace fusewright {
 
-/// How blocks get their tasks, as in runtime/attention_dealing.cuh. The last two are for wgmma,
-/// where a mask gives each batch a length.
+/// How blocks get their tasks, as in runtime/attention_dealing.cuh. With as many blocks as tasks,
+/// the first gives each one. The last two are for wgmma, where a mask gives each batch a length.
 enum class Dealing : uint8_t { InTurns, LongestFirst, EqualShares };
 
 struct AttentionSchedule {
@@ -27,7 +27,7 @@ struct AttentionSchedule {
   int64_t splits = 1;
   /// Those blocks take turns, each with so many tiles.
   int tiles_per_run = 1;
-  /// The warps that share 16 queries, each with a part of the keys and then of the columns.
+  /// The warps that share 16 queries, each with a part of the columns of their outputs.
   int parts = 1;
   /// With wgmma: the tiles that shared memory holds at once. Or else 0.
   int stages = 0;

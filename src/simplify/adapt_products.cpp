@@ -16,7 +16,7 @@ Axes allAxes(const Value& x) {
   return {axes.begin(), axes.end()};
 }
 
-/// Whether the windows tile the input.
+/// Whether each window starts where the one before it ends.
 bool hasPatches(const Node& convolution, const Shape& filters) {
   return llvm::all_of(llvm::enumerate(convolution.slides), [&](const auto& own) {
     const Slide slide = own.value();

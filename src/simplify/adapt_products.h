@@ -1,4 +1,4 @@
-// Leaves a graph only the products that a device's libraries take.
+// Leaves a graph only the products that a device's libraries take, in the forms that they run fast.
 #pragma once
 
 #include "ir/graph.h"

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "ir/graph_builder.h"
+#include "llvm/ADT/SetVector.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -66,7 +67,8 @@ Features featuresOf(const Graph& graph, const WrittenAttention& attention, Libra
   require(dtypeName(logits), logits != DType::F32);
   for (const NodeId id : {graph[attention.path[0]].operands[0], attention.output}) {
     const std::optional<int64_t> size = graph[id].shape.back().constant();
-    require(named_heads, !size && libraries != Libraries::Gpu);
+    require(named_heads,
+            !size && (libraries == Libraries::Cpu || libraries == Libraries::GpuForAnyHeads));
     require("heads of more than 576", size > max_head_size);
   }
   return required;
@@ -137,6 +139,8 @@ class Fuser {
   Value unscaled(NodeId id, double& scale) const {
     const Node& node = graph_[id];
     if (keeps_roundings_ || bitsOf(node.dtype) != 16) return old(id);
+    // One load serves a latent cache only while its keys and values are the same.
+    if (id == viewedNode(graph_, graph_[attention_.output].operands[1])) return old(id);
     if (node.isView()) return builder_.add(node, {unscaled(node.operands[0], scale)});
     const auto is = [](const Node& own, Op op) {
       return own.kind == NodeKind::Elementwise && own.op == op;
@@ -183,7 +187,8 @@ class Fuser {
     return hidden ? OptionalValue(broadcast(*hidden, shape)) : hidden;
   }
 
-  /// A mask that is made of conditions stays one, and a bias that is made by arithmetic is none.
+  /// A mask that is made of conditions stays one, and a bias that is made by finite arithmetic is
+  /// none.
   OptionalValue hiddenOffPath(NodeId id, int depth) {
     const Node& node = graph_[id];
     const std::optional<double> uniform = uniformValue(graph_, id);
@@ -191,7 +196,26 @@ class Fuser {
       return std::nullopt;
     const bool is_made = node.kind == NodeKind::Elementwise || node.isView();
     if (uniform || !is_made || depth == max_mask_depth) return old(id) == -HUGE_VAL;
-    return hiddenIn(node, depth + 1);
+    if (OptionalValue hidden = hiddenIn(node, depth + 1)) return hidden;
+    return hasInfinities(id) ? OptionalValue(old(id) == -HUGE_VAL) : std::nullopt;
+  }
+
+  /// Whether a value is made from an infinite constant or a logarithm, as a mask may be.
+  bool hasInfinities(NodeId start) const {
+    llvm::SmallSetVector<NodeId, 16> sources;
+    sources.insert(start);
+    for (size_t next = 0; next < sources.size(); ++next) {
+      const Node& node = graph_[sources[next]];
+      const bool is_elementwise = node.kind == NodeKind::Elementwise;
+      if (std::isinf(uniformValue(graph_, sources[next]).value_or(0)) ||
+          (is_elementwise &&
+           llvm::is_contained({Op::Log, Op::Log2, Op::Log10, Op::Log1p}, node.op)))
+        return true;
+      if ((is_elementwise || node.isView()) && categoryOf(node.dtype) == Category::Float &&
+          sources.size() < max_mask_depth)
+        sources.set_union(node.operands);
+    }
+    return false;
   }
 
   OptionalValue hiddenIn(const Node& node, int depth) {
@@ -199,7 +223,7 @@ class Fuser {
       return std::nullopt;
     if (node.isView()) {
       const OptionalValue inner = hiddenAt(node.operands[0], graph_[node.operands[0]].shape, depth);
-      if (!inner) return inner;
+      if (!inner) return std::nullopt;
       Node view = node;
       view.dtype = DType::Bool;
       view.name.clear();

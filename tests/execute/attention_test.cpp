@@ -82,6 +82,17 @@ TEST(Attention, IsOneKernelWithItsScoreFunctionItsLoadsAndItsEpilogue) {
   EXPECT_THAT(plan.steps[0].kernel.comment, testing::HasSubstr("skipped where they are masked"));
 }
 
+TEST(Attention, SkipsTilesForAnAddedMaskButTestsNoFiniteBias) {
+  const auto skips = [](const std::string& added) {
+    const Plan plan = planOnCpu(
+        "d = iota(1000) - unsqueeze(iota(900), 1)\n y = attention(q, k, v, " + added + ")");
+    return llvm::StringRef(plan.steps.back().kernel.comment).contains("skipped");
+  };
+  EXPECT_TRUE(skips("log(f32(d <= 0))"));
+  EXPECT_TRUE(skips("f32(d) - where(d > 0, inf, 0.0)"));
+  EXPECT_FALSE(skips("f32(d) * 0.1"));
+}
+
 TEST(Attention, IsFoundThroughViewsThatKeepTheOrderOfItsScores) {
   const auto schedulers = [](const std::string& view) {
     return schedulersOf(

@@ -113,6 +113,13 @@ TEST_F(HopperAttention, VisitsEachKeyOnceHoweverItsTasksAreDealt) {
   EXPECT_EQ(dealing_of(4, {130, 400, 0, 130, 7, 256, 399, 130, 1}), Dealing::LongestFirst);
 }
 
+TEST(Attention, LoadsAScaledLatentCacheOnce) {
+  const Plan plan = planOf(
+      "fusion f(q: bf16[9, 576], c: bf16[99, 576]) {\n k = c * 0.5\n"
+      "return matmul(softmax(matmul(q, transpose(k, 0, 1)), -1), k[..., :512]) }");
+  EXPECT_TRUE(plan.steps[0].kernel.attention->is_latent);
+}
+
 TEST(Attention, SaysWhatWgmmaWouldNeed) {
   const auto comment = [](int size, const char* arch) {
     const Fusion fusion = parseFusion(
@@ -135,6 +142,9 @@ TEST(Attention, JudgesAWholeTileByItsEndsIfItsMaskComparesPositions) {
   };
   EXPECT_EQ(judges("(j <= i) & (i - j < 100)"), std::pair(true, true));
   EXPECT_EQ(judges("j < n"), std::pair(true, true));
+  EXPECT_EQ(judges("i32(i) - i32(j) < 7"), std::pair(true, true));
+  EXPECT_EQ(judges("i32(j) < n"), std::pair(true, true));
+  EXPECT_EQ(judges("i8(j) < 7"), std::pair(false, false));
   EXPECT_EQ(judges("(j <= i) & shown"), std::pair(true, false));
   EXPECT_EQ(judges("j * j < i"), std::pair(false, false));
 }

@@ -63,8 +63,9 @@ class AttentionMaker {
   }
 
   Value visible() {
-    const Value i = unsqueeze(builder_.iota(queries_), 1);
-    const Value j = builder_.iota(keys_);
+    const DType dtype = dice_.oneIn(3) ? DType::I32 : DType::I64;
+    const Value i = cast(unsqueeze(builder_.iota(queries_), 1), dtype);
+    const Value j = cast(builder_.iota(keys_), dtype);
     switch (dice_.below(8)) {
       case 0: return j <= i;
       case 4: return (j <= i) & input({batch_, 1, 1, keys_}, DType::Bool);

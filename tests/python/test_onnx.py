@@ -96,13 +96,35 @@ def test_linear_layers_on_one_input_become_one_product(saved):
     assert cli("explain", path, "--size", "n=3", "--arch", "sm_90").stdout.count("cuBLASLt") == 2
 
 
-def test_a_wide_16_bit_weight_is_padded_to_whole_vectors(saved):
-    graph = "f(float16[2, 512] x) => (float16[2, 515] y) { y = MatMul(x, w) }"
-    model = with_weights(graph, np.float16, w=(512, 515))
-    path, inputs = saved(model), {"x": np.ones((2, 512), np.float16)}
+@pytest.mark.parametrize(
+    ("op", "shape"), [("MatMul({}, w)", (512, 515)), ("Gemm<transB = 1>({}, w, b)", (515, 512))]
+)
+def test_a_wide_16_bit_weight_is_padded_to_whole_vectors_once(saved, tmp_path, op, shape):
+    graph = f"""f(float16[2, 512] x, float16[2, 512] z) => (float16[2, 515] y, float16[2, 515] u) {{
+      y = {op.format("x")}
+      u = {op.format("z")} }}"""
+    model = with_weights(graph, np.float16, w=shape, b=(515,))
+    path, inputs = saved(model), dict.fromkeys("xz", np.ones((2, 512), np.float16))
     want = ReferenceEvaluator(model).run(None, inputs)[0]
     np.testing.assert_array_equal(fusewright.Model(path).run(inputs)["y"], want)
     assert "f16[512, 520]" in cli("explain", path, "--arch", "sm_90").stdout
+    cli("compile", path, "--emit", "bundle", "-o", tmp_path / "m.bundle")
+    assert (tmp_path / "m.bundle").stat().st_size < 1.5 * 512 * 520 * 2
+
+
+def test_joined_layers_keep_sharing_their_weights_and_leave_out_a_dead_one(saved):
+    model = with_weights(
+        """f(float[2, 5] x, float[2, 5] z) => (float[2, 8] p, float[2, 8] q, float[2, 8] r, float[2, 8] s) {
+          p = MatMul(x, a)
+          unused = MatMul(x, c)
+          q = MatMul(x, b)
+          r = MatMul(z, a)
+          s = MatMul(z, b) }""",
+        a=(5, 8),
+        b=(5, 8),
+        c=(5, 8),
+    )
+    assert cli("explain", saved(model), "--arch", "sm_90").stdout.count("load 'a+b'") == 2
 
 
 def test_computed_shapes_follow_the_sizes_with_no_new_plan(saved):

@@ -1,7 +1,6 @@
 """Products and convolutions that run faster on a GPU with generated kernels in or around them."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
