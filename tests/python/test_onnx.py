@@ -114,7 +114,8 @@ def test_a_wide_16_bit_weight_is_padded_to_whole_vectors_once(saved, tmp_path, o
 
 def test_joined_layers_keep_sharing_their_weights_and_leave_out_a_dead_one(saved):
     model = with_weights(
-        """f(float[2, 5] x, float[2, 5] z) => (float[2, 8] p, float[2, 8] q, float[2, 8] r, float[2, 8] s) {
+        """f(float[2, 5] x, float[2, 5] z) => (float[2, 8] p, float[2, 8] q,
+                                              float[2, 8] r, float[2, 8] s) {
           p = MatMul(x, a)
           unused = MatMul(x, c)
           q = MatMul(x, b)
