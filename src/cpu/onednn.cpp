@@ -38,6 +38,7 @@ struct OneDnn {
   FW_IMPORT(dnnl_matmul_primitive_desc_create);
   FW_IMPORT(dnnl_convolution_forward_primitive_desc_create);
   FW_IMPORT(dnnl_reorder_primitive_desc_create);
+  FW_IMPORT(dnnl_primitive_desc_query);
   FW_IMPORT(dnnl_primitive_desc_query_md);
   FW_IMPORT(dnnl_primitive_desc_destroy);
   FW_IMPORT(dnnl_primitive_create);
@@ -146,15 +147,15 @@ struct Problem {
   Description b;
   Description bias;
   Description result;
-  /// Set if it may choose a layout for b, into which b must then be copied.
-  Description any_b;
+  /// If set, the layout that b is copied into, which may be left for it to choose.
+  Description arranged_b;
   // Empty for a matmul.
   Numbers strides;
   Numbers dilations;
   Numbers padding;
 
   Choice choose() const {
-    const dnnl_memory_desc* weights = any_b ? any_b.get() : b.get();
+    const dnnl_memory_desc* weights = arranged_b ? arranged_b.get() : b.get();
     if (strides.empty())
       return make(api().dnnl_matmul_primitive_desc_create, api().dnnl_primitive_desc_destroy,
                   api().engine, a.get(), weights, bias.get(), result.get(), api().attributes);
@@ -182,18 +183,34 @@ Product::Operand matricesOf(const Product::Operand& given, const Numbers& result
   return own;
 }
 
+bool runsAvx2Blocks(const Choice& choice) {
+  const char* name = nullptr;
+  OneDnn::check(api().dnnl_primitive_desc_query(choice.get(), dnnl_query_impl_info_str, 0,
+                                                static_cast<void*>(&name)));
+  return std::string_view(name) == "brg_matmul:avx2";
+}
+
+/// By itself oneDNN would rearrange b at each call, in pieces.
+void arrangeWeightsOnce(Problem& problem, const Numbers& shape) {
+  problem.arranged_b = describe(shape, dnnl_format_tag_any);
+  if (!runsAvx2Blocks(problem.choose())) return;
+  // It chooses blocks of 64 columns even for AVX2, whose kernel goes down 16 at a time.
+  Problem narrow = problem;
+  narrow.arranged_b = describe(shape, dnnl_BA16a16b);
+  if (runsAvx2Blocks(narrow.choose())) problem = narrow;
+}
+
 Problem matmulOf(const Product& product) {
   const Product::Operand b = matricesOf(product.b, product.result.shape);
   Problem problem{.a = describe(matricesOf(product.a, product.result.shape)),
                   .b = describe(b),
                   .result = describe(matricesOf(product.result, product.result.shape))};
-  // It would rearrange b at each call, in pieces.
-  if (product.weight != nullptr && b.shape.size() == 2)
-    problem.any_b = describe(b.shape, dnnl_format_tag_any);
-  if (!product.hasBias()) return problem;
-  Numbers shape(b.shape.size(), 1);
-  shape.back() = b.shape.back();
-  problem.bias = describe({shape, stridesOf(Layout::RowMajor, shape)});
+  if (product.hasBias()) {
+    Numbers shape(b.shape.size(), 1);
+    shape.back() = b.shape.back();
+    problem.bias = describe({shape, stridesOf(Layout::RowMajor, shape)});
+  }
+  if (product.weight != nullptr && b.shape.size() == 2) arrangeWeightsOnce(problem, b.shape);
   return problem;
 }
 
@@ -211,7 +228,7 @@ Problem convolutionOf(const Product& product) {
                   .b = describe(filters, layout),
                   .bias = product.hasBias() ? describe({product.b.shape[0]}, dnnl_a) : nullptr,
                   .result = describe(product.result.shape, images),
-                  .any_b = describe(filters, dnnl_format_tag_any)};
+                  .arranged_b = describe(filters, dnnl_format_tag_any)};
   for (const Slide slide : product.node.slides) {
     problem.strides.push_back(slide.stride);
     problem.dilations.push_back(slide.dilation - 1);
@@ -226,7 +243,7 @@ class PlannedProduct {
   PlannedProduct(const Problem& problem, const Weight* weight, int64_t offset)
       : product_(problem.choose()) {
     const_dnnl_memory_desc_t wanted = product_.layoutOf(DNNL_ARG_WEIGHTS);
-    if (!problem.any_b || api().dnnl_memory_desc_equal(wanted, problem.b.get()) != 0) return;
+    if (!problem.arranged_b || api().dnnl_memory_desc_equal(wanted, problem.b.get()) != 0) return;
     reorder_.emplace(make(api().dnnl_reorder_primitive_desc_create,
                           api().dnnl_primitive_desc_destroy, problem.b.get(), api().engine, wanted,
                           api().engine, api().attributes));
