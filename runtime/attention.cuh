@@ -4,11 +4,7 @@ namespace fw {
 
 template <class T>
 FW_DEVICE T fromLane(T value, int lane) {
-  u32 words[sizeof(T) / 4];
-  memcpy(words, &value, sizeof(T));
-  UNROLL for (u32& word : words) word = wordFromLane(word, lane);
-  memcpy(&value, words, sizeof(T));
-  return value;
+  return shuffle(value, [&](u32 word) { return wordFromLane(word, lane); });
 }
 
 // The generated pieces. All take the batch first, and get only rows and keys that exist.

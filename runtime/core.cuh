@@ -20,6 +20,16 @@ FW_DEVICE To bitCast(From from) {
   return to;
 }
 
+/// Passes any value between lanes, word by word.
+template <class T, class Exchange>
+FW_DEVICE T shuffle(T value, Exchange exchange) {
+  u32 words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof(T));
+  UNROLL for (u32& word : words) word = exchange(word);
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
 template <bool Condition, class A, class B>
 struct Choose {
   using Type = A;

@@ -69,15 +69,6 @@ struct RowThreads {
     return thread / (Stride * Count) * Stride + thread % Stride;
   }
 
-  template <class State, class Exchange>
-  FW_DEVICE static State shuffle(State state, Exchange exchange) {
-    u32 words[(sizeof(State) + 3) / 4] = {};
-    memcpy(words, &state, sizeof(State));
-    UNROLL for (u32& word : words) word = exchange(word);
-    memcpy(&state, words, sizeof(State));
-    return state;
-  }
-
   /// From another of this row's lanes in the warp.
   template <class State>
   FW_DEVICE static State fromLane(State state, int other) {

@@ -341,10 +341,7 @@ class AttentionEmitter {
   }
 
   Statements writeWideSources(Statements statements) {
-    const auto is_wide_source = [](const Statement& own) {
-      return isWide(own) && !does(own, Operation::Kind::Store);
-    };
-    return writeFirst(llvm::count_if(statements, is_wide_source), statements);
+    return writeFirst(llvm::count_if(statements, isWideSource), statements);
   }
 
   /// Of the first lane.

@@ -248,9 +248,8 @@ class AttentionLowering {
   void hoist(AttentionPieces::Piece& piece, const Lanes& lanes) {
     const Dependencies in_row = lanes.index.dependencies() | kernel_.lanes;
     const auto order = [&](const Statement& own) {
-      const bool is_wide_source = own.width > 1 && !does(own, Kind::Store);
       return std::tuple((own.loops & in_row) != 0, (own.loops & kernel_.lanes) != 0,
-                        !is_wide_source);
+                        !isWideSource(own));
     };
     const auto statements = llvm::drop_begin(kernel_.statements, piece.first);
     for (Statement& statement : statements) {

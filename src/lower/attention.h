@@ -66,6 +66,11 @@ struct AttentionPieces {
   Piece output;
 };
 
+/// A wide load or cast, which comes before the statements for each lane.
+inline bool isWideSource(const Statement& statement) {
+  return statement.width > 1 && !does(statement, Operation::Kind::Store);
+}
+
 Kernel lowerAttention(const BoundGraph& bound, const AttentionSpace& mapped,
                       const AttentionSchedule& schedule);
 

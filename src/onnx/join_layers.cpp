@@ -20,8 +20,8 @@ struct Layer {
   SourceNode* product = nullptr;
   Tensor weight;
   SourceNode* sum = nullptr;
-  std::string bias_name;
-  std::optional<Tensor> bias;
+  /// The initializer that `sum` adds.
+  std::string bias;
 
   int64_t columns() const { return weight.shape()[1]; }
 };
@@ -86,7 +86,7 @@ class Joiner {
       const Tensor* bias = initializer(name);
       if (bias != nullptr && bias->dtype() == weight->dtype() &&
           bias->shape() == std::vector{layer.columns()})
-        return Layer{node, *weight, users[0], name, *bias};
+        return Layer{node, *weight, users[0], name};
     }
     return layer;
   }
@@ -136,12 +136,14 @@ class Joiner {
     for (const Layer& layer : layers) {
       widths.push_back(layer.columns());
       weight_names.push_back(layer.product->inputs[1]);
-      bias_names.push_back(layer.bias ? layer.bias_name : "no bias for " + weight_names.back());
+      const bool has_bias = layer.sum != nullptr;
+      bias_names.push_back(has_bias ? layer.bias : "no bias for " + weight_names.back());
       weights.push_back(layer.weight);
-      biases.push_back(layer.bias.value_or(zeros(layer.weight.dtype(), {layer.columns()})));
-      split.outputs.push_back((layer.sum != nullptr ? layer.sum : layer.product)->outputs[0]);
+      biases.push_back(has_bias ? *initializer(layer.bias)
+                                : zeros(layer.weight.dtype(), {layer.columns()}));
+      split.outputs.push_back((has_bias ? layer.sum : layer.product)->outputs[0]);
       joined_.insert(layer.product);
-      if (layer.sum != nullptr) joined_.insert(layer.sum);
+      if (has_bias) joined_.insert(layer.sum);
     }
     split.attributes = {{"axis", int64_t{-1}}, {"split", widths}};
     // The importer's Gemm takes any rank.

@@ -2,6 +2,7 @@
 
 #include "ir/products.h"
 #include "llvm/ADT/Sequence.h"
+#include "llvm/Support/MathExtras.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -49,10 +50,8 @@ Value convolveOnGpu(GraphBuilder& builder, const Node& node, const Value& x, con
   if (bitsOf(node.dtype) != 16 || node.part != 1 || channels % channel_multiple == 0)
     return builder.add(node, {x, filters});
   if (hasPatches(node, filters.shape())) return multiplyPatches(node, x, filters);
-  const int64_t more =
-      (channels <= image_channels ? image_channels
-                                  : channels - channels % channel_multiple + channel_multiple) -
-      channels;
+  const int64_t multiple = channels <= image_channels ? image_channels : channel_multiple;
+  const int64_t more = static_cast<int64_t>(llvm::alignTo(channels, multiple)) - channels;
   return builder.add(node, {pad(x, 1, 0, more), pad(filters, 1, 0, more)});
 }
 
