@@ -120,8 +120,9 @@ struct Node {
   bool isGiven() const {
     return kind == NodeKind::Input || kind == NodeKind::OpaqueResult || isProduct();
   }
+  bool is(Op wanted) const { return kind == NodeKind::Elementwise && op == wanted; }
   /// A request for a copy, which no rewrite folds or merges.
-  bool isClone() const { return kind == NodeKind::Elementwise && op == Op::Clone; }
+  bool isClone() const { return is(Op::Clone); }
   /// Whether an opaque call can take it as it is.
   bool hasOwnMemory() const { return isClone() || kind == NodeKind::Scatter; }
 };

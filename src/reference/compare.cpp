@@ -170,7 +170,7 @@ std::vector<Leeway> leewayOf(const Graph& graph) {
     has_ties |= precision && node.jumps();
     if (precision || isInexact(node)) precision = coarser(precision, node.dtype);
     // The GPU's tanh instruction is good to 11 bits, as an f16 is.
-    if (node.kind == NodeKind::Elementwise && node.op == Op::FastTanh && node.dtype == DType::F32)
+    if (node.is(Op::FastTanh) && node.dtype == DType::F32)
       precision = coarser(precision, DType::F16);
     // Tensor cores take the weights in the operands' type. In any type, the last bit of a logit
     // near 10,000 moves its weight as far as that of an f16.

@@ -30,7 +30,7 @@ class Matcher {
  private:
   const Node* op(NodeId id, Op wanted) const {
     const Node& node = graph_[id];
-    return node.kind == NodeKind::Elementwise && node.op == wanted ? &node : nullptr;
+    return node.is(wanted) ? &node : nullptr;
   }
   /// The same, for a node that must be the attention's own.
   const Node* claim(NodeId id, Op wanted) {

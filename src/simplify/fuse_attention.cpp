@@ -42,8 +42,7 @@ const std::vector<Implementation>& implementations() {
 std::array<DType, 3> operandTypesOf(const Graph& graph, const WrittenAttention& attention) {
   const auto narrowest = [&](NodeId id) {
     const Node& node = graph[viewedNode(graph, id)];
-    if (node.kind != NodeKind::Elementwise || node.op != Op::Cast || node.dtype != DType::F32)
-      return node.dtype;
+    if (!node.is(Op::Cast) || node.dtype != DType::F32) return node.dtype;
     const DType from = graph[node.operands[0]].dtype;
     return from == DType::F16 || from == DType::BF16 ? from : node.dtype;
   };
@@ -142,14 +141,11 @@ class Fuser {
     // One load serves a latent cache only while its keys and values are the same.
     if (id == viewedNode(graph_, graph_[attention_.output].operands[1])) return old(id);
     if (node.isView()) return builder_.add(node, {unscaled(node.operands[0], scale)});
-    const auto is = [](const Node& own, Op op) {
-      return own.kind == NodeKind::Elementwise && own.op == op;
-    };
-    if (!is(node, Op::Cast) || !is(graph_[node.operands[0]], Op::Mul)) return old(id);
+    if (!node.is(Op::Cast) || !graph_[node.operands[0]].is(Op::Mul)) return old(id);
     const Node& product = graph_[node.operands[0]];
     const Node& widened = graph_[product.operands[0]];
     const double factor = uniformValue(graph_, product.operands[1]).value_or(0);
-    if (!is(widened, Op::Cast) || graph_[widened.operands[0]].dtype != node.dtype ||
+    if (!widened.is(Op::Cast) || graph_[widened.operands[0]].dtype != node.dtype ||
         widened.shape != node.shape || !(factor >= min_moved_factor && factor <= 1))
       return old(id);
     scale *= factor;
@@ -164,8 +160,7 @@ class Fuser {
       operands.push_back(operand.dtype() == widened_ ? cast(operand, DType::F32) : operand);
     }
     if (node.dtype == widened_) node.dtype = DType::F32;
-    if (node.kind == NodeKind::Elementwise && node.op == Op::Cast)
-      return cast(operands[0], node.dtype);
+    if (node.is(Op::Cast)) return cast(operands[0], node.dtype);
     if (const std::optional<double> factor = reciprocalFor(node))
       return broadcast(operands[0] * *factor, node.shape);
     return builder_.add(std::move(node), operands);
@@ -173,9 +168,7 @@ class Fuser {
 
   /// Of a constant divisor. A division would take longer than the rest of a score's softmax.
   std::optional<double> reciprocalFor(const Node& node) const {
-    if (keeps_roundings_ || node.kind != NodeKind::Elementwise || node.op != Op::Div ||
-        node.dtype != DType::F32)
-      return std::nullopt;
+    if (keeps_roundings_ || !node.is(Op::Div) || node.dtype != DType::F32) return std::nullopt;
     const double reciprocal = 1 / uniformValue(graph_, node.operands[1]).value_or(NAN);
     return std::isnormal(static_cast<float>(reciprocal)) ? std::optional(reciprocal) : std::nullopt;
   }

@@ -8,16 +8,12 @@
 namespace fusewright {
 namespace {
 
-bool isOp(const Node& node, Op op) {
-  return node.kind == NodeKind::Elementwise && node.op == op;
-}
-
 /// A sum over `axes` of something made of x - centre, where the centre is the same along them.
 class Deviations {
  public:
   Deviations(const Graph& graph, const Node& sum, NodeId difference)
       : graph_(graph), axes_(sum.axes) {
-    if (!isOp(graph[difference], Op::Sub)) return;
+    if (!graph[difference].is(Op::Sub)) return;
     x = graph[difference].operands[0];
     NodeId spread = graph[difference].operands[1];
     if (graph[spread].kind == NodeKind::Broadcast) spread = graph[spread].operands[0];
@@ -31,7 +27,7 @@ class Deviations {
   }
 
   bool isAboutMean() const {
-    if (!centre_ || !isOp(graph_[*centre_], Op::Div)) return false;
+    if (!centre_ || !graph_[*centre_].is(Op::Div)) return false;
     const Node& mean = graph_[*centre_];
     return reducesX(inOrder(mean.operands[0]), Combiner::Sum) && isRowLength(mean.operands[1]);
   }
@@ -63,7 +59,7 @@ class Deviations {
   bool isRowLength(NodeId id) const {
     Extent length = 1;
     for (const int axis : axes_) length = length * graph_[x].shape[axis];
-    if (isOp(graph_[id], Op::Cast)) id = graph_[id].operands[0];
+    if (graph_[id].is(Op::Cast)) id = graph_[id].operands[0];
     const Node& node = graph_[id];
     if (node.kind == NodeKind::Size) return node.extent == length;
     const std::optional<int64_t> constant = length.constant();
@@ -102,8 +98,8 @@ struct Rewrites {
           categoryOf(sum.dtype) != Category::Float)
         continue;
       const Node& term = graph[sum.operands[0]];
-      const bool is_square = isOp(term, Op::Mul) && term.operands[0] == term.operands[1];
-      if (!is_square && !isOp(term, Op::Exp)) continue;
+      const bool is_square = term.is(Op::Mul) && term.operands[0] == term.operands[1];
+      if (!is_square && !term.is(Op::Exp)) continue;
       const Deviations deviations(graph, sum, term.operands[0]);
       if (is_square && deviations.isAboutMean()) squares[id] = deviations.x;
       if (const std::optional<NodeId> max = deviations.max(); max && !is_square) {

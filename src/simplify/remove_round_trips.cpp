@@ -5,10 +5,6 @@
 namespace fusewright {
 namespace {
 
-bool isCast(const Node& node) {
-  return node.kind == NodeKind::Elementwise && node.op == Op::Cast;
-}
-
 /// For each f32 value, a narrow float that holds all its elements exactly, if one is known.
 std::vector<std::optional<DType>> findNarrowValues(const Graph& graph) {
   std::vector<std::optional<DType>> narrow(graph.size());
@@ -34,7 +30,7 @@ Graph removeRoundTrips(const Graph& graph) {
   GraphCopier copier(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (isCast(node) && node.dtype == DType::F32 && isCast(graph[node.operands[0]])) {
+    if (node.is(Op::Cast) && node.dtype == DType::F32 && graph[node.operands[0]].is(Op::Cast)) {
       const Node& rounded = graph[node.operands[0]];
       if (narrow[rounded.operands[0]] == rounded.dtype) {
         copier.redirect(id, copier.newId(rounded.operands[0]));
