@@ -264,8 +264,7 @@ class AttentionEmitter {
       return fmt::format("choose({}, {}, {})", out_.condition(choice->mask), first, second);
     }
     const Operation* cast = makerOf(variable, statements);
-    if (cast != nullptr && cast->kind == Operation::Kind::Elementwise && cast->op == Op::Cast &&
-        isF32(cast->operands[0]))
+    if (cast != nullptr && cast->is(Op::Cast) && isF32(cast->operands[0]))
       variable = cast->operands[0];
     collected.insert(variable);
     return isF32(variable) ? fmt::format("narrowedPacketOf<{}>(lanes{})", type_, variable)

@@ -91,6 +91,7 @@ struct Operation {
   /// For CheckIndex: how indices refer to its result.
   const Atom* variable = nullptr;
 
+  bool is(Op wanted) const { return kind == Kind::Elementwise && op == wanted; }
   bool isAccess() const { return kind == Kind::Load || kind == Kind::Store; }
   bool isState() const { return kind == Kind::Reduce || kind == Kind::Merge; }
   bool isCollective() const { return isState() || kind == Kind::Scan; }

@@ -115,7 +115,7 @@ class AttentionLowering {
     int id = summary_.visible_logit >= 0 ? summary_.visible_logit : mapped_.logit;
     const std::vector<Operation>& operations = mapped_.space.operations;
     const Operation& last = operations[id];
-    if (last.kind == Kind::Elementwise && last.op == Op::Mul) {
+    if (last.is(Op::Mul)) {
       const auto is_shared = [&](int side) { return operations[last.operands[side]].axes == 0; };
       if (is_shared(0) != is_shared(1)) {
         pieces_.last_factor = lower(last.operands[is_shared(0) ? 0 : 1], in_rows);
@@ -139,8 +139,8 @@ class AttentionLowering {
   int asOperand(int id) const {
     const std::vector<Operation>& operations = mapped_.space.operations;
     const Operation& own = operations[id];
-    const bool widens = own.kind == Kind::Elementwise && own.op == Op::Cast &&
-                        operations[own.operands[0]].dtype == pieces_.schedule.operand_type;
+    const bool widens =
+        own.is(Op::Cast) && operations[own.operands[0]].dtype == pieces_.schedule.operand_type;
     return widens ? own.operands[0] : id;
   }
 
@@ -203,8 +203,8 @@ class AttentionLowering {
   /// to a float as slowly as it takes an exponential.
   void joinPositions(Operation& sum) const {
     const auto is_position = [&](int id) { return lowered_.operations[id].kind == Kind::Index; };
-    if (sum.kind != Kind::Elementwise || (sum.op != Op::Add && sum.op != Op::Sub) ||
-        sum.dtype != DType::I64 || !llvm::all_of(sum.operands, is_position))
+    if ((!sum.is(Op::Add) && !sum.is(Op::Sub)) || sum.dtype != DType::I64 ||
+        !llvm::all_of(sum.operands, is_position))
       return;
     sum.index = lowered_.operations[sum.operands[0]].index +
                 lowered_.operations[sum.operands[1]].index * (sum.op == Op::Add ? 1 : -1);
@@ -263,8 +263,7 @@ class AttentionLowering {
 
   /// One instruction then converts two elements.
   bool widensFp8Vector(const Operation& cast) const {
-    if (cast.kind != Kind::Elementwise || cast.op != Op::Cast || cast.dtype != DType::F32)
-      return false;
+    if (!cast.is(Op::Cast) || cast.dtype != DType::F32) return false;
     return llvm::any_of(kernel_.statements, [&](const Statement& own) {
       return own.result == cast.operands[0] && own.width > 1 &&
              own.operation.dtype == DType::F8E4M3;
