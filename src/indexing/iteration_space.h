@@ -62,7 +62,7 @@ struct Operation {
     Reduce,  ///< The state of `combiner` over the axes `along`. Operand 1, if any, is a position.
     Merge,   ///< The same, but the operands are the parts of partial states.
     /// Part `part` of the state that is operand 0. With none, it is what an attention kernel has
-    /// for the Scores or the Attention `node`.
+    /// for the Scores or the Attention `node`, and `index` only says what that varies with.
     Part,
     /// `combiner` over operand 0, over the axes `along` up to the place `index`. The last of
     /// them is the innermost. It starts from operand 1, if there is one.

@@ -150,11 +150,17 @@ class Mapper {
       case NodeKind::Reduce: return reduce(id);
       case NodeKind::Scan: return scan(id, site);
       case NodeKind::Scores:
-      case NodeKind::Attention: return add(id, {.kind = Kind::Part, .part = node.part});
+      case NodeKind::Attention: return given(id, site);
       default:
         return pull(node.operands[0],
                     {throughView(bound_, id, site.position), site.guard, site.branch});
     }
+  }
+
+  int given(NodeId id, const Site& site) {
+    IndexExpr varies_with;
+    for (const IndexExpr& index : site.position) varies_with = varies_with + index;
+    return add(id, {.kind = Kind::Part, .index = varies_with, .part = graph_[id].part});
   }
 
   int load(NodeId id, const Site& site) {

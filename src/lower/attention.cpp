@@ -181,8 +181,8 @@ class AttentionLowering {
       for (int& operand : operation.operands) operand = variables.at(operand);
       // A statistic is one number for its row.
       const bool is_given = operation.kind == Kind::Part;
-      if (is_given && (operation.part == attention_output || lanes.row == lanes.index))
-        operation.index = lane_;
+      const bool has_lanes = operation.part == attention_output || lanes.row == lanes.index;
+      if (is_given) operation.index = has_lanes ? lane_ : IndexExpr();
       piece.result = variables[static_cast<int>(id)] =
           lowered_.adopt(std::move(operation), substitution);
       joinPositions(lowered_.operations.back());

@@ -5,6 +5,7 @@
 #include "execute/executor.h"
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
+#include "lower/attention.h"
 
 namespace fusewright {
 namespace {
@@ -59,6 +60,35 @@ TEST(Attention, TakesAScaleOfAnySignAndSize) {
         "y, lse = attention_with_lse(q, k, k, scale=s)\n return y, lse }",
         {wholeNumbers(BF16, {3, 64}), noise(BF16, {300, 64}), Scalar(scale)}, closely());
   }
+}
+
+/// `logits` has the scores s, a weight w for each, a weight r for each row, and a number c.
+std::string withLogits(const std::string& logits) {
+  return "fusion f(q: f16[3, 64], k: f16[256, 64], w: f32[3, 256], r: f32[3, 1], c: f64) {\n"
+         "s = f32(matmul(q, transpose(k, 0, 1)))\n return matmul(f16(softmax(" +
+         logits + ", -1)), k) }";
+}
+
+TEST(Attention, KeepsBothFactorsOfAProductInItsLogits) {
+  for (const char* logits : {"(s + 1) * w", "r * sigmoid(s)", "tanh(s) * c", "(s * w + r) * c"}) {
+    const Trial trial = agreed(withLogits(logits),
+                               {wholeNumbers(F16, {3, 64}), wholeNumbers(F16, {256, 64}),
+                                noise(F32, {3, 256}), noise(F32, {3, 1}), Scalar(0.25)},
+                               closely());
+    EXPECT_EQ(schedulersOf(trial.plan())[0], "attention") << logits;
+  }
+}
+
+TEST(Attention, LeavesALastFactorToTheExponentialOnlyIfAllScoresShareIt) {
+  const auto leaves = [](const std::string& logits) {
+    const Plan plan = planOf(parseFusion(withLogits(logits)), {}, DeviceInfo());
+    return plan.steps[0].kernel.attention->last_factor.result >= 0;
+  };
+  EXPECT_TRUE(leaves("s * 0.125"));
+  EXPECT_TRUE(leaves("30 * tanh(s)"));
+  EXPECT_TRUE(leaves("(s + w) * 0.125"));
+  EXPECT_FALSE(leaves("(s + 1) * w"));
+  EXPECT_FALSE(leaves("s * r"));
 }
 
 TEST(Attention, HasTheLogSumExpOfItsLogits) {

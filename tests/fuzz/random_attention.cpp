@@ -147,7 +147,7 @@ class AttentionMaker {
     const Value k = heads(dice_.oneIn(4) ? 1 : count, keys_, depth_);
     const Value v = heads(count, keys_, headSize());
     Value x = cast(matmul(q, transpose(k, -2, -1)), DType::F32) * 0.125;
-    if (dice_.oneIn(4)) x = 3 * tanh(x / 3);
+    while (dice_.oneIn(2)) x = changed(x);
     if (dice_.oneIn(4))
       x = x + (builder_.iota(keys_) - unsqueeze(builder_.iota(queries_), 1)) *
                   exp2(-reshape(builder_.iota(count), {count, 1, 1}) - 4);
@@ -158,6 +158,22 @@ class AttentionMaker {
     Value p = cast(weightsOf(x), dtype_);
     if (dice_.oneIn(4)) p = where(isNan(p), 0, p);
     return matmul(p, v);
+  }
+
+  /// A step of a score function. Its operand varies along any of the scores' axes.
+  Value changed(const Value& x) {
+    const auto operand = [&] {
+      Shape shape = x.shape();
+      for (Extent& own : shape) own = dice_.oneIn(2) ? own : 1;
+      return input(shape, DType::F32) * 0.25;
+    };
+    switch (dice_.below(5)) {
+      case 0: return 3 * tanh(x / 3);
+      case 1: return x + operand();
+      case 2: return (x + 1) * operand();
+      case 3: return operand() * sigmoid(x);
+      default: return x * dice_.pick({0.5, -0.5});
+    }
   }
 
   Value weightsOf(const Value& x) {
