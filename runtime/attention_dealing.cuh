@@ -35,7 +35,8 @@ FW_DEVICE u32 tilesToExpect(const Task<Index, Shape>& task, const Test& hides_al
   return low;
 }
 
-/// Back and forth, which evens out lengths that fall steadily.
+/// Blocks take tasks in rounds, every other one in reverse. That evens out lengths that fall
+/// steadily.
 template <class Index, class Shape>
 class InTurns {
  public:
@@ -83,12 +84,12 @@ class LongestFirst {
 
   FW_DEVICE bool next(Task<Index, Shape>& task, bool with_idle) {
     task = task_;
-    return turns_++ == 0;
+    return calls_++ == 0;
   }
 
  private:
   Task<Index, Shape> task_;
-  int turns_ = 0;
+  int calls_ = 0;
 };
 
 /// A unit is a block of rows with all its keys. Their tiles are laid end to end, and each block

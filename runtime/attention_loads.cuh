@@ -1,6 +1,6 @@
 // The ways in which the producer of the wgmma skeleton fills a tile.
 //
-// Its threads make a loader together, which finds the rows a tile ahead of their loads.
+// Its threads make a loader together, which finds the rows ahead of their loads.
 // `load<From, To>(tile, source, signal)` then starts on those chunks, and tells the signal of TMA's
 // bytes.
 namespace fw {
@@ -111,8 +111,8 @@ struct PageLoader {
       boxes.template start<From, To>(tile, rows.thread, signal);
   }
 };
-template <class Tile, class Index, class... Pieces>
-FW_DEVICE auto loaderOf(const TileRows<group_threads, Tile, Index>& rows,
+template <int Threads, class Tile, class Index, class... Pieces>
+FW_DEVICE auto loaderOf(const TileRows<Threads, Tile, Index>& rows,
                         const ByPages<Pieces...>& source) {
   const bool fits = rows.end - rows.first >= Tile::rows;
   const u32 row = fits ? rows.thread % Tile::rows : 0;
@@ -120,8 +120,8 @@ FW_DEVICE auto loaderOf(const TileRows<group_threads, Tile, Index>& rows,
   auto boxes = source.find(rows.batch, rows.first + (row - row % own.rows));
   const bool strays =
       own.at[1] != boxes.at[1] || own.at[2] != boxes.at[2] || own.at[3] != boxes.at[3];
-  const bool is_whole = !anyOf<group_threads>(strays || !fits);
-  return PageLoader<TileRows<group_threads, Tile, Index>, decltype(boxes)>{rows, boxes, is_whole};
+  const bool is_whole = !anyOf<Threads>(strays || !fits);
+  return PageLoader<TileRows<Threads, Tile, Index>, decltype(boxes)>{rows, boxes, is_whole};
 }
 
 /// For the values of a latent cache.

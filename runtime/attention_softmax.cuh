@@ -96,6 +96,9 @@ class RunningRows {
     statistics = theirs;
   }
 
+  /// Whether `rescale` would change anything in the warp. To ask pays only for wide outputs.
+  FW_DEVICE bool hasRisen() const { return anyInWarp(factors_[0] != 1 || factors_[1] != 1); }
+
   FW_DEVICE void rescale() {
     UNROLL for (int step = 0; step < Steps; ++step) {
       UNROLL for (int own = 0; own < 4; ++own) outputs[step][own] *= factors_[own / 2];

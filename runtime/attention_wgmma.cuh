@@ -1,11 +1,12 @@
 // The skeleton of attention with wgmma, for sm_90a.
 //
-// A block's first four warps are its producer, which finds the tiles that are not hidden and loads
-// them. Each further four are a consumer, with 64 rows or, with two parts, half of their columns.
+// A block has groups of four warps. The first one or two are its producer, which finds the tiles
+// that are not hidden and loads them. Each other is a consumer, with 64 rows or, with two parts,
+// half of their columns.
 //
 // Two parts are for a wide latent cache, of which shared memory holds just two tiles. The lead
-// makes the weights and takes the high columns. The follower multiplies the low ones during the
-// next tile's softmax. So a tile's high columns are free first, and are loaded on their own.
+// makes the weights and takes the high columns. The follower multiplies the low ones. The next
+// scores start with the high columns, so those are loaded first, and on their own.
 namespace fw {
 
 /// Hands a ring of buffers from a group that fills them to groups that use them. All count the
@@ -30,14 +31,16 @@ template <class T, class Index, class Shape>
 struct Stages {
   static constexpr u32 count = Shape::stages;
   static constexpr int consumers = Shape::rows / 64 * Shape::parts;
+  static constexpr int producer_threads = Shape::producers * group_threads;
   using Queries = SwizzledTile<T, Shape::rows, Shape::depth>;
   using Keys = SwizzledTile<T, Shape::keys, Shape::depth>;
   using Values = SwizzledTile<T, Shape::keys, Shape::is_latent ? Shape::depth : Shape::width>;
 
-  /// With two parts, the follower's. They come by the values' channel.
-  static constexpr int low_chunks = Shape::parts > 1 ? Shape::width / 128 + (Shape::width % 128 > 0)
-                                                     : 0;
-  static constexpr bool has_value_channel = !Shape::is_latent || Shape::parts > 1;
+  /// The follower's, if they are loaded on their own. They come by the values' channel. A producer
+  /// that converts takes a whole tile, since it would wait for memory once for each piece.
+  static constexpr int low_chunks =
+      Shape::parts > 1 && !Shape::converts_keys ? (Shape::width + 127) / 128 : 0;
+  static constexpr bool has_value_channel = !Shape::is_latent || low_chunks > 0;
 
   Queries queries[Shape::query_stages];
   Keys keys[count];
@@ -51,7 +54,6 @@ struct Stages {
   Channel<Shape::query_stages> query_channel;
   Channel<1> weight_channel;
   Channel<count> key_channel, value_channel;
-  Signal turns[2];
   Stretch stretch;
 
   FW_DEVICE static Stages& get() { return *reinterpret_cast<Stages*>(swizzledShared()); }
@@ -59,18 +61,31 @@ struct Stages {
     void* first = Shape::is_latent ? static_cast<void*>(keys) : value_bytes;
     return static_cast<Values*>(first)[item % count];
   }
+  /// The one by which a tile's last piece comes.
+  FW_DEVICE Channel<count>& valueChannel() {
+    return has_value_channel ? value_channel : key_channel;
+  }
   /// Mostly one lane arrives for its warp. For the weights each does, since compute-sanitizer
   /// orders only the plain accesses of the lane that arrives.
   FW_DEVICE void open(bool threads_write) {
-    const int to_load = group_warps + (threads_write ? group_threads : 0);
-    query_channel.open(group_warps + group_threads, consumers * group_warps);
+    const int to_load = producer_threads / 32 + (threads_write ? producer_threads : 0);
+    query_channel.open(producer_threads / 32 + producer_threads, consumers * group_warps);
     weight_channel.open(group_threads, group_threads);
-    key_channel.open(to_load, consumers / Shape::parts * group_warps);
+    key_channel.open(to_load, (low_chunks > 0 ? 1 : consumers) * group_warps);
     value_channel.open(to_load, consumers * group_warps);
     no_tile = {};
-    for (Signal& turn : turns) turn.open(group_warps);
   }
 };
+
+/// A tile with its loaders.
+template <class Index, class KeyLoader, class ValueLoader>
+struct Prepared {
+  KeyTile<Index> tile;
+  KeyLoader keys;
+  ValueLoader values;
+};
+template <class Index, class... Loaders>
+Prepared(KeyTile<Index>, Loaders...) -> Prepared<Index, Loaders...>;
 
 /// `ThreadsWrite` says that threads, and not only TMA, may write the keys or the values.
 template <class T, class Index, class Shape, bool ThreadsWrite>
@@ -79,29 +94,35 @@ class Producer {
   template <class SourcePieces, class MaskPieces>
   FW_DEVICE void run(const Task<Index, Shape>& task, const SourcePieces& sources,
                      const MaskPieces& mask) {
-    TileFinder<group_threads, Index, Shape, MaskPieces> finder(task, mask, thread_);
-    KeyTile<Index> tile = finder.next();
-    sendQueries(task, tile, sources.query);
-    if (!tile.exists()) return;
-    auto keys = loaderOf(rowsOf<Keys>(task, tile), sources.key);
-    auto values = loaderOf(rowsOf<Values>(task, tile), sources.value);
-    for (; tile.exists(); ++tiles_) {
-      const u32 stage = tiles_ % Shared::count;
-      const KeyTile<Index> next = finder.next();
-      fill<Shared::low_chunks>(shared_.keys[stage], shared_.key_channel, tiles_, keys, sources.key);
-      // Here, and with no branch, the wait for its picks overlaps that for the loads.
-      const auto next_keys = loaderOf(rowsOf<Keys>(task, next.exists() ? next : tile), sources.key);
-      if (thread_ == 0) shared_.next_tiles[stage] = next;
-      send<ThreadsWrite>(shared_.key_channel.filling(tiles_));
-      if constexpr (Shape::parts > 1)
-        fill<0, Shared::low_chunks>(shared_.keys[stage], shared_.value_channel, tiles_, keys,
-                                    sources.key);
-      else if constexpr (!Shape::is_latent)
-        fill(shared_.values(tiles_), shared_.value_channel, tiles_, values, sources.value);
-      values = loaderOf(rowsOf<Values>(task, next.exists() ? next : tile), sources.value);
-      if (Shared::has_value_channel) send<ThreadsWrite>(shared_.value_channel.filling(tiles_));
-      keys = next_keys;
-      tile = next;
+    TileFinder<Shared::producer_threads, Index, Shape, MaskPieces> finder(task, mask, thread_);
+    const KeyTile<Index> first = finder.next();
+    sendQueries(task, first, sources.query);
+    if (!first.exists()) return;
+    // After the last tile it uses a stand-in, since no load could be moved ahead of a branch.
+    const auto prepare = [&](KeyTile<Index> tile, KeyTile<Index> stand_in) {
+      const KeyTile<Index> used = tile.exists() ? tile : stand_in;
+      return Prepared{tile, loaderOf(rowsOf<Keys>(task, used), sources.key),
+                      loaderOf(rowsOf<Values>(task, used), sources.value)};
+    };
+    auto now = prepare(first, first);
+    if constexpr (Shape::converts_keys) {
+      // Rows are picked two tiles ahead. They are then in L2 in time, and the wait for the picks
+      // overlaps a conversion.
+      for (auto next = prepare(finder.next(), first); now.tile.exists();) {
+        const KeyTile<Index> third = finder.next();
+        startTile(now, next.tile, sources);
+        const auto prepared = prepare(third, now.tile);
+        finishTile();
+        now = next;
+        next = prepared;
+      }
+    } else {
+      while (now.tile.exists()) {
+        const KeyTile<Index> next = finder.next();
+        startTile(now, next, sources);
+        finishTile();
+        now = prepare(next, now.tile);
+      }
     }
   }
 
@@ -110,12 +131,27 @@ class Producer {
   using Keys = typename Shared::Keys;
   using Values = typename Shared::Values;
   template <class Tile>
-  using Rows = TileRows<group_threads, Tile, Index>;
+  using Rows = TileRows<Shared::producer_threads, Tile, Index>;
 
   template <class Tile>
   FW_DEVICE Rows<Tile> rowsOf(const Task<Index, Shape>& task, KeyTile<Index> tile) const {
     return {thread_, task.batch, tile.first_key, task.keys};
   }
+
+  /// Fills all its pieces, and sends all but the last.
+  template <class Loaders, class SourcePieces>
+  FW_DEVICE void startTile(const Loaders& loaders, KeyTile<Index> next,
+                           const SourcePieces& sources) {
+    Keys& keys = shared_.keys[tiles_ % Shared::count];
+    fill<Shared::low_chunks>(keys, shared_.key_channel, tiles_, loaders.keys, sources.key);
+    if (thread_ == 0) shared_.next_tiles[tiles_ % Shared::count] = next;
+    if (Shared::has_value_channel) send<ThreadsWrite>(shared_.key_channel.filling(tiles_));
+    if constexpr (Shared::low_chunks > 0)
+      fill<0, Shared::low_chunks>(keys, shared_.value_channel, tiles_, loaders.keys, sources.key);
+    else if constexpr (!Shape::is_latent)
+      fill(shared_.values(tiles_), shared_.value_channel, tiles_, loaders.values, sources.value);
+  }
+  FW_DEVICE void finishTile() { send<ThreadsWrite>(shared_.valueChannel().filling(tiles_++)); }
 
   template <class Source>
   FW_DEVICE void sendQueries(const Task<Index, Shape>& task, KeyTile<Index> first_tile,
@@ -146,7 +182,7 @@ class Producer {
   }
 
   Shared& shared_ = Shared::get();
-  u32 thread_ = threadNumber() % u32(group_threads);
+  u32 thread_ = threadNumber() % u32(Shared::producer_threads);
   /// Of the block, so far.
   u32 tasks_ = 0, tiles_ = 0;
 };
@@ -154,9 +190,7 @@ class Producer {
 template <class T, class Index, class Shape, bool ThreadsWrite>
 class Consumer {
  public:
-  FW_DEVICE explicit Consumer(int number) : number_(number) {
-    if (takes_turns && number == 1) shared_.turns[0].arrive();
-  }
+  FW_DEVICE explicit Consumer(int number) : number_(number) {}
 
   template <class LogitPieces, class Store>
   FW_DEVICE void run(const Task<Index, Shape>& task, const LogitPieces& logits,
@@ -173,17 +207,11 @@ class Consumer {
   using Rows = RunningRows<Index, Shape, output_steps>;
   using Scores = f32[Shape::keys / 8][4];
   using Weights = u32[Shape::keys / 16][4];
-  /// Then one consumer's products run during the other's softmax.
-  static constexpr bool takes_turns = Shape::rows > 64;
 
   FW_DEVICE int part() const { return Shape::parts > 1 ? number_ : 0; }
   FW_DEVICE int firstRow() const { return Shape::rows > 64 ? number_ * 64 : 0; }
 
   FW_DEVICE bool follows() const { return Shape::parts > 1 && number_ == 0; }
-
-  FW_DEVICE Channel<Shared::count>& valueChannel() const {
-    return Shared::has_value_channel ? shared_.value_channel : shared_.key_channel;
-  }
 
   /// Only the lane that arrives for its warp reads it. The votes tell the compiler that all lanes
   /// take the same branches.
@@ -201,14 +229,12 @@ class Consumer {
     const KeyTile<Index> tile = read(shared_.first_tiles[tasks_ % Shape::query_stages]);
     if (!tile.exists() || follows()) shared_.query_channel.freeing(tasks_).arrive();
     if (tile.exists()) {
-      // With few rows the kernel waits for memory, so it frees a tile as early as it can.
-      const bool defers = task.rows > 32;
       if constexpr (Shape::parts == 1)
         overlap(rows, tile, logits);
       else if (follows())
-        follow(rows, defers);
+        follow(rows);
       else
-        lead(rows, tile, logits, defers);
+        lead(rows, tile, logits);
     }
     ++tasks_;
   }
@@ -217,46 +243,36 @@ class Consumer {
   template <class Pieces>
   FW_DEVICE void overlap(Rows& rows, KeyTile<Index> tile, const Pieces& logits) {
     Weights weights;
-    KeyTile<Index> next = awaitKeys();
+    KeyTile<Index> next;
     {
+      awaitKeys();
       Scores scores;
-      inTurn([&] { startScores(scores); });
-      finishScores<0>(scores, next);
+      startScores(scores);
+      next = finishScores<0>(scores);
       weigh(scores, rows, tile, logits);
       packWeights<T>(weights, scores);
     }
     while (++tiles_, next.exists()) {
       tile = next;
-      next = awaitKeys();
+      awaitKeys();
       Scores scores;
-      inTurn([&] {
-        startScores(scores);
-        startOutputs(rows, weights, tiles_ - 1);
-      });
-      finishScores<1>(scores, next);
+      startScores(scores);
+      startOutputs(rows, weights, tiles_ - 1);
+      next = finishScores<1>(scores);
       weigh(scores, rows, tile, logits);
-      finishOutputs(rows, valueChannel(), tiles_ - 1);
+      finishOutputs(rows, shared_.valueChannel(), tiles_ - 1);
       rows.rescale();
       packWeights<T>(weights, scores);
     }
     startOutputs(rows, weights, tiles_ - 1);
-    finishOutputs(rows, valueChannel(), tiles_ - 1);
+    finishOutputs(rows, shared_.valueChannel(), tiles_ - 1);
   }
 
   template <class Pieces>
-  FW_DEVICE void lead(Rows& rows, KeyTile<Index> tile, const Pieces& logits, bool defers) {
-    bool is_awaited = false;
-    constexpr int low_columns = Shared::low_chunks * 64;
-    for (KeyTile<Index> next; tile.exists(); tile = next) {
-      next = awaitKeys();
+  FW_DEVICE void lead(Rows& rows, KeyTile<Index> tile, const Pieces& logits) {
+    while (tile.exists()) {
       Scores scores;
-      startScores<low_columns, Shape::depth>(scores);
-      awaitValues();
-      startScores<0, low_columns, true>(scores);
-      finishScores<0>(scores, next);
-      if (is_awaited) shared_.turns[0].arrive();
-      is_awaited = defers;
-      shared_.value_channel.freeing(tiles_).arrive();
+      const KeyTile<Index> next = scoreByPieces(scores);
       weigh(scores, rows, tile, logits);
       Weights weights;
       packWeights<T>(weights, scores);
@@ -267,14 +283,28 @@ class Consumer {
       }
       shared_.has_more[thread_] = next.exists();
       shared_.weight_channel.filling(tiles_).arriveAlone();
-      rows.rescale();
+      if (rows.hasRisen()) rows.rescale();
       startOutputs(rows, weights, tiles_);
       finishOutputs(rows, shared_.key_channel, tiles_++);
+      tile = next;
     }
   }
 
-  /// If it `defers`, its product waits until the lead has the next tile's scores.
-  FW_DEVICE void follow(Rows& rows, bool defers) {
+  /// Returns the next tile.
+  FW_DEVICE KeyTile<Index> scoreByPieces(Scores& scores) {
+    constexpr int low_columns = Shared::low_chunks * 64;
+    awaitKeys();
+    startScores<low_columns, Shape::depth>(scores);
+    if constexpr (low_columns > 0) {
+      awaitValues();
+      startScores<0, low_columns, true>(scores);
+    }
+    const KeyTile<Index> next = finishScores<0>(scores);
+    if (low_columns > 0) shared_.value_channel.freeing(tiles_).arrive();
+    return next;
+  }
+
+  FW_DEVICE void follow(Rows& rows) {
     for (bool has_more = true; has_more;) {
       awaitValues();
       shared_.weight_channel.await(tiles_);
@@ -284,33 +314,22 @@ class Consumer {
       UNROLL for (int step = 0; step < Shape::keys / 16; ++step) {
         load<4>(weights[step], shared_.handed[1 + step][thread_].words, 0);
       }
-      rows.rescale();
-      pin(rows.outputs);
-      if (has_more && defers) shared_.turns[0].await(turns_++);
-      // Not sooner, or the lead could end one more turn before this one is seen.
       shared_.weight_channel.freeing(tiles_).arriveAlone();
+      if (rows.hasRisen()) rows.rescale();
       startOutputs(rows, weights, tiles_);
-      finishOutputs(rows, shared_.value_channel, tiles_++);
+      finishOutputs(rows, shared_.valueChannel(), tiles_++);
     }
   }
 
-  template <class Start>
-  FW_DEVICE void inTurn(const Start& start) {
-    if (takes_turns) shared_.turns[number_].await(tiles_);
-    start();
-    if (takes_turns) shared_.turns[1 - number_].arrive();
-  }
-
-  /// Returns the tile after them.
-  FW_DEVICE KeyTile<Index> awaitKeys() {
+  FW_DEVICE void awaitKeys() {
     shared_.key_channel.await(tiles_);
     if (ThreadsWrite) shareWithEngines();
-    return read(shared_.next_tiles[tiles_ % Shared::count]);
   }
 
   FW_DEVICE void awaitValues() {
-    valueChannel().await(tiles_);
-    if (Shared::has_value_channel && ThreadsWrite) shareWithEngines();
+    shared_.valueChannel().await(tiles_);
+    const bool came_with_awaited_keys = !Shared::has_value_channel && !follows();
+    if (ThreadsWrite && !came_with_awaited_keys) shareWithEngines();
   }
 
   /// Over these columns of the keys. `Adds` keeps what is there.
@@ -329,12 +348,15 @@ class Consumer {
     endProducts();
   }
 
+  /// Returns the next tile, which it reads while the products run.
   template <int Running>
-  FW_DEVICE void finishScores(Scores& scores, KeyTile<Index> next) {
+  FW_DEVICE KeyTile<Index> finishScores(Scores& scores) {
+    const KeyTile<Index> next = read(shared_.next_tiles[tiles_ % Shared::count]);
     awaitProducts<Running>();
     pin(scores);
     if (!Shape::is_latent) shared_.key_channel.freeing(tiles_).arrive();
     if (!next.exists()) shared_.query_channel.freeing(tasks_).arrive();
+    return next;
   }
 
   /// Leaves the weights in `scores`, and their values in shared memory.
@@ -373,7 +395,7 @@ class Consumer {
   int number_;
   Shared& shared_ = Shared::get();
   u32 thread_ = threadNumber() % u32(group_threads);
-  u32 tasks_ = 0, tiles_ = 0, turns_ = 0;
+  u32 tasks_ = 0, tiles_ = 0;
 };
 
 /// A block that gets several tasks loads one while it finishes another.
@@ -388,9 +410,15 @@ class WgmmaAttention {
     using Shared = Stages<T, Index, Shape>;
     constexpr bool by_threads = !is_all_tma<Key> || !(Shape::is_latent || is_all_tma<Value>);
     // Three groups start with 168 registers each. Two have as many as a thread can.
-    // To convert a wide tile, a producer must have many loads in flight.
+    constexpr bool trades_registers = Shape::producers + Shared::consumers == 3;
+    // To convert much, a producer must have many loads in flight.
     constexpr bool converts_much = Shape::converts_keys && Shape::parts > 1;
-    constexpr int producer_registers = converts_much ? 120 : by_threads ? 88 : 56;
+    constexpr int producer_registers = Shape::producers > 1 ? 136
+                                       : converts_much      ? 120
+                                       : by_threads         ? 88
+                                                            : 56;
+    constexpr int consumer_registers =
+        (3 * 168 - Shape::producers * producer_registers) / Shared::consumers;
     static_assert(sizeof(Shared) <= Shape::shared_bytes);
     static_assert(sizeof(Shared::queries) + sizeof(Shared::keys) + sizeof(Shared::value_bytes) >=
                   dealer_scratch_bytes);
@@ -401,14 +429,14 @@ class WgmmaAttention {
     shareWithEngines();
     barrier();
     const int group = wordFromLane(threadNumber() / group_threads, 0);
-    if (group == 0) {
-      if constexpr (Shared::consumers > 1) lowerRegistersTo<producer_registers>();
+    if (group < Shape::producers) {
+      if constexpr (trades_registers) lowerRegistersTo<producer_registers>();
       Producer<T, Index, Shape, by_threads> producer;
       NO_UNROLL while (dealer.next(task, false)) producer.run(task, sources, mask);
       awaitCopies();
     } else {
-      if constexpr (Shared::consumers > 1) raiseRegistersTo<(3 * 168 - producer_registers) / 2>();
-      Consumer<T, Index, Shape, by_threads> consumer(group - 1);
+      if constexpr (trades_registers) raiseRegistersTo<consumer_registers>();
+      Consumer<T, Index, Shape, by_threads> consumer(group - Shape::producers);
       NO_UNROLL while (dealer.next(task, true)) consumer.run(task, logits, store);
     }
   }

@@ -90,7 +90,8 @@ class AttentionEmitter {
               schedule_.parts, schedule_.stages, schedule_.tiles_per_run, pieces_.masks_rows);
     out_.line("enum {{ threads = {}, query_stages = {}, converts_keys = {} }};", schedule_.threads,
               schedule_.query_stages, converts(pieces_.key_vector));
-    out_.line("enum {{ shared_bytes = {} }};", schedule_.shared_bytes);
+    out_.line("enum {{ producers = {}, shared_bytes = {} }};", schedule_.producers,
+              schedule_.shared_bytes);
     out_.close(";");
   }
 

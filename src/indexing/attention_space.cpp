@@ -111,6 +111,17 @@ class AttentionMapper {
 
 }  // namespace
 
+int AttentionSpace::asOperand(int id) const {
+  const Operation& own = space.operations[id];
+  const bool widens = own.is(Op::Cast) && space.operations[own.operands[0]].dtype == operand_type;
+  return widens ? own.operands[0] : id;
+}
+
+bool AttentionSpace::isLoaded(int id) const {
+  const Operation& own = space.operations[asOperand(id)];
+  return own.kind == Operation::Kind::Load && own.dtype == operand_type;
+}
+
 bool follows(const BoundGraph& bound, NodeId user, NodeId operand) {
   const NodeKind kind = bound.graph()[user].kind;
   return kind == NodeKind::Reshape || kind == NodeKind::Permute ||

@@ -28,6 +28,10 @@ struct AttentionSpace {
 
   /// Whether a value is the first columns of its key, so that one load serves both.
   bool isLatent() const { return value == key; }
+  /// A query, a key or a value, without the cast from `operand_type`, which a GPU would only undo.
+  int asOperand(int id) const;
+  /// Whether that lies in memory just as it is multiplied.
+  bool isLoaded(int id) const;
   llvm::ArrayRef<Axis> queryAxes() const { return llvm::ArrayRef(space.axes).drop_back(3); }
   /// The query axes that are not `rows`.
   Dependencies batches() const { return (bit(static_cast<int>(queryAxes().size())) - 1) & ~rows; }

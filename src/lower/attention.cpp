@@ -135,15 +135,6 @@ class AttentionLowering {
     hoist(pieces_.output, in_width);
   }
 
-  /// Without a cast that the skeleton would only undo.
-  int asOperand(int id) const {
-    const std::vector<Operation>& operations = mapped_.space.operations;
-    const Operation& own = operations[id];
-    const bool widens =
-        own.is(Op::Cast) && operations[own.operands[0]].dtype == pieces_.schedule.operand_type;
-    return widens ? own.operands[0] : id;
-  }
-
   llvm::BitVector neededFor(llvm::ArrayRef<int> results) const {
     const std::vector<Operation>& operations = mapped_.space.operations;
     llvm::BitVector needed(operations.size());
@@ -220,7 +211,7 @@ class AttentionLowering {
   }
 
   AttentionPieces::Piece lowerSource(int id, const Lanes& lanes) {
-    AttentionPieces::Piece piece = lower(asOperand(id), lanes);
+    AttentionPieces::Piece piece = lower(kernel_.isForCpu() ? id : mapped_.asOperand(id), lanes);
     hoist(piece, lanes);
     return piece;
   }

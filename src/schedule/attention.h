@@ -29,6 +29,8 @@ struct AttentionSchedule {
   int tiles_per_run = 1;
   /// The warps that share 16 queries, each with a part of the columns of their outputs.
   int parts = 1;
+  /// With wgmma: the groups of four warps that only load.
+  int producers = 1;
   /// With wgmma: the tiles that shared memory holds at once. Or else 0.
   int stages = 0;
   /// With 2, the next task's queries and keys load while a block still works on one.

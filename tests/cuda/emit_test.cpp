@@ -114,7 +114,8 @@ TEST(Nvrtc, CompilesAttentionForEveryChipWithoutSpills) {
 }
 
 TEST(Nvrtc, KeepsServingAttentionInRegisters) {
-  for (const char* name : {"attention/paged_latent", "attention/sparse_fp8"}) {
+  for (const char* name :
+       {"attention/paged_latent", "attention/paged_fp8", "attention/sparse_fp8"}) {
     for (const char* arch : {"sm_80", "sm_90"}) {
       const DeviceInfo device = knownDevice(arch);
       expectAllInRegisters(planOf(example(name), {}, device).steps[0].kernel, device);

@@ -90,6 +90,37 @@ TEST_F(HopperAttention, SharesTheWeightsOfALatentCacheBetweenTwoConsumers) {
   EXPECT_EQ(schedule.parts, 2);
 }
 
+TEST_F(HopperAttention, ConvertsWithASecondProducerIfOneConsumerIsEnough) {
+  const auto producers_for = [&](const char* k, const char* v) {
+    const Trial trial = agreed(
+        fmt::format("fusion f(q: f16[3, 2, 1, 72], plain: f16[9, 64, 1, 72], "
+                    "low: f8e4m3[9, 64, 1, 72], t: i32[3, 9], n: i32[3]) {{\n"
+                    "return paged_attention(q, {}, {}, t, n, scale=0.01)[0] }}",
+                    k, v),
+        {noise(F16, {3, 2, 1, 72}), noise(F16, {9, 64, 1, 72}), noise(F8E4M3, {9, 64, 1, 72}),
+         tabulate(I32, {3, 9}, [](int64_t place) { return place * 4 % 9; }),
+         tensorOf(I32, {570, 1, 130})},
+        options);
+    return trial.plan().steps[0].kernel.attention->schedule.producers;
+  };
+  EXPECT_EQ(producers_for("plain", "plain"), 1);
+  EXPECT_EQ(producers_for("f16(low)", "plain"), 2);
+  EXPECT_EQ(producers_for("plain", "f16(low)"), 2);
+}
+
+// Its producer picks rows two tiles ahead, which may lie past the end or behind hidden ones.
+TEST_F(HopperAttention, ConvertsAWideLatentCacheOfAnyNumberOfTiles) {
+  const auto index = [](int64_t place) { return place % 330 / 64 == 1 ? -1 : place * 7 % 50; };
+  const Trial trial = agreed(
+      "fusion f(q: bf16[5, 3, 384], low: f8e4m3[50, 1, 384], at: i32[5, 1, 330], n: i32[5]) {\n"
+      "kv = bf16(low)\n y, lse, top = sparse_attention(q, kv, kv, at, n, scale=0.002)\n"
+      "return y, lse }",
+      {noise(BF16, {5, 3, 384}), noise(F8E4M3, {50, 1, 384}), tabulate(I32, {5, 1, 330}, index),
+       tensorOf(I32, {0, 64, 129, 200, 330})},
+      options);
+  EXPECT_EQ(trial.plan().steps[0].kernel.attention->schedule.parts, 2);
+}
+
 // Queries of zeros like all keys equally, so exp(lse) counts the keys that each was shown.
 TEST_F(HopperAttention, VisitsEachKeyOnceHoweverItsTasksAreDealt) {
   // An emulated GPU has too few SMs to give a sequence several.

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times paged, latent and sparse attention, with the kernel that merges partial results.
 
-Each is set beside a peer of the same run: a copy, a large matmul, or a contiguous cache.
+Each is set beside a peer of the same run: a copy, a large matmul, or a plainer cache.
 """
 
 import argparse
@@ -118,6 +118,21 @@ def paged_beside_contiguous(batch: int, mean: int) -> float:
     return seconds(theirs) / seconds(ours)
 
 
+@fusewright.jit
+def paged_fp8(q: Any, k: Any, v: Any, table: Any, lengths: Any) -> Any:
+    return ops.paged_attention(q, ops.bf16(k), ops.bf16(v), table, lengths)[0]
+
+
+def fp8_beside_bf16(batch: int, mean: int) -> float:
+    lengths, table = sequences(batch, mean)
+    q = normal(batch, 32, 1, 128)
+    caches = [normal(table.numel(), PAGE, 8, 128).to(torch.float8_e4m3fn) for _ in range(2)]
+    ours = functools.partial(paged_fp8, q, *caches, table, lengths)
+    theirs = functools.partial(paged, q, *(x.bfloat16() for x in caches), table, lengths)
+    torch.testing.assert_close(ours(), theirs(), rtol=2**-7, atol=2**-9)
+    return seconds(theirs) / seconds(ours)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
@@ -142,6 +157,9 @@ def main() -> None:
         show(f"sparse FP8 decoding, {mean}", sparse_decoding(batch, mean))
         ratio = paged_beside_contiguous(batch, mean)
         print(f"paged grouped-query decoding, {mean}: {ratio:.2f} of a contiguous cache's speed")
+    for mean in (4096, 8192):
+        ratio = fp8_beside_bf16(batch, mean)
+        print(f"paged FP8 grouped-query decoding, {mean}: {ratio:.2f} of a bf16 cache's speed")
 
 
 if __name__ == "__main__":
