@@ -5,8 +5,8 @@
 // half of their columns.
 //
 // Two parts are for a wide latent cache, of which shared memory holds just two tiles. The lead
-// makes the weights and takes the high columns. The follower multiplies the low ones. The next
-// scores start with the high columns, so those are loaded first, and on their own.
+// makes the weights and takes the high columns. The follower multiplies the low ones. A tile that
+// is only copied comes in those two pieces, and its scores start with the high one.
 namespace fw {
 
 /// Hands a ring of buffers from a group that fills them to groups that use them. All count the
@@ -36,10 +36,10 @@ struct Stages {
   using Keys = SwizzledTile<T, Shape::keys, Shape::depth>;
   using Values = SwizzledTile<T, Shape::keys, Shape::is_latent ? Shape::depth : Shape::width>;
 
-  /// The follower's, if they are loaded on their own. They come by the values' channel. A producer
-  /// that converts takes a whole tile, since it would wait for memory once for each piece.
+  /// The chunks of a tile's low piece, which comes by the values' channel. A producer that converts
+  /// takes a whole tile, since it would wait for memory once for each piece.
   static constexpr int low_chunks =
-      Shape::parts > 1 && !Shape::converts_keys ? (Shape::width + 127) / 128 : 0;
+      Shape::parts > 1 && !Shape::converts ? (Shape::width + 127) / 128 : 0;
   static constexpr bool has_value_channel = !Shape::is_latent || low_chunks > 0;
 
   Queries queries[Shape::query_stages];
@@ -105,7 +105,7 @@ class Producer {
                       loaderOf(rowsOf<Values>(task, used), sources.value)};
     };
     auto now = prepare(first, first);
-    if constexpr (Shape::converts_keys) {
+    if constexpr (Shape::converts) {
       // Rows are picked two tiles ahead. They are then in L2 in time, and the wait for the picks
       // overlaps a conversion.
       for (auto next = prepare(finder.next(), first); now.tile.exists();) {
@@ -359,7 +359,7 @@ class Consumer {
     return next;
   }
 
-  /// Leaves the weights in `scores`, and their values in shared memory.
+  /// Leaves the weights in `scores`, and awaits their values unless a lead has.
   template <class Pieces>
   FW_DEVICE void weigh(Scores& scores, Rows& rows, KeyTile<Index> tile, const Pieces& logits) {
     rows.toLogits(scores, tile, 0, logits);
@@ -409,10 +409,12 @@ class WgmmaAttention {
                      const LogitPieces& logits, const Store& store) const {
     using Shared = Stages<T, Index, Shape>;
     constexpr bool by_threads = !is_all_tma<Key> || !(Shape::is_latent || is_all_tma<Value>);
-    // Three groups start with 168 registers each. Two have as many as a thread can.
+    // In a block of three groups, each starts with 168 registers. In one of two, each has all it
+    // can use.
+    static_assert(Shape::producers + Shared::consumers <= 3);
     constexpr bool trades_registers = Shape::producers + Shared::consumers == 3;
     // To convert much, a producer must have many loads in flight.
-    constexpr bool converts_much = Shape::converts_keys && Shape::parts > 1;
+    constexpr bool converts_much = Shape::converts && Shape::parts > 1;
     constexpr int producer_registers = Shape::producers > 1 ? 136
                                        : converts_much      ? 120
                                        : by_threads         ? 88

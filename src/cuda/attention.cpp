@@ -88,8 +88,9 @@ class AttentionEmitter {
               pieces_.is_latent);
     out_.line("enum {{ parts = {}, stages = {}, tiles_per_run = {}, masks_rows = {} }};",
               schedule_.parts, schedule_.stages, schedule_.tiles_per_run, pieces_.masks_rows);
-    out_.line("enum {{ threads = {}, query_stages = {}, converts_keys = {} }};", schedule_.threads,
-              schedule_.query_stages, converts(pieces_.key_vector));
+    out_.line("enum {{ threads = {}, query_stages = {}, converts = {} }};", schedule_.threads,
+              schedule_.query_stages,
+              converts(pieces_.key_vector) || converts(pieces_.value_vector));
     out_.line("enum {{ producers = {}, shared_bytes = {} }};", schedule_.producers,
               schedule_.shared_bytes);
     out_.close(";");
@@ -193,8 +194,10 @@ class AttentionEmitter {
     }
   }
 
+  /// Whether its vectors pass through registers: they are computed, or do not lie in memory whole.
   bool converts(const Piece& piece) const {
-    return piece.tensor_map < 0 && !isCopy(statementsOf(piece).drop_front(piece.per_row));
+    return piece.result >= 0 && piece.tensor_map < 0 &&
+           !isCopy(statementsOf(piece).drop_front(piece.per_row));
   }
 
   bool isCopy(Statements statements) const {

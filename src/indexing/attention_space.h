@@ -30,7 +30,7 @@ struct AttentionSpace {
   bool isLatent() const { return value == key; }
   /// A query, a key or a value, without the cast from `operand_type`, which a GPU would only undo.
   int asOperand(int id) const;
-  /// Whether that lies in memory just as it is multiplied.
+  /// Whether that is a load of `operand_type`, with nothing to compute.
   bool isLoaded(int id) const;
   llvm::ArrayRef<Axis> queryAxes() const { return llvm::ArrayRef(space.axes).drop_back(3); }
   /// The query axes that are not `rows`.

@@ -153,9 +153,9 @@ AttentionSchedule forWgmma(const AttentionSpace& mapped, const DeviceInfo& devic
   const bool wants_two = schedule.parts == 1 && rows > consumer_rows && tasks > device.sm_count;
   for (int consumers = wants_two ? 2 : 1; consumers > 0; --consumers) {
     schedule.groups = consumers * consumer_rows / schedule.lanes;
-    // An SM has registers for three groups. One alone converts more slowly than memory delivers.
-    const bool converts = !mapped.isLoaded(mapped.key) || !mapped.isLoaded(mapped.value);
-    schedule.producers = converts && consumers * schedule.parts == 1 ? 2 : 1;
+    // An SM has registers for three groups. One alone computes more slowly than memory delivers.
+    const bool computes = !mapped.isLoaded(mapped.key) || !mapped.isLoaded(mapped.value);
+    schedule.producers = computes && consumers * schedule.parts == 1 ? 2 : 1;
     schedule.threads = (schedule.producers + consumers * schedule.parts) * group_threads;
     for (schedule.query_stages = 2; schedule.query_stages > 0; --schedule.query_stages) {
       for (schedule.stages = max_stages; schedule.stages >= 2; --schedule.stages) {

@@ -133,6 +133,12 @@ class Fuser {
     return cast(scale == 1 ? scores : scores * scale, wanted);
   }
 
+  /// A product's or a quotient's other operand, and its constant factor or divisor, or else 0.
+  std::pair<NodeId, double> splitScaling(const Node& node) const {
+    const int side = node.is(Op::Mul) && !uniformValue(graph_, node.operands[1]) ? 0 : 1;
+    return {node.operands[1 - side], uniformValue(graph_, node.operands[side]).value_or(0)};
+  }
+
   /// Moves a constant factor of 16-bit queries or keys into `scale`, so that loading them is a
   /// copy.
   Value unscaled(NodeId id, double& scale) const {
@@ -142,9 +148,8 @@ class Fuser {
     if (id == viewedNode(graph_, graph_[attention_.output].operands[1])) return old(id);
     if (node.isView()) return builder_.add(node, {unscaled(node.operands[0], scale)});
     if (!node.is(Op::Cast) || !graph_[node.operands[0]].is(Op::Mul)) return old(id);
-    const Node& product = graph_[node.operands[0]];
-    const Node& widened = graph_[product.operands[0]];
-    const double factor = uniformValue(graph_, product.operands[1]).value_or(0);
+    const auto [scaled, factor] = splitScaling(graph_[node.operands[0]]);
+    const Node& widened = graph_[scaled];
     if (!widened.is(Op::Cast) || graph_[widened.operands[0]].dtype != node.dtype ||
         widened.shape != node.shape || !(factor >= min_moved_factor && factor <= 1))
       return old(id);
@@ -228,8 +233,9 @@ class Fuser {
     if (node.op == Op::Clone || (node.op == Op::Cast && bitsOf(node.dtype) >= 16))
       return operand(0);
     if (node.op == Op::Mul || node.op == Op::Div) {
-      const double factor = uniformValue(graph_, node.operands[1]).value_or(0);
-      return factor > 0 && std::isfinite(factor) ? operand(0) : std::nullopt;
+      const auto [scaled, factor] = splitScaling(node);
+      return factor > 0 && std::isfinite(factor) ? hiddenAt(scaled, node.shape, depth)
+                                                 : std::nullopt;
     }
     const bool picks = node.op == Op::Where && !exact_.contains(node.operands[0]);
     if (node.op != Op::Add && !picks) return std::nullopt;

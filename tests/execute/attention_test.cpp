@@ -123,6 +123,17 @@ TEST(Attention, SkipsTilesForAnAddedMaskButTestsNoFiniteBias) {
   EXPECT_FALSE(skips("f32(d) * 0.1"));
 }
 
+TEST(Attention, SkipsTilesIfAPositiveFactorFollowsTheMaskOnEitherSide) {
+  const auto skips = [](const std::string& logits) {
+    const Plan plan = planOnCpu(
+        "s = where(iota(1000) < 9, matmul(q, transpose(k, 1, 2)), -inf)\n y = matmul(softmax(" +
+        logits + ", -1), v)");
+    return llvm::StringRef(plan.steps.back().kernel.comment).contains("skipped");
+  };
+  for (const char* logits : {"s * 0.125", "0.125 * s", "s / 8"}) EXPECT_TRUE(skips(logits));
+  for (const char* logits : {"-0.125 * s", "0 * s", "8 / s"}) EXPECT_FALSE(skips(logits));
+}
+
 TEST(Attention, IsFoundThroughViewsThatKeepTheOrderOfItsScores) {
   const auto schedulers = [](const std::string& view) {
     return schedulersOf(

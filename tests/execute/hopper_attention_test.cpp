@@ -67,9 +67,10 @@ TEST_F(HopperAttention, LoadsWholePagesByTmaButNoNanFromTheTailOfOne) {
 TEST_F(HopperAttention, ScalesTheScoresInPlaceOfTheKeys) {
   const Trial trial = agreed(
       "fusion f(q: f16[2, 9, 64], k: f16[2, 70, 64]) {\n"
-      "return matmul(softmax(matmul(q * 0.1, transpose(k, 1, 2) * 0.2), -1), k) }",
+      "return matmul(softmax(matmul(q * 0.1, 0.2 * transpose(k, 1, 2)), -1), k) }",
       {noise(F16, {2, 9, 64}), noise(F16, {2, 70, 64})}, options);
   EXPECT_EQ(trial.plan().steps[0].kernel.attention->key_vector.tensor_map, 0);
+  EXPECT_EQ(trial.plan().steps[0].kernel.attention->query.count, 1);
 }
 
 TEST_F(HopperAttention, GivesABlockSeveralTasksOfWhichSomeSeeNothing) {
