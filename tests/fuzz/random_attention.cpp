@@ -146,7 +146,9 @@ class AttentionMaker {
     const Value q = heads(count, queries_, depth_);
     const Value k = heads(dice_.oneIn(4) ? 1 : count, keys_, depth_);
     const Value v = heads(count, keys_, headSize());
-    Value x = cast(matmul(q, transpose(k, -2, -1)), DType::F32) * 0.125;
+    // Longer sums pass 256, from where bf16 lacks the odd numbers.
+    const DType exact = depth_.constant().value_or(INT64_MAX) <= 64 ? dtype_ : DType::F32;
+    Value x = cast(matmul(cast(q, exact), cast(transpose(k, -2, -1), exact)), DType::F32) * 0.125;
     while (dice_.oneIn(2)) x = changed(x);
     if (dice_.oneIn(4))
       x = x + (builder_.iota(keys_) - unsqueeze(builder_.iota(queries_), 1)) *
