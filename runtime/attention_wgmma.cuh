@@ -54,6 +54,8 @@ struct Stages {
   Channel<Shape::query_stages> query_channel;
   Channel<1> weight_channel;
   Channel<count> key_channel, value_channel;
+  /// The lead has the scores of a tile that is not its task's first.
+  Signal scored;
   Stretch stretch;
 
   FW_DEVICE static Stages& get() { return *reinterpret_cast<Stages*>(swizzledShared()); }
@@ -73,6 +75,7 @@ struct Stages {
     weight_channel.open(group_threads, group_threads);
     key_channel.open(to_load, (low_chunks > 0 ? 1 : consumers) * group_warps);
     value_channel.open(to_load, consumers * group_warps);
+    scored.open(group_warps);
     no_tile = {};
   }
 };
@@ -204,6 +207,7 @@ class Consumer {
  private:
   using Shared = Stages<T, Index, Shape>;
   static constexpr int output_steps = (Shape::width + 63) / 64 / Shape::parts * 8;
+  static constexpr int low_columns = Shared::low_chunks * 64;
   using Rows = RunningRows<Index, Shape, output_steps>;
   using Scores = f32[Shape::keys / 8][4];
   using Weights = u32[Shape::keys / 16][4];
@@ -229,12 +233,14 @@ class Consumer {
     const KeyTile<Index> tile = read(shared_.first_tiles[tasks_ % Shape::query_stages]);
     if (!tile.exists() || follows()) shared_.query_channel.freeing(tasks_).arrive();
     if (tile.exists()) {
+      // With few rows, or a producer that converts, a tile must be freed as early as it can be.
+      const bool defers = Shared::low_chunks > 0 && task.rows > 32;
       if constexpr (Shape::parts == 1)
         overlap(rows, tile, logits);
       else if (follows())
-        follow(rows);
+        follow(rows, defers);
       else
-        lead(rows, tile, logits);
+        lead(rows, tile, logits, defers);
     }
     ++tasks_;
   }
@@ -268,33 +274,39 @@ class Consumer {
     finishOutputs(rows, shared_.valueChannel(), tiles_ - 1);
   }
 
+  /// Where tiles come in two pieces, the next scores start behind the running product.
   template <class Pieces>
-  FW_DEVICE void lead(Rows& rows, KeyTile<Index> tile, const Pieces& logits) {
-    while (tile.exists()) {
-      Scores scores;
-      const KeyTile<Index> next = scoreByPieces(scores);
+  FW_DEVICE void lead(Rows& rows, KeyTile<Index> tile, const Pieces& logits, bool defers) {
+    Scores scores;
+    Weights weights;
+    startHighScores(scores);
+    KeyTile<Index> next = addLowScores(scores);
+    while (true) {
       weigh(scores, rows, tile, logits);
-      Weights weights;
       packWeights<T>(weights, scores);
-      shared_.weight_channel.awaitRoom(tiles_);
-      shared_.handed[0][thread_] = bitCast<Packet<16>>(rows.statistics);
-      UNROLL for (int step = 0; step < Shape::keys / 16; ++step) {
-        store<4>(shared_.handed[1 + step][thread_].words, 0, weights[step]);
-      }
-      shared_.has_more[thread_] = next.exists();
-      shared_.weight_channel.filling(tiles_).arriveAlone();
+      handOver(rows, weights, next.exists());
       if (rows.hasRisen()) rows.rescale();
-      startOutputs(rows, weights, tiles_);
-      finishOutputs(rows, shared_.key_channel, tiles_++);
+      // Not later: ptxas would wait for each product, if they ran across this branch.
+      if (!next.exists()) break;
+      startOutputs(rows, weights, tiles_++);
+      if (low_columns == 0) finishOutputs(rows, shared_.key_channel, tiles_ - 1);
+      startHighScores(scores);
+      if (low_columns > 0) finishOutputs<1>(rows, shared_.key_channel, tiles_ - 1);
       tile = next;
+      next = addLowScores(scores);
+      if (defers) shared_.scored.arrive();
     }
+    startOutputs(rows, weights, tiles_);
+    finishOutputs(rows, shared_.key_channel, tiles_++);
   }
 
-  /// Returns the next tile.
-  FW_DEVICE KeyTile<Index> scoreByPieces(Scores& scores) {
-    constexpr int low_columns = Shared::low_chunks * 64;
+  FW_DEVICE void startHighScores(Scores& scores) {
     awaitKeys();
     startScores<low_columns, Shape::depth>(scores);
+  }
+
+  /// Finishes the scores, and returns the next tile.
+  FW_DEVICE KeyTile<Index> addLowScores(Scores& scores) {
     if constexpr (low_columns > 0) {
       awaitValues();
       startScores<0, low_columns, true>(scores);
@@ -304,7 +316,18 @@ class Consumer {
     return next;
   }
 
-  FW_DEVICE void follow(Rows& rows) {
+  FW_DEVICE void handOver(const Rows& rows, const Weights& weights, bool has_more) {
+    shared_.weight_channel.awaitRoom(tiles_);
+    shared_.handed[0][thread_] = bitCast<Packet<16>>(rows.statistics);
+    UNROLL for (int step = 0; step < Shape::keys / 16; ++step) {
+      store<4>(shared_.handed[1 + step][thread_].words, 0, weights[step]);
+    }
+    shared_.has_more[thread_] = has_more;
+    shared_.weight_channel.filling(tiles_).arriveAlone();
+  }
+
+  /// If it `defers`, its product runs during the next tile's softmax.
+  FW_DEVICE void follow(Rows& rows, bool defers) {
     for (bool has_more = true; has_more;) {
       awaitValues();
       shared_.weight_channel.await(tiles_);
@@ -314,8 +337,11 @@ class Consumer {
       UNROLL for (int step = 0; step < Shape::keys / 16; ++step) {
         load<4>(weights[step], shared_.handed[1 + step][thread_].words, 0);
       }
-      shared_.weight_channel.freeing(tiles_).arriveAlone();
       if (rows.hasRisen()) rows.rescale();
+      pin(rows.outputs);
+      if (has_more && defers) shared_.scored.await(deferred_++);
+      // Not sooner, or the lead could score one more tile before this one is seen.
+      shared_.weight_channel.freeing(tiles_).arriveAlone();
       startOutputs(rows, weights, tiles_);
       finishOutputs(rows, shared_.valueChannel(), tiles_++);
     }
@@ -386,8 +412,9 @@ class Consumer {
     endProducts();
   }
 
+  template <int Running = 0>
   FW_DEVICE void finishOutputs(Rows& rows, Channel<Shared::count>& used, u32 item) {
-    awaitProducts<0>();
+    awaitProducts<Running>();
     pin(rows.outputs);
     used.freeing(item).arrive();
   }
@@ -395,7 +422,7 @@ class Consumer {
   int number_;
   Shared& shared_ = Shared::get();
   u32 thread_ = threadNumber() % u32(group_threads);
-  u32 tasks_ = 0, tiles_ = 0;
+  u32 tasks_ = 0, tiles_ = 0, deferred_ = 0;
 };
 
 /// A block that gets several tasks loads one while it finishes another.
