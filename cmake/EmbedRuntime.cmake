@@ -3,7 +3,8 @@
 set(embedded "")
 foreach(name ptx core cover math fp8 packed random combiners row_threads cluster attention
              attention_rows attention_softmax
-             attention_mma hopper attention_dealing attention_loads attention_wgmma)
+             attention_mma hopper attention_dealing attention_loads attention_stages
+             attention_producer attention_consumer attention_wgmma)
   set(path ${PROJECT_SOURCE_DIR}/runtime/${name}.cuh)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   file(READ ${path} text)

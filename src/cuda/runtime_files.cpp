@@ -30,7 +30,8 @@ std::vector<std::string_view> runtimeFilesFor(const Kernel& kernel) {
   names.insert(names.end(), {"attention.cuh", "attention_rows.cuh", "attention_softmax.cuh"});
   if (kernel.attention->schedule.usesWgmma())
     names.insert(names.end(), {"hopper.cuh", "attention_dealing.cuh", "attention_loads.cuh",
-                               "attention_wgmma.cuh"});
+                               "attention_stages.cuh", "attention_producer.cuh",
+                               "attention_consumer.cuh", "attention_wgmma.cuh"});
   else
     names.emplace_back("attention_mma.cuh");
   return names;

@@ -112,7 +112,7 @@ void dealTasks(AttentionSpace mapped, const DeviceInfo& device, AttentionSchedul
   schedule.max_blocks = device.sm_count;
 }
 
-/// As in runtime/attention_wgmma.cuh.
+/// As in runtime/attention_stages.cuh.
 int wgmmaBytesOf(const AttentionSpace& mapped, const AttentionSchedule& schedule) {
   constexpr int signal_bytes = 512;
   const auto row_bytes = [](const Axis& size) { return static_cast<int>(chunksOf(size)) * 128; };
