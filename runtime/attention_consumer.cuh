@@ -48,7 +48,7 @@ class Consumer {
     const KeyTile<Index> tile = read(shared_.first_tiles[tasks_ % Shape::query_stages]);
     if (!tile.exists() || follows()) shared_.query_channel.freeing(tasks_).arrive();
     if (tile.exists()) {
-      // With few rows, or a producer that converts, a tile must be freed as early as it can be.
+      // With few rows, or a producer that converts, the follower must free its piece at once.
       const bool defers = Shared::low_chunks > 0 && task.rows > 32;
       if constexpr (Shape::parts == 1)
         overlap(rows, tile, logits);

@@ -30,7 +30,7 @@ class MaskAnalysis {
 
  private:
   const Operation& at(int id) const { return space_.operations[id]; }
-  bool is(int id, Op op) const { return at(id).kind == Kind::Elementwise && at(id).op == op; }
+  bool is(int id, Op op) const { return at(id).is(op); }
   bool variesWithKey(int id) const { return (at(id).axes & key_.dependencies) != 0; }
 
   int logic(Op op, llvm::SmallVector<int, 3> operands) {

@@ -219,11 +219,10 @@ class AttentionLowering {
   /// Or their values.
   AttentionPieces::Piece lowerKeys(int id, const Lanes& lanes) {
     AttentionPieces::Piece piece = lowerSource(id, lanes);
-    if (!pieces_.schedule.usesWgmma() || piece.count != piece.per_row + 1) return piece;
-    const Operation& load = kernel_.statements.back().operation;
-    if (load.kind != Kind::Load || load.dtype != pieces_.schedule.operand_type ||
-        kernel_.statements.back().result != piece.result)
+    if (!pieces_.schedule.usesWgmma() || !mapped_.isLoaded(id) ||
+        piece.count != piece.per_row + 1 || kernel_.statements.back().result != piece.result)
       return piece;
+    const Operation& load = kernel_.statements.back().operation;
     const std::optional<BoxSource> boxes =
         findBoxes(load, kernel_.buffers[load.buffer], pieces_.key, lanes.index, lanes.end,
                   pieces_.schedule.keys);

@@ -28,6 +28,10 @@ Plan planOnCpu(const std::string& body) {
       {}, cpu);
 }
 
+bool skipsTiles(const Plan& plan) {
+  return llvm::StringRef(plan.steps.back().kernel.comment).contains("skipped");
+}
+
 /// One query for each row of the mask, and two keys that it likes equally, with the values 1 and 3.
 std::vector<double> meanOfVisible(const std::string& y, DType dtype,
                                   const std::vector<double>& mask) {
@@ -116,7 +120,7 @@ TEST(Attention, SkipsTilesForAnAddedMaskButTestsNoFiniteBias) {
   const auto skips = [](const std::string& added) {
     const Plan plan = planOnCpu(
         "d = iota(1000) - unsqueeze(iota(900), 1)\n y = attention(q, k, v, " + added + ")");
-    return llvm::StringRef(plan.steps.back().kernel.comment).contains("skipped");
+    return skipsTiles(plan);
   };
   EXPECT_TRUE(skips("log(f32(d <= 0))"));
   EXPECT_TRUE(skips("f32(d) - where(d > 0, inf, 0.0)"));
@@ -128,7 +132,7 @@ TEST(Attention, SkipsTilesIfAPositiveFactorFollowsTheMaskOnEitherSide) {
     const Plan plan = planOnCpu(
         "s = where(iota(1000) < 9, matmul(q, transpose(k, 1, 2)), -inf)\n y = matmul(softmax(" +
         logits + ", -1), v)");
-    return llvm::StringRef(plan.steps.back().kernel.comment).contains("skipped");
+    return skipsTiles(plan);
   };
   for (const char* logits : {"s * 0.125", "0.125 * s", "s / 8"}) EXPECT_TRUE(skips(logits));
   for (const char* logits : {"-0.125 * s", "0 * s", "8 / s"}) EXPECT_FALSE(skips(logits));

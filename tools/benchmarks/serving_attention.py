@@ -44,6 +44,12 @@ def seconds(run: Run) -> float:
     return statistics.median(timeit.repeat(replay, number=1, repeat=15)) / calls
 
 
+def speed_beside(ours: Run, theirs: Run) -> float:
+    """Their results must agree."""
+    torch.testing.assert_close(ours(), theirs(), rtol=2**-7, atol=2**-9)
+    return seconds(theirs) / seconds(ours)
+
+
 def normal(*shape: int) -> Any:
     return torch.randn(shape, dtype=torch.bfloat16)
 
@@ -114,8 +120,7 @@ def paged_beside_contiguous(batch: int, mean: int) -> float:
     k, v = (cache[table].flatten(1, 2).transpose(1, 2) for cache in caches)
     ours = functools.partial(paged, q, *caches, table, lengths)
     theirs = functools.partial(contiguous, q, k, v, lengths)
-    torch.testing.assert_close(ours(), theirs(), rtol=2**-7, atol=2**-9)
-    return seconds(theirs) / seconds(ours)
+    return speed_beside(ours, theirs)
 
 
 @fusewright.jit
@@ -129,8 +134,7 @@ def fp8_beside_bf16(batch: int, mean: int) -> float:
     caches = [normal(table.numel(), PAGE, 8, 128).to(torch.float8_e4m3fn) for _ in range(2)]
     ours = functools.partial(paged_fp8, q, *caches, table, lengths)
     theirs = functools.partial(paged, q, *(x.bfloat16() for x in caches), table, lengths)
-    torch.testing.assert_close(ours(), theirs(), rtol=2**-7, atol=2**-9)
-    return seconds(theirs) / seconds(ours)
+    return speed_beside(ours, theirs)
 
 
 def main() -> None:
