@@ -6,6 +6,7 @@
 #include <future>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "fusewright/extent.h"
@@ -36,6 +37,12 @@ struct RunOptions {
   /// A row's result has the same bits whatever batch it is in, at some cost in speed.
   /// FUSEWRIGHT_BATCH_INVARIANT=1 sets it for every call.
   bool batch_invariant = false;
+  /// Takes the place of `allocate` for the memory that leaves the call, as an output or as an
+  /// operand of an opaque call, so that the host can make it an array of its own library. It gives
+  /// the memory of a dense tensor with this layout. A result may be a view of that tensor.
+  std::function<std::shared_ptr<void>(DType dtype, std::span<const int64_t> shape,
+                                      std::span<const int64_t> strides)>
+      allocate_result;
 };
 
 class Executor;

@@ -33,25 +33,6 @@ void setSeed(RunOptions& options, nb::handle seed) {
     options.random_in_memory = static_cast<const uint64_t*>(importArray(seed, false).data());
 }
 
-// From this size on, the CPU back end's pool saves more in page faults than wrapping it costs.
-constexpr int64_t least_pooled_bytes = int64_t{128} << 10;
-
-/// Makes a call's outputs as PyTorch's own tensors. Through DLPack each would be made twice, as
-/// flat memory and as a view of that.
-struct TorchOutputs {
-  void* operator()(size_t output, int64_t bytes, DType dtype, std::span<const int64_t> shape,
-                   std::span<const int64_t> strides) const {
-    if (place.kind == Place::Kind::Cpu && bytes >= least_pooled_bytes) return nullptr;
-    const nb::gil_scoped_acquire gil;
-    const auto [tensor, data] = emptyTorchTensor(place, dtype, shape, strides);
-    if (data != nullptr) results[output] = tensor;
-    return data;
-  }
-
-  Place place;
-  nb::list& results;
-};
-
 }  // namespace
 
 nb::object Buffer::view(std::vector<int64_t> shape, std::vector<int64_t> strides) const {
@@ -120,12 +101,7 @@ nb::list Program::finish(Call&& call, const nb::tuple& objects, RunOptions&& opt
 
   const ArrayLibrary library = is_torch ? torchLibrary() : ArrayLibrary(like.type());
   nb::list results = writtenInputs(objects);
-  const TorchOutputs torch_outputs{call.place, results};
-  // Without the exchange API, the call would not be on the stream that orders PyTorch's memory.
-  const bool makes_outputs = is_torch && library.hasExchangeApi();
-  std::vector<Tensor> outputs =
-      run(std::move(call.arguments), library, std::move(options),
-          makes_outputs ? OutputMaker(std::cref(torch_outputs)) : nullptr);
+  std::vector<Tensor> outputs = run(std::move(call.arguments), library, std::move(options));
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!results[i].is_none()) continue;
     const nb::object array = library.exportArray(withOwner(std::move(outputs[i]), objects));
@@ -161,7 +137,7 @@ nb::list Program::runGraph(nb::list& objects, nb::handle array_type, std::option
 }
 
 std::vector<Tensor> Program::run(std::vector<Argument> arguments, const ArrayLibrary& library,
-                                 RunOptions&& options, const OutputMaker& make) const {
+                                 RunOptions&& options) const {
   const Place place = options.place.value_or(Place::cpu());
   SpareBlocks blocks([&library, place](int64_t bytes) { return library.allocate(bytes, place); });
   if (place.kind == Place::Kind::Cuda && library.hasExchangeApi()) {
@@ -170,9 +146,7 @@ std::vector<Tensor> Program::run(std::vector<Argument> arguments, const ArrayLib
   }
   options.batch_invariant = batch_invariant_;
   const nb::gil_scoped_release no_gil;
-  std::vector<Tensor> outputs =
-      make ? runMakingOutputs(executable_, std::move(arguments), std::move(options), make)
-           : executable_.run(std::move(arguments), options);
+  std::vector<Tensor> outputs = executable_.run(std::move(arguments), options);
   // The stream that such a library goes on with is not known.
   if (!library.hasExchangeApi()) executable_.synchronize(place);
   return outputs;

@@ -40,7 +40,7 @@ class Program {
 
   /// On the library's stream and with its memory, if it offers them.
   std::vector<Tensor> run(std::vector<Argument> arguments, const ArrayLibrary& library,
-                          RunOptions&& options, const OutputMaker& make = nullptr) const;
+                          RunOptions&& options) const;
 
   /// Throws the error again, with the name of the input.
   [[noreturn]] void blame(size_t input, const UserError& error) const;

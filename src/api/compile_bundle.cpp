@@ -179,7 +179,7 @@ Program programForAll(const Graph& graph, const DeviceInfo& device, const Bundle
 std::string bundleOf(std::string source, Graph graph, const BundleRequest& request) {
   Bundle bundle{.source = std::move(source), .batch_invariant = request.batch_invariant};
   // The folder would tell of the machine that made it.
-  graph.file_name = std::filesystem::path(graph.file_name).filename().string();
+  for (std::string& file : graph.files) file = std::filesystem::path(file).filename().string();
   std::optional<Libraries> first;
   for (const Chip& chip : request.chips) {
     const DeviceInfo device = infoOf(chip, bundle.batch_invariant);

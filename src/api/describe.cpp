@@ -55,8 +55,10 @@ CallingFacts callingFactsOf(const Fusion& fusion) {
   CallingFacts facts{.draws_random_numbers = fusion.graph().random_streams > 0};
   for (const Input& input : fusion.graph().inputs)
     facts.input_dtypes.push_back(fusion.graph()[input.node].dtype);
-  for (const Output& output : fusion.graph().outputs)
+  for (const Output& output : fusion.graph().outputs) {
     facts.written_inputs.push_back(output.kind == Output::Kind::InPlace ? output.input : -1);
+    facts.viewed_inputs.push_back(output.kind == Output::Kind::View ? output.input : -1);
+  }
   return facts;
 }
 

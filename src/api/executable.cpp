@@ -73,17 +73,6 @@ std::vector<Tensor> Executable::run(const std::vector<Argument>& arguments,
   return executor_->run(*device, arguments, options);
 }
 
-std::vector<Tensor> runMakingOutputs(const Executable& executable,
-                                     std::vector<Argument>&& arguments, RunOptions&& options,
-                                     const OutputMaker& make) {
-  Device* device = deviceAt(placeOfCall(arguments, options));
-  if (device == nullptr) return executable.run(std::move(arguments), options);
-  const RunOptions given{.stream = options.stream, .allocate = std::move(options.allocate)};
-  const OutputAllocator allocator{given, *device, make};
-  options.allocate = std::cref(allocator);
-  return executable.run(std::move(arguments), options);
-}
-
 std::shared_future<void> Executable::prepare(const std::vector<Argument>& arguments,
                                              const RunOptions& options) const {
   const Graph& graph = fusion_.graph();

@@ -4,7 +4,6 @@
 
 #include <map>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -104,20 +103,11 @@ struct CallingFacts {
   std::vector<DType> input_dtypes;
   /// For each output, the input that it is written into, or -1.
   std::vector<int> written_inputs;
+  /// For each output, the input that it is a view of, or -1.
+  std::vector<int> viewed_inputs;
   bool draws_random_numbers = false;
 };
 FUSEWRIGHT_API CallingFacts callingFactsOf(const Fusion& fusion);
-
-/// Gives memory for an output that has a block of `bytes` to itself, or null to leave it to the
-/// allocator. The memory is aligned to 16 bytes, and stays the caller's.
-using OutputMaker =
-    std::function<void*(size_t output, int64_t bytes, DType dtype, std::span<const int64_t> shape,
-                        std::span<const int64_t> strides)>;
-/// As Executable::run, for a host that would rather make its own arrays than wrap memory. In place
-/// of an output that `make` took, it returns a tensor without data.
-FUSEWRIGHT_API std::vector<Tensor> runMakingOutputs(const Executable& executable,
-                                                    std::vector<Argument>&& arguments,
-                                                    RunOptions&& options, const OutputMaker& make);
 
 /// Whether the arguments meet all that the fusion requires of their shapes.
 FUSEWRIGHT_API bool accepts(const Fusion& fusion, const std::vector<Argument>& arguments);

@@ -28,7 +28,7 @@ bool canLaunch(const Recipe& recipe, const DeviceInfo& device) {
 }  // namespace
 
 Graph sourceGraphOf(const std::string& source, const Graph& like) {
-  Graph graph = withInputsAsWeights(parseFusion(source, like.file_name).graph(), like.weights);
+  Graph graph = withInputsAsWeights(parseFusion(source, like.files.front()).graph(), like.weights);
   for (const auto& [own, other] : llvm::zip(graph.inputs, like.inputs))
     graph.nodes[own.node].name = like[other.node].name;
   for (const auto& [own, other] : llvm::zip(graph.outputs, like.outputs)) own.name = other.name;

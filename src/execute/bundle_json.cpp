@@ -63,7 +63,7 @@ void fields(Is<Output> auto& output, auto field) {
 
 void fields(Is<Graph> auto& graph, auto field) {
   field("name", graph.name);
-  field("file", graph.file_name);
+  field("file", graph.files.front());
   field("random_streams", graph.random_streams);
   field("inputs", graph.inputs);
   field("weights", graph.weights);

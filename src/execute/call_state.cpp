@@ -1,5 +1,8 @@
 #include "execute/call_state.h"
 
+#include <array>
+
+#include "llvm/Support/MathExtras.h"
 #include "reference/evaluate.h"
 #include "support/dtype.h"
 
@@ -16,6 +19,24 @@ void evaluateOnHost(CallState& call, llvm::ArrayRef<NodeId> host_nodes) {
     if (node.kind == NodeKind::Size) value = node.extent.evaluate(call.binding.sizes);
     if (node.kind == NodeKind::Elementwise) value = evaluateElement(call.graph, node, operands);
   }
+}
+
+std::shared_ptr<void> checkedAllocation(std::shared_ptr<void> given, int64_t bytes) {
+  if (!given && bytes > 0)
+    throw DeviceError(fmt::format("out of memory: the allocator has no {} bytes", bytes));
+  if (reinterpret_cast<uintptr_t>(given.get()) % max_access_bytes != 0)
+    throwUserError("the allocator must align memory to {} bytes", max_access_bytes);
+  return given;
+}
+
+/// The elements from a tensor's first to its last; 0 if it has none, or if any stride is negative.
+int64_t forwardSpan(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> strides) {
+  int64_t span = 1;
+  for (const auto& [extent, stride] : llvm::zip_equal(shape, strides)) {
+    if (extent == 0 || stride < 0) return 0;
+    span += (extent - 1) * stride;
+  }
+  return span;
 }
 
 }  // namespace
@@ -38,12 +59,20 @@ void CallState::takeArguments(llvm::ArrayRef<Argument> arguments,
 
 std::shared_ptr<void> allocateFor(const RunOptions& options, Device& device, int64_t bytes) {
   if (!options.allocate) return device.allocate(bytes, options.stream);
-  std::shared_ptr<void> given = options.allocate(bytes);
-  if (!given && bytes > 0)
-    throw DeviceError(fmt::format("out of memory: the allocator has no {} bytes", bytes));
-  if (reinterpret_cast<uintptr_t>(given.get()) % max_access_bytes != 0)
-    throwUserError("the allocator must align memory to {} bytes", max_access_bytes);
-  return given;
+  return checkedAllocation(options.allocate(bytes), bytes);
+}
+
+std::shared_ptr<void> allocateResult(const RunOptions& options, Device& device, int64_t bytes,
+                                     DType dtype, llvm::ArrayRef<int64_t> shape,
+                                     llvm::ArrayRef<int64_t> strides) {
+  if (!options.allocate_result || bytes == 0) return allocateFor(options, device, bytes);
+  const DType element = isPacked(dtype) ? DType::U8 : dtype;
+  if (element == dtype && forwardSpan(shape, strides) * bytesOf(dtype) == bytes)
+    return checkedAllocation(options.allocate_result(dtype, shape, strides), bytes);
+  // The tensor is packed, or is only a part of the block, so the host makes a flat one.
+  const std::array flat_shape{llvm::divideCeilSigned(bytes, int64_t{bytesOf(element)})};
+  const std::array unit_stride{int64_t{1}};
+  return checkedAllocation(options.allocate_result(element, flat_shape, unit_stride), bytes);
 }
 
 void* CallState::addressOf(NodeId id, const Location& location) const {

@@ -10,6 +10,10 @@ namespace fusewright {
 
 /// With the caller's allocator if there is one.
 std::shared_ptr<void> allocateFor(const RunOptions& options, Device& device, int64_t bytes);
+/// The same for a block that leaves the call, and that holds a tensor with this layout.
+std::shared_ptr<void> allocateResult(const RunOptions& options, Device& device, int64_t bytes,
+                                     DType dtype, llvm::ArrayRef<int64_t> shape,
+                                     llvm::ArrayRef<int64_t> strides);
 
 struct CallState {
   CallState(const Graph& graph, const Binding& binding, Device& device, const RunOptions& options)

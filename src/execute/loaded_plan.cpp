@@ -10,7 +10,6 @@
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Alignment.h"
 #include "reference/views.h"
-#include "support/dtype.h"
 
 namespace fusewright {
 namespace {
@@ -32,57 +31,21 @@ std::shared_ptr<void> alignedPart(const std::shared_ptr<void>& memory) {
           reinterpret_cast<void*>(llvm::alignAddr(memory.get(), llvm::Align(arena_alignment)))};
 }
 
-/// In elements; 0 if there are none, or if any lies before the first.
-int64_t forwardSpan(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> strides) {
-  int64_t span = 1;
-  for (const auto& [extent, stride] : llvm::zip_equal(shape, strides)) {
-    if (extent == 0 || stride < 0) return 0;
-    span += (extent - 1) * stride;
+/// For each buffer that leaves the call, one of the values that do so in it.
+llvm::SmallDenseMap<BufferId, NodeId, 4> resultsByBuffer(const Graph& graph, const Recipe& recipe) {
+  llvm::SmallDenseMap<BufferId, NodeId, 4> results;
+  const auto add = [&](NodeId id) { results.try_emplace(recipe.layouts.at(id).buffer, id); };
+  for (const Output& output : graph.outputs) {
+    if (output.kind == Output::Kind::Fresh) add(output.node);
   }
-  return span;
+  for (const Recipe::Action& action : recipe.actions) {
+    if (action.launch || graph[action.call].isProduct()) continue;
+    for (const NodeId operand : graph[action.call].operands) add(operand);
+  }
+  return results;
 }
 
 }  // namespace
-
-/// Offers a call's OutputAllocator, if it has one, each output that has a whole block to itself.
-class LoadedPlan::MadeOutputs {
- public:
-  MadeOutputs(const LoadedPlan& plan, const RunOptions& options)
-      : plan_(plan),
-        allocator_(options.allocate.target<std::reference_wrapper<const OutputAllocator>>()) {
-    if (allocator_ == nullptr) return;
-    made_.resize(plan.graph().outputs.size());
-    for (const auto& [number, output] : llvm::enumerate(plan.graph().outputs)) {
-      if (output.kind != Output::Kind::Fresh) continue;
-      const auto [entry, is_new] = outputs_.try_emplace(plan.locations_.at(output.node).buffer);
-      entry->second = is_new ? std::optional(number) : std::nullopt;
-    }
-  }
-
-  /// Null if the buffer is to be allocated as usual.
-  std::shared_ptr<void> memoryOf(BufferId buffer, int64_t bytes) {
-    const std::optional<size_t> number = outputs_.lookup(buffer);
-    if (!number) return nullptr;
-    const NodeId id = plan_.graph().outputs[*number].node;
-    const DType dtype = plan_.graph()[id].dtype;
-    const auto& shape = plan_.binding_.shapes[id];
-    const Location& location = plan_.locations_.at(id);
-    if (location.offset != 0 || forwardSpan(shape, location.strides) * bytesOf(dtype) != bytes)
-      return nullptr;
-    void* data = allocator_->get().make(*number, bytes, dtype, shape, location.strides);
-    made_[*number] = data != nullptr;
-    return {std::shared_ptr<void>(), data};
-  }
-
-  bool contains(size_t output) const { return allocator_ != nullptr && made_[output]; }
-
- private:
-  const LoadedPlan& plan_;
-  const std::reference_wrapper<const OutputAllocator>* allocator_;
-  /// The output in each buffer; nothing if several share it.
-  llvm::SmallDenseMap<BufferId, std::optional<size_t>, 4> outputs_;
-  llvm::SmallVector<bool, 16> made_;
-};
 
 LoadedRecipe::LoadedRecipe(const Graph& graph, Recipe recipe, Device& device,
                            std::vector<std::shared_ptr<LoadedKernel>> kernels)
@@ -105,9 +68,13 @@ LoadedPlan::LoadedPlan(std::shared_ptr<const LoadedRecipe> loaded, Binding bindi
     : loaded_(std::move(loaded)), binding_(std::move(binding)) {
   const Recipe& recipe = loaded_->recipe;
   const Sizes units = inUnits(binding_.sizes, recipe.ranges);
+  const auto results = resultsByBuffer(graph(), recipe);
   for (const Recipe::Action& action : recipe.actions) {
-    for (const auto& [buffer, bytes] : action.allocations)
-      blocks_.push_back({bytes.evaluate(units)});
+    for (const auto& [buffer, bytes] : action.allocations) {
+      Block& block = blocks_.emplace_back(Block{.bytes = bytes.evaluate(units)});
+      if (const auto found = results.find(buffer); found != results.end())
+        block.result = found->second;
+    }
     if (!action.launch) continue;
     launches_.push_back(
         {gridFor(*action.launch, units), KernelArgumentHolder(action.launch->fields, units)});
@@ -167,9 +134,12 @@ std::vector<int64_t> LoadedPlan::blockBytes() const {
   return bytes;
 }
 
-std::shared_ptr<void> LoadedPlan::memoryOf(const Block& block, const CallState& call) {
-  if (!block.arena_offset) return call.allocate(block.bytes);
-  return {call.arena, static_cast<char*>(call.arena.get()) + *block.arena_offset};
+std::shared_ptr<void> LoadedPlan::memoryOf(const Block& block, const CallState& call) const {
+  if (block.arena_offset)
+    return {call.arena, static_cast<char*>(call.arena.get()) + *block.arena_offset};
+  if (!block.result) return call.allocate(block.bytes);
+  return allocateResult(call.options, call.device, block.bytes, graph()[*block.result].dtype,
+                        binding_.shapes[*block.result], locations_.at(*block.result).strides);
 }
 
 Tensor LoadedPlan::tensorOf(NodeId id, const CallState& call) const {
@@ -200,7 +170,7 @@ void LoadedPlan::runOpaque(const Recipe::Action& action, CallState& call) const 
   }
 }
 
-void LoadedPlan::runActions(CallState& call, MadeOutputs& made_outputs, int32_t* error_flag) const {
+void LoadedPlan::runActions(CallState& call, int32_t* error_flag) const {
   const RunOptions& options = call.options;
   const auto pointer = [&](BufferId id) { return call.memory.at(id).get(); };
   const auto host_value = [&](NodeId id) { return call.host_values.at(id); };
@@ -214,11 +184,8 @@ void LoadedPlan::runActions(CallState& call, MadeOutputs& made_outputs, int32_t*
   auto product = products_.begin();
   size_t launches = 0;
   for (const auto& [number, action] : llvm::enumerate(loaded_->recipe.actions)) {
-    for (const auto& [buffer, formula] : action.allocations) {
-      const std::shared_ptr<void> made = made_outputs.memoryOf(buffer, block->bytes);
-      call.memory[buffer] = made ? made : memoryOf(*block, call);
-      ++block;
-    }
+    for (const auto& [buffer, formula] : action.allocations)
+      call.memory[buffer] = memoryOf(*block++, call);
     const bool is_opaque = !action.launch && !call.graph[action.call].isProduct();
     if (checker && !is_opaque) checker->before(plan().actions[number]);
     if (action.launch) {
@@ -253,18 +220,14 @@ std::vector<Tensor> LoadedPlan::run(llvm::ArrayRef<Argument> arguments, const Ru
   for (const auto& [own, memory] : llvm::zip_equal(graph().weights, loaded_->weights))
     call.memory[own.node] = memory;
   if (arena_bytes_ > 0) call.arena = alignedPart(call.allocate(arena_bytes_));
-  MadeOutputs made_outputs(*this, options);
-  runActions(call, made_outputs, error_flag);
+  runActions(call, error_flag);
 
   std::vector<Tensor> outputs;
   outputs.reserve(graph().outputs.size());
   auto* in_input = in_inputs.begin();
-  for (const auto& [number, output] : llvm::enumerate(graph().outputs)) {
-    if (made_outputs.contains(number))
-      outputs.push_back({nullptr, graph()[output.node].dtype, {}, {}});
-    else
-      outputs.push_back(output.kind == Output::Kind::Fresh ? tensorOf(output.node, call)
-                                                           : std::move(*in_input++));
+  for (const Output& output : graph().outputs) {
+    const bool is_fresh = output.kind == Output::Kind::Fresh;
+    outputs.push_back(is_fresh ? tensorOf(output.node, call) : std::move(*in_input++));
   }
   return outputs;
 }

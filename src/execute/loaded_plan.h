@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <span>
 
 #include "device/product.h"
 #include "execute/call_state.h"
@@ -26,20 +25,6 @@ struct LoadedRecipe {
   std::vector<std::shared_ptr<void>> weights;
   /// For check mode. A bundle has none.
   std::optional<Plan> plan;
-};
-
-/// Brings tooling.h's OutputMaker to a plan. RunOptions is public and has no field for that, so
-/// its `allocate` holds a std::cref of this, which the plan recognizes.
-struct OutputAllocator {
-  std::shared_ptr<void> operator()(int64_t bytes) const {
-    return allocateFor(others, device, bytes);
-  }
-
-  const RunOptions& others;
-  Device& device;
-  llvm::function_ref<void*(size_t, int64_t, DType, std::span<const int64_t>,
-                           std::span<const int64_t>)>
-      make;
 };
 
 /// For the sizes of one call.
@@ -78,6 +63,8 @@ class LoadedPlan {
     int64_t bytes = 0;
     /// Unless it is allocated alone.
     std::optional<int64_t> arena_offset;
+    /// A value in it that leaves the call, as an output or as an operand of an opaque call.
+    std::optional<NodeId> result;
   };
 
   struct ProductCall {
@@ -86,13 +73,11 @@ class LoadedPlan {
     Block workspace;
   };
 
-  class MadeOutputs;
-
   void loadProducts();
   void layOutArena(const Sizes& units);
-  static std::shared_ptr<void> memoryOf(const Block& block, const CallState& call);
+  std::shared_ptr<void> memoryOf(const Block& block, const CallState& call) const;
   void runProduct(NodeId id, const ProductCall& product, const CallState& call) const;
-  void runActions(CallState& call, MadeOutputs& made_outputs, int32_t* error_flag) const;
+  void runActions(CallState& call, int32_t* error_flag) const;
   void runOpaque(const Recipe::Action& action, CallState& call) const;
   Tensor tensorOf(NodeId id, const CallState& call) const;
 

@@ -68,7 +68,8 @@ struct Replays::Replay {
     llvm::SmallVector<Transfer, 4> after;
     std::vector<Tensor> results;
     for (const Tensor& own : outputs) {
-      const std::shared_ptr<void> memory = allocateFor(options, device, spanBytes(own));
+      const std::shared_ptr<void> memory =
+          allocateResult(options, device, spanBytes(own), own.dtype(), own.shape(), own.strides());
       results.emplace_back(memory.get(), own.dtype(), own.shape(), own.strides(), own.place(),
                            memory);
       after.push_back(transferOf(results.back(), own));

@@ -78,7 +78,9 @@ std::string describe(const Requirement& requirement) {
 
 std::string locationPrefix(const Graph& graph, SourceLocation location) {
   if (location.line == 0) return "";
-  return fmt::format("{}:{}:{}: ", graph.file_name, location.line, location.column);
+  const std::string& file = graph.files.at(location.file);
+  if (location.column == 0) return fmt::format("{}:{}: ", file, location.line);
+  return fmt::format("{}:{}:{}: ", file, location.line, location.column);
 }
 
 }  // namespace fusewright

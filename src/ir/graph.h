@@ -80,7 +80,10 @@ struct Slide {
 /// Counts from 1. Line 0 means that the node came from no text.
 struct SourceLocation {
   int line = 0;
+  /// 0 if only the line is known, as for a Python source.
   int column = 0;
+  /// An index into GraphHeader::files.
+  int file = 0;
 };
 
 /// Attributes that a kind does not use keep their defaults.
@@ -169,8 +172,9 @@ struct Requirement {
 /// All of a graph but its nodes, so that a rewrite can copy just this.
 struct GraphHeader {
   std::string name;
-  /// For messages; empty if the graph came from no text.
-  std::string file_name;
+  /// The source files, for messages. The first is the .fuse file's name, which is empty if there is
+  /// none. A traced program adds each file that one of its ops was written in.
+  std::vector<std::string> files = {""};
   std::vector<Input> inputs;
   std::vector<WeightInput> weights;
   std::vector<Output> outputs;
@@ -202,7 +206,7 @@ std::string describe(const Graph& graph, NodeId id);
 /// The reason, then the relation: "the slice ends outside 'x': 8 must be at most n".
 std::string describe(const Requirement& requirement);
 
-/// "norm.fuse:4:11: ", or nothing for line 0.
+/// "norm.fuse:4:11: " or "model.py:4: ", or nothing for line 0.
 std::string locationPrefix(const Graph& graph, SourceLocation location);
 
 /// Throws InternalError unless the graph keeps every rule that this file and op_table.h state.

@@ -98,6 +98,11 @@ std::optional<Scalar> GraphBuilder::constantOf(const Value& value) {
   return std::get<Extent>(value.content_).constant();
 }
 
+int GraphBuilder::fileIndex(const std::string& file_name) {
+  if (!llvm::is_contained(graph_.files, file_name)) graph_.files.push_back(file_name);
+  return static_cast<int>(llvm::find(graph_.files, file_name) - graph_.files.begin());
+}
+
 NodeId GraphBuilder::idOf(const Value& value) {
   if (const auto* handle = std::get_if<Value::Handle>(&value.content_)) {
     checkOwns(*handle);

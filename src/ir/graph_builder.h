@@ -54,7 +54,9 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   static std::optional<Scalar> constantOf(const Value& value);
 
   const Graph& graph() const { return graph_; }
-  void setFileName(const std::string& file_name) { graph_.file_name = file_name; }
+  void setFileName(const std::string& file_name) { graph_.files.front() = file_name; }
+  /// The index of a source file for a SourceLocation. A file that is new is added.
+  int fileIndex(const std::string& file_name);
   /// Is stamped on the nodes and requirements that follow.
   void setLocation(SourceLocation location) { location_ = location; }
 

@@ -118,7 +118,7 @@ TEST(Parse, UsesSizesAsExtentsAndNumbers) {
 TEST(Parse, StampsNamesAndLocations) {
   const Graph graph = parse(withBody("h = exp(x)\nh, g = h + x, h\nreturn h, g"));
   const Node& sum = graph[graph.outputs[0].node];
-  EXPECT_EQ(graph.file_name, "t.fuse");
+  EXPECT_EQ(graph.files.front(), "t.fuse");
   EXPECT_EQ(sum.name, "h");
   EXPECT_EQ(sum.location.line, 3);
   EXPECT_EQ(sum.location.column, 10);
