@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 function(add_extension target name library)
   nanobind_add_module(${target} NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN} native/arrays.cpp native/call.cpp
-                      native/program.cpp native/spare_blocks.cpp)
+                      native/interpreter.cpp native/program.cpp native/spare_blocks.cpp)
   target_link_libraries(${target} PRIVATE ${library})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src ${DLPACK_INCLUDE_DIR})
   # Otherwise nanobind checks for the GIL at each change of a reference count.

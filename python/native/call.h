@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "arrays.h"
+#include "interpreter.h"
 
 namespace fusewright::python {
 
@@ -20,7 +21,10 @@ ArrayLibrary torchLibrary();
 
 /// The caller holds the objects until the call ends, so PyTorch's tensors are only borrowed.
 struct Call {
-  explicit Call(size_t count) { arguments.reserve(count); }
+  explicit Call(size_t count) {
+    parkThreadAtExit();
+    arguments.reserve(count);
+  }
 
   void add(nanobind::handle object, bool written);
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "helpers.h"
+#include "interpreter.h"
 #include "spare_blocks.h"
 
 namespace nb = nanobind;
@@ -15,7 +16,7 @@ namespace {
 
 OpaqueHandler handlerFor(nb::handle function, const ArrayLibrary& library) {
   return [function, &library](int call, const std::vector<Tensor>& operands) {
-    const nb::gil_scoped_acquire gil;
+    const HeldGil gil;
     nb::list buffers;
     for (const Tensor& operand : operands) buffers.append(Buffer{operand, library});
     std::vector<Tensor> results;
@@ -60,7 +61,7 @@ void Program::prepare(const nb::tuple& objects, Sizes sizes, std::optional<Place
   const std::shared_future<void> done = executable_.prepare(
       call.arguments,
       {.sizes = std::move(sizes), .place = place, .batch_invariant = batch_invariant_});
-  const nb::gil_scoped_release no_gil;
+  const ReleasedGil no_gil;
   if (wait) done.get();
 }
 
@@ -145,7 +146,7 @@ std::vector<Tensor> Program::run(std::vector<Argument> arguments, const ArrayLib
     options.allocate = [&blocks](int64_t bytes) { return blocks.allocate(bytes); };
   }
   options.batch_invariant = batch_invariant_;
-  const nb::gil_scoped_release no_gil;
+  const ReleasedGil no_gil;
   std::vector<Tensor> outputs = executable_.run(std::move(arguments), options);
   // The stream that such a library goes on with is not known.
   if (!library.hasExchangeApi()) executable_.synchronize(place);

@@ -1,0 +1,77 @@
+#include "interpreter.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <memory>
+
+// The function form of pthread_cleanup_push. The Linux Standard Base specifies both functions, but
+// pthread.h declares only their buffer.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" {
+void _pthread_cleanup_push(_pthread_cleanup_buffer* buffer, void (*handler)(void*), void* data);
+void _pthread_cleanup_pop(_pthread_cleanup_buffer* buffer, int execute);
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+namespace fusewright::python {
+namespace {
+
+bool isFinalizing() {
+#if PY_VERSION_HEX >= 0x030D0000
+  return Py_IsFinalizing() != 0;
+#else
+  return _Py_IsFinalizing() != 0;
+#endif
+}
+
+bool isMainThread() {
+  return gettid() == getpid();
+}
+
+void parkIfFinalizing() {
+  if (!isFinalizing() || isMainThread()) return;
+  while (true) pause();
+}
+
+/// A handler for pthread_exit. glibc runs a handler once it has unwound the frame that holds the
+/// buffer. This buffer is on the heap, so its handler runs before any frame is unwound.
+class ExitHandler {
+ public:
+  ExitHandler() {
+    _pthread_cleanup_push(buffer_.get(), [](void*) { parkIfFinalizing(); }, nullptr);
+  }
+  ExitHandler(const ExitHandler&) = delete;
+  ExitHandler& operator=(const ExitHandler&) = delete;
+  ~ExitHandler() { _pthread_cleanup_pop(buffer_.get(), /*execute=*/0); }
+
+ private:
+  std::unique_ptr<_pthread_cleanup_buffer> buffer_ = std::make_unique<_pthread_cleanup_buffer>();
+};
+
+}  // namespace
+
+void parkThreadAtExit() {
+  thread_local const ExitHandler handler;
+}
+
+ReleasedGil::ReleasedGil() : state_(PyEval_SaveThread()) {
+  parkThreadAtExit();
+}
+
+ReleasedGil::~ReleasedGil() {
+  PyEval_RestoreThread(state_);
+}
+
+HeldGil::HeldGil() {
+  parkThreadAtExit();
+  // PyGILState_Ensure crashes once the interpreter's state is gone.
+  parkIfFinalizing();
+  state_ = PyGILState_Ensure();
+}
+
+HeldGil::~HeldGil() {
+  PyGILState_Release(state_);
+}
+
+}  // namespace fusewright::python
