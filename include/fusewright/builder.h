@@ -20,6 +20,7 @@
 
 #include "fusewright/dtype.h"
 #include "fusewright/extent.h"
+#include "fusewright/fault.h"
 #include "fusewright/fusion.h"
 #include "fusewright/layout.h"
 
@@ -199,6 +200,17 @@ FUSEWRIGHT_API Value embedding(const Value& ids, const Value& weight);
 /// place into x, nothing else of x is copied.
 FUSEWRIGHT_API Value scatter(const Value& x, int axis, const Value& index, const Value& source);
 FUSEWRIGHT_API Value indexCopy(const Value& x, int axis, const Value& index, const Value& source);
+/// x, with `source` in place of the elements that `view` shows. `view` is made from x by slices,
+/// permutations, reshapes and flips. If the result is written in place into x, nothing else of x is
+/// copied.
+FUSEWRIGHT_API Value overwrite(const Value& x, const Value& view, const Value& source);
+
+// Checks.
+
+/// x, broadcast against `condition`. Where that is false the result is 0, and the call fails with
+/// `message`, in the way that it does for an index out of range.
+FUSEWRIGHT_API Value withCheck(const Value& x, const Value& condition, const std::string& message,
+                               Fault fault = Fault::Value);
 
 // Reductions. No axes means all.
 

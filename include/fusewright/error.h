@@ -18,6 +18,18 @@ class FUSEWRIGHT_API UserError : public Error {
   using Error::Error;
 };
 
+/// A call met an index out of range.
+class FUSEWRIGHT_API IndexError : public UserError {
+ public:
+  using UserError::UserError;
+};
+
+/// A call met a divisor of 0, which its fusion checks for.
+class FUSEWRIGHT_API ZeroDivisionError : public UserError {
+ public:
+  using UserError::UserError;
+};
+
 /// The machine failed the call: no driver, no NVRTC, too little memory, or a device fault.
 class FUSEWRIGHT_API DeviceError : public Error {
  public:

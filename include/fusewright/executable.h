@@ -37,6 +37,9 @@ struct RunOptions {
   /// A row's result has the same bits whatever batch it is in, at some cost in speed.
   /// FUSEWRIGHT_BATCH_INVARIANT=1 sets it for every call.
   bool batch_invariant = false;
+  /// On a GPU, an index out of range or a failed check is a device-side assertion, as in PyTorch.
+  /// It prints the cause and makes the process's CUDA context unusable, so it cannot be missed.
+  bool assert_on_device = false;
   /// Takes the place of `allocate` for the memory that leaves the call, as an output or as an
   /// operand of an opaque call, so that the host can make it an array of its own library. It gives
   /// the memory of a dense tensor with this layout. A result may be a view of that tensor.

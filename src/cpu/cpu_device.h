@@ -24,7 +24,10 @@ class CpuDevice final : public Device {
     return cpu::hostRuns(architecture.name, architecture.features);
   }
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
-  std::shared_ptr<int32_t> allocateFlag() override { return std::make_shared<int32_t>(); }
+  std::shared_ptr<int32_t> allocateHostWords(size_t count) override {
+    const auto words = std::make_shared<std::vector<int32_t>>(count);
+    return {words, words->data()};
+  }
   void copy(void* to, const void* from, int64_t bytes, Stream stream) override;
   void synchronize(Stream /*stream*/) override {}
 

@@ -233,12 +233,12 @@ std::shared_ptr<void> CudaDevice::allocate(int64_t bytes, Stream stream) {
           }};
 }
 
-std::shared_ptr<int32_t> CudaDevice::allocateFlag() {
+std::shared_ptr<int32_t> CudaDevice::allocateHostWords(size_t count) {
   const ContextScope scope(context_);
   void* word = nullptr;
-  checkCuda(driver().cuMemHostAlloc(&word, sizeof(int32_t), CU_MEMHOSTALLOC_DEVICEMAP),
+  checkCuda(driver().cuMemHostAlloc(&word, count * sizeof(int32_t), CU_MEMHOSTALLOC_DEVICEMAP),
             "to allocate a flag");
-  return {new (word) int32_t{0}, [context = context_](int32_t* flag) {
+  return {new (word) int32_t[count](), [context = context_](int32_t* flag) {
             const ContextScope scope(context);
             driver().cuMemFreeHost(flag);
           }};

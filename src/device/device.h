@@ -88,8 +88,8 @@ class Device {
 
   /// Aligned to max_access_bytes. Releasing it is safe while work on `stream` still uses it.
   virtual std::shared_ptr<void> allocate(int64_t bytes, Stream stream) = 0;
-  /// A zeroed word that kernels can write, and the host can read without waiting for them.
-  virtual std::shared_ptr<int32_t> allocateFlag() = 0;
+  /// Zeroed words that both kernels and the host can use, the host without waiting for the kernels.
+  virtual std::shared_ptr<int32_t> allocateHostWords(size_t count) = 0;
   /// Between any two of the host's and this device's memory. It is done on return.
   virtual void copy(void* to, const void* from, int64_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;

@@ -1,6 +1,7 @@
 #include "execute/executor.h"
 
 #include "execute/call_key.h"
+#include "ir/faults.h"
 #include "reference/evaluate.h"
 
 namespace fusewright {
@@ -48,7 +49,7 @@ int32_t* Executor::errorFlagFor(Device& device, const Graph& graph) {
     if (const auto known = error_flags_.find({&device, &graph}); known != error_flags_.end())
       return known->second.get();
   }
-  std::shared_ptr<int32_t> flag = device.allocateFlag();
+  std::shared_ptr<int32_t> flag = device.allocateHostWords(1);
   const std::scoped_lock lock(mutex_);
   has_error_flags_ = true;
   return error_flags_.try_emplace({&device, &graph}, std::move(flag)).first->second.get();
@@ -68,7 +69,7 @@ std::vector<Tensor> Executor::run(Device& device, llvm::ArrayRef<Argument> argum
   // The kernels are done on return, so the call that has a bad index is the one that throws.
   int32_t code = 0;
   std::vector<Tensor> outputs = plan->run(arguments, options, &code, spent);
-  if (code != 0) throwIndexOutOfRange(plan->graph(), code - 1);
+  if (code != 0) throwFault(plan->graph(), code - 1);
   return outputs;
 }
 
@@ -78,7 +79,7 @@ void Executor::raiseIndexErrors() {
   for (const auto& [owner, flag] : error_flags_) {
     const std::atomic_ref word(*flag);
     if (const int32_t code = word != 0 ? word.exchange(0) : 0; code != 0)
-      throwIndexOutOfRange(*owner.second, code - 1);
+      throwFault(*owner.second, code - 1);
   }
 }
 
@@ -91,7 +92,7 @@ std::vector<Tensor> runReference(const Graph& graph, llvm::ArrayRef<Argument> ar
   const RandomState random = state != nullptr ? RandomState{state[0], state[1]} : options.random;
   ReferenceResult result = evaluate(graph, bindArguments(graph, complete, options.sizes), complete,
                                     random, options.call_opaque);
-  if (result.bad_gather) throwIndexOutOfRange(graph, *result.bad_gather);
+  if (result.bad_gather) throwFault(graph, *result.bad_gather);
   return std::move(result.outputs);
 }
 

@@ -217,15 +217,4 @@ Binding bindSizes(const Graph& graph, Sizes sizes) {
   return binding;
 }
 
-void throwIndexOutOfRange(const Graph& graph, NodeId gather) {
-  const Node& node = graph[gather];
-  const NodeId x = node.operands[0];
-  const int axis = node.axes[0];
-  throwUserError(
-      "{}an index in {} is out of range for axis {} of {}; every index must be at least 0 and "
-      "less than {}",
-      locationPrefix(graph, node.location), describe(graph, viewedNode(graph, node.operands[1])),
-      axis, describe(graph, x), graph[x].shape[axis].str());
-}
-
 }  // namespace fusewright

@@ -40,7 +40,4 @@ Binding bindArguments(const Graph& graph, llvm::ArrayRef<Argument> arguments, co
 /// The same, from a value for every named size.
 Binding bindSizes(const Graph& graph, Sizes sizes);
 
-/// The error for a gather or a scatter that met an index out of range.
-[[noreturn]] void throwIndexOutOfRange(const Graph& graph, NodeId gather);
-
 }  // namespace fusewright

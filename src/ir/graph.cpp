@@ -49,6 +49,8 @@ std::string opName(const Node& node) {
     case NodeKind::Cat: return "cat";
     case NodeKind::Gather: return "gather";
     case NodeKind::Scatter: return "scatter";
+    case NodeKind::Overwrite: return "overwrite";
+    case NodeKind::Check: return "with_check";
     case NodeKind::Reduce: return std::string(combinerName(node.combiner));
     case NodeKind::Opaque: return "opaque";
     case NodeKind::OpaqueResult: return "opaque_result";

@@ -9,6 +9,7 @@
 
 #include "fusewright/dtype.h"
 #include "fusewright/extent.h"
+#include "fusewright/fault.h"
 #include "fusewright/layout.h"
 #include "ir/op_table.h"
 #include "llvm/ADT/SmallVector.h"
@@ -43,11 +44,12 @@ enum class NodeKind : uint8_t {
   /// `axis`, and at i along the others. An index outside [0, extent) gives 0 and is reported.
   Gather,
   /// x, with each element i of operand 2 written where a Gather by operand 1 would read it. An
-  /// index out of range writes nothing and is reported.
+  /// index out of range writes nothing and is reported. If there is an operand 3, it is a view of
+  /// x as in Overwrite, and `axis` and the index refer to that view.
   Scatter,
   Reduce,  ///< Part `part` of `combiner` over the ascending `axes`, which the result lacks.
   Scan,    ///< `combiner`, a Sum or a Prod, over the elements of x up to and including i[axis].
-  /// The host's call number `part`, which is never dead. Its operands are clones or scatters,
+  /// The host's call number `part`, which is never dead. Its operands are clones or writes,
   /// which gives each memory of its own. Its own value is empty.
   Opaque,
   OpaqueResult,  ///< Result `part` of the Opaque node x.
@@ -62,6 +64,12 @@ enum class NodeKind : uint8_t {
   /// Over the last axis of x, the logits. Parts 0 and 1 are MaxSumExp's, and part 2 is their
   /// softmax times operand 1. Where an operand 2 holds, the logit is -inf whatever the score.
   Attention,
+  /// x, with operand 2 in place of the elements that operand 1 shows. Operand 1 is made from x by
+  /// views that show no element twice. It only names positions, and its values are not read.
+  Overwrite,
+  /// x where operand 1, a bool of the same shape, holds. Elsewhere it is 0, and the call fails with
+  /// `fault` and `message`.
+  Check,
 };
 
 /// The `part` of an Attention node that is its output.
@@ -103,6 +111,8 @@ struct Node {
   int stream = 0;
   Scalar value;
   std::vector<Slide> slides;
+  Fault fault = Fault::Value;
+  std::string message;
 
   /// A number as Python has them (rank 0; bool, i64, f64 or c128), which gives way to tensors in
   /// type promotion.
@@ -126,8 +136,10 @@ struct Node {
   bool is(Op wanted) const { return kind == NodeKind::Elementwise && op == wanted; }
   /// A request for a copy, which no rewrite folds or merges.
   bool isClone() const { return is(Op::Clone); }
+  /// A *write* is its first operand with some elements replaced.
+  bool isWrite() const { return kind == NodeKind::Scatter || kind == NodeKind::Overwrite; }
   /// Whether an opaque call can take it as it is.
-  bool hasOwnMemory() const { return isClone() || kind == NodeKind::Scatter; }
+  bool hasOwnMemory() const { return isClone() || isWrite(); }
 };
 
 struct Input {

@@ -17,6 +17,8 @@
 //   Cat           cat(operands, axis)
 //   Gather        gather(x, axis, index)
 //   Scatter       scatter(x, axis, index, operand 2)
+//   Overwrite     overwrite(x, operand 1, operand 2)
+//   Check         withCheck(x, operand 1, message, fault)
 //   Reduce        reduce(x, combiner, part, axes)
 //   Scan          cumsum(x, axis) or cumprod(x, axis)
 //   Matmul        matmul(x, operand 1, operand 2)

@@ -5,6 +5,7 @@
 #include "ir/products.h"
 #include "ir/type_rules.h"
 #include "ir/weight.h"
+#include "ir/writes.h"
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringSet.h"
@@ -45,6 +46,8 @@ class NodeVerifier {
       case NodeKind::Cat: return checkCat();
       case NodeKind::Gather: return checkGather();
       case NodeKind::Scatter: return checkScatter();
+      case NodeKind::Overwrite: return checkWrite(3);
+      case NodeKind::Check: return checkCondition();
       case NodeKind::Reduce: return checkReduce();
       case NodeKind::Scan: return checkScan();
       case NodeKind::Scores:
@@ -54,7 +57,7 @@ class NodeVerifier {
       case NodeKind::Opaque:
         return check(
             llvm::all_of(node_.operands, [&](NodeId id) { return graph_[id].hasOwnMemory(); }),
-            "takes more than clones and scatters");
+            "takes more than clones and writes");
       case NodeKind::OpaqueResult:
         checkOperandCount(1);
         return check(operand(0).kind == NodeKind::Opaque, "belongs to no call");
@@ -227,7 +230,9 @@ class NodeVerifier {
 
   void checkIndexInto(const Node& x) const {
     const Node& index = operand(1);
-    const int axis = onlyAxisOf(x);
+    check(node_.axes.size() == 1, "needs exactly one axis");
+    checkAxesOf(x);
+    const int axis = node_.axes[0];
     check(index.dtype == DType::I32 || index.dtype == DType::I64, "has no i32 or i64 index");
     check(index.rank() == x.rank(), "has an index of another rank");
     for (int d = 0; d < x.rank(); ++d)
@@ -239,11 +244,23 @@ class NodeVerifier {
     check(operand(1).shape == node_.shape, "lacks its index's shape");
   }
 
-  void checkScatter() const {
-    checkIndexInto(source(3));
-    check(operand(0).shape == node_.shape, "changes the shape");
+  void checkWrite(size_t operand_count) const {
+    check(source(operand_count).shape == node_.shape, "changes the shape");
+    check(viewsBetween(graph_, node_.operands[0], writtenView(node_)).has_value(),
+          "writes through something that is no view of its operand");
     check(operand(2).shape == operand(1).shape && operand(2).dtype == node_.dtype,
           "has a source that does not fit");
+  }
+
+  void checkScatter() const {
+    checkWrite(node_.operands.size() == 4 ? 4 : 3);
+    checkIndexInto(graph_[writtenView(node_)]);
+  }
+
+  void checkCondition() const {
+    check(source(2).shape == node_.shape, "changes the shape");
+    check(operand(1).dtype == DType::Bool && operand(1).shape == node_.shape,
+          "has a condition that does not fit");
   }
 
   void checkReduce() const {

@@ -125,9 +125,10 @@ std::shared_ptr<void> EmulatedDevice::allocate(int64_t bytes, Stream /*stream*/)
   return {memory, [this, begin](void*) { allocations_.erase(begin); }};
 }
 
-std::shared_ptr<int32_t> EmulatedDevice::allocateFlag() {
-  const std::shared_ptr<void> memory = allocate(sizeof(int32_t), nullptr);
-  return {memory, new (memory.get()) int32_t{0}};
+std::shared_ptr<int32_t> EmulatedDevice::allocateHostWords(size_t count) {
+  const std::shared_ptr<void> memory =
+      allocate(static_cast<int64_t>(count * sizeof(int32_t)), nullptr);
+  return {memory, new (memory.get()) int32_t[count]()};
 }
 
 void EmulatedDevice::copy(void* to, const void* from, int64_t bytes, Stream /*stream*/) {

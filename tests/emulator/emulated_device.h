@@ -28,7 +28,7 @@ class EmulatedDevice final : public Device {
   bool canReplayOn(Stream /*stream*/) override { return true; }
   std::unique_ptr<Recording> record(llvm::function_ref<void(Stream)> enqueue) override;
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
-  std::shared_ptr<int32_t> allocateFlag() override;
+  std::shared_ptr<int32_t> allocateHostWords(size_t count) override;
   void copy(void* to, const void* from, int64_t bytes, Stream stream) override;
   void synchronize(Stream /*stream*/) override {}
 

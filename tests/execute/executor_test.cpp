@@ -185,7 +185,10 @@ class RecordingDevice : public Device, public LoadedKernel {
   std::shared_ptr<void> allocate(int64_t bytes, Stream) override {
     return Tensor::empty(U8, {bytes}).owner();
   }
-  std::shared_ptr<int32_t> allocateFlag() override { return std::make_shared<int32_t>(); }
+  std::shared_ptr<int32_t> allocateHostWords(size_t count) override {
+    const auto words = std::make_shared<std::vector<int32_t>>(count);
+    return {words, words->data()};
+  }
   void copy(void*, const void*, int64_t, Stream) override { ADD_FAILURE() << "a call copies"; }
   void synchronize(Stream) override { ADD_FAILURE() << "a call waits"; }
   void launch(const Grid&, llvm::ArrayRef<char>, Stream stream) override {

@@ -20,7 +20,9 @@ class GuardedDevice final : public Device {
   }
   /// Releasing it fails the test if a kernel wrote beside it.
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
-  std::shared_ptr<int32_t> allocateFlag() override { return cpu_.allocateFlag(); }
+  std::shared_ptr<int32_t> allocateHostWords(size_t count) override {
+    return cpu_.allocateHostWords(count);
+  }
   void copy(void* to, const void* from, int64_t bytes, Stream stream) override {
     cpu_.copy(to, from, bytes, stream);
   }

@@ -98,7 +98,8 @@ std::optional<std::string> Trial::findStrayWrite(llvm::ArrayRef<Tensor> wanted) 
 
 std::optional<std::string> Trial::run() {
   Device& device = testDevice();
-  const std::shared_ptr<int32_t> flag = loaded_->checksIndices() ? device.allocateFlag() : nullptr;
+  const std::shared_ptr<int32_t> flag =
+      loaded_->checksIndices() ? device.allocateHostWords(1) : nullptr;
   RunOptions run_options{.random = random_state};
   // An element that no thread writes must not find an earlier trial's answer.
   run_options.allocate = [&](int64_t bytes) {

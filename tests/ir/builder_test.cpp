@@ -2,6 +2,7 @@
 
 #include "ir/binding.h"
 #include "ir/extent_algebra.h"
+#include "ir/faults.h"
 #include "ir/graph_builder.h"
 #include "support/tensors.h"
 
@@ -339,7 +340,7 @@ TEST_F(Bind, ChecksAndCompletesArguments) {
 TEST_F(Bind, AnIndexOutOfRangeNamesTheIndexAndTheTable) {
   const Value ids = input(I64);
   const Value rows = embedding(ids, input(F32, {100, 8}));
-  EXPECT_THAT(errorOf([&] { throwIndexOutOfRange(graph(), GraphBuilder::of(builder).idOf(rows)); }),
+  EXPECT_THAT(errorOf([&] { throwFault(graph(), GraphBuilder::of(builder).idOf(rows)); }),
               AllOf(HasSubstr("in 'x0'"), HasSubstr("axis 0 of 'x1'"), HasSubstr("than 100")));
 }
 

@@ -1,0 +1,45 @@
+#include "ir/faults.h"
+
+#include "ir/writes.h"
+#include "support/error.h"
+
+namespace fusewright {
+namespace {
+
+NodeId indexedValue(const Node& node) {
+  return node.kind == NodeKind::Scatter ? writtenView(node) : node.operands[0];
+}
+
+}  // namespace
+
+bool canFault(const Node& node) {
+  return node.kind == NodeKind::Gather || node.kind == NodeKind::Scatter ||
+         node.kind == NodeKind::Check;
+}
+
+Extent indexLimit(const Graph& graph, const Node& node) {
+  return graph[indexedValue(node)].shape[node.axes[0]];
+}
+
+std::string faultMessage(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (node.kind == NodeKind::Check) return node.message;
+  return fmt::format(
+      "an index in {} is out of range for axis {} of {}; every index must be at least 0 and less "
+      "than {}",
+      describe(graph, viewedNode(graph, node.operands[1])), node.axes[0],
+      describe(graph, indexedValue(node)), indexLimit(graph, node).str());
+}
+
+void throwFault(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const std::string message = locationPrefix(graph, node.location) + faultMessage(graph, id);
+  switch (node.kind == NodeKind::Check ? node.fault : Fault::Index) {
+    case Fault::Index: throw IndexError(message);
+    case Fault::ZeroDivision: throw ZeroDivisionError(message);
+    case Fault::Value: break;
+  }
+  throw UserError(message);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,24 @@
+// The views through which a Scatter or an Overwrite writes.
+#pragma once
+
+#include <optional>
+
+#include "ir/graph.h"
+
+namespace fusewright {
+
+/// Whether it is a view that shows no element twice, so that one can write through it.
+bool isWritableView(const Node& node);
+
+/// The view of its first operand that a write goes through, or else that operand itself.
+NodeId writtenView(const Node& write);
+
+/// The writable views that lead from `base` to `view`, in that order and ending with `view`.
+/// Nothing if `view` is not made from `base` in that way.
+std::optional<llvm::SmallVector<NodeId, 4>> viewsBetween(const Graph& graph, NodeId base,
+                                                         NodeId view);
+
+/// The views between a write's first operand and its `writtenView`.
+llvm::SmallVector<NodeId, 4> viewsOfWrite(const Graph& graph, const Node& write);
+
+}  // namespace fusewright
