@@ -30,7 +30,8 @@ llvm::StringRef printablePrefix(llvm::StringRef line) {
 }  // namespace
 
 void throwInFile(const SourceError& error, std::string_view text, const std::string& file_name) {
-  const auto [line, column] = error.location();
+  const int line = error.location().line;
+  const int column = error.location().column;
   const llvm::StringRef shown = printablePrefix(lineOf(text, line));
   if (shown.empty() || shown.size() > max_shown_line || column > static_cast<int>(shown.size()) + 1)
     throwUserError("{}:{}:{}: {}", file_name, line, column, error.what());
