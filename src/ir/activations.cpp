@@ -99,7 +99,11 @@ Value clamp(const Value& x, const OptionalValue& low, const OptionalValue& high)
   if (!low) return clampMax(x, *high);
   if (!high) return clampMin(x, *low);
   const ValueList operands = {x, *low, *high};
-  const Widened w(operands, operandTypeFor(Op::Maximum, operands));
+  const DType dtype = operandTypeFor(Op::Maximum, operands);
+  // Each step takes a bound that the dtype cannot hold, such as 256 for bytes.
+  if (categoryOf(dtype) == Category::Integer)
+    return convert(clampMax(clampMin(x, *low), *high), dtype);
+  const Widened w(operands, dtype);
   return w.round(minimum(maximum(w[0], w[1]), w[2]));
 }
 

@@ -1,8 +1,12 @@
 // Builds the rows of elementwise.def: promotes, broadcasts, and computes narrow floats in f32.
+#include <array>
+
 #include "ir/casts.h"
 #include "ir/expansions.h"
 #include "ir/operands.h"
 #include "ir/type_rules.h"
+#include "llvm/ADT/STLExtras.h"
+#include "support/dtype.h"
 #include "support/error.h"
 
 namespace fusewright {
@@ -60,6 +64,35 @@ Value buildArithmetic(GraphBuilder& builder, const OpInfo& info, llvm::ArrayRef<
   return convert(result, resultOfRule(info.rule, dtype));
 }
 
+/// Whether the op gives another result, even after wrapping, if its operands are wrapped first.
+bool seesWrapping(const OpInfo& info) {
+  constexpr std::array ops{Op::Maximum,   Op::Minimum,  Op::Fmax,        Op::Fmin,
+                           Op::ClampMin,  Op::ClampMax, Op::FloorDivide, Op::TruncDivide,
+                           Op::Remainder, Op::Fmod,     Op::ShiftLeft,   Op::ShiftRight,
+                           Op::Pow};
+  return info.rule == TypeRule::Compare || llvm::is_contained(ops, info.op);
+}
+
+bool alwaysFits(const Value& operand, DType integer) {
+  const std::optional<Scalar> number = GraphBuilder::constantOf(operand);
+  if (!number) return promoteTypes(operand.dtype(), integer) == integer;
+  return castScalar(*number, integer) == castScalar(*number, DType::I64);
+}
+
+/// Promotion narrows a number or a tensor of rank 0 to the dtype of an integer tensor. If it may
+/// not fit, as in `bytes < 256`, the op is computed in i64, and only its result wraps.
+std::optional<Value> buildWithoutWrapping(GraphBuilder& builder, const OpInfo& info,
+                                          llvm::ArrayRef<Value> operands) {
+  if (!seesWrapping(info)) return std::nullopt;
+  const DType dtype = promotedType(operands, allHostScalars(operands));
+  if (categoryOf(dtype) != Category::Integer ||
+      llvm::all_of(operands, [&](const Value& operand) { return alwaysFits(operand, dtype); }))
+    return std::nullopt;
+  ValueList wide;
+  for (const Value& operand : operands) wide.push_back(convert(builder, operand, DType::I64));
+  return convert(apply(info.op, wide), resultOfRule(info.rule, dtype));
+}
+
 }  // namespace
 
 DType operandTypeFor(Op op, llvm::ArrayRef<Value> operands) {
@@ -85,6 +118,7 @@ Value apply(Op op, llvm::ArrayRef<Value> operands) {
     throwUserError("{} takes {} operands, but got {}", info.name, info.arity, operands.size());
   GraphBuilder& builder = GraphBuilder::of(operands);
   checkShapesFit(operands);
+  if (std::optional<Value> exact = buildWithoutWrapping(builder, info, operands)) return *exact;
   if (!info.primitive) return expandDerived(op, operands);
   if (op == Op::Pow) {
     if (std::optional<Value> shortcut = expandPow(operands[0], operands[1])) return *shortcut;

@@ -1,4 +1,5 @@
 // Random values, all made from RandomBits.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -6,6 +7,7 @@
 #include "ir/expansions.h"
 #include "ir/operands.h"
 #include "ir/type_rules.h"
+#include "support/dtype.h"
 #include "support/error.h"
 
 namespace fusewright {
@@ -39,6 +41,16 @@ void checkProbability(const Value& p) {
     throwUserError("the probability of dropout is {}; use one from 0 to 1", value);
 }
 
+/// Whether 16 random bits give the chances of a drop and of a keep to within a thousandth of each.
+/// One Philox call then serves 8 elements, and not 4.
+bool fits16Bits(const Value& p) {
+  const std::optional<Scalar> number = GraphBuilder::constantOf(p);
+  if (!number) return false;
+  const double chance = std::get<double>(castScalar(*number, DType::F64));
+  const double rounded = std::round(chance * 65536) / 65536;
+  return std::abs(rounded - chance) <= std::min(chance, 1 - chance) / 1000;
+}
+
 }  // namespace
 
 Value FusionBuilder::randomBits(const Shape& shape, DType dtype, std::optional<int> stream) {
@@ -69,10 +81,11 @@ Value dropout(const Value& x, const Value& p) {
   const Value chance = clamp(convert(builder, p, DType::F64), 0, 1);
   const Value scale = where(chance == 1, 0, 1 / (1 - chance));
 
-  // 16 bits a decision let one Philox call serve 8 elements. They are compared as i32, since the
-  // threshold for p = 1 lies above every i16.
-  const Value threshold = cast(round(chance * 65536) - 32768, DType::I32);
-  const Value bits = cast(builder.addRandomBits(x.shape(), DType::I16), DType::I32);
+  const DType bits_type = fits16Bits(p) ? DType::I16 : DType::I32;
+  const double outcomes = std::ldexp(1.0, bitsOf(bits_type));
+  // For p = 1 the threshold saturates, and the scale of 0 drops what it lets through.
+  const Value threshold = cast(round(chance * outcomes) - outcomes / 2, DType::I32);
+  const Value bits = cast(builder.addRandomBits(x.shape(), bits_type), DType::I32);
   const Widened w({cast(x, x.dtype()), scale}, x.dtype());
   // A product, as in PyTorch: a dropped NaN stays NaN.
   return w.round(w[0] * where(bits >= threshold, w[1], 0));
