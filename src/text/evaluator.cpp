@@ -2,7 +2,6 @@
 
 #include "text/functions.h"
 #include "text/literals.h"
-#include "text/operators.h"
 
 namespace fusewright::text {
 
@@ -65,11 +64,7 @@ Term::Content Evaluator::chain(const Expression& expression) {
 }
 
 Term::Content Evaluator::applyOperator(const Token& symbol, llvm::ArrayRef<Term> operands) {
-  const Op op = findOperator(symbol.text, static_cast<int>(operands.size()))->op;
-  return at(symbol.location, [&]() -> Term::Content {
-    if (std::optional<Term::Content> folded = foldOperator(op, operands)) return std::move(*folded);
-    return applyToTerms(builder_, op, operands);
-  });
+  return at(symbol.location, [&] { return text::applyOperator(builder_, symbol.text, operands); });
 }
 
 Term::Content Evaluator::call(const Expression& expression) {
@@ -96,6 +91,39 @@ Term::Content Evaluator::attribute(const Expression& expression) {
   std::vector<Term> extents;
   for (const Extent& extent : value.shape()) extents.push_back({extent, name.location});
   return listTerm(std::move(extents), {}).content;
+}
+
+Term::Content Evaluator::subscript(const Expression& expression) {
+  const Term base = evaluate(expression.children[0]);
+  if (const auto* list = base.get<Term::List>()) return itemOfList(**list, expression);
+  const auto* x = base.get<Value>();
+  if (x == nullptr) throwExpected(base, "a tensor or a list", "remove the subscript");
+  std::vector<Index> indices;
+  for (const Expression& part : llvm::ArrayRef(expression.children).drop_front())
+    indices.push_back(index(part));
+  return indexTensor(builder_, *x, indices);
+}
+
+Term::Content Evaluator::itemOfList(const std::vector<Term>& items, const Expression& expression) {
+  const Expression& index = expression.children[1];
+  if (expression.children.size() > 2 || index.kind == Kind::Slice || index.kind == Kind::Ellipsis)
+    throwAt(index.start(), "a list takes one integer as its index; write it as in 'x.shape[0]'");
+  const auto position = as<int64_t>(evaluate(index));
+  const auto count = static_cast<int64_t>(items.size());
+  if (position < -count || position >= count) {
+    throwAt(index.start(), "a list of {} has no item {}; {}", count, position,
+            count == 0 ? "remove this" : fmt::format("use an index from 0 to {}", count - 1));
+  }
+  return items[position < 0 ? position + count : position].content;
+}
+
+Index Evaluator::index(const Expression& expression) {
+  const SourceLocation location = expression.start();
+  if (expression.kind == Kind::Ellipsis) return {Index::Kind::Ellipsis, {}, location};
+  if (expression.kind != Kind::Slice) return {Index::Kind::Item, {evaluate(expression)}, location};
+  Index slice{Index::Kind::Slice, {}, location};
+  for (const Expression& bound : expression.children) slice.terms.push_back(evaluate(bound));
+  return slice;
 }
 
 }  // namespace fusewright::text

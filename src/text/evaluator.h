@@ -1,9 +1,9 @@
 // Evaluates the expressions of .fuse text, adding their nodes to a fusion.
 #pragma once
 
-#include "ir/graph_builder.h"
 #include "llvm/ADT/StringMap.h"
-#include "text/diagnostics.h"
+#include "text/located.h"
+#include "text/subscript.h"
 #include "text/syntax.h"
 #include "text/term.h"
 
@@ -20,17 +20,9 @@ class Evaluator {
   /// Null if the name means nothing yet.
   const Term* find(std::string_view name) const;
 
-  /// Runs `action`, stamping `location` on the nodes that it adds and the errors that it throws.
   template <class Action>
   auto at(SourceLocation location, const Action& action) {
-    GraphBuilder::of(builder_).setLocation(location);
-    try {
-      return action();
-    } catch (const SourceError&) {
-      throw;
-    } catch (const UserError& error) {
-      throw SourceError(location, error.what());
-    }
+    return buildAt(builder_, location, action);
   }
 
  private:
@@ -42,12 +34,9 @@ class Evaluator {
   Term::Content applyOperator(const Token& symbol, llvm::ArrayRef<Term> operands);
   Term::Content call(const Expression& expression);
   Term::Content attribute(const Expression& expression);
-
-  // In subscript.cpp.
   Term::Content subscript(const Expression& expression);
   Term::Content itemOfList(const std::vector<Term>& items, const Expression& expression);
-  Value indexTensor(Value x, llvm::ArrayRef<Expression> indices);
-  Value sliceAxis(const Value& x, int axis, const Expression& bounds);
+  Index index(const Expression& expression);
 
   FusionBuilder& builder_;
   llvm::StringMap<Term> scope_;

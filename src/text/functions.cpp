@@ -14,6 +14,7 @@
 #include "support/dtype.h"
 #include "text/diagnostics.h"
 #include "text/literals.h"
+#include "text/operators.h"
 
 namespace fusewright::text {
 
@@ -253,6 +254,16 @@ std::vector<FunctionRow> namedFunctions() {
   };
 }
 
+/// Builds an elementwise op from operands that may all be literals.
+Value applyToTerms(FusionBuilder& builder, Op op, llvm::ArrayRef<Term> operands) {
+  llvm::SmallVector<Value, 3> values;
+  for (const Term& operand : operands) values.push_back(as<Value>(operand));
+  // Literals alone would not tell the op which fusion it belongs to.
+  if (llvm::none_of(values, GraphBuilder::nodeOf))
+    values[0] = GraphBuilder::of(builder).adopt(values[0]);
+  return fusewright::apply(op, values);
+}
+
 FunctionRow elementwiseRow(const OpInfo& info) {
   const auto parameters = std::to_array<std::string_view>({"x", "a, b", "a, b, c"});
   const auto build = [op = info.op](FusionBuilder& builder, Terms terms) -> Term::Content {
@@ -289,13 +300,13 @@ const std::vector<FunctionRow>& functionTable() {
   return table;
 }
 
-Value applyToTerms(FusionBuilder& builder, Op op, llvm::ArrayRef<Term> operands) {
-  llvm::SmallVector<Value, 3> values;
-  for (const Term& operand : operands) values.push_back(as<Value>(operand));
-  // Literals alone would not tell the op which fusion it belongs to.
-  if (llvm::none_of(values, GraphBuilder::nodeOf))
-    values[0] = GraphBuilder::of(builder).adopt(values[0]);
-  return fusewright::apply(op, values);
+Term::Content applyOperator(FusionBuilder& builder, std::string_view symbol,
+                            llvm::ArrayRef<Term> operands) {
+  const Operator* row = findOperator(symbol, static_cast<int>(operands.size()));
+  FW_INVARIANT(row != nullptr, "there is no operator {}", inQuotes(symbol));
+  if (std::optional<Term::Content> folded = foldOperator(row->op, operands))
+    return std::move(*folded);
+  return applyToTerms(builder, row->op, operands);
 }
 
 }  // namespace fusewright::text

@@ -22,8 +22,9 @@ struct FunctionRow {
 /// The elementwise ops, the casts and all the others.
 const std::vector<FunctionRow>& functionTable();
 
-/// Builds an elementwise op from operands that may all be literals.
-Value applyToTerms(FusionBuilder& builder, Op op, llvm::ArrayRef<Term> operands);
+/// Builds one of Python's operators, such as `+`, or folds it if its operands are literals.
+Term::Content applyOperator(FusionBuilder& builder, std::string_view symbol,
+                            llvm::ArrayRef<Term> operands);
 
 struct CallArgument {
   std::optional<Token> keyword;
