@@ -5,7 +5,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 function(add_extension target name library)
   nanobind_add_module(${target} NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN} native/arrays.cpp native/call.cpp
-                      native/interpreter.cpp native/program.cpp native/spare_blocks.cpp)
+                      native/interpreter.cpp native/program.cpp native/spare_blocks.cpp
+                      native/storage_pool.cpp native/torch_tensors.cpp)
   target_link_libraries(${target} PRIVATE ${library})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src ${DLPACK_INCLUDE_DIR})
   # Otherwise nanobind checks for the GIL at each change of a reference count.
@@ -25,7 +26,8 @@ function(add_extension target name library)
   endif()
 endfunction()
 
-add_extension(fusewright_python _native fusewright native/module.cpp native/plain_graph.cpp native/traces.cpp)
+add_extension(fusewright_python _native fusewright native/module.cpp native/plain_graph.cpp native/traces.cpp
+              native/tracing.cpp)
 add_extension(fusewright_python_onnx _onnx fusewright_onnx native/onnx_module.cpp)
 
 if(SKBUILD)

@@ -1,12 +1,13 @@
 """What differs between NumPy, PyTorch, CuPy and JAX. The extension calls these for rare cases."""
 
 import numbers
+import re
 import secrets
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from fusewright._native import UserError
+from fusewright._native import DeviceError, UserError
 
 DTYPE_NAMES = {
     "bool": "bool",
@@ -33,63 +34,46 @@ def dtype_name(dtype: Any) -> str | None:
 
 def python_number(x: Any) -> Any:
     """NumPy's scalars are numbers too."""
-    return x.item() if isinstance(x, numbers.Number) and hasattr(x, "item") else x
+    is_number = isinstance(x, numbers.Number) or type(x).__name__ in ("bool", "bool_")
+    return x.item() if is_number and hasattr(x, "item") else x
+
+
+def is_array(x: Any) -> bool:
+    return hasattr(x, "__dlpack_device__")
 
 
 def is_input(x: Any) -> bool:
     """Any other argument of a jit function is a constant."""
-    return isinstance(x, (float, complex)) or hasattr(x, "__dlpack_device__")
+    return isinstance(x, (float, complex)) or is_array(x)
 
 
-def torch_seed(device: Any) -> Any:
-    """Drawn by PyTorch, so it follows torch.manual_seed and changes at each replay of a graph."""
-    return sys.modules["torch"].randint(1 << 62, (2,), device=device)
+def is_masked(x: Any) -> bool:
+    return "numpy.ma" in sys.modules and isinstance(x, sys.modules["numpy.ma"].MaskedArray)
 
 
-def seed_for(like: Any) -> Any:
-    is_torch = _has_torch() and isinstance(like, sys.modules["torch"].Tensor)
-    return torch_seed(like.device) if is_torch else secrets.randbits(64)
+def why_no_array(x: Any, is_written: bool) -> str:
+    """The message for an argument that cannot be taken."""
+    if is_masked(x):
+        return "a fusion would ignore a masked array's mask; pass x.filled(value), or x.data"
+    kind = type(x).__name__ + (f" of {x.dtype}" if hasattr(x, "dtype") else "")
+    if is_written:
+        return f"expected a writable array, but got this {kind}"
+    if is_array(x):
+        return f"this {kind} cannot be exported by DLPack; convert it, as to float32"
+    return f"expected a number or an array, but got this {kind}"
 
 
-def holds_address(tensor: Any, address: int) -> bool:
-    storage = tensor.untyped_storage()
-    return bool(0 <= address - storage.data_ptr() < storage.nbytes())
+def random_seed() -> int:
+    return secrets.randbits(64)
 
 
-def torch_maker(on_gpu: bool, element: str) -> tuple[Any, Any, Any, int]:
-    """How Inductor's code allocates, which skips the dispatcher: its `empty_strided`, or None; the
-    dtype; with several GPUs, a function that tells which it would use; and the address of a C
-    function that gives a tensor's data."""
-    torch = sys.modules["torch"]
-    names = [theirs for theirs, ours in DTYPE_NAMES.items() if ours == element]
-    try:
-        guards = torch._C._dynamo.guards
-        return (
-            guards._empty_strided_cuda if on_gpu else guards._empty_strided_cpu,
-            getattr(torch, names[0]),
-            torch._C._cuda_getDevice if on_gpu and torch.cuda.device_count() > 1 else None,
-            guards._torchinductor_pyobject_tensor_data_ptr,
-        )
-    except (AttributeError, IndexError):
-        # A later PyTorch may lack these private functions, and packed dtypes have no name here.
-        return None, None, None, 0
+def device_error_type(message: str) -> type[DeviceError]:
+    """DLPack's allocator tells a lack of memory from other failures only by its message."""
+    if not _has_torch() or not re.search("out of memory|can't allocate memory", message):
+        return DeviceError
+    from fusewright._torch.tensors import OutOfMemoryError
 
-
-def plain_tensor(tensor: Any, is_written: bool) -> Any:
-    torch = sys.modules["torch"]
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise UserError(
-            "a fusion does not record gradients; detach the tensor, or use "
-            'torch.compile(backend="fusewright")'
-        )
-    if not is_written:
-        # DLPack has no place for these flags.
-        return tensor.resolve_conj().resolve_neg()
-    if tensor.is_conj() or tensor.is_neg():
-        raise UserError("a fusion cannot write into a conjugated or negated view; pass its base")
-    # Autograd then refuses a backward pass that needs the old value.
-    torch.autograd.graph.increment_version(tensor)
-    return tensor
+    return OutOfMemoryError
 
 
 def _has_torch() -> bool:

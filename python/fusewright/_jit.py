@@ -2,45 +2,54 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Callable
 from typing import Any, cast
 
 from fusewright import _arrays, _native, _trace
+from fusewright._native import UserError
 
 _SCALAR_TYPES = {float: "f64", complex: "c128"}
 
 
-def _type_of(name: str, x: Any, sizes: dict[int, str]) -> str:
+def _declare(trace: _trace.Trace, name: str, x: Any, sizes: dict[int, str]) -> _trace.Value:
     """Equal extents share a named size. An extent of 1 stays a constant, so that it broadcasts."""
     for python_type, dtype in _SCALAR_TYPES.items():
         if isinstance(x, python_type):
-            return dtype
+            return trace.input(name, _trace.DTYPES[dtype], None)
     element = _arrays.dtype_name(x.dtype)
     if element is None:
-        raise _native.UserError(f"argument '{name}' has the unsupported dtype {x.dtype}")
-    extents = ("1" if n == 1 else sizes.setdefault(n, f"n{len(sizes)}") for n in x.shape)
-    return f"{element}[{', '.join(extents)}]"
+        raise UserError(f"argument '{name}' has the unsupported dtype {x.dtype}")
+    shape = [1 if n == 1 else trace.size(sizes.setdefault(n, f"n{len(sizes)}")) for n in x.shape]
+    return trace.input(name, _trace.DTYPES[element], shape)
+
+
+def constant_key(x: Any) -> str:
+    """Tells apart the constants that native/traces.cpp does not know, such as a dtype."""
+    x = _arrays.python_number(x)
+    if isinstance(x, (list, tuple)):
+        return f"[{', '.join(map(constant_key, x))}]"
+    for plain in (bool, int, float, complex, str):
+        if isinstance(x, plain):
+            return plain.__repr__(x)  # type: ignore[arg-type]
+    if x is None or isinstance(x, _trace.Function):
+        return repr(x)
+    raise TypeError(type(x).__name__)
 
 
 def _check_constant(name: str, x: Any) -> None:
     try:
-        _trace.spell(x)
-    except _native.UserError:
-        raise _native.UserError(
+        constant_key(x)
+    except TypeError:
+        raise UserError(
             f"argument '{name}' is a {type(x).__name__}; pass an array, a number, a string, None, "
-            "or a list of numbers"
+            "a dtype of fusewright.ops, or a list of numbers"
         ) from None
 
 
-def _input_types(arguments: dict[str, Any]) -> dict[str, str]:
-    """native/traces.cpp must tell apart all calls for which this or a constant differs."""
-    sizes: dict[int, str] = {}
-    types = {name: _type_of(name, x, sizes) for name, x in arguments.items() if _arrays.is_input(x)}
-    for name, x in arguments.items():
-        if name not in types:
-            _check_constant(name, x)
-    return types
+def _bound(signature: inspect.Signature, args: tuple[Any, ...]) -> inspect.BoundArguments:
+    call = signature.bind_partial()
+    call.arguments.update(zip(signature.parameters, map(_arrays.python_number, args), strict=True))
+    return call
 
 
 def _compile(
@@ -49,40 +58,69 @@ def _compile(
     batch_invariant: bool,
     args: tuple[Any, ...],
 ) -> tuple[_native.Program, bool]:
-    """The program, and whether the function returns several values."""
-    call = signature.bind_partial()
-    call.arguments.update(zip(signature.parameters, map(_arrays.python_number, args), strict=True))
-    types = _input_types(call.arguments)
-    names = {name: re.sub(r"\W", "", name, flags=re.A) + f"_{i}" for i, name in enumerate(types)}
-    call.arguments.update({name: _trace.Value(text) for name, text in names.items()})
-    with _trace.tracing() as statements:
+    """The program, and whether the function returns several values.
+
+    native/traces.cpp must tell apart all calls for which an input's type or a constant differs.
+    """
+    call = _bound(signature, args)
+    sizes: dict[int, str] = {}
+    with _trace.tracing(getattr(function, "__name__", "function"), batch_invariant) as trace:
+        for name, x in call.arguments.items():
+            if _arrays.is_input(x):
+                call.arguments[name] = _declare(trace, name, x, sizes)
+            else:
+                _check_constant(name, x)
         result = function(*call.args, **call.kwargs)
-    several = isinstance(result, (tuple, list))
-    outputs = [_trace.spell(x) for x in (result if several else [result])]
-    name = re.sub(r"\W", "", getattr(function, "__name__", ""), flags=re.A)
-    inputs = ", ".join(f"{names[name]}: {type_text}" for name, type_text in types.items())
-    text = _trace.fusion_text(f"jit_{name}({inputs})", statements, outputs)
-    return _native.parse(text, f"<{name}>", batch_invariant), several
+        several = isinstance(result, (tuple, list))
+        for value in result if several else [result]:
+            trace.output(value)
+        return trace.finish(), several
 
 
-def _caller(signature: inspect.Signature, trace: Callable[..., Any]) -> Callable[..., Any]:
+def _inline(
+    function: Callable[..., Any],
+    signature: inspect.Signature,
+    batch_invariant: bool,
+    args: tuple[Any, ...],
+) -> Any:
+    """A jit function that another one calls becomes a part of that one's fusion."""
+    _trace.current_trace().batch_invariant |= batch_invariant
+    call = _bound(signature, args)
+    result = function(*call.args, **call.kwargs)
+    return tuple(result) if isinstance(result, list) else result
+
+
+def _caller(
+    signature: inspect.Signature, trace: Callable[..., Any], inline: Callable[..., Any]
+) -> Callable[..., Any]:
     """A function with these parameters, since Python binds far quicker than `Signature.bind`."""
     parameters = signature.parameters.values()
     bare = [x.replace(annotation=x.empty, default=x.empty) for x in parameters]
     header = str(inspect.Signature(bare))[1:-1]
     args = f"({''.join(f'{x.name}, ' for x in parameters)})"
     source = (
-        f"lambda {header}: _fw_arrays.outside_dynamo(_fw_wrapper)({args}) "
-        f"if _fw_arrays.in_dynamo() else _fw_call({args}, _fw_trace)"
+        f"lambda {header}: "
+        f"_fw_arrays.outside_dynamo(_fw_wrapper)({args}) if _fw_arrays.in_dynamo() "
+        f"else _fw_call({args}, _fw_trace) if _fw_active_trace() is None "
+        f"else _fw_nested({args})"
     )
     call = _native.Traces().call
+
+    def nested(arguments: tuple[Any, ...]) -> Any:
+        has_arrays = any(map(_arrays.is_array, arguments))
+        has_values = any(isinstance(x, _trace.Value) for x in arguments)
+        return call(arguments, trace) if has_arrays and not has_values else inline(arguments)
+
     scope = {
+        "_fw_active_trace": _trace.active_trace,
         "_fw_arrays": _arrays,
         "_fw_call": call,
         "_fw_trace": trace,
+        "_fw_nested": nested,
         "_fw_wrapper": lambda arguments: call(arguments, trace),
     }
-    caller: Any = eval(source, scope)
+    # With this file's name, its frame does not pass for a line of the user's.
+    caller: Any = eval(compile(source, __file__, "eval"), scope)
     optional = [x for x in parameters if x.default is not x.empty]
     caller.__defaults__ = tuple(x.default for x in optional if x.kind != x.KEYWORD_ONLY)
     caller.__kwdefaults__ = {x.name: x.default for x in optional if x.kind == x.KEYWORD_ONLY}
@@ -104,6 +142,9 @@ def jit(
     signature = inspect.signature(function)
     for parameter in signature.parameters.values():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            raise _native.UserError(f"jit cannot take '{parameter}'; name each parameter")
-    trace = functools.partial(_compile, function, signature, bool(batch_invariant))
-    return functools.wraps(function)(_caller(signature, trace))
+            raise UserError(f"jit cannot take '{parameter}'; name each parameter")
+    settings = function, signature, bool(batch_invariant)
+    caller = _caller(
+        signature, functools.partial(_compile, *settings), functools.partial(_inline, *settings)
+    )
+    return functools.wraps(function)(caller)

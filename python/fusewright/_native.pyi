@@ -13,9 +13,10 @@ class Place:
     def cuda(index: int) -> Place: ...
 
 class Buffer:
-    def array(self) -> Any: ...
+    def array(self) -> Any:
+        """A new PyTorch tensor on its memory, which may be an input's."""
     def view(self, shape: Sequence[int], strides: Sequence[int]) -> Any:
-        """An array over all of a row-major buffer. The strides must be dense."""
+        """A PyTorch tensor over all of a row-major buffer. The strides must be dense."""
 
 class Program:
     @property
@@ -23,6 +24,9 @@ class Program:
         """For each output, the input that it is written into, or -1."""
     @property
     def draws_random_numbers(self) -> bool: ...
+    @property
+    def text(self) -> str:
+        """The fusion in the .fuse language."""
     def prepare(
         self, arguments: tuple[Any, ...], sizes: dict[str, int], place: Place | None, wait: bool
     ) -> None:
@@ -34,7 +38,6 @@ class Program:
     def run_graph(
         self,
         arguments: list[Any],
-        array_type: type,
         gpu: int | None,
         sizes: dict[str, int],
         seed: Any,
@@ -51,7 +54,6 @@ class PlainGraph:
     def __init__(
         self,
         program: Program,
-        array_type: type,
         gpu: int | None,
         slots: list[int],
         layouts: list[tuple[Sequence[int], Sequence[int]]],
@@ -69,6 +71,35 @@ class Traces:
         """Takes all of a jit function's arguments. For a new kind of them, `trace` gives the
         program, and whether it returns a tuple."""
 
+class Handle:
+    """A tensor, a number, an extent or a dtype of a Tracer."""
+
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> list[Handle]: ...
+    @property
+    def formula(self) -> str | None:
+        """An extent as an expression of the named sizes, which is valid Python too."""
+
+class Tracer:
+    """An operand is a handle, None, a number, a string, or a list of those."""
+
+    def __init__(self, name: str) -> None: ...
+    def set_location(self, file: bytes, line: int) -> None: ...
+    def declare_size(self, name: str) -> Handle: ...
+    def declare_input(self, name: str, dtype: Handle, shape: list[Any] | None) -> Handle: ...
+    def declare_output(self, value: Any, input: Handle | None) -> None: ...
+    def call(
+        self, function: str, arguments: list[Any], keywords: dict[str, Any]
+    ) -> Handle | list[Handle]: ...
+    def apply_operator(self, symbol: str, operands: list[Any]) -> Handle: ...
+    def subscript(self, x: Handle, indices: list[list[Any]]) -> Handle:
+        """An index has no parts for `...`, one for a position or None, and three for a slice."""
+    def name(self, value: Handle, text: str) -> None: ...
+    def finish(self, batch_invariant: bool) -> Program: ...
+
+def dtype_handles() -> dict[str, Handle]: ...
 def parse(text: str, file_name: str, batch_invariant: bool) -> Program: ...
 def load(path: str | os.PathLike[str], batch_invariant: bool) -> Program: ...
 def counters() -> dict[str, float]: ...

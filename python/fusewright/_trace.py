@@ -1,123 +1,205 @@
-"""Writes .fuse text by running Python code on stand-ins.
+"""Builds a fusion by running Python code on stand-ins, which are handles into the builder.
 
-Going through text keeps one table of functions for every front end, and gives each fusion a file
-that reproduces it.
+The functions, operators and subscripts are those of the .fuse language, from the same table.
 """
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
-import json
-import math
-from collections.abc import Callable, Iterator
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
 from typing import Any, NoReturn
 
+from fusewright import _arrays, _native
 from fusewright._native import UserError
 
-_statements: contextvars.ContextVar[list[str]] = contextvars.ContextVar("statements")
+# A file and a line. Line 0 stands for an unknown place.
+Location = tuple[str, int]
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_active: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
+# Gives the trace that this thread is making, or None.
+active_trace = _active.get
+
+
+def _callers_location() -> Location:
+    """The innermost line outside this package that is running."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return ("", 0) if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
+class Trace:
+    """One fusion that is being built. A mistake raises UserError at the op that makes it."""
+
+    def __init__(self, name: str, batch_invariant: bool) -> None:
+        self.name, self.batch_invariant = name, batch_invariant
+        # Where the next ops were written, for a front end that replays another's graph.
+        self.location: Location | None = None
+        self._tracer = _native.Tracer(name)
+
+    def size(self, name: str) -> Value:
+        return Value(self, self._tracer.declare_size(name))
+
+    def input(self, name: str, dtype: DType, shape: Sequence[Any] | None) -> Value:
+        """An input without a shape is a host scalar."""
+        return Value(self, self._here().declare_input(name, dtype.handle, self._operand(shape)))
+
+    def output(self, value: Any, into: Value | None = None) -> None:
+        self._here().declare_output(self._operand(value), self._operand(into))
+
+    def call(self, function: str, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """Gives a value, or a tuple of several."""
+        named = {name: self._operand(x) for name, x in keywords.items()}
+        result = self._here().call(function, self._operand(args), named)
+        if isinstance(result, list):
+            return tuple(Value(self, handle) for handle in result)
+        return Value(self, result)
+
+    def apply(self, symbol: str, *operands: Any) -> Value:
+        return Value(self, self._here().apply_operator(symbol, self._operand(operands)))
+
+    def subscript(self, x: Value, indices: Sequence[Any]) -> Value:
+        parts = [self._operand(_parts_of(index)) for index in indices]
+        return Value(self, self._here().subscript(self._operand(x), parts))
+
+    def label(self, value: Value, name: str) -> None:
+        """Names a value in messages and in generated code, unless it has a name already."""
+        self._tracer.name(self._operand(value), name)
+
+    def finish(self) -> _native.Program:
+        return self._here().finish(self.batch_invariant)
+
+    def _here(self) -> _native.Tracer:
+        file, line = self.location or _callers_location()
+        self._tracer.set_location(os.fsencode(file), line)
+        return self._tracer
+
+    def _operand(self, x: Any) -> Any:
+        if isinstance(x, Value):
+            return x.handle_in(self)
+        if isinstance(x, DType):
+            return x.handle
+        if isinstance(x, (list, tuple)):
+            return [self._operand(item) for item in x]
+        x = _arrays.python_number(x)
+        if x is None or isinstance(x, (int, float, complex, str)):
+            return x
+        raise UserError(
+            f"a fusion cannot use this {type(x).__name__}; pass an array to the function as an "
+            "argument"
+        )
+
+
+def _parts_of(index: Any) -> list[Any]:
+    if isinstance(index, slice):
+        return [index.start, index.stop, index.step]
+    return [] if index is Ellipsis else [index]
 
 
 @contextlib.contextmanager
-def tracing() -> Iterator[list[str]]:
-    """Collects the statements that ops emit."""
-    statements: list[str] = []
-    token = _statements.set(statements)
+def tracing(name: str, batch_invariant: bool = False) -> Iterator[Trace]:
+    """Makes the trace that this thread's ops go to."""
+    trace = Trace(name, batch_invariant)
+    token = _active.set(trace)
     try:
-        yield statements
+        yield trace
     finally:
-        _statements.reset(token)
+        _active.reset(token)
 
 
-def emit(expression: str) -> Value:
-    statements = _statements.get(None)
-    if statements is None:
-        raise UserError("fusewright.ops work only inside a function that fusewright.jit compiles")
-    name = f"t{len(statements)}"
-    statements.append(f"{name} = {expression}")
-    return Value(name)
+def current_trace() -> Trace:
+    trace = active_trace()
+    if trace is None:
+        raise UserError(
+            "fusewright.ops and traced values work only inside a function that fusewright.jit "
+            "compiles"
+        )
+    return trace
 
 
-def call(function: str, *args: Any, **keywords: Any) -> Value:
-    spelled = [spell(x) for x in args] + [f"{name}={spell(x)}" for name, x in keywords.items()]
-    return emit(f"{function}({', '.join(spelled)})")
+class Function:
+    """A function of the .fuse language."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return current_trace().call(self.name, args, keywords)
+
+    def __repr__(self) -> str:
+        return f"fusewright.ops.{self.name}"
 
 
-def spell(x: Any) -> str:
-    """The .fuse text for an operand."""
-    if isinstance(x, Value):
-        return x.text
-    if x is None or isinstance(x, bool):
-        return str(x)
-    if isinstance(x, int):
-        return f"({x})" if x < 0 else str(x)
-    if isinstance(x, float):
-        return f"({float(x)!r})" if math.copysign(1, x) < 0 else repr(float(x))
-    if isinstance(x, complex):
-        return f"complex({spell(x.real)}, {spell(x.imag)})"
-    if isinstance(x, str):
-        return json.dumps(x, ensure_ascii=False)
-    if isinstance(x, (list, tuple)):
-        return f"[{', '.join(map(spell, x))}]"
-    raise UserError(
-        f"a fusion cannot use this {type(x).__name__}; pass an array to the function as an argument"
-    )
+class DType(Function):
+    """A dtype, which is also the function that casts to it. There is one object for each."""
+
+    def __init__(self, name: str, handle: _native.Handle) -> None:
+        super().__init__(name)
+        self.handle = handle
 
 
-def _spell_index(index: Any) -> str:
-    if isinstance(index, slice):
-        bounds = (index.start, index.stop, index.step)
-        return ":".join("" if bound is None else spell(bound) for bound in bounds)
-    return "..." if index is Ellipsis else spell(index)
+DTYPES = {name: DType(name, handle) for name, handle in _native.dtype_handles().items()}
 
 
 def _operator(symbol: str) -> Callable[[Value, Any], Value]:
-    return lambda self, other: emit(f"{self.text} {symbol} {spell(other)}")
+    return lambda self, other: current_trace().apply(symbol, self, other)
 
 
 def _reflected(symbol: str) -> Callable[[Value, Any], Value]:
-    return lambda self, other: emit(f"{spell(other)} {symbol} {self.text}")
+    return lambda self, other: current_trace().apply(symbol, other, self)
 
 
 class Value:
-    """Stands for a tensor, a number, an extent or a dtype while a function is traced."""
+    """Stands for a tensor, a number or an extent while a function is traced."""
 
-    __slots__ = ("text",)
+    __slots__ = ("handle", "trace")
     # Makes NumPy leave `array * value` to this class, which refuses it clearly.
     __array_ufunc__ = None
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, trace: Trace, handle: _native.Handle) -> None:
+        self.trace, self.handle = trace, handle
+
+    def handle_in(self, trace: Trace) -> _native.Handle:
+        if trace is not self.trace:
+            raise UserError(
+                f"a value that was made while '{self.trace.name}' was traced is used in another "
+                f"trace, of '{trace.name}'; compute it again there, and do not cache it"
+            )
+        return self.handle
 
     @property
-    def shape(self) -> Value:
-        return Value(f"{self.text}.shape")
+    def shape(self) -> tuple[Value, ...]:
+        return tuple(Value(self.trace, n) for n in self.handle_in(current_trace()).shape)
 
     @property
-    def dtype(self) -> Value:
-        return Value(f"{self.text}.dtype")
+    def dtype(self) -> DType:
+        return DTYPES[self.handle_in(current_trace()).dtype]
 
     def __getitem__(self, index: Any) -> Value:
-        indices = index if isinstance(index, tuple) else (index,)
-        return emit(f"{self.text}[{', '.join(map(_spell_index, indices))}]")
+        return current_trace().subscript(self, index if isinstance(index, tuple) else (index,))
 
     def __bool__(self) -> NoReturn:
         raise UserError("a traced value is not known yet, so it cannot decide a branch; use where")
 
     def __iter__(self) -> NoReturn:
-        raise UserError("a traced value has no known length; index it, as in x.shape[0]")
+        raise UserError("a traced value has no known length; index it, as in x[0]")
 
     def __neg__(self) -> Value:
-        return emit(f"-{self.text}")
+        return current_trace().apply("-", self)
 
     def __invert__(self) -> Value:
-        return emit(f"~{self.text}")
+        return current_trace().apply("~", self)
 
-    def __abs__(self) -> Value:
-        return call("abs", self)
+    def __abs__(self) -> Any:
+        return current_trace().call("abs", [self], {})
 
-    def __matmul__(self, other: Any) -> Value:
-        return call("matmul", self, other)
+    def __matmul__(self, other: Any) -> Any:
+        return current_trace().call("matmul", [self, other], {})
 
     __add__, __radd__ = _operator("+"), _reflected("+")
     __sub__, __rsub__ = _operator("-"), _reflected("-")
@@ -135,8 +217,3 @@ class Value:
     __gt__, __ge__ = _operator(">"), _operator(">=")
     __eq__ = _operator("==")  # type: ignore[assignment]
     __ne__ = _operator("!=")  # type: ignore[assignment]
-
-
-def fusion_text(header: str, statements: list[str], outputs: list[str]) -> str:
-    lines = [*statements, "return " + ", ".join(outputs)]
-    return f"fusion {header} {{\n" + "".join(f"  {line}\n" for line in lines) + "}\n"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fusewright import _arrays, _native, _trace
+from fusewright import _arrays, _native
 from fusewright._fusion import Fusion
 from fusewright._native import UserError
 
@@ -49,7 +49,8 @@ class _Call:
         return name
 
     def run(self, *outputs: str) -> Any:
-        text = _trace.fusion_text(f"mla({', '.join(self.inputs)})", self.statements, list(outputs))
+        body = "\n".join([*self.statements, f"return {', '.join(outputs)}"])
+        text = f"fusion mla({', '.join(self.inputs)}) {{\n{body}\n}}\n"
         return _fusion_of(text)(*self.arguments)
 
 

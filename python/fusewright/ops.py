@@ -8,37 +8,14 @@ from typing import Any
 
 from fusewright import _native, _trace
 
-_NAMES = frozenset(_native.function_names())
-_RESULT_COUNTS = {
-    "var_mean": 2,
-    "attention_with_lse": 2,
-    "paged_attention": 2,
-    "sparse_attention": 3,
-}
+_FUNCTIONS = {name: _trace.Function(name) for name in _native.function_names()} | _trace.DTYPES
 
 
-class _Function(_trace.Value):
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        result = _trace.call(self.text, *args, **keywords)
-        count = _result_count(self.text, args, keywords)
-        return result if count is None else tuple(result[i] for i in range(count))
-
-
-def _result_count(name: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> int | None:
-    """How long the function's list of results is, if it gives one and that is known."""
-    if name in _RESULT_COUNTS:
-        return _RESULT_COUNTS[name]
-    pieces = args[1] if len(args) > 1 else keywords.get("chunks", keywords.get("lengths"))
-    if name == "chunk" and isinstance(pieces, int):
-        return pieces
-    return len(pieces) if name == "split" and isinstance(pieces, (list, tuple)) else None
-
-
-def __getattr__(name: str) -> _Function:
-    if name not in _NAMES:
+def __getattr__(name: str) -> Any:
+    if name not in _FUNCTIONS:
         raise AttributeError(f"fusewright has no op {name!r}")
-    return _Function(name)
+    return _FUNCTIONS[name]
 
 
 def __dir__() -> list[str]:
-    return sorted(_NAMES)
+    return sorted(_FUNCTIONS)

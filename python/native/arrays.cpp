@@ -1,9 +1,12 @@
 #include "arrays.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
 
 #include <algorithm>
 #include <string>
+
+#include "helpers.h"
 
 namespace nb = nanobind;
 
@@ -81,14 +84,19 @@ Tensor inPairs(const Tensor& tensor) {
 }
 
 [[noreturn]] void throwNoArray(nb::handle object, bool writable) {
-  throw UserError(std::string("expected ") + (writable ? "a writable" : "a number or an") +
-                  " array, but got this " + nb::inst_name(object).c_str());
+  throw UserError(nb::cast<std::string>(helper("why_no_array")(object, writable)));
+}
+
+/// NumPy exports a masked array without its mask. Only a subclass in Python can be one.
+bool hasMask(nb::handle object) {
+  const bool is_python_class = PyType_HasFeature(Py_TYPE(object.ptr()), Py_TPFLAGS_HEAPTYPE);
+  return is_python_class && nb::cast<bool>(helper("is_masked")(object));
 }
 
 template <class Array>
 Tensor importWithNanobind(nb::handle object, bool writable) {
   auto array = std::make_shared<Array>();
-  if (!nb::try_cast(object, *array, false)) throwNoArray(object, writable);
+  if (hasMask(object) || !nb::try_cast(object, *array, false)) throwNoArray(object, writable);
   const nb::dlpack::dtype dtype = array->dtype();
   const DLTensor description{
       .data = const_cast<void*>(array->data()),
@@ -100,6 +108,7 @@ Tensor importWithNanobind(nb::handle object, bool writable) {
   return owning(description, array);
 }
 
+template <class Array>
 nb::object exportWithNanobind(Tensor tensor) {
   auto* kept = new Tensor(std::move(tensor));
   const nb::capsule owner(kept,
@@ -107,10 +116,9 @@ nb::object exportWithNanobind(Tensor tensor) {
   const DLTensor description = kept->toDLPack();
   const std::vector<size_t> shape(kept->shape().begin(), kept->shape().end());
   const DLDataType dtype = description.dtype;
-  return nb::cast(
-      nb::ndarray<nb::array_api>(kept->data(), shape.size(), shape.data(), owner,
-                                 description.strides, {dtype.code, dtype.bits, dtype.lanes},
-                                 description.device.device_type, description.device.device_id));
+  return nb::cast(Array(kept->data(), shape.size(), shape.data(), owner, description.strides,
+                        {dtype.code, dtype.bits, dtype.lanes}, description.device.device_type,
+                        description.device.device_id));
 }
 
 /// A tensor with its description, which points into it.
@@ -133,13 +141,19 @@ Tensor importArray(nb::handle array, bool writable) {
   return owning(managed->tensor, owner);
 }
 
+bool isWritable(nb::handle array) try {
+  importArray(array, true);
+  return true;
+} catch (const UserError&) {
+  return false;
+}
+
 ArrayLibrary::ArrayLibrary(nb::handle array_type) : api_(exchangeApiOf(array_type)) {}
 
-std::optional<Tensor> ArrayLibrary::borrow(nb::handle array) const {
-  if (api_ == nullptr || api_->borrow_from_python == nullptr) return std::nullopt;
+DLTensor ArrayLibrary::describe(nb::handle array) const {
   DLTensor description{};
   if (api_->borrow_from_python(array.ptr(), &description) != 0) throw nb::python_error();
-  return Tensor::fromDLPack(description);
+  return description;
 }
 
 void* ArrayLibrary::currentStream(Place place) const {
@@ -165,8 +179,11 @@ std::shared_ptr<void> ArrayLibrary::allocate(int64_t bytes, Place place) const {
   return ownerOf(managed);
 }
 
-nb::object ArrayLibrary::exportArray(Tensor tensor) const {
-  if (api_ == nullptr) return exportWithNanobind(std::move(tensor));
+nb::object ArrayLibrary::exportArray(Tensor tensor, bool read_only) const {
+  if (api_ == nullptr) {
+    return read_only ? exportWithNanobind<nb::ndarray<nb::array_api, nb::ro>>(std::move(tensor))
+                     : exportWithNanobind<nb::ndarray<nb::array_api>>(std::move(tensor));
+  }
   if (std::ranges::any_of(tensor.strides(), [](int64_t stride) { return stride < 0; }))
     throw UserError(
         "an output is a view with a negative stride, which this array library cannot hold; drop "
@@ -176,6 +193,7 @@ nb::object ArrayLibrary::exportArray(Tensor tensor) const {
   kept->managed = {
       .context = kept,
       .release = [](ManagedTensor* self) { delete static_cast<Exported*>(self->context); },
+      .flags = read_only ? read_only_flag : 0,
       .tensor = kept->tensor.toDLPack()};
   if (in_pairs) kept->managed.tensor.dtype.lanes = 2;
   void* object = nullptr;

@@ -3,14 +3,13 @@
 
 #include <nanobind/nanobind.h>
 
-#include <optional>
-
 #include "fusewright/tensor.h"
 
 namespace fusewright::python {
 
 /// The tensor keeps the array alive.
 Tensor importArray(nanobind::handle array, bool writable);
+bool isWritable(nanobind::handle array);
 
 /// Makes a library's arrays. With DLPack's C exchange API, which PyTorch has, memory and the
 /// current stream are that library's too.
@@ -20,15 +19,16 @@ class ArrayLibrary {
 
   bool hasExchangeApi() const { return api_ != nullptr; }
 
-  /// A view of one of the library's arrays that has no owner, if the library offers that.
-  std::optional<Tensor> borrow(nanobind::handle array) const;
+  /// Points into one of the library's arrays, and is valid until that changes. It needs the
+  /// exchange API with its optional function for this, which PyTorch has.
+  DLTensor describe(nanobind::handle array) const;
 
   /// These two need the exchange API. Allocating needs no GIL.
   void* currentStream(Place place) const;
   std::shared_ptr<void> allocate(int64_t bytes, Place place) const;
 
   /// One of the library's arrays or, without the exchange API, an object for its `from_dlpack`.
-  nanobind::object exportArray(Tensor tensor) const;
+  nanobind::object exportArray(Tensor tensor, bool read_only = false) const;
 
   struct ExchangeApi;
 

@@ -3,8 +3,6 @@
 
 #include <nanobind/nanobind.h>
 
-#include <span>
-#include <utility>
 #include <vector>
 
 #include "arrays.h"
@@ -15,9 +13,12 @@ namespace fusewright::python {
 /// A number, or an array that the result keeps alive.
 Argument argumentOf(nanobind::handle object, bool writable);
 
-bool isTorchTensor(nanobind::handle object);
-/// PyTorch must have been imported.
-ArrayLibrary torchLibrary();
+/// What a fusion does with an argument.
+enum class Access : uint8_t {
+  Read,
+  View,  ///< An output is a view of it.
+  Write,
+};
 
 /// The caller holds the objects until the call ends, so PyTorch's tensors are only borrowed.
 struct Call {
@@ -26,20 +27,12 @@ struct Call {
     arguments.reserve(count);
   }
 
-  void add(nanobind::handle object, bool written);
+  void add(nanobind::handle object, Access access);
 
   std::vector<Argument> arguments;
   /// The first array on a GPU, or else the first of all. The outputs will be like it.
   nanobind::handle like;
   Place place;
 };
-
-/// An uninitialized PyTorch tensor and its data, or nulls if this quick way cannot make it.
-std::pair<nanobind::object, void*> emptyTorchTensor(Place place, DType dtype,
-                                                    std::span<const int64_t> shape,
-                                                    std::span<const int64_t> strides);
-
-/// An output that is a view of a borrowed tensor has no owner. This gives it one.
-Tensor withOwner(Tensor output, const nanobind::tuple& objects);
 
 }  // namespace fusewright::python

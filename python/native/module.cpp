@@ -1,4 +1,4 @@
-// fusewright._native: parses .fuse text and runs it. _native.pyi describes it.
+// fusewright._native: builds fusions and runs them. _native.pyi describes it.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -7,9 +7,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "fusewright/counters.h"
+#include "helpers.h"
 #include "plain_graph.h"
 #include "program.h"
 #include "traces.h"
+#include "tracing.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -32,6 +34,14 @@ static void raiseUserError(const std::exception_ptr& thrown, void* type) try {
   PyErr_SetObject(static_cast<PyObject*>(type), text.ptr());
 }
 
+/// PyTorch's users catch its own class for a lack of memory.
+static void raiseDeviceError(const std::exception_ptr& thrown, void* /*payload*/) try {
+  std::rethrow_exception(thrown);
+} catch (const fusewright::DeviceError& error) {
+  const nb::object type = fusewright::python::helper("device_error_type")(error.what());
+  PyErr_SetString(type.ptr(), error.what());
+}
+
 NB_MODULE(_native, module) {
   using namespace fusewright;
   using python::Buffer;
@@ -41,6 +51,7 @@ NB_MODULE(_native, module) {
   const nb::exception<UserError> user_error(module, "UserError", PyExc_ValueError);
   nb::register_exception_translator(raiseUserError, user_error.ptr());
   const nb::exception<DeviceError> device_error(module, "DeviceError", PyExc_RuntimeError);
+  nb::register_exception_translator(raiseDeviceError);
   const nb::exception<InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);
 
   // Programs live in PyTorch's caches until the process ends.
@@ -53,16 +64,18 @@ NB_MODULE(_native, module) {
       .def_prop_ro("written_inputs", [](const Program& self) { return self.facts.written_inputs; })
       .def_prop_ro("draws_random_numbers",
                    [](const Program& self) { return self.facts.draws_random_numbers; })
+      .def_prop_ro("text", &Program::text)
       .def("prepare", &Program::prepare, "arguments"_a, "sizes"_a, "place"_a.none(), "wait"_a)
       .def("call", &Program::call, "arguments"_a, "sizes"_a.none(), "seed"_a.none(), "check"_a)
-      .def("run_graph", &Program::runGraph, "arguments"_a, "array_type"_a, "gpu"_a.none(),
-           "sizes"_a, "seed"_a, "call_opaque"_a, "check"_a);
+      .def("run_graph", &Program::runGraph, "arguments"_a, "gpu"_a.none(), "sizes"_a, "seed"_a,
+           "call_opaque"_a, "check"_a);
   nb::class_<PlainGraph>(module, "PlainGraph")
-      .def(nb::init<Program, nb::handle, std::optional<int>, std::vector<size_t>,
+      .def(nb::init<Program, std::optional<int>, std::vector<size_t>,
                     std::vector<PlainGraph::ShapeAndStrides>, bool>(),
-           "program"_a, "array_type"_a, "gpu"_a.none(), "slots"_a, "layouts"_a, "check"_a)
+           "program"_a, "gpu"_a.none(), "slots"_a, "layouts"_a, "check"_a)
       .def("call", &PlainGraph::call);
   nb::class_<Traces>(module, "Traces").def(nb::init<>()).def("call", &Traces::call);
+  python::bindTracing(module);
   module.def("parse",
              [](const std::string& text, const std::string& file_name, bool batch_invariant) {
                return Program(Executable(parseFusion(text, file_name)), batch_invariant);

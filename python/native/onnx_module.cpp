@@ -11,7 +11,7 @@ namespace fusewright::python {
 
 static nb::list callModel(LoadedModel& model, const nb::tuple& objects) {
   Call call(objects.size());
-  for (const nb::handle object : objects) call.add(object, false);
+  for (const nb::handle object : objects) call.add(object, Access::Read);
   const ArrayLibrary library(call.like.is_valid() ? call.like.type() : nb::none().type());
   const bool has_stream = call.place.kind == Place::Kind::Cuda && library.hasExchangeApi();
   Executable executable =

@@ -12,8 +12,8 @@ class PlainGraph {
  public:
   using ShapeAndStrides = std::pair<std::vector<int64_t>, std::vector<int64_t>>;
 
-  PlainGraph(Program program, nanobind::handle array_type, std::optional<int> gpu,
-             std::vector<size_t> slots, std::vector<ShapeAndStrides> layouts, bool check);
+  PlainGraph(Program program, std::optional<int> gpu, std::vector<size_t> slots,
+             std::vector<ShapeAndStrides> layouts, bool check);
 
   /// None, with nothing run, if an argument cannot be taken as it is.
   nanobind::object call(const nanobind::tuple& objects) const;
@@ -22,7 +22,6 @@ class PlainGraph {
   std::optional<std::vector<Argument>> borrow(const nanobind::tuple& objects) const;
 
   Program program_;
-  ArrayLibrary library_;
   Place place_;
   /// For each input of the fusion, its place among the arguments.
   std::vector<size_t> slots_;

@@ -8,20 +8,21 @@
 #include "helpers.h"
 #include "interpreter.h"
 #include "spare_blocks.h"
+#include "torch_tensors.h"
 
 namespace nb = nanobind;
 
 namespace fusewright::python {
 namespace {
 
-OpaqueHandler handlerFor(nb::handle function, const ArrayLibrary& library) {
-  return [function, &library](int call, const std::vector<Tensor>& operands) {
+OpaqueHandler handlerFor(nb::handle function) {
+  return [function](int call, const std::vector<Tensor>& operands) {
     const HeldGil gil;
     nb::list buffers;
-    for (const Tensor& operand : operands) buffers.append(Buffer{operand, library});
+    for (const Tensor& operand : operands) buffers.append(Buffer{operand});
     std::vector<Tensor> results;
     for (const nb::handle result : function(call, buffers))
-      results.push_back(importArray(result, false));
+      results.push_back(importTorchTensor(result, false));
     return results;
   };
 }
@@ -36,13 +37,17 @@ void setSeed(RunOptions& options, nb::handle seed) {
 
 }  // namespace
 
+nb::object Buffer::array() const {
+  return exportTorchTensor(tensor, Export::Alias);
+}
+
 nb::object Buffer::view(std::vector<int64_t> shape, std::vector<int64_t> strides) const {
-  Tensor view(tensor.data(), tensor.dtype(), std::move(shape), std::move(strides), tensor.place(),
-              tensor.owner());
+  const Tensor view(tensor.data(), tensor.dtype(), std::move(shape), std::move(strides),
+                    tensor.place(), tensor.owner());
   if (view.numel() != tensor.numel() ||
       !hasLayout(Layout::RowMajor, tensor.shape(), tensor.strides()))
     throw InternalError("a view does not fit the buffer that was handed over");
-  return library.exportArray(std::move(view));
+  return exportTorchTensor(view, Export::Result);
 }
 
 void Program::prepare(const nb::tuple& objects, Sizes sizes, std::optional<Place> place,
@@ -53,7 +58,7 @@ void Program::prepare(const nb::tuple& objects, Sizes sizes, std::optional<Place
       if (nb::isinstance<nb::tuple>(object))
         call.arguments.emplace_back(withoutData(call.arguments.size(), object, place));
       else
-        call.add(object, false);
+        call.add(object, Access::Read);
     }
   } catch (const UserError& error) {
     blame(call.arguments.size(), error);
@@ -78,7 +83,7 @@ nb::list Program::call(const nb::tuple& objects, std::optional<Sizes> sizes, nb:
                        bool check) const {
   Call call(objects.size());
   try {
-    for (const nb::handle object : objects) call.add(object, writes(call.arguments.size()));
+    for (const nb::handle object : objects) call.add(object, accessTo(call.arguments.size()));
   } catch (const UserError& error) {
     blame(call.arguments.size(), error);
   }
@@ -95,46 +100,75 @@ nb::list Program::finish(Call&& call, const nb::tuple& objects, RunOptions&& opt
   if (!is_torch)
     from_dlpack =
         helper("importer_for")(like, std::ranges::any_of(facts.written_inputs, is_written));
-  const nb::object drawn =
-      seed.is_none() && facts.draws_random_numbers ? helper("seed_for")(like) : nb::borrow(seed);
+  nb::object drawn = nb::borrow(seed);
+  if (seed.is_none() && facts.draws_random_numbers)
+    drawn = is_torch ? torchHelper("random_seed")(like.attr("device")) : helper("random_seed")();
   setSeed(options, drawn);
   options.place = call.place;
 
   const ArrayLibrary library = is_torch ? torchLibrary() : ArrayLibrary(like.type());
   nb::list results = writtenInputs(objects);
-  std::vector<Tensor> outputs = run(std::move(call.arguments), library, std::move(options));
+  const std::vector<Tensor> outputs =
+      is_torch ? runForTorch(std::move(call.arguments), std::move(options))
+               : run(std::move(call.arguments), library, std::move(options));
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!results[i].is_none()) continue;
-    const nb::object array = library.exportArray(withOwner(std::move(outputs[i]), objects));
-    results[i] = from_dlpack.is_valid() ? from_dlpack(array) : array;
+    if (results[i].is_none())
+      results[i] = exportOutput(i, outputs[i], objects, library, from_dlpack);
   }
   return results;
 }
 
-nb::list Program::runGraph(nb::list& objects, nb::handle array_type, std::optional<int> gpu,
-                           Sizes sizes, nb::handle seed, nb::handle call_opaque, bool check) const {
+nb::object Program::exportOutput(size_t output, const Tensor& tensor, const nb::tuple& objects,
+                                 const ArrayLibrary& library, nb::handle from_dlpack) const {
+  const bool is_torch = !from_dlpack.is_valid();
+  const int input = facts.viewed_inputs[output];
+  if (input < 0) {
+    return is_torch ? exportTorchTensor(tensor, Export::Result)
+                    : from_dlpack(library.exportArray(tensor));
+  }
+  if (is_torch && isTorchTensor(objects[input])) return exportTorchTensor(tensor, Export::View);
+  const bool read_only = !isWritable(objects[input]);
+  const nb::object view = library.exportArray(tensor, read_only);
+  if (!is_torch) return from_dlpack(view);
+  // PyTorch has no read-only tensors.
+  return read_only ? view.attr("clone")() : view;
+}
+
+nb::list Program::runGraph(nb::list& objects, std::optional<int> gpu, Sizes sizes, nb::handle seed,
+                           nb::handle call_opaque, bool check) const {
+  parkThreadAtExit();
   std::vector<Argument> arguments;
   arguments.reserve(objects.size());
   try {
     for (const nb::handle object : objects)
-      arguments.push_back(argumentOf(object, writes(arguments.size())));
+      arguments.emplace_back(
+          importTorchTensor(object, accessTo(arguments.size()) == Access::Write));
   } catch (const UserError& error) {
     blame(arguments.size(), error);
   }
   nb::list results = writtenInputs(objects);
   objects.clear();
 
-  const ArrayLibrary library(array_type);
   RunOptions options{.sizes = std::move(sizes),
                      .place = gpu ? Place::cuda(*gpu) : Place::cpu(),
-                     .call_opaque = handlerFor(call_opaque, library),
+                     .call_opaque = handlerFor(call_opaque),
                      .check = check};
   setSeed(options, seed);
-  std::vector<Tensor> outputs = run(std::move(arguments), library, std::move(options));
+  std::vector<Tensor> outputs = runForTorch(std::move(arguments), std::move(options));
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (facts.written_inputs[i] < 0) results[i] = nb::cast(Buffer{std::move(outputs[i]), library});
+    if (facts.written_inputs[i] < 0) results[i] = nb::cast(Buffer{std::move(outputs[i])});
   }
   return results;
+}
+
+std::vector<Tensor> Program::runForTorch(std::vector<Argument> arguments,
+                                         RunOptions&& options) const {
+  options.allocate_result = [place = options.place.value_or(Place::cpu())](
+                                DType dtype, std::span<const int64_t> shape,
+                                std::span<const int64_t> strides) {
+    return allocateTorchResult(place, dtype, shape, strides);
+  };
+  return run(std::move(arguments), torchLibrary(), std::move(options));
 }
 
 std::vector<Tensor> Program::run(std::vector<Argument> arguments, const ArrayLibrary& library,
@@ -165,8 +199,10 @@ nb::list Program::writtenInputs(nb::handle objects) const {
   return results;
 }
 
-bool Program::writes(size_t input) const {
-  return std::ranges::count(facts.written_inputs, static_cast<int>(input)) > 0;
+Access Program::accessTo(size_t input) const {
+  const auto number = static_cast<int>(input);
+  if (std::ranges::count(facts.written_inputs, number) > 0) return Access::Write;
+  return std::ranges::count(facts.viewed_inputs, number) > 0 ? Access::View : Access::Read;
 }
 
 void Program::blame(size_t input, const UserError& error) const {

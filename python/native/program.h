@@ -9,12 +9,11 @@
 
 namespace fusewright::python {
 
-/// What a host of opaque calls gets in place of an array, since it may want another shape.
+/// What the PyTorch backend gets in place of a tensor, since it may want another shape.
 struct Buffer {
   Tensor tensor;
-  ArrayLibrary library;
 
-  nanobind::object array() const { return library.exportArray(tensor); }
+  nanobind::object array() const;
   nanobind::object view(std::vector<int64_t> shape, std::vector<int64_t> strides) const;
 };
 
@@ -34,13 +33,18 @@ class Program {
   nanobind::list finish(Call&& call, const nanobind::tuple& objects, RunOptions&& options,
                         nanobind::handle seed) const;
 
-  nanobind::list runGraph(nanobind::list& objects, nanobind::handle array_type,
-                          std::optional<int> gpu, Sizes sizes, nanobind::handle seed,
-                          nanobind::handle call_opaque, bool check) const;
+  nanobind::list runGraph(nanobind::list& objects, std::optional<int> gpu, Sizes sizes,
+                          nanobind::handle seed, nanobind::handle call_opaque, bool check) const;
 
   /// On the library's stream and with its memory, if it offers them.
   std::vector<Tensor> run(std::vector<Argument> arguments, const ArrayLibrary& library,
                           RunOptions&& options) const;
+
+  /// The same with PyTorch's stream and memory, so that `exportTorchTensor` needs no copy.
+  std::vector<Tensor> runForTorch(std::vector<Argument> arguments, RunOptions&& options) const;
+
+  /// The fusion in the .fuse language.
+  std::string text() const { return printFusion(executable_.fusion()); }
 
   /// Throws the error again, with the name of the input.
   [[noreturn]] void blame(size_t input, const UserError& error) const;
@@ -50,7 +54,10 @@ class Program {
  private:
   /// For each output, the object that it is written into, or None.
   nanobind::list writtenInputs(nanobind::handle objects) const;
-  bool writes(size_t input) const;
+  Access accessTo(size_t input) const;
+  /// `from_dlpack` is null if the arguments are PyTorch's.
+  nanobind::object exportOutput(size_t output, const Tensor& tensor, const nanobind::tuple& objects,
+                                const ArrayLibrary& library, nanobind::handle from_dlpack) const;
   Tensor withoutData(size_t input, nanobind::handle shape, std::optional<Place> place) const;
 
   Executable executable_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "helpers.h"
+#include "torch_tensors.h"
 
 namespace nb = nanobind;
 
@@ -36,7 +37,7 @@ class Key {
     } else if (PyList_CheckExact(object.ptr()) || PyTuple_CheckExact(object.ptr())) {
       addItems(object);
     } else {
-      addText('o', nb::module_::import_("fusewright._trace").attr("spell")(object));
+      addText('o', nb::module_::import_("fusewright._jit").attr("constant_key")(object));
     }
   }
 
@@ -90,7 +91,7 @@ void addArgument(nb::handle given, Call& call, Key& key) {
   const bool is_input = PyFloat_CheckExact(given.ptr()) || isTorchTensor(given);
   const nb::object object = is_input ? nb::borrow(given) : helper("python_number")(given);
   if (!is_input && !nb::cast<bool>(helper("is_input")(object))) return key.addConstant(object);
-  call.add(object, false);
+  call.add(object, Access::Read);
   key.addInput(call.arguments.back());
 }
 

@@ -10,11 +10,17 @@ from fusewright._torch.backend import compile_graph
 os.environ["FUSEWRIGHT_CACHE_DIR"] = "off"
 
 DEVICE = "cuda" if os.environ.get("FUSEWRIGHT_TEST_DEVICE") == "cuda" else "cpu"
+needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
 ROOT = Path(__file__).parents[2]
 
 
 def cli(*words):
     return subprocess.run([ROOT / "build/bin/fusewright", *words], capture_output=True, text=True)
+
+
+def is_pytorchs_own(x):
+    """A storage that came through DLPack cannot grow."""
+    return x.untyped_storage().resizable()
 
 
 @pytest.fixture

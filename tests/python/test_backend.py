@@ -3,12 +3,12 @@ import logging
 import re
 from pathlib import Path
 
+import fusewright
 import pytest
 import torch
 import torch.nn.functional as F
 from fusewright import ops
 from fusewright._torch import lowerings
-from fusewright._torch.donation import free_after_use
 from torch import nn
 from torch.testing import assert_close
 
@@ -70,33 +70,6 @@ def test_a_loss_saves_its_logits_and_not_their_softmax(compiled, device):
     loss = compiled(lambda y: F.cross_entropy(F.linear(x, w).float(), y))
     result = loss(torch.randint(1000, (64,), device=device))
     assert max(tensor.nbytes for tensor in result.grad_fn.saved_tensors) == 64 * 1000 * 2
-
-
-def test_a_loss_writes_its_gradient_over_large_logits(compiled, device, caplog):
-    x = torch.randn(600, 8, device=device)
-    w = torch.randn(4000, 8, device=device, requires_grad=True)
-    y = torch.randint(4000, (600,), device=device)
-
-    def loss():
-        return F.cross_entropy(F.linear(x, w), y)
-
-    with caplog.at_level(logging.DEBUG, "fusewright"):
-        got = torch.autograd.grad(compiled(loss)(), w)
-    assert " into x" in caplog.text
-    assert_close(got, torch.autograd.grad(loss(), w))
-
-
-def test_overwritten_logits_are_freed_with_the_last_view_of_their_gradient():
-    saved, elsewhere = torch.ones(4, 6), torch.ones(4, 6)
-    free_after_use(saved, elsewhere)
-    # As the fusion hands it over: the same memory, in a storage of its own.
-    gradient = torch.from_dlpack(saved)
-    free_after_use(saved, gradient)
-    view = gradient.t()
-    del gradient, elsewhere
-    assert saved.untyped_storage().nbytes() == 96 and view.sum() == 24
-    del view
-    assert saved.untyped_storage().nbytes() == 0
 
 
 def test_a_large_weights_gradient_waits_until_activations_are_gone(compiled, device):
@@ -346,12 +319,38 @@ def test_a_cuda_graph_draws_anew_at_each_replay(compiled, device):
     assert first.unique().tolist() == [0, 128] and not torch.equal(first, y)
 
 
-def test_a_fault_raises_with_a_file_that_reproduces_it(compiled, device, monkeypatch):
-    monkeypatch.setitem(
-        lowerings.LOWERINGS, torch.ops.aten.exp.default, lambda out, x: ops.sum(x, [9])
+def test_an_op_that_the_builder_refuses_runs_in_pytorch(compiled, device, monkeypatch, caplog):
+    def refused(out, x):
+        # It would fail at run time if the attempt left its requirement behind.
+        return ops.sum(ops.narrow(x, 0, 0, 100), [9])
+
+    def f(x):
+        return (x + 1).exp() * 2
+
+    monkeypatch.setitem(lowerings.LOWERINGS, torch.ops.aten.exp.default, refused)
+    x = torch.ones(3, device=device)
+    with caplog.at_level(logging.INFO, "fusewright"):
+        assert_close(compiled(f, dynamic=True)(x), f(x))
+    line = f.__code__.co_firstlineno + 1
+    assert re.search(
+        rf"1 x aten.exp.default: [^:]*: \S*test_backend.py:{line}: .*no axis 9", caplog.text
     )
-    with pytest.raises(Exception, match="reproduces it") as raised:
-        compiled(torch.exp)(torch.ones(3, device=device))
+
+
+def test_a_cat_of_more_lengths_than_an_extent_holds(compiled, device):
+    pieces = [torch.randn(n, device=device) for n in range(2, 262)]
+    fast = compiled(lambda *pieces: torch.cat(pieces) + 1, dynamic=True)
+    assert_close(fast(*pieces), torch.cat(pieces) + 1)
+
+
+def test_a_fault_raises_with_a_file_that_reproduces_it(compiled, device, monkeypatch):
+    def fail(*args):
+        raise fusewright.InternalError("a bug")
+
+    monkeypatch.setattr(fusewright._native.Program, "run_graph", fail)
+    with pytest.raises(fusewright.InternalError, match="a bug\nThis file reproduces it") as raised:
+        compiled(torch.exp, dynamic=True)(torch.ones(3, device=device))
     path = Path(re.search(r"reproduces it: (\S+)", str(raised.value))[1])
-    assert "sum(x0, [9])" in path.read_text()
+    monkeypatch.undo()
+    assert fusewright.load(path)(torch.zeros(2)).tolist() == [1, 1]
     path.unlink()

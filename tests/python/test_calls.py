@@ -1,8 +1,6 @@
 """The quick paths of a cached call must behave as the slow ones."""
 
 import gc
-import subprocess
-import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +8,7 @@ import fusewright
 import numpy as np
 import pytest
 import torch
+from conftest import is_pytorchs_own
 from fusewright import ops
 from fusewright._torch import backend
 from torch.testing import assert_close
@@ -140,11 +139,6 @@ def test_a_view_keeps_only_its_own_input_alive(tmp_path, device):
     assert storages[1]() is None
 
 
-def is_pytorchs_own(x):
-    """A storage that came through DLPack cannot grow."""
-    return x.untyped_storage().resizable()
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, torch.complex64])
 def test_outputs_are_made_by_pytorch(device, dtype):
     f = fusewright.jit(lambda x: (x + x, x == x, x[0, 0] * x[0, 0]))
@@ -178,6 +172,7 @@ def test_outputs_that_share_memory_or_have_none_stay_valid(tmp_path, device):
         # If its memory went with the other outputs, this call would take it.
         f(x + 7)
         assert_close(got, want)
+        assert is_pytorchs_own(got)
 
 
 def test_a_made_output_can_feed_a_later_kernel(tmp_path, device):
@@ -199,24 +194,6 @@ def test_outputs_are_not_kept_alive(device):
     storage = weakref.ref(second.untyped_storage())
     del second
     assert storage() is None
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        "del guards._torchinductor_pyobject_tensor_data_ptr",
-        "guards._empty_strided_cpu = guards._empty_strided_cuda = lambda: None",
-    ],
-)
-def test_dlpack_makes_the_outputs_if_pytorchs_private_functions_change(device, damage):
-    script = f"""
-import fusewright, torch
-guards = torch._C._dynamo.guards
-{damage}
-y = fusewright.jit(lambda x: x + 1)(torch.ones(2, device="{device}"))
-assert y.tolist() == [2, 2] and not y.untyped_storage().resizable()
-"""
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_an_output_is_on_its_inputs_gpu(device):

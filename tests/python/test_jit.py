@@ -1,3 +1,5 @@
+import functools
+import inspect
 from pathlib import Path
 
 import fusewright
@@ -103,6 +105,8 @@ def test_load_writes_in_place_and_takes_sizes(tmp_path):
     [
         (lambda x: x, np.zeros(2, np.uint16), "'x' has the unsupported dtype uint16"),
         (lambda x: x, {}, "'x' is a dict"),
+        (lambda x: x, np.ma.array([1.0, 2.0], mask=[0, 1]), "'x': .* ignore a masked array's mask"),
+        (lambda x: x + (1 << 63), np.zeros(2), "9223372036854775808 does not fit in 64 bits"),
         (lambda x: x, torch.zeros(2, requires_grad=True), "does not record gradients"),
         (lambda x: x if x > 0 else -x, np.zeros(2), "cannot decide a branch"),
         (lambda x: x + np.ones(2), np.zeros(2), "pass an array to the function"),
@@ -142,3 +146,80 @@ def test_block_scales_and_4_bit_floats_are_pytorchs(tmp_path):
     assert (pairs.dtype, pairs.shape) == (torch.float4_e2m1fn_x2, (32768,))
     path.write_text("fusion f(x: f4e2m1[n]) { return f32(x) }")
     assert fusewright.load(path)(pairs)[[0x3F80, 0x4021, 0xC100]].tolist() == [1, 3, -6]
+
+
+def test_a_mistake_names_the_line_that_makes_it():
+    def helper(x):
+        return ops.sum(x, axes=[3])
+
+    line = inspect.getsourcelines(helper)[1] + 1
+    with pytest.raises(
+        fusewright.UserError, match=rf"test_jit.py:{line}: 'x' has rank 1"
+    ) as raised:
+        fusewright.jit(lambda x: helper(x) + 1)(np.zeros(2))
+    assert "helper" in [entry.name for entry in raised.traceback]
+
+
+def test_a_size_that_does_not_fit_names_its_line_at_the_call():
+    f = fusewright.jit(lambda x: ops.narrow(x, 0, 0, 3))
+    assert len(f(np.zeros(4))) == 3
+    with pytest.raises(fusewright.UserError, match=r"test_jit.py:\d+: "):
+        f(np.zeros(2))
+
+
+@pytest.mark.parametrize("make", [lambda x: ops.iota(3), lambda x: x.shape[0]])
+def test_a_value_of_another_trace_is_refused(make):
+    cache = {}
+
+    def first(x):
+        return x + cache.setdefault("value", make(x))
+
+    def second(x):
+        return x * cache["value"]
+
+    fusewright.jit(first)(np.ones(3))
+    with pytest.raises(fusewright.UserError, match="while 'first' was traced .* of 'second'"):
+        fusewright.jit(second)(np.ones(3))
+    with pytest.raises(fusewright.UserError, match="only inside a function"):
+        cache["value"] + 1
+
+
+def test_a_jit_function_is_fused_into_one_that_calls_it():
+    ramp = fusewright.jit(lambda n, step=2.0: ops.iota(n) * step)
+    both = fusewright.jit(lambda x: [x + ramp(x.shape[0]), rms_norm(x, 2.0) + ramp(3)])
+    x = np.float32([1, 2, 2])
+    assert ramp(3).tolist() == [0, 2, 4]
+    got = fusewright.jit(lambda x: functools.reduce(ops.add, both(x)))(x)
+    np.testing.assert_allclose(got, x + expected(x, 2) + [0, 4, 8], rtol=1e-6)
+
+
+def test_dtypes_are_known_while_tracing_and_may_be_arguments():
+    @fusewright.jit
+    def f(x, dtype):
+        return dtype(x * 2 if x.dtype is ops.f32 else x)
+
+    assert f(np.float32([1.5]), ops.i32).tolist() == [3]
+    assert f(np.float64([1.5]), ops.f16).dtype == np.float16
+
+
+def test_a_number_outside_an_integer_dtype_keeps_its_value():
+    @fusewright.jit
+    def f(x):
+        ordered = x < 256, x > -1, x == 256, x >= x.shape[0] * 100
+        return *ordered, x % 256, x // 256, ops.minimum(x, 256), ops.clamp(x, -1, 256), x >> 256
+
+    x = np.uint8([0, 44, 255])
+    true, false = np.ones(3, bool), np.zeros(3, bool)
+    wanted = [true, true, false, false, x, x * 0, x, x, x * 0]
+    for got, want in zip(f(x), wanted, strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_a_view_of_a_read_only_array_is_read_only(tmp_path):
+    path = tmp_path / "view.fuse"
+    path.write_text("fusion f(x: f64[n]) { return x[1:] as view, x + 1 }")
+    f, x = fusewright.load(path), np.zeros(3)
+    assert all(y.flags.writeable for y in f(x))
+    x.flags.writeable = False
+    view, fresh = f(x)
+    assert np.shares_memory(view, x) and not view.flags.writeable and fresh.flags.writeable

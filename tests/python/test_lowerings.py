@@ -164,7 +164,7 @@ def test_slices_train(compiled, device, left, dynamic):
 
 def test_the_gradient_of_a_slice_is_a_pad(compiled, device, left, caplog):
     with_gradient(compiled(lambda x: x[:, 1:3] * 2), torch.randn(3, 5, device=device))
-    assert "pad(" in caplog.text and "cat(" not in caplog.text
+    assert "pad_axis(" in caplog.text and "cat(" not in caplog.text
 
 
 OPTIMIZERS = {

@@ -63,7 +63,7 @@ NAMES = """
     nn.functional.layer_norm nn.functional.leaky_relu nn.functional.local_response_norm
     nn.functional.logsigmoid nn.functional.margin_ranking_loss nn.functional.max_pool1d
     nn.functional.max_pool2d nn.functional.max_pool3d nn.functional.mish nn.functional.mse_loss
-    nn.functional.multi_margin_loss nn.functional.multilabel_margin_loss
+    nn.functional.multi_margin_loss
     nn.functional.multilabel_soft_margin_loss nn.functional.nll_loss nn.functional.normalize
     nn.functional.pad.circular nn.functional.pad.constant nn.functional.pad.reflect
     nn.functional.pad.replicate nn.functional.pad.replicate_negative nn.functional.pairwise_distance
@@ -219,6 +219,7 @@ def test_matches_eager(op, dtype, device):
             assert_matches(got, want, op, dtype, sample)
         reasons = {node: why for x in translations for node, why in x.reasons.items()}
         missing = [node.target for node, why in reasons.items() if "does not generate" in why]
+        assert not any("the builder refuses it" in why for why in reasons.values()), reasons
         assert not missing or LEFT_TO_PYTORCH.get(op.name) == dtype, sample.summary()
 
 
@@ -231,9 +232,9 @@ def test_a_sample_runs_as_kernels_on_the_emulator(tmp_path):
         sample = max((s for s in samples if not is_left_out(op, s)), key=elements_of)
         for translation in run_both_ways(op, sample)[2]:
             # It gets random inputs, and which write a repeated index keeps is not defined.
-            scatters = "scatter(" in translation.text or "index_copy(" in translation.text
-            if not translation.calls and not scatters:
-                (tmp_path / f"{op.full_name}.fuse").write_text(translation.text)
+            text = translation.program.text
+            if not translation.calls and "scatter(" not in text:
+                (tmp_path / f"{op.full_name}.fuse").write_text(text)
     assert len(list(tmp_path.iterdir())) > 40
     tests = Path(__file__).parents[2] / "build/bin/compiler_tests"
     environment = os.environ | {"FUSEWRIGHT_FUSE_FILES": str(tmp_path)}

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
@@ -16,15 +17,21 @@ from fusewright._torch.padding import pad_products
 from fusewright._torch.partition import partition
 from fusewright._torch.peak import lower_peak
 from fusewright._torch.runner import Options, Runner
+from fusewright._torch.saturation import saturate_e4m3
 from fusewright._torch.shortcut import direct_call, has_plain_boundary, needs_no_wrappers
+from fusewright._torch.streams import CutAtStreams, uses_streams
+from fusewright._torch.transforms import Backward, with_forward_mode
 from fusewright._torch.translate import translate
 
 
 def compile_aten(module: fx.GraphModule, example_inputs: list[Any], options: Options) -> Runner:
-    return_inputs_themselves(module.graph)
-    restore_index_puts(module.graph)
-    pad_products(module.graph)
-    return Runner(module, translate(module), options)
+    # A backward pass is compiled at its first call, which may come under autocast.
+    with torch._C._DisableAutocast():
+        return_inputs_themselves(module.graph)
+        restore_index_puts(module.graph)
+        saturate_e4m3(module.graph)
+        pad_products(module.graph)
+        return Runner(module, translate(module, options.batch_invariant), options)
 
 
 def compile_inference(
@@ -35,12 +42,16 @@ def compile_inference(
     return compile_aten(module, example_inputs, options)
 
 
-def compile_backward(module: fx.GraphModule, example_inputs: list[Any], options: Options) -> Runner:
-    donated = donated_inputs()
-    freed = set(donated)
-    reuse_donated(module.graph, donated)
-    lower_peak(module.graph, freed)
-    return compile_aten(module, example_inputs, options)
+def compile_backward(
+    module: fx.GraphModule, example_inputs: list[Any], options: Options
+) -> Backward:
+    def compile() -> Runner:
+        donated = donated_inputs()
+        reuse_donated(module.graph, donated)
+        lower_peak(module.graph, set(donated))
+        return compile_aten(module, example_inputs, options)
+
+    return Backward(module, compile)
 
 
 def _checked_options(options: dict[str, Any], mode: str | None) -> Options:
@@ -59,6 +70,15 @@ def compile_graph(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     chosen = _checked_options(options or {}, mode)
+    if uses_streams(module.graph):
+        backend = functools.partial(compile_graph, options=options)
+        return CutAtStreams(module, functools.partial(torch.compile, backend=backend))
+    return with_forward_mode(_compile_on_one_stream(module, example_inputs, chosen), module)
+
+
+def _compile_on_one_stream(
+    module: fx.GraphModule, example_inputs: list[Any], chosen: Options
+) -> Callable[..., Any]:
     is_plain = has_plain_boundary(module, example_inputs)
     direct: list[Callable[..., Any]] = []
 

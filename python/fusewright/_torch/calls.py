@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewright._torch.donation import free_after_use, reusing_nodes
+from fusewright._torch.donation import release, reusing_nodes
 from fusewright._torch.handover import is_static, layout_formula
 from fusewright._torch.translate import Call, Translation, inverse
 
@@ -36,7 +36,7 @@ def _written(buffer: Any, order: list[int], saved: torch.Tensor | None) -> torch
     """Its buffer may be an input, with any strides."""
     tensor = buffer.array()
     if saved is not None:
-        free_after_use(saved, tensor)
+        release(saved, tensor)
     # Detached, since autograd would take a view for an alias of something.
     return _row_major(tensor.permute(order)).permute(inverse(order)).detach()
 
@@ -54,6 +54,10 @@ class _Writer:
         if isinstance(x, (list, tuple)):
             items = "".join(f"{self.spell(item)}, " for item in x)
             return f"[{items}]" if isinstance(x, list) else f"({items})"
+        if isinstance(x, dict):
+            return f"{{{', '.join(f'{self.spell(k)}: {self.spell(v)}' for k, v in x.items())}}}"
+        if isinstance(x, slice):
+            return f"slice{self.spell((x.start, x.stop, x.step))}"
         name = f"constant{len(self.constants)}"
         self.constants[name] = x
         return name
@@ -67,8 +71,7 @@ class _Writer:
             return self._formula(self.translation.formulas[node])
         arguments = [self.spell(x) for x in node.args]
         if node.kwargs:
-            pairs = (f"{self.spell(name)}: {self.spell(x)}" for name, x in node.kwargs.items())
-            arguments.append(f"**{{{', '.join(pairs)}}}")
+            arguments.append(f"**{self.spell(node.kwargs)}")
         target = node.target if node.kwargs else _QUICKER.get(node.target, node.target)
         return f"{self.spell(target)}({', '.join(arguments)})"
 

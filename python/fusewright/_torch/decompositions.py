@@ -8,10 +8,11 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._prims_common import is_integer_dtype
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils import _pytree as pytree
 
 from fusewright._torch import offsets
 from fusewright._torch.foreach import foreach_decompositions
-from fusewright._torch.lowerings import LOWERINGS
+from fusewright._torch.lowerings import LOWERINGS, is_fusable
 from fusewright._torch.products import convolution
 from fusewright._torch.sizes import is_dense
 
@@ -36,6 +37,8 @@ _LEFT_WHOLE = [
     aten._scaled_dot_product_flash_attention_for_cpu.default,
     # PyTorch's own kernel beats the scatter that it becomes.
     aten.embedding_dense_backward.default,
+    # Its decomposition counts the classes that follow a target's first -1.
+    aten.multilabel_margin_loss_forward.default,
 ]
 _MEAN = 1
 
@@ -82,6 +85,15 @@ def _unless_integer(split: Callable[..., Any], *args: Any, **keywords: Any) -> A
     return NotImplemented if dtype and is_integer_dtype(dtype) else split(*args, **keywords)
 
 
+def _if_fusable(split: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """PyTorch would run the parts of an op on other dtypes, and may lack some for such a dtype."""
+    for x in pytree.tree_leaves((args, keywords)):
+        dtype = x.dtype if isinstance(x, torch.Tensor) else x
+        if isinstance(dtype, torch.dtype) and not is_fusable(dtype):
+            return NotImplemented
+    return split(*args, **keywords)
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(_ALSO_SPLIT)}
@@ -91,7 +103,11 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table[aten.nll_loss_backward.default] = _nll_loss_backward
     for op in table.keys() & get_decompositions([aten.linspace, aten.logspace]):
         table[op] = functools.partial(_unless_integer, table[op])
-    table = {op: f for op, f in table.items() if op not in LOWERINGS and op not in _LEFT_WHOLE}
+    table = {
+        op: functools.partial(_if_fusable, split)
+        for op, split in table.items()
+        if op not in LOWERINGS and op not in _LEFT_WHOLE
+    }
     # These only prepare some cases of an op for its lowering.
     table[aten.as_strided.default] = offsets.as_strided
     table[aten.as_strided_scatter.default] = offsets.as_strided_scatter

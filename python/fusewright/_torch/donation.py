@@ -1,7 +1,7 @@
 """Lets a backward pass overwrite a large saved tensor, as a loss's gradient does its logits."""
 
-import weakref
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import fx
@@ -9,9 +9,10 @@ from torch._guards import TracingContext
 
 from fusewright._torch.in_place import may_escape
 from fusewright._torch.lowerings import LOWERINGS, VIEWS
+from fusewright._torch.tensors import reinterpret, storage_users
 
 aten = torch.ops.aten
-# A smaller saving is not worth the loss of `retain_graph`.
+# A smaller saving is not worth the risk of a copy, which a tensor that is still in use needs.
 _LEAST_BYTES = 1 << 23
 _REUSES = "fusewright_reuses"
 
@@ -65,30 +66,44 @@ def reusing_nodes(nodes: Iterable[fx.Node]) -> dict[fx.Node, fx.Node]:
     return {node: node.meta[_REUSES] for node in nodes if _REUSES in node.meta}
 
 
-def free_after_use(saved: torch.Tensor, received: torch.Tensor) -> None:
+def take_over(values: list[Any], slot: int) -> None:
+    """Replaces a saved tensor with one that the backward pass alone holds, and so may overwrite.
+
+    It is a copy if anything else uses the memory, as a saved-tensor hook or a retained graph does.
+    """
+    saved = values[slot]
+    values[slot] = own = reinterpret(saved, saved.shape, saved.stride(), 0)
+    del saved
+    storage = own.untyped_storage()
+    # A storage that cannot be resized has another owner, such as a NumPy array.
+    if storage_users(storage) > 1 or not storage.resizable():
+        values[slot] = own.clone()
+
+
+def release(taken_over: torch.Tensor, received: torch.Tensor) -> None:
     """The fusion holds an input that it writes until it ends. Once it has handed over that very
-    memory, only PyTorch reads it."""
-    if received.data_ptr() == saved.data_ptr() and saved.untyped_storage().resizable():
-        weakref.finalize(received.untyped_storage(), saved.untyped_storage().resize_, 0)
+    memory, only PyTorch reads it, so the memory may go with `received`."""
+    if received.data_ptr() == taken_over.data_ptr():
+        taken_over.set_()
 
 
 def donated_inputs() -> list[int]:
-    """Autograd's own list of the saved tensors that nobody else holds."""
+    """Takes autograd's list of the saved tensors that are no input or output of the forward pass.
+
+    Autograd refuses `retain_graph` unless the list is empty, which `take_over` makes unnecessary.
+    """
     context = TracingContext.try_get()
-    return (context and context.fw_metadata and context.fw_metadata.bw_donated_idxs) or []
+    offered = (context and context.fw_metadata and context.fw_metadata.bw_donated_idxs) or []
+    taken = list(offered)
+    offered.clear()
+    return taken
 
 
 def reuse_donated(graph: fx.Graph, offered: list[int]) -> None:
-    """Leaves only those that it takes in the list, since `retain_graph` needs it empty."""
     inputs = graph.find_nodes(op="placeholder")
     # The peak of memory comes at the end otherwise, when all the gradients are there.
     gradient_bytes = sum(map(static_bytes, graph.output_node().all_input_nodes))
-    taken = []
     for number in offered:
         saved = inputs[number]
-        if static_bytes(saved) > gradient_bytes + _LEAST_BYTES and (
-            successor := _successor(saved)
-        ):
+        if static_bytes(saved) > gradient_bytes + _LEAST_BYTES and (successor := _successor(saved)):
             _overwrite(graph, saved, successor)
-            taken.append(number)
-    offered[:] = taken

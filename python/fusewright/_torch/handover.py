@@ -42,7 +42,7 @@ def layout_formula(translation: Translation, node: fx.Node) -> str:
     example = node.meta["val"]
     if is_static(node):
         return f"{tuple(example.shape)}, {example.stride()}"
-    shape = [translation.sizes.spell(n) for n in example.shape]
+    shape = [translation.sizes.formula(n) for n in example.shape]
     strides, stride = {}, "1"
     for axis in reversed(translation.orders[node]):
         strides[axis], stride = stride, f"{stride} * {shape[axis]}"

@@ -39,8 +39,22 @@ def _protect_old_values(graph: fx.Graph) -> None:
             reader.replace_input_with(target, old)
 
 
+def _random_ops(graph: fx.Graph) -> set[str]:
+    tagged = ((node, getattr(node.target, "tags", ())) for node in graph.nodes)
+    return {node.name for node, tags in tagged if torch.Tag.nondeterministic_seeded in tags}
+
+
 def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
     _remove_detaches(joint.graph)
     _protect_old_values(joint.graph)
     pad_products(joint.graph)
+    forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+    # Under a small memory budget the partitioner repeats random ops, which would draw anew. Once
+    # they are marked as it marks those of a checkpoint, it saves the generator's state for them.
+    repeated = _random_ops(forward.graph) & _random_ops(backward.graph)
+    if not repeated:
+        return forward, backward
+    for node in joint.graph.nodes:
+        if node.name in repeated:
+            node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
     return min_cut_rematerialization_partition(joint, inputs, **options)

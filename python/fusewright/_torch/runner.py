@@ -10,9 +10,11 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewright import _arrays, _native
+from fusewright import _native
 from fusewright._torch.calls import last_uses, write_calls
+from fusewright._torch.donation import reusing_nodes, take_over
 from fusewright._torch.handover import fold_views
+from fusewright._torch.tensors import random_seed
 from fusewright._torch.translate import Translation
 
 logger = logging.getLogger("fusewright")
@@ -48,10 +50,8 @@ class Runner:
         self.size_sources = [
             (name, slots[node], axis) for name, (node, axis) in translation.sizes.sources.items()
         ]
-        try:
-            self.program = _native.parse(translation.text, "<graph>", options.batch_invariant)
-        except (_native.UserError, _native.InternalError) as error:
-            raise self.reproducible(error) from error
+        self.donated_slots = [slots[node] for node in reusing_nodes(others).values()]
+        self.program = translation.program
         self.is_random = self.program.draws_random_numbers
         self.gpu = translation.device.index if translation.device.type == "cuda" else None
         self._report()
@@ -62,13 +62,14 @@ class Runner:
         )
         lines = [f"\n  {count} x {op}: {why}" for (op, why), count in counts.most_common()]
         logger.info("a graph leaves %d ops to PyTorch%s", counts.total(), "".join(lines))
-        logger.debug("its fusion is\n%s", self.translation.text)
+        if logger.isEnabledFor(logging.DEBUG):
+            logger.debug("its fusion is\n%s", self.program.text)
 
     def reproducible(self, error: Exception) -> Exception:
         with tempfile.NamedTemporaryFile(
             "w", prefix="fusewright-", suffix=".fuse", delete=False
         ) as file:
-            file.write(self.translation.text)
+            file.write(self.program.text)
         return _native.InternalError(f"{error}\nThis file reproduces it: {file.name}")
 
     def _align(self, inputs: list[Any]) -> bool:
@@ -83,8 +84,17 @@ class Runner:
         return bool(misaligned)
 
     def __call__(self, args: list[Any]) -> Any:
+        # The graph has all its casts already, but a backward pass may be called under autocast.
+        if torch._C._is_any_autocast_enabled():
+            with torch._C._DisableAutocast():
+                return self._run(args)
+        return self._run(args)
+
+    def _run(self, args: list[Any]) -> Any:
         values = args + self.rest
         args.clear()
+        for slot in self.donated_slots:
+            take_over(values, slot)
         sizes = {}
         for name, slot, axis in self.size_sources:
             sizes[name] = values[slot] if axis is None else values[slot].size(axis)
@@ -96,11 +106,11 @@ class Runner:
         def call_opaque(number: int, received: list[Any]) -> Any:
             return self.functions[number](values, sizes, received)
 
-        seed = _arrays.torch_seed(self.translation.device) if self.is_random else 0
+        seed = random_seed(self.translation.device) if self.is_random else 0
         while True:
             try:
                 outputs = self.program.run_graph(
-                    inputs, torch.Tensor, self.gpu, sizes, seed, call_opaque, self.check
+                    inputs, self.gpu, sizes, seed, call_opaque, self.check
                 )
                 return self.functions[-1](values, sizes, outputs)
             except _native.InternalError as error:

@@ -77,7 +77,7 @@ def direct_call(runner: Runner, graph: fx.Graph) -> Callable[..., Any]:
     examples = [node.meta["val"] for node in runner.translation.epilogue.receives]
     layouts = [(x.shape, x.stride()) for x in examples]
     run_plain = _native.PlainGraph(
-        runner.program, torch.Tensor, runner.gpu, runner.input_slots, layouts, runner.check
+        runner.program, runner.gpu, runner.input_slots, layouts, runner.check
     ).call
 
     def call(*args: Any) -> Any:

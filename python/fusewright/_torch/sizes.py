@@ -1,5 +1,7 @@
-"""PyTorch's symbolic integers, as extents. Their text is valid both as .fuse and as Python."""
+"""PyTorch's symbolic integers, as extents."""
 
+import functools
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +11,18 @@ from torch import fx
 from torch._prims_common import _is_non_overlapping_and_dense_or_false
 from torch.utils._sympy import functions
 
+from fusewright import ops
+from fusewright._trace import Trace, Value
+
 MAX_RANK = 16
+_OPERATORS = [
+    (sympy.Add, operator.add),
+    (sympy.Mul, operator.mul),
+    (functions.FloorDiv, operator.floordiv),
+    ((functions.Mod, functions.PythonMod), operator.mod),
+    (functions.Min, ops.min),
+    (functions.Max, ops.max),
+]
 
 
 class Unsupported(Exception):
@@ -26,40 +39,65 @@ def is_dense(example: torch.Tensor) -> bool:
 def hint(n: Any) -> int:
     """The value in the example call, read without adding a guard."""
     value = n.node.hint if isinstance(n, torch.SymInt) else n
-    if value is None:
+    if not isinstance(value, int):
         raise Unsupported("a size depends on data")
-    return int(value)
+    return value
+
+
+class Size(Value):
+    """A symbolic integer, with its value in the example call."""
+
+    def __init__(self, value: Value, symbolic: torch.SymInt) -> None:
+        super().__init__(value.trace, value.handle)
+        self.symbolic, self.example = symbolic, hint(symbolic)
+
+
+def _is_size(n: Any, is_extent: bool) -> bool:
+    """Whether it is a plain symbol that is never negative. A jagged length is no number."""
+    if not isinstance(n, torch.SymInt) or n.node.is_nested_int():
+        return False
+    return isinstance(n.node.expr, sympy.Symbol) and (is_extent or bool(n.node.expr.is_nonnegative))
 
 
 class Sizes:
-    def __init__(self, inputs: Iterable[fx.Node]) -> None:
+    def __init__(self, trace: Trace, inputs: Iterable[fx.Node]) -> None:
         # For each named size: the input that has it, and its axis unless the input is the number.
         self.sources: dict[str, tuple[fx.Node, int | None]] = {}
+        self._values: dict[sympy.Expr, Any] = {}
         for node in inputs:
             value = node.meta.get("val")
             places = enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]
             for axis, n in places:
-                expr = n.node.expr if isinstance(n, torch.SymInt) else None
-                if isinstance(expr, sympy.Symbol) and (axis is not None or expr.is_nonnegative):
-                    self.sources.setdefault(expr.name, (node, axis))
+                if _is_size(n, axis is not None) and n.node.expr not in self._values:
+                    self.sources[n.node.expr.name] = node, axis
+                    self._values[n.node.expr] = trace.size(n.node.expr.name)
 
-    def spell(self, n: Any) -> str:
-        return self._spell(n.node.expr) if isinstance(n, torch.SymInt) else str(n)
+    def extent(self, n: Any) -> Any:
+        """An int or a Size."""
+        value = self._value_of(n)
+        return Size(value, n) if isinstance(value, Value) else value
 
-    def _spell(self, expr: Any) -> str:
-        if expr.is_Integer or (expr.is_Symbol and expr.name in self.sources):
-            return f"({expr})" if expr.is_negative else str(expr)
-        parts = [self._spell(x) for x in expr.args]
+    def formula(self, n: Any) -> str:
+        """Python that computes it from the named sizes."""
+        value = self._value_of(n)
+        return f"({value.handle.formula})" if isinstance(value, Value) else str(value)
+
+    def _value_of(self, n: Any) -> Any:
+        if not isinstance(n, torch.SymInt):
+            return n
+        if n.node.is_nested_int():
+            raise Unsupported("it involves the lengths of a jagged tensor")
+        return self._evaluate(n.node.expr)
+
+    def _evaluate(self, expr: sympy.Expr) -> Any:
+        if expr not in self._values:
+            self._values[expr] = int(expr) if expr.is_Integer else self._combine(expr)
+        return self._values[expr]
+
+    def _combine(self, expr: sympy.Expr) -> Any:
         if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
-            return f"({' * '.join([parts[0]] * int(expr.exp))})"
-        for kinds, symbol in (
-            (sympy.Add, "+"),
-            (sympy.Mul, "*"),
-            (functions.FloorDiv, "//"),
-            ((functions.Mod, functions.PythonMod), "%"),
-        ):
+            return functools.reduce(operator.mul, [self._evaluate(expr.base)] * int(expr.exp))
+        for kinds, function in _OPERATORS:
             if isinstance(expr, kinds):
-                return f"({f' {symbol} '.join(parts)})"
-        if isinstance(expr, (functions.Min, functions.Max)) and len(parts) == 2:
-            return f"{type(expr).__name__.lower()}({', '.join(parts)})"
+                return functools.reduce(function, map(self._evaluate, expr.args))
         raise Unsupported(f"the size {expr} does not follow from the inputs' shapes")

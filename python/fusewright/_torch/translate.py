@@ -12,14 +12,15 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from fusewright import _arrays, _trace, ops
+from fusewright import _native, _trace, ops
 from fusewright._torch.attention import attention_products
 from fusewright._torch.donation import reusing_nodes
 from fusewright._torch.in_place import indexed_writes
-from fusewright._torch.lowerings import LOWERINGS, VIEWS, Size, Tensor
+from fusewright._torch.lowerings import LOWERINGS, VIEWS, Tensor
 from fusewright._torch.lowerings.scatters import SLICE_WRITES
+from fusewright._torch.nodes import location_of
 from fusewright._torch.products import is_vector_product, summed_products
-from fusewright._torch.sizes import MAX_RANK, Sizes, Unsupported, hint, is_dense
+from fusewright._torch.sizes import MAX_RANK, Size, Sizes, Unsupported, hint, is_dense
 
 aten = torch.ops.aten
 # How PyTorch works out a symbolic float, such as a count's reciprocal, from sizes.
@@ -45,7 +46,7 @@ class Call:
 class Translation:
     device: torch.device
     sizes: Sizes
-    text: str = ""
+    program: _native.Program = field(init=False)
     inputs: list[fx.Node] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     epilogue: Call = field(default_factory=Call)
@@ -85,7 +86,7 @@ def _is_float_arithmetic(node: fx.Node) -> bool:
 
 
 def _as_float(x: Any) -> Any:
-    return ops.host_cast(ops.scalar(x), _trace.Value("f64")) if isinstance(x, (Size, int)) else x
+    return ops.host_cast(ops.scalar(x), ops.f64) if isinstance(x, (Size, int)) else x
 
 
 def _main_device(graph: fx.Graph) -> torch.device:
@@ -111,49 +112,62 @@ def _changed_midway(graph: fx.Graph) -> set[fx.Node]:
 
 
 class _Translator:
-    def __init__(self, graph: fx.Graph, handed_over: set[fx.Node]) -> None:
-        self.graph = graph
-        self.result = Translation(_main_device(graph), Sizes(filter(_is_input, graph.nodes)))
+    def __init__(
+        self,
+        graph: fx.Graph,
+        trace: _trace.Trace,
+        handed_over: set[fx.Node],
+        refused: dict[fx.Node, str],
+    ) -> None:
+        self.graph, self.trace = graph, trace
+        self.result = Translation(_main_device(graph), Sizes(trace, filter(_is_input, graph.nodes)))
         self.changed = _changed_midway(graph)
         self.reusing = reusing_nodes(graph.nodes)
         self.written = {*self.reusing, *indexed_writes(graph)}
         self.attention = attention_products(graph)
         # The fused values that PyTorch will need, as an earlier pass found.
         self.handed_over = handed_over
+        # Why a node cannot be fused. An attempt that fails may leave requirements on the sizes in
+        # the fusion, so the last pass does not repeat one.
+        self.refused = refused
         self.values: dict[fx.Node, Any] = {}
         self.in_memory_order: dict[fx.Node, _trace.Value] = {}
         # The nodes that Python has a value for by now, and the opaque call that made each.
         self.in_python: set[fx.Node] = set()
         self.makers: dict[fx.Node, tuple[Call, _trace.Value]] = {}
-        self.declarations: list[str] = []
 
     def run(self) -> Translation:
-        with _trace.tracing() as statements:
-            for node in self.graph.nodes:
-                if node.op == "call_function" and not _is_copy_into_input(node):
-                    self._visit(node)
-            outputs = self._finish()
-        sizes = ", ".join(self.result.sizes.sources)
-        header = f"graph[{sizes}]({', '.join(self.declarations)})"
-        self.result.text = _trace.fusion_text(header, statements, outputs)
+        for node in self.graph.nodes:
+            if node.op == "call_function" and not _is_copy_into_input(node):
+                self.trace.location = location_of(node)
+                self._visit(node)
+        self._finish()
         return self.result
 
     def _visit(self, node: fx.Node) -> None:
-        try:
-            if isinstance(node.meta.get("val"), torch.SymInt):
-                self.result.formulas[node] = self.result.sizes.spell(node.meta["val"])
-            elif _is_float_arithmetic(node):
-                operands = (_as_float(x) for x in fx.node.map_arg(node.args, self._value_of))
-                self.values[node] = _FLOAT_ARITHMETIC[node.target](*operands)
-            elif node.target is operator.getitem and node.args[0] in self.makers:
-                self.makers[node] = self.makers[node.args[0]]
-                self._provide(node, self.makers[node][0])
-            else:
-                self._fuse(node)
-        except Unsupported as reason:
-            # A view that cannot be fused is only made if PyTorch needs it.
-            if not self._is_repeatable(node):
-                self._leave_to_pytorch(node, str(reason))
+        if node not in self.refused:
+            try:
+                self._translate(node)
+                return
+            except Unsupported as reason:
+                self.refused[node] = str(reason)
+            except _native.UserError as objection:
+                self.refused[node] = f"the builder refuses it: {objection}"
+        # A view that cannot be fused is only made if PyTorch needs it.
+        if not self._is_repeatable(node):
+            self._leave_to_pytorch(node, self.refused[node])
+
+    def _translate(self, node: fx.Node) -> None:
+        if isinstance(node.meta.get("val"), torch.SymInt):
+            self.result.formulas[node] = self.result.sizes.formula(node.meta["val"])
+        elif _is_float_arithmetic(node):
+            operands = (_as_float(x) for x in fx.node.map_arg(node.args, self._value_of))
+            self.values[node] = _FLOAT_ARITHMETIC[node.target](*operands)
+        elif node.target is operator.getitem and node.args[0] in self.makers:
+            self.makers[node] = self.makers[node.args[0]]
+            self._provide(node, self.makers[node][0])
+        else:
+            self._fuse(node)
 
     def _is_repeatable(self, node: fx.Node) -> bool:
         """Whether PyTorch makes this value for itself, even if the fusion has it too."""
@@ -167,26 +181,21 @@ class _Translator:
 
     # The fusion's side
 
-    def _describe(self, example: Any, text: str = "") -> Tensor:
+    def _describe(self, example: Any) -> Tensor:
         if not isinstance(example, torch.Tensor) or example.layout != torch.strided:
             raise Unsupported("it involves a value that is no strided tensor")
-        dtype = _arrays.dtype_name(example.dtype)
-        if dtype is None or example.is_complex() or example.is_neg():
-            raise Unsupported(f"it involves a {example.dtype} tensor")
+        if example.is_neg():
+            raise Unsupported("it involves a negated view")
         if example.dim() > MAX_RANK:
             raise Unsupported(f"it involves a tensor with more than {MAX_RANK} axes")
         if example.device != self.result.device and (example.dim() > 0 or not example.is_cpu):
             raise Unsupported(f"it involves a tensor on {example.device}")
-        extents = [self._extent(n) for n in example.shape]
-        return Tensor(text, example, _trace.Value(dtype), extents)
-
-    def _extent(self, n: Any) -> Any:
-        return n if isinstance(n, int) else Size(self.result.sizes.spell(n), hint(n))
+        return Tensor(example, [self.result.sizes.extent(n) for n in example.shape])
 
     def _value_of(self, node: fx.Node) -> Any:
         example = node.meta.get("val")
         if isinstance(example, (torch.SymInt, int)):
-            return self._extent(example)
+            return self.result.sizes.extent(example)
         if node in self.changed:
             raise Unsupported("PyTorch changes one of its operands in place")
         if node not in self.values:
@@ -196,8 +205,8 @@ class _Translator:
         return self.values[node]
 
     def _take_input(self, node: fx.Node) -> Tensor:
-        tensor = self._describe(node.meta.get("val"), f"x{len(self.declarations)}")
-        self.declarations.append(f"{tensor.text}: {tensor.type.text}{_trace.spell(tensor.extents)}")
+        tensor = self._describe(node.meta.get("val"))
+        tensor.define(self.trace.input(node.name, tensor.type, tensor.extents))
         self.result.inputs.append(node)
         return tensor
 
@@ -210,8 +219,7 @@ class _Translator:
         extents = [tensor.extents[axis] for axis in order]
         result = ops.opaque_result(token, len(call.returns), tensor.type, extents)
         call.returns.append(node)
-        tensor.text = ops.permute(result, inverse(order)).text
-        return tensor
+        return tensor.define(ops.permute(result, inverse(order)))
 
     def _fuse(self, node: fx.Node) -> None:
         if node.target is operator.getitem:
@@ -248,8 +256,9 @@ class _Translator:
             raise Unsupported("it draws from another device's generator")
 
     def _define(self, node: fx.Node, value: Any) -> None:
-        tensor = self.values[node] = self._describe(node.meta["val"])
+        tensor = self._describe(node.meta["val"])
         value = ops.cast(value, tensor.type)
+        self.trace.label(value, node.name)
         if node in self.handed_over:
             order = self.result.orders[node] = memory_order(tensor.example)
         if node in self.handed_over and node in self.written:
@@ -261,7 +270,7 @@ class _Translator:
             # Later ops read the copy that is in memory anyway.
             self.in_memory_order[node] = ops.clone(ops.permute(value, order))
             value = ops.permute(self.in_memory_order[node], inverse(order))
-        tensor.text = value.text
+        self.values[node] = tensor.define(value)
 
     # PyTorch's side
 
@@ -281,7 +290,8 @@ class _Translator:
         call.evaluates.append(node)
 
     def _received(self, call: Call) -> list[Any]:
-        return [self.in_memory_order.get(node) for node in call.receives]
+        """The first pass has no such values, since it is there to find which ones are needed."""
+        return [self.in_memory_order[node] for node in call.receives if node in self.handed_over]
 
     def _leave_to_pytorch(self, node: fx.Node, reason: str) -> None:
         call = Call()
@@ -290,8 +300,8 @@ class _Translator:
         self.result.calls.append(call)
         self.result.reasons[node] = reason
 
-    def _finish(self) -> list[str]:
-        """The fusion's outputs: what the epilogue receives, and then what it writes into inputs."""
+    def _finish(self) -> None:
+        """The outputs are what the epilogue receives, and then what is written into inputs."""
         epilogue = self.result.epilogue
         copies = [node for node in self.graph.nodes if _is_copy_into_input(node)]
         for node in self.graph.output_node().all_input_nodes:
@@ -302,21 +312,25 @@ class _Translator:
             self._provide(copy, epilogue)
             self.result.reasons[copy] = reason
 
-        writes: dict[fx.Node, str] = {}
+        writes: dict[fx.Node, tuple[_trace.Value, Tensor]] = {}
         for copy in copies:
             try:
                 writes[copy] = self._write(copy)
-            except Unsupported as reason:
+            except (Unsupported, _native.UserError) as reason:
                 leave(copy, str(reason))
         # The fusion may change only an input that PyTorch never reads, since either may go first.
         while late := [copy for copy in writes if copy.args[0] in self.in_python]:
             for copy in late:
                 del writes[copy]
                 leave(copy, "PyTorch also reads the input that it changes")
+        outputs = [*((value, None) for value in self._received(epilogue)), *writes.values()]
         # A fusion needs an output, even if it only orders opaque calls.
-        return [*map(_trace.spell, self._received(epilogue)), *writes.values()] or ["iota(0)"]
+        for value, target in outputs or [(ops.iota(0), None)]:
+            self.trace.output(value, into=target)
 
-    def _write(self, copy: fx.Node) -> str:
+    def _write(self, copy: fx.Node) -> tuple[_trace.Value, Tensor]:
+        """The new value of an input, and that input."""
+        self.trace.location = location_of(copy)
         target, value = self._value_of(copy.args[0]), self._value_of(copy.args[1])
         if copy.users or target.example.device != self.result.device:
             raise Unsupported("its result is used, or is on another device")
@@ -324,10 +338,16 @@ class _Translator:
         # Otherwise PyTorch could be handed the input itself, where it expects memory of its own.
         if copy.args[1] not in self.written and any(call.receives for call in self.result.calls):
             result = ops.clone(result)
-        return f"{result.text} into {target.text}"
+        return result, target
 
 
-def translate(module: fx.GraphModule) -> Translation:
-    trial = _Translator(module.graph, set()).run()
+def translate(module: fx.GraphModule, batch_invariant: bool) -> Translation:
+    """The first pass finds which nodes cannot be fused, and which values PyTorch needs."""
+    refused: dict[fx.Node, str] = {}
+    with _trace.tracing("graph") as trace:
+        trial = _Translator(module.graph, trace, set(), refused).run()
     handed_over = {node for call in [*trial.calls, trial.epilogue] for node in call.receives}
-    return _Translator(module.graph, handed_over).run()
+    with _trace.tracing("graph", batch_invariant) as trace:
+        translation = _Translator(module.graph, trace, handed_over, refused).run()
+        translation.program = trace.finish()
+    return translation

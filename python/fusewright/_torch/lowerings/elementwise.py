@@ -1,23 +1,40 @@
-"""Elementwise ops, casts and copies."""
+"""Elementwise ops, casts and copies.
+
+PyTorch's promotion depends on its default dtype, and differs from the builder's in other ways too.
+So each lowering casts its operands to the dtype that PyTorch computes the op in.
+"""
 
 import functools
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fusewright import ops
-from fusewright._torch.lowerings.registry import Lowering, Tensor, aten, lowers, prims
+from fusewright._torch.lowerings.registry import Lowering, Tensor, aten, lowers, prims, type_of
 from fusewright._torch.sizes import Unsupported
 from fusewright._trace import Value
 
+# In promotion, a symbolic number counts as any other of its kind.
+_NUMBER_OF_KIND = {ops.bool: True, ops.i64: 1, ops.f64: 1.0}
 
-def widened(out: Tensor, x: Any) -> Any:
-    """In the type that PyTorch computes the result in."""
-    if not isinstance(x, Tensor):
-        return x
-    if not _is_narrow(out):
-        return ops.cast(x, out.type)
-    return ops.f32(x if _is_number(out, x) else ops.cast(x, out.type))
+
+def _common_dtype(a: Any, b: Any) -> torch.dtype:
+    """The dtype in which PyTorch compares the two."""
+
+    def example_of(x: Any) -> Any:
+        if isinstance(x, Tensor):
+            return x.example
+        return _NUMBER_OF_KIND[x.dtype] if isinstance(x, Value) else x
+
+    return torch.result_type(example_of(a), example_of(b))
+
+
+def _converted(dtype: torch.dtype, x: Any) -> Any:
+    """A number wraps to an integer dtype. The builder knows when to round one to a float dtype."""
+    stays_number = dtype.is_floating_point and not isinstance(x, Tensor)
+    return x if stays_number else ops.cast(x, type_of(dtype))
 
 
 def _is_narrow(out: Tensor) -> bool:
@@ -25,20 +42,42 @@ def _is_narrow(out: Tensor) -> bool:
 
 
 def _is_number(out: Tensor, x: Any) -> bool:
-    """Whether it may be a Python float that changes, which Dynamo passes as a tensor of rank 0."""
-    return (
-        isinstance(x, Tensor)
-        and x.rank == 0
-        and x.example.is_cpu
-        and x.example.dtype in (torch.float32, torch.float64)
-        and _is_narrow(out)
-    )
+    """Whether eager takes this tensor as it does a Python number, which it does not round first.
+
+    A GPU's kernels do so with any tensor of rank 0 on the CPU. A float of rank 0 may also be a
+    Python float that changes, which Dynamo passes as a tensor.
+    """
+    if not isinstance(x, Tensor) or x.rank > 0 or not x.example.is_cpu:
+        return False
+    return bool(out.example.is_cuda or x.example.dtype in (torch.float32, torch.float64))
+
+
+def _is_single_factor(out: Tensor, x: Any) -> bool:
+    """The CPU's kernels also take a second factor or a divisor of one element as a number."""
+    if not isinstance(x, Tensor) or not out.example.is_cpu:
+        return False
+    axes = zip(x.example.shape, x.example.stride(), strict=True)
+    return all(statically_known_true(n == 1) or statically_known_true(s == 0) for n, s in axes)
+
+
+def widened(out: Tensor, x: Any) -> Any:
+    """In the type that PyTorch's kernel computes the result in, which is at least f32."""
+    if not _is_narrow(out) or not isinstance(x, Tensor):
+        return _converted(out.example.dtype, x)
+    return ops.f32(x if _is_number(out, x) else ops.cast(x, out.type))
 
 
 def _arithmetic(op: Any, out: Tensor, a: Any, b: Any) -> Any:
-    """A number is not rounded to a narrow result's dtype first."""
-    keeps_number = _is_number(out, a) or _is_number(out, b)
-    return op(widened(out, a), widened(out, b)) if keeps_number else op(a, b)
+    if _is_narrow(out) and (_is_number(out, a) or _is_number(out, b)):
+        return op(widened(out, a), widened(out, b))
+    return op(_converted(out.example.dtype, a), _converted(out.example.dtype, b))
+
+
+def _scaling(op: Any, out: Tensor, a: Any, b: Any) -> Any:
+    """A product or a quotient."""
+    if _is_narrow(out) and _is_single_factor(out, b):
+        return op(widened(out, a), ops.f32(b))
+    return _arithmetic(op, out, a, b)
 
 
 def _overloads(name: str) -> list[Any]:
@@ -48,33 +87,41 @@ def _overloads(name: str) -> list[Any]:
     return [op for op in found if torch.Tag.pointwise in op.tags]
 
 
-def _same_as(op: Any) -> Lowering:
-    return lambda out, *args: op(*args)
+def _in_result_dtype(op: Any) -> Lowering:
+    return lambda out, *args: op(*(_converted(out.example.dtype, x) for x in args))
+
+
+def _in_common_dtype(op: Any) -> Lowering:
+    return lambda out, a, b: op(*(_converted(_common_dtype(a, b), x) for x in (a, b)))
+
+
+def _in_own_dtype(op: Any) -> Lowering:
+    return lambda out, x: op(x)
 
 
 for _name in """
-    neg pow maximum minimum fmod remainder eq ne lt le gt ge floor ceil round trunc sign
-    bitwise_not bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
-    logical_not logical_and logical_or logical_xor sqrt rsqrt reciprocal exp exp2 expm1 log log2
-    log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh hypot erf erfc
-    lgamma relu sigmoid silu isnan isinf
+    neg maximum minimum fmax fmin fmod remainder floor ceil round trunc sign bitwise_not bitwise_and
+    bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift sqrt rsqrt reciprocal exp exp2
+    expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
+    hypot erf erfc lgamma relu sigmoid silu
 """.split():
-    lowers(*_overloads(_name))(_same_as(getattr(ops, _name)))
+    lowers(*_overloads(_name))(_in_result_dtype(getattr(ops, _name)))
+for _name in "eq ne lt le gt ge logical_and logical_or logical_xor".split():
+    lowers(*_overloads(_name))(_in_common_dtype(getattr(ops, _name)))
+for _name in "isnan isinf logical_not".split():
+    lowers(*_overloads(_name))(_in_own_dtype(getattr(ops, _name)))
+
+lowers(*_overloads("mul"))(functools.partial(_scaling, ops.mul))
 
 
-lowers(*_overloads("mul"))(functools.partial(_arithmetic, ops.mul))
+def _sum_or_difference(op: Any, out: Tensor, a: Any, b: Any, alpha: Any = 1) -> Any:
+    if not isinstance(alpha, Value) and alpha == 1:
+        return _arithmetic(op, out, a, b)
+    return op(widened(out, a), ops.mul(widened(out, b), _converted(out.example.dtype, alpha)))
 
 
-@lowers(aten.add.Tensor, aten.add.Scalar)
-def _add(out: Tensor, a: Any, b: Any, alpha: Any = 1) -> Any:
-    plain = not isinstance(alpha, Value) and alpha == 1
-    return _arithmetic(ops.add, out, a, b) if plain else widened(out, a) + widened(out, b) * alpha
-
-
-@lowers(aten.sub.Tensor, aten.sub.Scalar)
-def _sub(out: Tensor, a: Any, b: Any, alpha: Any = 1) -> Any:
-    plain = not isinstance(alpha, Value) and alpha == 1
-    return _arithmetic(ops.sub, out, a, b) if plain else widened(out, a) - widened(out, b) * alpha
+lowers(aten.add.Tensor, aten.add.Scalar)(functools.partial(_sum_or_difference, ops.add))
+lowers(aten.sub.Tensor, aten.sub.Scalar)(functools.partial(_sum_or_difference, ops.sub))
 
 
 @lowers(
@@ -86,43 +133,57 @@ def _sub(out: Tensor, a: Any, b: Any, alpha: Any = 1) -> Any:
 )
 def _div(out: Tensor, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode == "floor":
-        return ops.floor_divide(a, b)
+        return _scaling(ops.floor_divide, out, a, b)
     if rounding_mode == "trunc":
         # Eager rounds the quotient of two narrow tensors before it truncates.
         rounds = isinstance(b, Tensor) and out.example.is_floating_point()
-        return ops.trunc(ops.div(a, b)) if rounds else ops.trunc_divide(a, b)
-    # As eager does there.
-    by_reciprocal = out.example.is_cuda and not isinstance(b, Tensor)
-    return widened(out, a) * ops.div(1.0, b) if by_reciprocal else _arithmetic(ops.div, out, a, b)
+        if rounds:
+            return ops.trunc(_scaling(ops.div, out, a, b))
+        return _scaling(ops.trunc_divide, out, a, b)
+    # Eager multiplies by a number's reciprocal on a GPU.
+    if out.example.is_cuda and not isinstance(b, Tensor):
+        return widened(out, a) * ops.div(1.0, b)
+    return _scaling(ops.div, out, a, b)
+
+
+lowers(aten.pow.Tensor_Tensor, aten.pow.Scalar)(
+    lambda out, base, exponent: ops.pow(ops.cast(base, out.type), ops.cast(exponent, out.type))
+)
+
+
+@lowers(aten.pow.Tensor_Scalar)
+def _pow(out: Tensor, base: Tensor, exponent: Any) -> Any:
+    """Eager rounds the exponent to the result's dtype. It stays a number, so x ** 2 is x * x."""
+    if _is_narrow(out) and not isinstance(exponent, Value):
+        with unset_fake_temporarily():
+            exponent = torch.tensor(float(exponent), dtype=out.example.dtype, device="cpu").item()
+    return ops.pow(ops.cast(base, out.type), exponent)
+
+
+@lowers(aten.clamp.default, aten.clamp.Tensor)
+def _clamp(out: Tensor, x: Tensor, min: Any = None, max: Any = None) -> Any:
+    return ops.clamp(
+        *(ops.cast(y, out.type) if isinstance(y, Tensor) else y for y in (x, min, max))
+    )
 
 
 lowers(aten.abs.default)(lambda out, x: x if x.example.dtype == torch.bool else abs(x))
-lowers(aten.fmax.default)(lambda out, a, b: ops.where(ops.isnan(b) | (a > b), a, b))
-lowers(aten.fmin.default)(lambda out, a, b: ops.where(ops.isnan(b) | (a < b), a, b))
-lowers(aten.where.self)(lambda out, condition, a, b: ops.where(condition, a, b))
+lowers(aten.where.self)(
+    lambda out, condition, a, b: ops.where(
+        ops.bool(condition), ops.cast(a, out.type), ops.cast(b, out.type)
+    )
+)
 lowers(aten.gelu.default)(lambda out, x, approximate="none": ops.gelu(x, approximate))
 lowers(aten.gelu_backward.default)(
     lambda out, grad, x, approximate="none": ops.gelu_backward(grad, x, approximate)
 )
-lowers(aten.silu_backward.default)(lambda out, grad, x: ops.silu_backward(grad, x))
-lowers(aten.clamp.default, aten.clamp.Tensor)(
-    lambda out, x, min=None, max=None: ops.clamp(x, min, max)
-)
+lowers(aten.silu_backward.default)(_in_result_dtype(ops.silu_backward))
 lowers(aten.clone.default, aten.lift_fresh_copy.default)(lambda out, x, **_: x)
 lowers(aten.copy.default)(lambda out, _, x, non_blocking=False: ops.broadcast(x, out.extents))
-
-
-@functools.cache
-def _e4m3_saturates() -> bool:
-    """Releases of PyTorch differ."""
-    with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        large = torch.tensor(1e5, device="cpu")
-        return bool(large.to(torch.float8_e4m3fn).float().isfinite())
 
 
 @lowers(aten._to_copy.default, prims.convert_element_type.default)
 def _convert(out: Tensor, x: Tensor, *_: Any, pin_memory: Any = None, **__: Any) -> Any:
     if x.example.device != out.example.device or pin_memory:
         raise Unsupported("it moves data between devices")
-    saturates = out.example.dtype == torch.float8_e4m3fn and _e4m3_saturates()
-    return ops.cast(x, out.type, saturate=saturates)
+    return x

@@ -54,7 +54,7 @@ lowers(aten.mean.default, aten.mean.dim)(_reduction(ops.mean, in_result_type=Tru
 lowers(aten.amax.default, aten.max.default)(_reduction(ops.amax))
 lowers(aten.amin.default, aten.min.default)(_reduction(ops.amin))
 lowers(aten.any.default, aten.any.dim)(_reduction(ops.any))
-lowers(aten.logsumexp.default)(_reduction(ops.logsumexp))
+lowers(aten.logsumexp.default)(_reduction(ops.logsumexp, in_result_type=True))
 lowers(aten.argmax.default)(_position_of(ops.argmax))
 lowers(aten.argmin.default)(_position_of(ops.argmin))
 lowers(aten.max.dim)(_with_position(_reduction(ops.amax), _position_of(ops.argmax)))

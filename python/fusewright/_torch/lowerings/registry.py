@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 
-from fusewright._trace import Value
+from fusewright._arrays import dtype_name
+from fusewright._torch.sizes import Unsupported
+from fusewright._trace import DTYPES, DType, Value
 
 aten, prims = torch.ops.aten, torch.ops.prims
 Lowering = Callable[..., Any]
@@ -14,20 +16,26 @@ LOWERINGS: dict[Any, Lowering] = {}
 VIEWS: set[Any] = set()
 
 
+def is_fusable(dtype: torch.dtype) -> bool:
+    return dtype_name(dtype) is not None and not dtype.is_complex
+
+
+def type_of(dtype: torch.dtype) -> DType:
+    if not is_fusable(dtype):
+        raise Unsupported(f"it involves a {dtype} tensor")
+    return DTYPES[str(dtype_name(dtype))]
+
+
 class Tensor(Value):
-    """A value with what PyTorch knows of it. A result has no text yet."""
+    """A value with what PyTorch knows of it. The description of a result has no handle yet."""
 
-    def __init__(self, text: str, example: torch.Tensor, dtype: Value, extents: list[Any]) -> None:
-        super().__init__(text)
-        self.example, self.type, self.extents, self.rank = example, dtype, extents, len(extents)
+    def __init__(self, example: torch.Tensor, extents: list[Any]) -> None:
+        self.example, self.extents, self.rank = example, extents, len(extents)
+        self.type = type_of(example.dtype)
 
-
-class Size(Value):
-    """A symbolic integer."""
-
-    def __init__(self, text: str, example: int) -> None:
-        super().__init__(text)
-        self.example = example
+    def define(self, value: Value) -> "Tensor":
+        self.trace, self.handle = value.trace, value.handle
+        return self
 
 
 def lowers(*targets: Any, view: bool = False) -> Callable[[Lowering], Lowering]:

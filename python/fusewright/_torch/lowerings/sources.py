@@ -36,6 +36,6 @@ def _arange(out: Tensor, start: Any, end: Any, step: Any = 1, **_: Any) -> Any:
 
 @lowers(aten.native_dropout.default)
 def _dropout(out: Tensor, x: Tensor, p: float, train: bool | None) -> Any:
-    p = 0 if train is False else p
-    keep = ops.i32(ops.random_bits(out.extents, ops.i16)) >= round(p * 65536) - 32768
-    return widened(out, x) * keep * (0.0 if p == 1 else 1 / (1 - p)), keep
+    ones = ops.full(out.extents, 1, ops.f64 if out.type is ops.f64 else ops.f32)
+    scale = ones if train is False else ops.dropout(ones, p)
+    return widened(out, x) * scale, scale != 0

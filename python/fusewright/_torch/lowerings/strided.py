@@ -12,8 +12,8 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true as known
 
 from fusewright import ops
-from fusewright._torch.lowerings.registry import Size, Tensor, aten, lowers
-from fusewright._torch.sizes import Unsupported, hint
+from fusewright._torch.lowerings.registry import Tensor, aten, lowers
+from fusewright._torch.sizes import Size, Unsupported, hint
 
 
 @dataclass
@@ -114,18 +114,6 @@ def _spread(
     return ops.permute(ops.reshape(value, [base.extents[axis] for axis in order]), _ranks(order))
 
 
-def _symbolic(stride: Any, *tensors: Tensor) -> Any:
-    """PyTorch's form of a stride. The text of a size is Python, over the names of other sizes."""
-    if not isinstance(stride, Size):
-        return stride
-    extents = [n for x in tensors for n in x.example.shape if isinstance(n, torch.SymInt)]
-    names = {str(n): n for n in extents} | {"min": torch.sym_min, "max": torch.sym_max}
-    try:
-        return eval(stride.text, {}, names)
-    except NameError:
-        raise Unsupported("a stride does not follow from its operands' extents") from None
-
-
 @lowers(aten.as_strided_scatter.default)
 def _as_strided_scatter(
     out: Tensor, base: Tensor, x: Tensor, size: Any, stride: list[Any], storage_offset: Any = None
@@ -135,7 +123,7 @@ def _as_strided_scatter(
     if not known(memory == base.example.numel() * base.example.element_size()):
         raise Unsupported("its operand is part of a larger tensor")
     _check_no_offset(storage_offset)
-    strides = [_symbolic(n, x, base) for n in stride]
+    strides = [n.symbolic if isinstance(n, Size) else n for n in stride]
     levels = _levels(base.example, x.example.shape, strides)
     if len(levels) < sum(not known(n == 1) for n in x.example.shape):
         raise Unsupported("its elements overlap")

@@ -3,8 +3,8 @@
 from typing import Any
 
 from fusewright import ops
-from fusewright._torch.lowerings.registry import Size, Tensor, aten, lowers
-from fusewright._torch.sizes import Unsupported
+from fusewright._torch.lowerings.registry import Tensor, aten, lowers
+from fusewright._torch.sizes import Size, Unsupported
 from fusewright._trace import Value
 
 lowers(aten.alias.default, aten.detach.default, view=True)(lambda out, x: x)

@@ -1,0 +1,35 @@
+"""What the passes over an aten graph share: reading a node's facts, and adding a node."""
+
+import os
+import re
+from typing import Any
+
+import torch
+from torch import fx
+
+from fusewright._trace import Location
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+
+
+def example_of(node: fx.Node) -> torch.Tensor:
+    example: torch.Tensor = node.meta["val"]
+    return example
+
+
+def add_node(like: fx.Node, op: Any, *args: Any, **keywords: Any) -> fx.Node:
+    """Adds a call at the graph's insertion point, with its example and the origin of `like`."""
+    node = like.graph.call_function(op, args, keywords)
+    with example_of(like).fake_mode:
+        example = op(*fx.node.map_arg(args, example_of), **keywords)
+    node.meta = {key: x for key, x in like.meta.items() if key != "tensor_meta"}
+    node.meta["val"] = example
+    return node
+
+
+def location_of(node: fx.Node) -> Location:
+    """The innermost line of the user's own that led to the node, or else one of PyTorch's."""
+    frames = re.findall(r'^\s*File "(.*)", line (\d+)', node.stack_trace or "", re.MULTILINE)
+    users = [frame for frame in frames if not frame[0].startswith(_TORCH)]
+    file, line = (users or frames or [("", "0")])[-1]
+    return file, int(line)

@@ -1,0 +1,55 @@
+"""Has PyTorch run a call whose tensors carry more than their elements.
+
+A dual tensor has a tangent, and a tensor inside vmap has a hidden axis. Only PyTorch's own ops pass
+those on, and no guard keeps such a tensor from a graph that was compiled for plain ones.
+"""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch.autograd import forward_ad
+
+from fusewright._torch.tensors import foreign_kind, has_tangent
+
+
+def _is_plain(x: Any) -> bool:
+    return not isinstance(x, torch.Tensor) or not (foreign_kind(x) or has_tangent(x))
+
+
+def with_forward_mode(compiled: Callable[..., Any], module: fx.GraphModule) -> Callable[..., Any]:
+    """Runs Dynamo's graph as it is while forward-mode differentiation is on."""
+
+    def call(*args: Any) -> Any:
+        return compiled(*args) if forward_ad._current_level < 0 else module(*args)
+
+    return call
+
+
+class Backward:
+    """A backward graph, which PyTorch runs if a gradient is batched or dual.
+
+    Gradients are batched in a vectorized Jacobian, for example.
+    """
+
+    def __init__(self, module: fx.GraphModule, compile: Callable[[], Callable[..., Any]]) -> None:
+        # Tells AOTAutograd to pass the arguments as one list, which a call may empty.
+        self._boxed_call = True
+        inputs = module.graph.find_nodes(op="placeholder")
+        self._gradients = [i for i, node in enumerate(inputs) if "tangents" in node.name]
+        # Compiling rewrites the graph, with writes in place that such gradients would not fit.
+        self._module, self._graph = module, copy.deepcopy(module.graph)
+        self._compiled = compile()
+
+    @functools.cached_property
+    def _unchanged(self) -> fx.GraphModule:
+        return fx.GraphModule(self._module, self._graph)
+
+    def __call__(self, args: list[Any]) -> Any:
+        if all(_is_plain(args[i]) for i in self._gradients):
+            return self._compiled(args)
+        with torch._C._DisableAutocast():
+            return self._unchanged(*args)
