@@ -5,6 +5,8 @@
 
 #include <memory>
 
+#include "support/library_thread.h"
+
 // The function form of pthread_cleanup_push. The Linux Standard Base specifies both functions, but
 // pthread.h declares only their buffer.
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
@@ -49,7 +51,19 @@ class ExitHandler {
   std::unique_ptr<_pthread_cleanup_buffer> buffer_ = std::make_unique<_pthread_cleanup_buffer>();
 };
 
+/// Python runs signal handlers on its main thread only.
+void runSignalHandlers() {
+  if (!isMainThread() || Py_IsInitialized() == 0) return;
+  const HeldGil gil;
+  if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
+}
+
 }  // namespace
+
+void connectLibraryToInterpreter() {
+  setInterruptCheck(runSignalHandlers);
+  Py_AtExit(prepareForExit);
+}
 
 void parkThreadAtExit() {
   thread_local const ExitHandler handler;

@@ -5,6 +5,10 @@
 
 namespace fusewright::python {
 
+/// Lets Ctrl-C interrupt a wait for a compile, and cancels the compiles of daemon threads at exit.
+/// Call it once, when the package is imported.
+void connectLibraryToInterpreter();
+
 /// Makes the calling thread sleep for good if the interpreter ends it at exit, as Python 3.14 does.
 ///
 /// Earlier versions end a daemon thread with pthread_exit when it next asks for the GIL. That

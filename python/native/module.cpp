@@ -8,6 +8,7 @@
 
 #include "fusewright/counters.h"
 #include "helpers.h"
+#include "interpreter.h"
 #include "plain_graph.h"
 #include "program.h"
 #include "traces.h"
@@ -54,6 +55,7 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(raiseDeviceError);
   const nb::exception<InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);
 
+  python::connectLibraryToInterpreter();
   // Programs live in PyTorch's caches until the process ends.
   nb::set_leak_warnings(false);
   nb::class_<Place>(module, "Place")

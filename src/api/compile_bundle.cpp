@@ -161,7 +161,7 @@ void addSection(Bundle& bundle, const Program& program, const Chip& chip,
 
 /// A GPU's attention needs a kernel for each head size, so it is fused only if that has one value.
 Program programForAll(const Graph& graph, const DeviceInfo& device, const BundleRequest& request) {
-  Program usual(graph, librariesFor(graph, device));
+  Program usual(graph, librariesFor(graph, device), device.isCpu());
   if (usual.libraries != Libraries::Gpu) return usual;
   const SizeRanges ranges = rangesOf(usual.graph, request);
   bool is_pinned = true;
@@ -180,18 +180,19 @@ std::string bundleOf(std::string source, Graph graph, const BundleRequest& reque
   Bundle bundle{.source = std::move(source), .batch_invariant = request.batch_invariant};
   // The folder would tell of the machine that made it.
   for (std::string& file : graph.files) file = std::filesystem::path(file).filename().string();
-  std::optional<Libraries> first;
+  // Chips of one kind have the same graph.
+  std::optional<std::pair<Libraries, bool>> first;
   for (const Chip& chip : request.chips) {
     const DeviceInfo device = infoOf(chip, bundle.batch_invariant);
     const Program program = programForAll(graph, device, request);
-    const Libraries libraries = program.libraries;
+    const std::pair kind(program.libraries, device.isCpu());
     if (!first) {
-      first = libraries;
+      first = kind;
       bundle.graph = program.graph;
       bundle.ranges = rangesOf(program.graph, request);
     }
     addSection(bundle, program, chip, device);
-    if (libraries != first) bundle.sections.back().graph = program.graph;
+    if (kind != first) bundle.sections.back().graph = program.graph;
   }
   std::string contents = encode(bundle);
   // One that cannot be read must fail here, and not where it is deployed.

@@ -7,6 +7,7 @@
 #include "cpu/threads.h"
 #include "cuda/spelling.h"
 #include "support/counted.h"
+#include "support/fork_guard.h"
 
 namespace fusewright {
 
@@ -21,6 +22,7 @@ static cpu::Target targetFor(const std::string& arch) {
 }
 
 Device& cpuDevice() {
+  const ForkGuard guard;
   // It is never destroyed, since other threads may run kernels until the process ends.
   static auto* const device = new CpuDevice(cpu::hostTarget());
   return *device;

@@ -5,6 +5,7 @@
 #include "device/digest.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Config/llvm-config.h"
+#include "support/library_thread.h"
 
 namespace fusewright::cpu {
 
@@ -14,6 +15,7 @@ std::vector<Compilation> cpuCompilations(llvm::ArrayRef<KernelGroup> launches,
   std::vector<Compilation> compilations;
   llvm::StringMap<std::shared_ptr<Code>> distinct;
   for (const KernelGroup& launch : launches) {
+    throwIfCancelled();
     std::shared_ptr<Code> code = emitLlvm(*launch[0], target);
     // The build hashes the sources that choose LLVM's passes and options.
     std::string key = digestOf({LLVM_VERSION_STRING, LLVM_HOST_TRIPLE, FUSEWRIGHT_PASSES_HASH,

@@ -6,6 +6,7 @@
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/TargetParser/Host.h"
 #include "support/error.h"
+#include "support/fork_guard.h"
 #include "support/shared_library.h"
 
 namespace fusewright::cpu {
@@ -74,7 +75,7 @@ orc::LLJIT& jit() {
 }
 
 /// ORC may finish one thread's lookup on another, whose `cause` would then get the error.
-std::mutex linking;
+ForkSafeMutex linking;
 
 /// Each object has a library of its own, so that their names cannot clash.
 std::shared_ptr<orc::JITDylib> newLibrary() {

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "llvm/Support/MathExtras.h"
+#include "support/fork_guard.h"
 #include "support/host_memory.h"
 
 namespace fusewright::cpu {
@@ -61,7 +62,7 @@ class Pool {
   }
 
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   /// The latest first, since it is most likely in a cache.
   Blocks kept_;
   int64_t kept_bytes_ = 0;
@@ -71,6 +72,7 @@ class Pool {
 
 std::shared_ptr<void> allocatePooled(int64_t bytes) {
   if (bytes < least_pooled_bytes) return allocateHostMemory(bytes, "a tensor");
+  const ForkGuard guard;
   // It is never destroyed, since tensors may outlive every static object.
   static auto* const pool = new Pool;
   Blocks taken = pool->take(bytes);

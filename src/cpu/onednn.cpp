@@ -7,6 +7,7 @@
 #include "cpu/threads.h"
 #include "ir/weight.h"
 #include "support/error.h"
+#include "support/fork_guard.h"
 #include "support/shared_library.h"
 
 namespace fusewright::cpu {
@@ -286,6 +287,8 @@ class OneDnnProduct final : public LoadedProduct {
         planned_(problem_, weight_, offset_) {}
 
   void run(const ProductMemory& memory, Stream /*stream*/) override {
+    // oneDNN has locks and static variables of its own.
+    const ForkGuard guard;
     if (prepareThreadsForLibrary() == threads_) return planned_.run(memory);
     // oneDNN's own cache makes this cheap.
     PlannedProduct(problem_, weight_, offset_).run(memory);
@@ -302,6 +305,7 @@ class OneDnnProduct final : public LoadedProduct {
 }  // namespace
 
 std::unique_ptr<LoadedProduct> loadWithOneDnn(const Product& product) try {
+  const ForkGuard guard;
   return std::make_unique<OneDnnProduct>(product);
 } catch (const DeviceError& error) {
   throw DeviceError(fmt::format("the product '{}' of {} by {}: {}", product.node.name,

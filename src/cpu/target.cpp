@@ -11,6 +11,7 @@
 #include "llvm/TargetParser/Host.h"
 #include "llvm/TargetParser/SubtargetFeature.h"
 #include "support/error.h"
+#include "support/fork_guard.h"
 
 namespace fusewright::cpu {
 namespace {
@@ -101,9 +102,9 @@ Target hostTarget() {
 
 bool hostRuns(const std::string& name, const std::string& features) {
   // Each new shape of a bundle asks, and LLVM takes a millisecond to answer.
-  static std::mutex mutex;
-  static auto* const answers = new llvm::StringMap<bool>();
+  static constinit ForkSafeMutex mutex;
   const std::scoped_lock lock(mutex);
+  static auto* const answers = new llvm::StringMap<bool>();
   const auto [answer, is_new] = answers->try_emplace(name + " " + features, false);
   if (!is_new || !chipOf("", "")->isCPUStringValid(name)) return answer->second;
   const auto chip = chipOf(name, features);

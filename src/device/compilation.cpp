@@ -1,12 +1,11 @@
 #include "device/compilation.h"
 
-#include <thread>
-
 #include "device/disk_cache.h"
 #include "device/progress.h"
 #include "device/tally.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/Threading.h"
+#include "support/library_thread.h"
 
 namespace fusewright {
 namespace {
@@ -19,18 +18,10 @@ struct Job {
 /// `work` must not throw. LLVM's pool would end the process if it could not start a thread.
 void inParallel(size_t count, llvm::function_ref<void(size_t)> work) {
   std::atomic<size_t> next = 0;
-  const auto drain = [&] {
+  const size_t cores = llvm::hardware_concurrency().compute_thread_count();
+  runOnThreads(std::min(count, cores), [&] {
     for (size_t number = next++; number < count; number = next++) work(number);
-  };
-  const size_t threads =
-      std::min<size_t>(count, llvm::hardware_concurrency().compute_thread_count());
-  std::vector<std::jthread> helpers;
-  try {
-    while (helpers.size() + 1 < threads) helpers.emplace_back(drain);
-  } catch (const std::system_error&) {
-    // Fewer threads do the same work.
-  }
-  drain();
+  });
 }
 
 bool deliverFromDisk(const DiskCache& disk, const Compilation& compilation, size_t number,
@@ -63,6 +54,7 @@ void makeEach(llvm::ArrayRef<const Compilation*> compilations, const Recipient& 
   std::vector<Job> jobs;
   for (size_t number = 0; number < compilations.size(); ++number) {
     try {
+      throwIfCancelled();
       if (!deliverFromDisk(disk, *compilations[number], number, recipient))
         jobs.push_back({number, compilations[number]->emit()});
     } catch (...) {
@@ -75,6 +67,7 @@ void makeEach(llvm::ArrayRef<const Compilation*> compilations, const Recipient& 
   inParallel(jobs.size(), [&](size_t job) {
     const size_t number = jobs[job].number;
     try {
+      throwIfCancelled();
       Binary binary = compileCounted(std::exchange(jobs[job].compile, nullptr));
       if (compilations[number]->suits_disk) disk.store(compilations[number]->key, binary);
       recipient.take(number, std::move(binary));

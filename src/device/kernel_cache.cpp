@@ -1,10 +1,23 @@
 #include "device/kernel_cache.h"
 
 #include "device/tally.h"
+#include "support/library_thread.h"
 
 namespace fusewright {
 
 KernelCache::Kernels KernelCache::load(llvm::ArrayRef<Compilation> compilations, Loader loader) {
+  while (true) {
+    try {
+      return tryToLoad(compilations, loader);
+    } catch (const Cancelled&) {
+      // If it was another caller that gave up on a kernel, this one takes it over.
+      throwIfCancelled();
+    }
+  }
+}
+
+KernelCache::Kernels KernelCache::tryToLoad(llvm::ArrayRef<Compilation> compilations,
+                                            Loader loader) {
   std::vector<std::shared_ptr<Entry>> wanted;
   std::vector<Entry*> claimed;
   std::vector<const Compilation*> missing;

@@ -11,6 +11,7 @@
 namespace fusewright {
 
 /// For any number of threads. Its lock is never held while a kernel is compiled, loaded or freed.
+/// Use it on library threads, so that no fork comes between a claim on a kernel and its settling.
 class KernelCache {
  public:
   using Kernels = std::vector<std::shared_ptr<LoadedKernel>>;
@@ -35,6 +36,7 @@ class KernelCache {
   };
   using Entries = std::list<std::shared_ptr<Entry>>;
 
+  Kernels tryToLoad(llvm::ArrayRef<Compilation> compilations, Loader loader);
   /// The entry, and whether it is new and so the caller's to settle.
   std::pair<std::shared_ptr<Entry>, bool> claim(const std::string& key);
   void settle(Entry& entry, std::shared_ptr<LoadedKernel> kernel, std::exception_ptr error);

@@ -1,59 +1,43 @@
 #include "execute/background.h"
 
-#include <pthread.h>
-
-#include <list>
+#include <condition_variable>
 #include <thread>
-#include <utility>
+
+#include "support/library_thread.h"
 
 namespace fusewright {
 namespace {
 
+// Only tasks use these, and neither a fork nor an exit happens while a task runs.
 std::mutex mutex;
-// Never destroyed, since other threads may add to it until the process ends.
-auto* const tasks = new std::list<std::shared_future<void>>();
+std::condition_variable slot_freed;
+unsigned taken_slots = 0;
 
-void lockWhenIdle() {
-  mutex.lock();
-  for (const std::shared_future<void>& task : *tasks) task.wait();
-  tasks->clear();
-}
-
-void unlock() {
-  mutex.unlock();
-}
-
-struct WaitsAtExit {
-  ~WaitsAtExit() {
-    lockWhenIdle();
-    unlock();
+/// The right to run. There is one for each core.
+class Slot {
+ public:
+  Slot() {
+    const unsigned slots = std::max(1U, std::thread::hardware_concurrency());
+    std::unique_lock lock(mutex);
+    slot_freed.wait(lock, [&] { return taken_slots < slots; });
+    ++taken_slots;
+  }
+  Slot(const Slot&) = delete;
+  Slot& operator=(const Slot&) = delete;
+  ~Slot() {
+    const std::scoped_lock lock(mutex);
+    --taken_slots;
+    slot_freed.notify_one();
   }
 };
-
-[[maybe_unused]] const int handlers = [] {
-  // exit() destroys its thread's own objects before any global, whenever that was made.
-  thread_local const WaitsAtExit waiter;
-  return pthread_atfork(lockWhenIdle, unlock, unlock);
-}();
-
-bool isDone(const std::shared_future<void>& task) {
-  return task.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-}
 
 }  // namespace
 
 std::shared_future<void> runInBackground(std::function<void()> task) {
-  const std::scoped_lock lock(mutex);
-  tasks->remove_if(isDone);
-  const int cores = static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
-  std::shared_future<void> before;
-  if (std::ssize(*tasks) >= cores) before = *std::prev(tasks->end(), cores);
-  // The future keeps the function, so that lets go of what it holds.
-  auto run = [before = std::move(before), task = std::move(task)]() mutable {
-    if (before.valid()) std::exchange(before, {}).wait();
-    std::exchange(task, nullptr)();
-  };
-  return tasks->emplace_back(std::async(std::launch::async, std::move(run)));
+  return startTask([task = std::move(task)] {
+    const Slot slot;
+    task();
+  });
 }
 
 }  // namespace fusewright

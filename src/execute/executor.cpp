@@ -3,6 +3,7 @@
 #include "execute/call_key.h"
 #include "ir/faults.h"
 #include "reference/evaluate.h"
+#include "simplify/widen_statistics.h"
 
 namespace fusewright {
 namespace {
@@ -31,7 +32,7 @@ std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device,
     const std::shared_lock lock(mutex_);
     if (const auto known = plans_.find(key.bytes()); known != plans_.end()) return known->second;
   }
-  std::shared_ptr<const LoadedPlan> plan = planner_.planFor(device, arguments, options);
+  std::shared_ptr<const LoadedPlan> plan = planner_->planFor(device, arguments, options);
   // Now, since a capture may forbid it later.
   if (plan->checksIndices() && !device.info().isCpu()) errorFlagFor(device, plan->graph());
   const std::scoped_lock lock(mutex_);
@@ -83,8 +84,9 @@ void Executor::raiseIndexErrors() {
   }
 }
 
-std::vector<Tensor> runReference(const Graph& graph, llvm::ArrayRef<Argument> arguments,
+std::vector<Tensor> runReference(const Graph& written, llvm::ArrayRef<Argument> arguments,
                                  const RunOptions& options) {
+  const Graph graph = widenStatistics(written);
   const std::vector<Argument> complete = completeArguments(graph, arguments);
   checkData(graph, complete);
   factsOf(graph, complete, Place::cpu());  // Throws for an argument that is on a GPU.

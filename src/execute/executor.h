@@ -2,11 +2,11 @@
 #pragma once
 
 #include <deque>
-#include <shared_mutex>
 
 #include "execute/planner.h"
 #include "execute/replays.h"
 #include "llvm/ADT/StringMap.h"
+#include "support/fork_guard.h"
 
 namespace fusewright {
 
@@ -14,9 +14,9 @@ namespace fusewright {
 class Executor {
  public:
   explicit Executor(const Graph& graph, std::shared_ptr<const Bundle> bundle = nullptr)
-      : planner_(graph, std::move(bundle)), replays_(graph) {}
+      : planner_(std::make_shared<Planner>(graph, std::move(bundle))), replays_(graph) {}
 
-  const Graph& graph() const { return planner_.graph(); }
+  const Graph& graph() const { return planner_->graph(); }
 
   /// Plans and compiles, reading no tensor's data.
   std::shared_ptr<const LoadedPlan> prepare(Device& device, llvm::ArrayRef<Argument> arguments,
@@ -31,9 +31,9 @@ class Executor {
  private:
   int32_t* errorFlagFor(Device& device, const Graph& graph);
 
-  Planner planner_;
+  std::shared_ptr<Planner> planner_;
   /// A cached call only reads, so it waits for no other.
-  std::shared_mutex mutex_;
+  ForkSafeSharedMutex mutex_;
   /// By CallKey.
   llvm::StringMap<std::shared_ptr<const LoadedPlan>> plans_;
   /// The keys of those, oldest first.

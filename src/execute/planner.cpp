@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "llvm/ADT/StringRef.h"
+#include "support/library_thread.h"
 
 namespace fusewright {
 namespace {
@@ -23,10 +24,16 @@ Planner::Planner(const Graph& graph, std::shared_ptr<const Bundle> bundle)
       bundle_(std::move(bundle)),
       always_invariant_(llvm::StringRef(std::getenv("FUSEWRIGHT_BATCH_INVARIANT")) == "1") {}
 
-const Planner::Variant& Planner::variantFor(Libraries libraries, bool batch_invariant) {
+const Planner::Variant& Planner::variantFor(VariantKey key) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = variants_.find(key); known != variants_.end()) return *known->second;
+  }
+  std::unique_ptr<const Variant> made = resultOfTask([self = shared_from_this(), key] {
+    return std::make_unique<const Variant>(self->graph_, key);
+  });
   const std::scoped_lock lock(mutex_);
-  return variants_.try_emplace({libraries, batch_invariant}, graph_, libraries, batch_invariant)
-      .first->second;
+  return *variants_.try_emplace(key, std::move(made)).first->second;
 }
 
 std::shared_ptr<const LoadedPlan> Planner::planFor(Device& device,
@@ -38,10 +45,11 @@ std::shared_ptr<const LoadedPlan> Planner::planFor(Device& device,
       options.batch_invariant || always_invariant_ || (bundle_ && bundle_->batch_invariant);
   const Libraries libraries =
       librariesFor(graph_, infoOf(device, invariant), complete, options.sizes);
-  const Variant* variant = &variantFor(libraries, invariant);
+  const bool is_for_cpu = device.info().isCpu();
+  const Variant* variant = &variantFor({libraries, is_for_cpu, invariant});
   Binding binding = bindArguments(variant->program.graph, complete, options.sizes);
   if (!variant->program.serves(binding)) {
-    variant = &variantFor(Libraries::GpuForAnyHeads, invariant);
+    variant = &variantFor({Libraries::GpuForAnyHeads, is_for_cpu, invariant});
     binding = bindArguments(variant->program.graph, complete, options.sizes);
   }
   Request request{device, *variant, std::move(binding), std::move(facts), invariant};
@@ -78,9 +86,9 @@ Planner::Loaded Planner::load(const Bundle::Found& found, Device& device) {
 }
 
 Planner::Loaded Planner::forClass(const Request& request) {
-  const Program& program = request.variant.program;
-  std::optional<CallClass> calls = classOfCall(
-      program.graph, request.variant.classifier.classOf(request.binding.sizes), request.facts);
+  std::optional<CallClass> calls =
+      classOfCall(request.variant.program.graph,
+                  request.variant.classifier.classOf(request.binding.sizes), request.facts);
   if (!calls) return nullptr;
   std::tuple key(&request.device, &request.variant, std::move(*calls));
   std::unique_lock lock(mutex_);
@@ -88,10 +96,14 @@ Planner::Loaded Planner::forClass(const Request& request) {
 
   // Calls whose plans are ready must not wait for a compile.
   lock.unlock();
-  Loaded loaded;
-  const DeviceInfo info = infoOf(request.device, request.batch_invariant);
-  makeGeneralPlan(program, std::get<CallClass>(key), info, [&](const Plan& plan) {
-    loaded = std::make_shared<LoadedRecipe>(program.graph, plan, request.device);
+  const Loaded loaded = resultOfTask([self = shared_from_this(), request, key] {
+    const Program& program = request.variant.program;
+    const DeviceInfo info = infoOf(request.device, request.batch_invariant);
+    Loaded made;
+    makeGeneralPlan(program, std::get<CallClass>(key), info, [&](const Plan& plan) {
+      made = std::make_shared<LoadedRecipe>(program.graph, plan, request.device);
+    });
+    return made;
   });
   lock.lock();
   if (by_class_.size() == max_classes) by_class_.clear();
@@ -101,10 +113,12 @@ Planner::Loaded Planner::forClass(const Request& request) {
 Planner::Loaded Planner::compile(const Request& request) {
   if (Loaded loaded = forClass(request); loaded && loaded->recipe.serves(request.binding.sizes))
     return loaded;
-  const Program& program = request.variant.program;
-  const DeviceInfo info = infoOf(request.device, request.batch_invariant);
-  return std::make_shared<LoadedRecipe>(
-      program.graph, makePlan(program, request.binding, request.facts, info), request.device);
+  return resultOfTask([self = shared_from_this(), request] {
+    const Program& program = request.variant.program;
+    const DeviceInfo info = infoOf(request.device, request.batch_invariant);
+    return std::make_shared<const LoadedRecipe>(
+        program.graph, makePlan(program, request.binding, request.facts, info), request.device);
+  });
 }
 
 }  // namespace fusewright

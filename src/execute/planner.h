@@ -2,16 +2,18 @@
 // planning.
 #pragma once
 
-#include <mutex>
+#include <memory>
 
 #include "execute/bundle.h"
 #include "execute/general_plan.h"
 #include "execute/loaded_plan.h"
+#include "support/fork_guard.h"
 
 namespace fusewright {
 
-/// Its methods may be called from any thread.
-class Planner {
+/// Its methods may be called from any thread. It plans and compiles in tasks on library threads. An
+/// interrupted task outlives its caller, so it shares the ownership of the planner.
+class Planner : public std::enable_shared_from_this<Planner> {
  public:
   Planner(const Graph& graph, std::shared_ptr<const Bundle> bundle);
 
@@ -21,10 +23,19 @@ class Planner {
 
  private:
   using Loaded = std::shared_ptr<const LoadedRecipe>;
+  struct VariantKey {
+    Libraries libraries;
+    bool is_for_cpu;
+    bool batch_invariant;
+
+    auto operator<=>(const VariantKey&) const = default;
+  };
+
   /// The graph as one kind of device runs it, with or without batch invariance.
   struct Variant {
-    Variant(const Graph& graph, Libraries libraries, bool batch_invariant)
-        : program(graph, libraries), classifier(program.graph, batch_invariant) {}
+    Variant(const Graph& graph, VariantKey key)
+        : program(graph, key.libraries, key.is_for_cpu),
+          classifier(program.graph, key.batch_invariant) {}
 
     Program program;
     SizeClassifier classifier;
@@ -38,7 +49,7 @@ class Planner {
     bool batch_invariant;
   };
 
-  const Variant& variantFor(Libraries libraries, bool batch_invariant);
+  const Variant& variantFor(VariantKey key);
   std::shared_ptr<const LoadedPlan> withBundle(Request request);
   Loaded load(const Bundle::Found& found, Device& device);
   /// Null if the call needs a plan of its own.
@@ -50,8 +61,8 @@ class Planner {
   /// FUSEWRIGHT_BATCH_INVARIANT asks for that mode in every call.
   bool always_invariant_;
 
-  std::mutex mutex_;
-  std::map<std::pair<Libraries, bool>, Variant> variants_;
+  ForkSafeMutex mutex_;
+  std::map<VariantKey, std::unique_ptr<const Variant>> variants_;
   std::map<std::tuple<Device*, const Variant*, CallClass>, Loaded> by_class_;
   std::map<std::pair<Device*, const Bundle::Entry*>, Loaded> by_entry_;
 };

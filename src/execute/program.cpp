@@ -7,6 +7,7 @@
 #include "simplify/fuse_attention.h"
 #include "simplify/graph_copier.h"
 #include "simplify/simplify.h"
+#include "simplify/widen_statistics.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -69,8 +70,10 @@ bool hasProducts(const Graph& graph) {
   return llvm::any_of(graph.nodes, std::mem_fn(&Node::isProduct));
 }
 
-Graph rewritten(const Graph& graph, Libraries libraries) {
-  Graph simple = fuseStatistics(simplify(graph));
+Graph rewritten(const Graph& graph, Libraries libraries, bool is_for_cpu) {
+  Graph simple = simplify(graph);
+  if (is_for_cpu) simple = simplify(widenStatistics(simple));
+  simple = fuseStatistics(simple);
   if (hasProducts(simple))
     simple = simplify(adaptProducts(removeDeadCode(fuseAttention(simple, libraries)), libraries));
   return withOperandCopies(withScatterCopies(simple));
@@ -103,8 +106,8 @@ bool hasEmptySum(const Graph& graph, const Binding& binding) {
   });
 }
 
-Program::Program(const Graph& original, Libraries libraries)
-    : libraries(libraries), graph(rewritten(original, libraries)) {
+Program::Program(const Graph& original, Libraries libraries, bool is_for_cpu)
+    : libraries(libraries), graph(rewritten(original, libraries, is_for_cpu)) {
   llvm::SetVector<NodeId> passed;
   for (const Node& node : graph.nodes) {
     if (node.kind == NodeKind::Opaque || node.isProduct())
@@ -145,7 +148,7 @@ bool Program::serves(const Binding& binding) const {
 
 Program programFor(const Graph& graph, const DeviceInfo& device, llvm::ArrayRef<Argument> arguments,
                    const Sizes& sizes) {
-  Program usual(graph, librariesFor(graph, device, arguments, sizes));
+  Program usual(graph, librariesFor(graph, device, arguments, sizes), device.isCpu());
   if (usual.serves(bindArguments(graph, arguments, sizes))) return usual;
   return Program(graph, Libraries::GpuForAnyHeads);
 }

@@ -15,7 +15,8 @@ Libraries librariesFor(const Graph& graph, const DeviceInfo& device);
 bool hasEmptySum(const Graph& graph, const Binding& binding);
 
 struct Program {
-  explicit Program(const Graph& original, Libraries libraries = Libraries::None);
+  explicit Program(const Graph& original, Libraries libraries = Libraries::None,
+                   bool is_for_cpu = false);
 
   /// A GPU's kernel has no room for every value of a named head size.
   bool serves(const Binding& binding) const;

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
 #include "fusewright/tensor.h"
 #include "ir/graph.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
+#include "support/fork_guard.h"
 
 namespace fusewright {
 
@@ -23,7 +23,7 @@ class Weight {
 
  private:
   Tensor elements_;
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   mutable std::map<std::string, std::shared_ptr<void>> forms_;
 };
 

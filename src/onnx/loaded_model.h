@@ -2,10 +2,9 @@
 // not installed.
 #pragma once
 
-#include <mutex>
-
 #include "api/tooling.h"
 #include "onnx/import.h"
+#include "support/fork_guard.h"
 
 namespace fusewright {
 
@@ -35,7 +34,7 @@ class FUSEWRIGHT_API LoadedModel {
 
   std::string file_name_;
   onnx::Source source_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   /// What the import needs to know of a call.
   bool needs_shapes_ = false;
   std::set<size_t> needed_inputs_;

@@ -7,6 +7,7 @@
 #include "schedule/cost.h"
 #include "segment/group_order.h"
 #include "segment/seeds.h"
+#include "support/library_thread.h"
 
 namespace fusewright {
 namespace {
@@ -115,6 +116,7 @@ class Segmenter {
   }
 
   std::optional<Refusal> tryMerge(int early, int late) {
+    throwIfCancelled();
     Segment merged = join(early, late);
     const OrRefusal<double> answer = estimate(merged);
     if (const auto* refusal = std::get_if<Refusal>(&answer)) return *refusal;

@@ -45,13 +45,15 @@ uint8_t typeCodeOf(DType dtype) {
   FW_BUG("no dtype has the number {}", static_cast<int>(dtype));
 }
 
+/// It is made when the library loads, since a fork could interrupt a first use.
+const auto* const by_code = [] {
+  auto* table = new std::array<llvm::SmallVector<DType, 8>, UINT8_MAX + 1>;
+  for (const DType dtype : allDTypes()) (*table)[typeCodeOf(dtype)].push_back(dtype);
+  return table;
+}();
+
 DType dtypeFrom(DLDataType type) {
   // Every argument of every call comes through here, so only those of its code are tried.
-  static const auto* const by_code = [] {
-    auto* table = new std::array<llvm::SmallVector<DType, 8>, UINT8_MAX + 1>;
-    for (const DType dtype : allDTypes()) (*table)[typeCodeOf(dtype)].push_back(dtype);
-    return table;
-  }();
   for (const DType dtype : (*by_code)[type.code]) {
     if (type.bits == bitsOf(dtype) && (type.lanes == 1 || type.lanes == packingUnit(dtype)))
       return dtype;

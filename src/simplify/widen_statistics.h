@@ -1,0 +1,13 @@
+// Keeps a CPU's variances and products from overflowing on the way to a result that fits.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace fusewright {
+
+/// Computes `var`, `std`, `prod` and `cumprod` of f32 in f64, and makes a product with a zero
+/// factor zero in any order. PyTorch's CPU kernels get these right, and its GPU kernels do not. The
+/// variance of a norm stays f32, as it does in PyTorch.
+Graph widenStatistics(const Graph& graph);
+
+}  // namespace fusewright
