@@ -99,7 +99,7 @@ set_target_properties(fusewright PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION
 
 include(cmake/Onnx.cmake)
 
-add_executable(fusewright_cli tools/cli/main.cpp tools/cli/commands.cpp)
+add_executable(fusewright_cli tools/cli/main.cpp tools/cli/commands.cpp tools/cli/interrupts.cpp)
 target_link_libraries(fusewright_cli PRIVATE fusewright_onnx CLI11::CLI11 fmt::fmt)
 target_include_directories(fusewright_cli PRIVATE src ${DLPACK_INCLUDE_DIR})
 target_compile_definitions(fusewright_cli PRIVATE FUSEWRIGHT_VERSION="${PROJECT_VERSION}")

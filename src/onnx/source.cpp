@@ -10,6 +10,7 @@
 #include "onnx/ops.h"
 #include "onnx/tensors.h"
 #include "support/error.h"
+#include "support/read_log.h"
 
 namespace fusewright::onnx {
 namespace {
@@ -145,6 +146,7 @@ class Reader {
 }  // namespace
 
 Source readSource(const std::filesystem::path& path) {
+  ReadLog::note(path);
   std::ifstream file(path, std::ios::binary);
   if (!file) throwUserError("cannot open it: {}", std::generic_category().message(errno));
   ::onnx::ModelProto model;

@@ -9,6 +9,7 @@
 #include <map>
 
 #include "support/error.h"
+#include "support/read_log.h"
 
 namespace fusewright::onnx {
 namespace {
@@ -91,6 +92,7 @@ Tensor readExternal(const Stored& stored, const Tensor& like, int64_t bytes,
   checkLength(std::clamp<int64_t>(static_cast<int64_t>(fs::file_size(path)) - offset, 0, bytes),
               bytes);
   Tensor tensor = Tensor::empty(like.dtype(), like.shape());
+  ReadLog::note(path);
   std::ifstream file(path, std::ios::binary);
   if (!file.seekg(offset).read(static_cast<char*>(tensor.data()), bytes))
     throwUserError("its data file '{}' cannot be read", keys["location"]);

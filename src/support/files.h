@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -14,12 +13,7 @@ namespace fusewright {
 FUSEWRIGHT_API std::string readFile(const std::filesystem::path& path,
                                     std::string_view large_magic = {});
 
-/// Leaves either the whole new file or what was there before. An existing file keeps its
-/// permissions and the symbolic links to it. A device or a pipe is written directly.
-/// Throws UserError for a path that cannot be written, and DeviceError if writing then fails.
+/// Leaves either the whole new file or what was there before. It is a FileBatch of one file.
 FUSEWRIGHT_API void writeFile(const std::filesystem::path& path, std::string_view contents);
-
-/// As writeFile, with the pieces one after another.
-void writePieces(const std::filesystem::path& path, std::span<const std::string_view> pieces);
 
 }  // namespace fusewright

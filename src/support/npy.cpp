@@ -1,12 +1,13 @@
 // NumPy's .npy format.
+#include "support/npy.h"
+
 #include <algorithm>
 #include <array>
 
-#include "fusewright/tensor_file.h"
 #include "support/dtype.h"
 #include "support/element.h"
 #include "support/error.h"
-#include "support/files.h"
+#include "support/file_batch.h"
 #include "support/npy_header.h"
 #include "support/packing.h"
 #include "support/runs.h"
@@ -63,16 +64,17 @@ bool isMissingFromNumPy(DType dtype) {
     name += " (text)";
   } else if (code == "V1") {
     name += " (raw bytes)";
-    fix = "for fp8 from ml_dtypes, load it as f8e4m3 or f8e5m2, or convert with .astype('float32')";
+    fix =
+        "if it is ml_dtypes' float8_e4m3fn, load it as f8e4m3, or else convert it with "
+        ".astype('float32')";
   }
   throwUserError("the dtype {} is not supported; {}", name, fix);
 }
 
 DType dtypeFromDescr(llvm::StringRef descr, std::optional<DType> expected) {
   const llvm::StringRef code = descr.ltrim("<>|=");
-  // ml_dtypes saves most of its one-byte types alike, so the file cannot say which it holds.
-  if (code == "V1" && expected && isNarrowFloat(*expected) && bitsOf(*expected) == 8)
-    return *expected;
+  // ml_dtypes saves all its one-byte types but e5m2 alike, so the file cannot say which it holds.
+  if (code == "V1" && (expected == DType::F8E4M3 || expected == DType::F8E8M0)) return *expected;
   for (const TypeCode& entry : type_codes) {
     if (entry.code == code) return entry.dtype;
   }
@@ -122,6 +124,16 @@ Tensor parseNpy(llvm::StringRef contents, std::optional<DType> expected) {
   return tensor;
 }
 
+void addNpy(FileBatch& batch, const std::filesystem::path& path, const Tensor& tensor) {
+  checkSavable(path, tensor);
+  const bool fortran_order = layoutOf(tensor.shape(), tensor.strides()) == Layout::ColumnMajor;
+  Tensor dense = fortran_order ? unpacked(tensor) : asRowMajor(unpacked(tensor));
+  if (isMissingFromNumPy(dense.dtype()))
+    dense = convert(dense, DType::F32, fortran_order ? Layout::ColumnMajor : Layout::RowMajor);
+  const std::string header = npyHeaderBytes({descrOf(dense.dtype()), fortran_order, dense.shape()});
+  batch.addFile(path, std::array<std::string_view, 2>{header, bytesOfDense(dense)});
+}
+
 }  // namespace
 
 Tensor loadNpy(const std::filesystem::path& path, std::optional<DType> expected) {
@@ -129,13 +141,17 @@ Tensor loadNpy(const std::filesystem::path& path, std::optional<DType> expected)
 }
 
 void saveNpy(const std::filesystem::path& path, const Tensor& tensor) {
-  checkSavable(path, tensor);
-  const bool fortran_order = layoutOf(tensor.shape(), tensor.strides()) == Layout::ColumnMajor;
-  Tensor dense = fortran_order ? unpacked(tensor) : asRowMajor(unpacked(tensor));
-  if (isMissingFromNumPy(dense.dtype()))
-    dense = convert(dense, DType::F32, fortran_order ? Layout::ColumnMajor : Layout::RowMajor);
-  const std::string header = npyHeaderBytes({descrOf(dense.dtype()), fortran_order, dense.shape()});
-  writePieces(path, std::array<std::string_view, 2>{header, bytesOfDense(dense)});
+  FileBatch batch;
+  addNpy(batch, path, tensor);
+  batch.commit();
+}
+
+void saveNpyFolder(const std::filesystem::path& folder,
+                   const std::vector<std::pair<std::string, Tensor>>& tensors) {
+  FileBatch batch;
+  batch.addFolder(folder);
+  for (const auto& [name, tensor] : tensors) addNpy(batch, folder / (name + ".npy"), tensor);
+  batch.commit();
 }
 
 }  // namespace fusewright

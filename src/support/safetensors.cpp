@@ -8,7 +8,7 @@
 #include "llvm/Support/Endian.h"
 #include "support/dtype.h"
 #include "support/error.h"
-#include "support/files.h"
+#include "support/file_batch.h"
 #include "support/json.h"
 #include "support/packing.h"
 #include "support/shape.h"
@@ -203,7 +203,9 @@ void saveSafetensors(const std::filesystem::path& path, const NamedTensors& tens
     tensor = packed(asRowMajor(unpacked(tensor)));
     pieces.push_back(bytesOfDense(tensor));
   }
-  writePieces(path, pieces);
+  FileBatch batch;
+  batch.addFile(path, pieces);
+  batch.commit();
 }
 
 }  // namespace fusewright

@@ -7,6 +7,7 @@
 
 #include "support/dtype.h"
 #include "support/error.h"
+#include "support/read_log.h"
 #include "support/shape.h"
 
 namespace fusewright {
@@ -28,6 +29,7 @@ void refuseOtherKindsOfFile(llvm::StringRef contents) {
 }  // namespace
 
 std::unique_ptr<llvm::MemoryBuffer> mapTensorFile(const std::filesystem::path& path) {
+  ReadLog::note(path);
   std::error_code reported_by_open;
   if (std::filesystem::is_character_file(path, reported_by_open))
     throwUserError("it is a device; give a file or a pipe");

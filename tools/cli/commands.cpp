@@ -1,7 +1,5 @@
 #include "commands.h"
 
-#include <unistd.h>
-
 #include <charconv>
 #include <filesystem>
 #include <sstream>
@@ -12,6 +10,8 @@
 #include "onnx/loaded_model.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/npy.h"
+#include "support/read_log.h"
 #include "text/format.h"
 
 namespace fusewright::cli {
@@ -100,30 +100,23 @@ std::pair<Executable, Call> callIn(const std::string& file, const Options& optio
   return {std::move(executable), std::move(call)};
 }
 
-/// Writes all the files aside first, so that a failure leaves no mix of old and new results.
-void saveInFolder(const fs::path& folder, const NamedTensors& outputs) {
-  const fs::path aside = folder / fmt::format(".partial-{}", getpid());
-  std::error_code error;
-  fs::create_directories(aside, error);
-  if (error)
-    throwUserError("cannot write in the folder '{}': {}", folder.string(), error.message());
-  const std::shared_ptr<void> clean_up(nullptr, [&](void*) { fs::remove_all(aside, error); });
-  for (const auto& [name, tensor] : outputs) saveNpy(aside / (name + ".npy"), tensor);
-  for (const auto& [name, tensor] : outputs)
-    fs::rename(aside / (name + ".npy"), folder / (name + ".npy"));
-}
-
 /// Before the run, which may be long.
-void checkOutputPath(const fs::path& path, const std::vector<std::string>& names) {
-  if (path.empty() || path.extension() == ".safetensors") return;
+void checkOutputPath(const fs::path& path, const std::vector<std::string>& names,
+                     const ReadLog& reads) {
+  if (path.empty()) return;
+  reads.refuseToOverwrite(path);
+  if (path.extension() == ".safetensors") return;
   if (path.extension() == ".npy")
     throwUserError(
         "--output takes a folder, which gets NAME.npy for each output, or a .safetensors file");
+  if (std::error_code missing; fs::exists(path, missing) && !fs::is_directory(path, missing))
+    throwUserError("cannot write in the folder '{}': it is a file", path.string());
   for (const std::string& name : names) {
     // A model's outputs may have any name.
     if (name.find('/') != std::string::npos)
       throwUserError("the output '{}' cannot be a file's name; give --output a .safetensors file",
                      name);
+    reads.refuseToOverwrite(path / (name + ".npy"));
   }
 }
 
@@ -134,16 +127,17 @@ void saveOutputs(const fs::path& path, const std::vector<std::string>& names,
   if (path.extension() == ".safetensors")
     saveSafetensors(path, named);
   else
-    saveInFolder(path, named);
+    saveNpyFolder(path, named);
 }
 
 }  // namespace
 
 int runCommand(const Options& options) {
+  ReadLog reads;
   const auto [executable, call] = callIn(options.files[0], options, makeCall);
   const Fusion& fusion = executable.fusion();
   const std::vector<std::string> names = fusion.outputNames();
-  checkOutputPath(options.output, names);
+  checkOutputPath(options.output, names, reads);
   const Engine engine = chooseEngine(options.device);
   const std::vector<Tensor> outputs = runCall(executable, call, engine, options.seed);
 
@@ -167,11 +161,17 @@ int compileCommand(const Options& options) {
   const Emit emit = emitNames().at(options.emit);
   if ((emit == Emit::Cubin || emit == Emit::Bundle) && options.output.empty())
     throwUserError("a {} is binary; name a file for it with -o", options.emit);
+  ReadLog reads;
   if (emit == Emit::Bundle) {
     const std::string& file = options.files[0];
     const BundleRequest request = bundleRequestOf(options);
-    writeFile(options.output, isModel(file) ? compileBundle(LoadedModel(file).onlyFusion(), request)
-                                            : compileBundle(file, request));
+    // compileBundle would read it only once the work has begun.
+    ReadLog::note(file);
+    const std::optional<Fusion> model =
+        isModel(file) ? std::optional(LoadedModel(file).onlyFusion()) : std::nullopt;
+    reads.refuseToOverwrite(options.output);
+    writeFile(options.output,
+              model ? compileBundle(*model, request) : compileBundle(file, request));
     return 0;
   }
   const bool for_cpu = emit == Emit::Llvm || emit == Emit::Assembly;
@@ -179,6 +179,7 @@ int compileCommand(const Options& options) {
     throwUserError("--emit {} is not for --device {}; use {}", options.emit, options.device,
                    for_cpu ? "cuda, ptx or cubin" : "llvm or asm");
   const auto [executable, call] = callIn(options.files[0], options, describeCall);
+  reads.refuseToOverwrite(options.output);
   const std::string code = compileCall(executable.fusion(), call, {for_cpu, options.arch}, emit);
   if (options.output.empty())
     fmt::print("{}", code);

@@ -2,6 +2,8 @@
 #include <CLI/CLI.hpp>
 
 #include "commands.h"
+#include "interrupts.h"
+#include "support/library_thread.h"
 
 namespace fusewright::cli {
 namespace {
@@ -61,7 +63,8 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : exit_bad_input;
     }
-    const int status = command_(options_);
+    int status = 0;
+    runOnLargeStack([&] { status = command_(options_); });
     if (std::fflush(stdout) != 0) throw DeviceError("cannot write to standard output");
     return status;
   }
@@ -133,6 +136,7 @@ int fail(const char* message, int status) {
 int main(int argc, char** argv) {
   using namespace fusewright;
   try {
+    cli::cleanUpOnInterrupt();
     return cli::CommandLine().run(argc, argv);
   } catch (const UserError& error) {
     return cli::fail(error.what(), cli::exit_bad_input);
