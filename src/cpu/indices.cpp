@@ -76,18 +76,28 @@ Vector Indices::quotient(const Vector& dividend, Quantity denominator) const {
   return (high.to(dividend.type()) + dividend) >> divisor[2];
 }
 
-Vector Indices::valueOf(const Atom& atom) const {
+Vector Indices::divide(const Atom& division, const Vector& dividend) const {
+  if (division.kind == Atom::Kind::Quotient) return quotient(dividend, division.denominator);
+  if (!division.denominator.dynamic) return dividend % division.denominator.value;
+  return dividend -
+         quotient(dividend, division.denominator) * parameter(Kind::Divisor, division.denominator);
+}
+
+Vector Indices::valueOf(const Atom& atom, Divisions& written) const {
   if (atom.source >= 0)
     return only_lane_ ? read_(atom.source).lane(*only_lane_) : read_(atom.source);
   if (atom.kind == Atom::Kind::Variable) return get(atom);
-  const Vector dividend = (*this)(atom.dividend).to(Type::unsignedOf(kernel_->index_bits));
-  Vector whole = quotient(dividend, atom.denominator);
-  if (atom.kind == Atom::Kind::Quotient) return whole;
-  if (!atom.denominator.dynamic) return dividend % atom.denominator.value;
-  return dividend - whole * parameter(Kind::Divisor, atom.denominator);
+  if (const auto known = written.find(&atom); known != written.end()) return known->second;
+  const Vector dividend = valueOf(atom.dividend, written).to(Type::unsignedOf(kernel_->index_bits));
+  return written.emplace(&atom, divide(atom, dividend)).first->second;
 }
 
 Vector Indices::operator()(const IndexExpr& expr) const {
+  Divisions written;
+  return valueOf(expr, written);
+}
+
+Vector Indices::valueOf(const IndexExpr& expr, Divisions& written) const {
   const Type index = Type::signedOf(kernel_->index_bits);
   // The terms of outer loops come first, so that their sum can leave the inner ones.
   auto terms = llvm::to_vector(expr.terms());
@@ -97,7 +107,7 @@ Vector Indices::operator()(const IndexExpr& expr) const {
   Vector shared = number(expr.constant());
   std::optional<Vector> own;
   for (const IndexExpr::Term& term : terms) {
-    const Vector value = valueOf(*term.atom);
+    const Vector value = valueOf(*term.atom, written);
     if (value.lanes() == 1)
       shared = shared + value.to(i64) * number(term.factor);
     else

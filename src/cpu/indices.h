@@ -42,7 +42,13 @@ class Indices {
 
   void placeParameters();
   const Placed& placed(Parameter::Kind kind, Quantity number) const;
-  Vector valueOf(const Atom& atom) const;
+  /// The divisions of one expression that are already written. Nested ones share their dividends,
+  /// so the paths to an inner one may be exponentially many.
+  using Divisions = std::map<const Atom*, Vector>;
+
+  Vector valueOf(const IndexExpr& expr, Divisions& written) const;
+  Vector valueOf(const Atom& atom, Divisions& written) const;
+  Vector divide(const Atom& division, const Vector& dividend) const;
   Vector quotient(const Vector& dividend, Quantity denominator) const;
 
   Code* code_;

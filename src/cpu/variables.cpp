@@ -1,5 +1,7 @@
 #include "cpu/variables.h"
 
+#include <map>
+
 #include "cpu/casts.h"
 #include "cpu/linker.h"
 
@@ -75,18 +77,30 @@ void Variables::addArrays(llvm::ArrayRef<Region> regions) {
   waiting.remove_if([&](int id) { return tileLoops(kernel_, kernel_.variables[id].loops) == 0; });
   if (waiting.empty()) return;
 
-  Vector end = code_.constant(i64, 0);
+  // Arrays of one size lie side by side, so that an offset is a short formula. A chain of sums with
+  // a link for each array would cost LLVM's loop analysis far more than linear time.
+  using ArraySize = std::pair<Dependencies, int>;
+  std::map<ArraySize, std::vector<Vector*>> by_size;
   for (const int id : waiting) {
-    Vector count = code_.constant(i64, 1);
+    Home& home = homes_[id];
+    home.arrays.assign(home.parts.size(), Vector(0));
+    const Dependencies loops = tileLoops(kernel_, kernel_.variables[id].loops);
+    for (auto [part, array] : llvm::zip_equal(home.parts, home.arrays))
+      by_size[{loops, part.lanes * arrayType(part).bytes()}].push_back(&array);
+  }
+
+  Vector end = code_.constant(i64, 0);
+  for (const auto& [size, arrays] : by_size) {
+    const auto [loops, element_bytes] = size;
+    Vector bytes = code_.constant(i64, element_bytes);
     for (const Loop& loop : kernel_.loops) {
-      if ((loop.variable->dependencies & tileLoops(kernel_, kernel_.variables[id].loops)) != 0)
-        count = count * indices_.number(loop.count);
+      if ((loop.variable->dependencies & loops) != 0) bytes = bytes * indices_.number(loop.count);
     }
-    for (const Slot& part : homes_[id].parts) {
-      homes_[id].arrays.push_back(end);
-      // The gap keeps equally long arrays from competing for the same sets of the cache.
-      end = (end + count * (part.lanes * arrayType(part).bytes()) + 4 * cache_line) & -cache_line;
-    }
+    // The gap keeps equally long arrays from competing for the same sets of the cache.
+    const Vector stride = (bytes + 4 * cache_line) & -cache_line;
+    for (const auto& [number, array] : llvm::enumerate(arrays))
+      *array = end + stride * static_cast<int64_t>(number);
+    end = end + stride * static_cast<int64_t>(arrays.size());
   }
   const Vector scratch = code_.call(scratch_function, pointer, end);
   for (const int id : waiting) {

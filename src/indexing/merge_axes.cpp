@@ -1,3 +1,4 @@
+#include "indexing/collisions.h"
 #include "indexing/iteration_space.h"
 
 namespace fusewright {
@@ -27,7 +28,10 @@ llvm::SmallVector<int, 8> findContinuations(const IterationSpace& space, bool ke
   const int count = static_cast<int>(space.axes.size());
   llvm::SmallVector<int, 8> next(count, -1);
   Dependencies ordered = 0;
-  for (const Operation& operation : space.operations) ordered |= keeps_order ? operation.along : 0;
+  for (const Operation& operation : space.operations) {
+    if (keeps_order) ordered |= operation.along;
+    ordered |= collidingAxes(operation);
+  }
   // Axes that no index uses continue each other both ways, so a chain must not close on itself.
   const auto leads_to = [&](int from, int to) {
     while (from >= 0 && from != to) from = next[from];

@@ -71,6 +71,29 @@ AxisList chooseVectorAxes(const RuntimeInfo& runtime, const DeviceInfo& device) 
   return longer != runtime.order.end() ? AxisList{*longer} : axes;
 }
 
+/// Each block loops along the axes where writes may collide, so the last write to an element wins.
+/// Blocks divide the other axes: the columns of a table, or the heads of a KV cache.
+Schedule scatterInOrder(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  constexpr int64_t wanted_blocks = 16;
+  // Shorter runs would have threads write into the same cache lines.
+  constexpr int64_t least_run_points = 128;
+
+  const AxisGroup ordered{.axes = runtime.collidingAxes(), .looped = true};
+  const AxisList others = runtime.axesIn(~ordered.axisSet());
+  // The lanes of a vector are stored in order too, so it may run along either kind of axis.
+  const bool has_columns = !others.empty() && others[0] == runtime.order[0] &&
+                           runtime.extents[others[0]] >= least_vector;
+  const AxisGroup rest{.axes = AxisList(llvm::drop_begin(others, has_columns ? 1 : 0))};
+  Schedule schedule{.groups = {ordered, rest}, .in_stretches = true};
+  if (has_columns) schedule.groups.insert(schedule.groups.begin(), {.axes = {others[0]}});
+
+  AxisGroup& first = schedule.groups[0];
+  first.vector = cpuVector(runtime, device, first.axes);
+  const int64_t share = has_columns ? runtime.points(others) / wanted_blocks : cpu_tile_points;
+  tileGroup(first, runtime, std::clamp(share, least_run_points, cpu_tile_points));
+  return schedule;
+}
+
 }  // namespace
 
 int cpuVector(const RuntimeInfo& runtime, const DeviceInfo& device, const AxisList& axes) {
@@ -112,6 +135,7 @@ int64_t tilePoints(const Schedule& schedule) {
 }
 
 Schedule cpuPointwise(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  if (!runtime.collidingAxes().empty()) return scatterInOrder(runtime, device);
   Schedule schedule = startCpuSchedule(runtime, device);
   tileGroup(schedule.groups[0], runtime, cpu_tile_points);
   if (schedule.groups.size() == 1 || schedule.spans(schedule.groups[0], runtime) > 1)

@@ -92,13 +92,16 @@ llvm::SmallVector<ReductionInfo, 2> describeReductions(const IterationSpace& spa
   const Directions awaited = findAwaited(space);
   for (const Operation& operation : space.operations) {
     if (!operation.isCollective()) continue;
+    const bool is_sequential = !operation.isState() && operation.combiner == Combiner::Prod &&
+                               categoryOf(operation.dtype) >= Category::Float;
     reductions.push_back({.along = operation.along,
                           .axes = operation.axes & ~operation.along,
                           .state_bytes = stateBytes(space, operation),
                           .is_scan = !operation.isState(),
                           .surveys = operation.surveys(),
                           .trailing = operation.isState() ? !awaited.contains(operation.along)
-                                                          : scansAreIndependent(space)});
+                                                          : scansAreIndependent(space),
+                          .is_sequential = is_sequential});
   }
   return reductions;
 }

@@ -3,6 +3,7 @@
 #include <limits>
 #include <numeric>
 
+#include "indexing/collisions.h"
 #include "schedule/reuse.h"
 #include "support/shape.h"
 
@@ -32,7 +33,8 @@ AccessInfo describeAccess(const IterationSpace& space, int id) {
       .bytes = buffer.bytes(elementsOf(space, operation)),
       .axes = operation.axes,
       .buffer_alignment = buffer.alignment / element_bytes,
-      .indirect = operation.isIndirect()};
+      .indirect = operation.isIndirect(),
+      .colliding = collidingAxes(operation) & space.allAxes()};
   IndexExpr rest = operation.index;
   int64_t finest = std::numeric_limits<int64_t>::max();
   for (const auto& [number, axis] : llvm::enumerate(space.axes)) {
@@ -167,6 +169,18 @@ bool RuntimeInfo::hasReduction() const {
 
 bool RuntimeInfo::hasScan() const {
   return llvm::any_of(reductions, [](const ReductionInfo& r) { return r.is_scan; });
+}
+
+bool RuntimeInfo::hasSequentialScan() const {
+  return llvm::any_of(reductions, std::mem_fn(&ReductionInfo::is_sequential));
+}
+
+AxisList RuntimeInfo::collidingAxes() const {
+  Dependencies colliding = 0;
+  for (const AccessInfo& access : accesses) colliding |= access.colliding;
+  AxisList axes = axesIn(colliding);
+  llvm::sort(axes, std::greater<>());
+  return axes;
 }
 
 bool RuntimeInfo::reusesReduction() const {

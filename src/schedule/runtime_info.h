@@ -32,6 +32,8 @@ struct AccessInfo {
   int inner_axis = -1;
   /// Whether its address depends on loaded data.
   bool indirect = false;
+  /// As `collidingAxes` gives them.
+  Dependencies colliding = 0;
 };
 
 /// A reduction or a scan.
@@ -45,6 +47,9 @@ struct ReductionInfo {
   bool surveys = false;
   /// The kernel need not wait for its result, so blocks can leave parts of it to further launches.
   bool trailing = false;
+  /// It is a running product of floats. The product of a later stretch of its row may overflow
+  /// where no prefix does, so a CPU takes the elements one by one.
+  bool is_sequential = false;
 };
 
 struct RuntimeInfo {
@@ -73,6 +78,9 @@ struct RuntimeInfo {
 
   bool hasReduction() const;
   bool hasScan() const;
+  bool hasSequentialScan() const;
+  /// The axes along which a scatter may write one element several times, the innermost first.
+  AxisList collidingAxes() const;
   /// Whether the kernel must wait for the result of a reduction.
   bool reusesReduction() const;
   bool isReduced(int axis) const { return (reduced & bit(axis)) != 0; }

@@ -81,11 +81,22 @@ Why whyAccessInvalid(const AccessInfo& access, const Schedule& schedule,
   return std::nullopt;
 }
 
-Why whyNotForCpu(const Schedule& schedule) {
+/// Whether one block goes along these axes, which are listed innermost first, in row-major order.
+bool runsInOrder(const Schedule& schedule, const AxisList& axes) {
+  const AxisGroup* group = schedule.looped();
+  return group != nullptr && group->axes == axes && group->splits == 1 && schedule.in_stretches;
+}
+
+Why whyNotForCpu(const Schedule& schedule, const RuntimeInfo& runtime) {
   if (!schedule.isForCpu() || schedule.cluster() > 1) return "a CPU's block is one thread";
   if (schedule.skewed_for >= 0 || schedule.packs || schedule.prefetches)
     return "only a GPU skews, packs or prefetches rows";
   if (schedule.groups[0].vector > 64) return "a mask has at most 64 lanes";
+  if (const AxisList axes = runtime.collidingAxes(); !axes.empty() && !runsInOrder(schedule, axes))
+    return "one block must make a scatter's writes to an element, in their order";
+  if (runtime.hasSequentialScan() &&
+      (!runsInOrder(schedule, runtime.rowAxes()) || schedule.looped()->vector > 1))
+    return "a running product must take its elements one by one";
   return std::nullopt;
 }
 
@@ -126,7 +137,7 @@ Why whyInvalid(const Schedule& schedule, const RuntimeInfo& runtime, const Devic
     if (Why why = whyAccessInvalid(access, schedule, runtime)) return why;
   }
   if (schedule.index_bits < runtime.index_bits) return "the indices need 64 bits";
-  return device.isCpu() ? whyNotForCpu(schedule) : whyTooLarge(schedule, runtime, device);
+  return device.isCpu() ? whyNotForCpu(schedule, runtime) : whyTooLarge(schedule, runtime, device);
 }
 
 }  // namespace fusewright
