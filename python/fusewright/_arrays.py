@@ -109,6 +109,23 @@ def outside_dynamo(function: Callable[..., Any]) -> Any:
     return torch.compiler.disable(function)
 
 
+def gpu_allocator_for(like: Any) -> Callable[[int], Any] | None:
+    """For CuPy, a function that allocates so many bytes from CuPy's own pool.
+
+    CuPy lets go of an array while kernels on its stream still read it, since its pool reuses the
+    memory only on that stream. JAX waits for its kernels first, so any memory suits it.
+    """
+    cupy = sys.modules.get("cupy")
+    if cupy is None or not isinstance(like, cupy.ndarray):
+        return None
+
+    def allocate(size: int) -> Any:
+        with like.device:
+            return cupy.empty(size, cupy.uint8)
+
+    return allocate
+
+
 def importer_for(like: Any, writes: bool) -> Any:
     """The `from_dlpack` of the array's library, or NumPy's for None."""
     if like is None:

@@ -8,6 +8,7 @@
 #include "helpers.h"
 #include "interpreter.h"
 #include "spare_blocks.h"
+#include "support/library_thread.h"
 #include "torch_tensors.h"
 
 namespace nb = nanobind;
@@ -24,6 +25,20 @@ OpaqueHandler handlerFor(nb::handle function) {
     for (const nb::handle result : function(call, buffers))
       results.push_back(importTorchTensor(result, false));
     return results;
+  };
+}
+
+/// Takes the results' memory from a function of `gpu_allocator_for`, which the caller keeps alive.
+void allocateResultsWith(nb::handle allocate, RunOptions& options) {
+  options.allocate_result = [allocate](DType dtype, std::span<const int64_t> shape,
+                                       std::span<const int64_t> strides) {
+    int64_t span = 1;
+    for (size_t axis = 0; axis < shape.size(); ++axis) span += (shape[axis] - 1) * strides[axis];
+    const int element_bytes = Tensor(nullptr, dtype, {}, {}).toDLPack().dtype.bits / 8;
+    const HeldGil gil;
+    // Importing it makes the call's stream wait for the work that last used this memory.
+    const Tensor block = importArray(allocate(span * element_bytes), true);
+    return std::shared_ptr<void>(block.owner(), block.data());
   };
 }
 
@@ -67,7 +82,7 @@ void Program::prepare(const nb::tuple& objects, Sizes sizes, std::optional<Place
       call.arguments,
       {.sizes = std::move(sizes), .place = place, .batch_invariant = batch_invariant_});
   const ReleasedGil no_gil;
-  if (wait) done.get();
+  if (wait) waitInterruptibly(done);
 }
 
 Tensor Program::withoutData(size_t input, nb::handle shape, std::optional<Place> place) const {
@@ -105,6 +120,9 @@ nb::list Program::finish(Call&& call, const nb::tuple& objects, RunOptions&& opt
     drawn = is_torch ? torchHelper("random_seed")(like.attr("device")) : helper("random_seed")();
   setSeed(options, drawn);
   options.place = call.place;
+  const bool may_be_cupy = !is_torch && call.place.kind == Place::Kind::Cuda;
+  const nb::object allocate = may_be_cupy ? helper("gpu_allocator_for")(like) : nb::none();
+  if (!allocate.is_none()) allocateResultsWith(allocate, options);
 
   const ArrayLibrary library = is_torch ? torchLibrary() : ArrayLibrary(like.type());
   nb::list results = writtenInputs(objects);

@@ -39,8 +39,11 @@ CapturedGraph::CapturedGraph(CudaDevice& device, llvm::function_ref<void(Stream)
 }
 
 CapturedGraph::~CapturedGraph() {
-  const ContextScope scope(device_.context());
+  const HousekeepingScope scope(device_.context());
   if (done_) driver().cuEventSynchronize(done_.get());
+  done_.reset();
+  graph_.reset();
+  stream_.reset();
 }
 
 void CapturedGraph::replay(llvm::ArrayRef<Transfer> before, llvm::ArrayRef<Transfer> after,

@@ -66,7 +66,7 @@ class CudaKernel final : public LoadedKernel {
  public:
   CudaKernel(CUcontext context, const DeviceInfo& device, const Binary& binary)
       : context_(context), starts_early_(device.arch >= early_launch_arch) {
-    const ContextScope scope(context_);
+    const HousekeepingScope scope(context_);
     CUmodule module = nullptr;
     checkCuda(driver().cuModuleLoadData(&module, binary.bytes.data()), "to load a kernel");
     checkCuda(driver().cuModuleGetFunction(&function_, module, binary.symbol.c_str()),
@@ -138,9 +138,14 @@ bool isCapturing(Stream stream) {
   return capture != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-CUdeviceptr allocateFromDriver(int64_t bytes, CUstream stream, const DeviceInfo& device) {
-  CUdeviceptr address = 0;
-  const CUresult result = driver().cuMemAllocAsync(&address, std::max<int64_t>(bytes, 1), stream);
+/// False if it is being captured, or is the legacy stream while a blocking stream is.
+bool takesWorkNow(CUstream stream) {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  return driver().cuStreamIsCapturing(stream, &capture) == CUDA_SUCCESS &&
+         capture == CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void checkAllocation(CUresult result, int64_t bytes, const DeviceInfo& device) {
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
     size_t free = 0;
     size_t total = 0;
@@ -149,7 +154,6 @@ CUdeviceptr allocateFromDriver(int64_t bytes, CUstream stream, const DeviceInfo&
                                   bytes, device.name, free));
   }
   checkCuda(result, "to allocate memory");
-  return address;
 }
 
 }  // namespace
@@ -223,23 +227,47 @@ std::shared_ptr<void> CudaDevice::allocate(int64_t bytes, Stream stream) {
         "RunOptions::allocate");
   unsigned long long id = 0;
   checkCuda(driver().cuStreamGetId(queue, &id), "to query a stream");
+  while (const std::optional<SpareBlocks::Block> late = spares_.takeDeferred(id))
+    release(*late, queue);
   std::optional<SpareBlocks::Block> block = spares_.take(bytes, id);
-  if (!block) block = {allocateFromDriver(bytes, queue, info_), bytes, id};
+  if (!block) {
+    const HousekeepingScope housekeeping(context_);
+    CUdeviceptr address = 0;
+    checkAllocation(driver().cuMemAllocAsync(&address, std::max<int64_t>(bytes, 1), queue), bytes,
+                    info_);
+    block = {address, bytes, id};
+  }
   return {reinterpret_cast<void*>(block->address), [this, queue, block = *block](void*) {
             const std::optional<SpareBlocks::Block> surplus = spares_.keep(block);
-            if (!surplus) return;
-            const ContextScope scope(context_);
-            driver().cuMemFreeAsync(surplus->address, queue);
+            if (surplus && !release(*surplus, queue)) spares_.defer(*surplus);
+          }};
+}
+
+bool CudaDevice::release(const SpareBlocks::Block& block, CUstream stream) {
+  const HousekeepingScope scope(context_);
+  if (!takesWorkNow(stream)) return false;
+  driver().cuMemFreeAsync(block.address, stream);
+  return true;
+}
+
+std::shared_ptr<void> CudaDevice::allocateForAllStreams(int64_t bytes) {
+  const HousekeepingScope scope(context_);
+  CUdeviceptr address = 0;
+  checkAllocation(driver().cuMemAlloc(&address, std::max<int64_t>(bytes, 1)), bytes, info_);
+  return {reinterpret_cast<void*>(address), [context = context_, address](void*) {
+            // Unlike cuMemFreeAsync, this waits for the work of all streams.
+            const HousekeepingScope scope(context);
+            driver().cuMemFree(address);
           }};
 }
 
 std::shared_ptr<int32_t> CudaDevice::allocateHostWords(size_t count) {
-  const ContextScope scope(context_);
+  const HousekeepingScope scope(context_);
   void* word = nullptr;
   checkCuda(driver().cuMemHostAlloc(&word, count * sizeof(int32_t), CU_MEMHOSTALLOC_DEVICEMAP),
             "to allocate a flag");
   return {new (word) int32_t[count](), [context = context_](int32_t* flag) {
-            const ContextScope scope(context);
+            const HousekeepingScope scope(context);
             driver().cuMemFreeHost(flag);
           }};
 }
@@ -258,7 +286,7 @@ void CudaDevice::copy(void* to, const void* from, int64_t bytes, Stream stream) 
 }
 
 void CudaDevice::synchronize(Stream stream) {
-  const ContextScope scope(context_);
+  const HousekeepingScope scope(context_);
   checkCuda(driver().cuStreamSynchronize(static_cast<CUstream>(stream)), "while running");
 }
 

@@ -27,6 +27,7 @@ class CudaDevice final : public Device {
   bool canReplayOn(Stream stream) override;
   std::unique_ptr<Recording> record(llvm::function_ref<void(Stream)> enqueue) override;
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
+  std::shared_ptr<void> allocateForAllStreams(int64_t bytes) override;
   std::shared_ptr<int32_t> allocateHostWords(size_t count) override;
   void copy(void* to, const void* from, int64_t bytes, Stream stream) override;
   void synchronize(Stream stream) override;
@@ -36,6 +37,9 @@ class CudaDevice final : public Device {
 
  private:
   explicit CudaDevice(int index);
+
+  /// Gives the block back to the driver. False if a capture forbids that now.
+  bool release(const SpareBlocks::Block& block, CUstream stream);
 
   int index_;
   DeviceInfo info_;

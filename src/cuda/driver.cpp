@@ -30,4 +30,12 @@ ContextScope::~ContextScope() {
   if (pushed_) driver().cuCtxPopCurrent(&popped);
 }
 
+HousekeepingScope::HousekeepingScope(CUcontext context) : context_(context) {
+  driver().cuThreadExchangeStreamCaptureMode(&other_mode_);
+}
+
+HousekeepingScope::~HousekeepingScope() {
+  driver().cuThreadExchangeStreamCaptureMode(&other_mode_);
+}
+
 }  // namespace fusewright

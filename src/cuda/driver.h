@@ -26,6 +26,8 @@ struct Driver {
   FW_IMPORT(cuFuncSetAttribute);
   FW_IMPORT(cuLaunchKernelEx);
   FW_IMPORT(cuTensorMapEncodeTiled);
+  FW_IMPORT(cuMemAlloc);
+  FW_IMPORT(cuMemFree);
   FW_IMPORT(cuMemAllocAsync);
   FW_IMPORT(cuMemFreeAsync);
   FW_IMPORT(cuMemGetInfo);
@@ -39,6 +41,7 @@ struct Driver {
   FW_IMPORT(cuStreamIsCapturing);
   FW_IMPORT(cuStreamBeginCapture);
   FW_IMPORT(cuStreamEndCapture);
+  FW_IMPORT(cuThreadExchangeStreamCaptureMode);
   FW_IMPORT(cuGraphInstantiate);
   FW_IMPORT(cuGraphLaunch);
   FW_IMPORT(cuGraphExecDestroy);
@@ -68,6 +71,23 @@ class ContextScope {
  private:
   /// A failure shows in the next call. Not throwing here lets memory be released during exit.
   bool pushed_ = false;
+};
+
+/// A ContextScope for the library's own housekeeping: allocating, freeing, loading and waiting.
+///
+/// While any thread captures a CUDA graph, such a call would by default invalidate the capture. A
+/// destructor cannot know of one, and a garbage collector may run it at any time.
+class HousekeepingScope {
+ public:
+  explicit HousekeepingScope(CUcontext context);
+  HousekeepingScope(const HousekeepingScope&) = delete;
+  HousekeepingScope& operator=(const HousekeepingScope&) = delete;
+  ~HousekeepingScope();
+
+ private:
+  ContextScope context_;
+  /// The capture mode that the thread is not in at present.
+  CUstreamCaptureMode other_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 }  // namespace fusewright

@@ -31,4 +31,22 @@ std::optional<SpareBlocks::Block> SpareBlocks::keep(Block block) {
   return evicted;
 }
 
+void SpareBlocks::defer(Block block) {
+  const std::scoped_lock lock(mutex_);
+  deferred_.push_back(block);
+  has_deferred_ = true;
+}
+
+std::optional<SpareBlocks::Block> SpareBlocks::takeDeferred(uint64_t stream) {
+  if (!has_deferred_) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  const Block* found =
+      llvm::find_if(deferred_, [&](const Block& own) { return own.stream == stream; });
+  if (found == deferred_.end()) return std::nullopt;
+  const Block block = *found;
+  deferred_.erase(found);
+  has_deferred_ = !deferred_.empty();
+  return block;
+}
+
 }  // namespace fusewright

@@ -1,17 +1,18 @@
 // Small blocks of a GPU's memory that were released, and wait for the next call on their stream.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 
 #include "llvm/ADT/SmallVector.h"
+#include "support/fork_guard.h"
 
 namespace fusewright {
 
 /// It saves a call the driver's allocation and release, which are each queued as a launch is. A
 /// stream runs its work in order, so a block needs no wait as long as it stays on one. Any thread
-/// may use it, and it never allocates.
+/// may use it.
 class SpareBlocks {
  public:
   struct Block {
@@ -31,10 +32,18 @@ class SpareBlocks {
   /// stream, since any other may have been destroyed.
   std::optional<Block> keep(Block block);
 
+  /// For a block that cannot be freed now, since its stream is being captured.
+  void defer(Block block);
+  /// One of those, for a caller whose stream is not being captured.
+  std::optional<Block> takeDeferred(uint64_t stream);
+
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   /// The oldest is first.
   llvm::SmallVector<Block, capacity> blocks_;
+  llvm::SmallVector<Block, 0> deferred_;
+  /// Saves each allocation a lock.
+  std::atomic<bool> has_deferred_ = false;
 };
 
 }  // namespace fusewright

@@ -36,6 +36,11 @@ Tensor upload(const Tensor& tensor, Device& device, Stream stream) {
                   [&](int64_t bytes) { return device.allocate(bytes, stream); });
 }
 
+Tensor uploadForAllStreams(const Tensor& tensor, Device& device) {
+  return transfer(tensor, device, nullptr, device.place(),
+                  [&](int64_t bytes) { return device.allocateForAllStreams(bytes); });
+}
+
 Tensor download(const Tensor& tensor, Device& device, Stream stream) {
   return transfer(tensor, device, stream, Place::cpu(),
                   [](int64_t bytes) { return Tensor::empty(DType::U8, {bytes}).owner(); });

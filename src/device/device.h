@@ -88,6 +88,10 @@ class Device {
 
   /// Aligned to max_access_bytes. Releasing it is safe while work on `stream` still uses it.
   virtual std::shared_ptr<void> allocate(int64_t bytes, Stream stream) = 0;
+  /// The same, but releasing it is safe while work on any stream still uses it. That may be slow.
+  virtual std::shared_ptr<void> allocateForAllStreams(int64_t bytes) {
+    return allocate(bytes, nullptr);
+  }
   /// Zeroed words that both kernels and the host can use, the host without waiting for the kernels.
   virtual std::shared_ptr<int32_t> allocateHostWords(size_t count) = 0;
   /// Between any two of the host's and this device's memory. It is done on return.
@@ -97,6 +101,7 @@ class Device {
 
 /// Copies with the strides, and the alignment, kept.
 Tensor upload(const Tensor& tensor, Device& device, Stream stream = nullptr);
+Tensor uploadForAllStreams(const Tensor& tensor, Device& device);
 Tensor download(const Tensor& tensor, Device& device, Stream stream = nullptr);
 
 }  // namespace fusewright

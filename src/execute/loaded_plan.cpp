@@ -19,7 +19,8 @@ std::vector<std::shared_ptr<void>> weightsOn(Device& device, const Graph& graph)
   for (const WeightInput& own : graph.weights) {
     memory.push_back(own.weight->form(placeName(device.place()), [&] {
       const Tensor& elements = own.weight->elements();
-      const Tensor there = device.place() == elements.place() ? elements : upload(elements, device);
+      const Tensor there =
+          device.place() == elements.place() ? elements : uploadForAllStreams(elements, device);
       return std::shared_ptr<void>(there.owner(), there.data());
     }));
   }
