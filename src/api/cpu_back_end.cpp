@@ -1,5 +1,7 @@
 #include "api/cpu_back_end.h"
 
+#include <atomic>
+
 #include "cpu/binaries.h"
 #include "cpu/compile.h"
 #include "cpu/cpu_device.h"
@@ -22,9 +24,14 @@ static cpu::Target targetFor(const std::string& arch) {
 }
 
 Device& cpuDevice() {
-  const ForkGuard guard;
   // It is never destroyed, since other threads may run kernels until the process ends.
-  static auto* const device = new CpuDevice(cpu::hostTarget());
+  static constinit std::atomic<CpuDevice*> device = nullptr;
+  // Every call comes through here, so only the first takes the lock.
+  if (device == nullptr) {
+    static constinit ForkSafeMutex mutex;
+    const std::scoped_lock lock(mutex);
+    if (device == nullptr) device = new CpuDevice(cpu::hostTarget());
+  }
   return *device;
 }
 

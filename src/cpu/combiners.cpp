@@ -7,6 +7,7 @@
 #include "cpu/elementwise.h"
 #include "cpu/functions.h"
 #include "ir/type_rules.h"
+#include "schedule/sequential_scans.h"
 
 namespace fusewright::cpu {
 namespace {
@@ -128,6 +129,17 @@ Vectors Combining::mergeLanes(Vectors state) const {
     return {max, foldLanes(Op::Add, state[1] * weight(state[0], max))};
   }
   return mergeLanes(merge(half(state, 0), half(state, 1)));
+}
+
+bool Combining::scansSequentially() const {
+  return isSequentialScan(combiner_, dtype_);
+}
+
+Vectors Combining::scanOneByOne(const Vector& before, const Vector& x) const {
+  Vectors running;
+  for (int lane = 0; lane < x.lanes(); ++lane)
+    running.push_back(combine(lane == 0 ? before : running.back(), x.lane(lane)));
+  return running;
 }
 
 Vector Combining::scanLanes(Vector x) const {

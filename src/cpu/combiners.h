@@ -22,6 +22,10 @@ class Combining {
   Vectors mergeLanes(Vectors state) const;
   /// For a scan: each lane of `x`, merged with those before it.
   Vector scanLanes(Vector x) const;
+  /// Whether a scan must use `scanOneByOne` instead.
+  bool scansSequentially() const;
+  /// The running value at each lane of `x`, starting from the scalar `before`.
+  Vectors scanOneByOne(const Vector& before, const Vector& x) const;
 
  private:
   Vector combine(const Vector& a, const Vector& b) const;

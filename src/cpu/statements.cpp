@@ -30,6 +30,16 @@ static std::vector<bool> findBf16Values(const Kernel& kernel) {
   return found;
 }
 
+/// A vector with these scalars as its lanes.
+static Vector vectorOf(llvm::ArrayRef<Vector> scalars) {
+  Code& code = scalars[0].code();
+  const Type type = scalars[0].type();
+  const Slot result = code.local(type, static_cast<int>(scalars.size()));
+  for (const auto& [lane, scalar] : llvm::enumerate(scalars))
+    code.store(result.address.plusBytes(static_cast<int64_t>(lane) * type.bytes()), scalar);
+  return result.get();
+}
+
 StatementWriter::StatementWriter(Code& code, const Kernel& kernel, const Indices& indices,
                                  const Variables& variables)
     : code_(code),
@@ -134,16 +144,26 @@ void StatementWriter::update(const Statement& statement, const Vectors& updated)
 void StatementWriter::takeCarry(const Statement& statement) const {
   const int carry = statement.operation.operands[0];
   const Vectors before = variables_.parts(carry);
-  variables_.set(carry, variables_.combining(carry).merge(before, finished(statement.result)));
+  const Combining& how = variables_.combining(carry);
+  if (how.scansSequentially() && variables_.spreadsRow(statement.result))
+    variables_.set(carry, how.scanOneByOne(before[0], variables_.get(statement.result)).back());
+  else
+    variables_.set(carry, how.merge(before, finished(statement.result)));
   variables_.set(statement.result, before);
 }
 
 void StatementWriter::advance(const Statement& statement) const {
   const int state = statement.operation.operands[0];
   const Combining& how = variables_.combining(state);
+  const Vector before = variables_.get(state);
   Vector x = variables_.get(statement.operation.operands[1]);
-  if (variables_.spreadsRow(state)) x = how.scanLanes(x.spread(indices_.lanes()));
-  variables_.set(statement.result, how.add(variables_.parts(state), {x}));
+  if (variables_.spreadsRow(state)) {
+    x = x.spread(indices_.lanes());
+    if (how.scansSequentially())
+      return variables_.set(statement.result, vectorOf(how.scanOneByOne(before.lane(0), x)));
+    x = how.scanLanes(x);
+  }
+  variables_.set(statement.result, how.add({before}, {x}));
 }
 
 }  // namespace fusewright::cpu

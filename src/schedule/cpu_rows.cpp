@@ -172,14 +172,11 @@ OrRefusal<Schedule> cpuRows(const RuntimeInfo& runtime, const DeviceInfo& device
   std::optional<Schedule> schedule;
   if (runtime.hasScan()) {
     schedule = startCpuSchedule(runtime, device);
-    const bool is_sequential = runtime.hasSequentialScan();
-    if (is_sequential && schedule->groups[0].isInside(runtime.reduced))
-      schedule->groups[0].vector = 1;
     tileGroup(schedule->groups[0], runtime, cpu_tile_points / 4);
     AxisGroup* row = llvm::find_if(
         schedule->groups, [&](const AxisGroup& group) { return group.isInside(runtime.reduced); });
     (row != schedule->groups.end() ? *row : schedule->groups.emplace_back()).looped = true;
-    if (may_share && !is_sequential && leavesCoresIdle(*schedule, runtime))
+    if (may_share && !runtime.hasSequentialScan() && leavesCoresIdle(*schedule, runtime))
       shareLoop(*schedule, runtime);
   } else {
     schedule = may_share ? stream(runtime, device) : hold(runtime, device);

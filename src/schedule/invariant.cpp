@@ -12,18 +12,13 @@ OrRefusal<Schedule> scheduleInvariant(const RuntimeInfo& runtime, const DeviceIn
       }))
     return Refusal{RefusalKind::DifferentReductionAxes,
                    "a batch-invariant kernel reduces in one direction"};
-  const bool is_sequential = device.isCpu() && runtime.hasSequentialScan();
-  if (is_sequential &&
-      !llvm::all_of(runtime.reductions, std::mem_fn(&ReductionInfo::is_sequential)))
-    return Refusal{RefusalKind::HasScan,
-                   "a running product would change the order of the other sums"};
 
   AxisGroup row{.axes = runtime.rowAxes(), .looped = true};
   llvm::sort(row.axes, std::greater<>());
   AxisGroup rows{.axes = runtime.axesIn(~runtime.reduced)};
   const int64_t length = runtime.points(row.axes);
   if (device.isCpu()) {
-    row.vector = is_sequential ? 1 : powerOfTwoFor(length, device.vector_bytes / 2);
+    row.vector = powerOfTwoFor(length, device.vector_bytes / 2);
     tileGroup(row, runtime, cpu_tile_points);
   } else {
     // 16 bytes of a 16-bit type, and up to four such loads in flight for each thread.

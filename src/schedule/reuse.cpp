@@ -1,6 +1,7 @@
 #include "schedule/reuse.h"
 
 #include "llvm/ADT/SetVector.h"
+#include "schedule/sequential_scans.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -92,8 +93,8 @@ llvm::SmallVector<ReductionInfo, 2> describeReductions(const IterationSpace& spa
   const Directions awaited = findAwaited(space);
   for (const Operation& operation : space.operations) {
     if (!operation.isCollective()) continue;
-    const bool is_sequential = !operation.isState() && operation.combiner == Combiner::Prod &&
-                               categoryOf(operation.dtype) >= Category::Float;
+    const bool is_sequential =
+        !operation.isState() && isSequentialScan(operation.combiner, operation.dtype);
     reductions.push_back({.along = operation.along,
                           .axes = operation.axes & ~operation.along,
                           .state_bytes = stateBytes(space, operation),

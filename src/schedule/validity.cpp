@@ -94,9 +94,8 @@ Why whyNotForCpu(const Schedule& schedule, const RuntimeInfo& runtime) {
   if (schedule.groups[0].vector > 64) return "a mask has at most 64 lanes";
   if (const AxisList axes = runtime.collidingAxes(); !axes.empty() && !runsInOrder(schedule, axes))
     return "one block must make a scatter's writes to an element, in their order";
-  if (runtime.hasSequentialScan() &&
-      (!runsInOrder(schedule, runtime.rowAxes()) || schedule.looped()->vector > 1))
-    return "a running product must take its elements one by one";
+  if (runtime.hasSequentialScan() && !runsInOrder(schedule, runtime.rowAxes()))
+    return "one block must take a running product along its whole row";
   return std::nullopt;
 }
 

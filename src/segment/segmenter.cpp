@@ -17,6 +17,9 @@ namespace {
 constexpr size_t max_accesses = 48;
 // Views leave no operation behind, so they need a limit of their own.
 constexpr size_t max_segment_nodes = 384;
+// Each sweep along a row is a loop nest on a CPU, and LLVM's time grows faster than their number.
+// One more store and load costs little beside so many sweeps.
+constexpr int max_cpu_sweeps = 8;
 // A merge can make a refused one possible. Chains of that are short, and a bound keeps this linear.
 constexpr int max_rounds = 4;
 
@@ -155,6 +158,10 @@ class Segmenter {
     if (runtime.accesses.size() > max_accesses)
       return Refusal{RefusalKind::TooLarge,
                      fmt::format("a kernel may have at most {} loads and stores", max_accesses)};
+    if (device_.isCpu() && runtime.sweeps > max_cpu_sweeps)
+      return Refusal{
+          RefusalKind::TooLarge,
+          fmt::format("a kernel may go along its rows at most {} times", max_cpu_sweeps)};
     return estimateNanoseconds(choice.schedule, runtime, device_);
   }
 

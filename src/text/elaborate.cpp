@@ -8,6 +8,7 @@
 #include "support/counted.h"
 #include "support/dtype.h"
 #include "support/files.h"
+#include "support/library_thread.h"
 #include "support/shape.h"
 #include "text/evaluator.h"
 #include "text/name_pool.h"
@@ -280,12 +281,17 @@ class Elaborator {
 }  // namespace text
 
 Fusion parseFusion(std::string_view text, const std::string& file_name) {
-  try {
-    const text::FusionSyntax syntax = text::parseSyntax(text);
-    return Fusion(std::make_shared<const Graph>(text::Elaborator(syntax, file_name).run()));
-  } catch (const text::SourceError& error) {
-    text::throwInFile(error, text, file_name);
-  }
+  std::shared_ptr<const Graph> graph;
+  // Parsing recurses into nested expressions, with a few kilobytes of stack for each level.
+  runOnLargeStack([&] {
+    try {
+      const text::FusionSyntax syntax = text::parseSyntax(text);
+      graph = std::make_shared<const Graph>(text::Elaborator(syntax, file_name).run());
+    } catch (const text::SourceError& error) {
+      text::throwInFile(error, text, file_name);
+    }
+  });
+  return Fusion(std::move(graph));
 }
 
 Fusion loadFusion(const std::filesystem::path& path) {

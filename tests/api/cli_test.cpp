@@ -78,10 +78,60 @@ TEST_F(Cli, AFailedWriteLeavesNoOutputAtAll) {
   const std::string file =
       fileWith("fusion f() { return small = arange(2), large = arange(100000) }");
   const ProcessResult result =
-      runProcess({"/bin/sh", "-c", R"(trap '' XFSZ; ulimit -f 100; exec "$@")", "sh",
-                  FUSEWRIGHT_CLI, "run", file, "--device=reference", "--output", folder / "out"});
+      runProcess({"/bin/sh", "-c", R"(ulimit -f 100; exec "$@")", "sh", FUSEWRIGHT_CLI, "run", file,
+                  "--device=reference", "--output", folder / "out"});
   EXPECT_EQ(result.status, 1) << result.errors;
-  EXPECT_TRUE(std::filesystem::is_empty(folder / "out"));
+  EXPECT_FALSE(std::filesystem::exists(folder / "out"));
+}
+
+TEST_F(Cli, NoCommandWritesOverAFileThatItReads) {
+  namespace fs = std::filesystem;
+  const std::string file = fileWith("fusion f(w: f32[2]) { return y = w * 2 }");
+  const Tensor w = tensorOf(DType::F32, {1, 2});
+  const std::string checkpoint = folder / "m.safetensors";
+  saveSafetensors(checkpoint, {{"w", w}, {"other", w}});
+  saveNpy(folder / "y.npy", w);
+  fs::create_symlink(checkpoint, folder / "soft.safetensors");
+  fs::create_hard_link(checkpoint, folder / "hard.safetensors");
+  fs::create_directory(folder / "linked");
+  fs::create_symlink(file, folder / "linked/y.npy");
+  const auto contents = [&] {
+    return readFile(file) + readFile(checkpoint) + readFile(folder / "y.npy");
+  };
+  const std::string before = contents();
+
+  const auto expect_refusal = [&](const std::vector<std::string>& words) {
+    expectError(words, 2, "which this command reads");
+    EXPECT_EQ(contents(), before) << words.back();
+  };
+  const std::string from_checkpoint = "--input=w=" + checkpoint + ":w";
+  for (const char* name :
+       {"m.safetensors", "soft.safetensors", "hard.safetensors", "linked/../m.safetensors"})
+    expect_refusal({"run", file, from_checkpoint, "--output", folder / name});
+  for (const char* name : {".", "missing/.."})
+    expect_refusal({"run", file, "--input=w=" + folder / "y.npy", "--output", folder / name});
+  expect_refusal({"run", file, "--output", folder / "linked"});
+  expect_refusal({"compile", file, "--emit=cuda", "-o", file});
+  expect_refusal({"compile", file, "--emit=bundle", "-o", file});
+  expect_refusal({"compile", file, "--emit=cuda", from_checkpoint, "-o", checkpoint});
+}
+
+TEST_F(Cli, AnOutputFolderKeepsPermissionsAndLinks) {
+  namespace fs = std::filesystem;
+  const std::string file = fileWith("fusion f() { return a = arange(2), b = arange(3) }");
+  const std::vector<std::string> words{"run", file, "--device=reference", "--output", folder / "."};
+  const fs::perms own_only = fs::perms::owner_read | fs::perms::owner_write;
+  writeFile(folder / "a.npy", "");
+  fs::permissions(folder / "a.npy", own_only);
+  fs::create_symlink("elsewhere", folder / "b.npy");
+  EXPECT_EQ(fusewright(words).status, 0);
+  EXPECT_EQ(fs::status(folder / "a.npy").permissions(), own_only);
+  EXPECT_THAT(elementsOf(loadNpy(folder / "elsewhere")), ElementsAre(0, 1, 2));
+
+  fs::remove(folder / "b.npy");
+  fs::create_symlink("a.npy", folder / "b.npy");
+  expectError(words, 2, "a link makes them one file");
+  EXPECT_THAT(elementsOf(loadNpy(folder / "a.npy")), ElementsAre(0, 1));
 }
 
 TEST_F(Cli, RandomInputsFollowTheSeedAndIndexInRange) {

@@ -11,8 +11,10 @@
 #include "cpu/compile.h"
 #include "cpu/emit.h"
 #include "cpu/threads.h"
+#include "execute/executor.h"
 #include "fuzz/random_case.h"
 #include "harness/fixtures.h"
+#include "support/shape.h"
 
 extern "C" void omp_set_num_threads(int);  // NOLINT(readability-identifier-naming)
 
@@ -62,6 +64,114 @@ TEST(Cpu, SumsOfABillionElementsStayAccurate) {
   expect_sums("sum(x, axes=[1])", {64, 16'000'000}, {1, 0}, 16e6);
   expect_sums("cumsum(x, axis=1)[:, -1]", {16, 1'000'000}, {1, 0}, 1e6);
   expect_sums("mean(x)", {1'000'000, 1000}, {0, 1}, 1);
+}
+
+TEST(Cpu, TheLastWriteOfAScatterWins) {
+  const auto counting = [](DType dtype, const Lengths& shape, int64_t limit) {
+    return tabulate(dtype, shape, [=](int64_t place) { return place * place % 100003 % limit; });
+  };
+  const auto expect_in_order = [&](const char* result, const Lengths& x, const Lengths& index,
+                                   const Lengths& source) {
+    const Fusion fusion =
+        parseFusion(fmt::format("fusion f(x: f32{}, i: i64{}, v: f32{}) {{ return {} }}",
+                                listText(x), listText(index), listText(source), result));
+    const std::vector<Argument> arguments{noise(F32, x), counting(I64, index, 5),
+                                          counting(F32, source, 1 << 20)};
+    const std::vector<double> wanted = elementsOf(runReference(fusion.graph(), arguments, {})[0]);
+    const Executable executable(fusion);
+    std::thread([&] {
+      omp_set_num_threads(3);
+      EXPECT_TRUE(elementsOf(executable.run(arguments)[0]) == wanted) << result;
+    }).join();
+  };
+  expect_in_order("scatter(x, 0, i, v)", {5}, {200'003}, {200'003});
+  expect_in_order("scatter(x, 1, i, v)", {3, 5}, {3, 70'001}, {3, 70'001});
+  expect_in_order("scatter(x, 0, i, transpose(v, 0, 1))", {5, 300}, {700, 300}, {300, 700});
+  expect_in_order("index_copy(x, 1, i, v)", {2, 5, 67}, {1500}, {2, 1500, 67});
+  expect_in_order("index_copy(x, 0, i, v)", {5, 3}, {70'001}, {70'001, 3});
+  // Memory order is not the order of the writes.
+  expect_in_order("scatter(x, 0, flatten(transpose(i, 0, 1)), flatten(transpose(v, 0, 1)))", {5},
+                  {30, 70}, {30, 70});
+}
+
+TEST(Cpu, ManyBlocksShareTheUpdateOfACache) {
+  for (const char* text : {"fusion f(x: f32[2, 8, 4096, 128], i: i64[512], v: f32[2, 8, 512, 128]) "
+                           "{ return index_copy(x, 2, i, v) into x }",
+                           "fusion f(x: f32[4096, 16, 128], i: i64[512], v: f32[512, 16, 128]) { "
+                           "return index_copy(x, 0, i, v) into x }"}) {
+    const Plan plan = planOf(parseFusion(text), {}, cpuInfo(""));
+    EXPECT_GE(plan.steps.back().kernel.blocks.value, 16) << text;
+  }
+}
+
+TEST(Cpu, ProductsDoNotOverflowOnTheWay) {
+  for (const DType dtype : {F32, F64}) {
+    const auto result = [&](const char* expression, const Tensor& x) {
+      return resultOf(
+          fmt::format("fusion f(x: {}[n]) {{ return {} }}", dtypeName(dtype), expression), {x});
+    };
+    const Tensor from_zero = tabulate(dtype, {300'000}, [](int64_t place) { return place * 1e30; });
+    EXPECT_THAT(result("cumprod(x, axis=0)", from_zero), Each(0));
+    EXPECT_THAT(result("prod(x)", from_zero), Each(0));
+    // The product falls to 2^-1000, and comes back.
+    const Tensor valley =
+        tabulate(dtype, {20}, [](int64_t place) { return place < 10 ? 0x1p-100 : 0x1p100; });
+    EXPECT_EQ(result("cumprod(x, axis=0)", valley).back(), 1);
+    EXPECT_THAT(result("prod(x)", tensorOf(dtype, {0, 2, INFINITY})), Each(testing::IsNan()));
+  }
+}
+
+TEST(Cpu, VariancesDoNotOverflowOnTheWay) {
+  const auto expect_near = [](const char* expression, double size, double wanted) {
+    const Tensor x =
+        tabulate(F32, {900, 333}, [&](int64_t place) { return place % 2 == 0 ? size : -size; });
+    EXPECT_THAT(resultOf(fmt::format("fusion f(x: f32[m, n]) {{ return {} }}", expression), {x}),
+                Each(testing::DoubleNear(wanted, wanted * 1e-6)))
+        << expression << " of " << size;
+  };
+  expect_near("var(x, correction=0)", 1e18, 1e36);
+  for (const double size : {1e18, 1e30, 1e-30}) {
+    expect_near("std(x, correction=0)", size, size);
+    expect_near("sqrt(var(x, axes=[0], keepdim=true, correction=0))", size, size);
+  }
+}
+
+TEST(Cpu, ANormKeepsItsVarianceInF32) {
+  const auto has_f64 = [](const char* expression) {
+    const Fusion fusion =
+        parseFusion(fmt::format("fusion f(x: f32[8, 64]) {{ return {} }}", expression));
+    const Program program(fusion.graph(), Libraries::None, /*is_for_cpu=*/true);
+    return llvm::any_of(program.graph.nodes,
+                        [](const Node& node) { return node.dtype == F64 && !node.host_scalar; });
+  };
+  EXPECT_FALSE(has_f64("layer_norm(x)"));
+  EXPECT_TRUE(has_f64("var(x)"));
+}
+
+size_t bitcodeBytes(const Kernel& kernel) {
+  const cpu::Target target = cpu::hostTarget();
+  return cpu::emitLlvm(kernel, target)->finish().size();
+}
+
+TEST(Cpu, CodeGrowsLinearlyWithNestedDivisions) {
+  const auto bytes_for = [](int rounds) {
+    std::string text = "fusion f(x: f32[6, 35]) {\n";
+    for (int round = 0; round < rounds; ++round) {
+      for (const char* shape : {"[10, 21]", "[14, 15]", "[6, 35]"})
+        text += fmt::format("x = reshape(transpose(x, 0, 1), {})\n", shape);
+    }
+    return bitcodeBytes(
+        planOf(parseFusion(text + "return x }"), {}, cpuInfo("")).steps.at(0).kernel);
+  };
+  EXPECT_LT(bytes_for(4), 3 * bytes_for(2));
+}
+
+TEST(Cpu, ALongChainOfNormsIsCutIntoSmallKernels) {
+  std::string text = "fusion f(x: f32[9, 64]) {\n";
+  for (int layer = 0; layer < 12; ++layer) text += "x = softmax(layer_norm(x), 1)\n";
+  const Plan plan = planOf(parseFusion(text + "return x }"), {}, cpuInfo(""));
+  for (const Step& step : plan.steps) EXPECT_LE(step.runtime.sweeps, 8);
+  EXPECT_LE(plan.steps.size(), 6);
 }
 
 TEST(Cpu, SmallWorkStaysOnTheCallingThread) {

@@ -28,5 +28,15 @@ TEST(SpareBlocks, WhenFullItGivesUpOnlyTheCallersStreamsOldest) {
   EXPECT_EQ(spares.take(100, 1).value().address, 1000);
 }
 
+TEST(SpareBlocks, ADeferredBlockWaitsForItsOwnStream) {
+  SpareBlocks spares;
+  spares.defer({256, 100, 1});
+  spares.defer({512, 100, 2});
+  EXPECT_FALSE(spares.take(100, 1));
+  EXPECT_EQ(spares.takeDeferred(2).value().address, 512);
+  EXPECT_FALSE(spares.takeDeferred(2));
+  EXPECT_EQ(spares.takeDeferred(1).value().address, 256);
+}
+
 }  // namespace
 }  // namespace fusewright

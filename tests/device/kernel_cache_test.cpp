@@ -3,6 +3,7 @@
 
 #include "device/made_up.h"
 #include "fusewright/counters.h"
+#include "support/library_thread.h"
 
 namespace fusewright {
 namespace {
@@ -44,6 +45,34 @@ TEST(KernelCache, CallersWhoNeedOneKernelCompileItOnce) {
   threads.clear();
   EXPECT_EQ(compiles, 1);
   EXPECT_THAT(kernels, Each(kernelOf(cache, shared)));
+}
+
+TEST(KernelCache, ACallerTakesOverAKernelThatAnotherGaveUp) {
+  KernelCache cache;
+  std::latch claimed(1);
+  std::latch asked(1);
+  static std::latch* interrupt_after = nullptr;
+  interrupt_after = &claimed;
+  setInterruptCheck([] {
+    interrupt_after->wait();
+    throw UserError("interrupted");
+  });
+  std::promise<void> ended;
+  const auto given_up = [&] {
+    const Compilation shared = compilationOf("shared", [&] {
+      claimed.count_down();
+      asked.wait();
+      throwIfCancelled();
+    });
+    EXPECT_THROW(kernelOf(cache, shared), Cancelled);
+    ended.set_value_at_thread_exit();
+  };
+  EXPECT_THROW(runTask(given_up), UserError);
+  setInterruptCheck(nullptr);
+
+  const Compilation own = compilationOf("own", [&] { asked.count_down(); });
+  EXPECT_NE(cache.load({own, compilationOf("shared")}, loadIdle)[1], nullptr);
+  ended.get_future().wait();
 }
 
 TEST(KernelCache, AFailureReachesAllWhoWaitAndTheNextCallerTriesAgain) {

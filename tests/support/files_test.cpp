@@ -172,6 +172,8 @@ TEST_F(Npy, ReadsWhatMlDtypesSaves) {
   const std::string raw_byte = npyBytes(npyDict("'<V1'", "()"), "\x3c");
   EXPECT_EQ(valuesOf(load(raw_byte, DType::F8E4M3)), Reals({1.5}));
   EXPECT_THAT(refusal(raw_byte), HasSubstr("load it as f8e4m3"));
+  // e5m2 has a code of its own, so these bytes are something else.
+  EXPECT_THROW(load(raw_byte, DType::F8E5M2), UserError);
 }
 
 TEST_F(Npy, ConvertsOnlyToWhatNumPyLacks) {
