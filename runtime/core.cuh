@@ -92,13 +92,39 @@ FW_DEVICE Index modulo(Index x, Divisor<Index> divisor) {
   return x - quotient(x, divisor) * divisor.value;
 }
 
-/// The index if it is below `extent`, or else -1. If it was `wanted`, the host hears of it.
-template <class Index>
-FW_DEVICE Index checkIndex(i64 index, Index extent, bool wanted, i32* error_flag, i32 code) {
-  if (u64(index) < u64(extent)) return Index(index);
-  if (wanted) *error_flag = code;
-  return -1;
-}
+/// A thread's report of the faults that it meets. src/execute/error_flags.h describes the words
+/// that `error_flag` points to.
+///
+/// An assertion waits until the thread ends, so that no branch comes between its loads. It is a
+/// call, and ptxas serializes all of a kernel's wgmma instructions if the kernel has any call. Such
+/// a kernel is not `MayCall`, and traps without the message.
+template <bool MayCall>
+class FaultReport {
+ public:
+  FW_DEVICE explicit FaultReport(i32* error_flag) : flag_(error_flag) {}
+  FW_DEVICE ~FaultReport() {
+    if (!has_fault_ || flag_[1] == 0) return;
+    if constexpr (MayCall)
+      failAssertion(reinterpret_cast<const char*>(flag_) + flag_[1 + flag_[0]]);
+    else
+      trap();
+  }
+
+  /// The index if it is below `extent`, or else -1. That is a fault if the index was `wanted`.
+  template <class Index>
+  FW_DEVICE Index checkIndex(i64 index, Index extent, bool wanted, i32 code) {
+    if (u64(index) < u64(extent)) return Index(index);
+    if (wanted) {
+      flag_[0] = code;
+      has_fault_ = true;
+    }
+    return -1;
+  }
+
+ private:
+  i32* flag_;
+  bool has_fault_ = false;
+};
 
 /// What one instruction moves.
 template <int Bytes>

@@ -55,6 +55,16 @@ FW_DEVICE char* dynamicShared() {
 FW_DEVICE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
+/// Prints the message, and ends the kernel with CUDA_ERROR_ASSERT.
+FW_DEVICE void failAssertion(const char* message) {
+  __assertfail(message, "fusewright", 0, "kernel", 1);
+  __builtin_unreachable();
+}
+/// Ends the kernel with an error that has no message. The host first gets to see earlier stores.
+FW_DEVICE void trap() {
+  __threadfence_system();
+  __trap();
+}
 
 /// A launch may start before the kernel ahead of it has ended, which hides its latency. This waits
 /// for that end.

@@ -28,11 +28,22 @@ static nb::dict countersByName() {
 }
 
 /// Its message may quote a path or a damaged file, neither of which need be UTF-8.
+template <class Error>
 static void raiseUserError(const std::exception_ptr& thrown, void* type) try {
   std::rethrow_exception(thrown);
-} catch (const fusewright::UserError& error) {
+} catch (const Error& error) {
   const nb::object text = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
   PyErr_SetObject(static_cast<PyObject*>(type), text.ptr());
+}
+
+/// The error is also what Python raises for the same cause, and a RuntimeError, which is what eager
+/// PyTorch raises for most ops.
+template <class Error>
+static void addFaultError(nb::module_& module, const char* name, nb::handle builtin) {
+  const nb::tuple bases =
+      nb::make_tuple(module.attr("UserError"), builtin, nb::handle(PyExc_RuntimeError));
+  const nb::exception<Error> type(module, name, bases);
+  nb::register_exception_translator(raiseUserError<Error>, type.ptr());
 }
 
 /// PyTorch's users catch its own class for a lack of memory.
@@ -50,7 +61,9 @@ NB_MODULE(_native, module) {
   using python::Program;
   using python::Traces;
   const nb::exception<UserError> user_error(module, "UserError", PyExc_ValueError);
-  nb::register_exception_translator(raiseUserError, user_error.ptr());
+  nb::register_exception_translator(raiseUserError<UserError>, user_error.ptr());
+  addFaultError<IndexError>(module, "IndexOutOfRangeError", PyExc_IndexError);
+  addFaultError<ZeroDivisionError>(module, "DivisionByZeroError", PyExc_ZeroDivisionError);
   const nb::exception<DeviceError> device_error(module, "DeviceError", PyExc_RuntimeError);
   nb::register_exception_translator(raiseDeviceError);
   const nb::exception<InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);

@@ -186,6 +186,7 @@ std::vector<Tensor> Program::runForTorch(std::vector<Argument> arguments,
                                 std::span<const int64_t> strides) {
     return allocateTorchResult(place, dtype, shape, strides);
   };
+  options.assert_on_device = true;
   return run(std::move(arguments), torchLibrary(), std::move(options));
 }
 

@@ -2,6 +2,7 @@
 
 #include "api/planned_call.h"
 #include "api/run_call.h"
+#include "execute/error_flags.h"
 
 namespace fusewright {
 namespace {
@@ -19,7 +20,7 @@ Rotation::Rotation(CudaDevice& device, const Fusion& fusion, const Call& call, i
       info_(infoOf(Chip(), call.batch_invariant)),
       program_(programFor(fusion.graph(), info_, call.arguments, call.sizes)),
       binding_(bindArguments(program_.graph, call.arguments, call.sizes)),
-      error_flag_(device.allocateHostWords(1)) {
+      error_flag_(device.allocateHostWords(error_flag_words)) {
   for (int64_t set = setsToRotate(bytes); set > 0; --set)
     inputs_.push_back(argumentsAt(call, device));
 }

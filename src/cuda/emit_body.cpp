@@ -10,6 +10,7 @@
 #include "cuda/exchanges.h"
 #include "cuda/nests.h"
 #include "llvm/ADT/StringExtras.h"
+#include "lower/attention.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -68,8 +69,18 @@ class Emitter {
     FW_BUG("unknown kind of parameter");
   }
 
+  void declareFaultReport() {
+    const auto& parameters = kernel_.parameters;
+    if (std::ranges::count(parameters, Parameter::Kind::ErrorFlag, &Parameter::kind) == 0) return;
+    const bool uses_wgmma = kernel_.attention && kernel_.attention->schedule.usesWgmma();
+    out_.line("FaultReport<{}> fault_report(error_flag);", !uses_wgmma);
+    // Some of attention's pieces capture by value.
+    out_.line("auto* const faults = &fault_report;");
+  }
+
   void emitPrologue() {
     out_.line("using Index = i{};", kernel_.index_bits);
+    declareFaultReport();
     if (kernel_.attention) return;
     if (kernel_.blocks != 1) out_.line("const Index block = block_number;");
     out_.line("const Index thread = threadOf({});", kernel_.threads);
@@ -214,8 +225,8 @@ class Emitter {
                 true};
       case Does::CheckIndex: {
         const std::string extent = out_.index(operation.index).text;
-        return {fmt::format("checkIndex<Index>({}, {}, {}, error_flag, {})", operands[0].text,
-                            extent, out_.condition(operation.mask), operation.node + 1)};
+        return {fmt::format("faults->checkIndex<Index>({}, {}, {}, {})", operands[0].text, extent,
+                            out_.condition(operation.mask), operation.node + 1)};
       }
       case Does::Load: {
         const std::string loaded = memoryAt(operation);

@@ -13,8 +13,8 @@
 namespace fusewright {
 namespace {
 
-// Version 2 added tensor maps, so a bundle of version 1 reads as it is.
-constexpr int version = 2;
+// Version 2 added tensor maps, and version 3 overwrites and checks, so older ones read as they are.
+constexpr int version = 3;
 // An extent takes 4 levels for each division that it nests.
 constexpr int max_nesting = 256;
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "ir/faults.h"
 #include "ir/polynomial.h"
 #include "llvm/ADT/StringExtras.h"
 #include "support/dtype.h"
@@ -38,6 +39,8 @@ void fields(Is<Node> auto& node, auto field) {
   field("stream", node.stream);
   field("value", node.value);
   field("slides", node.slides);
+  field("fault", node.fault);
+  field("message", node.message);
   field("host_scalar", node.host_scalar);
   field("name", node.name);
   field("line", node.location.line);
@@ -139,7 +142,12 @@ Names namesOf(NodeKind /*kind*/) {
   return {"input",     "constant",      "size",    "iota",        "random_bits", "elementwise",
           "broadcast", "permute",       "reshape", "slice",       "flip",        "window",
           "pad",       "cat",           "gather",  "scatter",     "reduce",      "scan",
-          "opaque",    "opaque_result", "matmul",  "convolution", "scores",      "attention"};
+          "opaque",    "opaque_result", "matmul",  "convolution", "scores",      "attention",
+          "overwrite", "check"};
+}
+
+Names namesOf(Fault /*fault*/) {
+  return {fault_names.begin(), fault_names.end()};
 }
 
 Names namesOf(Combiner /*combiner*/) {

@@ -1,7 +1,6 @@
 #include "execute/executor.h"
 
 #include "execute/call_key.h"
-#include "ir/faults.h"
 #include "reference/evaluate.h"
 #include "simplify/widen_statistics.h"
 
@@ -34,7 +33,7 @@ std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device,
   }
   std::shared_ptr<const LoadedPlan> plan = planner_->planFor(device, arguments, options);
   // Now, since a capture may forbid it later.
-  if (plan->checksIndices() && !device.info().isCpu()) errorFlagFor(device, plan->graph());
+  if (plan->checksIndices() && !device.info().isCpu()) errorFlagsFor(device, plan->graph());
   const std::scoped_lock lock(mutex_);
   const auto [entry, is_new] = plans_.try_emplace(key.bytes(), plan);
   // The oldest goes for each that comes, so that no call pays for freeing many.
@@ -44,16 +43,16 @@ std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device,
   return plan;
 }
 
-int32_t* Executor::errorFlagFor(Device& device, const Graph& graph) {
+const ErrorFlags& Executor::errorFlagsFor(Device& device, const Graph& graph) {
   {
     const std::shared_lock lock(mutex_);
     if (const auto known = error_flags_.find({&device, &graph}); known != error_flags_.end())
-      return known->second.get();
+      return known->second;
   }
-  std::shared_ptr<int32_t> flag = device.allocateHostWords(1);
+  ErrorFlags flags(device, graph);
   const std::scoped_lock lock(mutex_);
   has_error_flags_ = true;
-  return error_flags_.try_emplace({&device, &graph}, std::move(flag)).first->second.get();
+  return error_flags_.try_emplace({&device, &graph}, std::move(flags)).first->second;
 }
 
 std::vector<Tensor> Executor::run(Device& device, llvm::ArrayRef<Argument> arguments,
@@ -61,27 +60,19 @@ std::vector<Tensor> Executor::run(Device& device, llvm::ArrayRef<Argument> argum
   raiseIndexErrors();
   checkData(graph(), arguments);
   const std::shared_ptr<const LoadedPlan> plan = prepare(device, arguments, options);
-  if (!device.info().isCpu()) {
-    int32_t* flag = plan->checksIndices() ? errorFlagFor(device, plan->graph()) : nullptr;
-    if (auto outputs = replays_.run(plan, device, arguments, options, flag))
-      return std::move(*outputs);
-    return plan->run(arguments, options, flag, spent);
-  }
-  // The kernels are done on return, so the call that has a bad index is the one that throws.
-  int32_t code = 0;
-  std::vector<Tensor> outputs = plan->run(arguments, options, &code, spent);
-  if (code != 0) throwFault(plan->graph(), code - 1);
-  return outputs;
+  if (device.info().isCpu()) return plan->run(arguments, options, nullptr, spent);
+  int32_t* flag = plan->checksIndices()
+                      ? errorFlagsFor(device, plan->graph()).flag(options.assert_on_device)
+                      : nullptr;
+  if (auto outputs = replays_.run(plan, device, arguments, options, flag))
+    return std::move(*outputs);
+  return plan->run(arguments, options, flag, spent);
 }
 
 void Executor::raiseIndexErrors() {
   if (!has_error_flags_) return;
   const std::shared_lock lock(mutex_);
-  for (const auto& [owner, flag] : error_flags_) {
-    const std::atomic_ref word(*flag);
-    if (const int32_t code = word != 0 ? word.exchange(0) : 0; code != 0)
-      throwFault(*owner.second, code - 1);
-  }
+  for (const auto& [owner, flags] : error_flags_) flags.raise();
 }
 
 std::vector<Tensor> runReference(const Graph& written, llvm::ArrayRef<Argument> arguments,
@@ -92,10 +83,9 @@ std::vector<Tensor> runReference(const Graph& written, llvm::ArrayRef<Argument> 
   factsOf(graph, complete, Place::cpu());  // Throws for an argument that is on a GPU.
   const uint64_t* state = options.random_in_memory;
   const RandomState random = state != nullptr ? RandomState{state[0], state[1]} : options.random;
-  ReferenceResult result = evaluate(graph, bindArguments(graph, complete, options.sizes), complete,
-                                    random, options.call_opaque);
-  if (result.bad_gather) throwFault(graph, *result.bad_gather);
-  return std::move(result.outputs);
+  return evaluate(graph, bindArguments(graph, complete, options.sizes), complete, random,
+                  options.call_opaque, AtFault::Throw)
+      .outputs;
 }
 
 }  // namespace fusewright

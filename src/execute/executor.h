@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "execute/error_flags.h"
 #include "execute/planner.h"
 #include "execute/replays.h"
 #include "llvm/ADT/StringMap.h"
@@ -25,11 +26,11 @@ class Executor {
   std::vector<Tensor> run(Device& device, llvm::ArrayRef<Argument> arguments,
                           const RunOptions& options, std::vector<Argument>* spent = nullptr);
 
-  /// Throws, once, if a finished kernel met an index out of range.
+  /// Throws, once, if a finished kernel met an index out of range or failed a check.
   void raiseIndexErrors();
 
  private:
-  int32_t* errorFlagFor(Device& device, const Graph& graph);
+  const ErrorFlags& errorFlagsFor(Device& device, const Graph& graph);
 
   std::shared_ptr<Planner> planner_;
   /// A cached call only reads, so it waits for no other.
@@ -38,7 +39,7 @@ class Executor {
   llvm::StringMap<std::shared_ptr<const LoadedPlan>> plans_;
   /// The keys of those, oldest first.
   std::deque<llvm::StringRef> arrivals_;
-  std::map<std::pair<Device*, const Graph*>, std::shared_ptr<int32_t>> error_flags_;
+  std::map<std::pair<Device*, const Graph*>, ErrorFlags> error_flags_;
   std::atomic<bool> has_error_flags_ = false;
   /// Last, since queued replays use the weights and the flags.
   Replays replays_;

@@ -1,6 +1,9 @@
 #include "execute/in_place.h"
 
 #include "execute/product_memory.h"
+#include "execute/separate_checks.h"
+#include "ir/writes.h"
+#include "llvm/ADT/DenseSet.h"
 #include "segment/seeds.h"
 
 namespace fusewright {
@@ -20,39 +23,66 @@ bool readsOnlyWhereItWrites(const IterationSpace& space, BufferId buffer) {
   });
 }
 
-/// The outputs, of those written straight into inputs, that must not be.
+/// The outputs, of those written straight into inputs, that must not be. `last_failure` is the last
+/// segment that may end the call.
 std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segmentation,
-                            llvm::ArrayRef<int> direct) {
+                            llvm::ArrayRef<int> direct, size_t last_failure) {
   if (direct.empty()) return {};
+  const Graph& graph = bound.graph();
   llvm::DenseMap<NodeId, size_t> writers;
   llvm::DenseMap<NodeId, size_t> last_readers;
   for (const auto& [number, segment] : llvm::enumerate(segmentation.segments)) {
     for (const NodeId result : segment.results) writers[result] = number;
     for (const NodeId input : inputsOf(bound, segment)) last_readers[input] = number;
   }
-  std::vector<int> unsafe;
-  for (const int number : direct) {
-    const Output& output = bound.graph().outputs[number];
-    const NodeId input = bound.graph().inputs[output.input].node;
-    const auto reader = last_readers.find(input);
-    NodeId first = output.node;
-    while (bound.graph()[first].kind == NodeKind::Scatter) first = bound.graph()[first].operands[0];
+  const auto is_safe = [&](const Output& output) {
+    const NodeId input = graph.inputs[output.input].node;
+    const NodeId first = beforeWrites(graph, output.node);
+    // The program has saved all that must outlive these writes.
+    if (first != output.node && graph[first].operands[0] == input) return true;
     const size_t writer = writers.at(first);
-    if (reader == last_readers.end() || reader->second < writer) continue;
-    if (reader->second > writer || segmentation.segments[writer].isAttention(bound.graph()) ||
-        !readsOnlyWhereItWrites(
-            std::get<IterationSpace>(mapSegment(bound, segmentation.segments[writer])), input))
-      unsafe.push_back(number);
-  }
+    if (writer < last_failure) return false;
+    const auto reader = last_readers.find(input);
+    if (reader == last_readers.end() || reader->second < writer) return true;
+    const Segment& segment = segmentation.segments[writer];
+    return reader->second == writer && !segment.isAttention(graph) &&
+           readsOnlyWhereItWrites(std::get<IterationSpace>(mapSegment(bound, segment)), input);
+  };
+  std::vector<int> unsafe;
+  llvm::copy_if(direct, std::back_inserter(unsafe),
+                [&](int number) { return !is_safe(graph.outputs[number]); });
   return unsafe;
 }
 
-Segmentation cutProgram(const Program& program, BoundGraph& bound, const DeviceInfo& device) {
+/// A CPU's call stops after the first kernel that reports a fault.
+bool checksBeforeChanges(const Program& program, const DeviceInfo& device) {
+  return device.isCpu() && llvm::any_of(program.write_backs, [](NodeId id) { return id >= 0; });
+}
+
+struct CutProgram {
+  Segmentation segmentation;
+  /// The last segment that is a check which inputs must not change before, or else 0.
+  size_t last_check = 0;
+};
+
+CutProgram cutProgram(const Program& program, BoundGraph& bound, const DeviceInfo& device) {
   for (NodeId id = program.graph.size() - 1; id >= 0; --id) {
-    if (const Node& node = program.graph[id]; node.kind == NodeKind::Scatter)
+    if (const Node& node = program.graph[id]; node.isWrite())
       bound[node.operands[0]].storage = bound[id].storage;
   }
-  return segmentGraph(bound, placeProducts(program, bound, device), device);
+  std::vector<NodeId> stored = placeProducts(program, bound, device);
+  const bool checks_first = checksBeforeChanges(program, device);
+  const std::vector<SeparateCheck> checks =
+      chooseSeparateChecks(bound, program.checks, program.stored, checks_first);
+  llvm::DenseSet<NodeId> check_nodes;
+  for (const SeparateCheck& own : checks) check_nodes.insert(own.check);
+  llvm::append_range(stored, check_nodes);
+
+  CutProgram cut{segmentGraph(bound, stored, device, checks)};
+  for (const auto& [number, segment] : llvm::enumerate(cut.segmentation.segments)) {
+    if (checks_first && check_nodes.contains(segment.nodes.back())) cut.last_check = number;
+  }
+  return cut;
 }
 
 }  // namespace
@@ -78,12 +108,15 @@ Segmentation segmentProgram(const Program& program, BoundGraph& bound,
   llvm::for_each(direct, trade);
 
   // A new layout can change the cuts, so they are made again. `direct` only shrinks.
-  Segmentation segmentation = cutProgram(program, bound, device);
-  for (std::vector<int> unsafe; !(unsafe = findUnsafe(bound, segmentation, direct)).empty();) {
+  CutProgram cut = cutProgram(program, bound, device);
+  while (true) {
+    const std::vector<int> unsafe = findUnsafe(bound, cut.segmentation, direct, cut.last_check);
+    if (unsafe.empty()) break;
     llvm::for_each(unsafe, trade);
     llvm::erase_if(direct, [&](int number) { return llvm::is_contained(unsafe, number); });
-    segmentation = cutProgram(program, bound, device);
+    cut = cutProgram(program, bound, device);
   }
+  Segmentation segmentation = std::move(cut.segmentation);
 
   for (const auto& [number, write_back] : llvm::enumerate(program.write_backs)) {
     if (write_back >= 0 && bound[write_back].numel > 0 &&

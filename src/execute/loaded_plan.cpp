@@ -5,6 +5,7 @@
 #include "execute/arena.h"
 #include "execute/checker.h"
 #include "execute/profiler_range.h"
+#include "ir/faults.h"
 #include "ir/opaque.h"
 #include "ir/weight.h"
 #include "llvm/ADT/StringRef.h"
@@ -173,6 +174,8 @@ void LoadedPlan::runOpaque(const Recipe::Action& action, CallState& call) const 
 
 void LoadedPlan::runActions(CallState& call, int32_t* error_flag) const {
   const RunOptions& options = call.options;
+  int32_t fault = 0;
+  if (error_flag == nullptr) error_flag = &fault;
   const auto pointer = [&](BufferId id) { return call.memory.at(id).get(); };
   const auto host_value = [&](NodeId id) { return call.host_values.at(id); };
   const CallValues values{pointer, host_value, options.random, options.random_in_memory,
@@ -194,6 +197,7 @@ void LoadedPlan::runActions(CallState& call, int32_t* error_flag) const {
       launches_[launches].holder.pack(values, arguments);
       loaded_->kernels[launches]->launch(launches_[launches].grid, arguments, options.stream);
       ++launches;
+      if (fault != 0) throwFault(call.graph, fault - 1);
     } else if (is_opaque) {
       runOpaque(action, call);
     } else {

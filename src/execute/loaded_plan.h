@@ -49,7 +49,8 @@ class LoadedPlan {
   std::vector<int64_t> blockBytes() const;
 
   /// The arguments have the facts that the plan was made for. `spent` may name them too: it is
-  /// emptied before the first kernel, so that each can go after its last.
+  /// emptied before the first kernel, so that each can go after its last. On a CPU `error_flag` may
+  /// be null, and then the first kernel that meets a fault ends the call with an exception.
   std::vector<Tensor> run(llvm::ArrayRef<Argument> arguments, const RunOptions& options,
                           int32_t* error_flag, std::vector<Argument>* spent = nullptr) const;
 

@@ -58,8 +58,8 @@ bool needsKernel(const BoundGraph& bound, const Segment& segment) {
   if (segment.isCall(bound.graph())) return false;
   const NodeId id = segment.results[0];
   const Node& node = bound.graph()[id];
-  if (node.kind == NodeKind::Scatter) return bound[node.operands[1]].numel > 0;
-  // A scatter into the very input that it starts from has nothing to copy.
+  if (node.isWrite()) return bound[node.operands[1]].numel > 0;
+  // A write into the very input that it starts from has nothing to copy.
   return !segment.stays_alone || bound[id].storage.buffer != node.operands[0];
 }
 

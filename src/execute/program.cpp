@@ -2,8 +2,12 @@
 
 #include <map>
 
+#include "execute/separate_checks.h"
+#include "execute/write_hazards.h"
+#include "ir/writes.h"
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/SetVector.h"
+#include "simplify/compose_writes.h"
 #include "simplify/fuse_attention.h"
 #include "simplify/graph_copier.h"
 #include "simplify/simplify.h"
@@ -13,40 +17,9 @@
 namespace fusewright {
 namespace {
 
-Node cloneOf(const Node& like, NodeId id) {
-  return {.kind = NodeKind::Elementwise,
-          .dtype = like.dtype,
-          .shape = like.shape,
-          .operands = {id},
-          .op = Op::Clone,
-          .location = like.location};
-}
-
 NodeId addClone(Graph& graph, NodeId id) {
   graph.nodes.push_back(cloneOf(graph[id], id));
   return graph.size() - 1;
-}
-
-Graph withScatterCopies(const Graph& graph) {
-  std::vector<int> uses(graph.size());
-  for (const Output& output : graph.outputs) ++uses[output.node];
-  for (const Node& node : graph.nodes) {
-    for (const NodeId operand : node.operands) ++uses[operand];
-  }
-  const auto is_spent = [&](NodeId id) {
-    return graph[id].kind == NodeKind::Scatter && uses[id] == 1;
-  };
-  GraphCopier copier(graph);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    Node node = copier.translated(id);
-    if (node.kind == NodeKind::Scatter && !is_spent(graph[id].operands[0])) {
-      Node copy = cloneOf(node, node.operands[0]);
-      copy.name = copier.kept(node.operands[0]).name;
-      node.operands[0] = copier.keep(id, std::move(copy));
-    }
-    copier.keep(id, std::move(node));
-  }
-  return std::move(copier).finish();
 }
 
 /// A plan drops those copies that a library can do without.
@@ -55,6 +28,8 @@ Graph withOperandCopies(const Graph& graph) {
   std::map<std::tuple<NodeId, NodeKind, size_t>, NodeId> copies;
   for (NodeId id = 0; id < graph.size(); ++id) {
     Node node = copier.translated(id);
+    // A copy that is dropped must not stand for a value that a write has changed since.
+    if (node.isWrite()) copies.clear();
     for (size_t number = 0; node.isProduct() && number < node.operands.size(); ++number) {
       NodeId& operand = node.operands[number];
       const auto [copy, is_new] = copies.try_emplace({operand, node.kind, number});
@@ -72,11 +47,13 @@ bool hasProducts(const Graph& graph) {
 
 Graph rewritten(const Graph& graph, Libraries libraries, bool is_for_cpu) {
   Graph simple = simplify(graph);
+  if (llvm::any_of(simple.nodes, std::mem_fn(&Node::isWrite)))
+    simple = simplify(composeWrites(simple));
   if (is_for_cpu) simple = simplify(widenStatistics(simple));
   simple = fuseStatistics(simple);
   if (hasProducts(simple))
     simple = simplify(adaptProducts(removeDeadCode(fuseAttention(simple, libraries)), libraries));
-  return withOperandCopies(withScatterCopies(simple));
+  return withOperandCopies(simple);
 }
 
 }  // namespace
@@ -107,7 +84,10 @@ bool hasEmptySum(const Graph& graph, const Binding& binding) {
 }
 
 Program::Program(const Graph& original, Libraries libraries, bool is_for_cpu)
-    : libraries(libraries), graph(rewritten(original, libraries, is_for_cpu)) {
+    : libraries(libraries) {
+  GraphWithSafeWrites safe = resolveWriteHazards(rewritten(original, libraries, is_for_cpu));
+  graph = std::move(safe.graph);
+  checks = appendSeparateChecks(graph);
   llvm::SetVector<NodeId> passed;
   for (const Node& node : graph.nodes) {
     if (node.kind == NodeKind::Opaque || node.isProduct())
@@ -136,8 +116,9 @@ Program::Program(const Graph& original, Libraries libraries, bool is_for_cpu)
     write_backs.push_back(output.kind == Output::Kind::InPlace ? addClone(graph, output.node) : -1);
   }
   taken.set_union(passed);
+  taken.set_union(safe.saved);
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].kind == NodeKind::Scatter) taken.set_union(std::array{graph[id].operands[0], id});
+    if (graph[id].isWrite()) taken.set_union(std::array{graph[id].operands[0], id});
   }
   stored.assign(taken.begin(), taken.end());
 }

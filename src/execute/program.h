@@ -3,6 +3,7 @@
 
 #include "ir/binding.h"
 #include "schedule/device_info.h"
+#include "segment/seed_order.h"
 #include "simplify/adapt_products.h"
 
 namespace fusewright {
@@ -23,13 +24,15 @@ struct Program {
 
   Libraries libraries;
   /// Outputs other than views are distinct nodes, and none is an input or a number. The first
-  /// operand of a scatter is a clone or a scatter that nothing else uses, and the two share their
-  /// memory. A packed output is the clone of a clone, so that a kernel can pack it and do nothing
-  /// else. A product's operands are clones that only products use, and it is no output itself.
+  /// operand of a write is a clone or an earlier write, and the two share their memory. A packed
+  /// output is the clone of a clone, so that a kernel can pack it and do nothing else. A product's
+  /// operands are clones that only products use, and it is no output itself.
   Graph graph;
-  /// What kernels must write to memory: those outputs, the operands of calls, and scatters
-  /// with their clones.
+  /// What kernels must write to memory: those outputs, the operands of calls, writes with their
+  /// clones, and the values that must be saved from a write.
   std::vector<NodeId> stored;
+  /// One for each node that can fault. A plan stores those of the checks that it needs.
+  std::vector<SeparateCheck> checks;
   /// For each in-place output, a clone of its node, which can copy it into the input after
   /// everything else has run; -1 for the other outputs.
   std::vector<NodeId> write_backs;

@@ -54,6 +54,7 @@ struct Replays::Replay {
                    "a replay allocates more than its plan said");
       return bytes > 0 ? *next++ : nullptr;
     }};
+    recorded_flag = error_flag;
     recording = device.record([&](Stream recorded) {
       options.stream = recorded;
       outputs = plan->run(inputs, options, error_flag);
@@ -84,6 +85,7 @@ struct Replays::Replay {
   std::vector<std::shared_ptr<void>> blocks;
   std::vector<Argument> inputs;
   std::vector<Tensor> outputs;
+  int32_t* recorded_flag = nullptr;
   /// Last, so that its work is over before that memory goes.
   std::unique_ptr<Recording> recording;
 };
@@ -120,6 +122,7 @@ std::optional<std::vector<Tensor>> Replays::run(const std::shared_ptr<const Load
   if (!replay) return std::nullopt;
   const std::scoped_lock lock(replay->mutex);
   if (!replay->recording) replay->record(device, arguments, error_flag);
+  if (replay->recorded_flag != error_flag) return std::nullopt;
   return replay->run(device, arguments, options);
 }
 

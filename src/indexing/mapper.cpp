@@ -4,6 +4,8 @@
 #include <unordered_set>
 
 #include "ir/casts.h"
+#include "ir/faults.h"
+#include "ir/writes.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -54,8 +56,8 @@ class Mapper {
     for (const Demand& demand : demands) *demand.operation = pull(demand.node, {demand.position});
     for (const NodeId id : segment_.results) {
       const Position& home = placement_.homes[id];
-      if (graph_[id].kind == NodeKind::Scatter)
-        store(id, pull(graph_[id].operands[2], {home}), indexedSite(id, {home}));
+      if (graph_[id].isWrite())
+        write(id, home);
       else
         store(id, pull(id, {home}), {home});
     }
@@ -147,6 +149,7 @@ class Mapper {
       case NodeKind::Pad: return pad(id, site);
       case NodeKind::Cat: return cat(id, site);
       case NodeKind::Gather: return gather(id, site);
+      case NodeKind::Check: return check(id, site);
       case NodeKind::Reduce: return reduce(id);
       case NodeKind::Scan: return scan(id, site);
       case NodeKind::Scores:
@@ -269,7 +272,7 @@ class Mapper {
     const int checked = add(id, DType::I64,
                             {.kind = Kind::CheckIndex,
                              .operands = {pull(node.operands[1], site)},
-                             .index = bound_[node.operands[0]].shape[axis],
+                             .index = bound_[indexedValue(node)].shape[axis],
                              .mask = site.guard});
     Site picked{site.position};
     picked.position[axis] = IndexExpr(*space_.operations[checked].variable);
@@ -287,6 +290,37 @@ class Mapper {
     }
     return readIf(id, x, {picked.position, site.guard, site.branch}, picked.guard,
                   [&] { return zero(id); });
+  }
+
+  /// `home` runs through the elements of the write's source.
+  void write(NodeId id, const Position& home) {
+    const Node& node = graph_[id];
+    const int value = pull(node.operands[2], {home});
+    Site site = node.kind == NodeKind::Scatter ? indexedSite(id, {home}) : Site{home};
+    const auto views = viewsOfWrite(graph_, node);
+    for (const NodeId view : llvm::reverse(views))
+      site.position = throughView(bound_, view, std::move(site.position));
+    store(id, value, site);
+  }
+
+  /// Kernels check only indices, so a condition becomes one: 0 where it holds, and else 1, on an
+  /// axis of one element.
+  int check(NodeId id, const Site& site) {
+    const Node& node = graph_[id];
+    const int fails = add(id, DType::Bool,
+                          {.kind = Kind::Elementwise,
+                           .operands = {pull(node.operands[1], site)},
+                           .op = Op::BitwiseNot});
+    const int index =
+        add(id, DType::I32, {.kind = Kind::Elementwise, .operands = {fails}, .op = Op::Cast});
+    const int checked =
+        add(id, DType::I64,
+            {.kind = Kind::CheckIndex, .operands = {index}, .index = 1, .mask = site.guard});
+    Predicate holds;
+    holds.requireLess(-1, IndexExpr(*space_.operations[checked].variable));
+    return add(id, {.kind = Kind::Select,
+                    .operands = {pull(node.operands[0], site), zero(id)},
+                    .mask = holds});
   }
 
   int scan(NodeId id, const Site& site) {

@@ -44,7 +44,8 @@ List withoutAxes(List list, llvm::ArrayRef<int> axes) {
 }
 
 bool keepsPositions(const Node& node) {
-  return node.kind == NodeKind::Elementwise || node.kind == NodeKind::Scan;
+  return node.kind == NodeKind::Elementwise || node.kind == NodeKind::Check ||
+         node.kind == NodeKind::Scan;
 }
 
 /// Carries the anchor's position along the segment's edges in both directions, so that values which
@@ -61,7 +62,7 @@ class Placer {
 
   OrRefusal<Placement> run(NodeId anchor) {
     const Position start = unflatten(runOver(axes_, ~Dependencies{0}).flat, bound_[anchor].shape);
-    if (const NodeId first = segment_.results[0]; graph_[first].kind == NodeKind::Scatter) {
+    if (const NodeId first = segment_.results[0]; graph_[first].isWrite()) {
       placement_.homes[first] = start;
       return std::move(placement_);
     }
@@ -266,7 +267,7 @@ bool isCollective(const BoundGraph& bound, NodeId id) {
 }
 
 NodeId chooseAnchor(const BoundGraph& bound, const Segment& segment) {
-  if (const Node& first = bound.graph()[segment.results[0]]; first.kind == NodeKind::Scatter)
+  if (const Node& first = bound.graph()[segment.results[0]]; first.isWrite())
     return first.operands[1];
   std::vector<NodeId> candidates;
   for (const NodeId id : segment.nodes) {

@@ -1,7 +1,9 @@
 // The nodes that can fail a call because of the values that they meet, and their errors.
 #pragma once
 
+#include <array>
 #include <string>
+#include <string_view>
 
 #include "ir/graph.h"
 
@@ -10,8 +12,13 @@ namespace fusewright {
 /// Whether it is a Gather, a Scatter or a Check. Operand 1 of each decides whether it fails.
 bool canFault(const Node& node);
 
-/// For a Gather or a Scatter: the extent that its indices must stay below.
+/// For a Gather or a Scatter: the value that its indices pick from.
+NodeId indexedValue(const Node& node);
+/// The extent that those indices must stay below.
 Extent indexLimit(const Graph& graph, const Node& node);
+
+/// The names that `.fuse` files and bundles have for the values of Fault, in their order.
+constexpr std::array<std::string_view, 3> fault_names{"value", "index", "zero_division"};
 
 /// What has gone wrong if the node fails, without the node's location.
 std::string faultMessage(const Graph& graph, NodeId id);

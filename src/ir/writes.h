@@ -1,4 +1,4 @@
-// The views through which a Scatter or an Overwrite writes.
+// What a Scatter or an Overwrite writes into, and through which views.
 #pragma once
 
 #include <optional>
@@ -20,5 +20,11 @@ std::optional<llvm::SmallVector<NodeId, 4>> viewsBetween(const Graph& graph, Nod
 
 /// The views between a write's first operand and its `writtenView`.
 llvm::SmallVector<NodeId, 4> viewsOfWrite(const Graph& graph, const Node& write);
+
+/// The first node that is no write, going from `id` through the first operands of writes.
+NodeId beforeWrites(const Graph& graph, NodeId id);
+
+/// A request for a copy of the node `id`, which has the type and the location of `like`.
+Node cloneOf(const Node& like, NodeId id);
 
 }  // namespace fusewright

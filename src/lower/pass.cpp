@@ -41,8 +41,11 @@ int Pass::compute(int id) {
     const IndexExpr position = std::exchange(operation.index, 0);
     operation.operands = {defineIndex(position / pieces), defineIndex(position % pieces)};
   }
-  if (operation.kind == Kind::CheckIndex)
+  if (operation.kind == Kind::CheckIndex) {
     operation.mask.require(lowering_.digits.inBounds(original.axes, dealing));
+    // A spare thread may have loaded an index after its owner changed it in place.
+    operation.mask.require(lowering_.digits.firstThreadFor(lowering_.space.allAxes()));
+  }
 
   const int result =
       define(operation, Step::Compute, operation.kind == Kind::CheckIndex ? "index" : name);

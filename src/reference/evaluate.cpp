@@ -2,8 +2,10 @@
 
 #include <numeric>
 
+#include "ir/faults.h"
 #include "ir/opaque.h"
 #include "ir/weight.h"
+#include "ir/writes.h"
 #include "llvm/ADT/DenseMap.h"
 #include "reference/elementwise.h"
 #include "reference/movement.h"
@@ -41,12 +43,13 @@ std::vector<int> countUses(const Graph& graph) {
 class Evaluator {
  public:
   Evaluator(const Graph& graph, const Binding& binding, llvm::ArrayRef<Argument> arguments,
-            RandomState random, const OpaqueHandler& handler)
+            RandomState random, const OpaqueHandler& handler, AtFault at_fault)
       : graph_(graph),
         binding_(binding),
         arguments_(arguments),
         random_(random),
         handler_(handler),
+        at_fault_(at_fault),
         uses_left_(countUses(graph)) {}
 
   ReferenceResult run() {
@@ -69,7 +72,7 @@ class Evaluator {
       copyElements(outputs[i], target);
       outputs[i] = target;
     }
-    return {outputs, bad_gather_};
+    return {outputs, fault_};
   }
 
  private:
@@ -132,14 +135,15 @@ class Evaluator {
                            operands[1], result);
       case NodeKind::Cat: return evaluateCat(operands, node.axes[0], result);
       case NodeKind::Gather:
-        if (!evaluateGather(operands[0], node.axes[0], operands[1], result) && !bad_gather_)
-          bad_gather_ = id;
+        if (!evaluateGather(operands[0], node.axes[0], operands[1], result)) report(id);
+        return;
+      case NodeKind::Check:
+        if (!evaluateCheck(operands[0], operands[1], result)) report(id);
         return;
       case NodeKind::Scatter:
+      case NodeKind::Overwrite:
         copyElements(operands[0], result);
-        if (!evaluateScatter(result, node.axes[0], operands[1], operands[2]) && !bad_gather_)
-          bad_gather_ = id;
-        return;
+        return write(id, operands, result, viewsOfWrite(graph_, node));
       case NodeKind::Reduce: return evaluateReduce(node, operands[0], result);
       case NodeKind::Scan: return evaluateScan(node, operands[0], result);
       case NodeKind::Attention: return evaluateAttention(node, operands, result);
@@ -148,6 +152,28 @@ class Evaluator {
       case NodeKind::Convolution: return evaluateProduct(node, operands, result);
       default: FW_BUG("{} has no memory of its own", describe(graph_, id));
     }
+  }
+
+  /// Does the write `id` in the part of `target` that `views` show.
+  void write(NodeId id, llvm::ArrayRef<Tensor> operands, const Tensor& target,
+             llvm::ArrayRef<NodeId> views) {
+    const Node& node = graph_[id];
+    if (views.empty()) {
+      if (node.kind == NodeKind::Overwrite) return copyElements(operands[2], target);
+      if (!evaluateScatter(target, node.axes[0], operands[1], operands[2])) report(id);
+      return;
+    }
+    if (const auto view = stridedView(graph_, binding_, views.front(), target))
+      return write(id, operands, *view, views.drop_front());
+    // A reshape that no strides express.
+    const Tensor copy = copyOf(target);
+    write(id, operands, copy, views);
+    copyElements(copy, target);
+  }
+
+  void report(NodeId id) {
+    if (at_fault_ == AtFault::Throw) throwFault(graph_, id);
+    if (!fault_) fault_ = id;
   }
 
   /// For an in-place output, the values to write, in memory of their own.
@@ -172,18 +198,19 @@ class Evaluator {
   llvm::ArrayRef<Argument> arguments_;
   RandomState random_;
   const OpaqueHandler& handler_;
+  AtFault at_fault_;
   std::vector<int> uses_left_;
   llvm::DenseMap<NodeId, Tensor> values_;
-  std::optional<NodeId> bad_gather_;
+  std::optional<NodeId> fault_;
 };
 
 }  // namespace
 
 ReferenceResult evaluate(const Graph& graph, const Binding& binding,
                          llvm::ArrayRef<Argument> arguments, RandomState random,
-                         const OpaqueHandler& handler) {
+                         const OpaqueHandler& handler, AtFault at_fault) {
   FW_INVARIANT(arguments.size() == graph.inputs.size(), "the arguments are not complete");
-  return Evaluator(graph, binding, arguments, random, handler).run();
+  return Evaluator(graph, binding, arguments, random, handler, at_fault).run();
 }
 
 }  // namespace fusewright

@@ -12,14 +12,20 @@ namespace fusewright {
 struct ReferenceResult {
   /// One for each output. An in-place output is the argument that it was written into.
   std::vector<Tensor> outputs;
-  /// A gather or a scatter that met an index out of range.
-  std::optional<NodeId> bad_gather;
+  /// The first node that met an index out of range or a false condition.
+  std::optional<NodeId> fault;
+};
+
+enum class AtFault : uint8_t {
+  Continue,  ///< As a GPU does.
+  Throw,     ///< Before any input changes.
 };
 
 /// Evaluates op by op. The arguments are complete, and on the CPU.
 ReferenceResult evaluate(const Graph& graph, const Binding& binding,
                          llvm::ArrayRef<Argument> arguments, RandomState random,
-                         const OpaqueHandler& handler = nullptr);
+                         const OpaqueHandler& handler = nullptr,
+                         AtFault at_fault = AtFault::Continue);
 
 /// The value of an Elementwise node, given its operands' values. Allocates nothing.
 Scalar evaluateElement(const Graph& graph, const Node& node, llvm::ArrayRef<Scalar> operands);

@@ -74,4 +74,19 @@ bool evaluateScatter(const Tensor& x, int axis, const Tensor& index, const Tenso
                         [&](void* in_x, void* other) { std::memcpy(in_x, other, bytes); });
 }
 
+bool evaluateCheck(const Tensor& x, const Tensor& condition, const Tensor& result) {
+  const int bytes = bytesOf(x.dtype());
+  std::memset(result.data(), 0, result.numel() * bytes);
+  bool all_hold = true;
+  forEachRun({result, x, condition}, [&](llvm::ArrayRef<Run> runs, int64_t length) {
+    for (int64_t i = 0; i < length; ++i) {
+      if (runs[2].at<uint8_t>(i) != 0)
+        std::memcpy(runs[0].address(i), runs[1].address(i), bytes);
+      else
+        all_hold = false;
+    }
+  });
+  return all_hold;
+}
+
 }  // namespace fusewright

@@ -17,4 +17,7 @@ bool evaluateGather(const Tensor& x, int axis, const Tensor& index, const Tensor
 /// Writes into x, and answers as evaluateGather does.
 bool evaluateScatter(const Tensor& x, int axis, const Tensor& index, const Tensor& source);
 
+/// Returns whether the condition held everywhere. An element where it does not is 0.
+bool evaluateCheck(const Tensor& x, const Tensor& condition, const Tensor& result);
+
 }  // namespace fusewright

@@ -73,7 +73,8 @@ class Seeder {
       const bool is_free = node.isView() || node.kind == NodeKind::Iota;
       const int cost = node.kind == NodeKind::Elementwise ? std::max(infoOf(node.op).cost, 1) : 2;
       const bool is_plain = llvm::is_contained(
-          {NodeKind::Elementwise, NodeKind::Gather, NodeKind::Pad, NodeKind::Cat}, node.kind);
+          {NodeKind::Elementwise, NodeKind::Gather, NodeKind::Pad, NodeKind::Cat, NodeKind::Check},
+          node.kind);
       if (!is_free && (!is_plain || cost > budget || (bound_[id].numel < least && cost > 1)))
         continue;
       budget -= is_free ? 0 : cost;

@@ -36,7 +36,7 @@ struct Recipe {
 int costOf(const Node& node) {
   if (node.kind == NodeKind::Elementwise) return infoOf(node.op).cost;
   if (node.isView() || node.kind == NodeKind::Iota || node.kind == NodeKind::Constant) return 0;
-  return node.kind == NodeKind::Pad ? 2 : max_recomputed_cost + 1;
+  return node.kind == NodeKind::Pad || node.kind == NodeKind::Check ? 2 : max_recomputed_cost + 1;
 }
 
 /// The values that are cheap to compute, and no narrower than what they are computed from. So a
@@ -80,7 +80,8 @@ int usesPerElement(const BoundGraph& bound, NodeId user, NodeId operand) {
     case NodeKind::Gather:
       if (node.operands[0] == node.operands[1]) return 2;
       break;
-    case NodeKind::Scatter: return 1;
+    case NodeKind::Scatter:
+    case NodeKind::Overwrite: return 1;
     case NodeKind::Pad: return operand == node.operands[0] ? 1 : 2;
     default: break;
   }
@@ -184,7 +185,7 @@ std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId
     numbers[id] = seeds.size();
     seeds.push_back(marks.root[id] ? collectTree(bound, marks, id)
                                    : Segment{.nodes = {id}, .stays_alone = true});
-    if (node.kind == NodeKind::Scatter)
+    if (node.isWrite())
       seeds.back().stays_alone = seeds[numbers.at(node.operands[0])].stays_alone = true;
   }
   return seeds;

@@ -48,11 +48,13 @@ std::vector<NodeId> unionOf(llvm::ArrayRef<NodeId> a, llvm::ArrayRef<NodeId> b) 
 class Segmenter {
  public:
   Segmenter(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs, const DeviceInfo& device,
-            std::vector<Segment> seeds)
+            std::vector<Segment> seeds, llvm::ArrayRef<SeparateCheck> checks)
       : bound_(bound),
         device_(device),
         outputs_(outputs.begin(), outputs.end()),
         order_(static_cast<int>(seeds.size())) {
+    for (const auto& [early, late] : orderSeeds(bound, seeds, checks, device.isCpu()))
+      order_.addEdge(early, late);
     for (Segment& seed : seeds) groups_.push_back({std::move(seed), std::nullopt, next_version_++});
     findLinks();
   }
@@ -225,8 +227,8 @@ OrRefusal<ScheduledSpace> scheduleSegment(const BoundGraph& bound, const Segment
 }
 
 Segmentation segmentGraph(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs,
-                          const DeviceInfo& device) {
-  return Segmenter(bound, outputs, device, seedSegments(bound, outputs)).run();
+                          const DeviceInfo& device, llvm::ArrayRef<SeparateCheck> checks) {
+  return Segmenter(bound, outputs, device, seedSegments(bound, outputs), checks).run();
 }
 
 }  // namespace fusewright

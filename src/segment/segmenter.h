@@ -5,6 +5,7 @@
 
 #include "indexing/iteration_space.h"
 #include "schedule/registry.h"
+#include "segment/seed_order.h"
 
 namespace fusewright {
 
@@ -32,8 +33,8 @@ struct Segmentation {
 };
 
 /// Each of `outputs` is a distinct node that is neither an input nor computed on the host.
-/// Every scatter, and its first operand, is among them.
+/// Every write, its first operand, and each check of `checks` is among them.
 Segmentation segmentGraph(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs,
-                          const DeviceInfo& device);
+                          const DeviceInfo& device, llvm::ArrayRef<SeparateCheck> checks = {});
 
 }  // namespace fusewright

@@ -31,7 +31,8 @@ bool sameComputation(const Node& a, const Node& b) {
   return a.kind == b.kind && a.dtype == b.dtype && a.shape == b.shape && a.operands == b.operands &&
          a.op == b.op && a.combiner == b.combiner && a.part == b.part && a.axes == b.axes &&
          a.extent == b.extent && a.step == b.step && a.stream == b.stream && a.slides == b.slides &&
-         sameBits(a.value, b.value) && a.host_scalar == b.host_scalar;
+         sameBits(a.value, b.value) && a.host_scalar == b.host_scalar && a.fault == b.fault &&
+         a.message == b.message;
 }
 
 class Merger {

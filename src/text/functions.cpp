@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ir/casts.h"
+#include "ir/faults.h"
 #include "ir/graph_builder.h"
 #include "ir/operands.h"
 #include "llvm/ADT/STLExtras.h"
@@ -24,6 +25,16 @@ GeluApproximation as(const Term& term) {
   if (name == "none") return GeluApproximation::None;
   if (name == "tanh") return GeluApproximation::Tanh;
   throwAt(term.location, R"(gelu has no approximation {}; use "none" or "tanh")", inQuotes(name));
+}
+
+template <>
+Fault as(const Term& term) {
+  const auto name = as<std::string>(term);
+  const auto* found = llvm::find(fault_names, name);
+  if (found == fault_names.end())
+    throwAt(term.location, R"(there is no error {}; use "value", "index" or "zero_division")",
+            inQuotes(name));
+  return static_cast<Fault>(found - fault_names.begin());
 }
 
 template <>
@@ -199,6 +210,8 @@ std::vector<FunctionRow> namedFunctions() {
       {"embedding(ids, weight)", wrap(embedding)},
       {"scatter(x, axis, index, source)", wrap(scatter)},
       {"index_copy(x, axis, index, source)", wrap(indexCopy)},
+      {"overwrite(x, view, source)", wrap(overwrite)},
+      {R"(with_check(x, condition, message, error="value"))", wrap(withCheck)},
 
       {"sum(x, axes=[], keepdim=false)", wrap(sum)},
       {"prod(x, axes=[], keepdim=false)", wrap(prod)},

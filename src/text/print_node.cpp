@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/extent_algebra.h"
+#include "ir/faults.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -89,9 +90,11 @@ class NodePrinter {
       case NodeKind::Pad: return padText(node, x);
       case NodeKind::Gather:
         return fmt::format("gather({}, {}, {})", x, node.axes[0], operand(node, 1).text);
-      case NodeKind::Scatter:
-        return fmt::format("scatter({}, {}, {}, {})", x, node.axes[0], operand(node, 1).text,
-                           operand(node, 2).text);
+      case NodeKind::Scatter: return scatterText(node, x);
+      case NodeKind::Overwrite: return fmt::format("overwrite({})", operandList(node));
+      case NodeKind::Check:
+        return fmt::format(R"(with_check({}, {}, error="{}"))", operandList(node),
+                           escape(node.message), fault_names[static_cast<size_t>(node.fault)]);
       case NodeKind::OpaqueResult:
         return fmt::format("opaque_result({}, {}, {}, {})", x, node.part, dtypeName(node.dtype),
                            extentsText(node.shape));
@@ -102,6 +105,16 @@ class NodePrinter {
                            axesLiteral(node.axes));
       default: FW_BUG("{} has no definition to print", opName(node));
     }
+  }
+
+  std::string scatterText(const Node& node, const std::string& x) const {
+    const auto into = [&](const std::string& target) {
+      return fmt::format("scatter({}, {}, {}, {})", target, node.axes[0], operand(node, 1).text,
+                         operand(node, 2).text);
+    };
+    if (node.operands.size() == 3) return into(x);
+    const std::string view = operand(node, 3).text;
+    return fmt::format("overwrite({}, {}, {})", x, view, into(view));
   }
 
   std::string convolutionText(const Node& node) const {

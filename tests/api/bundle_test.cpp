@@ -157,7 +157,7 @@ TEST_F(Bundles, EveryTruncationAndFlippedByteIsRefused) {
   }
   EXPECT_THAT([&] { loaded(whole + "\n"); },
               throwsWith<UserError>("f.bundle: the bundle is damaged"));
-  EXPECT_THAT([&] { loaded("fusewright bundle 3\n"); }, throwsWith<UserError>("version 3"));
+  EXPECT_THAT([&] { loaded("fusewright bundle 4\n"); }, throwsWith<UserError>("version 4"));
 }
 
 TEST_F(Bundles, RangesThatCannotBeMetAreRefused) {
@@ -177,6 +177,26 @@ TEST_F(Bundles, OfVersion1StillRunTheirOwnKernels) {
       Executable::load(FUSEWRIGHT_SOURCE_DIR "/tests/api/version1.bundle");
   const int64_t before = lookups();
   for (const int64_t n : {1, 100}) expectRight(executable, n, 16, place);
+#ifdef __x86_64__
+  if (!testsOnGpu() || testDevice().info().arch == 90) EXPECT_EQ(lookups(), before);
+#endif
+}
+
+// The file must never be made anew. It is a lookup and an indexed write, for x86-64 and sm_90.
+TEST_F(Bundles, OfVersion2StillWriteAndReportIndices) {
+  const Executable executable =
+      Executable::load(FUSEWRIGHT_SOURCE_DIR "/tests/api/version2.bundle");
+  const Tensor cache = copyTo(tensorOf(DType::F32, {1, 2, 3, 4}), place);
+  const auto run = [&](double from, double to) {
+    executable.run({cache, copyTo(tensorOf(DType::F32, {10, 20}), place),
+                    copyTo(tensorOf(DType::I64, {from}), place),
+                    copyTo(tensorOf(DType::I64, {to}), place)});
+    executable.synchronize(place);
+  };
+  const int64_t before = lookups();
+  run(1, 2);
+  EXPECT_THAT(elementsOf(copyTo(cache, Place::cpu())), testing::ElementsAre(1, 2, 20, 4));
+  EXPECT_THAT([&] { run(2, 0); }, throwsWith<IndexError>("'from' is out of range"));
 #ifdef __x86_64__
   if (!testsOnGpu() || testDevice().info().arch == 90) EXPECT_EQ(lookups(), before);
 #endif

@@ -22,6 +22,7 @@ int emulatedBlock();
 int emulatedBlockCount();
 char* emulatedDynamicShared();
 void emulatedBarrier();
+void emulatedAssertion(const char* message);
 void emulatedClusterBarrier();
 void emulatedAwaitChange(const unsigned char* byte, unsigned char from);
 bool emulatedVote(bool condition);
@@ -59,6 +60,12 @@ inline int threadOf(unsigned) {
 }
 inline int blockNumber() {
   return emulatedBlock();
+}
+inline void failAssertion(const char* message) {
+  emulatedAssertion(message);
+}
+inline void trap() {
+  emulatedAssertion("a trap");
 }
 inline void barrier() {
   emulatedBarrier();

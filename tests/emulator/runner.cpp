@@ -201,6 +201,9 @@ void* emulatedAddressIn(void* shared, unsigned rank) {
   const auto start = [](const Block& block) { return reinterpret_cast<char*>(block.entry); };
   return start(cluster.at(rank)) + (static_cast<char*>(shared) - start(cluster[current_rank]));
 }
+void emulatedAssertion(const char* message) {
+  fail((std::string("device-side assertion: ") + message).c_str());
+}
 void emulatedBarrier() {
   stopAt(Stop::Barrier);
 }

@@ -107,11 +107,14 @@ TEST(InPlace, AnIndexedWriteCopiesNothingElse) {
         .plan()
         .steps.size();
   };
-  EXPECT_EQ(kernels("return index_copy(cache, 1, at, new * 2) into cache"), 1);
+  // A CPU checks the index before it changes the input.
+  const int checks = testsOnCpu() ? 1 : 0;
+  EXPECT_EQ(kernels("return index_copy(cache, 1, at, new * 2) into cache"), checks + 1);
   EXPECT_EQ(kernels("return index_copy(cache, 1, at, new)"), 2);
-  EXPECT_EQ(kernels("return index_copy(index_copy(cache, 1, at, new), 1, at, -new) into cache"), 2);
-  // It reads what it overwrites.
-  EXPECT_EQ(kernels("return index_copy(cache, 1, at, cache[:, 2:4]) into cache"), 3);
+  EXPECT_EQ(kernels("return index_copy(index_copy(cache, 1, at, new), 1, at, -new) into cache"),
+            checks + 2);
+  // It reads what it overwrites, so its source is saved first.
+  EXPECT_EQ(kernels("return index_copy(cache, 1, at, cache[:, 2:4]) into cache"), checks + 2);
 }
 
 TEST(InPlace, ManySmallUpdatesShareALaunch) {

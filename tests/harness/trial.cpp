@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "execute/error_flags.h"
 #include "harness/test_device.h"
 #include "reference/evaluate.h"
 #include "support/shape.h"
@@ -99,7 +100,7 @@ std::optional<std::string> Trial::findStrayWrite(llvm::ArrayRef<Tensor> wanted) 
 std::optional<std::string> Trial::run() {
   Device& device = testDevice();
   const std::shared_ptr<int32_t> flag =
-      loaded_->checksIndices() ? device.allocateHostWords(1) : nullptr;
+      loaded_->checksIndices() ? device.allocateHostWords(error_flag_words) : nullptr;
   RunOptions run_options{.random = random_state};
   // An element that no thread writes must not find an earlier trial's answer.
   run_options.allocate = [&](int64_t bytes) {
@@ -117,7 +118,9 @@ std::optional<std::string> Trial::run() {
 
   const ReferenceResult wanted =
       evaluate(graph_, bindArguments(graph_, arguments_, options_.sizes), arguments_, random_state);
-  if (flag && *flag != 0 && !wanted.bad_gather) return "a gather reports an index that is in range";
+  const bool reports = flag && *flag != 0;
+  if (reports && !wanted.fault) return "a kernel reports an index that is in range";
+  if (!reports && wanted.fault) return "no kernel reports an index that is out of range";
   for (const auto& [output, got, want, match] :
        llvm::zip_equal(graph_.outputs, outputs_, wanted.outputs, options_.matches)) {
     if (const std::optional<std::string> difference = firstDifference(got, want, match))

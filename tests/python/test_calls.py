@@ -43,15 +43,6 @@ def test_a_graph_without_python_gives_eagers_strides(compiled, device, monkeypat
     assert_close(compiled(f)(*args), f(*args), check_stride=True)
 
 
-def test_an_index_out_of_range_raises_once(compiled, device):
-    f, x = compiled(lambda x, i: x[i] + 1), torch.zeros(3, device=device)
-    bad, good = torch.tensor([[3], [2]], device=device).unbind()
-    with pytest.raises(fusewright.UserError, match="out of range"):
-        f(x, bad).tolist()
-        f(x, good)
-    assert f(x, good).tolist() == [1]
-
-
 def test_gradients_are_recorded_after_a_call_without_them(compiled, device, shortcuts):
     f, x = compiled(lambda x: x * 3), torch.ones(2, device=device, requires_grad=True)
     with torch.no_grad():

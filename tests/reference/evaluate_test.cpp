@@ -85,7 +85,7 @@ TEST_F(Evaluate, GatherPicksAlongOneAxis) {
   builder.output("y", gather(x, 0, input(tensorOf(DType::I32, {2, 2}, {2, 0, 1, 2}))));
   const ReferenceResult result = run();
   EXPECT_EQ(valuesOf(result.outputs[0]), Reals({6, 1, 3, 7}));
-  EXPECT_FALSE(result.bad_gather);
+  EXPECT_FALSE(result.fault);
 }
 
 TEST_F(Evaluate, GatherOutOfRangeReadsZeroAndIsReported) {
@@ -93,14 +93,14 @@ TEST_F(Evaluate, GatherOutOfRangeReadsZeroAndIsReported) {
   builder.output("y", gather(x, 0, input(tensorOf(DType::I64, {4}, {-1, 1, 2, 0x1p32}))));
   const ReferenceResult result = run();
   EXPECT_EQ(valuesOf(result.outputs[0]), Reals({0, 6, 0, 0}));
-  EXPECT_TRUE(result.bad_gather);
+  EXPECT_TRUE(result.fault);
 }
 
 TEST_F(Evaluate, AGatherThatNoOutputNeedsIsNotReported) {
   const Value x = input(counting(DType::I64, {2}));
   gather(x, 0, x + 5);
   builder.output("y", x);
-  EXPECT_FALSE(run().bad_gather);
+  EXPECT_FALSE(run().fault);
 }
 
 TEST_F(Evaluate, ReducesAnyAxes) {

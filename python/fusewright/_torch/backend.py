@@ -12,7 +12,12 @@ from fusewright._native import UserError
 from fusewright._torch.decompositions import decompositions
 from fusewright._torch.donation import donated_inputs, reuse_donated
 from fusewright._torch.duplicates import merge_duplicates
-from fusewright._torch.in_place import restore_index_puts, return_inputs_themselves
+from fusewright._torch.in_place import (
+    restore_index_puts,
+    return_inputs_themselves,
+    return_views_of_inputs,
+)
+from fusewright._torch.index_rules import check_one_hot_classes
 from fusewright._torch.padding import pad_products
 from fusewright._torch.partition import partition
 from fusewright._torch.peak import lower_peak
@@ -37,6 +42,7 @@ def compile_aten(module: fx.GraphModule, example_inputs: list[Any], options: Opt
 def compile_inference(
     module: fx.GraphModule, example_inputs: list[Any], options: Options
 ) -> Runner:
+    return_views_of_inputs(module.graph)
     # For training, the partitioner does this.
     merge_duplicates(module.graph)
     return compile_aten(module, example_inputs, options)
@@ -79,6 +85,7 @@ def compile_graph(
 def _compile_on_one_stream(
     module: fx.GraphModule, example_inputs: list[Any], chosen: Options
 ) -> Callable[..., Any]:
+    check_one_hot_classes(module)
     is_plain = has_plain_boundary(module, example_inputs)
     direct: list[Callable[..., Any]] = []
 

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from fusewright._torch import offsets
 from fusewright._torch.foreach import foreach_decompositions
+from fusewright._torch.index_rules import index_decompositions
 from fusewright._torch.lowerings import LOWERINGS, is_fusable
 from fusewright._torch.products import convolution
 from fusewright._torch.sizes import is_dense
@@ -98,6 +99,7 @@ def _if_fusable(split: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(_ALSO_SPLIT)}
     table |= foreach_decompositions()
+    table |= index_decompositions()
     table[aten.convolution.default] = convolution
     table[aten.slice_backward.default] = _slice_backward
     table[aten.nll_loss_backward.default] = _nll_loss_backward

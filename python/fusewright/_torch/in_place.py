@@ -1,46 +1,72 @@
-"""Finds the indexed writes into inputs, so that updating a KV cache copies nothing."""
+"""Finds the writes into parts of inputs, so that updating a KV cache copies nothing.
 
-import contextlib
+Functionalization spells such an update as changed copies of the input, and one copy back into it.
+The compiler turns those into writes in place by itself. What is decided here is whether PyTorch's
+own ops may then read the input's memory directly.
+"""
+
 import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import (
+    has_free_unbacked_symbols,
+    statically_known_true,
+    sym_eq,
+)
 from torch.utils import _pytree as pytree
 
 from fusewright._torch.lowerings import VIEWS
-from fusewright._torch.lowerings.scatters import SLICE_WRITES, is_plain_put
-from fusewright._torch.sizes import Unsupported, hint
+from fusewright._torch.lowerings.scatters import is_plain_put
+from fusewright._torch.nodes import example_of
+from fusewright._torch.sizes import hint
 
 aten = torch.ops.aten
-_WRITES = (aten.index_copy.default, aten.index_put.default, aten.scatter.src, aten.scatter.value)
+# These put a changed copy of a view, their second operand, back into the first.
+_VIEW_WRITES = (
+    aten.diagonal_scatter.default,
+    aten.select_scatter.default,
+    aten.slice_scatter.default,
+)
+_WRITES = (
+    *_VIEW_WRITES,
+    aten.index_copy.default,
+    aten.index_fill.int_Scalar,
+    aten.index_fill.int_Tensor,
+    aten.index_put.default,
+    aten.scatter.src,
+    aten.scatter.value,
+)
+_RESHAPES = (
+    aten._unsafe_view.default,
+    aten.alias.default,
+    aten.squeeze.dim,
+    aten.squeeze.dims,
+    aten.unsqueeze.default,
+    aten.view.default,
+)
+# The views that show each element once.
+_REARRANGEMENTS = (*_RESHAPES, aten.permute.default)
+
+
+def _may_keep_operand(reader: fx.Node) -> bool:
+    if reader.target is aten.copy_.default:
+        return False
+    schema = getattr(reader.target, "_schema", None)
+    return schema is None or any(result.alias_info for result in schema.returns)
 
 
 def may_escape(node: fx.Node) -> bool:
     """Whether the caller could come to hold the node's memory."""
-    for user in node.users:
-        schema = getattr(user.target, "_schema", None)
-        if user.target in VIEWS or user.target is operator.getitem:
-            if may_escape(user):
-                return True
-        elif user.target is not aten.copy_.default and (
-            schema is None or any(result.alias_info for result in schema.returns)
-        ):
-            return True
-    return False
+    return any(map(_may_keep_operand, readers_of(node)))
 
 
 def changes_memory_midway(graph: fx.Graph) -> bool:
     """Whether any op writes an operand, other than the copies into inputs at the end."""
     ops = {node.target for node in graph.nodes} - {aten.copy_.default}
     return any(op._schema.is_mutable for op in ops if hasattr(op, "_schema"))
-
-
-def _is_write(node: fx.Node) -> bool:
-    if node.target not in SLICE_WRITES:
-        return node.target in _WRITES
-    # A large slice is as quick to write along with the rest.
-    whole, piece = (hint(x.meta["val"].numel()) for x in node.args[:2])
-    return 4 * piece <= whole
 
 
 def return_inputs_themselves(graph: fx.Graph) -> None:
@@ -50,32 +76,150 @@ def return_inputs_themselves(graph: fx.Graph) -> None:
             graph.output_node().replace_input_with(copy, copy.args[0])
 
 
-def indexed_writes(graph: fx.Graph) -> dict[fx.Node, fx.Node]:
-    """Functionalization spells each as a changed copy of an input, and a copy of that back into it.
+def return_views_of_inputs(graph: fx.Graph) -> None:
+    """A returned view of a changed input appears as a view of its new value, which takes a copy.
 
-    These are the changed copies that may as well be the input itself, each with its copy back.
+    This must come before equal nodes are merged, after which that value may be another tensor's.
     """
-    writes = {}
+    output = graph.output_node()
+    copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    inputs = {copy.args[1]: copy.args[0] for copy in copies if copy.args[0].op == "placeholder"}
+    for result in output.all_input_nodes:
+        views, base = [], result
+        while base not in inputs and base.target in VIEWS - {aten.as_strided.default}:
+            views.append(base)
+            base = base.args[0]
+        if not views or base not in inputs:
+            continue
+        value = inputs[base]
+        with graph.inserting_before(output):
+            for view in reversed(views):
+                again = graph.node_copy(view)
+                again.update_arg(0, value)
+                value = again
+        output.replace_input_with(result, value)
+        for view in views:
+            if not view.users:
+                graph.erase_node(view)
+
+
+def _steps_to(node: fx.Node) -> list[fx.Node]:
+    """The writes and rearrangements that end in the node, in order."""
+    steps = []
+    while node.target in _WRITES or node.target in _REARRANGEMENTS:
+        steps.append(node)
+        node = node.args[0]
+    return steps[::-1]
+
+
+def _nested_writes(write: fx.Node) -> Iterator[fx.Node]:
+    """The write, and those that made the changed view which it puts back."""
+    yield write
+    if write.target in _VIEW_WRITES:
+        for step in _steps_to(write.args[1]):
+            if step.target in _WRITES and step > write.args[0] and write.args[0] in _bases(step):
+                yield from _nested_writes(step)
+
+
+def _bases(node: fx.Node) -> Iterator[fx.Node]:
+    """The values that the node is a view or a changed copy of, the nearest first."""
+    while node.target in _WRITES or node.target in VIEWS:
+        node = node.args[0]
+        yield node
+
+
+def readers_of(node: fx.Node) -> Iterator[fx.Node]:
+    """The ops that use the node's memory, perhaps through views."""
+    for user in node.users:
+        if user.target in VIEWS or user.target is operator.getitem:
+            yield from readers_of(user)
+        else:
+            yield user
+
+
+def _is_whole(node: fx.Node, target: fx.Node) -> bool:
+    """Whether a step shows the input's elements as the input does."""
+    x, y = example_of(node), example_of(target)
+    return x.dim() == y.dim() and statically_known_true(
+        sym_eq((*x.shape, *x.stride()), (*y.shape, *y.stride()))
+    )
+
+
+def _leaves_a_part(write: fx.Node) -> bool:
+    if write.target not in _VIEW_WRITES:
+        return True
+    whole, part = (example_of(x) for x in write.args[:2])
+    return not has_free_unbacked_symbols((whole, part)) and hint(part.numel()) < hint(whole.numel())
+
+
+@dataclass
+class InputUpdates:
+    """What is known of all the inputs that a graph updates in parts."""
+
+    # The steps from such an input to its new value, and the writes that are nested in them.
+    steps: set[fx.Node] = field(default_factory=set)
+    # The steps that PyTorch may be given the input's memory for: it cannot keep that, and is done
+    # with it before the next write.
+    shared: set[fx.Node] = field(default_factory=set)
+    # The inputs of which the same holds before their first write, each with its steps. The compiler
+    # keeps a write into a part of an input behind the opaque calls that come before it.
+    read_first: dict[fx.Node, list[fx.Node]] = field(default_factory=dict)
+
+    def add(self, copy: fx.Node, steps: list[fx.Node]) -> None:
+        target = copy.args[0]
+        # The first op that changes the input's memory, among the steps that are not yet visited.
+        next_write: fx.Node = copy.graph.output_node()
+        for step in reversed(steps):
+            others = [x for x in readers_of(step) if x is not copy]
+            is_in_memory = step.target in _WRITES or _is_whole(step, target)
+            if is_in_memory and not may_escape(step) and self._are_before(others, next_write):
+                self.shared.add(step)
+            nested = list(_nested_writes(step)) if step.target in _WRITES else []
+            self.steps.update([step, *nested])
+            next_write = min([next_write, *nested])
+        is_partial = all(
+            _leaves_a_part(x) if x.target in _WRITES else x.target in _RESHAPES for x in steps
+        )
+        others = [x for x in readers_of(target) if x.op != "output" and x is not copy]
+        is_kept = any(map(_may_keep_operand, others))
+        if is_partial and not is_kept and self._are_before(others, next_write):
+            self.read_first[target] = steps
+
+    def _are_before(self, readers: list[fx.Node], write: fx.Node) -> bool:
+        """The steps that only put back a view which the write has changed read nothing."""
+        return all(x <= write or (x in self.steps and x.target in _VIEW_WRITES) for x in readers)
+
+
+def find_updates(graph: fx.Graph) -> InputUpdates:
+    updates = InputUpdates()
     for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
-        target, node = copy.args[:2]
-        chain = []
-        with contextlib.suppress(Unsupported):
-            while _is_write(node) and not may_escape(node):
-                chain.append(node)
-                node = node.args[0]
-        if node is target and target.op == "placeholder" and not copy.users:
-            writes.update(dict.fromkeys(chain, copy))
-    return writes
+        target, steps = copy.args[0], _steps_to(copy.args[1])
+        has_write = any(step.target in _WRITES for step in steps)
+        if (
+            has_write
+            and steps[0].args[0] is target
+            and target.op == "placeholder"
+            and not copy.users
+        ):
+            updates.add(copy, steps)
+    return updates
 
 
 def restore_index_puts(graph: fx.Graph) -> None:
     """Has PyTorch do in place the ones that are not generated."""
-    for write, copy in indexed_writes(graph).items():
-        if write.target is not aten.index_put.default or copy.args != (write.args[0], write):
+    shared = find_updates(graph).shared
+    for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        target, write = copy.args[:2]
+        if write.target is not aten.index_put.default or write.args[0] is not target:
             continue
         _, indices, _, *accumulate = fx.node.map_arg(write.args, lambda x: x.meta["val"])
+        is_generated = (
+            is_plain_put(indices, any(accumulate))
+            and not torch.are_deterministic_algorithms_enabled()
+        )
         if (
-            not is_plain_put(indices, any(accumulate))
+            write in shared
+            and not is_generated
             and set(write.args[0].users) == {write, copy}
             and write.args[0] not in pytree.tree_leaves(write.args[1:])
         ):

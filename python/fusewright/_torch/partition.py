@@ -7,7 +7,7 @@ from torch import fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fusewright._torch.in_place import indexed_writes, may_escape
+from fusewright._torch.in_place import find_updates, may_escape
 from fusewright._torch.padding import pad_products
 
 aten = torch.ops.aten
@@ -23,7 +23,7 @@ def _remove_detaches(graph: fx.Graph) -> None:
 
 def _protect_old_values(graph: fx.Graph) -> None:
     """The partitioner would save an input that the forward pass changes, and compute from that."""
-    writes = indexed_writes(graph)
+    writes = find_updates(graph).steps
     for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
         target = copy.args[0]
         readers = [

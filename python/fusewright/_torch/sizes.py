@@ -9,6 +9,7 @@ import sympy
 import torch
 from torch import fx
 from torch._prims_common import _is_non_overlapping_and_dense_or_false
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._sympy import functions
 
 from fusewright import ops
@@ -56,7 +57,7 @@ def _is_size(n: Any, is_extent: bool) -> bool:
     """Whether it is a plain symbol that is never negative. A jagged length is no number."""
     if not isinstance(n, torch.SymInt) or n.node.is_nested_int():
         return False
-    return isinstance(n.node.expr, sympy.Symbol) and (is_extent or bool(n.node.expr.is_nonnegative))
+    return isinstance(n.node.expr, sympy.Symbol) and (is_extent or statically_known_true(n >= 0))
 
 
 class Sizes:

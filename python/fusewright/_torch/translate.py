@@ -15,9 +15,9 @@ from torch.utils import _pytree as pytree
 from fusewright import _native, _trace, ops
 from fusewright._torch.attention import attention_products
 from fusewright._torch.donation import reusing_nodes
-from fusewright._torch.in_place import indexed_writes
+from fusewright._torch.in_place import find_updates, readers_of
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Tensor
-from fusewright._torch.lowerings.scatters import SLICE_WRITES
+from fusewright._torch.lowerings.scatters import IN_PLACE_LOWERINGS
 from fusewright._torch.nodes import location_of
 from fusewright._torch.products import is_vector_product, summed_products
 from fusewright._torch.sizes import MAX_RANK, Size, Sizes, Unsupported, hint, is_dense
@@ -123,7 +123,8 @@ class _Translator:
         self.result = Translation(_main_device(graph), Sizes(trace, filter(_is_input, graph.nodes)))
         self.changed = _changed_midway(graph)
         self.reusing = reusing_nodes(graph.nodes)
-        self.written = {*self.reusing, *indexed_writes(graph)}
+        self.updates = find_updates(graph)
+        self.written = {*self.reusing, *self.updates.shared}
         self.attention = attention_products(graph)
         # The fused values that PyTorch will need, as an earlier pass found.
         self.handed_over = handed_over
@@ -173,6 +174,8 @@ class _Translator:
         """Whether PyTorch makes this value for itself, even if the fusion has it too."""
         if node.target is operator.getitem:
             return node.args[0] in self.makers or self._is_repeatable(node.args[0])
+        if node in self.written and node in self.values:
+            return False
         example = node.meta.get("val")
         elsewhere = isinstance(example, torch.Tensor) and example.device != self.result.device
         return node.target in VIEWS or (
@@ -237,8 +240,8 @@ class _Translator:
         if is_product:
             self._define(node, (ops.matmul if node in self.attention else summed_products)(*args))
             return
-        in_place = node in self.written and node.target in SLICE_WRITES
-        lowering = (SLICE_WRITES if in_place else LOWERINGS)[node.target]
+        in_place = node in self.updates.steps and node.target in IN_PLACE_LOWERINGS
+        lowering = (IN_PLACE_LOWERINGS if in_place else LOWERINGS)[node.target]
         value = lowering(results[0] if results else None, *args, **keywords)
         if several:
             self.values[node] = value
@@ -263,8 +266,8 @@ class _Translator:
             order = self.result.orders[node] = memory_order(tensor.example)
         if node in self.handed_over and node in self.written:
             self.result.written.add(node)
-            if node in self.reusing:
-                value = ops.clone(value)
+            # An opaque call takes a clone or a write as it is, and this write changes nothing.
+            value = ops.clone(value) if node in self.reusing else ops.overwrite(value, value, value)
             self.in_memory_order[node] = value
         elif node in self.handed_over:
             # Later ops read the copy that is in memory anyway.
@@ -318,8 +321,7 @@ class _Translator:
                 writes[copy] = self._write(copy)
             except (Unsupported, _native.UserError) as reason:
                 leave(copy, str(reason))
-        # The fusion may change only an input that PyTorch never reads, since either may go first.
-        while late := [copy for copy in writes if copy.args[0] in self.in_python]:
+        while late := [copy for copy in writes if self._may_race(copy.args[0])]:
             for copy in late:
                 del writes[copy]
                 leave(copy, "PyTorch also reads the input that it changes")
@@ -327,6 +329,17 @@ class _Translator:
         # A fusion needs an output, even if it only orders opaque calls.
         for value, target in outputs or [(ops.iota(0), None)]:
             self.trace.output(value, into=target)
+
+    def _may_race(self, target: fx.Node) -> bool:
+        """Whether PyTorch could read an input after the fusion has changed it."""
+        if self.in_python.isdisjoint(readers_of(target)):
+            return False
+        steps = self.updates.read_first.get(target)
+        if steps is None or steps[-1] not in self.written:
+            return True
+        # A step that PyTorch runs or gets a copy of makes the update one of the whole input.
+        copied = self.handed_over - self.written
+        return any(x not in self.values or x in self.makers or x in copied for x in steps)
 
     def _write(self, copy: fx.Node) -> tuple[_trace.Value, Tensor]:
         """The new value of an input, and that input."""

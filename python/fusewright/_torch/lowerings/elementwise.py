@@ -100,7 +100,7 @@ def _in_own_dtype(op: Any) -> Lowering:
 
 
 for _name in """
-    neg maximum minimum fmax fmin fmod remainder floor ceil round trunc sign bitwise_not bitwise_and
+    neg maximum minimum fmax fmin floor ceil round trunc sign bitwise_not bitwise_and
     bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift sqrt rsqrt reciprocal exp exp2
     expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
     hypot erf erfc lgamma relu sigmoid silu
@@ -111,6 +111,27 @@ for _name in "eq ne lt le gt ge logical_and logical_or logical_xor".split():
 for _name in "isnan isinf logical_not".split():
     lowers(*_overloads(_name))(_in_own_dtype(getattr(ops, _name)))
 
+
+def _checked_divisor(out: Tensor, b: Any) -> Any:
+    """Eager refuses to divide integers by 0 on the CPU, but not on a GPU."""
+    dtype = out.example.dtype
+    if dtype.is_floating_point or not out.example.is_cpu:
+        return b
+    # A number wraps to the dtype first.
+    if isinstance(b, int) and b % (1 << 8 * dtype.itemsize) != 0:
+        return b
+    divisor = ops.cast(b, out.type)
+    is_nonzero = ops.broadcast(divisor != 0, out.extents)
+    message = "ZeroDivisionError: integer division or remainder by zero"
+    return ops.with_check(divisor, is_nonzero, message, error="zero_division")
+
+
+def _remainder(op: Any, out: Tensor, a: Any, b: Any) -> Any:
+    return _in_result_dtype(op)(out, a, _checked_divisor(out, b))
+
+
+for _name in ("fmod", "remainder"):
+    lowers(*_overloads(_name))(functools.partial(_remainder, getattr(ops, _name)))
 lowers(*_overloads("mul"))(functools.partial(_scaling, ops.mul))
 
 
@@ -132,6 +153,7 @@ lowers(aten.sub.Tensor, aten.sub.Scalar)(functools.partial(_sum_or_difference, o
     aten.div.Scalar_mode,
 )
 def _div(out: Tensor, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
+    b = _checked_divisor(out, b)
     if rounding_mode == "floor":
         return _scaling(ops.floor_divide, out, a, b)
     if rounding_mode == "trunc":

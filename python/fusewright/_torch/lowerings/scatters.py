@@ -1,4 +1,4 @@
-"""Writes at loaded indices."""
+"""Writes into views, and at loaded indices."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,9 +6,36 @@ from typing import Any
 import torch
 
 from fusewright import ops
+from fusewright._torch.lowerings.indexing import counted_from_start, joined_axes
 from fusewright._torch.lowerings.registry import Lowering, Tensor, aten, lowers
-from fusewright._torch.lowerings.views import clamped_position
+from fusewright._torch.lowerings.views import diagonal_of, selected, sliced
 from fusewright._torch.sizes import Unsupported
+
+
+@lowers(aten.slice_scatter.default)
+def _slice_scatter(
+    out: Tensor,
+    base: Tensor,
+    x: Tensor,
+    dim: int = 0,
+    start: Any = None,
+    end: Any = None,
+    step: Any = 1,
+) -> Any:
+    return ops.overwrite(base, sliced(base, dim, start, x.extents[dim], step), x)
+
+
+@lowers(aten.select_scatter.default)
+def _select_scatter(out: Tensor, base: Tensor, x: Tensor, dim: int, index: Any) -> Any:
+    return ops.overwrite(base, selected(base, dim, index), x)
+
+
+@lowers(aten.diagonal_scatter.default)
+def _diagonal_scatter(
+    out: Tensor, base: Tensor, x: Tensor, offset: Any = 0, dim1: int = 0, dim2: int = 1
+) -> Any:
+    flat, positions = diagonal_of(base, x.extents[-1], offset, dim1, dim2)
+    return ops.overwrite(base, flat, ops.index_copy(flat, -1, positions, x))
 
 
 def _check(x: Tensor) -> None:
@@ -35,49 +62,42 @@ def _index_copy(out: Tensor, x: Tensor, dim: int, index: Tensor, source: Tensor)
     return ops.index_copy(x, dim, index, source)
 
 
+@lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def _index_fill(out: Tensor, x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
+    """Unlike index_copy, it takes negative indices. If one repeats, each writes the same value."""
+    if x.rank == 0:
+        raise Unsupported("it writes into a tensor of rank 0")
+    return ops.index_copy(x, dim, counted_from_start(index, x.extents[dim]), value)
+
+
 def is_plain_put(indices: Sequence[torch.Tensor | None], accumulate: bool) -> bool:
-    """Whether an index_put overwrites positions along one axis, which is what can be generated."""
+    """Whether an index_put overwrites the positions that integers name, which can be generated."""
     given = [index for index in indices if index is not None]
-    return not accumulate and len(given) == 1 and given[0].dtype in (torch.int32, torch.int64)
+    return not accumulate and all(index.dtype in (torch.int32, torch.int64) for index in given)
 
 
-@lowers(aten.index_put.default)
-def _index_put(
+def _index_put_in_place(
     out: Tensor, x: Tensor, indices: Sequence[Tensor | None], values: Any, accumulate: bool = False
 ) -> Any:
     _check(x)
     if not is_plain_put([None if i is None else i.example for i in indices], accumulate):
-        raise Unsupported("it accumulates, or indexes with a mask or along several axes")
-    axis, index = next((axis, i) for axis, i in enumerate(indices) if i is not None)
-    before, after = x.extents[:axis], x.extents[axis + 1 :]
-    positions = ops.flatten(ops.where(index < 0, ops.i64(index) + x.extents[axis], ops.i64(index)))
-    shape = [*before, *index.extents, *after]
+        raise Unsupported("it accumulates, or indexes with a mask")
+    table, axis, positions = joined_axes(x, indices)
+    before, after = table.shape[:axis], table.shape[axis + 1 :]
+    shape = [*before, *positions.shape, *after]
     if values.rank > len(shape):
         values = ops.reshape(values, values.extents[values.rank - len(shape) :])
-    source = ops.reshape(ops.broadcast(values, shape), [*before, positions.shape[0], *after])
-    return ops.index_copy(x, axis, positions, source)
+    flat = ops.flatten(positions)
+    source = ops.reshape(ops.broadcast(values, shape), [*before, flat.shape[0], *after])
+    return ops.overwrite(x, table, ops.index_copy(table, axis, flat, source))
 
 
-def _write_slice(
-    out: Tensor,
-    x: Tensor,
-    piece: Tensor,
-    dim: int = 0,
-    start: Any = None,
-    _: Any = None,
-    step: Any = 1,
-) -> Any:
-    positions = ops.iota(piece.extents[dim]) * step + clamped_position(x, dim, start)
-    return ops.index_copy(x, dim, positions, piece)
+@lowers(aten.index_put.default)
+def _index_put(out: Tensor, x: Tensor, indices: Sequence[Tensor | None], *args: Any) -> Any:
+    if sum(index is not None for index in indices) > 1:
+        raise Unsupported("it indexes along several axes, and would copy its operand twice")
+    return _index_put_in_place(out, x, indices, *args)
 
 
-def _write_selection(out: Tensor, x: Tensor, piece: Tensor, dim: int, index: Any) -> Any:
-    position = ops.iota(1) + clamped_position(x, dim, index)
-    return ops.index_copy(x, dim, position, ops.unsqueeze(piece, dim % x.rank))
-
-
-# These replace the usual lowerings where an input changes, and leave the rest of it alone.
-SLICE_WRITES: dict[Any, Lowering] = {
-    aten.slice_scatter.default: _write_slice,
-    aten.select_scatter.default: _write_selection,
-}
+# These replace the usual lowerings where an input changes, and nothing is copied.
+IN_PLACE_LOWERINGS: dict[Any, Lowering] = {aten.index_put.default: _index_put_in_place}
