@@ -242,6 +242,26 @@ def test_a_triton_kernel_runs_between_fused_ops(compiled):
         assert_close(fast(x), x.exp() * -2)
 
 
+def test_a_graph_is_cut_at_a_stream_context_and_keeps_its_modes(compiled, device, caplog):
+    side = torch.Stream(device=device)
+
+    def f(x):
+        y = x * 2
+        with torch.no_grad(), side:
+            z = y.sin()
+        return z + y, z
+
+    fast = compiled(f)
+    for n in (3, 5):
+        x = torch.randn(n, device=device, requires_grad=True)
+        with caplog.at_level(logging.INFO, "fusewright"):
+            total, z = fast(x)
+        if device == "cpu":
+            assert_close(total, f(x)[0])
+        assert not z.requires_grad and torch.autograd.grad(total.sum(), x)[0].tolist() == [2] * n
+    assert caplog.text.count("a graph leaves 0 ops") >= 3
+
+
 def hold_up():
     """Keeps the current stream busy for about a tenth of a second."""
     torch.cuda._sleep(200_000_000)

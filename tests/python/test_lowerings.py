@@ -222,3 +222,15 @@ def test_batch_norm_uses_its_running_statistics(compiled, device, left):
     norm.eval()
     assert_close(with_gradient(compiled(norm), x), with_gradient(norm, x))
     assert not left()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_classes_of_a_multi_label_target_end_at_minus_one(compiled, device, dynamic):
+    x = torch.randn(2, 5, device=device, requires_grad=True)
+    target = torch.tensor([[4, -1, 2, 1, 0], [2, 3, -1, -1, -1]], device=device)
+    loss = compiled(F.multilabel_margin_loss, dynamic=dynamic)
+    got, want = (
+        (y, torch.autograd.grad(y, x))
+        for y in (loss(x, target), F.multilabel_margin_loss(x, target))
+    )
+    assert_close(got, want)

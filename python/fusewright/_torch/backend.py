@@ -9,6 +9,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
 from fusewright._native import UserError
+from fusewright._torch import margin_loss
 from fusewright._torch.decompositions import decompositions
 from fusewright._torch.donation import donated_inputs, reuse_donated
 from fusewright._torch.duplicates import merge_duplicates
@@ -76,10 +77,10 @@ def compile_graph(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     chosen = _checked_options(options or {}, mode)
+    compile = functools.partial(_compile_on_one_stream, chosen=chosen)
     if uses_streams(module.graph):
-        backend = functools.partial(compile_graph, options=options)
-        return CutAtStreams(module, functools.partial(torch.compile, backend=backend))
-    return with_forward_mode(_compile_on_one_stream(module, example_inputs, chosen), module)
+        return CutAtStreams(module, example_inputs, compile)
+    return compile(module, example_inputs)
 
 
 def _compile_on_one_stream(
@@ -104,5 +105,6 @@ def _compile_on_one_stream(
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
-    compiled: Callable[..., Any] = backend(module, example_inputs)
-    return direct[0] if direct else compiled
+    with margin_loss.left_whole():
+        compiled: Callable[..., Any] = backend(module, example_inputs)
+    return with_forward_mode(direct[0] if direct else compiled, module)

@@ -10,7 +10,7 @@ from torch._prims_common import is_integer_dtype
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
-from fusewright._torch import offsets
+from fusewright._torch import margin_loss, offsets
 from fusewright._torch.foreach import foreach_decompositions
 from fusewright._torch.index_rules import index_decompositions
 from fusewright._torch.lowerings import LOWERINGS, is_fusable
@@ -38,8 +38,7 @@ _LEFT_WHOLE = [
     aten._scaled_dot_product_flash_attention_for_cpu.default,
     # PyTorch's own kernel beats the scatter that it becomes.
     aten.embedding_dense_backward.default,
-    # Its decomposition counts the classes that follow a target's first -1.
-    aten.multilabel_margin_loss_forward.default,
+    margin_loss.FORWARD,
 ]
 _MEAN = 1
 
@@ -101,6 +100,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table |= foreach_decompositions()
     table |= index_decompositions()
     table[aten.convolution.default] = convolution
+    table[margin_loss.BACKWARD] = margin_loss.backward
     table[aten.slice_backward.default] = _slice_backward
     table[aten.nll_loss_backward.default] = _nll_loss_backward
     for op in table.keys() & get_decompositions([aten.linspace, aten.logspace]):

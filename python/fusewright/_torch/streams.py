@@ -2,22 +2,25 @@
 
 Such an effect orders the work around it, though no data flows through it. A fusion would move work
 across it, and has only one stream. So Dynamo's graph is cut at each effect and at each change of
-stream, and every stretch between two cuts is compiled as a program of its own. Autograd then runs a
+stream, and every stretch between two cuts is compiled as a graph of its own. Autograd then runs a
 stretch's backward pass on its stream, as it does an eager op's.
 """
 
 import contextlib
+import copy
 import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo import graph_bytecode_inputs as user_objects
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
+from torch._dynamo.utils import to_fake_tensor
+from torch._guards import TracingContext, tracing
 from torch.utils import _pytree as pytree
 
-Compile = Callable[[fx.GraphModule], Callable[..., Any]]
+Compile = Callable[[fx.GraphModule, list[Any]], Callable[..., Any]]
 _DATA = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -50,68 +53,86 @@ def _is_computation(node: fx.Node) -> bool:
     return node.op == "get_attr" or _involves(node, _DATA)
 
 
-@dataclass
 class _Stretch:
-    run: Callable[..., Any]
-    inputs: list[fx.Node]
-    outputs: list[fx.Node]
+    """Neighbouring computations on one stream. They run in PyTorch until they are compiled."""
 
+    def __init__(self, module: fx.GraphModule, nodes: list[fx.Node]) -> None:
+        members = set(nodes)
+        operands = dict.fromkeys(x for node in nodes for x in node.all_input_nodes)
+        self.inputs = [x for x in operands if x not in members]
+        self.outputs = [node for node in nodes if not members.issuperset(node.users)]
+        graph, copies = fx.Graph(), {}
+        for node in self.inputs:
+            copies[node] = graph.placeholder(node.name)
+            copies[node].meta["example_value"] = node.meta.get("example_value")
+        for node in nodes:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+        graph.output(tuple(copies[node] for node in self.outputs))
+        self.function: Callable[..., Any] = fx.GraphModule(module, graph)
 
-def _stretch_of(module: fx.GraphModule, nodes: list[fx.Node], compile: Compile) -> _Stretch:
-    members = set(nodes)
-    operands = dict.fromkeys(x for node in nodes for x in node.all_input_nodes)
-    inputs = [x for x in operands if x not in members]
-    outputs = [node for node in nodes if not members.issuperset(node.users)]
-    graph = fx.Graph()
-    copies = {node: graph.placeholder(node.name) for node in inputs}
-    for node in nodes:
-        copies[node] = graph.node_copy(node, copies.__getitem__)
-    graph.output(tuple(copies[node] for node in outputs))
-    return _Stretch(compile(fx.GraphModule(module, graph)), inputs, outputs)
-
-
-@contextlib.contextmanager
-def _keeping_user_objects() -> Iterator[None]:
-    """Dynamo has one registry of a call's streams and events, which each compiled call resets."""
-    registry, alive = user_objects.index_to_external_object_weakref, user_objects.keep_alive
-    entries, objects = dict(registry), list(alive)
-    try:
-        yield
-    finally:
-        registry.clear()
-        registry.update(entries)
-        alive[:] = objects
+    def run(self, values: dict[fx.Node, Any]) -> None:
+        results = self.function(*(values[node] for node in self.inputs))
+        values.update(zip(self.outputs, results, strict=True))
 
 
 def _on_stream(index: int | None) -> contextlib.AbstractContextManager[Any]:
     if index is None:
         return contextlib.nullcontext()
-    stream = user_objects.get_external_object_by_index(index)
+    stream = get_external_object_by_index(index)
     # A stream remembers only one earlier stream, so the user's own object must not be entered.
     return torch.Stream(stream.stream_id, stream.device_index, stream.device_type)
 
 
 class CutAtStreams:
-    def __init__(self, module: fx.GraphModule, compile: Compile) -> None:
+    def __init__(self, module: fx.GraphModule, inputs: list[Any], compile: Compile) -> None:
         self._module = module
         # Each step has the number of its stream.
         self._steps: list[tuple[_Stretch | fx.Node, int | None]] = []
-        runs = itertools.groupby(module.graph.nodes, lambda x: (_is_computation(x), _stream_of(x)))
+        # A graph's own iterator would start again when groupby reads past its end.
+        all_nodes = list(module.graph.nodes)
+        runs = itertools.groupby(all_nodes, lambda x: (_is_computation(x), _stream_of(x)))
         for (computes, stream), nodes in runs:
-            steps = [_stretch_of(module, list(nodes), compile)] if computes else nodes
+            steps = [_Stretch(module, list(nodes))] if computes else nodes
             self._steps += [(step, stream) for step in steps]
+        # AOTAutograd cannot take a size that depends on data from one graph into the next.
+        if not any(node.meta.get("unbacked_bindings") for node in all_nodes):
+            with torch.set_grad_enabled(torch.is_grad_enabled()):
+                self._compile_stretches(inputs, compile)
 
-    def __call__(self, *args: Any) -> Any:
+    def _interpreter(self, args: Any) -> fx.Interpreter:
         # Every value lives until the end. Its memory could otherwise be reused on the stream that
         # made it while another stream still reads it.
         interpreter = fx.Interpreter(self._module, garbage_collect_values=False)
-        interpreter.args_iter, values = iter(args), interpreter.env
+        interpreter.args_iter = iter(args)
+        return interpreter
+
+    def _compile_stretches(self, inputs: list[Any], compile: Compile) -> None:
+        """Runs the steps on fake tensors, which gives each stretch its inputs and its modes."""
+        context = TracingContext.get()
+        interpreter = self._interpreter(
+            to_fake_tensor(x, context.fake_mode) if isinstance(x, torch.Tensor) else x
+            for x in inputs
+        )
+        values = interpreter.env
+        for step, _ in self._steps:
+            if isinstance(step, _Stretch):
+                # AOTAutograd keeps a graph's facts in the context, for its backward pass.
+                with tracing(copy.copy(context)):
+                    compiled = compile(step.function, [values[node] for node in step.inputs])
+                with context.fake_mode, enable_python_dispatcher():
+                    step.run(values)
+                step.function = compiled
+            elif _is_stream_effect(step):
+                values[step] = step.meta.get("example_value")
+            else:
+                values[step] = interpreter.run_node(step)
+
+    def __call__(self, *args: Any) -> Any:
+        interpreter = self._interpreter(args)
         for step, stream in self._steps:
             with _on_stream(stream):
-                if isinstance(step, fx.Node):
-                    values[step] = interpreter.run_node(step)
-                    continue
-                with _keeping_user_objects():
-                    results = step.run(*(values[node] for node in step.inputs))
-                values.update(zip(step.outputs, results, strict=True))
-        return values[self._module.graph.output_node()]
+                if isinstance(step, _Stretch):
+                    step.run(interpreter.env)
+                else:
+                    interpreter.env[step] = interpreter.run_node(step)
+        return interpreter.env[self._module.graph.output_node()]
