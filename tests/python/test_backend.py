@@ -168,7 +168,12 @@ def test_inputs_change_whether_or_not_pytorch_reads_them(compiled, device):
             ),
             [],
         ),
-        (lambda cache, at, new: cache.index_add_(1, at, new), ["index_put_"]),
+        (
+            lambda cache, at, new: cache.index_put_(
+                (at - at.new_tensor([2, 3]), at), new[:, 0], True
+            ),
+            ["index_put_"],
+        ),
     ],
 )
 def test_updating_a_cache_does_not_copy_it(compiled, device, caplog, write, left):
