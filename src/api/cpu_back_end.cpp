@@ -10,6 +10,7 @@
 #include "cuda/spelling.h"
 #include "support/counted.h"
 #include "support/fork_guard.h"
+#include "support/library_thread.h"
 
 namespace fusewright {
 
@@ -28,6 +29,9 @@ Device& cpuDevice() {
   static constinit std::atomic<CpuDevice*> device = nullptr;
   // Every call comes through here, so only the first takes the lock.
   if (device == nullptr) {
+    // LLVM's and Intel's OpenMP runtimes register their fork handlers at their first use.
+    cpu::threadCount();
+    putForkHandlersFirst();
     static constinit ForkSafeMutex mutex;
     const std::scoped_lock lock(mutex);
     if (device == nullptr) device = new CpuDevice(cpu::hostTarget());

@@ -106,12 +106,15 @@ std::shared_future<void> start(std::function<void()> work, const CancelFlag& fla
   return done;
 }
 
+/// How many of the fork handlers have run on this thread. They may be registered several times.
+constinit thread_local int pause_depth = 0;
 /// Whether this thread has brought the others to rest, and must resume them.
 constinit thread_local bool has_paused_others = false;
 
 /// Tasks go first, since they take ForkGuards. Cached calls go on while they finish.
 void pauseOtherThreads() {
-  // The CUDA driver forks a helper program from inside our calls. It must not wait for itself.
+  if (pause_depth++ > 0) return;
+  // A driver may fork a helper program from inside our calls. It must not wait for itself.
   has_paused_others = !is_library_thread && !ForkGuard::isHeld();
   if (!has_paused_others) return;
   starting.lock();
@@ -121,7 +124,7 @@ void pauseOtherThreads() {
 
 template <bool IsForkedChild>
 void resumeOtherThreads() {
-  if (!has_paused_others) return;
+  if (--pause_depth > 0 || !has_paused_others) return;
   ForkGuard::admitAll(IsForkedChild);
   starting.unlock();
 }
@@ -138,12 +141,18 @@ void waitWhenThisThreadExits() {
   thread_local const ExitWaiter waiter;
 }
 
-[[maybe_unused]] const int handlers = [] {
+[[maybe_unused]] const bool has_handlers = [] {
   waitWhenThisThreadExits();
-  return pthread_atfork(pauseOtherThreads, resumeOtherThreads<false>, resumeOtherThreads<true>);
+  putForkHandlersFirst();
+  return true;
 }();
 
 }  // namespace
+
+void putForkHandlersFirst() {
+  // Before a fork, the handlers that were registered last run first.
+  pthread_atfork(pauseOtherThreads, resumeOtherThreads<false>, resumeOtherThreads<true>);
+}
 
 void throwIfCancelled() {
   if (is_cancelled != nullptr && (*is_cancelled || is_exiting)) throw Cancelled();

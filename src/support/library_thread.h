@@ -50,6 +50,10 @@ void runOnThreads(size_t threads, const std::function<void()>& work);
 FUSEWRIGHT_API void setInterruptCheck(void (*check)());
 FUSEWRIGHT_API void waitInterruptibly(const std::shared_future<void>& done);
 
+/// Call it after starting a library that guarded code uses, and that locks itself before a fork. If
+/// that library's handler ran first, the fork would wait for threads that wait for that lock.
+void putForkHandlersFirst();
+
 /// For a host that exits while other threads may be in calls. From now on, a call that has to
 /// compile throws Cancelled. The exit of the calling thread waits for the tasks that still run.
 FUSEWRIGHT_API void prepareForExit();

@@ -56,8 +56,14 @@ needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
 
 def run(*parts):
     source = PRELUDE + "\n".join(textwrap.dedent(part) for part in parts)
+    # OpenMP's own threads and locks take part, whatever the machine.
+    environment = {**os.environ, "OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}
     done = subprocess.run(
-        [sys.executable, "-W", "ignore", "-c", source], capture_output=True, text=True, timeout=200
+        [sys.executable, "-W", "ignore", "-c", source],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=200,
     )
     assert done.returncode == 0, done.stderr
 
