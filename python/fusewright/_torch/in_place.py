@@ -140,9 +140,9 @@ def readers_of(node: fx.Node) -> Iterator[fx.Node]:
 def _is_whole(node: fx.Node, target: fx.Node) -> bool:
     """Whether a step shows the input's elements as the input does."""
     x, y = example_of(node), example_of(target)
-    return x.dim() == y.dim() and statically_known_true(
-        sym_eq((*x.shape, *x.stride()), (*y.shape, *y.stride()))
-    )
+    if x.dim() != y.dim():
+        return False
+    return bool(statically_known_true(sym_eq((*x.shape, *x.stride()), (*y.shape, *y.stride()))))
 
 
 def _leaves_a_part(write: fx.Node) -> bool:
