@@ -158,9 +158,14 @@ nb::list Program::runGraph(nb::list& objects, std::optional<int> gpu, Sizes size
   std::vector<Argument> arguments;
   arguments.reserve(objects.size());
   try {
-    for (const nb::handle object : objects)
-      arguments.emplace_back(
-          importTorchTensor(object, accessTo(arguments.size()) == Access::Write));
+    for (const nb::handle object : objects) {
+      const size_t input = arguments.size();
+      Tensor tensor = importTorchTensor(object, accessTo(input) == Access::Write);
+      // The call would find this too, but only once `objects` is empty.
+      if (tensor.dtype() != facts.input_dtypes.at(input))
+        throw UserError("it has another dtype than the graph was traced with");
+      arguments.emplace_back(std::move(tensor));
+    }
   } catch (const UserError& error) {
     blame(arguments.size(), error);
   }

@@ -11,6 +11,15 @@ os.environ["FUSEWRIGHT_CACHE_DIR"] = "off"
 
 DEVICE = "cuda" if os.environ.get("FUSEWRIGHT_TEST_DEVICE") == "cuda" else "cpu"
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+# The entries of op_db that eager rounds too early in these dtypes.
+INEXACT_IN_EAGER = {
+    "_native_batch_norm_legit": [torch.float16],
+    "cross": [torch.bfloat16, torch.float16],
+    "linalg.cross": [torch.bfloat16, torch.float16],
+    "logspace": [torch.bfloat16, torch.float16],
+    "native_batch_norm": [torch.float16],
+    "nn.functional.soft_margin_loss": [torch.float16],
+}
 ROOT = Path(__file__).parents[2]
 
 

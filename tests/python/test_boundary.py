@@ -311,3 +311,18 @@ def test_a_stream_context_and_its_waits_keep_their_order(compiled):
         y = fast(x, late)
         assert_close(y, x.exp() + value)
         assert_close(torch.autograd.grad(y.sum(), w)[0], x.exp() * value)
+
+
+@torch.library.custom_op("fusewright_tests::halved", mutates_args=())
+def halved(x: torch.Tensor) -> torch.Tensor:
+    return x.half()
+
+
+halved.register_fake(torch.empty_like)
+
+
+def test_a_kernel_may_give_another_dtype_than_was_traced(compiled, device):
+    """So does batch normalization on the CPU, for the statistics that it saves."""
+    x, w = torch.full((4,), 3.0, device=device), torch.ones(4, device=device, requires_grad=True)
+    y = compiled(lambda x, w: halved(x) * w)(x, w)
+    assert y.tolist() == torch.autograd.grad(y.sum(), w)[0].tolist() == [3] * 4

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import DEVICE
+from conftest import DEVICE, INEXACT_IN_EAGER
 from fusewright._torch.backend import compile_aten
 from fusewright._torch.decompositions import decompositions
 from fusewright._torch.runner import Options
@@ -91,15 +91,6 @@ NAMES = """
 """.split()
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.bool]
 LEFT_TO_PYTORCH = {"linspace": torch.int64, "logspace": torch.int64}
-# These are held to eager's results in float32, since it rounds too early in their own dtypes.
-INEXACT_IN_EAGER = {
-    "_native_batch_norm_legit": [torch.float16],
-    "cross": [torch.bfloat16, torch.float16],
-    "linalg.cross": [torch.bfloat16, torch.float16],
-    "logspace": [torch.bfloat16, torch.float16],
-    "native_batch_norm": [torch.float16],
-    "nn.functional.soft_margin_loss": [torch.float16],
-}
 THOROUGH = "FUSEWRIGHT_OP_SAMPLES" in os.environ
 SAMPLES = int(os.environ.get("FUSEWRIGHT_OP_SAMPLES", "1"))
 SHARD, SHARDS = map(int, os.environ.get("FUSEWRIGHT_OP_SHARD", "0/1").split("/"))

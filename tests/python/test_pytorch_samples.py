@@ -6,12 +6,13 @@ FUSEWRIGHT_OP_SAMPLES set, it takes that many samples of every op and module.
 """
 
 import copy
+import functools
 import os
 import random
 
 import pytest
 import torch
-from conftest import DEVICE
+from conftest import DEVICE, INEXACT_IN_EAGER
 from fusewright._torch.backend import compile_graph
 from torch.testing import assert_close
 from torch.testing._internal.common_methods_invocations import op_db
@@ -25,7 +26,13 @@ SAMPLES = int(os.environ.get("FUSEWRIGHT_OP_SAMPLES", "0"))
 ALWAYS = ["index_fill", "nn.functional.multilabel_margin_loss"]
 # The values of their results are arbitrary.
 UNINITIALIZED = ("empty", "new_empty", "resize_", "resize_as_")
-TOLERANCES = {torch.float32: 2e-4, torch.complex64: 2e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+TOLERANCES = {
+    torch.float32: 2e-4,
+    torch.complex64: 2e-4,
+    torch.complex32: 1e-2,
+    torch.float16: 1e-2,
+    torch.bfloat16: 5e-2,
+}
 
 
 class RandomnessWatcher(TorchDispatchMode):
@@ -67,36 +74,45 @@ def outcome(function, args, keywords, wrap):
     return [x.detach() for x in (*results, *given, *gradients)]
 
 
-def compare(function, args, keywords, backend, dynamic, want, compares_values):
-    torch._dynamo.reset()
-    got = outcome(
-        function, args, keywords, lambda f: torch.compile(f, backend=backend, dynamic=dynamic)
-    )
+def compare(got, want, compares_values):
     assert [(x.dtype, x.shape) for x in got] == [(x.dtype, x.shape) for x in want]
-    tolerance = max(TOLERANCES.get(x.dtype, 1e-7) for x in want) if want else 0
-    for a, b in zip(got, want, strict=True) if compares_values else []:
-        is_exact = not (b.is_floating_point() or b.is_complex())
+    if not compares_values:
+        return
+    tolerance = max((TOLERANCES.get(x.dtype, 1e-7) for x in want), default=0)
+    for a, b in zip(got, want, strict=True):
+        if not (b.is_floating_point() or b.is_complex()):
+            assert_close(a, b)
+            continue
+        a, b = (
+            x.to_dense().to(torch.complex128 if x.is_complex() else torch.double) for x in (a, b)
+        )
         # A gradient is a sum, whose small elements have the error of its large terms.
-        finite = b.to_dense().nan_to_num(0, 0, 0).abs() if not is_exact and b.numel() else None
-        scale = 1 if finite is None else max(1, min(float(finite.max()), 1e3))
-        error = 0 if is_exact else tolerance
-        assert_close(a, b, rtol=error, atol=error * scale, equal_nan=True)
+        largest = float(b.abs().nan_to_num(0, 0, 0).max()) if b.numel() else 0
+        scale = max(1, min(largest, 1e3))
+        assert_close(a, b, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
 
 
 def check(function, args, keywords, dynamic, compares_values=True):
+    def outcome_with(backend):
+        torch._dynamo.reset()
+        wrap = functools.partial(torch.compile, backend=backend, dynamic=dynamic)
+        return outcome(function, args, keywords, wrap)
+
     try:
         with RandomnessWatcher() as watcher:
             outcome(function, args, keywords, lambda f: f)
         want = outcome(function, args, keywords, lambda f: f)
-    except RuntimeError as error:
+    except (RuntimeError, AssertionError) as error:
         pytest.skip(f"eager refuses it: {str(error)[:100]}")
-    facts = dynamic, want, compares_values and not watcher.has_drawn
+    compares_values &= not watcher.has_drawn
+    # A fault of the comparison itself must not pass for one of PyTorch's below.
+    compare(want, want, compares_values)
     try:
-        compare(function, args, keywords, compile_graph, *facts)
+        compare(outcome_with(compile_graph), want, compares_values)
     except Exception:
         # That backend runs eager's own kernels, so the fault then lies before any backend.
         try:
-            compare(function, args, keywords, "aot_eager", *facts)
+            compare(outcome_with("aot_eager"), want, compares_values)
         except Exception as theirs:
             pytest.skip(f"PyTorch's own tracing fails: {str(theirs)[:100]}")
         raise
@@ -115,7 +131,7 @@ def cases(entries, name_of, count):
 @pytest.mark.parametrize("op, number", list(cases(op_db, lambda op: op.full_name, 50)))
 def test_an_op_matches_eager(op, number):
     dice = random.Random(f"{SEED} {op.full_name} {number}")
-    dtypes = sorted(op.supported_dtypes(DEVICE), key=str)
+    dtypes = sorted(op.supported_dtypes(DEVICE) - {*INEXACT_IN_EAGER.get(op.name, [])}, key=str)
     # The first samples are those that have gradients, and the later ones have any dtype.
     if number < 2 and torch.float32 in dtypes:
         dtypes = [torch.float32]

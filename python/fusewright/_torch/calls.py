@@ -32,6 +32,11 @@ def _row_major(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor.data_ptr() % 16 == 0 else tensor.clone()
 
 
+def _taken(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """The dtype is the traced one, which some kernels do not give: a decomposition predicts it."""
+    return _row_major(tensor if tensor.dtype is dtype else tensor.to(dtype))
+
+
 def _written(buffer: Any, order: list[int], saved: torch.Tensor | None) -> torch.Tensor:
     """Its buffer may be an input, with any strides."""
     tensor = buffer.array()
@@ -46,7 +51,7 @@ class _Writer:
 
     def __init__(self, translation: Translation, slots: dict[fx.Node, int]) -> None:
         self.translation, self.slots = translation, slots
-        self.constants: dict[str, Any] = {"row_major": _row_major, "written": _written}
+        self.constants: dict[str, Any] = {"taken": _taken, "written": _written}
 
     def spell(self, x: Any) -> str:
         if isinstance(x, fx.Node):
@@ -87,7 +92,7 @@ class _Writer:
     def returned(self, node: fx.Node) -> str:
         order = self.translation.orders[node]
         permute = "" if order == sorted(order) else f".permute({order})"
-        return f"row_major({self.spell(node)}{permute})"
+        return f"taken({self.spell(node)}{permute}, {self.spell(node.meta['val'].dtype)})"
 
     def function(self, call: Call, result: str, dropped: list[fx.Node]) -> Function:
         lines = [f"{self.spell(x)} = {self._received(i, x)}" for i, x in enumerate(call.receives)]

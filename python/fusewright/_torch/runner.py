@@ -14,7 +14,7 @@ from fusewright import _native
 from fusewright._torch.calls import last_uses, write_calls
 from fusewright._torch.donation import reusing_nodes, take_over
 from fusewright._torch.handover import fold_views
-from fusewright._torch.tensors import random_seed
+from fusewright._torch.tensors import foreign_kind, random_seed
 from fusewright._torch.translate import Translation
 
 logger = logging.getLogger("fusewright")
@@ -72,16 +72,19 @@ class Runner:
             file.write(self.program.text)
         return _native.InternalError(f"{error}\nThis file reproduces it: {file.name}")
 
-    def _align(self, inputs: list[Any]) -> bool:
-        """Weights that are mapped from a file may start at any byte. Says whether one did."""
-        misaligned = [
-            number
-            for number, x in enumerate(inputs)
-            if x.data_ptr() % x.element_size() and number not in self.program.written_inputs
-        ]
-        for number in misaligned:
-            inputs[number] = inputs[number].clone()
-        return bool(misaligned)
+    def _repair(self, inputs: list[Any]) -> bool:
+        """Copies each input that the fusion cannot take as it is, and says whether there was one.
+
+        Weights that are mapped from a file may start at any byte. A tensor that one of PyTorch's
+        kernels has saved for the backward pass may have another dtype than was traced.
+        """
+        repaired = False
+        for number, (x, node) in enumerate(zip(inputs, self.translation.inputs, strict=False)):
+            dtype = node.meta["val"].dtype
+            fits = x.dtype == dtype and (foreign_kind(x) or x.data_ptr() % x.element_size() == 0)
+            if not fits and number not in self.program.written_inputs:
+                inputs[number], repaired = x.to(dtype, copy=True), True
+        return repaired
 
     def __call__(self, args: list[Any]) -> Any:
         # The graph has all its casts already, but a backward pass may be called under autocast.
@@ -117,5 +120,5 @@ class Runner:
                 raise self.reproducible(error) from error
             except _native.UserError:
                 # Looking at every input beforehand would slow down every call.
-                if self.gpu is not None or not self._align(inputs):
+                if not self._repair(inputs):
                     raise

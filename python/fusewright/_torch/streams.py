@@ -61,7 +61,8 @@ class _Stretch:
         operands = dict.fromkeys(x for node in nodes for x in node.all_input_nodes)
         self.inputs = [x for x in operands if x not in members]
         self.outputs = [node for node in nodes if not members.issuperset(node.users)]
-        graph, copies = fx.Graph(), {}
+        graph = fx.Graph()
+        copies: dict[fx.Node, fx.Node] = {}
         for node in self.inputs:
             copies[node] = graph.placeholder(node.name)
             copies[node].meta["example_value"] = node.meta.get("example_value")
