@@ -30,7 +30,7 @@ def constant_key(x: Any) -> str:
         return f"[{', '.join(map(constant_key, x))}]"
     for plain in (bool, int, float, complex, str):
         if isinstance(x, plain):
-            return plain.__repr__(x)  # type: ignore[arg-type]
+            return repr(plain(x))
     if x is None or isinstance(x, _trace.Function):
         return repr(x)
     raise TypeError(type(x).__name__)
