@@ -29,13 +29,16 @@ struct Sources {
   Key key;
   Value value;
 };
-/// `hides` is for a row and a key. The others are for a row and the keys from a first to a last,
-/// and may say false in doubt. Each may be nullptr.
-template <class Hides, class HidesAll, class ShowsAll>
+/// `hides` is for a row and a key. `hides_all` and `shows_all` are for a row and the keys from a
+/// first to a last, and may say false in doubt. `may_skip` is the same for all rows and keys. If it
+/// says false, a hidden key may have a logit of NaN, and `hides_all` says false too. Each may be
+/// nullptr.
+template <class Hides, class HidesAll, class ShowsAll, class MaySkip>
 struct Mask {
   Hides hides;
   HidesAll hides_all;
   ShowsAll shows_all;
+  MaySkip may_skip;
 };
 /// Of a row, a key and their score. `visible` is only for a key that the mask shows, and leaves out
 /// a last factor, which the exponential then gets for free.
@@ -148,13 +151,19 @@ class TileFinder {
         return {first_key, is_whole && holdsForAllRows(mask_.shows_all, first_key, first_key)};
       } else {
         const auto [sees, misses] = look(first_key);
-        if (anyOf<Threads>(sees)) return {first_key, is_whole && !anyOf<Threads>(misses)};
+        if (anyOf<Threads>(sees) || !maySkip())
+          return {first_key, is_whole && !anyOf<Threads>(misses)};
       }
     }
     return {};
   }
 
  private:
+  FW_DEVICE bool maySkip() const {
+    if constexpr (is_given<decltype(mask_.may_skip)>) return mask_.may_skip(0, 0, 0);
+    return true;
+  }
+
   template <class Test>
   FW_DEVICE bool holdsForAllRows(const Test& test, Index first_tile, Index last_tile) const {
     static_assert(Threads >= Shape::rows);

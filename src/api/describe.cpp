@@ -3,7 +3,7 @@
 #include "cuda/cuda_device.h"
 #include "cuda/nvrtc.h"
 #include "ir/binding.h"
-#include "reference/compare.h"
+#include "ir/graph_builder.h"
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/packing.h"
@@ -28,20 +28,6 @@ std::string shortText(const Scalar& value) {
 
 }  // namespace
 
-std::vector<std::string> differencesFromReference(const Fusion& fusion,
-                                                  const std::vector<Tensor>& got,
-                                                  const std::vector<Tensor>& want) {
-  const Graph& graph = fusion.graph();
-  std::vector<std::string> lines;
-  for (const auto& [output, ours, theirs, leeway] :
-       llvm::zip_equal(graph.outputs, got, want, leewayOf(graph))) {
-    if (const std::optional<std::string> difference =
-            firstDifference(ours, theirs, leeway.match(), leeway))
-      lines.push_back(fmt::format("'{}': {}", output.name, *difference));
-  }
-  return lines;
-}
-
 std::string preview(const Tensor& tensor) {
   constexpr int64_t shown = 6;
   std::string text = typeText(tensor.dtype(), tensor.shape()) + " = [";
@@ -60,6 +46,11 @@ CallingFacts callingFactsOf(const Fusion& fusion) {
     facts.viewed_inputs.push_back(output.kind == Output::Kind::View ? output.input : -1);
   }
   return facts;
+}
+
+void requireAtMost(FusionBuilder& builder, const Extent& left, const Extent& right,
+                   const std::string& reason) {
+  GraphBuilder::of(builder).require(left, Requirement::Relation::AtMost, right, reason);
 }
 
 bool accepts(const Fusion& fusion, const std::vector<Argument>& arguments) try {

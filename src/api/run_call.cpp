@@ -2,9 +2,8 @@
 
 #include "api/cpu_back_end.h"
 #include "cuda/cuda_device.h"
+#include "execute/as_written.h"
 #include "execute/executor.h"
-#include "simplify/fuse_attention.h"
-#include "simplify/simplify.h"
 
 namespace fusewright {
 
@@ -30,16 +29,16 @@ std::vector<Tensor> runCall(const Executable& executable, const Call& call, Engi
   return outputs;
 }
 
-Fusion meaningOn(const Fusion& fusion, const Call& call, Engine engine) {
+std::vector<std::string> differencesFromReference(const Fusion& fusion, const Call& call,
+                                                  Engine engine, uint64_t seed,
+                                                  const std::vector<Tensor>& outputs) {
   DeviceInfo device = engine == Engine::Cpu ? cpuDevice().info() : DeviceInfo();
   device.batch_invariant = call.batch_invariant;
-  const Libraries libraries =
-      programFor(fusion.graph(), device, call.arguments, call.sizes).libraries;
-  const Graph simple = fuseStatistics(simplify(fusion.graph()));
-  const Graph fused = fuseAttention(simple, libraries);
-  // Any other fusion checks the simplifier too.
-  return fused.size() == simple.size() ? fusion
-                                       : Fusion(std::make_shared<Graph>(removeDeadCode(fused)));
+  const Graph& written = fusion.graph();
+  const std::vector<Argument> arguments = completeArguments(written, call.arguments);
+  const Sizes sizes = bindArguments(written, arguments, call.sizes).sizes;
+  const Program program = programFor(written, device, arguments, call.sizes);
+  return outputsThatDiffer(written, program.graph, {arguments, sizes, {seed}}, outputs);
 }
 
 }  // namespace fusewright

@@ -11,6 +11,8 @@
 
 namespace fusewright {
 
+class FusionBuilder;
+
 /// The arguments of a call, as a command line gives them.
 struct CallRequest {
   /// By name: FILE.npy, FILE.safetensors[:KEY] or a number.
@@ -88,13 +90,14 @@ struct BenchResult {
 FUSEWRIGHT_API BenchResult bench(const Fusion& fusion, const Call& call, Engine engine, bool tune);
 FUSEWRIGHT_API std::string asJson(const std::vector<BenchResult>& results);
 
-/// What the reference evaluator runs to check the engine: the fusion, without the roundings that
-/// fused attention leaves out.
-FUSEWRIGHT_API Fusion meaningOn(const Fusion& fusion, const Call& call, Engine engine);
-/// A line for each output that differs from the reference evaluator's by more than rounding.
-FUSEWRIGHT_API std::vector<std::string> differencesFromReference(const Fusion& fusion,
-                                                                 const std::vector<Tensor>& got,
-                                                                 const std::vector<Tensor>& want);
+/// A line for each of the engine's `outputs` that differs by more than rounding from what the
+/// reference evaluator makes of the fusion as it is written.
+FUSEWRIGHT_API std::vector<std::string> differencesFromReference(
+    const Fusion& fusion, const Call& call, Engine engine, uint64_t seed,
+    const std::vector<Tensor>& outputs);
+/// Makes a condition on the sizes one that each call checks. `reason` says what is wrong otherwise.
+FUSEWRIGHT_API void requireAtMost(FusionBuilder& builder, const Extent& left, const Extent& right,
+                                  const std::string& reason);
 /// The type and the first few elements of a CPU tensor.
 FUSEWRIGHT_API std::string preview(const Tensor& tensor);
 

@@ -206,7 +206,9 @@ class AttentionEmitter {
     key.set(0);
     code_.repeat([&] {
       set(pieces_.key, tile.first_key + key.get());
-      sees.set(anyLane(~compute(pieces_.hidden) & (laneNumbers().to(i32) < group.rows.to(i32))));
+      Vector is_skipped = compute(pieces_.hidden);
+      if (pieces_.may_skip.result >= 0) is_skipped = is_skipped & compute(pieces_.may_skip);
+      sees.set(anyLane(~is_skipped & (laneNumbers().to(i32) < group.rows.to(i32))));
       key.set(key.get() + 1);
       return ~sees.get() & (key.get() < tile.keys);
     });

@@ -114,7 +114,8 @@ class AttentionEmitter {
         writeFunction("hidesAll", "Index key, Index last_key", pieces_.hides_all);
     const char* shows_all =
         writeFunction("showsAll", "Index key, Index last_key", pieces_.shows_all);
-    return fmt::format("Mask{{{}, {}, {}}}", hides, hides_all, shows_all);
+    const char* may_skip = writeFunction("maySkip", "Index key", pieces_.may_skip);
+    return fmt::format("Mask{{{}, {}, {}, {}}}", hides, hides_all, shows_all, may_skip);
   }
 
   std::string writeLogits() {

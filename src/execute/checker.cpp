@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "execute/as_written.h"
 #include "reference/evaluate.h"
 #include "support/dtype.h"
 #include "support/packing.h"
@@ -50,9 +51,26 @@ bool writes(const Step& step, BufferId buffer) {
   });
 }
 
+RandomState randomStateOf(const CallState& call) {
+  RandomState state = call.options.random;
+  if (const uint64_t* in_memory = call.options.random_in_memory)
+    call.device.copy(&state, in_memory, sizeof(state), call.options.stream);
+  return state;
+}
+
 }  // namespace
 
+Checker::Checker(const CallState& call, const Plan& plan)
+    : call_(call), plan_(plan), random_(randomStateOf(call)) {
+  for (const Input& input : call.graph.inputs) arguments_.emplace_back(onHost(input.node));
+}
+
+bool Checker::isOpaque(const Action& action) const {
+  return action.call >= 0 && plan_.segmentation.segments[action.call].isOpaque(call_.graph);
+}
+
 void Checker::before(const Action& action) {
+  if (isOpaque(action)) return;
   if (action.call >= 0) expect(plan_.segmentation.segments[action.call]);
   const std::vector<Step>& steps = plan_.steps;
   for (const int number : action.steps) {
@@ -62,6 +80,7 @@ void Checker::before(const Action& action) {
 }
 
 void Checker::after(const Action& action) {
+  if (isOpaque(action)) return recordOpaqueResults(plan_.segmentation.segments[action.call]);
   if (action.call >= 0) compare(plan_.segmentation.segments[action.call].results[0], "a library");
   for (const int number : action.steps) {
     const Step& step = plan_.steps[number];
@@ -72,10 +91,35 @@ void Checker::after(const Action& action) {
   }
 }
 
+void Checker::recordOpaqueResults(const Segment& call) {
+  std::vector<Tensor>& results = opaque_results_[call_.graph[call.nodes[0]].part];
+  for (const NodeId id : call.results) {
+    const Node& result = call_.graph[id];
+    const Tensor value = onHost(id);
+    // No node reads the results that fill the gaps.
+    if (std::ssize(results) <= result.part) results.resize(result.part + 1, value);
+    results[result.part] = value;
+  }
+}
+
+void Checker::checkRewrites() const {
+  const auto replay = [&](int number, const std::vector<Tensor>&) {
+    return opaque_results_.at(number);
+  };
+  const std::vector<std::string> differences = valuesThatRewritesChange(
+      *plan_.written, call_.graph, {arguments_, call_.binding.sizes, random_, replay});
+  if (differences.empty()) return;
+  throw InternalError(
+      fmt::format("the compiler's rewrites of '{}' change {}", call_.graph.name, differences[0]));
+}
+
 void Checker::compare(NodeId id, const std::string& writer) {
   const Expected expected = std::move(expected_.extract(id).mapped());
+  const auto evaluate_variant = [&](const ProductVariant& variant) {
+    return std::vector{expected.evaluate(variant)};
+  };
   const std::optional<std::string> difference =
-      firstDifference(onHost(id), expected.value, expected.leeway.match(), expected.leeway);
+      differencesOf(onHost(id), expected.value, expected.leeway, evaluate_variant)[0];
   if (!difference) return;
   throw InternalError(fmt::format("{}{} differs from the reference evaluator in {}: {}",
                                   locationPrefix(call_.graph, call_.graph[id].location), writer,
@@ -83,13 +127,23 @@ void Checker::compare(NodeId id, const std::string& writer) {
 }
 
 void Checker::expect(const Segment& segment) {
-  const Excerpt excerpt(call_.graph, call_.binding, segment);
+  const auto excerpt = std::make_shared<Excerpt>(call_.graph, call_.binding, segment);
   std::vector<Argument> arguments;
-  for (const NodeId id : excerpt.sources) arguments.emplace_back(onHost(id));
-  const ReferenceResult wanted = evaluate(excerpt.graph, excerpt.binding, arguments, randomState());
-  for (const auto& [id, value, leeway] :
-       llvm::zip_equal(segment.results, wanted.outputs, leewayOf(excerpt.graph)))
-    expected_.emplace(id, Expected{value, leeway});
+  for (const NodeId id : excerpt->sources) arguments.emplace_back(onHost(id));
+  const auto results_of = [excerpt, arguments, random = random_](const ProductVariant& variant) {
+    return evaluate(excerpt->graph, excerpt->binding, arguments, random, nullptr, AtFault::Continue,
+                    variant)
+        .outputs;
+  };
+  const std::vector<Tensor> wanted = results_of({});
+  const std::vector<Leeway> leeways = leewayOf(excerpt->graph);
+  for (size_t number = 0; number < wanted.size(); ++number) {
+    const auto result_of = [results_of, number](const ProductVariant& variant) {
+      return results_of(variant)[number];
+    };
+    expected_.emplace(segment.results[number],
+                      Expected{wanted[number], leeways[number], result_of});
+  }
 }
 
 Tensor Checker::onHost(NodeId id) const {
@@ -108,13 +162,6 @@ Tensor Checker::onHost(NodeId id) const {
   if (const auto value = call_.host_values.find(id); value != call_.host_values.end())
     storeScalar(value->second, tensor.dtype(), tensor.data());
   return tensor;
-}
-
-RandomState Checker::randomState() const {
-  RandomState state = call_.options.random;
-  if (const uint64_t* in_memory = call_.options.random_in_memory)
-    call_.device.copy(&state, in_memory, sizeof(state), call_.options.stream);
-  return state;
 }
 
 }  // namespace fusewright

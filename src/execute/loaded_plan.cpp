@@ -191,7 +191,7 @@ void LoadedPlan::runActions(CallState& call, int32_t* error_flag) const {
     for (const auto& [buffer, formula] : action.allocations)
       call.memory[buffer] = memoryOf(*block++, call);
     const bool is_opaque = !action.launch && !call.graph[action.call].isProduct();
-    if (checker && !is_opaque) checker->before(plan().actions[number]);
+    if (checker) checker->before(plan().actions[number]);
     if (action.launch) {
       const ProfilerRange range(action.launch->name);
       launches_[launches].holder.pack(values, arguments);
@@ -203,10 +203,12 @@ void LoadedPlan::runActions(CallState& call, int32_t* error_flag) const {
     } else {
       runProduct(action.call, *product++, call);
     }
-    if (checker && !is_opaque) checker->after(plan().actions[number]);
+    if (checker) checker->after(plan().actions[number]);
     for (const BufferId buffer : action.releases) call.memory.erase(buffer);
   }
-  if (checker) checked_ = true;
+  if (!checker) return;
+  checker->checkRewrites();
+  checked_ = true;
 }
 
 std::vector<Tensor> LoadedPlan::run(llvm::ArrayRef<Argument> arguments, const RunOptions& options,

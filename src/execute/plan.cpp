@@ -189,7 +189,8 @@ std::vector<KernelGroup> Plan::launches() const {
 Plan makePlan(const Program& program, Binding binding, llvm::ArrayRef<ArgumentFacts> arguments,
               const DeviceInfo& device, const Rescheduler& reschedule,
               std::shared_ptr<SizeAlgebra> algebra) {
-  Plan plan{.algebra = std::move(algebra),
+  Plan plan{.written = program.written,
+            .algebra = std::move(algebra),
             .binding = std::move(binding),
             .buffer_count = program.graph.size()};
   BoundGraph bound(program.graph, plan.binding, plan.algebra.get());

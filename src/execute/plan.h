@@ -39,6 +39,8 @@ struct Action {
 };
 
 struct Plan {
+  /// As in Program.
+  std::shared_ptr<const Graph> written;
   /// Set if it serves ranges of sizes. The binding is then a typical one.
   std::shared_ptr<SizeAlgebra> algebra;
   Binding binding;

@@ -84,7 +84,7 @@ bool hasEmptySum(const Graph& graph, const Binding& binding) {
 }
 
 Program::Program(const Graph& original, Libraries libraries, bool is_for_cpu)
-    : libraries(libraries) {
+    : libraries(libraries), written(std::make_shared<Graph>(original)) {
   GraphWithSafeWrites safe = resolveWriteHazards(rewritten(original, libraries, is_for_cpu));
   graph = std::move(safe.graph);
   checks = appendSeparateChecks(graph);

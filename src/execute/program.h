@@ -23,6 +23,8 @@ struct Program {
   bool serves(const Binding& binding) const;
 
   Libraries libraries;
+  /// The graph before any rewrite, which check mode compares with.
+  std::shared_ptr<const Graph> written;
   /// Outputs other than views are distinct nodes, and none is an input or a number. The first
   /// operand of a write is a clone or an earlier write, and the two share their memory. A packed
   /// output is the clone of a clone, so that a kernel can pack it and do nothing else. A product's

@@ -20,7 +20,8 @@ class MaskAnalysis {
         last_key_(space_.pool->variable("last_key", mapped.keys().extent, key_.dependencies)) {}
 
   MaskSummary run() {
-    const int hides_all = asOperation(surely(mapped_.hidden, true));
+    const int may_skip = mapped_.may_skip >= 0 ? mapped_.may_skip : always;
+    const int hides_all = asOperation(both(surely(mapped_.hidden, true), may_skip));
     const int shows_all = asOperation(surely(mapped_.hidden, false));
     assume(mapped_.hidden, false);
     const int logit = withAssumptions(mapped_.logit);

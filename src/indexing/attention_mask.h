@@ -11,7 +11,7 @@ struct MaskSummary {
   const Atom* last_key = nullptr;
 
   // Operations, or -1.
-  /// Holds only if the row sees no key of the span.
+  /// Holds only if the row sees no key of the span, and hidden keys may be skipped.
   int hides_all = -1;
   /// Holds only if it sees them all. There is none if a part of the mask is not understood.
   int shows_all = -1;

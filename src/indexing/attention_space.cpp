@@ -98,6 +98,8 @@ class AttentionMapper {
         {operandOf(attention_, 0), withMore(of_logits, key), &mapped.logit}};
     if (graph_[attention_].operands.size() > 2)
       demands.push_back({operandOf(attention_, 2), withMore(of_logits, key), &mapped.hidden});
+    if (graph_[attention_].operands.size() > 3)
+      demands.push_back({operandOf(attention_, 3), {}, &mapped.may_skip});
     return mapOperations(bound_, segment_, place(of_logits, withMore(of_scores, key), column),
                          demands, mapped.space);
   }

@@ -25,6 +25,8 @@ struct AttentionSpace {
   int logit = 0;
   /// Where it holds, the logit is -inf; -1 if there is no such mask.
   int hidden = -1;
+  /// One bool for the whole call. If there is one, hidden keys may be skipped only where it holds.
+  int may_skip = -1;
 
   /// Whether a value is the first columns of its key, so that one load serves both.
   bool isLatent() const { return value == key; }

@@ -315,7 +315,7 @@ class NodeVerifier {
   }
 
   void checkAttention() const {
-    check(node_.operands.size() == 2 || node_.operands.size() == 3,
+    check(node_.operands.size() >= 2 && node_.operands.size() <= 4,
           "has the wrong number of operands");
     const Node& logits = operand(0);
     const Node& values = operand(1);

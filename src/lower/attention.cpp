@@ -100,6 +100,7 @@ class AttentionLowering {
 
   void lowerMask(const Lanes& in_rows) {
     pieces_.hidden = lower(mapped_.hidden, in_rows);
+    if (mapped_.may_skip >= 0) pieces_.may_skip = lower(mapped_.may_skip, in_rows);
     pieces_.masks_rows = (mapped_.space.operations[mapped_.hidden].axes & mapped_.rows) != 0;
     if (kernel_.isForCpu()) return;
     summary_ = summarizeMask(mapped_);

@@ -55,6 +55,8 @@ struct AttentionPieces {
   /// For one key and a group or, on a GPU, one row. `hidden` may be empty.
   Piece logit;
   Piece hidden;
+  /// As in AttentionSpace. It may be empty.
+  Piece may_skip;
   /// For a GPU, as in MaskSummary. Each may be empty.
   Piece hides_all;
   Piece shows_all;

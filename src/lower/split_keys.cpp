@@ -22,8 +22,8 @@ class KeySplitter {
 
   SplitAttention run(BufferId& next_buffer) {
     AttentionSpace partial = mapped_;
-    for (int* id :
-         {&partial.query, &partial.key, &partial.value, &partial.logit, &partial.hidden}) {
+    for (int* id : {&partial.query, &partial.key, &partial.value, &partial.logit, &partial.hidden,
+                    &partial.may_skip}) {
       if (*id >= 0) *id = partial_.copy(*id);
     }
     const std::vector<Operation>& operations = original_.operations;

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "ir/graph.h"
+#include "reference/products.h"
 #include "support/dtype.h"
 #include "support/element.h"
 #include "support/packing.h"
@@ -12,6 +13,9 @@
 
 namespace fusewright {
 namespace {
+
+// A right result is then all but sure to lie within twice the largest change that they make.
+constexpr uint64_t max_noise_samples = 12;
 
 struct Tolerance {
   double relative = 0;
@@ -85,16 +89,46 @@ struct Mismatches {
   int64_t first = 0;
 };
 
+/// What other evaluations of the graph have shown about an output.
+struct Variation {
+  /// Row-major. An element may match this in place of the reference.
+  std::optional<Tensor> alternative;
+  /// For each element, the most that noise has moved it from `alternative`. It may be empty.
+  std::vector<double> spread;
+};
+
+template <class T>
+llvm::ArrayRef<T> elementsOf(const Tensor& dense) {
+  return llvm::ArrayRef(static_cast<const T*>(dense.data()), dense.numel());
+}
+
+void widenSpread(Variation& variation, const Tensor& sample) {
+  const Tensor dense = asRowMajor(unpacked(sample));
+  variation.spread.resize(dense.numel());
+  visitDType(dense.dtype(), [&]<class T>(T) {
+    for (const auto& [spread, noisy, quiet] :
+         llvm::zip_equal(variation.spread, elementsOf<T>(dense),
+                         elementsOf<T>(variation.alternative.value()))) {
+      const double change = std::abs(castElement<std::complex<double>>(noisy) -
+                                     castElement<std::complex<double>>(quiet));
+      if (std::isfinite(change)) spread = std::max(spread, change);
+    }
+  });
+}
+
 template <class T>
 Mismatches findMismatches(const Tensor& got, const Tensor& want, std::optional<Tolerance> tolerance,
-                          bool skips_nans) {
-  const llvm::ArrayRef got_elements(static_cast<const T*>(got.data()), got.numel());
-  const llvm::ArrayRef want_elements(static_cast<const T*>(want.data()), want.numel());
-  if (tolerance) tolerance->absolute += tolerance->relative * rootMeanSquare(want_elements);
+                          const Variation& variation) {
+  const llvm::ArrayRef<T> got_elements = elementsOf<T>(got);
+  const llvm::ArrayRef<T> want_elements = elementsOf<T>(want);
+  const llvm::ArrayRef<T> alternatives = elementsOf<T>(variation.alternative.value_or(want));
+  if (tolerance) tolerance->absolute += tolerance->relative * rootMeanSquare(alternatives);
   Mismatches mismatches;
   for (size_t i = 0; i < got_elements.size(); ++i) {
-    if (elementsMatch(got_elements[i], want_elements[i], tolerance)) continue;
-    if (skips_nans && std::isnan(castElement<std::complex<double>>(want_elements[i]).real()))
+    std::optional<Tolerance> own = tolerance;
+    if (own && !variation.spread.empty()) own->absolute += 2 * variation.spread[i];
+    if (elementsMatch(got_elements[i], want_elements[i], own) ||
+        elementsMatch(got_elements[i], alternatives[i], own))
       continue;
     if (mismatches.count++ == 0) mismatches.first = static_cast<int64_t>(i);
   }
@@ -129,10 +163,8 @@ bool isInexact(const Node& node) {
   return op == Op::Pow || infoOf(op).rule == TypeRule::Float;
 }
 
-}  // namespace
-
-std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want, Match match,
-                                           const Leeway& leeway) {
+std::optional<std::string> differenceOf(const Tensor& got, const Tensor& want, Match match,
+                                        const Leeway& leeway, const Variation& variation) {
   const DType dtype = want.dtype();
   if (got.dtype() != dtype || got.shape() != want.shape()) {
     return fmt::format("got {}, but expected {}", typeText(got.dtype(), got.shape()),
@@ -149,7 +181,7 @@ std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want
   // Bools are compared as bytes, so that one which is neither 0 nor 1 is found and shown.
   const DType read_as = dtype == DType::Bool ? DType::U8 : dtype;
   const Mismatches mismatches = visitDType(
-      read_as, [&]<class T>(T) { return findMismatches<T>(a, b, tolerance, leeway.skips_nans); });
+      read_as, [&]<class T>(T) { return findMismatches<T>(a, b, tolerance, variation); });
   if (mismatches.count <= (leeway.has_ties ? b.numel() / 1000 : 0)) return std::nullopt;
   return fmt::format("at {} got {}, but expected {} ({} of {} elements differ)",
                      indexText(mismatches.first, b.shape()),
@@ -157,15 +189,53 @@ std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want
                      elementText(b, read_as, mismatches.first), mismatches.count, b.numel());
 }
 
+}  // namespace
+
+std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want, Match match,
+                                           const Leeway& leeway) {
+  return differenceOf(got, want, match, leeway, {});
+}
+
+std::vector<std::optional<std::string>> differencesOf(
+    llvm::ArrayRef<Tensor> got, llvm::ArrayRef<Tensor> want, llvm::ArrayRef<Leeway> leeways,
+    llvm::function_ref<std::vector<Tensor>(const ProductVariant&)> evaluate) {
+  std::vector<std::optional<std::string>> differences;
+  std::vector<size_t> doubtful;
+  bool skips = false;
+  for (const auto& [number, leeway] : llvm::enumerate(leeways)) {
+    differences.push_back(firstDifference(got[number], want[number], leeway.match(), leeway));
+    if (!differences.back() || !leeway.allows_product_noise) continue;
+    doubtful.push_back(number);
+    skips |= leeway.skips_masked_values;
+  }
+  // Sample 0 has no noise. Each later one can only widen the tolerance.
+  std::vector<Variation> variations(leeways.size());
+  for (uint64_t sample = 0; sample <= max_noise_samples && !doubtful.empty(); ++sample) {
+    const std::vector<Tensor> outputs =
+        sample == 0 && !skips ? want.vec() : evaluate({sample, skips});
+    for (const size_t number : doubtful) {
+      if (sample == 0)
+        variations[number].alternative = asRowMajor(unpacked(outputs[number]));
+      else
+        widenSpread(variations[number], outputs[number]);
+      differences[number] = differenceOf(got[number], want[number], leeways[number].match(),
+                                         leeways[number], variations[number]);
+    }
+    std::erase_if(doubtful, [&](size_t number) { return !differences[number]; });
+  }
+  return differences;
+}
+
 std::vector<Leeway> leewayOf(const Graph& graph) {
   std::vector<Leeway> by_node(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    auto& [precision, has_ties, skips_nans] = by_node[id];
+    auto& [precision, has_ties, allows_product_noise, skips_masked_values] = by_node[id];
     for (const NodeId operand : node.operands) {
       precision = coarser(precision, by_node[operand].precision);
       has_ties |= by_node[operand].has_ties;
-      skips_nans |= by_node[operand].skips_nans;
+      allows_product_noise |= by_node[operand].allows_product_noise;
+      skips_masked_values |= by_node[operand].skips_masked_values;
     }
     has_ties |= precision && node.jumps();
     if (precision || isInexact(node)) precision = coarser(precision, node.dtype);
@@ -176,7 +246,8 @@ std::vector<Leeway> leewayOf(const Graph& graph) {
     // near 10,000 moves its weight as far as that of an f16.
     if (node.kind == NodeKind::Scores)
       precision = coarser(coarser(precision, DType::F16), node.operandType());
-    skips_nans |= node.kind == NodeKind::Attention && node.operands.size() > 2;
+    allows_product_noise |= node.kind == NodeKind::Attention;
+    skips_masked_values |= node.kind == NodeKind::Attention && node.operands.size() > 2;
   }
   std::vector<Leeway> by_output;
   by_output.reserve(graph.outputs.size());

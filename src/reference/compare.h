@@ -6,10 +6,13 @@
 #include <vector>
 
 #include "fusewright/tensor.h"
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
 
 namespace fusewright {
 
 struct Graph;
+struct ProductVariant;
 
 enum class Match : uint8_t {
   /// The same bits, except that any NaN matches any NaN.
@@ -27,8 +30,13 @@ struct Leeway {
   /// An inexact value decides a comparison, a position or a whole number, so a near tie may go
   /// either way. One element in a thousand may then be anything.
   bool has_ties = false;
-  /// A fused attention may skip masked keys, and so the NaNs that the reference gets from them.
-  bool skips_nans = false;
+  /// An element may also be off by twice as much as random errors in the last bits of the products
+  /// move it. A softmax amplifies the error of a large score, and the terms of a weighted sum may
+  /// cancel, so no fixed tolerance suits a fused attention.
+  bool allows_product_noise = false;
+  /// A fused attention may skip masked keys, so an element may be what the graph gives if a value
+  /// with no weight does not count even where it is not finite.
+  bool skips_masked_values = false;
 
   Match match() const { return precision ? Match::Close : Match::Exact; }
   bool operator==(const Leeway&) const = default;
@@ -40,5 +48,11 @@ std::vector<Leeway> leewayOf(const Graph& graph);
 /// Says how two CPU tensors differ (dtype, shape, or the first element and how many), if they do.
 std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want, Match match,
                                            const Leeway& leeway = {});
+
+/// `firstDifference` for each output of a graph, with the last two members of its Leeway too.
+/// `evaluate` gives all the outputs again. It is called only if one differs from `want`.
+std::vector<std::optional<std::string>> differencesOf(
+    llvm::ArrayRef<Tensor> got, llvm::ArrayRef<Tensor> want, llvm::ArrayRef<Leeway> leeways,
+    llvm::function_ref<std::vector<Tensor>(const ProductVariant&)> evaluate);
 
 }  // namespace fusewright

@@ -43,13 +43,15 @@ std::vector<int> countUses(const Graph& graph) {
 class Evaluator {
  public:
   Evaluator(const Graph& graph, const Binding& binding, llvm::ArrayRef<Argument> arguments,
-            RandomState random, const OpaqueHandler& handler, AtFault at_fault)
+            RandomState random, const OpaqueHandler& handler, AtFault at_fault,
+            const ProductVariant& variant)
       : graph_(graph),
         binding_(binding),
         arguments_(arguments),
         random_(random),
         handler_(handler),
         at_fault_(at_fault),
+        variant_(variant),
         uses_left_(countUses(graph)) {}
 
   ReferenceResult run() {
@@ -118,6 +120,13 @@ class Evaluator {
             copy.place(), copy.owner()};
   }
 
+  /// Each product gets noise of its own.
+  ProductVariant variantFor(NodeId id) const {
+    ProductVariant variant = variant_;
+    if (variant.noise_seed != 0) variant.noise_seed = variant.noise_seed * graph_.size() + id;
+    return variant;
+  }
+
   void fill(NodeId id, llvm::ArrayRef<Tensor> operands, const Tensor& result) {
     const Node& node = graph_[id];
     switch (node.kind) {
@@ -146,10 +155,10 @@ class Evaluator {
         return write(id, operands, result, viewsOfWrite(graph_, node));
       case NodeKind::Reduce: return evaluateReduce(node, operands[0], result);
       case NodeKind::Scan: return evaluateScan(node, operands[0], result);
-      case NodeKind::Attention: return evaluateAttention(node, operands, result);
+      case NodeKind::Attention: return evaluateAttention(node, operands, result, variantFor(id));
       case NodeKind::Scores:
       case NodeKind::Matmul:
-      case NodeKind::Convolution: return evaluateProduct(node, operands, result);
+      case NodeKind::Convolution: return evaluateProduct(node, operands, result, variantFor(id));
       default: FW_BUG("{} has no memory of its own", describe(graph_, id));
     }
   }
@@ -199,6 +208,7 @@ class Evaluator {
   RandomState random_;
   const OpaqueHandler& handler_;
   AtFault at_fault_;
+  ProductVariant variant_;
   std::vector<int> uses_left_;
   llvm::DenseMap<NodeId, Tensor> values_;
   std::optional<NodeId> fault_;
@@ -208,9 +218,10 @@ class Evaluator {
 
 ReferenceResult evaluate(const Graph& graph, const Binding& binding,
                          llvm::ArrayRef<Argument> arguments, RandomState random,
-                         const OpaqueHandler& handler, AtFault at_fault) {
+                         const OpaqueHandler& handler, AtFault at_fault,
+                         const ProductVariant& variant) {
   FW_INVARIANT(arguments.size() == graph.inputs.size(), "the arguments are not complete");
-  return Evaluator(graph, binding, arguments, random, handler, at_fault).run();
+  return Evaluator(graph, binding, arguments, random, handler, at_fault, variant).run();
 }
 
 }  // namespace fusewright

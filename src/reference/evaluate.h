@@ -6,6 +6,7 @@
 #include "fusewright/tensor.h"
 #include "ir/binding.h"
 #include "ir/graph.h"
+#include "reference/products.h"
 
 namespace fusewright {
 
@@ -25,7 +26,7 @@ enum class AtFault : uint8_t {
 ReferenceResult evaluate(const Graph& graph, const Binding& binding,
                          llvm::ArrayRef<Argument> arguments, RandomState random,
                          const OpaqueHandler& handler = nullptr,
-                         AtFault at_fault = AtFault::Continue);
+                         AtFault at_fault = AtFault::Continue, const ProductVariant& variant = {});
 
 /// The value of an Elementwise node, given its operands' values. Allocates nothing.
 Scalar evaluateElement(const Graph& graph, const Node& node, llvm::ArrayRef<Scalar> operands);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <random>
 
 #include "llvm/ADT/STLExtras.h"
 #include "support/dtype.h"
@@ -25,15 +26,39 @@ Numbers numbersOf(const Tensor& tensor) {
   return numbers;
 }
 
-void addMatmul(const Tensor& left, const Tensor& right, Numbers& sums) {
-  const Numbers a = numbersOf(left);
-  const Numbers b = numbersOf(right);
+/// The rounding errors of a ProductVariant.
+class Noise {
+ public:
+  explicit Noise(uint64_t seed) {
+    if (seed != 0) generator_.emplace(seed);
+  }
+
+  Numbers addedTo(Numbers numbers, DType dtype) {
+    if (!generator_) return numbers;
+    const double epsilon = dtype == DType::BF16  ? 0x1p-7
+                           : dtype == DType::F16 ? 0x1p-10
+                           : dtype == DType::F32 ? 0x1p-23
+                                                 : 0x1p-52;
+    std::uniform_real_distribution<double> error(-epsilon, epsilon);
+    for (double& number : numbers) number *= 1 + error(*generator_);
+    return numbers;
+  }
+
+ private:
+  std::optional<std::mt19937_64> generator_;
+};
+
+void addMatmul(const Tensor& left, const Tensor& right, bool skips_zeros, Noise& noise,
+               Numbers& sums) {
+  const Numbers a = noise.addedTo(numbersOf(left), left.dtype());
+  const Numbers b = noise.addedTo(numbersOf(right), right.dtype());
   const int64_t rows = left.shape().rbegin()[1];
   const int64_t depth = left.shape().back();
   const int64_t columns = right.shape().back();
   for (int64_t row = 0; row < std::ssize(sums) / columns; ++row) {
     for (int64_t step = 0; step < depth; ++step) {
       const double factor = a[row * depth + step];
+      if (skips_zeros && factor == 0) continue;
       const double* others = &b[(row / rows * depth + step) * columns];
       for (int64_t column = 0; column < columns; ++column)
         sums[row * columns + column] += factor * others[column];
@@ -88,13 +113,16 @@ void addConvolution(const Node& node, const Tensor& input, const Tensor& weight,
 
 }  // namespace
 
-void evaluateProduct(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result) {
+void evaluateProduct(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,
+                     const ProductVariant& variant) {
   if (result.numel() == 0) return;
+  Noise noise(variant.noise_seed);
   Numbers sums(result.numel());
   if (node.kind != NodeKind::Convolution)
-    addMatmul(operands[0], operands[1], sums);
+    addMatmul(operands[0], operands[1], variant.skips_zero_weights, noise, sums);
   else
     addConvolution(node, operands[0], operands[1], result.shape(), sums);
+  sums = noise.addedTo(std::move(sums), result.dtype());
   const Numbers bias = operands.size() > 2 ? numbersOf(operands[2]) : Numbers{0};
   const int64_t repeats = numelOf(Lengths(result.shape()).take_back(node.slides.size()));
   for (const auto [place, sum] : llvm::enumerate(sums))
@@ -102,7 +130,8 @@ void evaluateProduct(const Node& node, llvm::ArrayRef<Tensor> operands, const Te
                 static_cast<std::byte*>(result.data()) + place * bytesOf(node.dtype));
 }
 
-void evaluateAttention(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result) {
+void evaluateAttention(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,
+                       const ProductVariant& variant) {
   const Numbers logits = numbersOf(operands[0]);
   const Tensor weights = Tensor::empty(DType::F64, operands[0].shape());
   const int64_t keys = weights.shape().back();
@@ -120,7 +149,7 @@ void evaluateAttention(const Node& node, llvm::ArrayRef<Tensor> operands, const 
           static_cast<float>(node.part == 0 ? largest : sum);
   }
   if (node.part == attention_output)
-    evaluateProduct({.kind = NodeKind::Matmul}, {weights, operands[1]}, result);
+    evaluateProduct({.kind = NodeKind::Matmul}, {weights, operands[1]}, result, variant);
 }
 
 }  // namespace fusewright

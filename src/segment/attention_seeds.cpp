@@ -124,6 +124,8 @@ class Seeder {
     Nodes beside_scores;
     for (const NodeId id : llvm::drop_begin(nodes)) beside_scores.set_union(graph_[id].operands);
     beside_scores.remove(attention.operands[1]);
+    // Whether keys may be skipped is one bool, which the kernel only loads.
+    if (attention.operands.size() > 3) beside_scores.remove(attention.operands[3]);
     // What has more elements than there are keys or queries might grow with the square of the
     // length.
     const int64_t keys = bound_[scores].shape.back().value;

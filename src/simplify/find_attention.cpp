@@ -217,6 +217,14 @@ std::optional<double> uniformValue(const Graph& graph, NodeId id) {
   return node.kind == NodeKind::Constant && real != nullptr ? std::optional(*real) : std::nullopt;
 }
 
+std::optional<Scaling> scalingOf(const Graph& graph, const Node& node) {
+  if (!node.is(Op::Mul) && !node.is(Op::Div)) return std::nullopt;
+  const int side = node.is(Op::Mul) && !uniformValue(graph, node.operands[1]) ? 0 : 1;
+  const std::optional<double> constant = uniformValue(graph, node.operands[side]);
+  if (!constant) return std::nullopt;
+  return Scaling{node.operands[1 - side], *constant};
+}
+
 std::vector<WrittenAttention> findAttention(const Graph& graph) {
   std::vector<WrittenAttention> all;
   std::optional<Uses> uses;

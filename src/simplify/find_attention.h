@@ -26,4 +26,13 @@ std::vector<WrittenAttention> findAttention(const Graph& graph);
 /// The number that all the node's elements are, if they are known.
 std::optional<double> uniformValue(const Graph& graph, NodeId id);
 
+struct Scaling {
+  NodeId operand = 0;
+  /// The factor or the divisor.
+  double constant = 1;
+};
+
+/// Set if the node multiplies or divides a value by a float constant.
+std::optional<Scaling> scalingOf(const Graph& graph, const Node& node);
+
 }  // namespace fusewright

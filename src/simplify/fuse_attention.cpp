@@ -6,7 +6,8 @@
 #include <map>
 
 #include "ir/graph_builder.h"
-#include "llvm/ADT/SetVector.h"
+#include "simplify/hidden_keys.h"
+#include "simplify/score_roundings.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -16,9 +17,6 @@ using Features = std::vector<std::string_view>;
 
 // With wider heads the scores are small beside the products, which a library runs faster.
 constexpr int64_t max_head_size = 576;
-
-// Bounds the stack that following a mask to its conditions takes.
-constexpr int max_mask_depth = 32;
 
 // A smaller one may be there to keep a sum from overflowing.
 constexpr double min_moved_factor = 1.0 / 1024;
@@ -82,22 +80,20 @@ class Fuser {
         attention_(attention),
         builder_(builder),
         new_ids_(new_ids),
-        keeps_roundings_(
-            llvm::any_of(attention.path, [&](NodeId id) { return graph[id].jumps(); })),
+        compares_scores_(comparesScores(graph, attention)),
+        keeps_roundings_(roundingsMatter(graph, attention)),
         widened_(keeps_roundings_ ? DType::F32 : graph[attention.path[0]].dtype) {}
 
   void run() {
-    for (const NodeId id : attention_.path) {
-      const Node& node = graph_[id];
-      hidden_.emplace(id, hiddenIn(node, 0));
-      exact_.emplace(id, exactOf(node));
-    }
+    const std::optional<HiddenKeys> hidden =
+        findHiddenKeys(graph_, attention_, widened_, builder_, new_ids_);
+    for (const NodeId id : attention_.path) exact_.emplace(id, exactOf(graph_[id]));
     const Node& output = graph_[attention_.output];
     const Shape shape = graph_[output.operands[0]].shape;
     std::vector operands{reshape(exact_.at(attention_.path.back()), shape),
                          cast(old(output.operands[1]), DType::F32)};
-    if (const OptionalValue& hidden = hidden_.at(attention_.path.back()))
-      operands.push_back(reshape(*hidden, shape));
+    if (hidden) operands.push_back(reshape(hidden->mask, shape));
+    if (hidden && hidden->may_skip) operands.push_back(*hidden->may_skip);
     const auto part = [&](int number, const Shape& own) {
       return builder_.add({.kind = NodeKind::Attention, .shape = own, .part = number}, operands);
     };
@@ -133,27 +129,28 @@ class Fuser {
     return cast(scale == 1 ? scores : scores * scale, wanted);
   }
 
-  /// A product's or a quotient's other operand, and its constant factor or divisor, or else 0.
-  std::pair<NodeId, double> splitScaling(const Node& node) const {
-    const int side = node.is(Op::Mul) && !uniformValue(graph_, node.operands[1]) ? 0 : 1;
-    return {node.operands[1 - side], uniformValue(graph_, node.operands[side]).value_or(0)};
+  /// A power of two changes no rounding, whether it scales the queries or the scores.
+  bool mayMove(double factor) const {
+    const bool is_power_of_two = factor == std::exp2(std::round(std::log2(factor)));
+    return factor >= min_moved_factor && factor <= 1 && (is_power_of_two || !keeps_roundings_);
   }
 
   /// Moves a constant factor of 16-bit queries or keys into `scale`, so that loading them is a
   /// copy.
   Value unscaled(NodeId id, double& scale) const {
     const Node& node = graph_[id];
-    if (keeps_roundings_ || bitsOf(node.dtype) != 16) return old(id);
+    if (compares_scores_ || bitsOf(node.dtype) != 16) return old(id);
     // One load serves a latent cache only while its keys and values are the same.
     if (id == viewedNode(graph_, graph_[attention_.output].operands[1])) return old(id);
     if (node.isView()) return builder_.add(node, {unscaled(node.operands[0], scale)});
     if (!node.is(Op::Cast) || !graph_[node.operands[0]].is(Op::Mul)) return old(id);
-    const auto [scaled, factor] = splitScaling(graph_[node.operands[0]]);
-    const Node& widened = graph_[scaled];
+    const std::optional<Scaling> scaling = scalingOf(graph_, graph_[node.operands[0]]);
+    if (!scaling || !mayMove(scaling->constant)) return old(id);
+    const Node& widened = graph_[scaling->operand];
     if (!widened.is(Op::Cast) || graph_[widened.operands[0]].dtype != node.dtype ||
-        widened.shape != node.shape || !(factor >= min_moved_factor && factor <= 1))
+        widened.shape != node.shape)
       return old(id);
-    scale *= factor;
+    scale *= scaling->constant;
     return old(widened.operands[0]);
   }
 
@@ -173,91 +170,21 @@ class Fuser {
 
   /// Of a constant divisor. A division would take longer than the rest of a score's softmax.
   std::optional<double> reciprocalFor(const Node& node) const {
-    if (keeps_roundings_ || !node.is(Op::Div) || node.dtype != DType::F32) return std::nullopt;
+    if (compares_scores_ || !node.is(Op::Div) || node.dtype != DType::F32) return std::nullopt;
     const double reciprocal = 1 / uniformValue(graph_, node.operands[1]).value_or(NAN);
     return std::isnormal(static_cast<float>(reciprocal)) ? std::optional(reciprocal) : std::nullopt;
-  }
-
-  /// Where an operand is -inf whatever the score; nothing if that is known of no element.
-  OptionalValue hiddenAt(NodeId id, const Shape& shape, int depth) {
-    if (!hidden_.contains(id)) hidden_.emplace(id, hiddenOffPath(id, depth));
-    const OptionalValue& hidden = hidden_.at(id);
-    return hidden ? OptionalValue(broadcast(*hidden, shape)) : hidden;
-  }
-
-  /// A mask that is made of conditions stays one, and a bias that is made by finite arithmetic is
-  /// none.
-  OptionalValue hiddenOffPath(NodeId id, int depth) {
-    const Node& node = graph_[id];
-    const std::optional<double> uniform = uniformValue(graph_, id);
-    if (categoryOf(node.dtype) != Category::Float || uniform.value_or(-HUGE_VAL) != -HUGE_VAL)
-      return std::nullopt;
-    const bool is_made = node.kind == NodeKind::Elementwise || node.isView();
-    if (uniform || !is_made || depth == max_mask_depth) return old(id) == -HUGE_VAL;
-    if (OptionalValue hidden = hiddenIn(node, depth + 1)) return hidden;
-    return hasInfinities(id) ? OptionalValue(old(id) == -HUGE_VAL) : std::nullopt;
-  }
-
-  /// Whether a value is made from an infinite constant or a logarithm, as a mask may be.
-  bool hasInfinities(NodeId start) const {
-    llvm::SmallSetVector<NodeId, 16> sources;
-    sources.insert(start);
-    for (size_t next = 0; next < sources.size(); ++next) {
-      const Node& node = graph_[sources[next]];
-      const bool is_elementwise = node.kind == NodeKind::Elementwise;
-      if (std::isinf(uniformValue(graph_, sources[next]).value_or(0)) ||
-          (is_elementwise &&
-           llvm::is_contained({Op::Log, Op::Log2, Op::Log10, Op::Log1p}, node.op)))
-        return true;
-      if ((is_elementwise || node.isView()) && categoryOf(node.dtype) == Category::Float &&
-          sources.size() < max_mask_depth)
-        sources.set_union(node.operands);
-    }
-    return false;
-  }
-
-  OptionalValue hiddenIn(const Node& node, int depth) {
-    if (node.kind == NodeKind::Matmul || categoryOf(node.dtype) != Category::Float)
-      return std::nullopt;
-    if (node.isView()) {
-      const OptionalValue inner = hiddenAt(node.operands[0], graph_[node.operands[0]].shape, depth);
-      if (!inner) return std::nullopt;
-      Node view = node;
-      view.dtype = DType::Bool;
-      view.name.clear();
-      return builder_.add(std::move(view), {*inner});
-    }
-    const auto operand = [&](int number) {
-      return hiddenAt(node.operands[number], node.shape, depth);
-    };
-    if (node.op == Op::Clone || (node.op == Op::Cast && bitsOf(node.dtype) >= 16))
-      return operand(0);
-    if (node.op == Op::Mul || node.op == Op::Div) {
-      const auto [scaled, factor] = splitScaling(node);
-      return factor > 0 && std::isfinite(factor) ? hiddenAt(scaled, node.shape, depth)
-                                                 : std::nullopt;
-    }
-    const bool picks = node.op == Op::Where && !exact_.contains(node.operands[0]);
-    if (node.op != Op::Add && !picks) return std::nullopt;
-    const OptionalValue a = operand(picks ? 1 : 0);
-    const OptionalValue b = operand(picks ? 2 : 1);
-    if (!a && !b) return std::nullopt;
-    return picks ? where(old(node.operands[0]), a.value_or(false), b.value_or(false))
-                 : a.value_or(false) | b.value_or(false);
   }
 
   const Graph& graph_;
   const WrittenAttention& attention_;
   GraphBuilder& builder_;
   std::vector<NodeId>& new_ids_;
-  /// A comparison could turn the least rounding into another mask.
+  bool compares_scores_;
   bool keeps_roundings_;
   /// The scores are in f32 wherever they were rounded to this.
   DType widened_;
   /// For the nodes of the path.
   std::map<NodeId, Value> exact_;
-  /// For those and their operands.
-  std::map<NodeId, OptionalValue> hidden_;
 };
 
 }  // namespace

@@ -332,9 +332,8 @@ TEST(Cpu, LargeShapesAgreeWithTheReference) {
     const Fusion fusion =
         parseFusion(fmt::format("fusion f(x: f32[a, b, c]) {{ return {} }}", result));
     const Call call{{noise(F32, shape)}};
-    EXPECT_THAT(differencesFromReference(fusion, runCall(Executable(fusion), call, Engine::Cpu, 0),
-                                         runCall(Executable(fusion), call, Engine::Reference, 0)),
-                testing::IsEmpty())
+    const std::vector<Tensor> outputs = runCall(Executable(fusion), call, Engine::Cpu, 0);
+    EXPECT_THAT(differencesFromReference(fusion, call, Engine::Cpu, 0, outputs), testing::IsEmpty())
         << result;
   };
   expect_agreement("softmax(x, axis=2)", {1, 17, 20'011});

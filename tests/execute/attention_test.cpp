@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "execute/as_written.h"
 #include "execute/executor.h"
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
@@ -54,6 +55,123 @@ TEST(Attention, GivesZeroForARowThatSeesNothingOnlyAsTheComposite) {
     EXPECT_THAT(meanOfVisible("attention(q, k, v, mask)", dtype, mask),
                 ElementsAre(2, 3, 0, IsNan(), IsNan()));
     EXPECT_THAT(meanOfVisible(written, dtype, mask), ElementsAre(2, 3, IsNan(), IsNan(), IsNan()));
+  }
+}
+
+/// As `closely`, once for each skeleton that the test device has.
+std::vector<TrialOptions> forEachSkeleton() {
+  std::vector<TrialOptions> all(testsOnCpu() ? 1 : 2, closely());
+  all.front().products = Products::Wgmma;
+  all.back().products = Products::MmaSync;
+  return all;
+}
+
+/// `logits` has the scores s, and a mask m for each row. The scores of the two keys are 0 and 2,
+/// and their values 1 and 3. A row with equal weights thus gives 2.
+std::string withMaskedRows(DType dtype, const std::string& logits) {
+  return fmt::format(
+      "fusion f(q: {0}[2, 64], k: {0}[2, 64], v: {0}[2, 1], m: {0}[2, 1]) {{\n"
+      "s = matmul(q, transpose(k, 0, 1))\n return matmul({0}(softmax({1}, -1)), v) }}",
+      dtypeName(dtype), logits);
+}
+
+std::vector<Argument> maskedRows(DType dtype, double mask) {
+  return {tabulate(dtype, {2, 64}, [](int64_t) { return 1; }),
+          tabulate(dtype, {2, 64}, [](int64_t place) { return place == 64 ? 2 : 0; }),
+          viewOf(tensorOf(dtype, {1, 3}), {2, 1}, {1, 1}),
+          viewOf(tensorOf(dtype, {mask, 0}), {2, 1}, {1, 1})};
+}
+
+TEST(Attention, LetsAFiniteMaskSwampTheScoresAsItDoesUnfused) {
+  const std::vector<std::tuple<DType, const char*, double>> cases{
+      {BF16, "s + m", -10000},
+      {F16, "(s + m) * 0.5", -65504},
+      {BF16, "bf16(f32(s) - f32(m))", 1e4}};
+  std::vector<Trial> trials;
+  for (const TrialOptions& options : forEachSkeleton()) {
+    for (const auto& [dtype, logits, mask] : cases)
+      trials.emplace_back(parseFusion(withMaskedRows(dtype, logits)).graph(),
+                          maskedRows(dtype, mask), options);
+  }
+  for (Trial& trial : trials) {
+    EXPECT_EQ(trial.run(), std::nullopt);
+    EXPECT_EQ(schedulersOf(trial.plan()).back(), "attention");
+    EXPECT_THAT(elementsOf(trial.outputs()[0]), ElementsAre(2, testing::Gt(2.4)));
+  }
+}
+
+TEST(Attention, RoundsItsScoresOnlyWhereThatCanMatter) {
+  const auto rounds = [](const std::string& logits) {
+    const Program program(parseFusion(withMaskedRows(BF16, logits)).graph(), Libraries::Gpu);
+    const auto is_scores = [](const Node& node) { return node.kind == NodeKind::Scores; };
+    const auto scores = llvm::find_if(program.graph.nodes, is_scores) - program.graph.nodes.begin();
+    EXPECT_LT(scores, program.graph.size()) << logits;
+    return llvm::any_of(program.graph.nodes, [&](const Node& node) {
+      return node.dtype == BF16 && llvm::is_contained(node.operands, scores);
+    });
+  };
+  for (const char* logits :
+       {"s / 11", "30 * tanh(s / 30)", "where(m < 0, -inf, s) * 0.1", "where(m < 0, -1e4, s * 0.1)",
+        "s + bf16(where(m < 0, -inf, 0.0))", "s + log(bf16(m == 0))", "f32(s) - iota(2) * 0.1"})
+    EXPECT_FALSE(rounds(logits)) << logits;
+  for (const char* logits :
+       {"s + m", "s - 10000", "f32(s) + f32(m)", "f32(s) + (m < 0) * -1e9", "s + bf16(iota(2))",
+        "where(m < 0, -1e4, s) * 0.1", "exp(s)", "where(s > 1, s, -inf)"})
+    EXPECT_TRUE(rounds(logits)) << logits;
+}
+
+TEST(Attention, IsCheckedAgainstTheGraphAsWritten) {
+  const Fusion fusion = parseFusion(withMaskedRows(BF16, "s + m"));
+  // What a rewrite makes of it that leaves out the roundings.
+  const Program unrounded(parseFusion(withMaskedRows(BF16, "f32(s) + f32(m)")).graph(),
+                          Libraries::Cpu);
+  const auto differences = [&](double mask) {
+    return valuesThatRewritesChange(fusion.graph(), unrounded.graph, {maskedRows(BF16, mask)});
+  };
+  EXPECT_THAT(differences(-1), testing::IsEmpty());
+  EXPECT_THAT(differences(-10000), ElementsAre(testing::HasSubstr("but expected 2")));
+
+  // Check mode must notice too, though each kernel agrees with its own segment.
+  const Graph& graph = *unrounded.written;
+  std::vector<Argument> arguments = maskedRows(BF16, -10000);
+  for (Argument& argument : arguments) argument = upload(std::get<Tensor>(argument), testDevice());
+  const Program program = programFor(graph, testDevice().info(), arguments, {});
+  const Binding binding = bindArguments(program.graph, arguments, {});
+  Plan plan = makePlan(program, binding, factsOf(program.graph, arguments, testDevice().place()),
+                       testDevice().info());
+  plan.written = std::make_shared<Graph>(fusion.graph());
+  const LoadedPlan loaded(program, std::move(plan), binding, testDevice());
+  EXPECT_THAT([&] { loaded.run(arguments, {.check = true}, nullptr); },
+              throwsWith<InternalError>("rewrites of 'f' change"));
+}
+
+TEST(Attention, SkipsNoKeyWhoseAddedMaskMeetsAnInfinity) {
+  // Both masks hide the last 200 of 328 keys. A GPU judges the first by spans, and the second key
+  // by key.
+  for (const char* mask : {"where(iota(328) < 128, 0.0, -inf)", "m"}) {
+    const Fusion fusion = parseFusion(fmt::format(
+        "fusion f(q: f16[17, 64], k: f16[328, 64], v: f16[328, 8], m: f32[328], b: f32[328]) {{\n"
+        "s = f32(matmul(q, transpose(k, 0, 1))) * 0.01 + {} + b * 2\n"
+        "return matmul(f16(softmax(s, -1)), v), logsumexp(s, [-1]) }}",
+        mask));
+    for (const TrialOptions& options : forEachSkeleton()) {
+      const auto lse_with = [&](double last_key, double last_bias) {
+        Trial trial(
+            fusion.graph(),
+            {wholeNumbers(F16, {17, 64}),
+             tabulate(F16, {328, 64}, [&](int64_t at) { return at < 327 * 64 ? 1 : last_key; }),
+             noise(F16, {328, 8}),
+             tabulate(F32, {328}, [](int64_t key) { return key < 128 ? 0 : -infinity; }),
+             tabulate(F32, {328}, [&](int64_t key) { return key < 327 ? 0 : last_bias; })},
+            options);
+        EXPECT_EQ(trial.run(), std::nullopt);
+        EXPECT_THAT(schedulersOf(trial.plan()), Contains("attention"));
+        return elementsOf(trial.outputs()[1]);
+      };
+      EXPECT_THAT(lse_with(1, 0), Each(Not(IsNan())));
+      EXPECT_THAT(lse_with(infinity, 0), Each(IsNan()));
+      EXPECT_THAT(lse_with(1, infinity), Each(IsNan()));
+    }
   }
 }
 

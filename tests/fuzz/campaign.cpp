@@ -9,6 +9,9 @@
 namespace fusewright::fuzz {
 namespace {
 
+/// Ends the making of a trial, before its kernels are compiled.
+struct Unwanted : std::exception {};
+
 /// Also drops the inputs that nothing uses.
 Case pruned(Case test) {
   Graph graph = removeDeadCode(test.graph);
@@ -95,7 +98,11 @@ bool fitsItsSizes(const Case& test) {
 std::optional<Failure> Campaign::firstFailure(llvm::ArrayRef<Case> cases) const {
   std::vector<std::pair<const Case&, Trial>> trials;
   for (const Case& test : cases) {
-    TrialOptions options{test.graph.default_sizes, test.matches, nullptr, sabotage};
+    TrialOptions options{test.graph.default_sizes, test.matches};
+    options.sabotage = [&](Plan& plan) {
+      if (wants && !wants(plan)) throw Unwanted();
+      if (sabotage) sabotage(plan);
+    };
     options.batch_invariant = test.batch_invariant;
     options.products = test.products;
     options.sm_count = test.sm_count;
@@ -110,6 +117,8 @@ std::optional<Failure> Campaign::firstFailure(llvm::ArrayRef<Case> cases) const 
     try {
       trials.emplace_back(test, Trial(test.graph, randomArguments(test), options));
     } catch (const TooGeneral&) {
+      continue;
+    } catch (const Unwanted&) {
       continue;
     } catch (const Error& error) {
       return Failure{test, error.what()};

@@ -16,6 +16,8 @@ struct Campaign {
   /// As in Case.
   bool general = false;
   std::function<Case(uint64_t seed, bool general)> make = randomCase;
+  /// If set, a case is compiled and tried only if this accepts its plan.
+  std::function<bool(const Plan&)> wants;
   /// Applied to every plan before it is loaded.
   std::function<void(Plan&)> sabotage;
   /// Sees the plan of every case that is tried.

@@ -4,6 +4,7 @@
 
 #include "fusewright/builder.h"
 #include "fuzz/random_case.h"
+#include "harness/test_device.h"
 
 namespace fusewright::fuzz {
 namespace {
@@ -139,8 +140,7 @@ class AttentionMaker {
     return y;
   }
 
-  /// Its arithmetic is in f32, so that the reference rounds only the scores, which are exact, and
-  /// the weights.
+  /// The kernel and the reference get the same logits, as the scores are exact or both round them.
   Value writtenOut() {
     const Extent count = extent(dice_.between(1, 3));
     const Value q = heads(count, queries_, depth_);
@@ -148,18 +148,40 @@ class AttentionMaker {
     const Value v = heads(count, keys_, headSize());
     // Longer sums pass 256, from where bf16 lacks the odd numbers.
     const DType exact = depth_.constant().value_or(INT64_MAX) <= 64 ? dtype_ : DType::F32;
-    Value x = cast(matmul(cast(q, exact), cast(transpose(k, -2, -1), exact)), DType::F32) * 0.125;
+    const auto scores = [&](DType dtype) {
+      return matmul(cast(q, dtype), cast(transpose(k, -2, -1), dtype));
+    };
+    const Value x = dice_.oneIn(3) ? withFiniteMask(scores(dtype_)) : logitsInF32(scores(exact));
+    if (dice_.oneIn(6)) builder_.output("lse", logsumexp(x, {-1}));
+    if (dice_.oneIn(12)) builder_.output("logits", x);
+    Value p = cast(weightsOf(cast(x, DType::F32)), dtype_);
+    if (dice_.oneIn(4)) p = where(isNan(p), 0, p);
+    return matmul(p, v);
+  }
+
+  /// In the dtype of the scores, where the mask swamps them. Some rows see no key.
+  Value withFiniteMask(const Value& scores) {
+    const double least = dtype_ == DType::F16 ? -65504 : -3e38;
+    const Value fill = builder_.full({}, dice_.pick({-1000.0, -10000.0, least}), dtype_);
+    const Value is_visible = visible() & input({queries_, 1}, DType::Bool);
+    const Value mask = where(is_visible, builder_.full({}, 0, dtype_), fill);
+    switch (dice_.below(3)) {
+      case 0: return scores / 11 + mask;
+      case 1: return (scores + mask) * 0.125;
+      default: return where(is_visible, scores, fill) * 0.125;
+    }
+  }
+
+  Value logitsInF32(const Value& scores) {
+    const Extent count = scores.shape()[1];
+    Value x = cast(scores, DType::F32) * 0.125;
     while (dice_.oneIn(2)) x = changed(x);
     if (dice_.oneIn(4))
       x = x + (builder_.iota(keys_) - unsqueeze(builder_.iota(queries_), 1)) *
                   exp2(-reshape(builder_.iota(count), {count, 1, 1}) - 4);
     if (dice_.oneIn(2))
       x = dice_.oneIn(2) ? where(visible(), x, -HUGE_VAL) : x + where(visible(), 0.0, -HUGE_VAL);
-    if (dice_.oneIn(6)) builder_.output("lse", logsumexp(x, {-1}));
-    if (dice_.oneIn(12)) builder_.output("logits", x);
-    Value p = cast(weightsOf(x), dtype_);
-    if (dice_.oneIn(4)) p = where(isNan(p), 0, p);
-    return matmul(p, v);
+    return x;
   }
 
   /// A step of a score function. Its operand varies along any of the scores' axes.
@@ -198,7 +220,9 @@ class AttentionMaker {
   FusionBuilder builder_{"attention"};
   Sizes sizes_;
   int inputs_ = 0;
-  DType dtype_ = dice_.pick({DType::F32, DType::F16, DType::BF16});
+  // A GPU does not fuse f32.
+  DType dtype_ =
+      dice_.oneIn(testsOnCpu() ? 3 : 12) ? DType::F32 : dice_.pick({DType::F16, DType::BF16});
   Extent batch_ = extent(dice_.between(1, 2));
   Extent queries_ = length();
   // Many are shared among blocks.

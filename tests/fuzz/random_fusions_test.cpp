@@ -120,19 +120,30 @@ TEST_P(RandomFusions, AgreeOnProducts) {
   EXPECT_GE(calls, count / 10);
 }
 
+/// Of a random attention. One that stores its logits cannot be, nor can a GPU take f32.
+bool mustBeFused(const Graph& graph) {
+  return llvm::none_of(graph.outputs, [&](const Output& output) {
+    return output.name == "logits" ||
+           (output.name == "y" && graph[output.node].dtype == DType::F32 && !testsOnCpu());
+  });
+}
+
 TEST_P(RandomFusions, AgreeOnAttention) {
   const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", testsOnCpu() ? 25 : 12);
   const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
   int fused = 0;
   const auto observe = [&](const Plan& plan) {
-    fused += llvm::count(schedulersOf(plan), "attention");
+    const bool is_fused = llvm::is_contained(schedulersOf(plan), "attention");
+    EXPECT_EQ(is_fused, mustBeFused(*plan.written)) << printFusion(Fusion(plan.written));
+    fused += is_fused ? 1 : 0;
   };
   const Campaign campaign{
       .general = GetParam() % 2 == 1, .make = randomAttention, .observe = observe};
   if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
     FAIL() << report(*failure);
   RecordProperty("fused", fused);
-  EXPECT_GE(fused, count / (testsOnCpu() ? 3 : 12));
+  // Many a general case has no plan for its class.
+  EXPECT_GE(fused, campaign.general ? count / (testsOnCpu() ? 3 : 12) : count / 2);
 }
 
 INSTANTIATE_TEST_SUITE_P(Parts, RandomFusions, testing::Range(0, 4));

@@ -97,6 +97,26 @@ std::optional<std::string> Trial::findStrayWrite(llvm::ArrayRef<Tensor> wanted) 
   return std::nullopt;
 }
 
+std::vector<std::optional<std::string>> Trial::differencesFrom(
+    llvm::ArrayRef<Tensor> wanted) const {
+  // A graph that has changed its inputs cannot be evaluated again.
+  const bool is_repeatable = llvm::none_of(
+      graph_.outputs, [](const Output& output) { return output.kind == Output::Kind::InPlace; });
+  std::vector<Leeway> leeways;
+  for (const auto& [want, match, usual] :
+       llvm::zip_equal(wanted, options_.matches, leewayOf(program_->graph))) {
+    Leeway& leeway = leeways.emplace_back();
+    if (match == Match::Exact) continue;
+    leeway.precision = want.dtype();
+    leeway.allows_product_noise = usual.allows_product_noise && is_repeatable;
+  }
+  return differencesOf(outputs_, wanted, leeways, [&](const ProductVariant& variant) {
+    const Binding binding = bindArguments(graph_, arguments_, options_.sizes);
+    return evaluate(graph_, binding, arguments_, random_state, nullptr, AtFault::Continue, variant)
+        .outputs;
+  });
+}
+
 std::optional<std::string> Trial::run() {
   Device& device = testDevice();
   const std::shared_ptr<int32_t> flag =
@@ -121,10 +141,9 @@ std::optional<std::string> Trial::run() {
   const bool reports = flag && *flag != 0;
   if (reports && !wanted.fault) return "a kernel reports an index that is in range";
   if (!reports && wanted.fault) return "no kernel reports an index that is out of range";
-  for (const auto& [output, got, want, match] :
-       llvm::zip_equal(graph_.outputs, outputs_, wanted.outputs, options_.matches)) {
-    if (const std::optional<std::string> difference = firstDifference(got, want, match))
-      return fmt::format("'{}': {}", output.name, *difference);
+  for (const auto& [output, got, want, difference] :
+       llvm::zip_equal(graph_.outputs, outputs_, wanted.outputs, differencesFrom(wanted.outputs))) {
+    if (difference) return fmt::format("'{}': {}", output.name, *difference);
     if (got.strides() != want.strides()) return fmt::format("'{}' has other strides", output.name);
   }
   return findStrayWrite(wanted.outputs);

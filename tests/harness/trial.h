@@ -50,6 +50,7 @@ class Trial {
 
   void uploadArguments();
   Plan planFor(const Binding& binding) const;
+  std::vector<std::optional<std::string>> differencesFrom(llvm::ArrayRef<Tensor> wanted) const;
   std::optional<std::string> findStrayWrite(llvm::ArrayRef<Tensor> wanted) const;
 
   Graph graph_;

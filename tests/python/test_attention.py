@@ -127,13 +127,55 @@ def test_scores_that_are_compared_keep_their_rounding(compiled):
     assert_close(compiled(f)(*args), f(*args))
 
 
-@pytest.mark.parametrize("masked", [-1e4, -torch.inf])
-def test_check_mode_allows_for_large_logits_and_skipped_nans(compiled, masked):
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(
+    "logits",
+    [
+        lambda s, hidden, least: s / 11 + hidden.to(s.dtype) * -10000,
+        lambda s, hidden, least: (s + hidden.to(s.dtype) * least) / 8,
+        lambda s, hidden, least: (s.float() / 8 + hidden * -1e9).to(s.dtype),
+        lambda s, hidden, least: s.masked_fill(hidden, least) * 2,
+    ],
+    ids=["added", "added, then scaled", "added in f32", "filled, then scaled"],
+)
+def test_rows_that_a_finite_mask_hides_get_eagers_values(compiled, device, logits, dtype):
+    def f(q, k, v, hidden):
+        return logits(q @ k.mT, hidden, torch.finfo(dtype).min).softmax(-1) @ v
+
+    # Whole numbers, so that the order of a sum changes nothing.
+    q, k, v = (torch.randint(-2, 3, (2, n, 64), device=device).to(dtype) for n in (9, 70, 70))
+    hidden = torch.rand(9, 70, device=device) < 0.5
+    hidden[:4] = True
+    got = compiled(f, options={"check": True})(q, k, v, hidden)
+    assert_close(got, f(q, k, v, hidden), rtol=0.02, atol=0.02, equal_nan=True)
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+def test_an_infinite_score_under_an_added_mask_is_nan(device, queries):
+    q, k = (torch.ones(n, 64, dtype=torch.float16, device=device) for n in (queries, 200))
+    mask = torch.full((200,), -torch.inf, device=device)
+    attend = fusewright.jit(lambda q, k, v, m: fusewright.ops.attention_with_lse(q, k, v, m))
+    assert attend(q, k, k, mask)[1].isneginf().all()
+    assert attend(q, k * torch.inf, k, mask)[1].isnan().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_check_mode_allows_for_large_scores_and_skipped_values(compiled, dtype):
+    q, k, v = (3 * heads(2, 100, 64, dtype) for _ in range(3))
+    v[:, :, 64:] = torch.nan
+
+    def f():
+        scores = (q @ k.mT * 0.1).masked_fill(torch.arange(100) >= 64, -torch.inf)
+        return scores.softmax(-1) @ v
+
+    assert compiled(f, options={"check": True})().isfinite().all()
+
+
+def test_check_mode_allows_for_large_logits(compiled):
     q, k, v = (6 * heads(2, 200, 64, torch.float32) for _ in range(3))
     mask = torch.zeros(200, 200)
-    mask[:, 128:] = masked
-    mask[0] = -1e4 + mask[0]
-    v[:, :, 128:] = torch.nan if masked == -torch.inf else 0
+    mask[:, 128:] = -1e4
+    mask[0] -= 1e4
     fast = compiled(lambda: (q @ k.mT + mask).softmax(-1) @ v, options={"check": True})
     assert fast().isfinite().all()
 

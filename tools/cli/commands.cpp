@@ -148,9 +148,8 @@ int runCommand(const Options& options) {
     fmt::print("check skipped: these outputs are the reference evaluator's own\n");
     return 0;
   }
-  const Executable meant(meaningOn(fusion, call, engine));
-  const std::vector<std::string> differences = differencesFromReference(
-      meant.fusion(), outputs, runCall(meant, call, Engine::Reference, options.seed));
+  const std::vector<std::string> differences =
+      differencesFromReference(fusion, call, engine, options.seed, outputs);
   for (const std::string& difference : differences)
     fmt::print(stderr, "check failed: {}\n", difference);
   if (differences.empty()) fmt::print("check passed: the outputs match the reference evaluator\n");
