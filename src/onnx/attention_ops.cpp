@@ -28,18 +28,22 @@ Value groupedProduct(const Value& a, const Value& b) {
   return flatten(matmul(unflatten(a, 1, {heads, a.shape()[1] / heads}), unsqueeze(b, 2)), 1, 2);
 }
 
-Value withGivenMask(const Value& logits, Value mask) {
-  require(mask.rank() > 0, "its mask needs an axis");
+/// A mask hides the keys past its end. In opset 23, though, a last axis of 1 broadcasts.
+Value withGivenMask(const Node& node, const Value& logits) {
+  Value mask = node[3];
   const bool is_bool = mask.dtype() == DType::Bool;
-  const Extent lacking = max(logits.shape()[3] - mask.shape().back(), 0);
-  if (lacking != 0) mask = pad(mask, -1, 0, lacking, is_bool ? Value(false) : Value(-HUGE_VAL));
+  // In opset 23, a named length that turns out to be short gets an import for its own value.
+  if (mask.rank() > 0 && (node.opset > 23 || mask.shape().back().constant() > 1)) {
+    const Extent lacking = max(logits.shape()[3] - mask.shape().back(), 0);
+    if (lacking != 0) mask = pad(mask, -1, 0, lacking, is_bool ? Value(false) : Value(-HUGE_VAL));
+  }
   mask = broadcast(mask, logits.shape());
   return is_bool ? where(mask, logits, -HUGE_VAL) : logits + cast(mask, logits.dtype());
 }
 
 Value withMasks(const Node& node, Value logits) {
   const auto keep = [&](const Value& visible) { logits = where(visible, logits, -HUGE_VAL); };
-  if (node.has(3)) logits = withGivenMask(logits, node[3]);
+  if (node.has(3)) logits = withGivenMask(node, logits);
   const Extent queries = logits.shape()[2];
   const Value key = node.builder.iota(logits.shape()[3]);
   Value place = unsqueeze(node.builder.iota(queries), 1);

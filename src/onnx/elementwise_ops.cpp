@@ -1,4 +1,5 @@
 // Arithmetic, comparisons, casts and activations.
+#include <cmath>
 #include <numeric>
 
 #include "onnx/ops.h"
@@ -9,6 +10,13 @@ namespace {
 
 using Unary = Value (*)(const Value&);
 using Binary = Value (*)(const Value&, const Value&);
+
+std::vector<Value> operandsOfOneType(const Node& node) {
+  std::vector<Value> operands = node.all();
+  for (const Value& operand : operands)
+    require(operand.dtype() == operands[0].dtype(), "its inputs differ in their type");
+  return operands;
+}
 
 void addPlainOps(OpTable& ops) {
   const std::map<std::string, Unary> unary{{"Abs", abs},
@@ -37,7 +45,6 @@ void addPlainOps(OpTable& ops) {
                                            {"Relu", relu},
                                            {"Round", round},
                                            {"Sigmoid", sigmoid},
-                                           {"Sign", sign},
                                            {"Sin", sin},
                                            {"Sinh", sinh},
                                            {"Softsign", softsign},
@@ -47,7 +54,7 @@ void addPlainOps(OpTable& ops) {
   for (const auto& [name, function] : unary)
     ops[name] = [function](const Node& node) { return function(node[0]); };
 
-  // Sum, Max and Min take any number of operands.
+  // Max and Min take any number of operands.
   const std::map<std::string, Binary> binary{{"Add", add},
                                              {"And", logicalAnd},
                                              {"BitwiseAnd", bitwiseAnd},
@@ -63,13 +70,10 @@ void addPlainOps(OpTable& ops) {
                                              {"Mul", mul},
                                              {"Or", logicalOr},
                                              {"Sub", sub},
-                                             {"Sum", add},
                                              {"Xor", logicalXor}};
   for (const auto& [name, function] : binary) {
     ops[name] = [function](const Node& node) {
-      const std::vector<Value> operands = node.all();
-      for (const Value& operand : operands)
-        require(operand.dtype() == operands[0].dtype(), "its inputs differ in their type");
+      const std::vector<Value> operands = operandsOfOneType(node);
       return std::accumulate(operands.begin() + 1, operands.end(), operands[0], function);
     };
   }
@@ -96,7 +100,8 @@ void addActivations(OpTable& ops) {
     return node.real("gamma", 1.05070102214813232421875) *
            elu(x, node.real("alpha", 1.67326319217681884765625));
   });
-  add("Shrink", [](const Node& node, const Value& x) {
+  add("Shrink", [](const Node& node, const Value& given) {
+    const Value x = asFloat(given);
     return where(abs(x) > node.real("lambd", 0.5), x - sign(x) * node.real("bias", 0), 0);
   });
   add("Softplus", [](const Node&, const Value& x) { return logaddexp(x, 0); });
@@ -116,11 +121,51 @@ Value castTo(const Node& node, DType dtype) {
                                                : cast(node[0], dtype);
 }
 
-Value power(const Node& node) {
-  const std::optional<Tensor>& exponent = node.item(1).constant;
-  // The builder has shortcuts for a literal, such as a square.
-  const bool is_literal = exponent && exponent->shape().empty() && !isInteger(node[0].dtype());
-  return cast(pow(node[0], is_literal ? Value(node.real(1)) : node[1]), node[0].dtype());
+/// Of all the inputs, before it is rounded to their type.
+Value wideSum(const Node& node) {
+  std::vector<Value> terms = operandsOfOneType(node);
+  for (Value& term : terms) term = widened(term);
+  return std::accumulate(terms.begin() + 1, terms.end(), terms[0], add);
+}
+
+/// The result is truncated, so a power that is a whole number must not come out just below it, as
+/// the last bits of `pow` may have it.
+Value integerToFloatPower(const Value& base, const Value& exponent) {
+  constexpr double least_inexact_integer = 0x1p53;
+  constexpr double max_error_of_pow = 0x1p-51;
+  const Value power = cast(exponent, DType::F64);
+  const Value rough = pow(cast(base, DType::F64), power);
+  const Value is_product =
+      (power >= 0) & (power == trunc(power)) & (power < 64) & (abs(rough) < least_inexact_integer);
+  const Value product = pow(cast(base, DType::I64), cast(power, DType::I64));
+  const Value is_whole = abs(rough - round(rough)) <= abs(rough) * max_error_of_pow;
+  return where(is_product, cast(product, DType::F64), where(is_whole, round(rough), rough));
+}
+
+/// The exponent may have another type than the base, and is not rounded to the base's.
+Value widePower(const Node& node) {
+  const Value base = widened(node[0]);
+  const DType exponent_type = node.item(1).dtype();
+  if (isInteger(base.dtype())) {
+    if (!isInteger(exponent_type)) return integerToFloatPower(base, node[1]);
+    return pow(cast(base, DType::I64), cast(node[1], DType::I64));
+  }
+  // The builder has shortcuts for a literal, such as a square. It may round the literal to f32, and
+  // its roots differ from a power at -inf.
+  const std::optional<Tensor>& known = node.item(1).constant;
+  if (known && known->shape().empty()) {
+    const double literal = node.real(1);
+    if (std::trunc(static_cast<float>(literal)) == literal) return pow(base, literal);
+  }
+  const bool fits_f32 = exponent_type == DType::F32 || elementBytes(exponent_type) < 4;
+  const DType dtype = fits_f32 ? base.dtype() : DType::F64;
+  return pow(cast(base, dtype), cast(node[1], dtype));
+}
+
+/// The builder's sign of NaN is 0, as PyTorch's is.
+Value signOrNan(const Node& node) {
+  const Value x = node[0];
+  return isInteger(x.dtype()) ? sign(x) : where(isNan(x), x, sign(x));
 }
 
 Value isInfinite(const Node& node) {
@@ -157,13 +202,15 @@ void addElementwiseOps(OpTable& ops) {
   };
   ops["Dropout"] = inferenceDropout;
   ops["IsInf"] = isInfinite;
-  ops["Mean"] = [sum = ops.at("Sum")](const Node& node) {
-    return sum(node).values[0] / static_cast<double>(node.inputCount());
+  ops["Mean"] = [](const Node& node) {
+    return cast(wideSum(node) / static_cast<double>(node.inputCount()), node[0].dtype());
   };
   ops["Mod"] = [](const Node& node) {
     return node.flag("fmod") ? fmod(node[0], node[1]) : node[0] % node[1];
   };
-  ops["Pow"] = power;
+  ops["Pow"] = [](const Node& node) { return cast(widePower(node), node[0].dtype()); };
+  ops["Sign"] = signOrNan;
+  ops["Sum"] = [](const Node& node) { return cast(wideSum(node), node[0].dtype()); };
   ops["Where"] = [](const Node& node) { return where(node[0], node[1], node[2]); };
 }
 

@@ -42,8 +42,7 @@ class Importer {
 
   Item& itemNamed(const std::string& name) {
     const auto found = items_.find(name);
-    if (found == items_.end())
-      throwUserError("no input, initializer or earlier node gives '{}'", name);
+    if (found == items_.end()) throwUserError("no input, initializer or node gives '{}'", name);
     return found->second;
   }
 
@@ -87,6 +86,12 @@ class Importer {
     std::vector<Item*> inputs;
     for (const std::string& name : source.inputs)
       inputs.push_back(name.empty() ? nullptr : &itemNamed(name));
+    // CastLike reads only the type of its second input, so its result must not wait for elements.
+    Item type_only;
+    if (source.op == "CastLike" && inputs.size() == 2 && inputs[1] != nullptr) {
+      type_only.constant = zeros(inputs[1]->dtype(), {});
+      inputs[1] = &type_only;
+    }
     std::vector<Item> results = resultsOf(source, inputs);
     for (size_t number = 0; number < source.outputs.size(); ++number) {
       const std::string& name = source.outputs[number];

@@ -34,6 +34,11 @@ bool holdsIntegers(DType dtype) {
 
 }  // namespace
 
+DType Item::dtype() const {
+  if (constant) return constant->dtype();
+  return numbers ? numbers->dtype : value.value().dtype();
+}
+
 int64_t fixed(const Extent& extent) {
   if (const std::optional<int64_t> value = extent.constant()) return *value;
   throw NeedsCall();

@@ -20,6 +20,8 @@ struct Numbers {
 /// It is a constant, numbers, or a value of the fusion. The first two get a value when one is
 /// needed.
 struct Item {
+  DType dtype() const;
+
   std::optional<Tensor> constant;
   std::optional<Numbers> numbers;
   OptionalValue value;

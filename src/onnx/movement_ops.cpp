@@ -1,6 +1,7 @@
 // Views, and ops that join, cut, repeat and pad.
 #include <algorithm>
 
+#include "api/tooling.h"
 #include "onnx/ops.h"
 #include "onnx/tensors.h"
 
@@ -13,7 +14,13 @@ constexpr int64_t endless = int64_t{1} << 48;
 Value reshapeTo(const Node& node) {
   Shape shape = node.extents(1);
   for (int axis = 0; axis < std::ssize(shape) && !node.flag("allowzero"); ++axis) {
-    if (shape[axis] == 0) shape[axis] = extentsBetween(node[0], axis, axis + 1)[0];
+    if (shape[axis] == 0) {
+      shape[axis] = extentsBetween(node[0], axis, axis + 1)[0];
+    } else if (axis < node[0].rank() && !shape[axis].constant()) {
+      // A call in which a named size makes this 0 gets an import of its own, which copies.
+      requireAtMost(node.builder, min(node[0].shape()[axis], 1), shape[axis],
+                    "a 0 in the shape of a Reshape would copy an extent");
+    }
   }
   return reshape(node[0], shape);
 }

@@ -106,6 +106,10 @@ Value widened(const Value& x) {
   return is_narrow ? cast(x, DType::F32) : x;
 }
 
+Value asFloat(const Value& x) {
+  return isInteger(x.dtype()) ? cast(x, DType::F64) : widened(x);
+}
+
 void throwUnsupported(const std::string& what) {
   throwUserError("{} is not supported", what);
 }

@@ -91,6 +91,8 @@ Shape joined(Shape a, const Shape& b);
 Value along(const Value& list, int axis, int rank);
 /// In f32 if x is narrower, so that an op of several steps rounds once.
 Value widened(const Value& x);
+/// In f64 if x is an integer, for an op whose steps have fractions. Otherwise as `widened`.
+Value asFloat(const Value& x);
 
 /// Throws UserError, in the words that tell a limit of the importer from a fault of the model.
 [[noreturn]] void throwUnsupported(const std::string& what);

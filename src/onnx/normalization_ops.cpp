@@ -6,6 +6,7 @@ namespace fusewright::onnx {
 namespace {
 
 Value hardmax(const Node& node, const Value& x, int axis) {
+  if (x.shape()[axis] == 0) return x;
   return cast(along(node.builder.iota(x.shape()[axis]), axis, x.rank()) == argmax(x, axis, true),
               x.dtype());
 }
@@ -13,6 +14,7 @@ Value hardmax(const Node& node, const Value& x, int axis) {
 /// ONNX wants a likely class's logarithm to full relative precision. Its own term of 1 would hide
 /// the others in the sum, so that is left out.
 Value exactLogSoftmax(const Value& x, int axis) {
+  if (x.shape()[axis] == 0) return x;
   const Value shifted = widened(x) - amax(widened(x), {axis}, true);
   const Value is_top = shifted == 0;
   const Value others = sum(where(is_top, 0.0, exp(shifted)), {axis}, true);
@@ -55,7 +57,7 @@ std::vector<Value> batchNormalization(const Node& node) {
   const auto [variance, centre] = varMean(widened(node[0]), axes, false, 0);
   const double momentum = node.real("momentum", 0.9);
   const auto moved = [&](const Value& running, const Value& now) {
-    return cast(running * momentum + now * (1 - momentum), running.dtype());
+    return cast(widened(running) * momentum + now * (1 - momentum), running.dtype());
   };
   return {batchNorm(node[0], {}, {}, node[1], node[2], epsilonOf(node)), moved(node[3], centre),
           moved(node[4], variance)};

@@ -42,8 +42,10 @@ Value dequantize(const Node& node) {
 
 std::vector<Value> quantizeDynamically(const Node& node) {
   const Value x = node[0];
-  const Value low = minimum(amin(x), 0.0);
-  const Value range = maximum(amax(x), 0.0) - low;
+  // The range includes 0, even if x is empty.
+  const Value elements = productOf(x.shape()) == 0 ? node.builder.full({}, 0, x.dtype()) : x;
+  const Value low = minimum(amin(elements), 0.0);
+  const Value range = maximum(amax(elements), 0.0) - low;
   const Value scale = where(range == 0, 1.0, range / 255);
   const Value zero = round(clamp(-low / scale, 0, 255));
   return {saturated(round(x / scale) + zero, DType::U8), scale, cast(zero, DType::U8)};

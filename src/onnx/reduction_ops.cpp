@@ -19,10 +19,6 @@ Value reduce(const Node& node, Reducer reducer) {
               node[0].dtype());
 }
 
-Value asFloat(const Value& x) {
-  return isInteger(x.dtype()) ? cast(x, DType::F64) : x;
-}
-
 /// The builder refuses the extreme of no elements, for which ONNX has the end of the type's range.
 template <bool Greatest>
 Value extreme(const Value& x, const Axes& axes, bool keepdim) {
@@ -83,7 +79,7 @@ Value scan(const Node& node, Value (*scanner)(const Value&, int), int identity) 
 
 /// cuBLAS has its fast kernels only for rows of whole 16 bytes, which a vocabulary seldom makes.
 /// They gain far more than a copy of a wide result costs.
-OptionalValue paddedProduct(const Node& node, const Value& a, bool transposes) {
+OptionalValue paddedProduct(const Node& node, const Value& a, bool transposes, OptionalValue bias) {
   constexpr int64_t least_side = 512;
   constexpr int64_t multiple = 8;
   const std::optional<Tensor>& known = node.item(1).constant;
@@ -93,12 +89,19 @@ OptionalValue paddedProduct(const Node& node, const Value& a, bool transposes) {
   const int64_t columns = known->shape()[transposes ? 0 : 1];
   if (std::min(known->shape()[0], known->shape()[1]) < least_side || columns % multiple == 0)
     return std::nullopt;
-  return narrow(matmul(a, node.paddedMatrix(1, transposes, multiple)), -1, 0, columns);
+  const Value matrix = node.paddedMatrix(1, transposes, multiple);
+  if (bias) bias = pad(broadcast(*bias, {columns}), 0, 0, matrix.shape()[1] - columns);
+  return narrow(matmul(a, matrix, bias), -1, 0, columns);
 }
 
 Value product(const Node& node) {
-  const OptionalValue padded = paddedProduct(node, node[0], false);
+  const OptionalValue padded = paddedProduct(node, node[0], false, std::nullopt);
   return padded ? *padded : matmul(node[0], node[1]);
+}
+
+/// Whether x varies only along its last axis.
+bool isOneRow(const Value& x) {
+  return x.rank() == 0 || productOf(extentsBetween(x, 0, x.rank() - 1)) == 1;
 }
 
 Value gemm(const Node& node) {
@@ -108,10 +111,21 @@ Value gemm(const Node& node) {
   const double alpha = node.real("alpha", 1);
   const double beta = node.real("beta", 1);
   const Value a = operand(0, "transA");
-  const OptionalValue padded = paddedProduct(node, a, node.flag("transB"));
-  if (!padded && alpha == 1 && beta == 1) return matmul(a, operand(1, "transB"), node.optional(2));
-  const Value y = widened(padded ? *padded : matmul(a, operand(1, "transB"))) * alpha;
-  return cast(node.has(2) && beta != 0 ? y + widened(node[2]) * beta : y, a.dtype());
+  const OptionalValue c = beta != 0 ? node.optional(2) : std::nullopt;
+  require(!c || c->dtype() == a.dtype(), "its inputs differ in their type");
+  const bool is_unscaled = alpha == 1 && (!c || beta == 1);
+  if (is_unscaled && (!c || isOneRow(*c))) {
+    // A library adds such a bias before it rounds.
+    const OptionalValue row = c ? OptionalValue(flatten(*c)) : std::nullopt;
+    if (const OptionalValue y = paddedProduct(node, a, node.flag("transB"), row)) return *y;
+    const Value b = operand(1, "transB");
+    require(b.rank() == 2, "its second input needs 2 axes");
+    return matmul(a, b, row ? OptionalValue(broadcast(*row, {b.shape()[1]})) : std::nullopt);
+  }
+  const Value y = matmul(widened(a), widened(operand(1, "transB")));
+  if (is_unscaled) return cast(y + broadcast(widened(*c), y.shape()), a.dtype());
+  const Value scaled = asFloat(y) * alpha;
+  return cast(c ? scaled + broadcast(asFloat(*c), y.shape()) * beta : scaled, a.dtype());
 }
 
 Value integerProduct(const Node& node) {

@@ -102,8 +102,8 @@ std::optional<Numbers> applied(const Node& node, const Operands& operands) {
   const std::string& op = node.source.op;
   Numbers x = operands[0];
   if (op == "Unsqueeze" || op == "Squeeze" || op == "Reshape") return reshaped(node, x, operands);
-  if (op == "Cast") {
-    x.dtype = dtypeFor(node.required<int64_t>("to"));
+  if (op == "Cast" || op == "CastLike") {
+    x.dtype = op == "Cast" ? dtypeFor(node.required<int64_t>("to")) : node.item(1).dtype();
     return x.dtype == DType::I64 || x.dtype == DType::I32 ? std::optional(x) : std::nullopt;
   }
   if (op == "Gather" && x.is_list && operands.size() == 2) return gathered(x, operands[1]);

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "onnx/ops.h"
+#include "onnx/sort_nodes.h"
 #include "onnx/tensors.h"
 #include "support/error.h"
 #include "support/read_log.h"
@@ -42,7 +43,10 @@ class Reader {
       if (!source_.initializers.contains(input.name())) addInput(input);
     }
     for (const auto& node : graph.node()) addNode(node);
-    for (const auto& output : graph.output()) source_.outputs.push_back(output.name());
+    std::set<std::string> output_names;
+    for (const auto& output : graph.output()) {
+      if (output_names.insert(output.name()).second) source_.outputs.push_back(output.name());
+    }
     for (const auto& opset : model.opset_import()) {
       if (isStandard(opset.domain())) source_.opset = opset.version();
     }
@@ -50,6 +54,7 @@ class Reader {
       missing_[fmt::format("opset {}, outside {} to {}", source_.opset, least_opset, newest_opset)]
           .emplace_back("the model");
     if (!missing_.empty()) throwMissing();
+    sortNodes(source_);
     return std::move(source_);
   }
 

@@ -36,7 +36,9 @@ struct Source {
   int64_t opset = 0;
   std::vector<SourceInput> inputs;
   std::map<std::string, Tensor> initializers;
+  /// In topological order.
   std::vector<SourceNode> nodes;
+  /// Each once, even if the file repeats it.
   std::vector<std::string> outputs;
 };
 

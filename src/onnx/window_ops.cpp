@@ -81,6 +81,11 @@ class Windows {
       const int axis = 2 + number;
       if (slide.before != 0 || slide.after != 0)
         x = pad(x, axis, slide.before, slide.after, padding);
+    }
+    // All the padding comes first: what is beyond it on one axis is so beside that of another too.
+    for (int number = 0; number < rank(); ++number) {
+      const Slide& slide = slides_[number];
+      const int axis = 2 + number;
       const Extent lacking =
           max((slide.count - 1) * slide.stride + slide.reach() - x.shape()[axis], 0);
       if (lacking != 0) x = pad(x, axis, 0, lacking, beyond);
@@ -154,12 +159,14 @@ std::vector<Value> maxPool(const Node& node) {
   const Windows windows(node);
   const Value x = isInteger(node[0].dtype()) ? cast(node[0], DType::F32) : node[0];
   const Value elements = windows.of(x, -HUGE_VAL, -HUGE_VAL);
-  const Value y = cast(amax(elements, windows.inner()), node[0].dtype());
+  const Value largest = amax(elements, windows.inner());
+  const Value y = cast(largest, node[0].dtype());
   if (!node.wants(1)) return {y};
-  const Value best = argmax(flatten(elements, -windows.rank()), -1, true);
-  return {y, select(gather(flatten(windows.of(places(node, windows), -1, -1), -windows.rank()), -1,
-                           best),
-                    -1, 0)};
+  const Value indices = flatten(windows.of(places(node, windows), -1, -1), -windows.rank());
+  // In a window of -inf the padding ties with the elements, and must not win.
+  const Value best = where(unsqueeze(largest == -HUGE_VAL, -1), argmax(indices >= 0, -1, true),
+                           argmax(flatten(elements, -windows.rank()), -1, true));
+  return {y, select(gather(indices, -1, best), -1, 0)};
 }
 
 Value averagePool(const Node& node) {

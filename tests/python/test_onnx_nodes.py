@@ -1,5 +1,7 @@
 """The onnx package's own node tests. One is skipped only if the model is refused as unsupported."""
 
+import collections
+import contextlib
 import re
 import tempfile
 import unittest
@@ -11,7 +13,7 @@ import numpy as np
 import onnx.backend.base
 import onnx.backend.test
 import torch
-from conftest import DEVICE
+from conftest import DEVICE, ROOT
 
 import onnx
 
@@ -79,8 +81,39 @@ with warnings.catch_warnings():
     # Making the cases divides by zero and overflows on purpose.
     warnings.simplefilter("ignore")
     TestNodes = onnx.backend.test.BackendTest(Backend).test_cases["OnnxBackendNodeModelTest"]
+OUTCOMES = {}
+
+
+def recording(name, case):
+    def run(self):
+        OUTCOMES[name] = "differs"
+        try:
+            case(self)
+        except unittest.SkipTest:
+            OUTCOMES[name] = "unsupported"
+            raise
+        OUTCOMES[name] = "passes"
+
+    return run
+
+
 for name, case in list(vars(TestNodes).items()):
     if name.endswith("_cuda"):
         delattr(TestNodes, name)
     elif re.search("|".join(DIFFERENT), name):
-        setattr(TestNodes, name, unittest.expectedFailure(case))
+        setattr(TestNodes, name, unittest.expectedFailure(recording(name, case)))
+    elif name.endswith("_cpu"):
+        setattr(TestNodes, name, recording(name, case))
+
+
+def test_as_many_pass_as_the_manual_says():
+    """A case that is refused by mistake is only skipped, so nothing but the counts can show it."""
+    for name in vars(TestNodes):
+        # This runs the cases that pytest has not. Their outcomes are recorded.
+        if name.endswith("_cpu") and name not in OUTCOMES:
+            with contextlib.suppress(Exception):
+                getattr(TestNodes(name), name)()
+    manual = " ".join((ROOT / "docs/onnx.md").read_text().replace(",", "").split())
+    counts = re.search(r"(\d+) pass (\d+) need .* these (\d+) differ", manual).groups()
+    want = dict(zip(["passes", "unsupported", "differs"], map(int, counts), strict=True))
+    assert collections.Counter(OUTCOMES.values()) == want
