@@ -61,8 +61,8 @@ enum class NodeKind : uint8_t {
   // Only `fuseAttention` makes these, of f32. One kernel computes both, and all between them.
   /// As Matmul, with no bias. `value` is a DType that holds its operands and the values exactly.
   Scores,
-  /// Over the last axis of x, the logits. Parts 0 and 1 are MaxSumExp's, and part 2 is their
-  /// softmax times operand 1. Where an operand 2 holds, the logit is -inf whatever the score.
+  /// Over the last axis of x, the logits: parts 0 and 1 are MaxSumExp's, and 2 is softmax(x) times
+  /// operand 1. Where an operand 2 holds, a logit is -inf, unless a rank-0 operand 3 is false.
   Attention,
   /// x, with operand 2 in place of the elements that operand 1 shows. Operand 1 is made from x by
   /// views that show no element twice. It only names positions, and its values are not read.

@@ -11,7 +11,7 @@ import math
 import random
 import re
 import string
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 import torch.nn.functional as F
@@ -421,6 +421,17 @@ def evaluations_of(program):
         return None
 
 
+def has_gradients(program):
+    """An op may have no derivative, or an update may destroy what the backward pass needs."""
+    for evaluation in evaluations_of(program):
+        ends = [y.sum() for name in program.results if (y := evaluation.values[name]).requires_grad]
+        try:
+            torch.autograd.backward(ends)
+        except RuntimeError:
+            return False
+    return True
+
+
 def random_program(seed):
     dice = random.Random(seed)
     trains = dice.random() < 0.2
@@ -448,4 +459,6 @@ def random_program(seed):
     used = {name for statement in program.statements for name in statement.operands()}
     chance = {name: 0.15 if name in used or name.startswith("x") else 0.9 for name in values}
     program.results = [name for name in values if dice.random() < chance[name]]
+    if trains and not has_gradients(program):
+        program.inputs = [replace(x, requires_grad=False) for x in program.inputs]
     return program

@@ -12,6 +12,8 @@ import torch
 from conftest import DEVICE
 from fusewright._torch.backend import compile_graph
 from random_programs import default_dtype, evaluations_of, magnitude, memory_of, random_program
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
 FIRST = int(os.environ.get("FUSEWRIGHT_FUZZ_SEED", "0"))
@@ -32,7 +34,6 @@ def aliasing(tensors):
 
 
 def gradients(results, inputs):
-    """None if eager has none, or refuses because an update has destroyed what it needs."""
     results = [y for y in results if y.requires_grad]
     inputs = [x for x in inputs if x.requires_grad]
     if not results:
@@ -43,14 +44,19 @@ def gradients(results, inputs):
 
 
 def compare_gradients(got, want):
-    try:
-        expected = gradients(*want)
-    except RuntimeError:
-        return
+    expected = gradients(*want)
     if expected is None or not all(x.isfinite().all() for x in expected):
         return
     tolerance = 1e-4 * max(1, *map(magnitude, expected), *map(magnitude, want[0]))
     assert_close(gradients(*got), expected, rtol=0, atol=tolerance)
+
+
+def traced_results(program, call):
+    """For a few ops, such as `2 ** x`, PyTorch traces other strides than its kernel gives."""
+    arguments = program.arguments(call, DEVICE)
+    with FakeTensorMode() as mode, enable_python_dispatcher():
+        fakes = [mode.from_tensor(x) for x in arguments[:-2]]
+        return [*program.function()(*fakes, *arguments[-2:]), *fakes]
 
 
 def compare(program, backend):
@@ -65,7 +71,9 @@ def compare(program, backend):
             label = f"{name} in {call}"
             error = evaluation.error_of(name)
             assert_close(a, b, rtol=0, atol=error, msg=lambda text, x=label: f"{x}: {text}")
-            assert strides_that_matter(a) == strides_that_matter(b), f"strides of {label}"
+            if strides_that_matter(a) != strides_that_matter(b):
+                traced = traced_results(program, call)[names.index(name)]
+                assert strides_that_matter(a) == strides_that_matter(traced), f"strides of {label}"
             assert a.requires_grad == b.requires_grad, f"requires_grad of {label}"
         assert aliasing(sum(got, [])) == aliasing(sum(want, [])), f"aliasing in {call}"
         compare_gradients(got, want)
