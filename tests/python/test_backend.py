@@ -360,3 +360,16 @@ def test_a_fault_raises_with_a_file_that_reproduces_it(compiled, device, monkeyp
     monkeypatch.undo()
     assert fusewright.load(path)(torch.zeros(2)).tolist() == [1, 1]
     path.unlink()
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_returned_part_of_a_changed_input_with_gaps_is_that_part(compiled, device, trains):
+    def f(x, w):
+        x.mul_(x + 1)
+        return x.chunk(2, -1)[1], x[x.size(0) // 2 :].t(), x * w
+
+    w = torch.ones((), device=device, requires_grad=trains)
+    ours, theirs = (torch.arange(60.0, device=device).view(5, 12)[1:, ::2] for _ in range(2))
+    got = compiled(f, dynamic=True)(ours, w)
+    assert_close((got, ours), (f(theirs, w), theirs), check_stride=True)
+    assert got[0].data_ptr() == ours[:, 3:].data_ptr()

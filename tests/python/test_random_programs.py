@@ -114,7 +114,9 @@ def test_a_random_program_matches_eager(seed):
     if failure is None:
         return
     # That backend runs eager's own kernels, so the fault then lies before any backend.
-    if theirs := failure_of(program, "aot_eager"):
+    # A wrong value is never excused.
+    theirs = failure_of(program, "aot_eager")
+    if theirs and "Mismatched elements" not in failure and "Scalars are not" not in failure:
         pytest.skip(f"PyTorch's own tracing fails: {theirs[:100]}")
     pytest.fail(shrunk(program, failure), pytrace=False)
 

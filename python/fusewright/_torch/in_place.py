@@ -76,17 +76,25 @@ def return_inputs_themselves(graph: fx.Graph) -> None:
             graph.output_node().replace_input_with(copy, copy.args[0])
 
 
-def return_views_of_inputs(graph: fx.Graph) -> None:
-    """A returned view of a changed input appears as a view of its new value, which takes a copy.
+def _is_view(node: fx.Node) -> bool:
+    op = node.args[0].target if node.target is operator.getitem else node.target
+    return op in VIEWS or getattr(op, "is_view", False)
 
-    This must come before equal nodes are merged, after which that value may be another tensor's.
+
+def return_views_of_inputs(graph: fx.Graph, count: int | None = None) -> None:
+    """A returned view of a changed input appears as a view of its new value.
+
+    That takes a copy, and AOTAutograd may apply the copy's strides and offset to the input itself.
+    Only the first `count` outputs are the user's. This must come before equal nodes are merged,
+    after which the new value may be another tensor's.
     """
     output = graph.output_node()
     copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
     inputs = {copy.args[1]: copy.args[0] for copy in copies if copy.args[0].op == "placeholder"}
-    for result in output.all_input_nodes:
-        views, base = [], result
-        while base not in inputs and base.target in VIEWS - {aten.as_strided.default}:
+    results = list(output.args[0])
+    for position, base in enumerate(results[:count]):
+        views = []
+        while isinstance(base, fx.Node) and base not in inputs and _is_view(base):
             views.append(base)
             base = base.args[0]
         if not views or base not in inputs:
@@ -97,7 +105,8 @@ def return_views_of_inputs(graph: fx.Graph) -> None:
                 again = graph.node_copy(view)
                 again.update_arg(0, value)
                 value = again
-        output.replace_input_with(result, value)
+        results[position] = value
+        output.update_arg(0, tuple(results))
         for view in views:
             if not view.users:
                 graph.erase_node(view)

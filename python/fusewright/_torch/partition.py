@@ -7,7 +7,7 @@ from torch import fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fusewright._torch.in_place import find_updates, may_escape
+from fusewright._torch.in_place import find_updates, may_escape, return_views_of_inputs
 from fusewright._torch.padding import pad_products
 
 aten = torch.ops.aten
@@ -52,9 +52,10 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
     # Under a small memory budget the partitioner repeats random ops, which would draw anew. Once
     # they are marked as it marks those of a checkpoint, it saves the generator's state for them.
     repeated = _random_ops(forward.graph) & _random_ops(backward.graph)
-    if not repeated:
-        return forward, backward
-    for node in joint.graph.nodes:
-        if node.name in repeated:
-            node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
-    return min_cut_rematerialization_partition(joint, inputs, **options)
+    if repeated:
+        for node in joint.graph.nodes:
+            if node.name in repeated:
+                node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+        forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+    return_views_of_inputs(forward.graph, options["num_fwd_outputs"])
+    return forward, backward
