@@ -373,3 +373,29 @@ def test_a_returned_part_of_a_changed_input_with_gaps_is_that_part(compiled, dev
     got = compiled(f, dynamic=True)(ours, w)
     assert_close((got, ours), (f(theirs, w), theirs), check_stride=True)
     assert got[0].data_ptr() == ours[:, 3:].data_ptr()
+
+
+def test_an_error_names_the_users_line_and_tensors(compiled):
+    def look_up(ids, table):
+        return F.embedding(ids, table) + 1
+
+    line = look_up.__code__.co_firstlineno + 1
+    with pytest.raises(IndexError, match=rf"test_backend.py:{line}: .* in 'ids' .* of 'table'"):
+        compiled(look_up)(torch.tensor([3]), torch.ones(3, 2))
+
+
+def test_a_float64_total_of_rank_0_is_updated(compiled):
+    def f(total, x, scale):
+        before = x * total.item()
+        total.add_(x.sum() * scale)
+        return before
+
+    def count(total):
+        total.add_(1)
+
+    total, x = torch.tensor(1.0, dtype=torch.float64), torch.ones(2)
+    fast = compiled(f)
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        assert [fast(total, x, scale)[0] for scale in (0.5, 1.5, 2.5)] == [1, 2, 5]
+    compiled(count)(total)
+    assert total == 11

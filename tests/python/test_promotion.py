@@ -36,7 +36,8 @@ def test_a_half_mean_over_a_large_mask_is_eagers(compiled, device, keepdim):
 
 def test_numbers_meet_narrow_integers_as_in_eager(compiled, device):
     def f(x, big):
-        return x < 300, x == -1, x // 259, x % 259, torch.minimum(x, big), x >= big, x * 1000
+        compared = x < 300, x == -1, x >= big
+        return *compared, x // 259, x % 259, torch.minimum(x, big), x.clamp(-3), x * 1000
 
     args = torch.tensor([0, 3, 44, 255], dtype=torch.uint8, device=device), torch.tensor(300)
     assert_close(compiled(f)(*args), f(*args))

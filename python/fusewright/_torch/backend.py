@@ -9,7 +9,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
 from fusewright._native import UserError
-from fusewright._torch import margin_loss
+from fusewright._torch import margin_loss, scalar_inputs
 from fusewright._torch.decompositions import decompositions
 from fusewright._torch.donation import donated_inputs, reuse_donated
 from fusewright._torch.duplicates import merge_duplicates
@@ -19,6 +19,7 @@ from fusewright._torch.in_place import (
     return_views_of_inputs,
 )
 from fusewright._torch.index_rules import check_one_hot_classes
+from fusewright._torch.nodes import name_inputs
 from fusewright._torch.padding import pad_products
 from fusewright._torch.partition import partition
 from fusewright._torch.peak import lower_peak
@@ -90,7 +91,12 @@ def _compile_on_one_stream(
     is_plain = has_plain_boundary(module, example_inputs)
     direct: list[Callable[..., Any]] = []
 
+    def forward_compiler(aten_module: fx.GraphModule, aten_inputs: list[Any]) -> Runner:
+        name_inputs(aten_module.graph, module.graph)
+        return compile_aten(aten_module, aten_inputs, chosen)
+
     def inference_compiler(aten_module: fx.GraphModule, aten_inputs: list[Any]) -> Runner:
+        name_inputs(aten_module.graph, module.graph)
         runner = compile_inference(aten_module, aten_inputs, chosen)
         same_inputs = len(aten_inputs) == len(example_inputs)
         if is_plain and same_inputs and needs_no_wrappers(runner.translation):
@@ -98,13 +104,13 @@ def _compile_on_one_stream(
         return runner
 
     backend = aot_autograd(
-        fw_compiler=functools.partial(compile_aten, options=chosen),
+        fw_compiler=forward_compiler,
         bw_compiler=functools.partial(compile_backward, options=chosen),
         inference_compiler=inference_compiler,
         partition_fn=partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
-    with margin_loss.left_whole():
+    with margin_loss.left_whole(), scalar_inputs.kept_as_tensors():
         compiled: Callable[..., Any] = backend(module, example_inputs)
     return with_forward_mode(direct[0] if direct else compiled, module)

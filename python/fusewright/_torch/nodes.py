@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 
 from fusewright._trace import Location
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_NAME = "fusewright_name"
 
 
 def example_of(node: fx.Node) -> torch.Tensor:
@@ -33,3 +35,16 @@ def location_of(node: fx.Node) -> Location:
     users = [frame for frame in frames if not frame[0].startswith(_TORCH)]
     file, line = (users or frames or [("", "0")])[-1]
     return file, int(line)
+
+
+def name_inputs(aten_graph: fx.Graph, dynamo_graph: fx.Graph) -> None:
+    """Dynamo names an input after the user's variable, as `l_ids_`, and AOTAutograd numbers it."""
+    names = [node.name for node in dynamo_graph.find_nodes(op="placeholder")]
+    for node in aten_graph.find_nodes(op="placeholder"):
+        if isinstance(description := node.meta.get("desc"), PlainAOTInput):
+            node.meta[_NAME] = re.sub("^l_(.+)_$", r"\1", names[description.idx])
+
+
+def name_of(node: fx.Node) -> str:
+    """What messages and generated code call it."""
+    return str(node.meta.get(_NAME, node.name))

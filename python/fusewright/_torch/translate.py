@@ -18,7 +18,7 @@ from fusewright._torch.donation import reusing_nodes
 from fusewright._torch.in_place import find_updates, readers_of
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Tensor
 from fusewright._torch.lowerings.scatters import IN_PLACE_LOWERINGS
-from fusewright._torch.nodes import location_of
+from fusewright._torch.nodes import location_of, name_of
 from fusewright._torch.products import is_vector_product, summed_products
 from fusewright._torch.sizes import MAX_RANK, Size, Sizes, Unsupported, hint, is_dense
 
@@ -209,7 +209,7 @@ class _Translator:
 
     def _take_input(self, node: fx.Node) -> Tensor:
         tensor = self._describe(node.meta.get("val"))
-        tensor.define(self.trace.input(node.name, tensor.type, tensor.extents))
+        tensor.define(self.trace.input(name_of(node), tensor.type, tensor.extents))
         self.result.inputs.append(node)
         return tensor
 

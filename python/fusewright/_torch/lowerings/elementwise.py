@@ -184,9 +184,7 @@ def _pow(out: Tensor, base: Tensor, exponent: Any) -> Any:
 
 @lowers(aten.clamp.default, aten.clamp.Tensor)
 def _clamp(out: Tensor, x: Tensor, min: Any = None, max: Any = None) -> Any:
-    return ops.clamp(
-        *(ops.cast(y, out.type) if isinstance(y, Tensor) else y for y in (x, min, max))
-    )
+    return ops.clamp(*(y if y is None else _converted(out.example.dtype, y) for y in (x, min, max)))
 
 
 lowers(aten.abs.default)(lambda out, x: x if x.example.dtype == torch.bool else abs(x))
