@@ -137,7 +137,7 @@ TEST_F(Serving, AFailureOfTheHeapAtAnyPointLeavesTheFusionUsable) {
     } catch (const std::bad_alloc&) {
       // The next call shows what it left.
     }
-    has_failed = heap.allocations >= std::exchange(heap.failing, -1);
+    has_failed = heap.allocations >= heap.failing.exchange(-1);
     ASSERT_THAT(executor.run(device, arguments, {})[0].shape(), ElementsAre(3));
   }
   EXPECT_GT(failures, 100);

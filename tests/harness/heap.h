@@ -1,18 +1,20 @@
-// Counts this thread's calls to operator new, and makes one of them fail.
+// Counts the calls to operator new, and makes one of them fail. It covers all threads, since a call
+// is planned on a thread of the library's.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 namespace fusewright {
 
 struct Heap {
-  int64_t allocations = 0;
+  std::atomic<int64_t> allocations = 0;
   /// The allocation that takes the count to this throws std::bad_alloc.
-  int64_t failing = -1;
+  std::atomic<int64_t> failing = -1;
 };
 
 /// Allocations with an alignment, as of LLVM's tables, are left alone: those cannot survive a
 /// throw.
-inline thread_local Heap heap;
+inline Heap heap;
 
 }  // namespace fusewright
