@@ -103,9 +103,9 @@ class FaultReport {
  public:
   FW_DEVICE explicit FaultReport(i32* error_flag) : flag_(error_flag) {}
   FW_DEVICE ~FaultReport() {
-    if (!has_fault_ || flag_[1] == 0) return;
+    if (code_ == 0 || flag_[1] == 0) return;
     if constexpr (MayCall)
-      failAssertion(reinterpret_cast<const char*>(flag_) + flag_[1 + flag_[0]]);
+      failAssertion(reinterpret_cast<const char*>(flag_) + flag_[1 + code_]);
     else
       trap();
   }
@@ -116,14 +116,15 @@ class FaultReport {
     if (u64(index) < u64(extent)) return Index(index);
     if (wanted) {
       flag_[0] = code;
-      has_fault_ = true;
+      code_ = code;
     }
     return -1;
   }
 
  private:
   i32* flag_;
-  bool has_fault_ = false;
+  /// Zero without a fault. The host may clear `flag_[0]` while the thread runs.
+  i32 code_ = 0;
 };
 
 /// What one instruction moves.

@@ -24,4 +24,10 @@ inline nanobind::object torchHelper(const char* name) {
   return attributeOf(module, "fusewright._torch.tensors", name);
 }
 
+/// One of PyTorch's private names, from fusewright/_torch/internals.py.
+inline nanobind::object torchInternal(const char* name) {
+  static nanobind::handle module;
+  return attributeOf(module, "fusewright._torch.internals", name);
+}
+
 }  // namespace fusewright::python

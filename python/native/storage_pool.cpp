@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <utility>
 
 #include "helpers.h"
 
@@ -16,6 +17,12 @@ struct Entry {
   nb::object storage;
   int64_t bytes = 0;
   uintptr_t address = 0;
+
+  /// While a tensor uses a storage, PyTorch holds a reference to the storage's Python object.
+  bool seemsUnused() const { return Py_REFCNT(storage.ptr()) == 1; }
+  bool isReusable() const {
+    return nb::cast<bool>(torchHelper("is_reusable")(storage, bytes, address));
+  }
 };
 
 /// A call into Python may switch threads, so no iterator is held across one.
@@ -24,6 +31,7 @@ class StoragePool {
   nb::object take(int64_t bytes) {
     Entry entry = takeUnused(bytes);
     if (!entry.storage.is_valid()) {
+      dropChanged();
       nb::object storage = torchHelper("new_storage")(bytes);
       entry = {storage, bytes, nb::cast<uintptr_t>(storage.attr("data_ptr")())};
     }
@@ -35,18 +43,26 @@ class StoragePool {
  private:
   /// An entry without a storage if there is none.
   Entry takeUnused(int64_t bytes) {
-    // While a tensor uses a storage, PyTorch holds a reference to the storage's Python object.
-    const auto seems_unused = [bytes](const Entry& entry) {
-      return entry.bytes == bytes && Py_REFCNT(entry.storage.ptr()) == 1;
+    const auto fits = [bytes](const Entry& entry) {
+      return entry.bytes == bytes && entry.seemsUnused();
     };
     while (true) {
-      const auto found = std::ranges::find_if(entries_, seems_unused);
+      const auto found = std::ranges::find_if(entries_, fits);
       if (found == entries_.end()) return {};
       Entry entry = std::move(*found);
       entries_.erase(found);
       total_bytes_ -= bytes;
-      if (nb::cast<bool>(torchHelper("is_reusable")(entry.storage, bytes, entry.address)))
-        return entry;
+      if (entry.isReusable()) return entry;
+    }
+  }
+
+  /// A result that its user resized or shared holds more than is counted, or a file descriptor.
+  void dropChanged() {
+    std::list<Entry> entries = std::exchange(entries_, {});
+    total_bytes_ = 0;
+    entries.reverse();
+    for (Entry& entry : entries) {
+      if (!entry.seemsUnused() || entry.isReusable()) keep(std::move(entry));
     }
   }
 

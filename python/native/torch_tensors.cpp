@@ -27,7 +27,7 @@ struct Torch {
   nb::handle is_neg;
   nb::handle forward_ad;
   nb::handle requires_grad_name = PyUnicode_InternFromString("requires_grad");
-  nb::handle dual_level_name = PyUnicode_InternFromString("_current_level");
+  nb::handle dual_level_name;
 };
 
 /// Null until the user imports PyTorch.
@@ -45,7 +45,8 @@ const Torch* findTorch() {
                            .is_grad_enabled = kept(module, "is_grad_enabled"),
                            .is_conj = kept(type, "is_conj"),
                            .is_neg = kept(type, "is_neg"),
-                           .forward_ad = kept(module.attr("autograd"), "forward_ad")};
+                           .forward_ad = kept(module.attr("autograd"), "forward_ad"),
+                           .dual_level_name = torchInternal("DUAL_LEVEL").release()};
 }
 
 /// Takes the result of a call of Python's C API, which is quicker than nanobind's.
@@ -145,7 +146,7 @@ bool hasSameLayout(const DLTensor& a, const DLTensor& b) {
 /// Both have elements of one size. Inductor's function for this skips the dispatcher.
 nb::object aliasOf(nb::handle base, const DLTensor& whole, const DLTensor& part) {
   static nb::handle reinterpret;
-  if (!reinterpret.is_valid()) reinterpret = torchHelper("reinterpret").release();
+  if (!reinterpret.is_valid()) reinterpret = torchInternal("reinterpret").release();
   const int64_t bytes = static_cast<char*>(part.data) - static_cast<char*>(whole.data);
   return reinterpret(base, tupleOf(Numbers(part.shape, part.ndim)),
                      tupleOf(Numbers(part.strides, part.ndim)), bytes * 8 / part.dtype.bits);

@@ -136,7 +136,8 @@ Graph fuseStatistics(const Graph& graph) {
     }
     copier.keep(id, std::move(node));
   }
-  return removeDeadCode(std::move(copier).finish());
+  // A new reduction may repeat one that the graph had, as a softmax's does a log-sum-exp's.
+  return simplify(std::move(copier).finish());
 }
 
 }  // namespace fusewright

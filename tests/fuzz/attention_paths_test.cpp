@@ -105,16 +105,17 @@ TEST(RandomAttention, ReachesEveryPath) {
     const auto is_new = [&](const auto& path) { return path.second && !reached.at(path.first); };
     return static_cast<double>(llvm::count_if(candidate.paths, is_new)) / candidate.cost;
   };
+  const Campaign campaign{.make = randomAttention};
   std::vector<Case> cases;
   while (true) {
     const Candidate& best = *std::ranges::max_element(candidates, {}, gain_of);
     if (gain_of(best) == 0) break;
     for (const auto& [path, is_taken] : best.paths) reached.at(path) |= is_taken;
-    cases.push_back(randomAttention(best.seed, false));
+    cases.push_back(campaign.caseOf(best.seed));
   }
   for (const auto& [path, is_reached] : reached)
     EXPECT_TRUE(is_reached) << "no case reached: " << path;
-  if (const std::optional<Failure> failure = Campaign().firstFailure(cases))
+  if (const std::optional<Failure> failure = campaign.firstFailure(cases))
     FAIL() << report(*failure);
 }
 

@@ -144,11 +144,14 @@ std::optional<Failure> Campaign::firstFailure(uint64_t first, int count) const {
   const int batch = general ? 75 : 25;
   for (int done = 0; done < count; done += batch) {
     std::vector<Case> cases;
-    for (int i = done; i < std::min(count, done + batch); ++i)
-      cases.push_back(pruned(make(first + i, general)));
+    for (int i = done; i < std::min(count, done + batch); ++i) cases.push_back(caseOf(first + i));
     if (std::optional<Failure> failure = firstFailure(cases)) return failure;
   }
   return std::nullopt;
+}
+
+Case Campaign::caseOf(uint64_t seed) const {
+  return pruned(make(seed, general));
 }
 
 Failure Campaign::shrink(Failure failure) const {

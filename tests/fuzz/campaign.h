@@ -23,6 +23,8 @@ struct Campaign {
   /// Sees the plan of every case that is tried.
   std::function<void(const Plan&)> observe;
 
+  /// What `make` gives for the seed, without the nodes, inputs and sizes that no output uses.
+  Case caseOf(uint64_t seed) const;
   /// The first of these that fails.
   std::optional<Failure> firstFailure(llvm::ArrayRef<Case> cases) const;
   /// Of the cases with seeds in [first, first + count).

@@ -2,12 +2,14 @@
 
 import gc
 import logging
+import re
+import weakref
 
 import fusewright
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import is_pytorchs_own, needs_gpu
+from conftest import ROOT, is_pytorchs_own, needs_gpu
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
@@ -326,3 +328,60 @@ def test_a_kernel_may_give_another_dtype_than_was_traced(compiled, device):
     x, w = torch.full((4,), 3.0, device=device), torch.ones(4, device=device, requires_grad=True)
     y = compiled(lambda x, w: halved(x) * w)(x, w)
     assert y.tolist() == torch.autograd.grad(y.sum(), w)[0].tolist() == [3] * 4
+
+
+@pytest.mark.parametrize("budget", [0.0, 0.3, 1.0])
+def test_a_gradient_uses_the_old_value_of_an_updated_buffer(compiled, device, budget):
+    def f(q, w):
+        y = (q * 2) * w
+        q.add_(1)
+        return y.sin()
+
+    def gradient(f):
+        q = torch.arange(6.0, device=device)
+        w = torch.ones(6, device=device, requires_grad=True)
+        return torch.autograd.grad(f(q, w).sum(), w), q
+
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        assert_close(gradient(compiled(f)), gradient(f))
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda q, w: (q * 2) * w,
+        lambda q, w: q.view(torch.int32) + 1,
+        lambda q, w: q.sort().values,
+        lambda q, w: q @ w.T,
+        lambda q, w: q.clone(),
+    ],
+)
+def test_a_value_between_two_writes_into_an_input(compiled, device, between):
+    def f(q, w):
+        q[0] = 1
+        y = between(q, w)
+        q[1] = 5
+        return y
+
+    def results(f):
+        q = torch.arange(12.0, device=device).view(3, 4)
+        w = torch.full((3, 4), 2.0, device=device, requires_grad=True)
+        return f(q, w), q
+
+    assert_close(results(compiled(f)), results(f))
+
+
+def test_a_result_that_was_resized_is_not_kept():
+    f = fusewright.jit(lambda x: x + 1)
+    result = f(torch.ones(1 << 16))
+    result.resize_(1 << 20)
+    storage = weakref.ref(result.untyped_storage())
+    del result
+    f(torch.ones((1 << 16) + 12345))
+    assert storage() is None
+
+
+def test_private_names_of_pytorch_are_in_one_module():
+    private = re.compile(r"(?<!\w)torch(\.\w+)*\._(?!_)|from torch\S* import _|\._schema\b")
+    sources = (ROOT / "python/fusewright").rglob("*.py")
+    assert [path.name for path in sources if private.search(path.read_text())] == ["internals.py"]

@@ -4,9 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
 
 from fusewright._native import UserError
 from fusewright._torch import margin_loss, scalar_inputs
@@ -19,6 +17,7 @@ from fusewright._torch.in_place import (
     return_views_of_inputs,
 )
 from fusewright._torch.index_rules import check_one_hot_classes
+from fusewright._torch.internals import aot_autograd, autocast_disabled
 from fusewright._torch.nodes import name_inputs
 from fusewright._torch.padding import pad_products
 from fusewright._torch.partition import partition
@@ -33,7 +32,7 @@ from fusewright._torch.translate import translate
 
 def compile_aten(module: fx.GraphModule, example_inputs: list[Any], options: Options) -> Runner:
     # A backward pass is compiled at its first call, which may come under autocast.
-    with torch._C._DisableAutocast():
+    with autocast_disabled():
         return_inputs_themselves(module.graph)
         restore_index_puts(module.graph)
         saturate_e4m3(module.graph)

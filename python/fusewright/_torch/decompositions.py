@@ -5,17 +5,20 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
-from torch._prims_common import is_integer_dtype
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
-from torch.utils import _pytree as pytree
 
 from fusewright._torch import margin_loss, offsets
 from fusewright._torch.foreach import foreach_decompositions
 from fusewright._torch.index_rules import index_decompositions
+from fusewright._torch.internals import (
+    core_aten_decompositions,
+    get_decompositions,
+    is_dense,
+    is_integer_dtype,
+    pytree,
+)
 from fusewright._torch.lowerings import LOWERINGS, is_fusable
 from fusewright._torch.products import convolution
-from fusewright._torch.sizes import is_dense
 
 aten = torch.ops.aten
 

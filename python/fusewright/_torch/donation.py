@@ -5,11 +5,10 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._guards import TracingContext
 
 from fusewright._torch.in_place import may_escape
+from fusewright._torch.internals import TracingContext, reinterpret, storage_users
 from fusewright._torch.lowerings import LOWERINGS, VIEWS
-from fusewright._torch.tensors import reinterpret, storage_users
 
 aten = torch.ops.aten
 # A smaller saving is not worth the risk of a copy, which a tensor that is still in use needs.

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from fusewright._torch.internals import schema_of
+
 aten = torch.ops.aten
 Function = Callable[..., Any]
 
@@ -52,6 +54,6 @@ def foreach_decompositions() -> dict[Any, Function]:
         # Releases of PyTorch differ in which ones they have.
         packet = getattr(aten, f"_foreach_{name}", None)
         for overload in (getattr(packet, x) for x in (packet.overloads() if packet else [])):
-            if not overload._schema.is_mutable and overload not in _LEFT_WHOLE:
+            if not schema_of(overload).is_mutable and overload not in _LEFT_WHOLE:
                 table[overload] = _for_each(op)
     return table

@@ -2,7 +2,15 @@
 
 Functionalization spells such an update as changed copies of the input, and one copy back into it.
 The compiler turns those into writes in place by itself. What is decided here is whether PyTorch's
-own ops may then read the input's memory directly.
+own ops may then read the input's memory directly. For example, `cache[2] = k; y = sdpa(q, cache)`
+arrives as
+
+    new = select_scatter(cache, k, 0, 2)    # a *step* from the input to its new value
+    y = sdpa(q, new)                        # left to PyTorch
+    copy_(cache, new)
+
+`sdpa` keeps no alias of `new`, and no later step changes it. So `new` is *shared*: the fusion
+writes row 2 of `cache`, and then hands `cache` itself to `sdpa`.
 """
 
 import operator
@@ -16,8 +24,8 @@ from torch.fx.experimental.symbolic_shapes import (
     statically_known_true,
     sym_eq,
 )
-from torch.utils import _pytree as pytree
 
+from fusewright._torch.internals import pytree, schema_of
 from fusewright._torch.lowerings import VIEWS
 from fusewright._torch.lowerings.scatters import is_plain_put
 from fusewright._torch.nodes import example_of
@@ -54,7 +62,7 @@ _REARRANGEMENTS = (*_RESHAPES, aten.permute.default)
 def _may_keep_operand(reader: fx.Node) -> bool:
     if reader.target is aten.copy_.default:
         return False
-    schema = getattr(reader.target, "_schema", None)
+    schema = schema_of(reader.target)
     return schema is None or any(result.alias_info for result in schema.returns)
 
 
@@ -66,7 +74,7 @@ def may_escape(node: fx.Node) -> bool:
 def changes_memory_midway(graph: fx.Graph) -> bool:
     """Whether any op writes an operand, other than the copies into inputs at the end."""
     ops = {node.target for node in graph.nodes} - {aten.copy_.default}
-    return any(op._schema.is_mutable for op in ops if hasattr(op, "_schema"))
+    return any(schema.is_mutable for schema in map(schema_of, ops) if schema is not None)
 
 
 def return_inputs_themselves(graph: fx.Graph) -> None:

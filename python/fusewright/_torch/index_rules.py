@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._decomp import get_decompositions
+
+from fusewright._torch.internals import get_decompositions
 
 aten = torch.ops.aten
 Decomposition = Callable[..., Any]

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 
 import torch
 
+from fusewright._torch.internals import AUTOGRAD_KEY, forget_dispatch
+
 aten = torch.ops.aten
 FORWARD = aten.multilabel_margin_loss_forward.default
 BACKWARD = aten.multilabel_margin_loss_backward.default
@@ -18,13 +20,13 @@ BACKWARD = aten.multilabel_margin_loss_backward.default
 def left_whole() -> Iterator[None]:
     """Takes the decomposition out of the dispatcher while AOTAutograd traces."""
     kernels = dict(FORWARD.py_kernels)
-    FORWARD.py_kernels.pop(torch._C.DispatchKey.Autograd, None)
-    FORWARD._dispatch_cache.clear()
+    FORWARD.py_kernels.pop(AUTOGRAD_KEY, None)
+    forget_dispatch(FORWARD)
     try:
         yield
     finally:
         FORWARD.py_kernels.update(kernels)
-        FORWARD._dispatch_cache.clear()
+        forget_dispatch(FORWARD)
 
 
 @torch.library.custom_op(  # type: ignore[misc, unused-ignore]

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 
+from fusewright._torch.internals import PlainAOTInput
 from fusewright._trace import Location
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep

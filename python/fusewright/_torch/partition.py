@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewright._torch.in_place import find_updates, may_escape, return_views_of_inputs
+from fusewright._torch.internals import min_cut_rematerialization_partition
+from fusewright._torch.nodes import add_node
 from fusewright._torch.padding import pad_products
 
 aten = torch.ops.aten
@@ -44,6 +45,19 @@ def _random_ops(graph: fx.Graph) -> set[str]:
     return {node.name for node, tags in tagged if torch.Tag.nondeterministic_seeded in tags}
 
 
+def _save_old_inputs(forward: fx.Graph, first_saved: int) -> None:
+    """With a memory budget of 0 the partitioner saves the inputs alone, even one that changes."""
+    copies = forward.find_nodes(op="call_function", target=aten.copy_.default)
+    changed = {copy.args[0] for copy in copies if copy.args[0].op == "placeholder"}
+    output = forward.output_node()
+    results = list(output.args[0])
+    with forward.inserting_after(forward.find_nodes(op="placeholder")[-1]):
+        saved = [
+            add_node(x, aten.clone.default, x) if x in changed else x for x in results[first_saved:]
+        ]
+    output.update_arg(0, (*results[:first_saved], *saved))
+
+
 def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
     _remove_detaches(joint.graph)
     _protect_old_values(joint.graph)
@@ -57,5 +71,6 @@ def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
             if node.name in repeated:
                 node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+    _save_old_inputs(forward.graph, options["num_fwd_outputs"])
     return_views_of_inputs(forward.graph, options["num_fwd_outputs"])
     return forward, backward

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fusewright import ops
+from fusewright._torch.internals import suggest_memory_format
 from fusewright._torch.lowerings import Tensor
 
 aten = torch.ops.aten

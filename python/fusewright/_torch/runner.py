@@ -7,13 +7,13 @@ import tempfile
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import fx
 
 from fusewright import _native
 from fusewright._torch.calls import last_uses, write_calls
 from fusewright._torch.donation import reusing_nodes, take_over
 from fusewright._torch.handover import fold_views
+from fusewright._torch.internals import autocast_disabled, is_any_autocast_enabled
 from fusewright._torch.tensors import foreign_kind, random_seed
 from fusewright._torch.translate import Translation
 
@@ -88,8 +88,8 @@ class Runner:
 
     def __call__(self, args: list[Any]) -> Any:
         # The graph has all its casts already, but a backward pass may be called under autocast.
-        if torch._C._is_any_autocast_enabled():
-            with torch._C._DisableAutocast():
+        if is_any_autocast_enabled():
+            with autocast_disabled():
                 return self._run(args)
         return self._run(args)
 

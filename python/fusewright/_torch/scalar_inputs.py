@@ -8,9 +8,7 @@ again with a constant. That trace deletes each op on the tensor with an unused r
 import contextlib
 from collections.abc import Iterator
 
-from torch._dynamo.source import CallMethodItemSource
-from torch._dynamo.symbolic_convert import TensorifyState
-from torch._guards import TracingContext
+from fusewright._torch.internals import CallMethodItemSource, TensorifyState, TracingContext
 
 
 @contextlib.contextmanager

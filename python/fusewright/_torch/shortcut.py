@@ -9,12 +9,10 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._functorch._aot_autograd.schemas import InputAliasInfo, OutputType
-from torch._guards import TracingContext
-from torch._subclasses import FakeTensor
 
 from fusewright import _native
 from fusewright._torch.handover import is_static
+from fusewright._torch.internals import FakeTensor, InputAliasInfo, OutputType, TracingContext
 from fusewright._torch.lowerings import VIEWS
 from fusewright._torch.runner import Runner
 from fusewright._torch.translate import Translation

@@ -8,33 +8,25 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
-from torch._prims_common import _is_non_overlapping_and_dense_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._sympy import functions
 
 from fusewright import ops
+from fusewright._torch.internals import sympy_functions
 from fusewright._trace import Trace, Value
 
 MAX_RANK = 16
 _OPERATORS = [
     (sympy.Add, operator.add),
     (sympy.Mul, operator.mul),
-    (functions.FloorDiv, operator.floordiv),
-    ((functions.Mod, functions.PythonMod), operator.mod),
-    (functions.Min, ops.min),
-    (functions.Max, ops.max),
+    (sympy_functions.FloorDiv, operator.floordiv),
+    ((sympy_functions.Mod, sympy_functions.PythonMod), operator.mod),
+    (sympy_functions.Min, ops.min),
+    (sympy_functions.Max, ops.max),
 ]
 
 
 class Unsupported(Exception):
     """Why a node runs in PyTorch."""
-
-
-def is_dense(example: torch.Tensor) -> bool:
-    """Whether it has no gap or overlap. PyTorch 2.10 has another name for the public function."""
-    return not example.is_sparse and _is_non_overlapping_and_dense_or_false(
-        example.shape, example.stride()
-    )
 
 
 def hint(n: Any) -> int:

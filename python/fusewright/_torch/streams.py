@@ -14,11 +14,15 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dispatch.python import enable_python_dispatcher
-from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
-from torch._dynamo.utils import to_fake_tensor
-from torch._guards import TracingContext, tracing
-from torch.utils import _pytree as pytree
+
+from fusewright._torch.internals import (
+    TracingContext,
+    enable_python_dispatcher,
+    get_external_object_by_index,
+    pytree,
+    to_fake_tensor,
+    tracing,
+)
 
 Compile = Callable[[fx.GraphModule, list[Any]], Callable[..., Any]]
 _DATA = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)

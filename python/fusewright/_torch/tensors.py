@@ -8,11 +8,16 @@ from torch.autograd import forward_ad
 
 from fusewright._arrays import DTYPE_NAMES
 from fusewright._native import DeviceError
+from fusewright._torch.internals import (
+    current_gpu,
+    empty_strided_cpu,
+    empty_strided_cuda,
+    is_inside_transform,
+    is_zero_tensor,
+    storage_users,
+)
 
-_guards = torch._C._dynamo.guards
 _DTYPES = {ours: theirs for theirs, ours in DTYPE_NAMES.items()}
-# Gives another tensor on the same storage, with a shape, strides and a further offset.
-reinterpret = _guards._reinterpret_tensor
 
 
 class OutOfMemoryError(DeviceError, torch.OutOfMemoryError):  # type: ignore[misc, unused-ignore]
@@ -37,7 +42,7 @@ def foreign_kind(tensor: torch.Tensor) -> str | None:
         return f"{tensor.layout} tensor"
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return type(tensor).__name__
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor) or not torch._C._has_storage(tensor):
+    if is_inside_transform(tensor):
         return "tensor inside vmap or another transform of torch.func"
     return None if tensor.is_cpu or tensor.is_cuda else f"tensor on {tensor.device}"
 
@@ -46,14 +51,14 @@ def why_not_plain(tensor: torch.Tensor, is_written: bool) -> str | None:
     """Why a fusion cannot take the tensor, even through `plain_tensor`."""
     if kind := foreign_kind(tensor):
         return f"a fusion takes only plain strided tensors, but this is a {kind}"
-    if is_written and (tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()):
+    if is_written and (tensor.is_conj() or tensor.is_neg() or is_zero_tensor(tensor)):
         return "a fusion cannot write into a conjugated or negated view; pass its base"
     return None
 
 
 def plain_tensor(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor with the same values, which DLPack describes fully."""
-    if tensor._is_zerotensor():
+    if is_zero_tensor(tensor):
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     return tensor.resolve_conj().resolve_neg()
 
@@ -70,13 +75,13 @@ def maker(on_gpu: bool, index: int, element: str) -> tuple[Callable[..., Any], t
     """
     dtype = getattr(torch, _DTYPES[element])
     if not on_gpu:
-        return _guards._empty_strided_cpu, dtype
+        return empty_strided_cpu, dtype
     if torch.cuda.device_count() == 1:
-        return _guards._empty_strided_cuda, dtype
+        return empty_strided_cuda, dtype
 
     def make(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Any:
-        if torch._C._cuda_getDevice() == index:
-            return _guards._empty_strided_cuda(shape, strides, dtype)
+        if current_gpu() == index:
+            return empty_strided_cuda(shape, strides, dtype)
         return torch.empty_strided(shape, strides, dtype=dtype, device=f"cuda:{index}")
 
     return make, dtype
@@ -91,11 +96,6 @@ def view_like(base: torch.Tensor, wrapper: torch.Tensor) -> torch.Tensor:
 
 def new_storage(size: int) -> torch.UntypedStorage:
     return torch.UntypedStorage(size, device="cpu")
-
-
-def storage_users(storage: torch.UntypedStorage) -> int:
-    """How many tensors use the storage. PyTorch's count includes the storage's Python object."""
-    return int(torch._C._storage_Use_Count(storage._cdata)) - 1
 
 
 def is_reusable(storage: torch.UntypedStorage, size: int, address: int) -> bool:

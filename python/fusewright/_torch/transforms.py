@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.autograd import forward_ad
 
+from fusewright._torch.internals import autocast_disabled, in_forward_mode
 from fusewright._torch.tensors import foreign_kind, has_tangent
 
 
@@ -24,7 +24,7 @@ def with_forward_mode(compiled: Callable[..., Any], module: fx.GraphModule) -> C
     """Runs Dynamo's graph as it is while forward-mode differentiation is on."""
 
     def call(*args: Any) -> Any:
-        return compiled(*args) if forward_ad._current_level < 0 else module(*args)
+        return module(*args) if in_forward_mode() else compiled(*args)
 
     return call
 
@@ -51,5 +51,5 @@ class Backward:
     def __call__(self, args: list[Any]) -> Any:
         if all(_is_plain(args[i]) for i in self._gradients):
             return self._compiled(args)
-        with torch._C._DisableAutocast():
+        with autocast_disabled():
             return self._unchanged(*args)

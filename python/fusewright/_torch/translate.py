@@ -10,17 +10,17 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils import _pytree as pytree
 
 from fusewright import _native, _trace, ops
 from fusewright._torch.attention import attention_products
 from fusewright._torch.donation import reusing_nodes
 from fusewright._torch.in_place import find_updates, readers_of
+from fusewright._torch.internals import is_dense, pytree, schema_of
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Tensor
 from fusewright._torch.lowerings.scatters import IN_PLACE_LOWERINGS
 from fusewright._torch.nodes import location_of, name_of
 from fusewright._torch.products import is_vector_product, summed_products
-from fusewright._torch.sizes import MAX_RANK, Size, Sizes, Unsupported, hint, is_dense
+from fusewright._torch.sizes import MAX_RANK, Size, Sizes, Unsupported, hint
 
 aten = torch.ops.aten
 # How PyTorch works out a symbolic float, such as a count's reciprocal, from sizes.
@@ -99,7 +99,7 @@ def _changed_midway(graph: fx.Graph) -> set[fx.Node]:
     """The values whose memory an op writes, other than the copies into inputs at the end."""
     changed = set()
     for node in graph.nodes:
-        schema = getattr(node.target, "_schema", None)
+        schema = schema_of(node.target)
         if schema is None or not schema.is_mutable or _is_copy_into_input(node):
             continue
         given = dict(zip((x.name for x in schema.arguments), node.args, strict=False)) | node.kwargs
@@ -293,7 +293,7 @@ class _Translator:
         call.evaluates.append(node)
 
     def _received(self, call: Call) -> list[Any]:
-        """The first pass has no such values, since it is there to find which ones are needed."""
+        """Leaves out a value that this pass is the first to need, since another pass follows."""
         return [self.in_memory_order[node] for node in call.receives if node in self.handed_over]
 
     def _leave_to_pytorch(self, node: fx.Node, reason: str) -> None:
@@ -355,12 +355,19 @@ class _Translator:
 
 
 def translate(module: fx.GraphModule, batch_invariant: bool) -> Translation:
-    """The first pass finds which nodes cannot be fused, and which values PyTorch needs."""
+    """Each pass finds nodes that cannot be fused and values that PyTorch needs, for the next one.
+
+    Those can change which writes into inputs are fused, so the last pass is one that finds no more.
+    """
     refused: dict[fx.Node, str] = {}
-    with _trace.tracing("graph") as trace:
-        trial = _Translator(module.graph, trace, set(), refused).run()
-    handed_over = {node for call in [*trial.calls, trial.epilogue] for node in call.receives}
-    with _trace.tracing("graph", batch_invariant) as trace:
-        translation = _Translator(module.graph, trace, handed_over, refused).run()
-        translation.program = trace.finish()
-    return translation
+    handed_over: set[fx.Node] = set()
+    while True:
+        known_refusals = len(refused)
+        with _trace.tracing("graph", batch_invariant) as trace:
+            translation = _Translator(module.graph, trace, handed_over, refused).run()
+            calls = [*translation.calls, translation.epilogue]
+            received = {node for call in calls for node in call.receives}
+            if received <= handed_over and len(refused) == known_refusals:
+                translation.program = trace.finish()
+                return translation
+        handed_over |= received

@@ -8,10 +8,10 @@ import functools
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fusewright import ops
+from fusewright._torch.internals import unset_fake_temporarily
 from fusewright._torch.lowerings.registry import Lowering, Tensor, aten, lowers, prims, type_of
 from fusewright._torch.sizes import Unsupported
 from fusewright._trace import Value

@@ -1,0 +1,110 @@
+"""Every private name of PyTorch that the package uses, so that a new release is checked here alone.
+
+Other modules use only PyTorch's public API, and aten ops by their schema names. A test holds them
+to that.
+"""
+
+import pkgutil
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+# Each is imported when it is first asked for, since a call of `jit` must not wait for Dynamo.
+_PLACES = {
+    # Dynamo
+    "CallMethodItemSource": "torch._dynamo.source:CallMethodItemSource",
+    "TensorifyState": "torch._dynamo.symbolic_convert:TensorifyState",
+    "TracingContext": "torch._guards:TracingContext",
+    "get_external_object_by_index": (
+        "torch._dynamo.graph_bytecode_inputs:get_external_object_by_index"
+    ),
+    "tracing": "torch._guards:tracing",
+    # AOTAutograd
+    "InputAliasInfo": "torch._functorch._aot_autograd.schemas:InputAliasInfo",
+    "OutputType": "torch._functorch._aot_autograd.schemas:OutputType",
+    "PlainAOTInput": "torch._functorch._aot_autograd.descriptors:PlainAOTInput",
+    "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
+    "min_cut_rematerialization_partition": (
+        "torch._functorch.partitioners:min_cut_rematerialization_partition"
+    ),
+    # Decompositions
+    "core_aten_decompositions": "torch._decomp:core_aten_decompositions",
+    "get_decompositions": "torch._decomp:get_decompositions",
+    "is_integer_dtype": "torch._prims_common:is_integer_dtype",
+    "suggest_memory_format": "torch._prims_common:suggest_memory_format",
+    # Fake tensors and symbolic sizes
+    "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
+    "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
+    "sympy_functions": "torch.utils._sympy.functions",
+    "to_fake_tensor": "torch._dynamo.utils:to_fake_tensor",
+    "unset_fake_temporarily": "torch._subclasses.fake_tensor:unset_fake_temporarily",
+    # Nested containers
+    "pytree": "torch.utils._pytree",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PLACES:
+        raise AttributeError(name)
+    return pkgutil.resolve_name(_PLACES[name])
+
+
+# Tensors
+
+_guards = torch._C._dynamo.guards
+# These skip the dispatcher. They take a shape, strides and a dtype, and use the current GPU.
+empty_strided_cpu = _guards._empty_strided_cpu
+empty_strided_cuda = _guards._empty_strided_cuda
+# Gives another tensor on the same storage, with a shape, strides and a further offset.
+reinterpret = _guards._reinterpret_tensor
+is_zero_tensor = torch.Tensor._is_zerotensor
+
+
+def is_dense(example: torch.Tensor) -> bool:
+    """Whether it has no gap or overlap. PyTorch 2.10 has another name for the public function."""
+    check = torch._prims_common._is_non_overlapping_and_dense_or_false
+    return not example.is_sparse and check(example.shape, example.stride())
+
+
+def is_inside_transform(tensor: torch.Tensor) -> bool:
+    """Whether it stands for another tensor inside vmap or another transform of torch.func."""
+    is_wrapper = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return bool(is_wrapper or not torch._C._has_storage(tensor))
+
+
+def storage_users(storage: torch.UntypedStorage) -> int:
+    """How many tensors use the storage. PyTorch's count includes the storage's Python object."""
+    return int(torch._C._storage_Use_Count(storage._cdata)) - 1
+
+
+# Modes
+
+autocast_disabled = torch._C._DisableAutocast
+is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+# native/torch_tensors.cpp reads this attribute of `forward_ad` at every call, without Python.
+DUAL_LEVEL = "_current_level"
+
+
+def in_forward_mode() -> bool:
+    return bool(forward_ad._current_level >= 0)
+
+
+def current_gpu() -> int:
+    """Quicker than `torch.cuda.current_device`, which also initializes CUDA."""
+    return int(torch._C._cuda_getDevice())
+
+
+# Ops
+
+AUTOGRAD_KEY = torch._C.DispatchKey.Autograd
+
+
+def schema_of(op: Any) -> Any:
+    """None for a target that is no overload of an op, such as `operator.getitem`."""
+    return getattr(op, "_schema", None)
+
+
+def forget_dispatch(op: Any) -> None:
+    """Makes a change of the op's Python kernels take effect."""
+    op._dispatch_cache.clear()
