@@ -26,8 +26,8 @@ function(add_extension target name library)
   endif()
 endfunction()
 
-add_extension(fusewright_python _native fusewright native/module.cpp native/plain_graph.cpp native/traces.cpp
-              native/tracing.cpp)
+add_extension(fusewright_python _native fusewright native/module.cpp native/plain_graph.cpp native/replays.cpp
+              native/traces.cpp native/tracing.cpp)
 add_extension(fusewright_python_onnx _onnx fusewright_onnx native/onnx_module.cpp)
 
 if(SKBUILD)

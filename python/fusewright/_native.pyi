@@ -1,3 +1,4 @@
+import enum
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,8 +28,12 @@ class Program:
     @property
     def draws_random_numbers(self) -> bool: ...
     @property
+    def batch_invariant(self) -> bool: ...
+    @property
     def text(self) -> str:
         """The fusion in the .fuse language."""
+    def snapshot(self) -> str:
+        """Its graph exactly, which `restore` of the same release takes."""
     def prepare(
         self, arguments: tuple[Any, ...], sizes: dict[str, int], place: Place | None, wait: bool
     ) -> None:
@@ -65,6 +70,26 @@ class PlainGraph:
         and strides."""
     def call(self, arguments: tuple[Any, ...]) -> list[Any] | None:
         """None, with nothing run, if an argument cannot be taken as it is."""
+
+class ReplayInput(enum.Enum):
+    IN_PLACE = 0
+    MOVABLE = 1
+    COPIED = 2
+
+class ReplaySlot:
+    recording: Any
+    bytes: int
+    @property
+    def copied_inputs(self) -> list[int]: ...
+
+class ReplayPolicy:
+    """src/execute/replay_policy.h describes it."""
+
+    def __init__(self, inputs: list[tuple[ReplayInput, int]], max_bytes: int) -> None:
+        """Takes each input's kind and bytes."""
+    def decide(self, layout: str, addresses: list[int]) -> ReplaySlot | None: ...
+    @staticmethod
+    def repays_copies(copied_bytes: int, launches: int) -> bool: ...
 
 class Traces:
     def call(
@@ -103,6 +128,7 @@ class Tracer:
 
 def dtype_handles() -> dict[str, Handle]: ...
 def parse(text: str, file_name: str, batch_invariant: bool) -> Program: ...
+def restore(snapshot: str, batch_invariant: bool) -> Program: ...
 def load(path: str | os.PathLike[str], batch_invariant: bool) -> Program: ...
 def counters() -> dict[str, float]: ...
 def function_names() -> list[str]: ...

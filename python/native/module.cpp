@@ -6,11 +6,13 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/snapshot.h"
 #include "fusewright/counters.h"
 #include "helpers.h"
 #include "interpreter.h"
 #include "plain_graph.h"
 #include "program.h"
+#include "replays.h"
 #include "traces.h"
 #include "tracing.h"
 
@@ -79,7 +81,9 @@ NB_MODULE(_native, module) {
       .def_prop_ro("written_inputs", [](const Program& self) { return self.facts.written_inputs; })
       .def_prop_ro("draws_random_numbers",
                    [](const Program& self) { return self.facts.draws_random_numbers; })
+      .def_prop_ro("batch_invariant", &Program::isBatchInvariant)
       .def_prop_ro("text", &Program::text)
+      .def("snapshot", [](const Program& self) { return snapshotOf(self.fusion()); })
       .def("prepare", &Program::prepare, "arguments"_a, "sizes"_a, "place"_a.none(), "wait"_a)
       .def("call", &Program::call, "arguments"_a, "sizes"_a.none(), "seed"_a.none(), "check"_a)
       .def("run_graph", &Program::runGraph, "arguments"_a, "gpu"_a.none(), "sizes"_a, "seed"_a,
@@ -91,10 +95,14 @@ NB_MODULE(_native, module) {
       .def("call", &PlainGraph::call);
   nb::class_<Traces>(module, "Traces").def(nb::init<>()).def("call", &Traces::call);
   python::bindTracing(module);
+  python::bindReplays(module);
   module.def("parse",
              [](const std::string& text, const std::string& file_name, bool batch_invariant) {
                return Program(Executable(parseFusion(text, file_name)), batch_invariant);
              });
+  module.def("restore", [](const std::string& snapshot, bool batch_invariant) {
+    return Program(Executable(restoreFusion(snapshot)), batch_invariant);
+  });
   module.def("load", [](const std::filesystem::path& path, bool batch_invariant) {
     return Program(Executable::load(path), batch_invariant);
   });

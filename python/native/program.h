@@ -43,6 +43,8 @@ class Program {
   /// The same with PyTorch's stream and memory, so that `exportTorchTensor` needs no copy.
   std::vector<Tensor> runForTorch(std::vector<Argument> arguments, RunOptions&& options) const;
 
+  const Fusion& fusion() const { return executable_.fusion(); }
+  bool isBatchInvariant() const { return batch_invariant_; }
   /// The fusion in the .fuse language.
   std::string text() const { return printFusion(executable_.fusion()); }
 

@@ -134,6 +134,33 @@ void fields(Is<Bundle> auto& bundle, auto field) {
   field("sections", bundle.sections);
 }
 
+/// What a bundle finds in its source instead, and a graph that is stored alone must bring along.
+struct WholeGraph {
+  Graph graph;
+  std::vector<std::string> files;
+  /// For each node, an index into those.
+  std::vector<int> node_files;
+  std::vector<Requirement> requirements;
+  std::vector<std::string> unused_sizes;
+};
+
+void fields(Is<Requirement> auto& requirement, auto field) {
+  field("left", requirement.left);
+  field("relation", requirement.relation);
+  field("right", requirement.right);
+  field("reason", requirement.reason);
+  field("line", requirement.location.line);
+  field("file", requirement.location.file);
+}
+
+void fields(Is<WholeGraph> auto& whole, auto field) {
+  field("graph", whole.graph);
+  field("files", whole.files);
+  field("node_files", whole.node_files);
+  field("requirements", whole.requirements);
+  field("unused_sizes", whole.unused_sizes);
+}
+
 // The names of each enum's values, in their order.
 
 using Names = std::vector<std::string_view>;
@@ -156,6 +183,10 @@ Names namesOf(Combiner /*combiner*/) {
 
 Names namesOf(Output::Kind /*kind*/) {
   return {"fresh", "in_place", "view"};
+}
+
+Names namesOf(Requirement::Relation /*relation*/) {
+  return {"equal", "at_most", "one_or_equal"};
 }
 
 Names namesOf(Parameter::Kind /*kind*/) {
@@ -355,6 +386,25 @@ json::Value descriptionOf(const Bundle& bundle) {
 
 Bundle bundleFrom(const json::Value& description) {
   return Reader::as<Bundle>(description);
+}
+
+json::Value descriptionOf(const Graph& graph) {
+  FW_INVARIANT(graph.weights.empty(), "only a bundle can hold weights");
+  WholeGraph whole{graph, graph.files, {}, graph.requirements, graph.unused_sizes};
+  for (const Node& node : graph.nodes) whole.node_files.push_back(node.location.file);
+  return Writer::write(whole);
+}
+
+Graph graphFrom(const json::Value& description) {
+  auto whole = Reader::as<WholeGraph>(description);
+  Graph graph = std::move(whole.graph);
+  graph.files = std::move(whole.files);
+  for (const auto& [node, file] : llvm::zip(graph.nodes, whole.node_files))
+    node.location.file = file;
+  graph.requirements = std::move(whole.requirements);
+  graph.unused_sizes = std::move(whole.unused_sizes);
+  verify(graph);
+  return graph;
 }
 
 }  // namespace fusewright

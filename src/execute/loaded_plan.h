@@ -42,6 +42,8 @@ class LoadedPlan {
   /// Whether a kernel may set the error flag.
   bool checksIndices() const { return checks_indices_; }
   bool hasProducts() const { return !products_.empty(); }
+  /// Of generated kernels and of libraries' products.
+  int64_t launchCount() const { return std::ssize(launches_) + std::ssize(products_); }
   bool wouldCheck(const RunOptions& options) const {
     return (options.check || always_checks_) && !checked_ && loaded_->plan;
   }

@@ -1,5 +1,7 @@
 #include "execute/replays.h"
 
+#include <fmt/format.h>
+
 #include "execute/arena.h"
 #include "support/error.h"
 #include "support/shape.h"
@@ -7,9 +9,9 @@
 namespace fusewright {
 namespace {
 
-constexpr size_t max_replays = 16;
-// The kernels of a larger call hide the time of their launches, and its copies would not be free.
-constexpr int64_t max_replay_bytes = int64_t{64} << 20;
+// The kernels of a larger call hide the time of their launches.
+constexpr int64_t max_call_bytes = int64_t{64} << 20;
+constexpr int64_t max_kept_bytes = 16 * max_call_bytes;
 
 int64_t spanBytes(const Tensor& tensor) {
   const auto [begin, end] = byteSpanOf(tensor);
@@ -23,107 +25,161 @@ Transfer transferOf(const Tensor& to, const Tensor& from) {
           end - begin};
 }
 
-/// A recording fixes the numbers that the host passes, so all must be tensors on the device.
-bool suitsCall(const LoadedPlan& plan, const Device& device, llvm::ArrayRef<Argument> arguments) {
+/// Has the layout and the alignment of `like`, so that the same plan serves it.
+Tensor bufferLike(const Tensor& like, Device& device) {
+  const auto [begin, end] = byteSpanOf(like);
+  const uintptr_t first = reinterpret_cast<uintptr_t>(like.data()) + begin;
+  const auto skew = static_cast<int64_t>(first % max_access_bytes);
+  const std::shared_ptr<void> memory = device.allocateForAllStreams(skew + end - begin);
+  char* data = static_cast<char*>(memory.get()) + skew - begin;
+  return {data, like.dtype(), like.shape(), like.strides(), like.place(), memory};
+}
+
+int64_t allocatedBytes(const LoadedPlan& plan) {
   int64_t bytes = 0;
   for (const int64_t block : plan.blockBytes()) bytes += block;
-  for (const Argument& argument : arguments) {
+  return bytes;
+}
+
+/// A recording fixes the numbers that the host passes, so all must be in the device's memory.
+bool suitsCall(const LoadedPlan& plan, const Device& device, llvm::ArrayRef<Argument> arguments,
+               const RunOptions& options) {
+  const auto is_on_device = [&](const Argument& argument) {
     const auto* tensor = std::get_if<Tensor>(&argument);
-    if (tensor == nullptr || tensor->place() != device.place()) return false;
-    bytes += spanBytes(*tensor);
+    return tensor != nullptr && tensor->place() == device.place();
+  };
+  const bool seeds_by_value =
+      plan.graph().random_streams > 0 && options.random_in_memory == nullptr;
+  return !seeds_by_value && llvm::all_of(arguments, is_on_device) &&
+         allocatedBytes(plan) <= max_call_bytes;
+}
+
+std::vector<ReplayInput> replayInputsOf(const Graph& graph, llvm::ArrayRef<Argument> arguments) {
+  std::vector<ReplayInput> inputs;
+  for (const Argument& argument : arguments)
+    inputs.push_back({.bytes = spanBytes(std::get<Tensor>(argument))});
+  for (const Output& output : graph.outputs) {
+    if (output.kind == Output::Kind::InPlace)
+      inputs[output.input].kind = ReplayInput::Kind::InPlace;
   }
-  return bytes <= max_replay_bytes;
+  return inputs;
+}
+
+int64_t copiedBytes(const ReplaySlot& slot, llvm::ArrayRef<Argument> arguments) {
+  int64_t bytes = 0;
+  for (const int input : slot.copied_inputs) bytes += spanBytes(std::get<Tensor>(arguments[input]));
+  return bytes;
 }
 
 }  // namespace
 
 struct Replays::Replay {
-  void record(Device& device, llvm::ArrayRef<Argument> arguments, int32_t* error_flag) {
-    // From the default stream, which outlives any other. Nothing can be allocated while recording.
+  /// Queues nothing, and waits for nothing.
+  void record(Device& device, const ReplaySlot& slot, llvm::ArrayRef<Argument> arguments,
+              const RunOptions& call, int32_t* error_flag) {
+    // Nothing can be allocated while recording, and the memory may outlive the call's stream.
     blocks.clear();
     for (const int64_t bytes : plan->blockBytes()) {
-      if (bytes > 0) blocks.push_back(device.allocate(bytes, nullptr));
+      if (bytes > 0) blocks.push_back(device.allocateForAllStreams(bytes));
     }
     inputs.clear();
-    for (const Argument& argument : arguments)
-      inputs.emplace_back(upload(std::get<Tensor>(argument), device));
-    device.synchronize(nullptr);
+    for (const Argument& argument : arguments) {
+      // Without its owner, since the recording must not keep the caller's memory.
+      const auto& given = std::get<Tensor>(argument);
+      inputs.emplace_back(
+          Tensor(given.data(), given.dtype(), given.shape(), given.strides(), given.place()));
+    }
+    for (const int input : slot.copied_inputs)
+      inputs[input] = bufferLike(std::get<Tensor>(arguments[input]), device);
+
     auto next = blocks.begin();
-    RunOptions options{.allocate = [&](int64_t bytes) {
+    RunOptions options{.random_in_memory = call.random_in_memory};
+    options.allocate = [&](int64_t bytes) {
       FW_INVARIANT(bytes == 0 || next != blocks.end(),
                    "a replay allocates more than its plan said");
       return bytes > 0 ? *next++ : nullptr;
-    }};
-    recorded_flag = error_flag;
+    };
     recording = device.record([&](Stream recorded) {
       options.stream = recorded;
       outputs = plan->run(inputs, options, error_flag);
     });
   }
 
-  std::vector<Tensor> run(Device& device, llvm::ArrayRef<Argument> arguments,
-                          const RunOptions& options) {
+  std::vector<Tensor> run(Device& device, const ReplaySlot& slot,
+                          llvm::ArrayRef<Argument> arguments, const RunOptions& options) {
     llvm::SmallVector<Transfer, 4> before;
-    for (const auto& [own, given] : llvm::zip_equal(inputs, arguments))
-      before.push_back(transferOf(std::get<Tensor>(own), std::get<Tensor>(given)));
+    for (const int input : slot.copied_inputs) {
+      before.push_back(
+          transferOf(std::get<Tensor>(inputs[input]), std::get<Tensor>(arguments[input])));
+    }
     llvm::SmallVector<Transfer, 4> after;
     std::vector<Tensor> results;
-    for (const Tensor& own : outputs) {
+    for (const auto& [output, own] : llvm::zip_equal(plan->graph().outputs, outputs)) {
+      if (output.kind == Output::Kind::InPlace) {
+        results.push_back(std::get<Tensor>(arguments[output.input]));
+        continue;
+      }
       const std::shared_ptr<void> memory =
           allocateResult(options, device, spanBytes(own), own.dtype(), own.shape(), own.strides());
       results.emplace_back(memory.get(), own.dtype(), own.shape(), own.strides(), own.place(),
                            memory);
       after.push_back(transferOf(results.back(), own));
     }
-    recording->replay(before, after, stream);
+    recording->replay(before, after, options.stream);
     return results;
   }
 
   std::shared_ptr<const LoadedPlan> plan;
-  Stream stream = nullptr;
   std::mutex mutex;
   std::vector<std::shared_ptr<void>> blocks;
   std::vector<Argument> inputs;
   std::vector<Tensor> outputs;
-  int32_t* recorded_flag = nullptr;
   /// Last, so that its work is over before that memory goes.
   std::unique_ptr<Recording> recording;
 };
 
 Replays::Replays(const Graph& graph)
-    : suits_graph_(usesArena(graph) && graph.random_streams == 0 &&
-                   llvm::all_of(graph.outputs, [](const Output& output) {
-                     return output.kind == Output::Kind::Fresh;
+    : suits_graph_(usesArena(graph) && llvm::none_of(graph.outputs, [](const Output& output) {
+                     return output.kind == Output::Kind::View;
                    })) {}
 
-std::shared_ptr<Replays::Replay> Replays::find(const std::shared_ptr<const LoadedPlan>& plan,
-                                               Stream stream) {
-  // It is destroyed outside the lock, since that waits.
-  std::list<std::shared_ptr<Replay>> forgotten;
+std::shared_ptr<ReplaySlot> Replays::find(const std::shared_ptr<const LoadedPlan>& plan,
+                                          llvm::ArrayRef<Argument> arguments,
+                                          const RunOptions& options, const int32_t* error_flag) {
+  llvm::SmallVector<uintptr_t, 16> addresses;
+  for (const Argument& argument : arguments)
+    addresses.push_back(reinterpret_cast<uintptr_t>(std::get<Tensor>(argument).data()));
+  std::string layout = fmt::format("{} {} {} {}", fmt::ptr(plan.get()), options.stream,
+                                   fmt::ptr(error_flag), fmt::ptr(options.random_in_memory));
+
+  // Declared before the lock, so that the evicted recordings are destroyed after its release.
+  ReplayPolicy::Decision decision;
   const std::scoped_lock lock(mutex_);
-  const auto known = llvm::find_if(
-      replays_, [&](const auto& own) { return own->plan == plan && own->stream == stream; });
-  if (known != replays_.end()) {
-    replays_.splice(replays_.begin(), replays_, known);
-    return replays_.front();
-  }
-  replays_.emplace_front(new Replay{plan, stream});
-  if (replays_.size() > max_replays) forgotten.splice(forgotten.end(), replays_, --replays_.end());
-  return nullptr;
+  if (!policy_) policy_.emplace(replayInputsOf(plan->graph(), arguments), max_kept_bytes);
+  decision = policy_->decide(std::move(layout), addresses);
+  if (decision.slot && !decision.slot->recording)
+    decision.slot->recording = std::shared_ptr<Replay>(new Replay{plan});
+  return decision.slot;
 }
 
 std::optional<std::vector<Tensor>> Replays::run(const std::shared_ptr<const LoadedPlan>& plan,
                                                 Device& device, llvm::ArrayRef<Argument> arguments,
                                                 const RunOptions& options, int32_t* error_flag) {
   if (!suits_graph_ || plan->wouldCheck(options) || !device.canReplayOn(options.stream) ||
-      !suitsCall(*plan, device, arguments))
+      !suitsCall(*plan, device, arguments, options))
     return std::nullopt;
-  const std::shared_ptr<Replay> replay = find(plan, options.stream);
-  if (!replay) return std::nullopt;
-  const std::scoped_lock lock(replay->mutex);
-  if (!replay->recording) replay->record(device, arguments, error_flag);
-  if (replay->recorded_flag != error_flag) return std::nullopt;
-  return replay->run(device, arguments, options);
+  const std::shared_ptr<ReplaySlot> slot = find(plan, arguments, options, error_flag);
+  if (!slot) return std::nullopt;
+  const int64_t copied_bytes = copiedBytes(*slot, arguments);
+  if (!ReplayPolicy::repaysCopies(copied_bytes, plan->launchCount())) return std::nullopt;
+
+  Replay& replay = *static_cast<Replay*>(slot->recording.get());
+  const std::scoped_lock lock(replay.mutex);
+  if (!replay.recording) {
+    replay.record(device, *slot, arguments, options, error_flag);
+    slot->bytes = allocatedBytes(*plan) + copied_bytes;
+  }
+  return replay.run(device, *slot, arguments, options);
 }
 
 }  // namespace fusewright

@@ -1,10 +1,10 @@
 // Runs a model's repeated calls from recordings, each with memory of its own.
 #pragma once
 
-#include <list>
 #include <mutex>
 
 #include "execute/loaded_plan.h"
+#include "execute/replay_policy.h"
 
 namespace fusewright {
 
@@ -21,13 +21,15 @@ class Replays {
  private:
   struct Replay;
 
-  /// Null the first time.
-  std::shared_ptr<Replay> find(const std::shared_ptr<const LoadedPlan>& plan, Stream stream);
+  /// Its recording is a Replay. Null if the call is not to be replayed.
+  std::shared_ptr<ReplaySlot> find(const std::shared_ptr<const LoadedPlan>& plan,
+                                   llvm::ArrayRef<Argument> arguments, const RunOptions& options,
+                                   const int32_t* error_flag);
 
   bool suits_graph_;
   std::mutex mutex_;
-  /// The latest first.
-  std::list<std::shared_ptr<Replay>> replays_;
+  /// It is made at the first call, which shows how large the inputs are.
+  std::optional<ReplayPolicy> policy_;
 };
 
 }  // namespace fusewright

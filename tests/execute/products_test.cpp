@@ -190,6 +190,25 @@ TEST(Models, GiveEachRepeatedCallItsOwnResults) {
   EXPECT_THAT(run_with_a_bad_index, throwsWith<UserError>("out of range"));
 }
 
+TEST(Models, ReplayAnUpdateInPlaceOnTheInputThatIsGiven) {
+  FusionBuilder builder("accumulate");
+  const Value total = builder.tensor("total", F32, {4});
+  const Value step = builder.weight("w", counting({4})) * builder.tensor("x", F32, {4});
+  builder.outputInPlace("sum", total + step, total);
+  Executor executor(builder.build().graph());
+  const auto filled = [](double value) {
+    return upload(tabulate(F32, {4}, [=](int64_t) { return value; }), testDevice());
+  };
+  const std::vector<Tensor> totals{filled(0), filled(100)};
+  const std::vector<Tensor> factors{filled(1), filled(2), filled(3), filled(4)};
+  for (const Tensor& factor : factors) {
+    for (const Tensor& given : totals)
+      EXPECT_EQ(executor.run(testDevice(), {given, factor}, {})[0].data(), given.data());
+  }
+  EXPECT_THAT(elementsOf(download(totals[0], testDevice())), ElementsAre(10, 20, 30, 40));
+  EXPECT_THAT(elementsOf(download(totals[1], testDevice())), ElementsAre(110, 120, 130, 140));
+}
+
 TEST(Models, RefuseToWriteIntoAWeight) {
   FusionBuilder builder("f");
   const Value weight = builder.weight("w", counting({2}));

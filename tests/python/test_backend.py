@@ -260,13 +260,11 @@ def test_backward_lets_go_of_what_it_has_used(compiled, device):
     assert torch.cuda.max_memory_allocated() - saved <= 4 * x.nbytes
 
 
-def test_check_mode_passes_a_training_step_and_other_options_are_refused(compiled, device):
+def test_check_mode_passes_a_training_step(compiled, device):
     model = Block().to(device)
     ids = torch.randint(50, (3, 9), device=device)
     eager, fast = copy.deepcopy(model), compiled(model, options={"check": True})
     assert_same_training_step(fast, model, eager, ids)
-    with pytest.raises(Exception, match="only the options 'check'"):
-        compiled(torch.exp, mode="max-autotune")(ids)
 
 
 def test_a_returned_copy_of_an_updated_cache_is_its_own(compiled, device):

@@ -10,7 +10,8 @@ import pytest
 import torch
 from conftest import is_pytorchs_own
 from fusewright import ops
-from fusewright._torch import backend
+from fusewright._torch.runner import Runner
+from fusewright._torch.shortcut import Shortcut
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 
@@ -18,8 +19,8 @@ from torch.testing._internal.two_tensor import TwoTensor
 @pytest.fixture
 def shortcuts(monkeypatch):
     """The graphs that skip AOTAutograd's wrappers."""
-    taken, direct = [], backend.direct_call
-    monkeypatch.setattr(backend, "direct_call", lambda *args: taken.append(args) or direct(*args))
+    taken, direct = [], Shortcut.direct_call
+    monkeypatch.setattr(Shortcut, "direct_call", lambda *args: taken.append(args) or direct(*args))
     return taken
 
 
@@ -37,7 +38,7 @@ def test_a_graph_without_python_gives_eagers_strides(compiled, device, monkeypat
     def f(x, image, scale):
         return image.relu() * scale, x.t() + 1, x.sum(), x[:0] * 2, x[:1].exp()
 
-    monkeypatch.setattr(backend.Runner, "__call__", None)
+    monkeypatch.setattr(Runner, "run", None)
     image = torch.randn(2, 6, 5, 7, device=device).contiguous(memory_format=torch.channels_last)
     args = torch.randn(4, 3, device=device), image, torch.tensor(2.0)
     assert_close(compiled(f)(*args), f(*args), check_stride=True)

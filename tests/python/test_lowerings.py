@@ -9,9 +9,10 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-from fusewright._torch.backend import compile_aten, compile_graph
+from fusewright._torch.backend import compile_graph
 from fusewright._torch.decompositions import decompositions
-from fusewright._torch.runner import Options
+from fusewright._torch.options import Options
+from fusewright._torch.pipeline import compile_aten
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
@@ -58,7 +59,7 @@ def restrided(x, size, stride):
 
 def run_traced(f, x, *constants):
     graph = make_fx(lambda x: f(x, *constants), decompositions(), tracing_mode="fake")(x)
-    return compile_aten(graph, [x], Options())([x])
+    return compile_aten(graph, Options())([x])
 
 
 @pytest.mark.parametrize(

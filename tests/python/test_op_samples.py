@@ -15,9 +15,10 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import DEVICE, INEXACT_IN_EAGER
-from fusewright._torch.backend import compile_aten
+from fusewright._torch.cache import CompiledGraph
 from fusewright._torch.decompositions import decompositions
-from fusewright._torch.runner import Options
+from fusewright._torch.options import Options
+from fusewright._torch.pipeline import compile_aten
 from torch._functorch.aot_autograd import aot_function
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
@@ -112,9 +113,9 @@ def run_both_ways(op, sample):
         return pytree.tree_leaves(op(x, *args, **keywords))
 
     def compiler(graph, inputs):
-        runner = compile_aten(graph, inputs, Options())
+        runner = compile_aten(graph, Options())
         translations.append(runner.translation)
-        return runner
+        return CompiledGraph(runner)
 
     ours = [leaves[i] for i in places]
     theirs = copy.deepcopy(ours)

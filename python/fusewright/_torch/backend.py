@@ -6,68 +6,21 @@ from typing import Any
 
 from torch import fx
 
-from fusewright._native import UserError
-from fusewright._torch import margin_loss, scalar_inputs
+from fusewright._torch import margin_loss, pipeline, scalar_inputs
+from fusewright._torch.attention_seeds import move_attention_seeds
+from fusewright._torch.cache import CompiledGraph, as_compiler, caching
+from fusewright._torch.calls import UnfusedGraph
+from fusewright._torch.capturable import Role, capture_facts
 from fusewright._torch.decompositions import decompositions
-from fusewright._torch.donation import donated_inputs, reuse_donated
-from fusewright._torch.duplicates import merge_duplicates
-from fusewright._torch.in_place import (
-    restore_index_puts,
-    return_inputs_themselves,
-    return_views_of_inputs,
-)
 from fusewright._torch.index_rules import check_one_hot_classes
-from fusewright._torch.internals import aot_autograd, autocast_disabled
+from fusewright._torch.internals import aot_autograd
 from fusewright._torch.nodes import name_inputs
-from fusewright._torch.padding import pad_products
+from fusewright._torch.options import Options, options_of
 from fusewright._torch.partition import partition
-from fusewright._torch.peak import lower_peak
-from fusewright._torch.runner import Options, Runner
-from fusewright._torch.saturation import saturate_e4m3
-from fusewright._torch.shortcut import direct_call, has_plain_boundary, needs_no_wrappers
+from fusewright._torch.replays import with_replays
+from fusewright._torch.shortcut import Shortcut, has_plain_boundary, needs_no_wrappers
 from fusewright._torch.streams import CutAtStreams, uses_streams
 from fusewright._torch.transforms import Backward, with_forward_mode
-from fusewright._torch.translate import translate
-
-
-def compile_aten(module: fx.GraphModule, example_inputs: list[Any], options: Options) -> Runner:
-    # A backward pass is compiled at its first call, which may come under autocast.
-    with autocast_disabled():
-        return_inputs_themselves(module.graph)
-        restore_index_puts(module.graph)
-        saturate_e4m3(module.graph)
-        pad_products(module.graph)
-        return Runner(module, translate(module, options.batch_invariant), options)
-
-
-def compile_inference(
-    module: fx.GraphModule, example_inputs: list[Any], options: Options
-) -> Runner:
-    return_views_of_inputs(module.graph)
-    # For training, the partitioner does this.
-    merge_duplicates(module.graph)
-    return compile_aten(module, example_inputs, options)
-
-
-def compile_backward(
-    module: fx.GraphModule, example_inputs: list[Any], options: Options
-) -> Backward:
-    def compile() -> Runner:
-        donated = donated_inputs()
-        reuse_donated(module.graph, donated)
-        lower_peak(module.graph, set(donated))
-        return compile_aten(module, example_inputs, options)
-
-    return Backward(module, compile)
-
-
-def _checked_options(options: dict[str, Any], mode: str | None) -> Options:
-    if mode is not None or options.keys() - {"check", "batch_invariant"}:
-        raise UserError(
-            "the backend has no modes, and only the options 'check' and 'batch_invariant', but got "
-            f"{mode or options!r}"
-        )
-    return Options(**{name: bool(value) for name, value in options.items()})
 
 
 def compile_graph(
@@ -75,41 +28,75 @@ def compile_graph(
     example_inputs: list[Any],
     options: dict[str, Any] | None = None,
     mode: str | None = None,
+    name: str | None = None,
 ) -> Callable[..., Any]:
-    chosen = _checked_options(options or {}, mode)
-    compile = functools.partial(_compile_on_one_stream, chosen=chosen)
+    """`name` is a label that torch.compile passes for its own diagnostics."""
+    return compile_with(module, example_inputs, options_of(mode, options or {}))
+
+
+def compile_with(
+    module: fx.GraphModule, example_inputs: list[Any], options: Options
+) -> Callable[..., Any]:
+    compile = functools.partial(_compile_on_one_stream, options=options)
     if uses_streams(module.graph):
         return CutAtStreams(module, example_inputs, compile)
     return compile(module, example_inputs)
 
 
+class _Compilers:
+    """Compiles the aten graphs that AOTAutograd makes of one graph of Dynamo's."""
+
+    def __init__(self, module: fx.GraphModule, options: Options) -> None:
+        self._dynamo_graph, self._options = module.graph, options
+
+    def inference(self, module: fx.GraphModule) -> CompiledGraph:
+        name_inputs(module.graph, self._dynamo_graph)
+        facts = capture_facts(module, Role.INFERENCE, self._options)
+        runner = pipeline.compile_inference(module, self._options)
+        skips_wrappers = facts is None and needs_no_wrappers(runner.translation)
+        shortcut = Shortcut(runner, module.graph) if skips_wrappers else None
+        return CompiledGraph(with_replays(runner, facts), shortcut)
+
+    def forward(self, module: fx.GraphModule) -> CompiledGraph:
+        name_inputs(module.graph, self._dynamo_graph)
+        facts = capture_facts(module, Role.FORWARD, self._options)
+        return CompiledGraph(with_replays(pipeline.compile_aten(module, self._options), facts))
+
+    def backward(self, module: fx.GraphModule) -> CompiledGraph:
+        if self._options.cuda_graphs:
+            move_attention_seeds(module.graph)
+        # The passes add writes in place, which batched gradients would not fit.
+        unfused = UnfusedGraph(module)
+        facts = capture_facts(module, Role.BACKWARD, self._options)
+        runner = pipeline.compile_backward(module, self._options)
+        return CompiledGraph(Backward(module.graph, with_replays(runner, facts), unfused))
+
+
 def _compile_on_one_stream(
-    module: fx.GraphModule, example_inputs: list[Any], chosen: Options
+    module: fx.GraphModule, example_inputs: list[Any], options: Options
 ) -> Callable[..., Any]:
     check_one_hot_classes(module)
     is_plain = has_plain_boundary(module, example_inputs)
-    direct: list[Callable[..., Any]] = []
-
-    def forward_compiler(aten_module: fx.GraphModule, aten_inputs: list[Any]) -> Runner:
-        name_inputs(aten_module.graph, module.graph)
-        return compile_aten(aten_module, aten_inputs, chosen)
-
-    def inference_compiler(aten_module: fx.GraphModule, aten_inputs: list[Any]) -> Runner:
-        name_inputs(aten_module.graph, module.graph)
-        runner = compile_inference(aten_module, aten_inputs, chosen)
-        same_inputs = len(aten_inputs) == len(example_inputs)
-        if is_plain and same_inputs and needs_no_wrappers(runner.translation):
-            direct.append(direct_call(runner, aten_module.graph))
-        return runner
-
+    compilers = _Compilers(module, options)
     backend = aot_autograd(
-        fw_compiler=forward_compiler,
-        bw_compiler=functools.partial(compile_backward, options=chosen),
-        inference_compiler=inference_compiler,
-        partition_fn=partition,
-        decompositions=decompositions(),
+        fw_compiler=as_compiler(compilers.forward),
+        bw_compiler=as_compiler(compilers.backward),
+        inference_compiler=as_compiler(compilers.inference),
+        partition_fn=functools.partial(partition, pads_products=options.pads_products),
+        decompositions=decompositions,
         keep_inference_input_mutations=True,
     )
-    with margin_loss.left_whole(), scalar_inputs.kept_as_tensors():
-        compiled: Callable[..., Any] = backend(module, example_inputs)
-    return with_forward_mode(direct[0] if direct else compiled, module)
+    with (
+        margin_loss.left_whole(),
+        scalar_inputs.kept_as_tensors(),
+        caching(module, example_inputs, options) as graphs,
+    ):
+        wrapped: Callable[..., Any] = backend(module, example_inputs)
+    shortcut = graphs[-1].shortcut if graphs and is_plain else None
+    if shortcut is not None and shortcut.input_count == len(example_inputs):
+        call = with_forward_mode(shortcut.direct_call(), module)
+    else:
+        call = with_forward_mode(wrapped, module)
+    # PyTorch's precompile saves a graph through this.
+    call.serialize = getattr(wrapped, "serialize", None)  # type: ignore[attr-defined]
+    return call

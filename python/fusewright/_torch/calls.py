@@ -1,5 +1,8 @@
 """Writes what Python does at each opaque call as a function, so that a run interprets no graph."""
 
+import functools
+import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +10,7 @@ import torch
 from torch import fx
 
 from fusewright._torch.donation import release, reusing_nodes
-from fusewright._torch.handover import is_static, layout_formula
+from fusewright._torch.handover import layout_formula
 from fusewright._torch.translate import Call, Translation, inverse
 
 aten = torch.ops.aten
@@ -46,12 +49,45 @@ def _written(buffer: Any, order: list[int], saved: torch.Tensor | None) -> torch
     return _row_major(tensor.permute(order)).permute(inverse(order)).detach()
 
 
-class _Writer:
-    """The source names nothing but slots and constants' numbers, so no text of a user gets in."""
+class Functions:
+    """Python functions as source, which can be pickled. Each is compiled when first needed."""
 
-    def __init__(self, translation: Translation, slots: dict[fx.Node, int]) -> None:
-        self.translation, self.slots = translation, slots
-        self.constants: dict[str, Any] = {"taken": _taken, "written": _written}
+    def __init__(self, source: str, constants: dict[str, Any]) -> None:
+        self._source, self._constants = source, constants
+
+    def __reduce__(self) -> Any:
+        return Functions, (self._source, self._constants)
+
+    @functools.cached_property
+    def compiled(self) -> list[Function]:
+        functions: list[Function] = []
+        scope = {"taken": _taken, "written": _written, "register": functions.append}
+        exec(self._source, scope | self._constants)
+        return functions
+
+
+def slots_of(graph: fx.Graph) -> dict[fx.Node, int]:
+    """A call keeps Python's values in one list, which starts with the arguments."""
+    nodes = sorted(graph.nodes, key=lambda node: node.op != "placeholder")
+    return {node: slot for slot, node in enumerate(nodes)}
+
+
+def other_values(module: fx.GraphModule) -> list[Any]:
+    """What that list holds after the arguments when a call starts."""
+    return [
+        operator.attrgetter(node.target)(module) if node.op == "get_attr" else None
+        for node in module.graph.nodes
+        if node.op != "placeholder"
+    ]
+
+
+class _Writer:
+    """The source names only slots, constants' numbers and sizes, so no text of a user gets in."""
+
+    def __init__(self, slots: dict[fx.Node, int]) -> None:
+        self.slots = slots
+        self.constants: dict[str, Any] = {}
+        self.source = ""
 
     def spell(self, x: Any) -> str:
         if isinstance(x, fx.Node):
@@ -63,45 +99,57 @@ class _Writer:
             return f"{{{', '.join(f'{self.spell(k)}: {self.spell(v)}' for k, v in x.items())}}}"
         if isinstance(x, slice):
             return f"slice{self.spell((x.start, x.stop, x.step))}"
+        if x is None or type(x) in (bool, int):
+            return repr(x)
         name = f"constant{len(self.constants)}"
         self.constants[name] = x
         return name
 
-    def _formula(self, text: str) -> str:
-        """A formula has nothing but integers, operators and PyTorch's names for sizes."""
-        return f"eval({self.spell(compile(text, '<size>', 'eval'))}, {{}}, sizes)"
-
-    def _evaluation(self, node: fx.Node) -> str:
-        if node in self.translation.formulas:
-            return self._formula(self.translation.formulas[node])
+    def call_of(self, node: fx.Node) -> str:
         arguments = [self.spell(x) for x in node.args]
         if node.kwargs:
             arguments.append(f"**{self.spell(node.kwargs)}")
         target = node.target if node.kwargs else _QUICKER.get(node.target, node.target)
         return f"{self.spell(target)}({', '.join(arguments)})"
 
+    def add_function(self, lines: list[str]) -> None:
+        body = "".join(f"    {line}\n" for line in lines)
+        self.source += f"@register\ndef function(values, sizes, received):\n{body}"
+
+    def functions(self) -> Functions:
+        return Functions(self.source, self.constants)
+
+
+def _formula(text: str) -> str:
+    """A formula has nothing but integers, operators, `min`, `max` and PyTorch's names for sizes."""
+    return re.sub(r"\b[A-Za-z_]\w*\b(?!\()", r"sizes['\g<0>']", text)
+
+
+class _CallWriter(_Writer):
+    def __init__(self, translation: Translation, slots: dict[fx.Node, int]) -> None:
+        super().__init__(slots)
+        self.translation = translation
+
+    def _evaluation(self, node: fx.Node) -> str:
+        formula = self.translation.formulas.get(node)
+        return self.call_of(node) if formula is None else _formula(formula)
+
     def _received(self, number: int, node: fx.Node) -> str:
         if node in self.translation.written:
             saved = self.spell(reusing_nodes([node]).get(node))
             return f"written(received[{number}], {self.translation.orders[node]}, {saved})"
-        layout = layout_formula(self.translation, node)
-        if not is_static(node):
-            layout = f"*{self._formula(layout)}"
-        return f"received[{number}].view({layout})"
+        return f"received[{number}].view({_formula(layout_formula(self.translation, node))})"
 
     def returned(self, node: fx.Node) -> str:
         order = self.translation.orders[node]
         permute = "" if order == sorted(order) else f".permute({order})"
         return f"taken({self.spell(node)}{permute}, {self.spell(node.meta['val'].dtype)})"
 
-    def function(self, call: Call, result: str, dropped: list[fx.Node]) -> Function:
+    def add_call(self, call: Call, result: str, dropped: list[fx.Node]) -> None:
         lines = [f"{self.spell(x)} = {self._received(i, x)}" for i, x in enumerate(call.receives)]
         lines += [f"{self.spell(node)} = {self._evaluation(node)}" for node in call.evaluates]
         lines += [f"result = {result}", *(f"{self.spell(node)} = None" for node in dropped)]
-        body = "".join(f"    {line}\n" for line in [*lines, "return result"])
-        exec(f"def function(values, sizes, received):\n{body}", self.constants)
-        function: Function = self.constants.pop("function")
-        return function
+        self.add_function([*lines, "return result"])
 
 
 def last_uses(translation: Translation, output: fx.Node) -> dict[fx.Node, Call]:
@@ -114,18 +162,36 @@ def last_uses(translation: Translation, output: fx.Node) -> dict[fx.Node, Call]:
     return last | dict.fromkeys(output.all_input_nodes, translation.epilogue)
 
 
-def write_calls(
-    translation: Translation, slots: dict[fx.Node, int], output: fx.Node
-) -> list[Function]:
+def write_calls(translation: Translation, slots: dict[fx.Node, int], output: fx.Node) -> Functions:
     """One for each opaque call, and a last one that gives the graph's outputs."""
     dropped: dict[int, list[fx.Node]] = {}
     for node, call in last_uses(translation, output).items():
         dropped.setdefault(id(call), []).append(node)
-    writer = _Writer(translation, slots)
-    functions = [
-        writer.function(
-            call, f"[{', '.join(map(writer.returned, call.returns))}]", dropped.get(id(call), [])
-        )
-        for call in translation.calls
-    ]
-    return [*functions, writer.function(translation.epilogue, writer.spell(output.args[0]), [])]
+    writer = _CallWriter(translation, slots)
+    for call in translation.calls:
+        results = ", ".join(map(writer.returned, call.returns))
+        writer.add_call(call, f"[{results}]", dropped.get(id(call), []))
+    writer.add_call(translation.epilogue, writer.spell(output.args[0]), [])
+    return writer.functions()
+
+
+class UnfusedGraph:
+    """Runs all of a graph in PyTorch, as it is now. Unlike a module of fx, it can be pickled."""
+
+    def __init__(self, module: fx.GraphModule) -> None:
+        graph = module.graph
+        writer = _Writer(slots_of(graph))
+        calls = [node for node in graph.nodes if node.op == "call_function"]
+        lines = [f"{writer.spell(node)} = {writer.call_of(node)}" for node in calls]
+        writer.add_function([*lines, f"return {writer.spell(graph.output_node().args[0])}"])
+        self._functions = writer.functions()
+        self._rest = [
+            UnfusedGraph(x).unboxed if isinstance(x, fx.GraphModule) else x
+            for x in other_values(module)
+        ]
+
+    def __call__(self, args: list[Any]) -> Any:
+        return self._functions.compiled[0](args + self._rest, {}, [])
+
+    def unboxed(self, *args: Any) -> Any:
+        return self(list(args))

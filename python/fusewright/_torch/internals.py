@@ -4,6 +4,7 @@ Other modules use only PyTorch's public API, and aten ops by their schema names.
 to that.
 """
 
+import contextlib
 import pkgutil
 from typing import Any
 
@@ -16,6 +17,7 @@ _PLACES = {
     "CallMethodItemSource": "torch._dynamo.source:CallMethodItemSource",
     "TensorifyState": "torch._dynamo.symbolic_convert:TensorifyState",
     "TracingContext": "torch._guards:TracingContext",
+    "dynamo_config": "torch._dynamo.config",
     "get_external_object_by_index": (
         "torch._dynamo.graph_bytecode_inputs:get_external_object_by_index"
     ),
@@ -28,6 +30,24 @@ _PLACES = {
     "min_cut_rematerialization_partition": (
         "torch._functorch.partitioners:min_cut_rematerialization_partition"
     ),
+    # AOTAutograd's cache
+    "AOTAutogradCache": "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache",
+    "BypassAOTAutogradCache": (
+        "torch._functorch._aot_autograd.autograd_cache:BypassAOTAutogradCache"
+    ),
+    "OutputCode": "torch._inductor.output_code:OutputCode",
+    "SerializableAOTDispatchCompiler": (
+        "torch._functorch._aot_autograd.schemas:SerializableAOTDispatchCompiler"
+    ),
+    "aot_config": "torch._functorch.config",
+    "cache_entry_name": "torch._inductor.codecache:sha256_hash",
+    # Inductor's options
+    "inductor_config": "torch._inductor.config",
+    "list_mode_options": "torch._inductor:list_mode_options",
+    # Ops
+    "HigherOrderOperator": "torch._ops:HigherOrderOperator",
+    "OpOverload": "torch._ops:OpOverload",
+    "OpOverloadPacket": "torch._ops:OpOverloadPacket",
     # Decompositions
     "core_aten_decompositions": "torch._decomp:core_aten_decompositions",
     "get_decompositions": "torch._decomp:get_decompositions",
@@ -59,6 +79,25 @@ empty_strided_cuda = _guards._empty_strided_cuda
 # Gives another tensor on the same storage, with a shape, strides and a further offset.
 reinterpret = _guards._reinterpret_tensor
 is_zero_tensor = torch.Tensor._is_zerotensor
+copy_each = torch._foreach_copy_
+
+
+def tensor_layout(x: torch.Tensor) -> dict[str, Any]:
+    """What `tensor_on` takes."""
+    return {
+        "size": x.shape,
+        "stride": x.stride(),
+        "dtype": x.dtype,
+        "storage_offset": x.storage_offset(),
+    }
+
+
+def tensor_on(layout: dict[str, Any], storage: torch.UntypedStorage) -> torch.Tensor:
+    """A new tensor, which autograd does not take for a view."""
+    if storage.device.type == "cuda":
+        return torch._C._construct_CUDA_Tensor_From_Storage_And_Metadata(layout, storage)
+    empty = torch.empty(0, dtype=layout["dtype"], device=storage.device)
+    return empty.set_(storage, layout["storage_offset"], layout["size"], layout["stride"])
 
 
 def is_dense(example: torch.Tensor) -> bool:
@@ -95,6 +134,41 @@ def current_gpu() -> int:
     return int(torch._C._cuda_getDevice())
 
 
+def current_raw_stream(gpu: int) -> int:
+    return int(torch._C._cuda_getCurrentRawStream(gpu))
+
+
+def has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def tracing_settings() -> list[Any]:
+    """The global state that decides which ops AOTAutograd traces, or how they are translated."""
+    cuda = torch.backends.cuda
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    return [
+        torch.get_default_dtype(),
+        torch.get_default_device(),
+        torch.is_inference_mode_enabled(),
+        [(torch.is_autocast_enabled(x), torch.get_autocast_dtype(x)) for x in ("cpu", "cuda")],
+        [torch.backends.cudnn.enabled, torch.backends.mkldnn.enabled],
+        [cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.math_sdp_enabled()],
+        [cuda.cudnn_sdp_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()],
+        torch._C._get_sdp_priority_order(),
+        [torch.cuda.get_device_capability(gpu) for gpu in gpus],
+    ]
+
+
+# CUDA graphs
+
+
+def abandon_pool(gpu: int, pool: Any) -> None:
+    """Does what `capture_end` leaves undone when it fails. A release that has done it raises."""
+    with contextlib.suppress(RuntimeError):
+        torch._C._cuda_endAllocateToPool(gpu, pool)
+        torch._C._cuda_releasePool(gpu, pool)
+
+
 # Ops
 
 AUTOGRAD_KEY = torch._C.DispatchKey.Autograd
@@ -103,6 +177,10 @@ AUTOGRAD_KEY = torch._C.DispatchKey.Autograd
 def schema_of(op: Any) -> Any:
     """None for a target that is no overload of an op, such as `operator.getitem`."""
     return getattr(op, "_schema", None)
+
+
+# The method of AOTAutograd's cache that gives the folder of a key's entries.
+CACHE_FOLDER_METHOD = "_get_tmp_dir_for_key"
 
 
 def forget_dispatch(op: Any) -> None:

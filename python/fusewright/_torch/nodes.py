@@ -48,3 +48,8 @@ def name_inputs(aten_graph: fx.Graph, dynamo_graph: fx.Graph) -> None:
 def name_of(node: fx.Node) -> str:
     """What messages and generated code call it."""
     return str(node.meta.get(_NAME, node.name))
+
+
+def is_gradient(placeholder: fx.Node) -> bool:
+    """Whether an input of a backward graph is a gradient, and not something that was saved."""
+    return "tangents" in placeholder.name

@@ -58,10 +58,11 @@ def _save_old_inputs(forward: fx.Graph, first_saved: int) -> None:
     output.update_arg(0, (*results[:first_saved], *saved))
 
 
-def partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
+def partition(joint: fx.GraphModule, inputs: Any, pads_products: bool, **options: Any) -> Any:
     _remove_detaches(joint.graph)
     _protect_old_values(joint.graph)
-    pad_products(joint.graph)
+    if pads_products:
+        pad_products(joint.graph)
     forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
     # Under a small memory budget the partitioner repeats random ops, which would draw anew. Once
     # they are marked as it marks those of a checkpoint, it saves the generator's state for them.

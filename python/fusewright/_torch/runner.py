@@ -2,59 +2,55 @@
 
 import collections
 import logging
-import operator
 import tempfile
-from dataclasses import dataclass
 from typing import Any
 
 from torch import fx
 
 from fusewright import _native
-from fusewright._torch.calls import last_uses, write_calls
+from fusewright._torch.calls import last_uses, other_values, slots_of, write_calls
 from fusewright._torch.donation import reusing_nodes, take_over
 from fusewright._torch.handover import fold_views
-from fusewright._torch.internals import autocast_disabled, is_any_autocast_enabled
+from fusewright._torch.internals import autocast_disabled, is_any_autocast_enabled, pytree
+from fusewright._torch.options import Options
 from fusewright._torch.tensors import foreign_kind, random_seed
 from fusewright._torch.translate import Translation
 
 logger = logging.getLogger("fusewright")
 
 
-@dataclass(frozen=True)
-class Options:
-    """What torch.compile's `options` may set."""
-
-    check: bool = False
-    batch_invariant: bool = False
-
-
 class Runner:
+    """A call takes the graph's arguments as one list, and empties it. It can be pickled."""
+
     def __init__(self, module: fx.GraphModule, translation: Translation, options: Options) -> None:
-        # Tells AOTAutograd to pass the arguments as one list, which a call may empty.
-        self._boxed_call = True
-        self.translation, self.check = translation, options.check
-        graph = module.graph
-        placeholders = graph.find_nodes(op="placeholder")
-        others = [node for node in graph.nodes if node.op != "placeholder"]
-        # A call keeps Python's values in one list, which starts with the arguments.
-        slots = {node: slot for slot, node in enumerate([*placeholders, *others])}
-        self.rest = [
-            operator.attrgetter(node.target)(module) if node.op == "get_attr" else None
-            for node in others
-        ]
-        fold_views(translation, graph.output_node())
-        self.functions = write_calls(translation, slots, graph.output_node())
+        # Only a runner that was compiled in this process has it.
+        self.translation = translation
+        graph, output = module.graph, module.graph.output_node()
+        self.watch = options.watch and options.watch(module, translation)
+        slots = slots_of(graph)
+        self.rest = other_values(module)
+        fold_views(translation, output)
+        self.functions = write_calls(translation, slots, output)
         self.input_slots = [slots[node] for node in translation.inputs]
-        needed = last_uses(translation, graph.output_node())
+        self.input_dtypes = [node.meta["val"].dtype for node in translation.inputs]
+        needed = last_uses(translation, output)
+        placeholders = graph.find_nodes(op="placeholder")
         self.unneeded_slots = [slots[node] for node in placeholders if node not in needed]
         self.size_sources = [
             (name, slots[node], axis) for name, (node, axis) in translation.sizes.sources.items()
         ]
-        self.donated_slots = [slots[node] for node in reusing_nodes(others).values()]
-        self.program = translation.program
+        self.donated_slots = [slots[node] for node in reusing_nodes(graph.nodes).values()]
+        self.result_count = len(pytree.tree_leaves(output.args))
+        # As a rule, there is one kernel between two of PyTorch's ops.
+        self.launch_estimate = 2 * len(translation.calls) + 1
+        self.program, self.check = translation.program, options.check
         self.is_random = self.program.draws_random_numbers
-        self.gpu = translation.device.index if translation.device.type == "cuda" else None
+        self.device = translation.device
+        self.gpu = self.device.index if self.device.type == "cuda" else None
         self._report()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "translation"}
 
     def _report(self) -> None:
         counts = collections.Counter(
@@ -79,14 +75,22 @@ class Runner:
         kernels has saved for the backward pass may have another dtype than was traced.
         """
         repaired = False
-        for number, (x, node) in enumerate(zip(inputs, self.translation.inputs, strict=False)):
-            dtype = node.meta["val"].dtype
+        for number, (x, dtype) in enumerate(zip(inputs, self.input_dtypes, strict=False)):
             fits = x.dtype == dtype and (foreign_kind(x) or x.data_ptr() % x.element_size() == 0)
             if not fits and number not in self.program.written_inputs:
                 inputs[number], repaired = x.to(dtype, copy=True), True
         return repaired
 
     def __call__(self, args: list[Any]) -> Any:
+        self.take_donations(args)
+        return self.run(args)
+
+    def take_donations(self, args: list[Any]) -> None:
+        for slot in self.donated_slots:
+            take_over(args, slot)
+
+    def run(self, args: list[Any]) -> Any:
+        """The donated arguments have been taken."""
         # The graph has all its casts already, but a backward pass may be called under autocast.
         if is_any_autocast_enabled():
             with autocast_disabled():
@@ -96,8 +100,6 @@ class Runner:
     def _run(self, args: list[Any]) -> Any:
         values = args + self.rest
         args.clear()
-        for slot in self.donated_slots:
-            take_over(values, slot)
         sizes = {}
         for name, slot, axis in self.size_sources:
             sizes[name] = values[slot] if axis is None else values[slot].size(axis)
@@ -105,17 +107,20 @@ class Runner:
         inputs = [values[slot] for slot in self.input_slots]
         for slot in self.unneeded_slots:
             values[slot] = None
+        if self.watch:
+            self.watch(inputs, sizes)
+        functions = self.functions.compiled
 
         def call_opaque(number: int, received: list[Any]) -> Any:
-            return self.functions[number](values, sizes, received)
+            return functions[number](values, sizes, received)
 
-        seed = random_seed(self.translation.device) if self.is_random else 0
+        seed = random_seed(self.device) if self.is_random else 0
         while True:
             try:
                 outputs = self.program.run_graph(
                     inputs, self.gpu, sizes, seed, call_opaque, self.check
                 )
-                return self.functions[-1](values, sizes, outputs)
+                return functions[-1](values, sizes, outputs)
             except _native.InternalError as error:
                 raise self.reproducible(error) from error
             except _native.UserError:

@@ -4,7 +4,7 @@ Around an inference graph they flatten subclasses, pass on parameters and effect
 gradients and autocast, apply mutations, rebuild aliases, and mark the outputs' dynamic axes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -60,29 +60,39 @@ def _needs_no_python(runner: Runner, graph: fx.Graph) -> bool:
     translation = runner.translation
     outputs = list(graph.output_node().args[0])
     return (
-        not (runner.is_random or runner.size_sources or translation.written)
+        not (runner.is_random or runner.size_sources or translation.written or runner.watch)
         and all(node.op == "placeholder" for node in translation.inputs)
         and outputs == translation.epilogue.receives
         and all(map(is_static, outputs))
     )
 
 
-def direct_call(runner: Runner, graph: fx.Graph) -> Callable[..., Any]:
-    """What Dynamo calls in place of the wrappers."""
-    run = runner.__call__
-    if not _needs_no_python(runner, graph):
-        return lambda *args: run([*args])
-    examples = [node.meta["val"] for node in runner.translation.epilogue.receives]
-    layouts = [(x.shape, x.stride()) for x in examples]
-    run_plain = _native.PlainGraph(
-        runner.program, runner.gpu, runner.input_slots, layouts, runner.check
-    ).call
+class Shortcut:
+    """How to call a graph without the wrappers. It can be pickled."""
 
-    def call(*args: Any) -> Any:
-        try:
-            outputs = run_plain(args)
-        except _native.InternalError as error:
-            raise runner.reproducible(error) from error
-        return run([*args]) if outputs is None else outputs
+    def __init__(self, runner: Runner, graph: fx.Graph) -> None:
+        self._runner = runner
+        self.input_count = len(graph.find_nodes(op="placeholder"))
+        # The results' shapes and strides, if the whole call can be made in C++.
+        self._layouts: list[tuple[Sequence[int], Sequence[int]]] | None = None
+        if _needs_no_python(runner, graph):
+            examples = [node.meta["val"] for node in runner.translation.epilogue.receives]
+            self._layouts = [(x.shape, x.stride()) for x in examples]
 
-    return call
+    def direct_call(self) -> Callable[..., Any]:
+        """What Dynamo calls in place of the wrappers."""
+        runner, run = self._runner, self._runner.run
+        if self._layouts is None:
+            return lambda *args: run([*args])
+        run_plain = _native.PlainGraph(
+            runner.program, runner.gpu, runner.input_slots, self._layouts, runner.check
+        ).call
+
+        def call(*args: Any) -> Any:
+            try:
+                outputs = run_plain(args)
+            except _native.InternalError as error:
+                raise runner.reproducible(error) from error
+            return run([*args]) if outputs is None else outputs
+
+        return call

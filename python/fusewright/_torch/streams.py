@@ -85,7 +85,10 @@ def _on_stream(index: int | None) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
     stream = get_external_object_by_index(index)
     # A stream remembers only one earlier stream, so the user's own object must not be entered.
-    return torch.Stream(stream.stream_id, stream.device_index, stream.device_type)
+    same: contextlib.AbstractContextManager[Any] = torch.Stream(
+        stream.stream_id, stream.device_index, stream.device_type
+    )
+    return same
 
 
 class CutAtStreams:

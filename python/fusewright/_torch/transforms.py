@@ -4,15 +4,15 @@ A dual tensor has a tangent, and a tensor inside vmap has a hidden axis. Only Py
 those on, and no guard keeps such a tensor from a graph that was compiled for plain ones.
 """
 
-import copy
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import fx
 
+from fusewright._torch.calls import UnfusedGraph
 from fusewright._torch.internals import autocast_disabled, in_forward_mode
+from fusewright._torch.nodes import is_gradient
 from fusewright._torch.tensors import foreign_kind, has_tangent
 
 
@@ -35,21 +35,15 @@ class Backward:
     Gradients are batched in a vectorized Jacobian, for example.
     """
 
-    def __init__(self, module: fx.GraphModule, compile: Callable[[], Callable[..., Any]]) -> None:
-        # Tells AOTAutograd to pass the arguments as one list, which a call may empty.
-        self._boxed_call = True
-        inputs = module.graph.find_nodes(op="placeholder")
-        self._gradients = [i for i, node in enumerate(inputs) if "tangents" in node.name]
-        # Compiling rewrites the graph, with writes in place that such gradients would not fit.
-        self._module, self._graph = module, copy.deepcopy(module.graph)
-        self._compiled = compile()
-
-    @functools.cached_property
-    def _unchanged(self) -> fx.GraphModule:
-        return fx.GraphModule(self._module, self._graph)
+    def __init__(
+        self, graph: fx.Graph, compiled: Callable[[list[Any]], Any], unfused: UnfusedGraph
+    ) -> None:
+        inputs = graph.find_nodes(op="placeholder")
+        self._gradients = [i for i, node in enumerate(inputs) if is_gradient(node)]
+        self._compiled, self._unfused = compiled, unfused
 
     def __call__(self, args: list[Any]) -> Any:
         if all(_is_plain(args[i]) for i in self._gradients):
             return self._compiled(args)
         with autocast_disabled():
-            return self._unchanged(*args)
+            return self._unfused(args)

@@ -136,6 +136,8 @@ class _Translator:
         # The nodes that Python has a value for by now, and the opaque call that made each.
         self.in_python: set[fx.Node] = set()
         self.makers: dict[fx.Node, tuple[Call, _trace.Value]] = {}
+        # Those that PyTorch computes. It receives the others from the fusion.
+        self.evaluated: set[fx.Node] = set()
 
     def run(self) -> Translation:
         for node in self.graph.nodes:
@@ -291,6 +293,7 @@ class _Translator:
             for operand in node.all_input_nodes:
                 self._provide(operand, call)
         call.evaluates.append(node)
+        self.evaluated.add(node)
 
     def _received(self, call: Call) -> list[Any]:
         """Leaves out a value that this pass is the first to need, since another pass follows."""
@@ -332,7 +335,7 @@ class _Translator:
 
     def _may_race(self, target: fx.Node) -> bool:
         """Whether PyTorch could read an input after the fusion has changed it."""
-        if self.in_python.isdisjoint(readers_of(target)):
+        if self.evaluated.isdisjoint(readers_of(target)):
             return False
         steps = self.updates.read_first.get(target)
         if steps is None or steps[-1] not in self.written:

@@ -1,0 +1,163 @@
+"""Keeps compiled graphs in AOTAutograd's cache, so that a later process need not trace them.
+
+PyTorch's key describes Dynamo's graph, its inputs and PyTorch's own configuration. All else that a
+compiled graph depends on is added here. `save_cache_artifacts` and precompile use the same entries.
+"""
+
+import contextlib
+import contextvars
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import fx
+
+from fusewright._native import UserError
+from fusewright._torch import pickling
+from fusewright._torch.internals import (
+    CACHE_FOLDER_METHOD,
+    AOTAutogradCache,
+    BypassAOTAutogradCache,
+    OpOverload,
+    OpOverloadPacket,
+    OutputCode,
+    SerializableAOTDispatchCompiler,
+    aot_config,
+    cache_entry_name,
+    dynamo_config,
+    pytree,
+    tracing_settings,
+)
+from fusewright._torch.nodes import location_of
+from fusewright._torch.options import Options
+from fusewright._torch.shortcut import Shortcut
+
+_PACKAGE = Path(__file__).parents[1]
+# PyTorch defines the ops in these namespaces, so its version covers how they are traced.
+_PYTORCHS_NAMESPACES = {"aten", "prims", "c10d", "_c10d_functional"}
+# The graphs that have been compiled or loaded for the graph of Dynamo's that is at hand.
+_graphs: contextvars.ContextVar[list["CompiledGraph"]] = contextvars.ContextVar("graphs")
+
+
+@functools.cache
+def _release() -> str:
+    """A digest of the package's code."""
+    digest = hashlib.sha256()
+    for path in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.glob("_native.*")]):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+class CompiledGraph(OutputCode):  # type: ignore[misc]
+    """What AOTAutograd calls, and what it stores."""
+
+    def __init__(self, run: Callable[[list[Any]], Any], shortcut: Shortcut | None = None) -> None:
+        # Tells AOTAutograd to pass the arguments as one list, which a call may empty.
+        self._boxed_call = True
+        self.run, self.shortcut = run, shortcut
+        _graphs.get([]).append(self)
+
+    def __call__(self, args: list[Any]) -> Any:
+        return self.run(args)
+
+    def prepare_for_serialization(self) -> None:
+        """AOTAutograd calls this on a copy."""
+        try:
+            self.stored = _release(), pickling.dumps((self.run, self.shortcut))
+        except pickling.Unstorable as reason:
+            raise BypassAOTAutogradCache(str(reason)) from reason
+        del self.run, self.shortcut
+
+    def post_compile(self, *_: Any) -> None:
+        """AOTAutograd calls this once it has loaded the graph."""
+        release, content = self.stored
+        if release != _release():
+            raise UserError("another release of fusewright saved this graph; compile it again")
+        self.run, self.shortcut = pickling.loads(content)
+        _graphs.get([]).append(self)
+
+
+def as_compiler(compile: Callable[[fx.GraphModule], CompiledGraph]) -> Any:
+    return SerializableAOTDispatchCompiler(CompiledGraph, lambda module, _: compile(module))
+
+
+def _graph_modules(module: fx.GraphModule) -> list[fx.GraphModule]:
+    return [part for part in module.modules() if isinstance(part, fx.GraphModule)]
+
+
+def _is_users_op(target: Any) -> bool:
+    """An op's name is the same after an edit of its shape function or its backward formula."""
+    is_op = isinstance(target, (OpOverload, OpOverloadPacket))
+    return is_op and str(target).partition(".")[0] not in _PYTORCHS_NAMESPACES
+
+
+def _is_users_subclass(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and not type(x).__module__.startswith("torch")
+
+
+def _may_go_stale(module: fx.GraphModule, inputs: list[Any]) -> bool:
+    """Whether tracing runs code, or reads a constant, that no key describes."""
+    for part in _graph_modules(module):
+        for node in part.graph.nodes:
+            examples = pytree.tree_leaves(node.meta.get("example_value"))
+            is_constant = node.op == "get_attr" and any(map(torch.is_tensor, examples))
+            if is_constant or _is_users_op(node.target) or any(map(_is_users_subclass, examples)):
+                return True
+    return any(map(_is_users_subclass, inputs))
+
+
+def _key_tag(module: fx.GraphModule, options: Options) -> str:
+    # Messages name the user's variables and lines.
+    nodes = [node for part in _graph_modules(module) for node in part.graph.nodes]
+    names = [(node.name, location_of(node)) for node in nodes]
+    facts = _release(), options, tracing_settings(), names
+    digest = hashlib.sha256(repr(facts).encode()).hexdigest()
+    return f"{torch.compiler.config.cache_key_tag} fusewright {digest}"
+
+
+def _without_damaged_entries(folder_of: Callable[[str], str], key: str) -> str:
+    """PyTorch names an entry after a digest of its content, but does not check that."""
+    folder = folder_of(key)
+    for path in Path(folder).glob("[!.]*"):
+        # Another process may remove it too.
+        with contextlib.suppress(FileNotFoundError):
+            if cache_entry_name(path.read_bytes()) != path.name:
+                path.unlink()
+    return folder
+
+
+def _is_precompiling() -> bool:
+    return bool(dynamo_config.caching_precompile or aot_config.bundled_autograd_cache)
+
+
+def _uses_cache(module: fx.GraphModule, inputs: list[Any], options: Options) -> bool:
+    is_off = not options.caches or os.environ.get("FUSEWRIGHT_CACHE_DIR") == "off"
+    return not (is_off or options.watch or _may_go_stale(module, inputs))
+
+
+@contextlib.contextmanager
+def caching(
+    module: fx.GraphModule, inputs: list[Any], options: Options
+) -> Iterator[list[CompiledGraph]]:
+    """Sets AOTAutograd up for one graph. Gives a list of the graphs that it compiles or loads."""
+    graphs: list[CompiledGraph] = []
+    with contextlib.ExitStack() as stack:
+        stack.callback(_graphs.reset, _graphs.set(graphs))
+        if _is_precompiling() or _uses_cache(module, inputs, options):
+            # An entry is saved once the backward graph is compiled, which must happen in here.
+            settings = {"bundled_autograd_cache": True, "force_non_lazy_backward_lowering": True}
+            stack.enter_context(aot_config.patch(settings))
+            tag = _key_tag(module, options)
+            stack.enter_context(torch.compiler.config.patch(cache_key_tag=tag))
+            folder_of = getattr(AOTAutogradCache, CACHE_FOLDER_METHOD)
+            checked = functools.partial(_without_damaged_entries, folder_of)
+            stack.enter_context(mock.patch.object(AOTAutogradCache, CACHE_FOLDER_METHOD, checked))
+        else:
+            off = {"enable_autograd_cache": False, "enable_remote_autograd_cache": False}
+            stack.enter_context(aot_config.patch(off))
+        yield graphs
