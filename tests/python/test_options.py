@@ -38,6 +38,17 @@ def test_modes_and_options_that_have_a_meaning_here():
         assert not options_of(None, {"triton.cudagraphs": False}).cuda_graphs
 
 
+def test_fallback_random_gives_eagers_numbers(compiled, device):
+    def f(x):
+        return torch.nn.functional.dropout(x, 0.3) + torch.randn_like(x), torch.bernoulli(x / 2)
+
+    x, results = torch.ones(100, device=device), []
+    for call in (f, compiled(f, options={"fallback_random": True})):
+        torch.manual_seed(1)
+        results.append(call(x))
+    assert_close(*results)
+
+
 def test_other_options_of_inductor_are_logged_once(caplog):
     with caplog.at_level(logging.INFO, "fusewright"):
         for _ in range(2):

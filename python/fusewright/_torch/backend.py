@@ -83,7 +83,7 @@ def _compile_on_one_stream(
         bw_compiler=as_compiler(compilers.backward),
         inference_compiler=as_compiler(compilers.inference),
         partition_fn=functools.partial(partition, pads_products=options.pads_products),
-        decompositions=decompositions,
+        decompositions=decompositions(options.eager_random),
         keep_inference_input_mutations=True,
     )
     with (

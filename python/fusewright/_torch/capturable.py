@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_free_unb
 from fusewright._native import ReplayInput
 from fusewright._torch.attention_seeds import is_attention_seed
 from fusewright._torch.internals import TracingContext, pytree
-from fusewright._torch.nodes import is_gradient, location_of
+from fusewright._torch.nodes import is_gradient, is_random, location_of
 from fusewright._torch.options import Options
 
 aten = torch.ops.aten
@@ -90,7 +90,7 @@ def _why_not_op(node: fx.Node) -> str | None:
     if not isinstance(example, torch.Tensor) or example.is_cuda or not tags:
         return None
     reads_gpu = any(x.is_cuda for operand in node.all_input_nodes for x in _tensors_of(operand))
-    is_constant = example.dim() == 0 and torch.Tag.nondeterministic_seeded not in tags
+    is_constant = example.dim() == 0 and not is_random(node.target)
     if reads_gpu or not is_constant or node.target is aten.copy_.default:
         return "it computes on the CPU"
     return None

@@ -18,6 +18,7 @@ from fusewright._torch.internals import (
     pytree,
 )
 from fusewright._torch.lowerings import LOWERINGS, is_fusable
+from fusewright._torch.nodes import is_random
 from fusewright._torch.products import convolution
 
 aten = torch.ops.aten
@@ -98,7 +99,7 @@ def _if_fusable(split: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
 
 
 @functools.cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
+def decompositions(eager_random: bool = False) -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(_ALSO_SPLIT)}
     table |= foreach_decompositions()
     table |= index_decompositions()
@@ -111,7 +112,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {
         op: functools.partial(_if_fusable, split)
         for op, split in table.items()
-        if op not in LOWERINGS and op not in _LEFT_WHOLE
+        if op not in LOWERINGS and op not in _LEFT_WHOLE and not (eager_random and is_random(op))
     }
     # These only prepare some cases of an op for its lowering.
     table[aten.as_strided.default] = offsets.as_strided

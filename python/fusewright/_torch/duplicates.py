@@ -1,10 +1,10 @@
 """Merges equal values, so that PyTorch's ops share one copy, as layers do of an attention mask."""
 
-import torch
 from torch import fx
 
 from fusewright._torch.in_place import changes_memory_midway, may_escape
 from fusewright._torch.lowerings import LOWERINGS
+from fusewright._torch.nodes import is_random
 
 
 def merge_duplicates(graph: fx.Graph) -> None:
@@ -12,7 +12,7 @@ def merge_duplicates(graph: fx.Graph) -> None:
         return
     firsts: dict[str, fx.Node] = {}
     for node in list(graph.nodes):
-        if node.target not in LOWERINGS or torch.Tag.nondeterministic_seeded in node.target.tags:
+        if node.target not in LOWERINGS or is_random(node.target):
             continue
         if may_escape(node):
             continue

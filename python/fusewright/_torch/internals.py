@@ -159,6 +159,21 @@ def tracing_settings() -> list[Any]:
     ]
 
 
+# The profiler
+
+# A context manager that takes a name. It costs far less than `torch.profiler.record_function`.
+profiler_range = torch._C._profiler._RecordFunctionFast
+# Its attribute of this name says whether a profiler is recording.
+profiler_state, PROFILER_IS_ON = torch.autograd.profiler, "_is_profiler_enabled"
+
+
+def uncompiled(function: Any) -> Any:
+    """The module or the function that torch.compile was given, if this is what it made of one."""
+    if hasattr(function, "_orig_mod"):
+        return function._orig_mod
+    return getattr(function, "_torchdynamo_orig_callable", function)
+
+
 # CUDA graphs
 
 

@@ -53,3 +53,7 @@ def name_of(node: fx.Node) -> str:
 def is_gradient(placeholder: fx.Node) -> bool:
     """Whether an input of a backward graph is a gradient, and not something that was saved."""
     return "tangents" in placeholder.name
+
+
+def is_random(op: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())

@@ -8,7 +8,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewright._torch.in_place import find_updates, may_escape, return_views_of_inputs
 from fusewright._torch.internals import min_cut_rematerialization_partition
-from fusewright._torch.nodes import add_node
+from fusewright._torch.nodes import add_node, is_random
 from fusewright._torch.padding import pad_products
 
 aten = torch.ops.aten
@@ -41,8 +41,7 @@ def _protect_old_values(graph: fx.Graph) -> None:
 
 
 def _random_ops(graph: fx.Graph) -> set[str]:
-    tagged = ((node, getattr(node.target, "tags", ())) for node in graph.nodes)
-    return {node.name for node, tags in tagged if torch.Tag.nondeterministic_seeded in tags}
+    return {node.name for node in graph.nodes if is_random(node.target)}
 
 
 def _save_old_inputs(forward: fx.Graph, first_saved: int) -> None:

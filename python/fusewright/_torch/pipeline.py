@@ -26,7 +26,7 @@ def compile_aten(module: fx.GraphModule, options: Options) -> Runner:
         saturate_e4m3(module.graph)
         if options.pads_products:
             pad_products(module.graph)
-        return Runner(module, translate(module, options.batch_invariant), options)
+        return Runner(module, translate(module, options), options)
 
 
 def compile_inference(module: fx.GraphModule, options: Options) -> Runner:

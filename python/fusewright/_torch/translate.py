@@ -18,7 +18,8 @@ from fusewright._torch.in_place import find_updates, readers_of
 from fusewright._torch.internals import is_dense, pytree, schema_of
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Tensor
 from fusewright._torch.lowerings.scatters import IN_PLACE_LOWERINGS
-from fusewright._torch.nodes import location_of, name_of
+from fusewright._torch.nodes import is_random, location_of, name_of
+from fusewright._torch.options import Options
 from fusewright._torch.products import is_vector_product, summed_products
 from fusewright._torch.sizes import MAX_RANK, Size, Sizes, Unsupported, hint
 
@@ -256,8 +257,7 @@ class _Translator:
         if not all(is_dense(x.example) for x in results):
             raise Unsupported("its result has gaps in memory")
         # PyTorch repeats an op on another device, so it must give the same value twice.
-        random = torch.Tag.nondeterministic_seeded in node.target.tags
-        if random and results[0].example.device != self.result.device:
+        if is_random(node.target) and results[0].example.device != self.result.device:
             raise Unsupported("it draws from another device's generator")
 
     def _define(self, node: fx.Node, value: Any) -> None:
@@ -357,16 +357,17 @@ class _Translator:
         return result, target
 
 
-def translate(module: fx.GraphModule, batch_invariant: bool) -> Translation:
+def translate(module: fx.GraphModule, options: Options) -> Translation:
     """Each pass finds nodes that cannot be fused and values that PyTorch needs, for the next one.
 
     Those can change which writes into inputs are fused, so the last pass is one that finds no more.
     """
-    refused: dict[fx.Node, str] = {}
+    random = [x for x in module.graph.nodes if options.eager_random and is_random(x.target)]
+    refused = dict.fromkeys(random, "the option fallback_random asks for eager's numbers")
     handed_over: set[fx.Node] = set()
     while True:
         known_refusals = len(refused)
-        with _trace.tracing("graph", batch_invariant) as trace:
+        with _trace.tracing("graph", options.batch_invariant) as trace:
             translation = _Translator(module.graph, trace, handed_over, refused).run()
             calls = [*translation.calls, translation.epilogue]
             received = {node for call in calls for node in call.receives}
