@@ -5,6 +5,7 @@ import copy
 import gc
 import logging
 
+import fusewright
 import pytest
 import torch
 import torch.nn.functional as F
@@ -316,3 +317,21 @@ def test_a_thousand_shapes_leave_memory_flat(graphed, events, trains):
             reserved.append(torch.cuda.memory_reserved())
     print(f"MB reserved after each 100 shapes: {[x >> 20 for x in reserved]}, {events}")
     assert max(reserved[3:]) <= 1.15 * max(reserved[:3]) and events["replays"] > 200
+
+
+@needs_gpu
+def test_a_model_records_its_second_call_without_waiting_for_the_gpu(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    text = """
+        <ir_version: 9, opset_import: ["": 18]>
+        scaled (float[4] x) => (float[4] y) <float[4] w = {1, 2, 3, 4}> { y = Mul(x, w) }
+    """
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "scaled.onnx")
+    model = fusewright.Model(tmp_path / "scaled.onnx")
+    inputs = [torch.full((4,), float(n), device="cuda") for n in range(4)]
+    model.run({"x": inputs[0]})
+    torch.cuda._sleep(4 * 10**9)
+    earlier_work = torch.cuda.current_stream().record_event()
+    results = [model.run({"x": x})["y"] for x in inputs[1:]]
+    assert not earlier_work.query()
+    assert [y.tolist() for y in results] == [[n, 2 * n, 3 * n, 4 * n] for n in (1, 2, 3)]

@@ -9,8 +9,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from fusewright._torch import cache, pipeline
+from fusewright._torch.internals import SerializableAOTDispatchCompiler, aot_autograd
 from torch import nn
-from torch._dynamo.utils import counters
 from torch._inductor.utils import fresh_cache
 from torch.testing import assert_close
 
@@ -111,13 +111,20 @@ def test_what_changes_the_graph_changes_the_key(restarted, translations, monkeyp
 
 
 def test_another_backend_never_gets_our_entry(restarted):
+    def other_compiler(module, inputs):
+        return cache.CompiledGraph(lambda args: [torch.zeros(3)])
+
+    def f(x):
+        return x.sin()
+
+    compiler = SerializableAOTDispatchCompiler(cache.CompiledGraph, other_compiler)
+    other = aot_autograd(fw_compiler=compiler, keep_inference_input_mutations=True)
+    settings = {"bundled_autograd_cache": True, "force_non_lazy_backward_lowering": True}
     x = torch.ones(3)
-    restarted(torch.sin)(x)
+    assert_close(restarted(f)(x), f(x))
     torch._dynamo.reset()
-    counters.clear()
-    with torch._functorch.config.patch(force_autograd_cache=True, bundled_autograd_cache=True):
-        torch.compile(torch.sin, backend="aot_eager")(x)
-    assert counters["aot_autograd"]["autograd_cache_hit"] == 0
+    with torch._functorch.config.patch(settings):
+        assert not torch.compile(f, backend=other)(x).any()
 
 
 @pytest.mark.parametrize("damage", ["cut", "emptied", "changed"])
@@ -166,9 +173,9 @@ def f(x, w):
 
 
 x, w = torch.randn(3, 4), torch.randn(4, 4, requires_grad=True)
+torch._dynamo.config.enable_aot_compile = way == "precompile"
 fast = torch.compile(f, backend=compile_graph, fullgraph=True)
 if way == "precompile":
-    torch._dynamo.config.enable_aot_compile = True
     if step == "save":
         fast.aot_compile(((x, w), {})).save_compiled_function(path)
     with open(path, "rb") as file:

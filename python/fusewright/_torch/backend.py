@@ -10,7 +10,8 @@ from fusewright._torch import margin_loss, pipeline, scalar_inputs
 from fusewright._torch.attention_seeds import move_attention_seeds
 from fusewright._torch.cache import CompiledGraph, as_compiler, caching
 from fusewright._torch.calls import UnfusedGraph
-from fusewright._torch.capturable import Role, capture_facts
+from fusewright._torch.capturable import CaptureFacts, Role, capture_facts
+from fusewright._torch.collectives import overlap_collectives
 from fusewright._torch.decompositions import decompositions
 from fusewright._torch.index_rules import check_one_hot_classes
 from fusewright._torch.internals import aot_autograd
@@ -49,25 +50,35 @@ class _Compilers:
     def __init__(self, module: fx.GraphModule, options: Options) -> None:
         self._dynamo_graph, self._options = module.graph, options
 
-    def inference(self, module: fx.GraphModule) -> CompiledGraph:
-        name_inputs(module.graph, self._dynamo_graph)
-        facts = capture_facts(module, Role.INFERENCE, self._options)
+    def for_role(self, role: Role) -> Any:
+        compile = {
+            Role.INFERENCE: self._inference,
+            Role.FORWARD: self._forward,
+            Role.BACKWARD: self._backward,
+        }[role]
+
+        def prepare_and_compile(module: fx.GraphModule) -> CompiledGraph:
+            if role is not Role.BACKWARD:
+                name_inputs(module.graph, self._dynamo_graph)
+            elif self._options.cuda_graphs:
+                move_attention_seeds(module.graph)
+            overlap_collectives(module.graph)
+            return compile(module, capture_facts(module, role, self._options))
+
+        return as_compiler(prepare_and_compile)
+
+    def _inference(self, module: fx.GraphModule, facts: CaptureFacts | None) -> CompiledGraph:
         runner = pipeline.compile_inference(module, self._options)
         skips_wrappers = facts is None and needs_no_wrappers(runner.translation)
         shortcut = Shortcut(runner, module.graph) if skips_wrappers else None
         return CompiledGraph(with_replays(runner, facts), shortcut)
 
-    def forward(self, module: fx.GraphModule) -> CompiledGraph:
-        name_inputs(module.graph, self._dynamo_graph)
-        facts = capture_facts(module, Role.FORWARD, self._options)
+    def _forward(self, module: fx.GraphModule, facts: CaptureFacts | None) -> CompiledGraph:
         return CompiledGraph(with_replays(pipeline.compile_aten(module, self._options), facts))
 
-    def backward(self, module: fx.GraphModule) -> CompiledGraph:
-        if self._options.cuda_graphs:
-            move_attention_seeds(module.graph)
+    def _backward(self, module: fx.GraphModule, facts: CaptureFacts | None) -> CompiledGraph:
         # The passes add writes in place, which batched gradients would not fit.
         unfused = UnfusedGraph(module)
-        facts = capture_facts(module, Role.BACKWARD, self._options)
         runner = pipeline.compile_backward(module, self._options)
         return CompiledGraph(Backward(module.graph, with_replays(runner, facts), unfused))
 
@@ -79,9 +90,9 @@ def _compile_on_one_stream(
     is_plain = has_plain_boundary(module, example_inputs)
     compilers = _Compilers(module, options)
     backend = aot_autograd(
-        fw_compiler=as_compiler(compilers.forward),
-        bw_compiler=as_compiler(compilers.backward),
-        inference_compiler=as_compiler(compilers.inference),
+        fw_compiler=compilers.for_role(Role.FORWARD),
+        bw_compiler=compilers.for_role(Role.BACKWARD),
+        inference_compiler=compilers.for_role(Role.INFERENCE),
         partition_fn=functools.partial(partition, pads_products=options.pads_products),
         decompositions=decompositions(options.eager_random),
         keep_inference_input_mutations=True,

@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_free_unb
 
 from fusewright._native import ReplayInput
 from fusewright._torch.attention_seeds import is_attention_seed
+from fusewright._torch.collectives import is_collective
 from fusewright._torch.internals import TracingContext, pytree
 from fusewright._torch.nodes import is_gradient, is_random, location_of
 from fusewright._torch.options import Options
@@ -29,10 +30,6 @@ _REFUSED_OPS = {
     "run_with_rng_state": "it restores the state of a generator",
     "aten.set_": "it gives an input other memory",
     "inductor.resize_storage_bytes_": "it gives an input other memory",
-    # Each process decides for itself when to capture, and NCCL needs them all to agree.
-    "_c10d_functional.": "it is a collective",
-    "c10d.": "it is a collective",
-    "_dtensor.": "it is a collective",
 }
 
 
@@ -80,6 +77,9 @@ def _why_not_op(node: fx.Node) -> str | None:
     for start, reason in _REFUSED_OPS.items():
         if str(node.target).startswith(start):
             return reason
+    # Each process decides for itself when to capture, and NCCL needs them all to agree.
+    if is_collective(node):
+        return "it is a collective"
     tags = getattr(node.target, "tags", ())
     if torch.Tag.cudagraph_unsafe in tags:
         return "it is marked cudagraph_unsafe"
