@@ -426,9 +426,9 @@ def evaluations_of(program):
 def has_gradients(program):
     """An op may have no derivative, or an update may destroy what the backward pass needs."""
     for evaluation in evaluations_of(program):
-        ends = [y.sum() for name in program.results if (y := evaluation.values[name]).requires_grad]
+        results = [evaluation.values[name] for name in program.results]
         try:
-            torch.autograd.backward(ends)
+            torch.autograd.backward([y.sum() for y in results if y.requires_grad])
         except RuntimeError:
             return False
     return True

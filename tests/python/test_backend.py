@@ -397,3 +397,15 @@ def test_a_float64_total_of_rank_0_is_updated(compiled):
         assert [fast(total, x, scale)[0] for scale in (0.5, 1.5, 2.5)] == [1, 2, 5]
     compiled(count)(total)
     assert total == 11
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_write_through_windows_keeps_what_they_do_not_cover(compiled, device, dynamic):
+    def f(x):
+        y = x * 2
+        x[1:].unfold(1, 2, 3).add_(1)
+        y.unfold(dimension=0, size=2, step=2)[1:][0] = -1
+        return y
+
+    ours, theirs = (torch.arange(45.0, device=device).view(5, 9) for _ in range(2))
+    assert_close((compiled(f, dynamic=dynamic)(ours), ours), (f(theirs), theirs))

@@ -216,8 +216,8 @@ def test_a_small_memory_budget_keeps_what_was_drawn(compiled, device, budget):
 
 def test_a_lack_of_memory_is_pytorchs_error(compiled, device):
     x = torch.ones(1, 1, device=device)
-    huge = fusewright.jit(lambda x: fusewright.ops.broadcast(x, [1 << 22, 1 << 22]) + 1)
-    for f in (huge, compiled(lambda x: x.expand(1 << 22, 1 << 22) + 1)):
+    huge = fusewright.jit(lambda x: fusewright.ops.broadcast(x, [1 << 20, 1 << 20]) + 1)
+    for f in (huge, compiled(lambda x: x.expand(1 << 20, 1 << 20) + 1)):
         with pytest.raises(torch.OutOfMemoryError) as raised:
             f(x)
         assert isinstance(raised.value, fusewright.DeviceError)
@@ -274,6 +274,7 @@ def test_record_stream_protects_a_result(compiled):
     side, x = torch.cuda.Stream(), torch.ones(1 << 20, device="cuda")
     for f in (add_one, compiled(lambda x: x + 1)):
         y = f(x)
+        gc.collect()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             hold_up()
@@ -281,7 +282,6 @@ def test_record_stream_protects_a_result(compiled):
         y.record_stream(side)
         address = y.data_ptr()
         del y
-        gc.collect()
         assert address not in [z.data_ptr() for z in [torch.zeros_like(x) for _ in range(4)]]
         torch.cuda.synchronize()
         assert total == 2 * len(x)

@@ -110,6 +110,18 @@ def test_what_changes_the_graph_changes_the_key(restarted, translations, monkeyp
     assert is_compiled_anew() and not is_compiled_anew()
 
 
+def test_an_entry_never_fixes_the_value_of_a_float(restarted, translations, device):
+    def bounded(x, bound):
+        return (x * bound).clamp(min=-bound)
+
+    x = torch.randn(300, device=device) * 3
+    for f in (bounded, bounded, torch.mul, torch.mul):
+        fast = restarted(f)
+        for number in (0.25, 1.5, 0.75, 0.25):
+            assert_close(fast(x, number), f(x, number))
+    assert not translations
+
+
 def test_another_backend_never_gets_our_entry(restarted):
     def other_compiler(module, inputs):
         return cache.CompiledGraph(lambda args: [torch.zeros(3)])

@@ -8,12 +8,12 @@ from torch import fx
 
 from fusewright._torch import margin_loss, pipeline, scalar_inputs
 from fusewright._torch.attention_seeds import move_attention_seeds
-from fusewright._torch.cache import CompiledGraph, as_compiler, caching
+from fusewright._torch.cache import CompiledGraph, as_compiler, caching, for_precompile
 from fusewright._torch.calls import UnfusedGraph
 from fusewright._torch.capturable import CaptureFacts, Role, capture_facts
 from fusewright._torch.collectives import overlap_collectives
+from fusewright._torch.corrections import correct_graph
 from fusewright._torch.decompositions import decompositions
-from fusewright._torch.index_rules import check_one_hot_classes
 from fusewright._torch.internals import aot_autograd
 from fusewright._torch.nodes import name_inputs
 from fusewright._torch.options import Options, options_of
@@ -86,7 +86,7 @@ class _Compilers:
 def _compile_on_one_stream(
     module: fx.GraphModule, example_inputs: list[Any], options: Options
 ) -> Callable[..., Any]:
-    check_one_hot_classes(module)
+    correct_graph(module)
     is_plain = has_plain_boundary(module, example_inputs)
     compilers = _Compilers(module, options)
     backend = aot_autograd(
@@ -108,6 +108,4 @@ def _compile_on_one_stream(
         call = with_forward_mode(shortcut.direct_call(), module)
     else:
         call = with_forward_mode(wrapped, module)
-    # PyTorch's precompile saves a graph through this.
-    call.serialize = getattr(wrapped, "serialize", None)  # type: ignore[attr-defined]
-    return call
+    return for_precompile(call, wrapped)

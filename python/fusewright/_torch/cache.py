@@ -8,20 +8,23 @@ import contextlib
 import contextvars
 import functools
 import hashlib
+import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from unittest import mock
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from fusewright._native import UserError
 from fusewright._torch import pickling
 from fusewright._torch.internals import (
     CACHE_FOLDER_METHOD,
     AOTAutogradCache,
+    BundledAOTAutogradSerializableCallable,
     BypassAOTAutogradCache,
     OpOverload,
     OpOverloadPacket,
@@ -33,15 +36,18 @@ from fusewright._torch.internals import (
     pytree,
     tracing_settings,
 )
-from fusewright._torch.nodes import location_of
+from fusewright._torch.nodes import graph_modules, location_of
 from fusewright._torch.options import Options
 from fusewright._torch.shortcut import Shortcut
+
+logger = logging.getLogger("fusewright")
 
 _PACKAGE = Path(__file__).parents[1]
 # PyTorch defines the ops in these namespaces, so its version covers how they are traced.
 _PYTORCHS_NAMESPACES = {"aten", "prims", "c10d", "_c10d_functional"}
 # The graphs that have been compiled or loaded for the graph of Dynamo's that is at hand.
 _graphs: contextvars.ContextVar[list["CompiledGraph"]] = contextvars.ContextVar("graphs")
+_dynamo_graph: contextvars.ContextVar[fx.GraphModule] = contextvars.ContextVar("dynamo_graph")
 
 
 @functools.cache
@@ -68,8 +74,11 @@ class CompiledGraph(OutputCode):  # type: ignore[misc]
     def prepare_for_serialization(self) -> None:
         """AOTAutograd calls this on a copy."""
         try:
+            if (module := _dynamo_graph.get(None)) and _assumes_a_float(module):
+                raise pickling.Unstorable("it is specialized on the value of a float")
             self.stored = _release(), pickling.dumps((self.run, self.shortcut))
         except pickling.Unstorable as reason:
+            logger.info("a graph is not cached, since %s", reason)
             raise BypassAOTAutogradCache(str(reason)) from reason
         del self.run, self.shortcut
 
@@ -82,12 +91,17 @@ class CompiledGraph(OutputCode):  # type: ignore[misc]
         _graphs.get([]).append(self)
 
 
+def _assumes_a_float(module: fx.GraphModule) -> bool:
+    """Whether tracing has relied on a float argument's value. An entry keeps only ints' guards."""
+    reads = module.graph.find_nodes(op="call_method", target="item")
+    floats = [x for node in reads if isinstance(x := node.meta["example_value"], torch.SymFloat)]
+    guards = floats[0].node.shape_env.guards if floats else []
+    guarded = {symbol for guard in guards for symbol in guard.expr.free_symbols}
+    return any(not free_symbols(x) or guarded & set(free_symbols(x)) for x in floats)
+
+
 def as_compiler(compile: Callable[[fx.GraphModule], CompiledGraph]) -> Any:
     return SerializableAOTDispatchCompiler(CompiledGraph, lambda module, _: compile(module))
-
-
-def _graph_modules(module: fx.GraphModule) -> list[fx.GraphModule]:
-    return [part for part in module.modules() if isinstance(part, fx.GraphModule)]
 
 
 def _is_users_op(target: Any) -> bool:
@@ -102,7 +116,7 @@ def _is_users_subclass(x: Any) -> bool:
 
 def _may_go_stale(module: fx.GraphModule, inputs: list[Any]) -> bool:
     """Whether tracing runs code, or reads a constant, that no key describes."""
-    for part in _graph_modules(module):
+    for part in graph_modules(module):
         for node in part.graph.nodes:
             examples = pytree.tree_leaves(node.meta.get("example_value"))
             is_constant = node.op == "get_attr" and any(map(torch.is_tensor, examples))
@@ -113,7 +127,7 @@ def _may_go_stale(module: fx.GraphModule, inputs: list[Any]) -> bool:
 
 def _key_tag(module: fx.GraphModule, options: Options) -> str:
     # Messages name the user's variables and lines.
-    nodes = [node for part in _graph_modules(module) for node in part.graph.nodes]
+    nodes = [node for part in graph_modules(module) for node in part.graph.nodes]
     names = [(node.name, location_of(node)) for node in nodes]
     facts = _release(), options, tracing_settings(), names
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()
@@ -148,6 +162,7 @@ def caching(
     graphs: list[CompiledGraph] = []
     with contextlib.ExitStack() as stack:
         stack.callback(_graphs.reset, _graphs.set(graphs))
+        stack.callback(_dynamo_graph.reset, _dynamo_graph.set(module))
         if _is_precompiling() or _uses_cache(module, inputs, options):
             # An entry is saved once the backward graph is compiled, which must happen in here.
             settings = {"bundled_autograd_cache": True, "force_non_lazy_backward_lowering": True}
@@ -161,3 +176,11 @@ def caching(
             off = {"enable_autograd_cache": False, "enable_remote_autograd_cache": False}
             stack.enter_context(aot_config.patch(off))
         yield graphs
+
+
+def for_precompile(call: Any, wrapped: Any) -> Callable[..., Any]:
+    """Lets PyTorch's precompile save `call`, which stands in for AOTAutograd's `wrapped`."""
+    if _is_precompiling() and hasattr(wrapped, "serialize"):
+        call.serialize = wrapped.serialize
+        call = BundledAOTAutogradSerializableCallable(call)
+    return cast("Callable[..., Any]", call)

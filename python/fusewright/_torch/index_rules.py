@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import fx
 
 from fusewright._torch.internals import get_decompositions
 
@@ -49,21 +48,6 @@ def index_decompositions() -> dict[Any, Decomposition]:
     return {op: functools.partial(wrapper, usual[op]) for op, wrapper in wrappers.items()}
 
 
-def _one_hot(input: torch.Tensor, num_classes: Any = -1) -> torch.Tensor:
+def checked_one_hot(input: torch.Tensor, num_classes: Any = -1) -> torch.Tensor:
     classes = input if num_classes == -1 else _checked(input, num_classes)
     return torch.nn.functional.one_hot(classes, num_classes)
-
-
-def check_one_hot_classes(module: fx.GraphModule) -> None:
-    """Changes Dynamo's graph, since `one_hot` is split before our decompositions are tried."""
-    for part in module.modules():
-        if not isinstance(part, fx.GraphModule):
-            continue
-        calls = part.graph.find_nodes(op="call_function", target=torch.nn.functional.one_hot)
-        for node in calls:
-            with part.graph.inserting_before(node):
-                checked = part.graph.call_function(_one_hot, node.args, node.kwargs)
-            node.replace_all_uses_with(checked, propagate_meta=True)
-            part.graph.erase_node(node)
-        if calls:
-            part.recompile()

@@ -32,6 +32,9 @@ _PLACES = {
     ),
     # AOTAutograd's cache
     "AOTAutogradCache": "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache",
+    "BundledAOTAutogradSerializableCallable": (
+        "torch._dynamo.aot_compile_types:BundledAOTAutogradSerializableCallable"
+    ),
     "BypassAOTAutogradCache": (
         "torch._functorch._aot_autograd.autograd_cache:BypassAOTAutogradCache"
     ),

@@ -14,6 +14,11 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _NAME = "fusewright_name"
 
 
+def graph_modules(module: fx.GraphModule) -> list[fx.GraphModule]:
+    """The module itself, and the bodies of its control flow."""
+    return [part for part in module.modules() if isinstance(part, fx.GraphModule)]
+
+
 def example_of(node: fx.Node) -> torch.Tensor:
     example: torch.Tensor = node.meta["val"]
     return example

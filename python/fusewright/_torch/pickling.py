@@ -9,7 +9,12 @@ import torch
 from torch import fx
 
 from fusewright import _native
-from fusewright._torch.internals import HigherOrderOperator, OpOverload, OpOverloadPacket
+from fusewright._torch.internals import (
+    HigherOrderOperator,
+    OpOverload,
+    OpOverloadPacket,
+    unset_fake_temporarily,
+)
 
 
 class Unstorable(Exception):
@@ -42,7 +47,9 @@ class _Pickler(pickle.Pickler):
 def dumps(x: Any) -> bytes:
     file = io.BytesIO()
     try:
-        _Pickler(file).dump(x)
+        # Saving a constant that is on a GPU copies it, with real ops.
+        with unset_fake_temporarily():
+            _Pickler(file).dump(x)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise Unstorable(str(error)) from error
     return file.getvalue()
