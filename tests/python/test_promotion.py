@@ -84,7 +84,7 @@ def test_dropout_keeps_a_small_chance(compiled, device, p):
     assert abs((y == 0).sum().item() - p * len(y)) < 3.3 * deviation
 
 
-@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint64, torch.complex64])
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint64])
 def test_an_op_on_a_dtype_that_is_not_fused_stays_whole(compiled, device, dtype):
     def f(x):
         return x.roll(1), x.t().unbind(), torch.stack([x, x]), torch.zeros_like(x)

@@ -44,6 +44,15 @@ _LEFT_WHOLE = [
     aten.embedding_dense_backward.default,
     margin_loss.FORWARD,
 ]
+# The decompositions of these hold for complex numbers, and their parts are generated.
+_SPLIT_IF_COMPLEX = """
+    _unsafe_index addcdiv addcmul alias_copy all block_diag count_nonzero diag_embed
+    diagonal_backward diagonal_copy dot empty_like expand_copy eye fill linalg_cross
+    linalg_vector_norm masked_fill new_empty new_full new_ones new_zeros ones ones_like roll rot90
+    rsub select_backward sgn slice_backward split split_with_sizes_copy squeeze_copy stack t t_copy
+    trace transpose transpose_copy tril triu unbind unfold_copy unsafe_split unsafe_split_with_sizes
+    unsqueeze_copy vdot zero zeros zeros_like
+""".split()
 _MEAN = 1
 
 
@@ -89,11 +98,15 @@ def _unless_integer(split: Callable[..., Any], *args: Any, **keywords: Any) -> A
     return NotImplemented if dtype and is_integer_dtype(dtype) else split(*args, **keywords)
 
 
-def _if_fusable(split: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+def _if_fusable(op: Any, split: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """PyTorch would run the parts of an op on other dtypes, and may lack some for such a dtype."""
     for x in pytree.tree_leaves((args, keywords)):
         dtype = x.dtype if isinstance(x, torch.Tensor) else x
-        if isinstance(dtype, torch.dtype) and not is_fusable(dtype):
+        if not isinstance(dtype, torch.dtype):
+            continue
+        if not is_fusable(dtype):
+            return NotImplemented
+        if dtype.is_complex and op.overloadpacket.__name__ not in _SPLIT_IF_COMPLEX:
             return NotImplemented
     return split(*args, **keywords)
 
@@ -110,7 +123,7 @@ def decompositions(eager_random: bool = False) -> dict[Any, Callable[..., Any]]:
     for op in table.keys() & get_decompositions([aten.linspace, aten.logspace]):
         table[op] = functools.partial(_unless_integer, table[op])
     table = {
-        op: functools.partial(_if_fusable, split)
+        op: functools.partial(_if_fusable, op, split)
         for op, split in table.items()
         if op not in LOWERINGS and op not in _LEFT_WHOLE and not (eager_random and is_random(op))
     }

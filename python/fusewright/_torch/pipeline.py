@@ -2,6 +2,7 @@
 
 from torch import fx
 
+from fusewright._torch.bit_views import choose_bit_views
 from fusewright._torch.donation import donated_inputs, reuse_donated
 from fusewright._torch.duplicates import merge_duplicates
 from fusewright._torch.in_place import (
@@ -22,6 +23,7 @@ def compile_aten(module: fx.GraphModule, options: Options) -> Runner:
     # The graph has all its casts already.
     with autocast_disabled():
         return_inputs_themselves(module.graph)
+        choose_bit_views(module.graph)
         restore_index_puts(module.graph)
         saturate_e4m3(module.graph)
         if options.pads_products:

@@ -17,6 +17,7 @@ from fusewright._torch.donation import reusing_nodes
 from fusewright._torch.in_place import find_updates, readers_of
 from fusewright._torch.internals import is_dense, pytree, schema_of
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Tensor
+from fusewright._torch.lowerings.complex_numbers import complex_lowering, is_complex
 from fusewright._torch.lowerings.scatters import IN_PLACE_LOWERINGS
 from fusewright._torch.nodes import is_random, location_of, name_of
 from fusewright._torch.options import Options
@@ -245,6 +246,8 @@ class _Translator:
             return
         in_place = node in self.updates.steps and node.target in IN_PLACE_LOWERINGS
         lowering = (IN_PLACE_LOWERINGS if in_place else LOWERINGS)[node.target]
+        if node.target not in VIEWS and any(map(is_complex, pytree.tree_leaves((results, args)))):
+            lowering = complex_lowering(node.target, lowering, results)
         value = lowering(results[0] if results else None, *args, **keywords)
         if several:
             self.values[node] = value
@@ -350,6 +353,8 @@ class _Translator:
         target, value = self._value_of(copy.args[0]), self._value_of(copy.args[1])
         if copy.users or target.example.device != self.result.device:
             raise Unsupported("its result is used, or is on another device")
+        if target.example.is_conj():
+            raise Unsupported("it writes into a conjugated view")
         result = ops.broadcast(ops.cast(value, target.type), target.extents)
         # Otherwise PyTorch could be handed the input itself, where it expects memory of its own.
         if copy.args[1] not in self.written and any(call.receives for call in self.result.calls):

@@ -7,9 +7,12 @@ objection of the builder.
 
 # Importing a module registers its lowerings.
 from fusewright._torch.lowerings import (  # noqa: F401
+    bits,
+    complex_numbers,
     elementwise,
     indexing,
     pooling,
+    random_numbers,
     reductions,
     scatters,
     sources,

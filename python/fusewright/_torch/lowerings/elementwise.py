@@ -31,9 +31,13 @@ def _common_dtype(a: Any, b: Any) -> torch.dtype:
     return torch.result_type(example_of(a), example_of(b))
 
 
+def _is_integral(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex)
+
+
 def _converted(dtype: torch.dtype, x: Any) -> Any:
     """A number wraps to an integer dtype. The builder knows when to round one to a float dtype."""
-    stays_number = dtype.is_floating_point and not isinstance(x, Tensor)
+    stays_number = not _is_integral(dtype) and not isinstance(x, Tensor)
     return x if stays_number else ops.cast(x, type_of(dtype))
 
 
@@ -110,12 +114,14 @@ for _name in "eq ne lt le gt ge logical_and logical_or logical_xor".split():
     lowers(*_overloads(_name))(_in_common_dtype(getattr(ops, _name)))
 for _name in "isnan isinf logical_not".split():
     lowers(*_overloads(_name))(_in_own_dtype(getattr(ops, _name)))
+lowers(aten.__lshift__.Scalar, aten.__lshift__.Tensor)(_in_result_dtype(ops.bitwise_left_shift))
+lowers(aten.__rshift__.Scalar, aten.__rshift__.Tensor)(_in_result_dtype(ops.bitwise_right_shift))
 
 
 def _checked_divisor(out: Tensor, b: Any) -> Any:
     """Eager refuses to divide integers by 0 on the CPU, but not on a GPU."""
     dtype = out.example.dtype
-    if dtype.is_floating_point or not out.example.is_cpu:
+    if not _is_integral(dtype) or not out.example.is_cpu:
         return b
     # A number wraps to the dtype first.
     if isinstance(b, int) and b % (1 << 8 * dtype.itemsize) != 0:

@@ -17,7 +17,7 @@ VIEWS: set[Any] = set()
 
 
 def is_fusable(dtype: torch.dtype) -> bool:
-    return dtype_name(dtype) is not None and not dtype.is_complex
+    return dtype_name(dtype) is not None
 
 
 def type_of(dtype: torch.dtype) -> DType:
