@@ -235,3 +235,12 @@ def test_the_classes_of_a_multi_label_target_end_at_minus_one(compiled, device, 
         for y in (loss(x, target), F.multilabel_margin_loss(x, target))
     )
     assert_close(got, want)
+
+
+def test_a_norm_removes_an_axis_of_size_one(compiled, device, left):
+    def f(x):
+        return x.norm(dim=-1), torch.linalg.vector_norm(x, 3, (-3, -1)), x.norm(1, -1, True)
+
+    x = torch.randn(1, 4, 1, device=device)
+    assert_close(compiled(f)(x), f(x))
+    assert not left()

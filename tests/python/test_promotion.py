@@ -95,3 +95,23 @@ def test_an_op_on_a_dtype_that_is_not_fused_stays_whole(compiled, device, dtype)
     except NotImplementedError:
         pytest.skip("eager lacks one of the ops on this device")
     assert_close(compiled(f)(x), want)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_threshold_is_rounded_as_in_eager(compiled, device, dtype):
+    def f(x):
+        return torch.stack([F.threshold(x, 0.1, -1.0), F.threshold(x * 1, 0.3, 0.7, inplace=True)])
+
+    x, results = torch.tensor([0.1, 0.3, -0.1, 0.2], device=device, dtype=dtype), []
+    for call in (f, compiled(f)):
+        y = call(x.requires_grad_())
+        results.append((y, torch.autograd.grad(y.sum(), x)))
+    assert_close(*results, rtol=0, atol=0)
+
+
+def test_a_threshold_of_integers_is_truncated(compiled, device):
+    def f(x):
+        return F.threshold(x, -1.5, 7.9)
+
+    x = torch.arange(-3, 3, device=device)
+    assert_close(compiled(f)(x), f(x))

@@ -85,6 +85,39 @@ def _slice_backward(
     return torch.constant_pad_nd(grad, amounts).contiguous()
 
 
+def _is_at_most(x: torch.Tensor, threshold: Any) -> torch.Tensor:
+    """Eager rounds a threshold to a 16-bit float on a GPU, but compares in float32 on the CPU."""
+    is_widened = x.is_cpu and x.dtype in (torch.bfloat16, torch.float16)
+    result: torch.Tensor = (x.float() if is_widened else x) <= _as_element(x, threshold)
+    return result
+
+
+def _as_element(x: torch.Tensor, number: Any) -> Any:
+    """Eager's `threshold` of integers truncates its numbers."""
+    return number if x.is_floating_point() else torch.sym_int(number)
+
+
+def _threshold(x: torch.Tensor, threshold: Any, value: Any) -> torch.Tensor:
+    return torch.where(_is_at_most(x, threshold), _as_element(x, value), x)
+
+
+def _threshold_backward(grad: torch.Tensor, x: torch.Tensor, threshold: Any) -> torch.Tensor:
+    return torch.where(_is_at_most(x, threshold), 0, grad)
+
+
+def _vector_norm(
+    split: Callable[..., Any],
+    x: torch.Tensor,
+    order: Any = 2,
+    dim: list[int] | None = None,
+    *args: Any,
+    **keywords: Any,
+) -> Any:
+    """Up to PyTorch 2.11, the decomposition keeps an axis of size 1 whose number is negative."""
+    axes = dim and [axis + x.dim() if -x.dim() <= axis < 0 else axis for axis in dim]
+    return split(x, order, axes, *args, **keywords)
+
+
 def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> Any:
     """A write to a slice has the slice's gaps, though only the scatter that follows reads it."""
     if is_dense(target):
@@ -120,6 +153,10 @@ def decompositions(eager_random: bool = False) -> dict[Any, Callable[..., Any]]:
     table[margin_loss.BACKWARD] = margin_loss.backward
     table[aten.slice_backward.default] = _slice_backward
     table[aten.nll_loss_backward.default] = _nll_loss_backward
+    table[aten.threshold.default] = _threshold
+    table[aten.threshold_backward.default] = _threshold_backward
+    norm = aten.linalg_vector_norm.default
+    table[norm] = functools.partial(_vector_norm, table[norm])
     for op in table.keys() & get_decompositions([aten.linspace, aten.logspace]):
         table[op] = functools.partial(_unless_integer, table[op])
     table = {
