@@ -409,3 +409,12 @@ def test_a_write_through_windows_keeps_what_they_do_not_cover(compiled, device, 
 
     ours, theirs = (torch.arange(45.0, device=device).view(5, 9) for _ in range(2))
     assert_close((compiled(f, dynamic=dynamic)(ours), ours), (f(theirs), theirs))
+
+
+def test_windows_that_are_only_read_are_compiled(compiled, device, caplog):
+    def f(x):
+        return x.unfold(0, 2, 3).float().sum(1)
+
+    x = torch.arange(9.0, device=device).add_(1)
+    assert_close(compiled(f)(x), f(x))
+    assert "unfold" not in caplog.text

@@ -12,11 +12,11 @@ from fusewright._torch.cache import CompiledGraph, as_compiler, caching, for_pre
 from fusewright._torch.calls import UnfusedGraph
 from fusewright._torch.capturable import CaptureFacts, Role, capture_facts
 from fusewright._torch.collectives import overlap_collectives
-from fusewright._torch.corrections import correct_graph
+from fusewright._torch.corrections import check_one_hot_classes, written_unfold
 from fusewright._torch.decompositions import decompositions
 from fusewright._torch.internals import aot_autograd
-from fusewright._torch.nodes import name_inputs
-from fusewright._torch.options import Options, options_of
+from fusewright._torch.nodes import location_of, name_inputs
+from fusewright._torch.options import Options, logger, options_of
 from fusewright._torch.partition import partition
 from fusewright._torch.replays import with_replays
 from fusewright._torch.shortcut import Shortcut, has_plain_boundary, needs_no_wrappers
@@ -38,6 +38,11 @@ def compile_graph(
 def compile_with(
     module: fx.GraphModule, example_inputs: list[Any], options: Options
 ) -> Callable[..., Any]:
+    if unfold := written_unfold(module):
+        logger.warning(
+            "PyTorch runs a graph, since it writes through unfold (%s:%d)", *location_of(unfold)
+        )
+        return module
     compile = functools.partial(_compile_on_one_stream, options=options)
     if uses_streams(module.graph):
         return CutAtStreams(module, example_inputs, compile)
@@ -86,7 +91,7 @@ class _Compilers:
 def _compile_on_one_stream(
     module: fx.GraphModule, example_inputs: list[Any], options: Options
 ) -> Callable[..., Any]:
-    correct_graph(module)
+    check_one_hot_classes(module)
     is_plain = has_plain_boundary(module, example_inputs)
     compilers = _Compilers(module, options)
     backend = aot_autograd(

@@ -1,25 +1,19 @@
-"""Corrects Dynamo's graph where PyTorch's tracing would depart from eager.
+"""Finds the ops in Dynamo's graph for which PyTorch's tracing would depart from eager.
 
-These ops are rewritten above autograd, where a backend's table of decompositions has no say.
+They are rewritten above autograd, where a backend's table of decompositions has no say.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import fx
 
 from fusewright._torch.index_rules import checked_one_hot
+from fusewright._torch.internals import may_have_changed
 from fusewright._torch.nodes import graph_modules
 
 aten = torch.ops.aten
 _UNFOLDS = ("unfold", torch.Tensor.unfold, aten.unfold, aten.unfold.default)
-
-
-def _unfold_by_strides(x: torch.Tensor, *args: Any, **keywords: Any) -> torch.Tensor:
-    """Functionalization zeroes the elements that a write through `unfold` does not cover."""
-    windows = x.unfold(*args, **keywords)
-    return x.as_strided(windows.shape, windows.stride())
 
 
 def _has_view_of(result: Any, base: torch.Tensor) -> bool:
@@ -30,35 +24,34 @@ def _has_view_of(result: Any, base: torch.Tensor) -> bool:
 
 def _may_be_written(view: fx.Node) -> bool:
     """An update in place gives either its operand or nothing."""
-    pending, seen = [view], {view}
+    example = view.meta["example_value"]
+    pending, seen = [view] if may_have_changed(example) else [], {view}
     while pending:
         node = pending.pop()
         for user in node.users.keys() - seen:
             result = user.meta.get("example_value")
             if user.op != "output" and (result is None or result is node.meta["example_value"]):
                 return True
-            if _has_view_of(result, view.meta["example_value"]):
+            if _has_view_of(result, example):
                 pending.append(user)
                 seen.add(user)
     return False
 
 
-def _replacement_of(node: fx.Node) -> Callable[..., Any] | None:
-    if node.op not in ("call_function", "call_method"):
-        return None
-    if node.target is torch.nn.functional.one_hot:
-        return checked_one_hot
-    return _unfold_by_strides if node.target in _UNFOLDS and _may_be_written(node) else None
+def written_unfold(module: fx.GraphModule) -> fx.Node | None:
+    """Functionalization would zero the elements that the windows of such a write do not cover."""
+    nodes = (node for part in graph_modules(module) for node in part.graph.nodes)
+    unfolds = (node for node in nodes if node.op.startswith("call") and node.target in _UNFOLDS)
+    return next(filter(_may_be_written, unfolds), None)
 
 
-def correct_graph(module: fx.GraphModule) -> None:
+def check_one_hot_classes(module: fx.GraphModule) -> None:
     for part in graph_modules(module):
-        graph = part.graph
-        replacements = {node: f for node in graph.nodes if (f := _replacement_of(node))}
-        for node, function in replacements.items():
-            with graph.inserting_before(node):
-                replacement = graph.call_function(function, node.args, node.kwargs)
-            node.replace_all_uses_with(replacement, propagate_meta=True)
-            graph.erase_node(node)
-        if replacements:
+        calls = part.graph.find_nodes(op="call_function", target=torch.nn.functional.one_hot)
+        for node in calls:
+            with part.graph.inserting_before(node):
+                checked = part.graph.call_function(checked_one_hot, node.args, node.kwargs)
+            node.replace_all_uses_with(checked, propagate_meta=True)
+            part.graph.erase_node(node)
+        if calls:
             part.recompile()

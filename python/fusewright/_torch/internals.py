@@ -115,6 +115,11 @@ def is_inside_transform(tensor: torch.Tensor) -> bool:
     return bool(is_wrapper or not torch._C._has_storage(tensor))
 
 
+def may_have_changed(tensor: torch.Tensor) -> bool:
+    """Whether its memory has been written. A tensor from inference mode keeps no count."""
+    return bool(tensor.is_inference() or tensor._version > 0)
+
+
 def storage_users(storage: torch.UntypedStorage) -> int:
     """How many tensors use the storage. PyTorch's count includes the storage's Python object."""
     return int(torch._C._storage_Use_Count(storage._cdata)) - 1
