@@ -11,7 +11,9 @@ from torch import fx
 
 from fusewright._torch.donation import release, reusing_nodes
 from fusewright._torch.handover import layout_formula
-from fusewright._torch.translate import Call, Translation, inverse
+from fusewright._torch.host_calls import NestedGraph
+from fusewright._torch.layouts import inverse
+from fusewright._torch.translate import Call, Translation
 
 aten = torch.ops.aten
 # Takes the values by slot, the named sizes and the buffers that the fusion hands over.
@@ -130,9 +132,17 @@ class _CallWriter(_Writer):
         super().__init__(slots)
         self.translation = translation
 
-    def _evaluation(self, node: fx.Node) -> str:
-        formula = self.translation.formulas.get(node)
-        return self.call_of(node) if formula is None else _formula(formula)
+    def _evaluate(self, node: fx.Node, dropped: list[fx.Node]) -> list[str]:
+        if node in self.translation.formulas:
+            return [f"{self.spell(node)} = {_formula(self.translation.formulas[node])}"]
+        if not isinstance(node.target, NestedGraph):
+            return [f"{self.spell(node)} = {self.call_of(node)}"]
+        # The nested graph can then free each argument after its last use.
+        return [
+            f"arguments = {self.spell(node.args[0])}",
+            *(f"{self.spell(x)} = None" for x in node.all_input_nodes if x in dropped),
+            f"{self.spell(node)} = {self.spell(node.target)}(arguments)",
+        ]
 
     def _received(self, number: int, node: fx.Node) -> str:
         if node in self.translation.written:
@@ -147,7 +157,8 @@ class _CallWriter(_Writer):
 
     def add_call(self, call: Call, result: str, dropped: list[fx.Node]) -> None:
         lines = [f"{self.spell(x)} = {self._received(i, x)}" for i, x in enumerate(call.receives)]
-        lines += [f"{self.spell(node)} = {self._evaluation(node)}" for node in call.evaluates]
+        for node in call.evaluates:
+            lines += self._evaluate(node, dropped)
         lines += [f"result = {result}", *(f"{self.spell(node)} = None" for node in dropped)]
         self.add_function([*lines, "return result"])
 

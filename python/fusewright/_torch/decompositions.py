@@ -13,7 +13,6 @@ from fusewright._torch.index_rules import index_decompositions
 from fusewright._torch.internals import (
     core_aten_decompositions,
     get_decompositions,
-    is_dense,
     is_integer_dtype,
     pytree,
 )
@@ -118,13 +117,6 @@ def _vector_norm(
     return split(x, order, axes, *args, **keywords)
 
 
-def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> Any:
-    """A write to a slice has the slice's gaps, though only the scatter that follows reads it."""
-    if is_dense(target):
-        return NotImplemented
-    return aten.copy(torch.zeros_like(target), source, non_blocking)
-
-
 def _unless_integer(split: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     """Eager truncates steps that each device rounds in its own way, so a last bit is a unit."""
     dtype = keywords.get("dtype")
@@ -167,5 +159,4 @@ def decompositions(eager_random: bool = False) -> dict[Any, Callable[..., Any]]:
     # These only prepare some cases of an op for its lowering.
     table[aten.as_strided.default] = offsets.as_strided
     table[aten.as_strided_scatter.default] = offsets.as_strided_scatter
-    table[aten.copy.default] = _copy
     return table

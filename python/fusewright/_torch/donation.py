@@ -65,6 +65,14 @@ def reusing_nodes(nodes: Iterable[fx.Node]) -> dict[fx.Node, fx.Node]:
     return {node: node.meta[_REUSES] for node in nodes if _REUSES in node.meta}
 
 
+def cancel_reuse(graph: fx.Graph) -> None:
+    """A graph that is cut into several fusions overwrites no saved tensor."""
+    for stored, saved in reusing_nodes(graph.nodes).items():
+        del stored.meta[_REUSES]
+        (copy,) = (x for x in saved.users if x.target is aten.copy_.default)
+        graph.erase_node(copy)
+
+
 def take_over(values: list[Any], slot: int) -> None:
     """Replaces a saved tensor with one that the backward pass alone holds, and so may overwrite.
 

@@ -3,6 +3,7 @@
 import torch
 from torch import fx
 
+from fusewright._torch.internals import is_dense
 from fusewright._torch.translate import Translation
 
 aten = torch.ops.aten
@@ -33,6 +34,8 @@ def fold_views(translation: Translation, output: fx.Node) -> None:
                 view, *others = [user for user in node.users if user in evaluated]
                 if others or view.target not in _WHOLE_VIEWS or not is_static(view):
                     break
+                if not is_dense(node.meta["val"]):
+                    break
                 evaluated.pop(view).evaluates.remove(view)
                 node = call.receives[number] = view
 
@@ -40,7 +43,7 @@ def fold_views(translation: Translation, output: fx.Node) -> None:
 def layout_formula(translation: Translation, node: fx.Node) -> str:
     """Python for a received value's shape and strides."""
     example = node.meta["val"]
-    if is_static(node):
+    if is_static(node) and is_dense(example):
         return f"{tuple(example.shape)}, {example.stride()}"
     shape = [translation.sizes.formula(n) for n in example.shape]
     strides, stride = {}, "1"

@@ -25,11 +25,12 @@ from torch.fx.experimental.symbolic_shapes import (
     sym_eq,
 )
 
+from fusewright._torch.host_calls import HostCall
 from fusewright._torch.internals import pytree, schema_of
 from fusewright._torch.lowerings import VIEWS
 from fusewright._torch.lowerings.scatters import is_plain_put
 from fusewright._torch.nodes import example_of
-from fusewright._torch.sizes import hint
+from fusewright._torch.sizes import typical
 
 aten = torch.ops.aten
 # These put a changed copy of a view, their second operand, back into the first.
@@ -38,7 +39,7 @@ _VIEW_WRITES = (
     aten.select_scatter.default,
     aten.slice_scatter.default,
 )
-_WRITES = (
+WRITES = (
     *_VIEW_WRITES,
     aten.index_copy.default,
     aten.index_fill.int_Scalar,
@@ -56,19 +57,22 @@ _RESHAPES = (
     aten.view.default,
 )
 # The views that show each element once.
-_REARRANGEMENTS = (*_RESHAPES, aten.permute.default)
+REARRANGEMENTS = (*_RESHAPES, aten.permute.default)
 
 
-def _may_keep_operand(reader: fx.Node) -> bool:
+def may_keep(operand: fx.Node, reader: fx.Node) -> bool:
+    """Whether the reader's result may share memory with the operand."""
     if reader.target is aten.copy_.default:
         return False
+    if isinstance(reader.target, HostCall):
+        return reader.target.may_keep(reader, operand)
     schema = schema_of(reader.target)
     return schema is None or any(result.alias_info for result in schema.returns)
 
 
 def may_escape(node: fx.Node) -> bool:
     """Whether the caller could come to hold the node's memory."""
-    return any(map(_may_keep_operand, readers_of(node)))
+    return any(may_keep(*use) for use in uses_of(node))
 
 
 def changes_memory_midway(graph: fx.Graph) -> bool:
@@ -84,7 +88,7 @@ def return_inputs_themselves(graph: fx.Graph) -> None:
             graph.output_node().replace_input_with(copy, copy.args[0])
 
 
-def _is_view(node: fx.Node) -> bool:
+def is_view(node: fx.Node) -> bool:
     op = node.args[0].target if node.target is operator.getitem else node.target
     return op in VIEWS or getattr(op, "is_view", False)
 
@@ -102,7 +106,7 @@ def return_views_of_inputs(graph: fx.Graph, count: int | None = None) -> None:
     results = list(output.args[0])
     for position, base in enumerate(results[:count]):
         views = []
-        while isinstance(base, fx.Node) and base not in inputs and _is_view(base):
+        while isinstance(base, fx.Node) and base not in inputs and is_view(base):
             views.append(base)
             base = base.args[0]
         if not views or base not in inputs:
@@ -120,10 +124,10 @@ def return_views_of_inputs(graph: fx.Graph, count: int | None = None) -> None:
                 graph.erase_node(view)
 
 
-def _steps_to(node: fx.Node) -> list[fx.Node]:
+def steps_to(node: fx.Node) -> list[fx.Node]:
     """The writes and rearrangements that end in the node, in order."""
     steps = []
-    while node.target in _WRITES or node.target in _REARRANGEMENTS:
+    while node.target in WRITES or node.target in REARRANGEMENTS:
         steps.append(node)
         node = node.args[0]
     return steps[::-1]
@@ -133,28 +137,32 @@ def _nested_writes(write: fx.Node) -> Iterator[fx.Node]:
     """The write, and those that made the changed view which it puts back."""
     yield write
     if write.target in _VIEW_WRITES:
-        for step in _steps_to(write.args[1]):
-            if step.target in _WRITES and step > write.args[0] and write.args[0] in _bases(step):
+        for step in steps_to(write.args[1]):
+            if step.target in WRITES and step > write.args[0] and write.args[0] in _bases(step):
                 yield from _nested_writes(step)
 
 
 def _bases(node: fx.Node) -> Iterator[fx.Node]:
     """The values that the node is a view or a changed copy of, the nearest first."""
-    while node.target in _WRITES or node.target in VIEWS:
+    while node.target in WRITES or node.target in VIEWS:
         node = node.args[0]
         yield node
 
 
-def readers_of(node: fx.Node) -> Iterator[fx.Node]:
-    """The ops that use the node's memory, perhaps through views."""
+def uses_of(node: fx.Node) -> Iterator[tuple[fx.Node, fx.Node]]:
+    """The ops that use the node's memory, each after the node or the view of it that it takes."""
     for user in node.users:
         if user.target in VIEWS or user.target is operator.getitem:
-            yield from readers_of(user)
+            yield from uses_of(user)
         else:
-            yield user
+            yield node, user
 
 
-def _is_whole(node: fx.Node, target: fx.Node) -> bool:
+def readers_of(node: fx.Node) -> Iterator[fx.Node]:
+    return (reader for _, reader in uses_of(node))
+
+
+def is_whole(node: fx.Node, target: fx.Node) -> bool:
     """Whether a step shows the input's elements as the input does."""
     x, y = example_of(node), example_of(target)
     if x.dim() != y.dim():
@@ -166,7 +174,9 @@ def _leaves_a_part(write: fx.Node) -> bool:
     if write.target not in _VIEW_WRITES:
         return True
     whole, part = (example_of(x) for x in write.args[:2])
-    return not has_free_unbacked_symbols((whole, part)) and hint(part.numel()) < hint(whole.numel())
+    return not has_free_unbacked_symbols(part.shape) and typical(part.numel()) < typical(
+        whole.numel()
+    )
 
 
 @dataclass
@@ -188,17 +198,17 @@ class InputUpdates:
         next_write: fx.Node = copy.graph.output_node()
         for step in reversed(steps):
             others = [x for x in readers_of(step) if x is not copy]
-            is_in_memory = step.target in _WRITES or _is_whole(step, target)
+            is_in_memory = step.target in WRITES or is_whole(step, target)
             if is_in_memory and not may_escape(step) and self._are_before(others, next_write):
                 self.shared.add(step)
-            nested = list(_nested_writes(step)) if step.target in _WRITES else []
+            nested = list(_nested_writes(step)) if step.target in WRITES else []
             self.steps.update([step, *nested])
             next_write = min([next_write, *nested])
         is_partial = all(
-            _leaves_a_part(x) if x.target in _WRITES else x.target in _RESHAPES for x in steps
+            _leaves_a_part(x) if x.target in WRITES else x.target in _RESHAPES for x in steps
         )
         others = [x for x in readers_of(target) if x.op != "output" and x is not copy]
-        is_kept = any(map(_may_keep_operand, others))
+        is_kept = any(may_keep(x, reader) for x, reader in uses_of(target) if reader in others)
         if is_partial and not is_kept and self._are_before(others, next_write):
             self.read_first[target] = steps
 
@@ -210,8 +220,8 @@ class InputUpdates:
 def find_updates(graph: fx.Graph) -> InputUpdates:
     updates = InputUpdates()
     for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
-        target, steps = copy.args[0], _steps_to(copy.args[1])
-        has_write = any(step.target in _WRITES for step in steps)
+        target, steps = copy.args[0], steps_to(copy.args[1])
+        has_write = any(step.target in WRITES for step in steps)
         if (
             has_write
             and steps[0].args[0] is target

@@ -5,6 +5,7 @@ to that.
 """
 
 import contextlib
+import functools
 import pkgutil
 from typing import Any
 
@@ -200,6 +201,20 @@ AUTOGRAD_KEY = torch._C.DispatchKey.Autograd
 def schema_of(op: Any) -> Any:
     """None for a target that is no overload of an op, such as `operator.getitem`."""
     return getattr(op, "_schema", None)
+
+
+@functools.cache
+def slices_count_from_storage() -> bool:
+    """Whether auto_functionalized_v2 wrongly adds a base's own offset to a slice's bounds."""
+    describe = pkgutil.resolve_name("torch._higher_order_ops.auto_functionalize:try_use_slice")
+    base = torch.empty(4, device="meta")[1:]
+    return bool(describe(base, base[1:]) == (0, 2, 4))
+
+
+def symbol_hints(shape_env: Any) -> Any:
+    """Each symbol's value in the example call. PyTorch 2.10 has the second name."""
+    has_new_name = hasattr(shape_env, "backed_var_to_val")
+    return shape_env.backed_var_to_val if has_new_name else shape_env.var_to_val
 
 
 # The method of AOTAutograd's cache that gives the folder of a key's entries.

@@ -1,5 +1,6 @@
 """What the passes over an aten graph share: reading a node's facts, and adding a node."""
 
+import operator
 import os
 import re
 from typing import Any
@@ -7,11 +8,28 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewright._torch.internals import PlainAOTInput
+from fusewright._torch.host_calls import HostCall
+from fusewright._torch.internals import HigherOrderOperator, PlainAOTInput, schema_of
 from fusewright._trace import Location
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _NAME = "fusewright_name"
+aten = torch.ops.aten
+_EMPTY = (
+    aten.empty.memory_format,
+    aten.empty_like.default,
+    aten.empty_permuted.default,
+    aten.empty_strided.default,
+    aten.new_empty_strided.default,
+)
+_SHAPE_READERS = (aten.sym_numel.default, aten.sym_size.int)
+
+
+class GraphHolder(fx.GraphModule):  # type: ignore[misc, unused-ignore]
+    """A graph with its attributes, to be compiled. fx would also write Python code for it."""
+
+    def recompile(self) -> Any:
+        """Nothing would run that code, and fx cannot spell the arguments of every HostCall."""
 
 
 def graph_modules(module: fx.GraphModule) -> list[fx.GraphModule]:
@@ -32,6 +50,19 @@ def add_node(like: fx.Node, op: Any, *args: Any, **keywords: Any) -> fx.Node:
     node.meta = {key: x for key, x in like.meta.items() if key != "tensor_meta"}
     node.meta["val"] = example
     return node
+
+
+def add_item(call: fx.Node, position: int) -> fx.Node:
+    """Adds one of the call's results at the graph's insertion point."""
+    item = call.graph.call_function(operator.getitem, (call, position))
+    item.meta["val"] = call.meta["val"][position]
+    item.stack_trace = call.stack_trace
+    return item
+
+
+def higher_order_name(node: fx.Node) -> str | None:
+    """The name of its op, if that is one of PyTorch's higher-order ops."""
+    return node.target.name() if isinstance(node.target, HigherOrderOperator) else None
 
 
 def location_of(node: fx.Node) -> Location:
@@ -58,6 +89,20 @@ def name_of(node: fx.Node) -> str:
 def is_gradient(placeholder: fx.Node) -> bool:
     """Whether an input of a backward graph is a gradient, and not something that was saved."""
     return "tangents" in placeholder.name
+
+
+def is_empty(node: fx.Node) -> bool:
+    """Whether it makes a tensor without values."""
+    return node.target in _EMPTY
+
+
+def is_number_arithmetic(node: fx.Node) -> bool:
+    """Whether it computes a symbolic number from other numbers, or from a tensor's shape."""
+    if node.op != "call_function" or node.target is operator.getitem:
+        return False
+    is_number = isinstance(node.meta.get("val"), (torch.SymInt, torch.SymFloat, torch.SymBool))
+    is_python = schema_of(node.target) is None and not isinstance(node.target, HostCall)
+    return node.target in _SHAPE_READERS or (is_number and is_python)
 
 
 def is_random(op: Any) -> bool:

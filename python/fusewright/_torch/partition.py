@@ -8,6 +8,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewright._torch.in_place import find_updates, may_escape, return_views_of_inputs
 from fusewright._torch.internals import min_cut_rematerialization_partition
+from fusewright._torch.mutating_ops import mutating_nodes, note_aliases
 from fusewright._torch.nodes import add_node, is_random
 from fusewright._torch.padding import pad_products
 
@@ -24,7 +25,8 @@ def _remove_detaches(graph: fx.Graph) -> None:
 
 def _protect_old_values(graph: fx.Graph) -> None:
     """The partitioner would save an input that the forward pass changes, and compute from that."""
-    writes = find_updates(graph).steps
+    # The partitioner never repeats a mutating op, which must also get the input itself.
+    writes = find_updates(graph).steps | mutating_nodes(graph)
     for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
         target = copy.args[0]
         readers = [
@@ -58,6 +60,7 @@ def _save_old_inputs(forward: fx.Graph, first_saved: int) -> None:
 
 
 def partition(joint: fx.GraphModule, inputs: Any, pads_products: bool, **options: Any) -> Any:
+    note_aliases(joint.graph)
     _remove_detaches(joint.graph)
     _protect_old_values(joint.graph)
     if pads_products:

@@ -11,6 +11,7 @@ from fusewright import _native
 from fusewright._torch.calls import last_uses, other_values, slots_of, write_calls
 from fusewright._torch.donation import reusing_nodes, take_over
 from fusewright._torch.handover import fold_views
+from fusewright._torch.host_calls import HostCall
 from fusewright._torch.internals import autocast_disabled, is_any_autocast_enabled, pytree
 from fusewright._torch.options import Options
 from fusewright._torch.tensors import foreign_kind, random_seed
@@ -39,10 +40,19 @@ class Runner:
         self.size_sources = [
             (name, slots[node], axis) for name, (node, axis) in translation.sizes.sources.items()
         ]
+        self.signed_sources = [
+            (positive, negative, slots[node])
+            for positive, negative, node in translation.sizes.signed_sources
+        ]
+        self.positions = translation.positions
         self.donated_slots = [slots[node] for node in reusing_nodes(graph.nodes).values()]
         self.result_count = len(pytree.tree_leaves(output.args))
         # As a rule, there is one kernel between two of PyTorch's ops.
         self.launch_estimate = 2 * len(translation.calls) + 1
+        hosted = [node.target for node in graph.nodes if isinstance(node.target, HostCall)]
+        self.launch_estimate += sum(target.launch_estimate for target in hosted)
+        calls = [*translation.calls, translation.epilogue]
+        self.has_kernels = bool(translation.inputs or any(x.receives or x.returns for x in calls))
         self.program, self.check = translation.program, options.check
         self.is_random = self.program.draws_random_numbers
         self.device = translation.device
@@ -103,6 +113,8 @@ class Runner:
         sizes = {}
         for name, slot, axis in self.size_sources:
             sizes[name] = values[slot] if axis is None else values[slot].size(axis)
+        for positive, negative, slot in self.signed_sources:
+            sizes[positive], sizes[negative] = max(values[slot], 0), max(-values[slot], 0)
         # The fusion frees each input after its last kernel, unless PyTorch still needs it.
         inputs = [values[slot] for slot in self.input_slots]
         for slot in self.unneeded_slots:
@@ -110,6 +122,10 @@ class Runner:
         if self.watch:
             self.watch(inputs, sizes)
         functions = self.functions.compiled
+        if not self.has_kernels:
+            for function in functions[:-1]:
+                function(values, sizes, [])
+            return functions[-1](values, sizes, [])
 
         def call_opaque(number: int, received: list[Any]) -> Any:
             return functions[number](values, sizes, received)
@@ -124,6 +140,8 @@ class Runner:
             except _native.InternalError as error:
                 raise self.reproducible(error) from error
             except _native.UserError:
+                for position in self.positions:
+                    position.check(sizes)
                 # Looking at every input beforehand would slow down every call.
                 if not self._repair(inputs):
                     raise

@@ -2,19 +2,20 @@
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import sympy
 import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from fusewright import ops
-from fusewright._torch.internals import sympy_functions
+from fusewright._torch.internals import symbol_hints, sympy_functions
 from fusewright._trace import Trace, Value
 
 MAX_RANK = 16
+_GUESSED_SIZE = 64
 _OPERATORS = [
     (sympy.Add, operator.add),
     (sympy.Mul, operator.mul),
@@ -37,33 +38,51 @@ def hint(n: Any) -> int:
     return value
 
 
+def typical(n: Any) -> int:
+    """The hint, with a guess for each size that depends on data. It is only good for ordering."""
+    if not isinstance(n, torch.SymInt) or n.node.is_nested_int() or n.node.hint is not None:
+        return hint(n)
+    guesses = dict.fromkeys(free_unbacked_symbols(n), _GUESSED_SIZE)
+    return int(n.node.expr.subs(guesses).subs(symbol_hints(n.node.shape_env)))
+
+
 class Size(Value):
-    """A symbolic integer, with its value in the example call."""
+    """A symbolic integer."""
 
     def __init__(self, value: Value, symbolic: torch.SymInt) -> None:
         super().__init__(value.trace, value.handle)
-        self.symbolic, self.example = symbolic, hint(symbolic)
+        self.symbolic = symbolic
 
 
-def _is_size(n: Any, is_extent: bool) -> bool:
-    """Whether it is a plain symbol that is never negative. A jagged length is no number."""
-    if not isinstance(n, torch.SymInt) or n.node.is_nested_int():
-        return False
-    return isinstance(n.node.expr, sympy.Symbol) and (is_extent or statically_known_true(n >= 0))
+def plain_symbols(example: Any) -> Iterator[tuple[sympy.Symbol, int | None]]:
+    """Each symbol that is an extent of the tensor, with its axis, or that is the number itself."""
+    places = enumerate(example.shape) if isinstance(example, torch.Tensor) else [(None, example)]
+    for axis, n in places:
+        # A jagged length is no number.
+        is_number = isinstance(n, torch.SymInt) and not n.node.is_nested_int()
+        if is_number and isinstance(n.node.expr, sympy.Symbol):
+            yield n.node.expr, axis
 
 
 class Sizes:
+    """A named size is never negative. So an int that may be is the difference of two of them."""
+
     def __init__(self, trace: Trace, inputs: Iterable[fx.Node]) -> None:
         # For each named size: the input that has it, and its axis unless the input is the number.
         self.sources: dict[str, tuple[fx.Node, int | None]] = {}
+        # For each int that may be negative: the names of max(n, 0) and max(-n, 0), and the input.
+        self.signed_sources: list[tuple[str, str, fx.Node]] = []
+        self._trace = trace
         self._values: dict[sympy.Expr, Any] = {}
+        self._signed_inputs: dict[sympy.Symbol, fx.Node] = {}
         for node in inputs:
-            value = node.meta.get("val")
-            places = enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]
-            for axis, n in places:
-                if _is_size(n, axis is not None) and n.node.expr not in self._values:
-                    self.sources[n.node.expr.name] = node, axis
-                    self._values[n.node.expr] = trace.size(n.node.expr.name)
+            example = node.meta.get("val")
+            for symbol, axis in plain_symbols(example):
+                if axis is None and not statically_known_true(example >= 0):
+                    self._signed_inputs[symbol] = node
+                elif symbol not in self._values:
+                    self.sources[symbol.name] = node, axis
+                    self._values[symbol] = trace.size(symbol.name)
 
     def extent(self, n: Any) -> Any:
         """An int or a Size."""
@@ -88,6 +107,10 @@ class Sizes:
         return self._values[expr]
 
     def _combine(self, expr: sympy.Expr) -> Any:
+        if expr in self._signed_inputs:
+            positive, negative = f"{expr}_positive", f"{expr}_negative"
+            self.signed_sources.append((positive, negative, self._signed_inputs[expr]))
+            return self._trace.size(positive) - self._trace.size(negative)
         if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
             return functools.reduce(operator.mul, [self._evaluate(expr.base)] * int(expr.exp))
         for kinds, function in _OPERATORS:

@@ -10,19 +10,23 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from fusewright import _native, _trace, ops
 from fusewright._torch.attention import attention_products
 from fusewright._torch.donation import reusing_nodes
+from fusewright._torch.host_calls import HostCall
 from fusewright._torch.in_place import find_updates, readers_of
 from fusewright._torch.internals import is_dense, pytree, schema_of
+from fusewright._torch.layouts import inverse, memory_order, shows_strides
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Tensor
 from fusewright._torch.lowerings.complex_numbers import complex_lowering, is_complex
 from fusewright._torch.lowerings.scatters import IN_PLACE_LOWERINGS
-from fusewright._torch.nodes import is_random, location_of, name_of
+from fusewright._torch.nodes import is_empty, is_number_arithmetic, is_random, location_of, name_of
 from fusewright._torch.options import Options
+from fusewright._torch.positions import Position, position_of
 from fusewright._torch.products import is_vector_product, summed_products
-from fusewright._torch.sizes import MAX_RANK, Size, Sizes, Unsupported, hint
+from fusewright._torch.sizes import MAX_RANK, Size, Sizes, Unsupported
 
 aten = torch.ops.aten
 # How PyTorch works out a symbolic float, such as a count's reciprocal, from sizes.
@@ -58,18 +62,10 @@ class Translation:
     written: set[fx.Node] = field(default_factory=set)
     # Symbolic integers that Python works out from the sizes.
     formulas: dict[fx.Node, str] = field(default_factory=dict)
+    # The positions of fused ops that only a call can check.
+    positions: list[Position] = field(default_factory=list)
     # Why each op that PyTorch runs is not fused.
     reasons: dict[fx.Node, str] = field(default_factory=dict)
-
-
-def memory_order(example: torch.Tensor) -> list[int]:
-    """The axes, outermost first."""
-    keys = [(-hint(example.stride(i)), -hint(example.size(i))) for i in range(example.dim())]
-    return sorted(range(example.dim()), key=keys.__getitem__)
-
-
-def inverse(order: list[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
 
 
 def _is_input(node: fx.Node) -> bool:
@@ -85,6 +81,11 @@ def _is_float_arithmetic(node: fx.Node) -> bool:
         isinstance(node.meta.get("val"), (torch.SymFloat, float))
         and node.target in _FLOAT_ARITHMETIC
     )
+
+
+def _is_filled_by_host(node: fx.Node) -> bool:
+    """Whether it is uninitialized memory for a user's kernel, which the fusion would clear."""
+    return is_empty(node) and all(isinstance(x.target, HostCall) for x in readers_of(node))
 
 
 def _as_float(x: Any) -> Any:
@@ -158,21 +159,28 @@ class _Translator:
                 self.refused[node] = str(reason)
             except _native.UserError as objection:
                 self.refused[node] = f"the builder refuses it: {objection}"
+            except GuardOnDataDependentSymNode:
+                self.refused[node] = "how to generate it depends on a size that depends on data"
         # A view that cannot be fused is only made if PyTorch needs it.
         if not self._is_repeatable(node):
             self._leave_to_pytorch(node, self.refused[node])
 
     def _translate(self, node: fx.Node) -> None:
-        if isinstance(node.meta.get("val"), torch.SymInt):
+        if node.target is operator.getitem and node.args[0] in self.makers:
+            self.makers[node] = self.makers[node.args[0]]
+            self._provide(node, self.makers[node][0])
+        elif isinstance(node.target, HostCall):
+            raise Unsupported(node.target.reason)
+        elif _is_filled_by_host(node):
+            raise Unsupported("PyTorch allocates it")
+        elif isinstance(node.meta.get("val"), torch.SymInt):
             self.result.formulas[node] = self.result.sizes.formula(node.meta["val"])
         elif _is_float_arithmetic(node):
             operands = (_as_float(x) for x in fx.node.map_arg(node.args, self._value_of))
             self.values[node] = _FLOAT_ARITHMETIC[node.target](*operands)
-        elif node.target is operator.getitem and node.args[0] in self.makers:
-            self.makers[node] = self.makers[node.args[0]]
-            self._provide(node, self.makers[node][0])
         else:
             self._fuse(node)
+            self.result.positions += position_of(node, self.result.sizes)
 
     def _is_repeatable(self, node: fx.Node) -> bool:
         """Whether PyTorch makes this value for itself, even if the fusion has it too."""
@@ -182,9 +190,8 @@ class _Translator:
             return False
         example = node.meta.get("val")
         elsewhere = isinstance(example, torch.Tensor) and example.device != self.result.device
-        return node.target in VIEWS or (
-            (elsewhere or _is_float_arithmetic(node)) and node in self.values
-        )
+        is_free = node.target in VIEWS or is_number_arithmetic(node) or _is_filled_by_host(node)
+        return is_free or (elsewhere and node in self.values)
 
     # The fusion's side
 
@@ -257,8 +264,10 @@ class _Translator:
     def _check_results(self, node: fx.Node, results: list[Tensor]) -> None:
         if node in self.changed:
             raise Unsupported("PyTorch changes its result in place")
-        if not all(is_dense(x.example) for x in results):
-            raise Unsupported("its result has gaps in memory")
+        # The fusion hands over dense tensors. Within the fusion, a value has no strides.
+        has_gaps = not all(is_dense(x.example) for x in results)
+        if has_gaps and (len(results) > 1 or (node in self.handed_over and shows_strides(node))):
+            raise Unsupported("its result has gaps in memory, which the program can observe")
         # PyTorch repeats an op on another device, so it must give the same value twice.
         if is_random(node.target) and results[0].example.device != self.result.device:
             raise Unsupported("it draws from another device's generator")
