@@ -175,7 +175,8 @@ nb::list Program::runGraph(nb::list& objects, std::optional<int> gpu, Sizes size
   RunOptions options{.sizes = std::move(sizes),
                      .place = gpu ? Place::cuda(*gpu) : Place::cpu(),
                      .call_opaque = handlerFor(call_opaque),
-                     .check = check};
+                     .check = check,
+                     .assert_on_device = true};
   setSeed(options, seed);
   std::vector<Tensor> outputs = runForTorch(std::move(arguments), std::move(options));
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -191,7 +192,6 @@ std::vector<Tensor> Program::runForTorch(std::vector<Argument> arguments,
                                 std::span<const int64_t> strides) {
     return allocateTorchResult(place, dtype, shape, strides);
   };
-  options.assert_on_device = true;
   return run(std::move(arguments), torchLibrary(), std::move(options));
 }
 

@@ -229,6 +229,17 @@ def test_an_opset_that_is_not_known_is_refused(saved, opset):
         fusewright.Model(saved(parsed(SCALED, opset)))
 
 
+def test_a_bad_index_in_a_tensor_is_reported_once_and_the_model_works_again(saved, device):
+    graph = "g (float[3, 2] x, int64[2] i) => (float[2, 2] y) { y = Gather(x, i) }"
+    model, x = fusewright.Model(saved(graph)), torch.randn(3, 2, device=device)
+    good, bad = torch.tensor([0, 2], device=device), torch.tensor([0, 3], device=device)
+    with pytest.raises(fusewright.UserError, match="out of range"):
+        # A GPU reports it in the first call after the kernel has finished.
+        model.run({"x": x, "i": bad})["y"].cpu()
+        model.run({"x": x, "i": good})
+    assert torch.equal(model.run({"x": x, "i": good})["y"], x[good])
+
+
 def test_wrong_inputs_are_named(saved):
     model = fusewright.Model(saved(SCALED))
     for inputs, message in [
