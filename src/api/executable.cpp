@@ -1,7 +1,7 @@
 #include "fusewright/executable.h"
 
 #include "api/cpu_back_end.h"
-#include "api/tooling.h"
+#include "api/planned_call.h"
 #include "cuda/cuda_device.h"
 #include "execute/background.h"
 #include "execute/executor.h"
@@ -10,29 +10,10 @@
 namespace fusewright {
 namespace {
 
-Place placeOfCall(const std::vector<Argument>& arguments, const RunOptions& options) {
-  if (options.place) return *options.place;
-  for (const Argument& argument : arguments) {
-    const auto* tensor = std::get_if<Tensor>(&argument);
-    if (tensor != nullptr && tensor->place().kind == Place::Kind::Cuda) return tensor->place();
-  }
-  return Place::cpu();
-}
-
 /// Null for the reference evaluator.
 Device* deviceAt(Place place) {
   if (place.kind == Place::Kind::Cuda) return &CudaDevice::get(place.index);
   return hasCpuBackEnd() ? &cpuDevice() : nullptr;
-}
-
-/// Only their addresses count for a plan, so their memory may go.
-std::vector<Argument> withoutOwners(std::vector<Argument> arguments) {
-  for (Argument& argument : arguments) {
-    if (auto* tensor = std::get_if<Tensor>(&argument))
-      *tensor = {tensor->data(), tensor->dtype(), tensor->shape(), tensor->strides(),
-                 tensor->place()};
-  }
-  return arguments;
 }
 
 /// With default sizes that the bundle serves.

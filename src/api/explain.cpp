@@ -1,6 +1,10 @@
 // Says how a call is cut and scheduled, and why.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
+#include <set>
 #include <unordered_map>
 
 #include "api/cpu_back_end.h"
@@ -8,11 +12,15 @@
 #include "api/report.h"
 #include "cuda/nvrtc.h"
 #include "execute/arena.h"
+#include "execute/kernel_observer.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringRef.h"
 #include "lower/lanes.h"
 #include "schedule/library.h"
 #include "simplify/fuse_attention.h"
 #include "simplify/simplify.h"
 #include "support/dtype.h"
+#include "support/library_thread.h"
 #include "support/shape.h"
 
 namespace fusewright {
@@ -88,7 +96,8 @@ void countRegisters(const PlannedCall& planned, std::vector<KernelReport>& kerne
   }
 }
 
-std::vector<KernelReport> kernelsOf(const PlannedCall& planned, const Chip& chip) {
+std::vector<KernelReport> kernelsOf(const PlannedCall& planned) {
+  const Chip& chip = planned.chip;
   std::vector<KernelReport> kernels;
   for (const Step& step : planned.plan.steps) {
     const RuntimeInfo runtime = planned.runtimeOf(step);
@@ -114,6 +123,7 @@ KernelReport libraryKernelOf(const PlannedCall& planned, int segment) {
   const Graph& graph = planned.program.graph;
   const NodeId product = planned.plan.segmentation.segments[segment].nodes[0];
   KernelReport kernel{.segment = segment, .scheduler = "library"};
+  if (planned.device.isCpu()) kernel.name = profilerName(std::string(opName(graph[product])));
   const Sizes units = inUnits(planned.binding.sizes, planned.plan.ranges());
   std::vector<std::string> layouts;
   for (const NodeId id :
@@ -136,7 +146,10 @@ void addLaunches(const PlannedCall& planned, Report& report) {
   for (const Action& action : planned.plan.actions) {
     if (action.call >= 0 && planned.plan.segmentation.segments[action.call].isOpaque(graph))
       continue;
-    for (const int step : action.steps) report.kernels[step].launch = report.launches;
+    for (const int step : action.steps) {
+      report.kernels[step].name = profilerName(planned.plan.steps[action.steps[0]].kernel.name);
+      report.kernels[step].launch = report.launches;
+    }
     if (action.call >= 0)
       report.kernels.emplace_back(libraryKernelOf(planned, action.call)).launch = report.launches;
     ++report.launches;
@@ -182,8 +195,40 @@ ValueReport valueOf(const Node& node, llvm::ArrayRef<int64_t> shape) {
           .operands = {node.operands.begin(), node.operands.end()}};
 }
 
+/// Such as "model.py:4, 7". Text that came from no file has "line 4, 7".
+std::string sourceText(const Graph& graph, int file, const std::set<int>& lines) {
+  const std::string& name = graph.files.at(file);
+  return fmt::format("{}{}", name.empty() ? "line " : name + ":", fmt::join(lines, ", "));
+}
+
+std::vector<std::string> sourcesOf(const Graph& graph, llvm::ArrayRef<NodeId> nodes) {
+  std::map<int, std::set<int>> lines_by_file;
+  for (const NodeId id : nodes) {
+    const SourceLocation& location = graph[id].location;
+    if (location.line > 0) lines_by_file[location.file].insert(location.line);
+  }
+  std::vector<std::string> sources;
+  sources.reserve(lines_by_file.size());
+  for (const auto& [file, lines] : lines_by_file) sources.push_back(sourceText(graph, file, lines));
+  return sources;
+}
+
+/// The line that computes the shared value or, for an input, a line of the second segment.
+std::string sourceOfCut(const Graph& graph, const Segment& second, NodeId value) {
+  std::vector<NodeId> candidates;
+  if (graph[value].kind != NodeKind::Input) candidates.push_back(value);
+  llvm::copy_if(second.nodes, std::back_inserter(candidates),
+                [&](NodeId id) { return llvm::is_contained(graph[id].operands, value); });
+  llvm::append_range(candidates, second.nodes);
+  for (const NodeId id : candidates) {
+    const SourceLocation& location = graph[id].location;
+    if (location.line > 0) return sourceText(graph, location.file, {location.line});
+  }
+  return "";
+}
+
 SegmentReport segmentOf(const Graph& graph, const Segment& segment) {
-  SegmentReport report{.stored = segment.results};
+  SegmentReport report{.stored = segment.results, .sources = sourcesOf(graph, segment.nodes)};
   // An opaque call's results are not among its nodes.
   std::ranges::set_union(segment.nodes, segment.results, std::back_inserter(report.values));
   for (const NodeId id : segment.nodes) report.ops.push_back(opName(graph[id]));
@@ -191,10 +236,7 @@ SegmentReport segmentOf(const Graph& graph, const Segment& segment) {
   return report;
 }
 
-}  // namespace
-
-Report explain(const Fusion& fusion, const Call& call, const Chip& chip) {
-  const PlannedCall planned(fusion, call, chip);
+Report reportOf(const Fusion& fusion, const PlannedCall& planned) {
   const Graph& graph = planned.program.graph;
   Report report{.fusion = graph.name,
                 .device = planned.device.name,
@@ -202,7 +244,7 @@ Report explain(const Fusion& fusion, const Call& call, const Chip& chip) {
                 .sizes = planned.binding.sizes,
                 .least_bytes = planned.leastBytes(),
                 .slow_paths = slowPathsOf(fusion.graph(), planned),
-                .kernels = kernelsOf(planned, chip)};
+                .kernels = kernelsOf(planned)};
   for (const auto& [name, range] : planned.plan.ranges())
     report.ranges[name] = {range.low, range.high, range.unit};
   addLaunches(planned, report);
@@ -212,9 +254,32 @@ Report explain(const Fusion& fusion, const Call& call, const Chip& chip) {
     report.values.push_back(valueOf(graph[id], planned.binding.shapes[id]));
   for (const Segment& segment : planned.plan.segmentation.segments)
     report.segments.push_back(segmentOf(graph, segment));
-  for (const Cut& cut : planned.plan.segmentation.cuts)
-    report.cuts.push_back({cut.first, cut.second, describe(graph, cut.value), cut.refusal.detail});
+  for (const Cut& cut : planned.plan.segmentation.cuts) {
+    const Segment& second = planned.plan.segmentation.segments[cut.second];
+    report.cuts.push_back({.first = cut.first,
+                           .second = cut.second,
+                           .value = describe(graph, cut.value),
+                           .reason = cut.refusal.detail,
+                           .source = sourceOfCut(graph, second, cut.value)});
+  }
   return report;
+}
+
+}  // namespace
+
+Report explain(const Fusion& fusion, const Call& call, const Chip& chip) {
+  return reportOf(fusion, PlannedCall(fusion, call, chip));
+}
+
+Report explainRun(const Fusion& fusion, const std::vector<Argument>& arguments,
+                  const RunOptions& options) {
+  const bool is_always_invariant =
+      llvm::StringRef(std::getenv("FUSEWRIGHT_BATCH_INVARIANT")) == "1";
+  const Call call{.arguments = withoutOwners(completeArguments(fusion.graph(), arguments)),
+                  .sizes = options.sizes,
+                  .batch_invariant = options.batch_invariant || is_always_invariant};
+  const Place place = placeOfCall(arguments, options);
+  return resultOfTask([=] { return reportOf(fusion, PlannedCall(fusion, call, place)); });
 }
 
 }  // namespace fusewright

@@ -20,6 +20,24 @@ DeviceInfo infoOf(const Chip& chip, bool batch_invariant) {
   return info;
 }
 
+Place placeOfCall(const std::vector<Argument>& arguments, const RunOptions& options) {
+  if (options.place) return *options.place;
+  for (const Argument& argument : arguments) {
+    const auto* tensor = std::get_if<Tensor>(&argument);
+    if (tensor != nullptr && tensor->place().kind == Place::Kind::Cuda) return tensor->place();
+  }
+  return Place::cpu();
+}
+
+std::vector<Argument> withoutOwners(std::vector<Argument> arguments) {
+  for (Argument& argument : arguments) {
+    if (auto* tensor = std::get_if<Tensor>(&argument))
+      *tensor = {tensor->data(), tensor->dtype(), tensor->shape(), tensor->strides(),
+                 tensor->place()};
+  }
+  return arguments;
+}
+
 void tryToEmit(const Plan& plan, const Chip& chip) {
   for (const KernelGroup& launch : plan.launches()) {
     if (chip.is_cpu)
@@ -29,11 +47,27 @@ void tryToEmit(const Plan& plan, const Chip& chip) {
   }
 }
 
+static DeviceInfo infoAt(Place place, bool batch_invariant) {
+  DeviceInfo info =
+      place.kind == Place::Kind::Cuda ? CudaDevice::get(place.index).info() : cpuDevice().info();
+  info.batch_invariant = batch_invariant;
+  return info;
+}
+
 PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const Chip& chip)
-    : device(infoOf(chip, call.batch_invariant)),
+    : PlannedCall(fusion, call, chip, infoOf(chip, call.batch_invariant), Place::cpu()) {}
+
+PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, Place place)
+    : PlannedCall(fusion, call, {.is_cpu = place.kind == Place::Kind::Cpu},
+                  infoAt(place, call.batch_invariant), place) {}
+
+PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const Chip& chip, DeviceInfo info,
+                         Place place)
+    : chip(chip),
+      device(std::move(info)),
       program(programFor(fusion.graph(), device, call.arguments, call.sizes)),
       binding(bindArguments(program.graph, call.arguments, call.sizes)) {
-  plan = choosePlan(program, binding, factsOf(program.graph, call.arguments, Place::cpu()), device,
+  plan = choosePlan(program, binding, factsOf(program.graph, call.arguments, place), device,
                     [&](const Plan& general) { tryToEmit(general, chip); });
 }
 

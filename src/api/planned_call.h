@@ -7,12 +7,17 @@
 namespace fusewright {
 
 DeviceInfo infoOf(const Chip& chip, bool batch_invariant);
+Place placeOfCall(const std::vector<Argument>& arguments, const RunOptions& options);
+/// Only their addresses count for a plan, so their memory may go.
+std::vector<Argument> withoutOwners(std::vector<Argument> arguments);
 /// Emits the plan's kernels and drops them, as a PlanEmitter.
 void tryToEmit(const Plan& plan, const Chip& chip);
 
 struct PlannedCall {
   /// As if the call's tensors were copied to that chip.
   PlannedCall(const Fusion& fusion, const Call& call, const Chip& chip);
+  /// For the device at `place`, where the call's tensors are.
+  PlannedCall(const Fusion& fusion, const Call& call, Place place);
 
   /// Each input and weight read once, as far as it is read at all, and each output written once.
   int64_t leastBytes() const;
@@ -23,10 +28,15 @@ struct PlannedCall {
   /// With the sizes of this call, where the step's own has those of a typical one.
   RuntimeInfo runtimeOf(const Step& step) const;
 
+  Chip chip;
   DeviceInfo device;
   Program program;
   Binding binding;
   Plan plan;
+
+ private:
+  PlannedCall(const Fusion& fusion, const Call& call, const Chip& chip, DeviceInfo info,
+              Place place);
 };
 
 }  // namespace fusewright

@@ -1,4 +1,4 @@
-// What `explain` reports, as plain data for any renderer. Exported for the CLI, and not installed.
+// What `explain` reports, as plain data for any renderer. Exported, and not installed.
 #pragma once
 
 #include <string>
@@ -22,6 +22,8 @@ struct RefusalReport {
 };
 
 struct KernelReport {
+  /// What a profiler calls its launch. A GPU's libraries name their kernels themselves.
+  std::string name;
   int segment = 0;
   /// Small independent kernels share one.
   int launch = 0;
@@ -59,6 +61,8 @@ struct SegmentReport {
   /// Places in Report::values: all that it computes, and what it writes to memory.
   std::vector<int> values;
   std::vector<int> stored;
+  /// Where its ops were written: for each file, such as "model.py:4, 7".
+  std::vector<std::string> sources;
 };
 
 struct CutReport {
@@ -66,6 +70,8 @@ struct CutReport {
   int second = 0;
   std::string value;
   std::string reason;
+  /// Where the value is computed, or an input is read, such as "model.py:4". It may be empty.
+  std::string source;
 };
 
 /// The multiples of `unit` from `low` to `high`.
@@ -97,6 +103,10 @@ struct Report {
 };
 
 FUSEWRIGHT_API Report explain(const Fusion& fusion, const Call& call, const Chip& chip);
+/// For the device and the layouts that `run` would meet with these arguments. It reads no data, and
+/// works on a library thread, so it can be interrupted.
+FUSEWRIGHT_API Report explainRun(const Fusion& fusion, const std::vector<Argument>& arguments,
+                                 const RunOptions& options);
 FUSEWRIGHT_API std::string asText(const Report& report);
 FUSEWRIGHT_API std::string asJson(const Report& report);
 FUSEWRIGHT_API std::string asHtml(const Report& report);

@@ -72,10 +72,10 @@ std::string kernelHtml(size_t number, const KernelReport& kernel) {
   for (const RefusalReport& refusal : kernel.refusals)
     refusals += fmt::format("<li>Not {}: {}\n", refusal.scheduler, escaped(refusal.reason));
   return fmt::format(
-      "<h3>Kernel {}: {}, in launch {}</h3>\n<p><code>{}</code>\n<p>{}</p>\n{}"
+      "<h3>Kernel {}: {}</h3>\n<p><code>{}</code>\n<p>{}</p>\n{}"
       "<details><summary>Other schedulers</summary><ul>{}</ul></details>\n"
       "<details><summary>Source</summary><pre>{}</pre></details>\n",
-      number, kernel.scheduler, kernel.launch, escaped(kernel.schedule), launchText(kernel),
+      number, escaped(kernelTitle(kernel)), escaped(kernel.schedule), launchText(kernel),
       accessTable(kernel), refusals, escaped(kernel.source));
 }
 
@@ -85,7 +85,7 @@ std::string cutsHtml(const Report& report, int segment) {
     if (cut.first != segment && cut.second != segment) continue;
     items += fmt::format("<li>{}, which shares {}: {}\n",
                          segmentLink(cut.first == segment ? cut.second : cut.first),
-                         escaped(cut.value), escaped(cut.reason));
+                         escaped(sharedValueText(cut)), escaped(cut.reason));
   }
   return items.empty() ? "" : "<h3>Not merged with</h3>\n<ul>" + items + "</ul>\n";
 }
@@ -100,6 +100,8 @@ std::string card(const Report& report, int number) {
   if (const ValueReport& first = report.values[segment.values[0]]; first.op == "opaque")
     html +=
         fmt::format("<p>The host runs '{}', so it merges with nothing.</p>\n", escaped(first.name));
+  for (const std::string& source : segment.sources)
+    html += fmt::format("<p class=\"note\">From {}</p>\n", escaped(source));
   for (const auto& [kernel_number, kernel] : llvm::enumerate(report.kernels)) {
     if (kernel.segment == number) html += kernelHtml(kernel_number, kernel);
   }

@@ -1,4 +1,5 @@
 #include "api/report.h"
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 
@@ -7,6 +8,11 @@ namespace fusewright {
 using llvm::json::Array;
 using llvm::json::Object;
 using llvm::json::Value;
+
+/// A path need not be UTF-8, as JSON must.
+static std::string pathText(const std::string& path) {
+  return llvm::json::isUTF8(path) ? path : llvm::json::fixUTF8(path);
+}
 
 // llvm::json finds these by argument-dependent lookup, which an unnamed namespace would defeat.
 
@@ -23,21 +29,32 @@ static Value toJSON(const RefusalReport& refusal) {
 }
 
 static Value toJSON(const KernelReport& kernel) {
-  return Object{{"segment", kernel.segment},       {"launch", kernel.launch},
-                {"scheduler", kernel.scheduler},   {"schedule", kernel.schedule},
-                {"blocks", kernel.blocks},         {"threads", kernel.threads},
-                {"index_bits", kernel.index_bits}, {"bytes", kernel.bytes},
-                {"registers", kernel.registers},   {"spilled_bytes", kernel.spilled_bytes},
-                {"accesses", kernel.accesses},     {"refusals", kernel.refusals}};
+  return Object{{"segment", kernel.segment},
+                {"launch", kernel.launch},
+                {"scheduler", kernel.scheduler},
+                {"schedule", kernel.schedule},
+                {"blocks", kernel.blocks},
+                {"threads", kernel.threads},
+                {"index_bits", kernel.index_bits},
+                {"bytes", kernel.bytes},
+                {"registers", kernel.registers},
+                {"spilled_bytes", kernel.spilled_bytes},
+                {"accesses", kernel.accesses},
+                {"refusals", kernel.refusals},
+                {"name", kernel.name}};
 }
 
 static Value toJSON(const SegmentReport& segment) {
-  return Object{{"ops", segment.ops}, {"results", segment.results}};
+  return Object{{"ops", segment.ops},
+                {"results", segment.results},
+                {"sources", Array(llvm::map_range(segment.sources, pathText))}};
 }
 
 static Value toJSON(const CutReport& cut) {
-  return Object{
-      {"segments", Array{cut.first, cut.second}}, {"value", cut.value}, {"reason", cut.reason}};
+  return Object{{"segments", Array{cut.first, cut.second}},
+                {"value", cut.value},
+                {"reason", cut.reason},
+                {"source", pathText(cut.source)}};
 }
 
 static Value toJSON(const TunedSchedule& tried) {

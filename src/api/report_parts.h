@@ -11,6 +11,10 @@ std::string bytesText(int64_t bytes);
 std::string callText(const Report& report);
 /// Such as "1 segment, 2 kernels, 1.5 MB moved (inputs and outputs: 1.0 MB)".
 std::string totalsText(const Report& report);
+/// Such as "pointwise, in launch 0, fw_pointwise_0_norm".
+std::string kernelTitle(const KernelReport& kernel);
+/// Such as "'h' at model.py:4".
+std::string sharedValueText(const CutReport& cut);
 /// The blocks, their threads and registers, and the bytes that they move.
 std::string launchText(const KernelReport& kernel);
 

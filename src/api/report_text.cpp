@@ -39,10 +39,30 @@ std::string launchText(const KernelReport& kernel) {
   return text + fmt::format(", {} moved", bytesText(kernel.bytes));
 }
 
-static std::string kernelText(size_t number, const KernelReport& kernel) {
+std::string kernelTitle(const KernelReport& kernel) {
+  return fmt::format("{}, in launch {}{}", kernel.scheduler, kernel.launch,
+                     kernel.name.empty() ? "" : ", " + kernel.name);
+}
+
+std::string sharedValueText(const CutReport& cut) {
+  return cut.source.empty() ? cut.value : fmt::format("{} at {}", cut.value, cut.source);
+}
+
+static std::string segmentText(const Report& report, int number) {
+  const SegmentReport& segment = report.segments[number];
+  const std::string results = fmt::to_string(fmt::join(segment.results, ", "));
   std::string text =
-      fmt::format("  kernel {}: {}, in launch {}\n    {}\n    {}\n", number, kernel.scheduler,
-                  kernel.launch, kernel.schedule, launchText(kernel));
+      fmt::format("segment {} writes {}\n  ops: {}\n", number,
+                  results.empty() ? "nothing" : results, fmt::join(segment.ops, " "));
+  if (const ValueReport& first = report.values[segment.values[0]]; first.op == "opaque")
+    text += fmt::format("  the host runs '{}'\n", first.name);
+  for (const std::string& source : segment.sources) text += fmt::format("  from {}\n", source);
+  return text;
+}
+
+static std::string kernelText(size_t number, const KernelReport& kernel) {
+  std::string text = fmt::format("  kernel {}: {}\n    {}\n    {}\n", number, kernelTitle(kernel),
+                                 kernel.schedule, launchText(kernel));
   for (const AccessReport& access : kernel.accesses) {
     text += fmt::format("    {} {}: {}{}{}\n", access.kind, access.tensor, bytesText(access.bytes),
                         kernel.blocks > 0 ? fmt::format(", {} wide", access.vector_width) : "",
@@ -63,9 +83,7 @@ std::string asText(const Report& report) {
   for (const std::string& line : report.slow_paths) text += line + "\n";
   size_t next_kernel = 0;
   for (int number = 0; number < std::ssize(report.segments); ++number) {
-    const SegmentReport& segment = report.segments[number];
-    text += fmt::format("\nsegment {} writes {}\n  ops: {}\n", number,
-                        fmt::join(segment.results, ", "), fmt::join(segment.ops, " "));
+    text += "\n" + segmentText(report, number);
     for (; next_kernel < report.kernels.size() && report.kernels[next_kernel].segment == number;
          ++next_kernel)
       text += kernelText(next_kernel, report.kernels[next_kernel]);
@@ -73,7 +91,7 @@ std::string asText(const Report& report) {
   if (!report.cuts.empty()) text += "\nmerges refused\n";
   for (const CutReport& cut : report.cuts)
     text += fmt::format("  segments {} and {}, which share {}: {}\n", cut.first, cut.second,
-                        cut.value, cut.reason);
+                        sharedValueText(cut), cut.reason);
   return text;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/device.h"
+#include "execute/kernel_observer.h"
 #include "execute/recipe.h"
 #include "fusewright/executable.h"
 #include "ir/binding.h"
@@ -32,6 +33,8 @@ struct CallState {
   const Binding& binding;
   Device& device;
   const RunOptions& options;
+  /// Null on a GPU, whose driver tells profilers of each kernel.
+  KernelObserver* observer = device.info().isCpu() ? KernelObserver::current() : nullptr;
   /// Aligned; null if the call has none.
   std::shared_ptr<void> arena;
   // Both have room for a call of a few kernels without the heap.

@@ -100,7 +100,10 @@ void LoadedPlan::loadProducts() {
         loaded_->device.loadProduct({node, operand(node.operands[0]), operand(node.operands[1]),
                                      operand(action.call), weightAt(graph(), b.buffer), b.offset});
     const int64_t bytes = library->workspaceBytes();
-    products_.push_back({std::move(library), number, {bytes > 0 ? bytes + arena_alignment : 0}});
+    products_.push_back({std::move(library),
+                         std::string(opName(node)),
+                         number,
+                         {bytes > 0 ? bytes + arena_alignment : 0}});
   }
 }
 
@@ -154,6 +157,7 @@ void LoadedPlan::runProduct(NodeId id, const ProductCall& product, const CallSta
   const std::shared_ptr<void> workspace =
       product.workspace.bytes > 0 ? alignedPart(memoryOf(product.workspace, call)) : nullptr;
   const ProfilerRange range(call.graph[id].name);
+  const ObservedKernel observed(call.observer, product.name);
   product.library->run(
       {address(operands[0]), address(operands[1]),
        operands.size() > 2 ? address(operands[2]) : nullptr, address(id), workspace.get()},
@@ -194,6 +198,7 @@ void LoadedPlan::runActions(CallState& call, int32_t* error_flag) const {
     if (checker) checker->before(plan().actions[number]);
     if (action.launch) {
       const ProfilerRange range(action.launch->name);
+      const ObservedKernel observed(call.observer, action.launch->name);
       launches_[launches].holder.pack(values, arguments);
       loaded_->kernels[launches]->launch(launches_[launches].grid, arguments, options.stream);
       ++launches;

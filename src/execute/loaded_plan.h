@@ -72,6 +72,8 @@ class LoadedPlan {
 
   struct ProductCall {
     std::unique_ptr<LoadedProduct> library;
+    /// For profilers.
+    std::string name;
     size_t action = 0;
     Block workspace;
   };

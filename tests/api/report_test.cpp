@@ -77,6 +77,26 @@ TEST(Report, ShowsWhichOperandsOfAnAttentionAreCopiedInVectors) {
   EXPECT_EQ(widths.at("'k'"), 1);
 }
 
+TEST(Report, NamesTheLinesOfSegmentsAndCuts) {
+  const Fusion fusion = parseFusion(
+      "fusion f(x: f32[64, 512]) {\n p = softmax(x, axis=1)\n return sum(p[1:], axes=[0]) }",
+      "not\xff.fuse");
+  const Report report = explain(fusion, describeCall(fusion, {}), {hasCpuBackEnd()});
+  EXPECT_THAT(report.segments.front().sources, testing::ElementsAre("not\xff.fuse:2"));
+  EXPECT_EQ(report.cuts.at(0).source, "not\xff.fuse:2");
+  EXPECT_THAT(asJson(report), HasSubstr("not\uFFFD.fuse:2"));
+}
+
+TEST(Report, OfARunIsForItsArgumentsAndTakesDefaults) {
+  if (!hasCpuBackEnd()) GTEST_SKIP();
+  const Fusion fusion =
+      parseFusion("fusion f(a: f32[n, n], b: f32[n, n], s: f64 = 2.0) { return a + b * s }");
+  const Tensor rows(nullptr, DType::F32, {512, 512}, {512, 1});
+  const Tensor columns(nullptr, DType::F32, {512, 512}, {1, 512});
+  EXPECT_EQ(explainRun(fusion, {rows, rows}, {}).kernels.at(0).name, "fw_pointwise_0_f");
+  EXPECT_EQ(explainRun(fusion, {rows, columns}, {}).kernels.at(0).name, "fw_transpose_0_f");
+}
+
 TEST(HtmlReport, NamesStayText) {
   const std::string page = pageWithNames("</title><b id=\"x\">&lt;");
   EXPECT_THAT(page, HasSubstr("&lt;/title&gt;&lt;b id=&quot;x&quot;&gt;&amp;lt;"));

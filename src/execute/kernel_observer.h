@@ -1,0 +1,50 @@
+// Tells a host's profiler of the kernels that a call runs on the CPU, where no driver does so.
+//
+// It is exported but not installed, and includes nothing of LLVM.
+#pragma once
+
+#include <string>
+
+#include "fusewright/error.h"
+
+namespace fusewright {
+
+/// What profilers call a kernel on any device, such as "fw_pointwise_0_norm".
+std::string profilerName(const std::string& kernel);
+
+/// While it lives, it hears of each kernel that runs in a call on the thread that made it.
+class FUSEWRIGHT_API KernelObserver {
+ public:
+  KernelObserver();
+  KernelObserver(const KernelObserver&) = delete;
+  KernelObserver& operator=(const KernelObserver&) = delete;
+  virtual ~KernelObserver();
+
+  /// The thread's newest one, or null.
+  static KernelObserver* current();
+
+  /// These two alternate. What `begin` throws ends the call.
+  virtual void begin(const std::string& name) = 0;
+  virtual void end() noexcept = 0;
+
+ private:
+  KernelObserver* outer_;
+};
+
+/// Spans the run of one kernel. The observer may be null.
+class ObservedKernel {
+ public:
+  ObservedKernel(KernelObserver* observer, const std::string& kernel) : observer_(observer) {
+    if (observer_ != nullptr) observer_->begin(profilerName(kernel));
+  }
+  ObservedKernel(const ObservedKernel&) = delete;
+  ObservedKernel& operator=(const ObservedKernel&) = delete;
+  ~ObservedKernel() {
+    if (observer_ != nullptr) observer_->end();
+  }
+
+ private:
+  KernelObserver* observer_;
+};
+
+}  // namespace fusewright
