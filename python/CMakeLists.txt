@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 function(add_extension target name library)
   nanobind_add_module(${target} NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN} native/arrays.cpp native/call.cpp
                       native/interpreter.cpp native/program.cpp native/spare_blocks.cpp
-                      native/storage_pool.cpp native/torch_tensors.cpp)
+                      native/storage_pool.cpp native/torch_profiler.cpp native/torch_tensors.cpp)
   target_link_libraries(${target} PRIVATE ${library})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src ${DLPACK_INCLUDE_DIR})
   # Otherwise nanobind checks for the GIL at each change of a reference count.
@@ -28,6 +28,7 @@ endfunction()
 
 add_extension(fusewright_python _native fusewright native/module.cpp native/plain_graph.cpp native/replays.cpp
               native/traces.cpp native/tracing.cpp)
+set_property(SOURCE native/module.cpp PROPERTY COMPILE_DEFINITIONS FUSEWRIGHT_VERSION="${PROJECT_VERSION}")
 add_extension(fusewright_python_onnx _onnx fusewright_onnx native/onnx_module.cpp)
 
 if(SKBUILD)

@@ -26,10 +26,20 @@ DTYPE_NAMES = {
     "float8_e5m2": "f8e5m2",
     "float8_e8m0fnu": "f8e8m0",
 }
+# By the name of a type. NumPy 1 calls its bool `bool_`.
+_PYTHON_DTYPES = {"bool_": "bool", "int": "int64", "float": "float64", "complex": "complex128"}
 
 
 def dtype_name(dtype: Any) -> str | None:
     return DTYPE_NAMES.get(str(dtype).removeprefix("torch."))
+
+
+def name_of_any_dtype(x: Any) -> str | None:
+    """Also takes what NumPy does for a dtype, such as `np.float32`, `float` or "float32"."""
+    if isinstance(x, type):
+        return dtype_name(_PYTHON_DTYPES.get(x.__name__, x.__name__))
+    is_dtype = isinstance(x, str) or any(kind.__name__ == "dtype" for kind in type(x).__mro__)
+    return dtype_name(x) if is_dtype else None
 
 
 def python_number(x: Any) -> Any:
@@ -39,7 +49,7 @@ def python_number(x: Any) -> Any:
 
 
 def is_array(x: Any) -> bool:
-    return hasattr(x, "__dlpack_device__")
+    return hasattr(x, "__dlpack_device__") and not isinstance(x, type)
 
 
 def is_input(x: Any) -> bool:

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from fusewright import _arrays, _native
+from fusewright._report import Graph
 
 
 def _place_of(device: Any) -> _native.Place:
@@ -47,6 +48,12 @@ class Fusion:
         """
         place = None if device is None else _place_of(device)
         self._program.prepare(args, sizes or {}, place, bool(wait))
+
+    def _explain(
+        self, *args: Any, sizes: dict[str, int] | None = None, seed: Any = None, check: bool = False
+    ) -> Graph:
+        """Takes what a call does. The seed and check mode do not change the plan."""
+        return Graph.of(self._program.explain(args, sizes or {}, None))
 
 
 def load(path: str | os.PathLike[str], *, batch_invariant: bool = False) -> Fusion:

@@ -2,13 +2,16 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 from fusewright import _arrays, _native, _trace
 from fusewright._native import UserError
 
 _SCALAR_TYPES = {float: "f64", complex: "c128"}
+# The attribute of a jit function that holds what `jit` was given.
+_SETTINGS = "_fusewright_settings"
 
 
 def _declare(trace: _trace.Trace, name: str, x: Any, sizes: dict[int, str]) -> _trace.Value:
@@ -31,7 +34,7 @@ def constant_key(x: Any) -> str:
     for plain in (bool, int, float, complex, str):
         if isinstance(x, plain):
             return repr(plain(x))
-    if x is None or isinstance(x, _trace.Function):
+    if x is None or isinstance(x, _trace.Function) or _trace.dtype_of(x):
         return repr(x)
     raise TypeError(type(x).__name__)
 
@@ -42,8 +45,17 @@ def _check_constant(name: str, x: Any) -> None:
     except TypeError:
         raise UserError(
             f"argument '{name}' is a {type(x).__name__}; pass an array, a number, a string, None, "
-            "a dtype of fusewright.ops, or a list of numbers"
+            "a dtype, or a list of numbers"
         ) from None
+
+
+def _check_result(trace: _trace.Trace, x: Any) -> None:
+    if x is None or isinstance(x, (Mapping, list, tuple, set)):
+        kind = "None" if x is None else f"a {type(x).__name__}"
+        raise UserError(
+            f"'{trace.name}' returns {kind} where a value must be; return one value, or a flat "
+            "tuple or list of values"
+        )
 
 
 def _bound(signature: inspect.Signature, args: tuple[Any, ...]) -> inspect.BoundArguments:
@@ -73,6 +85,7 @@ def _compile(
         result = function(*call.args, **call.kwargs)
         several = isinstance(result, (tuple, list))
         for value in result if several else [result]:
+            _check_result(trace, value)
             trace.output(value)
         return trace.finish(), several
 
@@ -84,8 +97,13 @@ def _inline(
     args: tuple[Any, ...],
 ) -> Any:
     """A jit function that another one calls becomes a part of that one's fusion."""
-    _trace.current_trace().batch_invariant |= batch_invariant
+    trace = _trace.current_trace()
+    trace.batch_invariant |= batch_invariant
     call = _bound(signature, args)
+    for name, x in call.arguments.items():
+        # The function sees a traced value, as it does when it is called by itself.
+        if isinstance(x, tuple(_SCALAR_TYPES)):
+            call.arguments[name] = trace.call("scalar", [x], {})
     result = function(*call.args, **call.kwargs)
     return tuple(result) if isinstance(result, list) else result
 
@@ -147,4 +165,23 @@ def jit(
     caller = _caller(
         signature, functools.partial(_compile, *settings), functools.partial(_inline, *settings)
     )
-    return functools.wraps(function)(caller)
+    functools.update_wrapper(caller, function)
+    vars(caller)[_SETTINGS] = weakref.ref(caller), settings
+    return caller
+
+
+def is_jit_function(x: Any) -> bool:
+    """A decorator around a jit function copies its attributes, so they name their owner."""
+    return inspect.isfunction(x) and _SETTINGS in vars(x) and vars(x)[_SETTINGS][0]() is x
+
+
+def traced_call(
+    caller: Any, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[_native.Program, tuple[Any, ...]]:
+    """The program that a call of a jit function runs, and that program's arguments."""
+    _, (function, signature, batch_invariant) = vars(caller)[_SETTINGS]
+    call = signature.bind(*args, **keywords)
+    call.apply_defaults()
+    arguments = tuple(map(_arrays.python_number, call.arguments.values()))
+    program, _ = _compile(function, signature, batch_invariant, arguments)
+    return program, tuple(filter(_arrays.is_input, arguments))

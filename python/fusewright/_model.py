@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fusewright._native import UserError
+from fusewright._report import Graph
 
 
 class Model:
@@ -20,7 +21,15 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Takes an array for each input, and gives one of the same kind for each output."""
+        outputs = self._model.call(self._in_order(inputs))
+        return dict(zip(self.output_names, outputs, strict=True))
+
+    def _in_order(self, inputs: Mapping[str, Any]) -> tuple[Any, ...]:
+        if not isinstance(inputs, Mapping):
+            raise UserError(f"the model takes a dict of its inputs {self.input_names}")
         if set(inputs) != set(self.input_names):
             raise UserError(f"the model takes the inputs {self.input_names}, not {list(inputs)}")
-        outputs = self._model.call(tuple(inputs[name] for name in self.input_names))
-        return dict(zip(self.output_names, outputs, strict=True))
+        return tuple(inputs[name] for name in self.input_names)
+
+    def _explain(self, inputs: Mapping[str, Any]) -> Graph:
+        return Graph.of(self._model.explain(self._in_order(inputs)))

@@ -38,6 +38,12 @@ class Program:
         self, arguments: tuple[Any, ...], sizes: dict[str, int], place: Place | None, wait: bool
     ) -> None:
         """A tuple stands for a row-major tensor of that shape."""
+    def explain(
+        self, arguments: tuple[Any, ...], sizes: dict[str, int], place: Place | None
+    ) -> tuple[str, str, list[tuple[str, str, str, str]]]:
+        """The report as text and as a page, and each kernel's name, scheduler, schedule and source.
+
+        It runs nothing."""
     def call(
         self, arguments: tuple[Any, ...], sizes: dict[str, int] | None, seed: Any, check: bool
     ) -> list[Any]:
@@ -131,4 +137,7 @@ def parse(text: str, file_name: str, batch_invariant: bool) -> Program: ...
 def restore(snapshot: str, batch_invariant: bool) -> Program: ...
 def load(path: str | os.PathLike[str], batch_invariant: bool) -> Program: ...
 def counters() -> dict[str, float]: ...
-def function_names() -> list[str]: ...
+def describe_functions() -> list[tuple[str, str]]:
+    """The signature, in .fuse syntax, and the summary of each function of the language."""
+
+version: str

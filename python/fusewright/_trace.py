@@ -7,17 +7,20 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 from fusewright import _arrays, _native
+from fusewright._methods import Methods
 from fusewright._native import UserError
 
 # A file and a line. Line 0 stands for an unknown place.
 Location = tuple[str, int]
+_Declaration = TypeVar("_Declaration", bound=Callable[..., Any])
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _active: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
@@ -89,10 +92,20 @@ class Trace:
         x = _arrays.python_number(x)
         if x is None or isinstance(x, (int, float, complex, str)):
             return x
-        raise UserError(
-            f"a fusion cannot use this {type(x).__name__}; pass an array to the function as an "
-            "argument"
-        )
+        if dtype := dtype_of(x):
+            return dtype.handle
+        raise UserError(_why_no_operand(x))
+
+
+def _why_no_operand(x: Any) -> str:
+    if isinstance(getattr(x, "__self__", None), Value):
+        fix = "x.numel() counts the elements" if x.__name__ == "size" else "call it"
+        return f"'{x.__name__}' is a method of a traced value; {fix}"
+    if _arrays.is_array(x):
+        fix = "pass an array to the function as an argument"
+    else:
+        fix = "use a traced value, a number or a dtype"
+    return f"a fusion cannot use this {type(x).__name__}; {fix}"
 
 
 def _parts_of(index: Any) -> list[Any]:
@@ -131,19 +144,51 @@ class Function:
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         return current_trace().call(self.name, args, keywords)
 
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        """With this, `help` takes it for a function, and shows its signature."""
+        return self
+
     def __repr__(self) -> str:
         return f"fusewright.ops.{self.name}"
 
 
+def traced(declaration: _Declaration) -> _Declaration:
+    """The function of the same name, with the declaration's signature and docstring.
+
+    The builder matches the arguments, since it knows what PyTorch calls each parameter.
+    """
+    function = functools.update_wrapper(Function(declaration.__name__), declaration)
+    return cast(_Declaration, function)
+
+
 class DType(Function):
-    """A dtype, which is also the function that casts to it. There is one object for each."""
+    """A dtype, which is also the function that casts to it. There is one object for each.
+
+    It is equal to the same dtype of NumPy or PyTorch.
+    """
 
     def __init__(self, name: str, handle: _native.Handle) -> None:
         super().__init__(name)
         self.handle = handle
+        # What `help` and `inspect.signature` show.
+        self.__name__, self.__doc__, self.__wrapped__ = name, _SUMMARIES[name], self.__call__
+
+    def __call__(self, x: Any, saturate: Any = False) -> Any:
+        return super().__call__(x, saturate)
+
+    def __eq__(self, other: object) -> bool:
+        return dtype_of(other) is self
+
+    __hash__ = Function.__hash__
 
 
+_SUMMARIES = {text.partition("(")[0]: summary for text, summary in _native.describe_functions()}
 DTYPES = {name: DType(name, handle) for name, handle in _native.dtype_handles().items()}
+
+
+def dtype_of(x: Any) -> DType | None:
+    """The dtype that an object stands for, such as `np.float32`, `torch.float32` or "float32"."""
+    return x if isinstance(x, DType) else DTYPES.get(_arrays.name_of_any_dtype(x) or "")
 
 
 def _operator(symbol: str) -> Callable[[Value, Any], Value]:
@@ -154,7 +199,7 @@ def _reflected(symbol: str) -> Callable[[Value, Any], Value]:
     return lambda self, other: current_trace().apply(symbol, other, self)
 
 
-class Value:
+class Value(Methods):
     """Stands for a tensor, a number or an extent while a function is traced."""
 
     __slots__ = ("handle", "trace")
@@ -180,6 +225,9 @@ class Value:
     def dtype(self) -> DType:
         return DTYPES[self.handle_in(current_trace()).dtype]
 
+    def _call(self, function: str, *args: Any) -> Any:
+        return current_trace().call(function, [self, *args], {})
+
     def __getitem__(self, index: Any) -> Value:
         return current_trace().subscript(self, index if isinstance(index, tuple) else (index,))
 
@@ -196,10 +244,10 @@ class Value:
         return current_trace().apply("~", self)
 
     def __abs__(self) -> Any:
-        return current_trace().call("abs", [self], {})
+        return self._call("abs")
 
     def __matmul__(self, other: Any) -> Any:
-        return current_trace().call("matmul", [self, other], {})
+        return self._call("matmul", other)
 
     __add__, __radd__ = _operator("+"), _reflected("+")
     __sub__, __rsub__ = _operator("-"), _reflected("-")

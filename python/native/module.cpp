@@ -85,6 +85,7 @@ NB_MODULE(_native, module) {
       .def_prop_ro("text", &Program::text)
       .def("snapshot", [](const Program& self) { return snapshotOf(self.fusion()); })
       .def("prepare", &Program::prepare, "arguments"_a, "sizes"_a, "place"_a.none(), "wait"_a)
+      .def("explain", &Program::explain, "arguments"_a, "sizes"_a, "place"_a.none())
       .def("call", &Program::call, "arguments"_a, "sizes"_a.none(), "seed"_a.none(), "check"_a)
       .def("run_graph", &Program::runGraph, "arguments"_a, "gpu"_a.none(), "sizes"_a, "seed"_a,
            "call_opaque"_a, "check"_a);
@@ -108,5 +109,6 @@ NB_MODULE(_native, module) {
   });
   module.def("counters", &countersByName,
              "What compiling has cost the process, and what the kernel caches have saved it.");
-  module.def("function_names", &functionNames);
+  module.def("describe_functions", &describeFunctions);
+  module.attr("version") = FUSEWRIGHT_VERSION;
 }

@@ -9,14 +9,27 @@ namespace nb = nanobind;
 
 namespace fusewright::python {
 
-static nb::list callModel(LoadedModel& model, const nb::tuple& objects) {
+static Call callOf(const nb::tuple& objects) {
   Call call(objects.size());
   for (const nb::handle object : objects) call.add(object, Access::Read);
+  return call;
+}
+
+static Program programFor(LoadedModel& model, const Call& call) {
   const ArrayLibrary library(call.like.is_valid() ? call.like.type() : nb::none().type());
   const bool has_stream = call.place.kind == Place::Kind::Cuda && library.hasExchangeApi();
-  Executable executable =
-      model.executableFor(call.arguments, has_stream ? library.currentStream(call.place) : nullptr);
-  return Program(std::move(executable), false).finish(std::move(call), objects, {}, nb::none());
+  void* stream = has_stream ? library.currentStream(call.place) : nullptr;
+  return {model.executableFor(call.arguments, stream), false};
+}
+
+static nb::list callModel(LoadedModel& model, const nb::tuple& objects) {
+  Call call = callOf(objects);
+  const Program program = programFor(model, call);
+  return program.finish(std::move(call), objects, {}, nb::none());
+}
+
+static nb::tuple explainModel(LoadedModel& model, const nb::tuple& objects) {
+  return programFor(model, callOf(objects)).explain(objects, {}, std::nullopt);
 }
 
 /// The file's parser does not check that they are UTF-8.
@@ -38,5 +51,6 @@ NB_MODULE(_onnx, module) {
                    [](const LoadedModel& model) { return decoded(model.inputNames()); })
       .def_prop_ro("output_names",
                    [](const LoadedModel& model) { return decoded(model.outputNames()); })
-      .def("call", &fusewright::python::callModel);
+      .def("call", &fusewright::python::callModel)
+      .def("explain", &fusewright::python::explainModel);
 }

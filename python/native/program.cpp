@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/report.h"
 #include "helpers.h"
 #include "interpreter.h"
 #include "spare_blocks.h"
 #include "support/library_thread.h"
+#include "torch_profiler.h"
 #include "torch_tensors.h"
 
 namespace nb = nanobind;
@@ -50,6 +52,20 @@ void setSeed(RunOptions& options, nb::handle seed) {
     options.random_in_memory = static_cast<const uint64_t*>(importArray(seed, false).data());
 }
 
+/// A report quotes paths and names, which need not be UTF-8.
+nb::object textOf(const std::string& bytes) {
+  return nb::bytes(bytes.data(), bytes.size()).attr("decode")("utf-8", "backslashreplace");
+}
+
+nb::tuple objectsOf(const Report& report) {
+  nb::list kernels;
+  for (const KernelReport& kernel : report.kernels) {
+    kernels.append(nb::make_tuple(textOf(kernel.name), textOf(kernel.scheduler),
+                                  textOf(kernel.schedule), textOf(kernel.source)));
+  }
+  return nb::make_tuple(textOf(asText(report)), textOf(asHtml(report)), kernels);
+}
+
 }  // namespace
 
 nb::object Buffer::array() const {
@@ -83,6 +99,24 @@ void Program::prepare(const nb::tuple& objects, Sizes sizes, std::optional<Place
       {.sizes = std::move(sizes), .place = place, .batch_invariant = batch_invariant_});
   const ReleasedGil no_gil;
   if (wait) waitInterruptibly(done);
+}
+
+nb::tuple Program::explain(const nb::tuple& objects, Sizes sizes,
+                           std::optional<Place> place) const {
+  Call call(objects.size());
+  try {
+    for (const nb::handle object : objects) call.add(object, Access::Read);
+  } catch (const UserError& error) {
+    blame(call.arguments.size(), error);
+  }
+  Report report;
+  {
+    const ReleasedGil no_gil;
+    report = explainRun(
+        fusion(), call.arguments,
+        {.sizes = std::move(sizes), .place = place, .batch_invariant = batch_invariant_});
+  }
+  return objectsOf(report);
 }
 
 Tensor Program::withoutData(size_t input, nb::handle shape, std::optional<Place> place) const {
@@ -204,6 +238,8 @@ std::vector<Tensor> Program::run(std::vector<Argument> arguments, const ArrayLib
     options.allocate = [&blocks](int64_t bytes) { return blocks.allocate(bytes); };
   }
   options.batch_invariant = batch_invariant_;
+  std::optional<TorchProfilerRanges> ranges;
+  if (place.kind == Place::Kind::Cpu && isTorchProfiling()) ranges.emplace();
   const ReleasedGil no_gil;
   std::vector<Tensor> outputs = executable_.run(std::move(arguments), options);
   // The stream that such a library goes on with is not known.

@@ -26,6 +26,8 @@ class Program {
 
   void prepare(const nanobind::tuple& objects, Sizes sizes, std::optional<Place> place,
                bool wait) const;
+  nanobind::tuple explain(const nanobind::tuple& objects, Sizes sizes,
+                          std::optional<Place> place) const;
 
   nanobind::list call(const nanobind::tuple& objects, std::optional<Sizes> sizes,
                       nanobind::handle seed, bool check) const;

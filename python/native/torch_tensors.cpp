@@ -154,6 +154,10 @@ nb::object aliasOf(nb::handle base, const DLTensor& whole, const DLTensor& part)
 
 }  // namespace
 
+bool isTorchImported() {
+  return findTorch() != nullptr;
+}
+
 bool isTorchTensor(nb::handle object) {
   const Torch* torch = findTorch();
   return torch != nullptr && PyObject_TypeCheck(object.ptr(), torch->tensor_type);

@@ -14,6 +14,7 @@
 
 namespace fusewright::python {
 
+bool isTorchImported();
 bool isTorchTensor(nanobind::handle object);
 /// PyTorch must have been imported.
 ArrayLibrary torchLibrary();

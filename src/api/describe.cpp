@@ -60,11 +60,11 @@ bool accepts(const Fusion& fusion, const std::vector<Argument>& arguments) try {
   return false;
 }
 
-std::vector<std::string> functionNames() {
-  std::vector<std::string> names;
+std::vector<std::pair<std::string, std::string>> describeFunctions() {
+  std::vector<std::pair<std::string, std::string>> functions;
   for (const text::FunctionRow& row : text::functionTable())
-    names.push_back(row.signature.substr(0, row.signature.find('(')));
-  return names;
+    functions.emplace_back(row.signature, row.summary);
+  return functions;
 }
 
 std::optional<std::string> whyNoGpu() {

@@ -115,8 +115,8 @@ FUSEWRIGHT_API CallingFacts callingFactsOf(const Fusion& fusion);
 /// Whether the arguments meet all that the fusion requires of their shapes.
 FUSEWRIGHT_API bool accepts(const Fusion& fusion, const std::vector<Argument>& arguments);
 
-/// Those that .fuse text can call.
-FUSEWRIGHT_API std::vector<std::string> functionNames();
+/// The signature and the summary of each function that .fuse text can call.
+FUSEWRIGHT_API std::vector<std::pair<std::string, std::string>> describeFunctions();
 
 /// Why fusions cannot run on a GPU here, if they cannot.
 FUSEWRIGHT_API std::optional<std::string> whyNoGpu();

@@ -1,4 +1,5 @@
-// To add a function, add a row to namedFunctions and to docs/language.md.
+// To add a function, add a row to namedFunctions and to docs/language.md, and run
+// tools/generate_ops.py.
 
 #include "text/functions.h"
 
@@ -168,102 +169,169 @@ std::vector<FunctionRow> namedFunctions() {
   using PadAxes = Value (*)(const Value&, const Shape&, const Value&);
   using PadAxis = Value (*)(const Value&, int, const Extent&, const Extent&, const Value&);
   return {
-      {"size(x, axis)", wrap(sizeOfAxis)},
-      {"min(a, b=None)", [](FusionBuilder&, Terms terms) { return extreme(terms, false); }},
-      {"max(a, b=None)", [](FusionBuilder&, Terms terms) { return extreme(terms, true); }},
-      {"scalar(number)", wrap(makeScalar)},
-      {"f64_from_bits(bits)", wrap(floatFromBits)},
+      {"size(x, axis)", "The extent of one axis.", wrap(sizeOfAxis)},
+      {"min(a, b=None)",
+       "The smaller of two extents. See `minimum` for two values, and `amin` to reduce.",
+       [](FusionBuilder&, Terms terms) { return extreme(terms, false); }},
+      {"max(a, b=None)",
+       "The larger of two extents. See `maximum` for two values, and `amax` to reduce.",
+       [](FusionBuilder&, Terms terms) { return extreme(terms, true); }},
+      {"scalar(number)", "A literal or an extent as a host scalar.", wrap(makeScalar)},
+      {"f64_from_bits(bits)", "A float literal by its bits, as for a NaN with a payload.",
+       wrap(floatFromBits)},
 
-      {"full(shape, value, dtype=f32)", wrap(&FusionBuilder::full)},
-      {"iota(extent)", wrap(&FusionBuilder::iota)},
-      {"arange(start, stop=None, step=1)", wrap(arangeOf)},
-      {"rand(shape, dtype=f32)", wrap(&FusionBuilder::rand)},
-      {"randn(shape, dtype=f32)", wrap(&FusionBuilder::randn)},
-      {"random_bits(shape, dtype, stream=None)", wrap(&FusionBuilder::randomBits)},
+      {"full(shape, value, dtype=f32)", "One value, repeated.", wrap(&FusionBuilder::full)},
+      {"iota(extent)", "0, 1, ... up to `extent` - 1, as i64.", wrap(&FusionBuilder::iota)},
+      {"arange(start, stop=None, step=1)", "Evenly spaced i64 values, as Python's `range` gives.",
+       wrap(arangeOf)},
+      {"rand(shape, dtype=f32)", "Uniform random numbers in [0, 1).", wrap(&FusionBuilder::rand)},
+      {"randn(shape, dtype=f32)", "Standard normal random numbers.", wrap(&FusionBuilder::randn)},
+      {"random_bits(shape, dtype, stream=None)",
+       "Uniform i16, i32 or i64. Calls with one `stream` draw the same bits.",
+       wrap(&FusionBuilder::randomBits)},
 
-      {"cast(x, dtype, saturate=false)", wrap(castTo)},
-      {"host_cast(x, dtype)", wrap(hostCast)},
+      {"cast(x, dtype, saturate=false)",
+       "Converts x. With `saturate` it clamps to a float dtype's finite range first.",
+       wrap(castTo)},
+      {"host_cast(x, dtype)", "Converts a host scalar to another kind of host scalar.",
+       wrap(hostCast)},
 
-      {"broadcast(x, shape)", wrap(broadcast)},
-      {"expand(x, shape)", wrap(expand)},
-      {"permute(x, axes)", wrap(permute)},
-      {"transpose(x, first, second)", wrap(transpose)},
-      {"reshape(x, shape)", wrap(reshape)},
-      {"flatten(x, first=0, last=-1)", wrap(flatten)},
-      {"unflatten(x, axis, shape)", wrap(unflatten)},
-      {"squeeze(x, axes=[])", wrap(squeeze)},
-      {"unsqueeze(x, axis)", wrap(unsqueeze)},
-      {"slice(x, axis, start=None, stop=None, step=1)", wrap(slice)},
-      {"narrow(x, axis, start, length, step=1)", wrap(narrow)},
-      {"select(x, axis, index)", wrap(fusewright::select)},
-      {"chunk(x, chunks, axis=0)", wrap(chunk)},
-      {"split(x, lengths, axis=0)", wrap(splitBy)},
-      {"flip(x, axes)", wrap(flip)},
-      {"unfold(x, axis, size, step)", wrap(unfold)},
+      {"broadcast(x, shape)", "Repeats x to a shape.", wrap(broadcast)},
+      {"expand(x, shape)", "Repeats x to a shape, in which -1 keeps an axis as it is.",
+       wrap(expand)},
+      {"permute(x, axes)", "Reorders the axes.", wrap(permute)},
+      {"transpose(x, first, second)", "Swaps two axes.", wrap(transpose)},
+      {"reshape(x, shape)", "The same elements in row-major order. One extent may be -1.",
+       wrap(reshape)},
+      {"flatten(x, first=0, last=-1)", "Merges the axes from `first` to `last`, both included.",
+       wrap(flatten)},
+      {"unflatten(x, axis, shape)", "Splits one axis into several.", wrap(unflatten)},
+      {"squeeze(x, axes=[])",
+       "Drops those of `axes` whose extent is the constant 1. No axes means all.", wrap(squeeze)},
+      {"unsqueeze(x, axis)", "Adds an axis of extent 1.", wrap(unsqueeze)},
+      {"slice(x, axis, start=None, stop=None, step=1)",
+       "Python's `start:stop:step` along one axis.", wrap(slice)},
+      {"narrow(x, axis, start, length, step=1)",
+       "`length` elements, `step` apart, all of which must lie inside the axis.", wrap(narrow)},
+      {"select(x, axis, index)", "One position of an axis, which is dropped.",
+       wrap(fusewright::select)},
+      {"chunk(x, chunks, axis=0)", "Cuts an axis into `chunks` pieces.", wrap(chunk)},
+      {"split(x, lengths, axis=0)",
+       "Cuts an axis into pieces with a list of lengths, or all of one length.", wrap(splitBy)},
+      {"flip(x, axes)", "Reverses axes.", wrap(flip)},
+      {"unfold(x, axis, size, step)", "Sliding windows of `size` elements, along a new last axis.",
+       wrap(unfold)},
 
-      {"pad(x, amounts, value=0)", wrap(static_cast<PadAxes>(pad))},
-      {"pad_axis(x, axis, before, after, value=0)", wrap(static_cast<PadAxis>(pad))},
-      {"cat(pieces, axis=0)", wrap(cat)},
-      {"stack(pieces, axis=0)", wrap(stack)},
-      {"gather(x, axis, index)", wrap(gather)},
-      {"index_select(x, axis, index)", wrap(indexSelect)},
-      {"embedding(ids, weight)", wrap(embedding)},
-      {"scatter(x, axis, index, source)", wrap(scatter)},
-      {"index_copy(x, axis, index, source)", wrap(indexCopy)},
-      {"overwrite(x, view, source)", wrap(overwrite)},
-      {R"(with_check(x, condition, message, error="value"))", wrap(withCheck)},
+      {"pad(x, amounts, value=0)",
+       "Pads by pairs of amounts, the last axis first. A negative amount removes elements.",
+       wrap(static_cast<PadAxes>(pad))},
+      {"pad_axis(x, axis, before, after, value=0)",
+       "Pads one axis. A negative amount removes elements.", wrap(static_cast<PadAxis>(pad))},
+      {"cat(pieces, axis=0)", "Joins pieces along an axis.", wrap(cat)},
+      {"stack(pieces, axis=0)", "Joins pieces along a new axis.", wrap(stack)},
+      {"gather(x, axis, index)",
+       "PyTorch's `gather`: the index has the rank of x, and gives the shape.", wrap(gather)},
+      {"index_select(x, axis, index)", "Picks positions along one axis by an index of rank 0 or 1.",
+       wrap(indexSelect)},
+      {"embedding(ids, weight)", "The rows of `weight` that `ids` names.", wrap(embedding)},
+      {"scatter(x, axis, index, source)", "x, with `source` written where `gather` would read.",
+       wrap(scatter)},
+      {"index_copy(x, axis, index, source)",
+       "x, with `source` written where `index_select` would read.", wrap(indexCopy)},
+      {"overwrite(x, view, source)",
+       "x, with `source` in place of the elements that `view`, a view of x, shows.",
+       wrap(overwrite)},
+      {R"(with_check(x, condition, message, error="value"))",
+       "x, but the call fails with `message` if `condition` is false anywhere.", wrap(withCheck)},
 
-      {"sum(x, axes=[], keepdim=false)", wrap(sum)},
-      {"prod(x, axes=[], keepdim=false)", wrap(prod)},
-      {"mean(x, axes=[], keepdim=false)", wrap(mean)},
-      {"amax(x, axes=[], keepdim=false)", wrap(amax)},
-      {"amin(x, axes=[], keepdim=false)", wrap(amin)},
-      {"any(x, axes=[], keepdim=false)", wrap(any)},
-      {"all(x, axes=[], keepdim=false)", wrap(all)},
-      {"logsumexp(x, axes=[], keepdim=false)", wrap(logsumexp)},
-      {"argmax(x, axis=None, keepdim=false)", wrap(argmax)},
-      {"argmin(x, axis=None, keepdim=false)", wrap(argmin)},
-      {"var(x, axes=[], keepdim=false, correction=1)", wrap(var)},
-      {"std(x, axes=[], keepdim=false, correction=1)", wrap(stddev)},
-      {"var_mean(x, axes=[], keepdim=false, correction=1)", wrap(varMean)},
-      {"reduce(x, combiner, part=0, axes=[])", wrap(fusewright::reduce)},
+      {"sum(x, axes=[], keepdim=false)", "The sum over `axes`. No axes means all.", wrap(sum)},
+      {"prod(x, axes=[], keepdim=false)", "The product over `axes`. No axes means all.",
+       wrap(prod)},
+      {"mean(x, axes=[], keepdim=false)", "The mean over `axes`. No axes means all.", wrap(mean)},
+      {"amax(x, axes=[], keepdim=false)", "The largest element over `axes`. No axes means all.",
+       wrap(amax)},
+      {"amin(x, axes=[], keepdim=false)", "The smallest element over `axes`. No axes means all.",
+       wrap(amin)},
+      {"any(x, axes=[], keepdim=false)",
+       "Whether any element over `axes` is true. No axes means all.", wrap(any)},
+      {"all(x, axes=[], keepdim=false)",
+       "Whether every element over `axes` is true. No axes means all.", wrap(all)},
+      {"logsumexp(x, axes=[], keepdim=false)",
+       "`log(sum(exp(x)))` over `axes`, without overflow. No axes means all.", wrap(logsumexp)},
+      {"argmax(x, axis=None, keepdim=false)",
+       "The position of the first largest element. With no axis it is row-major.", wrap(argmax)},
+      {"argmin(x, axis=None, keepdim=false)",
+       "The position of the first smallest element. With no axis it is row-major.", wrap(argmin)},
+      {"var(x, axes=[], keepdim=false, correction=1)",
+       "The variance over `axes`, which divides by the count less `correction`.", wrap(var)},
+      {"std(x, axes=[], keepdim=false, correction=1)", "The square root of `var`.", wrap(stddev)},
+      {"var_mean(x, axes=[], keepdim=false, correction=1)", "Both `var` and `mean`.",
+       wrap(varMean)},
+      {"reduce(x, combiner, part=0, axes=[])",
+       "One part of a reduction's state. It does not promote, and no axes means none.",
+       wrap(fusewright::reduce)},
       {"opaque(label, operands=[])",
+       "A call that the host program runs. `opaque_result` gives its results.",
        [](FusionBuilder& builder, Terms terms) -> Term::Content {
          const auto label = as<std::string>(terms[0]);
          return builder.opaque(label, as<std::vector<Value>>(terms[1]));
        }},
-      {"opaque_result(call, part, dtype, shape)", wrap(opaqueResult)},
-      {"cumsum(x, axis)", wrap(cumsum)},
-      {"cumprod(x, axis)", wrap(cumprod)},
+      {"opaque_result(call, part, dtype, shape)", "Result number `part` of an opaque call.",
+       wrap(opaqueResult)},
+      {"cumsum(x, axis)", "At each position, the sum of the elements up to it.", wrap(cumsum)},
+      {"cumprod(x, axis)", "At each position, the product of the elements up to it.",
+       wrap(cumprod)},
 
-      {"matmul(a, b, bias=None)", wrap(matmul)},
+      {"matmul(a, b, bias=None)", "PyTorch's `matmul`, plus a bias that broadcasts to the result.",
+       wrap(matmul)},
       {"convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",
-       wrap(convolution)},
+       "PyTorch's `conv1d`, `conv2d` or `conv3d` of [N, C, ...].", wrap(convolution)},
 
-      {"softmax(x, axis)", wrap(softmax)},
-      {"log_softmax(x, axis)", wrap(logSoftmax)},
-      {"layer_norm(x, axes=-1, weight=None, bias=None, eps=1e-5)", wrap(layerNorm)},
-      {"rms_norm(x, axes=-1, weight=None, eps=None)", wrap(rmsNorm)},
+      {"softmax(x, axis)", "`exp(x) / sum(exp(x))` along one axis, without overflow.",
+       wrap(softmax)},
+      {"log_softmax(x, axis)", "The logarithm of `softmax`, without overflow.", wrap(logSoftmax)},
+      {"layer_norm(x, axes=-1, weight=None, bias=None, eps=1e-5)",
+       "Normalizes over `axes`, whose extents the weight and the bias have.", wrap(layerNorm)},
+      {"rms_norm(x, axes=-1, weight=None, eps=None)",
+       "Divides by the root mean square over `axes`. `eps` defaults to the machine epsilon.",
+       wrap(rmsNorm)},
       {"batch_norm(x, running_mean=None, running_var=None, weight=None, bias=None, eps=1e-5)",
+       "Normalizes each channel of [N, C, ...], by the batch or by running statistics.",
        wrap(batchNorm)},
-      {"group_norm(x, num_groups, weight=None, bias=None, eps=1e-5)", wrap(groupNorm)},
+      {"group_norm(x, num_groups, weight=None, bias=None, eps=1e-5)",
+       "Normalizes [N, C, ...] over each group of channels and all later axes.", wrap(groupNorm)},
 
-      {"attention(q, k, v, mask=None, causal=false, scale=None)", wrap(attention)},
-      {"attention_with_lse(q, k, v, mask=None, causal=false, scale=None)", wrap(attentionWithLse)},
+      {"attention(q, k, v, mask=None, causal=false, scale=None)",
+       "PyTorch's `scaled_dot_product_attention` of [..., heads, length, size].", wrap(attention)},
+      {"attention_with_lse(q, k, v, mask=None, causal=false, scale=None)",
+       "`attention`, and the log-sum-exp of each query's logits.", wrap(attentionWithLse)},
       {"paged_attention(q, k_cache, v_cache, block_table, lengths, causal=false, scale=None)",
-       wrap(pagedAttention)},
+       "`attention_with_lse` over caches of [pages, page, heads, size].", wrap(pagedAttention)},
       {"sparse_attention(q, k, v, indices, lengths=None, sink=None, scale=None)",
+       "Attention over the tokens that `indices` names, with its log-sum-exp and largest logits.",
        wrap(sparseAttention)},
 
-      {R"(gelu(x, approximate="none"))", wrap(gelu)},
-      {R"(gelu_backward(grad, x, approximate="none"))", wrap(geluBackward)},
-      {"dropout(x, p=0.5)", wrap(dropout)},
-      {"clamp(x, min=None, max=None)", wrap(fusewright::clamp)},
-      {"hardtanh(x, min_val=-1, max_val=1)", wrap(hardtanh)},
-      {"leaky_relu(x, negative_slope=0.01)", wrap(leakyRelu)},
-      {"elu(x, alpha=1.0)", wrap(elu)},
-      {"softplus(x, beta=1.0, threshold=20.0)", wrap(softplus)},
-      {"nan_to_num(x, nan=0.0, posinf=None, neginf=None)", wrap(nanToNum)},
+      {R"(gelu(x, approximate="none"))",
+       "The Gaussian error linear unit. `approximate` is `none` or `tanh`.", wrap(gelu)},
+      {R"(gelu_backward(grad, x, approximate="none"))",
+       "`grad` times the derivative of `gelu` at x.", wrap(geluBackward)},
+      {"dropout(x, p=0.5)",
+       "Zeroes each element with the chance `p`, and divides the others by 1 - `p`.",
+       wrap(dropout)},
+      {"clamp(x, min=None, max=None)", "Limits x to the range from `min` to `max`.",
+       wrap(fusewright::clamp)},
+      {"hardtanh(x, min_val=-1, max_val=1)", "Limits x to the range from `min_val` to `max_val`.",
+       wrap(hardtanh)},
+      {"leaky_relu(x, negative_slope=0.01)",
+       "x where it is positive, and otherwise `negative_slope * x`.", wrap(leakyRelu)},
+      {"elu(x, alpha=1.0)", "x where it is positive, and otherwise `alpha * (exp(x) - 1)`.",
+       wrap(elu)},
+      {"softplus(x, beta=1.0, threshold=20.0)",
+       "`log(1 + exp(beta * x)) / beta`, or x where `beta * x` is above `threshold`.",
+       wrap(softplus)},
+      {"nan_to_num(x, nan=0.0, posinf=None, neginf=None)",
+       "Replaces NaN and the infinities, which default to the largest finite values.",
+       wrap(nanToNum)},
   };
 }
 
@@ -277,6 +345,25 @@ Value applyToTerms(FusionBuilder& builder, Op op, llvm::ArrayRef<Term> operands)
   return fusewright::apply(op, values);
 }
 
+/// Most elementwise ops have a namesake in PyTorch, which says what they compute.
+std::string summaryOf(const OpInfo& info) {
+  switch (info.op) {
+    case Op::Where: return "b where the bool a is true, and otherwise c.";
+    case Op::MaskedFill: return "c where the bool b is true, and otherwise a.";
+    case Op::Fma: return "`a * b + c`, rounded once.";
+    case Op::Lerp: return "`a + c * (b - a)`.";
+    case Op::TruncDivide: return "`a / b`, rounded towards zero.";
+    case Op::SiluBackward: return "The gradient a times the derivative of `silu` at b.";
+    case Op::LogSigmoid: return "The logarithm of `sigmoid`, without overflow.";
+    case Op::FastExp2:
+    case Op::FastTanh:
+    case Op::FastReciprocal:
+      return fmt::format("A quick approximation of `{}`.",
+                         info.name.substr(info.name.find('_') + 1));
+    default: return fmt::format("PyTorch's `{}`, element by element.", info.name);
+  }
+}
+
 FunctionRow elementwiseRow(const OpInfo& info) {
   const auto parameters = std::to_array<std::string_view>({"x", "a, b", "a, b, c"});
   const auto build = [op = info.op](FusionBuilder& builder, Terms terms) -> Term::Content {
@@ -286,7 +373,7 @@ FunctionRow elementwiseRow(const OpInfo& info) {
     }
     return applyToTerms(builder, op, terms);
   };
-  return {fmt::format("{}({})", info.name, parameters.at(info.arity - 1)), build};
+  return {fmt::format("{}({})", info.name, parameters.at(info.arity - 1)), summaryOf(info), build};
 }
 
 FunctionRow castRow(DType dtype) {
@@ -294,7 +381,10 @@ FunctionRow castRow(DType dtype) {
     const auto x = as<Value>(terms[0]);
     return castTo(builder, x, dtype, as<bool>(terms[1]));
   };
-  return {fmt::format("{}(x, saturate=false)", dtypeName(dtype)), build};
+  return {fmt::format("{}(x, saturate=false)", dtypeName(dtype)),
+          fmt::format("The dtype {}. Called, it is `cast(x, {}, saturate)`.", dtypeName(dtype),
+                      dtypeName(dtype)),
+          build};
 }
 
 std::vector<FunctionRow> allFunctions() {

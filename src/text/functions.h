@@ -15,6 +15,8 @@ namespace fusewright::text {
 struct FunctionRow {
   /// In .fuse syntax, with the defaults, such as "softmax(x, axis=-1)".
   std::string signature;
+  /// What it gives, in a line. It is the docstring in Python.
+  std::string summary;
   /// Gets one term for each parameter.
   std::function<Term::Content(FusionBuilder&, llvm::ArrayRef<Term>)> build;
 };
