@@ -25,8 +25,8 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Fallback:
-    """An op that PyTorch runs. Its source is such as "model.py:4", or empty."""
+class UnfusedOp:
+    """An op outside its graph's kernels. Its source is such as "model.py:4", or empty."""
 
     op: str
     reason: str
@@ -51,7 +51,10 @@ class Graph:
     # The others are for the graphs of torch.compile.
     title: str = ""
     is_backward: bool = False
-    fallbacks: list[Fallback] = field(default_factory=list)
+    # The ops that PyTorch runs.
+    fallbacks: list[UnfusedOp] = field(default_factory=list)
+    # The ops that run other fusions, such as the branches of a cond.
+    nested_calls: list[UnfusedOp] = field(default_factory=list)
 
     @classmethod
     def of(cls, explained: tuple[str, str, list[tuple[str, str, str, str]]]) -> Graph:
@@ -68,12 +71,12 @@ def _located(source: str, text: str) -> str:
     return f"{source}: {text}" if source else text
 
 
-def _fallback_lines(graph: Graph) -> list[str]:
+def _op_lines(ops: Sequence[UnfusedOp]) -> list[str]:
     """The layers of a model repeat one line of its source."""
     lines = []
-    for fallback, count in collections.Counter(graph.fallbacks).items():
-        ops = fallback.op if count == 1 else f"{count} x {fallback.op}"
-        lines.append(_located(fallback.source, f"{ops}: {fallback.reason}"))
+    for unfused, count in collections.Counter(ops).items():
+        name = unfused.op if count == 1 else f"{count} x {unfused.op}"
+        lines.append(_located(unfused.source, f"{name}: {unfused.reason}"))
     return lines
 
 
@@ -105,7 +108,7 @@ class Report:
         return [kernel for graph in self.graphs for kernel in graph.kernels]
 
     @property
-    def fallbacks(self) -> list[Fallback]:
+    def fallbacks(self) -> list[UnfusedOp]:
         return [fallback for graph in self.graphs for fallback in graph.fallbacks]
 
     def __repr__(self) -> str:
@@ -113,8 +116,9 @@ class Report:
             return self.graphs[0].text
         text = f"{self._totals()}\n\n{_text_list('graph breaks', self._break_lines())}"
         for graph in self.graphs:
-            fallbacks = _text_list("left to PyTorch", _fallback_lines(graph))
-            text += f"== {graph.title} ==\n\n{fallbacks}{graph.text}\n"
+            fallbacks = _text_list("left to PyTorch", _op_lines(graph.fallbacks))
+            nested = _text_list("calls of nested fusions", _op_lines(graph.nested_calls))
+            text += f"== {graph.title} ==\n\n{fallbacks}{nested}{graph.text}\n"
         return text.removesuffix("\n")
 
     def _repr_html_(self) -> str:
@@ -124,7 +128,9 @@ class Report:
         for graph in self.graphs:
             state = " open" if graph is self.graphs[0] else ""
             summary = f"{escape(graph.title)}: {_counted(len(graph.kernels), 'kernel')}"
-            body = _html_list("Left to PyTorch", _fallback_lines(graph)) + _framed(graph.page)
+            fallbacks = _html_list("Left to PyTorch", _op_lines(graph.fallbacks))
+            nested = _html_list("Calls of nested fusions", _op_lines(graph.nested_calls))
+            body = fallbacks + nested + _framed(graph.page)
             html += f"<details{state}><summary>{summary}</summary>\n{body}</details>\n"
         return html
 

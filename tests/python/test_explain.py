@@ -208,6 +208,45 @@ def test_a_compiled_function_keeps_its_graphs_and_its_dynamic_sizes(device):
         assert_close(f(x), x.sin() + 1)
 
 
+def test_the_branch_of_a_cond_is_a_nested_fusion_in_both_passes(device):
+    def f(x):
+        return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x.exp(),))
+
+    report = explain(f, torch.ones(8, device=device, requires_grad=True))
+    assert [(graph.title, graph.is_backward) for graph in report.graphs] == [
+        ("graph 0, forward", False),
+        ("graph 0, forward, nested fusion 1", False),
+        ("graph 0, backward", True),
+        ("graph 0, backward, nested fusion 1", True),
+    ]
+    assert "ops: sin" in report.graphs[1].text and not report.fallbacks
+    (call,) = report.graphs[0].nested_calls
+    line = f"{line_of(f, 'torch.cond')}: cond: {call.reason}"
+    assert line in str(report) and line in Tags(report._repr_html_()).text
+
+
+def test_a_cut_at_a_size_from_data_has_its_reason_and_both_stages(device):
+    def f(x):
+        return x[x > 2].sin().sum()
+
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        report = explain(f, torch.arange(8.0, device=device))
+    outer, first, second = report.graphs
+    assert all("a size depends on data" in call.reason for call in outer.nested_calls)
+    assert {call.source for call in outer.nested_calls} == {line_of(f, "x > 2")}
+    assert first.kernels and "ops: sin sum" in second.text and "u0 = 5" in second.text
+
+
+def test_a_custom_ops_write_to_a_tensor_that_is_no_argument_is_undone(device):
+    @torch.library.custom_op("test_explain::bump", mutates_args=["x"])
+    def bump(x: torch.Tensor) -> None:
+        x += 1
+
+    cache = torch.zeros(4, device=device)
+    report = explain(lambda x: (bump(cache), x + cache)[1], torch.ones(4, device=device))
+    assert any("bump" in x.op for x in report.fallbacks) and not cache.any()
+
+
 def test_repeated_reports_agree_and_leave_room_for_the_users_graphs(compiled, device):
     f, x = compiled(lambda x: x.sin() + 1), torch.randn(8, device=device, requires_grad=True)
     with torch._dynamo.config.patch(recompile_limit=2):

@@ -15,8 +15,9 @@ from torch import fx
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from fusewright import _native
-from fusewright._report import Fallback, Graph, GraphBreak, Report
+from fusewright._report import Graph, GraphBreak, Report, UnfusedOp
 from fusewright._torch.backend import compile_with
+from fusewright._torch.host_calls import NestedGraph
 from fusewright._torch.internals import TracingContext, dynamo_config, pytree, uncompiled
 from fusewright._torch.nodes import location_of
 from fusewright._torch.options import options_of
@@ -74,10 +75,9 @@ def _explain_fusion(translation: Translation, inputs: list[Any], sizes: dict[str
         for x, node in zip(inputs, translation.inputs, strict=True)
     )
     graph = Graph.of(translation.program.explain(arguments, sizes, place))
-    graph.fallbacks = [
-        Fallback(str(node.target), reason, _source_of(node))
-        for node, reason in translation.reasons.items()
-    ]
+    for node, reason in translation.reasons.items():
+        calls = graph.nested_calls if isinstance(node.target, NestedGraph) else graph.fallbacks
+        calls.append(UnfusedOp(str(node.target), reason, _source_of(node)))
     return graph
 
 
