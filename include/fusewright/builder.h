@@ -154,6 +154,8 @@ FUSEWRIGHT_API Value opaqueResult(const Value& call, int part, DType dtype, cons
 FUSEWRIGHT_API Value cast(const Value& x, DType dtype);
 /// Clamps to the finite range of the float `dtype` first. NaN stays NaN.
 FUSEWRIGHT_API Value saturatingCast(const Value& x, DType dtype);
+/// Reads the bits of each element as an integer or a float of the same size.
+FUSEWRIGHT_API Value bitcast(const Value& x, DType dtype);
 
 // Views, which move no data.
 

@@ -105,6 +105,7 @@ Vector StatementWriter::valueOf(const Statement& statement) const {
     default: FW_BUG("an operation has no value");
   }
   const DType dtype = kernel_.variables[operation.operands[0]].dtype;
+  if (operation.op == Op::Bitcast) return operands[0].as(registerType(operation.dtype));
   if (operation.op != Op::Cast) return elementwise(operation.op, dtype, operands);
   return cast(operands[0],
               {dtype, operation.dtype, operation.saturates,

@@ -116,6 +116,7 @@ Expression elementwise(const Operation& operation, DType operand_type,
             true};
 
   std::string function(infoOf(op).function);
+  if (op == Op::Bitcast) function += fmt::format("<{}>", dtypeName(operation.dtype));
   if (op == Op::Cast) {
     function = dtypeName(operation.dtype);
     if (operation.saturates) function += "::saturating";

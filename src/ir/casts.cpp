@@ -69,6 +69,20 @@ Value cast(const Value& x, DType dtype) {
   return castToTensor(GraphBuilder::of(x), x, dtype);
 }
 
+Value bitcast(const Value& x, DType dtype) {
+  if (!isPrimitiveBitcast(x.dtype(), dtype))
+    throwUserError(
+        "bitcast cannot turn {} into {}; it takes integers or floats of one size, from 1 to 8 "
+        "bytes",
+        dtypeName(x.dtype()), dtypeName(dtype));
+  Value tensor = cast(x, x.dtype());
+  if (dtype == x.dtype()) return tensor;
+  Node node = nodeFrom(NodeKind::Elementwise, tensor, tensor.shape());
+  node.op = Op::Bitcast;
+  node.dtype = dtype;
+  return GraphBuilder::of(x).add(std::move(node));
+}
+
 Value hostCast(const Value& x, DType dtype) {
   if (!isHostScalar(x))
     throwUserError("{} is a tensor, so it cannot become a host scalar; use {}(...)", labelOf(x),

@@ -112,8 +112,8 @@ DType operandTypeFor(Op op, llvm::ArrayRef<Value> operands) {
 }
 
 Value apply(Op op, llvm::ArrayRef<Value> operands) {
-  FW_INVARIANT(op != Op::Cast, "a cast needs a dtype, so apply cannot build it");
   const OpInfo& info = infoOf(op);
+  FW_INVARIANT(!info.takesDType(), "a cast needs a dtype, so apply cannot build it");
   if (std::ssize(operands) != info.arity)
     throwUserError("{} takes {} operands, but got {}", info.name, info.arity, operands.size());
   GraphBuilder& builder = GraphBuilder::of(operands);

@@ -9,7 +9,7 @@ namespace fusewright {
 bool Node::jumps() const {
   const bool rounds =
       kind == NodeKind::Elementwise &&
-      (infoOf(op).rule == TypeRule::Rounding || op == Op::Copysign ||
+      (infoOf(op).rule == TypeRule::Rounding || op == Op::Copysign || op == Op::Bitcast ||
        llvm::is_contained({Op::FloorDivide, Op::TruncDivide, Op::Remainder, Op::Fmod}, op));
   return rounds || isQuantized(dtype) || categoryOf(dtype) < Category::Float;
 }

@@ -18,6 +18,7 @@ constexpr OpInfo op_table[] = {
 #undef FUSEWRIGHT_PRIMITIVE
 #undef FUSEWRIGHT_DERIVED
     {Op::Cast, "cast", "cast", 1, TypeRule::Cast, 1, true},
+    {Op::Bitcast, "bitcast", "bitCast", 1, TypeRule::Bitcast, 0, true},
 };
 
 Scalar highestOf(DType dtype) {

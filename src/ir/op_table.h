@@ -10,7 +10,7 @@
 
 namespace fusewright {
 
-/// Cast has no row in the table, since it is spelled by the name of its result's dtype.
+/// Cast and Bitcast have no row in elementwise.def, since each also takes its result's dtype.
 enum class Op : uint8_t {
 #define FUSEWRIGHT_PRIMITIVE(enumerator, ...) enumerator,
 #define FUSEWRIGHT_DERIVED(enumerator, ...) enumerator,
@@ -18,6 +18,7 @@ enum class Op : uint8_t {
 #undef FUSEWRIGHT_PRIMITIVE
 #undef FUSEWRIGHT_DERIVED
   Cast,
+  Bitcast,
 };
 
 /// The dtypes that a primitive node may have. "Real" is f32 or f64. The builder brings a user's
@@ -36,6 +37,7 @@ enum class TypeRule : uint8_t {
   Component,  ///< A complex gives a real.
   Complex,    ///< Two reals give a complex.
   Cast,       ///< Narrow float to or from f32; or among bool, integers and reals.
+  Bitcast,    ///< Among integers and floats that have the same whole number of bytes.
 };
 
 struct OpInfo {
@@ -46,9 +48,11 @@ struct OpInfo {
   TypeRule rule;
   int cost;
   bool primitive;
+
+  bool takesDType() const { return op == Op::Cast || op == Op::Bitcast; }
 };
 
-/// The rows of elementwise.def, then Cast.
+/// The rows of elementwise.def, then Cast and Bitcast.
 llvm::ArrayRef<OpInfo> opTable();
 const OpInfo& infoOf(Op op);
 

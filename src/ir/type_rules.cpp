@@ -59,6 +59,7 @@ bool ruleAccepts(TypeRule rule, DType operand) {
     case TypeRule::Integer: return isInteger(operand);
     case TypeRule::Component: return isComplex(operand);
     case TypeRule::Cast: return !isComplex(operand);
+    case TypeRule::Bitcast: return (isInteger(operand) || isFloat(operand)) && !isPacked(operand);
   }
   return false;
 }
@@ -76,6 +77,11 @@ bool isPrimitiveCast(DType from, DType to) {
   if (from == to || isComplex(from) || isComplex(to)) return false;
   if (isNarrowFloat(from)) return to == DType::F32;
   return !isNarrowFloat(to) || from == DType::F32;
+}
+
+bool isPrimitiveBitcast(DType from, DType to) {
+  return ruleAccepts(TypeRule::Bitcast, from) && ruleAccepts(TypeRule::Bitcast, to) &&
+         bytesOf(from) == bytesOf(to);
 }
 
 bool combinerAccepts(Combiner combiner, DType operand) {

@@ -29,10 +29,11 @@ DType promoteTypes(DType a, DType b);
 
 /// Whether a primitive node may have operands of this dtype, apart from a Select's condition.
 bool ruleAccepts(TypeRule rule, DType operand);
-/// The dtype that such a node has, for any rule but Cast.
+/// The dtype that such a node has, for any rule but Cast and Bitcast.
 DType resultOfRule(TypeRule rule, DType operand);
 /// Whether one Cast node can convert between the two.
 bool isPrimitiveCast(DType from, DType to);
+bool isPrimitiveBitcast(DType from, DType to);
 
 bool combinerAccepts(Combiner combiner, DType operand);
 /// Whether the part is the position of an extreme, and so an i64.

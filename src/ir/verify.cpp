@@ -147,6 +147,8 @@ class NodeVerifier {
             "has an operand of another shape");
     if (info.rule == TypeRule::Cast)
       return check(isPrimitiveCast(operand(0).dtype, node_.dtype), "is no primitive cast");
+    if (info.rule == TypeRule::Bitcast)
+      return check(isPrimitiveBitcast(operand(0).dtype, node_.dtype), "is no primitive bitcast");
 
     const size_t first = info.rule == TypeRule::Select ? 1 : 0;
     if (first == 1) check(operand(0).dtype == DType::Bool, "has a condition that is no bool");

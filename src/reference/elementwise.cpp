@@ -108,6 +108,7 @@ void evaluateBatch(const Batch& batch) {
   const int bytes = bytesOf(batch.result_dtype);
   switch (batch.op) {
     case Op::Where: return select(batch);
+    case Op::Bitcast:
     case Op::Clone:
     case Op::Real: return copyBytes(batch.a, 0, batch.result, 0, bytes, batch.length);
     case Op::Imag: return copyBytes(batch.a, bytes, batch.result, 0, bytes, batch.length);

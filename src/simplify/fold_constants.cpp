@@ -8,6 +8,8 @@ namespace {
 std::optional<Scalar> knownValue(const Graph& graph, const Node& node) {
   if (node.kind == NodeKind::Size) return node.extent.constant();
   if (node.kind != NodeKind::Elementwise || node.rank() != 0 || node.isClone()) return std::nullopt;
+  // A Scalar is a double, which would not keep the payload of a narrower NaN.
+  if (node.is(Op::Bitcast)) return std::nullopt;
   llvm::SmallVector<Scalar, 3> operands;
   for (const NodeId operand : node.operands) {
     if (graph[operand].kind != NodeKind::Constant) return std::nullopt;

@@ -193,6 +193,8 @@ std::vector<FunctionRow> namedFunctions() {
       {"cast(x, dtype, saturate=false)",
        "Converts x. With `saturate` it clamps to a float dtype's finite range first.",
        wrap(castTo)},
+      {"bitcast(x, dtype)", "Reads the bits of x as an integer or a float of the same size.",
+       wrap(bitcast)},
       {"host_cast(x, dtype)", "Converts a host scalar to another kind of host scalar.",
        wrap(hostCast)},
 
@@ -390,7 +392,7 @@ FunctionRow castRow(DType dtype) {
 std::vector<FunctionRow> allFunctions() {
   std::vector<FunctionRow> rows = namedFunctions();
   for (const OpInfo& info : opTable()) {
-    if (info.op != Op::Cast) rows.push_back(elementwiseRow(info));
+    if (!info.takesDType()) rows.push_back(elementwiseRow(info));
   }
   for (const DType dtype : allDTypes()) rows.push_back(castRow(dtype));
   return rows;

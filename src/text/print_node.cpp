@@ -141,6 +141,8 @@ class NodePrinter {
   }
 
   Phrase elementwise(const Node& node) const {
+    if (node.op == Op::Bitcast)
+      return {fmt::format("bitcast({}, {})", operandList(node), dtypeName(node.dtype))};
     if (node.op == Op::Cast && node.host_scalar)
       return {fmt::format("host_cast({}, {})", operandList(node), dtypeName(node.dtype))};
     const Operator* row = findOperator(node.op);

@@ -25,6 +25,23 @@ TEST(Numerics, NothingIsContracted) {
          closely());
 }
 
+TEST(Numerics, ABitcastKeepsEveryBit) {
+  const Tensor all = tabulate(I16, {256, 256}, [](int64_t i) { return double(i - 32768); });
+  const Trial trial = agreed(R"(fusion f(x: i16[256, 256]) {
+    halves = cat([bitcast(x, f16), flip(bitcast(x, f16), [0])], axis=1)
+    bytes = bitcast(bitcast(u8(x), f8e4m3), f8e8m0)
+    words = where(x > 9, bitcast(i32(x) << 16 | 1, f32), bitcast(full([], 2139095041, i32), f32))
+    exponents = bitcast(bf16(f32(x) * 0.37), i16) >> 7
+    return bitcast(halves, i16), bitcast(bytes, i8), bitcast(words, i32), exponents,
+        bitcast(f64(x), i64), bitcast(x & 16383, bf16) * 2
+  })",
+                             {all});
+  EXPECT_EQ(elementsOf(trial.outputs()[0])[255], 255 - 32768);
+  // The constant is a signalling NaN.
+  EXPECT_EQ(elementsOf(trial.outputs()[2])[0], 0x7f800001);
+  EXPECT_THROW(agreed("fusion f(x: i16[256, 256]) { return bitcast(x, f32) }", {all}), UserError);
+}
+
 TEST(Numerics, AllUsersSeeOneRounding) {
   const Trial trial = agreed(R"(fusion f(x: bf16[4, 3000]) {
     y = x * 0.37

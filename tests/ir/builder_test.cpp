@@ -92,7 +92,7 @@ TEST_F(Builder, NarrowFloatsAreComputedInF32) {
 
 TEST_F(Builder, OperandsThatFitGiveExactlyOneNode) {
   for (const OpInfo& info : opTable()) {
-    if (!info.primitive || info.op == Op::Cast) continue;
+    if (!info.primitive || info.takesDType()) continue;
     DType dtype = info.rule == TypeRule::Component ? C64 : F32;
     if (info.rule == TypeRule::Bitwise || info.rule == TypeRule::Integer) dtype = I8;
     std::vector<Value> operands(info.arity, input(dtype, {n}));
@@ -108,7 +108,8 @@ TEST_F(Builder, EveryOpOnEveryDTypeIsValidOrAUserError) {
                                builder.scalar("z", C128)};
   for (const DType dtype : allDTypes()) values.push_back(input(dtype, {n}));
   const Value mask = input(Bool, {2, 1});
-  for (const OpInfo& info : opTable().drop_back()) {
+  for (const OpInfo& info : opTable()) {
+    if (info.takesDType()) continue;
     int built = 0;
     for (const Value& a : values) {
       for (const Value& b : {a, values[2]}) {

@@ -74,7 +74,7 @@ def test_every_float_is_made_and_taken_apart(compiled, device, left, dtype):
     assert not left()
 
 
-def test_data_that_is_stored_as_floats_keeps_its_bits(compiled, device):
+def test_data_that_is_stored_as_floats_keeps_its_bits(compiled, device, left):
     def f(bits, stored):
         made = (bits + 1).view(torch.float16)
         unpacked = torch.cat([stored, stored]).view(torch.uint8) + 1
@@ -85,6 +85,7 @@ def test_data_that_is_stored_as_floats_keeps_its_bits(compiled, device):
     ours, theirs = bits.clone(), bits.clone()
     got, want = compiled(f)(bits, ours.view(torch.float16)), f(bits, theirs.view(torch.float16))
     assert_close((got, ours), (want, theirs))
+    assert not left()
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -163,7 +163,7 @@ TEST(RoundTrip, EveryElementwiseOp) {
       {"x, w", "x, 3", "-2.5, r", "x, s", "i, 2"},
       {"x, x > 0, 2", "x > 0, x, 2", "x, w, s"}};
   for (const OpInfo& info : opTable()) {
-    if (info.op == Op::Cast) continue;
+    if (info.takesDType()) continue;
     int accepted = 0;
     for (const char* dtype : {"bool", "u8", "i64", "f16", "f32", "f64", "c64"}) {
       for (const std::string& list : operands[info.arity - 1]) {
@@ -179,6 +179,11 @@ TEST(RoundTrip, EveryElementwiseOp) {
     }
     EXPECT_GT(accepted, 0) << info.name;
   }
+}
+
+TEST(RoundTrip, Bitcasts) {
+  expectRoundTrip(
+      returning("bitcast(x, i32), bitcast(bitcast(f16(x), i16), bf16), bitcast(s, i64)"));
 }
 
 TEST(RoundTrip, TheBitsOfConstants) {

@@ -4,7 +4,6 @@ import functools
 
 from torch import fx
 
-from fusewright._torch.bit_views import choose_bit_views
 from fusewright._torch.donation import cancel_reuse, donated_inputs, reuse_donated
 from fusewright._torch.duplicates import merge_duplicates
 from fusewright._torch.in_place import (
@@ -41,7 +40,6 @@ def compile_aten(module: fx.GraphModule, options: Options) -> Runner:
     # The graph has all its casts already.
     with autocast_disabled():
         return_inputs_themselves(graph)
-        choose_bit_views(graph)
         saturate_e4m3(graph)
         if options.pads_products:
             pad_products(graph)
