@@ -24,7 +24,9 @@ static Program programFor(LoadedModel& model, const Call& call) {
 
 static nb::list callModel(LoadedModel& model, const nb::tuple& objects) {
   Call call = callOf(objects);
-  const Program program = programFor(model, call);
+  Program program = programFor(model, call);
+  // A server must outlive a bad request.
+  program.asserts_for_torch = false;
   return program.finish(std::move(call), objects, {}, nb::none());
 }
 

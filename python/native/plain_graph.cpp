@@ -30,8 +30,8 @@ std::optional<std::vector<Argument>> PlainGraph::borrow(const nb::tuple& objects
 nb::object PlainGraph::call(const nb::tuple& objects) const {
   std::optional<std::vector<Argument>> arguments = borrow(objects);
   if (!arguments) return nb::none();
-  std::vector<Tensor> outputs = program_.runForTorch(
-      std::move(*arguments), {.place = place_, .check = check_, .assert_on_device = true});
+  std::vector<Tensor> outputs =
+      program_.runForTorch(std::move(*arguments), {.place = place_, .check = check_});
   nb::list results;
   for (size_t i = 0; i < layouts_.size(); ++i) {
     const auto& [shape, strides] = layouts_[i];

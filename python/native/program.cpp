@@ -209,8 +209,7 @@ nb::list Program::runGraph(nb::list& objects, std::optional<int> gpu, Sizes size
   RunOptions options{.sizes = std::move(sizes),
                      .place = gpu ? Place::cuda(*gpu) : Place::cpu(),
                      .call_opaque = handlerFor(call_opaque),
-                     .check = check,
-                     .assert_on_device = true};
+                     .check = check};
   setSeed(options, seed);
   std::vector<Tensor> outputs = runForTorch(std::move(arguments), std::move(options));
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -226,6 +225,7 @@ std::vector<Tensor> Program::runForTorch(std::vector<Argument> arguments,
                                 std::span<const int64_t> strides) {
     return allocateTorchResult(place, dtype, shape, strides);
   };
+  options.assert_on_device = asserts_for_torch;
   return run(std::move(arguments), torchLibrary(), std::move(options));
 }
 

@@ -54,6 +54,8 @@ class Program {
   [[noreturn]] void blame(size_t input, const UserError& error) const;
 
   const CallingFacts facts;
+  /// Whether a bad index in PyTorch's tensors on a GPU is a device-side assertion, as in eager.
+  bool asserts_for_torch = true;
 
  private:
   /// For each output, the object that it is written into, or None.

@@ -224,12 +224,12 @@ def dense_decoding():
         ([0, 1], 129, "'lengths' is out of range .* less than .*max_pages"),
     ],
 )
-def test_a_page_or_a_length_out_of_range_is_reported(table, length, message):
+def test_a_page_or_a_length_out_of_range_is_reported(table, length, message, device):
+    if device == "cuda":
+        pytest.skip("there it is a device-side assertion, which would end the run")
     given = {"block_table": integers([table]), "cache_seqlens": integers([length])}
     with pytest.raises(UserError, match=message):
-        # A GPU reports it in a later call.
-        for _ in range(2):
-            flash_mla_with_kvcache(**dense_decoding() | given)[0].cpu()
+        flash_mla_with_kvcache(**dense_decoding() | given)
 
 
 @pytest.mark.parametrize(

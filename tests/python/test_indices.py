@@ -94,24 +94,19 @@ def test_jit_raises_an_error_of_both_kinds():
     assert isinstance(raised.value, fusewright.UserError)
 
 
-def test_jit_reports_a_bad_index_once_and_then_works_again(device):
-    lookup = fusewright.jit(lambda table, ids: ops.embedding(ids, table))
-    table = torch.ones(3, 2, device=device)
-    good, bad = torch.tensor([0, 2], device=device), torch.tensor([0, 3], device=device)
-    with pytest.raises(IndexError, match="'ids' is out of range"):
-        # A GPU reports it in the first call after the kernel has finished.
-        lookup(table, bad).cpu()
-        lookup(table, good)
-    assert_close(lookup(table, good), table[good])
-
-
 @needs_gpu
-def test_a_bad_index_in_a_graphs_only_call_is_a_device_side_assertion():
-    source = """if True:
-        import torch
+@pytest.mark.parametrize(
+    "function",
+    [
+        "torch.compile(torch.nn.functional.embedding, backend=compile_graph)",
+        "fusewright.jit(lambda ids, table: fusewright.ops.embedding(ids, table))",
+    ],
+)
+def test_a_bad_index_in_the_only_call_is_a_device_side_assertion(function):
+    source = f"""if True:
+        import torch, fusewright
         from fusewright._torch.backend import compile_graph
-        f = torch.compile(torch.nn.functional.embedding, backend=compile_graph)
-        table = torch.ones(10, 4).cuda()
+        f, table = {function}, torch.ones(10, 4).cuda()
         print("good", f(torch.tensor([1, 9]).cuda(), table).sum().item())
         print("bad", f(torch.tensor([1, 10]).cuda(), table).sum().item())
     """
