@@ -16,10 +16,7 @@ from torch.testing import assert_close
 
 
 def test_the_version_is_the_projects():
-    assert (
-        f"project(fusewright VERSION {fusewright.__version__} "
-        in (ROOT / "CMakeLists.txt").read_text()
-    )
+    assert f'\nversion = "{fusewright.__version__}"\n' in (ROOT / "pyproject.toml").read_text()
 
 
 def test_ops_is_current():
