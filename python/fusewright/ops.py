@@ -113,6 +113,11 @@ def cast(x: _Any, dtype: _Any, saturate: _Any = False) -> _Any:
 
 
 @_traced
+def bitcast(x: _Any, dtype: _Any) -> _Any:
+    """Reads the bits of x as an integer or a float of the same size."""
+
+
+@_traced
 def host_cast(x: _Any, dtype: _Any) -> _Any:
     """Converts a host scalar to another kind of host scalar."""
 
@@ -1026,6 +1031,7 @@ __all__ = [
     "attention_with_lse",
     "batch_norm",
     "bf16",
+    "bitcast",
     "bitwise_and",
     "bitwise_left_shift",
     "bitwise_not",
