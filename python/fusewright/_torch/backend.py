@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from torch import fx
 
@@ -42,7 +42,7 @@ def compile_with(
         logger.warning(
             "PyTorch runs a graph, since it writes through unfold (%s:%d)", *location_of(unfold)
         )
-        return module
+        return cast("Callable[..., Any]", module)
     compile = functools.partial(_compile_on_one_stream, options=options)
     if uses_streams(module.graph):
         return CutAtStreams(module, example_inputs, compile)
