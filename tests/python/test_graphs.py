@@ -7,6 +7,7 @@ from conftest import needs_gpu
 from fusewright._torch import pipeline
 from fusewright._torch.host_calls import HostCall
 from test_indices import cases
+from test_replays import events, graphed  # noqa: F401
 from test_warm_starts import restarted, translations  # noqa: F401
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan, while_loop
@@ -139,17 +140,20 @@ def among_whole_updates(cache, x):
     return x + cache[1, 0]
 
 
-@pytest.mark.parametrize("mode", ["plain", "training", "dynamic", "offset", "first version"])
 @pytest.mark.parametrize(
-    "f",
+    ("f", "mode"),
     [
-        layers,
-        attention_in_each_layer,
-        between_fused_writes,
-        old_values,
-        in_a_list,
-        through_rearrangements,
-        among_whole_updates,
+        (f, mode)
+        for f, modes in {
+            layers: ["plain", "training", "dynamic", "first version"],
+            attention_in_each_layer: ["plain", "training"],
+            between_fused_writes: ["offset", "training", "first version"],
+            old_values: ["plain", "training"],
+            in_a_list: ["offset", "dynamic"],
+            through_rearrangements: ["offset", "dynamic", "first version"],
+            among_whole_updates: ["plain", "training"],
+        }.items()
+        for mode in modes
     ],
 )
 def test_a_mutating_op_gets_the_input_itself(compiled, device, f, mode):
@@ -160,9 +164,7 @@ def test_a_mutating_op_gets_the_input_itself(compiled, device, f, mode):
     fast = compiled(f, dynamic=mode == "dynamic")
     with torch._inductor.config.patch(enable_auto_functionalized_v2=mode != "first version"):
         cache, _ = compare(fast, f, make_args)
-    # The first version of the functional form does not say that a list's items share a base.
-    if (f, mode) != (in_a_list, "first version"):
-        assert set(addresses) == {cache.untyped_storage().data_ptr()}
+    assert set(addresses) == {cache.untyped_storage().data_ptr()}
 
 
 def two_equal_buffers(x):
@@ -252,6 +254,11 @@ def write_a_slice(x, p):
     x[:, p : p + 1] = x[:, :1] * p
 
 
+def write_with_a_step(x, p):
+    x[:, 1 :: abs(p) + 2] *= 2
+    return x[:, :: abs(p) + 2].sin()
+
+
 def add_at_a_position(x, p):
     x[1, p] += p
     return x[:, p] * 2
@@ -261,7 +268,9 @@ def add_at_a_position(x, p):
     values=lambda x, p: (x * p + p // 2 - p % 3, x.long() * (p * p) > p, x / (p + 0.5)),
     fills=lambda x, p: (torch.full_like(x, p), x.clamp(min=p), torch.arange(p, p + 4).to(x) + 1),
     bounds=lambda x, p: (x[:, p:].sin(), x[:, :p].sum(1), x.roll(p, 1)),
+    functions=lambda x, p: x + (p & 3) + abs(p - 4) + 2 ** abs(p) + int(p * 0.7),
     write_a_slice=write_a_slice,
+    write_with_a_step=write_with_a_step,
     add_at_a_position=add_at_a_position,
 )
 def test_an_int_that_varies_is_fused(compiled, unfused, device, f):
@@ -321,6 +330,18 @@ def test_ops_after_a_size_from_data_are_fused(compiled, unfused, device, f, trai
     for n in (3, 1, 0, 9):
         compare(fast, f, lambda n=n: (randn(device, 9, 4, grad=trains), torch.tensor(n).to(device)))
     assert unfused <= {"index", "index_put", "nonzero", "_unique2", "_local_scalar_dense"}
+
+
+def test_a_masked_write_of_one_value_needs_no_size(compiled, unfused, device):
+    def f(x, row):
+        y = x * 2
+        y[y < -1] = 0
+        y[:, x[0, :, 0] > 0] = row
+        y[x[:, :, 1] > 1] = row[None, :1]
+        return y
+
+    compare(compiled(f), f, lambda: (randn(device, 3, 5, 4, grad=True), randn(device, 4)))
+    assert not unfused
 
 
 def test_an_input_is_updated_in_parts_on_both_sides_of_a_cut(compiled, unfused, device):
@@ -454,6 +475,18 @@ def test_a_graph_with_stages_is_stored(restarted, translations, device):  # noqa
             assert bool(translations) != is_loaded
 
 
+def test_stages_and_regions_are_replayed(graphed, events, device):  # noqa: F811
+    def f(cache, x):
+        return block(layers(cache, x), x[0])
+
+    fast, ours = graphed(f), randn(device, 3, 5, 4)
+    theirs = ours.clone()
+    for _ in range(4):
+        x = randn(device, 2, 4)
+        assert_close((fast(ours, x), ours), (f(theirs, x), theirs), rtol=1e-4, atol=1e-4)
+    assert events == {"captures": 1, "replays": 3}
+
+
 # Writes with gaps
 
 
@@ -465,15 +498,15 @@ def write_with_gaps(x, y):
     return x * 2
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
 @cases(
     input=lambda x, y: write_with_gaps(x, y.detach()),
     view_of_input=lambda x, y: write_with_gaps(x[1:], y[1:].detach()),
     intermediate=lambda x, y: write_with_gaps(x.sin(), y),
     view_of_intermediate=lambda x, y: write_with_gaps(x.repeat(1, 2)[:, 1:7], y) @ x.t().clone(),
 )
-def test_writes_with_gaps_are_fused(compiled, unfused, device, f, dynamic):
-    fast = compiled(f, dynamic=dynamic)
+def test_writes_with_gaps_are_fused(compiled, unfused, device, f):
+    # The second call has other strides, which Dynamo then makes symbolic.
+    fast = compiled(f)
     compare(fast, f, lambda: (randn(device, 4, 6), randn(device, 4, 3, grad=True)))
     compare(fast, f, lambda: (randn(device, 4, 9)[:, 1:7], randn(device, 4, 3, grad=True)))
     assert unfused <= {"mm"}

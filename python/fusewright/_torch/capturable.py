@@ -74,13 +74,15 @@ def _is_addressed_by_offset(node: fx.Node) -> bool:
 
 
 def _why_not_op(node: fx.Node) -> str | None:
+    is_wrapped = str(node.target).startswith("auto_functionalized")
+    op = node.args[0] if is_wrapped else node.target
     for start, reason in _REFUSED_OPS.items():
-        if str(node.target).startswith(start):
+        if str(op).startswith(start):
             return reason
     # Each process decides for itself when to capture, and NCCL needs them all to agree.
     if is_collective(node):
         return "it is a collective"
-    tags = getattr(node.target, "tags", ())
+    tags = getattr(op, "tags", ())
     if torch.Tag.cudagraph_unsafe in tags:
         return "it is marked cudagraph_unsafe"
     if has_free_unbacked_symbols(_tensors_of(node)):

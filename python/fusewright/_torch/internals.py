@@ -59,6 +59,7 @@ _PLACES = {
     "suggest_memory_format": "torch._prims_common:suggest_memory_format",
     # Fake tensors and symbolic sizes
     "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
+    "PythonPrinter": "torch.utils._sympy.printers:PythonPrinter",
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
     "sympy_functions": "torch.utils._sympy.functions",
     "to_fake_tensor": "torch._dynamo.utils:to_fake_tensor",

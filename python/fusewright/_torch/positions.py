@@ -7,7 +7,7 @@ from torch import fx
 
 from fusewright import _native
 from fusewright._torch.nodes import example_of, location_of
-from fusewright._torch.sizes import Sizes
+from fusewright._torch.sizes import Sizes, evaluate
 from fusewright._trace import Location
 
 aten = torch.ops.aten
@@ -24,7 +24,7 @@ class Position:
     location: Location
 
     def check(self, sizes: dict[str, int]) -> None:
-        index, extent = (eval(formula, {}, sizes) for formula in (self.index, self.extent))
+        index, extent = (evaluate(formula, sizes) for formula in (self.index, self.extent))
         if not -extent <= index < extent:
             file, line = self.location
             raise _native.IndexOutOfRangeError(

@@ -14,6 +14,7 @@ from fusewright._torch.handover import fold_views
 from fusewright._torch.host_calls import HostCall
 from fusewright._torch.internals import autocast_disabled, is_any_autocast_enabled, pytree
 from fusewright._torch.options import Options
+from fusewright._torch.sizes import evaluate
 from fusewright._torch.tensors import foreign_kind, random_seed
 from fusewright._torch.translate import Translation
 
@@ -40,10 +41,10 @@ class Runner:
         self.size_sources = [
             (name, slots[node], axis) for name, (node, axis) in translation.sizes.sources.items()
         ]
-        self.signed_sources = [
-            (positive, negative, slots[node])
-            for positive, negative, node in translation.sizes.signed_sources
-        ]
+        self.derived_sizes, self.signed_symbols = (
+            translation.sizes.derived,
+            translation.sizes.signed,
+        )
         self.positions = translation.positions
         self.donated_slots = [slots[node] for node in reusing_nodes(graph.nodes).values()]
         self.result_count = len(pytree.tree_leaves(output.args))
@@ -113,8 +114,10 @@ class Runner:
         sizes = {}
         for name, slot, axis in self.size_sources:
             sizes[name] = values[slot] if axis is None else values[slot].size(axis)
-        for positive, negative, slot in self.signed_sources:
-            sizes[positive], sizes[negative] = max(values[slot], 0), max(-values[slot], 0)
+        for name, source in self.derived_sizes.items():
+            sizes[name] = evaluate(source, sizes)
+        for name in self.signed_symbols:
+            del sizes[name]
         # The fusion frees each input after its last kernel, unless PyTorch still needs it.
         inputs = [values[slot] for slot in self.input_slots]
         for slot in self.unneeded_slots:

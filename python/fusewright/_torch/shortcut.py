@@ -59,9 +59,8 @@ def needs_no_wrappers(translation: Translation) -> bool:
 def _needs_no_python(runner: Runner, graph: fx.Graph) -> bool:
     translation = runner.translation
     outputs = list(graph.output_node().args[0])
-    has_sizes = runner.size_sources or runner.signed_sources
     return (
-        not (runner.is_random or has_sizes or translation.written or runner.watch)
+        not (runner.is_random or runner.size_sources or translation.written or runner.watch)
         and all(node.op == "placeholder" for node in translation.inputs)
         and outputs == translation.epilogue.receives
         and all(map(is_static, outputs))

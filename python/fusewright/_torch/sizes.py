@@ -1,8 +1,13 @@
 """PyTorch's symbolic integers, as extents."""
 
+import builtins
+import contextlib
 import functools
+import math
 import operator
+import re
 from collections.abc import Iterable, Iterator
+from types import CodeType
 from typing import Any
 
 import sympy
@@ -11,7 +16,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from fusewright import ops
-from fusewright._torch.internals import symbol_hints, sympy_functions
+from fusewright._torch.internals import PythonPrinter, symbol_hints, sympy_functions
 from fusewright._trace import Trace, Value
 
 MAX_RANK = 16
@@ -64,25 +69,41 @@ def plain_symbols(example: Any) -> Iterator[tuple[sympy.Symbol, int | None]]:
             yield n.node.expr, axis
 
 
+def _source_of(expr: sympy.Expr) -> str:
+    """The printer spells a function that it does not know as a call, or else refuses it."""
+    with contextlib.suppress(NotImplementedError):
+        source = str(PythonPrinter().doprint(expr))
+        is_python = all(hasattr(builtins, x) for x in re.findall(r"(?<![.\w])(\w+)\(", source))
+        # A fraction or a reciprocal may be a factor of an integer.
+        if is_python and not (expr.is_Number or expr.is_Pow):
+            return source
+    raise Unsupported(f"a size involves {expr}")
+
+
 class Sizes:
-    """A named size is never negative. So an int that may be is the difference of two of them."""
+    """Names the inputs' sizes, and expresses the graph's other integers in terms of them.
+
+    Python works out an integer that has no such expression before each run, and it gets a name too.
+    A named size is never negative, so an integer that may be is the difference of two of them.
+    """
 
     def __init__(self, trace: Trace, inputs: Iterable[fx.Node]) -> None:
-        # For each named size: the input that has it, and its axis unless the input is the number.
+        # For each symbol: the input that has it, and its axis unless the input is the number.
         self.sources: dict[str, tuple[fx.Node, int | None]] = {}
-        # For each int that may be negative: the names of max(n, 0) and max(-n, 0), and the input.
-        self.signed_sources: list[tuple[str, str, fx.Node]] = []
+        # For each further named size, Python that computes it from the symbols.
+        self.derived: dict[str, str] = {}
         self._trace = trace
         self._values: dict[sympy.Expr, Any] = {}
-        self._signed_inputs: dict[sympy.Symbol, fx.Node] = {}
         for node in inputs:
             example = node.meta.get("val")
             for symbol, axis in plain_symbols(example):
                 if axis is None and not statically_known_true(example >= 0):
-                    self._signed_inputs[symbol] = node
+                    self.sources.setdefault(symbol.name, (node, axis))
                 elif symbol not in self._values:
                     self.sources[symbol.name] = node, axis
                     self._values[symbol] = trace.size(symbol.name)
+        # The symbols that may be negative, and so are no named sizes.
+        self.signed = self.sources.keys() - map(str, self._values)
 
     def extent(self, n: Any) -> Any:
         """An int or a Size."""
@@ -107,13 +128,29 @@ class Sizes:
         return self._values[expr]
 
     def _combine(self, expr: sympy.Expr) -> Any:
-        if expr in self._signed_inputs:
-            positive, negative = f"{expr}_positive", f"{expr}_negative"
-            self.signed_sources.append((positive, negative, self._signed_inputs[expr]))
-            return self._trace.size(positive) - self._trace.size(negative)
+        if any(symbol.name not in self.sources for symbol in expr.free_symbols):
+            raise Unsupported("it gives or needs a number that depends on data")
         if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
             return functools.reduce(operator.mul, [self._evaluate(expr.base)] * int(expr.exp))
         for kinds, function in _OPERATORS:
             if isinstance(expr, kinds):
                 return functools.reduce(function, map(self._evaluate, expr.args))
-        raise Unsupported(f"the size {expr} does not follow from the inputs' shapes")
+        source = _source_of(expr)
+        if expr.is_nonnegative:
+            return self._derive(source)
+        return self._derive(f"max({source}, 0)") - self._derive(f"max(-({source}), 0)")
+
+    def _derive(self, source: str) -> Value:
+        name = f"derived{len(self.derived)}"
+        self.derived[name] = source
+        return self._trace.size(name)
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<size>", "eval")
+
+
+def evaluate(source: str, symbols: dict[str, int]) -> int:
+    """Takes a formula, or the source of a derived size."""
+    return int(eval(_compiled(source), {"math": math, "torch": torch}, symbols))

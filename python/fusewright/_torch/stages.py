@@ -88,6 +88,9 @@ class _Splitter:
             self._name_symbols(node)
             if node.target is operator.getitem and not is_view(node):
                 node.args[0].append(node)
+            # Memory that is only allocated would be cleared if it crossed a cut.
+            elif is_empty(node) and node.users:
+                min(node.users).prepend(node)
         self.cuts = cuts_of(self.graph)
         self.stages: list[list[fx.Node]] = [[]]
         for node in self.graph.nodes:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fusewright import ops
 from fusewright._torch.lowerings.indexing import counted_from_start, joined_axes
 from fusewright._torch.lowerings.registry import Lowering, Tensor, aten, lowers
-from fusewright._torch.lowerings.views import diagonal_of, selected, sliced
-from fusewright._torch.sizes import Unsupported
+from fusewright._torch.lowerings.views import diagonal_of, selected, slice_positions, sliced
+from fusewright._torch.sizes import Size, Unsupported
 
 
 @lowers(aten.slice_scatter.default)
@@ -22,6 +23,9 @@ def _slice_scatter(
     end: Any = None,
     step: Any = 1,
 ) -> Any:
+    if isinstance(step, Size):
+        positions = slice_positions(base.extents[dim], start, x.extents[dim], step)
+        return ops.index_copy(base, dim, positions, ops.cast(x, out.type))
     return ops.overwrite(base, sliced(base, dim, start, x.extents[dim], step), x)
 
 
@@ -92,11 +96,26 @@ def _index_put_in_place(
     return ops.overwrite(x, table, ops.index_copy(table, axis, flat, source))
 
 
+def _masked_fill(x: Tensor, axis: int, mask: Tensor, values: Tensor) -> Any:
+    """Every position that the mask selects gets the same values, so their count is not needed."""
+    inner_rank = x.rank - axis - mask.rank
+    outer = values.example.shape[: max(values.rank - inner_rank, 0)]
+    if not all(statically_known_true(n == 1) for n in outer):
+        raise Unsupported("it writes other values at each position that a mask selects")
+    values = ops.reshape(ops.cast(values, x.type), values.extents[len(outer) :])
+    return ops.where(ops.reshape(mask, [*mask.extents, *[1] * inner_rank]), values, x)
+
+
 @lowers(aten.index_put.default)
-def _index_put(out: Tensor, x: Tensor, indices: Sequence[Tensor | None], *args: Any) -> Any:
-    if sum(index is not None for index in indices) > 1:
+def _index_put(
+    out: Tensor, x: Tensor, indices: Sequence[Tensor | None], values: Any, accumulate: bool = False
+) -> Any:
+    (axis, index), *others = [(n, index) for n, index in enumerate(indices) if index is not None]
+    if others:
         raise Unsupported("it indexes along several axes, and would copy its operand twice")
-    return _index_put_in_place(out, x, indices, *args)
+    if index.example.dtype == torch.bool and not accumulate:
+        return _masked_fill(x, axis, index, values)
+    return _index_put_in_place(out, x, indices, values, accumulate)
 
 
 # These replace the usual lowerings where an input changes, and nothing is copied.

@@ -34,13 +34,20 @@ def _from_start(extent: Any, index: Any) -> Any:
     return index + extent * is_negative
 
 
-def sliced(x: Tensor, dim: int, start: Any, length: Any, step: Any) -> Any:
+def _first_position(extent: Any, start: Any) -> Any:
     """The start is clamped to the axis, as a slice's bound is."""
+    return 0 if start is None else ops.min(ops.max(_from_start(extent, start), 0), extent)
+
+
+def slice_positions(extent: Any, start: Any, length: Any, step: Any) -> Any:
+    """A slice whose step is symbolic is no view to the compiler, so it goes by these indices."""
+    return ops.iota(length) * step + _first_position(extent, start)
+
+
+def sliced(x: Tensor, dim: int, start: Any, length: Any, step: Any) -> Any:
     if isinstance(step, Value):
-        raise Unsupported("its step is symbolic")
-    extent = x.extents[dim]
-    first = 0 if start is None else ops.min(ops.max(_from_start(extent, start), 0), extent)
-    return ops.narrow(x, dim, first, length, step)
+        return ops.index_select(x, dim, slice_positions(x.extents[dim], start, length, step))
+    return ops.narrow(x, dim, _first_position(x.extents[dim], start), length, step)
 
 
 def selected(x: Tensor, dim: int, index: Any) -> Any:
