@@ -271,16 +271,23 @@ def test_a_graph_that_cannot_be_captured_runs_without(graphed, events, caplog, f
 
 
 @needs_gpu
+@pytest.mark.parametrize("in_region", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_attention_with_dropout_has_one_mask_whichever_pass_is_replayed(graphed, events, dtype):
-    fast = graphed(lambda q, v: F.scaled_dot_product_attention(q, q, v, dropout_p=0.5))
+def test_attention_with_dropout_has_one_mask_whichever_pass_is_replayed(
+    graphed, events, dtype, in_region
+):
+    def attend(q, v):
+        return F.scaled_dot_product_attention(q, q, v, dropout_p=0.5)
+
+    body = torch.compiler.nested_compile_region(attend) if in_region else attend
+    fast = graphed(lambda q, v: body(q, v))
     q = torch.zeros(1, 1, 64, 64, device="cuda", dtype=dtype)
     v = torch.eye(64, device="cuda", dtype=dtype)[None, None].requires_grad_()
     for step in range(8):
         # With these values, the result is the attention weights, and the gradient their transpose.
         for y in [fast(q, v) for _ in range(1 + (step > 4))]:
             assert_close(torch.autograd.grad(y, v, v.detach())[0].mT, y)
-    assert events["replays"] >= 10
+    assert events["replays"] >= (5 if in_region else 10)
 
 
 @needs_gpu

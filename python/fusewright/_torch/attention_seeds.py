@@ -8,6 +8,7 @@ import torch
 from torch import fx
 
 from fusewright._torch.internals import schema_of
+from fusewright._torch.nodes import graph_modules
 
 aten = torch.ops.aten
 _BACKWARD_OPS = (
@@ -25,14 +26,21 @@ def is_attention_seed(placeholder: fx.Node) -> bool:
     return any(user.target is _where_expected for user in placeholder.users)
 
 
-def move_attention_seeds(backward: fx.Graph) -> None:
-    for node in [x for x in backward.nodes if x.target in _BACKWARD_OPS]:
+def has_seeds_in_a_body(module: fx.GraphModule) -> bool:
+    """A recording would not know which of its inputs those are, and so leave them on the CPU."""
+    bodies = graph_modules(module)[1:]
+    return any(node.target is _where_expected for body in bodies for node in body.graph.nodes)
+
+
+def move_attention_seeds(backward: fx.GraphModule) -> None:
+    nodes = [node for part in graph_modules(backward) for node in part.graph.nodes]
+    for node in [x for x in nodes if x.target in _BACKWARD_OPS]:
         names = (argument.name for argument in schema_of(node.target).arguments)
         given = dict(zip(names, node.args, strict=False))
         if not given["dropout_p"]:
             continue
         for seed in (given["philox_seed"], given["philox_offset"]):
-            with backward.inserting_before(node):
-                moved = backward.call_function(_where_expected, (seed,))
+            with node.graph.inserting_before(node):
+                moved = node.graph.call_function(_where_expected, (seed,))
             moved.meta["val"] = seed.meta["val"]
             node.replace_input_with(seed, moved)

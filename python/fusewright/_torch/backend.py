@@ -66,7 +66,7 @@ class _Compilers:
             if role is not Role.BACKWARD:
                 name_inputs(module.graph, self._dynamo_graph)
             elif self._options.cuda_graphs:
-                move_attention_seeds(module.graph)
+                move_attention_seeds(module)
             overlap_collectives(module.graph)
             return compile(module, capture_facts(module, role, self._options))
 

@@ -10,10 +10,10 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_free_unbacked_symbols
 
 from fusewright._native import ReplayInput
-from fusewright._torch.attention_seeds import is_attention_seed
+from fusewright._torch.attention_seeds import has_seeds_in_a_body, is_attention_seed
 from fusewright._torch.collectives import is_collective
 from fusewright._torch.internals import TracingContext, pytree
-from fusewright._torch.nodes import is_gradient, is_random, location_of
+from fusewright._torch.nodes import graph_modules, is_gradient, is_random, location_of
 from fusewright._torch.options import Options
 
 aten = torch.ops.aten
@@ -111,7 +111,9 @@ def _why_not_value(example: Any) -> str | None:
 def _why_not(module: fx.GraphModule, options: Options) -> str | None:
     if options.check:
         return "check mode is on"
-    for part in (x for x in module.modules() if isinstance(x, fx.GraphModule)):
+    if has_seeds_in_a_body(module):
+        return "a region in it has the backward pass of an attention with dropout"
+    for part in graph_modules(module):
         for node in part.graph.nodes:
             if node.op == "call_function" and (reason := _why_not_op(node)):
                 file, line = location_of(node)

@@ -55,4 +55,6 @@ def dumps(x: Any) -> bytes:
     return file.getvalue()
 
 
-loads = pickle.loads
+def loads(content: bytes) -> Any:
+    with unset_fake_temporarily():
+        return pickle.loads(content)
