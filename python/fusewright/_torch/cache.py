@@ -35,6 +35,7 @@ from fusewright._torch.internals import (
     dynamo_config,
     pytree,
     tracing_settings,
+    unset_fake_temporarily,
 )
 from fusewright._torch.nodes import graph_modules, location_of
 from fusewright._torch.options import Options
@@ -172,6 +173,9 @@ def caching(
             folder_of = getattr(AOTAutogradCache, CACHE_FOLDER_METHOD)
             checked = functools.partial(_without_damaged_entries, folder_of)
             stack.enter_context(mock.patch.object(AOTAutogradCache, CACHE_FOLDER_METHOD, checked))
+            # Saving a constant that is on a GPU copies it, which tracing's fake mode would refuse.
+            save = unset_fake_temporarily()(AOTAutogradCache.save)
+            stack.enter_context(mock.patch.object(AOTAutogradCache, "save", save))
         else:
             off = {"enable_autograd_cache": False, "enable_remote_autograd_cache": False}
             stack.enter_context(aot_config.patch(off))

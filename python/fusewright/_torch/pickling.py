@@ -47,9 +47,7 @@ class _Pickler(pickle.Pickler):
 def dumps(x: Any) -> bytes:
     file = io.BytesIO()
     try:
-        # Saving a constant that is on a GPU copies it, with real ops.
-        with unset_fake_temporarily():
-            _Pickler(file).dump(x)
+        _Pickler(file).dump(x)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise Unstorable(str(error)) from error
     return file.getvalue()
