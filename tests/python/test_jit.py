@@ -142,7 +142,10 @@ def test_block_scales_and_4_bit_floats_are_pytorchs(tmp_path):
     path.write_text("fusion f(x: f32[n]) { return f8e8m0(x), f4e2m1(x) }")
     x = torch.arange(65536, dtype=torch.int32).short().view(torch.bfloat16).float()
     scales, pairs = fusewright.load(path)(x)
-    assert torch.equal(scales.view(torch.uint8), x.to(torch.float8_e8m0fnu).view(torch.uint8))
+    got, want = scales.view(torch.uint8), x.to(torch.float8_e8m0fnu).view(torch.uint8)
+    # Releases of PyTorch disagree on these.
+    is_disputed = (x.abs() > 2**-127) & (x.abs() < 1.5 * 2**-127)
+    assert torch.equal(got, want.masked_fill(is_disputed, 1))
     assert (pairs.dtype, pairs.shape) == (torch.float4_e2m1fn_x2, (32768,))
     path.write_text("fusion f(x: f4e2m1[n]) { return f32(x) }")
     assert fusewright.load(path)(pairs)[[0x3F80, 0x4021, 0xC100]].tolist() == [1, 3, -6]

@@ -222,6 +222,8 @@ def test_matches_eager(op, dtype, device):
             assert_matches(got, want, op, dtype, sample)
         reasons = {node: why for x in translations for node, why in x.reasons.items()}
         missing = [node.target for node, why in reasons.items() if "does not generate" in why]
+        # Newer releases put assertions into some decompositions, and those compute nothing.
+        missing = [target for target in missing if target is not torch.ops.aten._assert_async.msg]
         assert not any("the builder refuses it" in why for why in reasons.values()), reasons
         assert not missing or LEFT_TO_PYTORCH.get(op.name) == dtype, sample.summary()
 

@@ -79,7 +79,7 @@ def take_over(values: list[Any], slot: int) -> None:
     It is a copy if anything else uses the memory, as a saved-tensor hook or a retained graph does.
     """
     saved = values[slot]
-    values[slot] = own = reinterpret(saved, saved.shape, saved.stride(), 0)
+    values[slot] = own = reinterpret(saved, tuple(saved.shape), saved.stride(), 0)
     del saved
     storage = own.untyped_storage()
     # A storage that cannot be resized has another owner, such as a NumPy array.

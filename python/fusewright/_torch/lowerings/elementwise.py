@@ -188,9 +188,20 @@ def _pow(out: Tensor, base: Tensor, exponent: Any) -> Any:
     return ops.pow(ops.cast(base, out.type), exponent)
 
 
+@functools.cache
+def _wraps_clamp_bounds() -> bool:
+    """Older releases wrap a number to an integer tensor's dtype, and newer ones keep its value."""
+    with unset_fake_temporarily():
+        return bool(torch.zeros((), dtype=torch.uint8, device="cpu").clamp(min=-1))
+
+
 @lowers(aten.clamp.default, aten.clamp.Tensor)
 def _clamp(out: Tensor, x: Tensor, min: Any = None, max: Any = None) -> Any:
-    return ops.clamp(*(y if y is None else _converted(out.example.dtype, y) for y in (x, min, max)))
+    def operand(y: Any) -> Any:
+        stays = y is None or not (isinstance(y, Tensor) or _wraps_clamp_bounds())
+        return y if stays else _converted(out.example.dtype, y)
+
+    return ops.clamp(*map(operand, (x, min, max)))
 
 
 lowers(aten.abs.default)(lambda out, x: x if x.example.dtype == torch.bool else abs(x))
