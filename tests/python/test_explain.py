@@ -288,3 +288,8 @@ def test_a_users_text_stays_text_in_html(uses_jit, device):
 def test_what_cannot_be_called_is_refused():
     with pytest.raises(fusewright.UserError, match="takes a jit function.*this str"):
         explain("model.onnx")
+
+
+def test_a_graph_that_pytorch_runs_whole_is_reported():
+    report = fusewright.explain(lambda x: x.unfold(0, 2, 3).add_(1).sum(), torch.zeros(9))
+    assert "unfold" in report.graph_breaks[0].reason

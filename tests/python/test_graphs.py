@@ -43,6 +43,15 @@ def bump_then_add(a: torch.Tensor, b: torch.Tensor) -> None:
     a += b.clone()
 
 
+@torch.library.custom_op("test_graphs::bump_then_sum", mutates_args=("a",))
+def bump_then_sum(a: torch.Tensor, others: list[torch.Tensor]) -> torch.Tensor:
+    a += 1
+    return sum(others)
+
+
+bump_then_sum.register_fake(lambda a, others: torch.empty_like(others[0]))
+
+
 @pytest.fixture
 def unfused(monkeypatch):
     """The names of the aten ops that compiled graphs leave to PyTorch, but for assertions."""
@@ -133,6 +142,13 @@ def through_rearrangements(cache, x):
     return x + cache[1, 0]
 
 
+def through_views_that_change_nothing(cache, x):
+    put(cache.data[0], x.detach())
+    put(cache.detach()[1], x.detach())
+    put(cache.view(torch.int32).view(torch.float32)[2], x.detach())
+    return x + cache[1, 0]
+
+
 def among_whole_updates(cache, x):
     cache.mul_(2)
     put(cache[1], x.detach())
@@ -151,6 +167,7 @@ def among_whole_updates(cache, x):
             old_values: ["plain", "training"],
             in_a_list: ["offset", "dynamic"],
             through_rearrangements: ["offset", "dynamic", "first version"],
+            through_views_that_change_nothing: ["plain", "training", "first version"],
             among_whole_updates: ["plain", "training"],
         }.items()
         for mode in modes
@@ -182,6 +199,14 @@ def one_buffer_twice(x):
     return a
 
 
+def read_through_other_views(x):
+    a, b = x.sin(), x.cos()
+    bump_then_add(a[0], a.chunk(2)[0][0])
+    bump_then_add(a[1], a.diagonal())
+    bump_then_add(b.detach(), b)
+    return a, b, bump_then_sum(b[0], [x, b])
+
+
 def a_product_that_is_read_before(x):
     a = x @ x
     before = a.cos()
@@ -209,6 +234,7 @@ def a_copy_of_an_input(x):
     [
         two_equal_buffers,
         one_buffer_twice,
+        read_through_other_views,
         a_product_that_is_read_before,
         a_buffer_that_is_read_between,
         a_copy_of_an_input,

@@ -115,3 +115,10 @@ def test_a_threshold_of_integers_is_truncated(compiled, device):
 
     x = torch.arange(-3, 3, device=device)
     assert_close(compiled(f)(x), f(x))
+
+
+def test_integers_have_no_negative_power_that_varies(compiled):
+    fast, x = compiled(lambda x, n: x**n, dynamic=True), torch.arange(4)
+    assert_close(fast(x, 3), x**3)
+    with pytest.raises(RuntimeError, match="negative"):
+        fast(x, -1)

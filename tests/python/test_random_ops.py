@@ -144,3 +144,14 @@ def test_bad_parameters_raise(compiled, f, values):
     for call in (f, compiled(f)):
         with pytest.raises(RuntimeError):
             call(torch.tensor(values))
+
+
+def test_a_range_that_varies_may_be_huge(compiled, device):
+    fast = compiled(
+        lambda low, high: torch.randint(low, high, (3000,), device=device), dynamic=True
+    )
+    for low, high in [(3, 9), (-(2**62), 2**62), (0, 3 * 2**61)]:
+        x = fast(low, high)
+        assert low <= x.min() and x.max() < high
+        # Eager itself gives the lowest third of the last range three eighths.
+        assert 0.29 < (x < low + (high - low) // 3).float().mean() < 0.42

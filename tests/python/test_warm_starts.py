@@ -122,6 +122,17 @@ def test_an_entry_never_fixes_the_value_of_a_float(restarted, translations, devi
     assert not translations
 
 
+def test_an_entry_serves_no_other_overlap_of_inputs(restarted, device):
+    def f(a, b):
+        a.add_(1)
+        return b * 2
+
+    for start in (None, 2, 1, None):
+        base = torch.zeros(6, device=device)
+        b = torch.zeros(4, device=device) if start is None else base[start : start + 4]
+        assert_close(restarted(f)(base[:4], b), b * 2)
+
+
 def test_another_backend_never_gets_our_entry(restarted):
     def other_compiler(module, inputs):
         return cache.CompiledGraph(lambda args: [torch.zeros(3)])
@@ -156,7 +167,8 @@ def test_a_damaged_entry_is_rebuilt(restarted, translations, tmp_path, damage):
         assert len(translations) == expected
 
 
-def test_an_edited_backward_formula_of_a_custom_op_is_used(restarted):
+@pytest.mark.parametrize("bundled", [False, True])
+def test_an_edited_backward_formula_of_a_custom_op_is_used(restarted, bundled):
     @torch.library.custom_op("warm_starts::same", mutates_args=())
     def same(x: torch.Tensor) -> torch.Tensor:
         return x.clone()
@@ -165,7 +177,8 @@ def test_an_edited_backward_formula_of_a_custom_op_is_used(restarted):
     x = torch.ones(3, requires_grad=True)
     for factor in (2, 3):
         same.register_autograd(lambda ctx, grad, factor=factor: grad * factor)
-        y = restarted(lambda x: same(x) + 1)(x)
+        with torch._functorch.config.patch(bundled_autograd_cache=bundled):
+            y = restarted(lambda x: same(x) + 1)(x)
         assert torch.autograd.grad(y.sum(), x)[0].tolist() == [factor] * 3
 
 

@@ -6,13 +6,11 @@ from typing import Any, cast
 
 from torch import fx
 
-from fusewright._torch import margin_loss, pipeline, scalar_inputs
-from fusewright._torch.attention_seeds import move_attention_seeds
+from fusewright._torch import pipeline
 from fusewright._torch.cache import CompiledGraph, as_compiler, caching, for_precompile
 from fusewright._torch.calls import UnfusedGraph
 from fusewright._torch.capturable import CaptureFacts, Role, capture_facts
 from fusewright._torch.collectives import overlap_collectives
-from fusewright._torch.corrections import check_one_hot_classes, written_unfold
 from fusewright._torch.decompositions import decompositions
 from fusewright._torch.internals import aot_autograd
 from fusewright._torch.nodes import location_of, name_inputs
@@ -22,6 +20,9 @@ from fusewright._torch.replays import with_replays
 from fusewright._torch.shortcut import Shortcut, has_plain_boundary, needs_no_wrappers
 from fusewright._torch.streams import CutAtStreams, uses_streams
 from fusewright._torch.transforms import Backward, with_forward_mode
+from fusewright._torch.workarounds import margin_loss, scalar_inputs
+from fusewright._torch.workarounds.attention_seeds import move_attention_seeds
+from fusewright._torch.workarounds.corrections import check_one_hot_classes, written_unfold
 
 
 def compile_graph(

@@ -4,12 +4,14 @@ PyTorch's key describes Dynamo's graph, its inputs and PyTorch's own configurati
 compiled graph depends on is added here. `save_cache_artifacts` and precompile use the same entries.
 """
 
+import collections
 import contextlib
 import contextvars
 import functools
 import hashlib
 import logging
 import os
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -26,6 +28,7 @@ from fusewright._torch.internals import (
     AOTAutogradCache,
     BundledAOTAutogradSerializableCallable,
     BypassAOTAutogradCache,
+    FakeTensor,
     OpOverload,
     OpOverloadPacket,
     OutputCode,
@@ -33,6 +36,7 @@ from fusewright._torch.internals import (
     aot_config,
     cache_entry_name,
     dynamo_config,
+    may_have_changed,
     pytree,
     tracing_settings,
     unset_fake_temporarily,
@@ -115,15 +119,23 @@ def _is_users_subclass(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and not type(x).__module__.startswith("torch")
 
 
+def _changes_shared_memory(module: fx.GraphModule) -> bool:
+    """Whether an input that changes shares memory with another. Tracing fixes how they overlap."""
+    inputs = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
+    tensors = [x for x in inputs if type(x) is FakeTensor and x.layout == torch.strided]
+    users = collections.Counter(x.untyped_storage() for x in tensors)
+    return any(users[x.untyped_storage()] > 1 and may_have_changed(x) for x in tensors)
+
+
 def _may_go_stale(module: fx.GraphModule, inputs: list[Any]) -> bool:
-    """Whether tracing runs code, or reads a constant, that no key describes."""
+    """Whether tracing runs code, or relies on a fact, that no key describes."""
     for part in graph_modules(module):
         for node in part.graph.nodes:
             examples = pytree.tree_leaves(node.meta.get("example_value"))
             is_constant = node.op == "get_attr" and any(map(torch.is_tensor, examples))
             if is_constant or _is_users_op(node.target) or any(map(_is_users_subclass, examples)):
                 return True
-    return any(map(_is_users_subclass, inputs))
+    return any(map(_is_users_subclass, inputs)) or _changes_shared_memory(module)
 
 
 def _key_tag(module: fx.GraphModule, options: Options) -> str:
@@ -164,11 +176,13 @@ def caching(
     with contextlib.ExitStack() as stack:
         stack.callback(_graphs.reset, _graphs.set(graphs))
         stack.callback(_dynamo_graph.reset, _dynamo_graph.set(module))
-        if _is_precompiling() or _uses_cache(module, inputs, options):
+        may_load = _uses_cache(module, inputs, options)
+        if may_load or _is_precompiling():
             # An entry is saved once the backward graph is compiled, which must happen in here.
             settings = {"bundled_autograd_cache": True, "force_non_lazy_backward_lowering": True}
             stack.enter_context(aot_config.patch(settings))
-            tag = _key_tag(module, options)
+            # Precompile needs an entry, which under a random key no later process finds.
+            tag = _key_tag(module, options) if may_load else uuid.uuid4().hex
             stack.enter_context(torch.compiler.config.patch(cache_key_tag=tag))
             folder_of = getattr(AOTAutogradCache, CACHE_FOLDER_METHOD)
             checked = functools.partial(_without_damaged_entries, folder_of)

@@ -10,11 +10,11 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_free_unbacked_symbols
 
 from fusewright._native import ReplayInput
-from fusewright._torch.attention_seeds import has_seeds_in_a_body, is_attention_seed
 from fusewright._torch.collectives import is_collective
 from fusewright._torch.internals import TracingContext, pytree
 from fusewright._torch.nodes import graph_modules, is_gradient, is_random, location_of
 from fusewright._torch.options import Options
+from fusewright._torch.workarounds.attention_seeds import has_seeds_in_a_body, is_attention_seed
 
 aten = torch.ops.aten
 logger = logging.getLogger("fusewright")

@@ -10,7 +10,7 @@ import itertools
 import torch
 from torch import fx
 
-from fusewright._torch.in_place import changes_memory_midway
+from fusewright._torch.aliases import changes_memory_midway
 from fusewright._torch.nodes import is_random
 
 _NAMESPACES = ("_c10d_functional", "_dtensor")

@@ -7,9 +7,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from fusewright._torch import margin_loss, offsets
 from fusewright._torch.foreach import foreach_decompositions
-from fusewright._torch.index_rules import index_decompositions
 from fusewright._torch.internals import (
     core_aten_decompositions,
     get_decompositions,
@@ -19,6 +17,8 @@ from fusewright._torch.internals import (
 from fusewright._torch.lowerings import LOWERINGS, is_fusable
 from fusewright._torch.nodes import is_random
 from fusewright._torch.products import convolution
+from fusewright._torch.workarounds import margin_loss, offsets
+from fusewright._torch.workarounds.index_rules import index_decompositions
 
 aten = torch.ops.aten
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewright._torch.in_place import may_escape
+from fusewright._torch.aliases import may_escape
 from fusewright._torch.internals import TracingContext, reinterpret, storage_users
 from fusewright._torch.lowerings import LOWERINGS, VIEWS
 

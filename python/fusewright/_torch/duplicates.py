@@ -2,7 +2,7 @@
 
 from torch import fx
 
-from fusewright._torch.in_place import changes_memory_midway, may_escape
+from fusewright._torch.aliases import changes_memory_midway, may_escape
 from fusewright._torch.lowerings import LOWERINGS
 from fusewright._torch.nodes import is_random
 

@@ -1,21 +1,10 @@
 """The shape and strides with which a fused value reaches PyTorch, so that it needs no view ops."""
 
-import torch
 from torch import fx
 
+from fusewright._torch.aliases import REARRANGEMENTS
 from fusewright._torch.internals import is_dense
 from fusewright._torch.translate import Translation
-
-aten = torch.ops.aten
-# Of a dense tensor, each gives a dense one over the same memory.
-_WHOLE_VIEWS = (
-    aten._unsafe_view.default,
-    aten.permute.default,
-    aten.squeeze.dim,
-    aten.squeeze.dims,
-    aten.unsqueeze.default,
-    aten.view.default,
-)
 
 
 def is_static(node: fx.Node) -> bool:
@@ -32,7 +21,7 @@ def fold_views(translation: Translation, output: fx.Node) -> None:
         for number, node in enumerate(call.receives):
             while node not in translation.written and node not in returned:
                 view, *others = [user for user in node.users if user in evaluated]
-                if others or view.target not in _WHOLE_VIEWS or not is_static(view):
+                if others or view.target not in REARRANGEMENTS or not is_static(view):
                     break
                 if not is_dense(node.meta["val"]):
                     break

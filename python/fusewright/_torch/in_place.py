@@ -13,7 +13,6 @@ arrives as
 writes row 2 of `cache`, and then hands `cache` itself to `sdpa`.
 """
 
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -21,12 +20,20 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import (
     has_free_unbacked_symbols,
-    statically_known_true,
-    sym_eq,
 )
 
-from fusewright._torch.host_calls import HostCall
-from fusewright._torch.internals import pytree, schema_of
+from fusewright._torch.aliases import (
+    REARRANGEMENTS,
+    RESHAPES,
+    copies_into_inputs,
+    is_view,
+    is_whole,
+    may_escape,
+    may_keep,
+    readers_of,
+    uses_of,
+)
+from fusewright._torch.internals import pytree
 from fusewright._torch.lowerings import VIEWS
 from fusewright._torch.lowerings.scatters import is_plain_put
 from fusewright._torch.nodes import example_of
@@ -48,49 +55,12 @@ WRITES = (
     aten.scatter.src,
     aten.scatter.value,
 )
-_RESHAPES = (
-    aten._unsafe_view.default,
-    aten.alias.default,
-    aten.squeeze.dim,
-    aten.squeeze.dims,
-    aten.unsqueeze.default,
-    aten.view.default,
-)
-# The views that show each element once.
-REARRANGEMENTS = (*_RESHAPES, aten.permute.default)
-
-
-def may_keep(operand: fx.Node, reader: fx.Node) -> bool:
-    """Whether the reader's result may share memory with the operand."""
-    if reader.target is aten.copy_.default:
-        return False
-    if isinstance(reader.target, HostCall):
-        return reader.target.may_keep(reader, operand)
-    schema = schema_of(reader.target)
-    return schema is None or any(result.alias_info for result in schema.returns)
-
-
-def may_escape(node: fx.Node) -> bool:
-    """Whether the caller could come to hold the node's memory."""
-    return any(may_keep(*use) for use in uses_of(node))
-
-
-def changes_memory_midway(graph: fx.Graph) -> bool:
-    """Whether any op writes an operand, other than the copies into inputs at the end."""
-    ops = {node.target for node in graph.nodes} - {aten.copy_.default}
-    return any(schema.is_mutable for schema in map(schema_of, ops) if schema is not None)
 
 
 def return_inputs_themselves(graph: fx.Graph) -> None:
     """A changed input that is returned appears as the copy into it, which would need a value."""
-    for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
-        if copy.args[0].op == "placeholder":
-            graph.output_node().replace_input_with(copy, copy.args[0])
-
-
-def is_view(node: fx.Node) -> bool:
-    op = node.args[0].target if node.target is operator.getitem else node.target
-    return op in VIEWS or getattr(op, "is_view", False)
+    for copy in copies_into_inputs(graph):
+        graph.output_node().replace_input_with(copy, copy.args[0])
 
 
 def return_views_of_inputs(graph: fx.Graph, count: int | None = None) -> None:
@@ -101,8 +71,7 @@ def return_views_of_inputs(graph: fx.Graph, count: int | None = None) -> None:
     after which the new value may be another tensor's.
     """
     output = graph.output_node()
-    copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    inputs = {copy.args[1]: copy.args[0] for copy in copies if copy.args[0].op == "placeholder"}
+    inputs = {copy.args[1]: copy.args[0] for copy in copies_into_inputs(graph)}
     results = list(output.args[0])
     for position, base in enumerate(results[:count]):
         views = []
@@ -149,27 +118,6 @@ def _bases(node: fx.Node) -> Iterator[fx.Node]:
         yield node
 
 
-def uses_of(node: fx.Node) -> Iterator[tuple[fx.Node, fx.Node]]:
-    """The ops that use the node's memory, each after the node or the view of it that it takes."""
-    for user in node.users:
-        if user.target in VIEWS or user.target is operator.getitem:
-            yield from uses_of(user)
-        else:
-            yield node, user
-
-
-def readers_of(node: fx.Node) -> Iterator[fx.Node]:
-    return (reader for _, reader in uses_of(node))
-
-
-def is_whole(node: fx.Node, target: fx.Node) -> bool:
-    """Whether a step shows the input's elements as the input does."""
-    x, y = example_of(node), example_of(target)
-    if x.dim() != y.dim():
-        return False
-    return bool(statically_known_true(sym_eq((*x.shape, *x.stride()), (*y.shape, *y.stride()))))
-
-
 def _leaves_a_part(write: fx.Node) -> bool:
     if write.target not in _VIEW_WRITES:
         return True
@@ -205,7 +153,7 @@ class InputUpdates:
             self.steps.update([step, *nested])
             next_write = min([next_write, *nested])
         is_partial = all(
-            _leaves_a_part(x) if x.target in WRITES else x.target in _RESHAPES for x in steps
+            _leaves_a_part(x) if x.target in WRITES else x.target in RESHAPES for x in steps
         )
         others = [x for x in readers_of(target) if x.op != "output" and x is not copy]
         is_kept = any(may_keep(x, reader) for x, reader in uses_of(target) if reader in others)
@@ -219,15 +167,10 @@ class InputUpdates:
 
 def find_updates(graph: fx.Graph) -> InputUpdates:
     updates = InputUpdates()
-    for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
+    for copy in copies_into_inputs(graph):
         target, steps = copy.args[0], steps_to(copy.args[1])
         has_write = any(step.target in WRITES for step in steps)
-        if (
-            has_write
-            and steps[0].args[0] is target
-            and target.op == "placeholder"
-            and not copy.users
-        ):
+        if has_write and steps[0].args[0] is target and not copy.users:
             updates.add(copy, steps)
     return updates
 
@@ -235,7 +178,7 @@ def find_updates(graph: fx.Graph) -> InputUpdates:
 def restore_index_puts(graph: fx.Graph) -> None:
     """Has PyTorch do in place the ones that are not generated."""
     shared = find_updates(graph).shared
-    for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
+    for copy in copies_into_inputs(graph):
         target, write = copy.args[:2]
         if write.target is not aten.index_put.default or write.args[0] is not target:
             continue

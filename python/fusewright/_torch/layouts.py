@@ -3,7 +3,7 @@
 import torch
 from torch import fx
 
-from fusewright._torch.in_place import is_view, may_escape
+from fusewright._torch.aliases import is_view, may_escape
 from fusewright._torch.sizes import typical
 
 aten = torch.ops.aten

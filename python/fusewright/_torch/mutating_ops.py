@@ -5,6 +5,7 @@ changes its *bases* themselves, and returns them after the op's results. The op'
 views of the bases. reinplace.py then makes sure that each base may be changed.
 """
 
+import collections
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,9 +15,9 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from fusewright._torch.aliases import REARRANGEMENTS, is_whole, skip_identity_views, views_to
 from fusewright._torch.host_calls import HostCall, NestedGraph
-from fusewright._torch.in_place import REARRANGEMENTS, is_whole
-from fusewright._torch.internals import schema_of, slices_count_from_storage
+from fusewright._torch.internals import pytree, schema_of, slices_count_from_storage
 from fusewright._torch.nodes import add_item, example_of, higher_order_name
 
 aten = torch.ops.aten
@@ -30,18 +31,19 @@ _SCATTERS = {
     aten.select.int: aten.select_scatter.default,
     aten.slice.Tensor: aten.slice_scatter.default,
 }
-_STEPS = (*_SCATTERS, *REARRANGEMENTS, aten.expand.default)
 _ALIASED = "fusewright_aliased"
 
 
 def _viewed(bases: list[torch.Tensor], view: Any) -> Any:
-    """Takes a View, None, or a list of those."""
+    """Takes a View, a tensor or None, or a list of those."""
+    if isinstance(view, list):
+        return [_viewed(bases, item) for item in view]
     if not isinstance(view, tuple):
-        return view and [_viewed(bases, item) for item in view]
+        return view
     x = bases[view[0]]
     for op, *args in view[1]:
         if op is aten.as_strided.default:
-            x = x.as_strided(args[0], args[1], x.storage_offset() + args[2])
+            x = x.as_strided(args[0], args[1], x.storage_offset() + sum(args[2:]))
         else:
             x = op(x, *args)
     return x
@@ -87,20 +89,12 @@ def new_value(call: fx.Node, number: int) -> fx.Node:
     return next(item for item in call.users if item.args[1] == position)
 
 
-def _views_to(node: fx.Node) -> list[fx.Node]:
-    """A tensor, and the views that lead from it to the node."""
-    chain = [node]
-    while chain[-1].target in _STEPS and not chain[-1].kwargs:
-        chain.append(chain[-1].args[0])
-    return chain[::-1]
-
-
 def _steps_of(views: list[fx.Node]) -> list[Step]:
     return [(view.target, *view.args[1:]) for view in views]
 
 
 def _steps_between(base: fx.Node, node: fx.Node) -> list[Step] | None:
-    chain = _views_to(node)
+    chain = views_to(node)
     return _steps_of(chain[chain.index(base) + 1 :]) if base in chain else None
 
 
@@ -113,16 +107,21 @@ def _arguments_of(node: fx.Node) -> dict[str, Any]:
     return dict(node.kwargs["kwargs"] if higher_order_name(node) == _TRITON else node.kwargs)
 
 
+def _roots_of(argument: Any) -> list[fx.Node]:
+    return [views_to(x)[0] for x in pytree.tree_leaves(argument) if isinstance(x, fx.Node)]
+
+
 def note_aliases(graph: fx.Graph) -> None:
     """Notes the arguments that share memory with another. Merging equal nodes would hide that."""
-    for node in filter(_is_functional_form, graph.nodes):
+    forms = list(filter(_is_functional_form, graph.nodes))
+    if forms:
+        skip_identity_views(graph)
+    for node in forms:
         arguments = _arguments_of(node)
-        tensors = [*arguments.pop("_all_bases", []), *arguments.values()]
-        roots = [_views_to(x)[0] for x in tensors if isinstance(x, fx.Node)]
+        counts = collections.Counter(_roots_of(arguments))
+        arguments.pop("_all_bases", None)
         node.meta[_ALIASED] = [
-            name
-            for name, x in arguments.items()
-            if isinstance(x, fx.Node) and roots.count(_views_to(x)[0]) > 1
+            name for name, x in arguments.items() if any(counts[root] > 1 for root in _roots_of(x))
         ]
 
 
@@ -131,7 +130,7 @@ def mutating_nodes(graph: fx.Graph) -> set[fx.Node]:
     found = set(filter(_is_functional_form, graph.nodes))
     for node in sorted(found):
         for operand in node.all_input_nodes:
-            for view in reversed(_views_to(operand)[1:]):
+            for view in reversed(views_to(operand)[1:]):
                 if all(x in found or x.target in _SCATTERS.values() for x in view.users):
                     found.update([view, *view.users])
         scatters = (x for item in node.users for x in item.users)
@@ -169,13 +168,17 @@ class _Restorer:
 
     def _share_bases(self) -> None:
         """An argument that the op only reads must still see what it writes through another."""
-        for name in self.aliased:
-            for number, base in enumerate(self.bases):
-                if name not in self.others:
-                    break
-                if (steps := _steps_between(base, self.others[name])) is not None:
-                    self.views[name] = number, steps
-                    del self.others[name]
+        for name in [name for name in self.aliased if name in self.others]:
+            self.views[name] = self._as_view(self.others.pop(name))
+
+    def _as_view(self, argument: Any) -> Any:
+        """The argument itself, unless it is a view of a base."""
+        if isinstance(argument, (list, tuple)):
+            return [self._as_view(item) for item in argument]
+        for number, base in enumerate(self.bases if isinstance(argument, fx.Node) else []):
+            if (steps := _steps_between(base, argument)) is not None:
+                return number, steps
+        return argument
 
     def _items(self, node: fx.Node, key: Any) -> list[fx.Node]:
         return [x for x in node.users if x.target is operator.getitem and x.args[1] == key]
@@ -259,7 +262,7 @@ class _Restorer:
     def _find_view(self, operand: Any, results: list[fx.Node], is_aliased: bool) -> View | None:
         if operand is None:
             return None
-        root, *views = _views_to(operand)
+        root, *views = views_to(operand)
         number = self.bases.index(root) if is_aliased and root in self.bases else None
         earlier = [] if number is None else self.new_values[number]
         if views:
@@ -309,10 +312,10 @@ def _erase_with_users(node: fx.Node) -> None:
     """Also erases the views that nothing else uses."""
     while node.users:
         _erase_with_users(next(iter(node.users)))
-    chains = [_views_to(operand)[1:] for operand in node.all_input_nodes]
+    chains = [views_to(operand)[1:] for operand in node.all_input_nodes]
     node.graph.erase_node(node)
     for view in sorted({view for chain in chains for view in chain}, reverse=True):
-        if not view.users and not any(x.target is operator.getitem for x in _views_to(view)):
+        if not view.users and not any(x.target is operator.getitem for x in views_to(view)):
             node.graph.erase_node(view)
 
 

@@ -6,7 +6,8 @@ import torch
 from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fusewright._torch.in_place import find_updates, may_escape, return_views_of_inputs
+from fusewright._torch.aliases import copies_into_inputs, may_escape
+from fusewright._torch.in_place import find_updates, return_views_of_inputs
 from fusewright._torch.internals import min_cut_rematerialization_partition
 from fusewright._torch.mutating_ops import mutating_nodes, note_aliases
 from fusewright._torch.nodes import add_node, is_random
@@ -27,12 +28,12 @@ def _protect_old_values(graph: fx.Graph) -> None:
     """The partitioner would save an input that the forward pass changes, and compute from that."""
     # The partitioner never repeats a mutating op, which must also get the input itself.
     writes = find_updates(graph).steps | mutating_nodes(graph)
-    for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
+    for copy in copies_into_inputs(graph):
         target = copy.args[0]
         readers = [
             x for x in target.users if x is not copy and x not in writes and x.op != "output"
         ]
-        if target.op != "placeholder" or not readers:
+        if not readers:
             continue
         with graph.inserting_before(min(readers)):
             old = graph.call_function(aten.clone.default, (target,))
@@ -48,8 +49,7 @@ def _random_ops(graph: fx.Graph) -> set[str]:
 
 def _save_old_inputs(forward: fx.Graph, first_saved: int) -> None:
     """With a memory budget of 0 the partitioner saves the inputs alone, even one that changes."""
-    copies = forward.find_nodes(op="call_function", target=aten.copy_.default)
-    changed = {copy.args[0] for copy in copies if copy.args[0].op == "placeholder"}
+    changed = {copy.args[0] for copy in copies_into_inputs(forward)}
     output = forward.output_node()
     results = list(output.args[0])
     with forward.inserting_after(forward.find_nodes(op="placeholder")[-1]):

@@ -5,8 +5,8 @@ import itertools
 import torch
 from torch import fx
 
+from fusewright._torch.aliases import changes_memory_midway
 from fusewright._torch.donation import is_left_to_pytorch, reusing_nodes, static_bytes
-from fusewright._torch.in_place import changes_memory_midway
 from fusewright._torch.lowerings import LOWERINGS, VIEWS
 
 aten = torch.ops.aten

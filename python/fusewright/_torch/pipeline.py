@@ -19,9 +19,9 @@ from fusewright._torch.peak import lower_peak
 from fusewright._torch.regions import compile_regions
 from fusewright._torch.reinplace import Reinplacer
 from fusewright._torch.runner import Runner
-from fusewright._torch.saturation import saturate_e4m3
 from fusewright._torch.stages import cut_at_unknown_sizes, cuts_of, split_at_cuts
 from fusewright._torch.translate import translate
+from fusewright._torch.workarounds.saturation import saturate_e4m3
 
 
 def _compile_fusion(module: fx.GraphModule, options: Options) -> Runner:
@@ -57,7 +57,7 @@ def compile_aten(module: fx.GraphModule, options: Options) -> Runner:
 
 def compile_inference(module: fx.GraphModule, options: Options) -> Runner:
     return_views_of_inputs(module.graph)
-    # For training, the partitioner does what else a body needs.
+    # A graph that is not partitioned is prepared like a body of control flow.
     return _compile_body(module, options)
 
 

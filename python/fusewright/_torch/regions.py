@@ -15,8 +15,8 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from fusewright._torch.aliases import may_escape
 from fusewright._torch.host_calls import Compiled, NestedGraph
-from fusewright._torch.in_place import may_escape
 from fusewright._torch.internals import pytree
 from fusewright._torch.mutating_ops import MutatingRegion
 from fusewright._torch.nodes import GraphHolder, higher_order_name
@@ -129,7 +129,7 @@ class _Regions:
         """Its keywords are the op's flattened arguments, and a schema that has their structure."""
         keywords = dict(node.kwargs)
         schema = pytree.tree_unflatten([], self._attribute(keywords.pop("_op_schema"))).schema
-        # What changes is described by other keywords. Its name stands for it.
+        # An operand that the body changes has no keyword, so its name fills its place in the tree.
         leaves = [keywords.get(x.name, x.name) for x in schema.arguments]
         args = pytree.tree_unflatten(leaves, schema.tree_spec)[0] if schema.tree_spec else leaves
         replacement = self._replacement(node.args[0].name(), args)

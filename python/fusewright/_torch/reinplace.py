@@ -18,17 +18,17 @@ from dataclasses import dataclass
 import torch
 from torch import fx
 
-from fusewright._torch.attention import attention_products
-from fusewright._torch.host_calls import HostCall
-from fusewright._torch.in_place import (
+from fusewright._torch.aliases import (
     REARRANGEMENTS,
-    WRITES,
+    copies_into_inputs,
     is_view,
     is_whole,
     may_keep,
-    steps_to,
     uses_of,
 )
+from fusewright._torch.attention import attention_products
+from fusewright._torch.host_calls import HostCall
+from fusewright._torch.in_place import WRITES, steps_to
 from fusewright._torch.internals import is_dense, schema_of
 from fusewright._torch.lowerings import LOWERINGS
 from fusewright._torch.mutating_ops import InPlaceCall, new_value
@@ -121,16 +121,21 @@ def _versions(copy: fx.Node) -> list[fx.Node]:
             node = made[0].args[0][made[1]]
         else:
             node = node.args[0] if node.args else None
-    return versions[::-1] if node is target else []
+    if node is not target:
+        return []
+    # A mere view of one version is no new one.
+    pairs = itertools.pairwise([target, *reversed(versions)])
+    return [version for before, version in pairs if not _is_view_of(version, before)]
+
+
+def _is_view_of(node: fx.Node, base: fx.Node) -> bool:
+    while node is not base and node.op == "call_function" and is_view(node):
+        node = node.args[0]
+    return node is base
 
 
 def changed_inputs(graph: fx.Graph) -> list[ChangedInput]:
-    copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    return [
-        ChangedInput(copy, _versions(copy))
-        for copy in copies
-        if copy.args[0].op == "placeholder" and not copy.users
-    ]
+    return [ChangedInput(x, _versions(x)) for x in copies_into_inputs(graph) if not x.users]
 
 
 def _divert(version: fx.Node, uses: list[tuple[fx.Node, fx.Node]], place: fx.Node) -> None:
@@ -250,6 +255,11 @@ class Reinplacer:
             self._store(changed, cuts)
 
     def _store(self, changed: ChangedInput, cuts: list[fx.Node]) -> None:
+        """Walks the cuts and the calls in place in order, and tracks what the input's memory holds.
+
+        For `cache[0] = k; put_rows(cache, x)`, the fused write is stored before the cut, the op
+        then takes the input itself, and the copy at the graph's end falls away.
+        """
         results = [x for x in changed.versions if self._planner.is_in_input(x)]
         bases = [before for before, version in changed.changes() if version in results]
         calls = [result.args[0] for result in results]
@@ -262,7 +272,7 @@ class Reinplacer:
                 continue
             version = max((x for x in changed.versions if x < place), default=stored)
             if version is not stored:
-                # A value that replaces every element crosses the cut as cheaply by itself.
+                # Storing early only pays for a write into a part, which spares a copy of the whole.
                 if version not in bases and not any(x.target in WRITES for x in steps_to(version)):
                     continue
                 self._keep_old_value(changed, holder, place, calls)

@@ -13,8 +13,8 @@ import sympy
 import torch
 from torch import fx
 
+from fusewright._torch.aliases import is_view
 from fusewright._torch.host_calls import Compiled, HostCall, NestedGraph
-from fusewright._torch.in_place import is_view
 from fusewright._torch.internals import pytree
 from fusewright._torch.lowerings import LOWERINGS
 from fusewright._torch.nodes import GraphHolder, add_item, is_empty
@@ -88,7 +88,7 @@ class _Splitter:
             self._name_symbols(node)
             if node.target is operator.getitem and not is_view(node):
                 node.args[0].append(node)
-            # Memory that is only allocated would be cleared if it crossed a cut.
+            # A stage would fill an `empty` that it returns, so make it in the stage that uses it.
             elif is_empty(node) and node.users:
                 min(node.users).prepend(node)
         self.cuts = cuts_of(self.graph)

@@ -13,10 +13,11 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from fusewright import _native, _trace, ops
+from fusewright._torch.aliases import is_copy_into_input, readers_of
 from fusewright._torch.attention import attention_products
 from fusewright._torch.donation import reusing_nodes
 from fusewright._torch.host_calls import HostCall
-from fusewright._torch.in_place import find_updates, readers_of
+from fusewright._torch.in_place import find_updates
 from fusewright._torch.internals import is_dense, pytree, schema_of
 from fusewright._torch.layouts import inverse, memory_order, shows_strides
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Tensor
@@ -72,10 +73,6 @@ def _is_input(node: fx.Node) -> bool:
     return node.op in ("placeholder", "get_attr")
 
 
-def _is_copy_into_input(node: fx.Node) -> bool:
-    return node.target is aten.copy_.default and node.args[0].op == "placeholder"
-
-
 def _is_float_arithmetic(node: fx.Node) -> bool:
     return (
         isinstance(node.meta.get("val"), (torch.SymFloat, float))
@@ -103,7 +100,7 @@ def _changed_midway(graph: fx.Graph) -> set[fx.Node]:
     changed = set()
     for node in graph.nodes:
         schema = schema_of(node.target)
-        if schema is None or not schema.is_mutable or _is_copy_into_input(node):
+        if schema is None or not schema.is_mutable or is_copy_into_input(node):
             continue
         given = dict(zip((x.name for x in schema.arguments), node.args, strict=False)) | node.kwargs
         written = [given.get(x.name) for x in schema.arguments if x.alias_info is not None]
@@ -144,7 +141,7 @@ class _Translator:
 
     def run(self) -> Translation:
         for node in self.graph.nodes:
-            if node.op == "call_function" and not _is_copy_into_input(node):
+            if node.op == "call_function" and not is_copy_into_input(node):
                 self.trace.location = location_of(node)
                 self._visit(node)
         self._finish()
@@ -321,7 +318,7 @@ class _Translator:
     def _finish(self) -> None:
         """The outputs are what the epilogue receives, and then what is written into inputs."""
         epilogue = self.result.epilogue
-        copies = [node for node in self.graph.nodes if _is_copy_into_input(node)]
+        copies = [node for node in self.graph.nodes if is_copy_into_input(node)]
         for node in self.graph.output_node().all_input_nodes:
             if node not in copies and not _is_input(node):
                 self._provide(node, epilogue)

@@ -41,6 +41,11 @@ def _converted(dtype: torch.dtype, x: Any) -> Any:
     return x if stays_number else ops.cast(x, type_of(dtype))
 
 
+def checked(x: Any, condition: Any, message: str) -> Any:
+    """Eager raises a RuntimeError, which this kind of failure also is."""
+    return ops.with_check(x, condition, message, error="index")
+
+
 def _is_narrow(out: Tensor) -> bool:
     return bool(out.example.is_floating_point() and out.example.element_size() < 4)
 
@@ -185,6 +190,10 @@ def _pow(out: Tensor, base: Tensor, exponent: Any) -> Any:
     if _is_narrow(out) and not isinstance(exponent, Value):
         with unset_fake_temporarily():
             exponent = torch.tensor(float(exponent), dtype=out.example.dtype, device="cpu").item()
+    if isinstance(exponent, Value) and _is_integral(out.example.dtype):
+        exponent = checked(
+            ops.i64(exponent), ops.i64(exponent) >= 0, "an integer has a negative power"
+        )
     return ops.pow(ops.cast(base, out.type), exponent)
 
 

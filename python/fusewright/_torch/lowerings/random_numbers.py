@@ -12,12 +12,13 @@ import torch
 
 from fusewright import ops
 from fusewright._torch.internals import unset_fake_temporarily
-from fusewright._torch.lowerings.elementwise import widened
+from fusewright._torch.lowerings.elementwise import checked, widened
 from fusewright._torch.lowerings.registry import Lowering, Tensor, aten, lowers
 from fusewright._torch.sizes import Size, Unsupported
 from fusewright._trace import DType, Value
 
-# The remainder of 63 random bits by a count up to this is uniform to within 2^-15.
+# An integer is 63 random bits modulo the count of outcomes. Up to this count, the chances of any
+# two outcomes differ by less than one part in 2^15.
 _MOST_OUTCOMES = 1 << 48
 
 
@@ -51,11 +52,6 @@ def _require_constants(*numbers: Any) -> None:
 
 def _require_float(out: Tensor) -> None:
     _require(out.example.is_floating_point() and out.example.element_size() > 1)
-
-
-def _checked(x: Any, condition: Any, message: str) -> Any:
-    """Eager raises a RuntimeError, which this kind of failure also is."""
-    return ops.with_check(x, condition, message, error="index")
 
 
 def _wide_type(*tensors: Tensor) -> DType:
@@ -98,7 +94,7 @@ def _bernoulli_of_tensor(out: Tensor, x: Tensor, p: Tensor | None = None) -> Any
     _require_float(p)
     chance = ops.cast(p, _wide_type(p))
     is_valid = (chance >= 0) & (chance <= 1)
-    chance = _checked(chance, is_valid, "bernoulli expects each probability to be from 0 to 1")
+    chance = checked(chance, is_valid, "bernoulli expects each probability to be from 0 to 1")
     return ops.rand(out.extents, _wide_type(p)) < ops.broadcast(chance, out.extents)
 
 
@@ -123,7 +119,7 @@ def _normal(out: Tensor, mean: Any, std: Any) -> Any:
         mean = ops.cast(mean, wide)
     if isinstance(std, Tensor):
         _require_float(std)
-        std = _checked(ops.cast(std, wide), std >= 0, "normal expects all elements of std >= 0.0")
+        std = checked(ops.cast(std, wide), std >= 0, "normal expects all elements of std >= 0.0")
     else:
         _require_constants(std)
         _require(std >= 0)
@@ -203,8 +199,11 @@ def _integers(out: Tensor, low: Any, high: Any) -> Any:
 def _integers_in_symbolic_range(out: Tensor, low: Any, high: Any) -> Any:
     _require(out.type is ops.i64, "a symbolic bound may not fit its dtype")
     _require(all(isinstance(n, (int, Size)) for n in (low, high)))
+    first, end = (n.symbolic if isinstance(n, Size) else n for n in (low, high))
+    # This adds a guard, so a call with a larger range is compiled again.
+    _require(bool(end - first <= _MOST_OUTCOMES), "its range is too large")
     is_ordered = ops.i64(low) < ops.i64(high)
-    count = _checked(ops.i64(high) - ops.i64(low), is_ordered, "randint expects low < high")
+    count = checked(ops.i64(high) - ops.i64(low), is_ordered, "randint expects low < high")
     return _nonnegative_bits(out) % count + low
 
 
@@ -281,8 +280,8 @@ def _multinomial(out: Tensor, weights: Tensor, count: Any, replacement: bool = F
     wide = _wide_type(weights)
     rates = ops.cast(weights, wide)
     message = "probability tensor contains either inf, nan or element < 0"
-    rates = _checked(rates, (rates >= 0) & (rates < math.inf), message)
+    rates = checked(rates, (rates >= 0) & (rates < math.inf), message)
     # In logarithms, no weight is so large or small that its quotient would tie with others.
     scores = ops.log(rates) - ops.log(-ops.log(_open_unit(weights.extents, wide)))
     message = "invalid multinomial distribution (sum of probabilities <= 0)"
-    return _checked(ops.argmax(scores, -1, True), ops.any(rates > 0, [-1], True), message)
+    return checked(ops.argmax(scores, -1, True), ops.any(rates > 0, [-1], True), message)

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewright._torch.index_rules import checked_one_hot
 from fusewright._torch.internals import may_have_changed
 from fusewright._torch.nodes import graph_modules
+from fusewright._torch.workarounds.index_rules import checked_one_hot
 
 aten = torch.ops.aten
 _UNFOLDS = ("unfold", torch.Tensor.unfold, aten.unfold, aten.unfold.default)

@@ -1,0 +1,1 @@
+"""Each module mends a place where PyTorch's tracing departs from eager."""
