@@ -418,3 +418,15 @@ def test_windows_that_are_only_read_are_compiled(compiled, device, caplog):
     x = torch.arange(9.0, device=device).add_(1)
     assert_close(compiled(f)(x), f(x))
     assert "unfold" not in caplog.text
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_copy_of_a_changed_input_with_gaps_stays_a_copy(compiled, device, dynamic):
+    def f(x):
+        x.add_(1)
+        copies = x.contiguous(), x.flatten(), torch.reshape(x[1:], [-1])
+        x.mul_(2)
+        return copies
+
+    ours, theirs = (torch.arange(27.0, device=device).view(3, 9)[:, :4] for _ in range(2))
+    assert_close((compiled(f, dynamic=dynamic)(ours), ours), (f(theirs), theirs))

@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusewright._torch.internals import may_have_changed
+from fusewright._torch.internals import FakeTensor, is_dense, may_have_changed
 from fusewright._torch.nodes import graph_modules
 from fusewright._torch.workarounds.index_rules import checked_one_hot
 
 aten = torch.ops.aten
 _UNFOLDS = ("unfold", torch.Tensor.unfold, aten.unfold, aten.unfold.default)
+# Whether these copy depends on their operand's strides.
+_VIEWS_OR_COPIES = {"contiguous", "flatten", "ravel", "reshape", "reshape_as"}
 
 
 def _has_view_of(result: Any, base: torch.Tensor) -> bool:
@@ -45,13 +47,38 @@ def written_unfold(module: fx.GraphModule) -> fx.Node | None:
     return next(filter(_may_be_written, unfolds), None)
 
 
-def check_one_hot_classes(module: fx.GraphModule) -> None:
+def _check_one_hot_classes(graph: fx.Graph) -> bool:
+    calls = graph.find_nodes(op="call_function", target=torch.nn.functional.one_hot)
+    for node in calls:
+        with graph.inserting_before(node):
+            checked = graph.call_function(checked_one_hot, node.args, node.kwargs)
+        node.replace_all_uses_with(checked, propagate_meta=True)
+        graph.erase_node(node)
+    return bool(calls)
+
+
+def _copies_changed_gaps(node: fx.Node) -> bool:
+    name = getattr(node.target, "__name__", node.target)
+    if not node.op.startswith("call") or name not in _VIEWS_OR_COPIES or not node.all_input_nodes:
+        return False
+    x, result = (n.meta.get("example_value") for n in (node.all_input_nodes[0], node))
+    is_plain = type(x) is FakeTensor and x.layout == torch.strided
+    return is_plain and may_have_changed(x) and not is_dense(x) and not _has_view_of(result, x)
+
+
+def _keep_copies(graph: fx.Graph) -> bool:
+    """Functionalization closes the gaps of a tensor that it updates, so a copy becomes a view."""
+    copies = list(filter(_copies_changed_gaps, graph.nodes))
+    for node in copies:
+        with graph.inserting_after(node):
+            copy = graph.call_method("clone")
+        node.replace_all_uses_with(copy, propagate_meta=True)
+        copy.args = (node,)
+    return bool(copies)
+
+
+def correct(module: fx.GraphModule) -> None:
     for part in graph_modules(module):
-        calls = part.graph.find_nodes(op="call_function", target=torch.nn.functional.one_hot)
-        for node in calls:
-            with part.graph.inserting_before(node):
-                checked = part.graph.call_function(checked_one_hot, node.args, node.kwargs)
-            node.replace_all_uses_with(checked, propagate_meta=True)
-            part.graph.erase_node(node)
-        if calls:
+        changes = [_check_one_hot_classes(part.graph), _keep_copies(part.graph)]
+        if any(changes):
             part.recompile()
