@@ -44,8 +44,9 @@ std::vector<NodeId> findHostNodes(const Program& program, BoundGraph& bound) {
   std::vector<NodeId> nodes;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
+    // The host holds a float as a double, which would change the bits of a signalling NaN.
     const bool from_host =
-        node.kind == NodeKind::Elementwise && !written[id] &&
+        node.kind == NodeKind::Elementwise && !node.is(Op::Bitcast) && !written[id] &&
         llvm::all_of(node.operands, [&](NodeId operand) { return bound[operand].on_host; });
     if (from_host || node.kind == NodeKind::Constant || node.kind == NodeKind::Size)
       bound[id].on_host = true;

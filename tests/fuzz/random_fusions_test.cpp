@@ -129,7 +129,10 @@ bool mustBeFused(const Graph& graph) {
 }
 
 TEST_P(RandomFusions, AgreeOnAttention) {
-  const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", testsOnCpu() ? 25 : 12);
+  const bool general = GetParam() % 2 == 1;
+  // The share of general cases that have a plan varies too much in a small sample.
+  const int on_cpu = general ? 150 : 25;
+  const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", testsOnCpu() ? on_cpu : 12);
   const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
   int fused = 0;
   const auto observe = [&](const Plan& plan) {
@@ -137,8 +140,7 @@ TEST_P(RandomFusions, AgreeOnAttention) {
     EXPECT_EQ(is_fused, mustBeFused(*plan.written)) << printFusion(Fusion(plan.written));
     fused += is_fused ? 1 : 0;
   };
-  const Campaign campaign{
-      .general = GetParam() % 2 == 1, .make = randomAttention, .observe = observe};
+  const Campaign campaign{.general = general, .make = randomAttention, .observe = observe};
   if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
     FAIL() << report(*failure);
   RecordProperty("fused", fused);
