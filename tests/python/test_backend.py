@@ -430,3 +430,12 @@ def test_a_copy_of_a_changed_input_with_gaps_stays_a_copy(compiled, device, dyna
 
     ours, theirs = (torch.arange(27.0, device=device).view(3, 9)[:, :4] for _ in range(2))
     assert_close((compiled(f, dynamic=dynamic)(ours), ours), (f(theirs), theirs))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("f", [lambda x: x.exp().unfold(1, 2, 1), lambda x: x[None, :, 1:]])
+def test_elements_that_share_memory_have_their_own_gradients(compiled, device, f, dynamic):
+    x = torch.randn(1, 4, device=device).expand(3, 4).requires_grad_()
+    weights = torch.randn(f(x).shape, device=device)
+    got, want = (torch.autograd.grad(g(x), x, weights) for g in (compiled(f, dynamic=dynamic), f))
+    assert_close(got, want)

@@ -544,3 +544,20 @@ def test_a_result_keeps_its_gaps(compiled, device):
         return z, z.as_strided((2, 2), (6, 2)) * 2, x[:, 3:].select_scatter(y, 0, 2) @ y
 
     compare(compiled(f), f, lambda: (randn(device, 4, 6), randn(device, 3)))
+
+
+def into_complex_pairs(x):
+    y = x.contiguous().view(4, 2, 2) * 2
+    put(torch.view_as_complex(y)[1:], x[:2, :2])
+    return y
+
+
+def into_a_changed_transpose(x):
+    x.index_add_(0, torch.tensor([0], device=x.device), x[:1] * 1)
+    put(x.t()[1:], x[:2] * 2)
+    return x + 0
+
+
+@pytest.mark.parametrize("f", [into_complex_pairs, into_a_changed_transpose])
+def test_a_mutating_op_gets_a_view_that_strides_do_not_describe(compiled, device, f):
+    compare(compiled(f), f, lambda: [randn(device, 4, 4).t()])

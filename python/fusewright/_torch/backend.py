@@ -22,7 +22,7 @@ from fusewright._torch.streams import CutAtStreams, uses_streams
 from fusewright._torch.transforms import Backward, with_forward_mode
 from fusewright._torch.workarounds import margin_loss, scalar_inputs
 from fusewright._torch.workarounds.attention_seeds import move_attention_seeds
-from fusewright._torch.workarounds.corrections import correct, written_unfold
+from fusewright._torch.workarounds.corrections import correct, safe_tracing, why_untraceable
 
 
 def compile_graph(
@@ -39,10 +39,9 @@ def compile_graph(
 def compile_with(
     module: fx.GraphModule, example_inputs: list[Any], options: Options
 ) -> Callable[..., Any]:
-    if unfold := written_unfold(module):
-        logger.warning(
-            "PyTorch runs a graph, since it writes through unfold (%s:%d)", *location_of(unfold)
-        )
+    if objection := why_untraceable(module):
+        reason, node = objection
+        logger.warning("PyTorch runs a graph, since %s (%s:%d)", reason, *location_of(node))
         return cast("Callable[..., Any]", module)
     compile = functools.partial(_compile_on_one_stream, options=options)
     if uses_streams(module.graph):
@@ -106,6 +105,7 @@ def _compile_on_one_stream(
     with (
         margin_loss.left_whole(),
         scalar_inputs.kept_as_tensors(),
+        safe_tracing(module),
         caching(module, example_inputs, options) as graphs,
     ):
         wrapped: Callable[..., Any] = backend(module, example_inputs)

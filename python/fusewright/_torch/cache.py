@@ -29,8 +29,6 @@ from fusewright._torch.internals import (
     BundledAOTAutogradSerializableCallable,
     BypassAOTAutogradCache,
     FakeTensor,
-    OpOverload,
-    OpOverloadPacket,
     OutputCode,
     SerializableAOTDispatchCompiler,
     aot_config,
@@ -41,15 +39,13 @@ from fusewright._torch.internals import (
     tracing_settings,
     unset_fake_temporarily,
 )
-from fusewright._torch.nodes import graph_modules, location_of
+from fusewright._torch.nodes import graph_modules, is_users_op, location_of
 from fusewright._torch.options import Options
 from fusewright._torch.shortcut import Shortcut
 
 logger = logging.getLogger("fusewright")
 
 _PACKAGE = Path(__file__).parents[1]
-# PyTorch defines the ops in these namespaces, so its version covers how they are traced.
-_PYTORCHS_NAMESPACES = {"aten", "prims", "c10d", "_c10d_functional"}
 # The graphs that have been compiled or loaded for the graph of Dynamo's that is at hand.
 _graphs: contextvars.ContextVar[list["CompiledGraph"]] = contextvars.ContextVar("graphs")
 _dynamo_graph: contextvars.ContextVar[fx.GraphModule] = contextvars.ContextVar("dynamo_graph")
@@ -109,12 +105,6 @@ def as_compiler(compile: Callable[[fx.GraphModule], CompiledGraph]) -> Any:
     return SerializableAOTDispatchCompiler(CompiledGraph, lambda module, _: compile(module))
 
 
-def _is_users_op(target: Any) -> bool:
-    """An op's name is the same after an edit of its shape function or its backward formula."""
-    is_op = isinstance(target, (OpOverload, OpOverloadPacket))
-    return is_op and str(target).partition(".")[0] not in _PYTORCHS_NAMESPACES
-
-
 def _is_users_subclass(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and not type(x).__module__.startswith("torch")
 
@@ -133,7 +123,8 @@ def _may_go_stale(module: fx.GraphModule, inputs: list[Any]) -> bool:
         for node in part.graph.nodes:
             examples = pytree.tree_leaves(node.meta.get("example_value"))
             is_constant = node.op == "get_attr" and any(map(torch.is_tensor, examples))
-            if is_constant or _is_users_op(node.target) or any(map(_is_users_subclass, examples)):
+            # An op's name is the same after an edit of its shape function or its backward formula.
+            if is_constant or is_users_op(node.target) or any(map(_is_users_subclass, examples)):
                 return True
     return any(map(_is_users_subclass, inputs)) or _changes_shared_memory(module)
 

@@ -23,7 +23,7 @@ from fusewright._torch.nodes import location_of
 from fusewright._torch.options import options_of
 from fusewright._torch.translate import Translation
 from fusewright._torch.undo import SavedTensors, undoing
-from fusewright._torch.workarounds.corrections import written_unfold
+from fusewright._torch.workarounds.corrections import why_untraceable
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _one_at_a_time = threading.RLock()
@@ -92,9 +92,11 @@ class _WatchedGraph:
         cause = getattr(module, "compile_subgraph_reason", None)
         is_break = cause is not None and cause.graph_break
         self.graph_break = _graph_break_of(cause) if is_break else None
-        if unfold := written_unfold(module):
-            reason = "PyTorch runs the whole graph, since it writes through unfold"
-            self.graph_break = GraphBreak(reason, _source_of(unfold))
+        if objection := why_untraceable(module):
+            reason, node = objection
+            self.graph_break = GraphBreak(
+                f"PyTorch runs the graph, since {reason}", _source_of(node)
+            )
         # The positions of the inputs that it changes.
         self.written: set[int] = set()
         # Those of its fusions that run at other times belong to the backward pass.

@@ -117,6 +117,10 @@ def is_inside_transform(tensor: torch.Tensor) -> bool:
     return bool(is_wrapper or not torch._C._has_storage(tensor))
 
 
+def base_of(view: torch.Tensor) -> torch.Tensor | None:
+    return view._base
+
+
 def may_have_changed(tensor: torch.Tensor) -> bool:
     """Whether its memory has been written. A tensor from inference mode keeps no count."""
     return bool(tensor.is_inference() or tensor._version > 0)

@@ -9,11 +9,18 @@ import torch
 from torch import fx
 
 from fusewright._torch.host_calls import HostCall
-from fusewright._torch.internals import HigherOrderOperator, PlainAOTInput, schema_of
+from fusewright._torch.internals import (
+    HigherOrderOperator,
+    OpOverload,
+    OpOverloadPacket,
+    PlainAOTInput,
+    schema_of,
+)
 from fusewright._trace import Location
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _NAME = "fusewright_name"
+_PYTORCHS_NAMESPACES = {"aten", "prims", "c10d", "_c10d_functional"}
 aten = torch.ops.aten
 _EMPTY = (
     aten.empty.memory_format,
@@ -103,6 +110,11 @@ def is_number_arithmetic(node: fx.Node) -> bool:
     is_number = isinstance(node.meta.get("val"), (torch.SymInt, torch.SymFloat, torch.SymBool))
     is_python = schema_of(node.target) is None and not isinstance(node.target, HostCall)
     return node.target in _SHAPE_READERS or (is_number and is_python)
+
+
+def is_users_op(target: Any) -> bool:
+    is_op = isinstance(target, (OpOverload, OpOverloadPacket))
+    return is_op and str(target).partition(".")[0] not in _PYTORCHS_NAMESPACES
 
 
 def is_random(op: Any) -> bool:
