@@ -421,14 +421,15 @@ def test_windows_that_are_only_read_are_compiled(compiled, device, caplog):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_a_copy_of_a_changed_input_with_gaps_stays_a_copy(compiled, device, dynamic):
+@pytest.mark.parametrize("layout", [lambda x: x[:, :4], lambda x: x.t()])
+def test_a_copy_of_a_changed_input_stays_a_copy(compiled, device, dynamic, layout):
     def f(x):
-        x.add_(1)
+        x.index_add_(0, torch.tensor([0], device=device), x[:1] * 2)
         copies = x.contiguous(), x.flatten(), torch.reshape(x[1:], [-1])
         x.mul_(2)
         return copies
 
-    ours, theirs = (torch.arange(27.0, device=device).view(3, 9)[:, :4] for _ in range(2))
+    ours, theirs = (layout(torch.arange(27.0, device=device).view(3, 9)) for _ in range(2))
     assert_close((compiled(f, dynamic=dynamic)(ours), ours), (f(theirs), theirs))
 
 

@@ -555,7 +555,7 @@ def into_complex_pairs(x):
 def into_a_changed_transpose(x):
     x.index_add_(0, torch.tensor([0], device=x.device), x[:1] * 1)
     put(x.t()[1:], x[:2] * 2)
-    return x + 0
+    return x.sum(0)
 
 
 @pytest.mark.parametrize("f", [into_complex_pairs, into_a_changed_transpose])

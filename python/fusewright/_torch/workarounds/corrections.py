@@ -131,17 +131,22 @@ def _check_one_hot_classes(graph: fx.Graph) -> bool:
     return bool(calls)
 
 
-def _copies_changed_gaps(node: fx.Node) -> bool:
+def _copies_changed_tensor(node: fx.Node) -> bool:
     name = getattr(node.target, "__name__", node.target)
     if not node.op.startswith("call") or name not in _VIEWS_OR_COPIES or not node.all_input_nodes:
         return False
     x, result = (_example(n) for n in (node.all_input_nodes[0], node))
-    return _is_plain(x) and may_have_changed(x) and not is_dense(x) and not _has_view_of(result, x)
+    return (
+        _is_plain(x)
+        and may_have_changed(x)
+        and not _is_row_major(x)
+        and not _has_view_of(result, x)
+    )
 
 
 def _keep_copies(graph: fx.Graph) -> bool:
-    """Functionalization closes the gaps of a tensor that it updates, so a copy becomes a view."""
-    copies = list(filter(_copies_changed_gaps, graph.nodes))
+    """Functionalization may make a tensor row-major as it updates it. A copy is then a view."""
+    copies = list(filter(_copies_changed_tensor, graph.nodes))
     for node in copies:
         with graph.inserting_after(node):
             copy = graph.call_method("clone")
