@@ -80,6 +80,8 @@ def check_parallel_training(rank, mode):
     fully_shard(sharded, mesh=mesh)
     assert_trains_like_one_process(sharded, sharded, rank)
 
+    # The shapes above would make this one's dynamic, which PyTorch 2.13 cannot trace for a DTensor.
+    torch._dynamo.reset()
     parallelize_module(split, mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
     fast = torch.compile(split, backend=compile_graph, fullgraph=True, mode=mode)
     assert_trains_like_one_process(split, fast, slice(None))

@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from fusewright._torch.backend import compile_graph
 from test_lowerings import left  # noqa: F401
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -105,7 +106,7 @@ def test_a_generator_is_used(device):
         return torch.bernoulli(x, generator=generator) + x.clone().uniform_(generator=generator)
 
     generator, x, results = torch.Generator(device), torch.full((20,), 0.5, device=device), []
-    for call in (f, torch.compile(f, backend="fusewright")):
+    for call in (f, torch.compile(f, backend=compile_graph)):
         generator.manual_seed(3)
         results.append(call(x))
     assert_close(*results)
