@@ -32,12 +32,19 @@ NodeId sourceOf(const Node& node, NodeId id, llvm::ArrayRef<Steps> known,
                 llvm::ArrayRef<NodeId> origins) {
   const bool is_attention = node.kind == NodeKind::Scores || node.kind == NodeKind::Attention;
   if (node.isGiven() || node.operands.empty() || is_attention) return id;
+  // Other nodes align their axes with an operand's last ones. A write through a view may have an
+  // operand with more axes, which says nothing about its own.
+  const bool maps_axes = node.kind == NodeKind::Reshape || node.kind == NodeKind::Reduce;
+  auto candidates = llvm::to_vector(node.operands);
+  llvm::erase_if(candidates, [&](NodeId operand) {
+    return !maps_axes && std::ssize(known[operand]) > node.rank();
+  });
+  if (candidates.empty()) return id;
   const auto weight = [&](NodeId operand) {
     return std::pair(llvm::count_if(known[operand], [](double step) { return step > 0; }),
                      origins[operand]);
   };
-  return *llvm::max_element(node.operands,
-                            [&](NodeId a, NodeId b) { return weight(a) < weight(b); });
+  return *llvm::max_element(candidates, [&](NodeId a, NodeId b) { return weight(a) < weight(b); });
 }
 
 Steps stepsOf(const BoundGraph& bound, NodeId id, NodeId source, llvm::ArrayRef<Steps> known) {

@@ -440,3 +440,14 @@ def test_elements_that_share_memory_have_their_own_gradients(compiled, device, f
     weights = torch.randn(f(x).shape, device=device)
     got, want = (torch.autograd.grad(g(x), x, weights) for g in (compiled(f, dynamic=dynamic), f))
     assert_close(got, want)
+
+
+def test_a_write_through_a_view_with_more_axes(compiled, device):
+    def f(x):
+        pairs = x.unflatten(2, (-1, 2))
+        old = (~pairs).index_fill(2, torch.tensor([2, 1], device=device), 2)
+        pairs.index_fill_(1, torch.arange(0, 2, 2, device=device), 0)
+        return x.repeat_interleave(2, 1), old
+
+    ours, theirs = (torch.arange(32, device=device).view(1, 2, 16)[..., ::2] for _ in range(2))
+    assert_close((compiled(f)(ours), ours), (f(theirs), theirs))
