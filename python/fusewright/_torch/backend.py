@@ -22,7 +22,7 @@ from fusewright._torch.streams import CutAtStreams, uses_streams
 from fusewright._torch.transforms import Backward, with_forward_mode
 from fusewright._torch.workarounds import margin_loss, scalar_inputs
 from fusewright._torch.workarounds.attention_seeds import move_attention_seeds
-from fusewright._torch.workarounds.corrections import correct, safe_tracing, why_untraceable
+from fusewright._torch.workarounds.corrections import correct_graph, safe_tracing, why_untraceable
 
 
 def compile_graph(
@@ -91,7 +91,7 @@ class _Compilers:
 def _compile_on_one_stream(
     module: fx.GraphModule, example_inputs: list[Any], options: Options
 ) -> Callable[..., Any]:
-    correct(module)
+    correct_graph(module)
     is_plain = has_plain_boundary(module, example_inputs)
     compilers = _Compilers(module, options)
     backend = aot_autograd(

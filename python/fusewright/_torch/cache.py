@@ -9,7 +9,6 @@ import contextlib
 import contextvars
 import functools
 import hashlib
-import logging
 import os
 import uuid
 from collections.abc import Callable, Iterator
@@ -28,7 +27,6 @@ from fusewright._torch.internals import (
     AOTAutogradCache,
     BundledAOTAutogradSerializableCallable,
     BypassAOTAutogradCache,
-    FakeTensor,
     OutputCode,
     SerializableAOTDispatchCompiler,
     aot_config,
@@ -39,11 +37,16 @@ from fusewright._torch.internals import (
     tracing_settings,
     unset_fake_temporarily,
 )
-from fusewright._torch.nodes import graph_modules, is_users_op, location_of
-from fusewright._torch.options import Options
+from fusewright._torch.nodes import (
+    all_nodes,
+    dynamo_example,
+    graph_modules,
+    is_strided_fake,
+    is_users_op,
+    location_of,
+)
+from fusewright._torch.options import Options, logger
 from fusewright._torch.shortcut import Shortcut
-
-logger = logging.getLogger("fusewright")
 
 _PACKAGE = Path(__file__).parents[1]
 # The graphs that have been compiled or loaded for the graph of Dynamo's that is at hand.
@@ -95,7 +98,7 @@ class CompiledGraph(OutputCode):  # type: ignore[misc]
 def _assumes_a_float(module: fx.GraphModule) -> bool:
     """Whether tracing has relied on a float argument's value. An entry keeps only ints' guards."""
     reads = module.graph.find_nodes(op="call_method", target="item")
-    floats = [x for node in reads if isinstance(x := node.meta["example_value"], torch.SymFloat)]
+    floats = [x for node in reads if isinstance(x := dynamo_example(node), torch.SymFloat)]
     guards = floats[0].node.shape_env.guards if floats else []
     guarded = {symbol for guard in guards for symbol in guard.expr.free_symbols}
     return any(not free_symbols(x) or guarded & set(free_symbols(x)) for x in floats)
@@ -111,8 +114,8 @@ def _is_users_subclass(x: Any) -> bool:
 
 def _changes_shared_memory(module: fx.GraphModule) -> bool:
     """Whether an input that changes shares memory with another. Tracing fixes how they overlap."""
-    inputs = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
-    tensors = [x for x in inputs if type(x) is FakeTensor and x.layout == torch.strided]
+    inputs = [dynamo_example(node) for node in module.graph.find_nodes(op="placeholder")]
+    tensors = [x for x in inputs if is_strided_fake(x)]
     users = collections.Counter(x.untyped_storage() for x in tensors)
     return any(users[x.untyped_storage()] > 1 and may_have_changed(x) for x in tensors)
 
@@ -121,7 +124,7 @@ def _may_go_stale(module: fx.GraphModule, inputs: list[Any]) -> bool:
     """Whether tracing runs code, or relies on a fact, that no key describes."""
     for part in graph_modules(module):
         for node in part.graph.nodes:
-            examples = pytree.tree_leaves(node.meta.get("example_value"))
+            examples = pytree.tree_leaves(dynamo_example(node))
             is_constant = node.op == "get_attr" and any(map(torch.is_tensor, examples))
             # An op's name is the same after an edit of its shape function or its backward formula.
             if is_constant or is_users_op(node.target) or any(map(_is_users_subclass, examples)):
@@ -131,7 +134,7 @@ def _may_go_stale(module: fx.GraphModule, inputs: list[Any]) -> bool:
 
 def _key_tag(module: fx.GraphModule, options: Options) -> str:
     # Messages name the user's variables and lines.
-    nodes = [node for part in graph_modules(module) for node in part.graph.nodes]
+    nodes = all_nodes(module)
     names = [(node.name, location_of(node)) for node in nodes]
     facts = _release(), options, tracing_settings(), names
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()
@@ -172,7 +175,7 @@ def caching(
             # An entry is saved once the backward graph is compiled, which must happen in here.
             settings = {"bundled_autograd_cache": True, "force_non_lazy_backward_lowering": True}
             stack.enter_context(aot_config.patch(settings))
-            # Precompile needs an entry, which under a random key no later process finds.
+            # Precompile needs an entry to be saved. A random key keeps it from being loaded.
             tag = _key_tag(module, options) if may_load else uuid.uuid4().hex
             stack.enter_context(torch.compiler.config.patch(cache_key_tag=tag))
             folder_of = getattr(AOTAutogradCache, CACHE_FOLDER_METHOD)

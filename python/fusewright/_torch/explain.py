@@ -19,13 +19,12 @@ from fusewright._report import Graph, GraphBreak, Report, UnfusedOp
 from fusewright._torch.backend import compile_with
 from fusewright._torch.host_calls import NestedGraph
 from fusewright._torch.internals import TracingContext, dynamo_config, pytree, uncompiled
-from fusewright._torch.nodes import location_of
+from fusewright._torch.nodes import is_in_pytorch, location_of
 from fusewright._torch.options import options_of
 from fusewright._torch.translate import Translation
 from fusewright._torch.undo import SavedTensors, undoing
 from fusewright._torch.workarounds.corrections import why_untraceable
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
 _one_at_a_time = threading.RLock()
 
 
@@ -39,7 +38,7 @@ def _graph_break_of(cause: Any) -> GraphBreak:
     headline, *details = [line.strip() for line in cause.reason.strip().splitlines()] or [""]
     label = "Explanation:"
     explanations = [x.removeprefix(label).strip() for x in details if x.startswith(label)]
-    users = [frame for frame in cause.user_stack if not frame.filename.startswith(_TORCH)]
+    users = [frame for frame in cause.user_stack if not is_in_pytorch(frame.filename)]
     frames = users or cause.user_stack
     source = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else ""
     return GraphBreak(": ".join([headline.rstrip("."), *explanations]), source)

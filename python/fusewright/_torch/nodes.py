@@ -3,13 +3,14 @@
 import operator
 import os
 import re
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import fx
 
 from fusewright._torch.host_calls import HostCall
 from fusewright._torch.internals import (
+    FakeTensor,
     HigherOrderOperator,
     OpOverload,
     OpOverloadPacket,
@@ -44,6 +45,25 @@ def graph_modules(module: fx.GraphModule) -> list[fx.GraphModule]:
     return [part for part in module.modules() if isinstance(part, fx.GraphModule)]
 
 
+def all_nodes(module: fx.GraphModule) -> list[fx.Node]:
+    """The nodes of the module's graph, and of the bodies of its control flow."""
+    return [node for part in graph_modules(module) for node in part.graph.nodes]
+
+
+def dynamo_example(node: fx.Node) -> Any:
+    """The fake value of a node in Dynamo's graph, or None. `example_of` is for aten graphs."""
+    return node.meta.get("example_value")
+
+
+def is_strided_fake(example: Any) -> TypeGuard[torch.Tensor]:
+    """Whether it is a fake tensor with strides and a storage, and no subclass."""
+    return type(example) is FakeTensor and example.layout == torch.strided
+
+
+def is_in_pytorch(file: str) -> bool:
+    return file.startswith(_TORCH)
+
+
 def example_of(node: fx.Node) -> torch.Tensor:
     example: torch.Tensor = node.meta["val"]
     return example
@@ -75,7 +95,7 @@ def higher_order_name(node: fx.Node) -> str | None:
 def location_of(node: fx.Node) -> Location:
     """The innermost line of the user's own that led to the node, or else one of PyTorch's."""
     frames = re.findall(r'^\s*File "(.*)", line (\d+)', node.stack_trace or "", re.MULTILINE)
-    users = [frame for frame in frames if not frame[0].startswith(_TORCH)]
+    users = [frame for frame in frames if not is_in_pytorch(frame[0])]
     file, line = (users or frames or [("", "0")])[-1]
     return file, int(line)
 

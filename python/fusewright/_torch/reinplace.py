@@ -123,7 +123,7 @@ def _versions(copy: fx.Node) -> list[fx.Node]:
             node = node.args[0] if node.args else None
     if node is not target:
         return []
-    # A mere view of one version is no new one.
+    # A view of the previous version has the same elements, so it is not a version itself.
     pairs = itertools.pairwise([target, *reversed(versions)])
     return [version for before, version in pairs if not _is_view_of(version, before)]
 

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from fusewright._torch.internals import schema_of
-from fusewright._torch.nodes import graph_modules
+from fusewright._torch.nodes import all_nodes, graph_modules
 
 aten = torch.ops.aten
 _BACKWARD_OPS = (
@@ -33,7 +33,7 @@ def has_seeds_in_a_body(module: fx.GraphModule) -> bool:
 
 
 def move_attention_seeds(backward: fx.GraphModule) -> None:
-    nodes = [node for part in graph_modules(backward) for node in part.graph.nodes]
+    nodes = all_nodes(backward)
     for node in [x for x in nodes if x.target in _BACKWARD_OPS]:
         names = (argument.name for argument in schema_of(node.target).arguments)
         given = dict(zip(names, node.args, strict=False))

@@ -5,52 +5,49 @@ The faults arise above autograd, where a backend's table of decompositions has n
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeGuard
+from typing import Any
 
 import torch
 from torch import fx
 
 from fusewright._torch.internals import (
-    FakeTensor,
     aot_config,
     base_of,
     inductor_config,
     is_dense,
     may_have_changed,
 )
-from fusewright._torch.nodes import graph_modules, is_users_op
+from fusewright._torch.nodes import (
+    all_nodes,
+    dynamo_example,
+    graph_modules,
+    is_strided_fake,
+    is_users_op,
+)
 from fusewright._torch.sizes import typical
 from fusewright._torch.workarounds.index_rules import checked_one_hot
 
 aten = torch.ops.aten
 _UNFOLDS = ("unfold", torch.Tensor.unfold, aten.unfold, aten.unfold.default)
-# Whether these copy depends on their operand's strides.
+# Each of these returns a view if its operand's strides allow one, and otherwise a copy.
 _VIEWS_OR_COPIES = {"contiguous", "flatten", "ravel", "reshape", "reshape_as"}
-
-
-def _example(node: fx.Node) -> Any:
-    return node.meta.get("example_value")
-
-
-def _is_plain(example: Any) -> TypeGuard[torch.Tensor]:
-    return type(example) is FakeTensor and example.layout == torch.strided
 
 
 def _has_view_of(result: Any, base: torch.Tensor) -> bool:
     parts = result if isinstance(result, (list, tuple)) else [result]
-    tensors = [x for x in parts if _is_plain(x)]
+    tensors = [x for x in parts if is_strided_fake(x)]
     return any(x.untyped_storage() is base.untyped_storage() for x in tensors)
 
 
 def _may_be_written(view: fx.Node) -> bool:
-    """An update in place gives either its operand or nothing."""
-    example = _example(view)
+    """Whether an op may mutate the view. An in-place op returns its operand, or None."""
+    example = dynamo_example(view)
     pending, seen = [view] if may_have_changed(example) else [], {view}
     while pending:
         node = pending.pop()
         for user in node.users.keys() - seen:
-            result = _example(user)
-            if user.op != "output" and (result is None or result is _example(node)):
+            result = dynamo_example(user)
+            if user.op != "output" and (result is None or result is dynamo_example(node)):
                 return True
             if _has_view_of(result, example):
                 pending.append(user)
@@ -60,15 +57,15 @@ def _may_be_written(view: fx.Node) -> bool:
 
 def _written_unfold(module: fx.GraphModule) -> fx.Node | None:
     """Functionalization would zero the elements that the windows of such a write do not cover."""
-    nodes = (node for part in graph_modules(module) for node in part.graph.nodes)
+    nodes = all_nodes(module)
     unfolds = (node for node in nodes if node.op.startswith("call") and node.target in _UNFOLDS)
     return next(filter(_may_be_written, unfolds), None)
 
 
 def _differentiable_with_gaps(nodes: Iterable[fx.Node]) -> dict[fx.Node, torch.Tensor]:
     """Those that need a gradient, and whose elements have gaps or share memory."""
-    examples = {node: _example(node) for node in nodes}
-    plain = {node: x for node, x in examples.items() if _is_plain(x)}
+    examples = {node: dynamo_example(node) for node in nodes}
+    plain = {node: x for node, x in examples.items() if is_strided_fake(x)}
     return {node: x for node, x in plain.items() if x.requires_grad and not is_dense(x)}
 
 
@@ -77,7 +74,7 @@ def _returned_view_of_expanded_input(graph: fx.Graph) -> fx.Node | None:
     inputs = _differentiable_with_gaps(graph.find_nodes(op="placeholder")).values()
     expanded = [x for x in inputs if 0 in map(typical, x.stride())]
     for node in graph.output_node().all_input_nodes:
-        if any(_has_view_of(_example(node), x) for x in expanded):
+        if any(_has_view_of(dynamo_example(node), x) for x in expanded):
             return node
     return None
 
@@ -96,9 +93,9 @@ def _is_row_major(x: torch.Tensor) -> bool:
     return is_dense(x) and strides == sorted(strides, reverse=True)
 
 
-def _is_no_window_of_its_base(x: Any, inputs: list[torch.Tensor]) -> bool:
-    """Whether sizes, strides and an offset into its base's functional copy fail to describe it."""
-    if not _is_plain(x) or (base := base_of(x)) is None:
+def _needs_its_view_ops(x: Any, inputs: list[torch.Tensor]) -> bool:
+    """Whether x is a view that `as_strided` on its functionalized base would get wrong."""
+    if not is_strided_fake(x) or (base := base_of(x)) is None:
         return False
     # To AOTAutograd an input is a base, even if it is a view to the caller.
     bases = [base, *(y for y in inputs if y is not x and _has_view_of(x, y))]
@@ -108,15 +105,19 @@ def _is_no_window_of_its_base(x: Any, inputs: list[torch.Tensor]) -> bool:
 @contextlib.contextmanager
 def safe_tracing(module: fx.GraphModule) -> Iterator[None]:
     """Turns off those of AOTAutograd's shortcuts that would be wrong for this graph."""
-    nodes = [node for part in graph_modules(module) for node in part.graph.nodes]
+    nodes = all_nodes(module)
     operands = [x for node in nodes if is_users_op(node.target) for x in node.all_input_nodes]
-    inputs = [x for node in nodes if node.op == "placeholder" and _is_plain(x := _example(node))]
+    inputs = [
+        x
+        for node in nodes
+        if node.op == "placeholder" and is_strided_fake(x := dynamo_example(node))
+    ]
     with contextlib.ExitStack() as stack:
         # A gradient would be copied into its result's layout, where windows overwrite each other.
         if _differentiable_with_gaps(module.graph.output_node().all_input_nodes):
             stack.enter_context(aot_config.patch(guess_tangent_strides_as_outputs=False))
-        # The second version would give a mutating op other elements. The first keeps the views.
-        if any(_is_no_window_of_its_base(_example(x), inputs) for x in operands):
+        # auto_functionalized_v2 rebuilds a mutated view from strides. Version 1 replays its ops.
+        if any(_needs_its_view_ops(dynamo_example(x), inputs) for x in operands):
             stack.enter_context(inductor_config.patch(enable_auto_functionalized_v2=False))
         yield
 
@@ -135,9 +136,9 @@ def _copies_changed_tensor(node: fx.Node) -> bool:
     name = getattr(node.target, "__name__", node.target)
     if not node.op.startswith("call") or name not in _VIEWS_OR_COPIES or not node.all_input_nodes:
         return False
-    x, result = (_example(n) for n in (node.all_input_nodes[0], node))
+    x, result = (dynamo_example(n) for n in (node.all_input_nodes[0], node))
     return (
-        _is_plain(x)
+        is_strided_fake(x)
         and may_have_changed(x)
         and not _is_row_major(x)
         and not _has_view_of(result, x)
@@ -155,7 +156,7 @@ def _keep_copies(graph: fx.Graph) -> bool:
     return bool(copies)
 
 
-def correct(module: fx.GraphModule) -> None:
+def correct_graph(module: fx.GraphModule) -> None:
     for part in graph_modules(module):
         changes = [_check_one_hot_classes(part.graph), _keep_copies(part.graph)]
         if any(changes):
