@@ -51,7 +51,8 @@ include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 
 # One object library for each folder of src/. A folder uses only those before it.
-set(folders support ir reference simplify text indexing schedule segment lower device cuda cpu execute api)
+set(folders support sizes ir ops reference simplify text indexing schedule segment lower device cache
+            cuda cpu plan bundle execute api tooling explain)
 if(NOT FUSEWRIGHT_CPU)
   list(REMOVE_ITEM folders cpu)
 endif()

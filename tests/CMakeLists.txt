@@ -2,9 +2,12 @@ find_package(GTest REQUIRED)
 
 # One test program for each of these folders, linked with that folder of src/ and those before it.
 set(below "")
-foreach(folder support ir reference simplify text)
+foreach(folder support sizes ir ops reference simplify text)
   list(APPEND below fusewright_${folder})
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    continue()
+  endif()
   add_executable(${folder}_tests ${sources})
   target_link_libraries(${folder}_tests PRIVATE ${below} GTest::gmock GTest::gtest_main)
   target_include_directories(${folder}_tests PRIVATE .)
@@ -42,7 +45,8 @@ list(JOIN emulator_flags "\",\"" emulator_flags)
 # the CPU.
 set(sources emulator/emulated_device.cpp emulator/emulated_library.cpp)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP harness)
-set(shared_folders harness indexing schedule segment device cuda execute api fuzz)
+set(shared_folders harness indexing schedule segment cache cuda plan bundle execute tiles api tooling
+                   explain fuzz)
 if(FUSEWRIGHT_CPU)
   list(APPEND shared_folders cpu)
 endif()

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "api/report.h"
+#include "explain/report.h"
 #include "helpers.h"
 #include "interpreter.h"
 #include "spare_blocks.h"

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "api/tooling.h"
+#include "api/describe.h"
 #include "arrays.h"
 #include "call.h"
 

@@ -1,7 +1,8 @@
 // The CPU back end, which a build may leave out.
 #pragma once
 
-#include "api/tooling.h"
+#include "api/chip.h"
+#include "api/describe.h"
 #include "device/device.h"
 
 namespace fusewright {

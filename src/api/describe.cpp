@@ -5,7 +5,7 @@
 #include "cuda/cudnn.h"
 #include "cuda/nvrtc.h"
 #include "ir/binding.h"
-#include "ir/graph_builder.h"
+#include "ops/graph_builder.h"
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/packing.h"

@@ -1,7 +1,7 @@
 #include "fusewright/executable.h"
 
+#include "api/call_arguments.h"
 #include "api/cpu_back_end.h"
-#include "api/planned_call.h"
 #include "cuda/cuda_device.h"
 #include "execute/background.h"
 #include "execute/executor.h"

@@ -1,6 +1,6 @@
 #include "api/snapshot.h"
 
-#include "execute/bundle_json.h"
+#include "bundle/bundle_json.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "support/error.h"
 

@@ -1,8 +1,8 @@
 #include "cpu/binaries.h"
 
+#include "cache/digest.h"
 #include "cpu/compile.h"
 #include "cpu/emit.h"
-#include "device/digest.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Config/llvm-config.h"
 #include "support/library_thread.h"

@@ -1,8 +1,8 @@
 // Launches to object files, for a chip that need not be this machine's.
 #pragma once
 
+#include "cache/compilation.h"
 #include "cpu/target.h"
-#include "device/compilation.h"
 
 namespace fusewright::cpu {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "cpu/narrow_floats.h"
-#include "ir/casts.h"
+#include "ops/casts.h"
 #include "support/dtype.h"
 
 namespace fusewright::cpu {

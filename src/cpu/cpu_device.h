@@ -1,8 +1,8 @@
 // This machine's CPU, which runs kernels that LLVM compiles in the process.
 #pragma once
 
+#include "cache/kernel_cache.h"
 #include "cpu/target.h"
-#include "device/kernel_cache.h"
 
 namespace fusewright {
 

@@ -1,8 +1,8 @@
 #include "cuda/binaries.h"
 
+#include "cache/digest.h"
 #include "cuda/nvrtc.h"
 #include "cuda/runtime_files.h"
-#include "device/digest.h"
 #include "llvm/ADT/StringExtras.h"
 
 namespace fusewright {

@@ -1,7 +1,7 @@
 // Launches to cubins, with no GPU needed. NVRTC is opened only for those that are not on disk.
 #pragma once
 
-#include "device/compilation.h"
+#include "cache/compilation.h"
 
 namespace fusewright {
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "cache/digest.h"
 #include "cuda/binaries.h"
 #include "cuda/captured_graph.h"
 #include "cuda/cluster_limit.h"
@@ -10,7 +11,6 @@
 #include "cuda/cudnn.h"
 #include "cuda/libraries.h"
 #include "device/argument_holder.h"
-#include "device/digest.h"
 #include "lower/tensor_map.h"
 #include "support/error.h"
 

@@ -1,10 +1,10 @@
 // An NVIDIA GPU, through its primary context, which PyTorch and the CUDA runtime use too.
 #pragma once
 
+#include "cache/kernel_cache.h"
 #include "cuda/driver.h"
 #include "cuda/gpu_memory.h"
 #include "cuda/spare_blocks.h"
-#include "device/kernel_cache.h"
 
 namespace fusewright {
 

@@ -6,9 +6,9 @@
 #include <filesystem>
 #include <fstream>
 
+#include "cache/digest.h"
 #include "cuda/driver.h"
 #include "cuda/libraries.h"
-#include "device/digest.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/Regex.h"
 #include "llvm/Support/ThreadPool.h"

@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "execute/argument_facts.h"
 #include "indexing/bound_graph.h"
+#include "plan/argument_facts.h"
 
 namespace fusewright {
 

@@ -3,9 +3,9 @@
 
 #include "device/device.h"
 #include "execute/kernel_observer.h"
-#include "execute/recipe.h"
 #include "fusewright/executable.h"
 #include "ir/binding.h"
+#include "plan/recipe.h"
 
 namespace fusewright {
 

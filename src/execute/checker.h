@@ -5,7 +5,7 @@
 #include <map>
 
 #include "execute/call_state.h"
-#include "execute/recipe.h"
+#include "plan/recipe.h"
 #include "reference/compare.h"
 
 namespace fusewright {

@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 
-#include "execute/arena.h"
 #include "execute/checker.h"
 #include "execute/profiler_range.h"
 #include "ir/faults.h"
@@ -10,6 +9,7 @@
 #include "ir/weight.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Alignment.h"
+#include "plan/arena.h"
 #include "reference/views.h"
 
 namespace fusewright {

@@ -5,7 +5,7 @@
 
 #include "device/product.h"
 #include "execute/call_state.h"
-#include "execute/recipe.h"
+#include "plan/recipe.h"
 
 namespace fusewright {
 

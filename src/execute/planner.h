@@ -4,9 +4,9 @@
 
 #include <memory>
 
-#include "execute/bundle.h"
-#include "execute/general_plan.h"
+#include "bundle/bundle.h"
 #include "execute/loaded_plan.h"
+#include "plan/general_plan.h"
 #include "support/fork_guard.h"
 
 namespace fusewright {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "execute/arena.h"
+#include "plan/arena.h"
 #include "support/error.h"
 #include "support/shape.h"
 

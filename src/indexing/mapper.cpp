@@ -3,9 +3,9 @@
 #include <limits>
 #include <unordered_set>
 
-#include "ir/casts.h"
 #include "ir/faults.h"
 #include "ir/writes.h"
+#include "ops/casts.h"
 #include "support/dtype.h"
 
 namespace fusewright {

@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "ir/extent_algebra.h"
-#include "ir/polynomial.h"
 #include "llvm/ADT/STLExtras.h"
+#include "sizes/extent_algebra.h"
+#include "sizes/polynomial.h"
 
 namespace fusewright {
 namespace {

@@ -1,7 +1,7 @@
 // Checks the count, kinds, dtypes and ranks of a call's arguments.
 #include "ir/binding.h"
-#include "ir/extent_algebra.h"
 #include "llvm/ADT/StringExtras.h"
+#include "sizes/extent_algebra.h"
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/shape.h"

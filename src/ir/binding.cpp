@@ -3,10 +3,10 @@
 
 #include <set>
 
-#include "ir/extent_algebra.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
+#include "sizes/extent_algebra.h"
 #include "support/checked_math.h"
 #include "support/error.h"
 #include "support/shape.h"

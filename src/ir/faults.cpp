@@ -1,10 +1,6 @@
 #include "ir/faults.h"
 
-#include "ir/casts.h"
-#include "ir/operands.h"
-#include "ir/promotion.h"
 #include "ir/writes.h"
-#include "support/dtype.h"
 #include "support/error.h"
 
 namespace fusewright {
@@ -41,23 +37,6 @@ void throwFault(const Graph& graph, NodeId id) {
     case Fault::Value: break;
   }
   throw UserError(message);
-}
-
-Value withCheck(const Value& x, const Value& condition, const std::string& message, Fault fault) {
-  GraphBuilder& builder = GraphBuilder::of({x, condition});
-  if (condition.dtype() != DType::Bool)
-    throwUserError("a check needs a bool condition, but {} is {}; compare it, as in x != 0",
-                   labelOf(condition), dtypeName(condition.dtype()));
-  ValueList operands{castToTensor(builder, x, x.dtype()),
-                     castToTensor(builder, condition, DType::Bool)};
-  // An operand of rank 0 is left as it is, so the shape is that of the one with more axes.
-  broadcastTogether(operands);
-  const Shape shape = operands[operands[0].rank() == 0 ? 1 : 0].shape();
-  for (Value& operand : operands) operand = broadcast(operand, shape);
-  Node check = nodeFrom(NodeKind::Check, operands[0], shape);
-  check.fault = fault;
-  check.message = message;
-  return builder.add(std::move(check), operands);
 }
 
 }  // namespace fusewright

@@ -31,6 +31,11 @@ NodeId viewedNode(const Graph& graph, NodeId id) {
   return id;
 }
 
+Extent slidExtent(const Extent& length, const Extent& size, Slide slide) {
+  const Extent reach = (size - 1) * slide.dilation + 1;
+  return (length + int64_t{2} * slide.padding - reach) / slide.stride + 1;
+}
+
 std::string opName(const Node& node) {
   switch (node.kind) {
     case NodeKind::Input: return "input";

@@ -209,6 +209,9 @@ struct Graph : GraphHeader {
 /// The first node that is no view, going from `id` through the operands of views.
 NodeId viewedNode(const Graph& graph, NodeId id);
 
+/// The extent of a convolution's result along an axis of `length`, for filters of `size`.
+Extent slidExtent(const Extent& length, const Extent& size, Slide slide);
+
 /// The node's op, such as "add", "reshape" or "sum".
 std::string opName(const Node& node);
 

@@ -1,14 +1,13 @@
 // Checks the rules of graph.h and op_table.h. Where extents have named sizes, it rejects only what
 // is wrong for all of them; the graph's requirements answer for the rest.
-#include "ir/extent_algebra.h"
 #include "ir/graph.h"
-#include "ir/products.h"
 #include "ir/type_rules.h"
 #include "ir/weight.h"
 #include "ir/writes.h"
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringSet.h"
+#include "sizes/extent_algebra.h"
 #include "support/error.h"
 #include "support/shape.h"
 

@@ -1,7 +1,5 @@
 #include "ir/weight.h"
 
-#include "ir/graph_builder.h"
-#include "support/dtype.h"
 #include "support/error.h"
 #include "support/shape.h"
 
@@ -30,18 +28,6 @@ std::shared_ptr<void> Weight::form(const std::string& key,
   std::shared_ptr<void>& known = forms_[key];
   if (!known) known = make();
   return known;
-}
-
-Value FusionBuilder::weight(const std::string& name, const Tensor& elements) {
-  if (elements.place() != Place::cpu() || (elements.data() == nullptr && elements.numel() > 0))
-    throwUserError("the weight '{}' must have its data on the CPU", name);
-  if (isPacked(elements.dtype()))
-    throwUserError("the weight '{}' is {}, which is packed; pass it as an input", name,
-                   dtypeName(elements.dtype()));
-  const Shape shape(elements.shape().begin(), elements.shape().end());
-  return GraphBuilder::of(*this).addWeight(
-      {.dtype = elements.dtype(), .shape = shape, .name = name},
-      std::make_shared<Weight>(elements));
 }
 
 const Weight* weightAt(const Graph& graph, NodeId id) {

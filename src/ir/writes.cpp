@@ -2,10 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/casts.h"
-#include "ir/operands.h"
-#include "support/error.h"
-
 namespace fusewright {
 
 bool isWritableView(const Node& node) {
@@ -44,19 +40,6 @@ Node cloneOf(const Node& like, NodeId id) {
           .operands = {id},
           .op = Op::Clone,
           .location = like.location};
-}
-
-Value overwrite(const Value& x, const Value& view, const Value& source) {
-  GraphBuilder& builder = GraphBuilder::of({x, view, source});
-  const NodeId whole = builder.idOf(x);
-  const NodeId part = builder.idOf(view);
-  if (!viewsBetween(builder.graph(), whole, part))
-    throwUserError(
-        "overwrite needs a view of {}, but {} is none; make it from that value with slices, "
-        "permutations, reshapes and flips only",
-        labelOf(x), labelOf(view));
-  const Value piece = broadcast(castToTensor(builder, source, x.dtype()), view.shape());
-  return builder.add(nodeFrom(NodeKind::Overwrite, x, x.shape()), {x, view, piece});
 }
 
 }  // namespace fusewright

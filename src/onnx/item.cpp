@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "api/tooling.h"
 #include "onnx/tensors.h"
 #include "support/error.h"
+#include "tooling/tooling.h"
 
 namespace fusewright::onnx {
 namespace {

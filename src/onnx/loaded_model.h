@@ -2,9 +2,9 @@
 // not installed.
 #pragma once
 
-#include "api/tooling.h"
 #include "onnx/import.h"
 #include "support/fork_guard.h"
+#include "tooling/tooling.h"
 
 namespace fusewright {
 

@@ -1,7 +1,7 @@
 // Views, and ops that join, cut, repeat and pad.
 #include <algorithm>
 
-#include "api/tooling.h"
+#include "api/describe.h"
 #include "onnx/ops.h"
 #include "onnx/tensors.h"
 

@@ -1,8 +1,8 @@
 #include "simplify/adapt_products.h"
 
-#include "ir/products.h"
 #include "llvm/ADT/Sequence.h"
 #include "llvm/Support/MathExtras.h"
+#include "ops/products.h"
 #include "support/dtype.h"
 
 namespace fusewright {

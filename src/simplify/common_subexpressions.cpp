@@ -1,9 +1,9 @@
 #include <bit>
 #include <unordered_map>
 
-#include "ir/extent_algebra.h"
 #include "simplify/graph_copier.h"
 #include "simplify/simplify.h"
+#include "sizes/extent_algebra.h"
 #include "support/dtype.h"
 
 namespace fusewright {

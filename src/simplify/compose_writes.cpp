@@ -1,8 +1,8 @@
 #include "simplify/compose_writes.h"
 
-#include "ir/graph_builder.h"
 #include "ir/writes.h"
 #include "llvm/ADT/DenseMap.h"
+#include "ops/graph_builder.h"
 #include "simplify/view_chain.h"
 
 namespace fusewright {

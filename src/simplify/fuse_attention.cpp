@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "ir/graph_builder.h"
+#include "ops/graph_builder.h"
 #include "simplify/hidden_keys.h"
 #include "simplify/score_roundings.h"
 #include "support/dtype.h"

@@ -1,6 +1,6 @@
 #include "simplify/graph_copier.h"
 
-#include "ir/graph_builder.h"
+#include "ops/graph_builder.h"
 
 namespace fusewright {
 

@@ -1,7 +1,7 @@
 // Derives where the logits of an attention are -inf, so that its kernel can skip those keys.
 #pragma once
 
-#include "ir/graph_builder.h"
+#include "ops/graph_builder.h"
 #include "simplify/find_attention.h"
 
 namespace fusewright {

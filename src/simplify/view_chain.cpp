@@ -1,7 +1,7 @@
 #include "simplify/view_chain.h"
 
-#include "ir/graph_builder.h"
 #include "llvm/ADT/STLExtras.h"
+#include "ops/graph_builder.h"
 
 namespace fusewright {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "ir/graph_builder.h"
 #include "llvm/ADT/STLExtras.h"
+#include "ops/graph_builder.h"
 #include "support/dtype.h"
 
 namespace fusewright {

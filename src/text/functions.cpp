@@ -8,11 +8,11 @@
 #include <tuple>
 #include <utility>
 
-#include "ir/casts.h"
 #include "ir/faults.h"
-#include "ir/graph_builder.h"
-#include "ir/operands.h"
 #include "llvm/ADT/STLExtras.h"
+#include "ops/casts.h"
+#include "ops/graph_builder.h"
+#include "ops/operands.h"
 #include "support/dtype.h"
 #include "text/diagnostics.h"
 #include "text/literals.h"

@@ -1,7 +1,7 @@
 // Ties what the builder does to a place in the user's source.
 #pragma once
 
-#include "ir/graph_builder.h"
+#include "ops/graph_builder.h"
 #include "text/diagnostics.h"
 
 namespace fusewright::text {

@@ -4,10 +4,10 @@
 
 #include "fusewright/fusion.h"
 #include "ir/binding.h"
-#include "ir/extent_algebra.h"
 #include "ir/weight.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
+#include "sizes/extent_algebra.h"
 #include "support/error.h"
 #include "support/shape.h"
 #include "text/literals.h"

@@ -3,11 +3,11 @@
 #include <charconv>
 #include <cmath>
 
-#include "ir/extent_algebra.h"
 #include "ir/faults.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
+#include "sizes/extent_algebra.h"
 #include "support/dtype.h"
 #include "support/error.h"
 #include "text/literals.h"

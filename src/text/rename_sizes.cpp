@@ -3,8 +3,8 @@
 #include <map>
 
 #include "ir/binding.h"
-#include "ir/polynomial.h"
 #include "llvm/ADT/STLExtras.h"
+#include "sizes/polynomial.h"
 #include "text/name_pool.h"
 
 namespace fusewright::text {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ir/graph_builder.h"
+#include "ops/graph_builder.h"
 #include "support/dtype.h"
 #include "text/diagnostics.h"
 #include "text/literals.h"

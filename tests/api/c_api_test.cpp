@@ -3,12 +3,12 @@
 #include <set>
 #include <thread>
 
-#include "api/tooling.h"
 #include "fusewright/counters.h"
 #include "harness/fixtures.h"
 #include "harness/process.h"
 #include "harness/test_device.h"
 #include "support/files.h"
+#include "tooling/tooling.h"
 
 namespace fusewright {
 namespace {

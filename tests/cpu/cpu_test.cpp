@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "api/cpu_back_end.h"
-#include "api/planned_call.h"
 #include "cpu/compile.h"
 #include "cpu/emit.h"
 #include "cpu/threads.h"
@@ -15,6 +14,7 @@
 #include "fuzz/random_case.h"
 #include "harness/fixtures.h"
 #include "support/shape.h"
+#include "tooling/planned_call.h"
 
 extern "C" void omp_set_num_threads(int);  // NOLINT(readability-identifier-naming)
 

@@ -1,6 +1,6 @@
 #include "cuda/binaries.h"
 
-#include "device/made_up.h"
+#include "cache/made_up.h"
 #include "fusewright/counters.h"
 #include "harness/fixtures.h"
 

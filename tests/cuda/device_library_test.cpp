@@ -4,7 +4,7 @@
 #include "cuda/nvrtc.h"
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
-#include "ir/graph_builder.h"
+#include "ops/graph_builder.h"
 #include "support/dtype.h"
 
 namespace fusewright {

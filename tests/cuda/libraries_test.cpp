@@ -1,7 +1,7 @@
 // The order in which libraries are looked for, with tests/cuda/mocks/library.cpp as each of them.
-#include "api/tooling.h"
 #include "cuda/mock_machine.h"
 #include "support/shared_library.h"
+#include "tooling/tooling.h"
 
 namespace fusewright {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <map>
 
+#include "cache/kernel_cache.h"
 #include "cuda/emit.h"
-#include "device/kernel_cache.h"
 #include "emulator/arena.h"
 #include "harness/process.h"
 

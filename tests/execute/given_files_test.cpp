@@ -2,9 +2,9 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "api/tooling.h"
 #include "fusewright/fusewright.h"
 #include "harness/fixtures.h"
+#include "tooling/tooling.h"
 
 namespace fusewright {
 namespace {

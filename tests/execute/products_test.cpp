@@ -1,11 +1,11 @@
 #include <fmt/format.h>
 
-#include "execute/arena.h"
 #include "execute/executor.h"
 #include "fusewright/builder.h"
 #include "fuzz/dice.h"
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
+#include "plan/arena.h"
 #include "simplify/adapt_products.h"
 
 namespace fusewright {

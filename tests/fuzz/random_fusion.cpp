@@ -1,7 +1,7 @@
 #include <numeric>
 
 #include "fuzz/random_case.h"
-#include "ir/graph_builder.h"
+#include "ops/graph_builder.h"
 #include "support/dtype.h"
 
 namespace fusewright::fuzz {

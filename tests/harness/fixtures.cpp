@@ -1,10 +1,10 @@
 #include "harness/fixtures.h"
 
-#include "api/tooling.h"
 #include "harness/test_device.h"
 #include "support/dtype.h"
 #include "support/packing.h"
 #include "support/shape.h"
+#include "tooling/tooling.h"
 
 namespace fusewright {
 

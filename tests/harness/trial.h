@@ -1,8 +1,8 @@
 // Runs a graph on the test device and on the reference evaluator, and compares them.
 #pragma once
 
-#include "execute/general_plan.h"
 #include "execute/loaded_plan.h"
+#include "plan/general_plan.h"
 #include "reference/compare.h"
 
 namespace fusewright {

@@ -12,7 +12,7 @@ import pytest
 import torch
 from conftest import DEVICE, ROOT
 
-FOLDER = ROOT / "tests/api/released"
+FOLDER = ROOT / "tests/bundle/released"
 # The dtype, the shape of the queries, and that of the keys and values.
 INPUTS = {
     "causal": (torch.bfloat16, (1, 2, 136, 64), (1, 1, 136, 64)),

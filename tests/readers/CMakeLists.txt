@@ -12,12 +12,12 @@ function(add_reader name)
   target_include_directories(${name}_fuzzer PRIVATE ..)
 endfunction()
 
-add_reader(fuse support ir text)
-add_reader(bundle support ir)
+add_reader(fuse support sizes ir ops text)
+add_reader(bundle support sizes ir)
 if(FUSEWRIGHT_FUZZ_READERS)
   # Their folders would bring in the whole compiler.
-  target_sources(bundle_fuzzer PRIVATE ../../src/execute/bundle_file.cpp ../../src/execute/bundle_json.cpp
-                 ../../src/device/digest.cpp)
+  target_sources(bundle_fuzzer PRIVATE ../../src/bundle/bundle_file.cpp ../../src/bundle/bundle_json.cpp
+                 ../../src/cache/digest.cpp)
 endif()
 add_reader(npy support)
 add_reader(safetensors support)

@@ -1,6 +1,6 @@
 // Any bytes are refused, or else are a bundle that survives writing and reading.
-#include "device/digest.h"
-#include "execute/bundle.h"
+#include "bundle/bundle.h"
+#include "cache/digest.h"
 #include "readers/fuzzer.h"
 
 namespace fusewright {

@@ -2,8 +2,8 @@
 // usage: bench_planning [LAYERS...]
 #include <chrono>
 
-#include "api/tooling.h"
-#include "execute/plan.h"
+#include "plan/plan.h"
+#include "tooling/tooling.h"
 
 namespace fusewright {
 namespace {

@@ -9,11 +9,11 @@
 #include <random>
 
 #include "api/cpu_back_end.h"
-#include "api/rotation.h"
+#include "cache/disk_cache.h"
 #include "cuda/nvrtc.h"
-#include "device/disk_cache.h"
 #include "execute/executor.h"
 #include "fusewright/fusewright.h"
+#include "tooling/rotation.h"
 
 namespace fusewright {
 namespace {

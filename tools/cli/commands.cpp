@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <sstream>
 
-#include "api/report.h"
-#include "device/disk_cache.h"
+#include "cache/disk_cache.h"
+#include "explain/report.h"
 #include "fusewright/tensor_file.h"
 #include "onnx/loaded_model.h"
 #include "support/error.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "api/tooling.h"
+#include "tooling/tooling.h"
 
 namespace fusewright::cli {
 

@@ -1,0 +1,18 @@
+// What a call can be compiled for, and into what.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace fusewright {
+
+/// What to plan a call for. It need not be there.
+struct Chip {
+  bool is_cpu = false;
+  /// Empty for this machine's CPU or first GPU or, if it has no GPU, for sm_90.
+  std::string arch;
+};
+
+enum class Emit : uint8_t { Cuda, Ptx, Cubin, Llvm, Assembly, Bundle };
+
+}  // namespace fusewright

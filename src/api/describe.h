@@ -1,0 +1,45 @@
+// What the front ends ask of a fusion and of the machine, beyond the public API. The library
+// exports these, but the header is not installed and may change.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "fusewright/executable.h"
+
+namespace fusewright {
+
+class FusionBuilder;
+
+/// Makes a condition on the sizes one that each call checks. `reason` says what is wrong otherwise.
+FUSEWRIGHT_API void requireAtMost(FusionBuilder& builder, const Extent& left, const Extent& right,
+                                  const std::string& reason);
+/// The type and the first few elements of a CPU tensor.
+FUSEWRIGHT_API std::string preview(const Tensor& tensor);
+
+/// What a host language needs to know to call a fusion.
+struct CallingFacts {
+  std::vector<DType> input_dtypes;
+  /// For each output, the input that it is written into, or -1.
+  std::vector<int> written_inputs;
+  /// For each output, the input that it is a view of, or -1.
+  std::vector<int> viewed_inputs;
+  bool draws_random_numbers = false;
+};
+FUSEWRIGHT_API CallingFacts callingFactsOf(const Fusion& fusion);
+
+/// Whether the arguments meet all that the fusion requires of their shapes.
+FUSEWRIGHT_API bool accepts(const Fusion& fusion, const std::vector<Argument>& arguments);
+
+/// The signature and the summary of each function that .fuse text can call.
+FUSEWRIGHT_API std::vector<std::pair<std::string, std::string>> describeFunctions();
+
+/// Why fusions cannot run on a GPU here, if they cannot.
+FUSEWRIGHT_API std::optional<std::string> whyNoGpu();
+/// Without it, the reference evaluator runs what is on the CPU.
+FUSEWRIGHT_API bool hasCpuBackEnd();
+/// A line for each GPU, and one each for the CPU, the reference evaluator and each library.
+FUSEWRIGHT_API std::string describeDevices();
+
+}  // namespace fusewright

@@ -1,0 +1,286 @@
+// Says how a call is cut and scheduled, and why.
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <set>
+#include <unordered_map>
+
+#include "api/call_arguments.h"
+#include "api/cpu_back_end.h"
+#include "cuda/nvrtc.h"
+#include "execute/kernel_observer.h"
+#include "explain/report.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringRef.h"
+#include "lower/lanes.h"
+#include "plan/arena.h"
+#include "schedule/library.h"
+#include "simplify/fuse_attention.h"
+#include "simplify/simplify.h"
+#include "support/dtype.h"
+#include "support/library_thread.h"
+#include "support/shape.h"
+#include "tooling/planned_call.h"
+
+namespace fusewright {
+namespace {
+
+/// A CPU needs no alignment, so only an access that is scattered goes element by element.
+int cpuWidthOf(const Kernel& kernel, const Statement& access) {
+  if ((access.loops & kernel.lanes) == 0) return 1;
+  const Loop& lanes = kernel.loops[std::countr_zero(kernel.lanes)];
+  const bool is_wide = access.across != 0 || findPlaces(access.operation.index, *lanes.variable);
+  return is_wide ? static_cast<int>(lanes.count.value) : 1;
+}
+
+/// The most elements that one instruction moves.
+int widthOf(const Kernel& kernel, const AccessInfo& access) {
+  const auto kind = access.is_store ? Operation::Kind::Store : Operation::Kind::Load;
+  int width = 1;
+  for (const Statement& statement : kernel.statements) {
+    const Operation& operation = statement.operation;
+    if (operation.kind != kind || statement.kind == Statement::Kind::Prefetch ||
+        operation.buffer < 0 || kernel.buffers[operation.buffer].id != access.buffer)
+      continue;
+    if (kernel.isForCpu()) return cpuWidthOf(kernel, statement);
+    const bool is_cover = statement.kind == Statement::Kind::LoadCover;
+    width = std::max(width,
+                     is_cover ? kernel.variables[statement.result].cover->width : statement.width);
+  }
+  return width;
+}
+
+std::vector<AccessReport> accessesOf(const Graph& graph, const Step& step,
+                                     const RuntimeInfo& runtime) {
+  std::vector<AccessReport> accesses;
+  for (const AccessInfo& access : runtime.accesses) {
+    const bool staged = llvm::is_contained(step.schedule.staged, access.operation);
+    accesses.push_back({.kind = access.is_store ? "store" : "load",
+                        .tensor = access.buffer < graph.size() ? describe(graph, access.buffer)
+                                                               : "partial results",
+                        .bytes = access.bytes,
+                        .vector_width = widthOf(step.kernel, access),
+                        .staged = staged});
+  }
+  return accesses;
+}
+
+std::vector<RefusalReport> refusalsOf(const Step& step, const DeviceInfo& device) {
+  if (step.kernel.attention || (device.batch_invariant && !step.runtime.reductions.empty()))
+    return {};
+  std::vector<RefusalReport> refusals;
+  for (const SchedulerEntry& entry : schedulerEntries()) {
+    if (entry.name == step.scheduler) continue;
+    const OrRefusal<Schedule> answer = ask(entry, step.runtime, device);
+    const auto* refusal = std::get_if<Refusal>(&answer);
+    refusals.push_back({std::string(entry.name),
+                        refusal != nullptr ? refusal->detail : "an earlier entry accepts it"});
+  }
+  return refusals;
+}
+
+void countRegisters(const PlannedCall& planned, std::vector<KernelReport>& kernels) {
+  std::unordered_map<std::string, size_t> numbers;
+  std::vector<KernelSource> distinct;
+  std::vector<size_t> chosen;
+  for (const Step& step : planned.plan.steps) {
+    const auto [known, is_new] = numbers.try_emplace(fingerprint({&step.kernel}), distinct.size());
+    if (is_new) distinct.push_back(emitCuda({&step.kernel}));
+    chosen.push_back(known->second);
+  }
+  const std::vector<CompiledModule> modules = compileEach(distinct, planned.device);
+  for (auto [kernel, number] : llvm::zip_equal(kernels, chosen)) {
+    kernel.registers = modules[number].registers;
+    kernel.spilled_bytes = modules[number].spilled_bytes;
+  }
+}
+
+std::vector<KernelReport> kernelsOf(const PlannedCall& planned) {
+  const Chip& chip = planned.chip;
+  std::vector<KernelReport> kernels;
+  for (const Step& step : planned.plan.steps) {
+    const RuntimeInfo runtime = planned.runtimeOf(step);
+    kernels.push_back(
+        {.segment = step.segment,
+         .scheduler = std::string(step.scheduler),
+         .schedule = step.kernel.attention ? step.kernel.comment : describe(step.schedule, runtime),
+         .blocks = planned.valueOf(step.kernel.blocks),
+         .threads = step.kernel.threads,
+         .index_bits = step.kernel.index_bits,
+         .bytes =
+             runtime.bytes + (step.kernel.attention ? 0 : bytesReadAgain(step.schedule, runtime)),
+         .accesses = accessesOf(planned.program.graph, step, runtime),
+         .refusals = refusalsOf(step, planned.device),
+         .source = chip.is_cpu ? compileForCpu(step.kernel, chip.arch, Emit::Llvm)
+                               : emitCuda({&step.kernel}).code});
+  }
+  if (!planned.device.isCpu()) countRegisters(planned, kernels);
+  return kernels;
+}
+
+KernelReport libraryKernelOf(const PlannedCall& planned, int segment) {
+  const Graph& graph = planned.program.graph;
+  const NodeId product = planned.plan.segmentation.segments[segment].nodes[0];
+  KernelReport kernel{.segment = segment, .scheduler = "library"};
+  if (planned.device.isCpu()) kernel.name = profilerName(std::string(opName(graph[product])));
+  const Sizes units = inUnits(planned.binding.sizes, planned.plan.ranges());
+  std::vector<std::string> layouts;
+  for (const NodeId id :
+       llvm::concat<const NodeId>(graph[product].operands, llvm::ArrayRef(product))) {
+    const Location location = locationFor(recipeOf(planned.plan.storage[id]), units);
+    const auto& shape = planned.binding.shapes[id];
+    layouts.push_back(typeText(graph[id].dtype, shape) + " by " + listText(location.strides));
+    kernel.accesses.push_back({.kind = id == product ? "store" : "load",
+                               .tensor = describe(graph, location.buffer),
+                               .bytes = numelOf(shape) * bytesOf(graph[id].dtype)});
+    kernel.bytes += kernel.accesses.back().bytes;
+  }
+  kernel.schedule = fmt::format("{} {} of {} and {}", libraryName(graph[product], planned.device),
+                                opName(graph[product]), layouts[0], layouts[1]);
+  return kernel;
+}
+
+void addLaunches(const PlannedCall& planned, Report& report) {
+  const Graph& graph = planned.program.graph;
+  for (const Action& action : planned.plan.actions) {
+    if (action.call >= 0 && planned.plan.segmentation.segments[action.call].isOpaque(graph))
+      continue;
+    for (const int step : action.steps) {
+      report.kernels[step].name = profilerName(planned.plan.steps[action.steps[0]].kernel.name);
+      report.kernels[step].launch = report.launches;
+    }
+    if (action.call >= 0)
+      report.kernels.emplace_back(libraryKernelOf(planned, action.call)).launch = report.launches;
+    ++report.launches;
+  }
+  std::ranges::stable_sort(report.kernels, {}, &KernelReport::segment);
+}
+
+void addArena(const PlannedCall& planned, Report& report) {
+  const auto lifetimes = lifetimesIn(recipeOf(planned.program.graph, planned.plan),
+                                     inUnits(planned.binding.sizes, planned.plan.ranges()));
+  const Arena arena(llvm::to_vector(llvm::make_second_range(lifetimes)));
+  report.arena_bytes = arena.bytes;
+  report.live_bytes = arena.live_bytes;
+}
+
+std::vector<std::string> slowPathsOf(const Graph& original, const PlannedCall& planned) {
+  const Graph graph = fuseStatistics(simplify(original));
+  const Libraries libraries = planned.program.libraries;
+  std::vector<std::string> lines;
+  for (const WrittenAttention& attention : findAttention(graph)) {
+    if (const std::optional<std::string> why = whyNotFused(graph, attention, libraries))
+      lines.push_back(fmt::format("the attention of {} runs unfused on the {}: {}",
+                                  describe(graph, attention.output), planned.device.name, *why));
+  }
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!graph[id].isProduct()) continue;
+    if (const char* why = whyNoLibrary(graph[id], libraries))
+      lines.push_back(fmt::format("{} is generated as a reduction: {}", describe(graph, id), why));
+  }
+  return lines;
+}
+
+std::string constantText(const Scalar& value) {
+  const auto* real = std::get_if<double>(&value);
+  return real != nullptr ? fmt::format("{:.7g}", *real) : scalarText(value);
+}
+
+ValueReport valueOf(const Node& node, llvm::ArrayRef<int64_t> shape) {
+  return {.name = node.name,
+          .op = node.kind == NodeKind::Constant ? constantText(node.value) : opName(node),
+          .type = node.kind == NodeKind::Opaque ? "call" : typeText(node.dtype, shape),
+          .line = node.location.line,
+          .operands = {node.operands.begin(), node.operands.end()}};
+}
+
+/// Such as "model.py:4, 7". Text that came from no file has "line 4, 7".
+std::string sourceText(const Graph& graph, int file, const std::set<int>& lines) {
+  const std::string& name = graph.files.at(file);
+  return fmt::format("{}{}", name.empty() ? "line " : name + ":", fmt::join(lines, ", "));
+}
+
+std::vector<std::string> sourcesOf(const Graph& graph, llvm::ArrayRef<NodeId> nodes) {
+  std::map<int, std::set<int>> lines_by_file;
+  for (const NodeId id : nodes) {
+    const SourceLocation& location = graph[id].location;
+    if (location.line > 0) lines_by_file[location.file].insert(location.line);
+  }
+  std::vector<std::string> sources;
+  sources.reserve(lines_by_file.size());
+  for (const auto& [file, lines] : lines_by_file) sources.push_back(sourceText(graph, file, lines));
+  return sources;
+}
+
+/// The line that computes the shared value or, for an input, a line of the second segment.
+std::string sourceOfCut(const Graph& graph, const Segment& second, NodeId value) {
+  std::vector<NodeId> candidates;
+  if (graph[value].kind != NodeKind::Input) candidates.push_back(value);
+  llvm::copy_if(second.nodes, std::back_inserter(candidates),
+                [&](NodeId id) { return llvm::is_contained(graph[id].operands, value); });
+  llvm::append_range(candidates, second.nodes);
+  for (const NodeId id : candidates) {
+    const SourceLocation& location = graph[id].location;
+    if (location.line > 0) return sourceText(graph, location.file, {location.line});
+  }
+  return "";
+}
+
+SegmentReport segmentOf(const Graph& graph, const Segment& segment) {
+  SegmentReport report{.stored = segment.results, .sources = sourcesOf(graph, segment.nodes)};
+  // An opaque call's results are not among its nodes.
+  std::ranges::set_union(segment.nodes, segment.results, std::back_inserter(report.values));
+  for (const NodeId id : segment.nodes) report.ops.push_back(opName(graph[id]));
+  for (const NodeId id : segment.results) report.results.push_back(describe(graph, id));
+  return report;
+}
+
+Report reportOf(const Fusion& fusion, const PlannedCall& planned) {
+  const Graph& graph = planned.program.graph;
+  Report report{.fusion = graph.name,
+                .device = planned.device.name,
+                .arch = planned.device.archName(),
+                .sizes = planned.binding.sizes,
+                .least_bytes = planned.leastBytes(),
+                .slow_paths = slowPathsOf(fusion.graph(), planned),
+                .kernels = kernelsOf(planned)};
+  for (const auto& [name, range] : planned.plan.ranges())
+    report.ranges[name] = {range.low, range.high, range.unit};
+  addLaunches(planned, report);
+  if (usesArena(graph)) addArena(planned, report);
+  for (const KernelReport& kernel : report.kernels) report.bytes += kernel.bytes;
+  for (NodeId id = 0; id < graph.size(); ++id)
+    report.values.push_back(valueOf(graph[id], planned.binding.shapes[id]));
+  for (const Segment& segment : planned.plan.segmentation.segments)
+    report.segments.push_back(segmentOf(graph, segment));
+  for (const Cut& cut : planned.plan.segmentation.cuts) {
+    const Segment& second = planned.plan.segmentation.segments[cut.second];
+    report.cuts.push_back({.first = cut.first,
+                           .second = cut.second,
+                           .value = describe(graph, cut.value),
+                           .reason = cut.refusal.detail,
+                           .source = sourceOfCut(graph, second, cut.value)});
+  }
+  return report;
+}
+
+}  // namespace
+
+Report explain(const Fusion& fusion, const Call& call, const Chip& chip) {
+  return reportOf(fusion, PlannedCall(fusion, call, chip));
+}
+
+Report explainRun(const Fusion& fusion, const std::vector<Argument>& arguments,
+                  const RunOptions& options) {
+  const bool is_always_invariant =
+      llvm::StringRef(std::getenv("FUSEWRIGHT_BATCH_INVARIANT")) == "1";
+  const Call call{.arguments = withoutOwners(completeArguments(fusion.graph(), arguments)),
+                  .sizes = options.sizes,
+                  .batch_invariant = options.batch_invariant || is_always_invariant};
+  const Place place = placeOfCall(arguments, options);
+  return resultOfTask([=] { return reportOf(fusion, PlannedCall(fusion, call, place)); });
+}
+
+}  // namespace fusewright

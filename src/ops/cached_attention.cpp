@@ -1,0 +1,144 @@
+// Attention over tokens that are picked from a cache. The picking is a gather, which joins the
+// kernel.
+#include <limits>
+
+#include "ops/attention.h"
+#include "ops/operands.h"
+#include "support/dtype.h"
+#include "support/error.h"
+
+namespace fusewright {
+namespace {
+
+void checkRank(std::string_view op, const Value& x, std::string_view what, int rank) {
+  if (x.rank() != rank)
+    throwUserError("{} needs {}, but {} has rank {}", op, what, labelOf(x), x.rank());
+}
+
+/// As i64.
+Value checkedIntegers(std::string_view op, const Value& x, std::string_view what, int rank) {
+  checkRank(op, x, what, rank);
+  if (categoryOf(x.dtype()) != Category::Integer)
+    throwUserError("{} needs integers for {}, but {} is {}", op, what, labelOf(x),
+                   dtypeName(x.dtype()));
+  return cast(x, DType::I64);
+}
+
+void requireEqual(const Value& a, int a_axis, const Value& b, int b_axis, std::string_view what) {
+  GraphBuilder::of({a, b}).require(
+      a.shape()[a_axis], Requirement::Relation::Equal, b.shape()[b_axis],
+      fmt::format("{} and {} differ in their {}", labelOf(a), labelOf(b), what));
+}
+
+/// Here their errors still have the user's names and shapes.
+void checkCaches(std::string_view op, const Value& q, const Value& k, const Value& v,
+                 std::string_view what, int rank) {
+  for (const Value& cache : {k, v}) {
+    checkRank(op, cache, what, rank);
+    if (cache.dtype() != q.dtype())
+      throwUserError(
+          "{} needs one dtype, but {} is {} and {} is {}; cast the cache, which converts only the "
+          "tokens that are read",
+          op, labelOf(q), dtypeName(q.dtype()), labelOf(cache), dtypeName(cache.dtype()));
+  }
+  requireEqual(q, rank - 1, k, rank - 1, "head size");
+  for (int axis = 0; axis < rank - 1; ++axis)
+    requireEqual(k, axis, v, axis, fmt::format("axis {}", axis));
+}
+
+/// `index` is [batch, picks, ...], and counts along the first axis of `cache` from 1. A 0 gives
+/// zeros without a load, so that nothing which is not picked can reach a result. The result is
+/// [batch, heads, keys, size].
+Value pick(const Value& cache, const Value& index, const Extent& keys) {
+  const Value picks = flatten(index, 0, 1);
+  Shape shape = cache.shape();
+  shape[0] = picks.shape()[0];
+  const Value picked = gather(pad(cache, 0, 1, 0), 0, broadcast(picks, shape));
+  return transpose(reshape(picked, {index.shape()[0], keys, shape.end()[-2], shape.back()}), 1, 2);
+}
+
+/// `x` plus 1 where it is in [0, `end`). Any other gives 0, and is reported under these names.
+Value checkedPlusOne(const Value& x, const char* name, const Extent& end, const char* end_name) {
+  const Value counted = positionsUpTo(end, x) + 1;
+  GraphBuilder& builder = GraphBuilder::of(x);
+  builder.setName(builder.idOf(x), name);
+  builder.setName(builder.idOf(counted), end_name);
+  return reshape(indexSelect(counted, 0, flatten(x)), x.shape());
+}
+
+/// For each token of each sequence, [batch, pages, page, 1, 1]: its page as `pick` takes it.
+Value pagesOfTokens(const Value& table, const Value& lengths, const Value& cache) {
+  const Extent batch = table.shape()[0];
+  const Extent pages = table.shape()[1];
+  const Extent page = cache.shape()[1];
+  GraphBuilder::of(table).require(1, Requirement::Relation::AtMost, cache.shape()[0],
+                                  "the cache must have a page");
+  const Value length =
+      checkedPlusOne(maximum(lengths, 0), "lengths", pages * page + 1, "block_table") - 1;
+  const Value is_used = reshape(positionsUpTo(pages * page, table), {pages, page, 1, 1}) <
+                        reshape(length, {batch, 1, 1, 1, 1});
+  const Value wanted = where(is_used, reshape(table, {batch, pages, 1, 1, 1}), 0);
+  return where(is_used, checkedPlusOne(wanted, "block_table", cache.shape()[0], "k_cache"), 0);
+}
+
+}  // namespace
+
+std::pair<Value, Value> pagedAttention(const Value& q, const Value& k_cache, const Value& v_cache,
+                                       const Value& block_table, const Value& lengths, bool causal,
+                                       const OptionalValue& scale) {
+  const char* op = "paged_attention";
+  checkRank(op, q, "queries [batch, heads, length, size]", 4);
+  checkCaches(op, q, k_cache, v_cache, "caches [pages, page, heads, size]", 4);
+  const Value table = checkedIntegers(op, block_table, "a block table [batch, pages]", 2);
+  const Value counts = checkedIntegers(op, lengths, "lengths [batch]", 1);
+  for (const Value& x : {block_table, lengths}) requireEqual(q, 0, x, 0, "batch");
+
+  const Extent keys = table.shape()[1] * k_cache.shape()[1];
+  const Value index = pagesOfTokens(table, counts, k_cache);
+  Value end = reshape(counts, {q.shape()[0], 1, 1, 1});
+  const Extent queries = q.shape()[2];
+  if (causal && queries != 1) end = end + (unsqueeze(positionsUpTo(queries, q), 1) - (queries - 1));
+  return attentionWithLse(q, pick(k_cache, index, keys), pick(v_cache, index, keys),
+                          positionsUpTo(keys, q) < end, false, scale);
+}
+
+AttentionResults sparseAttention(const Value& q, const Value& k, const Value& v,
+                                 const Value& indices, const OptionalValue& lengths,
+                                 const OptionalValue& sink, const OptionalValue& scale) {
+  const char* op = "sparse_attention";
+  checkRank(op, q, "queries [count, heads, size]", 3);
+  checkCaches(op, q, k, v, "keys and values [tokens, heads, size]", 3);
+  const Value wanted = checkedIntegers(op, indices, "indices [count, heads, picks]", 3);
+  requireEqual(q, 0, indices, 0, "number of queries");
+  requireEqual(k, 1, indices, 1, "heads");
+
+  const Extent count = q.shape()[0];
+  const Extent tokens = k.shape()[0];
+  const Extent groups = k.shape()[1];
+  const Extent picks = indices.shape()[2];
+  Value visible = (wanted >= 0) & (wanted < tokens);
+  if (lengths) {
+    const Value counts = checkedIntegers(op, *lengths, "lengths [count]", 1);
+    requireEqual(q, 0, *lengths, 0, "number of queries");
+    visible = visible & (positionsUpTo(picks, q) < reshape(counts, {count, 1, 1}));
+  }
+  const Value index = unsqueeze(transpose(where(visible, wanted + 1, 0), 1, 2), -1);
+  const Extent heads = q.shape()[1];
+  requireGroups(q, heads, groups);
+  const AttentionResults result =
+      attend(unflatten(q, 1, {groups, heads / groups}), pick(k, index, picks),
+             pick(v, index, picks), unsqueeze(visible, 2), false, scale);
+
+  Value output = reshape(result.output, {count, heads, v.shape()[2]});
+  const Value lse = reshape(result.lse, {count, heads});
+  if (sink) {
+    checkFloat("a sink", *sink);
+    checkRank(op, *sink, "a sink [heads]", 1);
+    requireEqual(q, 1, *sink, 0, "heads");
+    const Value share = where(lse == -infinity, 0, sigmoid(lse - *sink));
+    output = cast(output * unsqueeze(share, -1), q.dtype());
+  }
+  return {output, lse, reshape(result.max_logits, {count, heads})};
+}
+
+}  // namespace fusewright

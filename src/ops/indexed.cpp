@@ -1,0 +1,90 @@
+// Ops that read or write at a loaded index.
+#include "ops/casts.h"
+#include "ops/operands.h"
+#include "support/dtype.h"
+#include "support/error.h"
+
+namespace fusewright {
+namespace {
+
+/// As i32 or i64.
+Value checkedIndex(GraphBuilder& builder, const Value& index) {
+  if (categoryOf(index.dtype()) != Category::Integer)
+    throwUserError("an index must be an integer, but {} is {}; cast it, as in i64(x)",
+                   labelOf(index), dtypeName(index.dtype()));
+  const Value own = builder.adopt(index);
+  return own.dtype() == DType::I64 ? own : cast(own, DType::I32);
+}
+
+/// A Gather or a Scatter, with x and the index for its first operands.
+Node indexedNode(NodeKind kind, const Value& x, int axis, const Value& index) {
+  axis = checkedAxis(x, axis);
+  Node node = nodeFrom(kind, x, kind == NodeKind::Gather ? index.shape() : x.shape());
+  if (index.rank() != x.rank())
+    throwUserError(
+        "{} needs an index of the rank of {}, which is {}, but {} has rank {}; reshape it, or use "
+        "{}",
+        opName(node), labelOf(x), x.rank(), labelOf(index), index.rank(),
+        kind == NodeKind::Gather ? "index_select" : "index_copy");
+  GraphBuilder& builder = GraphBuilder::of({x, index});
+  const Shape source = x.shape();
+  const Shape shape = index.shape();
+  for (int d = 0; d < x.rank(); ++d) {
+    if (d != axis && shape[d] != source[d])
+      builder.require(shape[d], Requirement::Relation::AtMost, source[d],
+                      fmt::format("the index is longer than {} along axis {}", labelOf(x), d));
+  }
+  node.operands.push_back(builder.idOf(checkedIndex(builder, index)));
+  node.axes = {axis};
+  return node;
+}
+
+/// A list of positions along `axis`, repeated along the other axes of x.
+Value spreadIndex(std::string_view op, const Value& x, int axis, const Value& index) {
+  axis = checkedAxis(x, axis);
+  if (index.rank() > 1)
+    throwUserError("{} needs an index of rank 1, but {} has rank {}; flatten it", op,
+                   labelOf(index), index.rank());
+  const Value positions = checkedIndex(GraphBuilder::of({x, index}), index);
+  Shape shape = x.shape();
+  shape[axis] = index.rank() == 0 ? 1 : index.shape()[0];
+  Shape column(x.rank() - axis, 1);
+  column[0] = shape[axis];
+  return broadcast(reshape(positions, column), shape);
+}
+
+}  // namespace
+
+Value gather(const Value& x, int axis, const Value& index) {
+  Node node = indexedNode(NodeKind::Gather, x, axis, index);
+  return GraphBuilder::of(x).add(std::move(node));
+}
+
+Value scatter(const Value& x, int axis, const Value& index, const Value& source) {
+  Node node = indexedNode(NodeKind::Scatter, x, axis, index);
+  GraphBuilder& builder = GraphBuilder::of({x, source});
+  node.operands.push_back(
+      builder.idOf(broadcast(castToTensor(builder, source, x.dtype()), index.shape())));
+  return builder.add(std::move(node));
+}
+
+Value indexSelect(const Value& x, int axis, const Value& index) {
+  return gather(x, axis, spreadIndex("index_select", x, axis, index));
+}
+
+Value indexCopy(const Value& x, int axis, const Value& index, const Value& source) {
+  return scatter(x, axis, spreadIndex("index_copy", x, axis, index), source);
+}
+
+Value embedding(const Value& ids, const Value& weight) {
+  if (weight.rank() != 2)
+    throwUserError(
+        "embedding needs a weight of rank 2, but {} has rank {}; pass the ids, then the weight",
+        labelOf(weight), weight.rank());
+  const Value positions = checkedIndex(GraphBuilder::of({ids, weight}), ids);
+  Shape shape = ids.shape();
+  shape.push_back(weight.shape()[1]);
+  return reshape(indexSelect(weight, 0, flatten(positions)), shape);
+}
+
+}  // namespace fusewright

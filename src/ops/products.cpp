@@ -1,0 +1,191 @@
+// Matrix products and convolutions.
+#include "ops/products.h"
+
+#include "llvm/ADT/Sequence.h"
+#include "ops/operands.h"
+#include "ops/promotion.h"
+#include "sizes/extent_algebra.h"
+#include "support/dtype.h"
+#include "support/error.h"
+
+namespace fusewright {
+namespace {
+
+using Relation = Requirement::Relation;
+
+constexpr int max_spatial_axes = 3;
+
+Shape joined(llvm::ArrayRef<Extent> first, const Shape& rest) {
+  Shape shape = first.vec();
+  llvm::append_range(shape, rest);
+  return shape;
+}
+
+Shape batchOf(const Value& matrices) {
+  return llvm::ArrayRef<Extent>(matrices.shape()).drop_back(2).vec();
+}
+
+Extent rowsOf(const Value& matrices) {
+  return matrices.shape()[matrices.rank() - 2];
+}
+
+Value widened(const Value& x) {
+  return isNarrowFloat(x.dtype()) ? cast(x, DType::F32) : x;
+}
+
+Extent reachOf(const Extent& size, Slide slide) {
+  return (size - 1) * slide.dilation + 1;
+}
+
+Value writeOutConvolution(const Node& node, Value x, const Value& weight) {
+  const Shape filters = weight.shape();
+  // These become [N, groups, filters, channels, windows..., elements...].
+  Shape arranged{node.part, filters[0] / node.part, filters[1]};
+  arranged.insert(arranged.end(), node.slides.size(), 1);
+  Axes axes{3};
+  for (int axis = 2; const Slide slide : node.slides) {
+    if (slide.padding > 0) x = pad(x, axis, slide.padding, slide.padding);
+    x = narrow(unfold(x, axis, reachOf(filters[axis], slide), slide.stride), -1, 0, filters[axis],
+               slide.dilation);
+    arranged.push_back(filters[axis]);
+    axes.push_back(1 - axis++);
+  }
+  return sum(unflatten(x, 1, {node.part, 1, filters[1]}) * reshape(weight, arranged), axes);
+}
+
+void checkDTypes(const char* op, const Value& a, const Value& b, const OptionalValue& bias) {
+  for (const Value& other : {b, bias.value_or(b)}) {
+    if (other.dtype() != a.dtype())
+      throwUserError("{} needs one dtype, but {} is {} and {} is {}; cast one of them", op,
+                     labelOf(a), dtypeName(a.dtype()), labelOf(other), dtypeName(other.dtype()));
+  }
+  if (a.dtype() == DType::Bool || isQuantized(a.dtype()))
+    throwUserError("{} does not take {}; cast its operands", op, dtypeName(a.dtype()));
+}
+
+/// `node` has all but its operands.
+Value addProduct(Node node, const Value& a, const Value& b, const OptionalValue& bias) {
+  std::vector operands{a, b};
+  if (bias) operands.push_back(*bias);
+  if (!llvm::is_contained({DType::F16, DType::BF16, DType::F32, DType::F64}, node.dtype))
+    return writeOutProduct(node, operands);
+  return GraphBuilder::of(operands).add(std::move(node), operands);
+}
+
+/// The batch axes that both operands broadcast to.
+Shape commonBatch(const Value& a, const Value& b) {
+  GraphBuilder& builder = GraphBuilder::of({a, b});
+  const Value zero = builder.addConstant(false, a.dtype(), false);
+  ValueList batches{broadcast(zero, batchOf(a)), broadcast(zero, batchOf(b))};
+  try {
+    checkShapesFit(batches);
+  } catch (const UserError&) {
+    throwUserError("the batch axes of {} and {} do not broadcast: {} and {}", labelOf(a),
+                   labelOf(b), extentsText(batchOf(a)), extentsText(batchOf(b)));
+  }
+  broadcastTogether(batches);
+  return batches[batches[0].rank() > 0 ? 0 : 1].shape();
+}
+
+/// Both have two axes or more, and the bias has one.
+Value multiply(const Value& a, const Value& b, const OptionalValue& bias) {
+  const Extent depth = a.shape().back();
+  const Extent columns = b.shape().back();
+  // One tall matrix is faster than a batch of them.
+  if (a.rank() > 2 && b.rank() == 2) {
+    const Value tall = reshape(a, {productOf(batchOf(a)) * rowsOf(a), depth});
+    return reshape(multiply(tall, b, bias), joined(batchOf(a), {rowsOf(a), columns}));
+  }
+  const Shape batch = batchOf(a) == batchOf(b) ? batchOf(a) : commonBatch(a, b);
+  return addProduct(
+      {.kind = NodeKind::Matmul, .dtype = a.dtype(), .shape = joined(batch, {rowsOf(a), columns})},
+      broadcast(a, joined(batch, {rowsOf(a), depth})),
+      broadcast(b, joined(batch, {rowsOf(b), columns})), bias);
+}
+
+int numberFor(const char* what, const std::vector<int>& list, int axis, int axes, int least) {
+  if (list.size() != 1 && std::ssize(list) != axes)
+    throwUserError("the {} has {} numbers; give one, or one for each of the {} spatial axes", what,
+                   list.size(), axes);
+  const int number = list[list.size() == 1 ? 0 : axis];
+  if (number < least) throwUserError("the {} is {}, but must be at least {}", what, number, least);
+  return number;
+}
+
+void requireChannels(const Value& x, const Value& weight, const OptionalValue& bias, int groups) {
+  if (groups < 1) throwUserError("a convolution needs at least one group, but has {}", groups);
+  GraphBuilder& builder = GraphBuilder::of({x, weight});
+  const Extent filters = weight.shape()[0];
+  builder.require(x.shape()[1], Relation::Equal, weight.shape()[1] * groups,
+                  fmt::format("{} lacks the channels that {} takes", labelOf(x), labelOf(weight)));
+  builder.require(filters, Relation::Equal, filters / groups * groups,
+                  fmt::format("the filters of {} make no {} groups", labelOf(weight), groups));
+  if (!bias) return;
+  if (bias->rank() != 1) throwUserError("the bias {} must have one axis", labelOf(*bias));
+  builder.require(bias->shape()[0], Relation::Equal, filters,
+                  fmt::format("{} needs an element for each filter", labelOf(*bias)));
+}
+
+}  // namespace
+
+Value alignedBias(const Node& product, const Value& bias) {
+  return reshape(bias, joined(bias.shape(), Shape(product.slides.size(), 1)));
+}
+
+Value writeOutProduct(const Node& product, llvm::ArrayRef<Value> operands) {
+  const Value a = widened(operands[0]);
+  const Value b = widened(operands[1]);
+  Value total = reshape(product.kind == NodeKind::Convolution
+                            ? writeOutConvolution(product, a, b)
+                            : sum(unsqueeze(a, -1) * unsqueeze(b, -3), {-2}),
+                        product.shape);
+  if (operands.size() > 2) total = total + alignedBias(product, widened(operands[2]));
+  return cast(total, product.dtype);
+}
+
+Value matmul(const Value& a, const Value& b, const OptionalValue& bias) {
+  if (a.rank() == 0 || b.rank() == 0)
+    throwUserError("matmul needs axes, and {} has none; use * for it",
+                   labelOf(a.rank() == 0 ? a : b));
+  checkDTypes("matmul", a, b, bias);
+  GraphBuilder::of({a, b}).require(
+      a.shape().back(), Relation::Equal, b.rank() == 1 ? b.shape()[0] : rowsOf(b),
+      fmt::format("the rows of {} and the columns of {} differ in length", labelOf(a), labelOf(b)));
+  if (bias && (b.rank() == 1 || bias->shape() != Shape{b.shape().back()})) {
+    const Value product = matmul(a, b);
+    return product + broadcast(*bias, product.shape());
+  }
+  if (b.rank() == 1) return select(matmul(a, unsqueeze(b, 1)), -1, 0);
+  return a.rank() == 1 ? select(multiply(unsqueeze(a, 0), b, bias), -2, 0) : multiply(a, b, bias);
+}
+
+Value convolution(const Value& x, const Value& weight, const OptionalValue& bias,
+                  const std::vector<int>& stride, const std::vector<int>& padding,
+                  const std::vector<int>& dilation, int groups) {
+  const int axes = x.rank() - 2;
+  if (axes < 1 || axes > max_spatial_axes || weight.rank() != x.rank())
+    throwUserError("a convolution needs two tensors of rank 3, 4 or 5, but {} has {} and {} has {}",
+                   labelOf(x), x.rank(), labelOf(weight), weight.rank());
+  checkDTypes("a convolution", x, weight, bias);
+  requireChannels(x, weight, bias, groups);
+  GraphBuilder& builder = GraphBuilder::of(x);
+  Node node{.kind = NodeKind::Convolution,
+            .dtype = x.dtype(),
+            .shape = {x.shape()[0], weight.shape()[0]},
+            .part = groups};
+  for (const int axis : llvm::seq(axes)) {
+    const Slide slide{numberFor("stride", stride, axis, axes, 1),
+                      numberFor("padding", padding, axis, axes, 0),
+                      numberFor("dilation", dilation, axis, axes, 1)};
+    const Extent length = x.shape()[2 + axis];
+    const Extent size = weight.shape()[2 + axis];
+    builder.require(1, Relation::AtMost, size, fmt::format("{} is empty", labelOf(weight)));
+    builder.require(reachOf(size, slide), Relation::AtMost, length + int64_t{2} * slide.padding,
+                    fmt::format("the filters reach outside {} and its padding", labelOf(x)));
+    node.shape.push_back(slidExtent(length, size, slide));
+    node.slides.push_back(slide);
+  }
+  return addProduct(std::move(node), x, weight, bias);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,14 @@
+// What rewrites need to know of the product nodes.
+#pragma once
+
+#include "ops/graph_builder.h"
+
+namespace fusewright {
+
+/// The product's value as a sum over broadcast operands, which any back end can generate.
+Value writeOutProduct(const Node& product, llvm::ArrayRef<Value> operands);
+
+/// A product's bias, shaped so that it broadcasts to the result.
+Value alignedBias(const Node& product, const Value& bias);
+
+}  // namespace fusewright

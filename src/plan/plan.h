@@ -1,0 +1,72 @@
+// Everything about a call that follows from its arguments' metadata. Planning needs no device.
+#pragma once
+
+#include <functional>
+
+#include "indexing/size_algebra.h"
+#include "lower/kernel.h"
+#include "plan/argument_facts.h"
+#include "plan/program.h"
+#include "segment/segmenter.h"
+
+namespace fusewright {
+
+/// Memory that the call allocates.
+struct Allocation {
+  BufferId buffer = 0;
+  Quantity bytes;
+};
+
+struct Step {
+  int segment = 0;
+  std::string_view scheduler;
+  IterationSpace space;
+  RuntimeInfo runtime;
+  Schedule schedule;
+  Kernel kernel;
+};
+
+/// One launch, or one call: an opaque one or a product.
+struct Action {
+  /// The steps that share the launch.
+  llvm::SmallVector<int, 1> steps;
+  /// The segment of a call.
+  int call = -1;
+  /// The buffers that it writes first.
+  std::vector<Allocation> allocations;
+  /// The intermediates and inputs that it uses last.
+  std::vector<BufferId> releases;
+};
+
+struct Plan {
+  /// As in Program.
+  std::shared_ptr<const Graph> written;
+  /// Set if it serves ranges of sizes. The binding is then a typical one.
+  std::shared_ptr<SizeAlgebra> algebra;
+  Binding binding;
+  Segmentation segmentation;
+  /// In the order of their segments.
+  std::vector<Step> steps;
+  std::vector<Action> actions;
+  /// What the host evaluates at each call, in order.
+  std::vector<NodeId> host_nodes;
+  /// By NodeId.
+  std::vector<Storage> storage;
+  BufferId buffer_count = 0;
+
+  /// Empty if it is exact.
+  SizeRanges ranges() const { return algebra ? algebra->ranges() : SizeRanges(); }
+  KernelGroup kernelsOf(const Action& action) const;
+  /// The kernels of each action that is no call.
+  std::vector<KernelGroup> launches() const;
+};
+
+/// May replace a heuristic's schedule by any valid one. For a kernel that finishes another's
+/// reductions, one that would not is ignored.
+using Rescheduler = std::function<void(Schedule&, const RuntimeInfo&)>;
+
+Plan makePlan(const Program& program, Binding binding, llvm::ArrayRef<ArgumentFacts> arguments,
+              const DeviceInfo& device, const Rescheduler& reschedule = nullptr,
+              std::shared_ptr<SizeAlgebra> algebra = nullptr);
+
+}  // namespace fusewright

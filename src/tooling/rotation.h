@@ -1,0 +1,45 @@
+// Calls of one fusion that each have memory of their own, so that none finds its inputs in L2.
+#pragma once
+
+#include "cuda/captured_graph.h"
+#include "execute/loaded_plan.h"
+#include "tooling/tooling.h"
+
+namespace fusewright {
+
+class Rotation {
+ public:
+  /// One call moves `bytes`.
+  Rotation(CudaDevice& device, const Fusion& fusion, const Call& call, int64_t bytes);
+
+  CudaDevice& device() const { return device_; }
+  int64_t sets() const { return std::ssize(inputs_); }
+  /// In one replay.
+  int64_t calls() const;
+
+  Plan plan(const Rescheduler& reschedule = nullptr) const;
+  std::unique_ptr<LoadedPlan> load(Plan plan) const;
+  /// The graph is valid until the next capture.
+  CapturedGraph capture(const LoadedPlan& plan);
+
+  void* firstInput(int64_t call) const {
+    return std::get<Tensor>(inputs_[call % sets()][0]).data();
+  }
+  void* firstOutput(int64_t call) const { return memory_[call % sets()].get(); }
+
+ private:
+  CudaDevice& device_;
+  DeviceInfo info_;
+  Program program_;
+  Binding binding_;
+  std::vector<std::vector<Argument>> inputs_;
+  std::vector<std::shared_ptr<void>> memory_;
+  std::shared_ptr<int32_t> error_flag_;
+};
+
+/// How many copies of a call's memory keep it out of the caches.
+int64_t setsToRotate(int64_t bytes);
+
+double median(std::vector<double> times);
+
+}  // namespace fusewright

@@ -1,0 +1,89 @@
+// What the CLI does with a fusion: run it, compile it and time it. The library exports these, but
+// the header is not installed and may change. It includes nothing of LLVM, which the library hides.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/chip.h"
+#include "api/describe.h"
+
+namespace fusewright {
+
+/// The arguments of a call, as a command line gives them.
+struct CallRequest {
+  /// By name: FILE.npy, FILE.safetensors[:KEY] or a number.
+  std::map<std::string, std::string> inputs;
+  Sizes sizes;
+  uint64_t seed = 0;
+  bool batch_invariant = false;
+};
+
+struct Call {
+  std::vector<Argument> arguments;
+  Sizes sizes;
+  bool batch_invariant = false;
+};
+
+/// Tensors that the request does not give have no data.
+FUSEWRIGHT_API Call describeCall(const Fusion& fusion, const CallRequest& request);
+/// Tensors that the request does not give are random. All are on the CPU.
+FUSEWRIGHT_API Call makeCall(const Fusion& fusion, const CallRequest& request);
+
+enum class Engine : uint8_t { Cuda, Cpu, Reference };
+/// The outputs, on the CPU. The call's own tensors stay as they are, except under the reference.
+FUSEWRIGHT_API std::vector<Tensor> runCall(const Executable& executable, const Call& call,
+                                           Engine engine, uint64_t seed);
+
+/// All the call's kernels. For a GPU they are one module.
+FUSEWRIGHT_API std::string compileCall(const Fusion& fusion, const Call& call, const Chip& chip,
+                                       Emit emit);
+
+struct BundleRequest {
+  /// Both ends count. A size that is left out has the file's default.
+  std::map<std::string, std::pair<int64_t, int64_t>> ranges;
+  std::vector<Chip> chips;
+  bool batch_invariant = false;
+};
+/// The contents of a bundle for a .fuse file, or for an older bundle.
+FUSEWRIGHT_API std::string compileBundle(const std::filesystem::path& file,
+                                         const BundleRequest& request);
+/// The same for a fusion that came from no text. The bundle holds its weights.
+FUSEWRIGHT_API std::string compileBundle(const Fusion& fusion, const BundleRequest& request);
+
+/// A call's time with one kernel scheduled another way.
+struct TunedSchedule {
+  /// The number of the kernel.
+  int kernel = 0;
+  std::string schedule;
+  double microseconds = 0;
+  /// Whether the scheduler itself chooses it.
+  bool is_chosen = false;
+};
+
+struct BenchResult {
+  std::string name;
+  std::string device;
+  /// Each input read once, and each output written once.
+  int64_t bytes = 0;
+  /// The bytes that pass before a call meets the same memory again.
+  int64_t rotated_bytes = 0;
+  double microseconds = 0;
+  double copy_microseconds = 0;
+  /// With tuning: kernel by kernel, the fastest first.
+  std::vector<TunedSchedule> schedules;
+
+  double gigabytesPerSecond() const { return static_cast<double>(bytes) / microseconds / 1e3; }
+  double ofCopy() const { return copy_microseconds / microseconds; }
+};
+FUSEWRIGHT_API BenchResult bench(const Fusion& fusion, const Call& call, Engine engine, bool tune);
+FUSEWRIGHT_API std::string asJson(const std::vector<BenchResult>& results);
+
+/// A line for each of the engine's `outputs` that differs by more than rounding from what the
+/// reference evaluator makes of the fusion as it is written.
+FUSEWRIGHT_API std::vector<std::string> differencesFromReference(
+    const Fusion& fusion, const Call& call, Engine engine, uint64_t seed,
+    const std::vector<Tensor>& outputs);
+}  // namespace fusewright

@@ -1,0 +1,97 @@
+#include "tooling/tune.h"
+
+#include "schedule/alternatives.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int max_rounds = 5;
+constexpr int repeats = 3;
+// A gain below this is noise.
+constexpr double least_gain = 1.005;
+
+class Climber {
+ public:
+  /// `kernel` counts the schedules that planning asks for.
+  Climber(Rotation& rotation, int kernel, Schedule chosen, RuntimeInfo runtime)
+      : rotation_(rotation),
+        kernel_(kernel),
+        runtime_(std::move(runtime)),
+        best_(std::move(chosen)) {}
+
+  std::vector<TunedSchedule> run() {
+    std::vector<Schedule> fresh{best_};
+    for (int round = 0; round < max_rounds; ++round) {
+      for (Schedule& other : neighboursOf(best_, runtime_, rotation_.device().info())) {
+        if (!llvm::is_contained(tried_, other)) fresh.push_back(std::move(other));
+      }
+      const Schedule before = best_;
+      timeAll(std::exchange(fresh, {}));
+      if (best_ == before) break;
+    }
+    results_[0].is_chosen = true;
+    llvm::stable_sort(results_,
+                      [](const auto& a, const auto& b) { return a.microseconds < b.microseconds; });
+    return std::move(results_);
+  }
+
+ private:
+  Plan planWith(const Schedule& wanted) const {
+    int asked = 0;
+    return rotation_.plan([&](Schedule& schedule, const RuntimeInfo&) {
+      if (asked++ == kernel_) schedule = wanted;
+    });
+  }
+
+  void timeAll(const std::vector<Schedule>& schedules) {
+    std::vector<Plan> plans;
+    for (const Schedule& schedule : schedules) plans.push_back(planWith(schedule));
+    // Loaded together, they compile in parallel.
+    std::vector<KernelGroup> launches;
+    for (const Plan& plan : plans) llvm::append_range(launches, plan.launches());
+    rotation_.device().load(launches);
+
+    for (auto [schedule, plan] : llvm::zip_equal(schedules, plans)) {
+      CapturedGraph graph = rotation_.capture(*rotation_.load(std::move(plan)));
+      std::vector<double> times(repeats);
+      for (double& time : times)
+        time = graph.timeMicroseconds() / static_cast<double>(rotation_.calls());
+      tried_.push_back(schedule);
+      results_.push_back({kernel_, describe(schedule, runtime_), median(times)});
+      if (results_.size() > 1 && results_.back().microseconds * least_gain >= best_microseconds_)
+        continue;
+      best_ = schedule;
+      best_microseconds_ = results_.back().microseconds;
+    }
+  }
+
+  Rotation& rotation_;
+  int kernel_;
+  RuntimeInfo runtime_;
+  Schedule best_;
+  double best_microseconds_ = 0;
+  std::vector<Schedule> tried_;
+  std::vector<TunedSchedule> results_;
+};
+
+}  // namespace
+
+std::vector<TunedSchedule> tuneSchedules(Rotation& rotation) {
+  std::vector<std::pair<Schedule, RuntimeInfo>> chosen;
+  rotation.plan([&](Schedule& schedule, const RuntimeInfo& runtime) {
+    chosen.emplace_back(schedule, runtime);
+  });
+  int64_t most_bytes = 0;
+  for (const auto& [schedule, runtime] : chosen) most_bytes = std::max(most_bytes, runtime.bytes);
+  std::vector<TunedSchedule> results;
+  for (const auto& [kernel, choice] : llvm::enumerate(chosen)) {
+    const auto& [schedule, runtime] = choice;
+    // The others are lost in the noise of the largest.
+    if (runtime.bytes * 100 >= most_bytes)
+      llvm::append_range(results,
+                         Climber(rotation, static_cast<int>(kernel), schedule, runtime).run());
+  }
+  return results;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,133 @@
+// One plan must be right at every size of its class, and batch invariance must hold across classes.
+#include "execute/executor.h"
+#include "explain/report.h"
+#include "harness/fixtures.h"
+#include "harness/test_device.h"
+#include "support/shape.h"
+
+namespace fusewright {
+namespace {
+
+using enum DType;
+
+TEST(SizeClasses, TheClassesOfARangeHoldEachOfItsSizes) {
+  const Fusion fusion = parseFusion("fusion f(x: bf16[n, d]) { return softmax(x, axis=1) }");
+  const SizeClassifier classifier(fusion.graph(), false);
+  const std::vector<SizeClass> classes =
+      classifier.classesIn({{"n", {0, 300}}, {"d", {3, 300}}}, 1000);
+  EXPECT_LT(classes.size(), 60);
+  for (int64_t n = 0; n <= 300; n += n < 140 ? 1 : 20) {
+    for (int64_t d = 3; d <= 300; ++d) {
+      const auto holds = [&](const SizeClass& sizes) {
+        return sizes.ranges.at("n").contains(n) && sizes.ranges.at("d").contains(d);
+      };
+      const auto first = llvm::find_if(classes, holds);
+      ASSERT_NE(first, classes.end()) << n << " x " << d;
+      ASSERT_EQ(first->ranges.at("d").unit, d % 8 == 0 ? 8 : 1) << n << " x " << d;
+      ASSERT_TRUE(holds(classifier.classOf({{"n", n}, {"d", d}}))) << n << " x " << d;
+    }
+  }
+}
+
+TEST(SizeClasses, APlanIsRightAtBothEndsOfItsClass) {
+  const Fusion fusion = parseFusion(R"(fusion f(x: f32[n, d]) {
+    y = x - amax(x, axes=[1], keepdim=true)
+    return y, columns = sum(y, axes=[0]), turned = permute(x, [1, 0]) + 1 })");
+  Executor executor(fusion.graph());
+  for (const int64_t n : {0, 1, 2, 128, 129}) {
+    for (const int64_t d : {33, 36, 63, 64}) {
+      const Tensor x = wholeNumbers(F32, {n, d});
+      const std::vector<Tensor> got = executor.run(testDevice(), {upload(x, testDevice())}, {});
+      for (const auto& [ours, theirs] : llvm::zip_equal(got, runReference(fusion.graph(), {x}, {})))
+        EXPECT_EQ(elementsOf(ours), elementsOf(theirs)) << n << " x " << d;
+    }
+  }
+}
+
+TEST(SizeClasses, FormulasTooComplexToEmitLeaveTheCallAnExactPlan) {
+  const Fusion fusion =
+      parseFusion("fusion f(x: f32[n, m, k]) { return reshape(x, [k, m, n])[:, 2:6:2] }");
+  const Tensor x = noise(F32, {3, 6, 6});
+  EXPECT_EQ(
+      elementsOf(Executor(fusion.graph()).run(testDevice(), {upload(x, testDevice())}, {})[0]),
+      elementsOf(runReference(fusion.graph(), {x}, {})[0]));
+  EXPECT_EQ(explain(fusion, {{x}}, {.is_cpu = testsOnCpu()}).kernels.size(), 1);
+}
+
+TEST(SizeClasses, NoCallOfAClassEndsInsideAVectorOfPackedElements) {
+  const Fusion fusion = parseFusion("fusion f(x: f32[n, 1000]) { return u4(x) }");
+  Executor executor(fusion.graph());
+  for (const int64_t n : {1, 3}) {
+    const Tensor x = wholeNumbers(F32, {n, 1000});
+    EXPECT_EQ(elementsOf(executor.run(testDevice(), {upload(x, testDevice())}, {})[0]),
+              elementsOf(x));
+  }
+}
+
+TEST(SizeClasses, APlanWithNarrowIndicesServesNoCallThatNeedsWideOnes) {
+  const Fusion fusion = parseFusion("fusion f(x: u8[n]) { return x + 1 }");
+  const Program program(fusion.graph());
+  const CallClass calls{{{{"n", {1, max_elements}}}, {{"n", 1 << 20}}}, {{{1 << 20}, {1}, 16}}};
+  const Recipe recipe =
+      recipeOf(program.graph, makeGeneralPlan(program, calls, {}, nullptr).value());
+  EXPECT_TRUE(recipe.serves({{"n", int64_t{1} << 30}}));
+  EXPECT_FALSE(recipe.serves({{"n", int64_t{1} << 31}}));
+}
+
+class BatchInvariance : public testing::TestWithParam<const char*> {};
+
+TEST_P(BatchInvariance, ARowHasTheSameBitsInAnyBatch) {
+  Device& device = testDevice();
+  Executor executor(
+      parseFusion(fmt::format("fusion f(x: f32[n, d]) {{ return {} }}", GetParam())).graph());
+  // A row of 1031 lies at another alignment in each place.
+  for (const int64_t length : {24, 1031}) {
+    const int64_t rows = testsOnGpu() || testsOnCpu() ? 3000 : 130;
+    const auto element = [](int64_t i) { return std::sin(static_cast<double>(i)) * 3; };
+    const Tensor all = upload(tabulate(F32, {rows, length}, element), device);
+    const auto last_row_of = [&](int64_t batch) {
+      const Tensor x = viewOf(all, {batch, length}, {length, 1}, (rows - batch) * length);
+      const std::vector<double> y =
+          elementsOf(executor.run(device, {x}, {.batch_invariant = true})[0]);
+      return std::vector(y.end() - std::ssize(y) / batch, y.end());
+    };
+    EXPECT_EQ(last_row_of(6), last_row_of(1)) << length;
+    EXPECT_EQ(last_row_of(rows), last_row_of(1)) << length;
+  }
+}
+
+TEST(BatchInvariantRows, OfSeveralAxesHaveTheSameBitsInAnyLayoutAndFusion) {
+  constexpr int64_t rows = 200;
+  Device& device = testDevice();
+  const Tensor dense =
+      tabulate(F32, {rows, 10, 12}, [](int64_t i) { return std::sin(static_cast<double>(i)) * 3; });
+  const Tensor turned = viewOf(Tensor::empty(F32, {rows * 120}), dense.shape(), {120, 1, 10});
+  copyElements(dense, turned);
+  const auto first_row = [&](const std::string& more, const Tensor& x, int64_t batch) {
+    Executor executor(
+        parseFusion("fusion f(x: f32[n, 10, 12]) { return layer_norm(x, axes=[1, 2])" + more + " }")
+            .graph());
+    const Tensor part = upload(viewOf(x, {batch, 10, 12}, x.strides()), device);
+    std::vector<double> y = elementsOf(executor.run(device, {part}, {.batch_invariant = true})[0]);
+    y.resize(120);
+    return y;
+  };
+  const std::vector<double> wanted = first_row("", dense, 1);
+  for (const char* more : {"", ", sum(permute(x, [0, 2, 1]), axes=[1, 2])"}) {
+    for (const int64_t batch : {int64_t{1}, rows})
+      EXPECT_EQ(first_row(more, turned, batch), wanted) << more << batch;
+  }
+  // Here all accesses agree on the turned order, so the axes could be merged in it.
+  Executor sums(parseFusion("fusion f(x: f32[n, 10, 12]) { return sum(x, axes=[1, 2]) }").graph());
+  const auto sums_of = [&](const Tensor& x) {
+    return elementsOf(sums.run(device, {upload(x, device)}, {.batch_invariant = true})[0]);
+  };
+  EXPECT_EQ(sums_of(turned), sums_of(dense));
+}
+
+INSTANTIATE_TEST_SUITE_P(Ops, BatchInvariance,
+                         testing::Values("sum(x, axes=[1])", "layer_norm(x)", "softmax(x, axis=1)",
+                                         "cumsum(x, axis=1)"));
+
+}  // namespace
+}  // namespace fusewright
