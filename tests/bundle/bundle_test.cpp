@@ -8,6 +8,7 @@
 #include "harness/test_device.h"
 #include "simplify/fuse_attention.h"
 #include "support/files.h"
+#include "tooling/tooling.h"
 
 namespace fusewright {
 namespace {
