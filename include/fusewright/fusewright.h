@@ -1,9 +1,12 @@
 // All of fusewright's public API.
 #pragma once
 
+#include "fusewright/attention_steps.h"
 #include "fusewright/builder.h"
 #include "fusewright/counters.h"
 #include "fusewright/executable.h"
 #include "fusewright/fusion.h"
+#include "fusewright/pooling.h"
+#include "fusewright/resize.h"
 #include "fusewright/tensor.h"
 #include "fusewright/tensor_file.h"

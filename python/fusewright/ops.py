@@ -366,6 +366,88 @@ def convolution(
 
 
 @_traced
+def max_pool(
+    x: _Any,
+    kernel_size: _Any,
+    stride: _Any = None,
+    padding: _Any = 0,
+    dilation: _Any = 1,
+    ceil_mode: _Any = False,
+    padding_after: _Any = None,
+) -> _Any:
+    """The largest element of each window of [N, C, ...]."""
+
+
+@_traced
+def max_pool_with_indices(
+    x: _Any,
+    kernel_size: _Any,
+    stride: _Any = None,
+    padding: _Any = 0,
+    dilation: _Any = 1,
+    ceil_mode: _Any = False,
+    padding_after: _Any = None,
+) -> _Any:
+    """`max_pool`, and each maximum's row-major position among the spatial axes."""
+
+
+@_traced
+def avg_pool(
+    x: _Any,
+    kernel_size: _Any,
+    stride: _Any = None,
+    padding: _Any = 0,
+    dilation: _Any = 1,
+    ceil_mode: _Any = False,
+    padding_after: _Any = None,
+    count_include_pad: _Any = True,
+    divisor_override: _Any = None,
+) -> _Any:
+    """The mean of each window of [N, C, ...]."""
+
+
+@_traced
+def lp_pool(
+    x: _Any,
+    p: _Any,
+    kernel_size: _Any,
+    stride: _Any = None,
+    padding: _Any = 0,
+    dilation: _Any = 1,
+    ceil_mode: _Any = False,
+    padding_after: _Any = None,
+) -> _Any:
+    """The p-norm of each window of [N, C, ...]."""
+
+
+@_traced
+def adaptive_avg_pool(x: _Any, output_size: _Any) -> _Any:
+    """Averages [N, C, ...] over windows that give it the spatial extents `output_size`."""
+
+
+@_traced
+def adaptive_max_pool(x: _Any, output_size: _Any) -> _Any:
+    """The maxima of [N, C, ...] over windows that give it the spatial extents `output_size`."""
+
+
+@_traced
+def resize(
+    x: _Any,
+    shape: _Any,
+    mode: _Any = "nearest",
+    coordinates: _Any = "half_pixel",
+    rounding: _Any = "round_prefer_floor",
+    scales: _Any = None,
+    antialias: _Any = False,
+    cubic_coefficient: _Any = -0.75,
+    exclude_outside: _Any = False,
+    region: _Any = None,
+    fill: _Any = 0.0,
+) -> _Any:
+    """Interpolates the last axes of x to the extents `shape`, as ONNX's `Resize` does."""
+
+
+@_traced
 def softmax(x: _Any, axis: _Any) -> _Any:
     """`exp(x) / sum(exp(x))` along one axis, without overflow."""
 
@@ -1013,6 +1095,8 @@ __all__ = [
     "abs",
     "acos",
     "acosh",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
     "add",
     "all",
     "amax",
@@ -1029,6 +1113,7 @@ __all__ = [
     "atanh",
     "attention",
     "attention_with_lse",
+    "avg_pool",
     "batch_norm",
     "bf16",
     "bitcast",
@@ -1133,10 +1218,13 @@ __all__ = [
     "logical_xor",
     "logit",
     "logsumexp",
+    "lp_pool",
     "lt",
     "masked_fill",
     "matmul",
     "max",
+    "max_pool",
+    "max_pool_with_indices",
     "maximum",
     "mean",
     "min",
@@ -1166,6 +1254,7 @@ __all__ = [
     "relu6",
     "remainder",
     "reshape",
+    "resize",
     "rms_norm",
     "round",
     "rsqrt",

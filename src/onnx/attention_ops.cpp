@@ -1,7 +1,9 @@
-// Attention, written out so that the simplifier finds it, and the rotation of its queries and keys.
+// Attention, and the rotary embedding of its queries and keys.
 #include <cmath>
 
+#include "fusewright/attention_steps.h"
 #include "onnx/ops.h"
+#include "onnx/tensors.h"
 
 namespace fusewright::onnx {
 namespace {
@@ -22,67 +24,67 @@ Value asFirstInput(const Node& node, const Value& heads) {
   return node[0].rank() == 4 ? y : flatten(transpose(y, 1, 2), 2);
 }
 
-/// Each head of `b` serves a group of a's.
-Value groupedProduct(const Value& a, const Value& b) {
-  const Extent heads = b.shape()[1];
-  return flatten(matmul(unflatten(a, 1, {heads, a.shape()[1] / heads}), unsqueeze(b, 2)), 1, 2);
+// The optional inputs of Attention.
+constexpr size_t mask_input = 3;
+constexpr size_t past_keys_input = 4;
+constexpr size_t past_values_input = 5;
+constexpr size_t key_lengths_input = 6;
+
+/// The keys or the values: those of the input `past`, if the node has it, and then the new ones.
+Value withPast(const Node& node, size_t input, size_t past) {
+  const Value present = inHeads(node, input, "kv_num_heads");
+  return node.has(past) ? cat({node[past], present}, 2) : present;
 }
 
-/// A mask hides the keys past its end. In opset 23, though, a last axis of 1 broadcasts.
-Value withGivenMask(const Node& node, const Value& logits) {
-  Value mask = node[3];
-  const bool is_bool = mask.dtype() == DType::Bool;
+/// The node's mask, padded so that it hides the keys past its end. In opset 23, though, a last axis
+/// of 1 broadcasts.
+Value givenMask(const Node& node, const Extent& keys) {
+  Value mask = node[mask_input];
+  if (isInteger(mask.dtype())) mask = cast(mask, DType::F32);
   // In opset 23, a named length that turns out to be short gets an import for its own value.
-  if (mask.rank() > 0 && (node.opset > 23 || mask.shape().back().constant() > 1)) {
-    const Extent lacking = max(logits.shape()[3] - mask.shape().back(), 0);
-    if (lacking != 0) mask = pad(mask, -1, 0, lacking, is_bool ? Value(false) : Value(-HUGE_VAL));
-  }
-  mask = broadcast(mask, logits.shape());
-  return is_bool ? where(mask, logits, -HUGE_VAL) : logits + cast(mask, logits.dtype());
+  const bool may_be_short =
+      mask.rank() > 0 && (node.opset > 23 || mask.shape().back().constant() > 1);
+  if (!may_be_short) return mask;
+  const Value hidden = mask.dtype() == DType::Bool ? Value(false) : Value(-HUGE_VAL);
+  return pad(mask, -1, 0, max(keys - mask.shape().back(), 0), hidden);
 }
 
-Value withMasks(const Node& node, Value logits) {
-  const auto keep = [&](const Value& visible) { logits = where(visible, logits, -HUGE_VAL); };
-  if (node.has(3)) logits = withGivenMask(node, logits);
-  const Extent queries = logits.shape()[2];
-  const Value key = node.builder.iota(logits.shape()[3]);
-  Value place = unsqueeze(node.builder.iota(queries), 1);
-  if (node.has(4)) place = place + extentsBetween(node[4], 2, 3)[0];
-  if (node.has(6)) {
-    const Value length = along(node[6], 0, 4);
-    place = place + (length - queries);
-    keep(key < length);
+std::vector<Value> masksOf(const Node& node, const Extent& queries, const Extent& keys) {
+  std::vector<Value> masks;
+  if (node.has(mask_input)) masks.push_back(givenMask(node, keys));
+  // These are positions in the sequence. The queries follow the past, or end where the keys do.
+  const Value key = node.builder.iota(keys);
+  Value query = unsqueeze(node.builder.iota(queries), 1);
+  if (node.has(past_keys_input)) query = query + extentsBetween(node[past_keys_input], 2, 3)[0];
+  if (node.has(key_lengths_input)) {
+    const Value length = along(node[key_lengths_input], 0, 4);
+    query = query + (length - queries);
+    masks.push_back(key < length);
   }
-  if (node.flag("is_causal")) keep(key <= place);
+  if (node.flag("is_causal")) masks.push_back(key <= query);
   if (const int64_t left = node.integer("left_window_size", -1); left >= 0)
-    keep(place - key <= left);
+    masks.push_back(query - key <= left);
   if (const int64_t right = node.integer("right_window_size", -1); right >= 0)
-    keep(key - place <= right);
-  return logits;
+    masks.push_back(key - query <= right);
+  return masks;
 }
 
-std::vector<Value> attend(const Node& node) {
-  const auto with_past = [&](size_t input, size_t past) {
-    const Value own = inHeads(node, input, "kv_num_heads");
-    return node.has(past) ? cat({node[past], own}, 2) : own;
-  };
-  const Value q = widened(inHeads(node, 0, "q_num_heads"));
-  const Value k = with_past(1, 4);
-  const Value v = with_past(2, 5);
-  const std::optional<double> scale = node.find<double>("scale");
-  const Value scores = groupedProduct(q, transpose(widened(k), 2, 3)) *
-                       (scale ? Value(*scale) : rsqrt(node.builder.size(q.shape()[3]) * 1.0));
-  const double cap = node.real("softcap", 0);
-  const Value capped = cap > 0 ? tanh(scores / cap) * cap : scores;
-  const Value logits = withMasks(node, capped);
-  const Value weights = softmax(logits, -1);
-  const Value sees_nothing = logsumexp(logits, {-1}, true) == -HUGE_VAL;
-  const Value y = where(sees_nothing, 0, groupedProduct(weights, cast(v, weights.dtype())));
+std::vector<Value> importAttention(const Node& node) {
+  const Value q = inHeads(node, 0, "q_num_heads");
+  const Value k = withPast(node, 1, past_keys_input);
+  const Value v = withPast(node, 2, past_values_input);
+  AttentionOptions options{.masks = masksOf(node, q.shape()[2], k.shape()[2])};
+  if (const std::optional<double> scale = node.find<double>("scale")) options.scale = *scale;
+  if (const double cap = node.real("softcap", 0); cap > 0) options.softcap = cap;
+  // The values may have another dtype than the queries and keys, and the composite needs one.
+  const DType dtype = v.dtype() == q.dtype() ? q.dtype() : widened(q).dtype();
+  const AttentionSteps steps =
+      attentionSteps(cast(q, dtype), cast(k, dtype), cast(v, dtype), options);
 
-  const std::vector stages{scores, capped, logits, where(sees_nothing, 0, weights)};
+  const std::vector stages{steps.scores, steps.capped_scores, steps.logits, steps.weights};
   const int64_t stage = node.integer("qk_matmul_output_mode", 0);
   require(stage >= 0 && stage < std::ssize(stages), "its qk_matmul_output_mode must be 0 to 3");
-  return {asFirstInput(node, y), k, v, cast(stages[stage], node[0].dtype())};
+  return {asFirstInput(node, steps.results.output), k, v, cast(stages[stage], q.dtype())};
 }
 
 Value rotate(const Node& node) {
@@ -108,7 +110,7 @@ Value rotate(const Node& node) {
 }  // namespace
 
 void addAttentionOps(OpTable& ops) {
-  ops["Attention"] = attend;
+  ops["Attention"] = importAttention;
   ops["RotaryEmbedding"] = rotate;
 }
 

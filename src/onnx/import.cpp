@@ -116,7 +116,7 @@ const OpTable& opTable() {
         {"Constant", nullptr}, {"Identity", nullptr}, {"Shape", nullptr}, {"Size", nullptr}};
     for (const auto add :
          {addElementwiseOps, addQuantizationOps, addReductionOps, addNormalizationOps,
-          addMovementOps, addIndexedOps, addSourceOps, addWindowOps, addAttentionOps})
+          addMovementOps, addIndexedOps, addSourceOps, addWindowOps, addResizeOp, addAttentionOps})
       add(ops);
     return ops;
   }();

@@ -27,11 +27,15 @@ void addReductionOps(OpTable& ops);
 void addNormalizationOps(OpTable& ops);
 void addMovementOps(OpTable& ops);
 void addIndexedOps(OpTable& ops);
+void addResizeOp(OpTable& ops);
 void addSourceOps(OpTable& ops);
 void addWindowOps(OpTable& ops);
 
 /// The node's one result, if that follows without a kernel from sizes or from an attribute.
 std::optional<Item> resultOnHost(const Node& node);
+
+/// Converts whole numbers to the integer `dtype`, and clamps those that it cannot hold.
+Value saturated(const Value& x, DType dtype);
 
 /// What an integer op subtracts its zero point from, in i32.
 Value centred(const Value& x, const OptionalValue& zero);

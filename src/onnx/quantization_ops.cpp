@@ -1,4 +1,6 @@
 // Linear quantization, for a tensor, along an axis, or in blocks.
+#include <limits>
+
 #include "onnx/ops.h"
 #include "onnx/tensors.h"
 
@@ -14,11 +16,6 @@ Value spread(const Node& node, size_t input) {
     return productOf(own.shape()) == 1 ? reshape(own, {}) : along(own, node.axis(1), x.rank());
   const int axis = node.axis(1);
   return indexSelect(own, axis, floorDivide(node.builder.iota(x.shape()[axis]), block));
-}
-
-Value saturated(const Value& x, DType dtype) {
-  const int64_t half = int64_t{1} << (8 * elementBytes(dtype) - 1);
-  return cast(dtype == DType::U8 ? clamp(x, 0, 255) : clamp(x, -half, half - 1), dtype);
 }
 
 Value quantize(const Node& node) {
@@ -52,6 +49,12 @@ std::vector<Value> quantizeDynamically(const Node& node) {
 }
 
 }  // namespace
+
+Value saturated(const Value& x, DType dtype) {
+  if (dtype == DType::U8) return cast(clamp(x, 0, 255), dtype);
+  const int64_t largest = std::numeric_limits<int64_t>::max() >> (64 - 8 * elementBytes(dtype));
+  return cast(clamp(x, -largest - 1, largest), dtype);
+}
 
 Value centred(const Value& x, const OptionalValue& zero) {
   return zero ? cast(x, DType::I32) - cast(*zero, DType::I32) : cast(x, DType::I32);

@@ -1,6 +1,9 @@
 // The attention composite. It is the written-out form, which the simplifier finds again.
 #include "ops/attention.h"
 
+#include <cmath>
+
+#include "fusewright/attention_steps.h"
 #include "ir/type_rules.h"
 #include "ops/operands.h"
 #include "support/dtype.h"
@@ -11,6 +14,7 @@ namespace {
 
 using Relation = Requirement::Relation;
 
+/// The extent of axis -`place`.
 Extent fromEnd(const Value& x, int place) {
   return x.shape()[x.rank() - place];
 }
@@ -43,25 +47,34 @@ Value groupedProduct(const Value& a, const Value& b) {
   return reshape(product, shape);
 }
 
-Value logitsOf(const Value& q, const Value& k, const OptionalValue& mask, bool causal,
-               const OptionalValue& scale) {
+Value scaledScores(const Value& q, const Value& k, const OptionalValue& scale) {
   GraphBuilder& builder = GraphBuilder::of(q);
   if (scale) checkRankZero("the scale", *scale);
   const Value factor =
       scale ? builder.adopt(*scale) : rsqrt(builder.adopt(max(fromEnd(q, 1), 1)) * 1.0);
   if (categoryOf(factor.dtype()) > Category::Float)
     throwUserError("the scale must be a real number");
-  Value logits = groupedProduct(q, transpose(k, -2, -1)) * cast(factor, q.dtype());
-  if (mask) {
-    const Value given = builder.adopt(*mask);
-    if (given.dtype() != DType::Bool) checkFloat("a mask that is no bool", given);
-    logits = given.dtype() == DType::Bool
-                 ? where(broadcast(given, logits.shape()), logits, -infinity)
-                 : logits + broadcast(cast(given, q.dtype()), logits.shape());
-  }
-  if (!causal) return logits;
-  return where(positionsUpTo(fromEnd(k, 2), q) <= unsqueeze(positionsUpTo(fromEnd(q, 2), q), 1),
-               logits, -infinity);
+  return groupedProduct(q, transpose(k, -2, -1)) * cast(factor, q.dtype());
+}
+
+Value softCapped(const Value& scores, double cap) {
+  if (!std::isfinite(cap) || cap <= 0)
+    throwUserError("the soft cap is {}, but must be positive and finite", cap);
+  return tanh(scores / cap) * cap;
+}
+
+Value masked(const Value& logits, const Value& given) {
+  const Value mask = GraphBuilder::of(logits).adopt(given);
+  if (mask.dtype() == DType::Bool) return where(broadcast(mask, logits.shape()), logits, -infinity);
+  checkFloat("a mask that is no bool", mask);
+  return logits + broadcast(cast(mask, logits.dtype()), logits.shape());
+}
+
+/// True where the key's position is at most the query's.
+Value causalMask(const Value& q, const Value& k) {
+  GraphBuilder& builder = GraphBuilder::of({q, k});
+  const Value keys = builder.addIota(fromEnd(k, 2));
+  return keys <= unsqueeze(builder.addIota(fromEnd(q, 2)), 1);
 }
 
 }  // namespace
@@ -73,34 +86,43 @@ void requireGroups(const Value& q, const Extent& heads, const Extent& groups) {
   builder.require(heads, Relation::Equal, heads / groups * groups, problem);
 }
 
-Value positionsUpTo(const Extent& count, const Value& like) {
-  return GraphBuilder::of(like).add(
-      {.kind = NodeKind::Iota, .dtype = DType::I64, .shape = {count}});
-}
-
-AttentionResults attend(const Value& q, const Value& k, const Value& v, const OptionalValue& mask,
-                        bool causal, const OptionalValue& scale) {
+AttentionSteps attentionSteps(const Value& q, const Value& k, const Value& v,
+                              const AttentionOptions& options) {
   checkOperands(q, k, v);
   const DType wide = computeTypeOf(q.dtype());
-  const Value logits = logitsOf(cast(q, wide), cast(k, wide), mask, causal, scale);
+  const Value scores = scaledScores(cast(q, wide), cast(k, wide), options.scale);
+  const Value capped = options.softcap ? softCapped(scores, *options.softcap) : scores;
+  Value logits = capped;
+  for (const Value& mask : options.masks) logits = masked(logits, mask);
+  const Value weights = softmax(logits, -1);
   // With 16-bit weights, tensor cores can take the second product too.
   const DType factors = bitsOf(q.dtype()) == 16 ? q.dtype() : wide;
-  const Value mixed = groupedProduct(cast(softmax(logits, -1), factors), cast(v, factors));
-  const Value largest = reduce(logits, Combiner::MaxSumExp, 0, {logits.rank() - 1});
-  return {cast(where(unsqueeze(largest == -infinity, -1), 0, mixed), q.dtype()),
-          logsumexp(logits, {-1}), largest};
+  const Value output = groupedProduct(cast(weights, factors), cast(v, factors));
+  const Value max_logits = reduce(logits, Combiner::MaxSumExp, 0, {logits.rank() - 1});
+  const Value sees_no_key = unsqueeze(max_logits == -infinity, -1);
+  return {.scores = scores,
+          .capped_scores = capped,
+          .logits = logits,
+          .weights = where(sees_no_key, 0, weights),
+          .results = {.output = cast(where(sees_no_key, 0, output), q.dtype()),
+                      .lse = logsumexp(logits, {-1}),
+                      .max_logits = max_logits}};
 }
 
 std::pair<Value, Value> attentionWithLse(const Value& q, const Value& k, const Value& v,
                                          const OptionalValue& mask, bool causal,
                                          const OptionalValue& scale) {
-  const AttentionResults result = attend(q, k, v, mask, causal, scale);
-  return {result.output, result.lse};
+  checkOperands(q, k, v);
+  AttentionOptions options{.scale = scale};
+  if (mask) options.masks.push_back(*mask);
+  if (causal) options.masks.push_back(causalMask(q, k));
+  const AttentionResults results = attentionSteps(q, k, v, options).results;
+  return {results.output, results.lse};
 }
 
 Value attention(const Value& q, const Value& k, const Value& v, const OptionalValue& mask,
                 bool causal, const OptionalValue& scale) {
-  return attend(q, k, v, mask, causal, scale).output;
+  return attentionWithLse(q, k, v, mask, causal, scale).first;
 }
 
 }  // namespace fusewright

@@ -5,14 +5,7 @@
 
 namespace fusewright {
 
-/// As `attention`.
-AttentionResults attend(const Value& q, const Value& k, const Value& v, const OptionalValue& mask,
-                        bool causal, const OptionalValue& scale);
-
-/// The `heads` of `q` must fall into equal groups.
+/// Requires that the `heads` of the queries `q` fall into `groups` groups of one size.
 void requireGroups(const Value& q, const Extent& heads, const Extent& groups);
-
-/// `iota`, in the graph of `like`.
-Value positionsUpTo(const Extent& count, const Value& like);
 
 }  // namespace fusewright

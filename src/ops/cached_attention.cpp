@@ -2,6 +2,7 @@
 // kernel.
 #include <limits>
 
+#include "fusewright/attention_steps.h"
 #include "ops/attention.h"
 #include "ops/operands.h"
 #include "support/dtype.h"
@@ -59,8 +60,8 @@ Value pick(const Value& cache, const Value& index, const Extent& keys) {
 
 /// `x` plus 1 where it is in [0, `end`). Any other gives 0, and is reported under these names.
 Value checkedPlusOne(const Value& x, const char* name, const Extent& end, const char* end_name) {
-  const Value counted = positionsUpTo(end, x) + 1;
   GraphBuilder& builder = GraphBuilder::of(x);
+  const Value counted = builder.addIota(end) + 1;
   builder.setName(builder.idOf(x), name);
   builder.setName(builder.idOf(counted), end_name);
   return reshape(indexSelect(counted, 0, flatten(x)), x.shape());
@@ -71,11 +72,11 @@ Value pagesOfTokens(const Value& table, const Value& lengths, const Value& cache
   const Extent batch = table.shape()[0];
   const Extent pages = table.shape()[1];
   const Extent page = cache.shape()[1];
-  GraphBuilder::of(table).require(1, Requirement::Relation::AtMost, cache.shape()[0],
-                                  "the cache must have a page");
+  GraphBuilder& builder = GraphBuilder::of(table);
+  builder.require(1, Requirement::Relation::AtMost, cache.shape()[0], "the cache must have a page");
   const Value length =
       checkedPlusOne(maximum(lengths, 0), "lengths", pages * page + 1, "block_table") - 1;
-  const Value is_used = reshape(positionsUpTo(pages * page, table), {pages, page, 1, 1}) <
+  const Value is_used = reshape(builder.addIota(pages * page), {pages, page, 1, 1}) <
                         reshape(length, {batch, 1, 1, 1, 1});
   const Value wanted = where(is_used, reshape(table, {batch, pages, 1, 1, 1}), 0);
   return where(is_used, checkedPlusOne(wanted, "block_table", cache.shape()[0], "k_cache"), 0);
@@ -93,13 +94,14 @@ std::pair<Value, Value> pagedAttention(const Value& q, const Value& k_cache, con
   const Value counts = checkedIntegers(op, lengths, "lengths [batch]", 1);
   for (const Value& x : {block_table, lengths}) requireEqual(q, 0, x, 0, "batch");
 
+  GraphBuilder& builder = GraphBuilder::of(q);
   const Extent keys = table.shape()[1] * k_cache.shape()[1];
   const Value index = pagesOfTokens(table, counts, k_cache);
   Value end = reshape(counts, {q.shape()[0], 1, 1, 1});
   const Extent queries = q.shape()[2];
-  if (causal && queries != 1) end = end + (unsqueeze(positionsUpTo(queries, q), 1) - (queries - 1));
+  if (causal && queries != 1) end = end + (unsqueeze(builder.addIota(queries), 1) - (queries - 1));
   return attentionWithLse(q, pick(k_cache, index, keys), pick(v_cache, index, keys),
-                          positionsUpTo(keys, q) < end, false, scale);
+                          builder.addIota(keys) < end, false, scale);
 }
 
 AttentionResults sparseAttention(const Value& q, const Value& k, const Value& v,
@@ -120,14 +122,16 @@ AttentionResults sparseAttention(const Value& q, const Value& k, const Value& v,
   if (lengths) {
     const Value counts = checkedIntegers(op, *lengths, "lengths [count]", 1);
     requireEqual(q, 0, *lengths, 0, "number of queries");
-    visible = visible & (positionsUpTo(picks, q) < reshape(counts, {count, 1, 1}));
+    visible = visible & (GraphBuilder::of(q).addIota(picks) < reshape(counts, {count, 1, 1}));
   }
   const Value index = unsqueeze(transpose(where(visible, wanted + 1, 0), 1, 2), -1);
   const Extent heads = q.shape()[1];
   requireGroups(q, heads, groups);
+  const Value grouped_queries = unflatten(q, 1, {groups, heads / groups});
+  const AttentionOptions options{.scale = scale, .masks = {unsqueeze(visible, 2)}};
   const AttentionResults result =
-      attend(unflatten(q, 1, {groups, heads / groups}), pick(k, index, picks),
-             pick(v, index, picks), unsqueeze(visible, 2), false, scale);
+      attentionSteps(grouped_queries, pick(k, index, picks), pick(v, index, picks), options)
+          .results;
 
   Value output = reshape(result.output, {count, heads, v.shape()[2]});
   const Value lse = reshape(result.lse, {count, heads});

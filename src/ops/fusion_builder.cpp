@@ -78,7 +78,7 @@ Value FusionBuilder::full(const Shape& shape, const Value& value, DType dtype) {
 Value FusionBuilder::iota(const Extent& extent) {
   GraphBuilder& builder = GraphBuilder::of(*this);
   builder.requireNonNegative({extent});
-  return builder.add({.kind = NodeKind::Iota, .dtype = DType::I64, .shape = {extent}});
+  return builder.addIota(extent);
 }
 
 Value FusionBuilder::arange(const Extent& start, const Extent& stop, int64_t step) {

@@ -141,6 +141,10 @@ Value GraphBuilder::addConstant(const Scalar& value, DType dtype, bool host_scal
               .host_scalar = host_scalar});
 }
 
+Value GraphBuilder::addIota(const Extent& extent) {
+  return add({.kind = NodeKind::Iota, .dtype = DType::I64, .shape = {extent}});
+}
+
 Value GraphBuilder::addInput(Node node, const std::optional<Scalar>& default_value) {
   const std::string name = node.name;
   if (name.empty()) throwUserError("an input has an empty name; give it one");

@@ -43,14 +43,15 @@ namespace fusewright {
 class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
  public:
   explicit GraphBuilder(const std::string& name) { graph_.name = name; }
-  /// For a rewrite, which adds the nodes anew and gives `finish` their new ids.
+  /// Starts a rewrite of the graph that has this header. The rewrite adds all the nodes anew, and
+  /// gives `finish` their new ids.
   explicit GraphBuilder(const GraphHeader& header) : graph_{header} {}
 
   static GraphBuilder& of(const FusionBuilder& builder);
-  /// Throws if the values belong to two builders, or are all literals.
+  /// The builder that the values belong to. Throws if they have two, or are all literals.
   static GraphBuilder& of(llvm::ArrayRef<Value> values);
 
-  /// Null for a literal. Valid until the next node is added.
+  /// The value's node, or null for a literal. The pointer is valid until the next node is added.
   static const Node* nodeOf(const Value& value);
   /// The value of a Constant node, or of a literal that names no size.
   static std::optional<Scalar> constantOf(const Value& value);
@@ -59,10 +60,10 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   void setFileName(const std::string& file_name) { graph_.files.front() = file_name; }
   /// The index of a source file for a SourceLocation. A file that is new is added.
   int fileIndex(const std::string& file_name);
-  /// Is stamped on the nodes and requirements that follow.
+  /// Sets the source location of the nodes and requirements that are added from now on.
   void setLocation(SourceLocation location) { location_ = location; }
 
-  /// Adds a node if `value` is a literal.
+  /// The id of the value's node. For a literal, it adds one.
   NodeId idOf(const Value& value);
   Value valueOf(NodeId id);
   /// `value` itself, or a new node if it is a literal.
@@ -70,9 +71,11 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
 
   /// Appends a node whose operands fit it, and checks its shape against the limits.
   Value add(Node node);
-  /// The same, with these in place of the node's own operands.
+  /// Appends a copy of `node` that has these operands.
   Value add(Node node, llvm::ArrayRef<Value> operands);
   Value addConstant(const Scalar& value, DType dtype, bool host_scalar);
+  /// 0, 1, ... up to `extent` - 1, as i64. The extent is known not to be negative.
+  Value addIota(const Extent& extent);
   Value addInput(Node node, const std::optional<Scalar>& default_value);
   Value addWeight(Node node, std::shared_ptr<const Weight> weight);
   Value addRandomBits(const Shape& shape, DType dtype, std::optional<int> stream = std::nullopt);
@@ -86,7 +89,9 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
                const std::string& reason);
   void requireNonNegative(const Shape& shape);
 
+  /// Verifies the graph and hands it over. The builder cannot be used afterwards.
   Graph finish();
+  /// Finishes a rewrite. `new_ids` maps each node of the old graph to its id in the new one.
   Graph finish(llvm::ArrayRef<NodeId> new_ids);
 
  private:
@@ -113,10 +118,11 @@ Value hostCast(const Value& x, DType dtype);
 /// a new axis of one element.
 Value reduce(const Value& x, Combiner combiner, int part, const Axes& axes);
 
-/// Makes the inputs, weights and outputs refer to the nodes' new ids. A weight whose id is -1 goes.
+/// Makes the inputs, weights and outputs refer to the nodes' new ids. A weight whose new id is -1
+/// is removed.
 void renumber(GraphHeader& header, llvm::ArrayRef<NodeId> new_ids);
 
-/// True of literals too.
+/// Whether the value is computed on the host at each call. A literal counts as such.
 bool isHostScalar(const Value& value);
 
 }  // namespace fusewright

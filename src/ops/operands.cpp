@@ -8,6 +8,17 @@
 #include "support/error.h"
 
 namespace fusewright {
+namespace {
+
+template <class T>
+T entryForAxis(std::string_view what, llvm::ArrayRef<T> list, int axis, int axes) {
+  if (list.size() != 1 && std::ssize(list) != axes)
+    throwUserError("the {} has {} numbers; give one, or one for each of the {} spatial axes", what,
+                   list.size(), axes);
+  return list[list.size() == 1 ? 0 : axis];
+}
+
+}  // namespace
 
 std::string labelOf(const Value& value) {
   const Node* node = GraphBuilder::nodeOf(value);
@@ -75,6 +86,16 @@ void checkRankZero(std::string_view what, const Value& value) {
                    what, labelOf(value), value.rank());
 }
 
+int numberForAxis(std::string_view what, llvm::ArrayRef<int> list, int axis, int axes, int least) {
+  const int number = entryForAxis(what, list, axis, axes);
+  if (number < least) throwUserError("the {} is {}, but must be at least {}", what, number, least);
+  return number;
+}
+
+Extent extentForAxis(std::string_view what, const Shape& list, int axis, int axes) {
+  return entryForAxis<Extent>(what, list, axis, axes);
+}
+
 Node nodeFrom(NodeKind kind, const Value& x, Shape shape) {
   return {.kind = kind,
           .dtype = x.dtype(),
@@ -93,6 +114,12 @@ Value restoreAxes(const Value& reduced, const Axes& axes) {
   Shape shape = reduced.shape();
   for (const int axis : axes) shape.insert(shape.begin() + axis, 1);
   return reshape(reduced, shape);
+}
+
+Value withTrailingAxes(const Value& x, int count) {
+  Shape shape = x.shape();
+  shape.insert(shape.end(), count, 1);
+  return reshape(x, shape);
 }
 
 }  // namespace fusewright

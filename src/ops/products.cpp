@@ -103,15 +103,6 @@ Value multiply(const Value& a, const Value& b, const OptionalValue& bias) {
       broadcast(b, joined(batch, {rowsOf(b), columns})), bias);
 }
 
-int numberFor(const char* what, const std::vector<int>& list, int axis, int axes, int least) {
-  if (list.size() != 1 && std::ssize(list) != axes)
-    throwUserError("the {} has {} numbers; give one, or one for each of the {} spatial axes", what,
-                   list.size(), axes);
-  const int number = list[list.size() == 1 ? 0 : axis];
-  if (number < least) throwUserError("the {} is {}, but must be at least {}", what, number, least);
-  return number;
-}
-
 void requireChannels(const Value& x, const Value& weight, const OptionalValue& bias, int groups) {
   if (groups < 1) throwUserError("a convolution needs at least one group, but has {}", groups);
   GraphBuilder& builder = GraphBuilder::of({x, weight});
@@ -129,7 +120,7 @@ void requireChannels(const Value& x, const Value& weight, const OptionalValue& b
 }  // namespace
 
 Value alignedBias(const Node& product, const Value& bias) {
-  return reshape(bias, joined(bias.shape(), Shape(product.slides.size(), 1)));
+  return withTrailingAxes(bias, static_cast<int>(product.slides.size()));
 }
 
 Value writeOutProduct(const Node& product, llvm::ArrayRef<Value> operands) {
@@ -174,9 +165,9 @@ Value convolution(const Value& x, const Value& weight, const OptionalValue& bias
             .shape = {x.shape()[0], weight.shape()[0]},
             .part = groups};
   for (const int axis : llvm::seq(axes)) {
-    const Slide slide{numberFor("stride", stride, axis, axes, 1),
-                      numberFor("padding", padding, axis, axes, 0),
-                      numberFor("dilation", dilation, axis, axes, 1)};
+    const Slide slide{numberForAxis("stride", stride, axis, axes, 1),
+                      numberForAxis("padding", padding, axis, axes, 0),
+                      numberForAxis("dilation", dilation, axis, axes, 1)};
     const Extent length = x.shape()[2 + axis];
     const Extent size = weight.shape()[2 + axis];
     builder.require(1, Relation::AtMost, size, fmt::format("{} is empty", labelOf(weight)));

@@ -110,8 +110,7 @@ Value withSlice(GraphBuilder& builder, const Value& x, const Node& slice, const 
   if (slice.shape[axis] == 1) {
     Shape column(x.rank() - axis, 1);
     column[0] = extent;
-    const Value positions =
-        builder.add({.kind = NodeKind::Iota, .dtype = DType::I64, .shape = {extent}});
+    const Value positions = builder.addIota(extent);
     return where(reshape(positions == slice.extent, column), piece, x);
   }
   if (slice.step > 1) {

@@ -8,11 +8,13 @@
 #include <tuple>
 #include <utility>
 
+#include "fusewright/pooling.h"
 #include "ir/faults.h"
 #include "llvm/ADT/STLExtras.h"
 #include "ops/casts.h"
 #include "ops/graph_builder.h"
 #include "ops/operands.h"
+#include "ops/resize_names.h"
 #include "support/dtype.h"
 #include "text/diagnostics.h"
 #include "text/literals.h"
@@ -165,6 +167,51 @@ std::vector<Value> splitBy(const Value& x, const Term& lengths, int axis) {
   return splitEvery(x, as<int64_t>(lengths), axis);
 }
 
+// The builder takes the options of a pool or a resize as a struct, and text lists them.
+
+using Integers = std::vector<int>;
+using OptionalShape = std::optional<Shape>;
+
+template <auto pool>
+auto maxPoolOf(const Value& x, const Integers& kernel_size, const Integers& stride,
+               const Shape& padding, const Integers& dilation, bool ceil_mode,
+               const OptionalShape& padding_after) {
+  return pool(x,
+              {kernel_size, stride, padding, dilation, ceil_mode, padding_after.value_or(padding)});
+}
+
+Value avgPoolOf(const Value& x, const Integers& kernel_size, const Integers& stride,
+                const Shape& padding, const Integers& dilation, bool ceil_mode,
+                const OptionalShape& padding_after, bool count_include_pad,
+                const OptionalValue& divisor_override) {
+  return avgPool(
+      x, {kernel_size, stride, padding, dilation, ceil_mode, padding_after.value_or(padding)},
+      count_include_pad, divisor_override);
+}
+
+Value lpPoolOf(const Value& x, double p, const Integers& kernel_size, const Integers& stride,
+               const Shape& padding, const Integers& dilation, bool ceil_mode,
+               const OptionalShape& padding_after) {
+  return lpPool(
+      x, p, {kernel_size, stride, padding, dilation, ceil_mode, padding_after.value_or(padding)});
+}
+
+Value resizeOf(const Value& x, const Shape& shape, const std::string& mode,
+               const std::string& coordinates, const std::string& rounding,
+               const std::vector<double>& scales, bool antialias, double cubic_coefficient,
+               bool exclude_outside, const std::vector<double>& region, double fill) {
+  return resize(x, shape,
+                {.mode = interpolationNamed(mode),
+                 .coordinates = coordinateModeNamed(coordinates),
+                 .rounding = nearestRoundingNamed(rounding),
+                 .scales = scales,
+                 .antialias = antialias,
+                 .cubic_coefficient = cubic_coefficient,
+                 .exclude_outside = exclude_outside,
+                 .region = region,
+                 .fill = fill});
+}
+
 std::vector<FunctionRow> namedFunctions() {
   using PadAxes = Value (*)(const Value&, const Shape&, const Value&);
   using PadAxis = Value (*)(const Value&, int, const Extent&, const Extent&, const Value&);
@@ -288,6 +335,31 @@ std::vector<FunctionRow> namedFunctions() {
        wrap(matmul)},
       {"convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",
        "PyTorch's `conv1d`, `conv2d` or `conv3d` of [N, C, ...].", wrap(convolution)},
+
+      {"max_pool(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=false, "
+       "padding_after=None)",
+       "The largest element of each window of [N, C, ...].", wrap(maxPoolOf<maxPool>)},
+      {"max_pool_with_indices(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=false, "
+       "padding_after=None)",
+       "`max_pool`, and each maximum's row-major position among the spatial axes.",
+       wrap(maxPoolOf<maxPoolWithIndices>)},
+      {"avg_pool(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=false, "
+       "padding_after=None, count_include_pad=true, divisor_override=None)",
+       "The mean of each window of [N, C, ...].", wrap(avgPoolOf)},
+      {"lp_pool(x, p, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=false, "
+       "padding_after=None)",
+       "The p-norm of each window of [N, C, ...].", wrap(lpPoolOf)},
+      {"adaptive_avg_pool(x, output_size)",
+       "Averages [N, C, ...] over windows that give it the spatial extents `output_size`.",
+       wrap(adaptiveAvgPool)},
+      {"adaptive_max_pool(x, output_size)",
+       "The maxima of [N, C, ...] over windows that give it the spatial extents `output_size`.",
+       wrap(adaptiveMaxPool)},
+      {"resize(x, shape, mode=\"nearest\", coordinates=\"half_pixel\", "
+       "rounding=\"round_prefer_floor\", scales=None, antialias=false, cubic_coefficient=-0.75, "
+       "exclude_outside=false, region=None, fill=0.0)",
+       "Interpolates the last axes of x to the extents `shape`, as ONNX's `Resize` does.",
+       wrap(resizeOf)},
 
       {"softmax(x, axis)", "`exp(x) / sum(exp(x))` along one axis, without overflow.",
        wrap(softmax)},

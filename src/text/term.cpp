@@ -108,6 +108,20 @@ Axes as(const Term& term) {
 }
 
 template <>
+double as(const Term& term) {
+  if (const std::optional<Scalar> number = numberOf(term)) {
+    if (const auto* real = std::get_if<double>(&*number)) return *real;
+    if (const auto* integer = std::get_if<int64_t>(&*number)) return static_cast<double>(*integer);
+  }
+  throwExpected(term, "a constant real number", "write one such as 0.5");
+}
+
+template <>
+std::vector<double> as(const Term& term) {
+  return term.get<Term::None>() ? std::vector<double>() : asListOf<double>(term);
+}
+
+template <>
 bool as(const Term& term) {
   if (const auto* flag = std::get_if<bool>(term.get<Scalar>())) return *flag;
   throwExpected(term, "a constant bool", "write true or false");

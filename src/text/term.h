@@ -72,6 +72,10 @@ int as(const Term& term);
 template <>
 Axes as(const Term& term);
 template <>
+double as(const Term& term);
+template <>
+std::vector<double> as(const Term& term);
+template <>
 bool as(const Term& term);
 template <>
 DType as(const Term& term);

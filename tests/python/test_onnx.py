@@ -200,6 +200,24 @@ def test_attention_is_one_kernel_as_an_op_and_written_out(saved):
         assert "attention" in text and "matmul" not in text, text
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    "node",
+    [
+        "y = Attention(q, k, v)",
+        "y = Attention<is_causal = 1, softcap = 30.0, scale = 0.1>(q, k, v, visible)",
+        "y, keys, values = Attention<is_causal = 1>(q, k, v, , k, v)",
+        "y = Attention(q, k, v, bias, , , lengths)",
+    ],
+)
+def test_the_attention_op_in_16_bits_is_fused_on_a_gpu(saved, dtype, node):
+    text = f"""f({dtype}[2, 8, n, 64] q, {dtype}[2, 2, n, 64] k, {dtype}[2, 2, n, 64] v,
+                 bool[n, n] visible, {dtype}[n, n] bias, int64[2] lengths) => ({dtype}[] y) {{
+      {node} }}"""
+    report = cli("explain", saved(parsed(text, 24)), "--size", "n=256", "--arch", "sm_90").stdout
+    assert "attention" in report and "matmul" not in report, report
+
+
 def test_one_message_lists_all_that_is_missing(saved):
     path = saved("""f(float[3] x, uint32[1] k) => (float[3] y) {
       [first] a = NonZero(x)  b = Det(x)  [third] c = NonZero(x)  y = com.example.Own(x) }""")

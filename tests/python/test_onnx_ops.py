@@ -115,6 +115,44 @@ def test_the_index_of_a_maximum_is_never_in_the_padding(load):
     assert run(model, np.float32([[[-inf, -inf, 5, -inf]]]))[1].tolist() == [[[0, 0, 2, 2, 3]]]
 
 
+def test_same_padding_and_indices_follow_named_sizes(load):
+    model = load("""(float[n, 2, w] x) => (float[] y, int64[] i) {
+      y, i = MaxPool<kernel_shape = [3], strides = [2], auto_pad = "SAME_LOWER">(x) }""")
+    for width, last_of_each_window in [(5, [1, 3, 4]), (6, [1, 3, 5])]:
+        # Each element is its own position.
+        x = np.arange(4 * width, dtype=np.float32).reshape(2, 2, width)
+        for result in run(model, x):
+            assert_array_equal(result, x[..., last_of_each_window])
+
+
+def test_resize_scales_named_sizes(load):
+    graph = (
+        """(float[1, 1, h, w] x) => (float[] y) { y = Resize<mode = "linear">(x, roi, scales) }"""
+    )
+    model = load(graph, 11, roi=np.float32([]), scales=np.float32([1, 1, 1.5, 0.75]))
+    for size in [(5, 7), (8, 13)]:
+        x = torch.randn(1, 1, *size)
+        want = torch.nn.functional.interpolate(x, scale_factor=(1.5, 0.75), mode="bilinear")
+        assert_allclose(run(model, x.numpy())[0], want, atol=1e-5)
+
+
+def test_resize_takes_the_shape_of_another_input(load):
+    graph = """(int64[n] x, float[m] like) => (int64[] y) {
+      sizes = Shape(like)
+      y = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn",
+                 nearest_mode = "floor">(x, none, none, sizes) }"""
+    model = load(graph, 11, none=np.float32([]))
+    for n, m in [(6, 3), (4, 7)]:
+        [y] = run(model, np.arange(n), np.zeros(m, np.float32))
+        assert_array_equal(y, (2 * np.arange(m) + 1) * n // (2 * m))
+
+
+def test_a_resize_of_integers_rounds_and_saturates(load):
+    graph = """(uint8[4] x) => (uint8[] y) { y = Resize<mode = "cubic">(x, , scales) }"""
+    [y] = run(load(graph, scales=np.float32([2])), np.uint8([0, 0, 255, 255]))
+    assert y.tolist() == [0, 0, 0, 58, 197, 255, 255, 255]
+
+
 @pytest.mark.parametrize("width", ["w", None])
 @pytest.mark.parametrize(("opset", "keys", "want"), [(23, 1, 3), (23, 2, 1.5), (24, 1, 0)])
 def test_a_short_attention_mask_is_padded_unless_it_broadcasts(load, opset, keys, want, width):
