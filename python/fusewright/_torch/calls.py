@@ -13,6 +13,7 @@ from fusewright._torch.donation import release, reusing_nodes
 from fusewright._torch.handover import layout_formula
 from fusewright._torch.host_calls import NestedGraph
 from fusewright._torch.layouts import inverse
+from fusewright._torch.nodes import ALIGNED_OPERANDS
 from fusewright._torch.translate import Call, Translation
 
 aten = torch.ops.aten
@@ -31,10 +32,14 @@ _QUICKER = {
 }
 
 
+def _aligned(tensor: torch.Tensor) -> torch.Tensor:
+    """Dynamo does not guard the address of an input, so each call must look at it."""
+    return tensor if tensor.data_ptr() % 16 == 0 else tensor.clone()
+
+
 def _row_major(tensor: torch.Tensor) -> torch.Tensor:
     """Almost always the tensor itself, since its axes are in the order of the example's strides."""
-    tensor = tensor.contiguous()
-    return tensor if tensor.data_ptr() % 16 == 0 else tensor.clone()
+    return _aligned(tensor.contiguous())
 
 
 def _taken(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -63,8 +68,8 @@ class Functions:
     @functools.cached_property
     def compiled(self) -> list[Function]:
         functions: list[Function] = []
-        scope = {"taken": _taken, "written": _written, "register": functions.append}
-        exec(self._source, scope | self._constants)
+        helpers = {"aligned": _aligned, "taken": _taken, "written": _written}
+        exec(self._source, {"register": functions.append, **helpers, **self._constants})
         return functions
 
 
@@ -109,6 +114,8 @@ class _Writer:
 
     def call_of(self, node: fx.Node) -> str:
         arguments = [self.spell(x) for x in node.args]
+        for position in node.meta.get(ALIGNED_OPERANDS, ()):
+            arguments[position] = f"aligned({arguments[position]})"
         if node.kwargs:
             arguments.append(f"**{self.spell(node.kwargs)}")
         target = node.target if node.kwargs else _QUICKER.get(node.target, node.target)

@@ -21,6 +21,8 @@ from fusewright._trace import Location
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _NAME = "fusewright_name"
+# In a node's meta: the positions of the operands that its op needs aligned to 16 bytes.
+ALIGNED_OPERANDS = "fusewright_aligned_operands"
 _PYTORCHS_NAMESPACES = {"aten", "prims", "c10d", "_c10d_functional"}
 aten = torch.ops.aten
 _EMPTY = (

@@ -6,6 +6,7 @@ from torch import fx
 
 from fusewright._torch.donation import cancel_reuse, donated_inputs, reuse_donated
 from fusewright._torch.duplicates import merge_duplicates
+from fusewright._torch.grouped_heads import unrepeat_heads
 from fusewright._torch.in_place import (
     restore_index_puts,
     return_inputs_themselves,
@@ -57,6 +58,7 @@ def compile_aten(module: fx.GraphModule, options: Options) -> Runner:
 
 def compile_inference(module: fx.GraphModule, options: Options) -> Runner:
     return_views_of_inputs(module.graph)
+    unrepeat_heads(module.graph)
     # A graph that is not partitioned is prepared like a body of control flow.
     return _compile_body(module, options)
 
