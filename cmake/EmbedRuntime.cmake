@@ -1,10 +1,11 @@
 # Writes runtime_files.inc: the files of runtime/ as string literals, each after those that it uses.
 
 set(embedded "")
-foreach(name ptx core cover math fp8 packed random combiners row_threads cluster attention
-             attention_rows attention_softmax
-             attention_mma hopper attention_dealing attention_loads attention_stages
-             attention_producer attention_consumer attention_wgmma)
+foreach(name ptx core cover math fp8 packed random combiners row_threads cluster hopper
+             tiles/pieces tiles/tasks tiles/tile_finder tiles/thread_loads
+             tiles/pipeline tiles/tma_loads tiles/tile_schedulers
+             tiles/online_softmax tiles/attention_mma tiles/attention_shared_memory
+             tiles/attention_producer tiles/attention_consumer tiles/attention_wgmma)
   set(path ${PROJECT_SOURCE_DIR}/runtime/${name}.cuh)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   file(READ ${path} text)

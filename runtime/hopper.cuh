@@ -1,9 +1,11 @@
-// What only sm_90a can do: wgmma, TMA and their barriers. The emulator replaces this file.
+// The PTX instructions that only sm_90a has: wgmma, TMA, mbarriers and setmaxnreg. The emulator
+// replaces this file.
 #define FW_IN_PLACE const __grid_constant__
 
 namespace fw {
 
-/// The swizzle works on addresses, so its tiles start at multiples of 1,024.
+/// The dynamic shared memory. The 128-byte swizzle is a function of the address, so swizzled tiles
+/// must start at multiples of 1,024 bytes.
 FW_DEVICE char* swizzledShared() {
   extern __shared__ __align__(1024) char swizzled_bytes[];
   return swizzled_bytes;
@@ -12,6 +14,7 @@ FW_DEVICE u32 sharedAddressOf(const void* pointer) {
   return __cvta_generic_to_shared(pointer);
 }
 
+// A warpgroup gives registers to the block's pool, or takes them from it.
 template <int Registers>
 FW_DEVICE void lowerRegistersTo() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" : : "n"(Registers));
@@ -21,34 +24,35 @@ FW_DEVICE void raiseRegistersTo() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(Registers));
 }
 
-/// A barrier in shared memory. A phase ends after so many arrivals, and all the bytes that it
-/// expects.
-struct Signal {
+/// An mbarrier in shared memory. A phase completes when it has had the number of arrivals given to
+/// `init`, and TMA has delivered all the bytes that were announced with `expectBytes`.
+struct MBarrier {
   u64 state;
 
-  /// One thread opens it, before `shareWithEngines` and a barrier.
-  FW_DEVICE void open(int arrivals) {
+  /// One thread calls this. `fenceAsyncProxy` and a block barrier must follow before any other use.
+  FW_DEVICE void init(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
                  :
                  : "r"(sharedAddressOf(this)), "r"(arrivals)
                  : "memory");
   }
-  /// Once for the whole warp.
-  FW_DEVICE void arrive() {
+  /// One arrival for the whole warp, all of whose lanes must call this.
+  FW_DEVICE void arriveForWarp() {
     joinWarp();
     asm volatile("{ .reg .pred p; elect.sync _|p, ~0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
                  :
                  : "r"(sharedAddressOf(this))
                  : "memory");
   }
-  FW_DEVICE void arriveAlone() {
+  /// One arrival for the calling thread.
+  FW_DEVICE void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];"
                  :
                  : "r"(sharedAddressOf(this))
                  : "memory");
   }
-  /// This thread arrives once more, when all that it has started with `startCopy` is there.
-  FW_DEVICE void arriveAfterCopies() {
+  /// One arrival for the calling thread, made when all its earlier `cpAsync` copies have landed.
+  FW_DEVICE void arriveAfterCpAsync() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
                  :
                  : "r"(sharedAddressOf(this))
@@ -60,8 +64,9 @@ struct Signal {
                  : "r"(sharedAddressOf(this)), "r"(bytes)
                  : "memory");
   }
-  /// Until phase number `phase` has ended, which must be the present one or the one before it.
-  FW_DEVICE void await(u32 phase) {
+  /// Waits until phase number `phase` has completed. The hardware keeps only a phase's parity, so
+  /// `phase` must be the current phase or the one before it.
+  FW_DEVICE void wait(u32 phase) {
     asm volatile(
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; "
         "@!p bra again; }"
@@ -71,8 +76,9 @@ struct Signal {
   }
 };
 
-/// Lets the tensor cores and the copy engine see what threads have written to shared memory.
-FW_DEVICE void shareWithEngines() {
+/// wgmma and TMA access shared memory through the async proxy. This fence lets them see what
+/// threads have written there with ordinary stores or `cpAsync`.
+FW_DEVICE void fenceAsyncProxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
@@ -80,10 +86,11 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
-/// Copies the map's box at these coordinates, with zeros for what lies outside its tensor. What is
-/// read just once leaves L2 first.
-FW_DEVICE void startBox(void* to, const TensorMap& map, const i32 (&at)[5], bool is_read_once,
-                        Signal& signal) {
+/// Starts to copy the box of `map` at these coordinates to shared memory, with zeros for what lies
+/// outside the tensor. `mbarrier` counts the bytes as they land. A box that `is_read_once` is the
+/// first to be evicted from L2.
+FW_DEVICE void tmaLoad(void* to, const TensorMap& map, const i32 (&at)[5], bool is_read_once,
+                       MBarrier& mbarrier) {
   u64 policy;
   if (is_read_once)
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
@@ -93,40 +100,45 @@ FW_DEVICE void startBox(void* to, const TensorMap& map, const i32 (&at)[5], bool
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
       "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;"
       :
-      : "r"(sharedAddressOf(to)), "l"(&map), "r"(sharedAddressOf(&signal)), "r"(at[0]), "r"(at[1]),
-        "r"(at[2]), "r"(at[3]), "r"(at[4]), "l"(policy)
+      : "r"(sharedAddressOf(to)), "l"(&map), "r"(sharedAddressOf(&mbarrier)), "r"(at[0]),
+        "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "l"(policy)
       : "memory");
 }
 
-/// Keeps the compiler from moving a use of these registers past a start of products or a wait.
+/// Keeps the compiler from moving a use of these registers across a wgmma or a `wgmmaWait`. It does
+/// not know that a wgmma reads and writes its registers asynchronously.
 template <int Steps>
-FW_DEVICE void pin(f32 (&sums)[Steps][4]) {
+FW_DEVICE void pinRegisters(f32 (&sums)[Steps][4]) {
   UNROLL for (int i = 0; i < Steps * 4; ++i) asm volatile("" : "+f"(sums[i / 4][i % 4]));
 }
 template <int Steps>
-FW_DEVICE void pin(u32 (&pairs)[Steps][4]) {
+FW_DEVICE void pinRegisters(u32 (&pairs)[Steps][4]) {
   UNROLL for (int i = 0; i < Steps * 4; ++i) asm volatile("" : "+r"(pairs[i / 4][i % 4]));
 }
 
-// Four warps start a group of products together. It runs while they go on.
-FW_DEVICE void beginProducts() {
+// A warpgroup calls `wgmmaFence`, issues some wgmmas, and closes that group with `wgmmaCommit`. The
+// group runs asynchronously.
+FW_DEVICE void wgmmaFence() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
-FW_DEVICE void endProducts() {
+FW_DEVICE void wgmmaCommit() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
-/// Until only the newest `Running` groups may still run.
+/// Waits until all but the newest `Running` groups have finished.
 template <int Running>
-FW_DEVICE void awaitProducts() {
+FW_DEVICE void wgmmaWait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(Running) : "memory");
 }
 
 template <int Columns>
-struct ProductWidth {};
+struct WgmmaColumns {};
 
-// Each is a product of 64 x 16 by 16 x Columns. An operand in shared memory is the low half of its
-// descriptor. The high half says that it has the 128-byte swizzle, and 1,024 bytes for 8 rows.
-// `startProduct` takes the rows of b as its columns. `addProduct` has a in registers, as mma.sync.
+// Each wgmma multiplies a, of 64 x 16, by b, of 16 x Columns. An operand in shared memory is passed
+// as the low half of its matrix descriptor. The high half is a constant, which stands for the
+// 128-byte swizzle and a stride of 1,024 bytes between groups of 8 rows.
+// - `wgmmaFromShared` has both in shared memory, and b transposed: a row of its tile is a column of
+// b.
+// - `wgmmaFromRegisters` has a in registers, laid out as for mma.sync, and always accumulates.
 // clang-format off
 #define FW_SUMS_4(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
 #define FW_SUMS_16(i) FW_SUMS_4(i), FW_SUMS_4(i + 1), FW_SUMS_4(i + 2), FW_SUMS_4(i + 3)
@@ -142,13 +154,13 @@ struct ProductWidth {};
 #define FW_WGMMA(T, columns) \
   "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." #T "." #T " {" FW_NAMES_OF_##columns "}, "
 #define FW_PRODUCTS(T, columns, in0, in1, in2, in3, in4)                                          \
-  FW_DEVICE void startProduct(f32 (*sums)[4], u32 a, u32 b, bool adds, T, ProductWidth<columns>) { \
+  FW_DEVICE void wgmmaFromShared(f32 (*sums)[4], u32 a, u32 b, bool adds, T, WgmmaColumns<columns>) { \
     asm volatile("{ .reg .pred p; setp.ne.b32 p, " in2 ", 0; "                                    \
                  FW_DESCRIPTOR("a", in0) FW_DESCRIPTOR("b", in1)                                  \
                  FW_WGMMA(T, columns) "a, b, p, 1, 1, 0, 0; }"                                    \
                  : FW_SUMS_OF_##columns : "r"(a), "r"(b), "r"(int(adds)));                        \
   }                                                                                               \
-  FW_DEVICE void addProduct(f32 (*sums)[4], const u32 (&a)[4], u32 b, T, ProductWidth<columns>) { \
+  FW_DEVICE void wgmmaFromRegisters(f32 (*sums)[4], const u32 (&a)[4], u32 b, T, WgmmaColumns<columns>) { \
     asm volatile("{ " FW_DESCRIPTOR("b", in4)                                                     \
                  FW_WGMMA(T, columns) "{" in0 ", " in1 ", " in2 ", " in3 "}, b, 1, 1, 1, 1; }"    \
                  : FW_SUMS_OF_##columns : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b));    \

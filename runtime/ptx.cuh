@@ -25,7 +25,7 @@ FW_DEVICE int blockCount() {
 FW_DEVICE void barrier() {
   __syncthreads();
 }
-/// Of the block's first Threads threads, for which it is a barrier too.
+/// Whether `condition` holds in any of the block's first Threads threads. It is a barrier for them.
 template <int Threads>
 FW_DEVICE bool anyOf(bool condition) {
   unsigned any;
@@ -37,7 +37,8 @@ FW_DEVICE bool anyOf(bool condition) {
       : "memory");
   return any != 0;
 }
-/// After lanes have gone different ways. Without it ptxas may doubt that they are together again.
+/// Reconverges a warp after a divergent branch. Without it, ptxas may assume that it still
+/// diverges.
 FW_DEVICE void joinWarp() {
   __syncwarp();
 }
@@ -66,8 +67,8 @@ FW_DEVICE void trap() {
   __trap();
 }
 
-/// A launch may start before the kernel ahead of it has ended, which hides its latency. This waits
-/// for that end.
+/// With programmatic dependent launch, a kernel starts before the one ahead of it has ended. This
+/// waits for that end, and must come before the first access to global memory.
 FW_DEVICE void awaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -75,8 +76,8 @@ FW_DEVICE void awaitEarlierKernels() {
 }
 
 #if __CUDA_ARCH__ >= 900
-/// Counts the bytes that a block gets from its cluster. Unlike the cluster's barrier, it does not
-/// wait for the sender's earlier stores to reach memory.
+/// An mbarrier that counts the bytes which a block gets from its cluster. Unlike the cluster's
+/// barrier, it does not wait for the sender's earlier stores to reach memory.
 struct Mailbox {
   unsigned long long state;
 
@@ -109,17 +110,17 @@ struct Mailbox {
   }
 
  private:
-  FW_DEVICE static unsigned addressOf(const void* own) { return __cvta_generic_to_shared(own); }
-  FW_DEVICE static unsigned addressOf(const void* own, unsigned rank) {
+  FW_DEVICE static unsigned addressOf(const void* local) { return __cvta_generic_to_shared(local); }
+  FW_DEVICE static unsigned addressOf(const void* local, unsigned rank) {
     unsigned address;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(addressOf(own)), "r"(rank));
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(addressOf(local)), "r"(rank));
     return address;
   }
 };
 FW_DEVICE void joinCluster() {
   asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
 }
-/// Until every block of the cluster has joined it.
+/// Waits until every block of the cluster has called `joinCluster`.
 FW_DEVICE void awaitCluster() {
   asm volatile("barrier.cluster.wait;" ::: "memory");
 }
@@ -133,42 +134,43 @@ FW_DEVICE unsigned wordFromPartner(unsigned word, int distance) {
   return __shfl_xor_sync(~0u, word, distance);
 }
 
-/// Copies 16 aligned bytes to shared memory, or zeros without a read unless `wanted`. They are
-/// there for this thread after `awaitCopies`.
+/// Starts to copy 16 aligned bytes to shared memory. Unless `wanted`, it reads nothing and writes
+/// zeros. The calling thread sees the bytes after `cpAsyncWaitAll`.
 template <class T>
-FW_DEVICE void startCopy(T* to, const T* from, long long at, bool wanted) {
+FW_DEVICE void cpAsync(T* to, const T* from, long long at, bool wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                :
                : "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from + at), "r"(wanted ? 16 : 0)
                : "memory");
 }
-FW_DEVICE void awaitCopies() {
+FW_DEVICE void cpAsyncWaitAll() {
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-// Loads four squares of 8 x 8 16-bit numbers from shared memory, whose rows the lanes name in
-// order. Of each, lane i gets row i / 4 and the columns 2 * (i % 4) and the next.
-#define FW_LOAD_SQUARES(name, modifier)                                                         \
+// ldmatrix loads four 8 x 8 matrices of 16-bit numbers from shared memory. The 32 lanes pass the
+// addresses of their 32 rows. Of each matrix, lane i gets the two neighbours at row i / 4 and
+// column 2 * (i % 4).
+#define FW_LDMATRIX(name, modifier)                                                             \
   FW_DEVICE void name(unsigned(&pairs)[4], const void* row) {                                   \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                  : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])               \
                  : "r"(unsigned(__cvta_generic_to_shared(row)))                                 \
                  : "memory");                                                                   \
   }
-FW_LOAD_SQUARES(loadSquares, "")
-FW_LOAD_SQUARES(loadTransposedSquares, ".trans")
+FW_LDMATRIX(ldmatrix, "")
+FW_LDMATRIX(ldmatrixTransposed, ".trans")
 
-// A warp adds a product of 16 x 16 by 16 x 8. `a` is four such squares, by columns, and `b0` and
-// `b1` are two transposed ones.
-#define FW_MULTIPLY_ADD(name, type)                                                       \
+// mma.sync adds a product of 16 x 16 by 16 x 8 to a warp's sums. `a` is four matrices as ldmatrix
+// gives them, in column-major order. `b0` and `b1` are two transposed ones.
+#define FW_MMA_SYNC(name, type)                                                           \
   FW_DEVICE void name(float(&sums)[4], const unsigned(&a)[4], unsigned b0, unsigned b1) { \
     asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                   \
                  ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
                  : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])             \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));         \
   }
-FW_MULTIPLY_ADD(multiplyAddBf16, "bf16")
-FW_MULTIPLY_ADD(multiplyAddF16, "f16")
+FW_MMA_SYNC(mmaSyncBf16, "bf16")
+FW_MMA_SYNC(mmaSyncF16, "f16")
 
 FW_DEVICE unsigned mulHigh(unsigned a, unsigned b) {
   return __umulhi(a, b);
@@ -192,7 +194,7 @@ FW_ROUND_PAIR(roundToF16, unsigned, "cvt.rn.f16x2.f32", "=r")
 #define FW_HAS_FP8
 FW_ROUND_PAIR(saturateToE4m3, unsigned short, "cvt.rn.satfinite.e4m3x2.f32", "=h")
 FW_ROUND_PAIR(saturateToE5m2, unsigned short, "cvt.rn.satfinite.e5m2x2.f32", "=h")
-/// Of two codes.
+/// Converts two 8-bit codes to a pair of f16.
 FW_DEVICE unsigned widenE4m3ToF16(unsigned short codes) {
   unsigned pair;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));

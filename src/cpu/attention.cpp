@@ -1,5 +1,21 @@
-// A vector's lanes are queries, so the softmax never looks across lanes, and both products multiply
-// a vector by one number of a key or a value. Queries, scores and outputs thus wait transposed.
+// Attention's main loop for a CPU.
+//
+// Grid: a block is some queries of one batch, and a thread runs a stretch of blocks. A block's
+// queries form *groups* of one vector each.
+//
+// Algebra, for each tile of keys K and values V, and each group that sees any of those keys:
+//
+//     S = Q K^T;   x = logits(S);   new_max = max(max, largest x);   c = exp(max - new_max)
+//     P = exp(x - new_max);   sum = sum * c + sum of P;   O = O * c + P V
+//
+// Order, for a block:
+//   1. Load the queries of each group, and clear its O, max and sum.
+//   2. For each tile, and each group: skip it if the mask hides the tile from the whole group.
+//      Otherwise convert K and V to f32, unless an earlier group has, and do the algebra.
+//   3. Run the epilogue on O / sum, row by row.
+//
+// The lanes of a vector are queries. So the softmax never looks across lanes, and both products
+// multiply a vector by a single element of K or V. For that, Q, S and O are kept transposed.
 #include "cpu/attention.h"
 
 #include <cmath>
@@ -8,13 +24,12 @@
 #include "cpu/functions.h"
 #include "cpu/linker.h"
 #include "cpu/statements.h"
-#include "lower/attention.h"
+#include "lower/tile_program.h"
 
 namespace fusewright::cpu {
 namespace {
 
 using Odds = Code::Odds;
-using Piece = AttentionPieces::Piece;
 
 /// Rows of f32s in scratch memory.
 struct Matrix {
@@ -43,27 +58,30 @@ class AttentionEmitter {
   AttentionEmitter(Code& code, const Kernel& kernel)
       : code_(code),
         kernel_(kernel),
-        pieces_(*kernel.attention),
-        schedule_(pieces_.schedule),
-        lanes_(schedule_.lanes),
+        program_(*kernel.tile_program),
+        schedule_(program_.schedule),
+        query_(program_.operands[0]),
+        key_(program_.operands[program_.products[0].right]),
+        value_(program_.operands[program_.products[1].right]),
+        lanes_(schedule_.vector),
+        groups_(schedule_.rows / lanes_),
         indices_(code, kernel, [this](int variable) { return variables_.get(variable); }),
         variables_(code, kernel, indices_, {}),
         writer_(code, kernel, indices_, variables_),
-        padded_depth_(count(pieces_.depth_vector) * lanes_),
-        padded_width_(count(pieces_.width_vector) * lanes_) {
+        padded_depth_(count(key_.vectors) * lanes_),
+        padded_width_(count(program_.column_vector) * lanes_) {
     placeScratch();
   }
 
   void run() {
-    const Vector blocks_per_batch =
-        (count(pieces_.group) + (schedule_.groups - 1)) / schedule_.groups;
+    const Vector blocks_per_batch = (count(program_.row_vector) + (groups_ - 1)) / groups_;
     const Vector first = code_.argument(1);
     code_.loop(code_.argument(2) - first, [&](const Vector& number) {
-      set(pieces_.batch, (first + number) / blocks_per_batch);
-      first_group_ = (first + number) % blocks_per_batch * schedule_.groups;
+      set(program_.batch, (first + number) / blocks_per_batch);
+      first_group_ = (first + number) % blocks_per_batch * groups_;
       forEachGroup([&](const Group& group) { start(group); });
-      code_.loop((count(pieces_.key) + (schedule_.keys - 1)) / schedule_.keys,
-                 [&](const Vector& tile) { visitTile(tile * schedule_.keys); });
+      code_.loop((count(program_.position) + (schedule_.stream_tile - 1)) / schedule_.stream_tile,
+                 [&](const Vector& tile) { visitTile(tile * schedule_.stream_tile); });
       forEachGroup([&](const Group& group) { finish(group); });
     });
   }
@@ -98,12 +116,12 @@ class AttentionEmitter {
     constexpr int gap = cache_line / 4;
     const Vector vector = number(lanes_);
     const std::array<std::tuple<Matrix*, Vector, Vector>, 6> parts{
-        {{&queries_, padded_depth_ * schedule_.groups, vector},
-         {&outputs_, padded_width_ * schedule_.groups, vector},
-         {&statistics_, number(int64_t{2} * schedule_.groups), vector},
-         {&scores_, number(schedule_.keys), vector},
-         {&keys_, number(schedule_.keys), padded_depth_ + gap},
-         {&values_, number(schedule_.keys), padded_width_ + gap}}};
+        {{&queries_, padded_depth_ * groups_, vector},
+         {&outputs_, padded_width_ * groups_, vector},
+         {&statistics_, number(int64_t{2} * groups_), vector},
+         {&scores_, number(schedule_.stream_tile), vector},
+         {&keys_, number(schedule_.stream_tile), padded_depth_ + gap},
+         {&values_, number(schedule_.stream_tile), padded_width_ + gap}}};
     Vector bytes = number(0);
     for (const auto& [matrix, rows, stride] : parts) bytes = bytes + rows * stride * 4;
     Vector next = code_.call(scratch_function, pointer, bytes);
@@ -111,48 +129,57 @@ class AttentionEmitter {
       *matrix = {next, stride};
       next = matrix->at(rows);
     }
-    if (pieces_.is_latent) values_ = keys_;
+    if (program_.sharesRightOperand()) values_ = keys_;
   }
 
-  void write(size_t first, size_t count) const {
-    for (const Statement& statement : llvm::ArrayRef(kernel_.statements).slice(first, count))
-      writer_.write(statement);
-  }
-  void write(const Piece& piece) const {
-    write(piece.first + piece.per_row, piece.count - piece.per_row);
+  void write(llvm::ArrayRef<Statement> statements) const {
+    for (const Statement& statement : statements) writer_.write(statement);
   }
 
+  /// Runs a whole piece for the present group and key.
   Vector compute(const Piece& piece) const {
-    write(piece);
+    write(piece.statements(kernel_));
     return variables_.get(piece.result).spread(lanes_);
   }
 
-  void give(const Piece& piece, int part, const Vector& value) const {
-    if (piece.given.at(part) >= 0) variables_.set(piece.given.at(part), value);
+  /// Runs the rest of a piece inside `forEachVector`.
+  Vector computeVector(const Piece& piece) const {
+    write(piece.vectorStatements(kernel_));
+    return variables_.get(piece.result).spread(lanes_);
+  }
+
+  /// Sets the variable of a contraction's part, if the piece has one for it.
+  void passPart(const Piece& piece, int part, const Vector& value) const {
+    const int variable = piece.parts.at(part);
+    if (variable < 0) return;
+    // Along an axis of one element, the piece has no lanes.
+    const bool wants_lanes = indices_.hasLanes(kernel_.variables[variable].loops);
+    variables_.set(variable, wants_lanes ? value : value.lane(0));
   }
 
   void forEachGroup(llvm::function_ref<void(const Group&)> body) {
-    code_.loop(atMost(count(pieces_.group) - first_group_, schedule_.groups),
-               [&](const Vector& own) {
-                 set(pieces_.group, first_group_ + own);
-                 const Vector first_row = (first_group_ + own) * lanes_;
-                 body({first_row, atMost(count(pieces_.row) - first_row, lanes_),
-                       queries_.from(own * padded_depth_), outputs_.from(own * padded_width_),
-                       vectorAt(statistics_.at(own * 2)), vectorAt(statistics_.at(own * 2 + 1))});
-               });
+    code_.loop(
+        atMost(count(program_.row_vector) - first_group_, groups_), [&](const Vector& place) {
+          set(program_.row_vector, first_group_ + place);
+          const Vector first_row = (first_group_ + place) * lanes_;
+          body({first_row, atMost(count(program_.row) - first_row, lanes_),
+                queries_.from(place * padded_depth_), outputs_.from(place * padded_width_),
+                vectorAt(statistics_.at(place * 2)), vectorAt(statistics_.at(place * 2 + 1))});
+        });
   }
 
   /// `body` gets the row's lane.
   void forEachRow(const Group& group, Code::Body body) {
     code_.loop(group.rows, [&](const Vector& lane) {
-      set(pieces_.row, group.first_row + lane);
+      set(program_.row, group.first_row + lane);
       body(lane);
     });
   }
 
-  /// Starts the piece for the present row or key. `body` gets the first column of each vector.
+  /// Runs the piece's statements for the present row or key, and then loops over that row's
+  /// vectors. `body` gets the first column of each.
   void forEachVector(const Piece& piece, const Loop& vectors, Code::Body body) {
-    write(piece.first, piece.per_row);
+    write(piece.rowStatements(kernel_));
     code_.loop(count(vectors), [&](const Vector& step) {
       set(vectors, step);
       body(step * lanes_);
@@ -162,7 +189,7 @@ class AttentionEmitter {
   /// `body` gets the key's place in the tile.
   void forEachKey(const Tile& tile, Code::Body body) {
     code_.loop(tile.keys, [&](const Vector& key) {
-      set(pieces_.key, tile.first_key + key);
+      set(program_.position, tile.first_key + key);
       body(key);
     });
   }
@@ -177,21 +204,21 @@ class AttentionEmitter {
     group.max.set(-HUGE_VAL);
     group.sum.set(0);
     forEachRow(group, [&](const Vector& lane) {
-      forEachVector(pieces_.query, pieces_.depth_vector, [&](const Vector& column) {
-        code_.scatter(group.queries.at(laneNumbers() + column, lane), compute(pieces_.query));
+      forEachVector(query_.piece, query_.vectors, [&](const Vector& column) {
+        code_.scatter(group.queries.at(laneNumbers() + column, lane), computeVector(query_.piece));
       });
     });
   }
 
   void visitTile(const Vector& first_key) {
-    const Tile tile{first_key, atMost(count(pieces_.key) - first_key, schedule_.keys)};
+    const Tile tile{first_key, atMost(count(program_.position) - first_key, schedule_.stream_tile)};
     const Slot is_loaded = code_.local(boolean, 1);
     is_loaded.set(0);
     forEachGroup([&](const Group& group) {
       code_.branch(seesAny(group, tile), Odds::Even, [&] {
         code_.branch(~is_loaded.get(), Odds::Even, [&] {
-          load(tile, pieces_.key_vector, pieces_.depth_vector, keys_);
-          if (!pieces_.is_latent) load(tile, pieces_.value_vector, pieces_.width_vector, values_);
+          load(tile, key_, keys_);
+          if (!program_.sharesRightOperand()) load(tile, value_, values_);
         });
         is_loaded.set(1);
         attend(group, tile);
@@ -200,14 +227,15 @@ class AttentionEmitter {
   }
 
   Vector seesAny(const Group& group, const Tile& tile) {
-    if (pieces_.hidden.result < 0) return code_.constant(boolean, 1);
+    if (!program_.mask) return code_.constant(boolean, 1);
+    const TileMask& mask = *program_.mask;
     const Slot key = code_.local(i64, 1);
     const Slot sees = code_.local(boolean, 1);
     key.set(0);
     code_.repeat([&] {
-      set(pieces_.key, tile.first_key + key.get());
-      Vector is_skipped = compute(pieces_.hidden);
-      if (pieces_.may_skip.result >= 0) is_skipped = is_skipped & compute(pieces_.may_skip);
+      set(program_.position, tile.first_key + key.get());
+      Vector is_skipped = compute(mask.hidden);
+      if (mask.may_skip) is_skipped = is_skipped & compute(*mask.may_skip);
       sees.set(anyLane(~is_skipped & (laneNumbers().to(i32) < group.rows.to(i32))));
       key.set(key.get() + 1);
       return ~sees.get() & (key.get() < tile.keys);
@@ -215,37 +243,45 @@ class AttentionEmitter {
     return sees.get();
   }
 
-  void load(const Tile& tile, const Piece& piece, const Loop& vectors, const Matrix& to) {
+  void load(const Tile& tile, const OperandLoad& operand, const Matrix& to) {
     forEachKey(tile, [&](const Vector& key) {
-      forEachVector(piece, vectors,
-                    [&](const Vector& column) { code_.store(to.at(key, column), compute(piece)); });
+      forEachVector(operand.piece, operand.vectors, [&](const Vector& column) {
+        code_.store(to.at(key, column), computeVector(operand.piece));
+      });
     });
   }
 
-  /// For each of the first `results` rows of `factors`, and perhaps a few more, `take` gets its
-  /// number and its product with the first `steps` rows of `vectors`.
+  /// Multiplies the first `results` rows of `factors` by the first `steps` rows of `vectors`.
+  /// `take` gets the number and the vector of each result. Their count is rounded up to whole
+  /// accumulators.
   void multiply(const Vector& results, const Vector& steps, const Factors& factors,
                 const Matrix& vectors,
                 llvm::function_ref<void(const Vector&, const Vector&)> take) const {
-    code_.loop((results + (schedule_.sums - 1)) / schedule_.sums, [&](const Vector& turn) {
-      const Vector first = turn * schedule_.sums;
-      llvm::SmallVector<Slot, 16> sums;
-      while (std::ssize(sums) < schedule_.sums) sums.emplace_back(code_.local(f32, lanes_)).set(0);
-      code_.loop(steps, [&](const Vector& step) {
-        const Vector vector = vectorAt(vectors.at(step)).get();
-        const Vector start = factors.start.plusBytes(
-            (factors.row_stride * first + factors.column_stride * step) * 4);
-        for (const auto& [own, sum] : llvm::enumerate(sums)) {
-          const Vector factor = code_.load(start.plusBytes(factors.row_stride * (own * 4)), f32);
-          sum.set(multiplyAdd(vector, factor, sum.get()));
-        }
-      });
-      for (const auto& [own, sum] : llvm::enumerate(sums)) take(first + own, sum.get());
-    });
+    code_.loop((results + (schedule_.accumulators - 1)) / schedule_.accumulators,
+               [&](const Vector& turn) {
+                 const Vector first = turn * schedule_.accumulators;
+                 llvm::SmallVector<Slot, 16> sums;
+                 while (std::ssize(sums) < schedule_.accumulators)
+                   sums.emplace_back(code_.local(f32, lanes_)).set(0);
+                 code_.loop(steps, [&](const Vector& step) {
+                   const Vector vector = vectorAt(vectors.at(step)).get();
+                   const Vector start = factors.start.plusBytes(
+                       (factors.row_stride * first + factors.column_stride * step) * 4);
+                   for (const auto& [place, sum] : llvm::enumerate(sums)) {
+                     const Vector factor =
+                         code_.load(start.plusBytes(factors.row_stride * (place * 4)), f32);
+                     sum.set(multiplyAdd(vector, factor, sum.get()));
+                   }
+                 });
+                 for (const auto& [place, sum] : llvm::enumerate(sums))
+                   take(first + place, sum.get());
+               });
   }
 
-  /// Turns the scores into weights, and returns the factor for all that was summed before.
-  Vector weigh(const Group& group, const Tile& tile) {
+  /// One step of the online softmax. It replaces the scores with their weights, and returns the
+  /// correction for all that was summed before.
+  Vector softmax(const Group& group, const Tile& tile) {
+    const Piece& logit_piece = std::get<ComputedOperand>(program_.products[1].left).general;
     const Vector old_max = group.max.get();
     const Slot max = code_.local(f32, lanes_);
     const Slot has_no_nan = code_.local(boolean, lanes_);
@@ -253,8 +289,8 @@ class AttentionEmitter {
     has_no_nan.set(~isNan(old_max));
     forEachKey(tile, [&](const Vector& key) {
       const Slot score = vectorAt(scores_.at(key));
-      give(pieces_.logit, 0, score.get());
-      const Vector logit = compute(pieces_.logit);
+      passPart(logit_piece, contraction_result, score.get());
+      const Vector logit = compute(logit_piece);
       score.set(logit);
       max.set(atLeast(max.get(), logit));
       has_no_nan.set(has_no_nan.get() & ~isNan(logit));
@@ -276,23 +312,25 @@ class AttentionEmitter {
   }
 
   void score(const Group& group, const Tile& tile) const {
-    const Vector depth = indices_.number(pieces_.depth);
-    code_.loop((depth + (schedule_.run - 1)) / schedule_.run, [&](const Vector& run) {
-      const Vector first = run * schedule_.run;
-      multiply(tile.keys, atMost(depth - first, schedule_.run),
-               {keys_.at(number(0), first), keys_.stride, number(1)}, group.queries.from(first),
-               [&](const Vector& key, const Vector& sum) {
-                 const Slot score = vectorAt(scores_.at(key));
-                 score.set(select(run == 0, sum, score.get() + sum));
+    const Vector depth = count(program_.products[0].summed);
+    code_.loop((depth + (schedule_.summation_run - 1)) / schedule_.summation_run,
+               [&](const Vector& run) {
+                 const Vector first = run * schedule_.summation_run;
+                 multiply(tile.keys, atMost(depth - first, schedule_.summation_run),
+                          {keys_.at(number(0), first), keys_.stride, number(1)},
+                          group.queries.from(first), [&](const Vector& key, const Vector& sum) {
+                            const Slot score = vectorAt(scores_.at(key));
+                            score.set(select(run == 0, sum, score.get() + sum));
+                          });
                });
-    });
   }
 
   void attend(const Group& group, const Tile& tile) {
     score(group, tile);
-    const Vector factor = weigh(group, tile);
-    multiply(indices_.number(pieces_.width), tile.keys, {values_.start, number(1), values_.stride},
-             scores_, [&](const Vector& column, const Vector& sum) {
+    const Vector factor = softmax(group, tile);
+    multiply(count(program_.products[1].columns), tile.keys,
+             {values_.start, number(1), values_.stride}, scores_,
+             [&](const Vector& column, const Vector& sum) {
                const Slot output = vectorAt(group.outputs.at(column));
                output.set(multiplyAdd(output.get(), factor, sum));
              });
@@ -301,35 +339,40 @@ class AttentionEmitter {
   void finish(const Group& group) {
     forEachRow(group, [&](const Vector& lane) {
       const Vector sum = code_.load(group.sum.address.plusBytes(lane * 4), f32);
-      give(pieces_.output, 0, code_.load(group.max.address.plusBytes(lane * 4), f32));
-      give(pieces_.output, 1, sum);
-      forEachVector(pieces_.output, pieces_.width_vector, [&](const Vector& column) {
-        give(pieces_.output, attention_output,
-             code_.gather(group.outputs.at(laneNumbers() + column, lane), f32) / sum);
-        write(pieces_.output);
+      passPart(program_.epilogue, 0, code_.load(group.max.address.plusBytes(lane * 4), f32));
+      passPart(program_.epilogue, 1, sum);
+      forEachVector(program_.epilogue, program_.column_vector, [&](const Vector& column) {
+        passPart(program_.epilogue, contraction_result,
+                 code_.gather(group.outputs.at(laneNumbers() + column, lane), f32) / sum);
+        write(program_.epilogue.vectorStatements(kernel_));
       });
     });
   }
 
   Code& code_;
   const Kernel& kernel_;
-  const AttentionPieces& pieces_;
-  const AttentionSchedule& schedule_;
+  const TileProgram& program_;
+  const TileSchedule& schedule_;
+  const OperandLoad& query_;
+  const OperandLoad& key_;
+  const OperandLoad& value_;
   int lanes_;
+  /// The groups of a block.
+  int groups_;
   Indices indices_;
   Variables variables_;
   StatementWriter writer_;
-  /// Rounded up to whole vectors.
+  /// The two head sizes, rounded up to whole vectors.
   Vector padded_depth_;
   Vector padded_width_;
-  /// Of the present block.
+  /// The number of the present block's first group.
   Vector first_group_;
 
-  /// For each of a block's groups.
+  // These three have a part for each of a block's groups.
   Matrix queries_;
   Matrix outputs_;
   Matrix statistics_;
-  /// For the present tile.
+  // These three are for the present tile.
   Matrix scores_;
   Matrix keys_;
   Matrix values_;

@@ -1,4 +1,4 @@
-// The skeleton of an attention kernel: a blocked online softmax between register-tiled products.
+// Attention's main loop for a CPU: a blocked online softmax between register-tiled products.
 #pragma once
 
 #include "cpu/code.h"

@@ -113,7 +113,7 @@ class Emitter {
 
 std::unique_ptr<Code> emitLlvm(const Kernel& kernel, const Target& target) {
   auto code = std::make_unique<Code>(target, "kernel");
-  if (kernel.attention)
+  if (kernel.tile_program)
     emitAttention(*code, kernel);
   else
     Emitter(*code, kernel).run();

@@ -6,11 +6,10 @@
 
 #include <bit>
 
-#include "cuda/attention.h"
 #include "cuda/exchanges.h"
+#include "cuda/main_loops.h"
 #include "cuda/nests.h"
 #include "llvm/ADT/StringExtras.h"
-#include "lower/attention.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -28,7 +27,7 @@ class Emitter {
   Emitter(const Kernel& kernel, bool anonymous)
       : kernel_(kernel),
         anonymous_(anonymous),
-        nesting_(kernel),
+        nesting_(kernel, {}, {}),
         out_(kernel, anonymous),
         exchanges_(kernel, out_),
         is_declared_(kernel.variables.size()),
@@ -36,12 +35,13 @@ class Emitter {
 
   KernelBody run() {
     emitPrologue();
-    if (kernel_.attention) {
-      emitAttention(kernel_, out_,
-                    {[&](const Statement& own) { emitAlone(own); },
-                     [&](int variable) { return read(variable); }});
+    if (kernel_.tile_program) {
+      const auto write = [&](llvm::ArrayRef<Statement> statements, llvm::ArrayRef<int> used_later) {
+        emitStatements(statements, used_later);
+      };
+      emitTileProgram(kernel_, out_, {write, [&](int variable) { return read(variable); }});
     } else {
-      for (const Region& region : nesting_.regions) emitRegion(region);
+      emitStatements(kernel_.statements, {});
     }
     KernelBody body{.code = out_.text()};
     for (const Parameter& parameter : kernel_.parameters)
@@ -72,16 +72,17 @@ class Emitter {
   void declareFaultReport() {
     const auto& parameters = kernel_.parameters;
     if (std::ranges::count(parameters, Parameter::Kind::ErrorFlag, &Parameter::kind) == 0) return;
-    const bool uses_wgmma = kernel_.attention && kernel_.attention->schedule.usesWgmma();
-    out_.line("FaultReport<{}> fault_report(error_flag);", !uses_wgmma);
-    // Some of attention's pieces capture by value.
+    const TileProgram* program = kernel_.tile_program.get();
+    const bool may_call = program == nullptr || mayCallFunctions(program->schedule.main_loop);
+    out_.line("FaultReport<{}> fault_report(error_flag);", may_call);
+    // It is used through a pointer, since some pieces of a tile kernel capture by value.
     out_.line("auto* const faults = &fault_report;");
   }
 
   void emitPrologue() {
     out_.line("using Index = i{};", kernel_.index_bits);
     declareFaultReport();
-    if (kernel_.attention) return;
+    if (kernel_.tile_program) return;
     if (kernel_.blocks != 1) out_.line("const Index block = block_number;");
     out_.line("const Index thread = threadOf({});", kernel_.threads);
     for (const auto& [number, buffer] : llvm::enumerate(kernel_.buffers)) {
@@ -143,11 +144,12 @@ class Emitter {
     });
   }
 
-  /// For an attention kernel, which has its own loops.
-  void emitAlone(const Statement& statement) {
-    if (statement.width == 1) return emitStatement(statement);
-    declareResult(statement, kernel_.lanes);
-    emitNest(statement);
+  void emitStatements(llvm::ArrayRef<Statement> statements, llvm::ArrayRef<int> used_later) {
+    // A tile kernel writes some of its statements twice, in different lambdas.
+    for (const Statement& statement : llvm::make_filter_range(statements, defines))
+      inlined_[statement.result].reset();
+    nesting_ = Nesting(kernel_, statements, used_later);
+    for (const Region& region : nesting_.regions) emitRegion(region);
   }
 
   void emitNest(Nest nest) {

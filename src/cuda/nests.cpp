@@ -26,14 +26,16 @@ bool isGuarded(const Statement& statement) {
          !statement.operation.mask.always();
 }
 
-Nesting::Nesting(const Kernel& kernel) : uses(kernel.variables.size()) {
+Nesting::Nesting(const Kernel& kernel, llvm::ArrayRef<Statement> statements,
+                 llvm::ArrayRef<int> used_later)
+    : uses(kernel.variables.size()) {
   struct Home {
     size_t region = 0;
     size_t nest = 0;
   };
   std::vector<Home> homes(kernel.variables.size());
   const Statement* last = nullptr;
-  for (const Statement& statement : kernel.statements) {
+  for (const Statement& statement : statements) {
     if (last == nullptr || !continuesRegion(kernel, *last, statement)) regions.emplace_back();
     Region& region = regions.back();
     if (!region.empty() && continuesNest(kernel, *last, statement))
@@ -54,6 +56,8 @@ Nesting::Nesting(const Kernel& kernel) : uses(kernel.variables.size()) {
           use.leaves_region || homes[variable].nest != region.size() || statement.width > 1;
     }
   }
+  for (const int variable : used_later)
+    uses[variable].leaves_nest = uses[variable].leaves_region = true;
 }
 
 }  // namespace fusewright

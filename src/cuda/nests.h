@@ -20,7 +20,9 @@ struct VariableUses {
 };
 
 struct Nesting {
-  explicit Nesting(const Kernel& kernel);
+  /// `used_later` has the variables that code after these statements reads.
+  Nesting(const Kernel& kernel, llvm::ArrayRef<Statement> statements,
+          llvm::ArrayRef<int> used_later);
 
   std::vector<Region> regions;
   /// By variable.

@@ -1,6 +1,6 @@
 #include "cuda/runtime_files.h"
 
-#include "lower/attention.h"
+#include "cuda/main_loops.h"
 
 namespace fusewright {
 
@@ -26,14 +26,8 @@ std::vector<std::string_view> runtimeFilesFor(const Kernel& kernel) {
   if (llvm::any_of(kernel.parameters,
                    [](const Parameter& p) { return p.kind == Parameter::Kind::Random; }))
     names.emplace_back("random.cuh");
-  if (!kernel.attention) return names;
-  names.insert(names.end(), {"attention.cuh", "attention_rows.cuh", "attention_softmax.cuh"});
-  if (kernel.attention->schedule.usesWgmma())
-    names.insert(names.end(), {"hopper.cuh", "attention_dealing.cuh", "attention_loads.cuh",
-                               "attention_stages.cuh", "attention_producer.cuh",
-                               "attention_consumer.cuh", "attention_wgmma.cuh"});
-  else
-    names.emplace_back("attention_mma.cuh");
+  if (kernel.tile_program)
+    llvm::append_range(names, runtimeFilesOf(kernel.tile_program->schedule.main_loop));
   return names;
 }
 

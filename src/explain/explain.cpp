@@ -55,8 +55,9 @@ int widthOf(const Kernel& kernel, const AccessInfo& access) {
 std::vector<AccessReport> accessesOf(const Graph& graph, const Step& step,
                                      const RuntimeInfo& runtime) {
   std::vector<AccessReport> accesses;
+  const auto* plain = std::get_if<Schedule>(&step.schedule);
   for (const AccessInfo& access : runtime.accesses) {
-    const bool staged = llvm::is_contained(step.schedule.staged, access.operation);
+    const bool staged = plain != nullptr && llvm::is_contained(plain->staged, access.operation);
     accesses.push_back({.kind = access.is_store ? "store" : "load",
                         .tensor = access.buffer < graph.size() ? describe(graph, access.buffer)
                                                                : "partial results",
@@ -67,13 +68,13 @@ std::vector<AccessReport> accessesOf(const Graph& graph, const Step& step,
   return accesses;
 }
 
-std::vector<RefusalReport> refusalsOf(const Step& step, const DeviceInfo& device) {
-  if (step.kernel.attention || (device.batch_invariant && !step.runtime.reductions.empty()))
-    return {};
+/// What each entry other than the `chosen` one says about the segment.
+std::vector<RefusalReport> refusalsOf(std::string_view chosen, const RuntimeInfo& runtime,
+                                      const DeviceInfo& device) {
   std::vector<RefusalReport> refusals;
-  for (const SchedulerEntry& entry : schedulerEntries()) {
-    if (entry.name == step.scheduler) continue;
-    const OrRefusal<Schedule> answer = ask(entry, step.runtime, device);
+  for (const SchedulerEntry& entry : entriesFor(runtime, device)) {
+    if (entry.name == chosen) continue;
+    const OrRefusal<AnySchedule> answer = ask(entry, runtime, device);
     const auto* refusal = std::get_if<Refusal>(&answer);
     refusals.push_back({std::string(entry.name),
                         refusal != nullptr ? refusal->detail : "an earlier entry accepts it"});
@@ -102,17 +103,17 @@ std::vector<KernelReport> kernelsOf(const PlannedCall& planned) {
   std::vector<KernelReport> kernels;
   for (const Step& step : planned.plan.steps) {
     const RuntimeInfo runtime = planned.runtimeOf(step);
+    const auto* plain = std::get_if<Schedule>(&step.schedule);
     kernels.push_back(
         {.segment = step.segment,
          .scheduler = std::string(step.scheduler),
-         .schedule = step.kernel.attention ? step.kernel.comment : describe(step.schedule, runtime),
+         .schedule = describe(step.schedule, runtime),
          .blocks = planned.valueOf(step.kernel.blocks),
          .threads = step.kernel.threads,
          .index_bits = step.kernel.index_bits,
-         .bytes =
-             runtime.bytes + (step.kernel.attention ? 0 : bytesReadAgain(step.schedule, runtime)),
+         .bytes = runtime.bytes + (plain != nullptr ? bytesReadAgain(*plain, runtime) : 0),
          .accesses = accessesOf(planned.program.graph, step, runtime),
-         .refusals = refusalsOf(step, planned.device),
+         .refusals = refusalsOf(step.scheduler, step.runtime, planned.device),
          .source = chip.is_cpu ? compileForCpu(step.kernel, chip.arch, Emit::Llvm)
                                : emitCuda({&step.kernel}).code});
   }
@@ -123,7 +124,10 @@ std::vector<KernelReport> kernelsOf(const PlannedCall& planned) {
 KernelReport libraryKernelOf(const PlannedCall& planned, int segment) {
   const Graph& graph = planned.program.graph;
   const NodeId product = planned.plan.segmentation.segments[segment].nodes[0];
-  KernelReport kernel{.segment = segment, .scheduler = "library"};
+  const auto& [runtime, choice] = planned.plan.library_steps.at(segment);
+  KernelReport kernel{.segment = segment,
+                      .scheduler = std::string(choice.scheduler),
+                      .refusals = refusalsOf(choice.scheduler, runtime, planned.device)};
   if (planned.device.isCpu()) kernel.name = profilerName(std::string(opName(graph[product])));
   const Sizes units = inUnits(planned.binding.sizes, planned.plan.ranges());
   std::vector<std::string> layouts;
@@ -137,8 +141,8 @@ KernelReport libraryKernelOf(const PlannedCall& planned, int segment) {
                                .bytes = numelOf(shape) * bytesOf(graph[id].dtype)});
     kernel.bytes += kernel.accesses.back().bytes;
   }
-  kernel.schedule = fmt::format("{} {} of {} and {}", libraryName(graph[product], planned.device),
-                                opName(graph[product]), layouts[0], layouts[1]);
+  kernel.schedule =
+      fmt::format("{} of {} and {}", describe(choice.schedule, runtime), layouts[0], layouts[1]);
   return kernel;
 }
 

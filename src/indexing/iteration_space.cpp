@@ -16,14 +16,24 @@ bool IterationSpace::isLoaded(int buffer) const {
   });
 }
 
+bool IterationSpace::hasContraction() const {
+  return llvm::any_of(operations, [](const Operation& operation) {
+    return operation.kind == Operation::Kind::Contract;
+  });
+}
+
 bool IterationSpace::isDynamic() const {
   return llvm::any_of(axes, [](const Axis& axis) { return axis.extent.dynamic; });
 }
 
 int IterationSpace::add(Operation operation) {
-  operation.axes = operation.index.dependencies() | operation.mask.dependencies();
-  for (const int operand : operation.operands) operation.axes |= operations[operand].axes;
-  if (operation.isState()) operation.axes &= ~operation.along;
+  const bool is_part = operation.kind == Operation::Kind::Part;
+  const Operation& state = is_part ? operations[operation.operands[0]] : operation;
+  if (state.kind != Operation::Kind::Contract) {
+    operation.axes = operation.index.dependencies() | operation.mask.dependencies();
+    for (const int operand : operation.operands) operation.axes |= operations[operand].axes;
+    if (operation.isState()) operation.axes &= ~operation.along;
+  }
   const int id = static_cast<int>(operations.size());
   if (operation.kind == Operation::Kind::CheckIndex)
     operation.variable = &pool->loaded(id, operation.index.constant(), operation.axes);

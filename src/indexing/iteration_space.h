@@ -61,8 +61,12 @@ struct Operation {
     Store,   ///< Operand 0, to `buffer` at the offset `index` where `mask` holds.
     Reduce,  ///< The state of `combiner` over the axes `along`. Operand 1, if any, is a position.
     Merge,   ///< The same, but the operands are the parts of partial states.
-    /// Part `part` of the state that is operand 0. With none, it is what an attention kernel has
-    /// for the Scores or the Attention `node`, and `index` only says what that varies with.
+    /// The product of operands 0 and 1, summed along the one axis `along`. If `combiner` is
+    /// MaxSumExp, operand 0 first goes through a softmax along that axis. Operands 2 and 3 are then
+    /// as in NodeKind::SoftmaxContract. It is a state, like a Reduce, and only a main loop computes
+    /// it.
+    Contract,
+    /// Part `part` of the state that is operand 0.
     Part,
     /// `combiner` over operand 0, over the axes `along` up to the place `index`. The last of
     /// them is the innermost. It starts from operand 1, if there is one.
@@ -79,6 +83,8 @@ struct Operation {
   Op op = Op::Clone;
   /// For a cast to an 8-bit float: it first clamps to the finite numbers of that type.
   bool saturates = false;
+  /// For the first Contract of a chain: the type that holds all of the chain's operands exactly.
+  DType multiplied_in = DType::F32;
   Combiner combiner = Combiner::Sum;
   Dependencies along = 0;
   int part = 0;
@@ -86,7 +92,8 @@ struct Operation {
   Scalar value;
   /// Where it came from.
   NodeId node = 0;
-  /// The axes that it varies with.
+  /// The axes that it varies with. For a Contract and its parts these are set by whoever makes
+  /// them.
   Dependencies axes = 0;
   /// For CheckIndex: how indices refer to its result.
   const Atom* variable = nullptr;
@@ -104,6 +111,10 @@ struct Operation {
   bool isIndirect() const { return index.isIndirect() || mask.isIndirect(); }
 };
 
+/// A Contract's parts are numbered as those of a SoftmaxContract node, and `contraction_result` is
+/// the product for either combiner. This further part is that product times the softmax's sum.
+constexpr int contraction_total = 3;
+
 /// The operands, and the checked indices that the operation's own index and mask use.
 llvm::SmallVector<int, 4> inputsOf(const Operation& operation);
 
@@ -118,13 +129,15 @@ struct IterationSpace {
   /// Operands come before their users.
   std::vector<Operation> operations;
   /// Set if stores tell apart the blocks that share a reduction: for each group of the schedule,
-  /// the block's number along it. In attention, its number among those that share the keys.
+  /// the block's number along it. A tile kernel has one: the task's number among those that share
+  /// the stream axis.
   llvm::SmallVector<const Atom*, 3> splits;
 
   Dependencies allAxes() const { return bit(static_cast<int>(axes.size())) - 1; }
   /// The number of points along these axes.
   int64_t points(Dependencies along) const;
   bool isLoaded(int buffer) const;
+  bool hasContraction() const;
   /// Whether any extent is a kernel's parameter.
   bool isDynamic() const;
   /// Appends the operation, and works out the axes that it varies with.

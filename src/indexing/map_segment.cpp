@@ -1,33 +1,103 @@
 // Finds the axes of a segment's iteration space.
+#include "indexing/contraction_placement.h"
 #include "indexing/mapper.h"
+#include "indexing/tile_roles.h"
 
 namespace fusewright {
 namespace {
 
-std::optional<Refusal> mapOnto(const BoundGraph& bound, const Segment& segment, NodeId anchor,
-                               bool keeps_order, IterationSpace& space) {
-  OrRefusal<Placement> placement = place(bound, segment, anchor, space.axes);
-  if (const auto* refusal = std::get_if<Refusal>(&placement)) return *refusal;
-  if (keeps_order && !reducesInOrder(bound, std::get<Placement>(placement), space.axes))
-    return Refusal{RefusalKind::DifferentReductionAxes,
-                   "a batch-invariant kernel adds the elements of each row in their own order"};
-  return mapOperations(bound, segment, std::get<Placement>(std::move(placement)), {}, space);
+/// A space with these axes, and no operations.
+IterationSpace emptySpace(llvm::ArrayRef<Quantity> extents) {
+  IterationSpace space{.pool = std::make_shared<AtomPool>()};
+  for (const auto& [number, extent] : llvm::enumerate(extents))
+    space.axes.push_back(
+        {extent, &space.pool->variable("axis", extent, bit(static_cast<int>(number)))});
+  return space;
+}
+
+/// Splits an axis that some reshape divides evenly, so that the division goes away. `extents` are
+/// those of `axes`. Returns false if there is no such axis.
+bool splitAnAxis(const AtomPool& pool, llvm::ArrayRef<Axis> axes, Quantities& extents) {
+  for (const Atom& atom : pool.atoms()) {
+    for (const auto& [number, axis] : llvm::enumerate(axes)) {
+      const Quantity factor = withoutSign(atom.dividend.factorOf(*axis.variable));
+      if (factor.value == 0 || atom.kind == Atom::Kind::Variable ||
+          !alwaysDivides(factor, atom.denominator))
+        continue;
+      const Quantity inner = atom.denominator / factor;
+      if (inner.value == 1 || inner.value == axis.extent.value ||
+          !alwaysDivides(inner, axis.extent))
+        continue;
+      extents[number] = inner;
+      extents.insert(extents.begin() + number, axis.extent / inner);
+      return true;
+    }
+  }
+  return false;
+}
+
+using PlaceOnAxes = llvm::function_ref<OrRefusal<Placement>(llvm::ArrayRef<Axis>)>;
+
+/// Maps the segment onto the axes `outer` and then `inner`. It starts again each time that it finds
+/// one of the former to split.
+OrRefusal<IterationSpace> mapOnto(const BoundGraph& bound, const Segment& segment, Quantities outer,
+                                  const Quantities& inner, PlaceOnAxes place_on) {
+  while (true) {
+    Quantities extents = outer;
+    llvm::append_range(extents, inner);
+    IterationSpace space = emptySpace(extents);
+    OrRefusal<Placement> placement = place_on(space.axes);
+    auto* placed = std::get_if<Placement>(&placement);
+    const std::optional<Refusal> refusal =
+        placed != nullptr ? mapOperations(bound, segment, std::move(*placed), space)
+                          : std::get<Refusal>(placement);
+    if (splitAnAxis(*space.pool, llvm::ArrayRef(space.axes).take_front(outer.size()), outer))
+      continue;
+    if (refusal) return *refusal;
+    return space;
+  }
+}
+
+/// Its axes are not merged, since each has its role. Splitting the rows' axes is what tells the
+/// heads of a group, which share their keys, from the groups.
+OrRefusal<IterationSpace> mapChain(const BoundGraph& bound, const Segment& segment,
+                                   const ContractionChain& chain) {
+  const auto map = [&](bool shares_right_operand) {
+    return mapOnto(bound, segment, rowExtentsOf(bound, chain), innerExtentsOf(bound, chain),
+                   [&](llvm::ArrayRef<Axis> axes) {
+                     return placeContractions(bound, segment, chain, axes, shares_right_operand);
+                   });
+  };
+  if (mayShareRightOperand(bound, chain)) {
+    OrRefusal<IterationSpace> answer = map(true);
+    const auto* space = std::get_if<IterationSpace>(&answer);
+    if (space != nullptr && TileRoles(*space).sharesRightOperand()) return answer;
+  }
+  return map(false);
 }
 
 }  // namespace
 
 OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& segment,
                                      bool keeps_order) {
+  if (const ContractionChain chain = chainOf(bound.graph(), segment); !chain.empty())
+    return mapChain(bound, segment, chain);
+
   const NodeId anchor = chooseAnchor(bound, segment);
   Quantities extents = bound[anchor].shape;
   llvm::erase(extents, Quantity(1));
-  while (true) {
-    IterationSpace space = emptySpace(extents);
-    const std::optional<Refusal> refusal = mapOnto(bound, segment, anchor, keeps_order, space);
-    if (splitAnAxis(*space.pool, space.axes, extents)) continue;
-    if (refusal) return *refusal;
-    return mergeAxes(std::move(space), keeps_order);
-  }
+  const auto place_on = [&](llvm::ArrayRef<Axis> axes) -> OrRefusal<Placement> {
+    OrRefusal<Placement> answer = place(bound, segment, anchor, axes);
+    const auto* placement = std::get_if<Placement>(&answer);
+    if (placement != nullptr && keeps_order && !reducesInOrder(bound, *placement, axes))
+      return Refusal{RefusalKind::DifferentReductionAxes,
+                     "a batch-invariant kernel adds the elements of each row in their own order"};
+    return answer;
+  };
+  OrRefusal<IterationSpace> answer = mapOnto(bound, segment, extents, {}, place_on);
+  if (auto* space = std::get_if<IterationSpace>(&answer))
+    return mergeAxes(std::move(*space), keeps_order);
+  return answer;
 }
 
 }  // namespace fusewright

@@ -29,11 +29,12 @@ struct SiteHash {
   }
 };
 
-/// It knows only the kinds of operation that a gather and a conversion are made of.
+/// Whether two operations give the same value. It says so only for the kinds that a gather and a
+/// conversion are made of.
 bool computeAlike(const Operation& a, const Operation& b) {
-  const auto parts = [](const Operation& own) {
-    return std::tie(own.kind, own.dtype, own.operands, own.index, own.mask, own.branch, own.buffer,
-                    own.op, own.saturates);
+  const auto parts = [](const Operation& x) {
+    return std::tie(x.kind, x.dtype, x.operands, x.index, x.mask, x.branch, x.buffer, x.op,
+                    x.saturates);
   };
   return llvm::is_contained(
              {Kind::Constant, Kind::Elementwise, Kind::Select, Kind::CheckIndex, Kind::Load},
@@ -51,9 +52,7 @@ class Mapper {
         placement_(std::move(placement)),
         space_(space) {}
 
-  std::optional<Refusal> run(llvm::ArrayRef<Demand> demands) {
-    merges_equals_ = !demands.empty();
-    for (const Demand& demand : demands) *demand.operation = pull(demand.node, {demand.position});
+  std::optional<Refusal> run() {
     for (const NodeId id : segment_.results) {
       const Position& home = placement_.homes[id];
       if (graph_[id].isWrite())
@@ -72,9 +71,11 @@ class Mapper {
   int add(NodeId id, DType dtype, Operation operation) {
     operation.node = id;
     operation.dtype = dtype;
-    if (merges_equals_) {
-      const auto known = llvm::find_if(
-          space_.operations, [&](const Operation& own) { return computeAlike(own, operation); });
+    // Two operands of contractions that read the same elements in the same way then share a tile.
+    if (!placement_.contractions.empty()) {
+      const auto known = llvm::find_if(space_.operations, [&](const Operation& other) {
+        return computeAlike(other, operation);
+      });
       if (known != space_.operations.end())
         return static_cast<int>(known - space_.operations.begin());
     }
@@ -152,18 +153,40 @@ class Mapper {
       case NodeKind::Check: return check(id, site);
       case NodeKind::Reduce: return reduce(id);
       case NodeKind::Scan: return scan(id, site);
-      case NodeKind::Scores:
-      case NodeKind::Attention: return given(id, site);
+      case NodeKind::Contract:
+      case NodeKind::SoftmaxContract: return contraction(id, site);
       default:
         return pull(node.operands[0],
                     {throughView(bound_, id, site.position), site.guard, site.branch});
     }
   }
 
-  int given(NodeId id, const Site& site) {
-    IndexExpr varies_with;
-    for (const IndexExpr& index : site.position) varies_with = varies_with + index;
-    return add(id, {.kind = Kind::Part, .index = varies_with, .part = graph_[id].part});
+  int contraction(NodeId id, const Site& site) {
+    const Node& node = graph_[id];
+    return add(id, {.kind = Kind::Part,
+                    .operands = {contractionState(id)},
+                    .part = node.isContractionResult() ? contraction_result : node.part,
+                    .axes = dependenciesOf(site.position)});
+  }
+
+  /// The parts of one contraction are separate nodes, which share a state here.
+  int contractionState(NodeId id) {
+    const Node& node = graph_[id];
+    const ContractionPlace place = placement_.contractions.at(id);
+    for (const auto& [number, known] : llvm::enumerate(space_.operations)) {
+      if (known.kind == Kind::Contract && known.along == place.along)
+        return static_cast<int>(number);
+    }
+    const bool is_plain = node.kind == NodeKind::Contract;
+    Operation state{.kind = Kind::Contract,
+                    .multiplied_in = is_plain ? node.multipliedIn() : DType::F32,
+                    .combiner = is_plain ? Combiner::Sum : Combiner::MaxSumExp,
+                    .along = place.along,
+                    .axes = place.axes};
+    const std::array<Position, 4> positions{place.left, place.right, place.left, {}};
+    for (const auto& [operand, position] : llvm::zip(node.operands, positions))
+      state.operands.push_back(pull(operand, {position}));
+    return add(id, std::move(state));
   }
 
   int load(NodeId id, const Site& site) {
@@ -243,7 +266,7 @@ class Mapper {
     const int axis = graph_[id].axes[0];
     const Quantity end = start + bound_[operand].shape[axis];
     IndexExpr& index = site.position[axis];
-    // The site's own guard keeps the index inside the node.
+    // The site's other guard keeps the index inside the node.
     Predicate inside;
     if (start.highest() > 0) inside.requireLess(start - 1, index);
     if ((bound_[id].shape[axis] - end).highest() > 0) inside.requireLess(index, end);
@@ -389,42 +412,13 @@ class Mapper {
   std::unordered_set<Site, SiteHash> sites_;
   llvm::DenseMap<std::pair<NodeId, const Site*>, int> known_;
   std::optional<Refusal> refusal_;
-  bool merges_equals_ = false;
 };
 
 }  // namespace
 
 std::optional<Refusal> mapOperations(const BoundGraph& bound, const Segment& segment,
-                                     Placement placement, llvm::ArrayRef<Demand> demands,
-                                     IterationSpace& space) {
-  return Mapper(bound, segment, std::move(placement), space).run(demands);
-}
-
-IterationSpace emptySpace(llvm::ArrayRef<Quantity> extents) {
-  IterationSpace space{.pool = std::make_shared<AtomPool>()};
-  for (const auto& [number, extent] : llvm::enumerate(extents))
-    space.axes.push_back(
-        {extent, &space.pool->variable("axis", extent, bit(static_cast<int>(number)))});
-  return space;
-}
-
-bool splitAnAxis(const AtomPool& pool, llvm::ArrayRef<Axis> axes, Quantities& extents) {
-  for (const Atom& atom : pool.atoms()) {
-    for (const auto& [number, axis] : llvm::enumerate(axes)) {
-      const Quantity factor = withoutSign(atom.dividend.factorOf(*axis.variable));
-      if (factor.value == 0 || atom.kind == Atom::Kind::Variable ||
-          !alwaysDivides(factor, atom.denominator))
-        continue;
-      const Quantity inner = atom.denominator / factor;
-      if (inner.value == 1 || inner.value == axis.extent.value ||
-          !alwaysDivides(inner, axis.extent))
-        continue;
-      extents[number] = inner;
-      extents.insert(extents.begin() + number, axis.extent / inner);
-      return true;
-    }
-  }
-  return false;
+                                     Placement placement, IterationSpace& space) {
+  return Mapper(bound, segment, std::move(placement), space).run();
 }
 
 }  // namespace fusewright

@@ -5,25 +5,8 @@
 
 namespace fusewright {
 
-/// A value that a kernel needs at a position, without storing it.
-struct Demand {
-  NodeId node = 0;
-  Position position;
-  /// Gets the operation that holds it.
-  int* operation = nullptr;
-};
-
-/// Adds the operations of the demands, and of a store for each result at its home. Demands that
-/// read the same elements in the same way get one operation.
+/// Adds a store for each of the segment's results at its home, and all operations that those need.
 std::optional<Refusal> mapOperations(const BoundGraph& bound, const Segment& segment,
-                                     Placement placement, llvm::ArrayRef<Demand> demands,
-                                     IterationSpace& space);
-
-/// With these axes, and no operations.
-IterationSpace emptySpace(llvm::ArrayRef<Quantity> extents);
-
-/// Splits an axis that some reshape divides evenly, so that the division goes away. `extents` are
-/// those of `axes`.
-bool splitAnAxis(const AtomPool& pool, llvm::ArrayRef<Axis> axes, Quantities& extents);
+                                     Placement placement, IterationSpace& space);
 
 }  // namespace fusewright

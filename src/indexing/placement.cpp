@@ -261,8 +261,7 @@ bool isReduction(const BoundGraph& bound, NodeId id) {
 
 bool isCollective(const BoundGraph& bound, NodeId id) {
   const Node& node = bound.graph()[id];
-  return isReduction(bound, id) || node.kind == NodeKind::Scores ||
-         node.kind == NodeKind::Attention ||
+  return isReduction(bound, id) || node.isContraction() ||
          (node.kind == NodeKind::Scan && bound[id].shape[node.axes[0]].value > 1);
 }
 

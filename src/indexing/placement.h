@@ -6,12 +6,23 @@
 
 namespace fusewright {
 
+/// Where a contraction reads its operands.
+struct ContractionPlace {
+  Position left;
+  Position right;
+  /// The axis that it sums along, and those of its result.
+  Dependencies along = 0;
+  Dependencies axes = 0;
+};
+
 /// Every position here runs through each element of its value exactly once, over the axes it uses.
 struct Placement {
   /// For every result, reduction and scan, among others. A scatter's is that of its index.
   llvm::DenseMap<NodeId, Position> homes;
   /// For every reduction: where it reads its operand.
   llvm::DenseMap<NodeId, Position> operands;
+  /// For every node of a contraction.
+  llvm::DenseMap<NodeId, ContractionPlace> contractions;
 };
 
 /// The value whose shape the iteration space starts from: the largest operand of a reduction or
@@ -27,7 +38,7 @@ Dependencies axesAlong(const Node& collective, const Position& position);
 
 /// A reduction of no elements is a constant.
 bool isReduction(const BoundGraph& bound, NodeId id);
-/// A reduction, an attention, or a scan of several elements: the threads of a row compute it
+/// A reduction, a contraction, or a scan of several elements: the threads of a row compute it
 /// together, so it exists only at its home.
 bool isCollective(const BoundGraph& bound, NodeId id);
 

@@ -58,12 +58,14 @@ enum class NodeKind : uint8_t {
   Matmul,  ///< [batch..., M, K] times [batch..., K, N].
   /// [N, C, lengths...] with the filters [F, C / `part`, sizes...], which move by `slides`.
   Convolution,
-  // Only `fuseAttention` makes these, of f32. One kernel computes both, and all between them.
-  /// As Matmul, with no bias. `value` is a DType that holds its operands and the values exactly.
-  Scores,
-  /// Over the last axis of x, the logits: parts 0 and 1 are MaxSumExp's, and 2 is softmax(x) times
-  /// operand 1. Where an operand 2 holds, a logit is -inf, unless a rank-0 operand 3 is false.
-  Attention,
+  // The *contractions* are the products that a generated kernel computes. They are of f32, and only
+  // rewrites make them. A Contract starts a chain, which one kernel computes with all ops between.
+  /// As Matmul, with no bias. `multipliedIn()` holds the operands of its whole chain exactly.
+  Contract,
+  /// A softmax over the last axis of x, and a product with it. Parts 0 and 1 are those of
+  /// MaxSumExp, and part 2 is softmax(x) times operand 1. An operand 2 is a mask: where it holds, x
+  /// is -inf, unless there is an operand 3, of rank 0, that is false.
+  SoftmaxContract,
   /// x, with operand 2 in place of the elements that operand 1 shows. Operand 1 is made from x by
   /// views that show no element twice. It only names positions, and its values are not read.
   Overwrite,
@@ -72,8 +74,8 @@ enum class NodeKind : uint8_t {
   Check,
 };
 
-/// The `part` of an Attention node that is its output.
-constexpr int attention_output = 2;
+/// The `part` of a SoftmaxContract that is its product.
+constexpr int contraction_result = 2;
 
 /// How a convolution's filters move along one axis.
 struct Slide {
@@ -126,9 +128,16 @@ struct Node {
   bool isView() const;
   /// Whether the smallest change in an operand can change the result by a whole step.
   bool jumps() const;
-  /// For Scores.
-  DType operandType() const { return static_cast<DType>(std::get<int64_t>(value)); }
+  /// For a Contract, which keeps this type in `value`.
+  DType multipliedIn() const { return static_cast<DType>(std::get<int64_t>(value)); }
   bool isProduct() const { return kind == NodeKind::Matmul || kind == NodeKind::Convolution; }
+  bool isContraction() const {
+    return kind == NodeKind::Contract || kind == NodeKind::SoftmaxContract;
+  }
+  /// Whether it is a contraction's product, and not one of the statistics of a softmax.
+  bool isContractionResult() const {
+    return kind == NodeKind::Contract || (isContraction() && part == contraction_result);
+  }
   /// It is in memory, and no kernel computes it.
   bool isGiven() const {
     return kind == NodeKind::Input || kind == NodeKind::OpaqueResult || isProduct();

@@ -1,7 +1,6 @@
 // A part of a graph that runs as one kernel, and the reasons why a part cannot.
 #pragma once
 
-#include <algorithm>
 #include <string>
 #include <variant>
 #include <vector>
@@ -16,16 +15,12 @@ struct Segment {
   std::vector<NodeId> nodes;
   /// The nodes that it writes to memory, in ascending order.
   std::vector<NodeId> results;
-  /// It merges with no other: a call, an attention, a scatter, or the copy that a scatter writes
+  /// It merges with no other: a call, a contraction, a scatter, or the copy that a scatter writes
   /// into.
   bool stays_alone = false;
 
   bool isOpaque(const Graph& graph) const { return graph[nodes[0]].kind == NodeKind::Opaque; }
-  bool isAttention(const Graph& graph) const {
-    return std::ranges::any_of(nodes,
-                               [&](NodeId id) { return graph[id].kind == NodeKind::Attention; });
-  }
-  /// Of the host or of a library, in place of a kernel.
+  /// Whether the host program or a library runs it, in place of a generated kernel.
   bool isCall(const Graph& graph) const { return isOpaque(graph) || graph[nodes[0]].isProduct(); }
 };
 
@@ -41,6 +36,7 @@ enum class RefusalKind : uint8_t {
   ReusesReduction,
   NoReuse,
   NothingTransposed,
+  OtherProduct,
   TooFewBlocks,
   DeviceLimit,
   Cycle,

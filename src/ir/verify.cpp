@@ -49,9 +49,9 @@ class NodeVerifier {
       case NodeKind::Check: return checkCondition();
       case NodeKind::Reduce: return checkReduce();
       case NodeKind::Scan: return checkScan();
-      case NodeKind::Scores:
+      case NodeKind::Contract:
       case NodeKind::Matmul: return checkMatmul();
-      case NodeKind::Attention: return checkAttention();
+      case NodeKind::SoftmaxContract: return checkSoftmaxContract();
       case NodeKind::Convolution: return checkConvolution();
       case NodeKind::Opaque:
         return check(
@@ -315,7 +315,7 @@ class NodeVerifier {
     check(mayBeEqual(operand(0).shape[columns], operand(1).shape[rows]), "has two depths");
   }
 
-  void checkAttention() const {
+  void checkSoftmaxContract() const {
     check(node_.operands.size() >= 2 && node_.operands.size() <= 4,
           "has the wrong number of operands");
     const Node& logits = operand(0);
@@ -324,7 +324,7 @@ class NodeVerifier {
           "is no f32");
     check(logits.rank() >= 2 && values.rank() == logits.rank(), "has the wrong rank");
     std::vector<Extent> shape(logits.shape.begin(), logits.shape.end() - 1);
-    if (node_.part == attention_output) shape.push_back(values.shape.back());
+    if (node_.part == contraction_result) shape.push_back(values.shape.back());
     check(shape == node_.shape, "has the wrong shape");
   }
 

@@ -8,7 +8,7 @@ constexpr size_t max_masked_pieces = 4;
 // A branch takes a few instructions for a whole vector, but ends the compiler's reordering.
 constexpr int max_unbranched_cost = 8;
 
-struct Piece {
+struct CatOperand {
   const Predicate* branch;
   int cost = 0;
 };
@@ -16,11 +16,11 @@ struct Piece {
 }  // namespace
 
 llvm::BitVector findBranching(const IterationSpace& space, bool for_cpu) {
-  llvm::SmallVector<Piece, 4> pieces;
-  const auto piece_of = [&](const Operation& operation) -> Piece& {
-    Piece* known = llvm::find_if(
-        pieces, [&](const Piece& piece) { return *piece.branch == operation.branch; });
-    return known != pieces.end() ? *known : pieces.emplace_back(Piece{&operation.branch});
+  llvm::SmallVector<CatOperand, 4> pieces;
+  const auto piece_of = [&](const Operation& operation) -> CatOperand& {
+    CatOperand* known = llvm::find_if(
+        pieces, [&](const CatOperand& piece) { return *piece.branch == operation.branch; });
+    return known != pieces.end() ? *known : pieces.emplace_back(CatOperand{&operation.branch});
   };
   for (const Operation& operation : space.operations) {
     if (!operation.branch.always()) piece_of(operation).cost += infoOf(operation.op).cost;

@@ -27,6 +27,24 @@ Digits::Digits(const IterationSpace& space, const Schedule& schedule, Kernel& ke
   substitute(computing_);
 }
 
+Digits::Digits(const IterationSpace& space, const Schedule& schedule,
+               llvm::ArrayRef<IndexExpr> places, Kernel& kernel)
+    : space_(space), schedule_(schedule), kernel_(kernel) {
+  for (const auto& [scheduled, place] : llvm::zip_equal(schedule.groups, places)) {
+    Group& group = groups_.emplace_back(Group{{space, schedule, scheduled}});
+    const IndexExpr lane = addLanes("lane", scheduled.vector);
+    computing_.in_tile.push_back(lane);
+    group.start = place * scheduled.vector;
+    group.may_overrun = scheduled.vector > 1;
+    if (scheduled.vector == 1) continue;
+    computing_.lane = lane.terms()[0].atom;
+    // A value of the whole row is then stored only along with the row's first vector.
+    group.cluster = place;
+  }
+  flattenGroups();
+  substitute(computing_);
+}
+
 IndexExpr Digits::addLanes(const std::string& name, int count) {
   IndexExpr lane = addLoop(name, count);
   kernel_.lanes |= lane.dependencies();
@@ -77,7 +95,9 @@ void Digits::dealBlocks() {
       kernel_.serial = group.loops = step.dependencies();
     }
     group.start = (span * scheduled.cluster + group.rank) * group.coverage.tile;
-    if (!space_.splits.empty()) to_flat_.set(*space_.splits[number], group.cluster);
+    if (space_.splits.empty()) continue;
+    group.split = space_.splits[number];
+    to_flat_.set(*group.split, group.cluster);
   }
 }
 
@@ -169,6 +189,7 @@ Predicate Digits::inBounds(Dependencies axes, const Dealing& dealing) const {
   Predicate inside = dealing.active;
   for (const auto& [group, scheduled, in_tile] :
        llvm::zip_equal(groups_, schedule_.groups, dealing.in_tile)) {
+    if (!group.may_overrun) continue;
     // The inner axes of a group are remainders, which stay in range.
     if (scheduled.axes.empty() || (axes & bit(scheduled.axes.back())) == 0) continue;
     inside.requireLess(-1, group.start + in_tile);
@@ -189,9 +210,9 @@ Predicate Digits::ownedOnce(const Operation& store, Dealing& dealing) {
   Dependencies axes = store.axes;
   Predicate owned = &dealing == &computing_ ? firstThreadFor(axes) : Predicate();
   Predicate at_start;
-  for (const auto& [number, group, scheduled] : llvm::enumerate(groups_, schedule_.groups)) {
+  for (const auto& [group, scheduled] : llvm::zip_equal(groups_, schedule_.groups)) {
     if ((scheduled.axisSet() & axes) == 0) {
-      if (space_.splits.empty() || store.index.factorOf(*space_.splits[number]) == 0)
+      if (group.split == nullptr || store.index.factorOf(*group.split) == 0)
         owned.requireLess(group.cluster, 1);
       owned.requireLess(group.rank, 1);
       continue;

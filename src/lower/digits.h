@@ -21,8 +21,12 @@ class Digits {
  public:
   /// Adds the schedule's loops, and the launch's dimensions, to `kernel`.
   Digits(const IterationSpace& space, const Schedule& schedule, Kernel& kernel);
+  /// For a piece of a tile kernel, whose main loop says where it runs. `places` has the number of
+  /// the vector for the first group, and that of the point for each other. No group has threads.
+  Digits(const IterationSpace& space, const Schedule& schedule, llvm::ArrayRef<IndexExpr> places,
+         Kernel& kernel);
 
-  /// The schedule's own.
+  /// The dealing in which the threads compute, as the schedule says.
   Dealing& computing() { return computing_; }
   /// For copying the part of the tile that spans `axes`, `width` neighbours along the staged group
   /// at a time. Nothing if the tile has no such runs.
@@ -56,6 +60,10 @@ class Digits {
     /// Where the block's present tile starts.
     IndexExpr start;
     Dependencies loops = 0;
+    /// How the stores of partial results name the cluster, if the space has any.
+    const Atom* split = nullptr;
+    /// Whether its last tile may reach past the end of its axes.
+    bool may_overrun = true;
   };
 
   IndexExpr addLoop(const std::string& name, Quantity count);

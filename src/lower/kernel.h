@@ -149,7 +149,7 @@ struct Parameter {
   bool written = false;
 };
 
-struct AttentionPieces;
+struct TileProgram;
 
 struct Kernel {
   std::string name;
@@ -175,14 +175,14 @@ struct Kernel {
   std::vector<Buffer> buffers;
   std::vector<TensorMap> tensor_maps;
   std::vector<Loop> loops;
-  /// The serial loop's bit, or 0.
+  /// The serial loop's bit, or 0. In a tile kernel, the bits of all loops that the main loop runs.
   Dependencies serial = 0;
   /// The bits of the loops over the lanes of a vector.
   Dependencies lanes = 0;
   std::vector<Variable> variables;
   std::vector<Statement> statements;
-  /// If set, the back end has a skeleton of its own, which runs the statements in these pieces.
-  std::shared_ptr<const AttentionPieces> attention;
+  /// Set for a tile kernel. The back end then has a main loop, which runs the statements in pieces.
+  std::shared_ptr<const TileProgram> tile_program;
 
   bool isForCpu() const { return threads == 1; }
   /// Whether it has a reduction or a scan.
@@ -196,6 +196,9 @@ struct Kernel {
 /// grid. The parameters are those of each in turn and then, for several, where each one's blocks
 /// end.
 using KernelGroup = llvm::SmallVector<const Kernel*, 1>;
+
+/// The variables that these statements read.
+std::vector<int> inputsOf(llvm::ArrayRef<Statement> statements);
 
 /// Visits the index and the conditions of a statement.
 void forEachIndex(const Statement& statement, llvm::function_ref<void(const IndexExpr&)> visit);

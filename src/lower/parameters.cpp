@@ -96,6 +96,13 @@ class ParameterFinder {
 
 }  // namespace
 
+std::vector<int> inputsOf(llvm::ArrayRef<Statement> statements) {
+  std::vector<int> inputs;
+  for (const Statement& statement : statements)
+    llvm::append_range(inputs, inputsOf(statement.operation));
+  return inputs;
+}
+
 void forEachIndex(const Statement& statement, llvm::function_ref<void(const IndexExpr&)> visit) {
   visit(statement.operation.index);
   llvm::for_each(statement.operation.mask.negatives(), visit);

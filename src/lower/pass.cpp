@@ -9,14 +9,31 @@ namespace fusewright {
 
 using Kind = Operation::Kind;
 
+/// The sum or the difference of two indices is an index too, and so has 32 bits where they do. A
+/// GPU converts a 64-bit integer to a float as slowly as it takes an exponential.
+static Operation withIndicesJoined(const IterationSpace& space, const Operation& sum) {
+  const auto is_index = [&](int id) { return space.operations[id].kind == Kind::Index; };
+  if ((!sum.is(Op::Add) && !sum.is(Op::Sub)) || sum.dtype != DType::I64 ||
+      !llvm::all_of(sum.operands, is_index))
+    return sum;
+  const IndexExpr& left = space.operations[sum.operands[0]].index;
+  const IndexExpr& right = space.operations[sum.operands[1]].index;
+  return {.kind = Kind::Index,
+          .dtype = DType::I64,
+          .index = sum.op == Op::Add ? left + right : left - right,
+          .node = sum.node,
+          .axes = sum.axes};
+}
+
 int Pass::need(int operation) {
   if (lowering_.held[operation] < 0) lowering_.held[operation] = compute(operation);
   return lowering_.held[operation];
 }
 
 int Pass::compute(int id) {
-  const Operation& original = lowering_.space.operations[id];
-  FW_INVARIANT(!original.isState(), "a reduction is needed before its round");
+  const Operation original = withIndicesJoined(lowering_.space, lowering_.space.operations[id]);
+  FW_INVARIANT(!original.isState() && original.kind != Kind::Contract,
+               "a reduction or a contraction is needed before it is computed");
   const std::string& name = lowering_.graph[original.node].name;
   Dealing& dealing = lowering_.digits.computing();
   if (const auto slot = lowering_.parked.find(id); slot != lowering_.parked.end())
@@ -62,8 +79,10 @@ int Pass::compute(int id) {
     last().width = lowering_.schedule.groups[0].vector;
   if (operation.op == Op::Cast) {
     const Variable& source = kernel_.variables[operation.operands[0]];
-    if (source.dtype == DType::BF16 && source.is_packed)
-      last().width = lowering_.schedule.groups[0].vector;
+    // These two are widened in pairs.
+    const bool has_pairs = source.dtype == DType::BF16 ||
+                           (source.dtype == DType::F8E4M3 && operation.dtype == DType::F32);
+    if (has_pairs && source.is_packed) last().width = lowering_.schedule.groups[0].vector;
   }
   if (lowering_.schedule.packs && lowering_.waiting.kept[id]) roundInPairs(result);
   enterBranch(id, first_entry);

@@ -4,14 +4,14 @@
 #include <optional>
 #include <vector>
 
-#include "schedule/schedule.h"
+#include "schedule/any_schedule.h"
 
 namespace fusewright {
 
 struct Stage {
   IterationSpace space;
   /// The split schedule. A stage that runs along the splits has none, and needs its own.
-  std::optional<Schedule> schedule;
+  std::optional<AnySchedule> schedule;
 };
 
 /// Builds a stage from copies of the original space's operations, with all that they need.

@@ -81,12 +81,13 @@ class LaunchPlanner {
     addUses(kernel, uses);
     flushIfNeeded(uses);
     // A CPU's launch is only a call.
-    if (kernel.isForCpu() || step.runtime.bytes > max_small_bytes || kernel.cluster > 1 ||
-        kernel.resident > 0 || kernel.backwards || kernel.dynamic_shared_bytes > 0)
+    if (kernel.isForCpu() || kernel.tile_program || step.runtime.bytes > max_small_bytes ||
+        kernel.cluster > 1 || kernel.resident > 0 || kernel.backwards ||
+        kernel.dynamic_shared_bytes > 0)
       return plan_.actions.push_back({.steps = {number}});
 
     const size_t parameters = kernel.parameters.size() + 1;
-    const int64_t shared_bytes = sharedBytes(step.schedule, step.runtime);
+    const int64_t shared_bytes = sharedBytes(std::get<Schedule>(step.schedule), step.runtime);
     if (const auto launch = waiting_.find(kernel.threads);
         launch != waiting_.end() &&
         (launch->second.parameters + parameters > max_shared_parameters ||

@@ -10,6 +10,8 @@ namespace fusewright {
 namespace {
 
 bool readsOnlyWhereItWrites(const IterationSpace& space, BufferId buffer) {
+  // A main loop reads its operands in tiles, and not in the threads that store.
+  if (space.hasContraction()) return false;
   const auto touches = [&](const Operation& access) {
     return access.isAccess() && space.buffers[access.buffer].id == buffer;
   };
@@ -45,7 +47,7 @@ std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segment
     const auto reader = last_readers.find(input);
     if (reader == last_readers.end() || reader->second < writer) return true;
     const Segment& segment = segmentation.segments[writer];
-    return reader->second == writer && !segment.isAttention(graph) &&
+    return reader->second == writer &&
            readsOnlyWhereItWrites(std::get<IterationSpace>(mapSegment(bound, segment)), input);
   };
   std::vector<int> unsafe;

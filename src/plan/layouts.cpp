@@ -30,8 +30,7 @@ Steps reshaped(const Steps& steps, llvm::ArrayRef<Quantity> from, llvm::ArrayRef
 /// the newest origin, since a residual stream goes on meeting results like that one.
 NodeId sourceOf(const Node& node, NodeId id, llvm::ArrayRef<Steps> known,
                 llvm::ArrayRef<NodeId> origins) {
-  const bool is_attention = node.kind == NodeKind::Scores || node.kind == NodeKind::Attention;
-  if (node.isGiven() || node.operands.empty() || is_attention) return id;
+  if (node.isGiven() || node.operands.empty() || node.isContraction()) return id;
   // Other nodes align their axes with an operand's last ones. A write through a view may have an
   // operand with more axes, which says nothing about its own.
   const bool maps_axes = node.kind == NodeKind::Reshape || node.kind == NodeKind::Reduce;

@@ -1,10 +1,9 @@
 #include "plan/plan.h"
 
 #include "llvm/ADT/BitVector.h"
-#include "lower/attention.h"
 #include "lower/lower.h"
-#include "lower/split_keys.h"
 #include "lower/split_rows.h"
+#include "lower/split_stream.h"
 #include "plan/actions.h"
 #include "plan/in_place.h"
 #include "plan/layouts.h"
@@ -55,13 +54,15 @@ std::vector<NodeId> findHostNodes(const Program& program, BoundGraph& bound) {
   return nodes;
 }
 
-bool needsKernel(const BoundGraph& bound, const Segment& segment) {
-  if (segment.isCall(bound.graph())) return false;
+/// Whether a kernel or a library has anything to do for the segment.
+bool hasWork(const BoundGraph& bound, const Segment& segment) {
+  if (segment.isOpaque(bound.graph())) return false;
   const NodeId id = segment.results[0];
   const Node& node = bound.graph()[id];
   if (node.isWrite()) return bound[node.operands[1]].numel > 0;
   // A write into the very input that it starts from has nothing to copy.
-  return !segment.stays_alone || bound[id].storage.buffer != node.operands[0];
+  const bool is_copy_for_write = segment.stays_alone && node.isClone();
+  return !is_copy_for_write || bound[id].storage.buffer != node.operands[0];
 }
 
 class StepBuilder {
@@ -70,27 +71,27 @@ class StepBuilder {
               Plan& plan)
       : bound_(bound), device_(device), reschedule_(reschedule), plan_(plan) {}
 
-  void addSegment(int segment) {
-    const Segment& own = plan_.segmentation.segments[segment];
-    if (own.isAttention(bound_.graph())) return addAttention(segment);
-    if (!needsKernel(bound_, own)) {
-      // A library most likely wrote its results from the start to the end.
-      for (const NodeId result : own.results) last_pass_[result] = false;
-      return;
+  void addSegment(int number) {
+    const Segment& segment = plan_.segmentation.segments[number];
+    if (!hasWork(bound_, segment)) return assumeForwardWrites(segment);
+    auto [space, runtime, choice] = accepted(scheduleSegment(bound_, segment, device_));
+    if (std::holds_alternative<LibraryCall>(choice.schedule)) {
+      plan_.library_steps[number] = {std::move(runtime), std::move(choice)};
+      return assumeForwardWrites(segment);
     }
-    auto [space, runtime, choice] = accepted(scheduleSegment(bound_, own, device_));
-    if (!device_.isCpu()) chooseDirection(choice.schedule, runtime);
+    if (auto* plain = std::get_if<Schedule>(&choice.schedule); plain != nullptr && !device_.isCpu())
+      chooseDirection(*plain, runtime);
     if (reschedule_) reschedule_(choice.schedule, runtime);
     const std::optional<std::string> why = whyInvalid(choice.schedule, runtime, device_);
     FW_INVARIANT(!why, "a schedule is invalid: {}", *why);
-    if (choice.schedule.finishes(runtime))
-      return addStep(segment, std::move(space), std::move(runtime), choice);
+    if (!needsMoreLaunches(choice.schedule, runtime))
+      return addStep(number, std::move(space), std::move(runtime), choice);
 
-    for (const Stage& stage :
-         splitIntoStages(space, runtime, choice.schedule, plan_.buffer_count)) {
-      const RuntimeInfo own = analyze(stage.space);
-      addStep(segment, stage.space, own,
-              stage.schedule ? Choice{choice.scheduler, *stage.schedule} : chooseFinishing(own));
+    for (const Stage& stage : stagesOf(space, runtime, choice.schedule)) {
+      const RuntimeInfo of_stage = analyze(stage.space);
+      addStep(
+          number, stage.space, of_stage,
+          stage.schedule ? Choice{choice.scheduler, *stage.schedule} : chooseFinishing(of_stage));
     }
   }
 
@@ -119,48 +120,40 @@ class StepBuilder {
       schedule.backwards = !last_pass_.at(largest->buffer);
   }
 
+  /// A library or the host program most likely wrote its results from the start to the end.
+  void assumeForwardWrites(const Segment& segment) {
+    for (const NodeId result : segment.results) last_pass_[result] = false;
+  }
+
+  std::vector<Stage> stagesOf(const IterationSpace& space, const RuntimeInfo& runtime,
+                              const AnySchedule& schedule) {
+    if (const auto* tiled = std::get_if<TileSchedule>(&schedule))
+      return splitIntoStages(space, *tiled, plan_.buffer_count);
+    return splitIntoStages(space, runtime, std::get<Schedule>(schedule), plan_.buffer_count);
+  }
+
   Choice chooseFinishing(const RuntimeInfo& runtime) const {
     Choice choice = accepted(chooseFinishingSchedule(runtime, device_));
-    Schedule other = choice.schedule;
+    AnySchedule other = choice.schedule;
     if (reschedule_) reschedule_(other, runtime);
-    if (other.finishes(runtime)) choice.schedule = other;
+    if (!needsMoreLaunches(other, runtime)) choice.schedule = other;
     return choice;
   }
 
-  void addAttention(int segment) {
-    AttentionSpace mapped = accepted(mapAttention(bound_, plan_.segmentation.segments[segment]));
-    const AttentionSchedule schedule = scheduleAttention(mapped, device_);
-    if (schedule.splits == 1) return addAttentionStep(segment, std::move(mapped), schedule);
-    auto [partial, combining] = splitKeys(mapped, schedule.splits, plan_.buffer_count);
-    addAttentionStep(segment, std::move(partial), schedule);
-    const RuntimeInfo runtime = analyze(combining);
-    addStep(segment, std::move(combining), runtime, chooseFinishing(runtime));
-  }
-
-  void addAttentionStep(int segment, AttentionSpace mapped, const AttentionSchedule& schedule) {
-    Kernel kernel = lowerAttention(bound_, mapped, schedule);
-    RuntimeInfo runtime = analyze(mapped.space);
-    runtime.instructions = multiplicationsOf(mapped);
-    append(
-        {segment, "attention", std::move(mapped.space), std::move(runtime), {}, std::move(kernel)});
-  }
-
-  void append(Step step) {
-    step.kernel.name =
-        fmt::format("{}_{}_{}", step.scheduler, plan_.steps.size(), bound_.graph().name);
-    plan_.steps.push_back(std::move(step));
-  }
-
   void addStep(int segment, IterationSpace space, RuntimeInfo runtime, const Choice& choice) {
+    const auto* tiled = std::get_if<TileSchedule>(&choice.schedule);
+    Kernel kernel = tiled != nullptr
+                        ? lower(bound_, space, runtime, *tiled)
+                        : lower(bound_, space, runtime, std::get<Schedule>(choice.schedule));
+    kernel.name =
+        fmt::format("{}_{}_{}", choice.scheduler, plan_.steps.size(), bound_.graph().name);
+    kernel.comment = describe(choice.schedule, runtime);
     if (runtime.bytes > device_.l2_bytes / 2) last_pass_.clear();
     for (const AccessInfo& access : runtime.accesses) {
-      if (access.bytes > device_.l2_bytes / 8)
-        last_pass_[access.buffer] = choice.schedule.backwards;
+      if (access.bytes > device_.l2_bytes / 8) last_pass_[access.buffer] = kernel.backwards;
     }
-    Kernel kernel = lower(bound_, space, runtime, choice.schedule);
-    kernel.comment = describe(choice.schedule, runtime);
-    append({segment, choice.scheduler, std::move(space), std::move(runtime), choice.schedule,
-            std::move(kernel)});
+    plan_.steps.push_back({segment, choice.scheduler, std::move(space), std::move(runtime),
+                           choice.schedule, std::move(kernel)});
   }
 
   const BoundGraph& bound_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "indexing/size_algebra.h"
 #include "lower/kernel.h"
@@ -22,8 +23,14 @@ struct Step {
   std::string_view scheduler;
   IterationSpace space;
   RuntimeInfo runtime;
-  Schedule schedule;
+  AnySchedule schedule;
   Kernel kernel;
+};
+
+/// A product that the registry has left to a library.
+struct LibraryStep {
+  RuntimeInfo runtime;
+  Choice choice;
 };
 
 /// One launch, or one call: an opaque one or a product.
@@ -47,6 +54,8 @@ struct Plan {
   Segmentation segmentation;
   /// In the order of their segments.
   std::vector<Step> steps;
+  /// By their segments.
+  std::map<int, LibraryStep> library_steps;
   std::vector<Action> actions;
   /// What the host evaluates at each call, in order.
   std::vector<NodeId> host_nodes;
@@ -63,7 +72,7 @@ struct Plan {
 
 /// May replace a heuristic's schedule by any valid one. For a kernel that finishes another's
 /// reductions, one that would not is ignored.
-using Rescheduler = std::function<void(Schedule&, const RuntimeInfo&)>;
+using Rescheduler = std::function<void(AnySchedule&, const RuntimeInfo&)>;
 
 Plan makePlan(const Program& program, Binding binding, llvm::ArrayRef<ArgumentFacts> arguments,
               const DeviceInfo& device, const Rescheduler& reschedule = nullptr,

@@ -75,8 +75,7 @@ bool hasEmptySum(const Graph& graph, const Binding& binding) {
   const auto is_empty = [&](NodeId id) { return llvm::is_contained(binding.shapes[id], 0); };
   return llvm::any_of(llvm::seq(graph.size()), [&](NodeId id) {
     const Node& node = graph[id];
-    const bool is_product =
-        node.isProduct() || node.kind == NodeKind::Scores || node.kind == NodeKind::Attention;
+    const bool is_product = node.isProduct() || node.isContraction();
     // With no rows there is nothing to do.
     return is_product && llvm::any_of(node.operands, is_empty) &&
            !(is_empty(id) && is_empty(node.operands[0]));

@@ -156,8 +156,7 @@ bool isInexact(const Node& node) {
     return node.combiner == Combiner::Sum || node.combiner == Combiner::Prod ||
            node.combiner == Combiner::Welford || node.combiner == Combiner::MaxSumExp;
   }
-  if (node.kind != NodeKind::Elementwise)
-    return node.isProduct() || node.kind == NodeKind::Scores || node.kind == NodeKind::Attention;
+  if (node.kind != NodeKind::Elementwise) return node.isProduct() || node.isContraction();
   const Op op = node.op;
   if (op == Op::Div || op == Op::Sqrt || op == Op::Fma || op == Op::Copysign) return false;
   return op == Op::Pow || infoOf(op).rule == TypeRule::Float;
@@ -244,10 +243,10 @@ std::vector<Leeway> leewayOf(const Graph& graph) {
       precision = coarser(precision, DType::F16);
     // Tensor cores take the weights in the operands' type. In any type, the last bit of a logit
     // near 10,000 moves its weight as far as that of an f16.
-    if (node.kind == NodeKind::Scores)
-      precision = coarser(coarser(precision, DType::F16), node.operandType());
-    allows_product_noise |= node.kind == NodeKind::Attention;
-    skips_masked_values |= node.kind == NodeKind::Attention && node.operands.size() > 2;
+    if (node.kind == NodeKind::Contract)
+      precision = coarser(coarser(precision, DType::F16), node.multipliedIn());
+    allows_product_noise |= node.kind == NodeKind::SoftmaxContract;
+    skips_masked_values |= node.kind == NodeKind::SoftmaxContract && node.operands.size() > 2;
   }
   std::vector<Leeway> by_output;
   by_output.reserve(graph.outputs.size());

@@ -155,8 +155,9 @@ class Evaluator {
         return write(id, operands, result, viewsOfWrite(graph_, node));
       case NodeKind::Reduce: return evaluateReduce(node, operands[0], result);
       case NodeKind::Scan: return evaluateScan(node, operands[0], result);
-      case NodeKind::Attention: return evaluateAttention(node, operands, result, variantFor(id));
-      case NodeKind::Scores:
+      case NodeKind::SoftmaxContract:
+        return evaluateAttention(node, operands, result, variantFor(id));
+      case NodeKind::Contract:
       case NodeKind::Matmul:
       case NodeKind::Convolution: return evaluateProduct(node, operands, result, variantFor(id));
       default: FW_BUG("{} has no memory of its own", describe(graph_, id));

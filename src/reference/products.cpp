@@ -144,11 +144,11 @@ void evaluateAttention(const Node& node, llvm::ArrayRef<Tensor> operands, const 
                     [&](double x) { return x == -HUGE_VAL ? 0 : std::exp(x - largest); });
     const double sum = std::accumulate(own.begin(), own.end(), 0.0);
     for (double& weight : own) weight /= sum;
-    if (node.part != attention_output)
+    if (node.part != contraction_result)
       static_cast<float*>(result.data())[first / keys] =
           static_cast<float>(node.part == 0 ? largest : sum);
   }
-  if (node.part == attention_output)
+  if (node.part == contraction_result)
     evaluateProduct({.kind = NodeKind::Matmul}, {weights, operands[1]}, result, variant);
 }
 

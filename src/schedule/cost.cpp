@@ -24,6 +24,14 @@ double scatteredBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
   return extra;
 }
 
+/// The multiply-adds that one SM or core does in a nanosecond, on operands of this type.
+double multiplicationRate(DType dtype, const DeviceInfo& device) {
+  // In a large product, tensor cores sustain about this multiple of an SM's rate of instructions.
+  const int tensor_core_speedup = device.arch >= 90 ? 12 : 6;
+  const bool has_tensor_cores = !device.isCpu() && bitsOf(dtype) == 16;
+  return device.instructions_per_sm_ns * (has_tensor_cores ? tensor_core_speedup : 1);
+}
+
 }  // namespace
 
 double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
@@ -34,6 +42,32 @@ double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
   const double moving = (bytes + 2 * static_cast<double>(partials)) / device.dram_bytes_per_ns;
   const double computing = runtime.instructions / (device.instructions_per_sm_ns * device.sm_count);
   return launch_ns * (partials > 0 ? 2 : 1) + std::max(moving, computing);
+}
+
+double estimateNanoseconds(const TileSchedule& schedule, const RuntimeInfo& runtime,
+                           const DeviceInfo& device) {
+  const TileInfo& tiles = runtime.tiles.value();
+  const int64_t row_blocks = ceilDiv(tiles.rows, int64_t{schedule.rows});
+  // A block multiplies all its rows, also those past the end.
+  const double padding =
+      static_cast<double>(row_blocks * schedule.rows) / static_cast<double>(tiles.rows);
+  const int64_t busy_sms =
+      std::min<int64_t>(tiles.batches * row_blocks * schedule.splits, device.sm_count);
+  const double computing = tiles.multiplications() * padding / static_cast<double>(busy_sms) /
+                           multiplicationRate(tiles.operand_type, device);
+  const bool is_split = schedule.splits > 1;
+  const int64_t partials =
+      is_split ? schedule.splits * tiles.batches * tiles.rows * tiles.columns() * 4 : 0;
+  const double moving =
+      static_cast<double>(runtime.bytes + 2 * partials) / device.dram_bytes_per_ns;
+  return launch_ns * (is_split ? 2 : 1) + std::max(moving, computing);
+}
+
+double estimateNanoseconds(const LibraryCall& /*call*/, const RuntimeInfo& runtime,
+                           const DeviceInfo& device) {
+  const double rate = multiplicationRate(runtime.product.value().dtype, device) * device.sm_count;
+  const double moving = static_cast<double>(runtime.bytes) / device.dram_bytes_per_ns;
+  return launch_ns + std::max(moving, runtime.instructions / rate);
 }
 
 }  // namespace fusewright

@@ -1,11 +1,17 @@
 // A rough model of a kernel's time, good for comparing ways to cut a fusion.
 #pragma once
 
+#include "schedule/library.h"
 #include "schedule/schedule.h"
+#include "schedule/tile_schedule.h"
 
 namespace fusewright {
 
 double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
+                           const DeviceInfo& device);
+double estimateNanoseconds(const TileSchedule& schedule, const RuntimeInfo& runtime,
+                           const DeviceInfo& device);
+double estimateNanoseconds(const LibraryCall& call, const RuntimeInfo& runtime,
                            const DeviceInfo& device);
 
 }  // namespace fusewright

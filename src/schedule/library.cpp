@@ -3,6 +3,7 @@
 #include "indexing/strided_view.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
+#include "schedule/registry.h"
 
 namespace fusewright {
 namespace {
@@ -64,9 +65,42 @@ bool libraryReads(const BoundGraph& bound, const Node& product, size_t operand,
          (device.isCpu() || stepsAsOneAxis(shape.drop_back(2), strides.drop_back(2)));
 }
 
-const char* libraryName(const Node& product, const DeviceInfo& device) {
-  if (device.isCpu()) return "oneDNN";
-  return product.kind == NodeKind::Matmul ? "cuBLASLt" : "cuDNN";
+RuntimeInfo analyzeProduct(const BoundGraph& bound, NodeId product, const DeviceInfo& device) {
+  const Node& node = bound.graph()[product];
+  ProductInfo info{.is_convolution = node.kind == NodeKind::Convolution, .dtype = node.dtype};
+  int64_t bytes = bound.bytes(product);
+  for (const auto& [number, operand] : llvm::enumerate(node.operands)) {
+    bytes += bound.bytes(operand);
+    // An operand that is not read in place is a copy, which is laid out for the library.
+    if (bound[operand].shown && !libraryReads(bound, node, number, bound[operand].storage, device))
+      info.unreadable_operand = number;
+  }
+  const BoundValue& right = bound[node.operands[1]];
+  const int64_t terms =
+      info.is_convolution ? right.numel / right.shape[0].value : right.shape.end()[-2].value;
+  return {.product = info,
+          .bytes = bytes,
+          .instructions = static_cast<double>(bound[product].numel) * static_cast<double>(terms)};
+}
+
+OrRefusal<LibraryCall> scheduleLibrary(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  if (!runtime.product)
+    return Refusal{RefusalKind::OtherProduct, "a library runs one product, with nothing fused"};
+  if (device.isCpu()) return LibraryCall{"oneDNN"};
+  return LibraryCall{runtime.product->is_convolution ? "cuDNN" : "cuBLASLt"};
+}
+
+std::optional<std::string> whyInvalid(const LibraryCall& call, const RuntimeInfo& runtime,
+                                      const DeviceInfo& /*device*/) {
+  if (!runtime.product) return "a library runs only a product";
+  if (const std::optional<size_t> operand = runtime.product->unreadable_operand)
+    return fmt::format("{} cannot read operand {} with its strides", call.library, *operand);
+  return std::nullopt;
+}
+
+std::string describe(const LibraryCall& call, const RuntimeInfo& runtime) {
+  return fmt::format("{} {}", call.library,
+                     runtime.product.value().is_convolution ? "convolution" : "matmul");
 }
 
 }  // namespace fusewright

@@ -4,36 +4,63 @@
 #include "schedule/rows.h"
 
 namespace fusewright {
+namespace {
 
-llvm::ArrayRef<SchedulerEntry> schedulerEntries() {
-  static constexpr SchedulerEntry entries[] = {
-      {"transpose", scheduleTranspose}, {"pointwise", schedulePointwise},
-      {"reduction", scheduleReduction}, {"normalization", scheduleNormalization},
-      {"scan", scheduleScan},
-  };
-  return entries;
+/// Gives a heuristic for one kind of schedule the signature that all entries have.
+template <auto Heuristic>
+OrRefusal<AnySchedule> proposeWith(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  auto answer = Heuristic(runtime, device);
+  if (auto* refusal = std::get_if<Refusal>(&answer)) return std::move(*refusal);
+  return AnySchedule(std::get<0>(std::move(answer)));
 }
 
-OrRefusal<Schedule> ask(const SchedulerEntry& entry, const RuntimeInfo& runtime,
-                        const DeviceInfo& device) {
-  OrRefusal<Schedule> answer = entry.propose(runtime, device);
-  if (auto* schedule = std::get_if<Schedule>(&answer)) {
-    schedule->index_bits = runtime.index_bits;
-    if (std::optional<std::string> why = whyInvalid(*schedule, runtime, device))
-      return Refusal{RefusalKind::DeviceLimit, *why};
-  }
+constexpr SchedulerEntry memory_bound_entries[] = {
+    {"transpose", proposeWith<scheduleTranspose>},
+    {"pointwise", proposeWith<schedulePointwise>},
+    {"reduction", proposeWith<scheduleReduction>},
+    {"normalization", proposeWith<scheduleNormalization>},
+    {"scan", proposeWith<scheduleScan>},
+};
+
+constexpr SchedulerEntry batch_invariant_entries[] = {
+    {"invariant", proposeWith<scheduleInvariant>},
+};
+
+constexpr SchedulerEntry product_entries[] = {
+    {"attention", proposeWith<scheduleAttention>},
+    {"library", proposeWith<scheduleLibrary>},
+};
+
+OrRefusal<Schedule> scheduleWholeRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  return device.isCpu() ? cpuWholeRows(runtime, device) : streamRows(runtime, device);
+}
+
+}  // namespace
+
+llvm::ArrayRef<SchedulerEntry> entriesFor(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  if (runtime.hasProduct()) return product_entries;
+  if (device.batch_invariant && !runtime.reductions.empty()) return batch_invariant_entries;
+  return memory_bound_entries;
+}
+
+OrRefusal<AnySchedule> ask(const SchedulerEntry& entry, const RuntimeInfo& runtime,
+                           const DeviceInfo& device) {
+  OrRefusal<AnySchedule> answer = entry.propose(runtime, device);
+  auto* schedule = std::get_if<AnySchedule>(&answer);
+  if (schedule == nullptr) return answer;
+  if (auto* plain = std::get_if<Schedule>(schedule)) plain->index_bits = runtime.index_bits;
+  if (std::optional<std::string> why = whyInvalid(*schedule, runtime, device))
+    return Refusal{RefusalKind::DeviceLimit, *why};
   return answer;
 }
 
 OrRefusal<Choice> chooseSchedule(const RuntimeInfo& runtime, const DeviceInfo& device) {
-  static constexpr SchedulerEntry invariant{"invariant", scheduleInvariant};
-  const bool is_bound = device.batch_invariant && !runtime.reductions.empty();
   Refusal closest{};
-  for (const SchedulerEntry& entry : is_bound ? invariant : schedulerEntries()) {
-    OrRefusal<Schedule> answer = ask(entry, runtime, device);
-    if (auto* schedule = std::get_if<Schedule>(&answer))
+  for (const SchedulerEntry& entry : entriesFor(runtime, device)) {
+    OrRefusal<AnySchedule> answer = ask(entry, runtime, device);
+    if (auto* schedule = std::get_if<AnySchedule>(&answer))
       return Choice{entry.name, std::move(*schedule)};
-    // Of the entries, just the one for this kind of segment refuses for its sizes.
+    // Only the entry that is meant for this kind of segment refuses because of its sizes.
     if (closest.kind != RefusalKind::DeviceLimit && closest.kind != RefusalKind::TooFewBlocks)
       closest = std::get<Refusal>(std::move(answer));
   }
@@ -42,13 +69,10 @@ OrRefusal<Choice> chooseSchedule(const RuntimeInfo& runtime, const DeviceInfo& d
 
 OrRefusal<Choice> chooseFinishingSchedule(const RuntimeInfo& runtime, const DeviceInfo& device) {
   const SchedulerEntry entry{runtime.hasScan() ? "scan" : "reduction",
-                             [](const RuntimeInfo& rows, const DeviceInfo& chip) {
-                               return OrRefusal<Schedule>(chip.isCpu() ? cpuWholeRows(rows, chip)
-                                                                       : streamRows(rows, chip));
-                             }};
-  OrRefusal<Schedule> answer = ask(entry, runtime, device);
+                             proposeWith<scheduleWholeRows>};
+  OrRefusal<AnySchedule> answer = ask(entry, runtime, device);
   if (auto* refusal = std::get_if<Refusal>(&answer)) return std::move(*refusal);
-  return Choice{entry.name, std::get<Schedule>(std::move(answer))};
+  return Choice{entry.name, std::get<AnySchedule>(std::move(answer))};
 }
 
 }  // namespace fusewright

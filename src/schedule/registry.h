@@ -1,10 +1,12 @@
-// The scheduler entries. Each is only a heuristic that fills in a Schedule.
+// The scheduler entries: every way to run a segment. An entry is only a heuristic that fills in a
+// schedule, or refuses with a reason. any_schedule.h has the validity check and the cost of each.
 #pragma once
 
 #include <string_view>
 #include <vector>
 
 #include "ir/segment.h"
+#include "schedule/any_schedule.h"
 #include "schedule/validity.h"
 
 namespace fusewright {
@@ -14,24 +16,26 @@ OrRefusal<Schedule> schedulePointwise(const RuntimeInfo& runtime, const DeviceIn
 OrRefusal<Schedule> scheduleReduction(const RuntimeInfo& runtime, const DeviceInfo& device);
 OrRefusal<Schedule> scheduleNormalization(const RuntimeInfo& runtime, const DeviceInfo& device);
 OrRefusal<Schedule> scheduleScan(const RuntimeInfo& runtime, const DeviceInfo& device);
-/// Takes the place of all the others for reductions and scans, in batch-invariant mode.
+/// Takes the place of the last three in batch-invariant mode.
 OrRefusal<Schedule> scheduleInvariant(const RuntimeInfo& runtime, const DeviceInfo& device);
+OrRefusal<TileSchedule> scheduleAttention(const RuntimeInfo& runtime, const DeviceInfo& device);
+OrRefusal<LibraryCall> scheduleLibrary(const RuntimeInfo& runtime, const DeviceInfo& device);
 
 struct SchedulerEntry {
   std::string_view name;
-  OrRefusal<Schedule> (*propose)(const RuntimeInfo&, const DeviceInfo&);
+  OrRefusal<AnySchedule> (*propose)(const RuntimeInfo&, const DeviceInfo&);
 };
 
-/// In order of preference.
-llvm::ArrayRef<SchedulerEntry> schedulerEntries();
+/// The entries that are asked about such a segment, in order of preference.
+llvm::ArrayRef<SchedulerEntry> entriesFor(const RuntimeInfo& runtime, const DeviceInfo& device);
 
 /// The entry's schedule, unless it refuses or proposes more than the device has.
-OrRefusal<Schedule> ask(const SchedulerEntry& entry, const RuntimeInfo& runtime,
-                        const DeviceInfo& device);
+OrRefusal<AnySchedule> ask(const SchedulerEntry& entry, const RuntimeInfo& runtime,
+                           const DeviceInfo& device);
 
 struct Choice {
   std::string_view scheduler;
-  Schedule schedule;
+  AnySchedule schedule;
 };
 
 /// The first entry that accepts or, if none does, the refusal of the one that came closest.

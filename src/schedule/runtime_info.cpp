@@ -255,7 +255,8 @@ RuntimeInfo analyze(const IterationSpace& space) {
         bytesOfEach(space, findKept(space, llvm::BitVector(space.operations.size())));
   }
   info.bytes = countBytes(space, info.accesses);
-  info.instructions = countInstructions(space, info);
+  info.tiles = describeTiles(space);
+  info.instructions = info.tiles ? info.tiles->multiplications() : countInstructions(space, info);
   return info;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "indexing/iteration_space.h"
+#include "schedule/tile_info.h"
 
 namespace fusewright {
 
@@ -52,6 +53,14 @@ struct ReductionInfo {
   bool is_sequential = false;
 };
 
+/// A Matmul or a Convolution node.
+struct ProductInfo {
+  bool is_convolution = false;
+  DType dtype = DType::F32;
+  /// The number of an operand whose strides or alignment no library takes, if there is one.
+  std::optional<size_t> unreadable_operand;
+};
+
 struct RuntimeInfo {
   llvm::SmallVector<int64_t, 4> extents;
   /// The axes of a row: all that the kernel must wait for reductions or scans along. If it waits
@@ -71,11 +80,17 @@ struct RuntimeInfo {
   /// The same, if nothing is computed twice.
   int unpacked_bytes = 0;
 
+  /// Set if the segment has contractions.
+  std::optional<TileInfo> tiles;
+  /// Set if it is a product node. Of the other fields, only the next two are then filled in.
+  std::optional<ProductInfo> product;
+
   /// The least that the kernel must read and write.
   int64_t bytes = 0;
-  /// A rough count of the instructions of all its threads.
+  /// A rough count of the instructions of all its threads. For products, their multiplications.
   double instructions = 0;
 
+  bool hasProduct() const { return tiles || product; }
   bool hasReduction() const;
   bool hasScan() const;
   bool hasSequentialScan() const;

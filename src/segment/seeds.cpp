@@ -3,7 +3,7 @@
 #include "indexing/placement.h"
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/SetVector.h"
-#include "segment/attention_seeds.h"
+#include "segment/contraction_seeds.h"
 
 namespace fusewright {
 namespace {
@@ -95,9 +95,9 @@ struct Marks {
   llvm::BitVector root;
 };
 
-/// `attention` has the seeds of that kind, by each of their results.
+/// `chains` has the seeds of contractions, by each of their results.
 Marks findRoots(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs,
-                const SeedsByResult& attention) {
+                const SeedsByResult& chains) {
   const Graph& graph = bound.graph();
   const llvm::BitVector recomputable = findRecomputable(bound);
   Marks marks{llvm::BitVector(graph.size()), llvm::BitVector(graph.size())};
@@ -106,7 +106,7 @@ Marks findRoots(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs,
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     // A call's operands are roots already.
     if (graph[id].isGiven() || graph[id].kind == NodeKind::Opaque) continue;
-    if (const Segment* seed = attention.lookup(id)) {
+    if (const Segment* seed = chains.lookup(id)) {
       for (const NodeId input : inputsOf(bound, *seed)) marks.root[input] = !graph[input].isGiven();
       marks.root.reset(id);
       continue;
@@ -162,9 +162,9 @@ Segment collectTree(const BoundGraph& bound, const Marks& marks, NodeId root) {
 }  // namespace
 
 std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs) {
-  const std::vector<Segment> attention = seedAttention(bound, outputs);
+  const std::vector<Segment> chains = seedContractions(bound, outputs);
   SeedsByResult by_result;
-  for (const Segment& seed : attention) {
+  for (const Segment& seed : chains) {
     for (const NodeId id : seed.results) by_result[id] = &seed;
   }
   Marks marks = findRoots(bound, outputs, by_result);

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "llvm/ADT/DenseSet.h"
-#include "schedule/cost.h"
 #include "segment/group_order.h"
 #include "segment/seeds.h"
 #include "support/library_thread.h"
@@ -217,13 +216,19 @@ class Segmenter {
 
 OrRefusal<ScheduledSpace> scheduleSegment(const BoundGraph& bound, const Segment& segment,
                                           const DeviceInfo& device) {
-  OrRefusal<IterationSpace> space = mapSegment(bound, segment, device.batch_invariant);
-  if (auto* refusal = std::get_if<Refusal>(&space)) return std::move(*refusal);
-  RuntimeInfo runtime = analyze(std::get<IterationSpace>(space));
-  OrRefusal<Choice> choice = chooseSchedule(runtime, device);
+  ScheduledSpace scheduled;
+  if (const NodeId first = segment.nodes[0]; bound.graph()[first].isProduct()) {
+    scheduled.runtime = analyzeProduct(bound, first, device);
+  } else {
+    OrRefusal<IterationSpace> space = mapSegment(bound, segment, device.batch_invariant);
+    if (auto* refusal = std::get_if<Refusal>(&space)) return std::move(*refusal);
+    scheduled.space = std::get<IterationSpace>(std::move(space));
+    scheduled.runtime = analyze(scheduled.space);
+  }
+  OrRefusal<Choice> choice = chooseSchedule(scheduled.runtime, device);
   if (auto* refusal = std::get_if<Refusal>(&choice)) return std::move(*refusal);
-  return ScheduledSpace{std::get<IterationSpace>(std::move(space)), std::move(runtime),
-                        std::get<Choice>(std::move(choice))};
+  scheduled.choice = std::get<Choice>(std::move(choice));
+  return scheduled;
 }
 
 Segmentation segmentGraph(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs,

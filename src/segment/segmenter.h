@@ -10,6 +10,7 @@
 namespace fusewright {
 
 struct ScheduledSpace {
+  /// It is empty for a Matmul or a Convolution node.
   IterationSpace space;
   RuntimeInfo runtime;
   Choice choice;

@@ -41,8 +41,8 @@ class Merger {
 
   void visit(NodeId id) {
     Node node = copier_.translated(id);
-    // Each attention has scores of its own, and so a kernel of its own.
-    if (node.kind == NodeKind::Input || node.isClone() || node.kind == NodeKind::Scores) {
+    // Two chains of contractions are two kernels, so they cannot share their first.
+    if (node.kind == NodeKind::Input || node.isClone() || node.kind == NodeKind::Contract) {
       copier_.keep(id, std::move(node));
       return;
     }

@@ -95,12 +95,13 @@ class Fuser {
     if (hidden) operands.push_back(reshape(hidden->mask, shape));
     if (hidden && hidden->may_skip) operands.push_back(*hidden->may_skip);
     const auto part = [&](int number, const Shape& own) {
-      return builder_.add({.kind = NodeKind::Attention, .shape = own, .part = number}, operands);
+      return builder_.add({.kind = NodeKind::SoftmaxContract, .shape = own, .part = number},
+                          operands);
     };
     const Shape rows(shape.begin(), shape.end() - 1);
     const Value max = part(0, rows);
     const Value sum = part(1, rows);
-    Value mixed = part(attention_output, output.shape);
+    Value mixed = part(contraction_result, output.shape);
     if (attention_.zeroes_nans) mixed = where(unsqueeze(isFinite(max), -1), mixed, 0);
     replace(attention_.max, max);
     replace(attention_.sum, sum);
@@ -122,7 +123,7 @@ class Fuser {
     double scale = 1;
     const std::vector operands{cast(unscaled(node.operands[0], scale), DType::F32),
                                cast(unscaled(node.operands[1], scale), DType::F32)};
-    node.kind = NodeKind::Scores;
+    node.kind = NodeKind::Contract;
     node.dtype = DType::F32;
     node.value = static_cast<int64_t>(llvm::all_equal(types) ? types[0] : DType::F32);
     const Value scores = builder_.add(std::move(node), operands);
@@ -207,8 +208,9 @@ std::optional<std::string> whyNotFused(const Graph& graph, const WrittenAttentio
 std::vector<Extent> fusedHeadSizes(const Graph& graph) {
   std::vector<Extent> sizes;
   for (const Node& node : graph.nodes) {
-    if (node.kind == NodeKind::Scores) sizes.push_back(graph[node.operands[0]].shape.back());
-    if (node.kind == NodeKind::Attention) sizes.push_back(graph[node.operands[1]].shape.back());
+    if (node.kind == NodeKind::Contract) sizes.push_back(graph[node.operands[0]].shape.back());
+    if (node.kind == NodeKind::SoftmaxContract)
+      sizes.push_back(graph[node.operands[1]].shape.back());
   }
   return sizes;
 }

@@ -1,6 +1,6 @@
 #include "tooling/tune.h"
 
-#include "schedule/alternatives.h"
+#include "schedule/any_schedule.h"
 
 namespace fusewright {
 namespace {
@@ -13,19 +13,19 @@ constexpr double least_gain = 1.005;
 class Climber {
  public:
   /// `kernel` counts the schedules that planning asks for.
-  Climber(Rotation& rotation, int kernel, Schedule chosen, RuntimeInfo runtime)
+  Climber(Rotation& rotation, int kernel, AnySchedule chosen, RuntimeInfo runtime)
       : rotation_(rotation),
         kernel_(kernel),
         runtime_(std::move(runtime)),
         best_(std::move(chosen)) {}
 
   std::vector<TunedSchedule> run() {
-    std::vector<Schedule> fresh{best_};
+    std::vector<AnySchedule> fresh{best_};
     for (int round = 0; round < max_rounds; ++round) {
-      for (Schedule& other : neighboursOf(best_, runtime_, rotation_.device().info())) {
+      for (AnySchedule& other : neighboursOf(best_, runtime_, rotation_.device().info())) {
         if (!llvm::is_contained(tried_, other)) fresh.push_back(std::move(other));
       }
-      const Schedule before = best_;
+      const AnySchedule before = best_;
       timeAll(std::exchange(fresh, {}));
       if (best_ == before) break;
     }
@@ -36,16 +36,16 @@ class Climber {
   }
 
  private:
-  Plan planWith(const Schedule& wanted) const {
+  Plan planWith(const AnySchedule& wanted) const {
     int asked = 0;
-    return rotation_.plan([&](Schedule& schedule, const RuntimeInfo&) {
+    return rotation_.plan([&](AnySchedule& schedule, const RuntimeInfo&) {
       if (asked++ == kernel_) schedule = wanted;
     });
   }
 
-  void timeAll(const std::vector<Schedule>& schedules) {
+  void timeAll(const std::vector<AnySchedule>& schedules) {
     std::vector<Plan> plans;
-    for (const Schedule& schedule : schedules) plans.push_back(planWith(schedule));
+    for (const AnySchedule& schedule : schedules) plans.push_back(planWith(schedule));
     // Loaded together, they compile in parallel.
     std::vector<KernelGroup> launches;
     for (const Plan& plan : plans) llvm::append_range(launches, plan.launches());
@@ -68,17 +68,17 @@ class Climber {
   Rotation& rotation_;
   int kernel_;
   RuntimeInfo runtime_;
-  Schedule best_;
+  AnySchedule best_;
   double best_microseconds_ = 0;
-  std::vector<Schedule> tried_;
+  std::vector<AnySchedule> tried_;
   std::vector<TunedSchedule> results_;
 };
 
 }  // namespace
 
 std::vector<TunedSchedule> tuneSchedules(Rotation& rotation) {
-  std::vector<std::pair<Schedule, RuntimeInfo>> chosen;
-  rotation.plan([&](Schedule& schedule, const RuntimeInfo& runtime) {
+  std::vector<std::pair<AnySchedule, RuntimeInfo>> chosen;
+  rotation.plan([&](AnySchedule& schedule, const RuntimeInfo& runtime) {
     chosen.emplace_back(schedule, runtime);
   });
   int64_t most_bytes = 0;

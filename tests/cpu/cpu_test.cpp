@@ -315,8 +315,8 @@ TEST(Cpu, ATransposeShufflesRegisters) {
 #endif
 
 TEST(Cpu, AVectorWhoseUpperHalfIsNeverWantedDoesNotLoadIt) {
-  const Rescheduler too_wide = [](Schedule& schedule, const RuntimeInfo&) {
-    schedule = {.groups = {{.axes = {1}, .vector = 16}, {.axes = {0}, .unroll = 5}}};
+  const Rescheduler too_wide = [](AnySchedule& schedule, const RuntimeInfo&) {
+    schedule = Schedule{.groups = {{.axes = {1}, .vector = 16}, {.axes = {0}, .unroll = 5}}};
   };
   // The tensors differ in the side that their forbidden page is on.
   for (const int64_t rows : {8, 12}) {

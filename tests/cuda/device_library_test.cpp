@@ -57,7 +57,8 @@ void expectAgrees(Trial& trial) {
 }
 
 TrialOptions oneElementForEachThread(std::vector<Match> matches = {}) {
-  return {.matches = std::move(matches), .reschedule = [](Schedule& schedule, const RuntimeInfo&) {
+  return {.matches = std::move(matches), .reschedule = [](AnySchedule& chosen, const RuntimeInfo&) {
+            auto& schedule = std::get<Schedule>(chosen);
             if (!testsOnCpu()) schedule.groups[0].vector = schedule.groups[0].unroll = 1;
           }};
 }

@@ -26,40 +26,40 @@ template <int Registers>
 void raiseRegistersTo() {}
 
 /// Copies end at once, so a phase traps unless they had just the bytes that it expected.
-struct Signal {
+struct MBarrier {
   unsigned char parity;
   unsigned arrivals : 12, arrived : 12;
   int missing_bytes;
 
-  void open(unsigned count) { *this = {0, count, 0, 0}; }
-  void arrive() {
+  void init(unsigned count) { *this = {0, count, 0, 0}; }
+  void arriveForWarp() {
     emulatedShuffle(0, 0);
-    if (threadNumber() % 32 == 0) arriveAlone();
+    if (threadNumber() % 32 == 0) arrive();
   }
-  void arriveAlone() {
+  void arrive() {
     if (++arrived < arrivals) return;
     if (missing_bytes != 0) __builtin_trap();
     parity ^= 1;
     arrived = 0;
   }
-  void arriveAfterCopies() {
-    awaitCopies();
-    arriveAlone();
+  void arriveAfterCpAsync() {
+    cpAsyncWaitAll();
+    arrive();
   }
   void expectBytes(unsigned bytes) { missing_bytes += bytes; }
-  void await(unsigned phase) { emulatedAwaitChange(&parity, phase % 2); }
+  void wait(unsigned phase) { emulatedAwaitChange(&parity, phase % 2); }
 };
-inline void shareWithEngines() {}
+inline void fenceAsyncProxy() {}
 
 struct TensorMap {
   unsigned long long layout[16];
 };
-inline void startBox(void* to, const TensorMap& map, const int (&at)[5], bool, Signal& signal) {
-  signal.missing_bytes -= emulatedBox(to, &map, at);
+inline void tmaLoad(void* to, const TensorMap& map, const int (&at)[5], bool, MBarrier& mbarrier) {
+  mbarrier.missing_bytes -= emulatedBox(to, &map, at);
 }
 
 template <class Registers>
-void pin(Registers&) {}
+void pinRegisters(Registers&) {}
 
 /// A product reads shared memory and writes its sums only when it is awaited.
 struct Product {
@@ -76,38 +76,40 @@ static struct {
   int first, end, groups;
 } running[384];
 
-inline void beginProducts() {}
-inline void endProducts() {
+inline void wgmmaFence() {}
+inline void wgmmaCommit() {
   ++running[threadNumber()].groups;
 }
 template <int Running>
-void awaitProducts() {
-  auto& own = running[threadNumber()];
-  for (; own.first < own.end; ++own.first) {
-    Product& product = own.products[own.first % 48];
-    if (product.group >= own.groups - Running) break;
+void wgmmaWait() {
+  auto& queue = running[threadNumber()];
+  for (; queue.first < queue.end; ++queue.first) {
+    Product& product = queue.products[queue.first % 48];
+    if (product.group >= queue.groups - Running) break;
     if (!product.has_rows) emulatedRows(product.rows, product.a);
     emulatedProduct(product.sums, product.columns, product.rows, product.b, product.has_rows,
                     product.adds, product.is_bf16);
   }
 }
 inline Product& enqueue(const Product& product) {
-  auto& own = running[threadNumber()];
-  if (own.end - own.first == 48) __builtin_trap();
-  Product& queued = own.products[own.end++ % 48] = product;
-  queued.group = own.groups;
+  auto& queue = running[threadNumber()];
+  if (queue.end - queue.first == 48) __builtin_trap();
+  Product& queued = queue.products[queue.end++ % 48] = product;
+  queued.group = queue.groups;
   return queued;
 }
 
 template <int Columns>
-struct ProductWidth {};
+struct WgmmaColumns {};
 
 template <class T, int Columns>
-void startProduct(float (*sums)[4], unsigned a, unsigned b, bool adds, T, ProductWidth<Columns>) {
+void wgmmaFromShared(float (*sums)[4], unsigned a, unsigned b, bool adds, T,
+                     WgmmaColumns<Columns>) {
   enqueue({sums, Columns, {}, a, b, false, adds, __is_same(T, bf16)});
 }
 template <class T, int Columns>
-void addProduct(float (*sums)[4], const unsigned (&a)[4], unsigned b, T, ProductWidth<Columns>) {
+void wgmmaFromRegisters(float (*sums)[4], const unsigned (&a)[4], unsigned b, T,
+                        WgmmaColumns<Columns>) {
   struct Fragment {
     unsigned pairs[4];
   };

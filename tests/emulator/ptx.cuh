@@ -162,7 +162,7 @@ static struct {
 } started[1024];
 
 template <class T>
-void startCopy(T* to, const T* from, long long at, bool wanted) {
+void cpAsync(T* to, const T* from, long long at, bool wanted) {
   static const char zeros[16] = {};
   const void* source = wanted ? static_cast<const void*>(from + at) : zeros;
   if ((reinterpret_cast<unsigned long>(to) |
@@ -174,7 +174,7 @@ void startCopy(T* to, const T* from, long long at, bool wanted) {
   own.copies[own.count++] = {to, source};
   __builtin_memset(to, 0xff, 16);
 }
-inline void awaitCopies() {
+inline void cpAsyncWaitAll() {
   auto& own = started[threadNumber()];
   for (; own.count > 0; --own.count)
     memcpy(own.copies[own.count - 1].to, own.copies[own.count - 1].from, 16);
@@ -191,7 +191,7 @@ void withAllLanes(const T& own, Use use) {
   emulatedShuffle(0, 0);
 }
 
-inline void loadSquares(unsigned (&pairs)[4], const void* row, bool transposed = false) {
+inline void ldmatrix(unsigned (&pairs)[4], const void* row, bool transposed = false) {
   if (reinterpret_cast<unsigned long>(row) % 16 != 0) __builtin_trap();
   withAllLanes(static_cast<const unsigned short*>(row), [&](const auto& rows, int lane) {
     for (int square = 0; square < 4; ++square) {
@@ -202,8 +202,8 @@ inline void loadSquares(unsigned (&pairs)[4], const void* row, bool transposed =
     }
   });
 }
-inline void loadTransposedSquares(unsigned (&pairs)[4], const void* row) {
-  loadSquares(pairs, row, true);
+inline void ldmatrixTransposed(unsigned (&pairs)[4], const void* row) {
+  ldmatrix(pairs, row, true);
 }
 
 /// The layouts are those of "Matrix Fragments for mma.m16n8k16" in the PTX ISA.
@@ -224,11 +224,11 @@ void multiplyFragments(float (&sums)[4], const unsigned (&a)[4], unsigned b0, un
     }
   });
 }
-inline void multiplyAddBf16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+inline void mmaSyncBf16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   multiplyFragments(sums, a, b0, b1,
                     [](unsigned bits) { return __builtin_bit_cast(float, bits << 16); });
 }
-inline void multiplyAddF16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+inline void mmaSyncF16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   multiplyFragments(sums, a, b0, b1, widenF16);
 }
 

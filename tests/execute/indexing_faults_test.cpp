@@ -71,7 +71,7 @@ TEST(Indexing, SoftmaxIsRightOnBothSidesOfEachThreshold) {
   const Fusion fusion = parseFusion("fusion f(x: f32[3, n]) { return softmax(x, axis=1) }");
   const auto form = [&](int64_t width) {
     const Plan plan = planOf(fusion, {{"n", width}}, testDevice().info());
-    const AxisGroup& row = plan.steps[0].schedule.groups[0];
+    const AxisGroup& row = std::get<Schedule>(plan.steps[0].schedule).groups[0];
     return std::tuple(plan.steps.size(), row.threads, row.unroll, plan.steps[0].kernel.serial != 0);
   };
   std::vector<Trial> trials;

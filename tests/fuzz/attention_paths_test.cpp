@@ -4,7 +4,7 @@
 
 #include "fuzz/campaign.h"
 #include "harness/test_device.h"
-#include "lower/attention.h"
+#include "lower/tile_program.h"
 
 namespace fusewright::fuzz {
 namespace {
@@ -12,54 +12,59 @@ namespace {
 /// Whether a kernel takes each path.
 using ReachedPaths = std::map<std::string, bool>;
 
-bool isGiven(const AttentionPieces::Piece& piece) {
-  return piece.result >= 0;
-}
-
-ReachedPaths commonPaths(const Kernel& kernel, const AttentionPieces& pieces) {
-  return {{"no mask", !isGiven(pieces.hidden)},
-          {"a mask of keys", isGiven(pieces.hidden) && !pieces.masks_rows},
-          {"a mask of rows and keys", pieces.masks_rows},
-          {"an added mask", isGiven(pieces.may_skip)},
-          {"latent values", pieces.is_latent},
-          {"separate values", !pieces.is_latent},
-          {"several tiles", pieces.key.count.value > pieces.schedule.keys},
-          {"several blocks of rows", pieces.row.count.value > pieces.schedule.rows()},
+ReachedPaths commonPaths(const Kernel& kernel, const TileProgram& program) {
+  const std::optional<TileMask>& mask = program.mask;
+  return {{"no mask", !mask},
+          {"a mask of keys", mask && !mask->varies_with_rows},
+          {"a mask of rows and keys", mask && mask->varies_with_rows},
+          {"an added mask", mask && mask->may_skip},
+          {"latent values", program.sharesRightOperand()},
+          {"separate values", !program.sharesRightOperand()},
+          {"several tiles", program.position.count.value > program.schedule.stream_tile},
+          {"several blocks of rows", program.row.count.value > program.schedule.rows},
           {"a gather", llvm::any_of(kernel.statements, [](const Statement& statement) {
              return does(statement, Operation::Kind::CheckIndex);
            })}};
 }
 
-ReachedPaths gpuPaths(const Kernel& kernel, const AttentionPieces& pieces) {
-  const AttentionSchedule& schedule = pieces.schedule;
-  ReachedPaths paths = commonPaths(kernel, pieces);
-  paths.insert({{"f16", schedule.operand_type == DType::F16},
-                {"bf16", schedule.operand_type == DType::BF16},
+ReachedPaths gpuPaths(const Kernel& kernel, const TileProgram& program) {
+  const TileSchedule& schedule = program.schedule;
+  const std::optional<TileMask>& mask = program.mask;
+  const auto& logits = std::get<ComputedOperand>(program.products[1].left);
+  ReachedPaths paths = commonPaths(kernel, program);
+  paths.insert({{"f16", program.operand_type == DType::F16},
+                {"bf16", program.operand_type == DType::BF16},
                 {"split keys", schedule.splits > 1},
-                {"split columns", schedule.parts > 1},
-                {"a mask judged by spans", isGiven(pieces.shows_all)},
-                {"a mask tested key by key", isGiven(pieces.hidden) && !isGiven(pieces.shows_all)},
-                {"a factor in the exponential", isGiven(pieces.last_factor)}});
-  if (!schedule.usesWgmma()) return paths;
-  paths.insert({{"TMA", pieces.key_vector.tensor_map >= 0},
-                {"TMA by pages", pieces.key_vector.is_paged},
-                {"loads by threads", pieces.key_vector.tensor_map < 0},
+                {"split keys in long runs", schedule.tiles_per_run > 1},
+                {"split columns", schedule.column_parts > 1},
+                {"a mask judged by spans", mask && mask->shows_all},
+                {"a mask tested key by key", mask && !mask->shows_all},
+                {"a factor in the exponential", logits.factor.has_value()},
+                {"a cover", llvm::any_of(kernel.statements, [](const Statement& statement) {
+                   return statement.kind == Statement::Kind::LoadCover;
+                 })}});
+  if (schedule.main_loop != MainLoop::WgmmaAttention) return paths;
+  const std::optional<BoxSource>& tma = program.operands[1].tma;
+  paths.insert({{"TMA", tma.has_value()},
+                {"TMA by pages", tma && tma->is_paged},
+                {"loads by threads", !tma},
                 {"two producers", schedule.producers == 2},
-                {"two consumers", schedule.rows() > 64},
-                {"equal shares", schedule.dealing == TileScheduler::EqualShares},
-                {"the longest first", schedule.dealing == TileScheduler::LongestFirst}});
+                {"two consumers", schedule.rows > 64},
+                {"equal shares", schedule.tile_scheduler == TileScheduler::EqualShares},
+                {"the longest first", schedule.tile_scheduler == TileScheduler::LongestFirst}});
   return paths;
 }
 
 ReachedPaths pathsOf(const Kernel& kernel) {
-  const AttentionPieces& pieces = *kernel.attention;
-  const std::string skeleton = kernel.isForCpu()             ? "cpu"
-                               : pieces.schedule.usesWgmma() ? "wgmma"
-                                                             : "mma.sync";
-  ReachedPaths paths{{skeleton, true}};
+  const TileProgram& program = *kernel.tile_program;
+  const std::map<MainLoop, std::string> names{{MainLoop::CpuAttention, "cpu"},
+                                              {MainLoop::MmaAttention, "mma.sync"},
+                                              {MainLoop::WgmmaAttention, "wgmma"}};
+  const std::string& main_loop = names.at(program.schedule.main_loop);
+  ReachedPaths paths{{main_loop, true}};
   for (const auto& [path, is_taken] :
-       kernel.isForCpu() ? commonPaths(kernel, pieces) : gpuPaths(kernel, pieces))
-    paths[skeleton + " with " + path] = is_taken;
+       kernel.isForCpu() ? commonPaths(kernel, program) : gpuPaths(kernel, program))
+    paths[main_loop + " with " + path] = is_taken;
   return paths;
 }
 
@@ -75,13 +80,11 @@ Candidate planned(uint64_t seed) {
   Candidate candidate{seed};
   const auto note_paths = [&](const Plan& plan) {
     for (const Step& step : plan.steps) {
-      if (!step.kernel.attention) continue;
-      const AttentionPieces& pieces = *step.kernel.attention;
+      if (!step.runtime.tiles) continue;
       candidate.paths = pathsOf(step.kernel);
-      const int64_t rows = std::max<int64_t>(pieces.row.count.value, pieces.schedule.rows());
-      const int64_t multiplications = pieces.batch.count.value * rows * pieces.key.count.value *
-                                      (pieces.depth.value + pieces.width.value);
-      candidate.cost += static_cast<double>(multiplications) / multiplications_per_compile;
+      TileInfo padded = *step.runtime.tiles;
+      padded.rows = std::max<int64_t>(padded.rows, std::get<TileSchedule>(step.schedule).rows);
+      candidate.cost += padded.multiplications() / multiplications_per_compile;
     }
     return false;
   };
@@ -99,9 +102,6 @@ TEST(RandomAttention, ReachesEveryPath) {
     for (const auto& [path, is_taken] : candidates.emplace_back(planned(seed)).paths)
       reached.try_emplace(path, false);
   }
-
-  // That path needs more tasks than SMs, and a real GPU has more SMs than any case has tasks.
-  if (testsOnGpu()) reached["wgmma with the longest first"] = true;
 
   // A greedy set cover.
   const auto gain_of = [&](const Candidate& candidate) {

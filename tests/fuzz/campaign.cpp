@@ -110,8 +110,8 @@ std::optional<Failure> Campaign::firstFailure(llvm::ArrayRef<Case> cases) const 
     if (test.general)
       options.generalize = [&](SizeClass& sizes) { randomizeClass(sizes, test, dice); };
     if (test.random_schedules) {
-      options.reschedule = [&](Schedule& schedule, const RuntimeInfo& runtime) {
-        randomizeSchedule(schedule, runtime, testDevice().info(), dice);
+      options.reschedule = [&](AnySchedule& schedule, const RuntimeInfo& runtime) {
+        randomizeSchedule(schedule, runtime, plannedDevice(options), dice);
       };
     }
     try {

@@ -24,6 +24,7 @@ class AttentionMaker {
               .general = general_};
     if (!dice_.oneIn(4)) test.products = dice_.oneIn(4) ? Products::MmaSync : Products::Wgmma;
     test.sm_count = dice_.pick({0, 0, 5, 24});
+    test.random_schedules = dice_.oneIn(2);
     test.matches.resize(test.graph.outputs.size(), Match::Close);
     test.graph.default_sizes = sizes_;
     return test;

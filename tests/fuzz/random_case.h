@@ -41,7 +41,10 @@ void randomizeClass(SizeClass& sizes, const Case& test, Dice& dice);
 std::vector<Argument> randomArguments(const Case& test);
 
 /// Replaces the schedule with a random valid one, unless it finds none.
-void randomizeSchedule(Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device,
+void randomizeSchedule(AnySchedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device,
                        Dice& dice);
+
+/// It may be invalid.
+TileSchedule randomTileSchedule(const DeviceInfo& device, Dice& dice);
 
 }  // namespace fusewright::fuzz

@@ -20,7 +20,6 @@ using Paths = std::map<std::string, int>;
 
 void countGpuPaths(const Step& step, Paths& paths) {
   paths["row in shared memory"] += step.kernel.dynamic_shared_bytes > 0;
-  paths["skew"] += step.schedule.skewed_for >= 0;
   for (const Statement& statement : step.kernel.statements) {
     paths["reduction across warps"] += statement.kind == Statement::Kind::Collect;
     paths["scan across warps"] += statement.kind == Statement::Kind::CollectScan;
@@ -40,10 +39,8 @@ void countCpuPaths(const Step& step, Paths& paths) {
   }
 }
 
-void countStepPaths(const Step& step, Paths& paths) {
-  ++paths[std::string(step.scheduler)];
-  paths["64-bit indices"] += step.kernel.index_bits == 64;
-  const Schedule& schedule = step.schedule;
+void countSchedulePaths(const Step& step, const Schedule& schedule, Paths& paths) {
+  if (!testsOnCpu()) paths["skew"] += schedule.skewed_for >= 0;
   const bool splits = schedule.looped() != nullptr && schedule.looped()->splits > 1;
   paths["split reduction"] += splits && step.runtime.hasReduction();
   paths["split scan"] += splits && step.runtime.hasScan();
@@ -54,7 +51,14 @@ void countStepPaths(const Step& step, Paths& paths) {
     paths["trailing reduction"] += crosses;
     paths["nested reduction"] += !crosses && reduction.along != step.runtime.reduced;
   }
-  paths["staging in a loop"] += !step.schedule.staged.empty() && step.kernel.serial != 0;
+  paths["staging in a loop"] += !schedule.staged.empty() && step.kernel.serial != 0;
+}
+
+void countStepPaths(const Step& step, Paths& paths) {
+  ++paths[std::string(step.scheduler)];
+  paths["64-bit indices"] += step.kernel.index_bits == 64;
+  if (const auto* schedule = std::get_if<Schedule>(&step.schedule))
+    countSchedulePaths(step, *schedule, paths);
   for (const Statement& statement : step.kernel.statements) {
     paths["wide access"] += statement.width > 1;
     paths["vector over an edge"] +=

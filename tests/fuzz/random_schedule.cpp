@@ -90,9 +90,15 @@ bool isQuick(const Schedule& schedule, const RuntimeInfo& runtime) {
 
 }  // namespace
 
-void randomizeSchedule(Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device,
+void randomizeSchedule(AnySchedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device,
                        Dice& dice) {
-  for (int attempt = 0; attempt < 50; ++attempt) {
+  for (int attempt = 0; runtime.tiles && attempt < 200; ++attempt) {
+    const AnySchedule candidate = randomTileSchedule(device, dice);
+    if (whyInvalid(candidate, runtime, device)) continue;
+    schedule = candidate;
+    return;
+  }
+  for (int attempt = 0; !runtime.tiles && attempt < 50; ++attempt) {
     Schedule candidate = randomSchedule(runtime, dice);
     if (device.isCpu()) adaptToCpu(candidate, dice);
     if (whyInvalid(candidate, runtime, device) || !isQuick(candidate, runtime)) continue;

@@ -21,18 +21,23 @@ Tensor rebased(const Tensor& view, const Tensor& from, const Tensor& to) {
 
 }  // namespace
 
+DeviceInfo plannedDevice(const TrialOptions& options) {
+  DeviceInfo device = testDevice().info();
+  device.batch_invariant = options.batch_invariant;
+  if (options.sm_count > 0 && !device.isCpu()) device.sm_count = options.sm_count;
+  if (options.products && device.arch == 90 && !device.isCpu()) {
+    // The emulator has too little shared memory for wgmma, and sm_89 has no wgmma.
+    device.shared_bytes_per_sm = DeviceInfo().shared_bytes_per_sm;
+    if (options.products == Products::MmaSync) device.arch = 89;
+  }
+  return device;
+}
+
 Trial::Trial(const Graph& graph, std::vector<Argument> arguments, TrialOptions options)
     : graph_(graph),
       arguments_(completeArguments(graph, arguments)),
       options_(std::move(options)),
-      device_(testDevice().info()) {
-  device_.batch_invariant = options_.batch_invariant;
-  if (options_.sm_count > 0 && !device_.isCpu()) device_.sm_count = options_.sm_count;
-  if (options_.products && device_.arch == 90 && !device_.isCpu()) {
-    // The emulator has too little shared memory for wgmma, and sm_89 has no wgmma.
-    device_.shared_bytes_per_sm = DeviceInfo().shared_bytes_per_sm;
-    if (options_.products == Products::MmaSync) device_.arch = 89;
-  }
+      device_(plannedDevice(options_)) {
   program_ = std::make_unique<Program>(programFor(graph, device_, arguments_, options_.sizes));
   options_.matches.resize(graph.outputs.size(), Match::Exact);
   uploadArguments();

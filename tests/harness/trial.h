@@ -26,6 +26,9 @@ struct TrialOptions {
   int sm_count = 0;
 };
 
+/// The chip that a trial with these options plans for.
+DeviceInfo plannedDevice(const TrialOptions& options);
+
 /// Making many trials before running any lets the emulator compile their kernels at once.
 class Trial {
  public:

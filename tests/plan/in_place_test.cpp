@@ -22,7 +22,8 @@ TEST(InPlace, ARowThatIsReadAgainIsWrittenLast) {
   const Trial trial = agreed(
       "fusion f(x: f32[300, n]) { h = x + 1\n return h into x, x - amax(h, axes=[1], keepdim=true) "
       "}",
-      {noise(F32, {300, 96})}, {.reschedule = [](Schedule& schedule, const RuntimeInfo&) {
+      {noise(F32, {300, 96})}, {.reschedule = [](AnySchedule& chosen, const RuntimeInfo&) {
+        auto& schedule = std::get<Schedule>(chosen);
         schedule.groups[0].vector = schedule.groups[0].unroll = 1;
         schedule.groups[0].looped = true;
       }});

@@ -81,7 +81,7 @@ TEST(Pointwise, ACatOfManyOddPiecesGoesElementByElement) {
   const Plan plan =
       planOf(fmt::format("fusion f({}: bf16[16384, 65]) {{ return cat([{}], 1) }}",
                          fmt::join(names, ": bf16[16384, 65], "), fmt::join(names, ", ")));
-  EXPECT_EQ(plan.steps[0].schedule.groups[0].vector, 1);
+  EXPECT_EQ(std::get<Schedule>(plan.steps[0].schedule).groups[0].vector, 1);
 }
 
 TEST(Normalization, ARowWaitsInTheNearestPlaceThatHoldsIt) {
@@ -120,9 +120,9 @@ TEST(Normalization, WrittenOutStatisticsTakeOneSweep) {
 
 TEST(Schedule, NeighboursAreValidAndDiffer) {
   const Step step = planOf(example("softmax_4k")).steps[0];
-  const std::vector<Schedule> others = neighboursOf(step.schedule, step.runtime, {});
+  const std::vector<AnySchedule> others = neighboursOf(step.schedule, step.runtime, {});
   EXPECT_GE(others.size(), 8);
-  for (const Schedule& other : others) {
+  for (const AnySchedule& other : others) {
     EXPECT_EQ(whyInvalid(other, step.runtime, {}), std::nullopt);
     EXPECT_NE(other, step.schedule);
   }
@@ -131,7 +131,7 @@ TEST(Schedule, NeighboursAreValidAndDiffer) {
 TEST(Schedule, InvalidOnesAreNamed) {
   const Step step = planOf(example("softmax_4k")).steps[0];
   const auto why = [&](const std::function<void(Schedule&)>& change) {
-    Schedule schedule = step.schedule;
+    Schedule schedule = std::get<Schedule>(step.schedule);
     change(schedule);
     return whyInvalid(schedule, step.runtime, {}).value_or("valid");
   };

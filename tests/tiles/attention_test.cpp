@@ -6,7 +6,7 @@
 #include "execute/executor.h"
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
-#include "lower/attention.h"
+#include "lower/tile_program.h"
 
 namespace fusewright {
 namespace {
@@ -103,7 +103,7 @@ TEST(Attention, LetsAFiniteMaskSwampTheScoresAsItDoesUnfused) {
 TEST(Attention, RoundsItsScoresOnlyWhereThatCanMatter) {
   const auto rounds = [](const std::string& logits) {
     const Program program(parseFusion(withMaskedRows(BF16, logits)).graph(), Libraries::Gpu);
-    const auto is_scores = [](const Node& node) { return node.kind == NodeKind::Scores; };
+    const auto is_scores = [](const Node& node) { return node.kind == NodeKind::Contract; };
     const auto scores = llvm::find_if(program.graph.nodes, is_scores) - program.graph.nodes.begin();
     EXPECT_LT(scores, program.graph.size()) << logits;
     return llvm::any_of(program.graph.nodes, [&](const Node& node) {
@@ -204,7 +204,8 @@ TEST(Attention, KeepsBothFactorsOfAProductInItsLogits) {
 TEST(Attention, LeavesALastFactorToTheExponentialOnlyIfAllScoresShareIt) {
   const auto leaves = [](const std::string& logits) {
     const Plan plan = planOf(parseFusion(withLogits(logits)), {}, DeviceInfo());
-    return plan.steps[0].kernel.attention->last_factor.result >= 0;
+    const TileProduct& second = plan.steps[0].kernel.tile_program->products[1];
+    return std::get<ComputedOperand>(second.left).factor.has_value();
   };
   EXPECT_TRUE(leaves("s * 0.125"));
   EXPECT_TRUE(leaves("30 * tanh(s)"));

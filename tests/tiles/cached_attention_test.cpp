@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "harness/fixtures.h"
-#include "lower/attention.h"
 
 namespace fusewright {
 namespace {
@@ -94,11 +93,8 @@ TEST(PagedAttention, GivesALongSequenceMoreBlocksThanAShortOne) {
 TEST(PagedAttention, VisitsEachKeyOnceIfItsBlocksTakeLongerTurns) {
   TrialOptions options = closely();
   // Only a call too large to emulate gets such turns by itself.
-  options.sabotage = [](Plan& plan) {
-    ASSERT_TRUE(plan.steps[0].kernel.attention);
-    auto pieces = std::make_shared<AttentionPieces>(*plan.steps[0].kernel.attention);
-    pieces->schedule.tiles_per_run = 2;
-    plan.steps[0].kernel.attention = pieces;
+  options.reschedule = [](AnySchedule& schedule, const RuntimeInfo&) {
+    if (auto* tiled = std::get_if<TileSchedule>(&schedule)) tiled->tiles_per_run = 2;
   };
   const Trial trial = agreed(
       "fusion f(q: f16[2, 1, 1, 8], kv: f16[1, 100, 1, 8], table: i32[2, 7], n: i32[2]) {\n"

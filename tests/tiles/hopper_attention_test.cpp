@@ -4,7 +4,7 @@
 
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
-#include "lower/attention.h"
+#include "lower/tile_program.h"
 
 namespace fusewright {
 namespace {
@@ -69,8 +69,8 @@ TEST_F(HopperAttention, ScalesTheScoresInPlaceOfTheKeys) {
       "fusion f(q: f16[2, 9, 64], k: f16[2, 70, 64]) {\n"
       "return matmul(softmax(matmul(q * 0.1, 0.2 * transpose(k, 1, 2)), -1), k) }",
       {noise(F16, {2, 9, 64}), noise(F16, {2, 70, 64})}, options);
-  EXPECT_EQ(trial.plan().steps[0].kernel.attention->key_vector.tensor_map, 0);
-  EXPECT_EQ(trial.plan().steps[0].kernel.attention->query.count, 1);
+  EXPECT_TRUE(trial.plan().steps[0].kernel.tile_program->operands[1].tma);
+  EXPECT_EQ(trial.plan().steps[0].kernel.tile_program->operands[0].piece.per_vector, 1);
 }
 
 TEST_F(HopperAttention, GivesABlockSeveralTasksOfWhichSomeSeeNothing) {
@@ -86,9 +86,9 @@ TEST_F(HopperAttention, SharesTheWeightsOfALatentCacheBetweenTwoConsumers) {
       "fusion f(q: bf16[70, 576], kv: bf16[200, 576]) {\n"
       "y, lse = attention_with_lse(q, kv, kv[:, :512], scale=0.01)\n return y, lse }",
       {noise(BF16, {70, 576}), noise(BF16, {200, 576})}, options);
-  const AttentionSchedule& schedule = trial.plan().steps[0].kernel.attention->schedule;
-  EXPECT_TRUE(schedule.usesWgmma());
-  EXPECT_EQ(schedule.parts, 2);
+  const TileSchedule& schedule = trial.plan().steps[0].kernel.tile_program->schedule;
+  EXPECT_EQ(schedule.main_loop, MainLoop::WgmmaAttention);
+  EXPECT_EQ(schedule.column_parts, 2);
 }
 
 TEST_F(HopperAttention, ConvertsWithASecondProducerIfOneConsumerIsEnough) {
@@ -102,7 +102,7 @@ TEST_F(HopperAttention, ConvertsWithASecondProducerIfOneConsumerIsEnough) {
          tabulate(I32, {3, 9}, [](int64_t place) { return place * 4 % 9; }),
          tensorOf(I32, {570, 1, 130})},
         options);
-    return trial.plan().steps[0].kernel.attention->schedule.producers;
+    return trial.plan().steps[0].kernel.tile_program->schedule.producers;
   };
   EXPECT_EQ(producers_for("plain", "plain"), 1);
   EXPECT_EQ(producers_for("f16(low)", "plain"), 2);
@@ -119,14 +119,14 @@ TEST_F(HopperAttention, ConvertsAWideLatentCacheOfAnyNumberOfTiles) {
       {noise(BF16, {5, 3, 384}), noise(F8E4M3, {50, 1, 384}), tabulate(I32, {5, 1, 330}, index),
        tensorOf(I32, {0, 64, 129, 200, 330})},
       options);
-  EXPECT_EQ(trial.plan().steps[0].kernel.attention->schedule.parts, 2);
+  EXPECT_EQ(trial.plan().steps[0].kernel.tile_program->schedule.column_parts, 2);
 }
 
 // Queries of zeros like all keys equally, so exp(lse) counts the keys that each was shown.
 TEST_F(HopperAttention, VisitsEachKeyOnceHoweverItsTasksAreDealt) {
   // An emulated GPU has too few SMs to give a sequence several.
   options.sm_count = 7;
-  const auto dealing_of = [&](int64_t pages, const std::vector<double>& lengths) {
+  const auto scheduler_of = [&](int64_t pages, const std::vector<double>& lengths) {
     const int64_t batch = std::ssize(lengths);
     const Trial trial = agreed(
         "fusion f(q: f16[b, 2, 1, 40], kv: f16[1, 100, 1, 40], table: i32[b, p], n: i32[b]) {\n"
@@ -136,20 +136,20 @@ TEST_F(HopperAttention, VisitsEachKeyOnceHoweverItsTasksAreDealt) {
         options);
     EXPECT_THAT(elementsOf(trial.outputs()[0]),
                 testing::Pointwise(testing::DoubleNear(0.1), lengths));
-    return trial.plan().steps[0].kernel.attention->schedule.dealing;
+    return trial.plan().steps[0].kernel.tile_program->schedule.tile_scheduler;
   };
-  EXPECT_EQ(dealing_of(30, {2999}), TileScheduler::InTurns);
-  EXPECT_EQ(dealing_of(30, {0, 0}), TileScheduler::EqualShares);
-  EXPECT_EQ(dealing_of(30, {129, 3000}), TileScheduler::EqualShares);
-  EXPECT_EQ(dealing_of(30, {1300, 0, 1}), TileScheduler::EqualShares);
-  EXPECT_EQ(dealing_of(4, {130, 400, 0, 130, 7, 256, 399, 130, 1}), TileScheduler::LongestFirst);
+  EXPECT_EQ(scheduler_of(30, {2999}), TileScheduler::RoundRobin);
+  EXPECT_EQ(scheduler_of(30, {0, 0}), TileScheduler::EqualShares);
+  EXPECT_EQ(scheduler_of(30, {129, 3000}), TileScheduler::EqualShares);
+  EXPECT_EQ(scheduler_of(30, {1300, 0, 1}), TileScheduler::EqualShares);
+  EXPECT_EQ(scheduler_of(4, {130, 400, 0, 130, 7, 256, 399, 130, 1}), TileScheduler::LongestFirst);
 }
 
 TEST(Attention, LoadsAScaledLatentCacheOnce) {
   const Plan plan = planOf(
       "fusion f(q: bf16[9, 576], c: bf16[99, 576]) {\n k = c * 0.5\n"
       "return matmul(softmax(matmul(q, transpose(k, 0, 1)), -1), k[..., :512]) }");
-  EXPECT_TRUE(plan.steps[0].kernel.attention->is_latent);
+  EXPECT_TRUE(plan.steps[0].kernel.tile_program->sharesRightOperand());
 }
 
 TEST(Attention, SaysWhatWgmmaWouldNeed) {
@@ -169,8 +169,8 @@ TEST(Attention, JudgesAWholeTileByItsEndsIfItsMaskComparesPositions) {
         "fusion f(q: bf16[900, 64], shown: bool[900], n: i64[1]) {\n"
         "i = unsqueeze(iota(900), 1)\n j = iota(900)\n return attention(q, q, q, " +
         mask + ") }");
-    const AttentionPieces& pieces = *plan.steps[0].kernel.attention;
-    return std::pair(pieces.hides_all.result >= 0, pieces.shows_all.result >= 0);
+    const TileMask& tests = plan.steps[0].kernel.tile_program->mask.value();
+    return std::pair(tests.hides_all.has_value(), tests.shows_all.has_value());
   };
   EXPECT_EQ(judges("(j <= i) & (i - j < 100)"), std::pair(true, true));
   EXPECT_EQ(judges("j < n"), std::pair(true, true));

@@ -1,0 +1,115 @@
+#include "cuda/pieces.h"
+
+#include <fmt/ranges.h>
+
+#include "cuda/operand_loads.h"
+
+namespace fusewright {
+namespace {
+
+class PieceWriter {
+ public:
+  PieceWriter(const Kernel& kernel, SourceWriter& out, StatementSpelling statements)
+      : kernel_(kernel), program_(*kernel.tile_program), out_(out), spelling_(statements) {}
+
+  WrittenPieces run() {
+    WrittenPieces written;
+    for (const auto& [number, operand] : llvm::enumerate(program_.operands)) {
+      written.operands.push_back(writeOperandLoad(kernel_, number, out_, spelling_));
+      written.converts |= operand.is_streamed && passesThroughRegisters(kernel_, operand);
+    }
+    written.mask = writeMask();
+    for (const TileProduct& product : program_.products) {
+      if (const auto* left = std::get_if<ComputedOperand>(&product.left))
+        written.computed_operands.push_back(writeLogits(*left));
+    }
+    written.epilogue = writeEpilogue();
+    return written;
+  }
+
+ private:
+  /// Defines the variable of a contraction's part, if the piece has one for it.
+  void passPart(const Piece& piece, int part, std::string_view value) {
+    if (const int variable = piece.parts.at(part); variable >= 0)
+      out_.line("const f32 {} = {};", out_.variableName(variable), value);
+  }
+
+  /// The same for a part of which each lane has an element: `totals` times `factor`.
+  void passLanes(const Piece& piece, int part, std::string_view factor) {
+    const int variable = piece.parts.at(part);
+    if (variable < 0) return;
+    if ((kernel_.variables[variable].loops & kernel_.lanes) == 0)
+      return passPart(piece, part, fmt::format("totals[0]{}", factor));
+    const std::string& name = out_.variableName(variable);
+    out_.setDimensions(variable, kernel_.lanes);
+    out_.line("f32 {}{};", name, out_.extents(kernel_.lanes));
+    out_.line("{} {}[lane] = totals[lane]{};", out_.loopHead(kernel_.lanes), name, factor);
+  }
+
+  /// Writes a piece that computes one element. Returns its name, or "nullptr" if there is no piece.
+  std::string writeFunction(const char* name, const char* parameters,
+                            const std::optional<Piece>& piece) {
+    if (!piece) return "nullptr";
+    out_.open(fmt::format("const auto {} = [&](Index batch, Index row, {})", name, parameters));
+    passPart(*piece, contraction_result, "score");
+    // Each value gets a line of its own. One that is spelled out inside a `?:` is computed only on
+    // its side of the choice, and the compiler would then branch for every element.
+    std::vector<int> values = inputsOf(piece->statements(kernel_));
+    values.push_back(piece->result);
+    spelling_.write(piece->statements(kernel_), values);
+    out_.line("return {};", spelling_.read(piece->result).text);
+    out_.close(";");
+    return name;
+  }
+
+  std::string writeMask() {
+    if (!program_.mask) return "Mask{nullptr, nullptr, nullptr, nullptr}";
+    const TileMask& mask = *program_.mask;
+    constexpr const char* span = "Index position, Index last_position";
+    const std::array tests{writeFunction("hides", "Index position", mask.hidden),
+                           writeFunction("hidesAll", span, mask.hides_all),
+                           writeFunction("showsAll", span, mask.shows_all),
+                           writeFunction("maySkip", "Index position", mask.may_skip)};
+    return fmt::format("Mask{{{}}}", fmt::join(tests, ", "));
+  }
+
+  std::string writeLogits(const ComputedOperand& left) {
+    constexpr const char* parameters = "Index position, f32 score";
+    const std::string general = writeFunction("logitOf", parameters, left.general);
+    const std::string unmasked = writeFunction("unmaskedLogitOf", parameters, left.unmasked);
+    const std::string factor = writeFunction("logitFactor", parameters, left.factor);
+    return fmt::format("Logits{{{}, {}, {}}}", general, left.unmasked ? unmasked : general,
+                       left.factor ? factor + "(0, 0, 0, 0)" : "1.0f");
+  }
+
+  std::string writeEpilogue() {
+    const Piece& piece = program_.epilogue;
+    out_.open("const auto epilogue = [&](Index batch, Index split, Index row, f32 max, f32 sum)");
+    passPart(piece, 0, "max");
+    passPart(piece, 1, "sum");
+    spelling_.write(piece.rowStatements(kernel_), inputsOf(piece.vectorStatements(kernel_)));
+    if (piece.parts[contraction_result] >= 0)
+      out_.line("const f32 reciprocal = fastReciprocal(sum);");
+    out_.open(fmt::format("return [=](Index column_vector, const f32 (&totals)[{}])",
+                          program_.schedule.vector));
+    passLanes(piece, contraction_result, " * reciprocal");
+    passLanes(piece, contraction_total, "");
+    spelling_.write(piece.vectorStatements(kernel_), {});
+    out_.close(";");
+    out_.close(";");
+    return "epilogue";
+  }
+
+  const Kernel& kernel_;
+  const TileProgram& program_;
+  SourceWriter& out_;
+  StatementSpelling spelling_;
+};
+
+}  // namespace
+
+WrittenPieces writePieces(const Kernel& kernel, SourceWriter& out, StatementSpelling statements) {
+  return PieceWriter(kernel, out, statements).run();
+}
+
+}  // namespace fusewright

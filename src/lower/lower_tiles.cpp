@@ -1,0 +1,277 @@
+// Lowers a space with contractions to a TileProgram. Each piece is one Pass, in which the main
+// loop's variables take the place of the block's and the thread's numbers.
+#include "indexing/mask_summary.h"
+#include "llvm/ADT/Sequence.h"
+#include "lower/lower.h"
+#include "lower/pass.h"
+#include "lower/tile_program.h"
+#include "schedule/main_loops.h"
+
+namespace fusewright {
+namespace {
+
+class TileLowering {
+ public:
+  TileLowering(const Graph& graph, const IterationSpace& space, const TileInfo& tiles,
+               const TileSchedule& schedule)
+      : graph_(graph),
+        space_(space),
+        roles_(space),
+        kernel_{.pool = space.pool,
+                .threads = threadsPerBlock(schedule),
+                .dynamic_shared_bytes = sharedBytes(schedule, tiles),
+                .resident = schedule.blocks_per_sm,
+                .buffers = space.buffers},
+        program_{.schedule = schedule, .operand_type = tiles.operand_type} {
+    addLoops();
+    if (roles_.hidden && !kernel_.isForCpu()) summary_ = summarizeMask(space_, roles_);
+  }
+
+  Kernel run() && {
+    for (const TileOperand& operand : roles_.operands)
+      program_.operands.push_back(lowerOperand(operand));
+    for (const int number : llvm::seq(static_cast<int>(roles_.contractions.size())))
+      program_.products.push_back(lowerProduct(number));
+    if (roles_.hidden) program_.mask = lowerMask(*roles_.hidden);
+    program_.epilogue = lowerEpilogue();
+
+    const TileSchedule& schedule = program_.schedule;
+    kernel_.blocks =
+        program_.batch.count * program_.split.count * ceilDiv(program_.row.count, schedule.rows);
+    if (schedule.max_blocks > 0) kernel_.blocks = lesserOf(kernel_.blocks, schedule.max_blocks);
+    kernel_.serial = (bit(static_cast<int>(kernel_.loops.size())) - 1) & ~kernel_.lanes;
+    kernel_.tile_program = std::make_shared<TileProgram>(std::move(program_));
+    return std::move(kernel_);
+  }
+
+ private:
+  /// The axes that the lanes of a piece run along, and the loop over its vectors.
+  struct Lanes {
+    Dependencies axes = 0;
+    Loop vectors;
+  };
+
+  /// The two loops along the summed axis or the columns of a contraction.
+  struct AxisLoops {
+    Loop elements;
+    Loop vectors;
+  };
+
+  Loop addLoop(const std::string& name, Quantity count) {
+    const Dependencies dependency = bit(static_cast<int>(kernel_.loops.size()));
+    return kernel_.loops.emplace_back(
+        Loop{&kernel_.pool->variable(name, count, dependency), count});
+  }
+
+  /// Innermost first, as an AxisGroup has them.
+  AxisList axesIn(Dependencies set) const {
+    const auto inner_first = llvm::reverse(llvm::seq(static_cast<int>(space_.axes.size())));
+    return AxisList(
+        llvm::make_filter_range(inner_first, [&](int axis) { return (set & bit(axis)) != 0; }));
+  }
+
+  Quantity lengthOf(Dependencies set) const {
+    Quantity length = 1;
+    for (const int axis : axesIn(set)) length = length * space_.axes[axis].extent;
+    return length;
+  }
+
+  void addLoops() {
+    const int vector = program_.schedule.vector;
+    lane_ = addLoop("lane", vector);
+    kernel_.lanes = lane_.variable->dependencies;
+    program_.batch = addLoop("batch", lengthOf(roles_.batches));
+    program_.row = addLoop("row", lengthOf(roles_.rows));
+    program_.row_vector = addLoop("row_vector", ceilDiv(program_.row.count, vector));
+    program_.position = addLoop("position", space_.axes[roles_.streamAxis()].extent);
+    program_.last_position = addLoop("last_position", program_.position.count);
+    program_.split = addLoop("split", space_.splits.empty() ? 1 : space_.splits[0]->max + 1);
+    axis_loops_[roles_.streamAxis()].elements = program_.position;
+    for (int axis = roles_.streamAxis() + 1; axis < std::ssize(space_.axes); ++axis) {
+      const Quantity extent = space_.axes[axis].extent;
+      // A GPU's main loop has the width of its tiles as a constant.
+      if (!kernel_.isForCpu() && extent.varies()) throw TooGeneral();
+      const std::string name = axis == roles_.columnAxis() ? "column" : "depth";
+      axis_loops_[axis] = {addLoop(name, extent),
+                           addLoop(name + "_vector", ceilDiv(extent, vector))};
+    }
+    program_.column_vector = axis_loops_[roles_.columnAxis()].vectors;
+  }
+
+  Lanes lanesAlong(int axis) const { return {bit(axis), axis_loops_.at(axis).vectors}; }
+
+  /// For the pieces between two products. A GPU spreads those elements over its threads, and a CPU
+  /// keeps them in vectors of rows.
+  std::optional<Lanes> lanesOfFragments() const {
+    if (!kernel_.isForCpu()) return std::nullopt;
+    return Lanes{roles_.rows, program_.row_vector};
+  }
+
+  /// Makes the variables in which the main loop passes the contraction's parts, and holds them.
+  void passParts(int contraction, const std::optional<Lanes>& lanes, Lowering& lowering,
+                 Piece& piece) const {
+    for (const auto& [id, part] : llvm::enumerate(space_.operations)) {
+      if (part.kind != Operation::Kind::Part || part.operands[0] != contraction) continue;
+      int& variable = piece.parts.at(part.part);
+      if (variable < 0) {
+        Dependencies loops = program_.row.variable->dependencies;
+        const bool is_statistic = part.part < contraction_result;
+        if (lanes && !is_statistic) loops |= lanes->vectors.variable->dependencies;
+        if (lanes && (part.axes & lanes->axes) != 0) loops |= kernel_.lanes;
+        variable = lowering.addVariable({.dtype = part.dtype, .loops = loops});
+      }
+      lowering.held[id] = variable;
+    }
+  }
+
+  /// `goals` are one value, or else stores. They may use the parts of the operation `contraction`.
+  Piece lowerPiece(llvm::ArrayRef<int> goals, const std::optional<Lanes>& lanes,
+                   std::optional<int> contraction = std::nullopt) {
+    // To a Pass, a piece is one thread's share of a schedule that has no unrolling and no staging.
+    Schedule schedule;
+    llvm::SmallVector<IndexExpr, 4> places;
+    const auto add_group = [&](Dependencies axes, const Loop& loop, int vector) {
+      schedule.groups.push_back({.axes = axesIn(axes), .vector = vector});
+      places.emplace_back(*loop.variable);
+    };
+    if (lanes) add_group(lanes->axes, lanes->vectors, program_.schedule.vector);
+    if (!lanes || lanes->axes != roles_.rows) add_group(roles_.rows, program_.row, 1);
+    add_group(roles_.batches, program_.batch, 1);
+    add_group(bit(roles_.streamAxis()), program_.position, 1);
+
+    // The Pass hoists out of the serial loop whatever is the same for all vectors of a row.
+    kernel_.serial = lanes ? lanes->vectors.variable->dependencies | kernel_.lanes : 0;
+    Lowering lowering{.graph = graph_,
+                      .space = space_,
+                      .schedule = schedule,
+                      .kernel = kernel_,
+                      .digits = Digits(space_, schedule, places, kernel_),
+                      .branching = llvm::BitVector(space_.operations.size()),
+                      .held = std::vector<int>(space_.operations.size(), -1)};
+    Substitution& substitution = lowering.digits.computing().substitution;
+    if (summary_.last_position != nullptr)
+      substitution.set(*summary_.last_position, IndexExpr(*program_.last_position.variable));
+    for (const Atom* split : space_.splits)
+      substitution.set(*split, IndexExpr(*program_.split.variable));
+
+    Piece piece{.first = kernel_.statements.size()};
+    if (contraction) passParts(*contraction, lanes, lowering, piece);
+    Pass pass(lowering);
+    for (const int goal : goals) {
+      if (space_.operations[goal].kind == Operation::Kind::Store)
+        pass.store(goal);
+      else
+        piece.result = pass.need(goal);
+    }
+    pass.finish();
+    piece.per_row = lowering.hoisted.size();
+    piece.per_vector = lowering.repeated.size();
+    llvm::append_range(kernel_.statements, lowering.hoisted);
+    llvm::append_range(kernel_.statements, lowering.repeated);
+    return piece;
+  }
+
+  OperandLoad lowerOperand(const TileOperand& operand) {
+    // A CPU multiplies in f32, and so needs the widening cast that tensor cores do without.
+    const int value = kernel_.isForCpu()
+                          ? operand.operation
+                          : beforeWidening(space_, operand.operation, program_.operand_type);
+    const Lanes lanes = lanesAlong(operand.column_axis);
+    OperandLoad load{.piece = lowerPiece(value, lanes),
+                     .rows = operand.is_streamed ? program_.position : program_.row,
+                     .is_streamed = operand.is_streamed,
+                     .vectors = lanes.vectors};
+    if (operand.is_streamed && loadsByTma(program_.schedule.main_loop)) findTma(operand, load);
+    return load;
+  }
+
+  void findTma(const TileOperand& operand, OperandLoad& load) {
+    const llvm::ArrayRef<Statement> statements = load.piece.vectorStatements(kernel_);
+    if (!isPlainLoad(space_, operand.operation, program_.operand_type) || statements.size() != 1 ||
+        !does(statements[0], Operation::Kind::Load) || statements[0].result != load.piece.result)
+      return;
+    const Operation& access = statements[0].operation;
+    const IndexExpr column =
+        IndexExpr(*load.vectors.variable) * program_.schedule.vector + IndexExpr(*lane_.variable);
+    load.tma = findBoxes(access, kernel_.buffers[access.buffer], load.rows, column,
+                         space_.axes[operand.column_axis].extent, program_.schedule.stream_tile);
+    if (!load.tma) return;
+    load.tensor_map = static_cast<int>(kernel_.tensor_maps.size());
+    kernel_.tensor_maps.push_back(load.tma->map);
+  }
+
+  TileProduct lowerProduct(int number) {
+    const TileContraction& contraction = roles_.contractions[number];
+    TileProduct product{.right = contraction.right,
+                        .summed = axis_loops_.at(contraction.summed_axis).elements,
+                        .columns = axis_loops_.at(contraction.column_axis).elements};
+    if (contraction.left) {
+      product.left = *contraction.left;
+    } else {
+      product.left = lowerComputedOperand(space_.operations[contraction.operation].operands[0],
+                                          roles_.contractions[number - 1].operation);
+    }
+    return product;
+  }
+
+  /// `left` is computed from the result of the operation `earlier`.
+  ComputedOperand lowerComputedOperand(int left, int earlier) {
+    ComputedOperand computed{.general = lowerPiece(left, lanesOfFragments(), earlier)};
+    if (kernel_.isForCpu()) return computed;
+    int unmasked = summary_.unmasked_left.value_or(left);
+    if (const Operation& last = space_.operations[unmasked]; last.is(Op::Mul)) {
+      const auto is_shared = [&](int side) {
+        return space_.operations[last.operands[side]].axes == 0;
+      };
+      if (is_shared(0) != is_shared(1)) {
+        const int factor = last.operands[is_shared(0) ? 0 : 1];
+        unmasked = last.operands[is_shared(0) ? 1 : 0];
+        computed.factor = lowerPiece(factor, std::nullopt, earlier);
+      }
+    }
+    if (unmasked != left) computed.unmasked = lowerPiece(unmasked, std::nullopt, earlier);
+    return computed;
+  }
+
+  TileMask lowerMask(int hidden) {
+    const auto lower_test = [&](std::optional<int> test) -> std::optional<Piece> {
+      if (!test) return std::nullopt;
+      return lowerPiece(*test, lanesOfFragments());
+    };
+    return {.hidden = lowerPiece(hidden, lanesOfFragments()),
+            .varies_with_rows = (space_.operations[hidden].axes & roles_.rows) != 0,
+            .may_skip = lower_test(roles_.may_skip),
+            .hides_all = lower_test(summary_.hides_all),
+            .shows_all = lower_test(summary_.shows_all)};
+  }
+
+  Piece lowerEpilogue() {
+    llvm::SmallVector<int, 3> stores;
+    for (const auto& [id, operation] : llvm::enumerate(space_.operations)) {
+      if (operation.kind == Operation::Kind::Store) stores.push_back(static_cast<int>(id));
+    }
+    return lowerPiece(stores, lanesAlong(roles_.columnAxis()),
+                      roles_.contractions.back().operation);
+  }
+
+  const Graph& graph_;
+  /// This is a copy, since the summary of the mask adds operations.
+  IterationSpace space_;
+  TileRoles roles_;
+  MaskSummary summary_;
+  Kernel kernel_;
+  TileProgram program_;
+  Loop lane_;
+  std::map<int, AxisLoops> axis_loops_;
+};
+
+}  // namespace
+
+Kernel lower(const BoundGraph& bound, const IterationSpace& space, const RuntimeInfo& runtime,
+             const TileSchedule& schedule) {
+  Kernel kernel = TileLowering(bound.graph(), space, runtime.tiles.value(), schedule).run();
+  declareParameters(kernel, bound);
+  return kernel;
+}
+
+}  // namespace fusewright

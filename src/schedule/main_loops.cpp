@@ -1,0 +1,212 @@
+#include "schedule/main_loops.h"
+
+#include <fmt/format.h>
+
+#include "llvm/Support/MathExtras.h"
+#include "schedule/tile_tasks.h"
+
+namespace fusewright {
+namespace {
+
+constexpr int warpgroup_threads = 4 * warp_size;
+/// A swizzled tile is made of chunks of this many 16-bit columns.
+constexpr int64_t chunk_columns = 64;
+
+struct Rule {
+  bool holds = false;
+  const char* what = nullptr;
+};
+
+std::optional<std::string> firstBroken(std::initializer_list<Rule> rules) {
+  for (const Rule& rule : rules) {
+    if (!rule.holds) return rule.what;
+  }
+  return std::nullopt;
+}
+
+bool isOneOf(int value, std::initializer_list<int> choices) {
+  return llvm::is_contained(choices, value);
+}
+
+int64_t chunksOf(int64_t columns) {
+  return ceilDiv(columns, chunk_columns);
+}
+
+/// Whether two warpgroups can each take one half of every tile of values.
+bool splitsIntoHalves(const TileInfo& tiles) {
+  return tiles.shares_right_operand && chunksOf(tiles.columns()) % 2 == 0;
+}
+
+int consumersOf(const TileSchedule& schedule) {
+  return schedule.rows / wgmma_rows * schedule.column_parts;
+}
+
+/// The rings of all operands of a pipelined main loop.
+int swizzledTileBytes(const TileSchedule& schedule, const TileInfo& tiles) {
+  int64_t bytes = 0;
+  for (const TileOperandInfo& operand : tiles.operands) {
+    const int rows = operand.is_streamed ? schedule.stages * schedule.stream_tile
+                                         : schedule.resident_stages * schedule.rows;
+    bytes += rows * chunksOf(operand.columns) * chunk_columns * 2;
+  }
+  return static_cast<int>(bytes);
+}
+
+/// The layout is that of runtime/tiles/attention_shared_memory.cuh.
+int wgmmaAttentionBytes(const TileSchedule& schedule, const TileInfo& tiles) {
+  constexpr int barrier_bytes = 512;
+  // Each thread of the leader passes on its statistics, its weights and a flag.
+  const int handed_bytes = 16 + schedule.stream_tile + 1;
+  return swizzledTileBytes(schedule, tiles) + barrier_bytes +
+         (schedule.column_parts > 1 ? warpgroup_threads * handed_bytes : 0);
+}
+
+/// The layout is that of runtime/tiles/attention_mma.cuh.
+int mmaAttentionBytes(const TileSchedule& schedule, const TileInfo& tiles) {
+  const auto row_bytes = [](const TileOperandInfo& operand) {
+    return static_cast<int>(llvm::alignTo(operand.columns, 16) + 8) * 2;
+  };
+  const int queries = schedule.rows * row_bytes(tiles.operands[0]);
+  // The second buffer holds the values or, in a latent cache, the next keys.
+  const int buffers =
+      schedule.stream_tile * (row_bytes(tiles.operands[1]) + row_bytes(tiles.operands.back()));
+  const int logits = schedule.column_parts > 1 ? schedule.rows * schedule.stream_tile * 4 : 0;
+  return queries + buffers + logits;
+}
+
+std::optional<std::string> whyNotCpuAttention(const TileSchedule& schedule,
+                                              const DeviceInfo& device) {
+  const int register_lanes = device.vector_bytes / static_cast<int>(sizeof(float));
+  if (!isOneOf(schedule.vector, {register_lanes, 2 * register_lanes}))
+    return "a vector must be one register or two";
+  if (schedule.accumulators < 1) return "a product needs an accumulator";
+  return firstBroken({
+      {schedule.rows % schedule.vector == 0, "a block's rows must be whole vectors"},
+      {schedule.vector % schedule.accumulators == 0 &&
+           schedule.stream_tile % schedule.accumulators == 0,
+       "the accumulators must divide a vector and a tile"},
+      {schedule.summation_run > 0, "a run of a sum must have a term"},
+      {schedule.splits == 1 && schedule.column_parts == 1, "a CPU splits only the rows"},
+  });
+}
+
+std::optional<std::string> whyNotMmaAttention(const TileSchedule& schedule) {
+  return firstBroken({
+      {isOneOf(schedule.rows, {16, 32, 64, 128}), "a block has 16, 32, 64 or 128 rows"},
+      {isOneOf(schedule.stream_tile, {32, 64, 128}), "a tile has 32, 64 or 128 keys"},
+      {schedule.stream_tile <= threadsPerBlock(schedule), "each key of a tile needs a thread"},
+  });
+}
+
+std::optional<std::string> whyNotWgmmaAttention(const TileSchedule& schedule, const TileInfo& tiles,
+                                                const DeviceInfo& device) {
+  if (const auto missing = missingForWgmma(tiles, device))
+    return fmt::format("wgmma needs {}", *missing);
+  return firstBroken({
+      {isOneOf(schedule.rows, {64, 128}), "a block has 64 or 128 rows"},
+      {isOneOf(schedule.stream_tile, {64, 128}), "a tile has 64 or 128 keys"},
+      {schedule.producers >= 1 && schedule.producers + consumersOf(schedule) <= 3,
+       "a block has a producer, and at most three warpgroups"},
+      {schedule.blocks_per_sm == 1, "a block takes all the registers of an SM"},
+      {isOneOf(schedule.stages, {2, 3, 4}), "the pipeline has 2, 3 or 4 stages"},
+      {isOneOf(schedule.resident_stages, {1, 2}), "the queries have 1 or 2 stages"},
+      {schedule.column_parts == 1 || splitsIntoHalves(tiles),
+       "two column parts need a latent cache whose values have two equal halves"},
+      {tiles.columns() <= max_part_columns * schedule.column_parts,
+       "the outputs must fit the consumers' registers"},
+      {swizzledTileBytes(schedule, tiles) >= tile_scheduler_scratch_bytes,
+       "the tiles must have room for the tile scheduler's scratch"},
+  });
+}
+
+std::optional<std::string> whyNotOnGpu(const TileSchedule& schedule, const TileInfo& tiles,
+                                       const DeviceInfo& device) {
+  const int resident_threads = threadsPerBlock(schedule) * schedule.blocks_per_sm;
+  return firstBroken({
+      {tiles.operand_type == DType::F16 || tiles.operand_type == DType::BF16,
+       "tensor cores take f16 or bf16"},
+      {schedule.vector * 2 == max_access_bytes, "a vector has 16 bytes"},
+      {isOneOf(schedule.column_parts, {1, 2}), "the columns have one part or two"},
+      {sharedBytes(schedule, tiles) <= device.maxSharedBytes(),
+       "the tiles take more shared memory than a block can have"},
+      {schedule.blocks_per_sm > 0 && resident_threads <= device.threads_per_sm,
+       "the blocks of an SM must fit its threads"},
+  });
+}
+
+}  // namespace
+
+bool isAttention(const TileInfo& tiles) {
+  return tiles.contractions.size() == 2 && tiles.contractions[0].combiner == Combiner::Sum &&
+         tiles.contractions[1].combiner == Combiner::MaxSumExp;
+}
+
+std::optional<std::string_view> missingForWgmma(const TileInfo& tiles, const DeviceInfo& device) {
+  if (device.arch != 90) return "sm_90";
+  // A tile has at least 64 columns, so its products would be mostly padding.
+  if (std::max(tiles.contractions[0].depth, tiles.columns()) <= 32) return "heads of more than 32";
+  if (tiles.columns() > max_part_columns && !splitsIntoHalves(tiles))
+    return "values of at most 256, or 384 or 512 that are the first columns of the keys";
+  return std::nullopt;
+}
+
+bool loadsByTma(MainLoop main_loop) {
+  return main_loop == MainLoop::WgmmaAttention;
+}
+
+int threadsPerBlock(const TileSchedule& schedule) {
+  switch (schedule.main_loop) {
+    case MainLoop::CpuAttention: return 1;
+    case MainLoop::MmaAttention:
+      return schedule.rows / mma_rows * schedule.column_parts * warp_size;
+    case MainLoop::WgmmaAttention:
+      return (schedule.producers + consumersOf(schedule)) * warpgroup_threads;
+  }
+  FW_BUG("unknown main loop");
+}
+
+int sharedBytes(const TileSchedule& schedule, const TileInfo& tiles) {
+  switch (schedule.main_loop) {
+    case MainLoop::CpuAttention: return 0;
+    case MainLoop::MmaAttention: return mmaAttentionBytes(schedule, tiles);
+    case MainLoop::WgmmaAttention: return wgmmaAttentionBytes(schedule, tiles);
+  }
+  FW_BUG("unknown main loop");
+}
+
+std::optional<std::string> whyInvalid(const TileSchedule& schedule, const RuntimeInfo& runtime,
+                                      const DeviceInfo& device) {
+  if (!runtime.tiles || !isAttention(*runtime.tiles)) return "the main loop runs only attention";
+  const TileInfo& tiles = *runtime.tiles;
+  if (schedule.rows < 1 || schedule.stream_tile < 1) return "a tile is empty";
+  if (device.isCpu() != (schedule.main_loop == MainLoop::CpuAttention))
+    return "the main loop is for another kind of device";
+  const bool has_one_task_per_block =
+      schedule.tile_scheduler == TileScheduler::RoundRobin && schedule.max_blocks == 0;
+  if (schedule.main_loop != MainLoop::WgmmaAttention && !has_one_task_per_block)
+    return "the main loop has no tile scheduler";
+  if (auto why = whyInvalidGrid(schedule, tiles)) return why;
+  if (device.isCpu()) return whyNotCpuAttention(schedule, device);
+  if (auto why = whyNotOnGpu(schedule, tiles, device)) return why;
+  return schedule.main_loop == MainLoop::MmaAttention
+             ? whyNotMmaAttention(schedule)
+             : whyNotWgmmaAttention(schedule, tiles, device);
+}
+
+std::string describe(const TileSchedule& schedule, const RuntimeInfo& runtime) {
+  const TileInfo& tiles = runtime.tiles.value();
+  std::string text =
+      fmt::format("{} queries share their keys: {} for each block, in {}, by tiles of {} keys",
+                  tiles.rows, schedule.rows, dtypeName(tiles.operand_type), schedule.stream_tile);
+  if (tiles.shares_right_operand) text += " that hold the values too";
+  if (tiles.has_mask) text += ", skipped where they are masked";
+  text += describeGrid(schedule);
+  if (schedule.main_loop == MainLoop::WgmmaAttention)
+    text += fmt::format("; wgmma, with {} stages", schedule.stages);
+  if (schedule.main_loop == MainLoop::MmaAttention) text += "; mma.sync";
+  if (!schedule.faster_loop_needs.empty())
+    text += fmt::format(", since wgmma needs {}", schedule.faster_loop_needs);
+  return text;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,69 @@
+// A mapping from a space with contractions to the machine. indexing/tile_roles.h defines batches,
+// rows, the stream axis, and resident and streamed operands.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace fusewright {
+
+/// The written loop that calls a kernel's generated pieces. main_loops.cpp says what each needs.
+enum class MainLoop : uint8_t { CpuAttention, MmaAttention, WgmmaAttention };
+
+/// How blocks get their tasks, as in runtime/tiles/tile_schedulers.cuh. A task is one block of rows
+/// with its share of the stream axis.
+enum class TileScheduler : uint8_t {
+  /// Blocks take the tasks in order. With as many blocks as tasks, each has one.
+  RoundRobin,
+  /// Each block has one task, and those of the longest batches start first.
+  LongestFirst,
+  /// Stream-K: each block takes an equal share of the tiles of all batches.
+  EqualShares,
+};
+
+struct TileSchedule {
+  MainLoop main_loop = MainLoop::CpuAttention;
+
+  // The tiles.
+  /// The elements that a piece loads or stores at once.
+  int vector = 0;
+  /// The rows of a block.
+  int rows = 0;
+  /// The positions of the stream axis in one tile.
+  int stream_tile = 0;
+  /// So many warps or warpgroups share the same rows, each with a part of the result's columns.
+  int column_parts = 1;
+
+  // The pipeline of a warp-specialized main loop.
+  /// The warpgroups that only load.
+  int producers = 0;
+  /// The tiles of each streamed operand that shared memory holds at once.
+  int stages = 0;
+  /// The same for the resident operands. With 2, a block loads its next task during the present
+  /// one.
+  int resident_stages = 0;
+
+  // The grid.
+  /// Split-K: so many tasks share the stream axis. Above 1, a second launch merges their results.
+  int64_t splits = 1;
+  /// Those tasks take runs of so many tiles in turns.
+  int tiles_per_run = 1;
+  TileScheduler tile_scheduler = TileScheduler::RoundRobin;
+  /// If set, the kernel is persistent: at most so many blocks are launched.
+  int max_blocks = 0;
+  /// The compiler must leave registers for this many blocks on an SM.
+  int blocks_per_sm = 0;
+
+  // For a CPU.
+  /// The vectors that a product accumulates in registers at once.
+  int accumulators = 0;
+  /// The first contraction sums its terms in runs of this many, which keeps rounding errors small.
+  int summation_run = 0;
+
+  /// For reports: what a faster main loop would have needed, if there is one.
+  std::string_view faster_loop_needs;
+
+  bool operator==(const TileSchedule&) const = default;
+};
+
+}  // namespace fusewright

@@ -1,0 +1,54 @@
+#include "fuzz/random_case.h"
+
+namespace fusewright::fuzz {
+namespace {
+
+TileSchedule randomCpuTiles(const DeviceInfo& device, Dice& dice) {
+  const int vector = device.vector_bytes / 4 * dice.pick({1, 2});
+  const int accumulators = dice.pick({1, 2, 4, 8});
+  return {.main_loop = MainLoop::CpuAttention,
+          .vector = vector,
+          .rows = vector * dice.between(1, 5),
+          .stream_tile = accumulators * dice.between(1, 20),
+          .accumulators = accumulators,
+          .summation_run = dice.between(1, 150)};
+}
+
+TileSchedule randomMmaTiles(Dice& dice) {
+  return {.main_loop = MainLoop::MmaAttention,
+          .vector = 8,
+          .rows = dice.pick({16, 32, 64, 128}),
+          .stream_tile = dice.pick({32, 64, 128}),
+          .column_parts = dice.pick({1, 1, 2}),
+          .blocks_per_sm = 1};
+}
+
+TileSchedule randomWgmmaTiles(Dice& dice) {
+  return {.main_loop = MainLoop::WgmmaAttention,
+          .vector = 8,
+          .rows = dice.pick({64, 128}),
+          .stream_tile = dice.pick({64, 128}),
+          .column_parts = dice.pick({1, 2}),
+          .producers = dice.pick({1, 2}),
+          .stages = dice.between(2, 4),
+          .resident_stages = dice.between(1, 2),
+          .tile_scheduler = dice.pick(
+              {TileScheduler::RoundRobin, TileScheduler::LongestFirst, TileScheduler::EqualShares}),
+          .max_blocks = dice.oneIn(2) ? 0 : dice.between(1, 9),
+          .blocks_per_sm = 1};
+}
+
+}  // namespace
+
+TileSchedule randomTileSchedule(const DeviceInfo& device, Dice& dice) {
+  if (device.isCpu()) return randomCpuTiles(device, dice);
+  // Far fewer of wgmma's are valid.
+  TileSchedule schedule = dice.oneIn(12) ? randomMmaTiles(dice) : randomWgmmaTiles(dice);
+  if (dice.oneIn(2)) {
+    schedule.splits = dice.between(2, 6);
+    schedule.tiles_per_run = dice.pick({1, 1, 2, 3});
+  }
+  return schedule;
+}
+
+}  // namespace fusewright::fuzz
