@@ -40,19 +40,22 @@ class SizeSolver {
     llvm::erase_if(open, [&](const Equation& equation) {
       return isPlain(equation.declared()) && settle(equation);
     });
-    for (size_t before = open.size() + 1; open.size() < before;) {
-      before = open.size();
-      llvm::erase_if(open, [&](const Equation& equation) { return settle(equation); });
+    bool made_progress = true;
+    while (made_progress) {
+      made_progress =
+          std::erase_if(open, [&](const Equation& equation) { return settle(equation); }) > 0;
     }
     return std::move(sizes_);
   }
 
  private:
+  /// Whether the extent is a constant or a lone named size.
   static bool isPlain(const Extent& extent) {
     return extent.constant() || namesIn(extent).contains(extent.str());
   }
 
-  /// Checks the equation, after solving it if it has one unknown. False if it must wait for more.
+  /// Checks the equation, after solving it if it has one unknown. Returns false if it needs more
+  /// sizes to be known first.
   bool settle(const Equation& equation) {
     std::set<std::string> unknown = namesIn(equation.declared());
     std::erase_if(unknown, [&](const std::string& name) { return sizes_.contains(name); });

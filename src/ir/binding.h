@@ -13,16 +13,16 @@ namespace fusewright {
 /// The concrete shapes of one call.
 struct Binding {
   Sizes sizes;
-  /// By NodeId.
+  /// The shape of each node, indexed by NodeId.
   std::vector<llvm::SmallVector<int64_t, 4>> shapes;
 };
 
 /// Every named size in the graph, in order of first use.
 std::vector<std::string> sizeNames(const Graph& graph);
 
-/// One argument for each input: fills in the defaults of those left off the end, and converts
-/// numbers to the declared kind of host scalar. Throws if the count, a kind, a dtype or a rank is
-/// wrong, or if an input that is written in place may overlap itself.
+/// Returns one argument for each input. It fills in the defaults of those left off the end, and
+/// converts numbers to the declared kind of host scalar. Throws if the count, a kind, a dtype or a
+/// rank is wrong, or if an input that is written in place may overlap itself.
 std::vector<Argument> completeArguments(const Graph& graph, llvm::ArrayRef<Argument> arguments);
 
 /// Throws for a size that the graph lacks, or that is negative.
@@ -37,7 +37,8 @@ Sizes inferSizes(const Graph& graph, llvm::ArrayRef<const std::vector<int64_t>*>
 /// and evaluates every shape. Reads no tensor's data.
 Binding bindArguments(const Graph& graph, llvm::ArrayRef<Argument> arguments, const Sizes& sizes);
 
-/// The same, from a value for every named size.
+/// Checks the requirements and the limit on elements, and evaluates every shape. `sizes` has a
+/// value for every named size.
 Binding bindSizes(const Graph& graph, Sizes sizes);
 
 }  // namespace fusewright

@@ -9,12 +9,12 @@
 
 namespace fusewright {
 
-/// Whether it is a Gather, a Scatter or a Check. Operand 1 of each decides whether it fails.
+/// Whether the node is a Gather, a Scatter or a Check. Operand 1 of each decides whether it fails.
 bool canFault(const Node& node);
 
-/// For a Gather or a Scatter: the value that its indices pick from.
+/// The value that the indices of a Gather or a Scatter point into.
 NodeId indexedValue(const Node& node);
-/// The extent that those indices must stay below.
+/// The extent that the indices of a Gather or a Scatter must stay below.
 Extent indexLimit(const Graph& graph, const Node& node);
 
 /// The names that `.fuse` files and bundles have for the values of Fault, in their order.

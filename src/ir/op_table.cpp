@@ -75,7 +75,7 @@ int partCount(Combiner combiner) {
 }
 
 Scalar identityOf(Combiner combiner, int part, DType dtype) {
-  // Loses every tie, since the first position wins.
+  // The first position wins a tie, so the largest one loses every tie.
   if (isPosition(combiner, part)) return highestOf(DType::I64);
   switch (combiner) {
     case Combiner::Prod: return castScalar(int64_t{1}, dtype);

@@ -46,7 +46,9 @@ struct OpInfo {
   std::string_view function;  ///< In the C++ builder and the device library.
   int arity;
   TypeRule rule;
+  /// The cost column of elementwise.def, or 0 for a derived op.
   int cost;
+  /// Whether a graph may hold the op. The builder expands any other into primitives.
   bool primitive;
 
   bool takesDType() const { return op == Op::Cast || op == Op::Bitcast; }
@@ -73,7 +75,8 @@ enum class Combiner : uint8_t {
 std::string_view combinerName(Combiner combiner);
 int partCount(Combiner combiner);
 
-/// A part of the state of no elements, in the part's dtype. Welford's parts are all 0.
+/// The value that a part of the state has before any element, in the part's dtype. Welford's parts
+/// are all 0.
 Scalar identityOf(Combiner combiner, int part, DType dtype);
 
 }  // namespace fusewright

@@ -7,6 +7,7 @@
 
 namespace fusewright {
 
+/// Has the host's handler run the Opaque node `call`. Throws if there is no handler.
 std::vector<Tensor> callOpaque(const Graph& graph, NodeId call, const OpaqueHandler& handler,
                                const std::vector<Tensor>& operands);
 

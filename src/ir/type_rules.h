@@ -14,10 +14,10 @@ inline bool isComplex(DType dtype) {
   return categoryOf(dtype) == Category::Complex;
 }
 
-/// bool, i64, f64 or c128.
+/// Whether a host scalar may have the dtype, which holds for bool, i64, f64 and c128.
 bool isHostDType(DType dtype);
 
-/// f32 for a narrow float, or else the dtype itself.
+/// The dtype that arithmetic is done in: f32 for a narrow float, or else the dtype itself.
 DType computeTypeOf(DType dtype);
 /// The dtype of a complex number's parts.
 DType componentOf(DType complex_dtype);
@@ -29,7 +29,7 @@ DType promoteTypes(DType a, DType b);
 
 /// Whether a primitive node may have operands of this dtype, apart from a Select's condition.
 bool ruleAccepts(TypeRule rule, DType operand);
-/// The dtype that such a node has, for any rule but Cast and Bitcast.
+/// The dtype of a primitive node with operands of this dtype. The rule is not Cast or Bitcast.
 DType resultOfRule(TypeRule rule, DType operand);
 /// Whether one Cast node can convert between the two.
 bool isPrimitiveCast(DType from, DType to);

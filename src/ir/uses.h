@@ -15,7 +15,7 @@ struct Uses {
     for (const Output& output : graph.outputs) is_output[output.node] = true;
   }
 
-  /// By NodeId: distinct, and in ascending order.
+  /// The distinct users of each node, in ascending order.
   std::vector<llvm::SmallVector<NodeId, 2>> users;
   std::vector<bool> is_output;
 };

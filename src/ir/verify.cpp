@@ -74,7 +74,7 @@ class NodeVerifier {
     check(node_.operands.size() == count, "has the wrong number of operands");
   }
 
-  /// The first operand of a node that only moves that operand's elements.
+  /// Checks a node that only moves the elements of its first operand, and returns that operand.
   const Node& source(size_t operand_count = 1) const {
     checkOperandCount(operand_count);
     check(operand(0).dtype == node_.dtype, "changes the dtype");
@@ -290,7 +290,7 @@ class NodeVerifier {
     check(node_.dtype == x.dtype && node_.shape == x.shape, "differs in type from its operand");
   }
 
-  /// A bias runs along `axis` of the result.
+  /// Checks what matmuls and convolutions share. A bias runs along `axis` of the result.
   void checkProduct(int axis) const {
     check(node_.operands.size() == 2 || node_.operands.size() == 3,
           "has the wrong number of operands");

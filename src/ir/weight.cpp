@@ -6,12 +6,12 @@
 namespace fusewright {
 namespace {
 
-bool isPlain(const Tensor& tensor) {
+bool isAlignedRowMajor(const Tensor& tensor) {
   return hasLayout(Layout::RowMajor, tensor.shape(), tensor.strides()) &&
          reinterpret_cast<uintptr_t>(tensor.data()) % 16 == 0;
 }
 
-void moveOutputsInputs(Graph& graph, ptrdiff_t by) {
+void shiftInputIndicesOfOutputs(Graph& graph, ptrdiff_t by) {
   for (Output& output : graph.outputs) {
     if (output.kind != Output::Kind::Fresh) output.input += static_cast<int>(by);
   }
@@ -20,7 +20,7 @@ void moveOutputsInputs(Graph& graph, ptrdiff_t by) {
 }  // namespace
 
 Weight::Weight(const Tensor& elements)
-    : elements_(isPlain(elements) ? elements : copyOf(elements)) {}
+    : elements_(isAlignedRowMajor(elements) ? elements : copyOf(elements)) {}
 
 std::shared_ptr<void> Weight::form(const std::string& key,
                                    llvm::function_ref<std::shared_ptr<void>()> make) const {
@@ -31,24 +31,26 @@ std::shared_ptr<void> Weight::form(const std::string& key,
 }
 
 const Weight* weightAt(const Graph& graph, NodeId id) {
-  const auto found = llvm::find_if(graph.weights, [&](const auto& own) { return own.node == id; });
+  const auto found =
+      llvm::find_if(graph.weights, [&](const auto& weight) { return weight.node == id; });
   return found != graph.weights.end() ? found->weight.get() : nullptr;
 }
 
 Graph withWeightsAsInputs(Graph graph) {
-  std::vector<Input> first;
-  for (const WeightInput& own : std::exchange(graph.weights, {})) first.push_back({own.node});
-  graph.inputs.insert(graph.inputs.begin(), first.begin(), first.end());
-  moveOutputsInputs(graph, std::ssize(first));
+  std::vector<Input> weight_inputs;
+  for (const WeightInput& weight : std::exchange(graph.weights, {}))
+    weight_inputs.push_back({weight.node});
+  graph.inputs.insert(graph.inputs.begin(), weight_inputs.begin(), weight_inputs.end());
+  shiftInputIndicesOfOutputs(graph, std::ssize(weight_inputs));
   return graph;
 }
 
 Graph withInputsAsWeights(Graph graph, const std::vector<WeightInput>& weights) {
   FW_INVARIANT(weights.size() <= graph.inputs.size(), "there are more weights than inputs");
-  for (const auto& [input, own] : llvm::zip(graph.inputs, weights))
-    graph.weights.push_back({input.node, own.weight});
+  for (const auto& [input, original] : llvm::zip(graph.inputs, weights))
+    graph.weights.push_back({input.node, original.weight});
   graph.inputs.erase(graph.inputs.begin(), graph.inputs.begin() + std::ssize(weights));
-  moveOutputsInputs(graph, -std::ssize(weights));
+  shiftInputIndicesOfOutputs(graph, -std::ssize(weights));
   verify(graph);
   return graph;
 }

@@ -10,14 +10,16 @@
 
 namespace fusewright {
 
-/// All copies of a graph share it. Its methods may be called from any thread.
+/// The elements of one weight. All copies of a graph share it. Its methods may be called from any
+/// thread.
 class Weight {
  public:
-  /// It copies a CPU tensor only if that is not row-major and aligned.
+  /// Takes a CPU tensor, and copies it only if it is not row-major and aligned.
   explicit Weight(const Tensor& elements);
 
   const Tensor& elements() const { return elements_; }
-  /// The same numbers in another form: on a GPU, or in a library's order. Each is made once.
+  /// The elements in another form, such as on a GPU or in a library's layout. `make` is called once
+  /// for each `key`, and its result is kept.
   std::shared_ptr<void> form(const std::string& key,
                              llvm::function_ref<std::shared_ptr<void>()> make) const;
 
@@ -27,12 +29,12 @@ class Weight {
   mutable std::map<std::string, std::shared_ptr<void>> forms_;
 };
 
-/// Null unless the node is a weight.
+/// The weight that the node stands for, or null if it is none.
 const Weight* weightAt(const Graph& graph, NodeId id);
 
-/// For .fuse text, which holds no tensors: the weights become the first inputs.
+/// Turns the weights into the graph's first inputs, since .fuse text cannot hold tensors.
 Graph withWeightsAsInputs(Graph graph);
-/// The way back.
+/// Undoes withWeightsAsInputs: turns the first inputs into these weights.
 Graph withInputsAsWeights(Graph graph, const std::vector<WeightInput>& weights);
 
 }  // namespace fusewright

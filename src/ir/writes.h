@@ -7,7 +7,7 @@
 
 namespace fusewright {
 
-/// Whether it is a view that shows no element twice, so that one can write through it.
+/// Whether the node is a view that shows no element twice, so that one can write through it.
 bool isWritableView(const Node& node);
 
 /// The view of its first operand that a write goes through, or else that operand itself.
@@ -21,10 +21,11 @@ std::optional<llvm::SmallVector<NodeId, 4>> viewsBetween(const Graph& graph, Nod
 /// The views between a write's first operand and its `writtenView`.
 llvm::SmallVector<NodeId, 4> viewsOfWrite(const Graph& graph, const Node& write);
 
-/// The first node that is no write, going from `id` through the first operands of writes.
+/// The value that a chain of writes starts from. It follows first operands back from `id` until a
+/// node is no write.
 NodeId beforeWrites(const Graph& graph, NodeId id);
 
-/// A request for a copy of the node `id`, which has the type and the location of `like`.
+/// A Clone node that copies the node `id`. It takes its dtype, shape and location from `like`.
 Node cloneOf(const Node& like, NodeId id);
 
 }  // namespace fusewright

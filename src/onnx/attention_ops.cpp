@@ -8,7 +8,8 @@
 namespace fusewright::onnx {
 namespace {
 
-/// [batch, heads, length, size], from that or from [batch, length, heads * size].
+/// An input as [batch, heads, length, size]. It has that shape already, or is [batch, length, heads
+/// * size] with the number of heads in the attribute `count`.
 Value inHeads(const Node& node, size_t input, const char* count) {
   Value x = node[input];
   require(x.rank() == 3 || x.rank() == 4, "its inputs need 3 or 4 axes");
@@ -18,7 +19,7 @@ Value inHeads(const Node& node, size_t input, const char* count) {
   return transpose(unflatten(x, 2, {heads, x.shape()[2] / heads}), 1, 2);
 }
 
-/// With the dtype and the rank of the node's first input.
+/// Undoes inHeads: gives a result the dtype and the rank of the node's first input.
 Value asFirstInput(const Node& node, const Value& heads) {
   const Value y = cast(heads, node[0].dtype());
   return node[0].rank() == 4 ? y : flatten(transpose(y, 1, 2), 2);

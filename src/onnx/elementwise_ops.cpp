@@ -121,15 +121,15 @@ Value castTo(const Node& node, DType dtype) {
                                                : cast(node[0], dtype);
 }
 
-/// Of all the inputs, before it is rounded to their type.
+/// The sum of all the inputs, before it is rounded to their type.
 Value wideSum(const Node& node) {
   std::vector<Value> terms = operandsOfOneType(node);
   for (Value& term : terms) term = widened(term);
   return std::accumulate(terms.begin() + 1, terms.end(), terms[0], add);
 }
 
-/// The result is truncated, so a power that is a whole number must not come out just below it, as
-/// the last bits of `pow` may have it.
+/// An integer to a float power, in f64. The caller truncates it, so a whole power must be exact,
+/// and not just below its value as the result of `pow` may be.
 Value integerToFloatPower(const Value& base, const Value& exponent) {
   constexpr double least_inexact_integer = 0x1p53;
   constexpr double max_error_of_pow = 0x1p-51;

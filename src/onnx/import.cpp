@@ -46,10 +46,11 @@ class Importer {
     return found->second;
   }
 
-  /// Nothing unless all the inputs are constants, and the results are worth keeping.
+  /// Constant folding. Gives no items unless all the inputs are constants, and the results are not
+  /// much larger than those.
   std::vector<Item> folded(const SourceNode& source, const std::vector<Item*>& inputs) const {
     std::vector<Item> copies(inputs.size());
-    std::vector<Item*> own(inputs.size());
+    std::vector<Item*> constant_inputs(inputs.size());
     int64_t allowed = max_grown_elements;
     for (size_t number = 0; number < inputs.size(); ++number) {
       if (inputs[number] == nullptr) continue;
@@ -57,11 +58,11 @@ class Importer {
       if (!constant) return {};
       allowed += constant->numel();
       copies[number].constant = constant;
-      own[number] = &copies[number];
+      constant_inputs[number] = &copies[number];
     }
     Target scratch("constants");
     const std::vector<Value> results =
-        opTable().at(source.op)({source, source_.opset, own, scratch}).values;
+        opTable().at(source.op)({source, source_.opset, constant_inputs, scratch}).values;
     if (fixed(productOf(results[0].shape())) > allowed) return {};
     std::vector<Item> items;
     for (const Tensor& tensor : scratch.evaluate(results)) items.push_back({.constant = tensor});

@@ -9,11 +9,12 @@ namespace fusewright::onnx {
 /// What a fusion may assume about one input, beyond what the model declares.
 struct Assumption {
   std::optional<Shape> shape;
-  /// On the CPU.
+  /// The input's elements, on the CPU.
   std::optional<Tensor> elements;
 };
 
-/// There is an assumption for each input. Throws NeedsCall if they are not enough.
+/// Builds the model's fusion. `assumptions` has an entry for each input. Throws NeedsCall if an op
+/// needs to know more than they say.
 Fusion importModel(const Source& source, const std::vector<Assumption>& assumptions);
 
 }  // namespace fusewright::onnx

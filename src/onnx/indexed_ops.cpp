@@ -23,14 +23,15 @@ Value gatherAxis(const Node& node) {
                                 extentsBetween(x, axis + 1, x.rank())));
 }
 
-/// The slices of x that lists of indices name, with x and the lists each flattened to match.
+/// Turns the index tuples of GatherND and ScatterND into one index along one axis.
 struct Slices {
   Slices(const Node& node, int batch_axes);
 
-  /// [batches * slices, ...]
+  /// The data, with its batch axes and its indexed axes flattened into the first.
   Value x;
+  /// For each tuple, a position along that axis, or -1 if the tuple is out of range.
   Value index;
-  /// Of all the slices that are named.
+  /// The shape of the slices that the tuples name, which is that of GatherND's result.
   Shape shape;
 };
 
@@ -46,10 +47,10 @@ Slices::Slices(const Node& node, int batch_axes) : x(node[0]), index(node[1]) {
   Value is_inside = node.builder.full({}, true, DType::Bool);
   for (int axis = batch_axes; axis < end; ++axis) {
     const Extent length = x.shape()[axis];
-    const Value own = wrapped(select(index, -1, axis - batch_axes), length);
-    // Out of its own range, it could still be inside the flattened one.
-    is_inside = is_inside & (own >= 0) & (own < length);
-    flat = flat * length + own;
+    const Value coordinate = wrapped(select(index, -1, axis - batch_axes), length);
+    // A coordinate that is outside its axis could still give a position inside the flattened axis.
+    is_inside = is_inside & (coordinate >= 0) & (coordinate < length);
+    flat = flat * length + coordinate;
   }
   index = reshape(broadcast(where(is_inside, flat, -1), lists), {productOf(lists)});
   x = reshape(x, joined({productOf(extentsBetween(x, 0, end))}, rest));

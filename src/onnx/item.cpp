@@ -10,7 +10,8 @@
 namespace fusewright::onnx {
 namespace {
 
-// The amounts of a pad are twice as many as a shape's axes.
+// A longer constant is not treated as Numbers. The longest use is a pad's two amounts for each
+// axis.
 constexpr int64_t max_numbers = 64;
 
 Tensor converted(const Tensor& constant, DType dtype) {

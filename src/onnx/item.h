@@ -12,20 +12,20 @@ namespace fusewright::onnx {
 /// A few integers or bools that follow from the sizes, such as a shape.
 struct Numbers {
   Shape elements;
-  /// Or else it has rank 0.
+  /// Whether the value has rank 1. Otherwise it has rank 0, and one element.
   bool is_list = true;
   DType dtype = DType::I64;
 };
 
-/// It is a constant, numbers, or a value of the fusion. The first two get a value when one is
-/// needed.
+/// One of the model's values, as the importer knows it: a constant, Numbers, or a value of the
+/// fusion. The first two also get a `value` once an op needs one.
 struct Item {
   DType dtype() const;
 
   std::optional<Tensor> constant;
   std::optional<Numbers> numbers;
   OptionalValue value;
-  /// The model's inputs whose elements it is made from.
+  /// The model's inputs whose elements the item depends on.
   std::set<size_t> inputs;
   /// Of a constant matrix, and of its transpose: a weight with more columns.
   std::array<OptionalValue, 2> padded;
@@ -35,11 +35,12 @@ struct Item {
 struct NeedsCall : std::exception {
   explicit NeedsCall(std::set<size_t> inputs = {}) : inputs(std::move(inputs)) {}
 
-  /// Those whose elements are needed. If there are none, the sizes are.
+  /// The model's inputs whose elements the op needs. If there are none, it needs the inputs'
+  /// shapes.
   std::set<size_t> inputs;
 };
 
-/// Throws NeedsCall for a named size.
+/// The extent's constant value. Throws NeedsCall if it depends on a named size.
 int64_t fixed(const Extent& extent);
 Extent productOf(const Shape& extents);
 
@@ -49,7 +50,8 @@ class Target {
   explicit Target(const std::string& name) : builder(name) {}
 
   Value valueOf(const Item& item, const std::string& name);
-  /// The results, by the reference evaluator. It has no inputs, and is spent after.
+  /// Computes the results with the reference evaluator. The fusion must have no inputs, and cannot
+  /// be used afterwards.
   std::vector<Tensor> evaluate(const std::vector<Value>& results);
 
   FusionBuilder builder;
@@ -62,12 +64,12 @@ Tensor zeros(DType dtype, const std::vector<int64_t>& shape);
 /// Joins constants along their last axis.
 Tensor sideBySide(const std::vector<Tensor>& constants);
 
-/// In row-major order.
+/// These give the constant's elements, converted and in row-major order.
 std::vector<int64_t> integersOf(const Tensor& constant);
 std::vector<double> realsOf(const Tensor& constant);
-/// Nothing unless the item is, or could be, Numbers.
+/// The item as Numbers, if it is that or a short constant of integers or bools.
 std::optional<Numbers> numbersOf(const Item& item);
-/// A constant if none of them varies.
+/// An item for the numbers. It is a constant if none of them depends on a named size.
 Item itemOf(Numbers numbers);
 
 }  // namespace fusewright::onnx

@@ -13,13 +13,13 @@
 namespace fusewright {
 namespace {
 
-// Each has its own folded constants. Kernels stay cached on the device.
+// Each import holds its folded constants, so few are kept. Their kernels stay cached on the device.
 constexpr size_t max_versions = 32;
 constexpr size_t max_known_shapes = 1024;
 // Shapes and axes are short. A fusion for each value of a larger input would never be used twice.
 constexpr int64_t max_assumed_elements = 1024;
 
-/// In new memory, since the caller may change its own.
+/// A row-major copy in new memory, since the caller may change its tensor later.
 Tensor denseCopy(const Tensor& tensor) {
   onnx::Target target("copy");
   return target.evaluate({target.builder.weight("x", tensor)})[0];
@@ -100,8 +100,11 @@ const Executable* LoadedModel::versionFor(const std::vector<onnx::Assumption>& a
   if (versions_.size() == max_versions) versions_.clear();
   return &versions_.emplace(key, fusion).first->second;
 } catch (const onnx::NeedsCall& need) {
-  if (need.inputs.empty() && std::exchange(needs_shapes_, true))
-    throwUserError("{}: a shape that follows from a large constant is not supported", file_name_);
+  if (need.inputs.empty()) {
+    if (needs_shapes_)
+      throwUserError("{}: a shape that follows from a large constant is not supported", file_name_);
+    needs_shapes_ = true;
+  }
   needed_inputs_.insert(need.inputs.begin(), need.inputs.end());
   versions_.clear();
   return nullptr;
@@ -109,8 +112,8 @@ const Executable* LoadedModel::versionFor(const std::vector<onnx::Assumption>& a
   throwUserError("{}: {}", file_name_, error.what());
 }
 
-/// A fusion with named sizes asks more of them than ONNX does: two that meet in an op must be
-/// equal, where ONNX would broadcast one that is 1.
+/// Whether the import accepts these shapes. A fusion with named sizes asks more of them than ONNX
+/// does: two that meet in an op must be equal, where ONNX would broadcast one that is 1.
 bool LoadedModel::suitsShapes(const Executable& version, const std::vector<Argument>& inputs) {
   if (!needed_inputs_.empty()) return accepts(version.fusion(), inputs);
   std::vector<int64_t> extents;

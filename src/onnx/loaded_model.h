@@ -16,11 +16,12 @@ class FUSEWRIGHT_API LoadedModel {
   std::vector<std::string> inputNames() const;
   const std::vector<std::string>& outputNames() const { return source_.outputs; }
 
-  /// It waits for `stream` if it must read an input.
+  /// The import that serves a call with these inputs. It waits for `stream` if it must read an
+  /// input's elements.
   Executable executableFor(const std::vector<Argument>& inputs, void* stream);
-  /// Throws if no one fusion serves all calls.
+  /// The fusion that serves all calls. Throws if the import depends on a call.
   Fusion onlyFusion();
-  /// With the inputs of a command line, which are random where it gives none.
+  /// The executable and the call for a command line. Inputs that it does not give are random.
   std::pair<Executable, Call> callFor(const CallRequest& request);
   void synchronize(Place place, void* stream);
 
@@ -29,18 +30,19 @@ class FUSEWRIGHT_API LoadedModel {
                                                bool with_shapes, void* stream) const;
   bool suitsShapes(const Executable& version, const std::vector<Argument>& inputs);
 
-  /// Null if it has learnt that more must be assumed.
+  /// The import for these assumptions, which is cached. If an op needs to know more, it records
+  /// that in `needs_shapes_` or `needed_inputs_`, and returns null.
   const Executable* versionFor(const std::vector<onnx::Assumption>& assumptions);
 
   std::string file_name_;
   onnx::Source source_;
   ForkSafeMutex mutex_;
-  /// What the import needs to know of a call.
+  /// What an import needs to know of a call: the shapes of all inputs, and the elements of some.
   bool needs_shapes_ = false;
   std::set<size_t> needed_inputs_;
-  /// By their assumptions.
+  /// The imports so far, keyed by their assumptions.
   std::map<std::string, Executable> versions_;
-  /// The results of suitsShapes, by the extents of all inputs.
+  /// The results of suitsShapes, keyed by the extents of all inputs.
   std::map<std::vector<int64_t>, bool> suited_;
 };
 

@@ -60,7 +60,7 @@ Value transposeAxes(const Node& node) {
   return permute(node[0], given ? axesOf(*given, node[0].rank()) : order);
 }
 
-/// The value and the shape broadcast to each other.
+/// Expand broadcasts both ways: the given shape may have a 1 where the value does not.
 Value expandTo(const Node& node) {
   const Value both = node.builder.full(node.extents(1), true, DType::Bool) &
                      node.builder.full(node[0].shape(), true, DType::Bool);
@@ -96,7 +96,7 @@ Value sliceAxis(const Value& x, int axis, const Extent& start, const Extent& sto
     return bound.constant() ? Extent(std::clamp(fixed(bound), -endless, endless)) : bound;
   };
   if (step < 0) {
-    // Place i is place -1 - i of the flipped axis, whichever end each is counted from.
+    // Position i is position -1 - i of the flipped axis, whichever end each is counted from.
     Extent first = bounded(-1 - fixed(start));
     // Unlike NumPy, ONNX starts at the first element if the start lies before it.
     if (fixed(start) < -1) first = min(first, max(x.shape()[axis] - 1, 0));
@@ -123,14 +123,15 @@ Value sliceAxes(const Node& node) {
 }
 
 /// Where each element of a padded axis comes from.
-Value sourceOfPadding(const Value& place, const Extent& length, const std::string& mode) {
-  if (mode == "edge") return clamp(place, 0, length - 1);
-  if (mode == "wrap") return place % length;
+Value sourceOfPadding(const Value& position, const Extent& length, const std::string& mode) {
+  if (mode == "edge") return clamp(position, 0, length - 1);
+  if (mode == "wrap") return position % length;
   if (mode != "reflect") throwUnsupported("the mode '" + mode + "'");
-  return Value(length - 1) - abs(place % max(2 * length - 2, 1) - (length - 1));
+  return Value(length - 1) - abs(position % max(2 * length - 2, 1) - (length - 1));
 }
 
-/// A negative amount removes elements: of a constant's padding too, but before any are repeated.
+/// Pads one axis. A negative amount removes elements. In constant mode that happens after the
+/// padding is added, and in the other modes before.
 Value padAxis(const Node& node, const Value& x, int axis, const Extent& before,
               const Extent& after) {
   const auto cropped = [&](const Value& y) {
@@ -142,8 +143,8 @@ Value padAxis(const Node& node, const Value& x, int axis, const Extent& before,
         pad(x, axis, max(before, 0), max(after, 0), node.has(2) ? reshape(node[2], {}) : Value(0)));
   const Value kept = cropped(x);
   const Extent length = kept.shape()[axis];
-  const Value places = node.builder.arange(min(0 - before, 0), length + max(after, 0));
-  return indexSelect(kept, axis, sourceOfPadding(places, length, mode));
+  const Value positions = node.builder.arange(min(0 - before, 0), length + max(after, 0));
+  return indexSelect(kept, axis, sourceOfPadding(positions, length, mode));
 }
 
 Value padAxes(const Node& node) {

@@ -14,7 +14,8 @@ const Item& Node::item(size_t input) const {
 
 Value Node::operator[](size_t input) const {
   const Value value = target_.valueOf(item(input), source.inputs[input]);
-  return *(inputs_[input]->value = value);
+  inputs_[input]->value = value;
+  return value;
 }
 
 std::vector<Value> Node::all() const {
@@ -37,9 +38,9 @@ Value Node::paddedMatrix(size_t input, bool transposes, int64_t multiple) const 
 }
 
 const Tensor& Node::constant(size_t input) const {
-  const Item& own = item(input);
-  if (!own.constant) throw NeedsCall(own.inputs);
-  return *own.constant;
+  const Item& operand = item(input);
+  if (!operand.constant) throw NeedsCall(operand.inputs);
+  return *operand.constant;
 }
 
 Shape Node::extents(size_t input) const {

@@ -11,7 +11,7 @@ using Integers = std::vector<int64_t>;
 
 class Node {
  public:
-  /// An input that is left out is null.
+  /// `inputs` has null for an optional input that is left out.
   Node(const SourceNode& source, int64_t opset, std::vector<Item*> inputs, Target& target)
       : source(source),
         opset(opset),
@@ -34,7 +34,8 @@ class Node {
   /// A constant matrix or its transpose, with zeros up to a multiple of columns.
   Value paddedMatrix(size_t input, bool transposes, int64_t multiple) const;
 
-  // What must be known while importing. These throw NeedsCall if it is not.
+  // These read an input whose elements must be known while importing. They throw NeedsCall if only
+  // a call can tell them.
   const Tensor& constant(size_t input) const;
   Shape extents(size_t input) const;
   Integers integers(size_t input) const;
@@ -66,7 +67,7 @@ class Node {
   std::string text(const std::string& name, const std::string& otherwise) const {
     return find<std::string>(name).value_or(otherwise);
   }
-  /// An attribute that later opsets made an input.
+  /// A list that is the attribute `name` in early opsets, and the input `input` in later ones.
   std::optional<Integers> list(const std::string& name, size_t input) const;
   /// The attribute "axis" of the first input, counted from 0.
   int axis(int64_t otherwise) const;
@@ -80,21 +81,22 @@ class Node {
   Target& target_;
 };
 
-/// Counted from 0. Throws if there is no such axis.
+/// The axis, counted from 0. Throws if a value of that rank has no such axis.
 int axisOf(int64_t axis, int rank);
 Axes axesOf(const Integers& axes, int rank);
-/// From `first` up to `end`.
+/// The axes from `first` up to `end`, which is excluded.
 Axes axesBetween(int first, int end);
 Shape extentsBetween(const Value& x, int first, int end);
 Shape joined(Shape a, const Shape& b);
 /// A list, shaped so that it broadcasts along `axis` of a value of that rank.
 Value along(const Value& list, int axis, int rank);
-/// In f32 if x is narrower, so that an op of several steps rounds once.
+/// x in f32 if it is a narrower float, so that an op of several steps rounds once.
 Value widened(const Value& x);
-/// In f64 if x is an integer, for an op whose steps have fractions. Otherwise as `widened`.
+/// x in f64 if it is an integer, or else `widened(x)`. It is for an op whose steps have fractions.
 Value asFloat(const Value& x);
 
-/// Throws UserError, in the words that tell a limit of the importer from a fault of the model.
+/// Throws a UserError that says "not supported", which marks a limit of the importer and not a
+/// fault of the model.
 [[noreturn]] void throwUnsupported(const std::string& what);
 void require(bool condition, const char* otherwise);
 

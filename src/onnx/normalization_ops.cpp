@@ -11,8 +11,9 @@ Value hardmax(const Node& node, const Value& x, int axis) {
               x.dtype());
 }
 
-/// ONNX wants a likely class's logarithm to full relative precision. Its own term of 1 would hide
-/// the others in the sum, so that is left out.
+/// A log-softmax with full relative precision near 0, which ONNX's tests ask for. The largest
+/// element's term of 1 would swamp the others in the sum, so it is left out, and log1p adds it
+/// back.
 Value exactLogSoftmax(const Value& x, int axis) {
   if (x.shape()[axis] == 0) return x;
   const Value shifted = widened(x) - amax(widened(x), {axis}, true);
@@ -21,7 +22,8 @@ Value exactLogSoftmax(const Value& x, int axis) {
   return cast(shifted - log1p(others + (sum(is_top, {axis}, true) - 1)), x.dtype());
 }
 
-/// Before opset 13, these take all the axes from theirs on as one.
+/// Applies a softmax-like function along the node's axis. Before opset 13, that axis and all later
+/// ones count as one.
 Value overRows(const Node& node, const std::function<Value(const Value&, int)>& function) {
   if (node.opset >= 13) return function(node[0], node.axis(-1));
   const int axis = node.axis(1);
@@ -95,21 +97,20 @@ Value localResponse(const Node& node) {
 
 Value likelihoodLoss(const Node& node, const Value& log_probabilities) {
   const std::optional<int64_t> ignored = node.find<int64_t>("ignore_index");
-  const Value counts = ignored ? cast(node[1], DType::I64) != *ignored
-                               : node.builder.full(node[1].shape(), true, DType::Bool);
-  const Value target = where(counts, node[1], 0);
+  const Value is_counted = ignored ? cast(node[1], DType::I64) != *ignored
+                                   : node.builder.full(node[1].shape(), true, DType::Bool);
+  const Value target = where(is_counted, node[1], 0);
   const Value weights =
       node.has(2)
-          ? where(counts,
+          ? where(is_counted,
                   reshape(indexSelect(widened(node[2]), 0, flatten(target)), target.shape()), 0.0)
-          : cast(counts, log_probabilities.dtype());
+          : cast(is_counted, log_probabilities.dtype());
   const Value losses = where(
-      counts, -select(gather(log_probabilities, 1, unsqueeze(target, 1)), 1, 0) * weights, 0.0);
+      is_counted, -select(gather(log_probabilities, 1, unsqueeze(target, 1)), 1, 0) * weights, 0.0);
   const std::string reduction = node.text("reduction", "mean");
-  return cast(reduction == "none"  ? losses
-              : reduction == "sum" ? sum(losses)
-                                   : sum(losses) / sum(weights),
-              node[0].dtype());
+  if (reduction == "none") return cast(losses, node[0].dtype());
+  const Value total = sum(losses);
+  return cast(reduction == "sum" ? total : total / sum(weights), node[0].dtype());
 }
 
 std::vector<Value> crossEntropyLoss(const Node& node) {

@@ -34,10 +34,12 @@ void addWindowOps(OpTable& ops);
 /// The node's one result, if that follows without a kernel from sizes or from an attribute.
 std::optional<Item> resultOnHost(const Node& node);
 
+/// The smallest or the largest value of an integer or float dtype.
+Value endOfRange(DType dtype, bool is_smallest);
 /// Converts whole numbers to the integer `dtype`, and clamps those that it cannot hold.
 Value saturated(const Value& x, DType dtype);
 
-/// What an integer op subtracts its zero point from, in i32.
+/// The quantized x minus its zero point, in i32.
 Value centred(const Value& x, const OptionalValue& zero);
 
 }  // namespace fusewright::onnx

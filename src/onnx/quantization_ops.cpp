@@ -1,4 +1,5 @@
 // Linear quantization, for a tensor, along an axis, or in blocks.
+#include <cmath>
 #include <limits>
 
 #include "onnx/ops.h"
@@ -8,23 +9,29 @@ namespace fusewright::onnx {
 namespace {
 
 /// A scale or a zero point, so that it broadcasts to the first input.
-Value spread(const Node& node, size_t input) {
+Value alignedParameter(const Node& node, size_t input) {
   const Value x = node[0];
-  const Value own = node[input];
+  const Value parameter = node[input];
   const int64_t block = node.integer("block_size", 0);
   if (block <= 0)
-    return productOf(own.shape()) == 1 ? reshape(own, {}) : along(own, node.axis(1), x.rank());
+    return productOf(parameter.shape()) == 1 ? reshape(parameter, {})
+                                             : along(parameter, node.axis(1), x.rank());
   const int axis = node.axis(1);
-  return indexSelect(own, axis, floorDivide(node.builder.iota(x.shape()[axis]), block));
+  return indexSelect(parameter, axis, floorDivide(node.builder.iota(x.shape()[axis]), block));
 }
 
 Value quantize(const Node& node) {
   const int64_t named = node.integer("output_dtype", 0);
-  const DType dtype = node.has(2) ? node[2].dtype() : named != 0 ? dtypeFor(named) : DType::U8;
+  DType dtype = DType::U8;
+  if (node.has(2)) {
+    dtype = node[2].dtype();
+  } else if (named != 0) {
+    dtype = dtypeFor(named);
+  }
   const int64_t precision = node.integer("precision", 0);
   const DType divided = precision != 0 ? dtypeFor(precision) : node[1].dtype();
-  const Value scaled = widened(cast(node[0], divided) / cast(spread(node, 1), divided));
-  const Value zero = node.has(2) ? cast(spread(node, 2), DType::F32) : Value(0.0);
+  const Value scaled = widened(cast(node[0], divided) / cast(alignedParameter(node, 1), divided));
+  const Value zero = node.has(2) ? cast(alignedParameter(node, 2), DType::F32) : Value(0.0);
   if (isInteger(dtype) && elementBytes(dtype) <= 2) return saturated(round(scaled) + zero, dtype);
   return node.flag("saturate", true) ? saturatingCast(scaled + zero, dtype)
                                      : cast(scaled + zero, dtype);
@@ -32,8 +39,8 @@ Value quantize(const Node& node) {
 
 Value dequantize(const Node& node) {
   const int64_t named = node.integer("output_dtype", 0);
-  const Value zero = node.has(2) ? cast(spread(node, 2), DType::F32) : Value(0.0);
-  return cast((cast(node[0], DType::F32) - zero) * widened(spread(node, 1)),
+  const Value zero = node.has(2) ? cast(alignedParameter(node, 2), DType::F32) : Value(0.0);
+  return cast((cast(node[0], DType::F32) - zero) * widened(alignedParameter(node, 1)),
               named != 0 ? dtypeFor(named) : node[1].dtype());
 }
 
@@ -50,10 +57,17 @@ std::vector<Value> quantizeDynamically(const Node& node) {
 
 }  // namespace
 
-Value saturated(const Value& x, DType dtype) {
-  if (dtype == DType::U8) return cast(clamp(x, 0, 255), dtype);
+Value endOfRange(DType dtype, bool is_smallest) {
+  if (!isInteger(dtype)) return is_smallest ? -HUGE_VAL : HUGE_VAL;
+  if (dtype == DType::U8) return is_smallest ? 0 : 255;
   const int64_t largest = std::numeric_limits<int64_t>::max() >> (64 - 8 * elementBytes(dtype));
-  return cast(clamp(x, -largest - 1, largest), dtype);
+  return is_smallest ? -largest - 1 : largest;
+}
+
+Value saturated(const Value& x, DType dtype) {
+  const Value smallest = endOfRange(dtype, /*is_smallest=*/true);
+  const Value largest = endOfRange(dtype, /*is_smallest=*/false);
+  return cast(clamp(x, smallest, largest), dtype);
 }
 
 Value centred(const Value& x, const OptionalValue& zero) {

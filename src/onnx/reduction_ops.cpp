@@ -19,16 +19,12 @@ Value reduce(const Node& node, Reducer reducer) {
               node[0].dtype());
 }
 
-/// The builder refuses the extreme of no elements, for which ONNX has the end of the type's range.
+/// ReduceMax or ReduceMin. Over no elements, ONNX gives the end of the type's range and the builder
+/// refuses, so an empty axis is padded with that value.
 template <bool Greatest>
 Value extreme(const Value& x, const Axes& axes, bool keepdim) {
   if (x.dtype() == DType::Bool) return Greatest ? any(x, axes, keepdim) : all(x, axes, keepdim);
-  const auto most = static_cast<int64_t>(
-      ~uint64_t{0} >> (64 - 8 * elementBytes(x.dtype()) + (x.dtype() == DType::U8 ? 0 : 1)));
-  const Value end = !isInteger(x.dtype()) ? Value(Greatest ? -HUGE_VAL : HUGE_VAL)
-                                          : Value(!Greatest                ? most
-                                                  : x.dtype() == DType::U8 ? 0
-                                                                           : -most - 1);
+  const Value end = endOfRange(x.dtype(), /*is_smallest=*/Greatest);
   Value filled = x;
   for (const int axis : axes.empty() ? axesBetween(0, x.rank()) : axes) {
     if (x.shape()[axis] == 0) filled = pad(filled, axis, 0, 1, end);
@@ -70,11 +66,14 @@ Value scan(const Node& node, Value (*scanner)(const Value&, int), int identity) 
   const Integers given = node.integers(1);
   require(given.size() == 1, "it takes one axis");
   const int axis = axisOf(given[0], x.rank());
-  const auto turned = [&](const Value& y) { return node.flag("reverse") ? flip(y, {axis}) : y; };
-  const Value shifted = node.flag("exclusive")
-                            ? narrow(pad(turned(x), axis, 1, 0, identity), axis, 0, x.shape()[axis])
-                            : turned(x);
-  return turned(cast(scanner(shifted, axis), x.dtype()));
+  const auto in_scan_order = [&](const Value& y) {
+    return node.flag("reverse") ? flip(y, {axis}) : y;
+  };
+  Value terms = in_scan_order(x);
+  // An exclusive scan is the inclusive one of the terms shifted by one position.
+  if (node.flag("exclusive"))
+    terms = narrow(pad(terms, axis, 1, 0, identity), axis, 0, x.shape()[axis]);
+  return in_scan_order(cast(scanner(terms, axis), x.dtype()));
 }
 
 /// cuBLAS has its fast kernels only for rows of whole 16 bytes, which a vocabulary seldom makes.

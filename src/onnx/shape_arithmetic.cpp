@@ -23,17 +23,19 @@ Numbers sliced(Numbers list, int64_t start, int64_t end) {
   return list;
 }
 
-/// Named sizes are never negative.
+/// Whether the extent is at least 0 for all sizes, given that named sizes are.
 bool isNeverNegative(const Extent& extent) {
   return max(extent, 0) == extent;
 }
 
+/// 1 if the two are always equal, 0 if they never are, and nothing if that depends on the sizes.
 MaybeExtent compared(const Extent& a, const Extent& b) {
   if (a == b) return 1;
   if (isNeverNegative(a - b - 1) || isNeverNegative(b - a - 1)) return 0;
   return std::nullopt;
 }
 
+/// One element of an elementwise op on the operands x, if an extent can express it.
 MaybeExtent elementOf(const std::string& op, const Shape& x) {
   if (op == "Neg" && x.size() == 1) return 0 - x[0];
   if (op == "Where" && x.size() == 3 && x[0].constant()) return x[0] == 0 ? x[2] : x[1];
@@ -44,7 +46,8 @@ MaybeExtent elementOf(const std::string& op, const Shape& x) {
   if (op == "Min") return min(x[0], x[1]);
   if (op == "Max") return max(x[0], x[1]);
   if (op == "Equal") return compared(x[0], x[1]);
-  // Only for these signs do ONNX's division and an extent's round alike.
+  // ONNX truncates a quotient and an extent floors it, so they agree only if no operand is
+  // negative.
   if (!isNeverNegative(x[0]) || !isNeverNegative(x[1]) || x[1] == 0) return std::nullopt;
   if (op == "Div") return x[0] / x[1];
   if (op == "Mod") return x[0] - x[0] / x[1] * x[1];
@@ -56,11 +59,11 @@ std::optional<Numbers> elementwise(const std::string& op, const Operands& operan
                  .dtype = op == "Equal" ? DType::Bool : operands.back().dtype};
   size_t length = 1;
   for (const Numbers& operand : operands) length = std::max(length, operand.elements.size());
-  for (size_t place = 0; place < length; ++place) {
+  for (size_t position = 0; position < length; ++position) {
     Shape elements;
     for (const Numbers& operand : operands) {
       if (operand.elements.size() != length && operand.elements.size() != 1) return std::nullopt;
-      elements.push_back(operand.elements[operand.elements.size() == 1 ? 0 : place]);
+      elements.push_back(operand.elements[operand.elements.size() == 1 ? 0 : position]);
     }
     const MaybeExtent element = elementOf(op, elements);
     if (!element) return std::nullopt;
@@ -155,7 +158,7 @@ std::optional<Item> resultOnHost(const Node& node) {
     return itemOf(sliced({shapeOf(node)}, node.integer("start", 0),
                          node.integer("end", std::numeric_limits<int>::max())));
 
-  // Constants alone are folded as any other op's are.
+  // If no input depends on a named size, ordinary constant folding takes the node.
   bool varies = false;
   for (size_t input = 0; input < node.inputCount(); ++input)
     varies |= node.has(input) && node.item(input).numbers;

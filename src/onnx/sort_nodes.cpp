@@ -9,7 +9,7 @@
 namespace fusewright::onnx {
 namespace {
 
-/// For each node, the numbers of some others.
+/// An adjacency list: for each node, the indices of its neighbours.
 using Edges = std::vector<std::vector<size_t>>;
 
 /// For each node, the nodes that give its inputs.

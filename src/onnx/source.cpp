@@ -17,7 +17,7 @@ namespace fusewright::onnx {
 namespace {
 
 constexpr int64_t least_opset = 11;
-// A later one may give an op an attribute that would be ignored here.
+// A later opset may give an op an attribute that would be ignored here.
 constexpr int64_t newest_opset = 29;
 constexpr size_t listed_users = 5;
 
@@ -71,7 +71,8 @@ class Reader {
     throwUserError("{}: {}", user, error.what());
   }
 
-  /// ONNX allows any text, such as "past_length + 1". An axis with none gets a size of its own.
+  /// The named size for a dimension's name, which may be any text, such as "past_length + 1". A
+  /// dimension without a name gets a new size.
   Extent sizeFor(const std::string& text) {
     if (const auto known = sizes_.find(text); known != sizes_.end()) return known->second;
     std::string name =
@@ -90,10 +91,10 @@ class Reader {
       return missing_["an input that is no tensor"].push_back(user);
     const auto& type = input.type().tensor_type();
     if (!supports(type.elem_type(), user)) return;
-    SourceInput& own =
+    SourceInput& added =
         source_.inputs.emplace_back(SourceInput{input.name(), dtypeFor(type.elem_type())});
     if (!type.has_shape()) return;
-    Shape& shape = own.shape.emplace();
+    Shape& shape = added.shape.emplace();
     for (const auto& axis : type.shape().dim())
       shape.push_back(axis.has_dim_value() && axis.dim_value() >= 0 ? Extent(axis.dim_value())
                                                                     : sizeFor(axis.dim_param()));
@@ -118,14 +119,14 @@ class Reader {
   void addNode(const ::onnx::NodeProto& node) {
     const std::string user = node.name().empty() ? fmt::format("node {}", source_.nodes.size())
                                                  : fmt::format("node '{}'", node.name());
-    SourceNode& own = source_.nodes.emplace_back();
-    own.op = isStandard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
-    own.label = fmt::format("{} ({})", user, own.op);
-    own.inputs.assign(node.input().begin(), node.input().end());
-    own.outputs.assign(node.output().begin(), node.output().end());
+    SourceNode& added = source_.nodes.emplace_back();
+    added.op = isStandard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
+    added.label = fmt::format("{} ({})", user, added.op);
+    added.inputs.assign(node.input().begin(), node.input().end());
+    added.outputs.assign(node.output().begin(), node.output().end());
     for (const auto& stored : node.attribute())
-      own.attributes.emplace(stored.name(), attributeOf(stored, user));
-    if (!opTable().contains(own.op)) missing_["the op " + own.op].push_back(user);
+      added.attributes.emplace(stored.name(), attributeOf(stored, user));
+    if (!opTable().contains(added.op)) missing_["the op " + added.op].push_back(user);
   }
 
   [[noreturn]] void throwMissing() {
@@ -144,7 +145,7 @@ class Reader {
   std::map<std::string, Extent> sizes_;
   std::set<std::string> size_names_;
   size_t renamed_ = 0;
-  /// With what uses it.
+  /// Maps each op or type that is not supported to the parts of the model that use it.
   std::map<std::string, std::vector<std::string>> missing_;
 };
 

@@ -14,11 +14,11 @@ using Attribute = std::variant<std::monostate, int64_t, double, std::string, std
                                std::vector<double>, Tensor>;
 
 struct SourceNode {
-  /// With its domain, unless that is the standard one.
+  /// The op's name, after its domain unless that is the standard one.
   std::string op;
-  /// Such as "node 'fc1' (Gemm)".
+  /// What messages call the node, such as "node 'fc1' (Gemm)".
   std::string label;
-  /// An empty name is an optional one that is left out.
+  /// The names of the node's values. An empty name stands for an optional value that is left out.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::map<std::string, Attribute> attributes;
@@ -27,7 +27,7 @@ struct SourceNode {
 struct SourceInput {
   std::string name;
   DType dtype = DType::F32;
-  /// Nothing if even the rank is open.
+  /// The declared shape, or nothing if the model does not even give a rank.
   std::optional<Shape> shape;
 };
 
@@ -36,13 +36,14 @@ struct Source {
   int64_t opset = 0;
   std::vector<SourceInput> inputs;
   std::map<std::string, Tensor> initializers;
-  /// In topological order.
+  /// The nodes, in topological order.
   std::vector<SourceNode> nodes;
-  /// Each once, even if the file repeats it.
+  /// The outputs' names. Each appears once, even if the file repeats it.
   std::vector<std::string> outputs;
 };
 
-/// Throws UserError if the file is damaged, or with all its ops and types that are not supported.
+/// Reads a model. Throws UserError if the file is damaged, or one that lists all of its ops and
+/// types that are not supported.
 Source readSource(const std::filesystem::path& path);
 
 }  // namespace fusewright::onnx

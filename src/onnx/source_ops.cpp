@@ -35,7 +35,7 @@ Value range(const Node& node) {
   return cast(steps * node.real(2) + node.real(0), dtype);
 }
 
-/// For each element of the first input's matrices: its column less its row.
+/// For each element of the first input's matrices: its column minus its row.
 Value diagonals(const Node& node) {
   const Shape sides = extentsBetween(node[0], node[0].rank() - 2, node[0].rank());
   return node.builder.iota(sides[1]) - unsqueeze(node.builder.iota(sides[0]), 1);

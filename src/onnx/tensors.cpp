@@ -23,7 +23,8 @@ struct Type {
   int bytes = 0;
 };
 
-/// By TensorProto.DataType, whose later values the installed classes may not name.
+/// The element types, indexed by TensorProto.DataType, whose later values the installed classes may
+/// not name.
 constexpr auto types = std::to_array<Type>({
     {"undefined"},
     {"float", DType::F32, 4},
@@ -57,7 +58,8 @@ bool isInside(const fs::path& file, const fs::path& folder) {
   return !relative.empty() && *relative.begin() != "..";
 }
 
-/// A download cache keeps links to the model and its data, so the real model's folder counts too.
+/// The path of a data file, which must lie in the model's folder. A download cache keeps links to
+/// the model and its data, so the real model's folder counts too.
 fs::path externalFile(const std::string& location, const fs::path& model) {
   const fs::path folder = fs::absolute(model).parent_path();
   std::error_code error;

@@ -13,14 +13,14 @@ class TensorProto;
 namespace fusewright::onnx {
 
 std::optional<DType> findDType(int64_t type);
-/// Throws UserError if there is none.
+/// The dtype for a TensorProto.DataType. Throws UserError if there is none.
 DType dtypeFor(int64_t type);
 std::string nameOfType(int64_t type);
 
 int elementBytes(DType dtype);
 bool isInteger(DType dtype);
 
-/// External data must lie in the folder of `model`, or below it.
+/// Reads a stored tensor. External data must lie in the folder of `model`, or below it.
 Tensor tensorFrom(const ::onnx::TensorProto& stored, const std::filesystem::path& model);
 
 }  // namespace fusewright::onnx

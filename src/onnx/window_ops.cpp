@@ -38,7 +38,8 @@ struct WindowAttributes {
   Shape padding_after;
 };
 
-/// For windows of the shape `kernel` over the node's first input, which is [N, C, spatial axes...].
+/// Reads the attributes for windows of the shape `kernel` over the node's first input, which is [N,
+/// C, spatial axes...].
 WindowAttributes windowAttributesOf(const Node& node, const Shape& kernel) {
   const Shape lengths = extentsBetween(node[0], 2, node[0].rank());
   const size_t count = lengths.size();

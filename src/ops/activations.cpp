@@ -11,7 +11,8 @@
 namespace fusewright {
 namespace {
 
-/// x and options of rank 0, which have no say in the result's dtype.
+/// Widens x, the first operand, and the options that follow it. The options have rank 0, and do not
+/// affect the result's dtype.
 Widened withOptions(std::string_view op, llvm::ArrayRef<Value> operands) {
   checkFloat(op, operands[0]);
   for (const Value& option : operands.drop_front()) {
@@ -26,7 +27,8 @@ Widened withOptions(std::string_view op, llvm::ArrayRef<Value> operands) {
 constexpr double cubic = 0.044715;
 constexpr double twice_linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 
-/// 1 + exp(-2 * u). That form is x over this, which does not cancel for negative x.
+/// 1 + exp(-2 * u). The tanh form of gelu equals x divided by this, which unlike 1 + tanh(u) does
+/// not cancel for negative x.
 Value geluDenominator(const Widened& w) {
   const bool fast = isNarrowFloat(w.result());
   const double linear = -twice_linear * (fast ? std::numbers::log2e : 1);
@@ -100,7 +102,7 @@ Value clamp(const Value& x, const OptionalValue& low, const OptionalValue& high)
   if (!high) return clampMin(x, *low);
   const ValueList operands = {x, *low, *high};
   const DType dtype = operandTypeFor(Op::Maximum, operands);
-  // Each step takes a bound that the dtype cannot hold, such as 256 for bytes.
+  // clampMin and clampMax handle a bound that the dtype cannot hold, such as 256 for bytes.
   if (categoryOf(dtype) == Category::Integer)
     return convert(clampMax(clampMin(x, *low), *high), dtype);
   const Widened w(operands, dtype);

@@ -16,7 +16,7 @@ void checkRank(std::string_view op, const Value& x, std::string_view what, int r
     throwUserError("{} needs {}, but {} has rank {}", op, what, labelOf(x), x.rank());
 }
 
-/// As i64.
+/// x as i64. Throws unless it is a tensor of integers of that rank.
 Value checkedIntegers(std::string_view op, const Value& x, std::string_view what, int rank) {
   checkRank(op, x, what, rank);
   if (categoryOf(x.dtype()) != Category::Integer)
@@ -31,7 +31,7 @@ void requireEqual(const Value& a, int a_axis, const Value& b, int b_axis, std::s
       fmt::format("{} and {} differ in their {}", labelOf(a), labelOf(b), what));
 }
 
-/// Here their errors still have the user's names and shapes.
+/// Checks the caches before they are gathered, while errors still have the user's names and shapes.
 void checkCaches(std::string_view op, const Value& q, const Value& k, const Value& v,
                  std::string_view what, int rank) {
   for (const Value& cache : {k, v}) {
@@ -47,9 +47,9 @@ void checkCaches(std::string_view op, const Value& q, const Value& k, const Valu
     requireEqual(k, axis, v, axis, fmt::format("axis {}", axis));
 }
 
-/// `index` is [batch, picks, ...], and counts along the first axis of `cache` from 1. A 0 gives
-/// zeros without a load, so that nothing which is not picked can reach a result. The result is
-/// [batch, heads, keys, size].
+/// Gathers tokens from a cache. `index` is [batch, picks, ...], and counts along the first axis of
+/// `cache` from 1. A 0 gives zeros without a load, so that nothing which is not picked can reach a
+/// result. The result is [batch, heads, keys, size].
 Value pick(const Value& cache, const Value& index, const Extent& keys) {
   const Value picks = flatten(index, 0, 1);
   Shape shape = cache.shape();
@@ -58,7 +58,8 @@ Value pick(const Value& cache, const Value& index, const Extent& keys) {
   return transpose(reshape(picked, {index.shape()[0], keys, shape.end()[-2], shape.back()}), 1, 2);
 }
 
-/// `x` plus 1 where it is in [0, `end`). Any other gives 0, and is reported under these names.
+/// x + 1, for x in [0, `end`). Any other x gives 0 and fails the call, as an index out of range
+/// does. The error calls x `name`, and what it indexes `end_name`.
 Value checkedPlusOne(const Value& x, const char* name, const Extent& end, const char* end_name) {
   GraphBuilder& builder = GraphBuilder::of(x);
   const Value counted = builder.addIota(end) + 1;
@@ -67,7 +68,8 @@ Value checkedPlusOne(const Value& x, const char* name, const Extent& end, const 
   return reshape(indexSelect(counted, 0, flatten(x)), x.shape());
 }
 
-/// For each token of each sequence, [batch, pages, page, 1, 1]: its page as `pick` takes it.
+/// The page of each token of each sequence, as `pick` takes it: counted from 1, and 0 past the
+/// sequence's length. The shape is [batch, pages, page, 1, 1].
 Value pagesOfTokens(const Value& table, const Value& lengths, const Value& cache) {
   const Extent batch = table.shape()[0];
   const Extent pages = table.shape()[1];

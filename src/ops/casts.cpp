@@ -9,7 +9,7 @@
 namespace fusewright {
 namespace {
 
-/// Builds the steps of one conversion, whose result is or is not a host scalar.
+/// Builds one conversion from primitive casts. `host_scalar` says whether its result is one.
 class Converter {
  public:
   Converter(GraphBuilder& builder, bool host_scalar) : builder_(builder), host_(host_scalar) {}
@@ -18,17 +18,17 @@ class Converter {
     const DType from = x.dtype();
     const bool is_node = GraphBuilder::nodeOf(x) != nullptr;
     // This also rejects a value of another builder, which the constant below would let through.
-    Value own = is_node ? builder_.adopt(x) : x;
-    if (from == dtype && isHostScalar(x) == host_) return builder_.adopt(own);
-    if (const std::optional<Scalar> number = GraphBuilder::constantOf(own))
+    Value source = is_node ? builder_.adopt(x) : x;
+    if (from == dtype && isHostScalar(x) == host_) return builder_.adopt(source);
+    if (const std::optional<Scalar> number = GraphBuilder::constantOf(source))
       return builder_.addConstant(castScalar(*number, computeTypeOf(dtype)), dtype, host_);
-    if (!is_node) own = builder_.adopt(own);
+    if (!is_node) source = builder_.adopt(source);
 
-    if (from == dtype) return clone(own);
-    if (isComplex(dtype)) return toComplex(own, componentOf(dtype));
-    if (isComplex(from)) return fromComplex(own, dtype);
-    if (!isPrimitiveCast(from, dtype)) return to(to(own, DType::F32), dtype);
-    Node node = nodeFrom(NodeKind::Elementwise, own, own.shape());
+    if (from == dtype) return clone(source);
+    if (isComplex(dtype)) return toComplex(source, componentOf(dtype));
+    if (isComplex(from)) return fromComplex(source, dtype);
+    if (!isPrimitiveCast(from, dtype)) return to(to(source, DType::F32), dtype);
+    Node node = nodeFrom(NodeKind::Elementwise, source, source.shape());
     node.op = Op::Cast;
     node.dtype = dtype;
     node.host_scalar = host_;

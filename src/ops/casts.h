@@ -5,12 +5,12 @@
 
 namespace fusewright {
 
-/// The conversion of type promotion: a host scalar stays one if the dtype allows.
+/// Converts x as type promotion does: a host scalar stays a host scalar if it can have the dtype.
 Value convert(GraphBuilder& builder, const Value& x, DType dtype);
-/// The same, for a value that is no literal.
+/// Converts x in the same way, in the builder of x. So x must not be a literal.
 Value convert(const Value& x, DType dtype);
 
-/// `cast`, for a value that may be a literal.
+/// Converts x to a tensor, as `cast` does. Here x may be a literal.
 Value castToTensor(GraphBuilder& builder, const Value& x, DType dtype);
 
 /// The largest finite value of a float dtype.

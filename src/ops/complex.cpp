@@ -36,7 +36,8 @@ Value exponential(const Parts& z) {
   return complex(magnitude * cos(z.im), where(z.im == 0, z.im, magnitude * sin(z.im)));
 }
 
-/// The larger part comes from a sum and the smaller from a quotient, so nothing cancels.
+/// The principal root. Its larger part comes from a sum and the smaller from a quotient, so nothing
+/// cancels.
 Value squareRoot(const Parts& z) {
   const Value height = abs(z.im);
   // A large number is scaled down, so that its modulus and the sum stay finite.

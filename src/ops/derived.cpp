@@ -16,7 +16,7 @@ Value signOf(const Value& x) {
   return convert(x > 0, x.dtype()) - convert(x < 0, x.dtype());
 }
 
-/// Works from the nearer end, so that a weight of 1 gives `end` exactly.
+/// `lerp`. It works from the nearer end, so that a weight of 1 gives `end` exactly.
 Value interpolate(const Value& start, const Value& end, const Value& weight) {
   const Value near_start = abs(weight) < 0.5;
   return fma(where(near_start, weight, weight - 1), end - start, where(near_start, start, end));
@@ -49,7 +49,7 @@ Value sixthOf(const Widened& w, const Value& x) {
 
 /// With e = exp(x), tanh(log(1 + e)) is n / (n + 2) for n = e * (e + 2).
 Value mishOf(const Widened& w) {
-  // From here on the quotient is 1 even in f64, and soon after n overflows f32.
+  // From this x on, the quotient is 1 even in f64. At a somewhat larger x, n would overflow f32.
   constexpr double saturation = 20;
   const Value e = w.exponential(minimum(w[0], saturation));
   const Value n = e * (e + 2);
@@ -71,7 +71,7 @@ Value angleOf(const Widened& w) {
   return where(isNan(w[0]), w[0], where(w[0] < 0, w.number(std::numbers::pi), 0));
 }
 
-/// The rows that give the dtype of their operands, before rounding.
+/// The unrounded value of a derived op whose result has the dtype of its operands.
 Value formula(Op op, const Widened& w) {
   const Value& x = w[0];
   switch (op) {

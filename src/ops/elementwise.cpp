@@ -12,7 +12,7 @@
 namespace fusewright {
 namespace {
 
-/// The operands have the dtypes that the op takes.
+/// Adds one Elementwise node. The operands already have the dtypes that the op takes.
 Value addPrimitive(Op op, DType dtype, ValueList operands) {
   GraphBuilder& builder = GraphBuilder::of(operands);
   broadcastTogether(operands);

@@ -20,7 +20,8 @@ class Widened {
   /// Rounds the formula's value to the result's dtype.
   Value round(const Value& value) const;
 
-  /// These use the fast ops if the result is too narrow to show their error.
+  /// exp(x) and a / b. They use the fast, approximate ops if the result is too narrow to show their
+  /// error.
   Value exponential(const Value& x) const;
   Value quotient(const Value& a, const Value& b) const;
 
@@ -32,13 +33,14 @@ class Widened {
 /// The dtype that the operands of a table row promote to. Throws if the op does not take it.
 DType operandTypeFor(Op op, llvm::ArrayRef<Value> operands);
 
-/// A FUSEWRIGHT_DERIVED row.
+/// Builds a FUSEWRIGHT_DERIVED op of elementwise.def from primitives.
 Value expandDerived(Op op, llvm::ArrayRef<Value> operands);
 
-/// A primitive whose operands promote to the complex `dtype`.
+/// Builds a primitive op whose operands promote to the complex `dtype`, from ops on real numbers.
 Value expandComplex(Op op, llvm::ArrayRef<Value> operands, DType dtype);
 
-/// `pow`, if the exponent is one of the constants for which eager PyTorch has a shortcut.
+/// Builds `pow` from products, roots and quotients, if the exponent is one of the constants for
+/// which eager PyTorch has a shortcut.
 std::optional<Value> expandPow(const Value& base, const Value& exponent);
 
 }  // namespace fusewright

@@ -21,8 +21,8 @@ bool alwaysHolds(const Extent& left, Relation relation, const Extent& right) {
 
 bool neverHolds(const Extent& left, Relation relation, const Extent& right) {
   if (relation == Relation::AtMost) return provablyAtMost(right + 1, left);
-  const bool one_is_no_way_out = relation == Relation::Equal || provablyDifferent(left, 1);
-  return one_is_no_way_out && provablyDifferent(left, right);
+  if (relation == Relation::OneOrEqual && !provablyDifferent(left, 1)) return false;
+  return provablyDifferent(left, right);
 }
 
 void checkLimits(const Shape& shape) {
@@ -222,8 +222,8 @@ Graph GraphBuilder::finish(llvm::ArrayRef<NodeId> new_ids) {
 void renumber(GraphHeader& header, llvm::ArrayRef<NodeId> new_ids) {
   for (Input& input : header.inputs) input.node = new_ids[input.node];
   for (Output& output : header.outputs) output.node = new_ids[output.node];
-  for (WeightInput& own : header.weights) own.node = new_ids[own.node];
-  llvm::erase_if(header.weights, [](const WeightInput& own) { return own.node < 0; });
+  for (WeightInput& weight : header.weights) weight.node = new_ids[weight.node];
+  llvm::erase_if(header.weights, [](const WeightInput& weight) { return weight.node < 0; });
 }
 
 void GraphBuilder::checkOpen() const {

@@ -7,13 +7,13 @@
 namespace fusewright {
 namespace {
 
-/// As i32 or i64.
+/// The index as i32 or i64. Throws unless it is an integer.
 Value checkedIndex(GraphBuilder& builder, const Value& index) {
   if (categoryOf(index.dtype()) != Category::Integer)
     throwUserError("an index must be an integer, but {} is {}; cast it, as in i64(x)",
                    labelOf(index), dtypeName(index.dtype()));
-  const Value own = builder.adopt(index);
-  return own.dtype() == DType::I64 ? own : cast(own, DType::I32);
+  const Value adopted = builder.adopt(index);
+  return adopted.dtype() == DType::I64 ? adopted : cast(adopted, DType::I32);
 }
 
 /// A Gather or a Scatter, with x and the index for its first operands.

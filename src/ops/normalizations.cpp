@@ -20,7 +20,7 @@ Widened widenInput(std::string_view op, const Value& x) {
 }
 
 /// Converts another operand to the dtype that x is computed in. It may be wider than the result.
-Value alongside(const Value& x, std::string_view what, const Value& operand) {
+Value convertedLike(const Value& x, std::string_view what, const Value& operand) {
   if (isComplex(operand.dtype()))
     throwUserError("the {} cannot be complex; use real numbers", what);
   return convert(GraphBuilder::of({x, operand}), operand, x.dtype());
@@ -33,12 +33,12 @@ Value parameterAlong(const Value& x, const Axes& axes, std::string_view what, co
   const std::string problem = fmt::format("the {} has the shape {}, but needs {}", what,
                                           extentsText(shape), extentsText(expected));
   if (shape.size() != expected.size()) throwUserError("{}; reshape it", problem);
-  Shape spread(axes.empty() ? 0 : x.rank() - axes.front(), 1);
+  Shape aligned_shape(axes.empty() ? 0 : x.rank() - axes.front(), 1);
   for (size_t i = 0; i < axes.size(); ++i) {
     GraphBuilder::of(x).require(shape[i], Relation::Equal, expected[i], problem);
-    spread[axes[i] - axes.front()] = expected[i];
+    aligned_shape[axes[i] - axes.front()] = expected[i];
   }
-  return reshape(alongside(x, what, given), spread);
+  return reshape(convertedLike(x, what, given), aligned_shape);
 }
 
 struct Affine {
@@ -61,7 +61,7 @@ struct Affine {
 
 Value inverseRoot(const Value& variance, const Value& eps) {
   checkRankZero("eps", eps);
-  return rsqrt(variance + alongside(variance, "eps", eps));
+  return rsqrt(variance + convertedLike(variance, "eps", eps));
 }
 
 /// x, with a mean of 0 and a variance of 1 over `axes`.

@@ -15,8 +15,8 @@ Value overwrite(const Value& x, const Value& view, const Value& source) {
         "overwrite needs a view of {}, but {} is none; make it from that value with slices, "
         "permutations, reshapes and flips only",
         labelOf(x), labelOf(view));
-  const Value piece = broadcast(castToTensor(builder, source, x.dtype()), view.shape());
-  return builder.add(nodeFrom(NodeKind::Overwrite, x, x.shape()), {x, view, piece});
+  const Value replacement = broadcast(castToTensor(builder, source, x.dtype()), view.shape());
+  return builder.add(nodeFrom(NodeKind::Overwrite, x, x.shape()), {x, view, replacement});
 }
 
 }  // namespace fusewright

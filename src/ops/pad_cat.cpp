@@ -30,7 +30,7 @@ Shape joinedShape(llvm::ArrayRef<Value> pieces, int axis) {
   return joined;
 }
 
-/// The pieces have one dtype and rank. Too many for one node become a tree of nodes.
+/// Concatenates pieces of one dtype and rank. Too many for one node become a tree of nodes.
 Value join(llvm::ArrayRef<Value> pieces, int axis) {
   if (pieces.size() == 1) return pieces[0];
   if (pieces.size() > max_cat_operands) {

@@ -48,7 +48,8 @@ Value writeOutConvolution(const Node& node, Value x, const Value& weight) {
     x = narrow(unfold(x, axis, reachOf(filters[axis], slide), slide.stride), -1, 0, filters[axis],
                slide.dilation);
     arranged.push_back(filters[axis]);
-    axes.push_back(1 - axis++);
+    axes.push_back(1 - axis);
+    ++axis;
   }
   return sum(unflatten(x, 1, {node.part, 1, filters[1]}) * reshape(weight, arranged), axes);
 }
@@ -63,7 +64,8 @@ void checkDTypes(const char* op, const Value& a, const Value& b, const OptionalV
     throwUserError("{} does not take {}; cast its operands", op, dtypeName(a.dtype()));
 }
 
-/// `node` has all but its operands.
+/// Adds a product, given its node without the operands. One that no library takes is written out as
+/// a reduction.
 Value addProduct(Node node, const Value& a, const Value& b, const OptionalValue& bias) {
   std::vector operands{a, b};
   if (bias) operands.push_back(*bias);
@@ -87,7 +89,7 @@ Shape commonBatch(const Value& a, const Value& b) {
   return batches[batches[0].rank() > 0 ? 0 : 1].shape();
 }
 
-/// Both have two axes or more, and the bias has one.
+/// The matmul of operands that have two axes or more. The bias has one.
 Value multiply(const Value& a, const Value& b, const OptionalValue& bias) {
   const Extent depth = a.shape().back();
   const Extent columns = b.shape().back();

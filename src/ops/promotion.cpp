@@ -28,8 +28,8 @@ DType defaultTypeFor(DType host_dtype) {
   return host_dtype == DType::C128 ? DType::C64 : host_dtype;
 }
 
-/// The extent that both broadcast to, if they can. Where that depends on the sizes, it bets on the
-/// larger, and the broadcast of the other records the bet as a requirement.
+/// The extent that both broadcast to, if they can. Where that depends on the sizes, it assumes the
+/// larger. Broadcasting the other then adds a requirement, which each call checks.
 Extent commonExtent(const Extent& a, const Extent& b) {
   if (a == b || b == 1) return a;
   if (a == 1) return b;
@@ -44,8 +44,8 @@ Shape commonShape(llvm::ArrayRef<Value> operands) {
     const Shape shape = operand.shape();
     if (shape.size() > common.size())
       common.insert(common.begin(), shape.size() - common.size(), 1);
-    for (const auto [result, own] : llvm::zip(llvm::reverse(common), llvm::reverse(shape)))
-      result = commonExtent(result, own);
+    for (const auto [result, extent] : llvm::zip(llvm::reverse(common), llvm::reverse(shape)))
+      result = commonExtent(result, extent);
   }
   return common;
 }
@@ -61,10 +61,13 @@ DType promotedType(llvm::ArrayRef<Value> operands, bool on_host) {
   MaybeType rank_zero;
   MaybeType host;
   for (const Value& operand : operands) {
-    if (isHostScalar(operand))
+    if (isHostScalar(operand)) {
       include(host, on_host ? operand.dtype() : defaultTypeFor(operand.dtype()));
-    else
-      include(operand.rank() == 0 ? rank_zero : with_axes, operand.dtype());
+    } else if (operand.rank() == 0) {
+      include(rank_zero, operand.dtype());
+    } else {
+      include(with_axes, operand.dtype());
+    }
   }
   const MaybeType result = combineGroups(with_axes, combineGroups(rank_zero, host));
   return result && !isQuantized(*result) ? *result : DType::F32;

@@ -10,8 +10,9 @@ using ValueList = llvm::SmallVector<Value, 3>;
 
 bool allHostScalars(llvm::ArrayRef<Value> operands);
 
-/// Tensors with axes decide, then those of rank 0, then host scalars; but a higher category always
-/// wins. `on_host` says that the result is a host scalar, whose floats are f64 and not f32.
+/// The dtype that the operands promote to. The highest category wins. Within it, tensors with axes
+/// decide, or else those of rank 0, or else host scalars. `on_host` says that the result is a host
+/// scalar, whose floats are f64 and not f32.
 DType promotedType(llvm::ArrayRef<Value> operands, bool on_host);
 
 /// Converts an operand of arithmetic that gives `result` to the dtype which that is computed in.
@@ -21,7 +22,8 @@ Value widenOperand(GraphBuilder& builder, const Value& operand, DType result);
 /// Gives every operand that has axes the shape of the result.
 void broadcastTogether(ValueList& operands);
 
-/// Throws for constant extents that cannot broadcast, while the operands are still the user's own.
+/// Throws if constant extents of the operands cannot broadcast. Call it before converting them, so
+/// that the error has the user's names.
 void checkShapesFit(llvm::ArrayRef<Value> operands);
 
 }  // namespace fusewright

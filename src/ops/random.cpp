@@ -25,6 +25,12 @@ int precisionOf(DType dtype) {
   }
 }
 
+/// The narrowest dtype of RandomBits that has `bits` bits besides its sign.
+DType signedIntegerFor(int bits) {
+  if (bits < 16) return DType::I16;
+  return bits < 32 ? DType::I32 : DType::I64;
+}
+
 void checkRandomFloat(std::string_view op, DType dtype) {
   if (!isFloat(dtype) || isQuantized(dtype))
     throwUserError("{} gives floats, not {}; use a float dtype, or random_bits", op,
@@ -61,7 +67,7 @@ Value FusionBuilder::rand(const Shape& shape, DType dtype) {
   checkRandomFloat("rand", dtype);
   // With no more bits than the dtype holds, nothing is rounded, so nothing can round up to 1.
   const int precision = precisionOf(dtype);
-  const DType bits_type = precision < 16 ? DType::I16 : precision < 32 ? DType::I32 : DType::I64;
+  const DType bits_type = signedIntegerFor(precision);
   const Value numerator = randomBits(shape, bits_type) & ((int64_t{1} << precision) - 1);
   return cast(cast(numerator, computeTypeOf(dtype)) * std::ldexp(1.0, -precision), dtype);
 }

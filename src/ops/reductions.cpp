@@ -82,7 +82,7 @@ Value scan(const Value& x, Combiner combiner, int axis) {
   return cast(GraphBuilder::of(x).add(std::move(node)), dtype);
 }
 
-/// In the dtype of `values`, which is at least f32.
+/// The variance in the dtype of `values`, which is at least f32.
 Value variance(const Reduction& reduction, const Value& values, const Value& correction) {
   if (!isHostScalar(correction) || isComplex(correction.dtype()))
     throwUserError("a correction cannot be {}; use a real host scalar", labelOf(correction));
@@ -203,11 +203,11 @@ std::pair<Value, Value> varMean(const Value& x, const Axes& axes, bool keepdim,
   checkFloat("var_mean", x);
   const Reduction reduction(x, axes, keepdim);
   const Value values = reduction.widened();
-  Value centre = reduction.of(values, Combiner::Welford, 0);
+  Value average = reduction.of(values, Combiner::Welford, 0);
   if (reduction.mayBeEmpty())
-    centre = where(reduction.count() == 0, std::numeric_limits<double>::quiet_NaN(), centre);
+    average = where(reduction.count() == 0, std::numeric_limits<double>::quiet_NaN(), average);
   const Value spread = variance(reduction, values, correction);
-  return {reduction.finish(spread, x.dtype()), reduction.finish(centre, x.dtype())};
+  return {reduction.finish(spread, x.dtype()), reduction.finish(average, x.dtype())};
 }
 
 }  // namespace fusewright

@@ -29,7 +29,7 @@ struct ResizedAxis {
   int axis = 0;
   Extent input;
   Extent output;
-  /// Set only if it may differ from output / input.
+  /// The given scale, if it may differ from output / input.
   std::optional<double> scale;
   /// The ends of the region of CoordinateMode::CropAndResize.
   double start = 0;
@@ -180,8 +180,9 @@ class Resizer {
     throwUserError("resize was given an unknown coordinate mode");
   }
 
-  /// In f64 the division comes last, so a coordinate that is whole or a tie is exactly that.
-  /// Choices that jump there need it. In f32, where weights are continuous, one fma is enough.
+  /// The coordinate of each output position. In f64 the division comes last, so that a whole
+  /// coordinate or a tie is exact, which rounding and range tests need. In f32, which only computes
+  /// weights, one fma is enough.
   Value coordinates(const ResizedAxis& resized, DType dtype) const {
     const auto [slope, offset, divisor] = coordinateMapOf(resized);
     const Value position = cast(builder_.addIota(resized.output), dtype);
@@ -253,7 +254,7 @@ class Resizer {
 
   // The three ways to resize an axis
 
-  /// Set if the result is each element of the axis, repeated that many times.
+  /// How often each element repeats, if resizing the axis does nothing but repeat them.
   std::optional<Extent> repetitionsOf(const ResizedAxis& resized) const {
     if (options_.mode != Interpolation::Nearest || resized.scale || resized.input == 0)
       return std::nullopt;
@@ -265,7 +266,7 @@ class Resizer {
     return repeats ? divideExactly(resized.output, resized.input) : std::nullopt;
   }
 
-  /// A view does this, with no gather.
+  /// Repeats each element of the axis by a view, which needs no gather.
   static Value repeatElements(const Value& x, const ResizedAxis& resized, const Extent& factor) {
     const Value single = unsqueeze(x, resized.axis + 1);
     Shape repeated = single.shape();

@@ -38,25 +38,25 @@ Shape replaceAxes(Shape shape, int first, int last, const Shape& replacement) {
 
 Value broadcast(const Value& x, const Shape& shape) {
   GraphBuilder& builder = GraphBuilder::of(x);
-  const Shape own = x.shape();
-  if (own == shape) return x;
+  const Shape old_shape = x.shape();
+  if (old_shape == shape) return x;
   const auto problem = [&] {
-    return fmt::format("{} does not broadcast from {} to {}", labelOf(x), extentsText(own),
+    return fmt::format("{} does not broadcast from {} to {}", labelOf(x), extentsText(old_shape),
                        extentsText(shape));
   };
-  if (own.size() > shape.size())
+  if (old_shape.size() > shape.size())
     throwUserError("{}, which has fewer axes; reshape or reduce it first", problem());
   builder.requireNonNegative(shape);
-  for (const auto& [from, to] : llvm::zip(llvm::reverse(own), llvm::reverse(shape))) {
+  for (const auto& [from, to] : llvm::zip(llvm::reverse(old_shape), llvm::reverse(shape))) {
     if (from != to && from != 1) builder.require(from, Relation::OneOrEqual, to, problem());
   }
   return builder.add(nodeFrom(NodeKind::Broadcast, x, shape));
 }
 
 Value expand(const Value& x, const Shape& shape) {
-  const Shape own = x.shape();
+  const Shape old_shape = x.shape();
   Shape target = shape;
-  for (const auto [to, from] : llvm::zip(llvm::reverse(target), llvm::reverse(own))) {
+  for (const auto [to, from] : llvm::zip(llvm::reverse(target), llvm::reverse(old_shape))) {
     if (to == -1) to = from;
   }
   return broadcast(x, target);
@@ -84,16 +84,16 @@ Value transpose(const Value& x, int first, int second) {
 
 Value reshape(const Value& x, const Shape& shape) {
   GraphBuilder& builder = GraphBuilder::of(x);
-  const Shape own = x.shape();
-  const Extent count = productOf(own);
+  const Shape old_shape = x.shape();
+  const Extent count = productOf(old_shape);
   const Shape target = inferMissingExtent(shape, count);
-  if (target == own) return x;
+  if (target == old_shape) return x;
   builder.requireNonNegative(target);
   const Extent new_count = productOf(target);
   if (new_count != count)
     builder.require(new_count, Relation::Equal, count,
                     fmt::format("reshaping {} from {} to {} changes the number of elements",
-                                labelOf(x), extentsText(own), extentsText(shape)));
+                                labelOf(x), extentsText(old_shape), extentsText(shape)));
   return builder.add(nodeFrom(NodeKind::Reshape, x, target));
 }
 
@@ -111,13 +111,13 @@ Value flatten(const Value& x, int first, int last) {
 Value unflatten(const Value& x, int axis, const Shape& extents) {
   axis = checkedAxis(x, axis);
   const Shape shape = x.shape();
-  const Shape pieces = inferMissingExtent(extents, shape[axis]);
+  const Shape new_extents = inferMissingExtent(extents, shape[axis]);
   GraphBuilder& builder = GraphBuilder::of(x);
-  builder.requireNonNegative(pieces);
+  builder.requireNonNegative(new_extents);
   builder.require(
-      productOf(pieces), Relation::Equal, shape[axis],
+      productOf(new_extents), Relation::Equal, shape[axis],
       fmt::format("axis {} of {} does not split into {}", axis, labelOf(x), extentsText(extents)));
-  return reshape(x, replaceAxes(shape, axis, axis, pieces));
+  return reshape(x, replaceAxes(shape, axis, axis, new_extents));
 }
 
 Value squeeze(const Value& x, const Axes& axes) {

@@ -9,14 +9,15 @@
 
 namespace fusewright {
 
-/// For integers of `bits` bits, widened. Narrowing the result makes it wrap.
+/// Applies the op to integers of `bits` bits, which are passed as i64. The caller narrows the
+/// result, which makes it wrap.
 int64_t applyToIntegers(Op op, int64_t a, int64_t b, int bits);
 
-/// Operands past the op's arity are ignored.
+/// Applies the op to floats. Operands past the op's arity are ignored.
 float applyToReals(Op op, float a, float b, float c);
 double applyToReals(Op op, double a, double b, double c);
 
-/// NaN wins, and +0 is above -0.
+/// The op `maximum`: NaN wins, and +0 is above -0.
 template <class T>
 T maximumOf(T a, T b) {
   if constexpr (std::is_floating_point_v<T>) {

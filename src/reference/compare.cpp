@@ -14,7 +14,8 @@
 namespace fusewright {
 namespace {
 
-// A right result is then all but sure to lie within twice the largest change that they make.
+// With this many noisy evaluations, a right result almost surely lies within twice the largest
+// change that one of them shows.
 constexpr uint64_t max_noise_samples = 12;
 
 struct Tolerance {
@@ -44,7 +45,7 @@ std::optional<DType> coarser(std::optional<DType> a, std::optional<DType> b) {
   return toleranceOf(*b).relative > toleranceOf(*a).relative ? b : a;
 }
 
-/// Of the finite elements.
+/// The root mean square of the finite elements.
 template <class T>
 double rootMeanSquare(llvm::ArrayRef<T> elements) {
   long double sum = 0;  // Wide enough for the square of any double.
@@ -91,7 +92,7 @@ struct Mismatches {
 
 /// What other evaluations of the graph have shown about an output.
 struct Variation {
-  /// Row-major. An element may match this in place of the reference.
+  /// Another right result, in row-major order. An element may match it in place of the reference.
   std::optional<Tensor> alternative;
   /// For each element, the most that noise has moved it from `alternative`. It may be empty.
   std::vector<double> spread;
@@ -125,10 +126,10 @@ Mismatches findMismatches(const Tensor& got, const Tensor& want, std::optional<T
   if (tolerance) tolerance->absolute += tolerance->relative * rootMeanSquare(alternatives);
   Mismatches mismatches;
   for (size_t i = 0; i < got_elements.size(); ++i) {
-    std::optional<Tolerance> own = tolerance;
-    if (own && !variation.spread.empty()) own->absolute += 2 * variation.spread[i];
-    if (elementsMatch(got_elements[i], want_elements[i], own) ||
-        elementsMatch(got_elements[i], alternatives[i], own))
+    std::optional<Tolerance> allowed = tolerance;
+    if (allowed && !variation.spread.empty()) allowed->absolute += 2 * variation.spread[i];
+    if (elementsMatch(got_elements[i], want_elements[i], allowed) ||
+        elementsMatch(got_elements[i], alternatives[i], allowed))
       continue;
     if (mismatches.count++ == 0) mismatches.first = static_cast<int64_t>(i);
   }

@@ -42,15 +42,16 @@ struct Leeway {
   bool operator==(const Leeway&) const = default;
 };
 
-/// For each output.
+/// The leeway of each of the graph's outputs.
 std::vector<Leeway> leewayOf(const Graph& graph);
 
 /// Says how two CPU tensors differ (dtype, shape, or the first element and how many), if they do.
 std::optional<std::string> firstDifference(const Tensor& got, const Tensor& want, Match match,
                                            const Leeway& leeway = {});
 
-/// `firstDifference` for each output of a graph, with the last two members of its Leeway too.
-/// `evaluate` gives all the outputs again. It is called only if one differs from `want`.
+/// Compares each output of a graph as `firstDifference` does, and also honours
+/// `allows_product_noise` and `skips_masked_values`. For those it calls `evaluate`, which computes
+/// all the outputs again, but only if an output differs from `want`.
 std::vector<std::optional<std::string>> differencesOf(
     llvm::ArrayRef<Tensor> got, llvm::ArrayRef<Tensor> want, llvm::ArrayRef<Leeway> leeways,
     llvm::function_ref<std::vector<Tensor>(const ProductVariant&)> evaluate);

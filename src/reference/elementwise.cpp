@@ -21,7 +21,7 @@ struct Batch {
   DType result_dtype;
   int64_t length;
   Run result;
-  /// Those that the op does not have repeat the last that it has.
+  /// The operands. If the op has fewer than three, its last one is repeated.
   Run a;
   Run b;
   Run c;

@@ -84,7 +84,8 @@ class Evaluator {
                         graph_[graph_.inputs[input].node].dtype);
   }
 
-  /// Counts one use. After the last, only the caller keeps the memory alive.
+  /// Returns the node's value, and counts one use of it. After the last use, only the caller keeps
+  /// the memory alive.
   Tensor take(NodeId id) {
     Tensor value = values_.at(id);
     if (--uses_left_[id] == 0) values_.erase(id);

@@ -17,9 +17,10 @@ struct ReferenceResult {
   std::optional<NodeId> fault;
 };
 
+/// What the evaluator does at an index out of range or a false condition.
 enum class AtFault : uint8_t {
-  Continue,  ///< As a GPU does.
-  Throw,     ///< Before any input changes.
+  Continue,  ///< It records the fault and goes on, as a GPU does.
+  Throw,     ///< It throws, before any input changes.
 };
 
 /// Evaluates op by op. The arguments are complete, and on the CPU.

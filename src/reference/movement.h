@@ -14,7 +14,7 @@ void evaluateCat(llvm::ArrayRef<Tensor> pieces, int axis, const Tensor& result);
 
 /// Returns whether every index was in range. One that is not gives 0.
 bool evaluateGather(const Tensor& x, int axis, const Tensor& index, const Tensor& result);
-/// Writes into x, and answers as evaluateGather does.
+/// Writes into x, and returns whether every index was in range. One that is not writes nothing.
 bool evaluateScatter(const Tensor& x, int axis, const Tensor& index, const Tensor& source);
 
 /// Returns whether the condition held everywhere. An element where it does not is 0.

@@ -14,7 +14,7 @@ namespace {
 using Reals = std::vector<double>;
 using Lengths = llvm::ArrayRef<int64_t>;
 
-/// In row-major order.
+/// The tensor's elements as doubles, in row-major order.
 Reals numbersOf(const Tensor& tensor) {
   const Tensor dense = asRowMajor(tensor);
   const auto* element = static_cast<const std::byte*>(dense.data());
@@ -26,6 +26,15 @@ Reals numbersOf(const Tensor& tensor) {
   return numbers;
 }
 
+double machineEpsilonOf(DType dtype) {
+  switch (dtype) {
+    case DType::BF16: return 0x1p-7;
+    case DType::F16: return 0x1p-10;
+    case DType::F32: return 0x1p-23;
+    default: return 0x1p-52;
+  }
+}
+
 /// The rounding errors of a ProductVariant.
 class Noise {
  public:
@@ -35,10 +44,7 @@ class Noise {
 
   Reals addedTo(Reals numbers, DType dtype) {
     if (!generator_) return numbers;
-    const double epsilon = dtype == DType::BF16  ? 0x1p-7
-                           : dtype == DType::F16 ? 0x1p-10
-                           : dtype == DType::F32 ? 0x1p-23
-                                                 : 0x1p-52;
+    const double epsilon = machineEpsilonOf(dtype);
     std::uniform_real_distribution<double> error(-epsilon, epsilon);
     for (double& number : numbers) number *= 1 + error(*generator_);
     return numbers;
@@ -66,21 +72,22 @@ void addMatmul(const Tensor& left, const Tensor& right, bool skips_zeros, Noise&
   }
 }
 
-/// The row-major place in an image that an element of a window shows, or -1 in the padding.
-int64_t placeInImage(const Node& node, Lengths image, Lengths windows, Lengths filter,
-                     int64_t window, int64_t element) {
-  int64_t place = 0;
+/// The row-major position in an image that an element of a window shows, or -1 in the padding.
+int64_t positionInImage(const Node& node, Lengths image, Lengths windows, Lengths filter,
+                        int64_t window, int64_t element) {
+  int64_t position = 0;
   int64_t stride = 1;
-  for (size_t axis = image.size(); axis-- > 0; stride *= image[axis]) {
+  for (size_t axis = image.size(); axis-- > 0;) {
     const Slide slide = node.slides[axis];
     const int64_t index = window % windows[axis] * slide.stride +
                           element % filter[axis] * slide.dilation - slide.padding;
     if (index < 0 || index >= image[axis]) return -1;
-    place += index * stride;
+    position += index * stride;
+    stride *= image[axis];
     window /= windows[axis];
     element /= filter[axis];
   }
-  return place;
+  return position;
 }
 
 void addConvolution(const Node& node, const Tensor& input, const Tensor& weight, Lengths shape,
@@ -99,14 +106,18 @@ void addConvolution(const Node& node, const Tensor& input, const Tensor& weight,
   for (int64_t group = 0; group < shape[0] * node.part; ++group) {
     for (int64_t window = 0; window < windows; ++window) {
       for (int64_t element = 0; element < elements; ++element) {
-        const int64_t at = placeInImage(node, image, shape.drop_front(2), filter, window, element);
+        const int64_t at =
+            positionInImage(node, image, shape.drop_front(2), filter, window, element);
         for (int64_t channel = 0; channel < channels; ++channel)
           patch[channel * elements + element] =
               at < 0 ? 0 : x[(group * channels + channel) * pixels + at];
       }
-      for (int64_t own = group * filters; own < (group + 1) * filters; ++own)
-        sums[own * windows + window] += std::inner_product(
-            patch.begin(), patch.end(), w.begin() + own % shape[1] * std::ssize(patch), 0.0);
+      for (int64_t output = group * filters; output < (group + 1) * filters; ++output) {
+        // `output` counts the result's channels through the whole batch.
+        const auto coefficients = w.begin() + output % shape[1] * std::ssize(patch);
+        sums[output * windows + window] +=
+            std::inner_product(patch.begin(), patch.end(), coefficients, 0.0);
+      }
     }
   }
 }
@@ -125,9 +136,9 @@ void evaluateProduct(const Node& node, llvm::ArrayRef<Tensor> operands, const Te
   sums = noise.addedTo(std::move(sums), result.dtype());
   const Reals bias = operands.size() > 2 ? numbersOf(operands[2]) : Reals{0};
   const int64_t repeats = numelOf(Lengths(result.shape()).take_back(node.slides.size()));
-  for (const auto [place, sum] : llvm::enumerate(sums))
-    storeScalar(sum + bias[place / repeats % bias.size()], node.dtype,
-                static_cast<std::byte*>(result.data()) + place * bytesOf(node.dtype));
+  for (const auto [position, sum] : llvm::enumerate(sums))
+    storeScalar(sum + bias[position / repeats % bias.size()], node.dtype,
+                static_cast<std::byte*>(result.data()) + position * bytesOf(node.dtype));
 }
 
 void evaluateAttention(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,
@@ -137,13 +148,14 @@ void evaluateAttention(const Node& node, llvm::ArrayRef<Tensor> operands, const 
   const int64_t keys = weights.shape().back();
   for (int64_t first = 0; first < weights.numel(); first += keys) {
     const auto row = llvm::ArrayRef(logits).slice(first, keys);
-    const auto own = llvm::MutableArrayRef(static_cast<double*>(weights.data()) + first, keys);
+    const auto row_weights =
+        llvm::MutableArrayRef(static_cast<double*>(weights.data()) + first, keys);
     double largest = -HUGE_VAL;
     for (const double logit : row) largest = logit > largest || std::isnan(logit) ? logit : largest;
-    llvm::transform(row, own.begin(),
+    llvm::transform(row, row_weights.begin(),
                     [&](double x) { return x == -HUGE_VAL ? 0 : std::exp(x - largest); });
-    const double sum = std::accumulate(own.begin(), own.end(), 0.0);
-    for (double& weight : own) weight /= sum;
+    const double sum = std::accumulate(row_weights.begin(), row_weights.end(), 0.0);
+    for (double& weight : row_weights) weight /= sum;
     if (node.part != contraction_result)
       static_cast<float*>(result.data())[first / keys] =
           static_cast<float>(node.part == 0 ? largest : sum);

@@ -38,17 +38,17 @@ Tensor flippedView(const Tensor& x, llvm::ArrayRef<int> axes) {
   return restride(x, x.shape(), strides, offset);
 }
 
-/// Neighbouring axes that step through memory as one axis would.
-struct EvenAxes {
+/// Neighbouring axes that are coalesced: they step through memory as one axis would.
+struct CoalescedAxes {
   int64_t extent = 1;
   int64_t stride = 1;
 };
 
-/// Outermost first.
-std::vector<EvenAxes> mergeEvenAxes(const Tensor& x) {
-  std::vector<EvenAxes> groups;
+/// Coalesces the axes of x as far as its strides allow. The groups come outermost first.
+std::vector<CoalescedAxes> coalesceAxes(const Tensor& x) {
+  std::vector<CoalescedAxes> groups;
   for (size_t axis = 0; axis < x.shape().size(); ++axis) {
-    const EvenAxes next = {x.shape()[axis], x.strides()[axis]};
+    const CoalescedAxes next = {x.shape()[axis], x.strides()[axis]};
     if (next.extent == 1) continue;
     if (!groups.empty() && groups.back().stride == next.extent * next.stride) {
       groups.back() = {groups.back().extent * next.extent, next.stride};
@@ -59,11 +59,12 @@ std::vector<EvenAxes> mergeEvenAxes(const Tensor& x) {
   return groups;
 }
 
-/// Cuts each new axis from a group of even axes. One that spans two groups has no stride.
+/// Cuts each new axis from a group of coalesced axes. Returns nothing if an axis would span two
+/// groups, since no stride can express that.
 std::optional<Tensor> reshapedView(const Tensor& x, const Numbers& shape) {
-  std::vector<EvenAxes> groups = mergeEvenAxes(x);
+  std::vector<CoalescedAxes> groups = coalesceAxes(x);
   Numbers strides(shape.size());
-  EvenAxes rest;
+  CoalescedAxes rest;
   for (size_t axis = shape.size(); axis-- > 0;) {
     if (rest.extent == 1 && !groups.empty()) {
       rest = groups.back();
@@ -139,7 +140,7 @@ Tensor viewOutput(const Graph& graph, const Binding& binding, const Output& outp
     tensor = *view;
   }
   if (!isPacked(input.dtype())) return tensor;
-  // So far it has counted a byte for each element.
+  // The views above moved the data pointer by a byte for each element, but these are packed.
   auto* start = static_cast<std::byte*>(input.data());
   const int64_t bit = (static_cast<std::byte*>(tensor.data()) - start) * bitsOf(input.dtype());
   if (bit % 8 != 0) {

@@ -9,7 +9,8 @@
 
 namespace fusewright {
 
-/// The value of the view node `id`, whose operand is `x`. Only a reshape may have none.
+/// The value of the view node `id`, whose operand is `x`. It is empty for a reshape that no strides
+/// can express.
 std::optional<Tensor> stridedView(const Graph& graph, const Binding& binding, NodeId id,
                                   const Tensor& x);
 

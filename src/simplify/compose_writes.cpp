@@ -15,7 +15,7 @@ struct Version {
   int parent = -1;
   /// The part of the tensor that the write may change.
   ViewChain written;
-  /// Whether it lies on the way to the version that the call leaves in the input.
+  /// Whether it is the version that the call leaves in the input, or an ancestor of that one.
   bool is_stored = false;
 };
 
@@ -68,7 +68,7 @@ class AliasAnalysis {
     const Alias* source = find(node.operands[2]);
     if (source != nullptr && isUpdateOf(*source, target))
       return Alias{source->version, operand->views};
-    // To replace every element is no partial write, and is better fused.
+    // An Overwrite of every element is no partial write, and fuses better as an ordinary value.
     if (target.views.showsAll()) return std::nullopt;
     return Alias{addVersion({id, operand->version, target.views}).version, operand->views};
   }
@@ -103,34 +103,37 @@ Value spreadOut(const Value& x, int axis, const Extent& first, int64_t step, con
   return narrow(pad(flatten(runs, axis, axis + 1), axis, first, extent), axis, 0, extent);
 }
 
-/// x, with `piece` in place of the elements that the Slice node shows of it.
-Value withSlice(GraphBuilder& builder, const Value& x, const Node& slice, const Value& piece) {
+/// x, with `replacement` in place of the elements that the Slice node shows of it.
+Value withSlice(GraphBuilder& builder, const Value& x, const Node& slice,
+                const Value& replacement) {
   const int axis = slice.axes[0];
   const Extent extent = x.shape()[axis];
   if (slice.shape[axis] == 1) {
     Shape column(x.rank() - axis, 1);
     column[0] = extent;
     const Value positions = builder.addIota(extent);
-    return where(reshape(positions == slice.extent, column), piece, x);
+    return where(reshape(positions == slice.extent, column), replacement, x);
   }
   if (slice.step > 1) {
     const Value everywhere = broadcast(builder.addConstant(true, DType::Bool, false), slice.shape);
     return where(spreadOut(everywhere, axis, slice.extent, slice.step, extent),
-                 spreadOut(piece, axis, slice.extent, slice.step, extent), x);
+                 spreadOut(replacement, axis, slice.extent, slice.step, extent), x);
   }
   const Extent end = slice.extent + slice.shape[axis];
-  return cat({narrow(x, axis, 0, slice.extent), piece, narrow(x, axis, end, extent - end)}, axis);
+  return cat({narrow(x, axis, 0, slice.extent), replacement, narrow(x, axis, end, extent - end)},
+             axis);
 }
 
-/// x, with `piece` in place of the elements that the view node shows of it.
-Value withView(GraphBuilder& builder, const Value& x, const Node& view, const Value& piece) {
-  if (view.kind == NodeKind::Slice) return cast(withSlice(builder, x, view, piece), x.dtype());
-  if (view.kind == NodeKind::Reshape) return reshape(piece, x.shape());
-  if (view.kind == NodeKind::Flip) return flip(piece, {view.axes.begin(), view.axes.end()});
+/// x, with `replacement` in place of the elements that the view node shows of it.
+Value withView(GraphBuilder& builder, const Value& x, const Node& view, const Value& replacement) {
+  if (view.kind == NodeKind::Slice)
+    return cast(withSlice(builder, x, view, replacement), x.dtype());
+  if (view.kind == NodeKind::Reshape) return reshape(replacement, x.shape());
+  if (view.kind == NodeKind::Flip) return flip(replacement, {view.axes.begin(), view.axes.end()});
   Axes inverse(view.axes.size());
   for (const auto& [axis, source] : llvm::enumerate(view.axes))
     inverse[source] = static_cast<int>(axis);
-  return permute(piece, inverse);
+  return permute(replacement, inverse);
 }
 
 class Rewriter {
@@ -153,11 +156,13 @@ class Rewriter {
       if (new_ids_[id] >= 0) continue;
       builder_->setLocation(graph_[id].location);
       const auto alias = analysis_.aliases.find(id);
-      if (alias != analysis_.aliases.end() && analysis_.versions[alias->second.version].is_stored)
+      if (alias != analysis_.aliases.end() && analysis_.versions[alias->second.version].is_stored) {
         addVersion(alias->second.version);
-      else
-        define(id,
-               graph_[id].kind == NodeKind::Overwrite ? spellOut(graph_[id]) : copy(graph_[id]));
+      } else if (graph_[id].kind == NodeKind::Overwrite) {
+        define(id, spellOut(graph_[id]));
+      } else {
+        define(id, copy(graph_[id]));
+      }
     }
     return builder_->finish(new_ids_);
   }
@@ -182,12 +187,14 @@ class Rewriter {
     return builder_->add(node, operands);
   }
 
+  /// Builds an Overwrite from a cat or a where, and the inverses of its views.
   Value spellOut(const Node& overwrite) const {
-    Value piece = valueOf(overwrite.operands[2]);
+    Value replacement = valueOf(overwrite.operands[2]);
     const auto views = viewsOfWrite(graph_, overwrite);
     for (const NodeId view : llvm::reverse(views))
-      piece = withView(*builder_, valueOf(graph_[view].operands[0]), graph_[view], piece);
-    return piece;
+      replacement =
+          withView(*builder_, valueOf(graph_[view].operands[0]), graph_[view], replacement);
+    return replacement;
   }
 
   Value writeFor(const Version& version) const {

@@ -1,4 +1,5 @@
-// A sum that waits for a max or a mean of the same elements becomes a reduction that does not.
+// Turns two-pass statistics into one-pass reductions: sum(exp(x - max(x))) into an online softmax,
+// and sum((x - mean(x))^2) into Welford's algorithm.
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLExtras.h"
 #include "simplify/graph_copier.h"
@@ -8,7 +9,7 @@
 namespace fusewright {
 namespace {
 
-/// A sum over `axes` of something made of x - centre, where the centre is the same along them.
+/// Matches the x - centre inside a sum, where the centre is constant along the sum's axes.
 class Deviations {
  public:
   Deviations(const Graph& graph, const Node& sum, NodeId difference)
@@ -18,7 +19,7 @@ class Deviations {
     NodeId spread = graph[difference].operands[1];
     if (graph[spread].kind == NodeKind::Broadcast) spread = graph[spread].operands[0];
     if (graph[x].shape == graph[difference].shape && hasOneForEachRow(graph[spread]))
-      centre_ = inOrder(spread);
+      centre_ = pastReshapes(spread);
   }
 
   /// The node of the max, if that is the centre.
@@ -29,7 +30,7 @@ class Deviations {
   bool isAboutMean() const {
     if (!centre_ || !graph_[*centre_].is(Op::Div)) return false;
     const Node& mean = graph_[*centre_];
-    return reducesX(inOrder(mean.operands[0]), Combiner::Sum) && isRowLength(mean.operands[1]);
+    return reducesX(pastReshapes(mean.operands[0]), Combiner::Sum) && isRowLength(mean.operands[1]);
   }
 
   NodeId x = 0;
@@ -43,8 +44,8 @@ class Deviations {
     return shape == rows;
   }
 
-  /// The first node with the same elements in the same order.
-  NodeId inOrder(NodeId id) const {
+  /// Goes back through reshapes and clones, which keep the elements and their order.
+  NodeId pastReshapes(NodeId id) const {
     while (graph_[id].kind == NodeKind::Reshape || graph_[id].isClone())
       id = graph_[id].operands[0];
     return id;
@@ -89,7 +90,7 @@ Node arithmeticLike(const Node& like, Op op, NodeId a, NodeId b) {
           .location = like.location};
 }
 
-/// Rewrites the sums, and the maxes that they wait for.
+/// Finds the sums to rewrite, and the maxes that they depend on.
 struct Rewrites {
   explicit Rewrites(const Graph& graph) {
     for (NodeId id = 0; id < graph.size(); ++id) {
@@ -109,8 +110,9 @@ struct Rewrites {
     }
   }
 
-  /// From each sum to its x, or to its max.
+  /// Maps each sum of squared deviations to its x.
   llvm::SmallDenseMap<NodeId, NodeId, 4> squares;
+  /// Maps each sum of exponentials to its max.
   llvm::SmallDenseMap<NodeId, NodeId, 4> exponentials;
   std::vector<NodeId> maxes;
 };
@@ -130,9 +132,9 @@ Graph fuseStatistics(const Graph& graph) {
       const NodeId max = copier.newId(found->second);
       const NodeId sum = copier.keep(
           id, reductionLike(node, copier.kept(max).operands[0], Combiner::MaxSumExp, 1));
-      // Written out, the sum is NaN if the max is infinite, and so is max - max.
-      node = arithmeticLike(node, Op::Add, sum,
-                            copier.keep(id, arithmeticLike(node, Op::Sub, max, max)));
+      // The written-out sum is NaN if the max is infinite. Adding max - max keeps that.
+      const NodeId nan_if_infinite = copier.keep(id, arithmeticLike(node, Op::Sub, max, max));
+      node = arithmeticLike(node, Op::Add, sum, nan_if_infinite);
     }
     copier.keep(id, std::move(node));
   }

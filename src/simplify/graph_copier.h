@@ -1,4 +1,4 @@
-// The frame of a rewrite that drops or merges nodes.
+// Helps a rewrite that drops or merges nodes to build its result.
 #pragma once
 
 #include <vector>

@@ -5,8 +5,8 @@
 namespace fusewright {
 namespace {
 
-/// The operand that the node only repeats, if there is one.
-std::optional<NodeId> repeatedBy(const Graph& graph, const Node& node) {
+/// The x of an integer x + 0 or x * 1, if the node is one of those.
+std::optional<NodeId> identityOperandOf(const Graph& graph, const Node& node) {
   if (node.kind != NodeKind::Elementwise || categoryOf(node.dtype) != Category::Integer ||
       (node.op != Op::Add && node.op != Op::Mul))
     return std::nullopt;
@@ -25,7 +25,7 @@ std::optional<NodeId> repeatedBy(const Graph& graph, const Node& node) {
 Graph removeIdentities(const Graph& graph) {
   GraphCopier copier(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (const std::optional<NodeId> same = repeatedBy(graph, graph[id]))
+    if (const std::optional<NodeId> same = identityOperandOf(graph, graph[id]))
       copier.redirect(id, copier.newId(*same));
     else
       copier.keep(id, copier.translated(id));

@@ -6,11 +6,11 @@
 
 namespace fusewright {
 
-/// Holds only writable views. A view that undoes the one before it cancels that one, so that a
-/// chain which returns to where it started is empty.
+/// A chain holds only writable views. A view that undoes the one before it cancels that one, so
+/// that a chain which returns to where it started is empty.
 class ViewChain {
  public:
-  /// `shape` is that of the value that it starts from.
+  /// An empty chain, which starts from a value of this shape.
   explicit ViewChain(Shape shape) : start_(std::move(shape)) {}
 
   /// This chain, followed by the view node.
@@ -18,9 +18,9 @@ class ViewChain {
   Value appliedTo(Value x) const;
 
   bool empty() const { return views_.empty(); }
-  /// Whether it only rearranges the elements, and leaves none out.
+  /// Whether the chain only rearranges the elements, and leaves none out.
   bool showsAll() const;
-  /// True only if it shows every element that `other` shows.
+  /// Whether this chain shows every element that `other` shows. It errs on the side of false.
   bool contains(const ViewChain& other) const;
   bool operator==(const ViewChain& other) const;
 
@@ -28,7 +28,7 @@ class ViewChain {
   const Shape& shape() const { return empty() ? start_ : views_.back().shape; }
 
   Shape start_;
-  /// Their operands mean nothing here.
+  /// The view nodes, in the order in which they apply. Their operands are ignored.
   std::vector<Node> views_;
 };
 

@@ -31,7 +31,7 @@ bool continuesVariance(const Node& node) {
   return node.is(Op::Div) || node.is(Op::Sqrt) || node.kind == NodeKind::Reshape;
 }
 
-/// The states that give both a mean and rsqrt(variance + eps).
+/// The Welford states of normalizations, which give both a mean and rsqrt(variance + eps).
 std::set<State> findNorms(const Graph& graph) {
   std::set<State> means;
   for (const Node& node : graph.nodes) {
@@ -48,8 +48,9 @@ std::set<State> findNorms(const Graph& graph) {
   return norms;
 }
 
-/// Lanes and blocks multiply their own shares of a row. One share may overflow while another has a
-/// zero, which makes NaN. The product of the factors' signs cannot overflow, and tells the zero.
+/// A product that is zero whenever a factor is. Lanes and blocks each multiply a part of a row, and
+/// one part may overflow while another is zero, which would give NaN. The product of the factors'
+/// signs cannot overflow, and is zero just if a factor is.
 Value productWithZeros(GraphBuilder& builder, const Node& reduction, const Value& x) {
   const Value signs = where(isFinite(x) & (x != 0), copysign(1, x), x);
   const Value sign = builder.add(reduction, {signs});

@@ -16,8 +16,8 @@ struct Extent::Terms {
 
 namespace {
 
-// Far beyond any real shape. They keep the cost and the recursion depth of every operation small,
-// where a few squarings would otherwise fill the memory.
+// These limits are far beyond any real shape. They keep the cost and the recursion depth of every
+// operation small, where a few squarings would otherwise fill the memory.
 constexpr size_t max_terms = 256;
 constexpr size_t max_atom_characters = 4096;
 
@@ -84,14 +84,14 @@ int64_t evaluateAtom(const ExtentAtom& atom, const Sizes& sizes) {
 std::string magnitudeText(const Term& term, bool negated) {
   const auto bits = static_cast<uint64_t>(term.coefficient);
   const uint64_t magnitude = term.coefficient < 0 ? 0 - bits : bits;
-  llvm::SmallVector<std::string, 4> pieces;
-  if (magnitude != 1 || term.factors.empty()) pieces.push_back(std::to_string(magnitude));
-  const bool alone = !negated && pieces.size() + term.factors.size() == 1;
+  llvm::SmallVector<std::string, 4> factor_texts;
+  if (magnitude != 1 || term.factors.empty()) factor_texts.push_back(std::to_string(magnitude));
+  const bool alone = !negated && factor_texts.size() + term.factors.size() == 1;
   for (const AtomRef& factor : term.factors) {
     const bool bracket = factor->kind == ExtentAtom::Kind::Quotient && !alone;
-    pieces.push_back(bracket ? "(" + factor->text + ")" : factor->text);
+    factor_texts.push_back(bracket ? "(" + factor->text + ")" : factor->text);
   }
-  return llvm::join(pieces, " * ");
+  return llvm::join(factor_texts, " * ");
 }
 
 }  // namespace

@@ -20,7 +20,8 @@ bool provablyDifferent(const Extent& a, const Extent& b);
 /// The polynomial q with a == q * b, if there is one.
 std::optional<Extent> divideExactly(const Extent& a, const Extent& b);
 
-/// Roughly the value when every named size is huge.
+/// An estimate of the extent's value when every named size is huge. It tells which of two extents
+/// grows faster, and the sign that one ends up with.
 double valueForLargeSizes(const Extent& extent);
 
 /// Visits each use of a named size.
@@ -31,10 +32,10 @@ bool isLinearIn(const Extent& extent, const std::string& name);
 
 Extent productOf(llvm::ArrayRef<Extent> extents);
 
-/// Such as "[n, 4096]".
+/// Spells a shape as in "[n, 4096]".
 std::string extentsText(llvm::ArrayRef<Extent> extents);
 
-/// Such as "bf16[n, 4096]".
+/// Spells a value's type as in "bf16[n, 4096]".
 std::string symbolicTypeText(DType dtype, llvm::ArrayRef<Extent> shape);
 
 llvm::hash_code hash_value(const Extent& extent);  // NOLINT(readability-identifier-naming)

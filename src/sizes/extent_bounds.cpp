@@ -24,7 +24,8 @@ bool isEvidentlyNonNegative(const Extent& extent) {
          llvm::all_of(ExtentAlgebra::variableTerms(extent), positive);
 }
 
-/// Whether `coefficient * atom` is the min or the max of the scaled alternatives.
+/// The kind of `coefficient * atom`. A negative coefficient turns a min into a max, and a max into
+/// a min.
 ExtentAtom::Kind scaledKind(const ExtentAtom& atom, int64_t coefficient) {
   if (coefficient > 0) return atom.kind;
   if (atom.kind == ExtentAtom::Kind::Min) return ExtentAtom::Kind::Max;
@@ -37,7 +38,7 @@ struct Use {
   Term scale;
 };
 
-/// The first use of the given kind, after scaling.
+/// The first use of an atom whose scaledKind is `kind`.
 std::optional<Use> findUse(const Extent& extent, ExtentAtom::Kind kind) {
   for (const Term& term : ExtentAlgebra::variableTerms(extent)) {
     for (const auto [position, atom] : llvm::enumerate(term.factors)) {
@@ -76,7 +77,8 @@ bool proveNonNegative(const Extent& extent, int& steps_left) {
       return proveNonNegative(replaceUse(extent, use, alternative), steps_left);
     };
   };
-  // Splitting a min loses nothing, so it goes first; settling on one side of a max loses most.
+  // The exact step goes first: a min is not negative just if none of its alternatives is. Bounding
+  // a quotient loses some precision, and picking one alternative of a max loses the most.
   if (const std::optional<Use> use = findUse(extent, ExtentAtom::Kind::Min))
     return llvm::all_of(use->atom->arguments, holds_with(*use));
   if (const std::optional<Use> use = findUse(extent, ExtentAtom::Kind::Quotient))
@@ -86,13 +88,14 @@ bool proveNonNegative(const Extent& extent, int& steps_left) {
   return false;
 }
 
-/// Ordered by text, without repeats.
+/// The arguments of a min or a max, keyed by their text, which orders them and removes repeats.
 using Alternatives = std::map<std::string, Extent>;
 
-/// Opens max(a, b) + c into a + c and b + c, so that slices of slices do not nest.
+/// Expands max(a, b) + c into the alternatives a + c and b + c, so that slices of slices do not
+/// nest.
 void collectAlternatives(const Extent& extent, ExtentAtom::Kind kind, Alternatives& alternatives) {
   const std::optional<Use> use = findUse(extent, kind);
-  // Opening several would give every combination of their alternatives.
+  // Expanding several atoms would give every combination of their alternatives.
   if (!use || !use->scale.factors.empty() || findUse(replaceUse(extent, *use, 0), kind)) {
     alternatives.emplace(extent.str(), extent);
     return;
@@ -101,7 +104,7 @@ void collectAlternatives(const Extent& extent, ExtentAtom::Kind kind, Alternativ
     collectAlternatives(replaceUse(extent, *use, argument), kind, alternatives);
 }
 
-/// Whether `a` is always at least as good a min or max as `b`.
+/// Whether the min or the max of the two is `a` for all sizes.
 bool dominates(ExtentAtom::Kind kind, const Extent& a, const Extent& b) {
   return kind == ExtentAtom::Kind::Min ? provablyAtMost(a, b) : provablyAtMost(b, a);
 }

@@ -19,7 +19,7 @@ std::optional<Term> divideTerm(const Term& a, const Term& b) {
   return quotient;
 }
 
-/// Null unless the variable part of the extent is one atom.
+/// The atom, if the extent is one atom plus a constant, or else null.
 const ExtentAtom* onlyAtom(const Extent& extent) {
   const llvm::ArrayRef<Term> terms = ExtentAlgebra::variableTerms(extent);
   if (terms.size() != 1 || terms[0].coefficient != 1 || terms[0].factors.size() != 1)
@@ -53,7 +53,8 @@ std::optional<Extent> mergeQuotients(const Extent& a, int64_t divisor) {
   return (inner->arguments[0] + Extent(ExtentAlgebra::constantTerm(a)) * *inner_divisor) / merged;
 }
 
-/// No coefficient of `a` is a multiple of the divisor, and its constant is in [0, divisor).
+/// Divides what divideByPositive leaves over. No coefficient of `a` is a multiple of the divisor,
+/// and its constant is in [0, divisor).
 Extent divideRemainder(const Extent& a, int64_t divisor) {
   if (a.constant()) return 0;
   int64_t common = divisor;

@@ -15,18 +15,21 @@ namespace fusewright {
 struct ExtentAtom {
   enum class Kind : uint8_t { Name, Quotient, Min, Max };
   Kind kind = Kind::Name;
-  /// The dividend and the divisor; or two or more alternatives, ordered by their text.
+  /// A Quotient has its dividend and its divisor. A Min or a Max has two or more alternatives,
+  /// ordered by their text.
   std::vector<Extent> arguments;
-  /// In .fuse syntax. It identifies the atom, and orders atoms.
+  /// The atom in .fuse syntax. It identifies the atom, and orders atoms.
   std::string text;
+  /// Whether the atom is known to be at least 0 for all sizes.
   bool non_negative = true;
 };
 
 using AtomRef = std::shared_ptr<const ExtentAtom>;
 
+/// A monomial: the coefficient times the factors.
 struct Term {
   int64_t coefficient = 1;
-  /// Ordered by text. A power repeats its atom.
+  /// The atoms, ordered by their text. A power repeats its atom.
   llvm::SmallVector<AtomRef, 2> factors;
 };
 
@@ -36,9 +39,10 @@ inline bool atomBefore(const AtomRef& a, const AtomRef& b) {
   return a->text < b->text;
 }
 
+/// Reads and builds the private representation of an Extent.
 struct ExtentAlgebra {
   static int64_t constantTerm(const Extent& extent) { return extent.constant_; }
-  /// Highest degree first, and then in the order of their factors.
+  /// The terms that have factors: highest degree first, and then in the order of their factors.
   static llvm::ArrayRef<Term> variableTerms(const Extent& extent);
   /// The variable terms, then the constant unless it is 0.
   static TermList allTerms(const Extent& extent);

@@ -21,13 +21,13 @@ inline int64_t checkedMul(int64_t a, int64_t b) {
   return product;
 }
 
-/// Rounds toward minus infinity.
+/// a / b, rounded toward minus infinity.
 inline int64_t floorDiv(int64_t a, int64_t b) {
   const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
   return a / b - (rounded_up ? 1 : 0);
 }
 
-/// For a >= 0 and b > 0.
+/// a / b, rounded up. It needs a >= 0 and b > 0.
 inline int64_t ceilDiv(int64_t a, int64_t b) {
   return a / b + (a % b != 0 ? 1 : 0);
 }

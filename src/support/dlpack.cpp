@@ -45,7 +45,8 @@ uint8_t typeCodeOf(DType dtype) {
   FW_BUG("no dtype has the number {}", static_cast<int>(dtype));
 }
 
-/// It is made when the library loads, since a fork could interrupt a first use.
+/// The dtypes of each DLPack type code. The table is built when the library loads, since a fork
+/// could interrupt a lazy initialization.
 const auto* const by_code = [] {
   auto* table = new std::array<llvm::SmallVector<DType, 8>, UINT8_MAX + 1>;
   for (const DType dtype : allDTypes()) (*table)[typeCodeOf(dtype)].push_back(dtype);

@@ -21,7 +21,7 @@ constexpr std::array all_dtypes = {DType::Bool,   DType::I8,     DType::U8,     
                                    DType::F8E4M3, DType::F8E5M2, DType::F8E8M0, DType::F4E2M1,
                                    DType::F6E2M3, DType::F6E3M2, DType::I4,     DType::U4};
 
-/// In the enum's order.
+/// A row for each DType, in the enum's order.
 constexpr std::array<DTypeInfo, all_dtypes.size()> dtype_table = {{
     {"bool", 8, Category::Bool},    {"i8", 8, Category::Integer},
     {"u8", 8, Category::Integer},   {"i16", 16, Category::Integer},

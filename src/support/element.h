@@ -59,7 +59,7 @@ Integer saturatingTruncate(double value) {
   return static_cast<Integer>(value);
 }
 
-/// The rules are in docs/numbers.md.
+/// Converts one element as the Cast op does. docs/numbers.md has the rules.
 template <class To, class From>
 To castElement(From value) {
   if constexpr (std::is_same_v<To, From>) {

@@ -1,4 +1,4 @@
-// Their mistake (UserError), or ours (FW_INVARIANT).
+// Throws errors: throwUserError for bad input, and FW_BUG or FW_INVARIANT for a bug in fusewright.
 #pragma once
 
 #include <fmt/core.h>

@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = llvm::sys::fs;
 using std::filesystem::path;
-using Pieces = std::span<const std::string_view>;
+using Chunks = std::span<const std::string_view>;
 
 /// A draft or a folder that a batch has made, and has not committed.
 struct Uncommitted {
@@ -28,7 +28,7 @@ struct Uncommitted {
 
 constinit ForkSafeMutex mutex;
 
-/// In the order of their making. The caller holds the mutex.
+/// The uncommitted drafts and folders of all batches, oldest first. The caller holds the mutex.
 std::vector<Uncommitted>& uncommitted() {
   // Never destroyed, since a signal may come while the process exits.
   static auto* const all = new std::vector<Uncommitted>;
@@ -61,22 +61,22 @@ std::optional<path> nameToReplace(const path& file) {
   return name;
 }
 
-void writeAndClose(const path& file, int descriptor, Pieces pieces) {
+void writeAndClose(const path& file, int descriptor, Chunks chunks) {
   llvm::raw_fd_ostream stream(descriptor, /*shouldClose=*/false);
-  for (const std::string_view piece : pieces) stream << piece;
+  for (const std::string_view chunk : chunks) stream << chunk;
   stream.flush();
   const std::error_code write_error = stream.error();
-  stream.clear_error();  // Or its destructor ends the process.
+  stream.clear_error();  // Otherwise the stream's destructor ends the process.
   const std::error_code close_error = fs::closeFile(descriptor);
   checkWritten<DeviceError>(file, write_error ? write_error : close_error);
 }
 
-void writeDirectly(const path& file, Pieces pieces) {
+void writeDirectly(const path& file, Chunks chunks) {
   int descriptor = -1;
   // Appending keeps what is already in a file that the shell opened for standard output.
   checkWritten(file,
                fs::openFileForWrite(file.string(), descriptor, fs::CD_OpenExisting, fs::OF_Append));
-  writeAndClose(file, descriptor, pieces);
+  writeAndClose(file, descriptor, chunks);
 }
 
 }  // namespace
@@ -101,16 +101,16 @@ void FileBatch::addFolder(const path& folder) {
   }
 }
 
-void FileBatch::addFile(const path& file, Pieces pieces) {
+void FileBatch::addFile(const path& file, Chunks chunks) {
   if (file.empty()) throwUserError("cannot write a file with an empty name");
   if (const std::optional<path> target = nameToReplace(file)) {
-    addDraft(file, *target, pieces);
+    addDraft(file, *target, chunks);
   } else {
-    writeDirectly(file, pieces);
+    writeDirectly(file, chunks);
   }
 }
 
-void FileBatch::addDraft(const path& file, const path& target, Pieces pieces) {
+void FileBatch::addDraft(const path& file, const path& target, Chunks chunks) {
   for (const Draft& other : drafts_) {
     if (other.target.filename() == target.filename() &&
         fs::equivalent(other.target.parent_path().string(), target.parent_path().string()))
@@ -135,7 +135,7 @@ void FileBatch::addDraft(const path& file, const path& target, Pieces pieces) {
     std::ignore = fchown(descriptor, -1, old.getGroup());
     std::ignore = fchown(descriptor, old.getUser(), -1);
   }
-  writeAndClose(file, descriptor, pieces);
+  writeAndClose(file, descriptor, chunks);
   if (replaces) checkWritten(file, fs::setPermissions(temporary.string(), old.permissions()));
   drafts_.push_back({file, temporary, target});
 }

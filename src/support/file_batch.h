@@ -24,26 +24,28 @@ class FileBatch {
 
   /// Makes the folder and its parents, where they are missing.
   void addFolder(const std::filesystem::path& folder);
-  /// The file gets the pieces one after another. A device or a pipe gets them at once.
-  void addFile(const std::filesystem::path& file, std::span<const std::string_view> pieces);
+  /// Writes the chunks one after another into a draft of the file. A device or a pipe cannot have a
+  /// draft, and is written immediately.
+  void addFile(const std::filesystem::path& file, std::span<const std::string_view> chunks);
   void commit();
 
  private:
   struct Draft {
-    /// As the user spelled it.
+    /// The path as the user spelled it, for messages.
     std::filesystem::path file;
     std::filesystem::path temporary;
+    /// What `commit` renames the temporary file to: `file`, with its symbolic links followed.
     std::filesystem::path target;
   };
 
   void addDraft(const std::filesystem::path& file, const std::filesystem::path& target,
-                std::span<const std::string_view> pieces);
+                std::span<const std::string_view> chunks);
 
   std::vector<Draft> drafts_;
 };
 
-/// For a process that a signal is about to end. It removes what all batches have not committed, and
-/// makes them wait for ever. Call it from a thread, not from a signal handler.
+/// Cleans up before a signal ends the process. It removes the drafts and new folders of all
+/// batches, and blocks those batches for ever. Call it from a thread, not from a signal handler.
 FUSEWRIGHT_API void abandonFileBatches();
 
 }  // namespace fusewright

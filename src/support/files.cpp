@@ -15,7 +15,7 @@ namespace {
 namespace fs = llvm::sys::fs;
 using std::filesystem::path;
 
-/// Ends the reading of an endless device, or of a checkpoint that was named by mistake.
+/// This limit ends the reading of an endless device, or of a checkpoint that was named by mistake.
 constexpr size_t max_read_mib = 256;
 
 template <class T>

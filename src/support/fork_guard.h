@@ -11,7 +11,7 @@
 
 namespace fusewright {
 
-/// While one lives, a fork or an exit on another thread waits. Guards may be nested.
+/// While a guard exists, a fork or an exit on another thread waits. Guards may be nested.
 ///
 /// Call none of the user's code under a guard, which includes releasing a user's tensor. That code
 /// may need Python's GIL, which the forking thread holds.
@@ -27,7 +27,8 @@ class FUSEWRIGHT_API ForkGuard {
 
   /// Whether the calling thread has a guard, of its own or inherited.
   static bool isHeld();
-  /// For a new thread that ends before its creator releases a guard. That guard covers it too.
+  /// Marks the calling thread as covered by the guard of the thread that created it. It must end
+  /// before that guard is released.
   static void inherit();
 
   /// Waits until no thread has a guard, and lets none take one until `admitAll`.

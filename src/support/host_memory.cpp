@@ -30,7 +30,8 @@ std::optional<int64_t> statusNumber(const char* file, llvm::StringRef label) {
   return number;
 }
 
-/// Linux grants memory that it does not have, and kills the process that then touches it.
+/// The memory that can still be used. This must be checked, because Linux grants memory that it
+/// does not have, and kills the process that then touches it.
 int64_t availableBytes() {
   int64_t available = std::numeric_limits<int64_t>::max();
   if (const auto kib = statusNumber("/proc/meminfo", "MemAvailable:"))

@@ -7,7 +7,8 @@
 
 namespace fusewright {
 
-/// Uninitialized memory, aligned to 64 bytes. The DeviceError for too much names `purpose`.
+/// Uninitialized memory, aligned to 64 bytes. If there is too little, it throws a DeviceError that
+/// names `purpose`.
 std::shared_ptr<void> allocateHostMemory(int64_t bytes, std::string_view purpose);
 
 }  // namespace fusewright

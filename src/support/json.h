@@ -5,7 +5,8 @@
 
 namespace fusewright {
 
-/// Throws UserError, in words that start with `what`. LLVM's parser recurses, hence the limit.
+/// Throws a UserError that starts with `what` if the text is invalid or nests deeper than
+/// `max_nesting`. LLVM's parser recurses, so the limit protects the stack.
 llvm::json::Value parseJson(llvm::StringRef text, const char* what, int max_nesting);
 
 }  // namespace fusewright

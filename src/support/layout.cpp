@@ -16,13 +16,13 @@ struct LayoutInfo {
   Layout layout;
   std::string_view name;
   AxisOrder order;
-  /// Empty if the layout suits every rank.
+  /// The rank that the layout is for, or nothing if it suits every rank.
   std::optional<size_t> rank;
 
   bool suits(const std::vector<int64_t>& shape) const { return !rank || *rank == shape.size(); }
 };
 
-/// In the enum's order.
+/// A row for each Layout, in the enum's order.
 constexpr std::array<LayoutInfo, 8> layout_table = {{
     {Layout::RowMajor, "row_major", AxisOrder::Forward, std::nullopt},
     {Layout::ColumnMajor, "column_major", AxisOrder::Backward, std::nullopt},

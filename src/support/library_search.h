@@ -26,14 +26,15 @@ struct LibrarySearch {
   /// What the user can do if it is missing, such as "install libsleef3".
   std::string advice;
 
-  /// The variable's value, if it has one.
+  /// The file that the environment variable names, if it is set.
   std::optional<std::string> chosenFile() const;
   /// What to pass to dlopen, best first: files that exist, and bare names for the loader's path.
   std::vector<std::string> candidates() const;
   /// The path of the best candidate that meets no objection, without loading any. Throws
   /// DeviceError if there is none.
   std::string locate(Objection objection = nullptr) const;
-  /// Each of `failures` says why a file that was found is of no use.
+  /// Throws a DeviceError that lists where it looked. Each of `failures` says why a file that was
+  /// found is of no use.
   [[noreturn]] void throwNotFound(const std::vector<std::string>& failures) const;
 };
 

@@ -31,7 +31,8 @@ constinit std::atomic<bool> is_exiting = false;
 constinit std::mutex starting;
 constinit std::atomic<int> running_tasks = 0;
 
-/// Nothing if the process may have no more threads. std::thread cannot choose its stack's size.
+/// Starts a library thread, or returns nothing if the process may have no more threads. It uses
+/// pthreads, because std::thread cannot choose its stack's size.
 std::optional<pthread_t> startThread(std::function<void()> body) {
   using Body = std::function<void()>;
   auto owned = std::make_unique<Body>(std::move(body));
@@ -51,7 +52,8 @@ std::optional<pthread_t> startThread(std::function<void()> body) {
   return thread;
 }
 
-/// A thread that takes part in what the calling thread is doing. The caller must join it.
+/// Starts a thread that shares the calling thread's cancel flag and ForkGuard. The caller must join
+/// it.
 std::optional<pthread_t> startHelper(const std::function<void()>& work) {
   return startThread([&work, flag = is_cancelled, is_guarded = ForkGuard::isHeld()] {
     is_cancelled = flag;
@@ -108,10 +110,11 @@ std::shared_future<void> start(std::function<void()> work, const CancelFlag& fla
 
 /// How many of the fork handlers have run on this thread. They may be registered several times.
 constinit thread_local int pause_depth = 0;
-/// Whether this thread has brought the others to rest, and must resume them.
+/// Whether this thread has paused the others, and so must resume them.
 constinit thread_local bool has_paused_others = false;
 
-/// Tasks go first, since they take ForkGuards. Cached calls go on while they finish.
+/// Runs before a fork or an exit. It waits for the tasks before it excludes ForkGuards, since tasks
+/// take those. Calls that need no compile go on while the tasks finish.
 void pauseOtherThreads() {
   if (pause_depth++ > 0) return;
   // A driver may fork a helper program from inside our calls. It must not wait for itself.
@@ -136,7 +139,7 @@ struct ExitWaiter {
   }
 };
 
-/// exit() destroys its thread's own objects before any global, whenever that global was made.
+/// A thread_local does the waiting, because exit() destroys those of its thread before any global.
 void waitWhenThisThreadExits() {
   thread_local const ExitWaiter waiter;
 }

@@ -1,9 +1,12 @@
 // The library's own threads, on which it plans and compiles. This includes nothing of LLVM, since
 // the CLI, the ONNX importer and the Python package use it too.
 //
-// They have large stacks, so the caller's may be small. The caller only waits, so it can be
-// interrupted. A fork waits for them, because the child would never get the kernels that they are
-// making. So does an exit, because they would crash once the compilers' globals are destroyed.
+// These threads have large stacks, so a caller's stack may be small. The caller only waits, so it
+// can be interrupted.
+//
+// A fork waits for their tasks, because the child would never get the kernels that they are
+// compiling. An exit waits too, because a task would crash once the compilers' globals are
+// destroyed.
 #pragma once
 
 #include <functional>
@@ -15,13 +18,14 @@
 
 namespace fusewright {
 
-/// Ends a task that nobody waits for any more.
+/// Thrown inside a task that nobody waits for any more, to end it.
 class FUSEWRIGHT_API Cancelled : public Error {
  public:
   Cancelled() : Error("the compile was cancelled") {}
 };
 
-/// Long work calls this between its steps. It does nothing on a user's thread.
+/// Throws Cancelled if the current task was cancelled. Long work calls it between its steps. It
+/// does nothing on a user's thread.
 void throwIfCancelled();
 
 /// Starts a task that is never cancelled.
@@ -31,7 +35,7 @@ std::shared_future<void> startTask(std::function<void()> task);
 /// for a while, so it must own all that it uses.
 void runTask(std::function<void()> task);
 
-/// As runTask, for a task with a result.
+/// Runs a task as runTask does, and returns its result.
 template <class Task>
 auto resultOfTask(Task task) {
   const auto result = std::make_shared<std::optional<decltype(task())>>();
@@ -42,7 +46,7 @@ auto resultOfTask(Task task) {
 /// Runs `work` on a library thread. It waits to the end, so `work` may use the caller's variables.
 FUSEWRIGHT_API void runOnLargeStack(const std::function<void()>& work);
 
-/// Runs `work` on this thread and on up to `threads` - 1 others. It must not throw.
+/// Runs `work` on this thread and on up to `threads` - 1 others. `work` must not throw.
 void runOnThreads(size_t threads, const std::function<void()>& work);
 
 /// A thread that waits for a task calls `check` every few milliseconds, with no lock held. What it
@@ -50,11 +54,13 @@ void runOnThreads(size_t threads, const std::function<void()>& work);
 FUSEWRIGHT_API void setInterruptCheck(void (*check)());
 FUSEWRIGHT_API void waitInterruptibly(const std::shared_future<void>& done);
 
-/// Call it after starting a library that guarded code uses, and that locks itself before a fork. If
-/// that library's handler ran first, the fork would wait for threads that wait for that lock.
+/// Registers our fork handlers again, so that they run before those of other libraries. Call it
+/// after starting a library that takes a lock before a fork, if code under a ForkGuard uses that
+/// library. Otherwise the fork would hold that lock while it waits for a guarded thread that needs
+/// it.
 void putForkHandlersFirst();
 
-/// For a host that exits while other threads may be in calls. From now on, a call that has to
+/// Call it before exiting while other threads may be in calls. From now on, a call that has to
 /// compile throws Cancelled. The exit of the calling thread waits for the tasks that still run.
 FUSEWRIGHT_API void prepareForExit();
 

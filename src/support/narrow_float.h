@@ -32,7 +32,7 @@ class NarrowFloat {
 
   static constexpr int sign_position = exponent_bits + mantissa_bits;
   static constexpr int dropped_bits = wide_mantissa_bits - mantissa_bits;
-  /// What an f32's exponent field has more than this format's, for the same number.
+  /// The exponent bias of f32 minus that of this format.
   static constexpr int bias_gap = 128 - (1 << (exponent_bits - 1));
   static constexpr uint32_t all_ones = (1U << sign_position) - 1;
   static constexpr uint32_t smallest_normal = 1U << mantissa_bits;

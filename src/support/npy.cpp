@@ -19,7 +19,7 @@ namespace {
 
 struct TypeCode {
   DType dtype;
-  /// A kind and a size in bytes.
+  /// NumPy's code: a letter for the kind, and the size in bytes.
   llvm::StringLiteral code;
 };
 

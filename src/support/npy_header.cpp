@@ -57,7 +57,7 @@ class DictParser {
     if (!accept(token)) fail("'" + token.str() + "'");
   }
 
-  /// Leaves the closing bracket to be read.
+  /// Reads the comma after an item. If the closing bracket comes instead, it is left unread.
   void expectCommaOr(llvm::StringRef bracket) {
     if (!accept(",") && !rest_.starts_with(bracket)) fail("',' or '" + bracket.str() + "'");
   }

@@ -16,10 +16,10 @@ struct NpyHeader {
   std::vector<int64_t> shape;
 };
 
-/// Removes the header from the front of a file's contents.
+/// Parses the header, and removes it from the front of a file's contents.
 NpyHeader takeNpyHeader(llvm::StringRef& contents);
 
-/// All that comes before the data, in version 1.0.
+/// The bytes that precede the data in a file of version 1.0.
 std::string npyHeaderBytes(const NpyHeader& header);
 
 }  // namespace fusewright

@@ -14,11 +14,11 @@ Tensor unpacked(const Tensor& tensor) {
   Tensor result = Tensor::empty(tensor.dtype(), tensor.shape());
   auto* to = static_cast<uint8_t*>(result.data());
   const int64_t count = tensor.numel();
-  for (int64_t place = 0; place < count; ++place) {
-    const int64_t bit = offsetOfPlace(tensor, place) * width;
+  for (int64_t position = 0; position < count; ++position) {
+    const int64_t bit = offsetOfPlace(tensor, position) * width;
     unsigned bits = from[bit >> 3];
     if ((bit & 7) + width > 8) bits |= from[(bit >> 3) + 1] << 8;
-    to[place] = bits >> (bit & 7) & ((1 << width) - 1);
+    to[position] = bits >> (bit & 7) & ((1 << width) - 1);
   }
   return result;
 }
@@ -32,9 +32,9 @@ Tensor packed(const Tensor& tensor) {
   auto* to = static_cast<uint8_t*>(result.data());
   const int64_t count = tensor.numel();
   std::memset(to, 0, packedBytes(tensor.dtype(), count));
-  for (int64_t place = 0; place < count; ++place) {
-    const int64_t bit = place * width;
-    const unsigned bits = (from[place] & ((1 << width) - 1)) << (bit & 7);
+  for (int64_t position = 0; position < count; ++position) {
+    const int64_t bit = position * width;
+    const unsigned bits = (from[position] & ((1 << width) - 1)) << (bit & 7);
     to[bit >> 3] |= bits;
     if (bits > 255) to[(bit >> 3) + 1] = bits >> 8;
   }

@@ -6,8 +6,8 @@
 
 namespace fusewright {
 
-/// Both take CPU tensors. They give a row-major copy, or the tensor itself if its elements are
-/// whole bytes.
+/// These convert a CPU tensor between the two forms. They give a row-major copy, or the tensor
+/// itself if its elements are whole bytes.
 Tensor unpacked(const Tensor& tensor);
 Tensor packed(const Tensor& tensor);
 

@@ -8,7 +8,7 @@
 
 namespace fusewright {
 
-/// Collects the files that its thread reads while it lives.
+/// Records the files that the constructing thread reads until the log is destroyed.
 class FUSEWRIGHT_API ReadLog {
  public:
   ReadLog();

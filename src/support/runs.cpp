@@ -9,7 +9,7 @@ namespace {
 
 struct Loop {
   int64_t extent = 1;
-  /// One for each tensor.
+  /// The stride of each tensor along this loop.
   llvm::SmallVector<int64_t, 4> stride_bytes;
   int64_t index = 0;
 };
@@ -23,6 +23,7 @@ Loop loopOver(llvm::ArrayRef<Tensor> tensors, size_t axis) {
   return loop;
 }
 
+/// Whether the two loops step through every tensor as one longer loop would.
 bool continues(const Loop& outer, const Loop& inner) {
   for (size_t i = 0; i < inner.stride_bytes.size(); ++i) {
     if (outer.stride_bytes[i] != inner.stride_bytes[i] * inner.extent) return false;

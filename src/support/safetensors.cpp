@@ -48,7 +48,8 @@ constexpr std::array<std::pair<DType, std::string_view>, 17> type_names = {{
 }};
 
 struct Entry {
-  /// Left as text, so that one unsupported tensor does not make the others unreadable.
+  /// The dtype's name in the file. It is left as text, so that one unsupported tensor does not make
+  /// the others unreadable.
   std::string dtype;
   std::vector<int64_t> shape;
   llvm::StringRef bytes;
@@ -96,7 +97,8 @@ Entries parseEntries(llvm::StringRef contents) {
   return entries;
 }
 
-/// Keys that contain `key` come first, since checkpoints often add a prefix such as "bert.".
+/// The keys that most resemble `key`, for an error. Those that contain it come first, since
+/// checkpoints often add a prefix such as "bert.".
 std::string nearestKeys(const Entries& entries, llvm::StringRef key) {
   constexpr size_t shown = 5;
   constexpr size_t compared_characters = 128;  // An edit distance takes quadratic time.
@@ -197,14 +199,14 @@ void saveSafetensors(const std::filesystem::path& path, const NamedTensors& tens
     return bytesOf(a.second.dtype()) > bytesOf(b.second.dtype());
   });
   const std::string header = headerBytes(path, ordered);
-  std::vector<std::string_view> pieces = {header};
+  std::vector<std::string_view> chunks = {header};
   for (auto& [key, tensor] : ordered) {
     checkSavable(path, tensor);
     tensor = packed(asRowMajor(unpacked(tensor)));
-    pieces.push_back(bytesOfDense(tensor));
+    chunks.push_back(bytesOfDense(tensor));
   }
   FileBatch batch;
-  batch.addFile(path, pieces);
+  batch.addFile(path, chunks);
   batch.commit();
 }
 

@@ -56,15 +56,18 @@ ByteSpan byteSpanOf(const Tensor& tensor) {
   int64_t end = 1;
   for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
     const int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis];
-    (reach < 0 ? first : end) += reach;
+    first += std::min<int64_t>(reach, 0);
+    end += std::max<int64_t>(reach, 0);
   }
   return {-packedBytes(tensor.dtype(), -first), packedBytes(tensor.dtype(), end)};
 }
 
 int64_t offsetOfPlace(const Tensor& tensor, int64_t place) {
   int64_t offset = 0;
-  for (size_t axis = tensor.shape().size(); axis-- > 0; place /= tensor.shape()[axis])
+  for (size_t axis = tensor.shape().size(); axis-- > 0;) {
     offset += place % tensor.shape()[axis] * tensor.strides()[axis];
+    place /= tensor.shape()[axis];
+  }
   return offset;
 }
 

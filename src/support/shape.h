@@ -16,16 +16,18 @@ constexpr int max_rank = 16;
 /// The most elements that a value may have, or that a tensor's strides may span.
 constexpr int64_t max_elements = int64_t{1} << 48;
 
-/// Throws if an extent is negative, or the nonzero ones multiply to more than max_elements.
+/// The number of elements. Throws if an extent is negative, or the nonzero ones multiply to more
+/// than max_elements.
 int64_t numelOf(llvm::ArrayRef<int64_t> shape);
 
-/// Such as "[8, 4096]".
+/// Spells numbers as in "[8, 4096]".
 std::string listText(llvm::ArrayRef<int64_t> numbers);
 
-/// Such as "bf16[8, 4096]".
+/// Spells a tensor's type as in "bf16[8, 4096]".
 std::string typeText(DType dtype, llvm::ArrayRef<int64_t> shape);
 
-/// "row_major", "column_major", "ncw", "nchw", "ncdhw", "nwc", "nhwc" or "ndhwc".
+/// The layout's name in .fuse text: "row_major", "column_major", "ncw", "nchw", "ncdhw", "nwc",
+/// "nhwc" or "ndhwc".
 std::string_view layoutName(Layout layout);
 std::optional<Layout> layoutFromName(std::string_view name);
 
@@ -36,10 +38,10 @@ struct ByteSpan {
 };
 ByteSpan byteSpanOf(const Tensor& tensor);
 
-/// In elements, of the one at a place in row-major order.
+/// How many elements past the data pointer the element at a row-major position lies.
 int64_t offsetOfPlace(const Tensor& tensor, int64_t place);
 
-/// False only if no two indices can name one element.
+/// Whether two indices may refer to the same memory. It errs on the side of true.
 bool mayOverlapItself(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> strides);
 
 /// Copies between CPU tensors of one dtype and shape that do not overlap.

@@ -16,11 +16,11 @@ class SharedLibrary {
   /// Opens this file, or throws DeviceError. Errors call it `title`.
   SharedLibrary(std::string title, const std::string& file);
 
-  /// Throws DeviceError if the library lacks the symbol.
+  /// The symbol's address. Throws DeviceError if the library lacks it.
   void* find(const char* symbol) const;
   /// The file that was opened, without symbolic links.
   const std::string& path() const { return path_; }
-  /// Such as "13.0, /usr/local/cuda/lib64/libnvrtc.so.13".
+  /// The version and the path, as in "13.0, /usr/local/cuda/lib64/libnvrtc.so.13".
   std::string describe(const std::string& version) const { return version + ", " + path_; }
 
   /// Opens the file of this name in the library's folder, if it is there and the process has none

@@ -37,7 +37,7 @@ llvm::StringRef takeBytes(llvm::StringRef& rest, uint64_t count, std::string_vie
 Tensor tensorFromBytes(llvm::StringRef bytes, DType dtype, const std::vector<int64_t>& shape,
                        Layout layout);
 
-/// The memory of a tensor that has no gaps.
+/// The bytes of a tensor, which must be dense.
 std::string_view bytesOfDense(const Tensor& tensor);
 
 /// Throws unless the tensor, which is to be saved to `path`, is on the CPU.

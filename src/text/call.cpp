@@ -19,7 +19,8 @@ struct Function {
   std::vector<std::optional<Term>> defaults;
 };
 
-/// What PyTorch calls a parameter, and what it may be called here.
+/// Pairs of PyTorch's name for a parameter and a name that it may have here. Errors suggest the
+/// latter.
 constexpr auto renamed_parameters = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"dim", "axis"},
     {"dim", "axes"},

@@ -12,7 +12,8 @@
 
 namespace fusewright::text {
 
-/// Knows its place but not its file. The entry points pass it to throwInFile.
+/// An error with a line and a column, but no file name. The entry points catch it, and pass it to
+/// throwInFile.
 class SourceError : public UserError {
  public:
   SourceError(SourceLocation location, const std::string& message)
@@ -34,14 +35,14 @@ template <class... Args>
 [[noreturn]] void throwInFile(const SourceError& error, std::string_view text,
                               const std::string& file_name);
 
-/// In quotes, and cut short if it is long.
+/// The text in quotes for a message, cut short if it is long.
 std::string inQuotes(std::string_view text);
 
 /// "did you mean 'x'?" if one of `known` is close to `word`, or else `fallback`.
 std::string suggestion(std::string_view word, llvm::ArrayRef<std::string_view> known,
                        std::string_view fallback);
 
-/// LLVM 19's own `keys()` cannot fill a vector of libstdc++ 14.
+/// The map's keys. LLVM 19's `keys()` cannot fill a vector of libstdc++ 14.
 template <class T>
 std::vector<std::string_view> namesIn(const llvm::StringMap<T>& map) {
   std::vector<std::string_view> names;

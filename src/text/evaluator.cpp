@@ -48,7 +48,7 @@ Term::Content Evaluator::list(const Expression& expression) {
 Term::Content Evaluator::unary(const Expression& expression) {
   const Term operand = evaluate(expression.children[0]);
   if (!expression.token.is("+")) return applyOperator(expression.token, operand);
-  as<Value>(operand);  // Only checks it.
+  as<Value>(operand);  // Throws unless the operand is a number or a tensor.
   return operand.content;
 }
 

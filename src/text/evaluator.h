@@ -15,9 +15,9 @@ class Evaluator {
 
   Term evaluate(const Expression& expression);
 
-  /// Replaces any earlier meaning of the name.
+  /// Binds the name to the term, in place of any earlier binding.
   void define(std::string_view name, const Term& term) { scope_.insert_or_assign(name, term); }
-  /// Null if the name means nothing yet.
+  /// The term that the name is bound to, or null.
   const Term* find(std::string_view name) const;
 
   template <class Action>

@@ -23,14 +23,18 @@ bool closes(const Token& token) {
   return token.is(")") || token.is("]") || token.is("}");
 }
 
-/// Takes the tokens of a file that parses.
+/// Lays out the tokens of a file, which is known to parse.
 class Formatter {
  public:
   void add(const Token& token) {
     if (token.kind == Token::Kind::Newline) {
       ++line_ends_;
     } else {
-      token.kind == Token::Kind::Comment ? addComment(token) : addCode(token);
+      if (token.kind == Token::Kind::Comment) {
+        addComment(token);
+      } else {
+        addCode(token);
+      }
       line_ends_ = 0;
     }
   }
@@ -40,7 +44,7 @@ class Formatter {
  private:
   struct Bracket {
     char symbol;
-    /// Of the line that opened it.
+    /// The indentation of the line that opened the bracket.
     int indent;
   };
 
@@ -113,14 +117,15 @@ class Formatter {
     return true;
   }
 
-  /// Where `=` passes a keyword argument. In the signature's own brackets, it gives a default.
+  /// Whether `=` would pass a keyword argument here. In the signature's brackets, it gives a
+  /// default.
   bool inCall() const { return inside('(') && (in_body_ || brackets_.size() > 1); }
 
   std::string output_;
   std::vector<Bracket> brackets_;
   /// The last token that was not a comment.
   Token previous_;
-  /// Since the last token or comment.
+  /// The number of line ends since the last token or comment.
   int line_ends_ = 0;
   int indent_ = 0;
   bool in_body_ = false;

@@ -13,11 +13,11 @@
 namespace fusewright::text {
 
 struct FunctionRow {
-  /// In .fuse syntax, with the defaults, such as "softmax(x, axis=-1)".
+  /// The name, parameters and defaults in .fuse syntax, such as "softmax(x, axis=-1)".
   std::string signature;
-  /// What it gives, in a line. It is the docstring in Python.
+  /// What the function gives, in one line. It is the docstring in Python.
   std::string summary;
-  /// Gets one term for each parameter.
+  /// Builds a call of the function from one term for each parameter.
   std::function<Term::Content(FusionBuilder&, llvm::ArrayRef<Term>)> build;
 };
 

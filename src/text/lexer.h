@@ -14,7 +14,7 @@ struct Token {
   enum class Kind : uint8_t { Name, Number, String, Symbol, Comment, Newline, End };
 
   Kind kind = Kind::End;
-  /// As it is spelled, so a string has its quotes. Points into the source.
+  /// The token as it is spelled, so a string has its quotes. It points into the source.
   std::string_view text;
   SourceLocation location;
 
@@ -38,7 +38,8 @@ class Lexer {
   /// Throws if the source is too large, or is not text that the lexer can read.
   explicit Lexer(std::string_view source);
 
-  /// Reports every comment and line end, inside brackets too. Repeats End at the end.
+  /// The next token. Comments and line ends are tokens too, even inside brackets. After the last
+  /// token, every call gives End.
   Token next();
 
  private:

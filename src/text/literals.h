@@ -14,13 +14,14 @@ namespace fusewright::text {
 /// `true`. Nothing for any other expression.
 std::optional<Term> literalTerm(const Expression& expression);
 
-/// An operator on literals and extents. Nothing if it takes a node to compute it.
+/// Computes an operator on literals and extents while parsing. Returns nothing if the result needs
+/// a node.
 std::optional<Term::Content> foldOperator(Op op, llvm::ArrayRef<Term> operands);
 
 /// Text that evaluates to the same bits, the payload of a NaN included.
 std::string literalText(const Scalar& value);
 
-/// To and from the spelling of a string, with its quotes.
+/// These convert between a string and its spelling in .fuse text, which has quotes and escapes.
 std::string escape(std::string_view text);
 std::string unescape(std::string_view spelling);
 

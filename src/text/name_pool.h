@@ -13,7 +13,7 @@ class NamePool {
   /// Takes exactly this name, if it is a valid one and still free.
   bool claim(std::string_view name);
 
-  /// Takes a name that is as close to `wish`, which is any text, as it can be.
+  /// Takes and returns a valid, free name that resembles `wish`, which may be any text.
   std::string make(std::string_view wish);
 
  private:

@@ -8,7 +8,7 @@
 
 namespace fusewright::text {
 
-/// From the loosest to the tightest.
+/// How tightly an operator binds, from the loosest to the tightest.
 enum class Precedence : uint8_t {
   Comparison,
   Or,
@@ -45,7 +45,7 @@ constexpr auto operator_table = std::to_array<Operator>({
     {"~", Op::BitwiseNot, Precedence::Unary},  {"**", Op::Pow, Precedence::Power},
 });
 
-/// Null if no operator with that many operands is spelled so.
+/// The operator with this symbol and number of operands, or null.
 inline const Operator* findOperator(std::string_view symbol, int arity) {
   for (const Operator& row : operator_table) {
     if (row.symbol == symbol && (row.precedence == Precedence::Unary) == (arity == 1)) return &row;
@@ -53,7 +53,7 @@ inline const Operator* findOperator(std::string_view symbol, int arity) {
   return nullptr;
 }
 
-/// Null if the op is spelled as a call.
+/// The operator for the op, or null if the op is spelled as a call.
 inline const Operator* findOperator(Op op) {
   for (const Operator& row : operator_table) {
     if (row.op == op) return &row;

@@ -172,12 +172,12 @@ class Parser {
 
     Expression chain = wrap(Kind::Chain, tokens_.peek(), std::move(first));
     while (precedence && *precedence >= loosest) {
-      const Precedence own = *precedence;
+      const Precedence current = *precedence;
       chain.operators.push_back(tokens_.take());
       // `**` groups from the right, and its exponent may have a sign.
-      addChild(chain, expression(own == Precedence::Power ? own : tighter(own)));
+      addChild(chain, expression(current == Precedence::Power ? current : tighter(current)));
       precedence = binaryPrecedence(tokens_.peek());
-      if (own == Precedence::Comparison && precedence == own)
+      if (current == Precedence::Comparison && precedence == current)
         throwAt(tokens_.peek().location, "comparisons do not chain; write '(a < b) & (b < c)'");
     }
     return chain;

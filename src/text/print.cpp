@@ -68,7 +68,8 @@ std::string outputText(const Graph& graph, const PrintPlan& plan, size_t positio
   return fmt::format("{} as {}", text, layoutName(output.layout));
 }
 
-/// Says what the nodes do not, if simplification has removed the last random op.
+/// A `reserve_streams` statement, if the nodes draw from fewer random streams than the graph has.
+/// That happens when simplification removes a random op.
 std::string streamsText(const Graph& graph) {
   int drawn = 0;
   for (const Node& node : graph.nodes) {

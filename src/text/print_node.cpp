@@ -21,7 +21,7 @@ struct Phrase {
   std::string text;
   Precedence precedence = Precedence::Atom;
 
-  /// In parentheses if it binds more loosely than its place needs.
+  /// The text, in parentheses if it binds more loosely than `needed`.
   std::string within(Precedence needed) const {
     return precedence < needed ? fmt::format("({})", text) : text;
   }
@@ -150,13 +150,14 @@ class NodePrinter {
       const auto name = node.op == Op::Cast ? dtypeName(node.dtype) : infoOf(node.op).name;
       return {fmt::format("{}({})", name, operandList(node))};
     }
-    const Precedence own = row->precedence;
-    if (own == Precedence::Unary)
-      return {fmt::format("{}{}", row->symbol, operand(node, 0).within(tighter(own))), own};
-    const bool groups_from_left = own != Precedence::Comparison && own != Precedence::Power;
-    return {fmt::format("{} {} {}", operand(node, 0).within(groups_from_left ? own : tighter(own)),
-                        row->symbol, operand(node, 1).within(tighter(own))),
-            own};
+    const Precedence level = row->precedence;
+    if (level == Precedence::Unary)
+      return {fmt::format("{}{}", row->symbol, operand(node, 0).within(tighter(level))), level};
+    const bool groups_from_left = level != Precedence::Comparison && level != Precedence::Power;
+    return {
+        fmt::format("{} {} {}", operand(node, 0).within(groups_from_left ? level : tighter(level)),
+                    row->symbol, operand(node, 1).within(tighter(level))),
+        level};
   }
 
   std::string operandList(const Node& user) const {

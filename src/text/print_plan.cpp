@@ -8,7 +8,7 @@
 namespace fusewright::text {
 namespace {
 
-/// About as many as fit in a line.
+/// About this many ops fit in a line.
 constexpr int max_ops_in_statement = 4;
 
 std::vector<bool> findUnnamedWithOneUser(const Graph& graph) {
@@ -23,8 +23,10 @@ std::vector<bool> findUnnamedWithOneUser(const Graph& graph) {
   return found;
 }
 
-/// An expression builds its operands from left to right, and then itself. So a node can take in
-/// only those operands that were built last, which is the top of a stack.
+/// Chooses the nodes that are printed inside their user's expression. Parsing builds an
+/// expression's operands from left to right, and then the expression. To keep the nodes' order, a
+/// node can inline only the operands that directly precede it. `waiting` is the stack of those
+/// candidates.
 std::vector<bool> chooseInlined(const Graph& graph) {
   const std::vector<bool> eligible = findUnnamedWithOneUser(graph);
   std::vector<bool> inlined(graph.size());
@@ -49,7 +51,8 @@ std::vector<bool> chooseInlined(const Graph& graph) {
   return inlined;
 }
 
-/// Names that are valid as they are go first, so that a repaired name cannot displace one.
+/// A free name for each wish. Wishes that are valid as they are go first, so that a repaired name
+/// cannot displace one.
 std::vector<std::string> grantWishes(NamePool& pool, llvm::ArrayRef<std::string_view> wishes) {
   std::vector<std::string> names(wishes.size());
   for (auto [name, wish] : llvm::zip(names, wishes)) {

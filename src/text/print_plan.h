@@ -9,9 +9,10 @@
 namespace fusewright::text {
 
 struct PrintPlan {
-  /// By NodeId. Empty for a node that is written inside the expression of its only user.
+  /// The name of each node, indexed by NodeId. It is empty for a node that is written inside the
+  /// expression of its only user.
   std::vector<std::string> names;
-  /// In the order of Graph::outputs.
+  /// The name of each output, in the order of Graph::outputs.
   std::vector<std::string> output_names;
 
   bool isInlined(NodeId id) const { return names[id].empty(); }
@@ -21,7 +22,7 @@ struct PrintPlan {
 /// So a printed fusion compiles as the original does, and prints the same again.
 PrintPlan planPrinting(const Graph& graph);
 
-/// A Constant or a Size, which text writes as a number.
+/// Whether the node is a Constant or a Size, which text writes as a number.
 bool isLiteral(const Node& node);
 
 }  // namespace fusewright::text

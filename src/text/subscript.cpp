@@ -17,9 +17,12 @@ int countSkippedAxes(const Value& x, llvm::ArrayRef<Index> indices) {
   bool has_ellipsis = false;
   for (const Index& index : indices) {
     const bool is_ellipsis = index.kind == Index::Kind::Ellipsis;
-    if (is_ellipsis && std::exchange(has_ellipsis, true))
+    if (is_ellipsis && has_ellipsis)
       throwAt(index.location, "a subscript can have only one '...'; write ':' for the other axes");
-    if (!is_ellipsis && !isNewAxis(index) && ++taken > x.rank())
+    has_ellipsis |= is_ellipsis;
+    if (is_ellipsis || isNewAxis(index)) continue;
+    ++taken;
+    if (taken > x.rank())
       throwAt(index.location, "too many indices for a tensor of rank {}; remove this one",
               x.rank());
   }

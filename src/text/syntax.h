@@ -32,6 +32,7 @@ struct Expression {
   };
 
   Kind kind = Kind::Omitted;
+  /// The number of levels in the tree that this expression is the root of.
   int height = 1;
   Token token;
   std::vector<Expression> children;
@@ -51,7 +52,7 @@ struct SizeDeclaration {
 struct InputDeclaration {
   Token name;
   Token dtype;
-  /// A list. A host scalar has none.
+  /// The list of extents. A host scalar has none.
   std::optional<Expression> shape;
   std::optional<Expression> default_value;
 };
@@ -85,7 +86,7 @@ struct FusionSyntax {
   std::vector<OutputDeclaration> outputs;
 };
 
-/// These throw SourceError.
+/// These parse a whole file or one expression, and throw SourceError for a syntax error.
 FusionSyntax parseSyntax(std::string_view source);
 Expression parseExpression(std::string_view source);
 

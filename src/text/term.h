@@ -17,7 +17,7 @@ namespace fusewright::text {
 struct Term {
   struct None {};
   struct String {
-    /// With its quotes and escapes.
+    /// The string as it is written, with its quotes and escapes.
     std::string_view spelling;
   };
   /// Shared, so that naming a long list is cheap. No item is a list.
@@ -26,10 +26,10 @@ struct Term {
   using Content = std::variant<None, Scalar, Extent, Value, String, DType, List>;
 
   Content content;
-  /// Of the expression, for errors about it.
+  /// Where the expression starts, for errors about it.
   SourceLocation location;
 
-  /// Null unless it holds a T.
+  /// The T that the term holds, or null if it holds something else.
   template <class T>
   const T* get() const {
     return std::get_if<T>(&content);
@@ -41,10 +41,10 @@ Term listTerm(std::vector<Term> items, SourceLocation location);
 /// The value of a literal number or bool.
 std::optional<Scalar> numberOf(const Term& term);
 
-/// For messages, such as "a string" or "a list of 2".
+/// Describes the term for a message, as in "a string" or "a list of 2".
 std::string describeTerm(const Term& term);
 
-/// "expected `what`, but found the term; `fix`"
+/// Throws the error "expected `what`, but found the term; `fix`"
 [[noreturn]] void throwExpected(const Term& term, std::string_view what, std::string_view fix);
 
 /// Converts a term to the type of a builder's parameter, or throws at the term.

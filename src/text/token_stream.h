@@ -22,11 +22,11 @@ class TokenStream {
   bool accept(std::string_view spelling);
   void skipNewlines();
 
-  /// These throw unless the token comes next.
+  /// These take the next token, and throw if it is not the expected one.
   Token expect(std::string_view spelling, std::string_view fix);
   Token expectName(std::string_view what, std::string_view fix);
 
-  /// "expected `what`, but found the next token; `fix`"
+  /// Throws the error "expected `what`, but found the next token; `fix`"
   [[noreturn]] void throwExpected(std::string_view what, std::string_view fix) const;
 
   /// Calls `parse_item` for each item between `open`, just taken, and its closing bracket.
