@@ -45,10 +45,16 @@ def _max_pool(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> Any:
-    window = [_per_axis(rank, setting) for setting in (kernel, stride, padding, dilation)]
-    if math.prod(window[0]) > _MAX_WINDOW:
+    if math.prod(_per_axis(rank, kernel)) > _MAX_WINDOW:
         raise Unsupported("its window is large")
-    results = ops.max_pool_with_indices(_batched(rank, x), *window, ceil_mode=ceil_mode)
+    results = ops.max_pool_with_indices(
+        _batched(rank, x),
+        _per_axis(rank, kernel),
+        _per_axis(rank, stride),
+        _per_axis(rank, padding),
+        _per_axis(rank, dilation),
+        ceil_mode=ceil_mode,
+    )
     return [_as_result(rank, out, result) for result in results]
 
 
