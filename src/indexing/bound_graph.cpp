@@ -18,11 +18,12 @@ BoundGraph::BoundGraph(const Graph& graph, const Binding& binding, SizeAlgebra* 
   for (NodeId id = 0; id < graph.size(); ++id) {
     BoundValue& value = values_[id];
     for (const auto& [extent, length] : llvm::zip_equal(graph[id].shape, binding.shapes[id])) {
-      const Quantity own =
+      const Quantity size =
           algebra != nullptr ? evaluate(extent) : Quantity(length, !extent.constant());
-      // An empty axis changes which kernels there are, and one of 1 which axes they have.
-      if (own.varies() && (own.lowest() < 1 || own.value == 1)) throw TooGeneral();
-      value.shape.push_back(own);
+      // An empty axis changes which kernels there are, and an axis of one element is dropped from
+      // their spaces. So a size that varies must never be 0, and its typical value must not be 1.
+      if (size.varies() && (size.lowest() < 1 || size.value == 1)) throw TooGeneral();
+      value.shape.push_back(size);
     }
     value.count = product(value.shape);
     value.numel = value.count.value;
@@ -46,7 +47,7 @@ void BoundGraph::setStrides(NodeId id, llvm::ArrayRef<int64_t> strides) {
   auto inner_first = llvm::to_vector<4>(llvm::seq<size_t>(strides.size()));
   llvm::stable_sort(inner_first, [&](size_t a, size_t b) { return strides[a] < strides[b]; });
 
-  // A stride that follows from the extents changes only when they do. Any other may change freely.
+  // A stride that is a product of extents gets their formula. Any other becomes a parameter.
   Quantities dense{1};
   for (const size_t axis : inner_first) {
     Quantity& stride = value.storage.strides[axis];

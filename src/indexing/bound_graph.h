@@ -22,28 +22,29 @@ struct Storage {
   BufferId buffer = 0;
   Quantities strides;
   int alignment = max_access_bytes;
-  /// It is the caller's, and its elements share bytes.
+  /// Several elements share a byte. Only the caller's tensors are packed like that.
   bool packed = false;
-  /// Of its first element. Only a library's operand may start inside a buffer.
+  /// The offset of its first element. Only a library's operand may start inside a buffer.
   Quantity offset;
 };
 
 struct BoundValue {
   Quantities shape;
   Quantity count;
-  /// The count in the typical call. If it is 0, it is so in all.
+  /// The number of elements in the typical call. If it is 0, it is 0 in all calls.
   int64_t numel = 0;
   Storage storage;
   /// The host computes it at each call, and passes it by value.
   bool on_host = false;
-  /// Set for a copy that is not made, since it can be read in the memory of that other value.
+  /// Set if this is a copy that the plan leaves out. Its readers use the memory of that other
+  /// value.
   std::optional<NodeId> shown;
 };
 
 class BoundGraph {
  public:
-  /// Every value starts out row-major in a buffer of its own. With an algebra it stands for all the
-  /// sizes of that, and the binding is a typical one.
+  /// Every value starts out row-major in a buffer of its own. With an algebra, the graph stands for
+  /// all calls in the algebra's ranges, and `binding` is that of a typical one.
   BoundGraph(const Graph& graph, const Binding& binding, SizeAlgebra* algebra = nullptr);
 
   const Graph& graph() const { return *graph_; }

@@ -5,9 +5,9 @@
 
 namespace fusewright {
 
-/// For a store whose address is read from memory: all the axes but those that move the address by
-/// themselves. Two points that differ only along these may write the same element, and the later
-/// one in row-major order is meant to win. Any other operation has none.
+/// The axes along which a scatter may write the same element twice. They are all but those that the
+/// address depends on directly, and not through a loaded index. Of two such writes, the later one
+/// in row-major order must win. An operation that is no indirect store has no such axes.
 inline Dependencies collidingAxes(const Operation& operation) {
   if (operation.kind != Operation::Kind::Store || !operation.isIndirect()) return 0;
   Dependencies direct = 0;

@@ -38,8 +38,8 @@ Quantity commonDivisor(Quantity a, Quantity b) {
   return {std::gcd(a.divisor(), b.divisor()), dynamic};
 }
 
-/// (8 * a + b) / 32 is a / 4 if b stays below 8. This is what frees a vector's address from its
-/// lane.
+/// (8 * a + b) / 32 is a / 4 if b stays below 8. With b as the lane, that makes a quotient the same
+/// for a whole vector.
 std::optional<Division> cancelCommonFactor(const IndexExpr& dividend, Quantity denominator) {
   llvm::SmallVector<IndexExpr::Term, 4> terms(dividend.terms());
   llvm::stable_sort(terms, [](const auto& a, const auto& b) {
@@ -88,7 +88,8 @@ bool hasTermsOf(const IndexExpr& expr, const IndexExpr& part) {
   });
 }
 
-/// Joins `low`, a multiple of x % c, with the term for x / c or for x / c % b.
+/// `low` is a multiple of x % c. If `expr` has the matching multiple of x / c, the two become a
+/// multiple of x. If it has that of x / c % b, they become one of x % (c * b).
 std::optional<IndexExpr> rejoin(const IndexExpr& expr, const IndexExpr::Term& low) {
   const IndexExpr& x = low.atom->dividend;
   const Quantity c = low.atom->denominator;
@@ -124,7 +125,7 @@ IndexExpr operator%(const IndexExpr& dividend, Quantity denominator) {
 }
 
 IndexExpr recombine(IndexExpr expr) {
-  // Each step spends one of the first terms, which bounds the work whatever it uncovers.
+  // A step may uncover new terms that can be joined. The count of the first terms bounds the work.
   for (size_t steps = expr.terms().size(); steps > 0; --steps) {
     std::optional<IndexExpr> joined = rejoinAny(expr);
     if (!joined) break;

@@ -40,16 +40,16 @@ class IndexExpr {
   IndexExpr(int64_t constant) : constant_(constant) {}       // NOLINT(google-explicit-constructor)
   explicit IndexExpr(const Atom& atom);
 
-  /// In the order in which their atoms were made.
+  /// They are sorted by the ids of their atoms, so that equal expressions have equal terms.
   llvm::ArrayRef<Term> terms() const { return terms_; }
   Quantity constant() const { return constant_; }
   /// The atom's own factor, which does not count its uses inside other atoms.
   Quantity factorOf(const Atom& atom) const;
 
-  /// In each call.
+  // Its bounds within one call, as functions of the sizes.
   Quantity least() const;
   Quantity most() const;
-  /// In all calls.
+  // Its bounds over all calls.
   int64_t min() const { return least().lowest(); }
   int64_t max() const { return most().highest(); }
   /// Every value is a multiple of this; 0 if the expression is 0.
@@ -85,15 +85,16 @@ struct Atom {
   /// For a variable that is read from memory: the operation that holds it.
   int source = -1;
 
-  /// Never negative, so that the division can be unsigned.
+  /// For a division. The dividend is never negative, so that the division can be unsigned.
   IndexExpr dividend;
   Quantity denominator;
 
+  /// Whether it depends on an index that is read from memory.
   bool indirect = false;
   int id = 0;
   AtomPool* pool = nullptr;
 
-  /// For the variable of a loop over lanes.
+  /// For the variable of a loop over a vector's lanes: the number of those.
   int lanes() const { return static_cast<int>(max.fixed()) + 1; }
 };
 
@@ -104,7 +105,7 @@ class AtomPool {
   AtomPool(const AtomPool&) = delete;
   AtomPool& operator=(const AtomPool&) = delete;
 
-  /// Runs from 0 to count - 1.
+  /// A new variable, which runs from 0 to count - 1.
   const Atom& variable(std::string name, Quantity count, Dependencies dependencies);
   /// The result of operation `source`: an index below `count`, or -1 for none.
   const Atom& loaded(int source, Quantity count, Dependencies dependencies);
@@ -123,7 +124,7 @@ class AtomPool {
 IndexExpr operator/(const IndexExpr& dividend, Quantity denominator);
 IndexExpr operator%(const IndexExpr& dividend, Quantity denominator);
 
-/// Rejoins the pieces of a division: `x / 8 * 8 + x % 8` becomes `x`.
+/// Rejoins a quotient and its remainder: `x / 8 * 8 + x % 8` becomes `x`.
 IndexExpr recombine(IndexExpr expr);
 
 /// Visits each division in `expr`, at any depth, that is not yet in `seen`: inner ones first.
@@ -146,8 +147,8 @@ class Substitution {
 /// The largest power of two, up to the power of two `limit`, that `offset` is a multiple of.
 int alignmentOf(const IndexExpr& offset, int limit);
 
-/// The widest access, in elements and at most `limit`, that can serve consecutive values of
-/// `variable` at once, when offset 0 is aligned for `limit`. A power of two.
+/// The width of the widest aligned access that covers consecutive values of `variable`, in a buffer
+/// that is aligned to `limit` elements. It is a power of two, and at most `limit`.
 int contiguousWidth(const IndexExpr& offset, const Atom& variable, int limit);
 
 }  // namespace fusewright

@@ -22,14 +22,14 @@ struct Buffer {
   BufferId id = 0;
   std::string name;
   DType dtype = DType::F32;
-  /// Those that are distinct in memory.
+  /// The number of distinct elements, which does not count the repeats of a broadcast.
   int64_t elements = 0;
   int alignment = max_access_bytes;
-  /// As in Storage.
+  /// Several elements share a byte.
   bool packed = false;
-  /// In a block's shared memory, and without an id.
+  /// It lies in a block's shared memory, and has no id.
   bool shared = false;
-  /// In the part of shared memory whose size the launch sets.
+  /// It lies in dynamic shared memory.
   bool dynamic = false;
   /// The offsets from `first` up to `end` may be read, also those between its elements.
   Quantity first;
@@ -45,8 +45,8 @@ struct Buffer {
   }
 };
 
-/// Views are gone: each is folded into the indices of the loads beneath it. A value that is needed
-/// at two positions is two operations.
+/// One step of the code. Views are gone: each is folded into the indices of the loads beneath it. A
+/// value that is needed at two positions is two operations.
 struct Operation {
   enum class Kind : uint8_t {
     Constant,     ///< `value`.
@@ -77,7 +77,7 @@ struct Operation {
   llvm::SmallVector<int, 3> operands;
   IndexExpr index;
   Predicate mask;
-  /// Inside a piece of a cat: nothing needs its value where this fails.
+  /// Set if it computes an operand of a cat. Its value is needed only where this holds.
   Predicate branch;
   int buffer = -1;
   Op op = Op::Clone;
@@ -90,7 +90,7 @@ struct Operation {
   int part = 0;
   int stream = 0;
   Scalar value;
-  /// Where it came from.
+  /// The node of the graph that it came from.
   NodeId node = 0;
   /// The axes that it varies with. For a Contract and its parts these are set by whoever makes
   /// them.
@@ -102,8 +102,9 @@ struct Operation {
   bool isAccess() const { return kind == Kind::Load || kind == Kind::Store; }
   bool isState() const { return kind == Kind::Reduce || kind == Kind::Merge; }
   bool isCollective() const { return isState() || kind == Kind::Scan; }
-  /// Updating a mean or a max for each element would take a division or a second exponential. These
-  /// reductions instead look twice at a batch of elements.
+  /// Updating a running mean or max for each element would take a division or a second exponential.
+  /// These reductions instead make two passes over the elements that a thread holds. The first, the
+  /// *survey*, finds their mean or max.
   bool surveys() const {
     return kind == Kind::Reduce &&
            (combiner == Combiner::Welford || combiner == Combiner::MaxSumExp);
@@ -128,9 +129,9 @@ struct IterationSpace {
   std::vector<Buffer> buffers;
   /// Operands come before their users.
   std::vector<Operation> operations;
-  /// Set if stores tell apart the blocks that share a reduction: for each group of the schedule,
-  /// the block's number along it. A tile kernel has one: the task's number among those that share
-  /// the stream axis.
+  /// Set in the first stage of a split reduction, where each block stores a partial result. For
+  /// each group of the schedule, it is the block's number along that group. A tile kernel has one:
+  /// the task's number among those that share the stream axis.
   llvm::SmallVector<const Atom*, 3> splits;
 
   Dependencies allAxes() const { return bit(static_cast<int>(axes.size())) - 1; }
@@ -150,9 +151,9 @@ struct IterationSpace {
   llvm::SmallVector<DType, 3> partTypes(const Operation& state) const;
 };
 
-/// Finds one iteration space for the whole segment. It never refuses a segment with one result,
-/// whose only reduction or scan, if any, is that result, and that needs at most max_operations.
-/// With `keeps_order`, the axes of each reduction run through its operand in row-major order.
+/// Finds one iteration space for the whole segment. It never refuses a segment that has one result,
+/// no reduction or scan other than that result, and at most max_operations operations. With
+/// `keeps_order`, the axes of each reduction run through its operand in row-major order.
 OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& segment,
                                      bool keeps_order = false);
 

@@ -18,7 +18,7 @@ using Kind = Operation::Kind;
 struct Site {
   Position position;
   Predicate guard;
-  /// The part of the guard that picks a piece of a cat.
+  /// The part of the guard that picks an operand of a cat.
   Predicate branch;
   bool operator==(const Site&) const = default;
 };
@@ -221,7 +221,8 @@ class Mapper {
     return node.op == Op::Clone ? operation.operands[0] : add(id, std::move(operation));
   }
 
-  /// What is clamped to [-limit, limit], if `value` is that. A GPU clamps for free as it rounds.
+  /// If `value` clamps another operation to [-limit, limit], returns that other one. A GPU clamps
+  /// for free when it rounds to 8 bits.
   std::optional<int> beforeClamp(int value, double limit) const {
     for (const auto& [op, bound] :
          {std::pair(Op::Minimum, limit), std::pair(Op::Maximum, -limit)}) {
@@ -234,7 +235,8 @@ class Mapper {
     return value;
   }
 
-  /// `operand` at `site` where `condition` holds, and else what `otherwise` makes.
+  /// Reads `operand` at `site` where `condition` holds. Elsewhere the value is what `otherwise`
+  /// makes.
   int readIf(NodeId id, NodeId operand, Site site, const Predicate& condition,
              llvm::function_ref<int()> otherwise) {
     if (bound_[operand].numel == 0 || condition.never()) return otherwise();
@@ -261,7 +263,7 @@ class Mapper {
   }
 
   /// Reads `operand`, which starts at `start` along the node's axis, if the site lies inside it.
-  int readPiece(NodeId id, NodeId operand, Site site, Quantity start,
+  int readRange(NodeId id, NodeId operand, Site site, Quantity start,
                 llvm::function_ref<int()> otherwise) {
     const int axis = graph_[id].axes[0];
     const Quantity end = start + bound_[operand].shape[axis];
@@ -276,16 +278,16 @@ class Mapper {
 
   int pad(NodeId id, const Site& site) {
     const Node& node = graph_[id];
-    return readPiece(id, node.operands[0], site, bound_.evaluate(node.extent),
+    return readRange(id, node.operands[0], site, bound_.evaluate(node.extent),
                      [&] { return pull(node.operands[1], {}); });
   }
 
-  int cat(NodeId id, const Site& site, size_t piece = 0, Quantity start = 0) {
+  int cat(NodeId id, const Site& site, size_t number = 0, Quantity start = 0) {
     const Node& node = graph_[id];
-    if (piece == node.operands.size()) return zero(id);
-    const NodeId operand = node.operands[piece];
+    if (number == node.operands.size()) return zero(id);
+    const NodeId operand = node.operands[number];
     const Quantity end = start + bound_[operand].shape[node.axes[0]];
-    return readPiece(id, operand, site, start, [&] { return cat(id, site, piece + 1, end); });
+    return readRange(id, operand, site, start, [&] { return cat(id, site, number + 1, end); });
   }
 
   /// The element that the index at `site` picks. Its guard says only that the index is in range.
@@ -315,7 +317,7 @@ class Mapper {
                   [&] { return zero(id); });
   }
 
-  /// `home` runs through the elements of the write's source.
+  /// Adds the store of a Scatter or an Overwrite. `home` runs through the elements that it writes.
   void write(NodeId id, const Position& home) {
     const Node& node = graph_[id];
     const int value = pull(node.operands[2], {home});

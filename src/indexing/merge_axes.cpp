@@ -1,3 +1,4 @@
+// Merges the axes of an iteration space that every index treats as one.
 #include "indexing/collisions.h"
 #include "indexing/iteration_space.h"
 
@@ -23,7 +24,7 @@ bool continues(const IterationSpace& space, const Axis& inner, const Axis& outer
   return same;
 }
 
-/// For each axis, the one that continues it, or -1.
+/// For each axis, the outer axis that it can merge with, or -1.
 llvm::SmallVector<int, 8> findContinuations(const IterationSpace& space, bool keeps_order) {
   const int count = static_cast<int>(space.axes.size());
   llvm::SmallVector<int, 8> next(count, -1);
@@ -64,16 +65,16 @@ IterationSpace mergeAxes(IterationSpace space, bool keeps_order) {
       extent = extent * space.axes[outer].extent;
       substitution.set(*space.axes[outer].variable, 0);
     }
-    const Dependencies own = bit(static_cast<int>(merged.axes.size()));
-    merged.axes.push_back({extent, &merged.pool->variable("axis", extent, own)});
+    const Dependencies new_bit = bit(static_cast<int>(merged.axes.size()));
+    merged.axes.push_back({extent, &merged.pool->variable("axis", extent, new_bit)});
     substitution.set(*axis.variable, IndexExpr(*merged.axes.back().variable));
-    new_bits[inner] = own;
+    new_bits[inner] = new_bit;
   }
 
   for (Operation& operation : space.operations) {
     const Dependencies along = std::exchange(operation.along, 0);
-    for (const auto& [axis, own] : llvm::enumerate(new_bits))
-      operation.along |= (along & bit(static_cast<int>(axis))) != 0 ? own : 0;
+    for (const auto& [axis, new_bit] : llvm::enumerate(new_bits))
+      operation.along |= (along & bit(static_cast<int>(axis))) != 0 ? new_bit : 0;
     merged.adopt(std::move(operation), substitution);
   }
   return merged;

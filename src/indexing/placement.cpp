@@ -8,7 +8,8 @@
 namespace fusewright {
 namespace {
 
-// Rows, groups inside them, columns and the whole. Each further one could need another launch.
+// A *direction* is a set of axes that reductions run over. Four suffice for rows, groups within
+// rows, columns and the whole tensor. Each further one could need another launch.
 constexpr size_t max_directions = 4;
 
 /// Some axes of the space, flattened into one.
@@ -89,7 +90,8 @@ class Placer {
   }
 
  private:
-  /// Offered positions reach every element, so they reach each once if the counts agree.
+  /// Makes `position` the value's home, if it has none yet and the position qualifies. Any position
+  /// that is offered reaches every element, so it reaches each just once if the counts agree.
   void offer(NodeId id, Position position) {
     if (placement_.homes.contains(id) || !bound_.isOnDevice(id)) return;
     const Dependencies used = dependenciesOf(position);
@@ -138,7 +140,8 @@ class Placer {
     return spread(std::move(row), flat, node.axes, bound_[node.operands[0]].shape);
   }
 
-  /// The positions of a shape that fills the space, or what some reduction leaves of it.
+  /// The row-major positions of a shape that has as many elements as the whole space, or as the
+  /// result of a reduction in some direction.
   llvm::SmallVector<Position, 2> positionsByCount(const Quantities& shape) const {
     llvm::SmallVector<Position, 2> positions;
     llvm::SmallVector<Dependencies, 4> choices{0};
@@ -150,7 +153,7 @@ class Placer {
     return positions;
   }
 
-  /// For a value that no edge reaches, such as a sibling that reads another slice of an input.
+  /// Places a value that no edge reaches, such as a sibling that reads another slice of an input.
   bool placeByCount(NodeId id) {
     for (const Position& position : positionsByCount(bound_[id].shape)) offer(id, position);
     spreadHomes();

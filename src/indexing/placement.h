@@ -15,9 +15,11 @@ struct ContractionPlace {
   Dependencies axes = 0;
 };
 
-/// Every position here runs through each element of its value exactly once, over the axes it uses.
+/// A value's *home* is the position of the element that each point of the space is responsible for.
+/// As the axes that it uses run through their ranges, a home meets each element exactly once.
 struct Placement {
-  /// For every result, reduction and scan, among others. A scatter's is that of its index.
+  /// Every result, reduction and scan has one, and other values may. A scatter has that of its
+  /// index.
   llvm::DenseMap<NodeId, Position> homes;
   /// For every reduction: where it reads its operand.
   llvm::DenseMap<NodeId, Position> operands;
@@ -25,8 +27,8 @@ struct Placement {
   llvm::DenseMap<NodeId, ContractionPlace> contractions;
 };
 
-/// The value whose shape the iteration space starts from: the largest operand of a reduction or
-/// scan or, without one, the largest result. For a scatter it is the index.
+/// The *anchor* is the value whose shape gives the iteration space its axes: the largest operand of
+/// a reduction or scan or, without one, the largest result. For a scatter it is the index.
 NodeId chooseAnchor(const BoundGraph& bound, const Segment& segment);
 
 /// `axes` are those of the anchor's shape, outermost first, where some may be split into several.
@@ -36,10 +38,10 @@ OrRefusal<Placement> place(const BoundGraph& bound, const Segment& segment, Node
 /// The axes that a reduction or a scan runs over, if it reads its operand at `position`.
 Dependencies axesAlong(const Node& collective, const Position& position);
 
-/// A reduction of no elements is a constant.
+/// Whether it is a Reduce node with elements to reduce. One without any is only a constant.
 bool isReduction(const BoundGraph& bound, NodeId id);
-/// A reduction, a contraction, or a scan of several elements: the threads of a row compute it
-/// together, so it exists only at its home.
+/// Whether it is a reduction, a contraction, or a scan of several elements. The threads of a row
+/// compute it together, so it exists only at its home.
 bool isCollective(const BoundGraph& bound, NodeId id);
 
 /// Whether the axes, outermost first, meet each reduction's elements in row-major order.

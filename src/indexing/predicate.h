@@ -5,7 +5,7 @@
 
 namespace fusewright {
 
-/// Holds where every one of its expressions is negative; with none, it always holds.
+/// A conjunction of conditions of the form `expression < 0`. With no condition, it always holds.
 class Predicate {
  public:
   /// Adds `a < b`, unless their ranges or another condition already prove it.

@@ -1,4 +1,4 @@
-// An integer that remembers whether it may change from call to call.
+// An integer of a plan, which may be a formula over the named sizes of the calls that it serves.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ class SizeAlgebra;
 /// A number that differs among the calls that one plan serves. Equal formulas are one object.
 struct Formula {
   Extent extent;
-  /// What holds in all those calls.
+  /// Its bounds and a divisor, which hold in all those calls.
   int64_t lowest = 0;
   int64_t highest = 0;
   int64_t divisor = 1;
@@ -28,9 +28,12 @@ class TooGeneral : public Error {
   TooGeneral() : Error("one plan cannot serve all of these sizes") {}
 };
 
-/// Without a formula it is exact, and `dynamic` only says how to spell it: as a kernel parameter
-/// rather than a literal. With one, `value` is that of a typical call. Heuristics may look at it,
-/// but whatever decides a result must use the functions here, which answer for all calls.
+/// Without a formula, `value` holds in every call of the plan. `dynamic` then only says that a
+/// kernel takes it as a parameter rather than as a literal, so that other plans can reuse the
+/// binary.
+///
+/// With a formula, `value` is that of a typical call. Heuristics may look at it, but whatever
+/// decides a result must use the functions here, which answer for all calls.
 struct Quantity {
   int64_t value = 0;
   bool dynamic = false;
@@ -48,22 +51,31 @@ struct Quantity {
   /// It is always a multiple of this, which is 0 only for 0.
   int64_t divisor() const { return varies() ? formula->divisor : std::abs(value); }
   Extent extent() const { return varies() ? formula->extent : Extent(value); }
+  /// The same number with `dynamic` set or cleared. One that varies is always a parameter.
   Quantity spelled(bool as_parameter) const {
     return varies() ? *this : Quantity(value, as_parameter);
   }
 
-  /// These throw TooGeneral unless all calls agree.
-  int64_t fixed() const { return varies() ? throw TooGeneral() : value; }
-  bool isNegative() const { return lowest() < 0 && (highest() <= 0 ? true : throw TooGeneral()); }
+  // These two throw TooGeneral unless all calls give the same answer.
+  int64_t fixed() const {
+    if (varies()) throw TooGeneral();
+    return value;
+  }
+  /// One that is negative in some calls and 0 in the others counts as negative.
+  bool isNegative() const {
+    if (lowest() >= 0) return false;
+    if (highest() > 0) throw TooGeneral();
+    return true;
+  }
 
-  /// Unequal ones may still agree in some calls.
+  /// Two quantities that compare unequal may still have the same value in some calls.
   friend bool operator==(Quantity a, Quantity b) {
     return a.value == b.value && a.formula == b.formula;
   }
 };
 
 enum class Arithmetic : uint8_t { Add, Multiply, Divide, Greater, Lesser };
-/// For operands of which one varies.
+/// At least one operand must vary. `typical` is the result in the typical call.
 Quantity applyToFormulas(Arithmetic op, Quantity a, Quantity b, int64_t typical);
 
 inline Quantity apply(Arithmetic op, Quantity a, Quantity b, int64_t result) {
@@ -93,12 +105,12 @@ inline Quantity greaterOf(Quantity a, Quantity b) {
 inline Quantity lesserOf(Quantity a, Quantity b) {
   return apply(Arithmetic::Lesser, a, b, std::min(a.value, b.value));
 }
-/// With the sign that it has in the typical call taken away.
+/// `a` or its negation, whichever is not negative in the typical call.
 inline Quantity withoutSign(Quantity a) {
   return a.value < 0 ? a * -1 : a;
 }
 
-// False means only that some call may be an exception.
+// For these two, false means only that the claim could not be proved for all calls.
 inline bool isAlwaysLess(Quantity a, Quantity b) {
   return a.value < b.value && (a.highest() < b.lowest() || (b - a).lowest() > 0);
 }

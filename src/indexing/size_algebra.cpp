@@ -45,9 +45,9 @@ Quantity SizeAlgebra::evaluate(const Extent& extent) {
     Quantity value = evaluate(atom.arguments[0]);
     for (const Extent& argument : llvm::drop_begin(atom.arguments)) {
       const Quantity next = evaluate(argument);
-      value = atom.kind == ExtentAtom::Kind::Quotient ? value / next
-              : atom.kind == ExtentAtom::Kind::Min    ? lesserOf(value, next)
-                                                      : greaterOf(value, next);
+      if (atom.kind == ExtentAtom::Kind::Quotient) value = value / next;
+      if (atom.kind == ExtentAtom::Kind::Min) value = lesserOf(value, next);
+      if (atom.kind == ExtentAtom::Kind::Max) value = greaterOf(value, next);
     }
     return value;
   };
@@ -79,7 +79,7 @@ Extent SizeAlgebra::combine(Arithmetic op, Quantity a, Quantity b) {
 Extent SizeAlgebra::quotient(Quantity a, Quantity b) {
   if (b.lowest() < 1) throw TooGeneral();
   if (const std::optional<Extent> exact = divideExactly(a.extent(), b.extent())) return *exact;
-  // The last index of an axis that is a whole number of runs.
+  // (k * b - 1) / b is k - 1. The last index of an axis has that form.
   if (const std::optional<Extent> exact = divideExactly(a.extent() + 1, b.extent()))
     return *exact - 1;
   if (a.lowest() >= 0 && isAlwaysLess(a, b)) return 0;
@@ -93,8 +93,9 @@ Quantity SizeAlgebra::intern(const Extent& extent, int64_t typical) {
   return {typical, formulas_.try_emplace(extent.str(), formula).first->second};
 }
 
-/// With each atom written as its lowest value plus an excess, the terms that cancel do so before
-/// anything is bounded. That shows `m * n - n` not to be negative.
+/// Interval arithmetic would bound each term separately, and so find that `m * n - n` may be
+/// negative. Instead, each atom is written as its lowest value plus an excess, and the products are
+/// multiplied out. Terms that cancel then do so before anything is bounded.
 SizeAlgebra::Bounds SizeAlgebra::boundsOf(const Extent& extent) const {
   struct Excess {
     __int128 coefficient = 0;
@@ -105,18 +106,19 @@ SizeAlgebra::Bounds SizeAlgebra::boundsOf(const Extent& extent) const {
     llvm::SmallVector<Bounds, 4> bounds;
     for (const AtomRef& atom : term.factors) bounds.push_back(boundsOf(*atom));
     if (bounds.size() > 8) throw TooGeneral();
+    // Bit i of `subset` says that factor i contributes its excess, and not its lowest value.
     for (unsigned subset = 0; subset < 1U << bounds.size(); ++subset) {
       std::string name;
       int64_t coefficient = term.coefficient;
       long double most = 1;
-      for (const auto& [number, atom, own] : llvm::enumerate(term.factors, bounds)) {
-        if (own.lowest == -unbounded) throw TooGeneral();
+      for (const auto& [number, atom, range] : llvm::enumerate(term.factors, bounds)) {
+        if (range.lowest == -unbounded) throw TooGeneral();
         if ((subset >> number & 1) == 0) {
-          coefficient = checkedMul(coefficient, own.lowest);
+          coefficient = checkedMul(coefficient, range.lowest);
           continue;
         }
         name += atom->text + ";";
-        most *= own.highest == unbounded ? 0x1p100L : own.highest - own.lowest;
+        most *= range.highest == unbounded ? 0x1p100L : range.highest - range.lowest;
       }
       excesses[name] = {excesses[name].coefficient + coefficient, most};
     }
@@ -124,9 +126,10 @@ SizeAlgebra::Bounds SizeAlgebra::boundsOf(const Extent& extent) const {
   auto lowest = static_cast<long double>(excesses[""].coefficient);
   long double highest = lowest;
   excesses.erase("");
-  for (const auto& [name, excess] : excesses)
-    (excess.coefficient < 0 ? lowest : highest) +=
-        static_cast<long double>(excess.coefficient) * excess.most;
+  for (const auto& [name, excess] : excesses) {
+    long double& bound = excess.coefficient < 0 ? lowest : highest;
+    bound += static_cast<long double>(excess.coefficient) * excess.most;
+  }
   return {saturated(lowest), saturated(highest)};
 }
 

@@ -21,19 +21,20 @@ struct SizeRange {
 };
 using SizeRanges = std::map<std::string, SizeRange>;
 
-/// In a formula, a size's name stands for the number of its units.
+/// Divides each size by its range's unit, since that is what the size's name stands for in a
+/// formula.
 Sizes inUnits(Sizes sizes, const SizeRanges& ranges);
 
 /// Owns formulas. It must outlive the quantities that use them.
 class SizeAlgebra {
  public:
-  /// Both have every named size.
+  /// `ranges` and `typical` must each have every named size.
   SizeAlgebra(SizeRanges ranges, const Sizes& typical);
   SizeAlgebra(const SizeAlgebra&) = delete;
   SizeAlgebra& operator=(const SizeAlgebra&) = delete;
 
   const SizeRanges& ranges() const { return ranges_; }
-  /// For an extent of the graph.
+  /// The quantity for one of the graph's extents.
   Quantity evaluate(const Extent& extent);
   Quantity apply(Arithmetic op, Quantity a, Quantity b, int64_t typical);
 
@@ -51,9 +52,9 @@ class SizeAlgebra {
 
   SizeRanges ranges_;
   std::map<std::string, Quantity> sizes_;
-  /// By their text.
+  /// The formulas are interned by their text.
   std::unordered_map<std::string, Formula> formulas_;
-  /// Planning asks the same few questions again and again.
+  /// This memoizes `apply`, since planning asks the same few questions again and again.
   std::map<std::tuple<Arithmetic, const Formula*, int64_t, const Formula*, int64_t>, Quantity>
       results_;
 };

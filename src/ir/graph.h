@@ -80,7 +80,7 @@ constexpr int contraction_result = 2;
 /// How a convolution's filters move along one axis.
 struct Slide {
   int stride = 1;
-  /// At both ends.
+  /// It is added at both ends.
   int padding = 0;
   int dilation = 1;
 
@@ -106,6 +106,8 @@ struct Node {
 
   Op op = Op::Clone;
   Combiner combiner = Combiner::Sum;
+  /// Which of its op's results the node is. An Opaque node keeps the number of its call here, and a
+  /// Convolution its groups.
   int part = 0;
   llvm::SmallVector<int, 4> axes;
   Extent extent;
@@ -138,7 +140,7 @@ struct Node {
   bool isContractionResult() const {
     return kind == NodeKind::Contract || (isContraction() && part == contraction_result);
   }
-  /// It is in memory, and no kernel computes it.
+  /// Whether it is in memory without any generated kernel having computed it.
   bool isGiven() const {
     return kind == NodeKind::Input || kind == NodeKind::OpaqueResult || isProduct();
   }
@@ -147,7 +149,7 @@ struct Node {
   bool isClone() const { return is(Op::Clone); }
   /// A *write* is its first operand with some elements replaced.
   bool isWrite() const { return kind == NodeKind::Scatter || kind == NodeKind::Overwrite; }
-  /// Whether an opaque call can take it as it is.
+  /// Whether it shares its memory with no other value, so that an opaque call can take it as it is.
   bool hasOwnMemory() const { return isClone() || isWrite(); }
 };
 

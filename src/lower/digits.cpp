@@ -21,8 +21,8 @@ Digits::Digits(const IterationSpace& space, const Schedule& schedule, Kernel& ke
     : space_(space), schedule_(schedule), kernel_(kernel) {
   for (const AxisGroup& group : schedule.groups) groups_.push_back({{space, schedule, group}});
   flattenGroups();
-  dealBlocks();
-  dealThreads();
+  mapBlocks();
+  mapThreads();
   if (schedule.skewed_for >= 0) groups_[0].start = groups_[0].start - skew();
   substitute(computing_);
 }
@@ -74,7 +74,7 @@ void Digits::flattenGroups() {
   }
 }
 
-void Digits::dealBlocks() {
+void Digits::mapBlocks() {
   kernel_.cluster = schedule_.cluster();
   Quantities counts{kernel_.cluster};
   for (const Group& group : groups_) counts.push_back(group.coverage.clusters);
@@ -101,7 +101,7 @@ void Digits::dealBlocks() {
   }
 }
 
-void Digits::dealThreads() {
+void Digits::mapThreads() {
   Quantities counts;
   for (const AxisGroup& group : schedule_.groups) counts.push_back(group.threads);
   kernel_.threads = schedule_.threads();
@@ -125,7 +125,7 @@ void Digits::dealThreads() {
 
 /// How far past a vector's boundary the row of the chosen access starts.
 IndexExpr Digits::skew() {
-  Dealing row_start;
+  ThreadLayout row_start;
   row_start.substitution.set(*groups_[0].flat, 0);
   for (size_t number = 1; number < groups_.size(); ++number)
     row_start.substitution.set(*groups_[number].flat,
@@ -140,9 +140,9 @@ Dependencies Digits::loopsAlong(Dependencies axes) const {
   return loops;
 }
 
-void Digits::substitute(Dealing& dealing) const {
-  for (const auto& [group, in_tile] : llvm::zip_equal(groups_, dealing.in_tile))
-    dealing.substitution.set(*group.flat, group.start + in_tile);
+void Digits::substitute(ThreadLayout& layout) const {
+  for (const auto& [group, in_tile] : llvm::zip_equal(groups_, layout.in_tile))
+    layout.substitution.set(*group.flat, group.start + in_tile);
 }
 
 llvm::SmallVector<int, 3> Digits::tileOrder(Dependencies axes) const {
@@ -154,7 +154,7 @@ llvm::SmallVector<int, 3> Digits::tileOrder(Dependencies axes) const {
   return order;
 }
 
-std::optional<Dealing> Digits::copying(Dependencies axes, int width) {
+std::optional<ThreadLayout> Digits::copying(Dependencies axes, int width) {
   const llvm::SmallVector<int, 3> order = tileOrder(axes);
   Quantities tiles;
   for (const int number : order) tiles.push_back(schedule_.groups[number].tile());
@@ -166,36 +166,35 @@ std::optional<Dealing> Digits::copying(Dependencies axes, int width) {
   const IndexExpr lane = addLanes(fmt::format("lane{}x{}", trips.value, width), width);
   const IndexExpr point = (trip * kernel_.threads + IndexExpr(*kernel_.thread)) * width + lane;
 
-  Dealing dealing{.lane = width > 1 ? lane.terms()[0].atom : nullptr};
-  dealing.active.requireLess(point, points);
-  dealing.active = withoutLane(dealing.active, dealing.lane);
-  dealing.in_tile.resize(groups_.size());
+  ThreadLayout layout{.lane = width > 1 ? lane.terms()[0].atom : nullptr};
+  layout.active.requireLess(point, points);
+  layout.active = withoutLane(layout.active, layout.lane);
+  layout.in_tile.resize(groups_.size());
   for (const auto& [number, digit] : llvm::zip_equal(order, digitsOf(point, tiles)))
-    dealing.in_tile[number] = digit;
-  substitute(dealing);
-  return dealing;
+    layout.in_tile[number] = digit;
+  substitute(layout);
+  return layout;
 }
 
-IndexExpr Digits::map(const IndexExpr& expr, Dealing& dealing) {
-  return dealing.substitution(to_flat_(expr));
+IndexExpr Digits::map(const IndexExpr& expr, ThreadLayout& layout) {
+  return layout.substitution(to_flat_(expr));
 }
 
-Predicate Digits::map(const Predicate& predicate, Dealing& dealing) {
-  return withoutLane(predicate.substituted(to_flat_).substituted(dealing.substitution),
-                     dealing.lane);
+Predicate Digits::map(const Predicate& predicate, ThreadLayout& layout) {
+  return withoutLane(predicate.substituted(to_flat_).substituted(layout.substitution), layout.lane);
 }
 
-Predicate Digits::inBounds(Dependencies axes, const Dealing& dealing) const {
-  Predicate inside = dealing.active;
+Predicate Digits::inBounds(Dependencies axes, const ThreadLayout& layout) const {
+  Predicate inside = layout.active;
   for (const auto& [group, scheduled, in_tile] :
-       llvm::zip_equal(groups_, schedule_.groups, dealing.in_tile)) {
+       llvm::zip_equal(groups_, schedule_.groups, layout.in_tile)) {
     if (!group.may_overrun) continue;
     // The inner axes of a group are remainders, which stay in range.
     if (scheduled.axes.empty() || (axes & bit(scheduled.axes.back())) == 0) continue;
     inside.requireLess(-1, group.start + in_tile);
     inside.requireLess(group.start + in_tile, group.coverage.length);
   }
-  return withoutLane(inside, dealing.lane);
+  return withoutLane(inside, layout.lane);
 }
 
 Predicate Digits::firstThreadFor(Dependencies axes) const {
@@ -206,9 +205,9 @@ Predicate Digits::firstThreadFor(Dependencies axes) const {
   return first;
 }
 
-Predicate Digits::ownedOnce(const Operation& store, Dealing& dealing) {
+Predicate Digits::ownedOnce(const Operation& store, ThreadLayout& layout) {
   Dependencies axes = store.axes;
-  Predicate owned = &dealing == &computing_ ? firstThreadFor(axes) : Predicate();
+  Predicate owned = &layout == &computing_ ? firstThreadFor(axes) : Predicate();
   Predicate at_start;
   for (const auto& [group, scheduled] : llvm::zip_equal(groups_, schedule_.groups)) {
     if ((scheduled.axisSet() & axes) == 0) {
@@ -222,20 +221,21 @@ Predicate Digits::ownedOnce(const Operation& store, Dealing& dealing) {
     }
     axes |= scheduled.axisSet();
   }
-  owned.require(inBounds(axes, dealing));
-  owned.require(map(at_start, dealing));
+  owned.require(inBounds(axes, layout));
+  owned.require(map(at_start, layout));
   return owned;
 }
 
-IndexExpr Digits::tileOffset(Dependencies axes, int element_bytes, const Dealing& dealing) const {
+IndexExpr Digits::tileOffset(Dependencies axes, int element_bytes,
+                             const ThreadLayout& layout) const {
   const llvm::SmallVector<int, 3> order = tileOrder(axes);
   IndexExpr offset;
   for (const int number : llvm::reverse(order))
-    offset = offset * schedule_.groups[number].tile() + dealing.in_tile[number];
+    offset = offset * schedule_.groups[number].tile() + layout.in_tile[number];
   // Neighbouring threads read rows that are a vector apart. A gap after each such bundle of rows
   // puts them in different banks.
   if (order.size() > 1 && order.back() == 0)
-    offset += dealing.in_tile[0] / schedule_.groups[0].vector * (max_access_bytes / element_bytes);
+    offset += layout.in_tile[0] / schedule_.groups[0].vector * (max_access_bytes / element_bytes);
   return recombine(offset);
 }
 

@@ -1,4 +1,5 @@
-// Spells the axes of an iteration space in terms of blocks, threads and loops.
+// Expresses the axes of an iteration space in terms of blocks, threads and loops. Those are the
+// *digits* of each group's flat index, as schedule/schedule.h lists them.
 #pragma once
 
 #include "lower/coverage.h"
@@ -6,13 +7,13 @@
 
 namespace fusewright {
 
-/// One way to deal the points of a block's tile to its threads.
-struct Dealing {
+/// An assignment of the points of a block's tile to its threads.
+struct ThreadLayout {
   /// For each group, the place within its tile.
   llvm::SmallVector<IndexExpr, 3> in_tile;
   /// The loop over a vector's elements, if there is one.
   const Atom* lane = nullptr;
-  /// Fails for threads that get no point.
+  /// It is false for threads that get no point.
   Predicate active;
   Substitution substitution;
 };
@@ -26,24 +27,26 @@ class Digits {
   Digits(const IterationSpace& space, const Schedule& schedule, llvm::ArrayRef<IndexExpr> places,
          Kernel& kernel);
 
-  /// The dealing in which the threads compute, as the schedule says.
-  Dealing& computing() { return computing_; }
-  /// For copying the part of the tile that spans `axes`, `width` neighbours along the staged group
-  /// at a time. Nothing if the tile has no such runs.
-  std::optional<Dealing> copying(Dependencies axes, int width);
+  /// The layout in which the threads compute, as the schedule says.
+  ThreadLayout& computing() { return computing_; }
+  /// A layout for copying the part of the tile that spans `axes` to or from shared memory. Each
+  /// access moves `width` neighbours along the staged group. There is none if `width` does not
+  /// divide it.
+  std::optional<ThreadLayout> copying(Dependencies axes, int width);
 
-  IndexExpr map(const IndexExpr& expr, Dealing& dealing);
-  Predicate map(const Predicate& predicate, Dealing& dealing);
+  // These rewrite an index or a condition over the axes as one over the kernel's variables.
+  IndexExpr map(const IndexExpr& expr, ThreadLayout& layout);
+  Predicate map(const Predicate& predicate, ThreadLayout& layout);
 
   /// Holds where none of these axes runs past its end.
-  Predicate inBounds(Dependencies axes, const Dealing& dealing) const;
+  Predicate inBounds(Dependencies axes, const ThreadLayout& layout) const;
   /// Holds for one of the threads that differ only in groups without these axes.
   Predicate firstThreadFor(Dependencies axes) const;
   /// Holds for exactly one thread for each element that the store writes.
-  Predicate ownedOnce(const Operation& store, Dealing& dealing);
+  Predicate ownedOnce(const Operation& store, ThreadLayout& layout);
 
   /// The place in a shared tile of the part that spans `axes`.
-  IndexExpr tileOffset(Dependencies axes, int element_bytes, const Dealing& dealing) const;
+  IndexExpr tileOffset(Dependencies axes, int element_bytes, const ThreadLayout& layout) const;
   int64_t tileElements(Dependencies axes, int element_bytes) const;
 
   /// The loops of the groups inside these axes.
@@ -68,11 +71,11 @@ class Digits {
 
   IndexExpr addLoop(const std::string& name, Quantity count);
   void flattenGroups();
-  void dealBlocks();
-  void dealThreads();
+  void mapBlocks();
+  void mapThreads();
   IndexExpr addLanes(const std::string& name, int count);
   IndexExpr skew();
-  void substitute(Dealing& dealing) const;
+  void substitute(ThreadLayout& layout) const;
   /// The groups that `axes` touch: the staged one first, and the schedule's first one last.
   llvm::SmallVector<int, 3> tileOrder(Dependencies axes) const;
 
@@ -81,7 +84,7 @@ class Digits {
   Kernel& kernel_;
   llvm::SmallVector<Group, 3> groups_;
   Substitution to_flat_;
-  Dealing computing_;
+  ThreadLayout computing_;
 };
 
 }  // namespace fusewright

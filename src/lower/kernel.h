@@ -19,7 +19,8 @@ struct Loop {
   Quantity count;
 };
 
-/// Aligned packets of memory that together hold a vector, which need not be aligned itself.
+/// A *cover* is the aligned packets of memory that together hold a misaligned vector. A kernel
+/// loads them whole, and shifts the vector out of them in registers.
 struct Cover {
   /// For each lane, how far its element is from the lowest.
   llvm::SmallVector<int, 8> places;
@@ -33,7 +34,8 @@ struct Cover {
   int packets() const { return (width - alignment + length() - 1) / width + 1; }
 };
 
-/// A thread holds one element of it for each step of its unrolled loops.
+/// A value in a thread's registers. It has an element for each step of the unrolled ones among
+/// `loops`.
 struct Variable {
   std::string name;
   DType dtype = DType::F32;
@@ -46,14 +48,14 @@ struct Variable {
   std::optional<Combiner> combiner;
   DType position_type = DType::I32;
   ReductionThreads row;
-  /// Set if it is no number but a cover.
+  /// Set if it holds the packets of a cover.
   std::optional<Cover> cover;
 };
 
 struct Statement {
   enum class Kind : uint8_t {
     /// `operation`, which is no Reduce, Merge or Scan. On a GPU, a Random has two operands in place
-    /// of an index: which Philox block, and which piece of it.
+    /// of an index: which Philox block, and which word of it.
     Compute,
     /// Adds operand 1 to the state that is operand 0, lane by lane, where the mask holds. The
     /// result is each new value.
@@ -103,7 +105,8 @@ struct Statement {
   /// Above 1, it takes all steps of its last loop, the lanes, at once. Each instruction of an
   /// access moves this many of them.
   int width = 1;
-  /// Where its mask holds for all lanes, so that it can skip testing each. Or else the mask itself.
+  /// It holds where the mask does for all lanes, so that no lane needs a test. If no such condition
+  /// is known, it is the mask itself.
   Predicate whole;
   /// It runs only where this holds, and its result is zero elsewhere.
   Predicate branch;
@@ -163,9 +166,9 @@ struct Kernel {
   Quantity blocks;
   /// How many neighbouring blocks run at once, and can write each other's shared memory.
   int cluster = 1;
-  /// Beyond the shared memory that it declares.
+  /// The launch asks for this much, beyond the static shared memory that the kernel declares.
   int dynamic_shared_bytes = 0;
-  /// As in Schedule.
+  /// The compiler must leave registers for this many blocks on an SM; 0 leaves it free.
   int resident = 0;
   bool backwards = false;
   const Atom* thread = nullptr;

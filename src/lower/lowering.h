@@ -15,7 +15,7 @@ struct Lowering {
   Kernel& kernel;
   Digits digits;
   Waiting waiting;
-  /// The operations that run only where their piece of a cat is wanted.
+  /// The operations that are put behind a branch, since they compute just one operand of a cat.
   llvm::BitVector branching;
   /// For each operation, the variable that holds it now, or -1.
   std::vector<int> held;
@@ -23,7 +23,8 @@ struct Lowering {
   std::map<int, Operation> parked;
   Quantity parked_bytes;
 
-  /// The statements of the present sweep: those before the serial loop, and those inside it.
+  /// The statements of the present sweep along the row: those before the serial loop, and those in
+  /// it.
   std::vector<Statement> hoisted;
   std::vector<Statement> repeated;
   bool loops_backwards = false;

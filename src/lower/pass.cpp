@@ -35,10 +35,11 @@ int Pass::compute(int id) {
   FW_INVARIANT(!original.isState() && original.kind != Kind::Contract,
                "a reduction or a contraction is needed before it is computed");
   const std::string& name = lowering_.graph[original.node].name;
-  Dealing& dealing = lowering_.digits.computing();
+  ThreadLayout& layout = lowering_.digits.computing();
   if (const auto slot = lowering_.parked.find(id); slot != lowering_.parked.end())
-    return access(slot->second, dealing, Step::ReadTile, name);
-  // Backwards along a cat, each piece is merged with the later ones as soon as it is computed.
+    return access(slot->second, layout, Step::ReadTile, name);
+  // A cat is computed from its last operand to its first, so that only two of them are live at
+  // once.
   if (original.kind == Kind::Select) need(original.operands[1]);
   for (const int input : inputsOf(original)) need(input);
   if (original.kind == Kind::Scan) return scan(original, name);
@@ -51,15 +52,15 @@ int Pass::compute(int id) {
 
   Operation operation = original;
   for (int& operand : operation.operands) operand = lowering_.held[operand];
-  operation.index = lowering_.digits.map(original.index, dealing);
-  operation.mask = lowering_.digits.map(original.mask, dealing);
+  operation.index = lowering_.digits.map(original.index, layout);
+  operation.mask = lowering_.digits.map(original.mask, layout);
   if (operation.kind == Kind::Random && !kernel_.isForCpu()) {
     const int pieces = 16 / bytesOf(operation.dtype);
     const IndexExpr position = std::exchange(operation.index, 0);
     operation.operands = {defineIndex(position / pieces), defineIndex(position % pieces)};
   }
   if (operation.kind == Kind::CheckIndex) {
-    operation.mask.require(lowering_.digits.inBounds(original.axes, dealing));
+    operation.mask.require(lowering_.digits.inBounds(original.axes, layout));
     // A spare thread may have loaded an index after its owner changed it in place.
     operation.mask.require(lowering_.digits.firstThreadFor(lowering_.space.allAxes()));
   }
@@ -70,7 +71,7 @@ int Pass::compute(int id) {
   if (operation.kind == Kind::CheckIndex) {
     variable.is_index = true;
     const Atom& loaded = kernel_.pool->loaded(result, original.variable->max + 1, variable.loops);
-    dealing.substitution.set(*original.variable, IndexExpr(loaded));
+    layout.substitution.set(*original.variable, IndexExpr(loaded));
   }
   // The lanes share the reciprocal of a divisor that they have in common.
   if (operation.op == Op::Div && operation.dtype == DType::F32 &&
@@ -89,8 +90,8 @@ int Pass::compute(int id) {
   return result;
 }
 
-/// Puts the newest entries into their operation's branch, if each of them takes it or not as a
-/// whole.
+/// Puts the entries from `first_entry` on behind the operation's branch, unless the branch would go
+/// different ways for the lanes of one of them.
 void Pass::enterBranch(int id, size_t first_entry) {
   const Operation& original = lowering_.space.operations[id];
   if (!lowering_.branching[id] || original.isIndirect() ||
@@ -182,7 +183,8 @@ void Pass::orderForGpu() {
   const auto key = [&](const Entry& entry) {
     // An operand never runs in more loops than its user, so sorting by loops keeps it first.
     const Dependencies nest = entry.step == Step::Compute ? entry.statement.loops : 0;
-    // The row's own loads go first, so that none waits behind a number that is widened at once.
+    // Loads of vectors go before those of single numbers. A number is converted at once, and a load
+    // behind that conversion would wait for it.
     const bool is_number =
         entry.step == Step::Load && (entry.statement.loops & ~kernel_.serial) == 0;
     return std::tuple(entry.depth, entry.step, is_number, std::popcount(nest), nest);

@@ -24,8 +24,9 @@ class Pass {
   void finish();
 
  private:
-  /// Loads go before arithmetic, so that they are all in flight at once. A load at a loaded index,
-  /// or a scan, has to wait, and raises the depth of what follows from it.
+  /// Statements are sorted by their depth, and then by their step. So loads go before arithmetic,
+  /// and are all in flight at once. The *depth* counts the gathers and scans that a statement
+  /// depends on, each of which must wait for something earlier.
   enum class Step : uint8_t {
     Start,
     Load,
@@ -42,7 +43,8 @@ class Pass {
     DrainTile,
     Update
   };
-  /// Each needs the loops of the one before to have ended.
+  /// On a CPU, each phase of a reduction or a scan is a loop nest of its own, and they run in this
+  /// order.
   enum class Phase : uint8_t { First, Scan, SecondLook, Merge };
   struct Entry {
     Statement statement;
@@ -68,20 +70,21 @@ class Pass {
 
   // pass_memory.cpp
   int load(int id, const std::string& name);
-  int globalLoad(const Operation& load, Dealing& dealing, const std::string& name);
+  int globalLoad(const Operation& load, ThreadLayout& layout, const std::string& name);
   int coveredLoad(Operation load, const CoveredLoad& covered, const Atom& lane, Step step,
                   const std::string& name);
-  void prefetch(Operation load, const Dealing& dealing);
+  void prefetch(Operation load, const ThreadLayout& layout);
   int stagedLoad(const Operation& load, const std::string& name);
   /// Whether the access passes through a shared tile.
   bool isTiled(int access) const;
   void markTransposed(int access);
-  int access(Operation operation, const Dealing& dealing, Step step, const std::string& name = "");
-  Operation globalAccess(const Operation& operation, Dealing& dealing);
+  int access(Operation operation, const ThreadLayout& layout, Step step,
+             const std::string& name = "");
+  Operation globalAccess(const Operation& operation, ThreadLayout& layout);
   Operation tileAccess(const Operation& operation, Operation::Kind kind, int tile,
-                       const Dealing& dealing);
+                       const ThreadLayout& layout);
   int addTile(const Operation& operation);
-  Dealing widestCopy(const Operation& operation);
+  ThreadLayout widestCopy(const Operation& operation);
 
   // pass_rows.cpp
   void addUpdate(Statement statement, Phase phase = Phase::First);
@@ -90,7 +93,7 @@ class Pass {
   Lowering& lowering_;
   Kernel& kernel_;
   std::vector<Entry> entries_;
-  /// Of the variables that this pass defines.
+  /// The depth of each variable that this pass defines.
   llvm::DenseMap<int, int> depths_;
 };
 

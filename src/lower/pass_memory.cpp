@@ -28,24 +28,25 @@ int Pass::load(int id, const std::string& name) {
   return result;
 }
 
-int Pass::globalLoad(const Operation& load, Dealing& dealing, const std::string& name) {
-  const Operation mapped = globalAccess(load, dealing);
-  // A staged load's lanes must be ready before any arithmetic, so none can put in its zeros.
+int Pass::globalLoad(const Operation& load, ThreadLayout& layout, const std::string& name) {
+  const Operation mapped = globalAccess(load, layout);
+  // A cover needs a select for the zeros of masked lanes. A load into a shared tile comes before
+  // all arithmetic, and so cannot have one.
   const bool may_cover =
-      !kernel_.isForCpu() && (load.mask.always() || &dealing == &lowering_.digits.computing());
+      !kernel_.isForCpu() && (load.mask.always() || &layout == &lowering_.digits.computing());
   const std::optional<CoveredLoad> cover =
-      may_cover ? chooseCover(mapped, kernel_.buffers[load.buffer], dealing.lane) : std::nullopt;
-  // Beside a packed row there are no registers for all of a weight, which comes from a cache
-  // anyway.
+      may_cover ? chooseCover(mapped, kernel_.buffers[load.buffer], layout.lane) : std::nullopt;
+  // A row that is kept in its narrow type leaves no registers for a whole weight. So the weight is
+  // loaded late, where it is used. It comes from a cache anyway.
   const bool is_late =
       lowering_.schedule.packs && !lowering_.schedule.loads_early &&
-      &dealing == &lowering_.digits.computing() && !load.isIndirect() &&
+      &layout == &lowering_.digits.computing() && !load.isIndirect() &&
       (mapped.index.dependencies() & laneLoop()) != 0 &&
       lowering_.space.points(load.axes) < lowering_.space.points(lowering_.space.allAxes());
   const Step step = is_late ? Step::ReadTile : Step::Load;
-  const int result = cover ? coveredLoad(mapped, *cover, *dealing.lane, step, name)
-                           : access(mapped, dealing, step, name);
-  if (lowering_.schedule.prefetches) prefetch(mapped, dealing);
+  const int result = cover ? coveredLoad(mapped, *cover, *layout.lane, step, name)
+                           : access(mapped, layout, step, name);
+  if (lowering_.schedule.prefetches) prefetch(mapped, layout);
   if (!cover || load.mask.always()) return result;
 
   const int zero =
@@ -53,7 +54,7 @@ int Pass::globalLoad(const Operation& load, Dealing& dealing, const std::string&
   return define({.kind = Kind::Select,
                  .dtype = load.dtype,
                  .operands = {result, zero},
-                 .mask = lowering_.digits.map(load.mask, dealing)},
+                 .mask = lowering_.digits.map(load.mask, layout)},
                 Step::Compute, name);
 }
 
@@ -83,7 +84,7 @@ int Pass::coveredLoad(Operation load, const CoveredLoad& covered, const Atom& la
   return result;
 }
 
-void Pass::prefetch(Operation load, const Dealing& dealing) {
+void Pass::prefetch(Operation load, const ThreadLayout& layout) {
   if ((load.index.dependencies() & kernel_.serial) == 0 || load.isIndirect() ||
       kernel_.buffers[load.buffer].packed)
     return;
@@ -91,7 +92,7 @@ void Pass::prefetch(Operation load, const Dealing& dealing) {
   const IndexExpr next = IndexExpr(*loop.variable) + (lowering_.loops_backwards ? -1 : 1);
   Substitution ahead;
   ahead.set(*loop.variable, next);
-  if (dealing.lane != nullptr) ahead.set(*dealing.lane, 0);
+  if (layout.lane != nullptr) ahead.set(*layout.lane, 0);
   load.index = ahead(load.index);
   load.mask = load.mask.substituted(ahead);
   load.mask.requireLess(-1, next);
@@ -101,28 +102,29 @@ void Pass::prefetch(Operation load, const Dealing& dealing) {
       {{Statement::Kind::Prefetch, std::move(load), -1, loops}, Step::Prefetch, 0, true});
 }
 
-int Pass::access(Operation operation, const Dealing& dealing, Step step, const std::string& name) {
+int Pass::access(Operation operation, const ThreadLayout& layout, Step step,
+                 const std::string& name) {
   const Buffer& buffer = kernel_.buffers[operation.buffer];
-  const int width = accessWidth(operation, buffer, dealing.lane);
+  const int width = accessWidth(operation, buffer, layout.lane);
   // The schedule stores whole vectors of packed elements in the typical call, but perhaps not in
   // all.
   if (operation.kind == Kind::Store && buffer.packed && buffer.end.varies() &&
-      (width == 1 || (operation.mask.dependencies() & dealing.lane->dependencies) != 0))
+      (width == 1 || (operation.mask.dependencies() & layout.lane->dependencies) != 0))
     throw TooGeneral();
   const int result = define(std::move(operation), step, name);
   last().width = width;
   if (width > 1 && result >= 0) kernel_.variables[result].is_packed = true;
-  if (width > 1) last().whole = forAllLanes(last().operation.mask, *dealing.lane).value();
+  if (width > 1) last().whole = forAllLanes(last().operation.mask, *layout.lane).value();
   return result;
 }
 
-Operation Pass::globalAccess(const Operation& operation, Dealing& dealing) {
+Operation Pass::globalAccess(const Operation& operation, ThreadLayout& layout) {
   Digits& digits = lowering_.digits;
   Operation mapped = operation;
-  mapped.index = digits.map(operation.index, dealing);
-  mapped.mask = operation.kind == Kind::Load ? digits.inBounds(operation.axes, dealing)
-                                             : digits.ownedOnce(operation, dealing);
-  mapped.mask.require(digits.map(operation.mask, dealing));
+  mapped.index = digits.map(operation.index, layout);
+  mapped.mask = operation.kind == Kind::Load ? digits.inBounds(operation.axes, layout)
+                                             : digits.ownedOnce(operation, layout);
+  mapped.mask.require(digits.map(operation.mask, layout));
   return mapped;
 }
 
@@ -135,25 +137,25 @@ int Pass::addTile(const Operation& operation) {
 }
 
 Operation Pass::tileAccess(const Operation& operation, Kind kind, int tile,
-                           const Dealing& dealing) {
+                           const ThreadLayout& layout) {
   return {.kind = kind,
           .dtype = operation.dtype,
-          .index = lowering_.digits.tileOffset(operation.axes, bytesOf(operation.dtype), dealing),
-          .mask = dealing.active,
+          .index = lowering_.digits.tileOffset(operation.axes, bytesOf(operation.dtype), layout),
+          .mask = layout.active,
           .buffer = tile};
 }
 
-Dealing Pass::widestCopy(const Operation& operation) {
+ThreadLayout Pass::widestCopy(const Operation& operation) {
   const Buffer& buffer = kernel_.buffers[operation.buffer];
   const bool may_cover = operation.kind == Kind::Load && operation.mask.always();
   for (int width = max_access_bytes / bytesOf(operation.dtype);; width /= 2) {
     const size_t loops = kernel_.loops.size();
     const Dependencies lanes = kernel_.lanes;
-    if (std::optional<Dealing> dealing = lowering_.digits.copying(operation.axes, width)) {
-      const Operation mapped = globalAccess(operation, *dealing);
-      if (accessWidth(mapped, buffer, dealing->lane) == width ||
-          (may_cover && chooseCover(mapped, buffer, dealing->lane)))
-        return *dealing;
+    if (std::optional<ThreadLayout> layout = lowering_.digits.copying(operation.axes, width)) {
+      const Operation mapped = globalAccess(operation, *layout);
+      if (accessWidth(mapped, buffer, layout->lane) == width ||
+          (may_cover && chooseCover(mapped, buffer, layout->lane)))
+        return *layout;
     }
     kernel_.loops.resize(loops);
     kernel_.lanes = lanes;
@@ -161,14 +163,14 @@ Dealing Pass::widestCopy(const Operation& operation) {
 }
 
 int Pass::stagedLoad(const Operation& load, const std::string& name) {
-  Dealing copy = widestCopy(load);
+  ThreadLayout copy = widestCopy(load);
   const int tile = addTile(load);
   Operation fill = tileAccess(load, Kind::Store, tile, copy);
   fill.operands = {globalLoad(load, copy, name)};
   const Dependencies serial = kernel_.variables[fill.operands[0]].loops & kernel_.serial;
   access(std::move(fill), copy, Step::FillTile);
 
-  const Dealing& computing = lowering_.digits.computing();
+  const ThreadLayout& computing = lowering_.digits.computing();
   const int result =
       access(tileAccess(load, Kind::Load, tile, computing), computing, Step::ReadTile, name);
   // The tile's contents change with the serial loop, though its offsets do not.
@@ -179,11 +181,11 @@ int Pass::stagedLoad(const Operation& load, const std::string& name) {
 
 void Pass::store(int operation) {
   const Operation& original = lowering_.space.operations[operation];
-  Dealing& computing = lowering_.digits.computing();
+  ThreadLayout& computing = lowering_.digits.computing();
   for (const int input : inputsOf(original)) need(input);
   int value = need(original.operands[0]);
   roundInPairs(value);
-  Dealing copy;
+  ThreadLayout copy;
   const bool staged = isTiled(operation);
   if (staged) {
     copy = widestCopy(original);
@@ -195,10 +197,10 @@ void Pass::store(int operation) {
     access(std::move(fill), computing, Step::Store);
     value = access(tileAccess(original, Kind::Load, tile, copy), copy, Step::DrainTile);
   }
-  Dealing& dealing = staged ? copy : computing;
-  Operation store = globalAccess(original, dealing);
+  ThreadLayout& layout = staged ? copy : computing;
+  Operation store = globalAccess(original, layout);
   store.operands = {value};
-  access(std::move(store), dealing, staged ? Step::Update : Step::Store);
+  access(std::move(store), layout, staged ? Step::Update : Step::Store);
   markTransposed(operation);
 }
 

@@ -44,7 +44,7 @@ int Pass::accumulate(const Operation& reduction, bool repeats) {
   const Statement whole = start(loops & ~along);
   const int state = whole.result;
   entries_.push_back({whole, Step::Start, 0, (whole.loops & kernel_.serial) != 0});
-  // A CPU's thread has so many terms that it sums each tile on its own, which rounds less.
+  // A CPU's thread has so many terms that it sums each tile on its running, which rounds less.
   const bool sums_tiles = kernel_.isForCpu() && reduction.combiner == Combiner::Sum &&
                           (along & ~kernel_.serial & ~laneLoop()) != 0;
   const Does adds = reduction.kind == Operation::Kind::Merge ? Does::Merge : Does::Accumulate;
@@ -53,7 +53,8 @@ int Pass::accumulate(const Operation& reduction, bool repeats) {
     return state;
   }
 
-  // A batch stays widened between its two looks, so a packed row goes vector by vector.
+  // A batch is the elements that one survey covers. They stay in registers, widened, until their
+  // second pass. So a row that is kept in its narrow type is surveyed one vector at a time.
   const bool by_vector = lowering_.schedule.packs && (along & laneLoop()) != 0;
   const Dependencies batches =
       by_vector ? loops & ~laneLoop() : whole.loops | (loops & kernel_.serial);
@@ -71,8 +72,8 @@ int Pass::accumulate(const Operation& reduction, bool repeats) {
   return state;
 }
 
-/// Each thread sums its vector, learns what came before it in the row, and goes over the vector
-/// again.
+/// Reduce, then scan. Each thread sums its vector, gets the total of all that is before it in the
+/// row, and goes over the vector again from that total.
 int Pass::scan(const Operation& scan, const std::string& name) {
   Digits& digits = lowering_.digits;
   const Dependencies along = digits.loopsAlong(scan.along);
@@ -103,19 +104,20 @@ int Pass::scan(const Operation& scan, const std::string& name) {
   const int carry = start("carry", per_row);
   if (scan.operands.size() > 1)
     add(Does::Accumulate, carry, per_row, {.operands = {lowering_.held[scan.operands[1]]}});
-  const int own = start("running", per_vector);
-  add(Does::Accumulate, own, loops, {.operands = {x}, .mask = in_row});
+  const int running = start("running", per_vector);
+  add(Does::Accumulate, running, loops, {.operands = {x}, .mask = in_row});
   if (row.spansWarps()) {
-    add(Does::PublishScan, own, per_vector);
+    add(Does::PublishScan, running, per_vector);
     add(Does::Barrier, -1, kernel_.serial);
-    add(Does::CollectScan, own, per_vector, {.operands = {carry}});
+    add(Does::CollectScan, running, per_vector, {.operands = {carry}});
   } else {
-    add(Does::ScanInWarp, own, per_vector, {.operands = {carry}});
+    add(Does::ScanInWarp, running, per_vector, {.operands = {carry}});
   }
   const int result = lowering_.addVariable({name, scan.dtype, loops});
-  // Only lanes before the row's start could spoil those inside it.
+  // Lanes past the row's end affect no lane inside it. Only a skew puts lanes before its start.
   const bool skewed = lowering_.schedule.skewed_for >= 0;
-  add(Does::Advance, result, loops, {.operands = {own, x}, .mask = skewed ? in_row : Predicate()});
+  add(Does::Advance, result, loops,
+      {.operands = {running, x}, .mask = skewed ? in_row : Predicate()});
   depths_[result] = depth + 1;
   return result;
 }

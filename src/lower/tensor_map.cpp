@@ -7,7 +7,7 @@ namespace fusewright {
 namespace {
 
 constexpr int alignment = 16;
-// The swizzle repeats after so many.
+// The swizzle repeats after this many rows, so a box must have a multiple of them.
 constexpr int swizzled_rows = 8;
 
 /// Whether the atom is the row, or the row's place in a page of constant length.
@@ -17,7 +17,8 @@ bool countsRows(const Atom& atom, const Loop& row) {
           atom.dividend == IndexExpr(*row.variable));
 }
 
-/// The least that the mask lets through, if it does nothing else. TMA gives zeros below that too.
+/// If the mask is just `page >= first`, returns `first`. A tensor map that starts at that page has
+/// the same effect, since TMA fills in zeros for a negative coordinate.
 std::optional<int64_t> firstPage(const Predicate& mask, const Atom& page) {
   if (mask.negatives().size() != 1) return std::nullopt;
   const IndexExpr last_masked = mask.negatives()[0] + IndexExpr(page);
@@ -26,11 +27,11 @@ std::optional<int64_t> firstPage(const Predicate& mask, const Atom& page) {
 }
 
 bool keepsRules(const TensorMap& map, const Buffer& buffer) {
-  const auto is_stride = [](Quantity own) {
-    return own.lowest() > 0 && alwaysDivides(alignment, own);
+  const auto is_stride = [](Quantity bytes) {
+    return bytes.lowest() > 0 && alwaysDivides(alignment, bytes);
   };
-  const auto is_extent = [](Quantity own) {
-    return own.lowest() > 0 && own.value <= std::numeric_limits<int32_t>::max();
+  const auto is_extent = [](Quantity extent) {
+    return extent.lowest() > 0 && extent.value <= std::numeric_limits<int32_t>::max();
   };
   return buffer.alignment >= alignment && alwaysDivides(alignment, map.offset) &&
          map.rows % swizzled_rows == 0 && llvm::all_of(map.strides, is_stride) &&

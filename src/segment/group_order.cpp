@@ -24,11 +24,16 @@ void GroupOrder::addEdge(int from, int to) {
 }
 
 int GroupOrder::find(int group) {
-  while (parents_[group] != group) group = parents_[group] = parents_[parents_[group]];
+  while (parents_[group] != group) {
+    // Path halving.
+    parents_[group] = parents_[parents_[group]];
+    group = parents_[group];
+  }
   return group;
 }
 
-/// The groups that `from` leads to and that lie before `to` in that direction.
+/// The groups that `from` reaches along `edges`, and whose ranks lie between those of `from` and
+/// `to`. Gives nothing if one of them leads to `to`, or if there are too many.
 std::optional<llvm::SmallVector<int, 8>> GroupOrder::reach(const Edges& edges, int from, int to) {
   const auto [low, high] = std::minmax(ranks_[from], ranks_[to]);
   llvm::SmallVector<int, 8> found{from};

@@ -21,7 +21,7 @@ class GroupOrder {
   int find(int group);
   int rank(int group) const { return ranks_[group]; }
 
-  /// The groups that a merge must move out of the way.
+  /// The groups between two others that must move ahead of their merged group, and behind it.
   struct Between {
     llvm::SmallVector<int, 8> before;
     llvm::SmallVector<int, 8> after;

@@ -71,8 +71,8 @@ class Sequencer {
 std::vector<Segment> withChecksMoved(const BoundGraph& bound, std::vector<Segment> seeds,
                                      llvm::ArrayRef<SeparateCheck> checks, bool go_first) {
   Sequencer sequencer(bound, seeds);
-  for (const SeparateCheck& own : checks) {
-    const int seed = sequencer.seedOf(own.check);
+  for (const SeparateCheck& separate : checks) {
+    const int seed = sequencer.seedOf(separate.check);
     if (!go_first) continue;
     // Merged with a kernel that changes an input, it would fail too late.
     seeds[seed].stays_alone = true;
@@ -96,7 +96,7 @@ std::vector<std::pair<int, int>> orderSeeds(const BoundGraph& bound, std::vector
                                             bool stops_at_faults) {
   if (!checks.empty()) seeds = withChecksMoved(bound, std::move(seeds), checks, stops_at_faults);
   llvm::DenseSet<NodeId> check_nodes;
-  for (const SeparateCheck& own : checks) check_nodes.insert(own.check);
+  for (const SeparateCheck& separate : checks) check_nodes.insert(separate.check);
 
   std::vector<std::pair<int, int>> edges;
   llvm::DenseMap<BufferId, llvm::SmallVector<int, 4>> readers;

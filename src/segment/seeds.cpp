@@ -13,7 +13,8 @@ constexpr int max_recomputed_cost = 8;
 constexpr int max_recomputed_nodes = 12;
 constexpr int64_t wide_broadcast = 64;
 
-// Keeps a seed far below a kernel's limits, also with each node a cat of max_cat_operands inputs.
+// This keeps a seed far below a kernel's limits, even if each node is a cat of max_cat_operands
+// inputs.
 constexpr int max_seed_nodes = 48;
 
 using Operands = llvm::SmallSetVector<NodeId, 4>;
@@ -27,7 +28,7 @@ Operands operandsOnDevice(const BoundGraph& bound, NodeId id) {
 }
 
 /// What it takes to compute a value again from values that are in memory anyway.
-struct Recipe {
+struct Recomputation {
   int cost = 0;
   int nodes = 0;
   Operands sources;
@@ -44,35 +45,36 @@ int costOf(const Node& node) {
 llvm::BitVector findRecomputable(const BoundGraph& bound) {
   const Graph& graph = bound.graph();
   llvm::BitVector recomputable(graph.size());
-  std::vector<Recipe> recipes(graph.size());
+  std::vector<Recomputation> recomputations(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    Recipe recipe{costOf(graph[id]), 1};
+    Recomputation again{costOf(graph[id]), 1};
     for (const NodeId operand : operandsOnDevice(bound, id)) {
-      recipe.cost += recipes[operand].cost;
-      recipe.nodes += recipes[operand].nodes;
-      recipe.sources.set_union(recipes[operand].sources);
+      again.cost += recomputations[operand].cost;
+      again.nodes += recomputations[operand].nodes;
+      again.sources.set_union(recomputations[operand].sources);
     }
     // What feeds a wide broadcast is computed once for many elements.
     if (graph[id].kind == NodeKind::Broadcast &&
         bound[id].numel >= wide_broadcast * bound[graph[id].operands[0]].numel)
-      recipe = {.nodes = 1, .sources = recipe.sources};
+      again = {.nodes = 1, .sources = again.sources};
     int64_t bytes = 0;
-    for (const NodeId source : recipe.sources) bytes += bound.bytes(source);
+    for (const NodeId source : again.sources) bytes += bound.bytes(source);
     recomputable[id] =
-        graph[id].isView() || (recipe.cost <= max_recomputed_cost &&
-                               recipe.nodes <= max_recomputed_nodes && bytes <= bound.bytes(id));
-    // Nobody keeps a view, but what is computed from one reads only the elements that it shows.
+        graph[id].isView() || (again.cost <= max_recomputed_cost &&
+                               again.nodes <= max_recomputed_nodes && bytes <= bound.bytes(id));
+    // A view is never stored. But if it is a small part of its source, its users read only that
+    // part, and so count the view as their source.
     const bool shrinks = graph[id].isView() && bound.bytes(id) < bytes;
     if (!recomputable[id] || shrinks) {
-      recipe = {};
-      recipe.sources.insert(id);
+      again = {};
+      again.sources.insert(id);
     }
-    recipes[id] = std::move(recipe);
+    recomputations[id] = std::move(again);
   }
   return recomputable;
 }
 
-/// How often a user evaluates each element of its operand: once, or more.
+/// How often a user evaluates each element of its operand. Any number above 1 means more than once.
 int usesPerElement(const BoundGraph& bound, NodeId user, NodeId operand) {
   const Node& node = bound.graph()[user];
   switch (node.kind) {
@@ -91,7 +93,9 @@ int usesPerElement(const BoundGraph& bound, NodeId user, NodeId operand) {
 using SeedsByResult = llvm::SmallDenseMap<NodeId, const Segment*>;
 
 struct Marks {
+  /// The values that some seed computes.
   llvm::BitVector live;
+  /// Those that are stored, each as the result of a seed.
   llvm::BitVector root;
 };
 

@@ -1,4 +1,4 @@
-// The first, finest cut of a graph.
+// Seeds: the finest cut of a graph into segments, which the segmenter then merges.
 #pragma once
 
 #include <vector>
@@ -11,7 +11,7 @@ namespace fusewright {
 /// Segments with one result each, in dependency order, that compute the outputs. Each is a small
 /// tree with at most one reduction or scan, at its root, so some scheduler entry always accepts it.
 /// A value with one user goes with that user, and a cheap one is computed again by each. An opaque
-/// call is a segment of its own.
+/// call, a product and a chain of contractions are each a segment of their own.
 std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs);
 
 /// The values that a segment reads from memory, in ascending order.

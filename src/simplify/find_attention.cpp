@@ -9,7 +9,7 @@
 namespace fusewright {
 namespace {
 
-// Far more than a score function has, and far fewer than a kernel may.
+// This is far more nodes than a score function has, and far fewer than a kernel may have.
 constexpr size_t max_searched_nodes = 64;
 
 class Matcher {
@@ -28,17 +28,20 @@ class Matcher {
   }
 
  private:
+  /// The node, if it is that elementwise op, or else null.
   const Node* op(NodeId id, Op wanted) const {
     const Node& node = graph_[id];
     return node.is(wanted) ? &node : nullptr;
   }
-  /// The same, for a node that must be the attention's own.
+  /// As `op`, and it also records the node as an inner one, which nothing outside the match may
+  /// use.
   const Node* claim(NodeId id, Op wanted) {
     if (op(id, wanted) != nullptr) inner_.insert(id);
     return op(id, wanted);
   }
 
-  /// Whether it is a view that keeps the elements in order, of rows with one for each key.
+  /// Whether it is a view that keeps the elements in order, and its operand's last axis is the
+  /// keys.
   bool keepsKeys(const Node& node) const {
     const Node& from = graph_[node.operands[0]];
     llvm::ArrayRef<Extent> shape = from.shape;
@@ -52,7 +55,7 @@ class Matcher {
   }
   bool endsInKeys(NodeId id) const { return graph_[id].shape.back() == keys_; }
 
-  /// Past reshapes, copies, and the rounding to the values' dtype.
+  /// Goes back from `id` through reshapes, copies, and the rounding to the values' dtype.
   NodeId pastMoves(NodeId id) {
     for (;; id = graph_[id].operands[0]) {
       const Node& node = graph_[id];
@@ -78,7 +81,7 @@ class Matcher {
     return pastMoves(guard->operands[2]);
   }
 
-  /// What `id` repeats along each row of `like`, with the rows in their order.
+  /// If `id` is one number for each row of `like`, broadcast along that row, returns those numbers.
   std::optional<NodeId> perRow(NodeId id, const Node& like) const {
     if (graph_[id].kind == NodeKind::Broadcast) id = graph_[id].operands[0];
     std::vector<Extent> column = like.shape;
@@ -109,6 +112,7 @@ class Matcher {
     return pastReshapes(reciprocal->operands[1]);
   }
 
+  /// If `id` is exp(a - b) in either of its spellings, returns the subtraction.
   const Node* exponentOf(NodeId id) {
     if (const Node* exact = claim(id, Op::Exp)) return claim(exact->operands[0], Op::Sub);
     const Node* fast = claim(id, Op::FastExp2);
@@ -119,7 +123,8 @@ class Matcher {
     return claim(scaled->operands[0], Op::Sub);
   }
 
-  /// A sum that was written out has max - max added to it, which changes no weight.
+  /// When `fuseStatistics` rewrites a written-out sum, it adds max - max, which keeps the NaN of an
+  /// infinite max. The fused kernel gives that NaN anyway, so this looks through the term.
   NodeId pastInfinityTerm(NodeId sum, NodeId max) const {
     const Node* total = op(sum, Op::Add);
     const Node* term = total != nullptr ? op(total->operands[1], Op::Sub) : nullptr;
@@ -157,7 +162,7 @@ class Matcher {
       }
     }
     if (found_.path.empty()) return false;
-    // A user that is none of these makes the attention not private.
+    // Any other user of these nodes will make `isPrivate` fail.
     auto between = llvm::to_vector(seen);
     llvm::sort(between);
     for (const NodeId id : between) {
@@ -173,7 +178,7 @@ class Matcher {
     return found_.path.back() == logits && endsInKeys(found_.path[0]) && endsInKeys(logits);
   }
 
-  /// False if one of them cannot wait for the output.
+  /// Fills in `early_users`. Returns false if one of them cannot be moved behind the output.
   bool findEarlyUsers() {
     llvm::SmallSetVector<NodeId, 16> reached;
     reached.set_union(std::array{found_.max, found_.sum});
@@ -190,14 +195,15 @@ class Matcher {
            });
   }
 
+  /// Whether only the match itself uses the values that have an element for each score.
   bool isPrivate() const {
-    const auto is_own = [&](NodeId user) {
+    const auto is_in_match = [&](NodeId user) {
       return inner_.contains(user) || user == found_.output || user == found_.max ||
              user == found_.sum;
     };
     return !inner_.contains(graph_[found_.output].operands[1]) &&
            llvm::all_of(inner_, [&](NodeId id) {
-             return !uses_.is_output[id] && llvm::all_of(uses_.users[id], is_own);
+             return !uses_.is_output[id] && llvm::all_of(uses_.users[id], is_in_match);
            });
   }
 

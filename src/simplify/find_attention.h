@@ -5,14 +5,15 @@
 
 namespace fusewright {
 
-/// Nothing else uses a value that has an element for each score.
+/// A match. Nothing outside it uses any of its values that have an element for each score.
 struct WrittenAttention {
   /// The first matmul, and then the nodes that make the logits from it, in ascending order.
   std::vector<NodeId> path;
   /// The softmax's statistics, which may have other users.
   NodeId max = 0;
   NodeId sum = 0;
-  /// What is made from those before the output, in ascending order. The values are not among it.
+  /// The nodes before the output that are computed from the statistics, in ascending order. They
+  /// must be moved behind the fused attention.
   std::vector<NodeId> early_users;
   /// The second matmul.
   NodeId output = 0;
@@ -20,10 +21,10 @@ struct WrittenAttention {
   bool zeroes_nans = false;
 };
 
-/// In a simplified graph.
+/// The graph must be simplified, and have its softmaxes as MaxSumExp reductions.
 std::vector<WrittenAttention> findAttention(const Graph& graph);
 
-/// The number that all the node's elements are, if they are known.
+/// If the node is a float constant or a view of one, returns that number.
 std::optional<double> uniformValue(const Graph& graph, NodeId id);
 
 struct Scaling {

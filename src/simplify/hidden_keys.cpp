@@ -65,7 +65,8 @@ class Bounds {
     return rewrite_.builder.addConstant(castScalar(number, DType::F32), DType::F32, false);
   }
 
-  /// Reduces the elements themselves, once each.
+  /// Finds the bound by a reduction over the elements. It reads each just once, however they are
+  /// viewed.
   Value measure(NodeId id, Of of) const {
     const auto only_moves = [](const Node& node) {
       return node.kind == NodeKind::Broadcast || node.kind == NodeKind::Permute ||
@@ -96,7 +97,7 @@ class Bounds {
     return cast(cast(bound, dtype), DType::F32);
   }
 
-  /// From the bounds of the operands. Gives nothing for an op that has no rule.
+  /// Derives a bound from those of the operands. Gives nothing for an op that has no rule.
   OptionalValue derive(NodeId id, Of of, int depth) {
     const Node& node = graph_[id];
     if (id == rewrite_.attention.path[0]) return boundOfScores(node);
@@ -107,8 +108,8 @@ class Bounds {
       // An integer that wraps may change its sign, but only loses magnitude.
       of = Of::Magnitude;
     }
-    const auto operand = [&](int number, Of own) {
-      return boundOf(node.operands[number], own, depth);
+    const auto operand = [&](int number, Of wanted) {
+      return boundOf(node.operands[number], wanted, depth);
     };
     const auto combine = [](auto function, const OptionalValue& a, const OptionalValue& b) {
       return a && b ? OptionalValue(function(*a, *b)) : std::nullopt;
@@ -171,8 +172,9 @@ class MaskFinder {
     return hidden;
   }
 
-  /// A mask that is made of conditions stays one, which a kernel can judge for a span of keys. A
-  /// bias that is made by finite arithmetic hides nothing.
+  /// For a value that does not depend on the scores. If it is made from conditions, the mask is
+  /// made from the same, so that a kernel can judge it for a span of keys. If it is made by finite
+  /// arithmetic, it hides nothing. Any other is compared with -inf.
   Hidden hiddenOffPath(NodeId id, int depth) {
     const Node& node = graph_[id];
     const std::optional<double> uniform = uniformValue(graph_, id);
