@@ -22,7 +22,7 @@ class AttentionMaker {
               .seed = dice_.bits(),
               .random_strides = dice_.oneIn(2),
               .general = general_};
-    if (!dice_.oneIn(4)) test.products = dice_.oneIn(4) ? Products::MmaSync : Products::Wgmma;
+    test.products = dice_.oneIn(3) ? Products::MmaSync : Products::Wgmma;
     test.sm_count = dice_.pick({0, 0, 5, 24});
     test.random_schedules = dice_.oneIn(2);
     test.matches.resize(test.graph.outputs.size(), Match::Close);
@@ -94,6 +94,7 @@ class AttentionMaker {
   }
 
   Value firstColumns(const Value& keys) {
+    if (dice_.oneIn(2)) return keys;
     return slice(keys, -1, {}, dice_.pick({1, 8, 30, 260, 999}));
   }
 

@@ -49,6 +49,8 @@ TEST(SparseAttention, IgnoresIndicesOutOfRangeOrPastTheLengthAndLeavesTheSinkIts
 }
 
 TEST(PagedAttention, LoadsALatentCacheOnceForAnyNumberOfHeads) {
+  TrialOptions options = closely();
+  options.products = Products::MmaSync;
   for (const int heads : {16, 40}) {
     const Trial trial = agreed(
         fmt::format("fusion f(q: bf16[2, {}, 2, 576], kv: bf16[3, 64, 1, 576], table: i32[2, 2], "
@@ -58,7 +60,7 @@ TEST(PagedAttention, LoadsALatentCacheOnceForAnyNumberOfHeads) {
                     heads),
         {noise(BF16, {2, heads, 2, 576}), noise(BF16, {3, 64, 1, 576}),
          shaped(I32, {2, 2}, {2, 0, 1, 7}), tensorOf(I32, {97, 1})},
-        closely());
+        options);
     EXPECT_EQ(trial.plan().segmentation.segments.size(), 1);
     EXPECT_THAT(trial.plan().steps[0].kernel.comment, HasSubstr("hold the values too"));
   }
