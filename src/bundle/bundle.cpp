@@ -18,9 +18,9 @@ const char* whyNotPlain(const Node& input, const ArgumentFacts& facts) {
   return facts.aliased ? "is written, and shares memory with another" : nullptr;
 }
 
-bool canLaunch(const Recipe& recipe, const DeviceInfo& device) {
+bool canLaunch(const LaunchPlan& launch_plan, const DeviceInfo& device) {
   // A part of a GPU may have smaller clusters than the whole.
-  return llvm::all_of(recipe.actions, [&](const Recipe::Action& action) {
+  return llvm::all_of(launch_plan.actions, [&](const LaunchPlan::Action& action) {
     return !action.launch || action.launch->cluster <= device.max_cluster;
   });
 }
@@ -51,10 +51,11 @@ std::variant<Bundle::Found, std::string> Bundle::find(const Device& device, cons
   }
   std::vector<std::string> names;
   for (const Section& section : sections) {
-    names.push_back(section.architecture.name);
+    if (!llvm::is_contained(names, section.architecture.name))
+      names.push_back(section.architecture.name);
     if (!device.runs(section.architecture)) continue;
     for (const Entry& entry : section.entries) {
-      if (entry.recipe.serves(sizes) && canLaunch(entry.recipe, device.info()))
+      if (entry.launch_plan.serves(sizes) && canLaunch(entry.launch_plan, device.info()))
         return Found{graphOf(section), entry};
     }
   }

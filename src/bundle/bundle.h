@@ -5,22 +5,23 @@
 
 #include "device/device.h"
 #include "plan/argument_facts.h"
-#include "plan/recipe.h"
+#include "plan/launch_plan.h"
 
 namespace fusewright {
 
 /// Its plans are for row-major, aligned tensors that share no memory with one that is written.
 struct Bundle {
   struct Entry {
-    Recipe recipe;
+    LaunchPlan launch_plan;
     /// For each launch, an index into Bundle::binaries.
     std::vector<int> binaries;
   };
 
+  /// The plans of one program for one chip.
   struct Section {
     Architecture architecture;
     std::vector<Entry> entries;
-    /// In place of the bundle's, where this chip has other libraries. It has the same weights.
+    /// The program's graph, if that is not the bundle's `graph`. Both have the same weights.
     std::optional<Graph> graph;
   };
 
@@ -31,7 +32,8 @@ struct Bundle {
 
   /// The .fuse file, which a call is checked against, and compiled from if no entry serves it.
   std::string source;
-  /// What the recipes' node numbers refer to. A later compiler would simplify the source otherwise.
+  /// What the launch plans' node numbers refer to. A later compiler would simplify the source
+  /// otherwise.
   Graph graph;
   /// For every named size.
   SizeRanges ranges;

@@ -62,22 +62,23 @@ void shareWeights(const Graph& from, Graph& to) {
 }
 
 void checkEntry(const Bundle::Entry& entry, const Graph& graph, const Bundle& bundle) {
-  const Recipe& recipe = entry.recipe;
-  checkRanges(recipe.ranges, bundle);
+  const LaunchPlan& launch_plan = entry.launch_plan;
+  checkRanges(launch_plan.ranges, bundle);
   const auto is_node = [&](NodeId id) { return id >= 0 && id < graph.size(); };
-  require(llvm::all_of(recipe.host_nodes, is_node), "a plan names no node");
+  require(llvm::all_of(launch_plan.host_nodes, is_node), "a plan names no node");
   const auto is_binary = [&](int number) {
     return number >= 0 && number < std::ssize(bundle.binaries);
   };
   require(llvm::all_of(entry.binaries, is_binary), "a plan names no binary");
-  const auto launches = llvm::count_if(
-      recipe.actions, [](const Recipe::Action& action) { return action.launch.has_value(); });
+  const auto launches = llvm::count_if(launch_plan.actions, [](const LaunchPlan::Action& action) {
+    return action.launch.has_value();
+  });
   require(launches == std::ssize(entry.binaries), "a launch has no binary");
-  for (const Recipe::Action& action : recipe.actions)
+  for (const LaunchPlan::Action& action : launch_plan.actions)
     require(action.launch || (is_node(action.call) && llvm::all_of(action.results, is_node)),
             "a plan names no call");
   for (const Output& output : graph.outputs)
-    require(output.kind != Output::Kind::Fresh || recipe.layouts.contains(output.node),
+    require(output.kind != Output::Kind::Fresh || launch_plan.layouts.contains(output.node),
             "an output has no layout");
 }
 

@@ -87,7 +87,7 @@ void fields(Is<Field> auto& parameter, auto field) {
   field("layout", parameter.layout);
 }
 
-void fields(Is<Recipe::Launch> auto& launch, auto field) {
+void fields(Is<LaunchPlan::Launch> auto& launch, auto field) {
   field("name", launch.name);
   field("blocks", launch.blocks);
   field("threads", launch.threads);
@@ -97,7 +97,7 @@ void fields(Is<Recipe::Launch> auto& launch, auto field) {
   field("fields", launch.fields);
 }
 
-void fields(Is<Recipe::Action> auto& action, auto field) {
+void fields(Is<LaunchPlan::Action> auto& action, auto field) {
   field("launch", action.launch);
   field("call", action.call);
   field("results", action.results);
@@ -105,18 +105,18 @@ void fields(Is<Recipe::Action> auto& action, auto field) {
   field("releases", action.releases);
 }
 
-void fields(Is<Recipe::Layout> auto& layout, auto field) {
+void fields(Is<LaunchPlan::Layout> auto& layout, auto field) {
   field("buffer", layout.buffer);
   field("strides", layout.strides);
   field("offset", layout.offset);
 }
 
 void fields(Is<Bundle::Entry> auto& entry, auto field) {
-  field("ranges", entry.recipe.ranges);
-  field("narrow", entry.recipe.narrow);
-  field("host_nodes", entry.recipe.host_nodes);
-  field("actions", entry.recipe.actions);
-  field("layouts", entry.recipe.layouts);
+  field("ranges", entry.launch_plan.ranges);
+  field("narrow", entry.launch_plan.narrow);
+  field("host_nodes", entry.launch_plan.host_nodes);
+  field("actions", entry.launch_plan.actions);
+  field("layouts", entry.launch_plan.layouts);
   field("binaries", entry.binaries);
 }
 

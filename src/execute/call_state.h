@@ -5,7 +5,7 @@
 #include "execute/kernel_observer.h"
 #include "fusewright/executable.h"
 #include "ir/binding.h"
-#include "plan/recipe.h"
+#include "plan/launch_plan.h"
 
 namespace fusewright {
 

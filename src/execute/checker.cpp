@@ -149,7 +149,7 @@ void Checker::expect(const Segment& segment) {
 Tensor Checker::onHost(NodeId id) const {
   if (const Storage& storage = plan_.storage[id]; call_.memory.contains(storage.buffer)) {
     const Sizes units = inUnits(call_.binding.sizes, plan_.ranges());
-    const Tensor tensor = call_.tensorOf(id, locationFor(recipeOf(storage), units));
+    const Tensor tensor = call_.tensorOf(id, locationFor(launchLayoutOf(storage), units));
     if (storage.packed || !isPacked(tensor.dtype()))
       return download(tensor, call_.device, call_.options.stream);
     const Tensor bytes = download(withDType(tensor, DType::U8), call_.device, call_.options.stream);

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "execute/call_state.h"
-#include "plan/recipe.h"
+#include "plan/launch_plan.h"
 #include "reference/compare.h"
 
 namespace fusewright {

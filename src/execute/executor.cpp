@@ -7,10 +7,10 @@
 namespace fusewright {
 namespace {
 
-// A forgotten call's class or kernels are still known, so it compiles nothing.
-constexpr size_t max_plans = 1024;
+// An evicted call that comes again compiles nothing, since its kernels are still cached.
+constexpr size_t max_bound_calls = 1024;
 // A library keeps about a megabyte of code for the products of one plan.
-constexpr size_t max_plans_with_products = 128;
+constexpr size_t max_bound_calls_with_products = 128;
 
 void checkData(const Graph& graph, llvm::ArrayRef<Argument> arguments) {
   for (const auto& [input, argument] : llvm::zip(graph.inputs, arguments)) {
@@ -23,24 +23,25 @@ void checkData(const Graph& graph, llvm::ArrayRef<Argument> arguments) {
 
 }  // namespace
 
-std::shared_ptr<const LoadedPlan> Executor::prepare(Device& device,
-                                                    llvm::ArrayRef<Argument> arguments,
-                                                    const RunOptions& options) {
+std::shared_ptr<const BoundCall> Executor::prepare(Device& device,
+                                                   llvm::ArrayRef<Argument> arguments,
+                                                   const RunOptions& options) {
   const CallKey key(graph(), &device, device.place(), arguments, options);
   {
     const std::shared_lock lock(mutex_);
-    if (const auto known = plans_.find(key.bytes()); known != plans_.end()) return known->second;
+    if (const auto known = bound_calls_.find(key.bytes()); known != bound_calls_.end())
+      return known->second;
   }
-  std::shared_ptr<const LoadedPlan> plan = planner_->planFor(device, arguments, options);
-  // Now, since a capture may forbid it later.
-  if (plan->checksIndices() && !device.info().isCpu()) errorFlagsFor(device, plan->graph());
+  std::shared_ptr<const BoundCall> bound = planner_->bind(device, arguments, options);
+  // Allocate the error flags now, since the call may later run in a capture, which forbids that.
+  if (bound->checksIndices() && !device.info().isCpu()) errorFlagsFor(device, bound->graph());
   const std::scoped_lock lock(mutex_);
-  const auto [entry, is_new] = plans_.try_emplace(key.bytes(), plan);
-  // The oldest goes for each that comes, so that no call pays for freeing many.
+  const auto [entry, is_new] = bound_calls_.try_emplace(key.bytes(), bound);
+  // Each new entry evicts the oldest, so that no one call pays for freeing many.
   if (is_new) arrivals_.push_back(entry->getKey());
-  const size_t most = plan->hasProducts() ? max_plans_with_products : max_plans;
-  for (; arrivals_.size() > most; arrivals_.pop_front()) plans_.erase(arrivals_.front());
-  return plan;
+  const size_t most = bound->hasProducts() ? max_bound_calls_with_products : max_bound_calls;
+  for (; arrivals_.size() > most; arrivals_.pop_front()) bound_calls_.erase(arrivals_.front());
+  return bound;
 }
 
 const ErrorFlags& Executor::errorFlagsFor(Device& device, const Graph& graph) {
@@ -59,14 +60,14 @@ std::vector<Tensor> Executor::run(Device& device, llvm::ArrayRef<Argument> argum
                                   const RunOptions& options, std::vector<Argument>* spent) {
   raiseIndexErrors();
   checkData(graph(), arguments);
-  const std::shared_ptr<const LoadedPlan> plan = prepare(device, arguments, options);
-  if (device.info().isCpu()) return plan->run(arguments, options, nullptr, spent);
-  int32_t* flag = plan->checksIndices()
-                      ? errorFlagsFor(device, plan->graph()).flag(options.assert_on_device)
+  const std::shared_ptr<const BoundCall> bound = prepare(device, arguments, options);
+  if (device.info().isCpu()) return bound->run(arguments, options, nullptr, spent);
+  int32_t* flag = bound->checksIndices()
+                      ? errorFlagsFor(device, bound->graph()).flag(options.assert_on_device)
                       : nullptr;
-  if (auto outputs = replays_.run(plan, device, arguments, options, flag))
+  if (auto outputs = replays_.run(bound, device, arguments, options, flag))
     return std::move(*outputs);
-  return plan->run(arguments, options, flag, spent);
+  return bound->run(arguments, options, flag, spent);
 }
 
 void Executor::raiseIndexErrors() {

@@ -1,25 +1,15 @@
 #include "execute/loaded_plan.h"
 
-#include <cstdlib>
-
-#include "execute/checker.h"
-#include "execute/profiler_range.h"
-#include "ir/faults.h"
-#include "ir/opaque.h"
 #include "ir/weight.h"
-#include "llvm/ADT/StringRef.h"
-#include "llvm/Support/Alignment.h"
-#include "plan/arena.h"
-#include "reference/views.h"
 
 namespace fusewright {
 namespace {
 
 std::vector<std::shared_ptr<void>> weightsOn(Device& device, const Graph& graph) {
   std::vector<std::shared_ptr<void>> memory;
-  for (const WeightInput& own : graph.weights) {
-    memory.push_back(own.weight->form(placeName(device.place()), [&] {
-      const Tensor& elements = own.weight->elements();
+  for (const WeightInput& input : graph.weights) {
+    memory.push_back(input.weight->form(placeName(device.place()), [&] {
+      const Tensor& elements = input.weight->elements();
       const Tensor there =
           device.place() == elements.place() ? elements : uploadForAllStreams(elements, device);
       return std::shared_ptr<void>(there.owner(), there.data());
@@ -28,220 +18,23 @@ std::vector<std::shared_ptr<void>> weightsOn(Device& device, const Graph& graph)
   return memory;
 }
 
-std::shared_ptr<void> alignedPart(const std::shared_ptr<void>& memory) {
-  return {memory,
-          reinterpret_cast<void*>(llvm::alignAddr(memory.get(), llvm::Align(arena_alignment)))};
-}
-
-/// For each buffer that leaves the call, one of the values that do so in it.
-llvm::SmallDenseMap<BufferId, NodeId, 4> resultsByBuffer(const Graph& graph, const Recipe& recipe) {
-  llvm::SmallDenseMap<BufferId, NodeId, 4> results;
-  const auto add = [&](NodeId id) { results.try_emplace(recipe.layouts.at(id).buffer, id); };
-  for (const Output& output : graph.outputs) {
-    if (output.kind == Output::Kind::Fresh) add(output.node);
-  }
-  for (const Recipe::Action& action : recipe.actions) {
-    if (action.launch || graph[action.call].isProduct()) continue;
-    for (const NodeId operand : graph[action.call].operands) add(operand);
-  }
-  return results;
-}
-
 }  // namespace
 
-LoadedRecipe::LoadedRecipe(const Graph& graph, Recipe recipe, Device& device,
-                           std::vector<std::shared_ptr<LoadedKernel>> kernels)
+LoadedPlan::LoadedPlan(const Graph& graph, LaunchPlan launch_plan, Device& device,
+                       std::vector<std::shared_ptr<LoadedKernel>> kernels)
     : graph(graph),
       device(device),
-      recipe(std::move(recipe)),
+      launch_plan(std::move(launch_plan)),
       kernels(std::move(kernels)),
       weights(weightsOn(device, graph)) {}
 
-LoadedRecipe::LoadedRecipe(const Graph& graph, Plan own_plan, Device& device)
+LoadedPlan::LoadedPlan(const Graph& graph, Plan source, Device& device)
     : graph(graph),
       device(device),
-      recipe(recipeOf(graph, own_plan)),
+      launch_plan(launchPlanOf(graph, source)),
       weights(weightsOn(device, graph)),
-      plan(std::move(own_plan)) {
+      plan(std::move(source)) {
   kernels = device.load(plan->launches());
-}
-
-LoadedPlan::LoadedPlan(std::shared_ptr<const LoadedRecipe> loaded, Binding binding)
-    : loaded_(std::move(loaded)), binding_(std::move(binding)) {
-  const Recipe& recipe = loaded_->recipe;
-  const Sizes units = inUnits(binding_.sizes, recipe.ranges);
-  const auto results = resultsByBuffer(graph(), recipe);
-  for (const Recipe::Action& action : recipe.actions) {
-    for (const auto& [buffer, bytes] : action.allocations) {
-      Block& block = blocks_.emplace_back(Block{.bytes = bytes.evaluate(units)});
-      if (const auto found = results.find(buffer); found != results.end())
-        block.result = found->second;
-    }
-    if (!action.launch) continue;
-    launches_.push_back(
-        {gridFor(*action.launch, units), KernelArgumentHolder(action.launch->fields, units)});
-  }
-  for (const auto& [id, layout] : recipe.layouts) locations_[id] = locationFor(layout, units);
-  loadProducts();
-  if (usesArena(graph())) layOutArena(units);
-  checks_indices_ = recipe.checksIndices();
-  always_checks_ = llvm::StringRef(std::getenv("FUSEWRIGHT_CHECK")) == "1";
-}
-
-void LoadedPlan::loadProducts() {
-  const auto operand = [&](NodeId id) {
-    return Product::Operand{llvm::ArrayRef(binding_.shapes[id]), locations_.at(id).strides};
-  };
-  for (const auto& [number, action] : llvm::enumerate(loaded_->recipe.actions)) {
-    if (action.launch || !graph()[action.call].isProduct()) continue;
-    const Node& node = graph()[action.call];
-    const Location& b = locations_.at(node.operands[1]);
-    std::unique_ptr<LoadedProduct> library =
-        loaded_->device.loadProduct({node, operand(node.operands[0]), operand(node.operands[1]),
-                                     operand(action.call), weightAt(graph(), b.buffer), b.offset});
-    const int64_t bytes = library->workspaceBytes();
-    products_.push_back({std::move(library),
-                         std::string(opName(node)),
-                         number,
-                         {bytes > 0 ? bytes + arena_alignment : 0}});
-  }
-}
-
-void LoadedPlan::layOutArena(const Sizes& units) {
-  const std::map<BufferId, Lifetime> intermediates = lifetimesIn(loaded_->recipe, units);
-  std::vector<Lifetime> lifetimes;
-  std::vector<Block*> members;
-  Block* block = blocks_.data();
-  for (const Recipe::Action& action : loaded_->recipe.actions) {
-    for (const auto& [buffer, formula] : action.allocations) {
-      if (const auto found = intermediates.find(buffer); found != intermediates.end()) {
-        lifetimes.push_back(found->second);
-        members.push_back(block);
-      }
-      ++block;
-    }
-  }
-  for (ProductCall& product : products_) {
-    lifetimes.push_back({product.workspace.bytes, product.action, product.action});
-    members.push_back(&product.workspace);
-  }
-  const Arena arena(lifetimes);
-  for (const auto& [member, offset] : llvm::zip_equal(members, arena.offsets))
-    member->arena_offset = offset;
-  arena_bytes_ = arena.bytes > 0 ? arena.bytes + arena_alignment : 0;
-}
-
-std::vector<int64_t> LoadedPlan::blockBytes() const {
-  std::vector<int64_t> bytes{arena_bytes_};
-  for (const Block& block : blocks_) {
-    if (!block.arena_offset) bytes.push_back(block.bytes);
-  }
-  return bytes;
-}
-
-std::shared_ptr<void> LoadedPlan::memoryOf(const Block& block, const CallState& call) const {
-  if (block.arena_offset)
-    return {call.arena, static_cast<char*>(call.arena.get()) + *block.arena_offset};
-  if (!block.result) return call.allocate(block.bytes);
-  return allocateResult(call.options, call.device, block.bytes, graph()[*block.result].dtype,
-                        binding_.shapes[*block.result], locations_.at(*block.result).strides);
-}
-
-Tensor LoadedPlan::tensorOf(NodeId id, const CallState& call) const {
-  return call.tensorOf(id, locations_.at(id));
-}
-
-void LoadedPlan::runProduct(NodeId id, const ProductCall& product, const CallState& call) const {
-  const auto address = [&](NodeId value) { return call.addressOf(value, locations_.at(value)); };
-  const auto& operands = call.graph[id].operands;
-  const std::shared_ptr<void> workspace =
-      product.workspace.bytes > 0 ? alignedPart(memoryOf(product.workspace, call)) : nullptr;
-  const ProfilerRange range(call.graph[id].name);
-  const ObservedKernel observed(call.observer, product.name);
-  product.library->run(
-      {address(operands[0]), address(operands[1]),
-       operands.size() > 2 ? address(operands[2]) : nullptr, address(id), workspace.get()},
-      call.options.stream);
-}
-
-void LoadedPlan::runOpaque(const Recipe::Action& action, CallState& call) const {
-  std::vector<Tensor> operands;
-  for (const NodeId id : call.graph[action.call].operands) operands.push_back(tensorOf(id, call));
-  const std::vector<Tensor> returned =
-      callOpaque(call.graph, action.call, call.options.call_opaque, operands);
-  for (const NodeId id : action.results) {
-    const Tensor result =
-        checkedResult(call.graph, id, binding_.shapes[id], returned, call.device.place());
-    call.memory[id] = std::shared_ptr<void>(result.owner(), result.data());
-  }
-}
-
-void LoadedPlan::runActions(CallState& call, int32_t* error_flag) const {
-  const RunOptions& options = call.options;
-  int32_t fault = 0;
-  if (error_flag == nullptr) error_flag = &fault;
-  const auto pointer = [&](BufferId id) { return call.memory.at(id).get(); };
-  const auto host_value = [&](NodeId id) { return call.host_values.at(id); };
-  const CallValues values{pointer, host_value, options.random, options.random_in_memory,
-                          error_flag};
-  std::optional<Checker> checker;
-  if (wouldCheck(options)) checker.emplace(call, plan());
-
-  KernelArgumentHolder::Bytes arguments;
-  auto block = blocks_.begin();
-  auto product = products_.begin();
-  size_t launches = 0;
-  for (const auto& [number, action] : llvm::enumerate(loaded_->recipe.actions)) {
-    for (const auto& [buffer, formula] : action.allocations)
-      call.memory[buffer] = memoryOf(*block++, call);
-    const bool is_opaque = !action.launch && !call.graph[action.call].isProduct();
-    if (checker) checker->before(plan().actions[number]);
-    if (action.launch) {
-      const ProfilerRange range(action.launch->name);
-      const ObservedKernel observed(call.observer, action.launch->name);
-      launches_[launches].holder.pack(values, arguments);
-      loaded_->kernels[launches]->launch(launches_[launches].grid, arguments, options.stream);
-      ++launches;
-      if (fault != 0) throwFault(call.graph, fault - 1);
-    } else if (is_opaque) {
-      runOpaque(action, call);
-    } else {
-      runProduct(action.call, *product++, call);
-    }
-    if (checker) checker->after(plan().actions[number]);
-    for (const BufferId buffer : action.releases) call.memory.erase(buffer);
-  }
-  if (!checker) return;
-  checker->checkRewrites();
-  checked_ = true;
-}
-
-std::vector<Tensor> LoadedPlan::run(llvm::ArrayRef<Argument> arguments, const RunOptions& options,
-                                    int32_t* error_flag, std::vector<Argument>* spent) const {
-  const ProfilerRange range(graph().name);
-  llvm::SmallVector<Tensor, 4> in_inputs;
-  for (const Output& output : graph().outputs) {
-    if (output.kind == Output::Kind::Fresh) continue;
-    const auto& input = std::get<Tensor>(arguments[output.input]);
-    in_inputs.push_back(
-        output.kind == Output::Kind::View ? viewOutput(graph(), binding_, output, input) : input);
-  }
-  CallState call(graph(), binding_, loaded_->device, options);
-  call.takeArguments(arguments, loaded_->recipe.host_nodes);
-  if (spent != nullptr) spent->clear();
-  for (const auto& [own, memory] : llvm::zip_equal(graph().weights, loaded_->weights))
-    call.memory[own.node] = memory;
-  if (arena_bytes_ > 0) call.arena = alignedPart(call.allocate(arena_bytes_));
-  runActions(call, error_flag);
-
-  std::vector<Tensor> outputs;
-  outputs.reserve(graph().outputs.size());
-  auto* in_input = in_inputs.begin();
-  for (const Output& output : graph().outputs) {
-    const bool is_fresh = output.kind == Output::Kind::Fresh;
-    outputs.push_back(is_fresh ? tensorOf(output.node, call) : std::move(*in_input++));
-  }
-  return outputs;
 }
 
 }  // namespace fusewright

@@ -35,23 +35,23 @@ Tensor bufferLike(const Tensor& like, Device& device) {
   return {data, like.dtype(), like.shape(), like.strides(), like.place(), memory};
 }
 
-int64_t allocatedBytes(const LoadedPlan& plan) {
+int64_t allocatedBytes(const BoundCall& bound) {
   int64_t bytes = 0;
-  for (const int64_t block : plan.blockBytes()) bytes += block;
+  for (const int64_t block : bound.blockBytes()) bytes += block;
   return bytes;
 }
 
 /// A recording fixes the numbers that the host passes, so all must be in the device's memory.
-bool suitsCall(const LoadedPlan& plan, const Device& device, llvm::ArrayRef<Argument> arguments,
+bool suitsCall(const BoundCall& bound, const Device& device, llvm::ArrayRef<Argument> arguments,
                const RunOptions& options) {
   const auto is_on_device = [&](const Argument& argument) {
     const auto* tensor = std::get_if<Tensor>(&argument);
     return tensor != nullptr && tensor->place() == device.place();
   };
   const bool seeds_by_value =
-      plan.graph().random_streams > 0 && options.random_in_memory == nullptr;
+      bound.graph().random_streams > 0 && options.random_in_memory == nullptr;
   return !seeds_by_value && llvm::all_of(arguments, is_on_device) &&
-         allocatedBytes(plan) <= max_call_bytes;
+         allocatedBytes(bound) <= max_call_bytes;
 }
 
 std::vector<ReplayInput> replayInputsOf(const Graph& graph, llvm::ArrayRef<Argument> arguments) {
@@ -79,7 +79,7 @@ struct Replays::Replay {
               const RunOptions& call, int32_t* error_flag) {
     // Nothing can be allocated while recording, and the memory may outlive the call's stream.
     blocks.clear();
-    for (const int64_t bytes : plan->blockBytes()) {
+    for (const int64_t bytes : bound->blockBytes()) {
       if (bytes > 0) blocks.push_back(device.allocateForAllStreams(bytes));
     }
     inputs.clear();
@@ -101,7 +101,7 @@ struct Replays::Replay {
     };
     recording = device.record([&](Stream recorded) {
       options.stream = recorded;
-      outputs = plan->run(inputs, options, error_flag);
+      outputs = bound->run(inputs, options, error_flag);
     });
   }
 
@@ -114,7 +114,7 @@ struct Replays::Replay {
     }
     llvm::SmallVector<Transfer, 4> after;
     std::vector<Tensor> results;
-    for (const auto& [output, own] : llvm::zip_equal(plan->graph().outputs, outputs)) {
+    for (const auto& [output, own] : llvm::zip_equal(bound->graph().outputs, outputs)) {
       if (output.kind == Output::Kind::InPlace) {
         results.push_back(std::get<Tensor>(arguments[output.input]));
         continue;
@@ -129,7 +129,7 @@ struct Replays::Replay {
     return results;
   }
 
-  std::shared_ptr<const LoadedPlan> plan;
+  std::shared_ptr<const BoundCall> bound;
   std::mutex mutex;
   std::vector<std::shared_ptr<void>> blocks;
   std::vector<Argument> inputs;
@@ -143,41 +143,41 @@ Replays::Replays(const Graph& graph)
                      return output.kind == Output::Kind::View;
                    })) {}
 
-std::shared_ptr<ReplaySlot> Replays::find(const std::shared_ptr<const LoadedPlan>& plan,
+std::shared_ptr<ReplaySlot> Replays::find(const std::shared_ptr<const BoundCall>& bound,
                                           llvm::ArrayRef<Argument> arguments,
                                           const RunOptions& options, const int32_t* error_flag) {
   llvm::SmallVector<uintptr_t, 16> addresses;
   for (const Argument& argument : arguments)
     addresses.push_back(reinterpret_cast<uintptr_t>(std::get<Tensor>(argument).data()));
-  std::string layout = fmt::format("{} {} {} {}", fmt::ptr(plan.get()), options.stream,
+  std::string layout = fmt::format("{} {} {} {}", fmt::ptr(bound.get()), options.stream,
                                    fmt::ptr(error_flag), fmt::ptr(options.random_in_memory));
 
   // Declared before the lock, so that the evicted recordings are destroyed after its release.
   ReplayPolicy::Decision decision;
   const std::scoped_lock lock(mutex_);
-  if (!policy_) policy_.emplace(replayInputsOf(plan->graph(), arguments), max_kept_bytes);
+  if (!policy_) policy_.emplace(replayInputsOf(bound->graph(), arguments), max_kept_bytes);
   decision = policy_->decide(std::move(layout), addresses);
   if (decision.slot && !decision.slot->recording)
-    decision.slot->recording = std::shared_ptr<Replay>(new Replay{plan});
+    decision.slot->recording = std::shared_ptr<Replay>(new Replay{bound});
   return decision.slot;
 }
 
-std::optional<std::vector<Tensor>> Replays::run(const std::shared_ptr<const LoadedPlan>& plan,
+std::optional<std::vector<Tensor>> Replays::run(const std::shared_ptr<const BoundCall>& bound,
                                                 Device& device, llvm::ArrayRef<Argument> arguments,
                                                 const RunOptions& options, int32_t* error_flag) {
-  if (!suits_graph_ || plan->wouldCheck(options) || !device.canReplayOn(options.stream) ||
-      !suitsCall(*plan, device, arguments, options))
+  if (!suits_graph_ || bound->wouldCheck(options) || !device.canReplayOn(options.stream) ||
+      !suitsCall(*bound, device, arguments, options))
     return std::nullopt;
-  const std::shared_ptr<ReplaySlot> slot = find(plan, arguments, options, error_flag);
+  const std::shared_ptr<ReplaySlot> slot = find(bound, arguments, options, error_flag);
   if (!slot) return std::nullopt;
   const int64_t copied_bytes = copiedBytes(*slot, arguments);
-  if (!ReplayPolicy::repaysCopies(copied_bytes, plan->launchCount())) return std::nullopt;
+  if (!ReplayPolicy::repaysCopies(copied_bytes, bound->launchCount())) return std::nullopt;
 
   Replay& replay = *static_cast<Replay*>(slot->recording.get());
   const std::scoped_lock lock(replay.mutex);
   if (!replay.recording) {
     replay.record(device, *slot, arguments, options, error_flag);
-    slot->bytes = allocatedBytes(*plan) + copied_bytes;
+    slot->bytes = allocatedBytes(*bound) + copied_bytes;
   }
   return replay.run(device, *slot, arguments, options);
 }

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "execute/loaded_plan.h"
+#include "execute/bound_call.h"
 #include "execute/replay_policy.h"
 
 namespace fusewright {
@@ -14,7 +14,7 @@ class Replays {
   explicit Replays(const Graph& graph);
 
   /// Nothing if the call should launch its own kernels, as the first of its kind does.
-  std::optional<std::vector<Tensor>> run(const std::shared_ptr<const LoadedPlan>& plan,
+  std::optional<std::vector<Tensor>> run(const std::shared_ptr<const BoundCall>& bound,
                                          Device& device, llvm::ArrayRef<Argument> arguments,
                                          const RunOptions& options, int32_t* error_flag);
 
@@ -22,7 +22,7 @@ class Replays {
   struct Replay;
 
   /// Its recording is a Replay. Null if the call is not to be replayed.
-  std::shared_ptr<ReplaySlot> find(const std::shared_ptr<const LoadedPlan>& plan,
+  std::shared_ptr<ReplaySlot> find(const std::shared_ptr<const BoundCall>& bound,
                                    llvm::ArrayRef<Argument> arguments, const RunOptions& options,
                                    const int32_t* error_flag);
 

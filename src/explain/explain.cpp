@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <set>
 #include <unordered_map>
 
@@ -11,14 +10,12 @@
 #include "api/cpu_back_end.h"
 #include "cuda/nvrtc.h"
 #include "execute/kernel_observer.h"
+#include "execute/planner.h"
 #include "explain/report.h"
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/StringRef.h"
 #include "lower/lanes.h"
 #include "plan/arena.h"
 #include "schedule/library.h"
-#include "simplify/fuse_attention.h"
-#include "simplify/simplify.h"
 #include "support/dtype.h"
 #include "support/library_thread.h"
 #include "support/shape.h"
@@ -133,7 +130,7 @@ KernelReport libraryKernelOf(const PlannedCall& planned, int segment) {
   std::vector<std::string> layouts;
   for (const NodeId id :
        llvm::concat<const NodeId>(graph[product].operands, llvm::ArrayRef(product))) {
-    const Location location = locationFor(recipeOf(planned.plan.storage[id]), units);
+    const Location location = locationFor(launchLayoutOf(planned.plan.storage[id]), units);
     const auto& shape = planned.binding.shapes[id];
     layouts.push_back(typeText(graph[id].dtype, shape) + " by " + listText(location.strides));
     kernel.accesses.push_back({.kind = id == product ? "store" : "load",
@@ -163,28 +160,11 @@ void addLaunches(const PlannedCall& planned, Report& report) {
 }
 
 void addArena(const PlannedCall& planned, Report& report) {
-  const auto lifetimes = lifetimesIn(recipeOf(planned.program.graph, planned.plan),
+  const auto lifetimes = lifetimesIn(launchPlanOf(planned.program.graph, planned.plan),
                                      inUnits(planned.binding.sizes, planned.plan.ranges()));
   const Arena arena(llvm::to_vector(llvm::make_second_range(lifetimes)));
   report.arena_bytes = arena.bytes;
   report.live_bytes = arena.live_bytes;
-}
-
-std::vector<std::string> slowPathsOf(const Graph& original, const PlannedCall& planned) {
-  const Graph graph = fuseStatistics(simplify(original));
-  const Libraries libraries = planned.program.libraries;
-  std::vector<std::string> lines;
-  for (const WrittenAttention& attention : findAttention(graph)) {
-    if (const std::optional<std::string> why = whyNotFused(graph, attention, libraries))
-      lines.push_back(fmt::format("the attention of {} runs unfused on the {}: {}",
-                                  describe(graph, attention.output), planned.device.name, *why));
-  }
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!graph[id].isProduct()) continue;
-    if (const char* why = whyNoLibrary(graph[id], libraries))
-      lines.push_back(fmt::format("{} is generated as a reduction: {}", describe(graph, id), why));
-  }
-  return lines;
 }
 
 std::string constantText(const Scalar& value) {
@@ -241,14 +221,14 @@ SegmentReport segmentOf(const Graph& graph, const Segment& segment) {
   return report;
 }
 
-Report reportOf(const Fusion& fusion, const PlannedCall& planned) {
+Report reportOf(const PlannedCall& planned) {
   const Graph& graph = planned.program.graph;
   Report report{.fusion = graph.name,
                 .device = planned.device.name,
                 .arch = planned.device.archName(),
                 .sizes = planned.binding.sizes,
                 .least_bytes = planned.leastBytes(),
-                .slow_paths = slowPathsOf(fusion.graph(), planned),
+                .slow_paths = planned.program.slow_paths,
                 .kernels = kernelsOf(planned)};
   for (const auto& [name, range] : planned.plan.ranges())
     report.ranges[name] = {range.low, range.high, range.unit};
@@ -273,18 +253,16 @@ Report reportOf(const Fusion& fusion, const PlannedCall& planned) {
 }  // namespace
 
 Report explain(const Fusion& fusion, const Call& call, const Chip& chip) {
-  return reportOf(fusion, PlannedCall(fusion, call, chip));
+  return reportOf(PlannedCall(fusion, call, chip));
 }
 
 Report explainRun(const Fusion& fusion, const std::vector<Argument>& arguments,
                   const RunOptions& options) {
-  const bool is_always_invariant =
-      llvm::StringRef(std::getenv("FUSEWRIGHT_BATCH_INVARIANT")) == "1";
   const Call call{.arguments = withoutOwners(completeArguments(fusion.graph(), arguments)),
                   .sizes = options.sizes,
-                  .batch_invariant = options.batch_invariant || is_always_invariant};
+                  .batch_invariant = options.batch_invariant || isAlwaysBatchInvariant()};
   const Place place = placeOfCall(arguments, options);
-  return resultOfTask([=] { return reportOf(fusion, PlannedCall(fusion, call, place)); });
+  return resultOfTask([=] { return reportOf(PlannedCall(fusion, call, place)); });
 }
 
 }  // namespace fusewright

@@ -41,10 +41,10 @@ Arena::Arena(llvm::ArrayRef<Lifetime> lifetimes)
   }
 }
 
-std::map<BufferId, Lifetime> lifetimesIn(const Recipe& recipe, const Sizes& units) {
+std::map<BufferId, Lifetime> lifetimesIn(const LaunchPlan& launch_plan, const Sizes& units) {
   std::map<BufferId, Lifetime> alive;
   std::map<BufferId, Lifetime> ended;
-  for (const auto& [number, action] : llvm::enumerate(recipe.actions)) {
+  for (const auto& [number, action] : llvm::enumerate(launch_plan.actions)) {
     for (const auto& [buffer, bytes] : action.allocations)
       alive[buffer] = {bytes.evaluate(units), number};
     for (const BufferId buffer : action.releases) {

@@ -1,7 +1,7 @@
 // Places a call's intermediates in one block of memory, which they share by their lifetimes.
 #pragma once
 
-#include "plan/recipe.h"
+#include "plan/launch_plan.h"
 
 namespace fusewright {
 
@@ -25,8 +25,8 @@ struct Arena {
   int64_t live_bytes = 0;
 };
 
-/// Those of the buffers that the recipe allocates and releases again.
-std::map<BufferId, Lifetime> lifetimesIn(const Recipe& recipe, const Sizes& units);
+/// Those of the buffers that the launch plan allocates and releases again.
+std::map<BufferId, Lifetime> lifetimesIn(const LaunchPlan& launch_plan, const Sizes& units);
 
 /// A fusion with weights is a model. An opaque call may keep an operand, so it rules an arena out.
 bool usesArena(const Graph& graph);

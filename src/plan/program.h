@@ -1,49 +1,60 @@
-// A graph made ready to plan: simplified, and with a node of its own for each thing to write.
+// A graph that is ready to plan: rewritten for one kind of device, and with a separate node for
+// each value that must be written to memory.
 #pragma once
 
 #include "ir/binding.h"
+#include "plan/passes.h"
+#include "plan/size_classes.h"
 #include "schedule/device_info.h"
 #include "segment/seed_order.h"
-#include "simplify/adapt_products.h"
 
 namespace fusewright {
 
-/// Those that a call's products go to. Its arguments are complete.
-Libraries librariesFor(const Graph& graph, const DeviceInfo& device,
-                       llvm::ArrayRef<Argument> arguments, const Sizes& sizes);
-/// The same for a call in which no product has an empty operand, which no library takes.
-Libraries librariesFor(const Graph& graph, const DeviceInfo& device);
-bool hasEmptySum(const Graph& graph, const Binding& binding);
-
 struct Program {
-  explicit Program(const Graph& original, Libraries libraries = Libraries::None,
-                   bool is_for_cpu = false);
+  /// `example` answers the passes' questions about named sizes.
+  explicit Program(const Graph& original, RewriteTarget target = {},
+                   SizeGuards example = SizeGuards(), PassObserver observe = nullptr);
 
-  /// A GPU's kernel has no room for every value of a named head size.
-  bool serves(const Binding& binding) const;
+  /// Whether the passes would have made this same program for such a call.
+  bool serves(RewriteTarget call_target, const Sizes& sizes) const {
+    return call_target == target && guards.holdFor(sizes);
+  }
 
-  Libraries libraries;
+  RewriteTarget target;
+  /// What the passes have assumed about named sizes.
+  SizeGuards guards;
+  /// A sentence for each op that the passes had to leave on a slow path.
+  std::vector<std::string> slow_paths;
   /// The graph before any rewrite, which check mode compares with.
   std::shared_ptr<const Graph> written;
-  /// Outputs other than views are distinct nodes, and none is an input or a number. The first
-  /// operand of a write is a clone or an earlier write, and the two share their memory. A packed
-  /// output is the clone of a clone, so that a kernel can pack it and do nothing else. A product's
-  /// operands are clones that only products use, and it is no output itself.
+  /// The rewritten graph. Planning relies on these rules:
+  ///
+  /// - The outputs, other than views, are distinct nodes. None is an input or a host scalar.
+  /// - The first operand of a write is a clone or an earlier write, and shares the write's memory.
+  /// - A packed output is the clone of a clone, so that one kernel can do nothing but pack it.
+  /// - A product's operands are clones that only products use, and a product is never an output.
   Graph graph;
-  /// What kernels must write to memory: those outputs, the operands of calls, writes with their
-  /// clones, and the values that must be saved from a write.
+  /// The nodes that kernels must write to memory: the outputs, the operands of opaque calls and
+  /// products, writes and their clones, and the values that must be saved before a write.
   std::vector<NodeId> stored;
-  /// One for each node that can fault. A plan stores those of the checks that it needs.
+  /// A separate check for each node that can fault. Each plan chooses those that it needs.
   std::vector<SeparateCheck> checks;
-  /// For each in-place output, a clone of its node, which can copy it into the input after
-  /// everything else has run; -1 for the other outputs.
+  /// For each in-place output, a clone of its node that can copy it into the input after everything
+  /// else has run. It is -1 for the other outputs.
   std::vector<NodeId> write_backs;
   /// The fresh outputs that only copy a view of a product.
   std::vector<NodeId> product_outputs;
+  /// Sorts the calls of this program into size classes.
+  SizeClassifier classifier;
 };
 
-/// One that serves the call, whose arguments are complete.
+RewriteTarget targetOf(const DeviceInfo& device);
+
+/// The sizes in `given`, and those that the shapes of a call's complete arguments imply.
+Sizes sizesOfCall(const Graph& graph, llvm::ArrayRef<Argument> arguments, const Sizes& given);
+
+/// Makes the program that serves one call, whose arguments are complete.
 Program programFor(const Graph& graph, const DeviceInfo& device, llvm::ArrayRef<Argument> arguments,
-                   const Sizes& sizes);
+                   const Sizes& sizes, PassObserver observe = nullptr);
 
 }  // namespace fusewright

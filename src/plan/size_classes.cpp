@@ -4,7 +4,7 @@
 
 #include "indexing/bound_graph.h"
 #include "ir/binding.h"
-#include "simplify/fuse_attention.h"
+#include "ir/contraction.h"
 #include "sizes/extent_algebra.h"
 #include "support/dtype.h"
 #include "support/error.h"
@@ -13,19 +13,25 @@
 namespace fusewright {
 namespace {
 
-// Below this, a plan for twice the size would leave most of its threads idle.
+// Each smaller size is a class, since a plan for twice the size would leave most threads idle.
 constexpr int64_t least_ranged = 5;
-// Such rows are a model's own widths. They rarely change, and deserve tiles that fit them exactly.
+// A row length that is a multiple of this is most likely a model's width. It rarely changes, and
+// deserves tiles that fit it exactly.
 constexpr int64_t exact_row_multiple = 128;
 
-// Up to about one row for each SM, latency decides the schedule; from there on, bandwidth does.
+// The first class of a contracted size is about one tile. Each later one ends this many times as
+// far as the last, so that a KV cache meets six classes as it grows to 131,072 tokens.
+constexpr int64_t first_contracted_class = 128;
+constexpr int64_t contracted_class_growth = 4;
+
+// Up to about one row for each SM, latency decides the schedule. From there on, bandwidth does.
 constexpr int64_t few_rows = 128;
 // A row up to this size keeps one block busy for only microseconds, so its schedule suits any
 // number of rows. A larger one must be spread over the chip if there are few.
 constexpr int64_t max_batched_elements = int64_t{1} << 16;
-// The elements of a typical call with many rows: far more than any cache holds, and then more than
-// 32 bits can count.
+// Calls with many rows are planned for this many elements, far more than any cache holds.
 constexpr int64_t many_elements = int64_t{1} << 26;
+// Calls with more elements than this need 64-bit indices, and are planned for `wide_elements`.
 constexpr int64_t max_narrow_elements = int64_t{1} << 30;
 constexpr int64_t wide_elements = int64_t{1} << 34;
 
@@ -33,16 +39,32 @@ void addNames(const Extent& extent, std::set<std::string>& names) {
   forEachSizeName(extent, [&](const std::string& name) { names.insert(name); });
 }
 
-bool holdThroughout(llvm::ArrayRef<const Requirement*> conditions, const std::string& name,
+bool holdThroughout(llvm::ArrayRef<Requirement> conditions, const std::string& name,
                     SizeRange range) try {
   SizeAlgebra algebra({{name, range}}, {{name, range.high}});
-  return llvm::all_of(conditions, [&](const Requirement* own) {
-    const Quantity left = algebra.evaluate(own->left);
-    return left == algebra.evaluate(own->right) ||
-           (own->relation == Requirement::Relation::OneOrEqual && left == 1);
+  return llvm::all_of(conditions, [&](const Requirement& condition) {
+    const Quantity left = algebra.evaluate(condition.left);
+    return left == algebra.evaluate(condition.right) ||
+           (condition.relation == Requirement::Relation::OneOrEqual && left == 1);
   });
 } catch (const Error&) {
   return false;
+}
+
+/// The sizes between two powers of two: those that are multiples of `unit` if `size` is one, and
+/// otherwise all of them.
+SizeRange octaveOf(int64_t size, int64_t unit) {
+  if (size < least_ranged) return {size, size};
+  const auto high = static_cast<int64_t>(std::bit_ceil<uint64_t>(size));
+  if (size % unit == 0) return {high / 2 / unit * unit + unit, high, unit};
+  // The highest size is the typical one, so it must be misaligned like the others.
+  return {high / 2 + 1, high % unit == 0 ? high - 1 : high};
+}
+
+SizeRange contractedRangeOf(int64_t size) {
+  SizeRange range{1, first_contracted_class};
+  while (size > range.high) range = {range.high + 1, range.high * contracted_class_growth};
+  return range;
 }
 
 }  // namespace
@@ -52,85 +74,98 @@ bool SizeClass::isOnePoint() const {
                       [](const auto& range) { return range.second.low == range.second.high; });
 }
 
-SizeClassifier::SizeClassifier(const Graph& graph, bool exact_rows) : graph_(graph) {
-  for (const std::string& name : sizeNames(graph)) roles_[name] = {};
-  if (roles_.empty()) return;
-  findRoles(exact_rows);
-  findBatch();
+SizeClassifier::SizeClassifier(const Graph& graph, bool batch_invariant,
+                               const std::set<std::string>& specialized) {
+  for (const std::string& name : sizeNames(graph)) sizes_[name] = {};
+  if (sizes_.empty()) return;
+  findRoles(graph, batch_invariant, specialized);
+  findUnits(graph);
+  findBatch(graph);
   std::set<std::string> seen;
   for (const Node& node : graph.nodes) {
     if (seen.insert(extentsText(node.shape)).second) counts_.push_back(productOf(node.shape));
   }
 }
 
-void SizeClassifier::findRoles(bool exact_rows) {
+/// A size that plays several roles gets the one with the finest classes.
+void SizeClassifier::findRoles(const Graph& graph, bool batch_invariant,
+                               std::set<std::string> exact) {
   std::set<std::string> reduced;
-  std::set<std::string> exact;
-  for (const Node& node : graph_.nodes) {
+  std::set<std::string> contracted;
+  for (const Node& node : graph.nodes) {
+    for (const Extent& extent : contractedExtents(graph, node)) addNames(extent, contracted);
     if (node.kind != NodeKind::Reduce && node.kind != NodeKind::Scan) continue;
-    for (const int axis : node.axes) addNames(graph_[node.operands[0]].shape[axis], reduced);
+    for (const int axis : node.axes) addNames(graph[node.operands[0]].shape[axis], reduced);
   }
-  for (const Requirement& requirement : graph_.requirements) {
+  if (batch_invariant) exact.insert(reduced.begin(), reduced.end());
+
+  std::set<std::string> innermost;
+  for (const Input& input : graph.inputs) {
+    if (graph[input.node].rank() > 1) addNames(graph[input.node].shape.back(), innermost);
+  }
+  for (const Requirement& requirement : graph.requirements) {
     if (requirement.relation == Requirement::Relation::AtMost) continue;
     std::set<std::string> names;
     addNames(requirement.left, names);
     addNames(requirement.right, names);
     if (names.size() == 1)
-      roles_[*names.begin()].conditions.push_back(&requirement);
+      sizes_[*names.begin()].conditions.push_back(requirement);
     else
       exact.merge(names);
   }
-  for (const Extent& size : fusedHeadSizes(graph_)) addNames(size, exact);
-  for (auto& [name, role] : roles_) {
-    role.is_reduced = reduced.contains(name);
-    role.is_exact = exact.contains(name) || (exact_rows && role.is_reduced);
+  for (auto& [name, size] : sizes_) {
+    if (exact.contains(name))
+      size.role = Role::Exact;
+    else if (reduced.contains(name))
+      size.role = Role::Reduced;
+    else if (innermost.contains(name))
+      size.role = Role::Innermost;
+    else if (contracted.contains(name) && size.conditions.empty())
+      size.role = Role::Contracted;
   }
-  const auto note_strides = [&](const Node& node) {
-    for (const Extent& extent : llvm::ArrayRef(node.shape).drop_front(std::min(node.rank(), 1))) {
-      forEachSizeName(extent, [&](const std::string& name) {
-        roles_[name].unit =
-            std::max<int64_t>(roles_[name].unit, max_access_bytes / bytesOf(node.dtype));
-      });
-    }
-  };
-  for (const Input& input : graph_.inputs) note_strides(graph_[input.node]);
-  for (const Output& output : graph_.outputs) note_strides(graph_[output.node]);
 }
 
-/// The outermost size of the input with the most axes, among those that no row's length depends on.
-void SizeClassifier::findBatch() {
-  std::set<std::string> innermost;
-  for (const Input& input : graph_.inputs) {
-    if (graph_[input.node].rank() > 1) addNames(graph_[input.node].shape.back(), innermost);
-  }
+void SizeClassifier::findUnits(const Graph& graph) {
+  const auto note_strides = [&](const Node& node) {
+    if (node.rank() == 0) return;
+    const int64_t unit = max_access_bytes / bytesOf(node.dtype);
+    std::set<std::string> names;
+    for (const Extent& extent : llvm::drop_begin(node.shape)) addNames(extent, names);
+    for (const std::string& name : names) {
+      NamedSize& size = sizes_[name];
+      if (size.role != Role::Contracted) size.unit = std::max(size.unit, unit);
+    }
+  };
+  for (const Input& input : graph.inputs) note_strides(graph[input.node]);
+  for (const Output& output : graph.outputs) note_strides(graph[output.node]);
+}
+
+/// Among the sizes that have no role yet, the batch is the outermost one of the input with the most
+/// axes.
+void SizeClassifier::findBatch(const Graph& graph) {
   int best_rank = 0;
-  for (const Input& input : graph_.inputs) {
-    const Node& node = graph_[input.node];
+  for (const Input& input : graph.inputs) {
+    const Node& node = graph[input.node];
     for (const Extent& extent : node.shape) {
-      const auto role = roles_.find(extent.str());
-      if (role == roles_.end() || role->second.is_exact || role->second.is_reduced ||
-          !role->second.conditions.empty() || innermost.contains(role->first) ||
-          node.rank() <= best_rank)
-        continue;
-      batch_ = role->first;
+      const auto named = sizes_.find(extent.str());
+      if (named == sizes_.end() || node.rank() <= best_rank) continue;
+      if (named->second.role != Role::Other || !named->second.conditions.empty()) continue;
+      batch_ = named->first;
       best_rank = node.rank();
     }
   }
+  if (batch_) sizes_[*batch_].role = Role::Batch;
 }
 
-/// The sizes up to the next power of two that are as aligned as this one.
-SizeRange SizeClassifier::octaveOf(const std::string& name, int64_t size) const {
-  const Role& role = roles_.at(name);
-  if (role.is_exact || size < least_ranged || size > max_elements) return {size, size};
-  const auto high = static_cast<int64_t>(std::bit_ceil<uint64_t>(size));
-  // The typical size is the highest, so it must be as odd as the others.
-  const SizeRange range =
-      size % role.unit == 0
-          ? SizeRange{high / 2 / role.unit * role.unit + role.unit, high, role.unit}
-          : SizeRange{high / 2 + 1, high % role.unit == 0 ? high - 1 : high};
-  return role.conditions.empty() || holdThroughout(role.conditions, name, range)
-             ? range
-             : SizeRange{size, size};
+/// The range that holds `size`. A batch's range is widened later, once the other sizes are known.
+SizeRange SizeClassifier::rangeOf(const std::string& name, int64_t size) const {
+  const NamedSize& named = sizes_.at(name);
+  const SizeRange point{size, size};
+  if (named.role == Role::Exact || size == 0 || size > max_elements) return point;
+  if (named.role == Role::Contracted) return contractedRangeOf(size);
+  const SizeRange octave = octaveOf(size, named.unit);
+  if (named.conditions.empty()) return octave;
+  return holdThroughout(named.conditions, name, octave) ? octave : point;
 }
 
 int64_t SizeClassifier::largestCount(const Sizes& sizes) const {
@@ -139,58 +174,70 @@ int64_t SizeClassifier::largestCount(const Sizes& sizes) const {
   return largest;
 }
 
-/// `found` has the other sizes.
-void SizeClassifier::addBatch(SizeClass& found, int64_t rows) const {
+/// If rows are small, puts the batch into one of three wide ranges: few rows, many rows, or so many
+/// that they need 64-bit indices. `size_class` has all the other sizes already.
+void SizeClassifier::widenBatch(SizeClass& size_class, int64_t rows) const {
   const std::string& name = batch_.value();
-  Sizes probe = found.typical;
+  Sizes probe = size_class.typical;
   probe[name] = few_rows;
   const int64_t row_elements = ceilDiv(largestCount(probe), few_rows);
   if (row_elements > max_batched_elements || rows == 0) return;
-  const bool is_wide = rows > max_narrow_elements / row_elements;
-  found.ranges[name] = rows <= few_rows ? SizeRange{1, few_rows}
-                       : is_wide ? SizeRange{max_narrow_elements / row_elements + 1, max_elements}
-                                 : SizeRange{few_rows + 1, max_narrow_elements / row_elements};
-  // An odd number, so that no heuristic counts on what divides it.
-  found.typical[name] =
-      rows <= few_rows ? few_rows : (is_wide ? wide_elements : many_elements) / row_elements | 1;
+
+  // An odd number of rows, so that no heuristic counts on what divides it.
+  const auto rows_with = [&](int64_t elements) { return elements / row_elements | 1; };
+  const int64_t max_narrow_rows = max_narrow_elements / row_elements;
+  SizeRange& range = size_class.ranges[name];
+  int64_t& typical = size_class.typical[name];
+  if (rows <= few_rows) {
+    range = {1, few_rows};
+    typical = few_rows;
+  } else if (rows <= max_narrow_rows) {
+    range = {few_rows + 1, max_narrow_rows};
+    typical = rows_with(many_elements);
+  } else {
+    range = {max_narrow_rows + 1, max_elements};
+    typical = rows_with(wide_elements);
+  }
 }
 
 SizeClass SizeClassifier::classOf(const Sizes& sizes) const {
-  SizeClass found;
-  for (const auto& [name, role] : roles_) {
+  SizeClass size_class;
+  for (const auto& [name, named] : sizes_) {
     const int64_t size = sizes.at(name);
-    const bool is_width = role.is_reduced && role.unit > 1 && size % exact_row_multiple == 0;
-    const SizeRange& range = found.ranges[name] =
-        is_width ? SizeRange{size, size} : octaveOf(name, size);
-    found.typical[name] = range.high;
+    const bool is_model_width =
+        named.role == Role::Reduced && named.unit > 1 && size % exact_row_multiple == 0;
+    const SizeRange range = is_model_width ? SizeRange{size, size} : rangeOf(name, size);
+    size_class.ranges[name] = range;
+    size_class.typical[name] = range.high;
   }
-  if (batch_) addBatch(found, sizes.at(*batch_));
-  return found;
+  if (batch_) widenBatch(size_class, sizes.at(*batch_));
+  return size_class;
 }
 
-/// Adds to `classes` those that `known` has with each class of one more size.
+/// `known` has ranges for some of the sizes. For each range of the size `name` that meets `wanted`,
+/// this appends to `classes` a copy of `known` with that range added.
 void SizeClassifier::extend(SizeClass known, const std::string& name, SizeRange wanted,
                             size_t limit, std::vector<SizeClass>& classes) const {
-  const Role& role = roles_.at(name);
+  const NamedSize& named = sizes_.at(name);
   const bool is_point = wanted.low == wanted.high;
   std::set<SizeRange> seen;
   const auto add = [&](int64_t size) {
-    known.ranges[name] = is_point ? wanted : octaveOf(name, size);
+    known.ranges[name] = is_point ? wanted : rangeOf(name, size);
     known.typical[name] = known.ranges[name].high;
-    if (name == batch_ && !is_point) addBatch(known, size);
+    if (named.role == Role::Batch && !is_point) widenBatch(known, size);
     if (seen.insert(known.ranges[name]).second) classes.push_back(known);
     return known.ranges[name];
   };
   for (int64_t size = wanted.low; size <= wanted.high;) {
-    // The aligned class goes first, since the other's plan would serve most of its sizes too.
-    if (const int64_t aligned = ceilDiv(size, role.unit) * role.unit; aligned <= wanted.high)
+    // The aligned class goes first, since the misaligned one's range holds most of its sizes too.
+    if (const int64_t aligned = ceilDiv(size, named.unit) * named.unit; aligned <= wanted.high)
       add(aligned);
     const SizeRange range = add(size);
     size = range.unit == 1 ? range.high + 1 : size + 1;
     if (classes.size() > limit)
       throwUserError("the range of the size '{}' needs more than {} plans{}; narrow it", name,
                      limit,
-                     role.is_exact || !role.conditions.empty()
+                     named.role == Role::Exact || !named.conditions.empty()
                          ? ", one for each value, since it must match another size or is "
                            "the length of a batch-invariant row"
                          : "");
@@ -198,8 +245,8 @@ void SizeClassifier::extend(SizeClass known, const std::string& name, SizeRange 
 }
 
 std::vector<SizeClass> SizeClassifier::classesIn(const SizeRanges& ranges, size_t limit) const {
-  // The batch's classes depend on the other sizes.
-  auto names = llvm::to_vector_of<std::string>(llvm::make_first_range(roles_));
+  // The batch goes last, since its classes depend on the other sizes.
+  auto names = llvm::to_vector_of<std::string>(llvm::make_first_range(sizes_));
   std::ranges::stable_partition(names, [&](const std::string& name) { return name != batch_; });
   std::vector<SizeClass> classes(1);
   for (const std::string& name : names) {

@@ -1,4 +1,4 @@
-// Sorts the named sizes of calls into classes, each of which one plan serves.
+// Sorts calls into size classes: ranges of their named sizes that one plan serves.
 #pragma once
 
 #include <set>
@@ -10,49 +10,68 @@ namespace fusewright {
 
 struct SizeClass {
   SizeRanges ranges;
-  /// What the heuristics plan for.
+  /// The sizes that the scheduling heuristics tune the class's plan for.
   Sizes typical;
 
   bool isOnePoint() const;
   auto operator<=>(const SizeClass&) const = default;
 };
 
-/// A size's class follows from the call alone, and never from earlier ones. So the same call always
-/// gets the same kernels, and gives the same bits.
+/// How finely a size is classed depends on the role that it plays in the graph. A call's class
+/// follows from the call alone, and never from earlier ones. So the same call always gets the same
+/// kernels, and gives the same bits.
 class SizeClassifier {
  public:
-  /// With `exact_rows`, a size that is reduced along has a class for each of its values.
-  SizeClassifier(const Graph& graph, bool exact_rows);
+  /// For a graph with no named sizes.
+  SizeClassifier() = default;
+  /// The sizes in `specialized` get a class for each of their values. In batch-invariant mode, so
+  /// does every size that is reduced along.
+  SizeClassifier(const Graph& graph, bool batch_invariant,
+                 const std::set<std::string>& specialized = {});
 
   SizeClass classOf(const Sizes& sizes) const;
-  /// Classes that together hold all sizes in the ranges; the first that holds a call suits it best.
+  /// Classes that together hold all sizes in the ranges. The first that holds a call suits it best.
   /// Throws if there are more than `limit`.
   std::vector<SizeClass> classesIn(const SizeRanges& ranges, size_t limit) const;
 
  private:
-  struct Role {
-    /// The graph demands something of its value that no range can promise.
-    bool is_exact = false;
-    bool is_reduced = false;
-    /// Demands on it alone, which some ranges meet throughout: `min(n, 512)` must equal `n`, say.
-    std::vector<const Requirement*> conditions;
-    /// Its multiples of this keep all rows aligned; 1 if it is part of no stride.
+  enum class Role : uint8_t {
+    /// No range can stand for it, since it must match another size or a kernel needs its value.
+    Exact,
+    /// A reduction or a scan runs along it, so it is the length of a row.
+    Reduced,
+    /// It is the last axis of an input, and so the length of a contiguous run of memory.
+    Innermost,
+    /// A product sums over it, as attention does over its keys. A kernel loops over such an axis,
+    /// so its length only decides among how many blocks the loop is split.
+    Contracted,
+    /// It only counts rows. At most one size has this role, and its classes are few and wide.
+    Batch,
+    Other,
+  };
+
+  struct NamedSize {
+    Role role = Role::Other;
+    /// The requirements on this size alone, such as that `min(n, 512)` equals `n`. A range must
+    /// meet them throughout.
+    std::vector<Requirement> conditions;
+    /// Rows stay aligned while the size is a multiple of this. It is 1 if no stride depends on it.
     int64_t unit = 1;
   };
 
-  void findRoles(bool exact_rows);
-  void findBatch();
-  SizeRange octaveOf(const std::string& name, int64_t size) const;
-  void addBatch(SizeClass& found, int64_t rows) const;
+  void findRoles(const Graph& graph, bool batch_invariant, std::set<std::string> exact);
+  void findUnits(const Graph& graph);
+  void findBatch(const Graph& graph);
+  SizeRange rangeOf(const std::string& name, int64_t size) const;
+  void widenBatch(SizeClass& size_class, int64_t rows) const;
   void extend(SizeClass known, const std::string& name, SizeRange wanted, size_t limit,
               std::vector<SizeClass>& classes) const;
   int64_t largestCount(const Sizes& sizes) const;
 
-  const Graph& graph_;
-  std::map<std::string, Role> roles_;
-  /// The size that only counts rows, if there is one. Its classes are few and wide.
+  std::map<std::string, NamedSize> sizes_;
+  /// The name of the size whose role is Batch, if there is one.
   std::optional<std::string> batch_;
-  /// The distinct numbers of elements that the graph's values have.
+  /// The distinct element counts of the graph's values.
   std::vector<Extent> counts_;
 };
 

@@ -4,6 +4,7 @@
 #include "llvm/Support/MathExtras.h"
 #include "ops/products.h"
 #include "support/dtype.h"
+#include "support/error.h"
 
 namespace fusewright {
 namespace {
@@ -56,7 +57,6 @@ Value convolveOnGpu(GraphBuilder& builder, const Node& node, const Value& x, con
 }
 
 Value adapt(GraphBuilder& builder, Node node, std::vector<Value> operands, Libraries libraries) {
-  if (whyNoLibrary(node, libraries) != nullptr) return writeOutProduct(node, operands);
   // Few CPUs multiply narrower floats, and a plan must not depend on which one runs it.
   if (libraries == Libraries::Cpu) {
     const DType dtype = std::exchange(node.dtype, DType::F32);
@@ -69,23 +69,45 @@ Value adapt(GraphBuilder& builder, Node node, std::vector<Value> operands, Libra
   return operands.size() > 2 ? bare + alignedBias(node, operands[2]) : bare;
 }
 
-}  // namespace
-
-const char* whyNoLibrary(const Node& product, Libraries libraries) {
-  if (libraries == Libraries::None) return "the call is batch-invariant, or a sum is empty";
+/// Returns null if a library takes the product.
+const char* whyNoLibrary(const Graph& graph, const Node& product, RewriteContext& context) {
+  const Libraries libraries = context.target.libraries();
+  if (libraries == Libraries::None) return "the call is batch-invariant";
   if (libraries == Libraries::Cpu && product.dtype == DType::F64) return "oneDNN has no f64";
+  if (isDegenerateProduct(graph, product, context.guards)) return "an operand is empty";
   return nullptr;
 }
 
-Graph adaptProducts(const Graph& graph, Libraries libraries) {
+}  // namespace
+
+bool isDegenerateProduct(const Graph& graph, const Node& product, SizeGuards& guards) {
+  const auto has_zero = [&](llvm::ArrayRef<Extent> extents) {
+    return llvm::any_of(extents, [&](const Extent& extent) { return guards.isAtMost(extent, 0); });
+  };
+  const llvm::ArrayRef<Extent> first = graph[product.operands[0]].shape;
+  const llvm::ArrayRef<Extent> second = graph[product.operands[1]].shape;
+  if (product.kind == NodeKind::Convolution)
+    return has_zero(first.drop_front()) || has_zero(second);
+  return has_zero(second.take_back(2));
+}
+
+Graph adaptProducts(const Graph& graph, RewriteContext& context) {
   const auto builder = std::make_shared<GraphBuilder>(graph);
   std::vector<NodeId> new_ids;
   for (const Node& node : graph.nodes) {
     std::vector<Value> operands;
     for (const NodeId id : node.operands) operands.push_back(builder->valueOf(new_ids[id]));
     builder->setLocation(node.location);
-    new_ids.push_back(builder->idOf(node.isProduct() ? adapt(*builder, node, operands, libraries)
-                                                     : builder->add(node, operands)));
+    if (!node.isProduct()) {
+      new_ids.push_back(builder->idOf(builder->add(node, operands)));
+    } else if (const char* why = whyNoLibrary(graph, node, context)) {
+      const std::string name = describe(graph, static_cast<NodeId>(new_ids.size()));
+      context.slow_paths.push_back(fmt::format("{} is generated as a reduction: {}", name, why));
+      new_ids.push_back(builder->idOf(writeOutProduct(node, operands)));
+    } else {
+      const Value adapted = adapt(*builder, node, operands, context.target.libraries());
+      new_ids.push_back(builder->idOf(adapted));
+    }
     builder->setName(new_ids.back(), node.name);
   }
   return builder->finish(new_ids);

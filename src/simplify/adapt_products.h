@@ -2,21 +2,15 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "simplify/rewrite_context.h"
 
 namespace fusewright {
 
-enum class Libraries : uint8_t {
-  None,
-  Cpu,
-  Gpu,
-  /// The same for calls whose named head sizes may be too large, so that attention with one is not
-  /// fused.
-  GpuForAnyHeads,
-};
+/// Whether the product sums no terms, or has no columns or filters. Neither the libraries nor the
+/// tensor-core kernels take such a product. They do take one with no rows, which leaves no work.
+bool isDegenerateProduct(const Graph& graph, const Node& product, SizeGuards& guards);
 
-/// Why the product will be generated as a reduction, if it will.
-const char* whyNoLibrary(const Node& product, Libraries libraries);
-
-Graph adaptProducts(const Graph& graph, Libraries libraries);
+/// A product that no library takes is written out as a reduction.
+Graph adaptProducts(const Graph& graph, RewriteContext& context);
 
 }  // namespace fusewright

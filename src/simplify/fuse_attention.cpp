@@ -6,6 +6,8 @@
 #include <map>
 
 #include "ops/graph_builder.h"
+#include "simplify/adapt_products.h"
+#include "simplify/find_attention.h"
 #include "simplify/hidden_keys.h"
 #include "simplify/score_roundings.h"
 #include "support/dtype.h"
@@ -27,12 +29,11 @@ struct Implementation {
 };
 
 constexpr const char* several_dtypes = "operands of several dtypes";
-constexpr const char* named_heads = "a named head size that may pass 576";
 
 const std::vector<Implementation>& implementations() {
   static const std::vector<Implementation> all{
       {"tensor cores", {"a GPU", "f16", "bf16"}},
-      {"cpu", {"a CPU", "f16", "bf16", "f32", several_dtypes, named_heads}}};
+      {"cpu", {"a CPU", "f16", "bf16", "f32", several_dtypes}}};
   return all;
 }
 
@@ -49,11 +50,15 @@ std::array<DType, 3> operandTypesOf(const Graph& graph, const WrittenAttention& 
           graph[attention.output].dtype};
 }
 
-Features featuresOf(const Graph& graph, const WrittenAttention& attention, Libraries libraries) {
-  Features required{libraries == Libraries::None
-                        ? "generated products, for batch invariance or an empty sum"
-                    : libraries == Libraries::Cpu ? "a CPU"
-                                                  : "a GPU"};
+/// The head size of the queries and keys, and that of the values.
+std::array<Extent, 2> headSizesOf(const Graph& graph, const WrittenAttention& attention) {
+  const NodeId queries = graph[attention.path[0]].operands[0];
+  return {graph[queries].shape.back(), graph[attention.output].shape.back()};
+}
+
+Features featuresOf(const Graph& graph, const WrittenAttention& attention,
+                    RewriteContext& context) {
+  Features required{context.target.is_cpu ? "a CPU" : "a GPU"};
   const auto require = [&](std::string_view feature, bool condition = true) {
     if (condition && !llvm::is_contained(required, feature)) required.push_back(feature);
   };
@@ -62,11 +67,14 @@ Features featuresOf(const Graph& graph, const WrittenAttention& attention, Libra
   require(several_dtypes, !llvm::all_equal(types));
   const DType logits = graph[attention.max].dtype;
   require(dtypeName(logits), logits != DType::F32);
-  for (const NodeId id : {graph[attention.path[0]].operands[0], attention.output}) {
-    const std::optional<int64_t> size = graph[id].shape.back().constant();
-    require(named_heads,
-            !size && (libraries == Libraries::Cpu || libraries == Libraries::GpuForAnyHeads));
-    require("heads of more than 576", size > max_head_size);
+  require("batch invariance", context.target.batch_invariant);
+  for (const NodeId product : {attention.path[0], attention.output})
+    require("an empty operand", isDegenerateProduct(graph, graph[product], context.guards));
+  for (const Extent& head_size : headSizesOf(graph, attention)) {
+    if (context.guards.canSpecialize(head_size))
+      require("heads of more than 576", !context.guards.isAtMost(head_size, max_head_size));
+    else
+      require("a range of head sizes");
   }
   return required;
 }
@@ -188,11 +196,11 @@ class Fuser {
   std::map<NodeId, Value> exact_;
 };
 
-}  // namespace
-
+/// Lists the features that the attention requires, and those that each implementation supports and
+/// lacks. Returns nothing if one implementation has them all.
 std::optional<std::string> whyNotFused(const Graph& graph, const WrittenAttention& attention,
-                                       Libraries libraries) {
-  const Features required = featuresOf(graph, attention, libraries);
+                                       RewriteContext& context) {
+  const Features required = featuresOf(graph, attention, context);
   std::string text = fmt::format("it requires {}", fmt::join(required, ", "));
   for (const auto& [name, supported] : implementations()) {
     Features missing = required;
@@ -205,25 +213,20 @@ std::optional<std::string> whyNotFused(const Graph& graph, const WrittenAttentio
   return text;
 }
 
-std::vector<Extent> fusedHeadSizes(const Graph& graph) {
-  std::vector<Extent> sizes;
-  for (const Node& node : graph.nodes) {
-    if (node.kind == NodeKind::Contract) sizes.push_back(graph[node.operands[0]].shape.back());
-    if (node.kind == NodeKind::SoftmaxContract)
-      sizes.push_back(graph[node.operands[1]].shape.back());
-  }
-  return sizes;
-}
+}  // namespace
 
-bool hasTooWideHeads(const Graph& graph, const Sizes& sizes) {
-  return llvm::any_of(fusedHeadSizes(graph),
-                      [&](const Extent& own) { return own.evaluate(sizes) > max_head_size; });
-}
-
-Graph fuseAttention(const Graph& graph, Libraries libraries) {
+Graph fuseAttention(const Graph& graph, RewriteContext& context) {
   std::map<NodeId, WrittenAttention> by_output;
-  for (const WrittenAttention& own : findAttention(graph)) {
-    if (!whyNotFused(graph, own, libraries)) by_output[own.output] = own;
+  for (const WrittenAttention& attention : findAttention(graph)) {
+    if (const std::optional<std::string> why = whyNotFused(graph, attention, context)) {
+      context.slow_paths.push_back(fmt::format("the attention of {} runs unfused: {}",
+                                               describe(graph, attention.output), *why));
+      continue;
+    }
+    // A kernel's tiles are as wide as its heads.
+    for (const Extent& head_size : headSizesOf(graph, attention))
+      context.guards.specialize(head_size);
+    by_output[attention.output] = attention;
   }
   if (by_output.empty()) return graph;
   // The written-out nodes are added too, and die once their users have the new ones.

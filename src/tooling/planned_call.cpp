@@ -49,8 +49,9 @@ PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const Chip& chi
       device(std::move(info)),
       program(programFor(fusion.graph(), device, call.arguments, call.sizes)),
       binding(bindArguments(program.graph, call.arguments, call.sizes)) {
+  const auto emit = [&](const Plan& class_plan) { tryToEmit(class_plan, chip); };
   plan = choosePlan(program, binding, factsOf(program.graph, call.arguments, place), device,
-                    [&](const Plan& general) { tryToEmit(general, chip); });
+                    {.emit = emit});
 }
 
 RuntimeInfo PlannedCall::runtimeOf(const Step& step) const {

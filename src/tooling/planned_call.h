@@ -1,7 +1,7 @@
 // A call planned for a chip that need not be there.
 #pragma once
 
-#include "plan/general_plan.h"
+#include "plan/choose_plan.h"
 #include "tooling/tooling.h"
 
 namespace fusewright {

@@ -30,15 +30,16 @@ int64_t Rotation::calls() const {
 }
 
 Plan Rotation::plan(const Rescheduler& reschedule) const {
+  const auto emit = [](const Plan& class_plan) { tryToEmit(class_plan, Chip()); };
   return choosePlan(program_, binding_, factsOf(program_.graph, inputs_[0], device_.place()), info_,
-                    nullptr, reschedule);
+                    {.emit = emit, .reschedule = reschedule});
 }
 
-std::unique_ptr<LoadedPlan> Rotation::load(Plan plan) const {
-  return std::make_unique<LoadedPlan>(program_, std::move(plan), binding_, device_);
+std::unique_ptr<BoundCall> Rotation::load(Plan plan) const {
+  return std::make_unique<BoundCall>(program_, std::move(plan), binding_, device_);
 }
 
-CapturedGraph Rotation::capture(const LoadedPlan& plan) {
+CapturedGraph Rotation::capture(const BoundCall& bound) {
   // A capture may not allocate, so a first run of each call gets the memory that it then reuses.
   // The old memory stays until then, or the driver's pool would give it back to the system.
   const std::vector<std::shared_ptr<void>> old = std::exchange(memory_, {});
@@ -47,7 +48,7 @@ CapturedGraph Rotation::capture(const LoadedPlan& plan) {
     return memory_.emplace_back(device_.allocate(bytes, nullptr));
   };
   for (const std::vector<Argument>& arguments : inputs_)
-    plan.run(arguments, options, error_flag_.get());
+    bound.run(arguments, options, error_flag_.get());
   device_.synchronize(nullptr);
 
   size_t next = 0;
@@ -55,7 +56,7 @@ CapturedGraph Rotation::capture(const LoadedPlan& plan) {
   return {device_, [&](Stream stream) {
             options.stream = stream;
             for (int64_t number = 0; number < calls(); ++number)
-              plan.run(inputs_[number % sets()], options, error_flag_.get());
+              bound.run(inputs_[number % sets()], options, error_flag_.get());
           }};
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/captured_graph.h"
-#include "execute/loaded_plan.h"
+#include "execute/bound_call.h"
 #include "tooling/tooling.h"
 
 namespace fusewright {
@@ -18,9 +18,9 @@ class Rotation {
   int64_t calls() const;
 
   Plan plan(const Rescheduler& reschedule = nullptr) const;
-  std::unique_ptr<LoadedPlan> load(Plan plan) const;
+  std::unique_ptr<BoundCall> load(Plan plan) const;
   /// The graph is valid until the next capture.
-  CapturedGraph capture(const LoadedPlan& plan);
+  CapturedGraph capture(const BoundCall& bound);
 
   void* firstInput(int64_t call) const {
     return std::get<Tensor>(inputs_[call % sets()][0]).data();

@@ -6,7 +6,6 @@
 #include "harness/fixtures.h"
 #include "harness/process.h"
 #include "harness/test_device.h"
-#include "simplify/fuse_attention.h"
 #include "support/files.h"
 #include "tooling/tooling.h"
 
@@ -97,10 +96,31 @@ TEST_F(Bundles, FuseAttentionOnAGpuIfItsHeadSizeHasOneValue) {
         bundleOf(R"(fusion f(q: bf16[1, 2, 64, d], k: bf16[1, 2, 64, d], v: bf16[1, 2, 64, d]) {
           return attention(q, k, v) })",
                  {.ranges = {{"d", {64, highest}}}, .chips = {{.arch = "sm_90"}}});
-    return !fusedHeadSizes(decodeBundle(contents, "f").graph).empty();
+    return llvm::none_of(decodeBundle(contents, "f").graph.nodes, std::mem_fn(&Node::isProduct));
   };
   EXPECT_TRUE(fuses(64));
   EXPECT_FALSE(fuses(65));
+}
+
+TEST_F(Bundles, HoldAProgramForEachSetOfGuards) {
+  // The sum is empty at k = 1, which lies inside a size class.
+  const std::string contents = bundleOf(
+      "fusion f(a: f32[k, 2], c: f32[2]) { return matmul(permute(a[1:], [1, 0]), a[1:], c) }",
+      {.ranges = {{"k", {1, 4}}}});
+  const Bundle bundle = decodeBundle(contents, "f");
+  ASSERT_EQ(bundle.sections.size(), 2);
+  for (const Bundle::Section& section : bundle.sections) {
+    const bool uses_library =
+        llvm::any_of(bundle.graphOf(section).nodes, std::mem_fn(&Node::isProduct));
+    for (const Bundle::Entry& entry : section.entries)
+      EXPECT_NE(entry.launch_plan.serves({{"k", 1}}), uses_library);
+  }
+  const Executable executable = loaded(contents);
+  for (const int64_t k : {1, 2, 4}) {
+    const Tensor ones = tabulate(F32, {k, 2}, [](int64_t) { return 1; });
+    const Tensor y = executable.run({copyTo(ones, place), copyTo(tensorOf(F32, {5, 5}), place)})[0];
+    EXPECT_THAT(elementsOf(copyTo(y, Place::cpu())), testing::Each(4 + k));
+  }
 }
 
 TEST_F(Bundles, KeepTensorMapsWhoseSizesVary) {

@@ -140,7 +140,7 @@ TEST(Cpu, ANormKeepsItsVarianceInF32) {
   const auto has_f64 = [](const char* expression) {
     const Fusion fusion =
         parseFusion(fmt::format("fusion f(x: f32[8, 64]) {{ return {} }}", expression));
-    const Program program(fusion.graph(), Libraries::None, /*is_for_cpu=*/true);
+    const Program program(fusion.graph(), {.is_cpu = true});
     return llvm::any_of(program.graph.nodes,
                         [](const Node& node) { return node.dtype == F64 && !node.host_scalar; });
   };

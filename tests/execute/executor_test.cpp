@@ -150,7 +150,7 @@ TEST_F(ExecutorTest, CheckModeNamesTheFirstValueThatDiffers) {
   const std::vector<Argument> arguments{upload(wholeNumbers(F32, {64, 48}), device), Scalar(0.5)};
   Plan plan = makePlan(program, bindArguments(program.graph, arguments, {}),
                        factsOf(program.graph, arguments, device.place()), device.info());
-  EXPECT_EQ(LoadedPlan(program, plan, plan.binding, device)
+  EXPECT_EQ(BoundCall(program, plan, plan.binding, device)
                 .run(arguments, {.check = true}, nullptr)
                 .size(),
             3);
@@ -160,7 +160,7 @@ TEST_F(ExecutorTest, CheckModeNamesTheFirstValueThatDiffers) {
       if (statement.operation.value == Scalar(3.0)) statement.operation.value = 4.0;
     }
   }
-  const LoadedPlan broken(program, plan, plan.binding, device);
+  const BoundCall broken(program, plan, plan.binding, device);
   EXPECT_THAT(
       [&] { broken.run(arguments, {.check = true}, nullptr); },
       throwsWith<InternalError>("differs from the reference evaluator in 'scaled': at [0, 0]"));

@@ -96,7 +96,8 @@ TEST(Products, GiveAGpuNoOddChannelsIn16Bits) {
            {wholeNumbers(F16, {2, filters[1], 9, 7}), wholeNumbers(F16, filters),
             wholeNumbers(F16, {filters[0]})},
            closely());
-    const Graph graph = adaptProducts(parseFusion(text).graph(), Libraries::Gpu);
+    RewriteContext on_gpu{.guards = SizeGuards()};
+    const Graph graph = adaptProducts(parseFusion(text).graph(), on_gpu);
     return graph[llvm::find_if(graph.nodes, std::mem_fn(&Node::isProduct))->operands[1]].shape;
   };
   EXPECT_THAT(call_for({6, 3, 3, 3}, 2), ElementsAre(6, 4, 3, 3));

@@ -87,11 +87,12 @@ class WriteThroughViews : public testing::TestWithParam<Update> {
 
 TEST_P(WriteThroughViews, TouchesOnlyItsPart) {
   const std::vector matches(3, Match::Close);
-  EXPECT_EQ(largestKernel(agreed(text(), arguments(), {.matches = matches})),
+  EXPECT_EQ(largestKernel(agreed(text(), arguments(), {.matches = matches, .exact = true})),
             GetParam().largest_kernel);
   // In a layout that makes a reshape more than a change of strides, and for a class of sizes.
-  EXPECT_EQ(largestKernel(agreed(text(), arguments({8, 32, 96, 1}), {.matches = matches})),
-            GetParam().largest_kernel);
+  EXPECT_EQ(
+      largestKernel(agreed(text(), arguments({8, 32, 96, 1}), {.matches = matches, .exact = true})),
+      GetParam().largest_kernel);
   agreed(text(), arguments(), {.matches = matches, .generalize = [](SizeClass&) {}});
 }
 

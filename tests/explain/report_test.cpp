@@ -38,10 +38,9 @@ std::string markupOf(const std::string& page) {
 
 TEST(Report, SaysWhatAnUnfusedAttentionRequiresAndWhatIsMissing) {
   const Fusion fusion = parseFusion("fusion f(q: f64[8, 16]) { return attention(q, q, q) }");
-  EXPECT_THAT(
-      explain(fusion, describeCall(fusion, {}), {.arch = "sm_90"}).slow_paths,
-      testing::Contains(testing::ContainsRegex(
-          "unfused on the H100: it requires a GPU, f64;.* supports a CPU.* lacks a GPU, f64")));
+  EXPECT_THAT(explain(fusion, describeCall(fusion, {}), {.arch = "sm_90"}).slow_paths,
+              testing::Contains(testing::ContainsRegex(
+                  "runs unfused: it requires a GPU, f64;.* supports a CPU.* lacks a GPU, f64")));
 }
 
 std::vector<KernelReport> kernelsOnH100(const char* text) {

@@ -107,6 +107,7 @@ std::optional<Failure> Campaign::firstFailure(llvm::ArrayRef<Case> cases) const 
     options.products = test.products;
     options.sm_count = test.sm_count;
     Dice dice(test.seed);
+    options.exact = !test.general;
     if (test.general)
       options.generalize = [&](SizeClass& sizes) { randomizeClass(sizes, test, dice); };
     if (test.random_schedules) {

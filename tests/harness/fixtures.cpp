@@ -64,7 +64,7 @@ TrialOptions closely() {
 
 Plan planOf(const Fusion& fusion, const Sizes& sizes, const DeviceInfo& device) {
   const Call call = describeCall(fusion, {.sizes = sizes});
-  const Program program(fusion.graph(), librariesFor(fusion.graph(), device), device.isCpu());
+  const Program program = programFor(fusion.graph(), device, call.arguments, call.sizes);
   return makePlan(program, bindArguments(program.graph, call.arguments, call.sizes),
                   factsOf(program.graph, call.arguments, Place::cpu()), device);
 }

@@ -45,23 +45,21 @@ Trial::Trial(const Graph& graph, std::vector<Argument> arguments, TrialOptions o
   Plan plan = planFor(binding);
   if (options_.sabotage) options_.sabotage(plan);
   loaded_ =
-      std::make_unique<LoadedPlan>(*program_, std::move(plan), std::move(binding), testDevice());
+      std::make_unique<BoundCall>(*program_, std::move(plan), std::move(binding), testDevice());
 }
 
 Plan Trial::planFor(const Binding& binding) const {
   const Graph& graph = program_->graph;
   const std::vector<ArgumentFacts> facts = factsOf(graph, on_device_, testDevice().place());
-  if (!options_.generalize)
-    return makePlan(*program_, binding, facts, device_, options_.reschedule);
-
-  SizeClass sizes = SizeClassifier(graph, device_.batch_invariant).classOf(binding.sizes);
-  options_.generalize(sizes);
-  const std::optional<CallClass> calls = classOfCall(graph, sizes, facts);
+  SizeClass size_class = program_->classifier.classOf(binding.sizes);
+  if (options_.generalize) options_.generalize(size_class);
+  if (options_.exact) size_class = {};
   const auto load = [](const Plan& plan) { testDevice().load(plan.launches()); };
-  std::optional<Plan> plan =
-      calls ? makeGeneralPlan(*program_, *calls, device_, load, options_.reschedule) : std::nullopt;
-  if (!plan || !recipeOf(graph, *plan).serves(binding.sizes)) throw TooGeneral();
-  return std::move(*plan);
+  Plan plan =
+      choosePlan(*program_, binding, facts, device_,
+                 {.emit = load, .reschedule = options_.reschedule, .size_class = size_class});
+  if (options_.generalize && !plan.algebra) throw TooGeneral();
+  return plan;
 }
 
 void Trial::uploadArguments() {

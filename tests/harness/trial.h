@@ -1,8 +1,8 @@
 // Runs a graph on the test device and on the reference evaluator, and compares them.
 #pragma once
 
-#include "execute/loaded_plan.h"
-#include "plan/general_plan.h"
+#include "execute/bound_call.h"
+#include "plan/choose_plan.h"
 #include "reference/compare.h"
 
 namespace fusewright {
@@ -16,14 +16,16 @@ struct TrialOptions {
   Rescheduler reschedule;
   /// Breaks the plan, to show that a trial notices.
   std::function<void(Plan&)> sabotage;
-  /// If set, the plan is for the call's class, which this may change. Without such a plan, the
-  /// trial throws TooGeneral.
+  /// A trial runs the plan that an Executor would choose. If this is set, it may change the call's
+  /// size class first, and the trial throws TooGeneral unless the call then gets a class plan.
   std::function<void(SizeClass&)> generalize;
   bool batch_invariant = false;
   /// If set, attention is planned for just this instruction, on a device that has it.
   std::optional<Products> products;
   /// If set, the plan is for a GPU with so many.
   int sm_count = 0;
+  /// Puts the call in no size class, so that it gets an exact plan.
+  bool exact = false;
 };
 
 /// The chip that a trial with these options plans for.
@@ -63,7 +65,7 @@ class Trial {
   std::unique_ptr<Program> program_;
   std::map<void*, Mirror> mirrors_;
   std::vector<Argument> on_device_;
-  std::unique_ptr<LoadedPlan> loaded_;
+  std::unique_ptr<BoundCall> loaded_;
   std::vector<Tensor> outputs_;
 };
 

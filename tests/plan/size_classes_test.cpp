@@ -29,6 +29,46 @@ TEST(SizeClasses, TheClassesOfARangeHoldEachOfItsSizes) {
   }
 }
 
+/// The classes that a call passes through as the size `m` grows from 1 to `last`.
+std::vector<SizeClass> classesAsItGrows(const char* text, Sizes sizes, int64_t last) {
+  const Program program(parseFusion(text).graph(), {}, SizeGuards({{"b", 1}, {"m", 1}}));
+  std::vector<SizeClass> classes;
+  for (sizes["m"] = 1; sizes["m"] <= last; ++sizes["m"]) {
+    const SizeClass size_class = program.classifier.classOf(sizes);
+    if (!llvm::is_contained(classes, size_class)) classes.push_back(size_class);
+  }
+  return classes;
+}
+
+TEST(SizeClasses, AContractedSizeHasFewClassesThatArePlannedForNearbySizes) {
+  for (const char* text :
+       {"fusion f(q: bf16[2, 1, 64], k: bf16[2, m, 64]) { return attention(q, k, k) }",
+        "fusion f(q: bf16[b, 1, 64], k: bf16[b, m, 64]) { return attention(q, k, k) }",
+        "fusion f(x: f32[m, 64]) { return matmul(permute(x, [1, 0]), x) }"}) {
+    std::vector<int64_t> typical;
+    for (const SizeClass& size_class : classesAsItGrows(text, {{"b", 2}}, 3000))
+      typical.push_back(size_class.typical.at("m"));
+    EXPECT_THAT(typical, testing::ElementsAre(128, 512, 2048, 8192)) << text;
+  }
+}
+
+TEST(SizeGuards, AProgramServesTheCallsThatWouldGiveTheSameAnswers) {
+  const Fusion fusion =
+      parseFusion("fusion f(q: f16[n, d], k: f16[m, d]) { return attention(q, k, k, scale=0.1) }");
+  const Program fused(fusion.graph(), {}, SizeGuards({{"n", 3}, {"m", 70}, {"d", 64}}));
+  EXPECT_THAT(fused.slow_paths, testing::IsEmpty());
+  EXPECT_THAT(fused.guards.specializedSizes(), testing::ElementsAre("d"));
+  EXPECT_TRUE(fused.serves({}, {{"n", 0}, {"m", 1}, {"d", 576}}));
+  EXPECT_FALSE(fused.serves({}, {{"n", 3}, {"m", 70}, {"d", 577}}));
+  EXPECT_FALSE(fused.serves({}, {{"n", 3}, {"m", 0}, {"d", 64}}));
+  EXPECT_FALSE(fused.serves({.is_cpu = true}, {{"n", 3}, {"m", 70}, {"d", 64}}));
+
+  const Program unfused(fusion.graph(), {}, SizeGuards({{"n", 3}, {"m", 70}, {"d", 600}}));
+  EXPECT_THAT(unfused.slow_paths, testing::ElementsAre(testing::HasSubstr("more than 576")));
+  EXPECT_TRUE(unfused.serves({}, {{"n", 3}, {"m", 70}, {"d", 577}}));
+  EXPECT_FALSE(unfused.serves({}, {{"n", 3}, {"m", 70}, {"d", 576}}));
+}
+
 TEST(SizeClasses, APlanIsRightAtBothEndsOfItsClass) {
   const Fusion fusion = parseFusion(R"(fusion f(x: f32[n, d]) {
     y = x - amax(x, axes=[1], keepdim=true)
@@ -68,10 +108,10 @@ TEST(SizeClasses, APlanWithNarrowIndicesServesNoCallThatNeedsWideOnes) {
   const Fusion fusion = parseFusion("fusion f(x: u8[n]) { return x + 1 }");
   const Program program(fusion.graph());
   const CallClass calls{{{{"n", {1, max_elements}}}, {{"n", 1 << 20}}}, {{{1 << 20}, {1}, 16}}};
-  const Recipe recipe =
-      recipeOf(program.graph, makeGeneralPlan(program, calls, {}, nullptr).value());
-  EXPECT_TRUE(recipe.serves({{"n", int64_t{1} << 30}}));
-  EXPECT_FALSE(recipe.serves({{"n", int64_t{1} << 31}}));
+  const LaunchPlan launch_plan =
+      launchPlanOf(program.graph, makeClassPlan(program, calls, {}, nullptr).value());
+  EXPECT_TRUE(launch_plan.serves({{"n", int64_t{1} << 30}}));
+  EXPECT_FALSE(launch_plan.serves({{"n", int64_t{1} << 31}}));
 }
 
 class BatchInvariance : public testing::TestWithParam<const char*> {};

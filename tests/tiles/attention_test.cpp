@@ -102,7 +102,7 @@ TEST(Attention, LetsAFiniteMaskSwampTheScoresAsItDoesUnfused) {
 
 TEST(Attention, RoundsItsScoresOnlyWhereThatCanMatter) {
   const auto rounds = [](const std::string& logits) {
-    const Program program(parseFusion(withMaskedRows(BF16, logits)).graph(), Libraries::Gpu);
+    const Program program(parseFusion(withMaskedRows(BF16, logits)).graph());
     const auto is_scores = [](const Node& node) { return node.kind == NodeKind::Contract; };
     const auto scores = llvm::find_if(program.graph.nodes, is_scores) - program.graph.nodes.begin();
     EXPECT_LT(scores, program.graph.size()) << logits;
@@ -124,7 +124,7 @@ TEST(Attention, IsCheckedAgainstTheGraphAsWritten) {
   const Fusion fusion = parseFusion(withMaskedRows(BF16, "s + m"));
   // What a rewrite makes of it that leaves out the roundings.
   const Program unrounded(parseFusion(withMaskedRows(BF16, "f32(s) + f32(m)")).graph(),
-                          Libraries::Cpu);
+                          {.is_cpu = true});
   const auto differences = [&](double mask) {
     return valuesThatRewritesChange(fusion.graph(), unrounded.graph, {maskedRows(BF16, mask)});
   };
@@ -140,7 +140,7 @@ TEST(Attention, IsCheckedAgainstTheGraphAsWritten) {
   Plan plan = makePlan(program, binding, factsOf(program.graph, arguments, testDevice().place()),
                        testDevice().info());
   plan.written = std::make_shared<Graph>(fusion.graph());
-  const LoadedPlan loaded(program, std::move(plan), binding, testDevice());
+  const BoundCall loaded(program, std::move(plan), binding, testDevice());
   EXPECT_THAT([&] { loaded.run(arguments, {.check = true}, nullptr); },
               throwsWith<InternalError>("rewrites of 'f' change"));
 }
@@ -335,7 +335,7 @@ TEST(Attention, StoresItsLogSumExpItselfAndCanBeMergedWithAnotherByIt) {
   EXPECT_EQ(llvm::count(schedulersOf(merged.plan()), "attention"), 2);
 }
 
-TEST(Attention, IsFusedOnAGpuForEachNamedHeadSizeThatFits) {
+TEST(Attention, IsFusedForEachNamedHeadSizeThatFits) {
   const Fusion fusion =
       parseFusion("fusion f(q: f16[n, d], k: f16[m, d]) { return attention(q, k, k, scale=0.01) }");
   Executor executor(fusion.graph());
@@ -343,7 +343,7 @@ TEST(Attention, IsFusedOnAGpuForEachNamedHeadSizeThatFits) {
     const std::vector<Argument> arguments{noise(F16, {3, size}), noise(F16, {70, size})};
     Trial trial(fusion.graph(), arguments, closely());
     EXPECT_EQ(trial.run(), std::nullopt);
-    EXPECT_EQ(schedulersOf(trial.plan()).at(0) == "attention", size <= 576 || testsOnCpu());
+    EXPECT_EQ(schedulersOf(trial.plan()).at(0) == "attention", size <= 576);
     // One executor must tell the sizes apart too.
     const Tensor y = executor.run(testDevice(),
                                   {upload(std::get<Tensor>(arguments[0]), testDevice()),

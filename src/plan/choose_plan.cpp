@@ -1,7 +1,6 @@
-#include "plan/general_plan.h"
+#include "plan/choose_plan.h"
 
 #include "llvm/ADT/Sequence.h"
-#include "plan/recipe.h"
 #include "sizes/extent_algebra.h"
 
 namespace fusewright {
@@ -15,7 +14,8 @@ bool varies(const Extent& extent, const SizeRanges& ranges) {
   return found;
 }
 
-/// Innermost first. A stride says nothing about an axis of one element, which then goes outermost.
+/// The tensor's axes, from the innermost in memory to the outermost. The stride of an axis with one
+/// element means nothing, so such an axis goes last.
 llvm::SmallVector<size_t, 8> axesInMemory(const ArgumentFacts& tensor) {
   auto axes = llvm::to_vector<8>(llvm::reverse(llvm::seq(tensor.shape.size())));
   if (hasLayout(Layout::RowMajor, tensor.shape, tensor.strides)) return axes;
@@ -26,7 +26,8 @@ llvm::SmallVector<size_t, 8> axesInMemory(const ArgumentFacts& tensor) {
   return axes;
 }
 
-/// Gives a tensor another shape in the same layout. False unless it is dense, apart from repeats.
+/// Gives a tensor the shape that it has at `sizes`, with its axes in the same order in memory.
+/// Returns false if the tensor has gaps. Broadcast axes are no gaps, and stay broadcast.
 bool resize(ArgumentFacts& tensor, llvm::ArrayRef<Extent> shape, const Sizes& sizes) {
   int64_t old_run = 1;
   int64_t new_run = 1;
@@ -36,8 +37,8 @@ bool resize(ArgumentFacts& tensor, llvm::ArrayRef<Extent> shape, const Sizes& si
     if (old_length > 1 && stride == 0) continue;
     if (old_length > 1 && stride != old_run) return false;
     stride = new_run;
-    old_run *= old_length;
-    new_run = checkedMul(new_run, tensor.shape[axis]);
+    old_run *= std::max<int64_t>(old_length, 1);
+    new_run = checkedMul(new_run, std::max<int64_t>(tensor.shape[axis], 1));
   }
   return true;
 }
@@ -49,17 +50,17 @@ std::optional<CallClass> classOfCall(const Graph& graph, SizeClass sizes,
   if (sizes.isOnePoint()) return std::nullopt;
   CallClass calls{std::move(sizes), {facts.begin(), facts.end()}};
   const auto is_open = [&](const Extent& extent) { return varies(extent, calls.sizes.ranges); };
-  for (auto [input, own] : llvm::zip_equal(graph.inputs, calls.facts)) {
+  for (auto [input, argument] : llvm::zip_equal(graph.inputs, calls.facts)) {
     const std::vector<Extent>& shape = graph[input.node].shape;
     if (llvm::none_of(shape, is_open)) continue;
-    if (own.by_value || !resize(own, shape, calls.sizes.typical)) return std::nullopt;
+    if (argument.by_value || !resize(argument, shape, calls.sizes.typical)) return std::nullopt;
   }
   return calls;
 }
 
-std::optional<Plan> makeGeneralPlan(const Program& program, const CallClass& calls,
-                                    const DeviceInfo& device, PlanEmitter emit,
-                                    const Rescheduler& reschedule) {
+std::optional<Plan> makeClassPlan(const Program& program, const CallClass& calls,
+                                  const DeviceInfo& device, PlanEmitter emit,
+                                  const Rescheduler& reschedule) {
   const auto& [ranges, typical] = calls.sizes;
   try {
     Plan plan = makePlan(program, bindSizes(program.graph, typical), calls.facts, device,
@@ -69,21 +70,30 @@ std::optional<Plan> makeGeneralPlan(const Program& program, const CallClass& cal
   } catch (const TooGeneral&) {
     return std::nullopt;
   } catch (const UserError&) {
-    // The typical sizes break a requirement, or they or a formula pass a limit. An exact plan
-    // throws again if the fault is the call's own.
+    // The typical sizes break a requirement, or they or a formula exceed a limit. If the call
+    // itself is at fault, its exact plan will throw again.
     return std::nullopt;
   }
 }
 
 Plan choosePlan(const Program& program, const Binding& binding, llvm::ArrayRef<ArgumentFacts> facts,
-                const DeviceInfo& device, PlanEmitter emit, const Rescheduler& reschedule) {
+                const DeviceInfo& device, const PlanOptions& options) {
+  using Result = std::unique_ptr<ChosenPlan>;
   const Graph& graph = program.graph;
-  const SizeClassifier classifier(graph, device.batch_invariant);
-  if (const auto calls = classOfCall(graph, classifier.classOf(binding.sizes), facts)) {
-    std::optional<Plan> plan = makeGeneralPlan(program, *calls, device, emit, reschedule);
-    if (plan && recipeOf(graph, *plan).serves(binding.sizes)) return std::move(*plan);
-  }
-  return makePlan(program, binding, facts, device, reschedule);
+  const auto class_plan = [&](const CallClass& calls) -> Result {
+    std::optional<Plan> plan =
+        makeClassPlan(program, calls, device, options.emit, options.reschedule);
+    return plan ? std::make_unique<ChosenPlan>(graph, std::move(*plan)) : nullptr;
+  };
+  const auto exact_plan = [&] {
+    return std::make_unique<ChosenPlan>(
+        graph, makePlan(program, binding, facts, device, options.reschedule));
+  };
+  const SizeClass size_class =
+      options.size_class ? *options.size_class : program.classifier.classOf(binding.sizes);
+  const auto chosen =
+      chooseClassOrExact<Result>(graph, binding.sizes, size_class, facts, class_plan, exact_plan);
+  return std::move(chosen->plan);
 }
 
 }  // namespace fusewright

@@ -1,4 +1,4 @@
-#include "plan/recipe.h"
+#include "plan/launch_plan.h"
 
 #include <limits>
 
@@ -7,8 +7,8 @@ namespace {
 
 constexpr int64_t max_narrow = std::numeric_limits<int32_t>::max();
 
-Recipe::Launch launchOf(const Plan& plan, const Action& action,
-                        llvm::SmallVectorImpl<Quantity>& narrow) {
+LaunchPlan::Launch launchOf(const Plan& plan, const Action& action,
+                            llvm::SmallVectorImpl<Quantity>& narrow) {
   Quantity blocks = 0;
   double instructions = 0;
   for (const int number : action.steps) {
@@ -30,7 +30,7 @@ Recipe::Launch launchOf(const Plan& plan, const Action& action,
 
 }  // namespace
 
-bool Recipe::serves(const Sizes& sizes) const {
+bool LaunchPlan::serves(const Sizes& sizes) const {
   if (!llvm::all_of(
           ranges, [&](const auto& range) { return range.second.contains(sizes.at(range.first)); }))
     return false;
@@ -40,20 +40,20 @@ bool Recipe::serves(const Sizes& sizes) const {
                       [&](const Extent& reach) { return reach.evaluate(units) <= max_narrow; });
 }
 
-bool Recipe::checksIndices() const {
+bool LaunchPlan::checksIndices() const {
   const auto is_flag = [](const Field& field) { return field.kind == Parameter::Kind::ErrorFlag; };
   return llvm::any_of(actions, [&](const Action& action) {
     return action.launch && llvm::any_of(action.launch->fields, is_flag);
   });
 }
 
-Recipe::Layout recipeOf(const Storage& storage) {
-  Recipe::Layout layout{.buffer = storage.buffer, .offset = storage.offset.extent()};
+LaunchPlan::Layout launchLayoutOf(const Storage& storage) {
+  LaunchPlan::Layout layout{.buffer = storage.buffer, .offset = storage.offset.extent()};
   for (const Quantity stride : storage.strides) layout.strides.push_back(stride.extent());
   return layout;
 }
 
-Grid gridFor(const Recipe::Launch& launch, const Sizes& units) {
+Grid gridFor(const LaunchPlan::Launch& launch, const Sizes& units) {
   const int64_t blocks = launch.blocks.evaluate(units);
   Grid grid{blocks, launch.threads, launch.cluster, launch.dynamic_shared_bytes,
             launch.instructions * static_cast<double>(blocks)};
@@ -64,40 +64,42 @@ Grid gridFor(const Recipe::Launch& launch, const Sizes& units) {
   return grid;
 }
 
-Location locationFor(const Recipe::Layout& layout, const Sizes& units) {
+Location locationFor(const LaunchPlan::Layout& layout, const Sizes& units) {
   Location location{.buffer = layout.buffer, .offset = layout.offset.evaluate(units)};
   location.strides.reserve(layout.strides.size());
   for (const Extent& stride : layout.strides) location.strides.push_back(stride.evaluate(units));
   return location;
 }
 
-Recipe recipeOf(const Graph& graph, const Plan& plan) {
-  Recipe recipe{.ranges = plan.ranges(), .host_nodes = plan.host_nodes};
+LaunchPlan launchPlanOf(const Graph& graph, const Plan& plan) {
+  LaunchPlan launch_plan{.ranges = plan.ranges(), .host_nodes = plan.host_nodes};
   llvm::SmallVector<Quantity, 16> narrow;
   for (const Action& action : plan.actions) {
-    Recipe::Action& own = recipe.actions.emplace_back(Recipe::Action{.releases = action.releases});
+    LaunchPlan::Action& entry =
+        launch_plan.actions.emplace_back(LaunchPlan::Action{.releases = action.releases});
     for (const auto& [buffer, bytes] : action.allocations)
-      own.allocations.emplace_back(buffer, bytes.extent());
+      entry.allocations.emplace_back(buffer, bytes.extent());
     if (action.call < 0) {
-      own.launch = launchOf(plan, action, narrow);
+      entry.launch = launchOf(plan, action, narrow);
       continue;
     }
     const Segment& call = plan.segmentation.segments[action.call];
-    own.call = call.nodes[0];
-    own.results = call.results;
-    for (const NodeId id : graph[own.call].operands)
-      recipe.layouts[id] = recipeOf(plan.storage[id]);
-    if (graph[own.call].isProduct()) recipe.layouts[own.call] = recipeOf(plan.storage[own.call]);
+    entry.call = call.nodes[0];
+    entry.results = call.results;
+    for (const NodeId id : graph[entry.call].operands)
+      launch_plan.layouts[id] = launchLayoutOf(plan.storage[id]);
+    if (graph[entry.call].isProduct())
+      launch_plan.layouts[entry.call] = launchLayoutOf(plan.storage[entry.call]);
   }
   for (const Output& output : graph.outputs) {
     if (output.kind == Output::Kind::Fresh)
-      recipe.layouts[output.node] = recipeOf(plan.storage[output.node]);
+      launch_plan.layouts[output.node] = launchLayoutOf(plan.storage[output.node]);
   }
   llvm::SmallPtrSet<const Formula*, 16> seen;
   for (const Quantity reach : narrow) {
-    if (seen.insert(reach.formula).second) recipe.narrow.push_back(reach.extent());
+    if (seen.insert(reach.formula).second) launch_plan.narrow.push_back(reach.extent());
   }
-  return recipe;
+  return launch_plan;
 }
 
 }  // namespace fusewright
