@@ -45,7 +45,7 @@ list(JOIN emulator_flags "\",\"" emulator_flags)
 # the CPU.
 set(sources emulator/emulated_device.cpp emulator/emulated_library.cpp)
 set_source_files_properties(${sources} PROPERTIES UNITY_GROUP harness)
-set(shared_folders harness indexing schedule segment cache cuda plan bundle execute tiles api tooling
+set(shared_folders harness indexing schedule segment lower cache cuda plan bundle execute tiles api tooling
                    explain fuzz)
 if(FUSEWRIGHT_CPU)
   list(APPEND shared_folders cpu)

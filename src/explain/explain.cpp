@@ -12,6 +12,7 @@
 #include "execute/kernel_observer.h"
 #include "execute/planner.h"
 #include "explain/report.h"
+#include "ir/print_graph.h"
 #include "llvm/ADT/STLExtras.h"
 #include "lower/lanes.h"
 #include "plan/arena.h"
@@ -167,14 +168,9 @@ void addArena(const PlannedCall& planned, Report& report) {
   report.live_bytes = arena.live_bytes;
 }
 
-std::string constantText(const Scalar& value) {
-  const auto* real = std::get_if<double>(&value);
-  return real != nullptr ? fmt::format("{:.7g}", *real) : scalarText(value);
-}
-
 ValueReport valueOf(const Node& node, llvm::ArrayRef<int64_t> shape) {
   return {.name = node.name,
-          .op = node.kind == NodeKind::Constant ? constantText(node.value) : opName(node),
+          .op = node.kind == NodeKind::Constant ? shortScalarText(node.value) : opName(node),
           .type = node.kind == NodeKind::Opaque ? "call" : typeText(node.dtype, shape),
           .line = node.location.line,
           .operands = {node.operands.begin(), node.operands.end()}};

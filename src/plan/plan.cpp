@@ -4,6 +4,7 @@
 #include "lower/lower.h"
 #include "lower/split_rows.h"
 #include "lower/split_stream.h"
+#include "lower/verify_kernel.h"
 #include "plan/actions.h"
 #include "plan/in_place.h"
 #include "plan/layouts.h"
@@ -148,6 +149,7 @@ class StepBuilder {
     kernel.name =
         fmt::format("{}_{}_{}", choice.scheduler, plan_.steps.size(), bound_.graph().name);
     kernel.comment = describe(choice.schedule, runtime);
+    verify(kernel);
     if (runtime.bytes > device_.l2_bytes / 2) last_pass_.clear();
     for (const AccessInfo& access : runtime.accesses) {
       if (access.bytes > device_.l2_bytes / 8) last_pass_[access.buffer] = kernel.backwards;

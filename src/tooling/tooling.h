@@ -37,7 +37,12 @@ enum class Engine : uint8_t { Cuda, Cpu, Reference };
 FUSEWRIGHT_API std::vector<Tensor> runCall(const Executable& executable, const Call& call,
                                            Engine engine, uint64_t seed);
 
-/// All the call's kernels. For a GPU they are one module.
+/// What the compiler has made of a call at each step before a back end generates code.
+enum class CompilerStage : uint8_t { Passes, Graph, Segments, Space, Schedule, Kernel };
+FUSEWRIGHT_API std::string printStage(const Fusion& fusion, const Call& call, const Chip& chip,
+                                      CompilerStage stage);
+
+/// The code of all the call's kernels. For a GPU they are one module.
 FUSEWRIGHT_API std::string compileCall(const Fusion& fusion, const Call& call, const Chip& chip,
                                        Emit emit);
 

@@ -156,6 +156,24 @@ TEST_F(Cli, WithoutADriverRunSaysSoAndUsesTheCpu) {
   EXPECT_THAT(fusewright({"explain", norm, "--device=cuda"}).output, HasSubstr("(sm_90)"));
 }
 
+TEST_F(Cli, CompileShowsEachStage) {
+  const std::string file = fileWith(
+      "fusion f[n = 8](x: f32[n, 64]) { y = x / sum(x, axes=[1], keepdim=true) + 0\n"
+      "return y }");
+  const auto stage = [&](const char* name) {
+    return fusewright({"compile", file, "--arch=sm_90", "--emit", name}).output;
+  };
+  EXPECT_THAT(stage("passes"), AllOf(StartsWith("# as written\ngraph f\n"),
+                                     HasSubstr("# after 'fuse statistics': no change")));
+  EXPECT_THAT(stage("graph"), AllOf(HasSubstr("  %x = input : f32[n, 64]\n"),
+                                    HasSubstr("= sum(%x, axes=[1]) : f32[n]\n")));
+  EXPECT_THAT(stage("segments"), AllOf(StartsWith("segment 0\n"), HasSubstr("  store %y\n")));
+  EXPECT_THAT(stage("space"), AllOf(StartsWith("# for n from 1 to 128, tuned for 128\n"),
+                                    HasSubstr("= reduce sum(%0) along [")));
+  EXPECT_THAT(stage("schedule"), HasSubstr("  scheduler: normalization\n  reduced [64]: vector"));
+  EXPECT_THAT(stage("kernel"), AllOf(HasSubstr("= start sum : f32"), HasSubstr("store y[")));
+}
+
 TEST_F(Cli, CompileEmitsCodeForTheCpu) {
   if (!hasCpuBackEnd()) return expectError({"compile", norm, "--emit=llvm"}, 1, "no CPU back end");
   EXPECT_THAT(

@@ -1,8 +1,10 @@
 #include "commands.h"
 
+#include <algorithm>
 #include <charconv>
 #include <filesystem>
 #include <sstream>
+#include <variant>
 
 #include "cache/disk_cache.h"
 #include "explain/report.h"
@@ -19,6 +21,26 @@ namespace {
 
 namespace fs = std::filesystem;
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+struct EmitChoice {
+  std::string_view name;
+  std::variant<CompilerStage, Emit> what;
+};
+
+constexpr EmitChoice emit_choices[] = {
+    {"passes", CompilerStage::Passes},
+    {"graph", CompilerStage::Graph},
+    {"segments", CompilerStage::Segments},
+    {"space", CompilerStage::Space},
+    {"schedule", CompilerStage::Schedule},
+    {"kernel", CompilerStage::Kernel},
+    {"cuda", Emit::Cuda},
+    {"ptx", Emit::Ptx},
+    {"cubin", Emit::Cubin},
+    {"llvm", Emit::Llvm},
+    {"asm", Emit::Assembly},
+    {"bundle", Emit::Bundle},
+};
 
 std::map<std::string, std::string> byName(const std::vector<std::string>& pairs, const char* flag) {
   std::map<std::string, std::string> values;
@@ -130,7 +152,34 @@ void saveOutputs(const fs::path& path, const std::vector<std::string>& names,
     saveNpyFolder(path, named);
 }
 
+void writeBundle(const Options& options) {
+  ReadLog reads;
+  const std::string& file = options.files[0];
+  const BundleRequest request = bundleRequestOf(options);
+  // Note the file now, since compileBundle reads it only once the work has begun.
+  ReadLog::note(file);
+  const std::optional<Fusion> model =
+      isModel(file) ? std::optional(LoadedModel(file).onlyFusion()) : std::nullopt;
+  reads.refuseToOverwrite(options.output);
+  writeFile(options.output, model ? compileBundle(*model, request) : compileBundle(file, request));
+}
+
+/// Each kind of code is for one kind of chip.
+Chip chipForCode(Emit emit, const Options& options) {
+  const bool for_cpu = emit == Emit::Llvm || emit == Emit::Assembly;
+  if (options.device == (for_cpu ? "cuda" : "cpu"))
+    throwUserError("--emit {} is not for --device {}; use {}", options.emit, options.device,
+                   for_cpu ? "cuda, ptx or cubin" : "llvm or asm");
+  return {for_cpu, options.arch};
+}
+
 }  // namespace
+
+std::vector<std::string> emitNames() {
+  std::vector<std::string> names;
+  for (const EmitChoice& choice : emit_choices) names.emplace_back(choice.name);
+  return names;
+}
 
 int runCommand(const Options& options) {
   ReadLog reads;
@@ -157,33 +206,27 @@ int runCommand(const Options& options) {
 }
 
 int compileCommand(const Options& options) {
-  const Emit emit = emitNames().at(options.emit);
-  if ((emit == Emit::Cubin || emit == Emit::Bundle) && options.output.empty())
+  if ((options.emit == "cubin" || options.emit == "bundle") && options.output.empty())
     throwUserError("a {} is binary; name a file for it with -o", options.emit);
-  ReadLog reads;
-  if (emit == Emit::Bundle) {
-    const std::string& file = options.files[0];
-    const BundleRequest request = bundleRequestOf(options);
-    // compileBundle would read it only once the work has begun.
-    ReadLog::note(file);
-    const std::optional<Fusion> model =
-        isModel(file) ? std::optional(LoadedModel(file).onlyFusion()) : std::nullopt;
-    reads.refuseToOverwrite(options.output);
-    writeFile(options.output,
-              model ? compileBundle(*model, request) : compileBundle(file, request));
+  const auto& what = std::ranges::find(emit_choices, options.emit, &EmitChoice::name)->what;
+  const auto* code = std::get_if<Emit>(&what);
+  if (code != nullptr && *code == Emit::Bundle) {
+    writeBundle(options);
     return 0;
   }
-  const bool for_cpu = emit == Emit::Llvm || emit == Emit::Assembly;
-  if (options.device == (for_cpu ? "cuda" : "cpu"))
-    throwUserError("--emit {} is not for --device {}; use {}", options.emit, options.device,
-                   for_cpu ? "cuda, ptx or cubin" : "llvm or asm");
+  const Chip chip =
+      code != nullptr ? chipForCode(*code, options) : chooseChip(options.device, options.arch);
+  ReadLog reads;
   const auto [executable, call] = callIn(options.files[0], options, describeCall);
   reads.refuseToOverwrite(options.output);
-  const std::string code = compileCall(executable.fusion(), call, {for_cpu, options.arch}, emit);
+  const Fusion& fusion = executable.fusion();
+  const std::string text = code != nullptr
+                               ? compileCall(fusion, call, chip, *code)
+                               : printStage(fusion, call, chip, std::get<CompilerStage>(what));
   if (options.output.empty())
-    fmt::print("{}", code);
+    fmt::print("{}", text);
   else
-    writeFile(options.output, code);
+    writeFile(options.output, text);
   return 0;
 }
 

@@ -30,10 +30,8 @@ struct Options {
   bool write = false;
 };
 
-inline std::map<std::string, Emit> emitNames() {
-  return {{"cuda", Emit::Cuda}, {"ptx", Emit::Ptx},      {"cubin", Emit::Cubin},
-          {"llvm", Emit::Llvm}, {"asm", Emit::Assembly}, {"bundle", Emit::Bundle}};
-}
+/// The values that --emit takes, in the order of the compiler's stages.
+std::vector<std::string> emitNames();
 
 int runCommand(const Options& options);
 int compileCommand(const Options& options);

@@ -22,7 +22,8 @@ class CommandLine {
     run.add_flag("--check", options_.check, "Compare with the reference evaluator");
 
     CLI::App& compile =
-        addCall("compile", "Write a fusion's kernels. Needs no GPU.", compileCommand, 1);
+        addCall("compile", "Write a fusion's kernels, or an earlier stage. Needs no GPU.",
+                compileCommand, 1);
     addChip(compile);
     compile.add_option("--emit", options_.emit, "What to write")
         ->required()
