@@ -69,7 +69,8 @@ Tensor owning(const DLTensor& description, std::shared_ptr<void> owner) {
   return {view.data(), view.dtype(), view.shape(), view.strides(), view.place(), std::move(owner)};
 }
 
-/// With the shape and the strides that PyTorch gives 4-bit floats, which it counts in pairs.
+/// The same tensor with the shape and the strides that PyTorch gives 4-bit floats, which it counts
+/// in pairs.
 Tensor inPairs(const Tensor& tensor) {
   std::vector<int64_t> shape = tensor.shape();
   std::vector<int64_t> strides = tensor.strides();
@@ -121,7 +122,7 @@ nb::object exportWithNanobind(Tensor tensor) {
                         description.device.device_id));
 }
 
-/// A tensor with its description, which points into it.
+/// Keeps a tensor alive for the DLPack description that points into it.
 struct Exported {
   Tensor tensor;
   ManagedTensor managed;

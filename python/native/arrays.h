@@ -19,15 +19,17 @@ class ArrayLibrary {
 
   bool hasExchangeApi() const { return api_ != nullptr; }
 
-  /// Points into one of the library's arrays, and is valid until that changes. It needs the
-  /// exchange API with its optional function for this, which PyTorch has.
+  /// Returns a description that points into one of the library's arrays, and is valid until that
+  /// array changes. It needs the exchange API with its optional function for this, which PyTorch
+  /// has.
   DLTensor describe(nanobind::handle array) const;
 
-  /// These two need the exchange API. Allocating needs no GIL.
+  /// `currentStream` and `allocate` need the exchange API. Allocating needs no GIL.
   void* currentStream(Place place) const;
   std::shared_ptr<void> allocate(int64_t bytes, Place place) const;
 
-  /// One of the library's arrays or, without the exchange API, an object for its `from_dlpack`.
+  /// Returns one of the library's arrays or, without the exchange API, an object to pass to its
+  /// `from_dlpack`.
   nanobind::object exportArray(Tensor tensor, bool read_only = false) const;
 
   struct ExchangeApi;

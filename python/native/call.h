@@ -30,7 +30,7 @@ struct Call {
   void add(nanobind::handle object, Access access);
 
   std::vector<Argument> arguments;
-  /// The first array on a GPU, or else the first of all. The outputs will be like it.
+  /// The first array on a GPU, or else the first array. The outputs get its library and its device.
   nanobind::handle like;
   Place place;
 };

@@ -15,7 +15,7 @@ class PlainGraph {
   PlainGraph(Program program, std::optional<int> gpu, std::vector<size_t> slots,
              std::vector<ShapeAndStrides> layouts, bool check);
 
-  /// None, with nothing run, if an argument cannot be taken as it is.
+  /// Returns None, without running anything, if an argument would need a copy or a conversion.
   nanobind::object call(const nanobind::tuple& objects) const;
 
  private:

@@ -44,7 +44,7 @@ void allocateResultsWith(nb::handle allocate, RunOptions& options) {
   };
 }
 
-/// The caller keeps an array alive.
+/// If the seed is an array, the caller must keep it alive during the call.
 void setSeed(RunOptions& options, nb::handle seed) {
   if (PyLong_Check(seed.ptr()))
     options.random.seed = PyLong_AsUnsignedLongLongMask(seed.ptr());
@@ -195,7 +195,7 @@ nb::list Program::runGraph(nb::list& objects, std::optional<int> gpu, Sizes size
     for (const nb::handle object : objects) {
       const size_t input = arguments.size();
       Tensor tensor = importTorchTensor(object, accessTo(input) == Access::Write);
-      // The call would find this too, but only once `objects` is empty.
+      // The call would find a wrong dtype too, but only after `objects` has been emptied.
       if (tensor.dtype() != facts.input_dtypes.at(input))
         throw UserError("it has another dtype than the graph was traced with");
       arguments.emplace_back(std::move(tensor));
@@ -242,7 +242,7 @@ std::vector<Tensor> Program::run(std::vector<Argument> arguments, const ArrayLib
   if (place.kind == Place::Kind::Cpu && isTorchProfiling()) ranges.emplace();
   const ReleasedGil no_gil;
   std::vector<Tensor> outputs = executable_.run(std::move(arguments), options);
-  // The stream that such a library goes on with is not known.
+  // Without the exchange API, the stream on which the library will use the results is unknown.
   if (!library.hasExchangeApi()) executable_.synchronize(place);
   return outputs;
 }

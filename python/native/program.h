@@ -31,18 +31,19 @@ class Program {
 
   nanobind::list call(const nanobind::tuple& objects, std::optional<Sizes> sizes,
                       nanobind::handle seed, bool check) const;
-  /// For arguments that are already imported from `objects`.
+  /// The rest of `call`, for arguments that are already imported from `objects`.
   nanobind::list finish(Call&& call, const nanobind::tuple& objects, RunOptions&& options,
                         nanobind::handle seed) const;
 
   nanobind::list runGraph(nanobind::list& objects, std::optional<int> gpu, Sizes sizes,
                           nanobind::handle seed, nanobind::handle call_opaque, bool check) const;
 
-  /// On the library's stream and with its memory, if it offers them.
+  /// Runs on the array library's current stream and with its allocator, if it offers them.
   std::vector<Tensor> run(std::vector<Argument> arguments, const ArrayLibrary& library,
                           RunOptions&& options) const;
 
-  /// The same with PyTorch's stream and memory, so that `exportTorchTensor` needs no copy.
+  /// Runs on PyTorch's current stream and with its tensors as results, so that `exportTorchTensor`
+  /// needs no copy.
   std::vector<Tensor> runForTorch(std::vector<Argument> arguments, RunOptions&& options) const;
 
   const Fusion& fusion() const { return executable_.fusion(); }

@@ -8,7 +8,7 @@
 namespace fusewright::python {
 namespace {
 
-// A kernel that writes more takes longer than its allocation does.
+// Larger blocks are not kept, since the kernel that fills one takes longer than its allocation.
 constexpr int64_t max_block_bytes = int64_t{512} << 10;
 constexpr size_t max_blocks = 16;
 
@@ -19,7 +19,8 @@ struct Block {
 
 }  // namespace
 
-/// A block that the library was handed may be released on any thread.
+/// It needs a lock, since a block that was handed to the array library may be released on any
+/// thread.
 class SpareBlocks::Spares {
  public:
   std::shared_ptr<void> take(int64_t bytes) {
@@ -43,7 +44,7 @@ class SpareBlocks::Spares {
 };
 
 std::shared_ptr<void> SpareBlocks::allocate(int64_t bytes) {
-  // A call that needs just one block pays nothing.
+  // The first block bypasses the spares, so that a call with just one block pays nothing for them.
   if (std::exchange(is_first_, false) || bytes > max_block_bytes) return fresh_(bytes);
   if (!spares_) spares_ = std::make_shared<Spares>();
   Block block{bytes, spares_->take(bytes)};

@@ -9,8 +9,9 @@ namespace fusewright::python {
 
 using Allocator = std::function<std::shared_ptr<void>(int64_t bytes)>;
 
-/// An array library takes about as long to allocate as a launch does. This keeps the last small
-/// blocks that were released, while it lives, so all their uses must be on one stream.
+/// An array library takes about as long to allocate as a launch does. So while this object lives,
+/// it keeps the last small blocks that were released, and hands them out again. That is safe only
+/// if all their uses are on one stream.
 class SpareBlocks {
  public:
   explicit SpareBlocks(Allocator fresh) : fresh_(std::move(fresh)) {}

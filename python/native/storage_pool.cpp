@@ -41,7 +41,7 @@ class StoragePool {
   }
 
  private:
-  /// An entry without a storage if there is none.
+  /// Returns an entry without a storage if no unused one fits.
   Entry takeUnused(int64_t bytes) {
     const auto fits = [bytes](const Entry& entry) {
       return entry.bytes == bytes && entry.seemsUnused();
@@ -56,7 +56,8 @@ class StoragePool {
     }
   }
 
-  /// A result that its user resized or shared holds more than is counted, or a file descriptor.
+  /// Drops the storages that their users have resized or moved to shared memory. Those hold more
+  /// bytes than the pool has counted, or a file descriptor.
   void dropChanged() {
     std::list<Entry> entries = std::exchange(entries_, {});
     total_bytes_ = 0;

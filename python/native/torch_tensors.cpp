@@ -121,7 +121,7 @@ class Maker {
   nb::object empty_strided_;
   nb::object dtype_;
   int64_t element_bytes_ = 0;
-  /// The next tensor is mostly like the last one.
+  /// The last tensor's layout and Python arguments, which the next tensor can usually reuse.
   struct {
     std::vector<int64_t> shape;
     std::vector<int64_t> strides;
@@ -143,7 +143,8 @@ bool hasSameLayout(const DLTensor& a, const DLTensor& b) {
          std::equal(a.strides, a.strides + a.ndim, b.strides);
 }
 
-/// Both have elements of one size. Inductor's function for this skips the dispatcher.
+/// A tensor for `part` on the storage of `base`, which `whole` describes. Both must have elements
+/// of one size. It uses Inductor's function, which skips the dispatcher.
 nb::object aliasOf(nb::handle base, const DLTensor& whole, const DLTensor& part) {
   static nb::handle reinterpret;
   if (!reinterpret.is_valid()) reinterpret = torchInternal("reinterpret").release();

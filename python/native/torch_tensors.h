@@ -22,13 +22,13 @@ ArrayLibrary torchLibrary();
 /// Throws if autograd expects the call to record a gradient or to pass on a tangent.
 void checkNotDifferentiated(nanobind::handle tensor);
 
-/// A view of the tensor that does not keep it alive. Nothing if its memory does not hold its
-/// values.
+/// A view of the tensor that does not keep it alive. Returns nothing if the tensor's memory does
+/// not hold its values, as for a lazily negated tensor.
 std::optional<Tensor> borrowTorchTensor(nanobind::handle tensor);
 /// Keeps the tensor alive. Unless it is `written`, it may be a copy with the same values.
 Tensor importTorchTensor(nanobind::handle tensor, bool written);
 
-/// For RunOptions::allocate_result. It takes the GIL itself.
+/// Allocates a PyTorch tensor, for RunOptions::allocate_result. It takes the GIL itself.
 std::shared_ptr<void> allocateTorchResult(Place place, DType dtype, std::span<const int64_t> shape,
                                           std::span<const int64_t> strides);
 

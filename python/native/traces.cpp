@@ -13,7 +13,8 @@ namespace {
 // A constant that never repeats must not fill the memory. Kernels stay cached on the device.
 constexpr size_t max_traces = 1024;
 
-/// Equal for two calls only if they trace alike. Each part starts with a letter and shows its end.
+/// Two calls have equal keys only if they trace alike. Each part of a key starts with a letter for
+/// its kind, and is self-delimiting.
 class Key {
  public:
   void addInput(const Argument& argument) {
@@ -44,7 +45,7 @@ class Key {
   std::string bytes;
 
  private:
-  /// Seven bits a byte, so that most keys are short.
+  /// Appends the number as a varint, so that most keys are short.
   void add(char letter, uint64_t number) {
     bytes += letter;
     for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
@@ -85,7 +86,7 @@ bool isBuiltinConstant(nb::handle object) {
          PyList_CheckExact(x) || PyTuple_CheckExact(x);
 }
 
-/// It sorts the arguments as _jit.py does.
+/// Tells arrays, numbers and constants apart by the same rules as _jit.py.
 void addArgument(nb::handle given, Call& call, Key& key) {
   if (isBuiltinConstant(given)) return key.addConstant(given);
   const bool is_input = PyFloat_CheckExact(given.ptr()) || isTorchTensor(given);

@@ -55,7 +55,8 @@ std::span<T> spanOf(T* items, size_t count, const char* name) {
   return {count == 0 ? items : notNull(items, name), count};
 }
 
-/// The caller's header may be older or newer than the library.
+/// Copies the fields that this library knows. The caller's header may be older or newer, so its
+/// struct may be shorter or longer.
 FusewrightOptions knownFields(const FusewrightOptions* given) {
   FusewrightOptions known{};
   if (given == nullptr) return known;
@@ -116,7 +117,7 @@ std::vector<Argument> argumentsOf(const Graph& graph, std::span<const DLTensor> 
   return arguments;
 }
 
-/// A tensor with its description, which points into it.
+/// Keeps a tensor alive for the DLManagedTensor that points into it.
 struct Exported {
   explicit Exported(Tensor output) : tensor(std::move(output)) {}
 
@@ -127,7 +128,7 @@ struct Exported {
       }};
 };
 
-/// The caller gets all or none.
+/// Gives the caller all the outputs or, if an allocation fails, none.
 void handOver(std::vector<Tensor> tensors, std::span<DLManagedTensor*> outputs) {
   llvm::SmallVector<std::unique_ptr<Exported>> exported;
   for (Tensor& tensor : tensors) exported.push_back(std::make_unique<Exported>(std::move(tensor)));

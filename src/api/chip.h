@@ -6,7 +6,7 @@
 
 namespace fusewright {
 
-/// What to plan a call for. It need not be there.
+/// The chip to plan a call for. This machine need not have it.
 struct Chip {
   bool is_cpu = false;
   /// Empty for this machine's CPU or first GPU or, if it has no GPU, for sm_90.

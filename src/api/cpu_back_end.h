@@ -7,11 +7,12 @@
 
 namespace fusewright {
 
-// Without it, each of these throws a DeviceError. An empty `arch` stands for this machine.
+// In a build without it, each of these functions throws a DeviceError. An empty `arch` stands for
+// this machine.
 
 Device& cpuDevice();
 DeviceInfo cpuInfo(const std::string& arch);
-/// Only to see that it throws nothing.
+/// Generates the kernel's code and discards it, to find out whether that throws TooGeneral.
 void emitForCpu(const Kernel& kernel, const std::string& arch);
 Architecture cpuArchitecture(const std::string& arch);
 std::vector<Binary> binariesForCpu(llvm::ArrayRef<KernelGroup> launches, const std::string& arch);

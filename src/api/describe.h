@@ -37,7 +37,7 @@ FUSEWRIGHT_API std::vector<std::pair<std::string, std::string>> describeFunction
 
 /// Why fusions cannot run on a GPU here, if they cannot.
 FUSEWRIGHT_API std::optional<std::string> whyNoGpu();
-/// Without it, the reference evaluator runs what is on the CPU.
+/// In a build without the CPU back end, the reference evaluator runs the calls on the CPU.
 FUSEWRIGHT_API bool hasCpuBackEnd();
 /// A line for each GPU, and one each for the CPU, the reference evaluator and each library.
 FUSEWRIGHT_API std::string describeDevices();

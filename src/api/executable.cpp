@@ -10,13 +10,13 @@
 namespace fusewright {
 namespace {
 
-/// Null for the reference evaluator.
+/// Returns null if the reference evaluator must run the call.
 Device* deviceAt(Place place) {
   if (place.kind == Place::Kind::Cuda) return &CudaDevice::get(place.index);
   return hasCpuBackEnd() ? &cpuDevice() : nullptr;
 }
 
-/// With default sizes that the bundle serves.
+/// The bundle's fusion, with its default sizes moved into the ranges that the bundle serves.
 Fusion fusionOf(const Bundle& bundle) {
   auto graph = std::make_shared<Graph>(sourceGraphOf(bundle.source, bundle.graph));
   for (const auto& [name, range] : bundle.ranges) {
@@ -60,7 +60,7 @@ std::shared_future<void> Executable::prepare(const std::vector<Argument>& argume
   const Place place = placeOfCall(arguments, options);
   Device* device = deviceAt(place);
   const std::vector<Argument> complete = completeArguments(graph, arguments);
-  // Both throw for a wrong argument.
+  // These two throw for a wrong argument now, before the work moves to the background.
   factsOf(graph, complete, place);
   bindArguments(graph, complete, options.sizes);
   const RunOptions copied{.sizes = options.sizes, .batch_invariant = options.batch_invariant};

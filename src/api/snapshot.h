@@ -6,7 +6,7 @@
 
 namespace fusewright {
 
-/// The fusion has no weights.
+/// The fusion must have no weights.
 FUSEWRIGHT_API std::string snapshotOf(const Fusion& fusion);
 FUSEWRIGHT_API Fusion restoreFusion(const std::string& snapshot);
 

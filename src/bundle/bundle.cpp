@@ -9,7 +9,7 @@
 namespace fusewright {
 namespace {
 
-/// What is amiss with an argument, if anything.
+/// Why a bundle's plans do not suit the argument, or null if they do.
 const char* whyNotPlain(const Node& input, const ArgumentFacts& facts) {
   if (input.host_scalar) return nullptr;
   if (facts.by_value) return "is not on the device";
@@ -19,7 +19,7 @@ const char* whyNotPlain(const Node& input, const ArgumentFacts& facts) {
 }
 
 bool canLaunch(const LaunchPlan& launch_plan, const DeviceInfo& device) {
-  // A part of a GPU may have smaller clusters than the whole.
+  // A MIG partition may allow smaller clusters than the whole GPU.
   return llvm::all_of(launch_plan.actions, [&](const LaunchPlan::Action& action) {
     return !action.launch || action.launch->cluster <= device.max_cluster;
   });
@@ -29,9 +29,10 @@ bool canLaunch(const LaunchPlan& launch_plan, const DeviceInfo& device) {
 
 Graph sourceGraphOf(const std::string& source, const Graph& like) {
   Graph graph = withInputsAsWeights(parseFusion(source, like.files.front()).graph(), like.weights);
-  for (const auto& [own, other] : llvm::zip(graph.inputs, like.inputs))
-    graph.nodes[own.node].name = like[other.node].name;
-  for (const auto& [own, other] : llvm::zip(graph.outputs, like.outputs)) own.name = other.name;
+  for (const auto& [input, stored] : llvm::zip(graph.inputs, like.inputs))
+    graph.nodes[input.node].name = like[stored.node].name;
+  for (const auto& [output, stored] : llvm::zip(graph.outputs, like.outputs))
+    output.name = stored.name;
   return graph;
 }
 
@@ -44,8 +45,8 @@ std::variant<Bundle::Found, std::string> Bundle::find(const Device& device, cons
       return fmt::format("the bundle is for {} from {} to {}, but this call has {}", name,
                          range.low, range.high, sizes.at(name));
   }
-  for (const auto& [input, own] : llvm::zip_equal(graph.inputs, facts)) {
-    if (const char* why = whyNotPlain(graph[input.node], own))
+  for (const auto& [input, argument] : llvm::zip_equal(graph.inputs, facts)) {
+    if (const char* why = whyNotPlain(graph[input.node], argument))
       return fmt::format("the bundle has no kernels for this call, since '{}' {}",
                          graph[input.node].name, why);
   }

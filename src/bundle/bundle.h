@@ -30,12 +30,12 @@ struct Bundle {
     const Entry& entry;
   };
 
-  /// The .fuse file, which a call is checked against, and compiled from if no entry serves it.
+  /// The .fuse text. Each call is checked against it, and is compiled from it if no entry serves.
   std::string source;
-  /// What the launch plans' node numbers refer to. A later compiler would simplify the source
-  /// otherwise.
+  /// The rewritten graph, which the launch plans' node numbers refer to. It is stored because a
+  /// later release would rewrite the source differently.
   Graph graph;
-  /// For every named size.
+  /// The range of every named size that the bundle was compiled for.
   SizeRanges ranges;
   bool batch_invariant = false;
   std::vector<Section> sections;
@@ -50,15 +50,16 @@ struct Bundle {
                                         bool wants_invariance) const;
 };
 
-/// The graph of the bundle's source, with the weights and the names that text cannot hold.
+/// Parses a bundle's source, and takes from `like` what text cannot hold: the weights, and the
+/// exact names of the inputs and outputs.
 Graph sourceGraphOf(const std::string& source, const Graph& like);
 
 constexpr std::string_view bundle_magic = "fusewright bundle ";
 
-/// The file's contents.
+/// Returns the contents of the bundle's file.
 std::string encode(const Bundle& bundle);
 bool isBundle(std::string_view contents);
-/// Throws UserError if it is damaged, or of a later version.
+/// Throws UserError if the file is damaged, or has a later version than this release reads.
 Bundle decodeBundle(std::string_view contents, const std::string& file_name);
 
 }  // namespace fusewright

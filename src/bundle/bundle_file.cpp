@@ -15,7 +15,7 @@ namespace {
 
 // Version 2 added tensor maps, and version 3 overwrites and checks, so older ones read as they are.
 constexpr int version = 3;
-// An extent takes 4 levels for each division that it nests.
+// The deepest JSON that is read. An extent takes 4 levels for each division that it nests.
 constexpr int max_nesting = 256;
 
 void addPiece(std::string& body, std::string_view piece) {
@@ -58,7 +58,8 @@ std::shared_ptr<const Weight> weightFrom(llvm::StringRef bytes, const Graph& gra
 
 void shareWeights(const Graph& from, Graph& to) {
   require(from.weights.size() == to.weights.size(), "a chip has other weights");
-  for (const auto& [own, other] : llvm::zip(to.weights, from.weights)) own.weight = other.weight;
+  for (const auto& [input, source] : llvm::zip(to.weights, from.weights))
+    input.weight = source.weight;
 }
 
 void checkEntry(const Bundle::Entry& entry, const Graph& graph, const Bundle& bundle) {

@@ -52,7 +52,7 @@ void fields(Is<Input> auto& input, auto field) {
   field("default", input.default_value);
 }
 
-/// Its elements are a piece of the file.
+/// A weight's elements are not in the JSON, but follow it in the file.
 void fields(Is<WeightInput> auto& weight, auto field) {
   field("node", weight.node);
 }
@@ -134,11 +134,11 @@ void fields(Is<Bundle> auto& bundle, auto field) {
   field("sections", bundle.sections);
 }
 
-/// What a bundle finds in its source instead, and a graph that is stored alone must bring along.
+/// A graph that is stored by itself, with the parts that a bundle would find again in its source.
 struct WholeGraph {
   Graph graph;
   std::vector<std::string> files;
-  /// For each node, an index into those.
+  /// For each node, an index into `files`.
   std::vector<int> node_files;
   std::vector<Requirement> requirements;
   std::vector<std::string> unused_sizes;

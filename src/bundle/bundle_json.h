@@ -6,12 +6,13 @@
 
 namespace fusewright {
 
-/// Without the source and the binaries, which are no text.
+/// Leaves out the source, the weights and the binaries, which follow the JSON in the file.
 llvm::json::Value descriptionOf(const Bundle& bundle);
 /// Throws UserError for a value that is missing or of the wrong type.
 Bundle bundleFrom(const llvm::json::Value& description);
 
-/// A traced graph by itself, with its source locations, for a cache that this release reads.
+/// These two store a traced graph by itself, with its source locations. Only the release that wrote
+/// such a description reads it.
 llvm::json::Value descriptionOf(const Graph& graph);
 Graph graphFrom(const llvm::json::Value& description);
 

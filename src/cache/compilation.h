@@ -10,26 +10,30 @@ namespace fusewright {
 
 /// How to make one launch's binary.
 struct Compilation {
-  /// Runs on any thread.
+  /// Compiles code that is already emitted. It may run on any thread.
   using Compile = std::function<Binary()>;
 
   /// The digest of everything that decides the binary.
   std::string key;
-  /// Runs on the caller's thread, since emitting a kernel adds to its plan's AtomPool.
+  /// Emits the kernel's code. It runs on the caller's thread, since emitting adds to the plan's
+  /// AtomPool.
   std::function<Compile()> emit;
   /// False if the binary means nothing to another process.
   bool suits_disk = true;
 };
 
-/// Told of each compilation, by its number, as soon as that one is settled, and on any thread.
+/// Gets the outcome of each compilation, with its number, as soon as that one has succeeded or
+/// failed. Both functions may be called on any thread.
 struct Recipient {
-  /// It may refuse a binary with a DeviceError. One that came from disk is then compiled anew.
+  /// It may refuse a binary by throwing DeviceError. A binary from the disk cache is then compiled
+  /// anew.
   llvm::function_ref<void(size_t, Binary)> take;
   /// It must not throw.
   llvm::function_ref<void(size_t, std::exception_ptr)> fail;
 };
 
-/// One compilation's failure does not stop the others, for which other callers may be waiting.
+/// Finds or compiles each binary. One failure does not stop the others, since other callers may be
+/// waiting for them.
 void makeEach(llvm::ArrayRef<const Compilation*> compilations, const Recipient& recipient);
 
 /// A binary for each compilation. Equal ones are made once.

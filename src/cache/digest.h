@@ -1,4 +1,4 @@
-// A hash strong enough to stand for what it was made from.
+// A cryptographic hash (BLAKE3), for cache keys and checksums.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@ namespace fusewright {
 
 constexpr size_t digest_length = 64;
 
-/// In lowercase hexadecimal. It also depends on where one part ends and the next begins.
+/// The digest in lowercase hexadecimal. It also depends on where one part ends and the next begins.
 std::string digestOf(llvm::ArrayRef<llvm::StringRef> parts);
 
 }  // namespace fusewright

@@ -27,9 +27,11 @@ constexpr const char* ledger = "pages.fwledger";
 
 constexpr int64_t page_bytes = 4096;
 constexpr uint32_t default_megabytes = 512;
-// Writing takes milliseconds. A writer whose draft is taken away only loses its entry.
+// A draft is the temporary file that becomes an entry. Writing one takes milliseconds, so one this
+// old is abandoned. If its writer is still alive, it only loses that entry.
 constexpr std::chrono::minutes draft_lifetime{10};
-// Sweeps while the cache fills, which clear away drafts and correct the ledger.
+// An empty cache is swept this often on its way to being full, to remove abandoned drafts and to
+// correct the ledger.
 constexpr int64_t sweeps_to_fill = 8;
 
 int64_t pagesOf(int64_t bytes) {
@@ -43,7 +45,7 @@ bool isOurs(const File& file, llvm::StringRef suffix) {
          llvm::all_of(name, llvm::isHexDigit);
 }
 
-std::vector<File> ownFiles(const PrivateFolder& folder) {
+std::vector<File> cacheFiles(const PrivateFolder& folder) {
   std::vector<File> files = folder.files();
   std::erase_if(files, [](const File& file) {
     return !isOurs(file, entry_suffix) && !isOurs(file, draft_suffix);
@@ -51,7 +53,7 @@ std::vector<File> ownFiles(const PrivateFolder& folder) {
   return files;
 }
 
-/// Process numbers would not do: containers that share a folder have the same ones.
+/// The name is random. A process id would not be unique among containers that share the folder.
 std::string newDraftName() {
   std::random_device random;
   return digestOf({fmt::format("{} {} {}", random(), random(), random())}) + draft_suffix;
@@ -60,7 +62,7 @@ std::string newDraftName() {
 /// Removes what killed writers left, and the least recently used entries beyond `kept_pages`.
 void sweep(const PrivateFolder& folder, int64_t kept_pages) {
   const int64_t counted = folder.lengthen(ledger, 0).value_or(0);
-  std::vector<File> files = ownFiles(folder);
+  std::vector<File> files = cacheFiles(folder);
   llvm::sort(files, [](const File& a, const File& b) { return a.modified > b.modified; });
   const auto stale = std::chrono::system_clock::now() - draft_lifetime;
   int64_t seen = 0;
@@ -75,7 +77,8 @@ void sweep(const PrivateFolder& folder, int64_t kept_pages) {
   folder.resize(ledger, left + std::max<int64_t>(added_meanwhile, 0));
 }
 
-/// Empty in a set-user-ID program, whose caller must not choose its code.
+/// Reads an environment variable. It is empty in a set-user-ID program, whose caller must not be
+/// able to choose the code that it loads.
 llvm::StringRef variable(const char* name) {
   return secure_getenv(name);
 }
@@ -123,10 +126,10 @@ void DiskCache::store(const std::string& key, const Binary& binary) const {
   if (pages > after_eviction) return;
 
   const PrivateFolder opened(folder, IfMissing::Create);
-  // It is counted first, so that the draft of a writer that is killed counts too.
+  // The ledger grows before the write, so that it also counts the draft of a writer that is killed.
   const std::optional<int64_t> used = opened.lengthen(ledger, pages);
   if (!used) return;
-  // There is no fsync: what a power cut tears fails its digest.
+  // There is no fsync, since an entry that a power cut leaves incomplete fails its digest check.
   opened.write(key + entry_suffix, newDraftName(), entry);
 
   const auto stage = [&](int64_t n) { return llvm::divideCeilSigned(n * sweeps_to_fill, limit); };
@@ -139,7 +142,7 @@ void DiskCache::store(const std::string& key, const Binary& binary) const {
 DiskCache::Usage DiskCache::usage() const {
   const PrivateFolder opened(folder, IfMissing::Leave);
   Usage usage{.problem = opened.problem()};
-  for (const File& file : ownFiles(opened)) {
+  for (const File& file : cacheFiles(opened)) {
     if (isOurs(file, entry_suffix)) ++usage.entries;
     usage.bytes += pagesOf(file.bytes) * page_bytes;
   }
@@ -150,7 +153,7 @@ void DiskCache::clear() const {
   const PrivateFolder opened(folder, IfMissing::Leave);
   if (!opened.problem().empty())
     throw DeviceError(fmt::format("cannot clear {}: {}", folder, opened.problem()));
-  for (const File& file : ownFiles(opened)) {
+  for (const File& file : cacheFiles(opened)) {
     if (!opened.remove(file.name))
       throw DeviceError(
           fmt::format("cannot clear {}: {}", folder, std::generic_category().message(errno)));

@@ -25,18 +25,19 @@ struct DiskCache {
   std::string folder;
   int64_t limit_bytes = 0;
 
-  /// As FUSEWRIGHT_CACHE_DIR and FUSEWRIGHT_CACHE_MB say now.
+  /// The cache that FUSEWRIGHT_CACHE_DIR and FUSEWRIGHT_CACHE_MB describe at this moment.
   FUSEWRIGHT_API static DiskCache fromEnvironment();
 
   bool isOn() const { return !folder.empty() && limit_bytes > 0; }
 
   /// Nothing if the entry is missing or damaged.
   std::optional<Binary> find(const std::string& key) const;
-  /// Does nothing if the disk refuses.
+  /// Does nothing if the entry cannot be written.
   void store(const std::string& key, const Binary& binary) const;
 
   FUSEWRIGHT_API Usage usage() const;
-  /// Leaves the folder, and files that are not the cache's. Throws DeviceError if it cannot.
+  /// Removes all entries, but not the folder or any other file in it. Throws DeviceError if it
+  /// cannot.
   FUSEWRIGHT_API void clear() const;
 };
 

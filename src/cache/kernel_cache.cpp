@@ -10,7 +10,8 @@ KernelCache::Kernels KernelCache::load(llvm::ArrayRef<Compilation> compilations,
     try {
       return tryToLoad(compilations, loader);
     } catch (const Cancelled&) {
-      // If it was another caller that gave up on a kernel, this one takes it over.
+      // If the cancelled compile was another caller's, this one goes round again and claims the
+      // kernel.
       throwIfCancelled();
     }
   }
@@ -21,7 +22,7 @@ KernelCache::Kernels KernelCache::tryToLoad(llvm::ArrayRef<Compilation> compilat
   std::vector<std::shared_ptr<Entry>> wanted;
   std::vector<Entry*> claimed;
   std::vector<const Compilation*> missing;
-  // A claim that was lost to a failed allocation would keep others waiting for ever.
+  // Reserve now: if push_back threw after a claim, nobody would settle that entry.
   wanted.reserve(compilations.size());
   claimed.reserve(compilations.size());
   missing.reserve(compilations.size());
@@ -55,7 +56,7 @@ std::pair<std::shared_ptr<KernelCache::Entry>, bool> KernelCache::claim(const st
     entries_.splice(entries_.begin(), entries_, found->second);
     return {entries_.front(), false};
   }
-  // It joins the list last, by a step that cannot fail.
+  // The splice comes last and cannot throw, so a failed allocation leaves the cache as it was.
   Entries fresh{std::make_shared<Entry>(Entry{key})};
   by_key_.emplace(fresh.front()->key, fresh.begin());
   entries_.splice(entries_.begin(), fresh);

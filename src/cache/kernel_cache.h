@@ -1,4 +1,4 @@
-// The kernels that a device has loaded.
+// The in-memory cache of the kernels that a device has loaded.
 #pragma once
 
 #include <condition_variable>
@@ -10,15 +10,18 @@
 
 namespace fusewright {
 
-/// For any number of threads. Its lock is never held while a kernel is compiled, loaded or freed.
-/// Use it on library threads, so that no fork comes between a claim on a kernel and its settling.
+/// The first thread that asks for a kernel *claims* its entry, makes the kernel, and *settles* the
+/// entry with the kernel or an error. Other threads wait for that. The lock is never held while a
+/// kernel is compiled, loaded or freed. Use the cache only on library threads, so that no fork
+/// comes between a claim and its settling.
 class KernelCache {
  public:
   using Kernels = std::vector<std::shared_ptr<LoadedKernel>>;
-  /// Runs on any thread.
+  /// Loads a binary onto the device. It may run on any thread.
   using Loader = llvm::function_ref<std::shared_ptr<LoadedKernel>(const Binary&)>;
 
-  /// It forgets the least recently used beyond `capacity`. Whoever holds one can still launch it.
+  /// Beyond `capacity` it evicts the least recently used kernels. A plan that holds an evicted
+  /// kernel can still launch it.
   explicit KernelCache(size_t capacity = 4096) : capacity_(capacity) {}
 
   /// Makes the kernels that nobody has asked for, and waits for those that others are making. A
@@ -26,7 +29,7 @@ class KernelCache {
   Kernels load(llvm::ArrayRef<Compilation> compilations, Loader loader);
 
  private:
-  /// It is being made until it has a kernel or an error.
+  /// An entry with neither a kernel nor an error is claimed, and not yet settled.
   struct Entry {
     std::string key;
     std::shared_ptr<LoadedKernel> kernel;
@@ -37,7 +40,7 @@ class KernelCache {
   using Entries = std::list<std::shared_ptr<Entry>>;
 
   Kernels tryToLoad(llvm::ArrayRef<Compilation> compilations, Loader loader);
-  /// The entry, and whether it is new and so the caller's to settle.
+  /// Returns the key's entry, and whether it is new. The caller must settle a new one.
   std::pair<std::shared_ptr<Entry>, bool> claim(const std::string& key);
   void settle(Entry& entry, std::shared_ptr<LoadedKernel> kernel, std::exception_ptr error);
   std::shared_ptr<LoadedKernel> await(const Entry& entry);

@@ -34,7 +34,7 @@ class PrivateFile {
 
   int descriptor() const { return file_; }
 
-  /// Nothing, unless it is a regular file that only this user can change.
+  /// Returns nothing unless it is a regular file that only this user can change.
   std::optional<int64_t> size() const {
     struct stat status{};
     if (fstat(file_, &status) != 0 || !S_ISREG(status.st_mode) || !whyNotPrivate(status).empty())
@@ -48,7 +48,8 @@ class PrivateFile {
            std::ssize(bytes);
   }
 
-  /// The kernel's own stamps are milliseconds apart, and would leave the order of uses open.
+  /// Sets the modification time from the precise clock. Linux's own timestamps move in steps of
+  /// milliseconds, too coarse to tell which entry was used last.
   void touch() const {
     timespec times[2] = {{.tv_nsec = UTIME_OMIT}, {}};
     clock_gettime(CLOCK_REALTIME, &times[1]);

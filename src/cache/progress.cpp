@@ -7,7 +7,7 @@ namespace fusewright {
 Progress::Progress(size_t kernels, int file, std::chrono::milliseconds delay) {
   if (isatty(file) == 0) return;
   try {
-    shower_ = std::thread(&Progress::show, this, kernels, file, delay);
+    printer_ = std::thread(&Progress::show, this, kernels, file, delay);
   } catch (const std::system_error&) {
     // The process may have no more threads, and can compile without this one.
   }
@@ -15,7 +15,7 @@ Progress::Progress(size_t kernels, int file, std::chrono::milliseconds delay) {
 
 Progress::~Progress() {
   end_.set_value();
-  if (shower_.joinable()) shower_.join();
+  if (printer_.joinable()) printer_.join();
 }
 
 void Progress::show(size_t kernels, int file, std::chrono::milliseconds delay) const {

@@ -1,4 +1,4 @@
-// Tells someone at a terminal why nothing seems to happen.
+// Shows a progress line on a terminal during a long compile.
 #pragma once
 
 #include <unistd.h>
@@ -10,7 +10,8 @@
 
 namespace fusewright {
 
-/// From `delay` on, keeps a line up to date if `file` is a terminal. The line goes when this does.
+/// If `file` is a terminal, keeps a line there up to date once `delay` has passed. The destructor
+/// erases the line.
 class Progress {
  public:
   explicit Progress(size_t kernels, int file = STDERR_FILENO,
@@ -19,7 +20,7 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  /// From any thread.
+  /// Counts one more kernel as done. Any thread may call it.
   void advance() { ++done_; }
 
  private:
@@ -28,7 +29,7 @@ class Progress {
   std::atomic<size_t> done_ = 0;
   std::promise<void> end_;
   std::future<void> ended_ = end_.get_future();
-  std::thread shower_;
+  std::thread printer_;
 };
 
 }  // namespace fusewright

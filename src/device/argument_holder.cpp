@@ -10,7 +10,7 @@ namespace {
 
 using Kind = Parameter::Kind;
 
-/// As in runtime/random.cuh.
+/// This must match the struct of the same name in runtime/random.cuh.
 struct RandomSource {
   RandomState state;
   const uint64_t* in_memory;
@@ -22,7 +22,10 @@ void put(char* to, const T& value) {
 }
 
 void putIndex(char* to, uint64_t value, DType dtype) {
-  dtype == DType::I32 ? put(to, static_cast<uint32_t>(value)) : put(to, value);
+  if (dtype == DType::I32)
+    put(to, static_cast<uint32_t>(value));
+  else
+    put(to, value);
 }
 
 /// x / d is (mulHigh(x, multiplier) + x) >> shift, by Granlund and Montgomery's method. The sum

@@ -6,10 +6,10 @@
 
 namespace fusewright {
 
-/// A parameter, without the kernel that it belongs to.
+/// A kernel parameter in a form that needs no Kernel, so that a bundle can store it.
 struct Field {
   Parameter::Kind kind = Parameter::Kind::Pointer;
-  /// For a size or a divisor, that of the kernel's indices.
+  /// The dtype of a host value. For a size or a divisor, it is the kernel's index type.
   DType dtype = DType::I32;
   /// The buffer of a pointer or a tensor map, a host value's node, or the size or divisor itself.
   Extent number;
@@ -17,7 +17,8 @@ struct Field {
   std::vector<Extent> layout;
 };
 
-/// A tensor map as it is packed. A device turns it into its own form when it launches.
+/// A TMA tensor map as it lies among the packed arguments. At each launch the device encodes it in
+/// the driver's form.
 struct BoxLayout {
   uint64_t address;
   uint64_t rows;
@@ -27,7 +28,8 @@ struct BoxLayout {
 constexpr size_t tensor_map_bytes = 128;
 
 std::vector<Field> fieldsOf(const KernelGroup& kernels);
-/// In one flat buffer, with each at its natural alignment. One more offset marks the end.
+/// The offset of each field in one flat buffer, at its natural alignment. One more offset marks the
+/// end.
 llvm::SmallVector<size_t, 16> offsetsOf(llvm::ArrayRef<Field> fields);
 
 /// What a call supplies to its kernels.
@@ -42,10 +44,11 @@ struct CallValues {
 
 class KernelArgumentHolder {
  public:
-  /// Holds metadata alone: the sizes and strides, evaluated for `sizes`.
+  /// Packs the sizes, strides and divisors, evaluated for `sizes`. `pack` adds what each call
+  /// supplies.
   KernelArgumentHolder(llvm::ArrayRef<Field> fields, const Sizes& sizes);
 
-  /// Every driver takes this much, so it serves nearly all launches without the heap.
+  /// 4 KB is the limit of older drivers, so nearly every launch fits without a heap allocation.
   using Bytes = llvm::SmallVector<char, 4096>;
   void pack(const CallValues& call, Bytes& bytes) const;
 

@@ -18,11 +18,11 @@ struct Grid {
   int threads = 0;
   int cluster = 1;
   int dynamic_shared_bytes = 0;
-  /// As in RuntimeInfo. It tells a CPU how many threads are worth waking.
+  /// An estimate of the launch's instructions, which tells a CPU how many threads are worth waking.
   double instructions = 0;
-  /// So many of the first parameters are each a BoxLayout.
+  /// The number of tensor maps. They are the first parameters, and each is a BoxLayout.
   int tensor_maps = 0;
-  /// If there are any: where each parameter starts among the arguments.
+  /// Where each parameter starts among the arguments. Set only if there are tensor maps.
   std::vector<size_t> offsets;
 };
 
@@ -54,11 +54,13 @@ struct Transfer {
   int64_t bytes = 0;
 };
 
-/// Work that is queued again for the price of one launch. Its destructor waits for that work.
+/// Captured work, such as a CUDA graph, that can be queued again for the price of one launch. Its
+/// destructor waits for the queued replays.
 class Recording {
  public:
   virtual ~Recording() = default;
-  /// Queues it between two sets of copies, and after its last replay. For one thread at a time.
+  /// Queues the copies `before`, the work, and the copies `after`, all behind the previous replay.
+  /// Only one thread may call it at a time.
   virtual void replay(llvm::ArrayRef<Transfer> before, llvm::ArrayRef<Transfer> after,
                       Stream stream) = 0;
 };
@@ -71,35 +73,38 @@ class Device {
   virtual const DeviceInfo& info() const = 0;
   virtual Place place() const = 0;
 
-  /// Takes many at once, so that they can compile in parallel.
+  /// Compiles and loads a kernel for each launch. It takes many, so that they compile in parallel.
   virtual std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<KernelGroup> launches) = 0;
-  /// Needs no compiler. Throws DeviceError if the driver or the linker refuses it. It is native
-  /// code, and neither checks it thoroughly, so the caller must know that it is whole.
+  /// Loads a binary, with no need for a compiler. Throws DeviceError if the driver or the linker
+  /// refuses it. Neither checks native code thoroughly, so the caller must know that it is intact.
   virtual std::shared_ptr<LoadedKernel> loadBinary(const Binary& binary);
   virtual bool runs(const Architecture& architecture) const {
     return architecture.name == info().archName();
   }
-  /// Throws DeviceError if its library is missing.
+  /// Prepares a library's call for the product. Throws DeviceError if the library is missing.
   virtual std::unique_ptr<LoadedProduct> loadProduct(const Product& product);
 
   virtual bool canReplayOn(Stream /*stream*/) { return false; }
-  /// What `enqueue` puts on the stream that it is given, without running it.
+  /// Captures what `enqueue` puts on the stream that it is given, without running it.
   virtual std::unique_ptr<Recording> record(llvm::function_ref<void(Stream)> enqueue);
 
-  /// Aligned to max_access_bytes. Releasing it is safe while work on `stream` still uses it.
+  /// The memory is aligned to max_access_bytes. It may be released while work on `stream` still
+  /// uses it.
   virtual std::shared_ptr<void> allocate(int64_t bytes, Stream stream) = 0;
-  /// The same, but releasing it is safe while work on any stream still uses it. That may be slow.
+  /// As `allocate`, but the memory may be released while work on any stream still uses it.
+  /// Releasing it may be slow.
   virtual std::shared_ptr<void> allocateForAllStreams(int64_t bytes) {
     return allocate(bytes, nullptr);
   }
-  /// Zeroed words that both kernels and the host can use, the host without waiting for the kernels.
+  /// Allocates zeroed words that kernels can write, and that the host can read without
+  /// synchronizing.
   virtual std::shared_ptr<int32_t> allocateHostWords(size_t count) = 0;
-  /// Between any two of the host's and this device's memory. It is done on return.
+  /// Copies within or between the host's memory and this device's, and waits until that is done.
   virtual void copy(void* to, const void* from, int64_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
 };
 
-/// Copies with the strides, and the alignment, kept.
+/// These copy a tensor to or from the device. The copy has the same strides and alignment.
 Tensor upload(const Tensor& tensor, Device& device, Stream stream = nullptr);
 Tensor uploadForAllStreams(const Tensor& tensor, Device& device);
 Tensor download(const Tensor& tensor, Device& device, Stream stream = nullptr);

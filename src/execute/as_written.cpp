@@ -30,7 +30,7 @@ std::vector<Tensor> outputsOf(const Graph& graph, const HostCall& call,
       .outputs;
 }
 
-/// For each output of two observable graphs.
+/// The tolerance of each output. Both graphs come from `observable`.
 std::vector<Leeway> leewayOf(const Graph& written, const Graph& rewritten) {
   std::vector<Leeway> leeways = leewayOf(written);
   for (const auto& [leeway, with_rewrites] : llvm::zip_equal(leeways, leewayOf(rewritten))) {

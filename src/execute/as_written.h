@@ -1,4 +1,4 @@
-// Holds results to the graph that the user wrote, which no rewrite has touched.
+// Compares results with those of the graph as the user wrote it, which no rewrite has touched.
 #pragma once
 
 #include "ir/graph.h"
@@ -8,7 +8,7 @@ namespace fusewright {
 
 /// A call, with all that the reference evaluator needs to repeat it.
 struct HostCall {
-  /// Complete, and on the CPU. Nothing here changes them.
+  /// One for each input, on the CPU. The comparisons never write to them.
   std::vector<Argument> arguments;
   Sizes sizes;
   RandomState random;
@@ -17,7 +17,8 @@ struct HostCall {
 };
 
 /// A line for each of a device's `outputs` that differs from what the reference evaluator makes of
-/// `written`. The device ran `rewritten`, which only says which outputs follow a fused attention.
+/// `written`. `rewritten` is the graph that the device ran, and serves only to choose the
+/// tolerances.
 std::vector<std::string> outputsThatDiffer(const Graph& written, const Graph& rewritten,
                                            const HostCall& call, llvm::ArrayRef<Tensor> outputs);
 

@@ -13,7 +13,7 @@ std::mutex mutex;
 std::condition_variable slot_freed;
 unsigned taken_slots = 0;
 
-/// The right to run. There is one for each core.
+/// Holds one count of a semaphore that has a count for each core.
 class Slot {
  public:
   Slot() {

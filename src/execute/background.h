@@ -6,7 +6,7 @@
 
 namespace fusewright {
 
-/// As startTask, but only as many tasks run at once as there are cores.
+/// Runs the task on a library thread. Only as many of these tasks run at once as there are cores.
 std::shared_future<void> runInBackground(std::function<void()> task);
 
 }  // namespace fusewright

@@ -71,10 +71,8 @@ void BoundCall::loadProducts() {
         loaded_->device.loadProduct({node, operand(node.operands[0]), operand(node.operands[1]),
                                      operand(action.call), weightAt(graph(), b.buffer), b.offset});
     const int64_t bytes = library->workspaceBytes();
-    products_.push_back({std::move(library),
-                         std::string(opName(node)),
-                         number,
-                         {bytes > 0 ? bytes + arena_alignment : 0}});
+    const Block workspace{.bytes = bytes > 0 ? bytes + arena_alignment : 0};
+    products_.push_back({std::move(library), opName(node), number, workspace});
   }
 }
 

@@ -17,16 +17,18 @@ CallKey::CallKey(const Graph& graph, const void* device, Place place,
   }
   for (const Argument& argument : arguments) {
     if (const auto* number = std::get_if<Scalar>(&argument)) {
-      // 0 and 1 pass for bools.
+      // The integers 0 and 1 are accepted for a bool and others are not, so their keys must differ.
       const auto* integer = std::get_if<int64_t>(number);
-      words_.append(
-          {-1 - static_cast<int64_t>(number->index()), integer != nullptr && (*integer & ~1) == 0});
+      const bool is_zero_or_one = integer != nullptr && (*integer == 0 || *integer == 1);
+      // The kind is negative, so that it differs from the rank that a tensor's words start with.
+      const int64_t kind = -1 - static_cast<int64_t>(number->index());
+      words_.append({kind, is_zero_or_one});
       continue;
     }
     const auto& tensor = std::get<Tensor>(argument);
-    const int zeros =
+    const int log2_alignment =
         std::countr_zero(reinterpret_cast<uintptr_t>(tensor.data()) | max_access_bytes);
-    words_.append({std::ssize(tensor.shape()), static_cast<int64_t>(tensor.dtype()), zeros,
+    words_.append({std::ssize(tensor.shape()), static_cast<int64_t>(tensor.dtype()), log2_alignment,
                    static_cast<int64_t>(tensor.place().kind), tensor.place().index});
     llvm::append_range(words_, tensor.shape());
     llvm::append_range(words_, tensor.strides());

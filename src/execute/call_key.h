@@ -1,4 +1,4 @@
-// All that a plan may depend on in a call, as one string of numbers.
+// The key of the Executor's cache: everything about a call that a plan may depend on.
 #pragma once
 
 #include "fusewright/executable.h"
@@ -8,8 +8,8 @@
 
 namespace fusewright {
 
-/// Two calls with equal keys pass the same checks, and have the same facts. It checks nothing
-/// itself, and needs no heap for a call with a few dozen tensors.
+/// Two calls with equal keys pass the same argument checks, and have the same ArgumentFacts. Making
+/// a key checks nothing, and allocates nothing for up to a few dozen tensors.
 class CallKey {
  public:
   CallKey(const Graph& graph, const void* device, Place place, llvm::ArrayRef<Argument> arguments,

@@ -44,15 +44,18 @@ int64_t forwardSpan(llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> strid
 void CallState::takeArguments(llvm::ArrayRef<Argument> arguments,
                               llvm::ArrayRef<NodeId> host_nodes) {
   for (const auto& [number, input] : llvm::enumerate(graph.inputs)) {
-    if (number >= arguments.size())
+    if (number >= arguments.size()) {
       host_values[input.node] = input.default_value.value();
-    else if (const auto* given = std::get_if<Scalar>(&arguments[number]))
+    } else if (const auto* given = std::get_if<Scalar>(&arguments[number])) {
       host_values[input.node] = castScalar(*given, graph[input.node].dtype);
-    else if (const auto& tensor = std::get<Tensor>(arguments[number]);
-             llvm::binary_search(host_nodes, input.node))
-      host_values[input.node] = loadScalar(tensor.data(), tensor.dtype());
-    else
-      memory[input.node] = {tensor.owner(), tensor.data()};
+    } else {
+      const auto& tensor = std::get<Tensor>(arguments[number]);
+      const bool is_passed_by_value = llvm::binary_search(host_nodes, input.node);
+      if (is_passed_by_value)
+        host_values[input.node] = loadScalar(tensor.data(), tensor.dtype());
+      else
+        memory[input.node] = {tensor.owner(), tensor.data()};
+    }
   }
   evaluateOnHost(*this, host_nodes);
 }

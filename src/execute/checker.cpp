@@ -96,7 +96,7 @@ void Checker::recordOpaqueResults(const Segment& call) {
   for (const NodeId id : call.results) {
     const Node& result = call_.graph[id];
     const Tensor value = onHost(id);
-    // No node reads the results that fill the gaps.
+    // Unused results leave gaps in the list. Any tensor can fill them, since no node reads it.
     if (std::ssize(results) <= result.part) results.resize(result.part + 1, value);
     results[result.part] = value;
   }
@@ -155,7 +155,7 @@ Tensor Checker::onHost(NodeId id) const {
     const Tensor bytes = download(withDType(tensor, DType::U8), call_.device, call_.options.stream);
     return packed(withDType(bytes, tensor.dtype()));
   }
-  // The host has it, or else no kernel reads any element of it.
+  // The value is not in memory. Either the host computes it, or no kernel reads any of it.
   const auto& shape = call_.binding.shapes[id];
   Tensor tensor = Tensor::empty(call_.graph[id].dtype, {shape.begin(), shape.end()});
   std::memset(tensor.data(), 0, tensor.numel() * bytesOf(tensor.dtype()));

@@ -1,5 +1,6 @@
-// Check mode. It holds each segment, on the inputs that it really got, to the reference evaluator.
-// Segments are cut from the rewritten graph, so it then holds that to the graph as written.
+// Check mode. It compares each segment's results with the reference evaluator's, on the inputs that
+// the segment really got. Segments come from the rewritten graph, so it finally compares that graph
+// with the one that the user wrote.
 #pragma once
 
 #include <map>
@@ -12,21 +13,21 @@ namespace fusewright {
 
 class Checker {
  public:
-  /// The call has its arguments, and has run nothing yet.
+  /// The call must have taken its arguments, and must not have run anything yet.
   Checker(const CallState& call, const Plan& plan);
 
-  /// These go around each action, while all its buffers are alive.
+  /// Call `before` and `after` around each action, while all its buffers are alive.
   void before(const Action& action);
   /// Throws InternalError for the first result that differs.
   void after(const Action& action);
-  /// After the last action. Throws InternalError if a rewrite has changed a result.
+  /// Call this after the last action. Throws InternalError if a rewrite has changed a result.
   void checkRewrites() const;
 
  private:
   struct Expected {
     Tensor value;
     Leeway leeway;
-    /// Evaluates the value again.
+    /// Evaluates the value again with products rounded another way, to see how much that matters.
     std::function<Tensor(const ProductVariant&)> evaluate;
   };
 
@@ -38,10 +39,11 @@ class Checker {
 
   const CallState& call_;
   const Plan& plan_;
-  /// Copies, from before any was written in place.
+  /// Copies of the arguments, taken before any was written in place.
   std::vector<Argument> arguments_;
   RandomState random_;
-  /// By the number of the call. An opaque call has effects, so it cannot run again.
+  /// The results of each opaque call, by its number. Such a call has effects, so it cannot be run
+  /// again for the comparison.
   std::map<int, std::vector<Tensor>> opaque_results_;
   std::map<NodeId, Expected> expected_;
 };

@@ -40,8 +40,9 @@ void ErrorFlags::raise() const {
   // The kernels of a bundle may be too old to assert, so either flag can hold a code.
   for (const bool asserts : {false, true}) {
     const std::atomic_ref word(*flag(asserts));
-    if (const int32_t code = word != 0 ? word.exchange(0) : 0; code != 0)
-      throwFault(graph_, code - 1);
+    // Every call comes through here, and a load is cheaper than an exchange.
+    if (word == 0) continue;
+    if (const int32_t code = word.exchange(0); code != 0) throwFault(graph_, code - 1);
   }
 }
 

@@ -7,10 +7,11 @@
 
 namespace fusewright {
 
-/// So many zeroed words make a flag that does not assert.
+/// The length of a flag that does not assert. Its words start as zeros.
 constexpr size_t error_flag_words = 2;
 
-/// For the kernels of one graph on one device. `FaultReport` in runtime/core.cuh is the other side.
+/// The error flags for the kernels of one graph on one device. A kernel writes to them through
+/// `FaultReport` in runtime/core.cuh.
 ///
 /// A kernel's `error_flag` points to words of host memory:
 ///
@@ -22,7 +23,7 @@ class ErrorFlags {
   /// The graph must outlive it.
   ErrorFlags(Device& device, const Graph& graph);
 
-  /// What to pass to the kernels.
+  /// The `error_flag` parameter of the kernels. With `asserts`, a fault also ends the CUDA context.
   int32_t* flag(bool asserts) const;
   /// Throws, once, if a finished kernel has reported a fault.
   void raise() const;

@@ -12,7 +12,7 @@ namespace fusewright {
 /// What profilers call a kernel on any device, such as "fw_pointwise_0_norm".
 std::string profilerName(const std::string& kernel);
 
-/// While it lives, it hears of each kernel that runs in a call on the thread that made it.
+/// While it lives, it is told of each kernel in the calls that its thread makes.
 class FUSEWRIGHT_API KernelObserver {
  public:
   KernelObserver();
@@ -20,10 +20,10 @@ class FUSEWRIGHT_API KernelObserver {
   KernelObserver& operator=(const KernelObserver&) = delete;
   virtual ~KernelObserver();
 
-  /// The thread's newest one, or null.
+  /// The observer that this thread made last, or null.
   static KernelObserver* current();
 
-  /// These two alternate. What `begin` throws ends the call.
+  /// These are called before and after each kernel. An exception from `begin` ends the call.
   virtual void begin(const std::string& name) = 0;
   virtual void end() noexcept = 0;
 

@@ -96,7 +96,8 @@ ReplayPolicy::Decision ReplayPolicy::decide(std::string layout,
 
   Decision decision;
   if (countMoves(key)) {
-    // The old recordings read such an input in place. Their calls count as seen.
+    // The old recordings read in place an input that is now copied, so they go. Their calls still
+    // count as seen once, and are recorded again when they next come.
     for (Entry& entry : entries_) {
       unrecorded_.push_back(std::move(entry.key));
       decision.evicted.push_back(std::move(entry.slot));

@@ -32,7 +32,7 @@ struct ReplayInput {
   int64_t bytes = 0;
 };
 
-/// The place of one recording, which the caller makes and fills in.
+/// Holds one recording. The policy hands out the slot, and the caller puts the recording into it.
 struct ReplaySlot {
   /// The numbers of the inputs that the recording must copy, in order.
   std::vector<int> copied_inputs;
@@ -60,7 +60,8 @@ class FUSEWRIGHT_API ReplayPolicy {
   /// No recording is added while those that are kept hold `max_bytes`.
   ReplayPolicy(const std::vector<ReplayInput>& inputs, int64_t max_bytes);
 
-  /// `layout` has all that a recording fixes besides the inputs' addresses, such as shapes.
+  /// Decides whether a call is replayed. `layout` encodes all that a recording fixes besides the
+  /// inputs' addresses, such as their shapes.
   Decision decide(std::string layout, std::span<const uintptr_t> addresses);
 
   /// Whether a replay that copies these bytes is still quicker than launching its kernels.
@@ -89,7 +90,8 @@ class FUSEWRIGHT_API ReplayPolicy {
   std::shared_ptr<ReplaySlot> addSlot(Key key);
 
   int64_t max_bytes_;
-  /// For each input, how often it may still move before it is copied. It is 0 once it is.
+  /// For each input, how often its address may still change before it is copied. 0 means that it is
+  /// copied.
   std::vector<int64_t> moves_left_;
   std::vector<uintptr_t> last_addresses_;
   int64_t calls_ = 0;

@@ -9,7 +9,8 @@
 namespace fusewright {
 namespace {
 
-// The kernels of a larger call hide the time of their launches.
+// A call that allocates more is not replayed, since its kernels run long enough to hide their
+// launches.
 constexpr int64_t max_call_bytes = int64_t{64} << 20;
 constexpr int64_t max_kept_bytes = 16 * max_call_bytes;
 
@@ -18,14 +19,14 @@ int64_t spanBytes(const Tensor& tensor) {
   return end - begin;
 }
 
-/// Between two tensors of one layout.
+/// A copy between two tensors with the same layout.
 Transfer transferOf(const Tensor& to, const Tensor& from) {
   const auto [begin, end] = byteSpanOf(from);
   return {static_cast<char*>(to.data()) + begin, static_cast<char*>(from.data()) + begin,
           end - begin};
 }
 
-/// Has the layout and the alignment of `like`, so that the same plan serves it.
+/// Allocates a tensor with the layout and the alignment of `like`, so that the same plan serves it.
 Tensor bufferLike(const Tensor& like, Device& device) {
   const auto [begin, end] = byteSpanOf(like);
   const uintptr_t first = reinterpret_cast<uintptr_t>(like.data()) + begin;
@@ -74,7 +75,7 @@ int64_t copiedBytes(const ReplaySlot& slot, llvm::ArrayRef<Argument> arguments) 
 }  // namespace
 
 struct Replays::Replay {
-  /// Queues nothing, and waits for nothing.
+  /// Captures the call's launches. It runs nothing on the device, and waits for nothing.
   void record(Device& device, const ReplaySlot& slot, llvm::ArrayRef<Argument> arguments,
               const RunOptions& call, int32_t* error_flag) {
     // Nothing can be allocated while recording, and the memory may outlive the call's stream.
@@ -84,7 +85,7 @@ struct Replays::Replay {
     }
     inputs.clear();
     for (const Argument& argument : arguments) {
-      // Without its owner, since the recording must not keep the caller's memory.
+      // Drop the tensor's owner, since the recording must not keep the caller's memory alive.
       const auto& given = std::get<Tensor>(argument);
       inputs.emplace_back(
           Tensor(given.data(), given.dtype(), given.shape(), given.strides(), given.place()));
@@ -114,16 +115,17 @@ struct Replays::Replay {
     }
     llvm::SmallVector<Transfer, 4> after;
     std::vector<Tensor> results;
-    for (const auto& [output, own] : llvm::zip_equal(bound->graph().outputs, outputs)) {
+    for (const auto& [output, recorded] : llvm::zip_equal(bound->graph().outputs, outputs)) {
       if (output.kind == Output::Kind::InPlace) {
         results.push_back(std::get<Tensor>(arguments[output.input]));
         continue;
       }
       const std::shared_ptr<void> memory =
-          allocateResult(options, device, spanBytes(own), own.dtype(), own.shape(), own.strides());
-      results.emplace_back(memory.get(), own.dtype(), own.shape(), own.strides(), own.place(),
-                           memory);
-      after.push_back(transferOf(results.back(), own));
+          allocateResult(options, device, spanBytes(recorded), recorded.dtype(), recorded.shape(),
+                         recorded.strides());
+      results.emplace_back(memory.get(), recorded.dtype(), recorded.shape(), recorded.strides(),
+                           recorded.place(), memory);
+      after.push_back(transferOf(results.back(), recorded));
     }
     recording->replay(before, after, options.stream);
     return results;
@@ -134,7 +136,7 @@ struct Replays::Replay {
   std::vector<std::shared_ptr<void>> blocks;
   std::vector<Argument> inputs;
   std::vector<Tensor> outputs;
-  /// Last, so that its work is over before that memory goes.
+  /// Declared last, so that its destructor waits for queued replays before their memory is freed.
   std::unique_ptr<Recording> recording;
 };
 

@@ -1,4 +1,5 @@
-// Runs a model's repeated calls from recordings, each with memory of its own.
+// Replays a model's repeated calls from recordings, which are CUDA graphs. Each recording has its
+// own memory for intermediates.
 #pragma once
 
 #include <mutex>
@@ -13,7 +14,8 @@ class Replays {
  public:
   explicit Replays(const Graph& graph);
 
-  /// Nothing if the call should launch its own kernels, as the first of its kind does.
+  /// Returns the outputs, or nothing if the call is not replayed and must launch its kernels
+  /// itself, as the first call of each kind does.
   std::optional<std::vector<Tensor>> run(const std::shared_ptr<const BoundCall>& bound,
                                          Device& device, llvm::ArrayRef<Argument> arguments,
                                          const RunOptions& options, int32_t* error_flag);
@@ -21,7 +23,7 @@ class Replays {
  private:
   struct Replay;
 
-  /// Its recording is a Replay. Null if the call is not to be replayed.
+  /// Returns null if the call is not to be replayed. The slot's `recording` points to a Replay.
   std::shared_ptr<ReplaySlot> find(const std::shared_ptr<const BoundCall>& bound,
                                    llvm::ArrayRef<Argument> arguments, const RunOptions& options,
                                    const int32_t* error_flag);

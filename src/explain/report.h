@@ -25,7 +25,7 @@ struct KernelReport {
   /// What a profiler calls its launch. A GPU's libraries name their kernels themselves.
   std::string name;
   int segment = 0;
-  /// Small independent kernels share one.
+  /// The number of its launch, which small independent kernels share.
   int launch = 0;
   std::string scheduler;
   std::string schedule;
@@ -34,7 +34,7 @@ struct KernelReport {
   int threads = 0;
   int index_bits = 0;
   int64_t bytes = 0;
-  /// 0 on a CPU.
+  /// The registers of a thread, and the bytes that it spills. Both are 0 on a CPU.
   int registers = 0;
   int spilled_bytes = 0;
   std::vector<AccessReport> accesses;
@@ -43,14 +43,14 @@ struct KernelReport {
   std::string source;
 };
 
-/// A node of the graph, once that is simplified.
+/// A node of the rewritten graph.
 struct ValueReport {
   /// May be empty, and is any text.
   std::string name;
-  /// Or a constant's number.
+  /// The name of its op or, for a constant, its value.
   std::string op;
   std::string type;
-  /// 0 if it came from no text.
+  /// Its source line, or 0 if it has none.
   int line = 0;
   std::vector<int> operands;
 };
@@ -58,7 +58,7 @@ struct ValueReport {
 struct SegmentReport {
   std::vector<std::string> ops;
   std::vector<std::string> results;
-  /// Places in Report::values: all that it computes, and what it writes to memory.
+  /// Indices into Report::values: all that the segment computes, and what it writes to memory.
   std::vector<int> values;
   std::vector<int> stored;
   /// Where its ops were written: for each file, such as "model.py:4, 7".
@@ -86,15 +86,16 @@ struct Report {
   std::string device;
   std::string arch;
   Sizes sizes;
-  /// What the plan serves. Empty if that is just this call.
+  /// The size class that the plan serves. Empty for an exact plan.
   std::map<std::string, RangeReport> ranges;
   int64_t bytes = 0;
   int64_t least_bytes = 0;
-  /// The one block that a model's intermediates share, and the most of them alive at once.
+  /// The size of the arena that a model's intermediates share, and the most bytes alive in it at
+  /// once.
   int64_t arena_bytes = 0;
   int64_t live_bytes = 0;
   int launches = 0;
-  /// A line for each product that no library takes, and each attention that is not fused.
+  /// A sentence for each op that was left on a slow path, such as a product that no library takes.
   std::vector<std::string> slow_paths;
   std::vector<ValueReport> values;
   std::vector<SegmentReport> segments;
@@ -103,8 +104,8 @@ struct Report {
 };
 
 FUSEWRIGHT_API Report explain(const Fusion& fusion, const Call& call, const Chip& chip);
-/// For the device and the layouts that `run` would meet with these arguments. It reads no data, and
-/// works on a library thread, so it can be interrupted.
+/// Explains the plan that `run` would use for these arguments, on their device and with their
+/// layouts. It reads no data, and works on a library thread, so it can be interrupted.
 FUSEWRIGHT_API Report explainRun(const Fusion& fusion, const std::vector<Argument>& arguments,
                                  const RunOptions& options);
 FUSEWRIGHT_API std::string asText(const Report& report);

@@ -10,7 +10,7 @@
 namespace fusewright {
 namespace {
 
-// More would not fit beside the text of the page.
+// A wider row would not fit beside the text of the page.
 constexpr int max_boxes_in_row = 4;
 constexpr double gap = 12;
 constexpr int sweeps = 9;
@@ -108,7 +108,7 @@ class Arrangement {
     const auto& neighbours = !first.empty() ? first : downwards ? item.below : item.above;
     double sum = 0;
     for (const int neighbour : neighbours) sum += items_[neighbour].x;
-    // Otherwise a long graph drifts sideways.
+    // Without this pull, a long graph drifts sideways.
     constexpr double pull_to_centre = 0.97;
     return neighbours.empty() ? 0 : pull_to_centre * sum / static_cast<double>(neighbours.size());
   }

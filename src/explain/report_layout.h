@@ -9,13 +9,13 @@ struct LayoutBox {
   /// Each band has rows of its own, below those of the band before.
   int band = 0;
   int width = 0;
-  /// Earlier boxes.
+  /// The boxes that it has wires from, which all come before it.
   std::vector<int> sources;
 };
 
 struct PlacedBox {
   int row = 0;
-  /// Of its centre.
+  /// The position of its centre.
   int x = 0;
   /// Where its wire crosses each row below it, down to the row before its last user.
   std::vector<int> wire;

@@ -18,7 +18,7 @@ std::string sharedValueText(const CutReport& cut);
 /// The blocks, their threads and registers, and the bytes that they move.
 std::string launchText(const KernelReport& kernel);
 
-/// As text in HTML or SVG, also between an attribute's quotes.
+/// Escapes text for HTML or SVG, also for use between an attribute's quotes.
 std::string escaped(std::string_view text);
 /// An attribute that gives the style sheet a segment's colour.
 std::string hueAttribute(int segment);

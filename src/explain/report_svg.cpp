@@ -10,7 +10,7 @@
 namespace fusewright {
 namespace {
 
-// In pixels. The style sheet's monospace font is a little narrower.
+// These lengths are in pixels. The style sheet's monospace letters are a little narrower than this.
 constexpr int letter_width = 7;
 constexpr int box_height = 32;
 constexpr int row_height = 52;
@@ -22,7 +22,7 @@ constexpr size_t max_label_bytes = 26;
 std::string shortened(const std::string& text) {
   if (text.size() <= max_label_bytes) return text;
   size_t end = max_label_bytes - 3;
-  // It must not split a character of UTF-8.
+  // Do not cut in the middle of a UTF-8 character.
   while (end > 0 && (text[end] & 0xC0) == 0x80) --end;
   return text.substr(0, end) + "…";
 }
@@ -105,7 +105,7 @@ class Picture {
         segment, hueAttribute(segment), y, top(last_row) + row_height - y - 6, y + 17);
   }
 
-  /// From the bottom of the row before to the top of this one.
+  /// An SVG curve from the bottom of the row above to the top of this one.
   std::string curveTo(int from_x, int row, int x) const {
     const int middle = (top(row - 1) + box_height + top(row)) / 2;
     return fmt::format("M{0} {1}C{0} {2} {3} {2} {3} {4}", left() + from_x,

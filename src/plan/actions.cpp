@@ -9,10 +9,10 @@
 namespace fusewright {
 namespace {
 
-// DRAM moves about this much in the time that a launch takes.
+// A kernel is small if it moves at most this much, which takes about as long as a launch.
 constexpr int64_t max_small_bytes = int64_t{4} << 20;
 
-// Every driver takes 4 KB of parameters, and none of ours has more than 24 bytes.
+// Every driver takes 4 KB of parameters, and no parameter of a small kernel exceeds 24 bytes.
 constexpr size_t max_shared_parameters = 4096 / 24;
 constexpr int64_t max_shared_memory = int64_t{48} * 1024;
 
@@ -43,9 +43,19 @@ BufferUses usesOf(const BoundGraph& bound, const Plan& plan, const Action& actio
   return uses;
 }
 
-class LaunchPlanner {
+bool canShareLaunch(const Step& step) {
+  const Kernel& kernel = step.kernel;
+  // Sharing saves nothing on a CPU, where a launch is a function call.
+  if (kernel.isForCpu() || step.runtime.bytes > max_small_bytes) return false;
+  const bool needs_its_own_grid = kernel.tile_program || kernel.backwards;
+  const bool has_launch_attributes =
+      kernel.cluster > 1 || kernel.resident > 0 || kernel.dynamic_shared_bytes > 0;
+  return !needs_its_own_grid && !has_launch_attributes;
+}
+
+class LaunchGrouper {
  public:
-  LaunchPlanner(const BoundGraph& bound, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan)
+  LaunchGrouper(const BoundGraph& bound, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan)
       : bound_(bound), plan_(plan) {
     for (const auto& [input, facts] : llvm::zip_equal(bound.graph().inputs, arguments)) {
       if (facts.aliased) aliased_.insert(input.node);
@@ -55,11 +65,12 @@ class LaunchPlanner {
   void run() {
     int next = 0;
     for (int segment = 0; segment < std::ssize(plan_.segmentation.segments); ++segment) {
-      const Segment& own = plan_.segmentation.segments[segment];
-      Action whole{.call = own.isCall(bound_.graph()) ? segment : -1};
+      const bool is_call = plan_.segmentation.segments[segment].isCall(bound_.graph());
+      Action whole{.call = is_call ? segment : -1};
       for (; next < std::ssize(plan_.steps) && plan_.steps[next].segment == segment; ++next)
         whole.steps.push_back(next);
-      // All that a segment reads is ready before its first step, which check mode relies on.
+      // Everything that a segment reads must be ready before its first kernel, since check mode
+      // copies it to the host at that moment.
       flushIfNeeded(usesOf(bound_, plan_, whole));
       if (whole.call >= 0) plan_.actions.push_back(whole);
       for (const int step : whole.steps) addStep(step);
@@ -68,7 +79,7 @@ class LaunchPlanner {
   }
 
  private:
-  struct Waiting {
+  struct DeferredLaunch {
     Action action;
     size_t parameters = 0;
     int64_t shared_bytes = 0;
@@ -80,20 +91,16 @@ class LaunchPlanner {
     BufferUses uses;
     addUses(kernel, uses);
     flushIfNeeded(uses);
-    // A CPU's launch is only a call.
-    if (kernel.isForCpu() || kernel.tile_program || step.runtime.bytes > max_small_bytes ||
-        kernel.cluster > 1 || kernel.resident > 0 || kernel.backwards ||
-        kernel.dynamic_shared_bytes > 0)
-      return plan_.actions.push_back({.steps = {number}});
+    if (!canShareLaunch(step)) return plan_.actions.push_back({.steps = {number}});
 
     const size_t parameters = kernel.parameters.size() + 1;
     const int64_t shared_bytes = sharedBytes(std::get<Schedule>(step.schedule), step.runtime);
-    if (const auto launch = waiting_.find(kernel.threads);
-        launch != waiting_.end() &&
+    if (const auto launch = deferred_.find(kernel.threads);
+        launch != deferred_.end() &&
         (launch->second.parameters + parameters > max_shared_parameters ||
          launch->second.shared_bytes + shared_bytes > max_shared_memory))
       flush();
-    Waiting& launch = waiting_[kernel.threads];
+    DeferredLaunch& launch = deferred_[kernel.threads];
     launch.action.steps.push_back(number);
     launch.parameters += parameters;
     launch.shared_bytes += shared_bytes;
@@ -102,7 +109,7 @@ class LaunchPlanner {
 
   void flushIfNeeded(const BufferUses& uses) {
     const auto conflicts = [&](const Use& use) {
-      // Such an input may share memory with any other.
+      // An aliased input may share memory with any buffer that a deferred kernel uses.
       if (use.written && aliased_.contains(use.buffer)) return true;
       const auto earlier = written_.find(use.buffer);
       return earlier != written_.end() && (earlier->second || use.written);
@@ -111,17 +118,17 @@ class LaunchPlanner {
   }
 
   void flush() {
-    for (auto& [threads, launch] : waiting_) plan_.actions.push_back(std::move(launch.action));
-    waiting_.clear();
+    for (auto& [threads, launch] : deferred_) plan_.actions.push_back(std::move(launch.action));
+    deferred_.clear();
     written_.clear();
   }
 
   const BoundGraph& bound_;
   Plan& plan_;
   llvm::DenseSet<BufferId> aliased_;
-  /// By the threads of a block.
-  std::map<int, Waiting> waiting_;
-  /// For each buffer that a waiting kernel uses, whether one writes it.
+  /// The deferred launches, by their number of threads in a block.
+  std::map<int, DeferredLaunch> deferred_;
+  /// For each buffer that a deferred kernel uses, whether any of them writes it.
   llvm::DenseMap<BufferId, bool> written_;
 };
 
@@ -151,7 +158,7 @@ void planMemory(const BoundGraph& bound, Plan& plan) {
 }  // namespace
 
 void planActions(const BoundGraph& bound, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan) {
-  LaunchPlanner(bound, arguments, plan).run();
+  LaunchGrouper(bound, arguments, plan).run();
   planMemory(bound, plan);
 }
 

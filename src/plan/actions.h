@@ -5,8 +5,8 @@
 
 namespace fusewright {
 
-/// Fills in the plan's actions. A small kernel waits until something depends on it, and then shares
-/// a launch with the others that wait.
+/// Fills in the plan's actions. The launch of a small GPU kernel is deferred until something
+/// depends on it, and then all the deferred kernels with one block size share a launch.
 void planActions(const BoundGraph& bound, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan);
 
 }  // namespace fusewright

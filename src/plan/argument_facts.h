@@ -1,4 +1,4 @@
-// What a plan may assume about the arguments of a call. Nothing else about them may shape it.
+// What a plan may assume about the arguments of a call. It must depend on nothing else about them.
 #pragma once
 
 #include "fusewright/tensor.h"
@@ -9,12 +9,13 @@
 namespace fusewright {
 
 struct ArgumentFacts {
-  /// A host scalar has none.
+  /// Both are empty for a host scalar.
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;
-  /// Of its address, in bytes, capped at the widest access.
+  /// The alignment of its address in bytes, capped at the widest access.
   int alignment = 0;
-  /// A host scalar, or a CPU tensor with one element.
+  /// It is passed as a kernel parameter: a host scalar, or a one-element CPU tensor in a GPU's
+  /// call.
   bool by_value = false;
   /// It is written in place, and may share memory with another argument.
   bool aliased = false;
@@ -22,8 +23,8 @@ struct ArgumentFacts {
   auto operator<=>(const ArgumentFacts&) const = default;
 };
 
-/// The arguments are complete. A tensor with null data stands for an aligned one that shares no
-/// memory. Throws if one is not at `place` and cannot be passed by value.
+/// Takes the result of completeArguments. A tensor with null data stands for an aligned one that
+/// shares no memory. Throws if a tensor is not at `place` and cannot be passed by value.
 std::vector<ArgumentFacts> factsOf(const Graph& graph, llvm::ArrayRef<Argument> arguments,
                                    Place place);
 

@@ -25,8 +25,8 @@ bool readsOnlyWhereItWrites(const IterationSpace& space, BufferId buffer) {
   });
 }
 
-/// The outputs, of those written straight into inputs, that must not be. `last_failure` is the last
-/// segment that may end the call.
+/// `direct` lists the outputs that are written straight into their inputs. Returns those for which
+/// that is unsafe. `last_failure` is the last segment that may end the call with a fault.
 std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segmentation,
                             llvm::ArrayRef<int> direct, size_t last_failure) {
   if (direct.empty()) return {};
@@ -40,7 +40,7 @@ std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segment
   const auto is_safe = [&](const Output& output) {
     const NodeId input = graph.inputs[output.input].node;
     const NodeId first = beforeWrites(graph, output.node);
-    // The program has saved all that must outlive these writes.
+    // resolveWriteHazards has already saved every old value that must outlive these writes.
     if (first != output.node && graph[first].operands[0] == input) return true;
     const size_t writer = writers.at(first);
     if (writer < last_failure) return false;
@@ -56,14 +56,16 @@ std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segment
   return unsafe;
 }
 
-/// A CPU's call stops after the first kernel that reports a fault.
+/// On a CPU a call stops at the first kernel that faults, and must leave its inputs unchanged. So
+/// all checks run before any in-place output is written.
 bool checksBeforeChanges(const Program& program, const DeviceInfo& device) {
   return device.isCpu() && llvm::any_of(program.write_backs, [](NodeId id) { return id >= 0; });
 }
 
 struct CutProgram {
   Segmentation segmentation;
-  /// The last segment that is a check which inputs must not change before, or else 0.
+  /// No input may change before this segment, which is the last check. It is 0 if inputs may change
+  /// at any time.
   size_t last_check = 0;
 };
 
@@ -77,7 +79,7 @@ CutProgram cutProgram(const Program& program, BoundGraph& bound, const DeviceInf
   const std::vector<SeparateCheck> checks =
       chooseSeparateChecks(bound, program.checks, program.stored, checks_first);
   llvm::DenseSet<NodeId> check_nodes;
-  for (const SeparateCheck& own : checks) check_nodes.insert(own.check);
+  for (const SeparateCheck& separate : checks) check_nodes.insert(separate.check);
   llvm::append_range(stored, check_nodes);
 
   CutProgram cut{segmentGraph(bound, stored, device, checks)};
@@ -98,8 +100,8 @@ Segmentation segmentProgram(const Program& program, BoundGraph& bound,
         !arguments[output.input].aliased)
       direct.push_back(static_cast<int>(number));
   }
-  // The output and its write-back trade places: one is in the input, the other in the output's
-  // buffer.
+  // Of an output and its write-back, one lies in the input and the other in a buffer. An output is
+  // direct while it is the one in the input, and this switches between the two cases.
   const auto trade = [&](int number) {
     std::swap(bound[graph.outputs[number].node].storage,
               bound[program.write_backs[number]].storage);
@@ -109,7 +111,8 @@ Segmentation segmentProgram(const Program& program, BoundGraph& bound,
   }
   llvm::for_each(direct, trade);
 
-  // A new layout can change the cuts, so they are made again. `direct` only shrinks.
+  // Moving an output changes its layout, and so perhaps the segments, which are therefore made
+  // again. The loop ends, since `direct` only shrinks.
   CutProgram cut = cutProgram(program, bound, device);
   while (true) {
     const std::vector<int> unsafe = findUnsafe(bound, cut.segmentation, direct, cut.last_check);

@@ -1,4 +1,5 @@
-// Segments a program so that writing outputs into inputs is safe.
+// Segments a program, and decides which in-place outputs can safely be written straight into their
+// inputs.
 #pragma once
 
 #include "plan/argument_facts.h"

@@ -18,6 +18,7 @@ struct Allocation {
   Quantity bytes;
 };
 
+/// One generated kernel, with all that it was made from.
 struct Step {
   int segment = 0;
   std::string_view scheduler;
@@ -46,9 +47,9 @@ struct Action {
 };
 
 struct Plan {
-  /// As in Program.
+  /// The graph before any rewrite, which check mode compares with.
   std::shared_ptr<const Graph> written;
-  /// Set if it serves ranges of sizes. The binding is then a typical one.
+  /// Set for a class plan, whose binding is then that of the class's typical call.
   std::shared_ptr<SizeAlgebra> algebra;
   Binding binding;
   Segmentation segmentation;
@@ -59,11 +60,11 @@ struct Plan {
   std::vector<Action> actions;
   /// What the host evaluates at each call, in order.
   std::vector<NodeId> host_nodes;
-  /// By NodeId.
+  /// Where each node lies if it is in memory, by NodeId.
   std::vector<Storage> storage;
   BufferId buffer_count = 0;
 
-  /// Empty if it is exact.
+  /// The sizes that a class plan serves. Empty for an exact plan.
   SizeRanges ranges() const { return algebra ? algebra->ranges() : SizeRanges(); }
   KernelGroup kernelsOf(const Action& action) const;
   /// The kernels of each action that is no call.

@@ -10,7 +10,7 @@
 namespace fusewright {
 namespace {
 
-/// Goes back through the views that show every element of their operand.
+/// Skips the views that show every element of their operand, so that each index is checked once.
 NodeId withoutRepeats(const Graph& graph, NodeId id) {
   while (graph[id].isView() && graph[id].kind != NodeKind::Slice &&
          graph[id].kind != NodeKind::Window)
@@ -49,7 +49,8 @@ class CheckAppender {
                .message = faultMessage(graph_, id),
                .location = graph_[id].location};
     if (!is_condition) check.axes = {0};
-    return known->second = add(std::move(check));
+    known->second = add(std::move(check));
+    return known->second;
   }
 
  private:
@@ -85,8 +86,8 @@ AxisSet beforeReshape(AxisSet axes, llvm::ArrayRef<Quantity> from, llvm::ArrayRe
   return result;
 }
 
-/// The axes along which a node may skip elements of its operand `number`, if it is itself computed
-/// at all positions along the axes other than `cut`.
+/// A value's *cut* is the set of axes along which the kernels may compute only a part of it. Given
+/// the cut of a node, this returns the cut of its operand `number`.
 AxisSet cutOfOperand(const BoundGraph& bound, NodeId id, size_t number, AxisSet cut) {
   const Node& node = bound.graph()[id];
   const Quantities& shape = bound[node.operands[number]].shape;
@@ -99,7 +100,7 @@ AxisSet cutOfOperand(const BoundGraph& bound, NodeId id, size_t number, AxisSet 
     case NodeKind::Slice:
     case NodeKind::Window: return (cut & allAxes(shape.size())) | AxisSet{1} << node.axes[0];
     case NodeKind::Gather: return number == 0 ? allAxes(shape.size()) : cut;
-    // A slice of these may miss a whole operand.
+    // A slice of a pad or a cat may miss a whole operand.
     case NodeKind::Pad:
     case NodeKind::Cat: return (cut >> node.axes[0] & 1) != 0 ? allAxes(shape.size()) : cut;
     case NodeKind::Permute: {
@@ -113,7 +114,7 @@ AxisSet cutOfOperand(const BoundGraph& bound, NodeId id, size_t number, AxisSet 
   }
 }
 
-/// For each node that the kernels compute: the axes along which they may skip some of it.
+/// The cut of each node that the kernels compute. With several users, the smallest cut counts.
 llvm::DenseMap<NodeId, AxisSet> findCuts(const BoundGraph& bound, llvm::ArrayRef<NodeId> stored) {
   llvm::DenseMap<NodeId, AxisSet> cuts;
   for (const NodeId id : stored) cuts[id] = 0;
@@ -154,17 +155,21 @@ std::vector<SeparateCheck> chooseSeparateChecks(const BoundGraph& bound,
                                                 llvm::ArrayRef<NodeId> stored, bool all) {
   if (checks.empty()) return {};
   const llvm::DenseMap<NodeId, AxisSet> cuts = findCuts(bound, stored);
-  const auto tested = [&](const SeparateCheck& own) { return bound.graph()[own.node].operands[1]; };
-  const auto has_elements = [&](const SeparateCheck& own) { return bound[tested(own)].numel > 0; };
+  const auto tested = [&](const SeparateCheck& separate) {
+    return bound.graph()[separate.node].operands[1];
+  };
+  const auto has_elements = [&](const SeparateCheck& separate) {
+    return bound[tested(separate)].numel > 0;
+  };
   llvm::DenseSet<NodeId> made;
-  for (const SeparateCheck& own : llvm::make_filter_range(checks, has_elements)) {
-    const auto cut = cuts.find(own.node);
-    if (!all && cut != cuts.end() && !variesAlong(bound, tested(own), cut->second))
-      made.insert(own.check);
+  for (const SeparateCheck& separate : llvm::make_filter_range(checks, has_elements)) {
+    const auto cut = cuts.find(separate.node);
+    if (!all && cut != cuts.end() && !variesAlong(bound, tested(separate), cut->second))
+      made.insert(separate.check);
   }
   std::vector<SeparateCheck> chosen;
-  for (const SeparateCheck& own : llvm::make_filter_range(checks, has_elements)) {
-    if (made.insert(own.check).second) chosen.push_back(own);
+  for (const SeparateCheck& separate : llvm::make_filter_range(checks, has_elements)) {
+    if (made.insert(separate.check).second) chosen.push_back(separate);
   }
   return chosen;
 }

@@ -14,8 +14,9 @@ namespace fusewright {
 /// plans that choose it. Nodes with the same index and limit share one.
 std::vector<SeparateCheck> appendSeparateChecks(Graph& graph);
 
-/// Those of `checks` whose nodes have elements. Unless `all` is set, it leaves out the checks that
-/// kernels make anyway when they compute the nodes `stored`.
+/// Returns the checks that a plan must run: those of `checks` whose nodes are not empty. Unless
+/// `all` is set, it leaves out the checks that kernels make anyway while computing the nodes
+/// `stored`.
 std::vector<SeparateCheck> chooseSeparateChecks(const BoundGraph& bound,
                                                 llvm::ArrayRef<SeparateCheck> checks,
                                                 llvm::ArrayRef<NodeId> stored, bool all);

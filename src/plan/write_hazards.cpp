@@ -49,7 +49,8 @@ class HazardResolver {
       unsaved_ids.push_back(
           copier_.keep(id, graph_[id].isWrite() ? writeFor(id) : copier_.translated(id)));
     Graph result = std::move(copier_).finish();
-    // These name the caller's memory, and so never a saved copy.
+    // Inputs and view outputs stand for the caller's memory, so they must not refer to a saved
+    // copy.
     for (auto [input, old] : llvm::zip_equal(result.inputs, graph_.inputs))
       input.node = unsaved_ids[old.node];
     for (auto [output, old] : llvm::zip_equal(result.outputs, graph_.outputs)) {
@@ -95,7 +96,7 @@ class HazardResolver {
     const Node& write = graph_[id];
     std::set<NodeId> waiting{write.operands[0]};
     llvm::DenseSet<NodeId> readers;
-    // Those of the readers that read each element just where the write will replace it.
+    // The readers that read each element only at the position where the write will replace it.
     llvm::DenseSet<NodeId> aligned;
     while (!waiting.empty()) {
       const NodeId reader = waiting.extract(waiting.begin()).value();

@@ -1,4 +1,4 @@
-// Lets a write change its first operand's memory, without harm to the readers of the old value.
+// Resolves write-after-read hazards, so that a write can change its first operand in place.
 #pragma once
 
 #include "ir/graph.h"

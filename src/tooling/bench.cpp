@@ -26,7 +26,7 @@ int64_t floatsToCopy(int64_t moved_bytes) {
   return std::max<int64_t>(moved_bytes / 32 * 4, 1);
 }
 
-/// The peer is the faster of the driver's copy and a kernel that reads and writes as much.
+/// The baseline is the faster of the driver's copy and a kernel that moves as many bytes.
 void benchOnGpu(const Fusion& fusion, const Call& call, CudaDevice& device, bool tune,
                 BenchResult& result) {
   const int64_t floats = floatsToCopy(result.bytes);
@@ -41,12 +41,12 @@ void benchOnGpu(const Fusion& fusion, const Call& call, CudaDevice& device, bool
       device.enqueueCopy(copies.firstOutput(number), copies.firstInput(number), floats * 4, stream);
   });
 
-  // Taking turns gives all three the same clocks.
+  // The three take turns, so that changes of the GPU's clock affect them alike.
   const std::array graphs{&by_fusion, &by_kernel, &by_driver};
   std::array<std::vector<double>, graphs.size()> times;
   for (int repeat = 0; repeat < gpu_repeats; ++repeat) {
-    for (auto [graph, own] : llvm::zip_equal(graphs, times))
-      own.push_back(graph->timeMicroseconds() / static_cast<double>(calls));
+    for (auto [graph, samples] : llvm::zip_equal(graphs, times))
+      samples.push_back(graph->timeMicroseconds() / static_cast<double>(calls));
   }
   result.device = device.info().name;
   result.rotated_bytes = ours.sets() * result.bytes;
@@ -84,7 +84,7 @@ class HostRotation {
   size_t calls_ = 0;
 };
 
-/// The peer is a kernel that reads and writes as much, on as many threads.
+/// The baseline is a kernel that moves as many bytes, on as many threads.
 void benchOnCpu(const Fusion& fusion, const Call& call, BenchResult& result) {
   const int64_t sets = setsToRotate(result.bytes);
   const Fusion copy = negation();

@@ -7,22 +7,24 @@
 namespace fusewright {
 
 DeviceInfo infoOf(const Chip& chip, bool batch_invariant);
-/// Emits the plan's kernels and drops them, as a PlanEmitter.
+/// A PlanEmitter that generates the code of the plan's kernels, and discards it.
 void tryToEmit(const Plan& plan, const Chip& chip);
 
 struct PlannedCall {
-  /// As if the call's tensors were copied to that chip.
+  /// Plans the call as if its tensors had been copied to that chip.
   PlannedCall(const Fusion& fusion, const Call& call, const Chip& chip);
-  /// For the device at `place`, where the call's tensors are.
+  /// Plans the call for the device at `place`, where its tensors are.
   PlannedCall(const Fusion& fusion, const Call& call, Place place);
 
-  /// Each input and weight read once, as far as it is read at all, and each output written once.
+  /// The least traffic that the call could have: the used parts of each input and weight read once,
+  /// and each output written once.
   int64_t leastBytes() const;
 
   int64_t valueOf(Quantity quantity) const {
     return quantity.extent().evaluate(inUnits(binding.sizes, plan.ranges()));
   }
-  /// With the sizes of this call, where the step's own has those of a typical one.
+  /// The step's RuntimeInfo for the sizes of this call. `step.runtime` is for the class's typical
+  /// call.
   RuntimeInfo runtimeOf(const Step& step) const;
 
   Chip chip;

@@ -1,4 +1,5 @@
-// Calls of one fusion that each have memory of their own, so that none finds its inputs in L2.
+// Times a fusion on several sets of inputs and outputs in turn, so that no call finds its data in
+// L2.
 #pragma once
 
 #include "cuda/captured_graph.h"
@@ -9,17 +10,17 @@ namespace fusewright {
 
 class Rotation {
  public:
-  /// One call moves `bytes`.
+  /// `bytes` is what one call reads and writes.
   Rotation(CudaDevice& device, const Fusion& fusion, const Call& call, int64_t bytes);
 
   CudaDevice& device() const { return device_; }
   int64_t sets() const { return std::ssize(inputs_); }
-  /// In one replay.
+  /// The number of calls in a captured graph.
   int64_t calls() const;
 
   Plan plan(const Rescheduler& reschedule = nullptr) const;
   std::unique_ptr<BoundCall> load(Plan plan) const;
-  /// The graph is valid until the next capture.
+  /// Captures a CUDA graph of the calls. It is valid until the next capture.
   CapturedGraph capture(const BoundCall& bound);
 
   void* firstInput(int64_t call) const {

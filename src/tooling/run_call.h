@@ -6,7 +6,7 @@
 
 namespace fusewright {
 
-/// The call's arguments, copied there.
+/// Copies the call's arguments to the device.
 std::vector<Argument> argumentsAt(const Call& call, Device& device);
 
 }  // namespace fusewright

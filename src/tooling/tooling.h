@@ -27,13 +27,15 @@ struct Call {
   bool batch_invariant = false;
 };
 
-/// Tensors that the request does not give have no data.
+/// Makes a call that can be planned but not run: tensors that the request does not give have no
+/// data.
 FUSEWRIGHT_API Call describeCall(const Fusion& fusion, const CallRequest& request);
-/// Tensors that the request does not give are random. All are on the CPU.
+/// Makes a call whose tensors are on the CPU. Those that the request does not give are random.
 FUSEWRIGHT_API Call makeCall(const Fusion& fusion, const CallRequest& request);
 
 enum class Engine : uint8_t { Cuda, Cpu, Reference };
-/// The outputs, on the CPU. The call's own tensors stay as they are, except under the reference.
+/// Runs the call, and returns its outputs on the CPU. Only the reference evaluator writes in-place
+/// outputs into the call's tensors; the other engines work on copies.
 FUSEWRIGHT_API std::vector<Tensor> runCall(const Executable& executable, const Call& call,
                                            Engine engine, uint64_t seed);
 
@@ -47,7 +49,8 @@ FUSEWRIGHT_API std::string compileCall(const Fusion& fusion, const Call& call, c
                                        Emit emit);
 
 struct BundleRequest {
-  /// Both ends count. A size that is left out has the file's default.
+  /// The range of each size, with both ends included. A size that is left out has the file's
+  /// default.
   std::map<std::string, std::pair<int64_t, int64_t>> ranges;
   std::vector<Chip> chips;
   bool batch_invariant = false;
@@ -71,13 +74,13 @@ struct TunedSchedule {
 struct BenchResult {
   std::string name;
   std::string device;
-  /// Each input read once, and each output written once.
+  /// The least traffic: each input read once, and each output written once.
   int64_t bytes = 0;
-  /// The bytes that pass before a call meets the same memory again.
+  /// The bytes that the timed calls move before one of them meets the same memory again.
   int64_t rotated_bytes = 0;
   double microseconds = 0;
   double copy_microseconds = 0;
-  /// With tuning: kernel by kernel, the fastest first.
+  /// The schedules that tuning tried: kernel by kernel, and the fastest first.
   std::vector<TunedSchedule> schedules;
 
   double gigabytesPerSecond() const { return static_cast<double>(bytes) / microseconds / 1e3; }

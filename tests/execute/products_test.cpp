@@ -2,10 +2,8 @@
 
 #include "execute/executor.h"
 #include "fusewright/builder.h"
-#include "fuzz/dice.h"
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
-#include "plan/arena.h"
 #include "simplify/adapt_products.h"
 
 namespace fusewright {
@@ -117,28 +115,6 @@ TEST(Products, GiveTheBiasForAnEmptySum) {
       agreed("fusion f(a: f32[2, k], b: f32[k, 2], c: f32[2]) { return matmul(a, b, c) }",
              {counting({2, 0}), counting({0, 2}), counting({2})});
   EXPECT_THAT(elementsOf(trial.outputs()[0]), ElementsAre(1, 2, 1, 2));
-}
-
-TEST(Arena, GivesNoByteToTwoLiveTensors) {
-  fuzz::Dice dice(1);
-  std::vector<Lifetime> lifetimes;
-  for (size_t first = 0; first < 200; ++first)
-    lifetimes.push_back({dice.between(1, 5000), first, first + dice.below(dice.oneIn(9) ? 50 : 3)});
-  const Arena arena(lifetimes);
-  for (const auto& [number, own, offset] : llvm::enumerate(lifetimes, arena.offsets)) {
-    EXPECT_EQ(offset % arena_alignment, 0);
-    EXPECT_LE(offset + own.bytes, arena.bytes);
-    for (size_t later = number + 1; later <= own.last && later < lifetimes.size(); ++later)
-      EXPECT_TRUE(offset + own.bytes <= arena.offsets[later] ||
-                  arena.offsets[later] + lifetimes[later].bytes <= offset);
-  }
-}
-
-TEST(Arena, ReusesWhatHasEnded) {
-  const Arena arena({{1024, 0, 1}, {512, 1, 2}, {1024, 2, 3}, {256, 3, 4}});
-  EXPECT_THAT(arena.offsets, ElementsAre(0, 1024, 0, 1024));
-  EXPECT_EQ(arena.bytes, 1536);
-  EXPECT_EQ(arena.live_bytes, 1536);
 }
 
 Fusion smallModel() {

@@ -85,7 +85,7 @@ Engine chooseEngine(const std::string& device) {
   return Engine::Reference;
 }
 
-/// By default, what `run` would use.
+/// The chip that the flags name or, by default, the one that `run` would use.
 Chip chooseChip(const std::string& device, const std::string& arch) {
   if (device != "auto") return {device == "cpu", arch};
   if (!arch.empty()) return {!arch.starts_with("sm"), arch};
@@ -113,7 +113,8 @@ bool isModel(const std::string& file) {
   return fs::path(file).extension() == ".onnx";
 }
 
-/// From a .fuse file, a bundle or a model. `make` gives the inputs of the first two.
+/// Loads a .fuse file, a bundle or an ONNX model, and makes the call that the options describe.
+/// `make` supplies the arguments, except for a model.
 std::pair<Executable, Call> callIn(const std::string& file, const Options& options,
                                    Call (*make)(const Fusion&, const CallRequest&)) {
   if (isModel(file)) return LoadedModel(file).callFor(requestOf(options));
@@ -122,7 +123,7 @@ std::pair<Executable, Call> callIn(const std::string& file, const Options& optio
   return {std::move(executable), std::move(call)};
 }
 
-/// Before the run, which may be long.
+/// Throws if the outputs cannot be written there. It is called before the run, which may be long.
 void checkOutputPath(const fs::path& path, const std::vector<std::string>& names,
                      const ReadLog& reads) {
   if (path.empty()) return;

@@ -9,7 +9,7 @@
 namespace fusewright::cli {
 namespace {
 
-/// Those that the parent has not set to be ignored, as nohup does.
+/// The signals that end the command, less any that the parent has set to be ignored, as nohup does.
 sigset_t endingSignals() {
   sigset_t signals;
   sigemptyset(&signals);
