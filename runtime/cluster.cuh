@@ -1,17 +1,19 @@
-// Merges the states that the blocks of a cluster hold for a row.
+// Reduces a row across the blocks of a cluster, through distributed shared memory. Each block sends
+// its state to every block's inbox, waits on its mailbox, and merges its inbox in the order of the
+// ranks. So all blocks get the same bits.
 namespace fw {
 
 template <int Threads, int Stride, int Count, int Blocks>
 struct ClusterRows : RowThreads<Threads, Stride, Count> {
   using Block = RowThreads<Threads, Stride, Count>;
 
-  /// Where a block gets the states of all, for one of the states that each thread holds.
+  /// Shared memory that receives one state from each block of the cluster, for each row.
   template <class State>
   struct Inbox {
     u32 words[Blocks * Block::rows][(sizeof(State) + 3) / 4];
   };
 
-  /// The threads of a row agree on the state, and share the sending.
+  /// All of a row's threads hold the same state, so each sends it to some of the blocks.
   template <class State>
   FW_DEVICE static void send(const State& state, Inbox<State>& inbox, Mailbox& mailbox) {
     u32 words[(sizeof(State) + 3) / 4] = {};
@@ -27,9 +29,9 @@ struct ClusterRows : RowThreads<Threads, Stride, Count> {
   template <class State>
   FW_DEVICE static void receive(State& state, const Inbox<State>& inbox) {
     Block::template mergeParts<Blocks>(state, [&](int rank) {
-      State theirs;
-      memcpy(&theirs, inbox.words[rank * Block::rows + Block::row()], sizeof(State));
-      return theirs;
+      State received;
+      memcpy(&received, inbox.words[rank * Block::rows + Block::row()], sizeof(State));
+      return received;
     });
   }
 };

@@ -1,6 +1,12 @@
-// The states of reductions. Each has an identity, takes elements with `add`, and joins another
-// state with `merge`. Those with `survey` and `center` must see all their elements that way first.
-// `mergeLanes` gives all the lanes that share a row the same bits.
+// The states of reductions and scans. Each has these functions:
+//
+//   identity    The state of no elements.
+//   add         Adds one element.
+//   merge       Adds another state.
+//   mergeLanes  Merges the states of the lanes that share a row, and gives each the same bits.
+//
+// Welford and MaxSumExp take a batch of elements in two passes. `survey` sees each element, to find
+// the batch's mean or maximum. `center` ends that pass, and `add` then sees each element again.
 namespace fw {
 
 template <class T>
@@ -51,14 +57,15 @@ FW_SIMPLE_COMBINER(Prod, T{1}, mul)
 FW_SIMPLE_COMBINER(Max, least<T>(), maximum)
 FW_SIMPLE_COMBINER(Min, greatest<T>(), minimum)
 
-/// One step of a scan.
+/// One step of an inclusive scan: adds `x` if it `counts`, and returns the running value.
 template <class State, class T>
 FW_DEVICE T advance(State& state, T x, bool counts = true) {
   if (counts) state.add(x);
   return state.value;
 }
 
-/// The first NaN wins, or else the first extreme, in whatever order the elements come.
+/// The state of an argmax or an argmin. The NaN at the lowest position wins, or else the extreme at
+/// the lowest position, in whatever order the elements come.
 template <class T, class Position, bool Greatest>
 struct Extreme {
   T value;
@@ -85,6 +92,7 @@ using ArgMax = Extreme<T, Position, true>;
 template <class T, class Position>
 using ArgMin = Extreme<T, Position, false>;
 
+/// The state of a mean and a variance. States merge by Chan's parallel formula.
 template <class T>
 struct Welford {
   T mean;
@@ -115,8 +123,8 @@ struct Welford {
     deviations = fma(step * share * count, step, deviations + other.deviations);
     count = total;
   }
-  /// First the mean, from the distances to one lane's, and then the deviations from it. That takes
-  /// one reciprocal, where merging pairs takes one for each halving.
+  /// Finds the common mean first, from each lane's distance to the first lane's mean, and then the
+  /// deviations from it. That takes one reciprocal, where merging pairs takes one for each halving.
   template <class Lanes>
   FW_DEVICE void mergeLanes() {
     const T pivot = Lanes::first(mean);
@@ -130,6 +138,7 @@ struct Welford {
   }
 };
 
+/// The state of an online softmax: the maximum so far, and the sum of exp(x - max).
 template <class T>
 struct MaxSumExp {
   T max;
@@ -150,7 +159,7 @@ struct MaxSumExp {
     max = Lanes::merged(Max<T>{max}).value;
     sum = Lanes::merged(Sum<T>{sum * weight(old_max)}).value;
   }
-  /// -inf weighs 0 even while it is the max.
+  /// exp(x - max). An element of -inf weighs 0 even while the max is -inf too.
   FW_DEVICE T weight(T x) const {
     return fastExp2((x - (max == least<T>() ? T(0) : max)) * T(1.4426950408889634));
   }

@@ -20,7 +20,7 @@ FW_DEVICE To bitCast(From from) {
   return to;
 }
 
-/// Passes any value between lanes, word by word.
+/// Shuffles a value of any type between lanes, by calling `exchange` on each of its 32-bit words.
 template <class T, class Exchange>
 FW_DEVICE T shuffle(T value, Exchange exchange) {
   u32 words[(sizeof(T) + 3) / 4] = {};
@@ -76,7 +76,7 @@ FW_DEVICE Index modulo(Index x, i64 constant) {
   return Unsigned<Index>(x) % Unsigned<Index>(constant);
 }
 
-/// A number that only the host knows, which has worked out how to divide by it with a multiply.
+/// A divisor that is known only at launch, with the host's constants for multiply-shift division.
 template <class Index>
 struct Divisor {
   Index value;
@@ -95,9 +95,10 @@ FW_DEVICE Index modulo(Index x, Divisor<Index> divisor) {
 /// A thread's report of the faults that it meets. src/execute/error_flags.h describes the words
 /// that `error_flag` points to.
 ///
-/// An assertion waits until the thread ends, so that no branch comes between its loads. It is a
-/// call, and ptxas serializes all of a kernel's wgmma instructions if the kernel has any call. Such
-/// a kernel is not `MayCall`, and traps without the message.
+/// A failed check raises its assertion only when the thread ends, so that no branch comes between
+/// the thread's loads. An assertion is a function call, and ptxas serializes all of a kernel's
+/// wgmma instructions if the kernel has any call. So such a kernel has `MayCall` false, and traps
+/// without the message.
 template <bool MayCall>
 class FaultReport {
  public:
@@ -127,7 +128,7 @@ class FaultReport {
   i32 code_ = 0;
 };
 
-/// What one instruction moves.
+/// The bytes that one vectorized load or store instruction moves.
 template <int Bytes>
 struct alignas(Bytes) Packet {
   typename Choose<Bytes == 2, u16, u32>::Type words[(Bytes + 3) / 4];
@@ -163,7 +164,8 @@ FW_DEVICE void narrow(T (&to)[N], const f32 (&from)[N]) {
   }
 }
 
-/// One instruction for each element, where one at a time would take two for every other.
+/// Widens a vector of bf16 with one instruction for each element. Converting the elements one at a
+/// time would take two for the upper half of each word.
 template <int N>
 FW_DEVICE void widen(f32 (&to)[N], const bf16 (&from)[N]) {
   UNROLL for (int i = 0; i < N; i += 2) {
@@ -174,8 +176,8 @@ FW_DEVICE void widen(f32 (&to)[N], const bf16 (&from)[N]) {
   }
 }
 
-/// Changes nothing. But the compiler must then widen the vector anew, and cannot keep the wide
-/// copies that it has made, which take twice the registers.
+/// An optimization barrier, which changes no value. After it the compiler must widen the vector
+/// anew, and so cannot keep its earlier wide copies, which take twice the registers.
 template <class T, int N>
 FW_DEVICE void repack(T (&vector)[N]) {
   u32 words[sizeof(vector) / 4];

@@ -1,7 +1,10 @@
-// Loads a vector at any address with aligned, full-width instructions.
+// Loads a misaligned vector with aligned, full-width instructions. The aligned packets that overlap
+// the vector are its cover. A thread loads them all, and shifts the vector out of them in
+// registers.
 namespace fw {
 
-/// Only the two ends of a buffer need it, so a kernel has one copy.
+/// Loads the elements from `first` to `end` of one packet, and leaves the others zero. Only the two
+/// ends of a buffer need this, so it is not inlined.
 template <int Width, class T, class Index>
 FW_OUT_OF_LINE Packet<Width * sizeof(T)> loadPart(const T* from, Index first, Index end) {
   T elements[Width] = {};
@@ -13,8 +16,8 @@ FW_OUT_OF_LINE Packet<Width * sizeof(T)> loadPart(const T* from, Index first, In
   return packet;
 }
 
-/// The packets of `Width` elements that hold a run of `Length` elements. The first
-/// one's address is a multiple of `Alignment` elements, and its buffer's of `BufferAlignment`.
+/// The packets of `Width` elements that cover a run of `Length` elements. The address of the run is
+/// a multiple of `Alignment` elements, and that of its buffer a multiple of `BufferAlignment`.
 template <class T, int Length, int Width, int Alignment, int BufferAlignment>
 struct Cover {
   using Wide = Packet<Width * sizeof(T)>;
@@ -25,8 +28,9 @@ struct Cover {
   /// How many elements of the first packet come before the vector.
   int shift;
 
-  /// Takes the packets that lie between the offsets `first` and `end`. It has no branch, so that a
-  /// thread's loads are all in flight at once.
+  /// Loads those packets of the run at offset `at` that lie wholly between the buffer's bounds
+  /// `first` and `end`. The loads are predicated, with no branch, so that all of a thread's are in
+  /// flight at once.
   template <class Index>
   FW_DEVICE static Cover load(const T* from, Index at, i64 first, i64 end, bool wanted) {
     const u32 skew = BufferAlignment < Width ? u32(u64(from) / sizeof(T)) : 0;
@@ -39,20 +43,22 @@ struct Cover {
     return cover;
   }
 
-  /// Takes the packets that hang over an end of the buffer, element by element.
+  /// Loads the packets that `load` skipped because they cross an end of the buffer, element by
+  /// element.
   template <class Index>
   FW_DEVICE void mend(const T* from, Index at, i64 first, i64 end, bool wanted) {
     const Index start = at - shift;
     if (!wanted || (start >= Index(first) && start <= Index(end) - count * Width)) return;
     UNROLL for (int i = 0; i < count; ++i) {
-      const Index own = start + i * Width;
-      if (!isInside(own, first, end))
-        packets[i] = loadPart<Width>(from + own, Index(first) - own, Index(end) - own);
+      const Index packet_start = start + i * Width;
+      if (!isInside(packet_start, first, end))
+        packets[i] = loadPart<Width>(from + packet_start, Index(first) - packet_start,
+                                     Index(end) - packet_start);
     }
   }
 
-  /// Gives each lane the element at its place in the run. Registers have no addresses, so the words
-  /// move by each bit of the shift in turn.
+  /// Gives each lane the element at its place in the run. Registers cannot be indexed at run time,
+  /// so this is a barrel shifter: each bit of the shift moves all the words, or does not.
   template <int... Places>
   FW_DEVICE void extract(T (&to)[sizeof...(Places)]) const {
     constexpr int all = count * packet_words;

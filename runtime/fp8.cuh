@@ -20,7 +20,8 @@ struct Float8 {
     return MantissaBits == 3 ? saturateToE4m3(low, high) : saturateToE5m2(low, high);
   }
 
-  /// The largest finite code is the one before `Overflow`.
+  /// The hardware only saturates. But `Overflow` is the code after the largest finite one, so
+  /// adding 1 undoes that.
   FW_DEVICE static u16 pair(f32 low, f32 high) {
     const auto overflows = [](f32 x) {
       return MantissaBits == 3 ? fabsf(x) > 464 : fabsf(x) >= 61440;
@@ -47,7 +48,8 @@ struct Float8 {
     constexpr u32 smallest_normal = u32(128 - Bias) << 23;
     u32 code;
     if (magnitude < smallest_normal) {
-      // Adding a number whose last place is the format's smallest step makes the adder round.
+      // The last place of `rounder` is the format's smallest subnormal, so the addition rounds to
+      // it.
       constexpr u32 rounder = smallest_normal + (u32(dropped_bits) << 23);
       code = bitCast<u32>(bitCast<f32>(magnitude) + bitCast<f32>(rounder)) - rounder;
     } else {
@@ -60,7 +62,8 @@ struct Float8 {
 
   FW_DEVICE explicit operator f32() const {
     const u32 code = bits & 0x7f;
-    // In an f32's fields the code is the right number, subnormal or not, with the wrong bias.
+    // Shifted into an f32's fields, the code is off by the difference of the biases, even if it is
+    // subnormal. One multiply corrects that.
     f32 magnitude = bitCast<f32>(code << dropped_bits) * bitCast<f32>(u32(254 - Bias) << 23);
     if (code >= Overflow)
       magnitude = bitCast<f32>(code == Overflow && code != nan ? 0x7f800000u : 0x7fc00000u);

@@ -204,14 +204,15 @@ FW_DEVICE f64 floorDivide(f64 a, f64 b) {
   return floorDivideReals(a, b);
 }
 
-/// The correctly rounded quotients, from one reciprocal and a correction for each (Brisebarre,
-/// Muller and Raina, "Accelerating correctly rounded floating-point division when the divisor is
-/// known in advance", 2004). That needs every step to stay among the normal numbers.
+/// Divides a vector by one divisor. The quotients are correctly rounded, from one reciprocal and a
+/// correction for each (Brisebarre, Muller and Raina, "Accelerating correctly rounded
+/// floating-point division when the divisor is known in advance", 2004). That needs every step to
+/// stay among the normal numbers, so extreme values fall back to plain division.
 template <int N>
 FW_DEVICE void divide(f32 (&to)[N], const f32 (&from)[N], f32 by) {
   constexpr f32 limit = 0x1p60f;
   const f32 reciprocal = 1 / by;
-  // Without its sign and less one, a zero is the greatest of all.
+  // Orders the magnitudes as integers. Subtracting 1 wraps a zero to the top, since zeros are safe.
   const auto rank = [](f32 x) { return bitCast<u32>(x) * 2 - 1; };
   u32 least = rank(by);
   f32 greatest = by;

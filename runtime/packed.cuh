@@ -1,8 +1,9 @@
-// The element types of block quantization. In a register each has a byte; in a caller's tensor,
-// `width` bits.
+// The element types of block quantization. In a register each element takes a byte. In a caller's
+// tensor, the elements are packed at `width` bits each.
 namespace fw {
 
-/// No infinity and no NaN. Conversion rounds to nearest even, and saturates.
+/// A float of 4 or 6 bits, with no infinity and no NaN. Conversion rounds to nearest even, and
+/// saturates.
 template <int ExponentBits, int MantissaBits>
 struct TinyFloat {
   static constexpr int width = 1 + ExponentBits + MantissaBits;
@@ -19,7 +20,8 @@ struct TinyFloat {
     const f32 magnitude = fminf(abs(x), largest);
     const u32 power =
         bitCast<u32>(maximum(magnitude, bitCast<f32>((128 - bias) << 23))) & 0x7f800000;
-    // Adding a number whose last place is the format's step makes the adder round, and count steps.
+    // The addend's last place is the format's spacing at this exponent. So the addition rounds to
+    // nearest even, and leaves the number of those steps in the lowest bits.
     const u32 steps = bitCast<u32>(fma(bitCast<f32>(power), f32(1 << dropped_bits), magnitude));
     const u32 code =
         (steps + (power >> dropped_bits) - ((128 - bias) << MantissaBits)) & largest_code;
@@ -27,16 +29,19 @@ struct TinyFloat {
   }
 
   FW_DEVICE explicit operator f32() const {
-    // In an f32's fields the code is the right number, subnormal or not, with the wrong bias.
+    // Shifted into an f32's fields, the code is off by the difference of the biases, even if it is
+    // subnormal. One multiply corrects that.
     const u32 fields = (bits & largest_code) << dropped_bits | u32(bits) >> (width - 1) << 31;
     return bitCast<f32>(fields) * bitCast<f32>((254 - bias) << 23);
   }
 };
 
+/// A 4-bit integer from `Lowest` to `Lowest` + 15. Conversion rounds to nearest even, and
+/// saturates.
 template <int Lowest>
 struct Nibble {
   static constexpr int width = 4;
-  /// A sum with this has its units in the last place.
+  /// Adding this to an f32 rounds it to an integer, which is left in the lowest bits of the sum.
   static constexpr f32 rounder = 0x1.8p23f;
 
   u8 bits;
@@ -51,6 +56,7 @@ struct Nibble {
   }
 };
 
+/// A power of two with no sign: the scale of a block in the MX formats.
 struct f8e8m0 {
   u8 bits;
 
@@ -85,7 +91,8 @@ FW_DEVICE T elementAt(const Packed<T>* from, i64 at) {
   return bitCast<T>(u8(bits >> (bit & 7) & ((1 << T::width) - 1)));
 }
 
-/// `Width` elements from a multiple of `Width` on, in the widest words that this aligns.
+/// The bytes of `Width` packed elements that start at a multiple of `Width`, as the widest words
+/// that such a start aligns.
 template <class T, int Width>
 struct PackedRun {
   static constexpr int bytes = Width * T::width / 8;

@@ -8,10 +8,10 @@ struct RandomSource {
   const u64* in_memory;
 };
 
-/// Piece `piece` of the 128 bits numbered `block`. Calls that differ only in the piece share the
-/// work.
+/// Philox makes 128 bits for each counter `block`. Seen as an array of T, this returns their
+/// element `slot`. The compiler shares the rounds between calls that differ only in the slot.
 template <class T>
-FW_DEVICE T randomBits(RandomSource source, int stream, u64 block, int piece) {
+FW_DEVICE T randomBits(RandomSource source, int stream, u64 block, int slot) {
   const u64 seed = source.in_memory ? source.in_memory[0] : source.seed;
   const u64 offset = (source.in_memory ? source.in_memory[1] : source.offset) + stream;
   u32 a = u32(block), b = u32(block >> 32), c = u32(offset), d = u32(offset >> 32);
@@ -26,7 +26,7 @@ FW_DEVICE T randomBits(RandomSource source, int stream, u64 block, int piece) {
     key_low += 0x9E3779B9u;
     key_high += 0xBB67AE85u;
   }
-  const int first_bit = piece * 8 * int(sizeof(T));
+  const int first_bit = slot * 8 * int(sizeof(T));
   const u64 half = first_bit < 64 ? u64(b) << 32 | a : u64(d) << 32 | c;
   return T(half >> first_bit % 64);
 }

@@ -1,48 +1,55 @@
-// Merges, or scans, the states that the threads of a block hold for a row.
+// Reduces or scans a row across the threads of a block: with shuffles within each warp, and then
+// through shared memory. A warp's part of a row is called its share.
 namespace fw {
 
-/// Of a block's `Threads`, `Count` that are `Stride` apart share a row. All are powers of two.
+/// A block has `Threads` threads, of which `Count` that are `Stride` apart have the same row. All
+/// three are powers of two.
 template <int Threads, int Stride, int Count>
 struct RowThreads {
   static constexpr int warp_size = 32;
   /// The distance between threads that hold different warps' shares of one row.
   static constexpr int share_stride = Stride > warp_size ? Stride : warp_size;
+  /// How many warps have a share of one row.
   static constexpr int shares = Stride * Count > share_stride ? Stride* Count / share_stride : 1;
   /// How many lanes of a warp are in one row.
   static constexpr int lanes = Count / shares;
   static constexpr int rows = Threads / Count;
+  /// Shared memory has a slot for each share of each row.
   static constexpr int slots = rows * shares;
 
+  /// Merges the states of a row's lanes within each warp.
   template <class State>
   FW_DEVICE static void reduceLanes(State& state) {
     mergeLanes<lanes>(state);
   }
 
+  /// Writes each warp's state to its slot.
   template <class State>
   FW_DEVICE static void publish(const State& state, State (&to)[slots]) {
     if (lane() == 0) to[share() * rows + row()] = state;
   }
 
-  /// Needs a barrier after `publish`.
+  /// Merges the slots of the thread's row. A barrier must come between `publish` and this.
   template <class State>
   FW_DEVICE static void collect(State& state, const State (&from)[slots]) {
     mergeParts<shares>(state, [&](int part) { return from[part * rows + row()]; });
   }
 
-  /// `state` becomes `carry` merged with the states of the row's earlier threads, and `carry` takes
-  /// in those of all its threads. For a row that lies in one warp.
+  /// An exclusive scan, for a row that lies in one warp. `state` becomes `carry` merged with the
+  /// states of the row's earlier threads, and the states of all its threads are merged into
+  /// `carry`.
   template <class State>
   FW_DEVICE static void scanInWarp(State& state, State& carry) {
-    const State so_far = scanLanes(state);
+    const State inclusive = scanLanes(state);
     state.merge(carry);
-    carry.merge(fromLane(so_far, lanes - 1));
+    carry.merge(fromLane(inclusive, lanes - 1));
   }
 
-  /// The same for a longer row, in two halves with a barrier between them.
+  /// For a row of several warps, publishScan, a barrier and collectScan do what scanInWarp does.
   template <class State>
   FW_DEVICE static void publishScan(State& state, State (&to)[slots]) {
-    const State so_far = scanLanes(state);
-    if (lane() == lanes - 1) to[share() * rows + row()] = so_far;
+    const State inclusive = scanLanes(state);
+    if (lane() == lanes - 1) to[share() * rows + row()] = inclusive;
   }
   template <class State>
   FW_DEVICE static void collectScan(State& state, State& carry, const State (&from)[slots]) {
@@ -53,7 +60,8 @@ struct RowThreads {
   }
 
  protected:
-  /// The row's lanes share the reading.
+  /// Sets `state` to the merge of `read(0)` to `read(Parts - 1)`. Each of the row's lanes reads
+  /// some of the parts, and shuffles merge the rest.
   template <int Parts, class State, class Read>
   FW_DEVICE static void mergeParts(State& state, Read read) {
     constexpr int readers = lanes < Parts ? lanes : Parts;
@@ -69,7 +77,7 @@ struct RowThreads {
     return thread / (Stride * Count) * Stride + thread % Stride;
   }
 
-  /// From another of this row's lanes in the warp.
+  /// The state of another of this row's lanes in the warp.
   template <class State>
   FW_DEVICE static State fromLane(State state, int other) {
     const int source = threadNumber() % warp_size + (other - int(lane())) * Stride;
@@ -77,23 +85,26 @@ struct RowThreads {
                       : shuffle(state, [&](u32 word) { return wordFromLane(word, source); });
   }
 
-  /// Leaves the merge of the earlier lanes in `state`, and returns the one that includes this lane.
+  /// A Kogge-Stone scan of the row's lanes. It leaves the exclusive prefix in `state`, and returns
+  /// the inclusive one.
   template <class State>
   FW_DEVICE static State scanLanes(State& state) {
-    State so_far = state;
+    State inclusive = state;
     UNROLL for (unsigned distance = 1; distance < lanes; distance *= 2) {
-      const State earlier = fromLane(so_far, (lane() - distance) % lanes);
-      if (lane() >= distance) so_far.merge(earlier);
+      const State earlier = fromLane(inclusive, (lane() - distance) % lanes);
+      if (lane() >= distance) inclusive.merge(earlier);
     }
-    state = fromLane(so_far, (lane() - 1) % lanes);
+    state = fromLane(inclusive, (lane() - 1) % lanes);
     if (lane() == 0) state = State::identity();
-    return so_far;
+    return inclusive;
   }
 
-  /// Each run of `Many` of a row's lanes.
+  /// The shuffles that a state's `mergeLanes` may use, within each group of `Many` of a row's
+  /// lanes.
   template <int Many>
   struct Lanes {
-    /// For a state whose merge commutes, bit for bit.
+    /// A butterfly reduction. All lanes get the same bits only if the state's merge commutes
+    /// exactly.
     template <class State>
     FW_DEVICE static State merged(State state) {
       UNROLL for (int distance = Stride; distance < Stride * Many; distance *= 2)

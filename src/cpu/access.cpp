@@ -43,12 +43,12 @@ Vector Access::address(const Indices& at) const {
 
 Vector Access::load() const {
   const Predicate& wanted = operation_.mask;
-  const bool has_edge = indices_.hasLanes(wanted.dependencies());
-  // The pieces of a cat take turns.
+  const bool lanes_differ = indices_.hasLanes(wanted.dependencies());
+  // The mask of a piece of a cat fails wherever another piece is wanted, so it is not rare.
   const Odds odds = operation_.branch.always() ? Odds::Mostly : Odds::Even;
   return code_.choose(
-      indices_.inAllLanes(wanted), odds, [&] { return loadWhole(); },
-      [&] { return has_edge ? loadPart() : zero(); });
+      indices_.inAllLanes(wanted), odds, [&] { return loadUnmasked(); },
+      [&] { return lanes_differ ? loadMasked() : zero(); });
 }
 
 Vector Access::loadElement(const Indices& at) const {
@@ -56,33 +56,34 @@ Vector Access::loadElement(const Indices& at) const {
   return code_.load(address(at), type_);
 }
 
-Vector Access::loadWhole() const {
+Vector Access::loadUnmasked() const {
   if (!indices_.hasLanes(operation_.index.dependencies()))
     return loadElement(indices_).spread(lanes_);
   if (run_) return loadRun();
-  return buffer_.packed ? loadEach() : code_.gather(address(indices_), type_);
+  return buffer_.packed ? loadByLane() : code_.gather(address(indices_), type_);
 }
 
 Vector Access::loadRun() const {
   const Vector start = runStart();
   if (buffer_.packed)
     return unpack(code_.load(start, u8, static_cast<int>(buffer_.bytes(lanes_))), buffer_.dtype);
-  // The last piece overlaps the one before it, so that none passes the end of the run.
+  // The run is loaded in chunks of equal width. The last overlaps the one before it, so that none
+  // passes the end of the run.
   const Run& run = run_.value();
   const int width = std::min(lanes_, static_cast<int>(std::bit_floor<unsigned>(run.length)));
-  Vectors pieces;
+  Vectors chunks;
   for (int first = 0; first < run.length; first += width) {
     const int place = std::min(first, run.length - width);
-    pieces.push_back(code_.load(start.plusBytes(place * type_.bytes()), type_, width));
+    chunks.push_back(code_.load(start.plusBytes(place * type_.bytes()), type_, width));
   }
-  const int overlap = static_cast<int>(pieces.size()) * width - run.length;
+  const int overlap = static_cast<int>(chunks.size()) * width - run.length;
   llvm::SmallVector<int, 8> places = run.places;
   for (int& place : places) place += place >= run.length - width ? overlap : 0;
-  return join(pieces).shuffle(places);
+  return join(chunks).shuffle(places);
 }
 
-Vector Access::loadPart() const {
-  if (!run_ || buffer_.packed) return loadEach();
+Vector Access::loadMasked() const {
+  if (!run_ || buffer_.packed) return loadByLane();
   if (isContiguous() && type_.bytes() >= code_.target().least_masked_bytes && type_.bytes() <= 8)
     return code_.loadMasked(runStart(), type_, mask());
   // Lanes that are not wanted may be read all the same, as long as they lie in the buffer.
@@ -91,10 +92,10 @@ Vector Access::loadPart() const {
                            (first + run_->length <= indices_.number(buffer_.end));
   return code_.choose(
       is_inside, Odds::Mostly, [&] { return select(mask(), loadRun(), 0); },
-      [&] { return loadEach(); });
+      [&] { return loadByLane(); });
 }
 
-Vector Access::loadEach() const {
+Vector Access::loadByLane() const {
   const Slot result = code_.local(type_, lanes_);
   result.set(0);
   code_.forEachLane(mask(), [&](const Vector& lane) {
@@ -106,13 +107,14 @@ Vector Access::loadEach() const {
 void Access::store(const Vector& value) const {
   const Predicate& wanted = operation_.mask;
   const Vector all = value.spread(lanes_);
-  const auto at_edge = [&] {
-    if (indices_.hasLanes(wanted.dependencies())) storePart(all);
+  const auto store_some_lanes = [&] {
+    if (indices_.hasLanes(wanted.dependencies())) storeMasked(all);
   };
-  code_.branch(indices_.inAllLanes(wanted), Odds::Mostly, [&] { storeWhole(all); }, at_edge);
+  code_.branch(
+      indices_.inAllLanes(wanted), Odds::Mostly, [&] { storeUnmasked(all); }, store_some_lanes);
 }
 
-void Access::storeWhole(const Vector& value) const {
+void Access::storeUnmasked(const Vector& value) const {
   FW_INVARIANT(!buffer_.packed || run_, "a store would split a byte");
   if (buffer_.packed) return code_.store(runStart(), pack(value, buffer_.dtype));
   if (lanes_ == 1) return code_.store(address(indices_), value);
@@ -123,14 +125,14 @@ void Access::storeWhole(const Vector& value) const {
   code_.store(runStart(), value.shuffle(sources));
 }
 
-/// A chip that masks only wider elements stores the words that are wanted whole, and then the few
-/// elements beside them.
-void Access::storePart(const Vector& value) const {
+/// If the chip has masked stores only for wider elements, this stores the words whose elements are
+/// all wanted, and then the remaining elements one by one.
+void Access::storeMasked(const Vector& value) const {
   FW_INVARIANT(!buffer_.packed, "a store would split a byte");
   const int word_bytes = std::max(type_.bytes(), code_.target().least_masked_bytes);
   const int per_word = word_bytes / type_.bytes();
   const Vector wanted = mask();
-  if (!isContiguous() || word_bytes > 8 || lanes_ <= per_word) return storeEach(value, wanted);
+  if (!isContiguous() || word_bytes > 8 || lanes_ <= per_word) return storeByLane(value, wanted);
   if (per_word == 1) return code_.storeMasked(runStart(), value, wanted);
 
   const Type word = Type::unsignedOf(8 * word_bytes);
@@ -138,10 +140,10 @@ void Access::storePart(const Vector& value) const {
   const Vector whole_words = ones.as(word) == -1;
   code_.storeMasked(runStart(), value.as(word), whole_words);
   const Vector stored = whole_words.as(Type::signedOf(1)).to(word).as(ones.type());
-  storeEach(value, (ones & ~stored) < 0);
+  storeByLane(value, (ones & ~stored) < 0);
 }
 
-void Access::storeEach(const Vector& value, const Vector& wanted) const {
+void Access::storeByLane(const Vector& value, const Vector& wanted) const {
   code_.forEachLane(wanted, [&](const Vector& lane) {
     code_.store(address(indices_.inLane(lane)), value.lane(lane));
   });

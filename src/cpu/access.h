@@ -5,27 +5,28 @@
 
 namespace fusewright::cpu {
 
-/// Where its mask holds for all lanes, it takes a path that tests none of them. Its values have the
-/// buffer's memoryType.
+/// Emits one load or store. It tests once whether the mask holds for all lanes, and then takes a
+/// fast path that tests none of them. Values have the buffer's memoryType.
 class Access {
  public:
   Access(Code& code, const Indices& indices, const Operation& operation, const Buffer& buffer,
          int lanes);
 
-  /// Zero where the mask fails.
+  /// The loaded vector, with zeros in the lanes where the mask fails.
   Vector load() const;
   void store(const Vector& value) const;
 
-  /// Of the element in the one lane that `at` sees.
+  /// The address that the access has at these indices, usually those of one lane.
   Vector address(const Indices& at) const;
 
  private:
-  /// The run of memory that holds the lanes, if they lie at fixed, short distances.
+  /// A short stretch of memory that holds the elements of all lanes, as for a slice with a small
+  /// step or a flip. Whole-vector loads and a shuffle then replace a gather.
   struct Run {
-    /// For each lane.
+    /// For each lane, its element's offset from the start of the run.
     llvm::SmallVector<int, 8> places;
     int length = 0;
-    /// The lane at its start.
+    /// The lane whose element is at the start of the run.
     int first_lane = 0;
   };
 
@@ -35,13 +36,17 @@ class Access {
   Vector runStart() const { return address(indices_.inLane(run_.value().first_lane)); }
 
   Vector loadElement(const Indices& at) const;
-  Vector loadWhole() const;
+  /// For when the mask holds in all lanes.
+  Vector loadUnmasked() const;
   Vector loadRun() const;
-  Vector loadPart() const;
-  Vector loadEach() const;
-  void storeWhole(const Vector& value) const;
-  void storePart(const Vector& value) const;
-  void storeEach(const Vector& value, const Vector& wanted) const;
+  /// For when the mask fails in some lanes.
+  Vector loadMasked() const;
+  /// The last resort, which goes lane by lane.
+  Vector loadByLane() const;
+  /// The same three cases for a store.
+  void storeUnmasked(const Vector& value) const;
+  void storeMasked(const Vector& value) const;
+  void storeByLane(const Vector& value, const Vector& wanted) const;
 
   Code& code_;
   const Indices& indices_;

@@ -20,7 +20,7 @@ std::vector<Compilation> cpuCompilations(llvm::ArrayRef<KernelGroup> launches,
     // The build hashes the sources that choose LLVM's passes and options.
     std::string key = digestOf({LLVM_VERSION_STRING, LLVM_HOST_TRIPLE, FUSEWRIGHT_PASSES_HASH,
                                 target.name, target.features, code->finish()});
-    // Each has an LLVM context, so a model's many equal kernels keep only one.
+    // Each Code owns an LLVM context, so the many equal kernels of a model share one Code.
     code = distinct.try_emplace(key, code).first->second;
     auto make = [code] { return Binary{symbol, compile(*code, symbol, Output::Object)}; };
     compilations.push_back({std::move(key), [make] { return make; }});

@@ -1,4 +1,4 @@
-// Launches to object files, for a chip that need not be this machine's.
+// Compiles kernels to object files, for a chip that need not be this machine's.
 #pragma once
 
 #include "cache/compilation.h"
@@ -6,7 +6,7 @@
 
 namespace fusewright::cpu {
 
-/// They refer to the target.
+/// A cache key and a way to compile for each launch. The target must outlive them.
 std::vector<Compilation> cpuCompilations(llvm::ArrayRef<KernelGroup> launches,
                                          const Target& target);
 

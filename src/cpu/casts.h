@@ -6,9 +6,11 @@
 
 namespace fusewright::cpu {
 
-/// Narrow floats and complex numbers are held as their bits, and a bool as one bit.
+/// How a value of the dtype is held in a register. Narrow floats and complex numbers are held as
+/// their bits, and a bool as one bit.
 Type registerType(DType dtype);
-/// A bool has a byte there. So has a packed element, once it is unpacked.
+/// How a value of the dtype is loaded and stored. A bool takes a byte, and so does a packed element
+/// once it is unpacked.
 Type memoryType(DType dtype);
 
 Vector literal(Code& code, const Scalar& value, DType dtype);
@@ -16,11 +18,11 @@ Vector literal(Code& code, const Scalar& value, DType dtype);
 struct Cast {
   DType from;
   DType to;
-  /// As in Operation.
+  /// Values beyond the largest finite number of `to` become that number.
   bool saturates = false;
-  /// Nothing widens the result again.
+  /// The result is only stored, and is never widened again.
   bool is_stored = false;
-  /// The operand is a bf16 already, in an f32.
+  /// The operand is an f32 whose value a bf16 holds exactly, so it needs no rounding.
   bool holds_bf16 = false;
 };
 Vector cast(const Vector& x, const Cast& how);

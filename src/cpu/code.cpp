@@ -13,14 +13,15 @@ namespace {
 
 const llvm::Align unaligned(1);
 
-/// The same mask, of which LLVM knows nothing. Where LLVM 19 can tell that a register's share of a
-/// mask is all false, it loads that register with no mask at all.
+/// Hides a mask's value from LLVM's optimizer. This avoids a fault of LLVM 19: where it can tell
+/// that one register's part of a mask is all false, it loads that register with no mask at all.
 llvm::Value* opaque(const Vector& mask) {
   Code& code = mask.code();
   llvm::Type* word = code.typeOf(u64, 1);
-  auto* nothing =
+  auto* empty_asm =
       llvm::InlineAsm::get(llvm::FunctionType::get(word, word, false), "", "=r,0", false);
-  const Vector bits(code, code.builder().CreateCall(nothing, maskBits(mask).to(u64).value()), u64);
+  const Vector bits(code, code.builder().CreateCall(empty_asm, maskBits(mask).to(u64).value()),
+                    u64);
   return bits.to(Type::unsignedOf(mask.lanes())).as(boolean).value();
 }
 
@@ -50,7 +51,7 @@ Code::Code(const Target& target, const std::string& name)
                                        {typeOf(pointer, 1), typeOf(i64, 1), typeOf(i64, 1)}, false);
   state_->function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module());
   state_->function->setDoesNotThrow();
-  // Otherwise LLVM halves the vectors of chips that once slowed down for the widest.
+  // Without this, LLVM uses only 256-bit vectors on chips whose clock drops under AVX-512.
   state_->function->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
   builder().SetInsertPoint(state_->addBlock());
 }
@@ -86,7 +87,8 @@ std::string Code::finish() {
   std::string text;
   llvm::raw_string_ostream out(text);
   FW_INVARIANT(!llvm::verifyFunction(*state_->function, &out), "LLVM rejects a kernel: {}", text);
-  // It keys the disk cache, so it has the whole module. Printing that would take far longer.
+  // The bitcode is the key in the disk cache, so it covers the whole module. Text would take far
+  // longer to print.
   llvm::SmallVector<char, 0> bitcode;
   llvm::BitcodeWriter writer(bitcode);
   writer.writeModule(module());
@@ -145,7 +147,7 @@ void Code::scatter(const Vector& addresses, const Vector& value) {
 }
 
 void Code::prefetch(const Vector& address) {
-  // For reading, into L2, of data.
+  // The three constants ask for a read, into L2, of data and not instructions.
   builder().CreateIntrinsic(
       builder().getVoidTy(), llvm::Intrinsic::prefetch,
       {address.value(), builder().getInt32(0), builder().getInt32(2), builder().getInt32(1)});
@@ -215,17 +217,17 @@ void Code::loop(const Vector& count, Body body) {
 }
 
 void Code::forEachLane(const Vector& mask, Body body) {
-  const Slot left = local(u64, 1);
-  left.set(maskBits(mask).to(u64));
-  branch(left.get() != 0, Odds::Even, [&] {
+  const Slot remaining = local(u64, 1);
+  remaining.set(maskBits(mask).to(u64));
+  branch(remaining.get() != 0, Odds::Even, [&] {
     repeat([&] {
-      const Vector bits = left.get();
+      const Vector bits = remaining.get();
       body({*this,
             builder().CreateBinaryIntrinsic(llvm::Intrinsic::cttz, bits.value(),
                                             builder().getTrue()),
             i64});
-      left.set(bits & (bits - 1));
-      return left.get() != 0;
+      remaining.set(bits & (bits - 1));
+      return remaining.get() != 0;
     });
   });
 }

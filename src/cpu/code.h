@@ -14,7 +14,8 @@ class Module;
 
 namespace fusewright::cpu {
 
-/// A vector in memory. Unless its address is used, LLVM keeps a local one in registers.
+/// A mutable variable of the generated code, as a vector in memory. LLVM promotes a local one to
+/// registers unless its address is used.
 struct Slot {
   Vector address;
   Type type;
@@ -28,7 +29,7 @@ class Code {
  public:
   using Block = llvm::function_ref<void()>;
   using Body = llvm::function_ref<void(const Vector&)>;
-  /// How often a condition holds. The rare side moves out of the way of the other.
+  /// How often a condition holds. LLVM moves the rare side of a branch out of the hot path.
   enum class Odds : uint8_t { Even, Mostly, Rarely };
 
   /// Starts `void name(const char* arguments, int64_t first_block, int64_t end_block)`.
@@ -45,7 +46,7 @@ class Code {
   /// Ends the function, and returns its bitcode.
   std::string finish();
 
-  /// `number` is a C++ number.
+  /// A constant with `number`, which must be a C++ literal, in each lane.
   Vector constant(Type type, const Vector& number, int lanes = 1);
   Vector constants(Type type, llvm::ArrayRef<int> numbers);
   Slot local(Type type, int lanes);
@@ -53,24 +54,24 @@ class Code {
   // No access needs alignment.
   Vector load(const Vector& address, Type type, int lanes = 1);
   void store(const Vector& address, const Vector& value);
-  /// Zero where the mask fails.
+  /// The lanes where the mask fails are zero, and their memory is not touched.
   Vector loadMasked(const Vector& address, Type type, const Vector& mask);
   void storeMasked(const Vector& address, const Vector& value, const Vector& mask);
   Vector gather(const Vector& addresses, Type type);
   void scatter(const Vector& addresses, const Vector& value);
   void prefetch(const Vector& address);
-  /// Of a function whose result depends on its arguments alone, and has the lanes of the first.
+  /// Calls a pure function. Its result has as many lanes as the first argument.
   Vector call(const std::string& function, Type result, llvm::ArrayRef<Vector> arguments);
 
   void branch(const Vector& condition, Odds odds, Block then, Block otherwise = nullptr);
-  /// The value of one side; the other is not computed.
+  /// Branches, and returns the value of the side that was taken.
   Vector choose(const Vector& condition, Odds odds, llvm::function_ref<Vector()> then,
                 llvm::function_ref<Vector()> otherwise);
-  /// Runs `body` until it returns false.
+  /// A do-while loop, which runs until `body` returns false.
   void repeat(llvm::function_ref<Vector()> body);
-  /// From 0 to `count` - 1, where `count` is positive.
+  /// A loop from 0 to `count` - 1. The count must be positive.
   void loop(const Vector& count, Body body);
-  /// For each lane where the mask holds, in order.
+  /// A loop over the numbers of the lanes where the mask holds, in increasing order.
   void forEachLane(const Vector& mask, Body body);
 
  private:

@@ -83,7 +83,7 @@ Vectors Combining::pickExtreme(const Vectors& state, const Vectors& other) const
   return {select(wins, x, best), select(wins, other[1], state[1])};
 }
 
-/// -inf weighs 0 even while it is the max.
+/// An element of -inf weighs 0 even while the max is -inf too, where the plain formula gives NaN.
 Vector Combining::weight(const Vector& x, const Vector& max) const {
   const Vector distance = x - select(max == -std::numeric_limits<double>::infinity(), 0, max);
   return function(Op::FastExp2, distance.to(registerType(dtype_)) * std::numbers::log2e)
@@ -144,14 +144,14 @@ Vectors Combining::scanOneByOne(const Vector& before, const Vector& x) const {
 
 Vector Combining::scanLanes(Vector x) const {
   const int lanes = x.lanes();
-  const Vector nothing = x.alike(identity(x.code())[0].to(x.type()));
-  // Each step gives the upper half of a group the total of the lower half. Only the last steps
-  // cross the 16-byte parts of a register, which is slow.
+  const Vector identities = x.alike(identity(x.code())[0].to(x.type()));
+  // A Sklansky scan: each step gives the upper half of a group the total of its lower half. Only
+  // the last steps cross the 128-bit parts of a register, which is slow.
   for (int width = 1; width < lanes; width *= 2) {
     llvm::SmallVector<int, 32> places;
     for (int lane = 0; lane < lanes; ++lane)
       places.push_back((lane & width) != 0 ? lane / width * width - 1 : lanes + lane);
-    x = combine(join({x, nothing}).shuffle(places), x);
+    x = combine(join({x, identities}).shuffle(places), x);
   }
   return x;
 }

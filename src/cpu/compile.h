@@ -1,4 +1,4 @@
-// LLVM IR to machine code.
+// Compiles LLVM IR to machine code.
 #pragma once
 
 #include <string>
@@ -9,7 +9,8 @@ namespace fusewright::cpu {
 
 enum class Output : uint8_t { Ir, Assembly, Object };
 
-/// Optimizes finished code, and gives its function this name. Each thread may compile its own.
+/// Optimizes finished code, and gives its function this name. Different threads may compile
+/// different Code objects at once.
 std::string compile(Code& code, const std::string& name, Output output);
 
 }  // namespace fusewright::cpu

@@ -11,8 +11,8 @@
 namespace fusewright {
 namespace {
 
-// Waking a thread and waiting for it takes a few microseconds, as this many instructions for single
-// lanes do.
+// Waking a thread and waiting for it takes a few microseconds. That is as long as this many
+// operations on single elements take in vectorized code.
 constexpr double instructions_worth_a_thread = 100'000;
 
 class CpuKernel final : public LoadedKernel {

@@ -15,9 +15,9 @@ class CpuDevice final : public Device {
   const DeviceInfo& info() const override { return info_; }
   Place place() const override { return Place::cpu(); }
 
-  /// A launch has one kernel, and is done on return.
+  /// On a CPU each launch has one kernel, and has finished when `launch` returns.
   std::vector<std::shared_ptr<LoadedKernel>> load(llvm::ArrayRef<KernelGroup> launches) override;
-  /// Each call links a copy, which goes with its last owner.
+  /// Each call links a new copy of the code, which is unloaded when its last owner goes.
   std::shared_ptr<LoadedKernel> loadBinary(const Binary& binary) override;
   std::unique_ptr<LoadedProduct> loadProduct(const Product& product) override;
   bool runs(const Architecture& architecture) const override {

@@ -28,7 +28,8 @@ Vector complexProduct(const Vector& a, const Vector& b) {
                    component(a, 0) * component(b, 1) + component(a, 1) * component(b, 0));
 }
 
-/// Whether it is a number that needs just one comparison: known, and neither NaN nor -0.
+/// Whether `x` is a constant other than NaN and -0, so that a min or max with it takes one
+/// comparison.
 bool isPlainBound(const Vector& x) {
   const std::optional<double> known = x.knownValue();
   return known && (*known < 0 || (*known >= 0 && !std::signbit(*known)));
@@ -38,8 +39,8 @@ Vector bitsOf(const Vector& x) {
   return x.as(Type::unsignedOf(x.type().bits));
 }
 
-// The two orders of a comparison differ only for a NaN or for zeros of both signs. Joining their
-// bits settles both, in half the time of LLVM's own sequence.
+// atMost(a, b) and atMost(b, a) differ only for a NaN, or for zeros of both signs. Combining their
+// bits settles both cases, in half the time of llvm.minimum and llvm.maximum.
 Vector minimum(const Vector& a, const Vector& b) {
   if (isPlainBound(b)) return atMost(a, b);
   return (bitsOf(atMost(a, b)) | bitsOf(atMost(b, a))).as(a.type());
@@ -54,7 +55,7 @@ Vector maximum(const Vector& a, const Vector& b) {
 Vector truncDivide(const Vector& a, const Vector& b) {
   if (a.type().isReal()) return intrinsic(id::trunc, a / b);
   if (!a.type().isSigned()) return select(b == 0, 0, a / select(b == 0, 1, b));
-  // The chip traps on these two divisors, for which the product is the answer.
+  // Division can trap for the divisors 0 and -1. For both, a * b is the result that is wanted.
   const Vector traps = (b == 0) | (b == -1);
   return select(traps, a * b, a / select(traps, 1, b));
 }

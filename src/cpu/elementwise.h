@@ -1,4 +1,4 @@
-// The elementwise ops but casts, by the rules in docs/numbers.md.
+// Emits the elementwise ops other than casts, by the rules in docs/numbers.md.
 #pragma once
 
 #include "cpu/code.h"

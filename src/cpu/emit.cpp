@@ -1,4 +1,10 @@
-// The loops of a kernel: over its blocks, the serial one, and those of each region over the tile.
+// Emits the loops of a kernel, which nest like this:
+//
+//   for each block of this thread's range
+//     for each step of the serial loop, if there is one
+//       for each region, one after another
+//         for each vector of the tile
+//           the region's statements
 #include "cpu/emit.h"
 
 #include <bit>
@@ -58,7 +64,8 @@ class Emitter {
     });
   }
 
-  /// A variable is in registers throughout the loops that it does not vary with.
+  /// Opens the `remaining` loops of a region, one by one. A variable is loaded from its array, and
+  /// stored back, in the innermost loop that it varies with. Inside that it stays in registers.
   void emitLoops(const Region& region, Dependencies remaining) {
     const Statement& first = region.statements[0];
     if (region.is_transposed && remaining == first.across)
@@ -76,11 +83,11 @@ class Emitter {
     };
     code_.loop(indices_.number(loop.count), [&](const Vector& step) {
       indices_.set(*loop.variable, step);
-      for (const int taken : llvm::make_filter_range(region.taken, changes_here))
-        variables_.fetch(taken);
+      for (const int input : llvm::make_filter_range(region.live_in, changes_here))
+        variables_.fetch(input);
       emitLoops(region, remaining & ~bit(number));
-      for (const int left : llvm::make_filter_range(region.left, changes_here))
-        variables_.keep(left);
+      for (const int output : llvm::make_filter_range(region.live_out, changes_here))
+        variables_.keep(output);
     });
   }
 

@@ -1,4 +1,4 @@
-// Kernel IR to LLVM IR.
+// Translates Kernel IR to LLVM IR.
 #pragma once
 
 #include "cpu/code.h"
@@ -6,8 +6,9 @@
 
 namespace fusewright::cpu {
 
-/// Unfinished code that runs a stretch of the kernel's blocks. It holds none of the user's names,
-/// so kernels that differ only in those, or in their parameters' values, have equal text.
+/// A function that runs a range of the kernel's blocks, on which the caller must call `finish`. It
+/// holds none of the user's names, so kernels that differ only in those, or in their parameters'
+/// values, have equal code.
 std::unique_ptr<Code> emitLlvm(const Kernel& kernel, const Target& target);
 
 }  // namespace fusewright::cpu

@@ -6,18 +6,20 @@
 namespace fusewright::cpu {
 namespace {
 
-/// A sum with this has its units in the last place. The lowest bits then are a biased exponent.
+/// Adding this to an f32 rounds it to an integer n, and leaves n + 127 in the lowest bits of the
+/// sum. Shifted left by 23, those are the bits of 2^n.
 constexpr double exponent_rounder = 0x1.8p23 + 127;
 
-/// The coefficients start with the highest power's.
+/// Horner's rule. The coefficients start with that of the highest power.
 Vector polynomial(const Vector& x, llvm::ArrayRef<float> coefficients) {
   Vector sum = x.alike(coefficients.front());
   for (const float coefficient : coefficients.drop_front()) sum = fma(sum, x, coefficient);
   return sum;
 }
 
-/// `y` times 2^n, in two steps so that results can be subnormal. For n = -254 the factors are zero,
-/// which spares -inf the slow path that chips have for underflow.
+/// Returns y * 2^n, where `rounded` is n + exponent_rounder. It takes two factors, so that the
+/// result can be subnormal. For n = -254 both are zero, which spares exp(-inf) the slow path that
+/// chips have for underflow.
 Vector scale(const Vector& y, const Vector& rounded) {
   const Vector both = rounded.as(i32) - (rounded.alike(exponent_rounder).as(i32) - 254);
   const Vector half = both >> 1;
@@ -25,7 +27,7 @@ Vector scale(const Vector& y, const Vector& rounded) {
 }
 
 Vector exponential(const Vector& unbounded) {
-  // ln 2, in two parts. Products with the first are exact.
+  // Cody and Waite's reduction: ln 2 is split in two, so that n * ln2_high is exact.
   constexpr double ln2_high = 0x1.62e4p-1;
   const Vector x = atMost(atLeast(unbounded, -176), 89);
   const Vector rounded = fma(x, std::numbers::log2e, exponent_rounder);
@@ -47,7 +49,7 @@ Vector powerOfTwo(const Vector& unbounded) {
                rounded);
 }
 
-/// One factor scales it: zero below the normal numbers, and infinity above them.
+/// A cheaper 2^x, which is zero below the normal numbers, and infinity above them.
 Vector fastPowerOfTwo(const Vector& unbounded) {
   const Vector x = atMost(atLeast(unbounded, -127), 128);
   const Vector n = intrinsic(llvm::Intrinsic::floor, x);

@@ -38,8 +38,8 @@ void Indices::placeParameters() {
 }
 
 const Indices::Placed& Indices::placed(Parameter::Kind kind, Quantity number) const {
-  for (const auto& [parameter, own] : llvm::zip(kernel_->parameters, parameters_)) {
-    if (parameter.kind == kind && parameter.number == number) return own;
+  for (const auto& [parameter, place] : llvm::zip(kernel_->parameters, parameters_)) {
+    if (parameter.kind == kind && parameter.number == number) return place;
   }
   FW_BUG("the kernel lacks a parameter for {}", number.value);
 }
@@ -65,7 +65,8 @@ Indices Indices::inLane(const Vector& number) const {
   return single;
 }
 
-/// As in KernelArgumentHolder. Dividends are never negative.
+/// Divides by a multiply and a shift, with the constants that KernelArgumentHolder has prepared.
+/// Dividends are never negative.
 Vector Indices::quotient(const Vector& dividend, Quantity denominator) const {
   if (!denominator.dynamic) return dividend / denominator.value;
   const Vectors& divisor = placed(Parameter::Kind::Divisor, denominator).values;
@@ -97,21 +98,21 @@ Vector Indices::operator()(const IndexExpr& expr) const {
 
 Vector Indices::valueOf(const IndexExpr& expr, Divisions& written) const {
   const Type index = Type::signedOf(kernel_->index_bits);
-  // The terms of outer loops come first, so that their sum can leave the inner ones.
+  // The terms of outer loops come first, so that LLVM can hoist their sum out of the inner loops.
   auto terms = llvm::to_vector(expr.terms());
   llvm::stable_sort(terms, [](const IndexExpr::Term& a, const IndexExpr::Term& b) {
     return a.atom->dependencies < b.atom->dependencies;
   });
-  Vector shared = number(expr.constant());
-  std::optional<Vector> own;
+  Vector uniform = number(expr.constant());
+  std::optional<Vector> per_lane;
   for (const IndexExpr::Term& term : terms) {
     const Vector value = valueOf(*term.atom, written);
     if (value.lanes() == 1)
-      shared = shared + value.to(i64) * number(term.factor);
+      uniform = uniform + value.to(i64) * number(term.factor);
     else
-      own = own.value_or(0) + value.to(index) * number(term.factor).to(index);
+      per_lane = per_lane.value_or(0) + value.to(index) * number(term.factor).to(index);
   }
-  return own ? *own + shared.to(index) : shared;
+  return per_lane ? *per_lane + uniform.to(index) : uniform;
 }
 
 Vector Indices::operator()(const Predicate& predicate) const {

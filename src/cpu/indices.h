@@ -11,10 +11,11 @@ namespace fusewright::cpu {
 
 class Indices {
  public:
-  /// `read` gives a variable, for the indices that are loaded.
+  /// `read` returns the value of one of the kernel's variables, for indices that were loaded from
+  /// memory.
   Indices(Code& code, const Kernel& kernel, std::function<Vector(int)> read);
 
-  /// Where KernelArgumentHolder puts a parameter.
+  /// The address of a parameter in the block of arguments that KernelArgumentHolder packs.
   Vector addressOf(Parameter::Kind kind, Quantity number = 0) const;
   /// The value of a pointer or a size, which is loaded once.
   Vector parameter(Parameter::Kind kind, Quantity number = 0) const;
@@ -26,15 +27,18 @@ class Indices {
   bool hasLanes(Dependencies loops) const { return (loops & kernel_->lanes) != 0; }
   void set(const Atom& variable, const Vector& value) { variables_[&variable] = value; }
   Vector get(const Atom& variable) const { return variables_.at(&variable); }
-  /// A copy that sees only this lane.
+  /// A copy in which the lane has this one value, so that all its expressions are scalars.
   Indices inLane(const Vector& number) const;
 
-  /// An i64 if it is the same in all lanes, and otherwise a vector of the kernel's index type.
+  /// Evaluates the expression. The result is a scalar i64 if it is the same in all lanes, and
+  /// otherwise a vector of the kernel's index type.
   Vector operator()(const IndexExpr& expr) const;
   Vector operator()(const Predicate& predicate) const;
+  /// A scalar that says whether the predicate holds in every lane.
   Vector inAllLanes(const Predicate& predicate) const;
 
  private:
+  /// A parameter's offset among the arguments, and what has been loaded from there.
   struct Placed {
     int64_t offset = 0;
     Vectors values;
@@ -42,8 +46,8 @@ class Indices {
 
   void placeParameters();
   const Placed& placed(Parameter::Kind kind, Quantity number) const;
-  /// The divisions of one expression that are already written. Nested ones share their dividends,
-  /// so the paths to an inner one may be exponentially many.
+  /// The divisions of one expression that have been emitted. Nested divisions share their
+  /// dividends, so without this an inner one could be emitted exponentially often.
   using Divisions = std::map<const Atom*, Vector>;
 
   Vector valueOf(const IndexExpr& expr, Divisions& written) const;
@@ -57,7 +61,7 @@ class Indices {
   const Atom* lane_ = nullptr;
   /// Set by inLane.
   std::optional<Vector> only_lane_;
-  /// For each of the kernel's.
+  /// One for each of the kernel's parameters.
   std::vector<Placed> parameters_;
   std::map<const Atom*, Vector> variables_;
 };

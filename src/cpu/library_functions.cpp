@@ -7,7 +7,8 @@
 namespace fusewright::cpu {
 namespace {
 
-/// The best that SLEEF has, as its names state it. Its fmod fails for large quotients.
+/// The suffix of SLEEF's most accurate version of the op: "u10" is within 1.0 ULP. It is empty for
+/// fmod, which SLEEF gets wrong for large quotients.
 std::string_view sleefAccuracy(Op op) {
   switch (op) {
     case Op::Fmod: return "";
@@ -17,8 +18,8 @@ std::string_view sleefAccuracy(Op op) {
   }
 }
 
-/// Near both ends of the range, steps inside SLEEF's functions underflow or overflow though the
-/// result does not.
+/// The lanes that the C library should compute again. Near both ends of the range, steps inside
+/// SLEEF's functions underflow or overflow though the result does not.
 Vector isDoubtful(const Vector& x, const Vector& result) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   const Vector size = magnitude(x);
@@ -34,18 +35,18 @@ Vector fromSleef(Op op, llvm::ArrayRef<Vector> operands) {
   const std::string name =
       fmt::format("Sleef_{}_{}{}{}_{}{}", target.sleef_prefix, infoOf(op).function,
                   x.type() == f32 ? 'f' : 'd', lanes, sleefAccuracy(op), target.sleef_suffix);
-  Vectors pieces;
+  Vectors results;
   for (int first = 0; first < x.lanes(); first += lanes) {
     llvm::SmallVector<int, 16> places;
     for (int lane = 0; lane < lanes; ++lane) places.push_back((first + lane) % x.lanes());
     Vectors arguments;
     for (const Vector& operand : operands) arguments.push_back(operand.shuffle(places));
-    pieces.push_back(x.code().call(name, x.type(), arguments));
+    results.push_back(x.code().call(name, x.type(), arguments));
   }
-  return join(pieces).slice(0, x.lanes());
+  return join(results).slice(0, x.lanes());
 }
 
-/// `known`, with the C library's results in the lanes of `wanted`.
+/// Returns `known`, with the C library's results in the lanes where `wanted` holds.
 Vector fromC(Op op, llvm::ArrayRef<Vector> operands, const Vector& known, const Vector& wanted) {
   Code& code = known.code();
   const Type type = known.type();

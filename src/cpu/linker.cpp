@@ -28,8 +28,8 @@ orc::ExecutorSymbolDef symbolAt(void* address) {
   return {orc::ExecutorAddr::fromPtr(address), llvm::JITSymbolFlags::Exported};
 }
 
-/// What a kernel calls that the process does not export.
-class OwnFunctions final : public orc::DefinitionGenerator {
+/// Resolves the symbols that kernels call and that the process does not export.
+class KernelSymbols final : public orc::DefinitionGenerator {
  public:
   llvm::Error tryToGenerate(orc::LookupState& /*state*/, orc::LookupKind /*kind*/,
                             orc::JITDylib& library, orc::JITDylibLookupFlags /*flags*/,
@@ -42,14 +42,14 @@ class OwnFunctions final : public orc::DefinitionGenerator {
         if ((*name).starts_with("Sleef_")) found[name] = symbolAt(findInSleef((*name).str()));
       }
     } catch (const DeviceError& error) {
-      // LLVM is built without exceptions.
+      // LLVM is built without exceptions, so none may pass through it.
       return llvm::createStringError(error.what());
     }
     return found.empty() ? llvm::Error::success() : library.define(orc::absoluteSymbols(found));
   }
 };
 
-/// ORC reports the cause of a failure apart from the failure itself.
+/// ORC reports the cause of a failure to a callback, and not in the error that it returns.
 thread_local std::string cause;
 
 orc::LLJIT& jit() {
@@ -61,7 +61,7 @@ orc::LLJIT& jit() {
                             .setJITTargetMachineBuilder(any_chip)
                             .setPlatformSetUp(orc::setUpInactivePlatform)
                             .create());
-    made->getMainJITDylib().addGenerator(std::make_unique<OwnFunctions>());
+    made->getMainJITDylib().addGenerator(std::make_unique<KernelSymbols>());
     made->getExecutionSession().setErrorReporter(
         [](llvm::Error error) { cause = llvm::toString(std::move(error)); });
     return made.release();
@@ -69,7 +69,8 @@ orc::LLJIT& jit() {
   return *instance;
 }
 
-/// ORC may finish one thread's lookup on another, whose `cause` would then get the error.
+/// Only one thread links at a time. Otherwise ORC might finish one thread's lookup on another,
+/// whose `cause` would then get the error.
 ForkSafeMutex linking;
 
 /// Each object has a library of its own, so that their names cannot clash.

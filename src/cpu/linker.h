@@ -6,11 +6,11 @@
 
 namespace fusewright::cpu {
 
-/// What kernels call scratchMemory.
+/// The symbol under which kernels call scratchMemory.
 constexpr const char* scratch_function = "fusewright_scratch";
 
-/// The address of the object's function. The code goes with the last owner. Throws DeviceError if
-/// the object cannot be linked.
+/// Links an object file, and returns the address of its function. The code is unloaded when the
+/// last owner goes. Throws DeviceError if the object cannot be linked.
 std::shared_ptr<void> link(const std::string& object, const std::string& function);
 
 }  // namespace fusewright::cpu

@@ -58,12 +58,15 @@ class Pool {
     const std::scoped_lock lock(mutex_);
     kept_bytes_ += taken.front().bytes;
     kept_.splice(kept_.begin(), taken);
-    for (; kept_bytes_ > max_kept_bytes; kept_.pop_back()) kept_bytes_ -= kept_.back().bytes;
+    while (kept_bytes_ > max_kept_bytes) {
+      kept_bytes_ -= kept_.back().bytes;
+      kept_.pop_back();
+    }
   }
 
  private:
   ForkSafeMutex mutex_;
-  /// The latest first, since it is most likely in a cache.
+  /// The most recently released block is first, since it is the most likely to be in a cache.
   Blocks kept_;
   int64_t kept_bytes_ = 0;
 };

@@ -11,7 +11,7 @@ namespace {
 constexpr int32_t all_but_sign = 0x7fffffff;
 constexpr int32_t infinity_bits = 0x7f800000;
 constexpr int32_t nan_bits = 0x7fc00000;
-/// A sum with this has its units in the last place.
+/// Adding this to an f32 rounds it to an integer, which is left in the lowest bits of the sum.
 constexpr double integer_rounder = 0x1.8p23;
 
 struct Format {
@@ -24,7 +24,7 @@ struct Format {
   int allOnes() const { return (1 << signPlace()) - 1; }
   int droppedBits() const { return 23 - mantissa_bits; }
   int bias() const { return (1 << (exponent_bits - 1)) - 1; }
-  /// What an f32's exponent field has more than this format's, in its place.
+  /// The difference between the exponent biases of f32 and this format, in an f32's exponent field.
   int32_t biasGap() const { return (127 - bias()) << 23; }
   float smallestNormal() const { return std::ldexp(1.0F, 1 - bias()); }
 };
@@ -41,9 +41,10 @@ Format formatOf(DType dtype) {
   }
 }
 
-/// The code of a magnitude, if the format's exponents had no end.
+/// Rounds a non-negative f32 to the format's code, as if the exponent had no upper limit.
 Vector roundMagnitude(const Vector& size, Format format) {
-  // Adding a number whose last place is the format's step makes the adder round, and count steps.
+  // The last place of `rounder` is the format's spacing at this exponent. So the addition rounds to
+  // nearest even, and leaves the number of those steps in the lowest bits.
   const int32_t least_power = std::bit_cast<int32_t>(format.smallestNormal());
   const Vector power = atLeast(size.as(i32) & infinity_bits, least_power);
   const Vector rounder = power + (format.droppedBits() << 23);
@@ -65,7 +66,7 @@ Vector narrowByArithmetic(const Vector& x, DType dtype) {
 Vector widenByArithmetic(const Vector& bits, Format format) {
   const Vector code = bits & format.allOnes();
   const Vector normal = (code << format.droppedBits()) + format.biasGap();
-  // Not as a subnormal f32, since arithmetic on those is slow.
+  // Subnormal codes are converted from integers, since arithmetic on a subnormal f32 is slow.
   const Vector subnormal =
       code.to(f32) * std::ldexp(format.smallestNormal(), -format.mantissa_bits);
   Vector size = select(code < (1 << format.mantissa_bits), subnormal.as(i32), normal);
@@ -83,19 +84,20 @@ Vector roundToBf16(const Vector& x) {
   return (select(isNan(x), -1, rounded) >> 16).to(u16);
 }
 
-/// The instruction takes subnormals for zero, so a vector with one goes the long way.
+/// The AVX-512 instruction flushes subnormals to zero, so a vector with one is rounded by
+/// arithmetic.
 Vector roundToBf16Natively(const Vector& x) {
   constexpr int lanes = 16;
   Code& code = x.code();
   const Vector is_subnormal = ((x.as(u32) & all_but_sign) - 1) < 0x7fffff;
   const auto natively = [&] {
-    Vectors pieces;
+    Vectors results;
     for (int first = 0; first < x.lanes(); first += lanes) {
-      pieces.push_back(code.call("llvm.x86.avx512bf16.cvtneps2bf16.512",
-                                 {Type::Kind::BrainFloat, 16}, x.slice(first, lanes))
-                           .as(u16));
+      results.push_back(code.call("llvm.x86.avx512bf16.cvtneps2bf16.512",
+                                  {Type::Kind::BrainFloat, 16}, x.slice(first, lanes))
+                            .as(u16));
     }
-    return join(pieces).slice(0, x.lanes());
+    return join(results).slice(0, x.lanes());
   };
   return code.choose(
       anyLane(is_subnormal), Code::Odds::Rarely, [&] { return roundToBf16(x); }, natively);

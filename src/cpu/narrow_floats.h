@@ -1,4 +1,4 @@
-// Between f32 and the bits of the narrower types, by the rules in docs/numbers.md.
+// Converts between f32 and the bits of the narrower types, by the rules in docs/numbers.md.
 #pragma once
 
 #include "cpu/code.h"
@@ -7,7 +7,7 @@
 namespace fusewright::cpu {
 
 Vector widen(const Vector& bits, DType dtype);
-/// If the result `is_stored`, nothing widens it again.
+/// `is_stored` says that the result is only stored, and is never widened again.
 Vector narrow(const Vector& x, DType dtype, bool is_stored);
 
 }  // namespace fusewright::cpu

@@ -5,19 +5,19 @@
 namespace fusewright::cpu {
 namespace {
 
-/// Cuts the bits of pieces with `from` bits each into pieces with `to` bits. Each of those lies in
-/// at most two of the first.
-Vector regroup(const Vector& pieces, int from, int to) {
+/// Takes a bit stream with `from` bits in each lane, and returns it with `to` bits in each lane.
+/// Each new field lies within two neighbouring old ones.
+Vector regroup(const Vector& fields, int from, int to) {
   llvm::SmallVector<int, 32> lows;
   llvm::SmallVector<int, 32> highs;
   llvm::SmallVector<int, 32> shifts;
-  for (int bit = 0; bit < pieces.lanes() * from; bit += to) {
+  for (int bit = 0; bit < fields.lanes() * from; bit += to) {
     lows.push_back(bit / from);
     highs.push_back((bit + to - 1) / from);
     shifts.push_back(bit % from);
   }
-  const Vector pairs = pieces.shuffle(lows).to(u32) | (pieces.shuffle(highs).to(u32) << from);
-  return ((pairs >> pieces.code().constants(u32, shifts)) & ((1 << to) - 1)).to(u8);
+  const Vector pairs = fields.shuffle(lows).to(u32) | (fields.shuffle(highs).to(u32) << from);
+  return ((pairs >> fields.code().constants(u32, shifts)) & ((1 << to) - 1)).to(u8);
 }
 
 }  // namespace

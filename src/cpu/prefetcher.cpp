@@ -7,9 +7,9 @@
 namespace fusewright::cpu {
 namespace {
 
-// What is smaller stays in L2 from one use to the next.
+// A smaller buffer stays in L2 from one use to the next.
 constexpr int64_t cached_bytes = int64_t{256} << 10;
-// The core follows a longer run by itself.
+// The hardware prefetcher follows a longer run by itself.
 constexpr int64_t streamed_bytes = 1024;
 
 /// The bytes that the innermost loop of a region takes from a contiguous access.
@@ -38,26 +38,29 @@ Prefetcher::Prefetcher(Code& code, const Kernel& kernel, llvm::ArrayRef<Region> 
   }
 }
 
-/// The request goes to the last region that computes in the loops of the access.
-void Prefetcher::consider(const Statement& access, const Region& own,
+/// Decides whether an access needs prefetches. They are issued by the last region of the sweep that
+/// has the same loops as the access.
+void Prefetcher::consider(const Statement& access, const Region& access_region,
                           llvm::ArrayRef<Region> sweep) {
   const Operation& operation = access.operation;
   if (!operation.isAccess() || kernel_.buffers[operation.buffer].bytes() <= cached_bytes) return;
-  if (!own.is_transposed && strideAlong(operation.index, *indices_.lane()) != 1) return;
+  if (!access_region.is_transposed && strideAlong(operation.index, *indices_.lane()) != 1) return;
   const auto last = std::find_if(sweep.rbegin(), sweep.rend(), [&](const Region& region) {
-    return region.loops == own.loops && !region.is_transposed;
+    return region.loops == access_region.loops && !region.is_transposed;
   });
   if (last == sweep.rend()) return;
-  const bool waits = operation.kind == Operation::Kind::Load && &*last != &own;
-  const bool jumps =
-      own.is_transposed || operation.isIndirect() ||
-      runBytes(kernel_, own, kernel_.buffers[operation.buffer], indices_.lanes()) < streamed_bytes;
-  Request request{&access, own.is_transposed};
-  if ((waits || jumps) && findSources(access, request.sources))
+  const bool is_loaded_earlier =
+      operation.kind == Operation::Kind::Load && &*last != &access_region;
+  const bool defeats_hardware = access_region.is_transposed || operation.isIndirect() ||
+                                runBytes(kernel_, access_region, kernel_.buffers[operation.buffer],
+                                         indices_.lanes()) < streamed_bytes;
+  Request request{&access, access_region.is_transposed};
+  if ((is_loaded_earlier || defeats_hardware) && findSources(access, request.sources))
     requests_[&*last].push_back(std::move(request));
 }
 
-/// False unless all are single numbers that need no reduction.
+/// Collects the statements that the address of `statement` depends on. Returns false unless they
+/// are all scalars that need no reduction, since only those can be computed a tile ahead.
 bool Prefetcher::findSources(const Statement& statement,
                              llvm::SmallSetVector<const Statement*, 4>& found) const {
   Operation user = statement.operation;
@@ -76,7 +79,7 @@ bool Prefetcher::findSources(const Statement& statement,
 void Prefetcher::lookAhead(const Region& region, const Indices& present) {
   const auto requests = requests_.find(&region);
   if (requests == requests_.end()) return;
-  // Both stay in range, since an index may be loaded from there.
+  // The block and the step both stay in range, since an index may be loaded from the next tile.
   Vector block = present.get(*kernel_.block);
   Vector moves_on = code_.constant(boolean, 1);
   if (region.repeats) {
@@ -103,7 +106,7 @@ void Prefetcher::write(const Region& region, const Indices& present) {
     const Buffer& buffer = kernel_.buffers[operation.buffer];
     Indices ahead = indices_.inLane(0);
     if (request.is_transposed) {
-      // Steps and lanes change places within each square of as many.
+      // A transposed access goes through squares of lanes by steps, in which the two change roles.
       const Atom& across = *kernel_.loops[std::countr_zero(request.access->across)].variable;
       const Vector step = present.get(across);
       ahead = indices_.inLane(step & (indices_.lanes() - 1));

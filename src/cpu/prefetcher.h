@@ -1,5 +1,6 @@
-// Asks for the memory of the next tile while the present one is computed. A core's own prefetcher
-// stops at each page, never sees a gather coming, and idles in the passes that load nothing.
+// Prefetches the memory of the next tile while the present one is computed. A core's hardware
+// prefetcher stops at each page, cannot foresee a gather, and idles in the passes that load
+// nothing.
 #pragma once
 
 #include "cpu/statements.h"
@@ -10,13 +11,15 @@ class Prefetcher {
  public:
   Prefetcher(Code& code, const Kernel& kernel, llvm::ArrayRef<Region> regions);
 
-  /// Works out where the next step, or else the next block, will be.
+  /// Emits, before a region's loops, the code that finds the next tile: the next step of the serial
+  /// loop, or else the next block.
   void lookAhead(const Region& region, const Indices& present);
-  /// For each vector of the region.
+  /// Emits the prefetches inside the region's loops, for the present vector's place in the next
+  /// tile.
   void write(const Region& region, const Indices& present);
 
  private:
-  void consider(const Statement& access, const Region& own, llvm::ArrayRef<Region> sweep);
+  void consider(const Statement& access, const Region& access_region, llvm::ArrayRef<Region> sweep);
   bool findSources(const Statement& statement,
                    llvm::SmallSetVector<const Statement*, 4>& found) const;
 
@@ -30,9 +33,10 @@ class Prefetcher {
   struct Request {
     const Statement* access;
     bool is_transposed;
-    /// What computes the indices that it loads.
+    /// The statements that compute the loaded indices in its address, in order.
     llvm::SmallSetVector<const Statement*, 4> sources;
   };
+  /// The prefetches that each region issues.
   std::map<const Region*, std::vector<Request>> requests_;
 };
 

@@ -10,8 +10,8 @@ namespace {
 
 constexpr uint64_t low_word = 0xffffffff;
 
-/// The low and the high 64 bits of each block. Its words stay in lanes of 64 bits, which is where
-/// chips multiply them.
+/// Returns the low and the high 64 bits of each 128-bit block. The four 32-bit words stay in 64-bit
+/// lanes, since that is where vector units have a widening multiply.
 std::array<Vector, 2> philox(const RandomSource& source, int stream, const Vector& blocks) {
   const Vector offset = source.offset + stream;
   Vector a = blocks;
@@ -29,27 +29,27 @@ std::array<Vector, 2> philox(const RandomSource& source, int stream, const Vecto
   return {(a & low_word) | (b << 32), (c & low_word) | (d << 32)};
 }
 
-/// For neighbouring positions, which share their blocks.
+/// Draws for lanes at consecutive positions, of which several share each 128-bit block.
 Vector drawRun(const RandomSource& source, const Indices& indices, const Operation& random) {
   Code& code = source.seed.code();
   const Type type = memoryType(random.dtype);
-  const int pieces = 16 / type.bytes();
+  const int per_block = 16 / type.bytes();
   const int lanes = indices.lanes();
-  const int alignment = alignmentOf(random.index - IndexExpr(*indices.lane()), pieces);
-  const int count =
-      static_cast<int>(std::bit_ceil<unsigned>((lanes + 2 * pieces - alignment - 1) / pieces));
-  // Inside a pad it is negative, though later lanes are not.
+  const int alignment = alignmentOf(random.index - IndexExpr(*indices.lane()), per_block);
+  const int count = static_cast<int>(
+      std::bit_ceil<unsigned>((lanes + 2 * per_block - alignment - 1) / per_block));
+  // The first lane's position may be negative inside a pad, though later lanes' are not.
   const Vector first = indices.inLane(0)(random.index);
-  const Vector blocks = (first >> llvm::Log2_32(pieces)).as(u64) +
+  const Vector blocks = (first >> llvm::Log2_32(per_block)).as(u64) +
                         code.constants(u64, llvm::to_vector(llvm::seq(count)));
 
   llvm::SmallVector<int, 32> places;
   for (int block = 0; block < count; ++block) places.append({block, count + block});
   const Vector drawn = join(philox(source, random.stream, blocks)).shuffle(places).as(type);
-  if (alignment == pieces) return drawn.slice(0, lanes);
+  if (alignment == per_block) return drawn.slice(0, lanes);
   const Slot all = code.local(type, drawn.lanes());
   all.set(drawn);
-  return code.load(all.address.plusBytes((first & (pieces - 1)) * type.bytes()), type, lanes);
+  return code.load(all.address.plusBytes((first & (per_block - 1)) * type.bytes()), type, lanes);
 }
 
 }  // namespace
@@ -65,10 +65,10 @@ Vector randomBits(const RandomSource& source, const Indices& indices, const Oper
   if (indices.lane() != nullptr && strideAlong(random.index, *indices.lane()) == 1)
     return drawRun(source, indices, random);
   const Type type = memoryType(random.dtype);
-  const int pieces = 16 / type.bytes();
+  const int per_block = 16 / type.bytes();
   const Vector position = indices(random.index).to(u64);
-  const auto [low, high] = philox(source, random.stream, position / pieces);
-  const Vector bit = position % pieces * type.bits;
+  const auto [low, high] = philox(source, random.stream, position / per_block);
+  const Vector bit = position % per_block * type.bits;
   return (select(bit < 64, low, high) >> (bit & 63)).to(type);
 }
 

@@ -15,15 +15,15 @@ void noteVariables(const Statement& statement, Region& region) {
   llvm::SmallVector<int, 4> read = inputsOf(statement.operation);
   if (statement.result >= 0 && !defines(statement)) read.push_back(statement.result);
   for (const int variable : read) {
-    if (!region.left.contains(variable)) region.taken.insert(variable);
+    if (!region.live_out.contains(variable)) region.live_in.insert(variable);
   }
-  if (statement.result >= 0) region.left.insert(statement.result);
+  if (statement.result >= 0) region.live_out.insert(statement.result);
   if (statement.kind == Statement::Kind::Advance || statement.kind == Statement::Kind::ScanInWarp)
-    region.left.insert(statement.operation.operands[0]);
+    region.live_out.insert(statement.operation.operands[0]);
 }
 
-/// A short loop over rows, if all that the region accumulates is sums of columns. Inside the loop
-/// over the columns, it keeps their states in registers.
+/// The loop over a short batch of rows, if the region accumulates nothing but sums of columns, or
+/// else 0. Running that loop innermost keeps each column's state in registers.
 Dependencies loopOverBatch(const Kernel& kernel, const Region& region) {
   // Hardware prefetchers follow about this many streams.
   constexpr int64_t max_rows = 16;
@@ -34,9 +34,9 @@ Dependencies loopOverBatch(const Kernel& kernel, const Region& region) {
       if (statement.result >= 0 && !defines(statement)) return 0;
       continue;
     }
-    const Dependencies own = tileLoops(kernel, kernel.variables[statement.result].loops);
-    if (own == 0 || (columns != 0 && own != columns)) return 0;
-    columns = own;
+    const Dependencies state_loops = tileLoops(kernel, kernel.variables[statement.result].loops);
+    if (state_loops == 0 || (columns != 0 && state_loops != columns)) return 0;
+    columns = state_loops;
   }
   const Dependencies rows = region.loops & ~columns;
   const bool is_short =
@@ -65,10 +65,10 @@ std::vector<Region> findRegions(const Kernel& kernel) {
     is_open = !stays_alone;
     if (isControl(statement)) repeats = statement.kind != Statement::Kind::EndLoop;
   }
-  llvm::SmallSetVector<int, 32> taken;
-  for (const Region& region : regions) taken.set_union(region.taken);
+  llvm::SmallSetVector<int, 32> live_in;
+  for (const Region& region : regions) live_in.set_union(region.live_in);
   for (Region& region : regions) {
-    region.left.remove_if([&](int variable) { return !taken.contains(variable); });
+    region.live_out.remove_if([&](int variable) { return !live_in.contains(variable); });
     region.innermost =
         region.is_transposed ? region.statements[0].across : loopOverBatch(kernel, region);
   }

@@ -8,22 +8,23 @@
 
 namespace fusewright::cpu {
 
-/// Neighbouring statements in the same loops over a tile.
+/// A run of consecutive statements that share their loops over a tile.
 struct Region {
   llvm::ArrayRef<Statement> statements;
-  /// Without the lanes and the serial loop.
+  /// Its loops, other than those over the lanes and the serial loop.
   Dependencies loops = 0;
-  /// One of those that should run inside the others, or 0.
+  /// The one of `loops` that should be innermost, or 0 for the usual order.
   Dependencies innermost = 0;
   /// It lies inside the serial loop.
   bool repeats = false;
-  /// It is one access, which goes through its loops in squares.
+  /// It is a single staged access, which transposes squares of elements in registers.
   bool is_transposed = false;
-  /// The variables that it needs from other regions, and those that it leaves for them.
-  llvm::SmallSetVector<int, 8> taken;
-  llvm::SmallSetVector<int, 8> left;
+  /// The variables that it reads from other regions, and those that it writes for them.
+  llvm::SmallSetVector<int, 8> live_in;
+  llvm::SmallSetVector<int, 8> live_out;
 };
 
+/// Those of `loops` that run over a tile: all but the lanes and the serial loop.
 inline Dependencies tileLoops(const Kernel& kernel, Dependencies loops) {
   return loops & ~kernel.serial & ~kernel.lanes;
 }

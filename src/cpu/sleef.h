@@ -5,10 +5,10 @@
 
 namespace fusewright::cpu {
 
-// Both throw DeviceError if it is missing.
+// Both functions throw DeviceError if SLEEF is missing.
 
 void* findInSleef(const std::string& function);
-/// Its version and file.
+/// SLEEF's version and the path of its file.
 std::string describeSleef();
 
 }  // namespace fusewright::cpu

@@ -9,8 +9,8 @@ namespace fusewright::cpu {
 using Kind = Statement::Kind;
 using Does = Operation::Kind;
 
-/// The variables that only ever hold what a bf16 can, as a relu or a negation of one does. Rounding
-/// them would take more instructions than the op itself.
+/// Finds the f32 variables whose values a bf16 holds exactly, such as the relu or the negation of a
+/// bf16. Their casts to bf16 skip the rounding, which takes more instructions than such an op.
 static std::vector<bool> findBf16Values(const Kernel& kernel) {
   std::vector<bool> found(kernel.variables.size());
   const auto is_found = [&](int variable) -> bool { return found[variable]; };
@@ -129,7 +129,7 @@ Vectors StatementWriter::finished(int state) const {
 
 void StatementWriter::update(const Statement& statement, const Vectors& updated) const {
   const Predicate& mask = statement.operation.mask;
-  const auto at_edge = [&] {
+  const auto update_some_lanes = [&] {
     if (!indices_.hasLanes(mask.dependencies())) return;
     Vectors parts = variables_.parts(statement.result);
     for (auto [part, next] : llvm::zip_equal(parts, updated))
@@ -138,10 +138,11 @@ void StatementWriter::update(const Statement& statement, const Vectors& updated)
   };
   code_.branch(
       indices_.inAllLanes(mask), Code::Odds::Mostly,
-      [&] { variables_.set(statement.result, updated); }, at_edge);
+      [&] { variables_.set(statement.result, updated); }, update_some_lanes);
 }
 
-/// The vector's state becomes what came before it, and the carry takes in its total.
+/// One step of a scan. The vector's state, which was its total, becomes the prefix before the
+/// vector. The total is added to the carry.
 void StatementWriter::takeCarry(const Statement& statement) const {
   const int carry = statement.operation.operands[0];
   const Vectors before = variables_.parts(carry);

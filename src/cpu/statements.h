@@ -1,4 +1,4 @@
-// One statement of the Kernel IR, for one vector.
+// Emits one statement of the Kernel IR, for one vector.
 #pragma once
 
 #include <map>
@@ -21,8 +21,9 @@ class StatementWriter {
   void access(const Statement& statement) const;
   Vector valueOf(const Statement& statement) const;
   Vector checkIndex(const Operation& check) const;
-  /// Its lanes are merged, if they share a row.
+  /// The parts of a state. If its lanes hold partial states of one row, those are merged.
   Vectors finished(int state) const;
+  /// Replaces the statement's state by `updated`, in the lanes where its mask holds.
   void update(const Statement& statement, const Vectors& updated) const;
   void takeCarry(const Statement& statement) const;
   void advance(const Statement& statement) const;

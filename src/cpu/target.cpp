@@ -89,11 +89,11 @@ Target hostTarget() {
   if (!chosen.empty()) checkName(chosen);
   // Features that are taken away come last, since adding one also adds those that it implies.
   llvm::SubtargetFeatures features;
-  const llvm::StringMap<bool> own = llvm::sys::getHostCPUFeatures();
-  for (const auto& [feature, is_present] : own) {
+  const llvm::StringMap<bool> host_features = llvm::sys::getHostCPUFeatures();
+  for (const auto& [feature, is_present] : host_features) {
     if (is_present && chosen.empty()) features.AddFeature(feature);
   }
-  for (const auto& [feature, is_present] : own) {
+  for (const auto& [feature, is_present] : host_features) {
     if (!is_present) features.AddFeature(feature, false);
   }
   return describe(chosen.empty() ? llvm::sys::getHostCPUName().str() : chosen,
@@ -108,11 +108,11 @@ bool hostRuns(const std::string& name, const std::string& features) {
   const auto [answer, is_new] = answers->try_emplace(name + " " + features, false);
   if (!is_new || !chipOf("", "")->isCPUStringValid(name)) return answer->second;
   const auto chip = chipOf(name, features);
-  const llvm::StringMap<bool> own = llvm::sys::getHostCPUFeatures();
-  return answer->second =
-             llvm::none_of(chip->getEnabledProcessorFeatures(), [&](const auto& feature) {
-               return own.contains(feature.Key) && !own.at(feature.Key);
-             });
+  const llvm::StringMap<bool> host_features = llvm::sys::getHostCPUFeatures();
+  answer->second = llvm::none_of(chip->getEnabledProcessorFeatures(), [&](const auto& feature) {
+    return host_features.contains(feature.Key) && !host_features.at(feature.Key);
+  });
+  return answer->second;
 }
 
 }  // namespace fusewright::cpu

@@ -1,4 +1,4 @@
-// The chip that code is for.
+// Describes the CPU that code is compiled for.
 #pragma once
 
 #include <memory>
@@ -19,19 +19,20 @@ struct Target {
   int vector_bytes = 16;
   /// The narrowest element that one instruction can load or store under a mask.
   int least_masked_bytes = 32;
-  /// Or else a fused multiply-add is a call for each lane.
+  /// Without the instruction, a fused multiply-add is a library call for each lane.
   bool has_fma = true;
+  /// Whether it has instructions that convert to and from f16, and that round to bf16.
   bool converts_f16 = false;
   bool rounds_bf16 = false;
   /// What the names of SLEEF's functions for this chip start and end with; empty if it has none.
   std::string sleef_prefix;
   std::string sleef_suffix;
 
-  /// A machine serves one thread at a time.
+  /// Makes LLVM's code generator for this target. Only one thread at a time may use it.
   std::unique_ptr<llvm::TargetMachine> makeMachine() const;
 };
 
-/// For one of LLVM's names for a chip of this machine's family, such as "x86-64-v4".
+/// The target with one of LLVM's names for a chip of this machine's family, such as "x86-64-v4".
 Target namedTarget(const std::string& name);
 
 /// This machine or, if FUSEWRIGHT_CPU_ARCH names a chip, what the two have in common.

@@ -33,18 +33,20 @@ bool mayHaveThreads() {
   return std::distance(threads, {}) != 1;
 }
 
-// The host may have started those threads, before any kernel ran.
+// The handlers are registered at load time, since the host program may start OpenMP's threads and
+// fork before any kernel has run.
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork([] { forks_with_threads = mayHaveThreads(); }, nullptr,
                    [] { lost_its_threads = lost_its_threads || forks_with_threads; });
 
-/// A host may have set one thread to flush denormals, or to round another way.
+/// Runs with the default floating-point mode. The host program may have set a thread to flush
+/// subnormals, or to round another way.
 void runInDefaultMode(llvm::function_ref<void(int64_t, int64_t)> run, int64_t begin, int64_t end) {
-  femode_t own;
-  fegetmode(&own);
+  femode_t saved;
+  fegetmode(&saved);
   fesetmode(FE_DFL_MODE);
   run(begin, end);
-  fesetmode(&own);
+  fesetmode(&saved);
 }
 
 struct Work {
@@ -56,11 +58,11 @@ struct Work {
 void doShare(void* data) {
   const Work& work = *static_cast<const Work*>(data);
   const int64_t shares = std::min<int64_t>(work.wanted, omp_get_num_threads());
-  const int64_t own = omp_get_thread_num();
+  const int64_t thread = omp_get_thread_num();
   const auto start = [&](int64_t share) {
     return work.blocks / shares * share + std::min(share, work.blocks % shares);
   };
-  if (own < shares) runInDefaultMode(work.run, start(own), start(own + 1));
+  if (thread < shares) runInDefaultMode(work.run, start(thread), start(thread + 1));
 }
 
 }  // namespace

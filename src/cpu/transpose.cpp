@@ -1,5 +1,6 @@
-// A square has rows of 16 bytes. A vector holds a row of several squares side by side, since chips
-// interleave the 16-byte parts of their registers all at once.
+// The unit is a square of elements whose rows are 16 bytes long. A vector holds one row of several
+// squares side by side, since the unpack instructions interleave each 128-bit part of a register
+// separately. So several squares are transposed at once.
 #include "cpu/transpose.h"
 
 #include <bit>
@@ -71,7 +72,7 @@ class Transposer {
  private:
   void goTo(const Vector& step) { indices_.set(*across_.variable, first_step_ + step); }
 
-  /// The mask is linear along the loop, so its ends decide.
+  /// Whether the mask holds throughout the square. It is linear along the loop, so its ends decide.
   Vector isWhole() {
     goTo(side_ - 1);
     const Vector at_end = indices_.inAllLanes(operation_.mask);
@@ -92,10 +93,10 @@ class Transposer {
   void loadSquares() {
     Rows rows;
     for (int row = 0; row < side_; ++row) {
-      Vectors pieces;
+      Vectors square_rows;
       for (int lane = row; lane < indices_.lanes(); lane += side_)
-        pieces.push_back(code_.load(access_.address(indices_.inLane(lane)), type_, side_));
-      rows.push_back(join(pieces));
+        square_rows.push_back(code_.load(access_.address(indices_.inLane(lane)), type_, side_));
+      rows.push_back(join(square_rows));
     }
     for (const auto& [step, vector] : llvm::enumerate(transposeSquares(rows))) {
       goTo(step);
@@ -125,7 +126,7 @@ class Transposer {
   int side_;
   Type type_;
   Access access_;
-  /// Of the present square.
+  /// The step of the loop `across_` at which the present square starts.
   Vector first_step_;
 };
 

@@ -1,11 +1,11 @@
-// An access that is contiguous along a loop, and not along the lanes.
+// Transposes in registers, for an access that is contiguous along a loop and not along the lanes.
 #pragma once
 
 #include "cpu/variables.h"
 
 namespace fusewright::cpu {
 
-/// Whether the statement is a staged access that squares of its elements can serve.
+/// Whether the statement is a staged access that can be done as transposes of squares.
 bool canTranspose(const Kernel& kernel, const Statement& statement);
 
 /// Runs such an access for all steps of its loop `across`, between memory and its variable's array.

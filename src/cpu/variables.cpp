@@ -33,7 +33,7 @@ bool needsF64(const Kernel& kernel, const Statement& update, const Variable& sta
          (state.combiner == Combiner::Sum || merges_sums);
 }
 
-/// A mask waits as bytes, since chips store single bits slowly.
+/// An array holds a mask as bytes, since chips store single bits slowly.
 Type arrayType(const Slot& part) {
   return part.type == boolean ? u8 : part.type;
 }
@@ -72,16 +72,17 @@ void Variables::addHomes() {
 }
 
 void Variables::addArrays(llvm::ArrayRef<Region> regions) {
-  llvm::SmallSetVector<int, 16> waiting;
-  for (const Region& region : regions) waiting.set_union(region.left);
-  waiting.remove_if([&](int id) { return tileLoops(kernel_, kernel_.variables[id].loops) == 0; });
-  if (waiting.empty()) return;
+  llvm::SmallSetVector<int, 16> in_arrays;
+  for (const Region& region : regions) in_arrays.set_union(region.live_out);
+  in_arrays.remove_if([&](int id) { return tileLoops(kernel_, kernel_.variables[id].loops) == 0; });
+  if (in_arrays.empty()) return;
 
-  // Arrays of one size lie side by side, so that an offset is a short formula. A chain of sums with
-  // a link for each array would cost LLVM's loop analysis far more than linear time.
+  // Arrays of one size lie side by side, so that an array's offset is one product. If each offset
+  // were the sum of the one before and a size, LLVM's loop analysis would take far more than linear
+  // time.
   using ArraySize = std::pair<Dependencies, int>;
   std::map<ArraySize, std::vector<Vector*>> by_size;
-  for (const int id : waiting) {
+  for (const int id : in_arrays) {
     Home& home = homes_[id];
     home.arrays.assign(home.parts.size(), Vector(0));
     const Dependencies loops = tileLoops(kernel_, kernel_.variables[id].loops);
@@ -103,7 +104,7 @@ void Variables::addArrays(llvm::ArrayRef<Region> regions) {
     end = end + stride * static_cast<int64_t>(arrays.size());
   }
   const Vector scratch = code_.call(scratch_function, pointer, end);
-  for (const int id : waiting) {
+  for (const int id : in_arrays) {
     for (Vector& array : homes_[id].arrays) array = scratch.plusBytes(array);
   }
 }
@@ -128,10 +129,10 @@ Slot Variables::element(int variable, size_t part) const {
     if ((loop.variable->dependencies & tileLoops(kernel_, kernel_.variables[variable].loops)) != 0)
       number = number * indices_.number(loop.count) + indices_.get(*loop.variable);
   }
-  const Slot& own = homes_[variable].parts[part];
-  const Type type = arrayType(own);
-  return {homes_[variable].arrays[part].plusBytes(number * (own.lanes * type.bytes())), type,
-          own.lanes};
+  const Slot& slot = homes_[variable].parts[part];
+  const Type type = arrayType(slot);
+  return {homes_[variable].arrays[part].plusBytes(number * (slot.lanes * type.bytes())), type,
+          slot.lanes};
 }
 
 void Variables::fetch(int variable) const {

@@ -7,7 +7,8 @@
 
 namespace fusewright::cpu {
 
-/// A state whose row runs along the lanes has a state for each of them, until something reads it.
+/// If the lanes run along a reduction's row, each lane has a partial state. Those are merged only
+/// when the result is read.
 class Variables {
  public:
   Variables(Code& code, const Kernel& kernel, const Indices& indices,
@@ -17,20 +18,23 @@ class Variables {
   Vectors parts(int variable) const;
   void set(int variable, llvm::ArrayRef<Vector> parts) const;
   const Combining& combining(int state) const { return homes_[state].combining.value(); }
-  /// Whether the state's lanes are shares of one row.
+  /// Whether the state's lanes hold partial states of one row.
   bool spreadsRow(int state) const;
 
-  /// Between its registers and its array's element at the present steps of the loops.
+  /// Loads a variable from its array, at the present steps of the loops.
   void fetch(int variable) const;
+  /// Stores a variable to its array, at the present steps of the loops.
   void keep(int variable) const;
 
  private:
+  /// Where one variable lives.
   struct Home {
     std::optional<Combining> combining;
     llvm::SmallVector<Slot, 3> parts;
-    /// Ops can choose better code if they see it.
+    /// Set for a constant, for which some ops have shorter code.
     std::optional<Vector> constant;
-    /// For each part; none if no loop of the tile separates its uses.
+    /// The address of an array for each part. Empty unless the variable varies over the tile, and
+    /// is passed from one region to another.
     Vectors arrays;
   };
 

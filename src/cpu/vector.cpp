@@ -10,7 +10,7 @@ namespace {
 using Instruction = llvm::Instruction;
 using Test = llvm::CmpInst;
 
-/// All with one type, and the lanes of the widest.
+/// Gives all the operands one type, and the lanes of the widest.
 Vectors unify(llvm::ArrayRef<Vector> operands) {
   const Vector& widest = *llvm::max_element(
       operands, [](const Vector& a, const Vector& b) { return a.lanes() < b.lanes(); });
@@ -179,11 +179,11 @@ Vector intrinsic(llvm::Intrinsic::ID id, llvm::ArrayRef<Vector> operands) {
   return {code, code.builder().CreateIntrinsic(values[0]->getType(), id, values), all[0].type()};
 }
 
-Vector join(llvm::ArrayRef<Vector> pieces) {
-  if (pieces.size() == 1) return pieces[0];
-  const size_t half = llvm::PowerOf2Ceil(pieces.size()) / 2;
-  const Vector low = join(pieces.take_front(half));
-  const Vector high = join(pieces.drop_front(half));
+Vector join(llvm::ArrayRef<Vector> vectors) {
+  if (vectors.size() == 1) return vectors[0];
+  const size_t half = llvm::PowerOf2Ceil(vectors.size()) / 2;
+  const Vector low = join(vectors.take_front(half));
+  const Vector high = join(vectors.drop_front(half));
   // LLVM joins only vectors, and only equally long ones.
   const int room = std::max(low.lanes(), 2);
   auto places = llvm::to_vector<32>(llvm::seq(low.lanes()));

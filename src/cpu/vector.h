@@ -16,7 +16,7 @@ namespace fusewright::cpu {
 
 class Code;
 
-/// Of one lane. Unlike LLVM's, it knows whether it has a sign.
+/// The type of one lane. Unlike LLVM's types, it knows whether it has a sign.
 struct Type {
   enum class Kind : uint8_t { Signed, Unsigned, Real, BrainFloat, Pointer };
   Kind kind = Kind::Unsigned;
@@ -42,8 +42,9 @@ constexpr Type f32{Type::Kind::Real, 32};
 constexpr Type f64{Type::Kind::Real, 64};
 constexpr Type pointer{Type::Kind::Pointer, 64};
 
-/// One lane makes a scalar. In an operation, a scalar spreads to the lanes of the other operands,
-/// and a C++ number also takes their type. Integers wrap.
+/// An SSA value of the generated code. With one lane it is a scalar. In an operation, a scalar is
+/// broadcast to the lanes of the other operands, and a C++ literal also takes their type. Integers
+/// wrap.
 class Vector {
  public:
   Vector() = default;
@@ -58,23 +59,23 @@ class Vector {
   Type type() const { return type_; }
   int lanes() const;
   bool isLiteral() const { return value_ == nullptr; }
-  /// Of a real scalar that is known.
+  /// The value, if this is a floating-point scalar constant.
   std::optional<double> knownValue() const;
-  /// `other`, with the type of this if it is a C++ number, and with at least as many lanes.
+  /// Converts `other` to match this: a C++ literal takes its type, and a scalar takes its lanes.
   Vector alike(const Vector& other) const;
 
   /// Converts each lane as C does.
   Vector to(Type type) const;
   /// The same bits, in as many lanes of `type` as they fill.
   Vector as(Type type) const;
-  /// Repeats a scalar. A vector stays as it is.
+  /// Broadcasts a scalar to this many lanes. A vector stays as it is.
   Vector spread(int lanes) const;
   /// The lanes at these places; -1 stands for any value.
   Vector shuffle(llvm::ArrayRef<int> places) const;
-  /// Lanes past the end have any value.
+  /// `count` lanes from `first` on, `step` apart. Lanes past the end have any value.
   Vector slice(int first, int count, int step = 1) const;
   Vector lane(const Vector& number) const;
-  /// For pointers.
+  /// Adds a byte offset to a pointer.
   Vector plusBytes(const Vector& bytes) const;
 
  private:
@@ -110,12 +111,12 @@ inline Vector operator>=(const Vector& a, const Vector& b) {
   return b <= a;
 }
 
-/// One of `a` and `b` must be no C++ number.
+/// At least one of `a` and `b` must be a generated value, and not a C++ literal.
 Vector select(const Vector& condition, const Vector& a, const Vector& b);
-/// For an intrinsic whose operands and result all have one type.
+/// Calls an intrinsic whose operands and result all have one type.
 Vector intrinsic(llvm::Intrinsic::ID id, llvm::ArrayRef<Vector> operands);
-/// The lanes of all, which must have equally many.
-Vector join(llvm::ArrayRef<Vector> pieces);
+/// Concatenates vectors, which must have equally many lanes.
+Vector join(llvm::ArrayRef<Vector> vectors);
 
 inline Vector fma(const Vector& a, const Vector& b, const Vector& c) {
   return intrinsic(llvm::Intrinsic::fma, {a, b, c});
@@ -126,7 +127,7 @@ inline Vector magnitude(const Vector& x) {
 inline Vector isNan(const Vector& x) {
   return x != x;  // NOLINT(misc-redundant-expression)
 }
-/// One instruction each. A NaN in `x` stays.
+/// A max and a min that take one instruction each. If `x` is NaN, so is the result.
 inline Vector atLeast(const Vector& x, const Vector& low) {
   return select(x < low, low, x);
 }

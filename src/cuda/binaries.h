@@ -1,11 +1,11 @@
-// Launches to cubins, with no GPU needed. NVRTC is opened only for those that are not on disk.
+// Compiles kernels to cubins, with no GPU needed. NVRTC is opened only if one is not on disk.
 #pragma once
 
 #include "cache/compilation.h"
 
 namespace fusewright {
 
-/// They refer to the arguments.
+/// A cache key and a way to compile for each launch. The arguments must outlive them.
 std::vector<Compilation> gpuCompilations(llvm::ArrayRef<KernelGroup> launches,
                                          const DeviceInfo& device);
 

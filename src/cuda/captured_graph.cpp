@@ -55,7 +55,8 @@ void CapturedGraph::replay(llvm::ArrayRef<Transfer> before, llvm::ArrayRef<Trans
       if (bytes > 0) device_.enqueueCopy(to, from, bytes, stream);
     }
   };
-  // One handle may stand for several streams, as each thread's default one does.
+  // A replay waits for the one before even on the same handle, since one handle may stand for
+  // several streams, as that of the per-thread default stream does.
   if (!done_) done_ = recordEvent(queue, CU_EVENT_DISABLE_TIMING);
   checkCuda(driver().cuStreamWaitEvent(queue, done_.get(), 0), "to order a replay");
   copy_all(before);

@@ -22,7 +22,7 @@ class CapturedGraph final : public Recording {
   CudaDevice& device_;
   std::shared_ptr<CUstream_st> stream_;
   std::shared_ptr<CUgraphExec_st> graph_;
-  /// Follows the last replay.
+  /// Recorded after the latest replay. The next replay and the destructor wait for it.
   std::shared_ptr<CUevent_st> done_;
 };
 

@@ -17,7 +17,8 @@
 namespace fusewright {
 namespace {
 
-// From here on, kernels wait for the one before them on their own.
+// From this architecture on, kernels use programmatic dependent launch: each starts while the one
+// before it ends, and waits for that one before its first access to memory.
 constexpr int early_launch_arch = 90;
 
 int attributeOf(CUdevice device, CUdevice_attribute which) {
@@ -148,7 +149,8 @@ bool isCapturing(Stream stream) {
   return capture != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-/// False if it is being captured, or is the legacy stream while a blocking stream is.
+/// Whether work on the stream would run now. It would not if the stream is being captured, or if it
+/// is the legacy stream and a blocking stream is being captured.
 bool takesWorkNow(CUstream stream) {
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   return driver().cuStreamIsCapturing(stream, &capture) == CUDA_SUCCESS &&

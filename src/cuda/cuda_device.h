@@ -33,7 +33,7 @@ class CudaDevice final : public Device {
   void copy(void* to, const void* from, int64_t bytes, Stream stream) override;
   void synchronize(Stream stream) override;
 
-  /// As copy, without waiting for it.
+  /// Like `copy`, but does not wait for the copy to finish.
   void enqueueCopy(void* to, const void* from, int64_t bytes, Stream stream);
 
  private:
@@ -49,7 +49,7 @@ class CudaDevice final : public Device {
   SpareBlocks spares_;
   KernelCache cache_;
   std::mutex modules_mutex_;
-  /// By their binaries' digests.
+  /// The loaded kernels, by the digests of their binaries.
   std::unordered_map<std::string, std::shared_ptr<LoadedKernel>> modules_;
 };
 

@@ -15,7 +15,7 @@ struct MissingFunction {
 /// The last function that this thread called and the driver lacks.
 thread_local MissingFunction missing_function;
 
-/// No function of the driver returns this.
+/// The result of a function that the driver lacks. No real function returns it.
 constexpr CUresult missing_function_result = static_cast<CUresult>(CUDA_ERROR_UNKNOWN + 1);
 
 }  // namespace
@@ -89,7 +89,7 @@ void checkCuda(CUresult result, const char* doing) {
 }
 
 ContextScope::ContextScope(CUcontext context) {
-  // As a rule it is current already, and asking is one call where switching is two.
+  // The context is usually current already, and asking takes one call where switching takes two.
   CUcontext current = nullptr;
   driver().cuCtxGetCurrent(&current);
   if (current != context) pushed_ = driver().cuCtxPushCurrent(context) == CUDA_SUCCESS;

@@ -25,7 +25,8 @@ std::string entryPoint(const Kernel& first, const std::string& name, const Kerne
       first.backwards ? "blockCount() - 1 - blockNumber()" : "blockNumber()", body.code);
 }
 
-/// Each distinct kernel becomes a function, so that equal ones compile once.
+/// Horizontal fusion: one entry point that gives each kernel a range of its blocks. Each distinct
+/// kernel becomes a function, so that equal ones compile once.
 std::string sharedLaunch(const KernelGroup& kernels, const std::string& name) {
   std::string code;
   llvm::StringMap<size_t> functions;

@@ -1,4 +1,4 @@
-// Kernel IR to CUDA source.
+// Translates Kernel IR to CUDA source.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@
 namespace fusewright {
 
 struct KernelSource {
-  /// Of the kernel's function.
+  /// The name of the kernel's function.
   std::string name;
   /// The function, which belongs in namespace fw.
   std::string code;
@@ -20,7 +20,8 @@ struct KernelSource {
 
 KernelSource emitCuda(const KernelGroup& kernels);
 
-/// Equal for two launches exactly if they differ in nothing but names and their parameters' values.
+/// The source with the user's names left out. It is equal for two launches exactly if they differ
+/// in nothing but names and the values of their parameters.
 std::string fingerprint(const KernelGroup& kernels);
 
 /// Source that compiles with no header: the runtime files that the kernels use, and then the

@@ -15,7 +15,7 @@ struct Declaration {
 
 struct KernelBody {
   std::vector<Declaration> parameters;
-  /// It takes its block from a variable `block_number`.
+  /// The statements, which expect the block's index in a variable `block_number`.
   std::string code;
 };
 

@@ -1,5 +1,5 @@
-// Steps of the serial loop take turns with two sets of slots. One barrier a step is then enough: no
-// warp can be two steps ahead of another.
+// Inside the serial loop the shared memory is double-buffered: even and odd steps use different
+// slots. One barrier for each step is then enough, since no warp can be two steps ahead of another.
 #include "cuda/exchanges.h"
 
 namespace fusewright {

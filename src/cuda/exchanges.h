@@ -1,4 +1,5 @@
-// The source for states that pass between threads: through shuffles, shared memory and a cluster.
+// Emits the cross-thread part of reductions and scans: warp shuffles, shared memory, and
+// distributed shared memory within a cluster.
 #pragma once
 
 #include "cuda/source_writer.h"
@@ -9,14 +10,15 @@ class Exchanges {
  public:
   Exchanges(const Kernel& kernel, SourceWriter& out) : kernel_(kernel), out_(out) {}
 
-  /// Their types and memory, at the start of the kernel.
+  /// Declares the types and the shared memory of all exchanges, at the start of the kernel.
   void declare();
-  /// `state` and `operands` are the statement's, spelled out. Inside the serial loop, `turn` counts
-  /// its steps.
+  /// Emits one statement, given the source text of its `state` and its `operands`. Inside the
+  /// serial loop, `turn` is the name of the variable that counts the steps.
   void emit(const Statement& statement, const std::string& state, const std::string& operands,
             const std::string& turn);
 
  private:
+  /// The name of the RowThreads or ClusterRows type that reduces this state.
   std::string rowType(int state) const;
   void declareMemory(const Statement& statement);
 

@@ -16,13 +16,13 @@ class GpuMemory {
  public:
   explicit GpuMemory(int device_index) : device_index_(device_index) {}
 
-  /// Memory for cuMemFreeAsync to free. The stream must not be capturing.
+  /// Allocates in stream order, for cuMemFreeAsync to free. The stream must not be capturing.
   CUdeviceptr allocateOn(CUstream stream, int64_t bytes);
-  /// Memory for cuMemFree to free.
+  /// Allocates at once, for cuMemFree to free.
   CUdeviceptr allocate(int64_t bytes);
 
  private:
-  /// It is made at the first use, since callers with their own allocator never need one.
+  /// Creates the pool at its first use, since callers with their own allocator never need one.
   CUmemoryPool pool();
   /// Gives the pool's unused memory back to the driver.
   void trim();

@@ -12,7 +12,7 @@ enum class NvidiaLibrary { Nvrtc, CublasLt, Cudnn };
 /// the same name for all of them, so its caller must tell them apart.
 LibrarySearch searchFor(NvidiaLibrary library);
 
-/// The same for just one major version, and without regard to the library's variable.
+/// A search for the library of just one major version, which ignores its environment variable.
 LibrarySearch searchFor(NvidiaLibrary library, int cuda_major);
 
 /// The major version of CUDA that compiled a cubin, or the cubins in a library. Those from CUDA 13

@@ -7,12 +7,15 @@
 
 namespace fusewright {
 
-/// Neighbouring statements that run in the same loops, under the same guard.
+/// Consecutive statements that run in the same loops under the same guard, and so form one loop
+/// nest.
 using Nest = llvm::ArrayRef<Statement>;
-/// Neighbouring nests that differ only in their lanes. They share the other loops, so that a thread
-/// is done with one vector, and its registers, before it starts on the next.
+/// Consecutive nests that have the same loops apart from the one over the lanes. They share those
+/// outer loops, so that a thread is done with one vector, and its registers, before it starts on
+/// the next.
 using Region = llvm::SmallVector<Nest, 4>;
 
+/// How far a variable's uses reach, which decides whether it is a scalar or an array in the source.
 struct VariableUses {
   int count = 0;
   bool leaves_nest = false;
@@ -25,11 +28,11 @@ struct Nesting {
           llvm::ArrayRef<int> used_later);
 
   std::vector<Region> regions;
-  /// By variable.
+  /// Indexed by variable.
   std::vector<VariableUses> uses;
 };
 
-/// Whether it updates a state where its mask holds. Its whole nest shares that test.
+/// Whether the statement updates a state only where a mask holds. Its whole nest shares that test.
 bool isGuarded(const Statement& statement);
 
 }  // namespace fusewright

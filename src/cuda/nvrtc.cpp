@@ -17,7 +17,8 @@
 namespace fusewright {
 namespace {
 
-/// It is chosen once, so that the cache's keys and the compiles are of the same file.
+/// The path of NVRTC. It is chosen once, so that the cache's keys describe the compiler that is
+/// used.
 const std::string& nvrtcFile() {
   // Never destroyed, since other threads may compile until the process ends.
   static const auto* const file = new std::string(searchFor(NvidiaLibrary::Nvrtc).locate());
@@ -31,7 +32,8 @@ int cudaVersionOfNvrtc(const SharedLibrary& library) {
   return 1000 * major + 10 * minor;
 }
 
-/// One that FUSEWRIGHT_NVRTC names may be too new for the driver, and still compile bundles.
+/// This does not compare NVRTC with the driver: one that FUSEWRIGHT_NVRTC names may be too new for
+/// this machine's driver, and still compile bundles for another.
 SharedLibrary openNvrtc() {
   SharedLibrary library("NVRTC", nvrtcFile());
   const int version = cudaVersionOfNvrtc(library);
@@ -123,7 +125,7 @@ std::vector<std::string> optionsForSource(const std::string& source, const Devic
   if (embedsRuntimeFile(source, "hopper.cuh")) options[0] += "a";
   // No kernel uses textures or the device runtime, whose declarations take a sixth of the time.
   if (nvrtc().version >= 12040) options.emplace_back("--minimal");
-  // A hit in NVRTC's own cache would leave no report.
+  // A hit in NVRTC's own cache would leave no report of the registers from ptxas.
   if (nvrtc().version >= 12090) options.emplace_back("--no-cache");
   return options;
 }

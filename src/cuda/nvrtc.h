@@ -33,7 +33,7 @@ std::string nvrtcIdentity();
 /// The architectures from sm_80 on that NVRTC compiles for, such as 90.
 std::vector<int> nvrtcArchitectures();
 
-/// Its version and file. Throws DeviceError if it is missing.
+/// NVRTC's version and the path of its file. Throws DeviceError if it is missing.
 std::string describeNvrtc();
 
 /// NVRTC opens its library of builtins by name alone, and a wheel's folder is not on the loader's

@@ -116,9 +116,10 @@ std::string SourceWriter::atomName(const Atom& atom) {
   std::string name = fmt::format("{}{}", quotient ? "q" : "r", id);
   if (isDeclared(atom)) return name;
   const std::string dividend = index(atom.dividend).text;
-  const Quantity by = atom.denominator;
+  const Quantity denominator = atom.denominator;
   line("const Index {} = {}({}, {});", name, quotient ? "quotient" : "modulo", dividend,
-       by.dynamic ? parameterName(Parameter::Kind::Divisor, by) : number(by));
+       denominator.dynamic ? parameterName(Parameter::Kind::Divisor, denominator)
+                           : number(denominator));
   scopes_.back().push_back(&atom);
   return name;
 }

@@ -33,16 +33,17 @@ class SourceWriter {
   /// Says which loops index the variable from now on.
   void setDimensions(int variable, Dependencies loops) { dimensions_[variable] = loops; }
   Dependencies dimensionsOf(int variable) const { return dimensions_[variable]; }
-  /// "[u][lane]" and "[4][8]".
+  /// The subscripts and the extents of an array over these loops, such as "[u][lane]" and "[4][8]".
   std::string subscripts(Dependencies loops) const;
   std::string extents(Dependencies loops) const;
 
-  /// "for (Index u = 0; u < 4; ++u)" for each of these loops.
+  /// The heads of these loops, each like "for (Index u = 0; u < 4; ++u)".
   std::string loopHead(Dependencies loops);
   void inLoops(Dependencies loops, llvm::function_ref<void()> body);
   void lineIf(const Predicate& mask, const std::string& code);
 
-  /// These first declare any division that they use and that is not in scope.
+  /// These two return source text. They first write a declaration for each division that the text
+  /// uses and that is not in scope.
   Expression index(const IndexExpr& expr);
   std::string condition(const Predicate& predicate);
   /// Declares the divisions in `expr` that need nothing but the thread, the block and these loops.

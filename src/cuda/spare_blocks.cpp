@@ -41,7 +41,7 @@ std::optional<SpareBlocks::Block> SpareBlocks::takeDeferred(uint64_t stream) {
   if (!has_deferred_) return std::nullopt;
   const std::scoped_lock lock(mutex_);
   const Block* found =
-      llvm::find_if(deferred_, [&](const Block& own) { return own.stream == stream; });
+      llvm::find_if(deferred_, [&](const Block& deferred) { return deferred.stream == stream; });
   if (found == deferred_.end()) return std::nullopt;
   const Block block = *found;
   deferred_.erase(found);

@@ -1,4 +1,4 @@
-// Small blocks of a GPU's memory that were released, and wait for the next call on their stream.
+// A free list of small blocks of GPU memory, for the next call on the same stream.
 #pragma once
 
 #include <atomic>
@@ -10,9 +10,9 @@
 
 namespace fusewright {
 
-/// It saves a call the driver's allocation and release, which are each queued as a launch is. A
-/// stream runs its work in order, so a block needs no wait as long as it stays on one. Any thread
-/// may use it.
+/// Reusing a block saves the driver's allocation and release, which each cost about as much as a
+/// launch. A stream runs its work in order, so reuse on the same stream needs no synchronization.
+/// Any thread may use this class.
 class SpareBlocks {
  public:
   struct Block {
@@ -26,15 +26,16 @@ class SpareBlocks {
   static constexpr size_t capacity = 64;
   static constexpr int64_t max_bytes = int64_t{1} << 20;
 
-  /// The size must be exact, so that a sanitizer still knows each tensor's bounds.
+  /// A spare block of this stream, if there is one of exactly this size. A larger one would hide a
+  /// tensor's bounds from a sanitizer.
   std::optional<Block> take(int64_t bytes, uint64_t stream);
-  /// Returns the block that the caller must free instead, if there is no room. It is of the same
-  /// stream, since any other may have been destroyed.
+  /// Keeps a released block. If there is no room, it returns a block that the caller must free.
+  /// That one is of the same stream, since any other stream may have been destroyed.
   std::optional<Block> keep(Block block);
 
-  /// For a block that cannot be freed now, since its stream is being captured.
+  /// Remembers a block that cannot be freed now, since its stream is being captured.
   void defer(Block block);
-  /// One of those, for a caller whose stream is not being captured.
+  /// One of the deferred blocks of a stream, for the caller to free once the capture has ended.
   std::optional<Block> takeDeferred(uint64_t stream);
 
  private:
@@ -42,7 +43,7 @@ class SpareBlocks {
   /// The oldest is first.
   llvm::SmallVector<Block, capacity> blocks_;
   llvm::SmallVector<Block, 0> deferred_;
-  /// Saves each allocation a lock.
+  /// Lets takeDeferred skip the lock in the usual case, when nothing is deferred.
   std::atomic<bool> has_deferred_ = false;
 };
 

@@ -95,7 +95,7 @@ Expression literal(const Scalar& value, DType dtype) {
     return {fmt::format("{}{{{}, {}}}", type, realLiteral(complex->real(), part),
                         realLiteral(complex->imag(), part))};
   }
-  // Rounding is assembly, which ptxas would repeat at each use of the constant.
+  // Zero is written without a conversion, which is inline PTX that ptxas would repeat at each use.
   if ((dtype == DType::F16 || dtype == DType::BF16) && sameBits(value, 0.0))
     return {fmt::format("{}()", type)};
   const std::string real = realLiteral(std::get<double>(value), dtype);

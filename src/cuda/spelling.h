@@ -28,7 +28,7 @@ std::string_view partName(Combiner combiner, int part);
 
 Expression literal(const Scalar& value, DType dtype);
 
-/// `operand_type` is that of the first operand.
+/// The expression for an elementwise op. `operand_type` is the dtype of its first operand.
 Expression elementwise(const Operation& operation, DType operand_type,
                        llvm::ArrayRef<Expression> operands);
 

@@ -1,4 +1,4 @@
-// Which pieces of a cat are worth a branch.
+// Decides which pieces of a cat, that is, which of its operands, are computed under a branch.
 #pragma once
 
 #include "indexing/iteration_space.h"

@@ -37,7 +37,7 @@ void checkCoverage(const IterationSpace& space, const RuntimeInfo& runtime,
     const bool is_finished = llvm::any_of(runtime.reductions, [&](const ReductionInfo& reduction) {
       return group.isInside(reduction.along) && schedule.finishes(reduction.along, runtime);
     });
-    // Whether there is a loop at all decides what waits where.
+    // Whether there is a loop at all decides where a row is kept, so all calls must agree on that.
     if ((is_finished && coverage.clusters != 1) ||
         (coverage.steps.varies() && coverage.steps.value == 1))
       throw TooGeneral();

@@ -6,14 +6,16 @@
 
 namespace fusewright {
 
-/// For the typical call these are Schedule's own numbers, or fewer.
+/// Schedule's counts as formulas in the plan's named sizes. For the typical call they equal
+/// Schedule's own numbers, or are smaller.
 struct Coverage {
   Coverage(const IterationSpace& space, const Schedule& schedule, const AxisGroup& group);
 
+  /// The number of points in the group's axes.
   Quantity length = 1;
   Quantity unroll;
   Quantity tile;
-  /// The group's grid digit, and its serial one.
+  /// How many clusters the grid has along the group, and how many steps each takes in its loop.
   Quantity clusters;
   Quantity steps = 1;
 };

@@ -9,7 +9,7 @@ namespace {
 // With wider gaps, most of each packet would be thrown away.
 constexpr int max_covered_stride = 4;
 
-/// Nothing if the expression is not linear in the lane.
+/// The expression's value in lane 0, or nothing if it is not linear in the lane.
 std::optional<IndexExpr> atFirstLane(const IndexExpr& expr, const Atom& lane) {
   IndexExpr rest = expr - IndexExpr(lane) * expr.factorOf(lane);
   if ((rest.dependencies() & lane.dependencies) != 0) return std::nullopt;
@@ -24,11 +24,11 @@ std::optional<CoveredLoad> findPlaces(const IndexExpr& index, const Atom& lane) 
   for (int64_t number = 0; number < lane.lanes(); ++number) {
     Substitution at;
     at.set(lane, number);
-    const IndexExpr own = at(index);
-    if (number == 0) found.start = own;
-    const IndexExpr distance = own - found.start;
+    const IndexExpr lane_index = at(index);
+    if (number == 0) found.start = lane_index;
+    const IndexExpr distance = lane_index - found.start;
     // A loaded index may differ from lane to lane, whatever the expression says.
-    if ((own.dependencies() & lane.dependencies) != 0) return std::nullopt;
+    if ((lane_index.dependencies() & lane.dependencies) != 0) return std::nullopt;
     if (!distance.terms().empty() || distance.constant().varies() ||
         std::abs(distance.constant().value) > max_covered_stride * lane.max.value)
       return std::nullopt;

@@ -12,7 +12,7 @@ Predicate forSomeLane(const Predicate& mask, const Atom& lane);
 /// `8 * a + lane < 8 * b` is `a < b`, which lets a whole vector share one test.
 Predicate withoutLane(const Predicate& predicate, const Atom* lane);
 
-/// How many lanes one instruction of the access can move where all are wanted.
+/// How many lanes one instruction of the access can move, where the mask holds for all of them.
 int accessWidth(const Operation& access, const Buffer& buffer, const Atom* lane);
 
 struct CoveredLoad {
@@ -21,11 +21,12 @@ struct CoveredLoad {
   IndexExpr start;
 };
 
-/// Only the places and the start. Nothing unless the lanes keep fixed, short distances, as in a
-/// slice, a flip or a repeat.
+/// Finds where each lane's element lies, and fills in only `start` and `cover.places`. It fails
+/// unless the lanes keep fixed, short distances, as in a slice, a flip or a repeat.
 std::optional<CoveredLoad> findPlaces(const IndexExpr& index, const Atom& lane);
 
-/// A cover, if it serves the load with fewer instructions or branches than its own elements do.
+/// A cover is the set of aligned packets around a misaligned vector. This returns one if it takes
+/// fewer instructions or branches than loading the elements directly does.
 std::optional<CoveredLoad> chooseCover(const Operation& load, const Buffer& buffer,
                                        const Atom* lane);
 

@@ -1,5 +1,12 @@
-// A kernel is a sweep for each round of the reductions that the serial loop must end for. Inside a
-// sweep there is a pass for each round of the reductions that start anew at every step.
+// A kernel is a sequence of sweeps, and a sweep is a sequence of passes.
+//
+// A sweep is one run of the serial loop. A reduction along that loop has its result only when the
+// loop ends, so whatever needs the result belongs to a later sweep. A reduction that does not run
+// along the loop starts anew at every step, and whatever needs its result belongs to a later pass
+// of the same step.
+//
+// A softmax that loops along a long row has two sweeps of one pass. A norm's backward pass, which
+// loops over the rows, has one sweep of two passes.
 #include "lower/lower.h"
 
 #include "lower/branches.h"
@@ -17,7 +24,8 @@ struct Moment {
   int pass = 0;
 };
 
-/// Afterwards, every thread of a row holds the same bits.
+/// Reduces the states across the lanes of a warp, then the warps of a block, and then the blocks of
+/// a cluster. Afterwards every thread of a row holds the same bits.
 void reduceAcrossThreads(const Kernel& kernel, const States& states, std::vector<Statement>& code) {
   const auto for_states = [&](Statement::Kind kind,
                               llvm::function_ref<bool(const ReductionThreads&)> wanted) {
@@ -36,7 +44,8 @@ void reduceAcrossThreads(const Kernel& kernel, const States& states, std::vector
            (kernel.variables[state].loops & kernel.serial) != 0;
   };
   for_states(Statement::Kind::ReduceLanes, std::mem_fn(&ReductionThreads::spansLanes));
-  // What a block sends also tells the others that all its warps have read the step before.
+  // A send inside the loop needs the barrier too, since it tells the other blocks that all of this
+  // block's warps have read what they sent in the step before.
   if (for_states(Statement::Kind::Publish, std::mem_fn(&ReductionThreads::spansWarps)) ||
       llvm::any_of(states, sends_in_loop))
     code.push_back({.kind = Statement::Kind::Barrier});
@@ -46,7 +55,8 @@ void reduceAcrossThreads(const Kernel& kernel, const States& states, std::vector
     for_states(kind, spans_blocks);
 }
 
-/// Once, as late as possible.
+/// Waits until the cluster's other blocks have started. It does so once, as late as possible:
+/// before the first send, or before the loop that has it.
 void awaitCluster(std::vector<Statement>& code) {
   auto loop = code.end();
   for (auto statement = code.begin(); statement != code.end(); ++statement) {
@@ -88,13 +98,15 @@ class KernelBuilder {
   }
 
  private:
+  /// Whether the operation is computed anew at each step of the serial loop.
   bool repeats(const Operation& operation) const { return (operation.axes & looped_) != 0; }
   /// Whether it is a store, or a reduction that its sweep ends with.
   bool isGoal(const Operation& operation) const {
     return operation.kind == Operation::Kind::Store || (operation.isState() && !repeats(operation));
   }
 
-  /// For a reduction, the moment is that of its operands.
+  /// Finds the sweep and the pass that compute each operation. A reduction accumulates at the
+  /// moment of its operands, and its result is known one pass or one sweep later.
   void findMoments() {
     std::vector<Moment> known;
     int last_pass = 0;
@@ -122,7 +134,8 @@ class KernelBuilder {
     }
   }
 
-  /// What the goals of sweeps `first` to `last` need that is not at hand.
+  /// The operations that the goals of sweeps `first` to `last` need, apart from those whose values
+  /// are still in registers or in shared memory.
   llvm::BitVector findNeeded(int first, int last) const {
     llvm::BitVector needed(moments_.size());
     for (int id = static_cast<int>(moments_.size()) - 1; id >= 0; --id) {
@@ -137,7 +150,7 @@ class KernelBuilder {
 
   void addSweep(int sweep) {
     const llvm::BitVector needed = findNeeded(sweep, sweep);
-    // Going back and forth, a row that is read again starts with what is still in the caches.
+    // Sweeps alternate in direction, so a row that is read again starts with what is still cached.
     lowering_.loops_backwards = !schedule_.in_stretches && schedule_.backwards != (sweep % 2 == 1);
     States ending;
     for (int number = 0; number < passes_; ++number) {
@@ -162,7 +175,8 @@ class KernelBuilder {
     if (looped_ == 0 && sweep < last_sweep_) repack(kernel_.statements);
   }
 
-  /// A load that waited for a reduction would add a trip to memory.
+  /// Issues loads before the first reduction, though only later passes need them. After the
+  /// reduction, each would stall for a trip to memory.
   void loadEarly(Pass& pass, const llvm::BitVector& needed) const {
     for (const unsigned id : needed.set_bits()) {
       const Operation& load = space_.operations[id];
@@ -175,6 +189,7 @@ class KernelBuilder {
     }
   }
 
+  /// Stores the values of the row that later sweeps need to shared memory.
   void park(Pass& pass) {
     for (const unsigned id : lowering_.waiting.kept.set_bits()) {
       const int variable = lowering_.held[id];
@@ -184,7 +199,8 @@ class KernelBuilder {
     }
   }
 
-  /// Forgets the wide values along the row, so that the next pass makes them from narrow ones.
+  /// Drops the widened values of the row from the registers, so that the next pass computes them
+  /// again from the narrow ones.
   void repack(std::vector<Statement>& code) {
     if (!schedule_.packs) return;
     const AxisGroup& first = schedule_.groups[0];
@@ -225,7 +241,8 @@ class KernelBuilder {
   Dependencies looped_;
   bool parks_;
   std::vector<Moment> moments_;
-  /// After it, only the results of the loop are left to store.
+  /// The last sweep that runs the loop. After it, only the results of its reductions are left to
+  /// store.
   int last_sweep_ = 0;
   int passes_ = 1;
 };

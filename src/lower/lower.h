@@ -1,4 +1,4 @@
-// The one lowering: any iteration space and any valid schedule become a kernel.
+// Lowers any iteration space, under any valid schedule, to a kernel in the Kernel IR.
 #pragma once
 
 #include "lower/kernel.h"

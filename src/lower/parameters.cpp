@@ -5,7 +5,7 @@
 namespace fusewright {
 namespace {
 
-constexpr int64_t limit = std::numeric_limits<int32_t>::max();
+constexpr int64_t max_i32 = std::numeric_limits<int32_t>::max();
 
 class ParameterFinder {
  public:
@@ -55,14 +55,16 @@ class ParameterFinder {
     return kernel_.parameters.emplace_back(std::move(parameter));
   }
 
+  /// Widens the indices if the typical call needs 64 bits. If only some calls of the plan do, it
+  /// records a limit on the calls that the kernel serves.
   void needBitsFor(const IndexExpr& expr) {
     const Quantity reach = reachOf(expr);
-    if (reach.value > limit) kernel_.index_bits = 64;
-    if (reach.highest() > limit && !llvm::is_contained(kernel_.reaches, reach))
+    if (reach.value > max_i32) kernel_.index_bits = 64;
+    if (reach.highest() > max_i32 && !llvm::is_contained(kernel_.reaches, reach))
       kernel_.reaches.push_back(reach);
   }
 
-  /// For a load that reads more than it wants wherever that stays inside the buffer.
+  /// Needs the buffer's bounds, for a load that reads past its elements where that stays in bounds.
   void needBounds(const Buffer& buffer) {
     needNumber(Parameter::Kind::Size, buffer.first);
     needNumber(Parameter::Kind::Size, buffer.end);
@@ -121,7 +123,7 @@ void declareParameters(Kernel& kernel, const BoundGraph& bound) {
                                  .name = kernel.buffers[map.buffer].name});
     // TMA's coordinates have 32 bits in any kernel.
     llvm::copy_if(map.extents, std::back_inserter(kernel.reaches),
-                  [](Quantity extent) { return extent.highest() > limit; });
+                  [](Quantity extent) { return extent.highest() > max_i32; });
   }
   llvm::stable_sort(kernel.parameters, [](const Parameter& a, const Parameter& b) {
     return std::tie(a.kind, a.written) < std::tie(b.kind, b.written);

@@ -20,7 +20,8 @@ class Splitter {
         partial_(space_, space_) {}
 
   std::vector<Stage> forReductions() {
-    // For each operation, the stage that has the unfinished reductions which it needs.
+    // The stage of each operation: the first, unless it needs a reduction that a later one
+    // finishes.
     std::vector<StageBuilder*> stages;
     for (const auto& [id, operation] : llvm::enumerate(space_.operations)) {
       StageBuilder* stage = &partial_;
@@ -55,6 +56,7 @@ class Splitter {
   }
 
  private:
+  /// Gives the space a variable for each group, which is the block's grid index along that group.
   static IterationSpace withSplits(IterationSpace space, const Schedule& schedule) {
     for (const AxisGroup& group : schedule.groups)
       space.splits.push_back(
@@ -62,7 +64,7 @@ class Splitter {
     return space;
   }
 
-  /// The axes that a block itself reduces.
+  /// Those of a reduction's axes that the first stage reduces within each block.
   Dependencies inBlock(Dependencies along) const {
     Dependencies axes = 0;
     for (const AxisGroup& group : schedule_.groups)
@@ -81,7 +83,8 @@ class Splitter {
     return number;
   }
 
-  /// Lays the states out in the order in which threads hold them.
+  /// The offset of a partial state in its scratch buffer. The states lie in the order in which
+  /// threads hold them, so that the stores coalesce.
   IndexExpr scratchOffset(const Operation& collective, IndexExpr split) const {
     const Dependencies kept = (collective.axes | collective.along) & ~inBlock(collective.along);
     for (const AxisGroup& group : llvm::reverse(schedule_.groups)) {
@@ -93,7 +96,8 @@ class Splitter {
     return split;
   }
 
-  /// The stage with one more axis, which runs along the blocks that shared a reduction.
+  /// The stage that finishes the reductions along these axes. It has one more axis than the
+  /// original, which runs over the blocks that shared them.
   StageBuilder& combining(Dependencies along) {
     if (const auto known = combining_.find(along); known != combining_.end()) return known->second;
     IterationSpace axes{.pool = space_.pool, .axes = space_.axes, .buffers = space_.buffers};
@@ -104,6 +108,7 @@ class Splitter {
     return combining_.try_emplace(along, space_, std::move(axes)).first->second;
   }
 
+  /// Stores one part of a partial state to a new scratch buffer, and returns that buffer.
   Buffer storePart(const Operation& origin, int state, int part, DType dtype) {
     const IndexExpr offset = scratchOffset(origin, splitNumber(origin.along));
     const Buffer scratch = scratchFor(space_, offset, dtype, next_buffer_++);
@@ -116,15 +121,16 @@ class Splitter {
     return scratch;
   }
 
+  /// Adds the partial reduction to the first stage, and the merge of its results to `stage`.
   int mergeParts(const Operation& state, StageBuilder& stage) {
-    Operation own = state;
-    own.along = inBlock(state.along);
+    Operation in_block = state;
+    in_block.along = inBlock(state.along);
     Operation merge{.kind = Kind::Merge,
                     .dtype = state.dtype,
                     .combiner = state.combiner,
-                    .along = (state.along & ~own.along) | stage.lastAxis().dependencies,
+                    .along = (state.along & ~in_block.along) | stage.lastAxis().dependencies,
                     .node = state.node};
-    const int partial = partial_.adopt(std::move(own));
+    const int partial = partial_.adopt(std::move(in_block));
     for (const auto& [part, dtype] : llvm::enumerate(space_.partTypes(state))) {
       const Buffer scratch = storePart(state, partial, static_cast<int>(part), dtype);
       merge.operands.push_back(
@@ -133,7 +139,8 @@ class Splitter {
     return stage.add(std::move(merge));
   }
 
-  /// For each block, the total of its own share and those before it.
+  /// Builds a scan's first two stages. They leave a buffer that has, for each block, the total of
+  /// its share of the row and of all the shares before it.
   Buffer scanTotals(const Operation& scan) {
     Operation total = scan;
     total.kind = Kind::Reduce;
@@ -150,6 +157,7 @@ class Splitter {
     return totals;
   }
 
+  /// The value that a block's scan starts from: the identity, for the first block of a row.
   int totalBefore(StageBuilder& stage, const Buffer& totals, const Operation& scan) const {
     const IndexExpr split = splitNumber(scan.along);
     Predicate not_first;

@@ -57,7 +57,8 @@ Stage StageBuilder::finish(Schedule schedule) {
   return {std::move(space_), std::move(schedule)};
 }
 
-/// Every stage must deal its points alike, also one that lacks the access which skews them.
+/// All stages must give each thread the same elements, and a skew depends on the address of one
+/// access. So a stage that lacks that access still computes its address.
 int StageBuilder::keepAddress(int access) {
   if (ids_[access] >= 0) return ids_[access];
   const Operation& original = original_.operations[access];

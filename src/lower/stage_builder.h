@@ -1,4 +1,4 @@
-// Shares the operations of one iteration space among launches that pass on partial results.
+// Divides the operations of one iteration space among launches that pass on partial results.
 #pragma once
 
 #include <optional>
@@ -8,9 +8,10 @@
 
 namespace fusewright {
 
+/// One launch of a split reduction or scan.
 struct Stage {
   IterationSpace space;
-  /// The split schedule. A stage that runs along the splits has none, and needs its own.
+  /// The schedule that split the rows. A stage that merges partial results has none yet.
   std::optional<AnySchedule> schedule;
 };
 
@@ -20,7 +21,9 @@ class StageBuilder {
   StageBuilder(const IterationSpace& original, IterationSpace axes);
 
   int add(Operation operation) { return space_.add(std::move(operation)); }
+  /// Makes the users of the original operation `id` use this stage's `replacement` instead.
   void replace(int id, int replacement) { ids_[id] = replacement; }
+  /// Copies an original operation and its inputs, once, and returns its id in this stage.
   int copy(int id);
   /// Adds an operation whose inputs are the original space's.
   int adopt(Operation operation);
@@ -30,11 +33,12 @@ class StageBuilder {
   void store(const Buffer& scratch, const IndexExpr& offset, int value, const Predicate& mask = {});
 
   const IterationSpace& space() const { return space_; }
-  /// The last axis of a stage that runs along the splits.
+  /// For a stage that merges partial results: the axis that runs over the blocks which stored them.
   const Atom& lastAxis() const { return *space_.axes.back().variable; }
 
-  /// Leaves out the axes that nothing varies with.
+  /// Ends a stage that merges partial results, and drops the axes that nothing in it varies with.
   Stage finish();
+  /// Ends a stage that runs with the schedule that split the rows.
   Stage finish(Schedule schedule);
 
  private:
@@ -43,11 +47,12 @@ class StageBuilder {
 
   const IterationSpace& original_;
   IterationSpace space_;
+  /// For each original operation, its copy in this stage, or -1.
   std::vector<int> ids_;
   Substitution substitution_;
 };
 
-/// Memory for the partial results of the space, at all that `offset` can be.
+/// A buffer for partial results, which is large enough for every value of `offset`.
 Buffer scratchFor(const IterationSpace& space, const IndexExpr& offset, DType dtype, BufferId id);
 
 }  // namespace fusewright
