@@ -6,9 +6,6 @@
 
 namespace fusewright {
 
-/// The size that NVIDIA promises for a whole GPU. A kernel must opt in to a larger one.
-constexpr int portable_cluster_size = 8;
-
 /// The largest power of two, up to 16, for which a cluster runs even if each block fills an SM.
 /// The GPU must have clusters. This needs no NVRTC.
 int queryLargestCluster(CUcontext context, const DeviceInfo& device);

@@ -26,12 +26,15 @@ class Neighbours {
   }
 
  private:
+  /// Whether the group is reduced, and fits one span.
   bool holdsRow(size_t group) const {
-    const AxisGroup& own = origin_.groups[group];
-    return own.isInside(runtime_.reduced) && origin_.spans(own, runtime_) == 1;
+    const AxisGroup& row = origin_.groups[group];
+    return row.isInside(runtime_.reduced) && origin_.spans(row, runtime_) == 1;
   }
 
-  /// A row that fitted one span still does, and split blocks still fill the chip as far.
+  /// Adds the origin with one change, if the result is valid and new. What depends on the change is
+  /// adjusted: the unroll of a row that fitted one span if `refits`, the launch bound, and the
+  /// number of splits.
   void vary(llvm::function_ref<void(Schedule&)> change, bool refits = true) {
     Schedule schedule = origin_;
     change(schedule);

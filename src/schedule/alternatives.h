@@ -1,4 +1,4 @@
-// Other schedules to try, for finding where the heuristics are wrong.
+// The schedules that `bench --tune` tries, to find where the heuristics are wrong.
 #pragma once
 
 #include <vector>

@@ -1,5 +1,5 @@
-// Reductions and scans on a CPU. A row that waits does so in the caches: whole if it fits, or else
-// it is read again tile by tile.
+// Schedules reductions and scans on a CPU. A row that is needed again after a reduction stays in
+// the caches if it fits. Otherwise it is read again, tile by tile.
 #include <bit>
 
 #include "schedule/cpu_tiles.h"
@@ -10,7 +10,7 @@ namespace {
 
 // With fewer blocks, a large machine has idle cores. A long row is then worth more launches.
 constexpr int64_t few_blocks = 16;
-// Enough for any number of threads to get about equal shares.
+// This many blocks give about equal shares to any number of threads.
 constexpr int64_t wanted_blocks = 256;
 // A block that leaves a partial result should have far more work than that.
 constexpr int64_t least_shared_points = 8 * cpu_tile_points;
@@ -30,7 +30,8 @@ bool isWhole(const AxisGroup& group, const RuntimeInfo& runtime) {
   return group.tile() >= runtime.points(group.axes);
 }
 
-/// Gives whole groups inside `axes` to the tile, innermost first, while it has room.
+/// Adds whole groups inside `axes` to the tile, innermost first, while it stays within `limit`
+/// points.
 void growTile(Schedule& schedule, const RuntimeInfo& runtime, Dependencies axes, int64_t limit) {
   for (AxisGroup& group : llvm::drop_begin(schedule.groups)) {
     if (group.isInside(axes) && tilePoints(schedule) * runtime.points(group.axes) <= limit)
@@ -48,7 +49,8 @@ void chooseLoop(Schedule& schedule, const RuntimeInfo& runtime, Dependencies axe
   longest.looped = steps(longest) > 1;
 }
 
-/// Columns whose states need a survey take several rows at each step.
+/// Gives each step a batch of rows, if the reduction across them is a variance or a softmax, whose
+/// states are costly to merge.
 void addBatch(Schedule& schedule, const RuntimeInfo& runtime) {
   AxisGroup* rows = schedule.looped();
   if (rows == nullptr || rows == &schedule.groups[0]) return;
@@ -65,7 +67,7 @@ void addBatch(Schedule& schedule, const RuntimeInfo& runtime) {
   }
 }
 
-/// Several blocks share the loop, if there would be few otherwise.
+/// Makes a split reduction or scan, if there would otherwise be few blocks.
 void shareLoop(Schedule& schedule, const RuntimeInfo& runtime) {
   AxisGroup* rows = schedule.looped();
   const int64_t blocks = schedule.blocks(runtime);
@@ -84,7 +86,7 @@ bool leavesCoresIdle(const Schedule& schedule, const RuntimeInfo& runtime) {
 
 /// Whether a block that took one row would use little of each cache line, as in a channels-last
 /// group norm, with too much memory for a cache to bring the rest to the other blocks.
-bool hasShortRuns(const RuntimeInfo& runtime, const DeviceInfo& device) {
+bool hasInterleavedCpuRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
   const AxisList& order = runtime.order;
   return order.size() > 2 && runtime.isReduced(order[0]) && !runtime.isReduced(order[1]) &&
          runtime.extents[order[0]] < least_run_points / 4 && runtime.rowAxes().size() > 1 &&
@@ -92,7 +94,7 @@ bool hasShortRuns(const RuntimeInfo& runtime, const DeviceInfo& device) {
 }
 
 /// Several short rows in a tile share their weights, and hide the wait for each other's results.
-void addRows(Schedule& schedule, const RuntimeInfo& runtime) {
+void addRowsToTile(Schedule& schedule, const RuntimeInfo& runtime) {
   const auto others = llvm::drop_begin(schedule.groups);
   AxisGroup* rows = llvm::find_if(
       others, [&](const AxisGroup& group) { return !group.isInside(runtime.reduced); });
@@ -101,8 +103,8 @@ void addRows(Schedule& schedule, const RuntimeInfo& runtime) {
   tileGroup(*rows, runtime, static_cast<int64_t>(std::bit_floor<uint64_t>(room)));
 }
 
-/// For reductions that nothing waits for.
-Schedule stream(const RuntimeInfo& runtime, const DeviceInfo& device) {
+/// For reductions whose results are only stored.
+Schedule streamCpuRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
   Schedule schedule = startCpuSchedule(runtime, device);
   const Dependencies reduced = reducedByAny(runtime);
   tileGroup(schedule.groups[0], runtime, cpu_tile_points);
@@ -115,18 +117,18 @@ Schedule stream(const RuntimeInfo& runtime, const DeviceInfo& device) {
   return schedule;
 }
 
-/// For rows that the kernel waits for. Nothing if they fit no tile, even with a loop.
-std::optional<Schedule> hold(const RuntimeInfo& runtime, const DeviceInfo& device) {
+/// For rows that are needed again after a reduction. Nothing if they fit no tile, even with a loop.
+std::optional<Schedule> holdCpuRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
   Schedule schedule = startCpuSchedule(runtime, device);
   AxisGroup& first = schedule.groups[0];
   const int64_t room = device.l2_bytes / 2 / std::max(runtime.unpacked_bytes, 4);
   const int64_t row = runtime.points(runtime.rowAxes());
   const Dependencies across = reducedByAny(runtime) & ~runtime.reduced;
   if (first.isInside(runtime.reduced)) {
-    // Read again, a long row takes less of L2 than its f32 values would.
-    const bool waits_whole = row <= (across != 0 ? room : room / 4);
-    tileGroup(first, runtime, waits_whole ? room : cpu_tile_points);
-    growTile(schedule, runtime, runtime.reduced, waits_whole ? room : cpu_tile_points);
+    // A long row is better read again, since in its own dtype it takes less of L2 than as f32.
+    const bool is_kept_whole = row <= (across != 0 ? room : room / 4);
+    tileGroup(first, runtime, is_kept_whole ? room : cpu_tile_points);
+    growTile(schedule, runtime, runtime.reduced, is_kept_whole ? room : cpu_tile_points);
   } else {
     tileGroup(first, runtime, std::clamp(room / row, least_run_points, cpu_tile_points));
     growTile(schedule, runtime, runtime.reduced, room);
@@ -135,7 +137,7 @@ std::optional<Schedule> hold(const RuntimeInfo& runtime, const DeviceInfo& devic
     return !group.isInside(runtime.reduced) || isWhole(group, runtime);
   });
   if (is_held) {
-    if (across == 0) addRows(schedule, runtime);
+    if (across == 0) addRowsToTile(schedule, runtime);
     chooseLoop(schedule, runtime, across);
     shareLoop(schedule, runtime);
     return schedule;
@@ -166,8 +168,8 @@ Schedule cpuWholeRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
 }
 
 OrRefusal<Schedule> cpuRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
-  if (runtime.reusesReduction() && !runtime.hasScan() && hasShortRuns(runtime, device))
-    return Refusal{RefusalKind::TooFewBlocks, "its rows lie in memory in short pieces"};
+  if (runtime.reusesReduction() && !runtime.hasScan() && hasInterleavedCpuRows(runtime, device))
+    return Refusal{RefusalKind::TooFewBlocks, "its rows are interleaved in memory, in short runs"};
   const bool may_share = llvm::all_of(runtime.reductions, std::mem_fn(&ReductionInfo::trailing));
   std::optional<Schedule> schedule;
   if (runtime.hasScan()) {
@@ -179,10 +181,11 @@ OrRefusal<Schedule> cpuRows(const RuntimeInfo& runtime, const DeviceInfo& device
     if (may_share && !runtime.hasSequentialScan() && leavesCoresIdle(*schedule, runtime))
       shareLoop(*schedule, runtime);
   } else {
-    schedule = may_share ? stream(runtime, device) : hold(runtime, device);
+    schedule = may_share ? streamCpuRows(runtime, device) : holdCpuRows(runtime, device);
   }
   if (!schedule) return Refusal{RefusalKind::DeviceLimit, "its rows do not fit the caches"};
-  // Blocks that walk the rows are as many as their partial results allow.
+  // A kernel that also reduces across its rows already has as many blocks as its partial results
+  // allow.
   const bool could_gain = !may_share && !reducesColumns(runtime);
   if (could_gain && leavesCoresIdle(*schedule, runtime)) return tooFewBlocks(*schedule, runtime);
   return *schedule;

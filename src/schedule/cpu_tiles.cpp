@@ -14,8 +14,9 @@ constexpr int vectors_hiding_a_tail = 8;
 constexpr int64_t transposed_run_bytes = 256;
 constexpr int64_t max_transposed_side = 128;
 
-/// Several registers, which hide each other's latency: as many as leave room for wide elements and
-/// states. Chips with 64-byte registers have 32 of them, and the others may have 16.
+/// The most lanes of a vector. It spans several registers, which hide each other's latency: as many
+/// as leave room for wide elements and states. Chips with 64-byte registers have 32 of them, and
+/// the others may have only 16.
 int widestVector(const RuntimeInfo& runtime, const DeviceInfo& device) {
   int bytes = 0;
   for (const ReductionInfo& reduction : runtime.reductions) bytes += reduction.state_bytes;
@@ -29,7 +30,8 @@ int widestVector(const RuntimeInfo& runtime, const DeviceInfo& device) {
 
 /// Whether a vector can run from the end of `axes` into the axis `next`.
 bool mayFlatten(const RuntimeInfo& runtime, const AxisList& axes, int next) {
-  // The rows that a block must have for partial results, one for each lane, to be few.
+  // A vector that mixes reduced and other axes leaves a partial result for each lane. Those are few
+  // enough if each sums this many rows.
   constexpr int64_t rows_worth_partials = 16;
   Dependencies both = bit(next);
   for (const int axis : axes) both |= bit(axis);
@@ -48,8 +50,8 @@ bool continuesInMemory(const RuntimeInfo& runtime, int last, int next) {
   });
 }
 
-/// The innermost axis, with the next ones if it is short. If that stays too short, a longer axis is
-/// better even though its accesses have strides.
+/// The axes that the vector runs along: the innermost, with the next ones if it is short. If those
+/// are still too short, a longer axis is better even though its accesses have strides.
 AxisList chooseVectorAxes(const RuntimeInfo& runtime, const DeviceInfo& device) {
   if (runtime.order.empty()) return {};
   AxisList axes{runtime.order[0]};
@@ -140,7 +142,7 @@ Schedule cpuPointwise(const RuntimeInfo& runtime, const DeviceInfo& device) {
   tileGroup(schedule.groups[0], runtime, cpu_tile_points);
   if (schedule.groups.size() == 1 || schedule.spans(schedule.groups[0], runtime) > 1)
     return schedule;
-  // A block walks rows, which share what depends on their columns alone.
+  // A block loops over several rows, which share whatever varies only with the column.
   const int64_t block_points =
       std::clamp(runtime.points(runtime.order) / 64, cpu_tile_points / 2, 16 * cpu_tile_points);
   AxisGroup& rows = schedule.groups[1];

@@ -8,8 +8,11 @@
 namespace fusewright {
 
 constexpr int warp_size = 32;
-/// The device library uses bf16 conversions and a max that keeps NaNs.
+/// The oldest supported GPU. The device library needs its bf16 conversions, and its max that keeps
+/// NaNs.
 constexpr int oldest_gpu_arch = 80;
+/// Every chip with clusters can run one of this many blocks. A kernel must opt in to a larger one.
+constexpr int portable_cluster_size = 8;
 
 /// The defaults are an H100's.
 struct DeviceInfo {
@@ -26,15 +29,17 @@ struct DeviceInfo {
   int64_t l2_bytes = int64_t{50} << 20;
   /// The most blocks in a cluster; 1 if the chip has no clusters.
   int max_cluster = 16;
+  /// In 32-bit registers. It is the same on every supported GPU.
+  int registers_per_sm = 64 * 1024;
   /// An SM issues for 128 threads in each cycle, at about 1.7 GHz.
   int instructions_per_sm_ns = 218;
-  /// Of a CPU's vector registers; 0 for a GPU.
+  /// The size of a CPU's vector registers, or 0 for a GPU.
   int vector_bytes = 0;
-  /// The caller's choice, and no fact of the chip: see RunOptions.
+  /// This is the caller's choice in RunOptions, and not a property of the chip.
   bool batch_invariant = false;
 
   bool isCpu() const { return vector_bytes > 0; }
-  /// What one block can have if its launch asks. The driver takes 1 KB for each.
+  /// The most shared memory that one block can opt in to. The driver reserves 1 KB for each block.
   int maxSharedBytes() const { return shared_bytes_per_sm - 1024; }
   std::string archName() const { return isCpu() ? "cpu" : "sm_" + std::to_string(arch); }
 };

@@ -1,4 +1,4 @@
-// Reductions whose results the kernel uses again, with each row in one block or cluster.
+// Schedules reductions whose results the kernel uses again. Each row stays in one block or cluster.
 #include "schedule/cpu_tiles.h"
 #include "schedule/registry.h"
 #include "schedule/rows.h"
@@ -13,9 +13,9 @@ OrRefusal<Schedule> scheduleNormalization(const RuntimeInfo& runtime, const Devi
     return Refusal{RefusalKind::NoReuse, "no reduction's result is used along the reduced axes"};
   if (device.isCpu()) return cpuRows(runtime, device);
 
-  if (hasShortPieces(runtime, device))
-    return Refusal{RefusalKind::TooFewBlocks, "its rows lie in memory in short pieces"};
-  if (reducesColumns(runtime)) return walkRows(runtime, device);
+  if (hasInterleavedRows(runtime, device))
+    return Refusal{RefusalKind::TooFewBlocks, "its rows are interleaved in memory, in short runs"};
+  if (reducesColumns(runtime)) return persistentRows(runtime, device);
   Schedule schedule = holdRows(runtime, device);
   if (leavesSmsIdle(schedule, runtime, device)) return tooFewBlocks(schedule, runtime);
   return schedule;

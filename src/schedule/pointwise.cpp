@@ -1,5 +1,6 @@
-// No reduction: the axes are flattened into one run, unless vectors would then straddle odd rows,
-// or several rows can share what depends on their columns alone.
+// Schedules kernels with no reduction. The axes are flattened into one, except where vectors would
+// then straddle rows of odd length, or where several rows can share operands that vary only with
+// the column.
 #include "schedule/cpu_tiles.h"
 #include "schedule/registry.h"
 #include "schedule/tiling.h"
@@ -12,11 +13,11 @@ namespace {
 constexpr int heavy_column_bytes = 8;
 constexpr int rows_sharing_columns = 4;
 
-// Each takes four registers, or eight as a cover, of the 255 that a thread can have.
+// A loaded vector takes four registers, or eight as a cover, of the 255 that a thread can have.
 constexpr int max_vectors_held = 32;
 
-/// The innermost axes, as far as operands that other axes repeat vary with them. Empty unless those
-/// operands are heavy.
+/// The *columns*: the innermost axes that broadcast operands vary with, so that a thread can load
+/// those once for several rows. Empty unless they have enough bytes to matter.
 AxisList findSharedColumns(const RuntimeInfo& runtime) {
   Dependencies axes = 0;
   int bytes = 0;
@@ -30,7 +31,7 @@ AxisList findSharedColumns(const RuntimeInfo& runtime) {
   const int* end = llvm::find_if(runtime.order, [&](int axis) { return (axes & bit(axis)) == 0; });
   const AxisList columns(runtime.order.begin(), end);
   for (const AccessInfo& access : runtime.accesses) {
-    // One that is constant along a short innermost axis is loaded for each lane all the same.
+    // An operand that is constant along a short, odd innermost axis is still loaded for each lane.
     const bool by_lane = !columns.empty() && (access.axes & bit(columns[0])) == 0 &&
                          runtime.extents[columns[0]] % 8 != 0;
     if (by_lane && columns.size() > 1 && (access.axes & bit(columns[1])) != 0)
@@ -39,7 +40,8 @@ AxisList findSharedColumns(const RuntimeInfo& runtime) {
   return bytes >= heavy_column_bytes && end != runtime.order.end() ? columns : AxisList();
 }
 
-/// Vectors and threads along `columns`, and the other axes as rows. Nothing if they are too short.
+/// A schedule with vectors and threads along `columns`, and the other axes as rows. Nothing if the
+/// columns are too few.
 std::optional<Schedule> rowByRow(const RuntimeInfo& runtime, const AxisList& columns) {
   Schedule schedule = startSchedule(runtime, columns, true);
   AxisGroup& row = schedule.groups[0];
@@ -47,15 +49,17 @@ std::optional<Schedule> rowByRow(const RuntimeInfo& runtime, const AxisList& col
   if (vectors < 8) return std::nullopt;
   // At least 7 of 8 threads must have a vector.
   row.threads = small_block;
-  while (row.threads > 8 && (-vectors & (row.threads - 1)) * 8 > vectors) row.threads /= 2;
+  const auto idle_threads = [&] { return ceilDiv(vectors, row.threads) * row.threads - vectors; };
+  while (row.threads > 8 && idle_threads() * 8 > vectors) row.threads /= 2;
   const int rows = small_block / row.threads;
   schedule.groups.push_back(
       {.axes = {runtime.order.begin() + columns.size(), runtime.order.end()}, .threads = rows});
   return schedule;
 }
 
-/// The axes along which those operands repeat go last. A reduction that made them went along these
-/// axes last too, and so has left their end in L2.
+/// Gives each thread several rows that have the same broadcast operands. The axes along which those
+/// repeat go last. A reduction that made them went along these axes last too, and so has left their
+/// end in L2.
 void shareColumns(Schedule& schedule, const RuntimeInfo& runtime) {
   AxisGroup rows = schedule.groups.pop_back_val();
   AxisGroup others;
@@ -63,7 +67,8 @@ void shareColumns(Schedule& schedule, const RuntimeInfo& runtime) {
     const bool varies = llvm::any_of(runtime.accesses, [&](const AccessInfo& access) {
       return !runtime.isLarge(access) && (access.axes & bit(axis)) != 0;
     });
-    (varies && !rows.axes.empty() ? others : rows).axes.push_back(axis);
+    AxisGroup& group = varies && !rows.axes.empty() ? others : rows;
+    group.axes.push_back(axis);
   }
   rows.unroll = rows_sharing_columns;
   if (runtime.points(rows.axes) < int64_t{8} * rows.tile())
@@ -71,7 +76,8 @@ void shareColumns(Schedule& schedule, const RuntimeInfo& runtime) {
   schedule.groups.append({others, rows});
 }
 
-/// As in a cat of many odd pieces. Single elements then take far fewer registers.
+/// Whether so many loads are misaligned, as in a cat of many odd pieces, that their covers would
+/// run out of registers. Single elements take far fewer.
 bool hasTooManyCovers(const RuntimeInfo& runtime) {
   const auto is_misaligned = [&](const AccessInfo& access) {
     return access.inner_axis == runtime.order[0] &&

@@ -1,9 +1,24 @@
-// Reductions whose results are only stored, perhaps after more elementwise ops.
+// Schedules reductions whose results are only stored, perhaps after more elementwise ops.
 #include "schedule/cpu_tiles.h"
+#include "schedule/registers.h"
 #include "schedule/registry.h"
 #include "schedule/rows.h"
 
 namespace fusewright {
+namespace {
+
+/// How many threads of a split reduction each SM should run.
+int splitThreads(const Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
+  const int threads = threadsInOneWave(estimateRegisters(schedule, runtime), device);
+  // In an outer reduction, each block leaves a partial state for each of its columns. Those of a
+  // variance or a softmax are costly to merge, so there are fewer blocks.
+  const bool is_outer = !schedule.groups[0].looped;
+  const bool has_costly_states =
+      llvm::any_of(runtime.reductions, std::mem_fn(&ReductionInfo::surveys));
+  return is_outer && has_costly_states ? std::min(threads, saturating_sm_threads * 3 / 4) : threads;
+}
+
+}  // namespace
 
 OrRefusal<Schedule> scheduleReduction(const RuntimeInfo& runtime, const DeviceInfo& device) {
   if (runtime.hasScan()) return Refusal{RefusalKind::HasScan, "the segment has a scan"};
@@ -13,18 +28,18 @@ OrRefusal<Schedule> scheduleReduction(const RuntimeInfo& runtime, const DeviceIn
     return Refusal{RefusalKind::ReusesReduction,
                    "a reduction's result is used along the reduced axes"};
   if (device.isCpu()) return cpuRows(runtime, device);
-  if (reducesColumns(runtime)) return walkRows(runtime, device);
+  if (reducesColumns(runtime)) return persistentRows(runtime, device);
 
   Schedule schedule = streamRows(runtime, device);
-  if (hasShortPieces(runtime, device)) {
-    // Blocks treat the piece as parallel, and leave it to the second launch.
+  if (hasInterleavedRows(runtime, device)) {
+    // Blocks treat the innermost axis as if it were not reduced, and a second launch reduces it.
     AxisList columns = runtime.axesIn(~runtime.reduced);
     columns.insert(columns.begin(), runtime.order[0]);
     schedule = streamColumns(runtime, device, columns);
   }
-  // No block may have to wait for a second wave.
+  // A split reduction: long rows are shared among as many blocks as run in one wave.
   if (schedule.steps(runtime) > steps_worth_a_launch)
-    fillChip(schedule, runtime, device, residentThreads(runtime, device));
+    fillChip(schedule, runtime, device, splitThreads(schedule, runtime, device));
   return schedule;
 }
 

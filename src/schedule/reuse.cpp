@@ -8,6 +8,7 @@ namespace fusewright {
 namespace {
 
 using Kind = Operation::Kind;
+/// A set of reductions, each known by the axes that it runs along.
 using Directions = llvm::SmallSetVector<Dependencies, 2>;
 
 // At the speed of DRAM, a bf16 element in and out leaves time for about 38 instructions.
@@ -21,8 +22,9 @@ int stateBytes(const IterationSpace& space, const Operation& state) {
   return widest * static_cast<int>(parts.size());
 }
 
-/// A later launch can finish the reductions along some axes if nothing uses their results but
-/// stores, which neither run along those axes nor need any other reduction or scan.
+/// The reductions that the kernel itself must finish. A later launch can finish one only if its
+/// result goes to nothing but stores, which neither run along its axes nor need any other reduction
+/// or scan.
 Directions findAwaited(const IterationSpace& space) {
   Directions awaited;
   std::vector<Directions> needs;
@@ -41,7 +43,8 @@ Directions findAwaited(const IterationSpace& space) {
   return awaited;
 }
 
-/// Blocks can share a scan unless it needs another's result, or a reduction's, along its row.
+/// Whether the scans can be split among blocks. They cannot if the kernel has a reduction, or if
+/// one scan needs another's result.
 bool scansAreIndependent(const IterationSpace& space) {
   std::vector<bool> scanned;
   for (const Operation& operation : space.operations) {
@@ -53,11 +56,13 @@ bool scansAreIndependent(const IterationSpace& space) {
   return true;
 }
 
+/// Whether the operation has a value for more than half of the space's points.
 bool isLarge(const IterationSpace& space, const Operation& operation) {
   return !operation.isState() && space.points(operation.axes) * 2 > space.points(space.allAxes());
 }
 
 llvm::BitVector findRemade(const IterationSpace& space) {
+  /// How a value is computed from values that are kept: at what cost, and from which.
   struct Recipe {
     int cost = 0;
     llvm::SmallSetVector<int, 4> sources;

@@ -1,4 +1,5 @@
-// What a kernel does with the results of its reductions, and what must wait for them.
+// Finds how a kernel uses the results of its reductions, and which values it must keep until those
+// results are known.
 #pragma once
 
 #include "llvm/ADT/BitVector.h"
@@ -8,16 +9,17 @@ namespace fusewright {
 
 llvm::SmallVector<ReductionInfo, 2> describeReductions(const IterationSpace& space);
 
-/// Both by operation.
+/// What happens to values that are needed on both sides of a reduction. Each member has a bit for
+/// each operation.
 struct Waiting {
-  /// It takes more room than what it is made of, and few instructions to make again.
+  /// The values to rematerialize: they are wider than their sources, and cheap to compute again.
   llvm::BitVector remade;
-  /// The other large values that are needed on both sides of a reduction.
+  /// The other values that vary along the row, which must be kept.
   llvm::BitVector kept;
 };
 Waiting findWaiting(const IterationSpace& space);
 
-/// The large values that wait, if these are made again.
+/// The values along the row that must be kept, if those in `remade` are computed again.
 llvm::BitVector findKept(const IterationSpace& space, const llvm::BitVector& remade);
 
 }  // namespace fusewright

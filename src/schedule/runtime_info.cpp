@@ -47,7 +47,7 @@ AccessInfo describeAccess(const IterationSpace& space, int id) {
   }
   access.irregular = rest.dependencies();
   access.alignment = static_cast<int>(std::gcd<int64_t>(access.buffer_alignment, rest.divisor()));
-  // A finer step hides in the irregular part, such as a gather's along the last axis.
+  // A finer step may hide in the irregular part, as that of a gather along the last axis does.
   for (const IndexExpr::Term& term : rest.terms()) {
     if (std::abs(term.factor.value) < finest) access.inner_axis = -1;
   }
@@ -79,11 +79,12 @@ AxisList orderAxes(const RuntimeInfo& info) {
 
   llvm::SmallVector<int64_t, 4> votes(info.extents.size());
   for (const AccessInfo& access : info.accesses) {
-    // One that skips elements gains less from having its way.
+    // An access that skips elements gains less from coalescing, so its vote counts for less.
     if (access.inner_axis < 0) continue;
     const int64_t gap = std::min<int64_t>(std::abs(access.strides[access.inner_axis]), 4);
-    votes[access.inner_axis] +=
-        access.unit > 1 ? max_elements * 64 : weight(access) / (gap * gap * gap);
+    // A packed store must be contiguous, so it outvotes all others.
+    const bool is_packed = access.unit > 1;
+    votes[access.inner_axis] += is_packed ? max_elements * 64 : weight(access) / (gap * gap * gap);
   }
   int* inner = llvm::max_element(order, [&](int a, int b) { return votes[a] < votes[b]; });
   std::rotate(order.begin(), inner, inner + 1);
@@ -94,8 +95,12 @@ AxisList orderAxes(const RuntimeInfo& info) {
 int64_t countBytes(const IterationSpace& space, llvm::ArrayRef<AccessInfo> accesses) {
   int64_t total = 0;
   llvm::SmallVector<int64_t, 8> loaded(space.buffers.size());
-  for (const AccessInfo& access : accesses)
-    (access.is_store ? total : loaded[space.operations[access.operation].buffer]) += access.bytes;
+  for (const AccessInfo& access : accesses) {
+    if (access.is_store)
+      total += access.bytes;
+    else
+      loaded[space.operations[access.operation].buffer] += access.bytes;
+  }
   for (const auto& [buffer, bytes] : llvm::zip_equal(space.buffers, loaded))
     total += std::min(bytes, buffer.bytes());
   return total;

@@ -10,46 +10,47 @@ using AxisList = llvm::SmallVector<int, 4>;
 
 /// A load or a store.
 struct AccessInfo {
-  /// Its index in the iteration space's operations.
+  /// The index of this load or store among the iteration space's operations.
   int operation = 0;
   BufferId buffer = 0;
   bool is_store = false;
   int element_bytes = 1;
-  /// For a packed store: how many neighbours must be stored at once. Otherwise 1.
+  /// For a store of elements smaller than a byte: how many of them fill whole bytes. Otherwise 1.
   int unit = 1;
-  /// The distinct bytes that it touches, at most.
+  /// An upper bound on the distinct bytes that it touches.
   int64_t bytes = 0;
   /// The axes that it varies with.
   Dependencies axes = 0;
-  /// In elements, for each axis.
+  /// Its stride along each axis, in elements.
   llvm::SmallVector<int64_t, 4> strides;
-  /// The axes along which the stride does not tell the address.
+  /// The axes along which its address is not linear, as after a division or a gather.
   Dependencies irregular = 0;
-  /// In elements: what the address is a multiple of, apart from the strides.
+  /// The alignment of its address without the strides' terms, in elements.
   int alignment = 1;
-  /// In elements: what the address of the buffer is a multiple of.
+  /// The alignment of its buffer, in elements.
   int buffer_alignment = 1;
-  /// The axis along which it steps through memory most finely, or -1 if it has no stride.
+  /// The axis with its smallest stride, or -1 if it has no stride or a finer step is irregular.
   int inner_axis = -1;
   /// Whether its address depends on loaded data.
   bool indirect = false;
-  /// As `collidingAxes` gives them.
+  /// For a scatter: the axes along which it may write one element several times.
   Dependencies colliding = 0;
 };
 
 /// A reduction or a scan.
 struct ReductionInfo {
-  /// The axes that it runs over, and those that its result varies with.
+  /// The axes that it runs over.
   Dependencies along = 0;
+  /// The axes that its result varies with.
   Dependencies axes = 0;
   int state_bytes = 0;
   bool is_scan = false;
-  /// As in Operation.
+  /// It takes each batch of elements in two passes, of which the first finds their mean or maximum.
   bool surveys = false;
-  /// The kernel need not wait for its result, so blocks can leave parts of it to further launches.
+  /// Its result is only stored, so it may be a split reduction that a later launch finishes.
   bool trailing = false;
-  /// It is a running product of floats. The product of a later stretch of its row may overflow
-  /// where no prefix does, so a CPU takes the elements one by one.
+  /// It is a running product of floats, which a CPU takes one element at a time. The product of a
+  /// later part of the row could overflow where no prefix does.
   bool is_sequential = false;
 };
 
@@ -63,8 +64,8 @@ struct ProductInfo {
 
 struct RuntimeInfo {
   llvm::SmallVector<int64_t, 4> extents;
-  /// The axes of a row: all that the kernel must wait for reductions or scans along. If it waits
-  /// for none, they are those of its main reduction.
+  /// The axes of a *row*: those of all scans, and of all reductions whose results the kernel uses
+  /// again. If there are none, they are the axes of its main reduction.
   Dependencies reduced = 0;
   /// The axes, innermost first, in the order that suits the most bytes.
   AxisList order;
@@ -73,11 +74,13 @@ struct RuntimeInfo {
   int index_bits = 32;
 
   llvm::SmallVector<ReductionInfo, 2> reductions;
-  /// How many times a thread goes along its row: again for each result that it must wait for.
+  /// How many *sweeps* a thread makes along its row: one, and another for each reduction whose
+  /// result it needs before it can go on.
   int sweeps = 1;
-  /// For each point, the fewest bytes that must wait from one sweep to the next.
+  /// The bytes for each point that must be kept from one sweep to the next, if values that are
+  /// cheap to compute again are not kept.
   int waiting_bytes = 0;
-  /// The same, if nothing is computed twice.
+  /// The bytes for each point that are kept between sweeps if nothing is computed again.
   int unpacked_bytes = 0;
 
   /// Set if the segment has contractions.
@@ -85,7 +88,7 @@ struct RuntimeInfo {
   /// Set if it is a product node. Of the other fields, only the next two are then filled in.
   std::optional<ProductInfo> product;
 
-  /// The least that the kernel must read and write.
+  /// The fewest bytes that the kernel must read and write.
   int64_t bytes = 0;
   /// A rough count of the instructions of all its threads. For products, their multiplications.
   double instructions = 0;
@@ -96,11 +99,11 @@ struct RuntimeInfo {
   bool hasSequentialScan() const;
   /// The axes along which a scatter may write one element several times, the innermost first.
   AxisList collidingAxes() const;
-  /// Whether the kernel must wait for the result of a reduction.
+  /// Whether the kernel uses the result of a reduction along its row, as a normalization does.
   bool reusesReduction() const;
   bool isReduced(int axis) const { return (reduced & bit(axis)) != 0; }
   int64_t points(llvm::ArrayRef<int> axes) const;
-  /// Those of `order` that are in `set`.
+  /// The axes in `set`, innermost first.
   AxisList axesIn(Dependencies set) const;
   /// The reduced axes, innermost first: in a scan's order, or else in `order`.
   AxisList rowAxes() const;
@@ -112,9 +115,9 @@ struct RuntimeInfo {
 
 RuntimeInfo analyze(const IterationSpace& space);
 
-/// Bounds every step in computing the expression.
+/// A bound on the magnitude of every intermediate value in computing the expression.
 Quantity reachOf(const IndexExpr& expr);
-/// The width of index that can compute it in the typical call.
+/// How many bits, 32 or 64, the expression needs in the typical call.
 int indexBitsFor(const IndexExpr& expr);
 
 }  // namespace fusewright

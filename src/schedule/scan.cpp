@@ -1,5 +1,6 @@
-// Scans, with whatever reductions run along the same axes.
+// Schedules scans, together with any reductions along the same axes.
 #include "schedule/cpu_tiles.h"
+#include "schedule/registers.h"
 #include "schedule/registry.h"
 #include "schedule/rows.h"
 
@@ -10,13 +11,14 @@ OrRefusal<Schedule> scheduleScan(const RuntimeInfo& runtime, const DeviceInfo& d
   if (device.isCpu()) return cpuRows(runtime, device);
 
   Schedule schedule = streamRows(runtime, device);
-  // A step's loads start only when the step before has its carry.
+  // A step cannot load until the step before has its carry, so it is worth prefetching.
   schedule.prefetches = schedule.steps(runtime) > 1;
-  // Blocks that share a row read it twice, so they do only where SMs would be idle.
+  // A split scan reads its row twice, so it pays only where SMs would otherwise be idle.
   if (!leavesSmsIdle(schedule, runtime, device)) return schedule;
   if (!llvm::all_of(runtime.reductions, std::mem_fn(&ReductionInfo::trailing)))
     return tooFewBlocks(schedule, runtime);
-  fillChip(schedule, runtime, device, device.threads_per_sm / 2);
+  fillChip(schedule, runtime, device,
+           threadsInOneWave(estimateRegisters(schedule, runtime), device));
   return schedule;
 }
 

@@ -7,6 +7,7 @@
 namespace fusewright {
 namespace {
 
+/// The shared tile of a staged access, with the padding that avoids bank conflicts.
 int64_t stagingBytes(const Schedule& schedule, const AccessInfo& access) {
   int64_t elements = 1;
   for (const AxisGroup& group : schedule.groups) {
@@ -17,6 +18,7 @@ int64_t stagingBytes(const Schedule& schedule, const AccessInfo& access) {
   return elements * access.element_bytes + int64_t{paddings} * max_access_bytes;
 }
 
+/// The shared memory through which a reduction's states pass between warps, and between blocks.
 int64_t exchangeBytes(const Schedule& schedule, const ReductionInfo& reduction,
                       const RuntimeInfo& runtime) {
   const ReductionThreads row = reductionThreads(schedule, reduction.along);
@@ -26,10 +28,12 @@ int64_t exchangeBytes(const Schedule& schedule, const ReductionInfo& reduction,
   if (bytes == 0) return 0;
   for (const AxisGroup& group : schedule.groups) {
     const bool is_reduced = group.isInside(reduction.along);
-    bytes *= is_reduced ? (reduction.is_scan ? group.unroll : 1) : group.vector * group.unroll;
+    // A thread has a state for each of its rows, and in a scan for each of its vectors too.
+    if (!is_reduced) bytes *= int64_t{group.vector} * group.unroll;
+    if (is_reduced && reduction.is_scan) bytes *= group.unroll;
   }
   bytes += int64_t{3} * max_access_bytes;
-  // Inside the loop there are slots for two steps, and again in each sweep.
+  // Inside the loop the slots are double-buffered, and each sweep has its own.
   const bool in_loop = schedule.steps(runtime) > 1 &&
                        (reduction.is_scan || !schedule.looped()->isInside(reduction.along));
   return in_loop ? bytes * 2 * runtime.sweeps : bytes;

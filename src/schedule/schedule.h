@@ -8,64 +8,73 @@
 
 namespace fusewright {
 
-/// Axes that are flattened into one index, whose digits are, from the most significant:
+/// A set of axes that are flattened into one index. That index is split like a mixed-radix number,
+/// whose digits are, from the most significant:
 ///
 ///     serial, grid, cluster, unroll, thread, vector
 ///
-/// A block holds a tile of unroll * threads * vector points at a time, and a cluster a span of
-/// neighbouring tiles. The grid covers the spans, unless the group is looped.
+/// The serial digit is the step of a loop, and the grid and cluster digits choose a block. A block
+/// works on one *tile* of unroll * threads * vector points at a time, and a cluster on a *span* of
+/// neighbouring tiles. The grid has a cluster for each span, unless the group is looped.
 struct AxisGroup {
-  /// Innermost first.
+  /// The group's axes, innermost first.
   AxisList axes;
-  /// Powers of two, except the unroll. Only the first group may have a vector, and only one a
-  /// cluster.
+  /// The sizes of the digits. All but the unroll are powers of two. Only the first group may have a
+  /// vector, and only one group may have a cluster.
   int vector = 1;
   int threads = 1;
   int unroll = 1;
   int cluster = 1;
-  /// `splits` clusters share the spans, and each loops over its own. At most one group is looped.
+  /// In a looped group, the spans are divided among `splits` clusters, and each loops over its
+  /// share. At most one group is looped.
   bool looped = false;
   int64_t splits = 1;
 
   int tile() const { return unroll * threads * vector; }
   int64_t span() const { return int64_t{tile()} * cluster; }
   Dependencies axisSet() const;
+  /// Whether the group has axes, and all of them are in `set`.
   bool isInside(Dependencies set) const { return !axes.empty() && (axisSet() & ~set) == 0; }
   bool operator==(const AxisGroup&) const = default;
 };
 
-/// A reduction runs over the groups inside its axes. If the grid covers one of them, or a group has
-/// only some of its axes, blocks store partial states and another launch finishes it.
+/// Each axis is in one group, and a reduction runs over the groups that lie inside its axes. If
+/// several clusters share such a group, or a group has only some of the reduction's axes, it is a
+/// split reduction: blocks store partial states, and another launch merges them.
 struct Schedule {
   /// Neighbouring threads, and neighbouring blocks, differ in the first group.
   llvm::SmallVector<AxisGroup, 3> groups;
-  /// The loads and stores that pass through shared memory. They touch global memory with
+  /// The loads and stores that are transposed through shared memory. They touch global memory with
   /// `staged_group` innermost, whatever the order of the groups.
   llvm::SmallVector<int, 4> staged;
   int staged_group = 0;
-  /// Each block that shares the looped group takes one stretch of it, as a scan needs. Otherwise
-  /// they take turns, so that the grid as a whole moves through memory in order.
+  /// Each block that shares the looped group takes one contiguous range of its spans, as a scan
+  /// needs. Otherwise the loop is a grid-stride loop, in which the whole grid moves through memory
+  /// in order.
   bool in_stretches = false;
-  /// An access, or -1. The first group starts early by less than a vector, so that the vectors of
-  /// this access are aligned in every row.
+  /// The access that a *skew* aligns, or -1. With a skew, each row of the first group starts early
+  /// by less than a vector, so that this access has aligned vectors in every row.
   int skewed_for = -1;
-  /// Only the narrowest values wait for a reduction: in registers, or in shared memory if a loop
-  /// runs along the row. Otherwise values wait as they are, and a loop reads its row again.
+  /// Between two sweeps, a row is kept in its narrowest types, and cheap values are computed again
+  /// from those. It is in registers or, if a loop runs along the row, in shared memory. Without
+  /// this, values stay in registers as they are, and a loop along the row loads it again.
   bool packs = false;
-  /// Each step of the loop asks L2 for what the next will load.
+  /// Each step of the loop prefetches into L2 what the next step will load.
   bool prefetches = false;
-  /// Small operands that are needed after a reduction are loaded before it too.
+  /// Small operands that are needed only after a reduction, such as a weight, are loaded before it.
   bool loads_early = false;
   /// Blocks and the loop start at the end, where the kernel before has left data in L2.
   bool backwards = false;
-  /// The compiler must leave registers for this many blocks on an SM; 0 leaves it free.
+  /// The launch bound: ptxas must leave registers for this many blocks on an SM. 0 sets no bound.
   int resident = 0;
   int index_bits = 32;
 
+  /// The threads of a block.
   int threads() const;
-  /// A CPU's block is one thread. Its unrolled loops stay loops, what waits lies in the caches, and
-  /// a staged access is transposed in registers.
+  /// A CPU's block is one thread. There the unroll digits stay loops, a row is kept in the caches,
+  /// and a staged access is transposed in registers.
   bool isForCpu() const { return threads() == 1; }
+  /// The blocks of a cluster.
   int cluster() const;
   /// The looped group, or null.
   const AxisGroup* looped() const;
@@ -73,20 +82,21 @@ struct Schedule {
 
   /// How many spans cover a group.
   int64_t spans(const AxisGroup& group, const RuntimeInfo& runtime) const;
-  /// Its grid digit.
+  /// How many clusters the grid has along a group.
   int64_t clusters(const AxisGroup& group, const RuntimeInfo& runtime) const;
   int64_t blocks(const RuntimeInfo& runtime) const;
-  /// Of the loop.
+  /// How many steps the serial loop has, or 1 if there is none.
   int64_t steps(const RuntimeInfo& runtime) const;
 
-  /// Whether one launch completes a reduction or scan over these axes; or all that there are.
+  /// Whether one launch completes a reduction or a scan over these axes.
   bool finishes(Dependencies along, const RuntimeInfo& runtime) const;
+  /// Whether one launch completes all of the kernel's reductions and scans.
   bool finishes(const RuntimeInfo& runtime) const;
   bool operator==(const Schedule&) const = default;
 };
 
-/// How threads share a reduction: in each of `cluster` blocks, `count` of the `threads` hold one
-/// row. They are `stride` apart.
+/// How threads share a reduction. A row lies in `cluster` blocks. Of the `threads` in each block,
+/// `count` have the same row, and those are `stride` apart.
 struct ReductionThreads {
   int threads = 1;
   int stride = 1;
@@ -101,16 +111,17 @@ struct ReductionThreads {
 };
 ReductionThreads reductionThreads(const Schedule& schedule, Dependencies along);
 
-/// What the kernel loads once more, because a row waits nowhere.
+/// The bytes that the kernel loads again because its rows are not kept on the chip.
 int64_t bytesReadAgain(const Schedule& schedule, const RuntimeInfo& runtime);
-/// What it leaves for further launches.
+/// The bytes of partial states that the kernel stores for later launches to merge.
 int64_t partialBytes(const Schedule& schedule, const RuntimeInfo& runtime);
-/// At least the shared memory that it declares.
+/// An upper bound on the kernel's static shared memory.
 int64_t sharedBytes(const Schedule& schedule, const RuntimeInfo& runtime);
-/// At least the shared memory that its rows wait in.
+/// An upper bound on the dynamic shared memory in which the kernel keeps its rows.
 int64_t waitingSharedBytes(const Schedule& schedule, const RuntimeInfo& runtime);
 
-/// Such as "reduced [4096]: vector 8, threads 128, unroll 4; parallel [512]: ...".
+/// The schedule as `explain` prints it, such as "reduced [4096]: vector 8, threads 128, unroll 4;
+/// parallel [512]: ...".
 std::string describe(const Schedule& schedule, const RuntimeInfo& runtime);
 
 }  // namespace fusewright

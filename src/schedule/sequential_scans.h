@@ -6,7 +6,8 @@
 
 namespace fusewright {
 
-/// The product of a later stretch of a row may overflow where no prefix of the row does.
+/// A running product of floats is one, since the product of a later part of a row may overflow
+/// where no prefix of the row does.
 inline bool isSequentialScan(Combiner combiner, DType dtype) {
   return combiner == Combiner::Prod && categoryOf(dtype) >= Category::Float;
 }

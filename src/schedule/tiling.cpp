@@ -10,19 +10,17 @@ namespace {
 // Under load, DRAM takes roughly this long to answer; only other loads in flight hide the wait.
 constexpr int64_t dram_latency_ns = 1300;
 
-// Where a thread needs two instructions for its vector, each covers half of every 32-byte sector.
-// L1 serves the second load from the first, but L2 would have to merge two partial stores.
+// A thread's vector may take two load instructions, but only one store. Each of two instructions
+// covers half of every 32-byte sector. L1 serves the second load from the first, but L2 would have
+// to merge two partial stores.
 constexpr int max_loaded_bytes = 2 * max_access_bytes;
 
-// Each loaded vector takes four registers, of the 64 that a thread has at half occupancy.
-constexpr int max_in_flight = 8;
-
-// In a misaligned run, the vectors at both ends are partly wasted. They are also stored lane by
-// lane, which every warp must then do unless the run is long.
+// A misaligned run needs this many vectors for them to pay. Those at both ends are partly wasted.
+// They are also stored lane by lane, which every warp must then do unless the run is long.
 constexpr int min_loaded_vectors = 3;
 constexpr int min_stored_vectors = 16;
 
-/// For each point of the space.
+/// The bytes that the large operands load for each point of the space.
 int64_t largeLoadBytes(const RuntimeInfo& runtime) {
   int64_t bytes = 0;
   for (const AccessInfo& access : runtime.accesses) {
@@ -53,6 +51,8 @@ Schedule startSchedule(const RuntimeInfo& runtime, const AxisList& axes, bool ma
   const auto is_dense = [&](const AccessInfo* access) {
     return access->strides[axes[0]] == 1 && (access->irregular & bit(axes[0])) == 0;
   };
+  // In elements: the widest vector that some access has aligned, the one that fills an instruction
+  // of the narrowest dense access, and the most that any access allows.
   int aligned = 1;
   int full = 1;
   int limit = powerOfTwoFor(runtime.points(axes), max_access_bytes);
@@ -65,6 +65,7 @@ Schedule startSchedule(const RuntimeInfo& runtime, const AxisList& axes, bool ma
   full = std::min(full, limit);
   Schedule schedule{.groups = {{.axes = axes, .vector = std::min(aligned, limit)}}};
   for (const AccessInfo& access : runtime.accesses) {
+    // Each vector of a packed store must fill whole bytes, and cannot be masked or skewed.
     if (access.unit == 1 || axes.empty()) continue;
     const int64_t wanted = std::max({full, schedule.groups[0].vector, access.unit});
     schedule.groups[0].vector = static_cast<int>(std::gcd(wanted, runtime.extents[axes[0]]));
@@ -77,18 +78,19 @@ Schedule startSchedule(const RuntimeInfo& runtime, const AxisList& axes, bool ma
       (axes.size() > 1 && length % full != 0))
     return schedule;
 
-  // Any load can have whole vectors, at some cost. A store has them only through a skew.
-  const AccessInfo* lead = nullptr;
+  // A misaligned load can still have whole vectors, through a cover. A store needs a skew, which
+  // can align only one access, so a store has the first claim to it.
+  const AccessInfo* skewed = nullptr;
   for (const AccessInfo* access : accesses) {
     const int wanted = std::min(full, max_access_bytes / access->element_bytes);
     if (!is_dense(access) || runtime.vectorWidth(*access, axes) >= wanted) continue;
-    const bool can_lead = may_skew && !access->indirect && access->buffer_alignment >= wanted;
-    if (access->is_store && !can_lead) return schedule;
-    if (can_lead && (lead == nullptr || access->is_store)) lead = access;
+    const bool can_skew = may_skew && !access->indirect && access->buffer_alignment >= wanted;
+    if (access->is_store && !can_skew) return schedule;
+    if (can_skew && (skewed == nullptr || access->is_store)) skewed = access;
   }
-  const bool stores_are_aligned = lead != nullptr && !lead->is_store && stores;
+  const bool stores_are_aligned = skewed != nullptr && !skewed->is_store && stores;
   schedule.groups[0].vector = full;
-  if (lead != nullptr && !stores_are_aligned) schedule.skewed_for = lead->operation;
+  if (skewed != nullptr && !stores_are_aligned) schedule.skewed_for = skewed->operation;
   return schedule;
 }
 
@@ -114,14 +116,14 @@ int weightBytes(const RuntimeInfo& runtime) {
 int vectorsInFlight(const RuntimeInfo& runtime, const DeviceInfo& device, int vector, int threads) {
   const int64_t needed = device.dram_bytes_per_ns * dram_latency_ns;
   const int64_t at_once = int64_t{device.sm_count} * threads * vector * largeLoadBytes(runtime);
-  return powerOfTwoFor((needed + at_once / 2) / at_once, max_in_flight);
+  return powerOfTwoFor((needed + at_once / 2) / at_once, max_vectors_in_flight);
 }
 
 void fillChip(Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device,
               int threads) {
   AxisGroup& looped = *schedule.looped();
   looped.splits = 1;
-  // A cluster lies within one group of SMs, and a few SMs of each group are left over.
+  // A cluster lies within one GPC, so a few SMs of each GPC are left over.
   const int sms = schedule.cluster() > 2 ? device.sm_count * 15 / 16 : device.sm_count;
   const int64_t at_once = int64_t{sms} * std::max(1, threads / schedule.threads());
   const int64_t spans = schedule.spans(looped, runtime);

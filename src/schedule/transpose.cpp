@@ -1,4 +1,5 @@
-// Large accesses disagree on the innermost axis: the minority passes through a shared tile.
+// Schedules kernels whose large accesses are contiguous along different axes. Those of the minority
+// are staged: they are transposed through a tile in shared memory.
 #include "schedule/cpu_tiles.h"
 #include "schedule/registry.h"
 #include "schedule/tiling.h"

@@ -120,8 +120,8 @@ Why whyTooLarge(const Schedule& schedule, const RuntimeInfo& runtime, const Devi
 }  // namespace
 
 bool canStage(const AccessInfo& access, const RuntimeInfo& runtime, Dependencies along) {
-  // A loaded index, and the one thread that owns a smaller store's element, are known only to the
-  // threads that compute.
+  // A tile is copied by other threads than those that compute with it. They do not know a loaded
+  // index, or which thread owns an element of a store that lacks some axes.
   const bool spans_all = runtime.axesIn(~access.axes).empty();
   return (access.axes & along) != 0 && !access.indirect && access.unit == 1 &&
          (spans_all || !access.is_store);
