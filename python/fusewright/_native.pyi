@@ -34,6 +34,8 @@ class Program:
         """The fusion in the .fuse language."""
     def snapshot(self) -> str:
         """Its graph exactly, which `restore` of the same release takes."""
+    def rewritten_products(self, place: Place) -> list[str]:
+        """The names of the products that become something faster than a plain library call."""
     def prepare(
         self, arguments: tuple[Any, ...], sizes: dict[str, int], place: Place | None, wait: bool
     ) -> None:
@@ -137,6 +139,11 @@ def parse(text: str, file_name: str, batch_invariant: bool) -> Program: ...
 def restore(snapshot: str, batch_invariant: bool) -> Program: ...
 def load(path: str | os.PathLike[str], batch_invariant: bool) -> Program: ...
 def counters() -> dict[str, float]: ...
+def matmul_padding(
+    element_bytes: int, sides: list[int], a_is_transposed: bool, b_is_transposed: bool, /
+) -> list[int]:
+    """The zeros that the compiler appends to M, K and N of a matmul on a GPU."""
+
 def describe_functions() -> list[tuple[str, str]]:
     """The signature, in .fuse syntax, and the summary of each function of the language."""
 

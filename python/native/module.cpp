@@ -1,4 +1,5 @@
 // fusewright._native: builds fusions and runs them. _native.pyi describes it.
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -6,6 +7,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/products.h"
 #include "api/snapshot.h"
 #include "fusewright/counters.h"
 #include "helpers.h"
@@ -84,6 +86,8 @@ NB_MODULE(_native, module) {
       .def_prop_ro("batch_invariant", &Program::isBatchInvariant)
       .def_prop_ro("text", &Program::text)
       .def("snapshot", [](const Program& self) { return snapshotOf(self.fusion()); })
+      .def("rewritten_products",
+           [](const Program& self, Place place) { return rewrittenProducts(self.fusion(), place); })
       .def("prepare", &Program::prepare, "arguments"_a, "sizes"_a, "place"_a.none(), "wait"_a)
       .def("explain", &Program::explain, "arguments"_a, "sizes"_a, "place"_a.none())
       .def("call", &Program::call, "arguments"_a, "sizes"_a.none(), "seed"_a.none(), "check"_a)
@@ -109,6 +113,7 @@ NB_MODULE(_native, module) {
   });
   module.def("counters", &countersByName,
              "What compiling has cost the process, and what the kernel caches have saved it.");
+  module.def("matmul_padding", &paddingOfMatmul);
   module.def("describe_functions", &describeFunctions);
   module.attr("version") = FUSEWRIGHT_VERSION;
 }

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "cuda/libraries.h"
+#include "ir/matmul_options.h"
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/shape.h"
@@ -125,12 +126,15 @@ MatmulPreference preferenceFor(const Product& product) {
   return preference;
 }
 
+cublasComputeType_t computeTypeOf(const Node& matmul) {
+  if (matmul.dtype == DType::F64) return CUBLAS_COMPUTE_64F;
+  return matmulOptionsOf(matmul).tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+}
+
 MatmulOperation matmulOperationOf(const Product& product) {
   const bool is_double = product.node.dtype == DType::F64;
   cublasLtMatmulDesc_t created = nullptr;
-  // CUBLAS_COMPUTE_32F keeps all of an f32's bits, which TF32 would not.
-  check(cublas().cublasLtMatmulDescCreate(&created,
-                                          is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+  check(cublas().cublasLtMatmulDescCreate(&created, computeTypeOf(product.node),
                                           is_double ? CUDA_R_64F : CUDA_R_32F));
   MatmulOperation operation(created, cublas().cublasLtMatmulDescDestroy);
   const auto turn = [](const Product::Operand& x) {

@@ -49,13 +49,13 @@ enum class NodeKind : uint8_t {
   Scatter,
   Reduce,  ///< Part `part` of `combiner` over the ascending `axes`, which the result lacks.
   Scan,    ///< `combiner`, a Sum or a Prod, over the elements of x up to and including i[axis].
-  /// The host's call number `part`, which is never dead. Its operands are clones or writes,
-  /// which gives each memory of its own. Its own value is empty.
+  /// The host's call number `part`, which is never dead. Its operands are clones, writes or, in a
+  /// plan, matmuls, which gives each memory of its own. Its own value is empty.
   Opaque,
   OpaqueResult,  ///< Result `part` of the Opaque node x.
   // The *products* are of f16, bf16, f32 or f64. They add in at least f32 and round once. An
   // operand 2 is a bias, with an element for each column or filter.
-  Matmul,  ///< [batch..., M, K] times [batch..., K, N].
+  Matmul,  ///< [batch..., M, K] times [batch..., K, N]. `value` holds its MatmulOptions.
   /// [N, C, lengths...] with the filters [F, C / `part`, sizes...], which move by `slides`.
   Convolution,
   // The *contractions* are the products that a generated kernel computes. They are of f32, and only

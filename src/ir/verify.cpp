@@ -53,10 +53,7 @@ class NodeVerifier {
       case NodeKind::Matmul: return checkMatmul();
       case NodeKind::SoftmaxContract: return checkSoftmaxContract();
       case NodeKind::Convolution: return checkConvolution();
-      case NodeKind::Opaque:
-        return check(
-            llvm::all_of(node_.operands, [&](NodeId id) { return graph_[id].hasOwnMemory(); }),
-            "takes more than clones and writes");
+      case NodeKind::Opaque: return checkOpaque();
       case NodeKind::OpaqueResult:
         checkOperandCount(1);
         return check(operand(0).kind == NodeKind::Opaque, "belongs to no call");
@@ -288,6 +285,13 @@ class NodeVerifier {
     check(node_.combiner == Combiner::Sum || node_.combiner == Combiner::Prod, "cannot scan");
     check(combinerAccepts(node_.combiner, x.dtype), "does not take its operand's dtype");
     check(node_.dtype == x.dtype && node_.shape == x.shape, "differs in type from its operand");
+  }
+
+  void checkOpaque() const {
+    for (const NodeId id : node_.operands) {
+      check(graph_[id].hasOwnMemory() || graph_[id].kind == NodeKind::Matmul,
+            "takes more than clones and writes, and the results of matmuls");
+    }
   }
 
   /// Checks what matmuls and convolutions share. A bias runs along `axis` of the result.

@@ -90,19 +90,20 @@ Shape commonBatch(const Value& a, const Value& b) {
 }
 
 /// The matmul of operands that have two axes or more. The bias has one.
-Value multiply(const Value& a, const Value& b, const OptionalValue& bias) {
+Value multiply(const Value& a, const Value& b, const OptionalValue& bias, MatmulOptions options) {
   const Extent depth = a.shape().back();
   const Extent columns = b.shape().back();
   // One tall matrix is faster than a batch of them.
   if (a.rank() > 2 && b.rank() == 2) {
     const Value tall = reshape(a, {productOf(batchOf(a)) * rowsOf(a), depth});
-    return reshape(multiply(tall, b, bias), joined(batchOf(a), {rowsOf(a), columns}));
+    return reshape(multiply(tall, b, bias, options), joined(batchOf(a), {rowsOf(a), columns}));
   }
   const Shape batch = batchOf(a) == batchOf(b) ? batchOf(a) : commonBatch(a, b);
-  return addProduct(
-      {.kind = NodeKind::Matmul, .dtype = a.dtype(), .shape = joined(batch, {rowsOf(a), columns})},
-      broadcast(a, joined(batch, {rowsOf(a), depth})),
-      broadcast(b, joined(batch, {rowsOf(b), columns})), bias);
+  Node node{
+      .kind = NodeKind::Matmul, .dtype = a.dtype(), .shape = joined(batch, {rowsOf(a), columns})};
+  setMatmulOptions(node, options);
+  return addProduct(std::move(node), broadcast(a, joined(batch, {rowsOf(a), depth})),
+                    broadcast(b, joined(batch, {rowsOf(b), columns})), bias);
 }
 
 void requireChannels(const Value& x, const Value& weight, const OptionalValue& bias, int groups) {
@@ -137,6 +138,10 @@ Value writeOutProduct(const Node& product, llvm::ArrayRef<Value> operands) {
 }
 
 Value matmul(const Value& a, const Value& b, const OptionalValue& bias) {
+  return matmulWith(a, b, bias, {});
+}
+
+Value matmulWith(const Value& a, const Value& b, const OptionalValue& bias, MatmulOptions options) {
   if (a.rank() == 0 || b.rank() == 0)
     throwUserError("matmul needs axes, and {} has none; use * for it",
                    labelOf(a.rank() == 0 ? a : b));
@@ -145,11 +150,12 @@ Value matmul(const Value& a, const Value& b, const OptionalValue& bias) {
       a.shape().back(), Relation::Equal, b.rank() == 1 ? b.shape()[0] : rowsOf(b),
       fmt::format("the rows of {} and the columns of {} differ in length", labelOf(a), labelOf(b)));
   if (bias && (b.rank() == 1 || bias->shape() != Shape{b.shape().back()})) {
-    const Value product = matmul(a, b);
+    const Value product = matmulWith(a, b, {}, options);
     return product + broadcast(*bias, product.shape());
   }
-  if (b.rank() == 1) return select(matmul(a, unsqueeze(b, 1)), -1, 0);
-  return a.rank() == 1 ? select(multiply(unsqueeze(a, 0), b, bias), -2, 0) : multiply(a, b, bias);
+  if (b.rank() == 1) return select(matmulWith(a, unsqueeze(b, 1), {}, options), -1, 0);
+  if (a.rank() == 1) return select(multiply(unsqueeze(a, 0), b, bias, options), -2, 0);
+  return multiply(a, b, bias, options);
 }
 
 Value convolution(const Value& x, const Value& weight, const OptionalValue& bias,

@@ -1,9 +1,12 @@
 // What rewrites need to know of the product nodes.
 #pragma once
 
+#include "ir/matmul_options.h"
 #include "ops/graph_builder.h"
 
 namespace fusewright {
+
+Value matmulWith(const Value& a, const Value& b, const OptionalValue& bias, MatmulOptions options);
 
 /// The product's value as a sum over broadcast operands, which any back end can generate.
 Value writeOutProduct(const Node& product, llvm::ArrayRef<Value> operands);

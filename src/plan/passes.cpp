@@ -1,38 +1,16 @@
 #include "plan/passes.h"
 
-#include <map>
-
-#include "ir/writes.h"
 #include "llvm/ADT/STLExtras.h"
+#include "plan/product_copies.h"
 #include "simplify/adapt_products.h"
 #include "simplify/compose_writes.h"
 #include "simplify/fuse_attention.h"
-#include "simplify/graph_copier.h"
+#include "simplify/pad_matmuls.h"
 #include "simplify/simplify.h"
 #include "simplify/widen_statistics.h"
 
 namespace fusewright {
 namespace {
-
-/// Gives each operand of a product a copy, which can have any layout that the library needs. A plan
-/// drops the copy where the library can read the operand as it lies.
-Graph copyProductOperands(const Graph& graph) {
-  GraphCopier copier(graph);
-  std::map<std::tuple<NodeId, NodeKind, size_t>, NodeId> copies;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    Node node = copier.translated(id);
-    // A copy that is dropped must not stand for a value that a write has changed since.
-    if (node.isWrite()) copies.clear();
-    for (size_t number = 0; node.isProduct() && number < node.operands.size(); ++number) {
-      NodeId& operand = node.operands[number];
-      const auto [copy, is_new] = copies.try_emplace({operand, node.kind, number});
-      if (is_new) copy->second = copier.keep(id, cloneOf(copier.kept(operand), operand));
-      operand = copy->second;
-    }
-    copier.keep(id, std::move(node));
-  }
-  return std::move(copier).finish();
-}
 
 bool always(const Graph& /*graph*/, RewriteTarget /*target*/) {
   return true;
@@ -48,6 +26,10 @@ bool ifItHasWrites(const Graph& graph, RewriteTarget /*target*/) {
 
 bool ifItHasProducts(const Graph& graph, RewriteTarget /*target*/) {
   return llvm::any_of(graph.nodes, std::mem_fn(&Node::isProduct));
+}
+
+bool onGpuWithProducts(const Graph& graph, RewriteTarget target) {
+  return !target.is_cpu && ifItHasProducts(graph, target);
 }
 
 /// Adapts a rewrite that needs nothing but the graph.
@@ -72,6 +54,8 @@ constexpr GraphPass passes[] = {
     {"fuse statistics", plain<fuseStatistics>, always, Then::Continue},
     {"fuse attention", fuseAttention, ifItHasProducts, Then::Simplify},
     {"adapt products", adaptProducts, ifItHasProducts, Then::Simplify},
+    {"pad matmuls", plain<padMatmuls>, onGpuWithProducts, Then::Simplify},
+    {"skip the copies of results", plain<skipResultCopies>, ifItHasProducts, Then::Continue},
     {"copy the operands of products", plain<copyProductOperands>, ifItHasProducts, Then::Continue},
 };
 

@@ -8,24 +8,61 @@
 namespace fusewright {
 namespace {
 
-/// The value that the library then reads: the operand's copy, or what that would be made from.
-NodeId placeOperand(BoundGraph& bound, const Node& product, size_t number,
-                    const DeviceInfo& device) {
-  const NodeId copy = product.operands[number];
-  const NodeId view = bound.graph()[copy].operands[0];
-  const NodeId source = viewedNode(bound.graph(), view);
-  BoundValue& value = bound[copy];
-  const std::optional<Storage> there =
-      bound[source].on_host ? std::nullopt : storageThroughViews(bound, view);
-  if (there && libraryReads(bound, product, number, *there, device)) {
-    value.storage = *there;
-    value.shown = source;
-  } else {
-    value.storage = {copy, libraryStrides(product, value.shape)};
-    value.shown.reset();
-  }
-  return value.shown.value_or(copy);
+bool swapsLastAxes(const Node& node) {
+  if (node.kind != NodeKind::Permute) return false;
+  auto axes = node.axes;
+  std::swap(axes.back(), axes.rbegin()[1]);
+  return llvm::is_sorted(axes);
 }
+
+Quantities withLastAxesSwapped(Quantities numbers) {
+  std::swap(numbers.back(), numbers.rbegin()[1]);
+  return numbers;
+}
+
+class OperandPlacer {
+ public:
+  OperandPlacer(BoundGraph& bound, const DeviceInfo& device) : bound_(bound), device_(device) {}
+
+  /// Gives the value that the library then reads: what the operand is a view of, or else a copy.
+  NodeId place(const Node& product, size_t number) {
+    const NodeId copy = product.operands[number];
+    const NodeId view = bound_.graph()[copy].operands[0];
+    const NodeId source = viewedNode(bound_.graph(), view);
+    BoundValue& value = bound_[copy];
+    const std::optional<Storage> there =
+        bound_[source].on_host ? std::nullopt : storageThroughViews(bound_, view);
+    value.shown.reset();
+    if (there && libraryReads(bound_, product, number, *there, device_)) {
+      value.storage = *there;
+      value.shown = source;
+    } else if (product.kind == NodeKind::Matmul && number < 2) {
+      placeMatrixCopy(product, copy);
+    } else {
+      value.storage = {copy, libraryStrides(product, value.shape)};
+    }
+    return value.shown.value_or(copy);
+  }
+
+ private:
+  /// A library reads a transpose as it lies. So the copy is made beneath it, and the two matmuls of
+  /// a linear layer's backward pass share one copy of their gradient.
+  void placeMatrixCopy(const Node& matmul, NodeId copy) {
+    const Graph& graph = bound_.graph();
+    const NodeId view = graph[copy].operands[0];
+    const bool is_transposed = swapsLastAxes(graph[view]);
+    const NodeId matrix = is_transposed ? graph[view].operands[0] : view;
+    const NodeId first_copy = copies_.try_emplace(matrix, copy).first->second;
+    const Quantities strides = libraryStrides(matmul, bound_[matrix].shape);
+    bound_[copy].storage = {first_copy, is_transposed ? withLastAxesSwapped(strides) : strides};
+    if (first_copy != copy) bound_[copy].shown = first_copy;
+  }
+
+  BoundGraph& bound_;
+  const DeviceInfo& device_;
+  /// For each matrix that has been copied, the operand whose memory holds it in row-major order.
+  llvm::DenseMap<NodeId, NodeId> copies_;
+};
 
 /// An output that shows all of a product, in the order that it has anyway, takes its memory.
 void placeOutputs(const Program& program, BoundGraph& bound) {
@@ -52,11 +89,12 @@ std::vector<NodeId> placeProducts(const Program& program, BoundGraph& bound,
   llvm::SetVector<NodeId> stored(program.stored.begin(), program.stored.end());
   llvm::DenseSet<NodeId> unread;
   llvm::DenseSet<NodeId> read;
+  OperandPlacer placer(bound, device);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!graph[id].isProduct()) continue;
     unread.insert(graph[id].operands.begin(), graph[id].operands.end());
     for (size_t number = 0; bound[id].numel > 0 && number < graph[id].operands.size(); ++number) {
-      const NodeId source = placeOperand(bound, graph[id], number, device);
+      const NodeId source = placer.place(graph[id], number);
       read.insert(source);
       if (!graph[source].isGiven()) stored.insert(source);
     }

@@ -45,7 +45,9 @@ NodeSet separateOutputs(Program& program, const NodeSet& call_operands) {
     if (isPacked(graph[output.node].dtype))
       output.node = addClone(graph, addClone(graph, output.node));
     const bool is_in_place = output.kind == Output::Kind::InPlace;
-    const bool shows_product = graph[viewedNode(graph, output.node)].isProduct();
+    // An opaque call may keep or change a product that it takes, so an output cannot share that.
+    const NodeId viewed = viewedNode(graph, output.node);
+    const bool shows_product = graph[viewed].isProduct() && !call_operands.contains(viewed);
     // A call may read an in-place output where it lies, since that may be a whole KV cache.
     const bool is_taken =
         output_nodes.contains(output.node) || (call_operands.contains(output.node) && !is_in_place);
@@ -78,6 +80,8 @@ Program::Program(const Graph& original, RewriteTarget target, SizeGuards example
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].isWrite()) in_memory.set_union(std::array{graph[id].operands[0], id});
   }
+  // An opaque call may take a product, which no kernel writes.
+  in_memory.remove_if([&](NodeId id) { return graph[id].isProduct(); });
   stored.assign(in_memory.begin(), in_memory.end());
   classifier = SizeClassifier(graph, target.batch_invariant, guards.specializedSizes());
 }

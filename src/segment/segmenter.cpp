@@ -68,7 +68,7 @@ class Segmenter {
   }
 
  private:
-  bool isOpaque(int group) const { return groups_[group].segment.isOpaque(bound_.graph()); }
+  bool isCall(int group) const { return groups_[group].segment.isCall(bound_.graph()); }
 
   void addLink(int first, int second, NodeId value, int64_t saved_bytes) {
     if (!groups_[first].segment.stays_alone && !groups_[second].segment.stays_alone)
@@ -79,9 +79,11 @@ class Segmenter {
     llvm::DenseMap<NodeId, int> writers;
     int last_call = -1;
     for (int group = 0; group < static_cast<int>(groups_.size()); ++group) {
-      // Opaque calls may have effects, such as a collective's, so they keep their order.
-      if (isOpaque(group) && last_call >= 0) order_.addEdge(last_call, group);
-      if (isOpaque(group)) last_call = group;
+      // Calls keep their order. An opaque one may have effects, as a collective does. The order of
+      // products bounds the memory in use: merging the kernels of several layers would undo
+      // activation checkpointing.
+      if (isCall(group) && last_call >= 0) order_.addEdge(last_call, group);
+      if (isCall(group)) last_call = group;
       for (const NodeId value : groups_[group].segment.results) writers[value] = group;
       for (const NodeId value : inputsOf(bound_, groups_[group].segment)) {
         const int64_t bytes = bound_.bytes(value);
@@ -89,7 +91,7 @@ class Segmenter {
           order_.addEdge(writer->second, group);
           addLink(writer->second, group, value, 2 * bytes);
         }
-        if (groups_[group].segment.isCall(bound_.graph())) continue;
+        if (isCall(group)) continue;
         // Linking only neighbouring readers keeps the count linear; merges join the rest.
         llvm::SmallVector<int, 2>& readers = readers_[value];
         if (!readers.empty()) addLink(readers.back(), group, value, bytes);

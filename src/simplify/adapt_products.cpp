@@ -3,6 +3,8 @@
 #include "llvm/ADT/Sequence.h"
 #include "llvm/Support/MathExtras.h"
 #include "ops/products.h"
+#include "simplify/rewrite_products.h"
+#include "sizes/extent_algebra.h"
 #include "support/dtype.h"
 #include "support/error.h"
 
@@ -12,61 +14,68 @@ namespace {
 // Tensor cores take channels in runs of 16 bytes. cuDNN also has kernels for images of 4.
 constexpr int64_t channel_multiple = 8;
 constexpr int64_t image_channels = 4;
+// A smaller patch makes rows too short for cuBLAS to gain on cuDNN.
+constexpr int64_t min_patch_elements = 16;
 
-Axes allAxes(const Value& x) {
+Value moveAxis(const Value& x, int from, int to) {
   const auto axes = llvm::seq(x.rank());
-  return {axes.begin(), axes.end()};
+  Axes order(axes.begin(), axes.end());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return permute(x, order);
 }
 
-/// Whether each window starts where the one before it ends.
-bool hasPatches(const Node& convolution, const Shape& filters) {
-  return llvm::all_of(llvm::enumerate(convolution.slides), [&](const auto& own) {
-    const Slide slide = own.value();
-    return slide.padding == 0 && slide.dilation == 1 && filters[2 + own.index()] == slide.stride;
-  });
+/// Whether cuDNN would have to pad the convolution's channels for its tensor cores.
+bool hasOddChannels(const Node& convolution, const Shape& filters) {
+  const int64_t channels = filters[1].constant().value_or(0);
+  return bitsOf(convolution.dtype) == 16 && convolution.part == 1 &&
+         channels % channel_multiple != 0;
 }
 
-/// The patches are the rows of a matrix. Channels go last, where a model's filters have them.
-Value multiplyPatches(const Node& convolution, Value x, const Value& filters) {
+/// The patches are the rows of a matrix. A row's elements are in the order that the filters have in
+/// memory, so that those need no copy.
+Value multiplyPatches(const Node& convolution, Value x, Value filters) {
   const int axes = static_cast<int>(convolution.slides.size());
   for (int axis = 0; axis < axes; ++axis) {
     const int size = convolution.slides[axis].stride;
     x = unfold(x, 2 + axis, size, size);
   }
-  const auto channels_last = [](const Value& own) {
-    Axes order = allAxes(own);
-    std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-    return permute(own, order);
-  };
-  const Value y = matmul(flatten(channels_last(x), 1 + axes),
-                         transpose(flatten(channels_last(filters), 1), 0, 1));
-  Axes back = allAxes(y);
-  std::rotate(back.begin() + 1, back.end() - 1, back.end());
-  return permute(y, back);
+  // x is now [N, C, patches..., elements...]. A model's filters are a view of a channels-last
+  // weight.
+  if (GraphBuilder::nodeOf(filters)->kind == NodeKind::Permute) {
+    x = moveAxis(x, 1, x.rank() - 1);
+    filters = moveAxis(filters, 1, filters.rank() - 1);
+  } else {
+    x = moveAxis(x, 1, 1 + axes);
+  }
+  const Value y = matmul(flatten(x, 1 + axes), transpose(flatten(filters, 1), 0, 1));
+  return moveAxis(y, y.rank() - 1, 1);
 }
 
-/// Without its bias.
-Value convolveOnGpu(GraphBuilder& builder, const Node& node, const Value& x, const Value& filters) {
+Value convolveWithoutBias(GraphBuilder& builder, const Graph& graph, const Node& node,
+                          const Value& x, const Value& filters) {
+  if (!hasOddChannels(node, filters.shape())) return builder.add(node, {x, filters});
+  if (isPatchConvolution(graph, node)) return multiplyPatches(node, x, filters);
   const int64_t channels = filters.shape()[1].constant().value_or(0);
-  if (bitsOf(node.dtype) != 16 || node.part != 1 || channels % channel_multiple == 0)
-    return builder.add(node, {x, filters});
-  if (hasPatches(node, filters.shape())) return multiplyPatches(node, x, filters);
   const int64_t multiple = channels <= image_channels ? image_channels : channel_multiple;
   const int64_t more = static_cast<int64_t>(llvm::alignTo(channels, multiple)) - channels;
   return builder.add(node, {pad(x, 1, 0, more), pad(filters, 1, 0, more)});
 }
 
-Value adapt(GraphBuilder& builder, Node node, std::vector<Value> operands, Libraries libraries) {
-  // Few CPUs multiply narrower floats, and a plan must not depend on which one runs it.
-  if (libraries == Libraries::Cpu) {
-    const DType dtype = std::exchange(node.dtype, DType::F32);
-    for (Value& operand : operands) operand = cast(operand, DType::F32);
-    return cast(builder.add(std::move(node), operands), dtype);
-  }
-  if (node.kind != NodeKind::Convolution) return builder.add(std::move(node), operands);
+Value adaptForGpu(GraphBuilder& builder, const Graph& graph, const Node& node,
+                  llvm::ArrayRef<Value> operands) {
+  if (isVectorProduct(graph, node)) return writeOutProduct(node, operands);
+  if (node.kind == NodeKind::Matmul) return builder.add(node, operands);
   // cuDNN has the most kernels for a bare convolution, and the next kernel adds a bias for free.
-  const Value bare = convolveOnGpu(builder, node, operands[0], operands[1]);
+  const Value bare = convolveWithoutBias(builder, graph, node, operands[0], operands[1]);
   return operands.size() > 2 ? bare + alignedBias(node, operands[2]) : bare;
+}
+
+/// Few CPUs multiply floats narrower than f32, and a plan must not depend on which one runs it.
+Value adaptForCpu(GraphBuilder& builder, Node node, std::vector<Value> operands) {
+  const DType dtype = std::exchange(node.dtype, DType::F32);
+  for (Value& operand : operands) operand = cast(operand, DType::F32);
+  return cast(builder.add(std::move(node), operands), dtype);
 }
 
 /// Returns null if a library takes the product.
@@ -91,26 +100,33 @@ bool isDegenerateProduct(const Graph& graph, const Node& product, SizeGuards& gu
   return has_zero(second.take_back(2));
 }
 
-Graph adaptProducts(const Graph& graph, RewriteContext& context) {
-  const auto builder = std::make_shared<GraphBuilder>(graph);
-  std::vector<NodeId> new_ids;
-  for (const Node& node : graph.nodes) {
-    std::vector<Value> operands;
-    for (const NodeId id : node.operands) operands.push_back(builder->valueOf(new_ids[id]));
-    builder->setLocation(node.location);
-    if (!node.isProduct()) {
-      new_ids.push_back(builder->idOf(builder->add(node, operands)));
-    } else if (const char* why = whyNoLibrary(graph, node, context)) {
-      const std::string name = describe(graph, static_cast<NodeId>(new_ids.size()));
-      context.slow_paths.push_back(fmt::format("{} is generated as a reduction: {}", name, why));
-      new_ids.push_back(builder->idOf(writeOutProduct(node, operands)));
-    } else {
-      const Value adapted = adapt(*builder, node, operands, context.target.libraries());
-      new_ids.push_back(builder->idOf(adapted));
-    }
-    builder->setName(new_ids.back(), node.name);
+bool isVectorProduct(const Graph& graph, const Node& node) {
+  if (node.kind != NodeKind::Matmul) return false;
+  const Shape& a = graph[node.operands[0]].shape;
+  return a.rbegin()[1] == 1 || a.back() == 1 || node.shape.back() == 1;
+}
+
+bool isPatchConvolution(const Graph& graph, const Node& node) {
+  if (node.kind != NodeKind::Convolution) return false;
+  const Shape& filters = graph[node.operands[1]].shape;
+  const auto window = llvm::ArrayRef(filters).drop_front(2);
+  for (const auto& [slide, size] : llvm::zip_equal(node.slides, window)) {
+    if (slide.padding != 0 || slide.dilation != 1 || size != slide.stride) return false;
   }
-  return builder->finish(new_ids);
+  return hasOddChannels(node, filters) && productOf(window).constant() >= min_patch_elements;
+}
+
+Graph adaptProducts(const Graph& graph, RewriteContext& context) {
+  return rewriteProducts(graph, [&](GraphBuilder& builder, NodeId id, std::vector<Value> operands) {
+    const Node& node = graph[id];
+    if (const char* why = whyNoLibrary(graph, node, context)) {
+      context.slow_paths.push_back(
+          fmt::format("{} is generated as a reduction: {}", describe(graph, id), why));
+      return writeOutProduct(node, operands);
+    }
+    if (context.target.is_cpu) return adaptForCpu(builder, node, std::move(operands));
+    return adaptForGpu(builder, graph, node, operands);
+  });
 }
 
 }  // namespace fusewright

@@ -14,6 +14,7 @@
 #include "ops/casts.h"
 #include "ops/graph_builder.h"
 #include "ops/operands.h"
+#include "ops/products.h"
 #include "ops/resize_names.h"
 #include "support/dtype.h"
 #include "text/diagnostics.h"
@@ -212,6 +213,11 @@ Value resizeOf(const Value& x, const Shape& shape, const std::string& mode,
                  .fill = fill});
 }
 
+Value matmulWithFlags(const Value& a, const Value& b, const OptionalValue& bias, bool tf32,
+                      bool pad) {
+  return matmulWith(a, b, bias, {.tf32 = tf32, .pad = pad});
+}
+
 std::vector<FunctionRow> namedFunctions() {
   using PadAxes = Value (*)(const Value&, const Shape&, const Value&);
   using PadAxis = Value (*)(const Value&, int, const Extent&, const Extent&, const Value&);
@@ -331,8 +337,8 @@ std::vector<FunctionRow> namedFunctions() {
       {"cumprod(x, axis)", "At each position, the product of the elements up to it.",
        wrap(cumprod)},
 
-      {"matmul(a, b, bias=None)", "PyTorch's `matmul`, plus a bias that broadcasts to the result.",
-       wrap(matmul)},
+      {"matmul(a, b, bias=None, tf32=false, pad=true)",
+       "PyTorch's `matmul`, plus a bias that broadcasts to the result.", wrap(matmulWithFlags)},
       {"convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",
        "PyTorch's `conv1d`, `conv2d` or `conv3d` of [N, C, ...].", wrap(convolution)},
 

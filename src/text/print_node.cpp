@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/faults.h"
+#include "ir/matmul_options.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -69,7 +70,7 @@ class NodePrinter {
     }
     if (node.kind == NodeKind::Opaque)
       return {fmt::format("opaque({}, [{}])", escape(node.name), operandList(node))};
-    if (node.kind == NodeKind::Matmul) return {fmt::format("matmul({})", operandList(node))};
+    if (node.kind == NodeKind::Matmul) return {matmulText(node)};
     if (node.kind == NodeKind::Convolution) return {convolutionText(node)};
     if (node.kind == NodeKind::Cat)
       return {fmt::format("cat([{}], axis={})", operandList(node), node.axes[0])};
@@ -115,6 +116,12 @@ class NodePrinter {
     if (node.operands.size() == 3) return into(x);
     const std::string view = operand(node, 3).text;
     return fmt::format("overwrite({}, {}, {})", x, view, into(view));
+  }
+
+  std::string matmulText(const Node& node) const {
+    const MatmulOptions options = matmulOptionsOf(node);
+    return fmt::format("matmul({}{}{})", operandList(node), options.tf32 ? ", tf32=true" : "",
+                       options.pad ? "" : ", pad=false");
   }
 
   std::string convolutionText(const Node& node) const {

@@ -56,10 +56,11 @@ TEST(Products, PrintAsTextThatParsesToTheSame) {
   const std::string printed =
       printFusion(parseFusion(R"(fusion f(x: f16[n, 4, 9, m], w: f16[6, 2, 3, 3], b: f16[6]) {
     y = convolution(x, w, b, stride=[2, 1], padding=1, groups=2)
-    return matmul(transpose(y, 1, 3), b[:, None] * b, b), matmul(y, transpose(y, 2, 3))
+    return matmul(transpose(y, 1, 3), b[:, None] * b, b), matmul(y, transpose(y, 2, 3)), matmul(f32(b), f32(b), tf32=true, pad=false)
   })"));
   EXPECT_THAT(printed,
               testing::HasSubstr("stride=[2, 1], padding=[1, 1], dilation=[1, 1], groups=2"));
+  EXPECT_THAT(printed, testing::HasSubstr(", tf32=true, pad=false)"));
   EXPECT_EQ(printFusion(parseFusion(printed)), printed);
 }
 
@@ -101,7 +102,60 @@ TEST(Products, GiveAGpuNoOddChannelsIn16Bits) {
   EXPECT_THAT(call_for({6, 3, 3, 3}, 2), ElementsAre(6, 4, 3, 3));
   EXPECT_THAT(call_for({6, 9, 3, 3}, 1), ElementsAre(6, 16, 3, 3));
   // Windows that tile the input are the rows of a matrix.
-  EXPECT_THAT(call_for({6, 3, 2, 2}, 2), ElementsAre(12, 6));
+  EXPECT_THAT(call_for({6, 3, 4, 4}, 4), ElementsAre(48, 6));
+  EXPECT_THAT(call_for({6, 3, 2, 2}, 2), ElementsAre(6, 4, 2, 2));
+}
+
+/// The shapes of the matmuls that a GPU's library gets.
+std::vector<Shape> matmulsOnGpu(const std::string& text) {
+  const Program program(parseFusion(text).graph());
+  std::vector<Shape> shapes;
+  for (const Node& node : program.graph.nodes) {
+    if (node.kind == NodeKind::Matmul) shapes.push_back(node.shape);
+  }
+  return shapes;
+}
+
+TEST(Products, WithASideOfOneAreReductionsOnAGpu) {
+  for (const char* product : {"x[:1], w", "x, w[:, :1]", "x[:, :1], w[:1]"}) {
+    const std::string text =
+        fmt::format("fusion f(x: f16[8, 8], w: f16[8, 8]) {{ return matmul({}) }}", product);
+    EXPECT_THAT(matmulsOnGpu(text), IsEmpty()) << product;
+  }
+}
+
+TEST(Products, ArePaddedOnlyAlongContiguousSides) {
+  const auto padded = [](const char* dtype, const char* product) {
+    return matmulsOnGpu(fmt::format(
+        "fusion f(x: {0}[513, 514], w: {0}[514, 515], y: {0}[513, 515]) {{ return matmul({1}) }}",
+        dtype, product));
+  };
+  EXPECT_THAT(padded("bf16", "x, w"), ElementsAre(Shape{513, 520}));
+  EXPECT_THAT(padded("bf16", "transpose(x, 0, 1), y"), ElementsAre(Shape{520, 520}));
+  EXPECT_THAT(padded("bf16", "x[:100], w"), ElementsAre(Shape{100, 515}));
+  EXPECT_THAT(padded("bf16", "x, w, pad=false"), ElementsAre(Shape{513, 515}));
+  EXPECT_THAT(padded("f32", "x, w"), ElementsAre(Shape{513, 515}));
+}
+
+TEST(Products, ShareOneCopyOfAMatrixAndItsTranspose) {
+  const std::string text = R"(fusion f(g: f32[4, 6, 8], w: f32[32, 8], x: f32[6, 8]) {
+    rows = reshape(transpose(g, 0, 1), [6, 32])
+    return matmul(rows, w), matmul(transpose(rows, 0, 1), x)
+  })";
+  EXPECT_EQ(planOf(text).steps.size(), 1);
+  agreed(text,
+         {wholeNumbers(F32, {4, 6, 8}), wholeNumbers(F32, {32, 8}), wholeNumbers(F32, {6, 8})});
+}
+
+TEST(Products, KeepTheirOrder) {
+  // One kernel for both readers of `scale` would hold both layers' values at once.
+  EXPECT_EQ(planOf(R"(fusion f(x: f32[64, 64], y: f32[64, 64], scale: f32[64, 64]) {
+    first = matmul(matmul(x, x) * scale, x)
+    second = matmul(matmul(y, y) * scale, y)
+    return first, second
+  })")
+                .steps.size(),
+            2);
 }
 
 TEST(Products, ReadAnInputBeforeItIsOverwritten) {

@@ -45,12 +45,8 @@ def test_a_transformer_trains_with_changing_shapes(compiled, device, caplog):
         for shape in [(3, 9), (5, 14)]:
             assert_same_training_step(fast, model, eager, torch.randint(50, shape, device=device))
     left = set(re.findall(r"x aten\.(\w+)", caplog.text))
-    assert {op for op in left if "attention" not in op} <= {
-        "mm",
-        "addmm",
-        "embedding_dense_backward",
-    }
-    assert "mm" in left
+    products = {"mm", "addmm"} if device == "cpu" else set()
+    assert {op for op in left if "attention" not in op} == {*products, "embedding_dense_backward"}
 
 
 def test_a_channels_last_network_updates_its_statistics(compiled, device):
@@ -72,11 +68,12 @@ def test_a_loss_saves_its_logits_and_not_their_softmax(compiled, device):
     assert max(tensor.nbytes for tensor in result.grad_fn.saved_tensors) == 64 * 1000 * 2
 
 
-def test_a_large_weights_gradient_waits_until_activations_are_gone(compiled, device):
-    x = torch.randn(512, 32, device=device)
+def test_a_large_weights_gradient_waits_until_activations_are_gone(compiled):
+    # PyTorch runs a CPU's products, so its profiler shows their order.
+    x = torch.randn(512, 32)
     shapes = [(32, 32)] * 8 + [(6000, 32)]
-    weights = [torch.randn(shape, device=device).div(6).requires_grad_() for shape in shapes]
-    y = torch.randint(6000, (512,), device=device)
+    weights = [torch.randn(shape).div(6).requires_grad_() for shape in shapes]
+    y = torch.randint(6000, (512,))
 
     def loss():
         hidden = x
@@ -93,11 +90,11 @@ def test_a_large_weights_gradient_waits_until_activations_are_gone(compiled, dev
     assert operands[-17:].index([6000, 512]) > 8
 
 
-def test_calls_share_an_operand_that_each_computes(compiled, device, caplog):
+def test_calls_share_an_operand_that_each_computes(compiled, caplog):
     def f(x, w):
         return (x * 2) @ w, (x * 2) @ w.t(), (x * 0.0) @ w, (x * -0.0) @ w
 
-    x, w = torch.randn(2, 4, 4, device=device)
+    x, w = torch.randn(2, 4, 4)
     with caplog.at_level(logging.DEBUG, "fusewright"):
         assert_close(compiled(f)(x, w), f(x, w))
     assert caplog.text.count("clone(") == 3
@@ -193,8 +190,9 @@ def test_updating_a_cache_does_not_copy_it(compiled, device, caplog, write, left
     with caplog.at_level(logging.DEBUG, "fusewright"):
         product = compiled(f)(cache, position, torch.ones(2, 1, device=device))
     assert product.tolist() == [[4, 4]] * 2 and cache.tolist() == [[0, 0, 0, 2, 0]] * 2
-    assert sorted(re.findall(r"x aten\.(\w+)", caplog.text)) == [*left, "mm"]
-    assert left or "clone(" not in caplog.text
+    products = ["mm"] if device == "cpu" else []
+    assert sorted(re.findall(r"x aten\.(\w+)", caplog.text)) == [*left, *products]
+    assert left or set(re.findall(r"clone\((\w+)", caplog.text)) <= {"mm"}
 
 
 def test_a_changed_cache_keeps_its_strides_and_is_returned_itself(compiled, device, caplog):
@@ -257,7 +255,8 @@ def test_backward_lets_go_of_what_it_has_used(compiled, device):
             x = (x @ w).sin()
         return x.sum()
 
-    x = torch.randn(1024, 1024, device=device)
+    # A product may take a workspace of 32 MB, which is two such tensors.
+    x = torch.randn(2048, 2048, device=device)
     weights = [torch.randn_like(x).requires_grad_() for _ in range(16)]
     fast = compiled(f)
     fast(x, weights).backward()

@@ -83,7 +83,8 @@ def test_a_product_is_cast_once_under_autocast(compiled, device, shortcuts):
     x = torch.randn(4, 4, device=device)
     with torch.autocast(device, torch.bfloat16):
         assert_close(compiled(f)(x), f(x))
-    assert not shortcuts
+    # PyTorch runs a CPU's product, and so needs the wrapper that turns autocast off.
+    assert bool(shortcuts) == (device == "cuda")
 
 
 def test_jit_binds_arguments_as_python_does():

@@ -159,7 +159,7 @@ def test_a_module_has_all_its_graphs_and_is_left_as_it_was(device):
     assert sort.source == line_of(Net, ".sort()")
     assert f"{sort.source}: {sort.op}: {sort.reason}" in str(report)
     products = [x.source for x in report.graphs[-1].fallbacks if "mm" in x.op]
-    assert products == [line_of(Net, "self.linear(")]
+    assert products == ([line_of(Net, "self.linear(")] if device == "cpu" else [])
     with torch.no_grad():
         assert [graph.title for graph in explain(net, x, scale=3).graphs] == titles[:2]
 

@@ -37,6 +37,7 @@ from fusewright._torch.internals import (
     tracing_settings,
     unset_fake_temporarily,
 )
+from fusewright._torch.lowerings.products import product_settings
 from fusewright._torch.nodes import (
     all_nodes,
     dynamo_example,
@@ -136,7 +137,7 @@ def _key_tag(module: fx.GraphModule, options: Options) -> str:
     # Messages name the user's variables and lines.
     nodes = all_nodes(module)
     names = [(node.name, location_of(node)) for node in nodes]
-    facts = _release(), options, tracing_settings(), names
+    facts = _release(), options, tracing_settings(), product_settings(), names
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()
     return f"{torch.compiler.config.cache_key_tag} fusewright {digest}"
 

@@ -14,9 +14,8 @@ from fusewright._torch.internals import (
     is_integer_dtype,
     pytree,
 )
-from fusewright._torch.lowerings import LOWERINGS, is_fusable
+from fusewright._torch.lowerings import LOWERINGS, is_fusable, products
 from fusewright._torch.nodes import is_random
-from fusewright._torch.products import convolution
 from fusewright._torch.workarounds import margin_loss, offsets
 from fusewright._torch.workarounds.index_rules import index_decompositions
 
@@ -148,7 +147,6 @@ def decompositions(eager_random: bool = False) -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(_ALSO_SPLIT)}
     table |= foreach_decompositions()
     table |= index_decompositions()
-    table[aten.convolution.default] = convolution
     table[margin_loss.BACKWARD] = margin_loss.backward
     table[aten.slice_backward.default] = _slice_backward
     table[aten.nll_loss_backward.default] = _nll_loss_backward
@@ -164,6 +162,7 @@ def decompositions(eager_random: bool = False) -> dict[Any, Callable[..., Any]]:
         if op not in LOWERINGS and op not in _LEFT_WHOLE and not (eager_random and is_random(op))
     }
     # These only prepare some cases of an op for its lowering.
+    table[aten.convolution.default] = products.without_bias
     table[aten.pow.Scalar] = _power_of_a_number
     table[aten.as_strided.default] = offsets.as_strided
     table[aten.as_strided_scatter.default] = offsets.as_strided_scatter

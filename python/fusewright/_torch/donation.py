@@ -7,8 +7,10 @@ import torch
 from torch import fx
 
 from fusewright._torch.aliases import may_escape
+from fusewright._torch.host_calls import HostCall
 from fusewright._torch.internals import TracingContext, reinterpret, storage_users
 from fusewright._torch.lowerings import LOWERINGS, VIEWS
+from fusewright._torch.lowerings.products import PRODUCTS
 
 aten = torch.ops.aten
 # A smaller saving is not worth the risk of a copy, which a tensor that is still in use needs.
@@ -29,21 +31,39 @@ def _are_alike(a: fx.Node, b: fx.Node) -> bool:
     return (x.dtype, x.shape, x.stride()) == (y.dtype, y.shape, y.stride()) and x.is_contiguous()
 
 
-def is_left_to_pytorch(node: fx.Node) -> bool:
-    return node.target not in LOWERINGS or (
-        node.target in VIEWS and all(map(is_left_to_pytorch, node.users))
-    )
+def is_call(node: fx.Node) -> bool:
+    """Whether PyTorch or a library runs it, so that its operands and its result are in memory."""
+    return node.target not in LOWERINGS or node.target in PRODUCTS
+
+
+def leads_to_calls(node: fx.Node) -> bool:
+    """Whether it is a call, or a view that only calls use."""
+    return is_call(node) or (node.target in VIEWS and all(map(leads_to_calls, node.users)))
+
+
+class Release(HostCall):
+    """Passes on the new value of an overwritten tensor, so that its memory can be freed early.
+
+    A fusion holds an input that it writes until it ends. Handing the value to Python detaches the
+    input from that memory (see `release`), and a fusion frees a call's result after its last use.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("release", "it lets the backward pass free an overwritten tensor early")
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        return x
 
 
 def _successor(saved: fx.Node) -> fx.Node | None:
-    """The one value like it that all its uses end in, if that goes to PyTorch and then dies."""
+    """The one value like it that all its uses end in, if that goes to calls and then dies."""
     pending = set(saved.users)
     while pending:
         node = min(pending)
         pending.remove(node)
-        if node.target not in LOWERINGS:
+        if is_call(node):
             return None
-        if not pending and _are_alike(node, saved) and all(map(is_left_to_pytorch, node.users)):
+        if not pending and _are_alike(node, saved) and all(map(leads_to_calls, node.users)):
             return None if may_escape(node) else node
         pending.update(node.users)
     return None
@@ -53,11 +73,14 @@ def _overwrite(graph: fx.Graph, saved: fx.Node, successor: fx.Node) -> None:
     # PyTorch makes a view for itself, so the fusion needs another node to hand over.
     with graph.inserting_after(successor):
         stored = graph.call_function(aten.clone.default, (successor,))
-    successor.replace_all_uses_with(stored, lambda user: user is not stored)
+    with graph.inserting_after(stored):
+        released = graph.call_function(Release(), (stored,))
+    successor.replace_all_uses_with(released, lambda user: user is not stored)
     with graph.inserting_before(graph.output_node()):
         copy = graph.call_function(aten.copy_.default, (saved, stored))
     copy.meta = {"val": saved.meta["val"]}
     stored.meta = {"val": successor.meta["val"], _REUSES: saved}
+    released.meta = {"val": successor.meta["val"]}
 
 
 def reusing_nodes(nodes: Iterable[fx.Node]) -> dict[fx.Node, fx.Node]:
@@ -89,7 +112,7 @@ def take_over(values: list[Any], slot: int) -> None:
 
 def release(taken_over: torch.Tensor, received: torch.Tensor) -> None:
     """The fusion holds an input that it writes until it ends. Once it has handed over that very
-    memory, only PyTorch reads it, so the memory may go with `received`."""
+    memory, only `received` is read, so the memory may go with that."""
     if received.data_ptr() == taken_over.data_ptr():
         taken_over.set_()
 

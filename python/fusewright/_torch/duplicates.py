@@ -1,4 +1,8 @@
-"""Merges equal values, so that PyTorch's ops share one copy, as layers do of an attention mask."""
+"""Merges equal values, so that PyTorch's ops share one copy, as layers do of an attention mask.
+
+The compiler merges common subexpressions too. But it gives each value that it hands to PyTorch
+memory of its own, since only the ops' schemas tell whether PyTorch may keep or change that.
+"""
 
 from torch import fx
 

@@ -14,7 +14,6 @@ import torch
 from torch import fx
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
-from fusewright import _native
 from fusewright._report import Graph, GraphBreak, Report, UnfusedOp
 from fusewright._torch.backend import compile_with
 from fusewright._torch.host_calls import NestedGraph
@@ -68,13 +67,11 @@ def _as_fusion_takes(x: torch.Tensor, node: fx.Node) -> torch.Tensor:
 
 
 def _explain_fusion(translation: Translation, inputs: list[Any], sizes: dict[str, int]) -> Graph:
-    device = translation.device
-    place = _native.Place.cuda(device.index) if device.type == "cuda" else _native.Place.cpu()
     arguments = tuple(
         _as_fusion_takes(x, node) if isinstance(x, torch.Tensor) else x
         for x, node in zip(inputs, translation.inputs, strict=True)
     )
-    graph = Graph.of(translation.program.explain(arguments, sizes, place))
+    graph = Graph.of(translation.program.explain(arguments, sizes, translation.place))
     for node, reason in translation.reasons.items():
         calls = graph.nested_calls if isinstance(node.target, NestedGraph) else graph.fallbacks
         calls.append(UnfusedOp(str(node.target), reason, _source_of(node)))

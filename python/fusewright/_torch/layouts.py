@@ -1,4 +1,8 @@
-"""How an example's elements lie in memory, and whether a graph depends on that."""
+"""How an example's elements lie in memory, and whether a graph depends on that.
+
+The compiler chooses the layouts within a fusion. What crosses to PyTorch needs eager's strides,
+which only the examples of the aten graph have.
+"""
 
 import torch
 from torch import fx

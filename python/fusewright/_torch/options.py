@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -59,6 +60,8 @@ def options_of(mode: str | None, options: dict[str, Any]) -> Options:
     given = {name.replace("-", "_"): value for name, value in options.items()}
     given = _options_of_mode(mode) | given
     fields = {name: bool(given.pop(name, False)) for name in _OWN}
+    if os.environ.get("FUSEWRIGHT_BATCH_INVARIANT") == "1":
+        fields["batch_invariant"] = True
     for name, field in _INDUCTORS.items():
         fields[field] = bool(given.pop(name, _global_setting(name)))
     if given.pop("force_disable_caches", False):

@@ -1,44 +1,58 @@
-"""Pads large matrix products, since cuBLAS has its fast kernels only for rows of whole 16 bytes."""
+"""Pads the matrix products of a training graph before it is cut into its two passes.
+
+The compiler decides what to pad, and pads any other graph itself. But it sees one pass at a time.
+Here the forward pass can save its padded operands and results, such as the logits of GPT-2, so that
+the backward pass need not copy them again.
+"""
 
 import torch
 from torch import fx
 
+from fusewright import _native
+from fusewright._torch.lowerings import products
 from fusewright._torch.nodes import add_node, example_of
 
 aten = torch.ops.aten
-_ALIGNMENT = 8
-# With every side this long, a product takes far longer than copying its operands.
-_LEAST_SIDE = 512
+_IS_DECIDED = "fusewright_padding_is_decided"
 
 
-def _is_slow(product: fx.Node) -> bool:
+def is_padding_decided(product: fx.Node) -> bool:
+    """If so, the compiler must not pad it. It cannot tell which saved tensors are transposed."""
+    return _IS_DECIDED in product.meta
+
+
+def _padding_of(product: fx.Node) -> list[int]:
+    """The zeros to append to M, K and N."""
     a, b = map(example_of, product.args[-2:])
     sides = [*a.shape, b.shape[1]]
-    if not all(isinstance(n, int) and n >= _LEAST_SIDE for n in sides):
-        return False
-    strides = [max(x.stride()) for x in (a, b, example_of(product))]
-    return a.is_cuda and a.element_size() == 2 and any(n % _ALIGNMENT for n in strides)
+    if not products.is_on_gpu(a) or not all(isinstance(n, int) for n in sides):
+        return [0, 0, 0]
+    are_transposed = [isinstance(x.stride(0), int) and x.stride(0) == 1 for x in (a, b)]
+    return _native.matmul_padding(a.element_size(), sides, *are_transposed)
 
 
 class _Padder:
     def __init__(self, graph: fx.Graph) -> None:
         self.graph = graph
-        self.padded: dict[fx.Node, fx.Node] = {}
+        self.padded: dict[tuple[fx.Node, tuple[int, ...]], fx.Node] = {}
 
-    def _pad(self, x: fx.Node) -> fx.Node:
+    def _pad(self, x: fx.Node, zeros: tuple[int, ...]) -> fx.Node:
         """Pads beneath a transpose, so that both products of a backward pass share one copy."""
-        amounts = [n for side in reversed(example_of(x).shape) for n in (0, -side % _ALIGNMENT)]
-        if not any(amounts):
+        if not any(zeros):
             return x
-        if x.target is aten.permute.default:
-            return add_node(x, x.target, self._pad(x.args[0]), x.args[1])
-        if x not in self.padded:
-            self.padded[x] = add_node(x, aten.constant_pad_nd.default, x, amounts)
-        return self.padded[x]
+        if x.target is aten.permute.default and list(x.args[1]) == [1, 0]:
+            return add_node(x, x.target, self._pad(x.args[0], zeros[::-1]), x.args[1])
+        if (x, zeros) not in self.padded:
+            amounts = [n for count in reversed(zeros) for n in (0, count)]
+            self.padded[x, zeros] = add_node(x, aten.constant_pad_nd.default, x, amounts)
+        return self.padded[x, zeros]
 
-    def rewrite(self, product: fx.Node) -> None:
+    def rewrite(self, product: fx.Node, rows: int, depth: int, columns: int) -> None:
+        *bias, a, b = product.args
         with self.graph.inserting_before(product):
-            result = add_node(product, product.target, *map(self._pad, product.args))
+            operands = [self._pad(x, (columns,)) for x in bias]
+            operands += [self._pad(a, (rows, depth)), self._pad(b, (depth, columns))]
+            result = add_node(product, product.target, *operands)
             for axis, side in enumerate(example_of(product).shape):
                 result = add_node(product, aten.slice.Tensor, result, axis, 0, side)
             # Its users expect the strides that it had. Those that are fused pay for no copy.
@@ -48,16 +62,14 @@ class _Padder:
         self.graph.erase_node(product)
 
 
-def pad_products(graph: fx.Graph) -> None:
-    padder = _Padder(graph)
-    for node in list(graph.nodes):
+def pad_products(joint_graph: fx.Graph) -> None:
+    padder = _Padder(joint_graph)
+    for node in list(joint_graph.nodes):
         has_plain_bias = (
             node.target is aten.addmm.default
             and example_of(node.args[0]).shape == example_of(node).shape[1:]
         )
-        if (
-            (node.target is aten.mm.default or has_plain_bias)
-            and not node.kwargs
-            and _is_slow(node)
-        ):
-            padder.rewrite(node)
+        if (node.target is aten.mm.default or has_plain_bias) and not node.kwargs:
+            node.meta[_IS_DECIDED] = True
+            if any(zeros := _padding_of(node)):
+                padder.rewrite(node, *zeros)

@@ -1,4 +1,8 @@
-"""Puts off the product at a backward pass's peak of memory, until activations are gone."""
+"""Puts off the product at a backward pass's peak of memory, until activations are gone.
+
+The compiler keeps products in the order that it is given. The order is chosen here, since only
+autograd knows which inputs the pass frees and which the model keeps, as it does its weights.
+"""
 
 import itertools
 
@@ -6,14 +10,14 @@ import torch
 from torch import fx
 
 from fusewright._torch.aliases import changes_memory_midway
-from fusewright._torch.donation import is_left_to_pytorch, reusing_nodes, static_bytes
-from fusewright._torch.lowerings import LOWERINGS, VIEWS
+from fusewright._torch.donation import Release, is_call, leads_to_calls, reusing_nodes, static_bytes
+from fusewright._torch.lowerings import VIEWS
 
 aten = torch.ops.aten
 
 
 class _Memory:
-    """An estimate. A step makes a tensor that PyTorch gives or takes; the rest is fused."""
+    """An estimate. A step makes a tensor that a call gives or takes; the rest is fused."""
 
     def __init__(self, graph: fx.Graph, freed: set[int]) -> None:
         overwriting = reusing_nodes(graph.nodes)
@@ -57,9 +61,13 @@ class _Memory:
 
 
 def _is_stored(node: fx.Node) -> bool:
-    if node.target in VIEWS or node.target is aten.copy_.default:
+    if (
+        node.target in VIEWS
+        or node.target is aten.copy_.default
+        or isinstance(node.target, Release)
+    ):
         return False
-    return node.target not in LOWERINGS or any(map(is_left_to_pytorch, node.users))
+    return is_call(node) or any(map(leads_to_calls, node.users))
 
 
 def _move_after(node: fx.Node, place: fx.Node) -> None:

@@ -15,7 +15,6 @@ from fusewright._torch.in_place import (
 from fusewright._torch.internals import autocast_disabled
 from fusewright._torch.mutating_ops import note_aliases, restore_mutating_ops
 from fusewright._torch.options import Options
-from fusewright._torch.padding import pad_products
 from fusewright._torch.peak import lower_peak
 from fusewright._torch.regions import compile_regions
 from fusewright._torch.reinplace import Reinplacer
@@ -42,8 +41,6 @@ def compile_aten(module: fx.GraphModule, options: Options) -> Runner:
     with autocast_disabled():
         return_inputs_themselves(graph)
         saturate_e4m3(graph)
-        if options.pads_products:
-            pad_products(graph)
         compile_regions(module, functools.partial(_compile_body, options=options))
         restore_mutating_ops(graph)
         reinplacer = Reinplacer(graph)

@@ -26,14 +26,12 @@ from fusewright._torch.aliases import (
     may_keep,
     uses_of,
 )
-from fusewright._torch.attention import attention_products
 from fusewright._torch.host_calls import HostCall
 from fusewright._torch.in_place import WRITES, steps_to
 from fusewright._torch.internals import is_dense, schema_of
 from fusewright._torch.lowerings import LOWERINGS
 from fusewright._torch.mutating_ops import InPlaceCall, new_value
 from fusewright._torch.nodes import add_node, example_of, is_empty, is_number_arithmetic
-from fusewright._torch.products import is_vector_product
 from fusewright._torch.stages import cut_before, cuts_of
 
 aten = torch.ops.aten
@@ -170,9 +168,12 @@ def _has_own_memory(node: fx.Node) -> bool:
     return is_fresh and not is_view(node)
 
 
+def _may_be_fused(node: fx.Node) -> bool:
+    return node.target in LOWERINGS or node.target is aten.copy_.default
+
+
 class _Planner:
-    def __init__(self, graph: fx.Graph, inputs: list[ChangedInput]) -> None:
-        self._attention = attention_products(graph)
+    def __init__(self, inputs: list[ChangedInput]) -> None:
         # The new values that will lie in an input's memory.
         self._in_inputs: dict[fx.Node, ChangedInput] = {}
         for changed in inputs:
@@ -189,10 +190,6 @@ class _Planner:
         for result, changed in self._in_inputs.items():
             self._run_in_input(result, changed)
 
-    def _is_fused(self, node: fx.Node) -> bool:
-        is_product = node in self._attention or is_vector_product(node)
-        return is_product or node.target in LOWERINGS or node.target is aten.copy_.default
-
     def _give_own_base(self, call: fx.Node, number: int) -> None:
         base = root = call.args[0][number]
         while root.target in REARRANGEMENTS:
@@ -204,7 +201,7 @@ class _Planner:
         is_needed = operands.count(base) > 1 or any(
             reader >= call or may_keep(operand, reader) for operand, reader in others
         )
-        has_fused_readers = any(self._is_fused(reader) for _, reader in others)
+        has_fused_readers = any(_may_be_fused(reader) for _, reader in others)
         if is_needed or root in self._in_inputs or not _has_own_memory(root):
             _set_base(call, number, _copy_before(call, base))
         elif has_fused_readers and _call_of(root):
@@ -219,7 +216,7 @@ class _Planner:
         is_stored = base is changed.node or base in self._in_inputs
         others = [use for use in changed.uses_of(base) if use != (base, call)]
         if not is_stored or any(
-            reader >= call or may_keep(operand, reader) or self._is_fused(reader)
+            reader >= call or may_keep(operand, reader) or _may_be_fused(reader)
             for operand, reader in others
         ):
             cut_before(call, _AFTER_READERS)
@@ -244,7 +241,7 @@ class Reinplacer:
     def __init__(self, graph: fx.Graph) -> None:
         self._graph = graph
         self._inputs = changed_inputs(graph)
-        self._planner = _Planner(graph, self._inputs)
+        self._planner = _Planner(self._inputs)
 
     def plan(self) -> None:
         self._planner.plan([x for x in self._graph.nodes if isinstance(x.target, InPlaceCall)])

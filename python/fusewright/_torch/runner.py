@@ -48,8 +48,8 @@ class Runner:
         self.positions = translation.positions
         self.donated_slots = [slots[node] for node in reusing_nodes(graph.nodes).values()]
         self.result_count = len(pytree.tree_leaves(output.args))
-        # As a rule, there is one kernel between two of PyTorch's ops.
-        self.launch_estimate = 2 * len(translation.calls) + 1
+        # As a rule, there is one kernel between two of PyTorch's ops or products.
+        self.launch_estimate = 2 * (len(translation.calls) + len(translation.products)) + 1
         hosted = [node.target for node in graph.nodes if isinstance(node.target, HostCall)]
         self.launch_estimate += sum(target.launch_estimate for target in hosted)
         calls = [*translation.calls, translation.epilogue]

@@ -17,6 +17,7 @@ from fusewright._torch.aliases import is_view
 from fusewright._torch.host_calls import Compiled, HostCall, NestedGraph
 from fusewright._torch.internals import pytree
 from fusewright._torch.lowerings import LOWERINGS
+from fusewright._torch.lowerings.products import PRODUCTS
 from fusewright._torch.nodes import GraphHolder, add_item, is_empty
 from fusewright._torch.sizes import plain_symbols
 
@@ -55,7 +56,9 @@ def _symbols_of(node: fx.Node) -> set[sympy.Symbol]:
 def _is_worth_a_cut(node: fx.Node) -> bool:
     if node.target in (aten.index.Tensor, aten.index_put.default):
         return all(x is None or x.meta["val"].dtype != torch.bool for x in node.args[1])
-    return node.target in LOWERINGS and not is_view(node) and not is_empty(node)
+    # PyTorch runs a product whose size depends on data.
+    is_fused = node.target in LOWERINGS and node.target not in PRODUCTS
+    return is_fused and not is_view(node) and not is_empty(node)
 
 
 def cut_at_unknown_sizes(graph: fx.Graph) -> None:

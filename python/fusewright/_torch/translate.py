@@ -14,7 +14,6 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from fusewright import _native, _trace, ops
 from fusewright._torch.aliases import is_copy_into_input, readers_of
-from fusewright._torch.attention import attention_products
 from fusewright._torch.donation import reusing_nodes
 from fusewright._torch.host_calls import HostCall
 from fusewright._torch.in_place import find_updates
@@ -22,11 +21,12 @@ from fusewright._torch.internals import is_dense, pytree, schema_of
 from fusewright._torch.layouts import inverse, memory_order, shows_strides
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Tensor
 from fusewright._torch.lowerings.complex_numbers import complex_lowering, is_complex
+from fusewright._torch.lowerings.products import MATMULS, PRODUCTS, why_pytorch_is_faster
 from fusewright._torch.lowerings.scatters import IN_PLACE_LOWERINGS
 from fusewright._torch.nodes import is_empty, is_number_arithmetic, is_random, location_of, name_of
 from fusewright._torch.options import Options
+from fusewright._torch.padding import is_padding_decided
 from fusewright._torch.positions import Position, position_of
-from fusewright._torch.products import is_vector_product, summed_products
 from fusewright._torch.sizes import MAX_RANK, Size, Sizes, Unsupported
 
 aten = torch.ops.aten
@@ -65,8 +65,15 @@ class Translation:
     formulas: dict[fx.Node, str] = field(default_factory=dict)
     # The positions of fused ops that only a call can check.
     positions: list[Position] = field(default_factory=list)
+    # The matrix products and convolutions that are nodes of the fusion.
+    products: list[fx.Node] = field(default_factory=list)
     # Why each op that PyTorch runs is not fused.
     reasons: dict[fx.Node, str] = field(default_factory=dict)
+
+    @property
+    def place(self) -> _native.Place:
+        is_gpu = self.device.type == "cuda"
+        return _native.Place.cuda(self.device.index) if is_gpu else _native.Place.cpu()
 
 
 def _is_input(node: fx.Node) -> bool:
@@ -116,16 +123,16 @@ class _Translator:
         self,
         graph: fx.Graph,
         trace: _trace.Trace,
+        options: Options,
         handed_over: set[fx.Node],
         refused: dict[fx.Node, str],
     ) -> None:
-        self.graph, self.trace = graph, trace
+        self.graph, self.trace, self.options = graph, trace, options
         self.result = Translation(_main_device(graph), Sizes(trace, filter(_is_input, graph.nodes)))
         self.changed = _changed_midway(graph)
         self.reusing = reusing_nodes(graph.nodes)
         self.updates = find_updates(graph)
         self.written = {*self.reusing, *self.updates.shared}
-        self.attention = attention_products(graph)
         # The fused values that PyTorch will need, as an earlier pass found.
         self.handed_over = handed_over
         # Why a node cannot be fused. An attempt that fails may leave requirements on the sizes in
@@ -236,8 +243,7 @@ class _Translator:
         if node.target is operator.getitem:
             self._define(node, self._value_of(node.args[0])[node.args[1]])
             return
-        is_product = node in self.attention or is_vector_product(node)
-        if node.target not in LOWERINGS and not is_product:
+        if node.target not in LOWERINGS:
             raise Unsupported("fusewright does not generate this op")
         example = node.meta.get("val")
         several = isinstance(example, (tuple, list))
@@ -245,9 +251,9 @@ class _Translator:
         if node.target not in VIEWS:
             self._check_results(node, results)
         args, keywords = fx.node.map_arg((node.args, node.kwargs), self._value_of)
-        if is_product:
-            self._define(node, (ops.matmul if node in self.attention else summed_products)(*args))
-            return
+        if node.target in MATMULS:
+            may_pad = self.options.pads_products and not is_padding_decided(node)
+            keywords = {**keywords, "pad": may_pad}
         in_place = node in self.updates.steps and node.target in IN_PLACE_LOWERINGS
         lowering = (IN_PLACE_LOWERINGS if in_place else LOWERINGS)[node.target]
         if node.target not in VIEWS and any(map(is_complex, pytree.tree_leaves((results, args)))):
@@ -257,6 +263,8 @@ class _Translator:
             self.values[node] = value
         else:
             self._define(node, value)
+        if node.target in PRODUCTS:
+            self.result.products.append(node)
 
     def _check_results(self, node: fx.Node, results: list[Tensor]) -> None:
         if node in self.changed:
@@ -305,8 +313,11 @@ class _Translator:
         self.evaluated.add(node)
 
     def _received(self, call: Call) -> list[Any]:
-        """Leaves out a value that this pass is the first to need, since another pass follows."""
-        return [self.in_memory_order[node] for node in call.receives if node in self.handed_over]
+        """A value that this pass is the first to need is in any order. Another pass follows."""
+        return [
+            self.in_memory_order[node] if node in self.handed_over else ops.clone(self.values[node])
+            for node in call.receives
+        ]
 
     def _leave_to_pytorch(self, node: fx.Node, reason: str) -> None:
         call = Call()
@@ -368,6 +379,19 @@ class _Translator:
         return result, target
 
 
+def _products_for_pytorch(translation: Translation, trace: _trace.Trace) -> dict[fx.Node, str]:
+    """The products that the compiler would only run more slowly, each with the reason."""
+    reasons = {
+        node: reason
+        for node in translation.products
+        if (reason := why_pytorch_is_faster(node, trace.batch_invariant))
+    }
+    if not reasons:
+        return {}
+    rewritten = trace.finish().rewritten_products(translation.place)
+    return {node: reason for node, reason in reasons.items() if node.name not in rewritten}
+
+
 def translate(module: fx.GraphModule, options: Options) -> Translation:
     """Each pass finds nodes that cannot be fused and values that PyTorch needs, for the next one.
 
@@ -376,13 +400,17 @@ def translate(module: fx.GraphModule, options: Options) -> Translation:
     random = [x for x in module.graph.nodes if options.eager_random and is_random(x.target)]
     refused = dict.fromkeys(random, "the option fallback_random asks for eager's numbers")
     handed_over: set[fx.Node] = set()
+    is_first_pass = True
     while True:
         known_refusals = len(refused)
         with _trace.tracing("graph", options.batch_invariant) as trace:
-            translation = _Translator(module.graph, trace, handed_over, refused).run()
+            translation = _Translator(module.graph, trace, options, handed_over, refused).run()
             calls = [*translation.calls, translation.epilogue]
             received = {node for call in calls for node in call.receives}
-            if received <= handed_over and len(refused) == known_refusals:
+            if is_first_pass and translation.products:
+                refused |= _products_for_pytorch(translation, trace)
+            elif received <= handed_over and len(refused) == known_refusals:
                 translation.program = trace.finish()
                 return translation
         handed_over |= received
+        is_first_pass = False

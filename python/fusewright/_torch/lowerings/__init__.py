@@ -12,6 +12,7 @@ from fusewright._torch.lowerings import (  # noqa: F401
     elementwise,
     indexing,
     pooling,
+    products,
     random_numbers,
     reductions,
     scatters,

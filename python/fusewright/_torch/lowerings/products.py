@@ -1,0 +1,114 @@
+"""Matrix products and convolutions, and the rules for which of them PyTorch runs.
+
+As a rule, a GPU's matrix product is a node of the graph. The compiler then pads it, fuses it into
+attention, generates it as a reduction, or calls cuBLASLt. There are two kinds of exception:
+
+- A lowering refuses what a node cannot express.
+- `why_pytorch_is_faster` names the products for which PyTorch's library call beats the compiler's.
+  They stay nodes only if the compiler makes something better of them than a library call.
+"""
+
+from typing import Any
+
+import torch
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
+
+from fusewright import ops
+from fusewright._torch.lowerings.registry import Tensor, aten, lowers
+from fusewright._torch.sizes import Unsupported
+
+MATMULS = (aten.addmm.default, aten.bmm.default, aten.mm.default)
+PRODUCTS = (*MATMULS, aten.convolution.default)
+
+
+def is_on_gpu(x: torch.Tensor) -> bool:
+    return bool(x.is_cuda)
+
+
+def allows_tf32() -> bool:
+    """All of PyTorch's ways to allow TF32 in matrix products end in this setting."""
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+def _has_special_sums(dtype: torch.dtype) -> bool:
+    """Whether PyTorch is set to add up in a way that the compiler's cuBLASLt calls do not.
+
+    Those always add in float32, also where they split a sum. That is right whether or not PyTorch
+    allows reduced-precision reductions.
+    """
+    settings = torch.backends.cuda.matmul
+    if dtype == torch.float16:
+        may_split = settings.allow_fp16_reduced_precision_reduction_split_k
+        return bool(settings.allow_fp16_accumulation or not may_split)
+    return dtype == torch.bfloat16 and not settings.allow_bf16_reduced_precision_reduction_split_k
+
+
+def product_settings() -> list[bool]:
+    """All of PyTorch's settings that this module reads, for the keys of caches."""
+    return [allows_tf32(), *map(_has_special_sums, (torch.float16, torch.bfloat16))]
+
+
+def why_pytorch_is_faster(product: fx.Node, batch_invariant: bool) -> str | None:
+    example = product.meta["val"]
+    if product.target is aten.convolution.default:
+        return "PyTorch calls cuDNN in the model's own layout"
+    if not is_on_gpu(example):
+        return "PyTorch's own library is faster on a CPU"
+    if batch_invariant:
+        return "a batch-invariant product would be many times slower"
+    if _has_special_sums(example.dtype):
+        return "PyTorch is set to accumulate in float16, or not to split sums"
+    # Each combination of empty products, as of experts without tokens, would be compiled anew.
+    if has_free_unbacked_symbols([x.meta["val"] for x in product.all_input_nodes]):
+        return "its size depends on data, so it may be empty"
+    return None
+
+
+def _check_operands(out: Tensor, *operands: Tensor) -> None:
+    dtypes = [torch.float16, torch.bfloat16, torch.float32]
+    if is_on_gpu(out.example):
+        dtypes.append(torch.float64)
+    if out.example.dtype not in dtypes:
+        raise Unsupported(f"fusewright has no library for products of {out.example.dtype} there")
+    if any(x.example.device != out.example.device for x in operands):
+        raise Unsupported("its operands are on several devices")
+    if any(statically_known_true(x.example.numel() == 0) for x in operands):
+        raise Unsupported("an operand is empty")
+
+
+@lowers(aten.mm.default, aten.bmm.default)
+def _matmul(out: Tensor, a: Tensor, b: Tensor, bias: Any = None, *, pad: bool) -> Any:
+    """The translator gives `pad`."""
+    _check_operands(out, a, b)
+    return ops.matmul(a, b, bias, tf32=is_on_gpu(out.example) and allows_tf32(), pad=pad)
+
+
+@lowers(aten.addmm.default)
+def _addmm(
+    out: Tensor, bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1, pad: bool
+) -> Any:
+    _check_operands(out, bias)
+    is_unscaled = all(isinstance(x, (int, float)) and x == 1 for x in (alpha, beta))
+    is_one_row = bias.rank < 2 or statically_known_true(bias.example.size(0) == 1)
+    if not (is_unscaled and is_one_row):
+        raise Unsupported("it scales its terms, or adds more than one row")
+    row = ops.broadcast(ops.flatten(bias), out.extents[1:])
+    return _matmul(out, a, b, row, pad=pad)
+
+
+@lowers(aten.convolution.default)
+def _convolution(out: Tensor, x: Tensor, weight: Tensor, bias: Any, *settings: Any) -> Any:
+    stride, padding, dilation, transposed, _, groups = settings
+    if transposed or not is_on_gpu(out.example) or x.trace.batch_invariant:
+        raise Unsupported("fusewright takes no such convolution from PyTorch")
+    _check_operands(out, x, weight)
+    return ops.convolution(x, weight, bias, stride, padding, dilation, groups)
+
+
+def without_bias(x: torch.Tensor, weight: torch.Tensor, bias: Any, *settings: Any) -> Any:
+    """Decomposes a GPU's convolution, since PyTorch would add its bias in a kernel of its own."""
+    if bias is None or not is_on_gpu(x):
+        return NotImplemented
+    result = aten.convolution(x, weight, None, *settings)
+    return result + bias.view(-1, *[1] * (x.dim() - 2))

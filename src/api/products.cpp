@@ -1,0 +1,50 @@
+#include "api/products.h"
+
+#include "ir/binding.h"
+#include "llvm/ADT/StringSet.h"
+#include "simplify/adapt_products.h"
+#include "simplify/fuse_attention.h"
+#include "simplify/pad_matmuls.h"
+#include "simplify/simplify.h"
+
+namespace fusewright {
+namespace {
+
+// Stands for every named size. It is not 0, and not too large for the head of an attention.
+constexpr int64_t ordinary_size = 64;
+
+/// The names of the products that are still there once attention has been fused.
+llvm::StringSet<> productsOutsideAttention(const Graph& graph, RewriteTarget target) {
+  Sizes example;
+  for (const std::string& name : sizeNames(graph)) example[name] = ordinary_size;
+  RewriteContext context{target, SizeGuards(example)};
+  const Graph fused = removeDeadCode(fuseAttention(graph, context));
+  llvm::StringSet<> names;
+  for (const Node& node : fused.nodes) {
+    if (node.isProduct()) names.insert(node.name);
+  }
+  return names;
+}
+
+}  // namespace
+
+std::vector<std::string> rewrittenProducts(const Fusion& fusion, Place place) {
+  const bool on_gpu = place.kind == Place::Kind::Cuda;
+  const Graph graph = fuseStatistics(simplify(fusion.graph()));
+  const llvm::StringSet<> unfused = productsOutsideAttention(graph, {.is_cpu = !on_gpu});
+  std::vector<std::string> names;
+  for (const Node& node : graph.nodes) {
+    if (!node.isProduct()) continue;
+    const bool is_adapted =
+        on_gpu && (isVectorProduct(graph, node) || isPatchConvolution(graph, node));
+    if (is_adapted || !unfused.contains(node.name)) names.push_back(node.name);
+  }
+  return names;
+}
+
+std::array<int64_t, 3> paddingOfMatmul(int element_bytes, std::array<int64_t, 3> sides,
+                                       bool a_is_transposed, bool b_is_transposed) {
+  return matmulPadding(element_bytes, sides, a_is_transposed, b_is_transposed);
+}
+
+}  // namespace fusewright
