@@ -5,6 +5,7 @@
 #include "cuda/cuda_device.h"
 #include "execute/background.h"
 #include "execute/executor.h"
+#include "simplify/arrange_weights.h"
 #include "support/files.h"
 
 namespace fusewright {
@@ -14,6 +15,11 @@ namespace {
 Device* deviceAt(Place place) {
   if (place.kind == Place::Kind::Cuda) return &CudaDevice::get(place.index);
   return hasCpuBackEnd() ? &cpuDevice() : nullptr;
+}
+
+Fusion withArrangedWeights(const Fusion& fusion) {
+  if (fusion.graph().weights.empty()) return fusion;
+  return Fusion(std::make_shared<const Graph>(arrangeWeights(fusion.graph())));
 }
 
 /// The bundle's fusion, with its default sizes moved into the ranges that the bundle serves.
@@ -29,7 +35,8 @@ Fusion fusionOf(const Bundle& bundle) {
 }  // namespace
 
 Executable::Executable(const Fusion& fusion)
-    : fusion_(fusion), executor_(std::make_shared<Executor>(fusion.graph())) {}
+    : fusion_(withArrangedWeights(fusion)),
+      executor_(std::make_shared<Executor>(fusion_.graph())) {}
 
 Executable Executable::load(const std::filesystem::path& path) {
   const std::string contents = readFile(path, bundle_magic);

@@ -92,24 +92,6 @@ Tensor zeros(DType dtype, const std::vector<int64_t>& shape) {
   return tensor;
 }
 
-Tensor sideBySide(const std::vector<Tensor>& constants) {
-  std::vector<int64_t> shape = constants[0].shape();
-  shape.back() = 0;
-  for (const Tensor& part : constants) shape.back() += part.shape().back();
-  const Tensor whole = Tensor::empty(constants[0].dtype(), shape);
-  auto* to = static_cast<char*>(whole.data());
-  for (const Tensor& part : constants) {
-    const Tensor rows = converted(part, part.dtype());
-    const int64_t row_bytes = part.shape().back() * elementBytes(part.dtype());
-    for (int64_t row = 0; row < part.numel() / part.shape().back(); ++row) {
-      std::copy_n(static_cast<const char*>(rows.data()) + row * row_bytes, row_bytes,
-                  to + row * shape.back() * elementBytes(part.dtype()));
-    }
-    to += row_bytes;
-  }
-  return whole;
-}
-
 std::vector<int64_t> integersOf(const Tensor& constant) {
   return elementsAs<int64_t>(constant, DType::I64);
 }

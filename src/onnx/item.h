@@ -27,8 +27,6 @@ struct Item {
   OptionalValue value;
   /// The model's inputs whose elements the item depends on.
   std::set<size_t> inputs;
-  /// Of a constant matrix, and of its transpose: a weight with more columns.
-  std::array<OptionalValue, 2> padded;
 };
 
 /// Thrown where an op needs to know what only a call can tell.
@@ -61,8 +59,6 @@ class Target {
 Value filtersOf(FusionBuilder& builder, const std::string& name, const Tensor& constant);
 
 Tensor zeros(DType dtype, const std::vector<int64_t>& shape);
-/// Joins constants along their last axis.
-Tensor sideBySide(const std::vector<Tensor>& constants);
 
 /// These give the constant's elements, converted and in row-major order.
 std::vector<int64_t> integersOf(const Tensor& constant);

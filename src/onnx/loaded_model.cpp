@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "onnx/join_layers.h"
+#include "onnx/fold_biases.h"
 #include "onnx/tensors.h"
 #include "support/error.h"
 
@@ -61,7 +61,7 @@ void checkInput(const onnx::SourceInput& input, const Argument& argument) {
 LoadedModel::LoadedModel(const std::filesystem::path& path) : file_name_(path.string()) {
   try {
     source_ = onnx::readSource(path);
-    onnx::joinLinearLayers(source_);
+    onnx::foldBiases(source_);
   } catch (const UserError& error) {
     throwUserError("{}: {}", file_name_, error.what());
   }

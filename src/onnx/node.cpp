@@ -24,19 +24,6 @@ std::vector<Value> Node::all() const {
   return values;
 }
 
-Value Node::paddedMatrix(size_t input, bool transposes, int64_t multiple) const {
-  Tensor matrix = constant(input);
-  OptionalValue& padded = inputs_[input]->padded.at(transposes ? 1 : 0);
-  if (padded) return *padded;
-  if (transposes) {
-    matrix = Tensor(matrix.data(), matrix.dtype(), {matrix.shape()[1], matrix.shape()[0]},
-                    {matrix.strides()[1], matrix.strides()[0]}, matrix.place(), matrix.owner());
-  }
-  const Tensor more =
-      zeros(matrix.dtype(), {matrix.shape()[0], multiple - matrix.shape()[1] % multiple});
-  return *(padded = builder.weight(source.inputs[input], sideBySide({matrix, more})));
-}
-
 const Tensor& Node::constant(size_t input) const {
   const Item& operand = item(input);
   if (!operand.constant) throw NeedsCall(operand.inputs);

@@ -31,8 +31,6 @@ class Node {
     return has(input) ? OptionalValue((*this)[input]) : std::nullopt;
   }
   std::vector<Value> all() const;
-  /// A constant matrix or its transpose, with zeros up to a multiple of columns.
-  Value paddedMatrix(size_t input, bool transposes, int64_t multiple) const;
 
   // These read an input whose elements must be known while importing. They throw NeedsCall if only
   // a call can tell them.

@@ -76,28 +76,6 @@ Value scan(const Node& node, Value (*scanner)(const Value&, int), int identity) 
   return in_scan_order(cast(scanner(terms, axis), x.dtype()));
 }
 
-/// cuBLAS has its fast kernels only for rows of whole 16 bytes, which a vocabulary seldom makes.
-/// They gain far more than a copy of a wide result costs.
-OptionalValue paddedProduct(const Node& node, const Value& a, bool transposes, OptionalValue bias) {
-  constexpr int64_t least_side = 512;
-  constexpr int64_t multiple = 8;
-  const std::optional<Tensor>& known = node.item(1).constant;
-  if (!known || known->shape().size() != 2 ||
-      (known->dtype() != DType::F16 && known->dtype() != DType::BF16))
-    return std::nullopt;
-  const int64_t columns = known->shape()[transposes ? 0 : 1];
-  if (std::min(known->shape()[0], known->shape()[1]) < least_side || columns % multiple == 0)
-    return std::nullopt;
-  const Value matrix = node.paddedMatrix(1, transposes, multiple);
-  if (bias) bias = pad(broadcast(*bias, {columns}), 0, 0, matrix.shape()[1] - columns);
-  return narrow(matmul(a, matrix, bias), -1, 0, columns);
-}
-
-Value product(const Node& node) {
-  const OptionalValue padded = paddedProduct(node, node[0], false, std::nullopt);
-  return padded ? *padded : matmul(node[0], node[1]);
-}
-
 /// Whether x varies only along its last axis.
 bool isOneRow(const Value& x) {
   return x.rank() == 0 || productOf(extentsBetween(x, 0, x.rank() - 1)) == 1;
@@ -116,7 +94,6 @@ Value gemm(const Node& node) {
   if (is_unscaled && (!c || isOneRow(*c))) {
     // A library adds such a bias before it rounds.
     const OptionalValue row = c ? OptionalValue(flatten(*c)) : std::nullopt;
-    if (const OptionalValue y = paddedProduct(node, a, node.flag("transB"), row)) return *y;
     const Value b = operand(1, "transB");
     require(b.rank() == 2, "its second input needs 2 axes");
     return matmul(a, b, row ? OptionalValue(broadcast(*row, {b.shape()[1]})) : std::nullopt);
@@ -142,7 +119,7 @@ void addReductionOps(OpTable& ops) {
   ops["CumProd"] = [](const Node& node) { return scan(node, cumprod, 1); };
   ops["CumSum"] = [](const Node& node) { return scan(node, cumsum, 0); };
   ops["Gemm"] = gemm;
-  ops["MatMul"] = product;
+  ops["MatMul"] = [](const Node& node) { return matmul(node[0], node[1]); };
   ops["MatMulInteger"] = integerProduct;
 }
 

@@ -40,8 +40,8 @@ Value multiplyPatches(const Node& convolution, Value x, Value filters) {
     const int size = convolution.slides[axis].stride;
     x = unfold(x, 2 + axis, size, size);
   }
-  // x is now [N, C, patches..., elements...]. A model's filters are a view of a channels-last
-  // weight.
+  // x is now [N, C, patches..., elements...].
+  // A model's filters are a permuted view of a weight that has its channels last.
   if (GraphBuilder::nodeOf(filters)->kind == NodeKind::Permute) {
     x = moveAxis(x, 1, x.rank() - 1);
     filters = moveAxis(filters, 1, filters.rank() - 1);

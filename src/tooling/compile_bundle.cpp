@@ -6,6 +6,7 @@
 #include "cuda/binaries.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringMap.h"
+#include "simplify/arrange_weights.h"
 #include "simplify/simplify.h"
 #include "sizes/extent_algebra.h"
 #include "support/error.h"
@@ -258,7 +259,7 @@ std::string compileBundle(const std::filesystem::path& file, const BundleRequest
 
 std::string compileBundle(const Fusion& fusion, const BundleRequest& request) {
   // Simplify first, so that the printed source has no weight that the programs have dropped.
-  const auto graph = std::make_shared<const Graph>(simplify(fusion.graph()));
+  const auto graph = std::make_shared<const Graph>(simplify(arrangeWeights(fusion.graph())));
   const std::string source = printFusion(Fusion(graph));
   return bundleOf(source, sourceGraphOf(source, *graph), request);
 }

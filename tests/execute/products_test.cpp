@@ -5,6 +5,7 @@
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
 #include "simplify/adapt_products.h"
+#include "simplify/arrange_weights.h"
 
 namespace fusewright {
 namespace {
@@ -185,6 +186,31 @@ Fusion smallModel() {
 Tensor ids(int64_t count, int64_t first) {
   return tabulate(I32, {count},
                   [=](int64_t place) { return static_cast<double>(first + place % 3); });
+}
+
+TEST(Models, JoinUpToThreeLayersOfOneInputOnce) {
+  FusionBuilder builder("layers");
+  const Value x = builder.tensor("x", F32, {Extent::named("n"), 2, 5});
+  for (const int64_t columns : {8, 16, 24, 32}) {
+    const OptionalValue bias =
+        columns == 16 ? OptionalValue(builder.weight("b", counting({columns}))) : std::nullopt;
+    builder.output(fmt::format("y{}", columns),
+                   matmul(x, builder.weight("w", counting({5, columns})), bias));
+  }
+  const Graph written = builder.build().graph();
+  const Graph arranged = arrangeWeights(arrangeWeights(written));
+  verify(arranged);
+  std::vector<Extent> widths;
+  for (const Node& node : arranged.nodes) {
+    if (node.isProduct()) widths.push_back(node.shape[1]);
+  }
+  EXPECT_THAT(widths, ElementsAre(48, 32));
+  EXPECT_EQ(arranged.weights.size(), 3);
+  const std::vector<Argument> arguments{counting({3, 2, 5})};
+  const std::vector<Tensor> got = runReference(arranged, arguments, {});
+  const std::vector<Tensor> want = runReference(written, arguments, {});
+  for (const auto& [ours, theirs] : llvm::zip_equal(got, want))
+    EXPECT_EQ(elementsOf(ours), elementsOf(theirs));
 }
 
 TEST(Models, AllocateOneArenaBesideTheirOutputs) {
