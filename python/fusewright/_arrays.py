@@ -35,7 +35,10 @@ def dtype_name(dtype: Any) -> str | None:
 
 
 def name_of_any_dtype(x: Any) -> str | None:
-    """Also takes what NumPy does for a dtype, such as `np.float32`, `float` or "float32"."""
+    """The .fuse name of a dtype, or None if x stands for none.
+
+    It also takes what NumPy takes for a dtype, such as `np.float32`, `float` or "float32".
+    """
     if isinstance(x, type):
         return dtype_name(_PYTHON_DTYPES.get(x.__name__, x.__name__))
     is_dtype = isinstance(x, str) or any(kind.__name__ == "dtype" for kind in type(x).__mro__)
@@ -43,7 +46,7 @@ def name_of_any_dtype(x: Any) -> str | None:
 
 
 def python_number(x: Any) -> Any:
-    """NumPy's scalars are numbers too."""
+    """Converts a NumPy scalar to a Python number, and returns anything else as it is."""
     is_number = isinstance(x, numbers.Number) or type(x).__name__ in ("bool", "bool_")
     return x.item() if is_number and hasattr(x, "item") else x
 
@@ -53,7 +56,7 @@ def is_array(x: Any) -> bool:
 
 
 def is_input(x: Any) -> bool:
-    """Any other argument of a jit function is a constant."""
+    """Whether a jit function takes this argument as an input, and not as a constant."""
     return isinstance(x, (float, complex)) or is_array(x)
 
 
@@ -112,8 +115,10 @@ in_dynamo: Callable[[], bool] = _look_for_dynamo
 
 
 def outside_dynamo(function: Callable[..., Any]) -> Any:
-    """Inside torch.compile, a fusion is a graph break. It takes no method of the extension, which
-    Dynamo would call without its object."""
+    """Wraps a function so that torch.compile treats a call of it as a graph break.
+
+    Do not pass a method of the extension module: Dynamo would call it without its object.
+    """
     import torch
 
     return torch.compiler.disable(function)

@@ -15,7 +15,10 @@ _SETTINGS = "_fusewright_settings"
 
 
 def _declare(trace: _trace.Trace, name: str, x: Any, sizes: dict[int, str]) -> _trace.Value:
-    """Equal extents share a named size. An extent of 1 stays a constant, so that it broadcasts."""
+    """Declares the input for one argument.
+
+    Equal extents share a named size. An extent of 1 stays a constant, so that it broadcasts.
+    """
     for python_type, dtype in _SCALAR_TYPES.items():
         if isinstance(x, python_type):
             return trace.input(name, _trace.DTYPES[dtype], None)
@@ -70,7 +73,7 @@ def _compile(
     batch_invariant: bool,
     args: tuple[Any, ...],
 ) -> tuple[_native.Program, bool]:
-    """The program, and whether the function returns several values.
+    """Traces the function. Returns its program, and whether it returns several values.
 
     native/traces.cpp must tell apart all calls for which an input's type or a constant differs.
     """
@@ -111,7 +114,7 @@ def _inline(
 def _caller(
     signature: inspect.Signature, trace: Callable[..., Any], inline: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """A function with these parameters, since Python binds far quicker than `Signature.bind`."""
+    """Makes a function with this signature, which Python binds far faster than `Signature.bind`."""
     parameters = signature.parameters.values()
     bare = [x.replace(annotation=x.empty, default=x.empty) for x in parameters]
     header = str(inspect.Signature(bare))[1:-1]
@@ -171,7 +174,10 @@ def jit(
 
 
 def is_jit_function(x: Any) -> bool:
-    """A decorator around a jit function copies its attributes, so they name their owner."""
+    """Whether x is what `jit` returned, and not a decorator's wrapper around that.
+
+    A wrapper copies the attributes, so the settings record which function they belong to.
+    """
     return inspect.isfunction(x) and _SETTINGS in vars(x) and vars(x)[_SETTINGS][0]() is x
 
 

@@ -31,7 +31,7 @@ def _only(default: Any, **spellings: Any) -> Any:
 
 
 def _axes_of(axis: Any, dim: Any) -> Any:
-    """As the functions of `ops` take them, for which an empty list means all."""
+    """Converts `axis` or `dim` to the axes that `ops` takes, where an empty list means all."""
     axes = _only(None, axis=axis, dim=dim)
     if isinstance(axes, (list, tuple)) and not axes:
         raise UserError("an empty list of axes means none in NumPy but all in PyTorch; use None")
@@ -43,7 +43,7 @@ def _keeps_axes(keepdim: Any, keepdims: Any) -> Any:
 
 
 def _as_list(arguments: tuple[Any, ...]) -> list[Any]:
-    """Both `x.reshape(2, 3)` and `x.reshape((2, 3))` are usual."""
+    """The arguments as one list, for both `x.reshape(2, 3)` and `x.reshape((2, 3))`."""
     is_wrapped = len(arguments) == 1 and isinstance(arguments[0], (list, tuple))
     return list(arguments[0] if is_wrapped else arguments)
 
@@ -167,7 +167,7 @@ def _spread(name: str) -> Callable[..., Any]:
 
 
 class Methods:
-    """A base of `Value`, in terms of its first two members."""
+    """The tensor methods of `Value`, which all build on `shape` and `_call`."""
 
     __slots__ = ()
 

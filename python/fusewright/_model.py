@@ -12,7 +12,7 @@ class Model:
     """An ONNX model. See docs/onnx.md."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        # Here, so that only those who run models load protobuf.
+        # It is imported here, so that only programs that run models load protobuf.
         from fusewright import _onnx
 
         self._model = _onnx.Model(path)

@@ -58,7 +58,7 @@ class Graph:
 
     @classmethod
     def of(cls, explained: tuple[str, str, list[tuple[str, str, str, str]]]) -> Graph:
-        """Takes what the extension's `explain` gives."""
+        """Makes a graph from the result of the extension's `explain`."""
         text, page, kernels = explained
         return cls(text, page, [Kernel(*kernel) for kernel in kernels])
 
@@ -72,7 +72,7 @@ def _located(source: str, text: str) -> str:
 
 
 def _op_lines(ops: Sequence[UnfusedOp]) -> list[str]:
-    """The layers of a model repeat one line of its source."""
+    """One line for each distinct op, with a count, since a model's layers repeat their ops."""
     lines = []
     for unfused, count in collections.Counter(ops).items():
         name = unfused.op if count == 1 else f"{count} x {unfused.op}"
@@ -90,7 +90,7 @@ def _html_list(heading: str, lines: Sequence[str]) -> str:
 
 
 def _framed(page: str) -> str:
-    """A frame keeps the page's styles and ids apart from the notebook's."""
+    """Wraps the page in an iframe, which keeps its styles and ids apart from the notebook's."""
     page = page.replace("<style>", f"{_BASE}<style>", 1)
     return f'<iframe sandbox style="{_FRAME_STYLE}" srcdoc="{escape(page)}"></iframe>\n'
 

@@ -32,7 +32,10 @@ def compile_graph(
     mode: str | None = None,
     name: str | None = None,
 ) -> Callable[..., Any]:
-    """`name` is a label that torch.compile passes for its own diagnostics."""
+    """The backend that torch.compile calls with each of Dynamo's graphs.
+
+    `name` is a label that torch.compile passes for its own diagnostics.
+    """
     return compile_with(module, example_inputs, options_of(mode, options or {}))
 
 

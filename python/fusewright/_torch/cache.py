@@ -77,7 +77,7 @@ class CompiledGraph(OutputCode):  # type: ignore[misc]
         return self.run(args)
 
     def prepare_for_serialization(self) -> None:
-        """AOTAutograd calls this on a copy."""
+        """Pickles the graph. AOTAutograd calls this on a copy."""
         try:
             if (module := _dynamo_graph.get(None)) and _assumes_a_float(module):
                 raise pickling.Unstorable("it is specialized on the value of a float")
@@ -88,7 +88,7 @@ class CompiledGraph(OutputCode):  # type: ignore[misc]
         del self.run, self.shortcut
 
     def post_compile(self, *_: Any) -> None:
-        """AOTAutograd calls this once it has loaded the graph."""
+        """Unpickles the graph. AOTAutograd calls this once it has loaded it."""
         release, content = self.stored
         if release != _release():
             raise UserError("another release of fusewright saved this graph; compile it again")
@@ -143,7 +143,10 @@ def _key_tag(module: fx.GraphModule, options: Options) -> str:
 
 
 def _without_damaged_entries(folder_of: Callable[[str], str], key: str) -> str:
-    """PyTorch names an entry after a digest of its content, but does not check that."""
+    """Gives the folder of a key's entries, after deleting those that are damaged.
+
+    PyTorch names an entry after a digest of its content, but does not check that.
+    """
     folder = folder_of(key)
     for path in Path(folder).glob("[!.]*"):
         # Another process may remove it too.

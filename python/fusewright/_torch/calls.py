@@ -38,17 +38,20 @@ def _aligned(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _row_major(tensor: torch.Tensor) -> torch.Tensor:
-    """Almost always the tensor itself, since its axes are in the order of the example's strides."""
+    """Makes a tensor contiguous and aligned. That rarely copies: its axes are in memory order."""
     return _aligned(tensor.contiguous())
 
 
 def _taken(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """The dtype is the traced one, which some kernels do not give: a decomposition predicts it."""
+    """Prepares one of PyTorch's results for the fusion.
+
+    It converts to the traced dtype, since some kernels give another than their decompositions.
+    """
     return _row_major(tensor if tensor.dtype is dtype else tensor.to(dtype))
 
 
 def _written(buffer: Any, order: list[int], saved: torch.Tensor | None) -> torch.Tensor:
-    """Its buffer may be an input, with any strides."""
+    """The tensor for a buffer that the fusion has written in place, which may have any strides."""
     tensor = buffer.array()
     if saved is not None:
         release(saved, tensor)
@@ -74,13 +77,13 @@ class Functions:
 
 
 def slots_of(graph: fx.Graph) -> dict[fx.Node, int]:
-    """A call keeps Python's values in one list, which starts with the arguments."""
+    """Each node's place in the list in which a run keeps its values. The arguments are first."""
     nodes = sorted(graph.nodes, key=lambda node: node.op != "placeholder")
     return {node: slot for slot, node in enumerate(nodes)}
 
 
 def other_values(module: fx.GraphModule) -> list[Any]:
-    """What that list holds after the arguments when a call starts."""
+    """What that list of values starts with after the arguments: the constants, and else None."""
     return [
         operator.attrgetter(node.target)(module) if node.op == "get_attr" else None
         for node in module.graph.nodes
@@ -89,7 +92,7 @@ def other_values(module: fx.GraphModule) -> list[Any]:
 
 
 class _Writer:
-    """The source names only slots, constants' numbers and sizes, so no text of a user gets in."""
+    """Writes Python source. It names only slots, constants and sizes, so no user's text gets in."""
 
     def __init__(self, slots: dict[fx.Node, int]) -> None:
         self.slots = slots
@@ -130,7 +133,10 @@ class _Writer:
 
 
 def _formula(text: str) -> str:
-    """A formula has nothing but integers, operators, `min`, `max` and PyTorch's names for sizes."""
+    """Makes a formula look its names up in `sizes`.
+
+    A formula has nothing but integers, operators, `min`, `max` and PyTorch's names for sizes.
+    """
     return re.sub(r"\b[A-Za-z_]\w*\b(?!\()", r"sizes['\g<0>']", text)
 
 
@@ -181,7 +187,7 @@ def last_uses(translation: Translation, output: fx.Node) -> dict[fx.Node, Call]:
 
 
 def write_calls(translation: Translation, slots: dict[fx.Node, int], output: fx.Node) -> Functions:
-    """One for each opaque call, and a last one that gives the graph's outputs."""
+    """Writes a function for each opaque call, and a last one that gives the graph's outputs."""
     dropped: dict[int, list[fx.Node]] = {}
     for node, call in last_uses(translation, output).items():
         dropped.setdefault(id(call), []).append(node)

@@ -65,7 +65,7 @@ def _is_written(node: fx.Node) -> bool:
 
 
 def _is_addressed_by_offset(node: fx.Node) -> bool:
-    """`as_strided` may read beside its operand, which a copy of that would not have."""
+    """Whether `as_strided` views it. That may read memory beside it, which a copy would lack."""
     return any(
         "as_strided" in str(user.target)
         or (getattr(user.target, "is_view", False) and _is_addressed_by_offset(user))
@@ -99,7 +99,7 @@ def _why_not_op(node: fx.Node) -> str | None:
 
 
 def _why_not_value(example: Any) -> str | None:
-    """For an argument or a result."""
+    """Why an argument or a result keeps the graph from being captured, if it does."""
     if not isinstance(example, torch.Tensor):
         is_number = isinstance(example, (torch.SymInt, torch.SymFloat, torch.SymBool, int, float))
         return None if is_number or example is None else f"a {type(example).__name__} crosses it"

@@ -35,7 +35,10 @@ def memory_limit(device: torch.device) -> int:
 
 @functools.cache
 def _capture_stream(replay_stream: torch.cuda.Stream) -> torch.cuda.Stream:
-    """cuBLAS has a workspace for each stream, which replays on two streams must not share."""
+    """The side stream that captures the graphs which this stream replays.
+
+    cuBLAS has a workspace for each stream, which replays on two streams must not share.
+    """
     return torch.cuda.Stream(replay_stream.device)
 
 

@@ -28,7 +28,7 @@ class _Urgency(enum.IntEnum):
 
 
 def is_collective(node: fx.Node) -> bool:
-    """A wait counts too."""
+    """Whether the node starts a collective or waits for one."""
     return getattr(node.target, "namespace", None) in _NAMESPACES
 
 
@@ -43,7 +43,10 @@ def _urgency_of(node: fx.Node) -> _Urgency:
 
 
 def _successors(nodes: list[fx.Node]) -> dict[fx.Node, list[fx.Node]]:
-    """All ranks must start their collectives in one order. Random ops keep theirs too."""
+    """The nodes that must follow each node.
+
+    All ranks must start their collectives in one order. Random ops keep theirs too.
+    """
     successors = {node: list(node.users) for node in nodes}
     collectives = [node for node in nodes if _urgency_of(node) is _Urgency.COLLECTIVE]
     for chain in (collectives, [node for node in nodes if is_random(node.target)]):

@@ -63,7 +63,7 @@ def _nll_loss_backward(
     ignore_index: int,
     total_weight: torch.Tensor,
 ) -> torch.Tensor:
-    """A comparison fuses, where the usual scatter into zeros would not."""
+    """Finds the target class by a comparison, which fuses, and not by a scatter into zeros."""
     grad = (grad / total_weight if reduction == _MEAN else grad).unsqueeze(-1)
     target = target.unsqueeze(-1)
     hit = (torch.arange(x.shape[-1], device=x.device) == target) & (target != ignore_index)
@@ -73,7 +73,7 @@ def _nll_loss_backward(
 def _slice_backward(
     grad: torch.Tensor, shape: list[int], dim: int, start: int, end: int, step: int
 ) -> torch.Tensor:
-    """Without a step, its scatter into zeros is a pad."""
+    """Pads the gradient with zeros. Only a slice with a step needs a scatter."""
     if step != 1 or free_unbacked_symbols([start, *grad.shape]):
         return torch.slice_scatter(grad.new_zeros(shape), grad, dim, start, end, step)
     extent = shape[dim]
@@ -84,14 +84,17 @@ def _slice_backward(
 
 
 def _is_at_most(x: torch.Tensor, threshold: Any) -> torch.Tensor:
-    """Eager rounds a threshold to a 16-bit float on a GPU, but compares in float32 on the CPU."""
+    """Compares x with a threshold, rounded as in eager.
+
+    Eager rounds a threshold to a 16-bit float on a GPU, but compares in float32 on the CPU.
+    """
     is_widened = x.is_cpu and x.dtype in (torch.bfloat16, torch.float16)
     result: torch.Tensor = (x.float() if is_widened else x) <= _as_element(x, threshold)
     return result
 
 
 def _as_element(x: torch.Tensor, number: Any) -> Any:
-    """Eager's `threshold` of integers truncates its numbers."""
+    """Truncates the number if x holds integers, as eager's `threshold` does."""
     return number if x.is_floating_point() else torch.sym_int(number)
 
 
@@ -111,7 +114,10 @@ def _vector_norm(
     *args: Any,
     **keywords: Any,
 ) -> Any:
-    """Up to PyTorch 2.11, the decomposition keeps an axis of size 1 whose number is negative."""
+    """Calls PyTorch's decomposition with axes that are not negative.
+
+    Up to PyTorch 2.11, the decomposition keeps an axis of size 1 whose number is negative.
+    """
     axes = dim and [axis + x.dim() if -x.dim() <= axis < 0 else axis for axis in dim]
     return split(x, order, axes, *args, **keywords)
 
@@ -124,13 +130,20 @@ def _power_of_a_number(base: Any, exponent: torch.Tensor) -> Any:
 
 
 def _unless_integer(split: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-    """Eager truncates steps that each device rounds in its own way, so a last bit is a unit."""
+    """Decomposes `linspace` or `logspace`, unless its result has integers.
+
+    Eager truncates floats that each device rounds in its own way, so an error in the last bit would
+    change the integer.
+    """
     dtype = keywords.get("dtype")
     return NotImplemented if dtype and is_integer_dtype(dtype) else split(*args, **keywords)
 
 
 def _if_fusable(op: Any, split: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    """PyTorch would run the parts of an op on other dtypes, and may lack some for such a dtype."""
+    """Decomposes an op only if the compiler takes all its dtypes.
+
+    PyTorch would run the parts of an op on other dtypes, and may lack some for such a dtype.
+    """
     for x in pytree.tree_leaves((args, keywords)):
         dtype = x.dtype if isinstance(x, torch.Tensor) else x
         if not isinstance(dtype, torch.dtype):

@@ -56,7 +56,10 @@ class Release(HostCall):
 
 
 def _successor(saved: fx.Node) -> fx.Node | None:
-    """The one value like it that all its uses end in, if that goes to calls and then dies."""
+    """The value that can overwrite a saved tensor, if there is one.
+
+    All uses of the tensor must lead to it, it must have the same layout, and only calls may use it.
+    """
     pending = set(saved.users)
     while pending:
         node = min(pending)
@@ -84,12 +87,12 @@ def _overwrite(graph: fx.Graph, saved: fx.Node, successor: fx.Node) -> None:
 
 
 def reusing_nodes(nodes: Iterable[fx.Node]) -> dict[fx.Node, fx.Node]:
-    """Each with the input that it overwrites."""
+    """Maps each of the nodes that overwrites a saved input to that input."""
     return {node: node.meta[_REUSES] for node in nodes if _REUSES in node.meta}
 
 
 def cancel_reuse(graph: fx.Graph) -> None:
-    """A graph that is cut into several fusions overwrites no saved tensor."""
+    """Undoes `reuse_donated`, since a graph that is cut into stages overwrites no saved tensor."""
     for stored, saved in reusing_nodes(graph.nodes).items():
         del stored.meta[_REUSES]
         (copy,) = (x for x in saved.users if x.target is aten.copy_.default)
@@ -111,8 +114,10 @@ def take_over(values: list[Any], slot: int) -> None:
 
 
 def release(taken_over: torch.Tensor, received: torch.Tensor) -> None:
-    """The fusion holds an input that it writes until it ends. Once it has handed over that very
-    memory, only `received` is read, so the memory may go with that."""
+    """Detaches a saved tensor from its memory, if the fusion has handed that very memory over.
+
+    The fusion holds an input that it writes until it ends. The memory can now go with `received`.
+    """
     if received.data_ptr() == taken_over.data_ptr():
         taken_over.set_()
 

@@ -33,7 +33,10 @@ def _source_of(node: fx.Node) -> str:
 
 
 def _graph_break_of(cause: Any) -> GraphBreak:
-    """Dynamo's message has a headline and an explanation, and then hints for its developers."""
+    """Makes a short report of one of Dynamo's graph breaks.
+
+    Dynamo's message has a headline and an explanation, and then hints for its developers.
+    """
     headline, *details = [line.strip() for line in cause.reason.strip().splitlines()] or [""]
     label = "Explanation:"
     explanations = [x.removeprefix(label).strip() for x in details if x.startswith(label)]
@@ -44,7 +47,7 @@ def _graph_break_of(cause: Any) -> GraphBreak:
 
 
 def _tensors_in(x: Any) -> Iterator[torch.Tensor]:
-    """Also those that are attributes, as of a dataclass or of a cache of keys and values."""
+    """The tensors in x, also those in attributes, as of a dataclass or a KV cache."""
     seen, pending = {}, [x]
     while pending:
         for leaf in pytree.tree_leaves(pending.pop()):
@@ -60,7 +63,7 @@ def _tensors_in(x: Any) -> Iterator[torch.Tensor]:
 
 
 def _as_fusion_takes(x: torch.Tensor, node: fx.Node) -> torch.Tensor:
-    """The runner copies an input that is misaligned, or has another dtype than was traced."""
+    """Copies an input that is misaligned or not of the traced dtype, as the runner does."""
     dtype = node.meta["val"].dtype
     fits = x.dtype == dtype and x.data_ptr() % x.element_size() == 0
     return x.detach() if fits else x.detach().to(dtype, copy=True)
@@ -112,7 +115,7 @@ class _WatchedGraph:
             self.is_running = False
 
     def _note_writes(self) -> None:
-        """Call it while AOTAutograd compiles the graph."""
+        """Records which inputs the graph changes. Call it while AOTAutograd compiles the graph."""
         context = TracingContext.try_get()
         inputs = context.fw_metadata.input_info if context and context.fw_metadata else []
         written = {i for i, facts in enumerate(inputs) if facts.mutates_data}
@@ -133,7 +136,7 @@ class _WatchedGraph:
 
 
 def _backend(module: fx.GraphModule, example_inputs: list[Any]) -> Callable[..., Any]:
-    """All trials share it, since each new backend would add to a function's count of recompiles."""
+    """The backend of all trials. A new one for each would count as another recompile."""
     return _WatchedGraph(module, example_inputs).call
 
 

@@ -34,7 +34,7 @@ _PER_TENSOR: dict[str, Function] = {name: getattr(aten, name) for name in _SAME_
     "norm": _norm,
     "zero": torch.zeros_like,
 }
-# Their factors are the elements of one tensor on the CPU.
+# PyTorch runs these, whose factors are the elements of one tensor on the CPU.
 _LEFT_WHOLE = [aten._foreach_addcdiv.Tensor, aten._foreach_addcmul.Tensor]
 
 

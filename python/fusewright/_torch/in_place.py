@@ -58,7 +58,7 @@ WRITES = (
 
 
 def return_inputs_themselves(graph: fx.Graph) -> None:
-    """A changed input that is returned appears as the copy into it, which would need a value."""
+    """Returns a changed input itself, where the graph returns the `copy_` into it."""
     for copy in copies_into_inputs(graph):
         graph.output_node().replace_input_with(copy, copy.args[0])
 
@@ -161,7 +161,10 @@ class InputUpdates:
             self.read_first[target] = steps
 
     def _are_before(self, readers: list[fx.Node], write: fx.Node) -> bool:
-        """The steps that only put back a view which the write has changed read nothing."""
+        """Whether the readers all come before the write.
+
+        A step that only puts back a view which the write has changed reads nothing.
+        """
         return all(x <= write or (x in self.steps and x.target in _VIEW_WRITES) for x in readers)
 
 
@@ -176,7 +179,7 @@ def find_updates(graph: fx.Graph) -> InputUpdates:
 
 
 def restore_index_puts(graph: fx.Graph) -> None:
-    """Has PyTorch do in place the ones that are not generated."""
+    """Has PyTorch update an input by `index_put_`, if it must run the `index_put` anyway."""
     shared = find_updates(graph).shared
     for copy in copies_into_inputs(graph):
         target, write = copy.args[:2]

@@ -88,7 +88,7 @@ copy_each = torch._foreach_copy_
 
 
 def tensor_layout(x: torch.Tensor) -> dict[str, Any]:
-    """What `tensor_on` takes."""
+    """The keyword arguments that make `tensor_on` give a tensor laid out like x."""
     return {
         "size": x.shape,
         "stride": x.stride(),
@@ -144,7 +144,7 @@ def in_forward_mode() -> bool:
 
 
 def current_gpu() -> int:
-    """Quicker than `torch.cuda.current_device`, which also initializes CUDA."""
+    """The current GPU's index. `torch.cuda.current_device` is slower, and initializes CUDA."""
     return int(torch._C._cuda_getDevice())
 
 
@@ -182,7 +182,7 @@ profiler_state, PROFILER_IS_ON = torch.autograd.profiler, "_is_profiler_enabled"
 
 
 def uncompiled(function: Any) -> Any:
-    """The module or the function that torch.compile was given, if this is what it made of one."""
+    """Unwraps a result of torch.compile. Any other module or function is returned as it is."""
     if hasattr(function, "_orig_mod"):
         return function._orig_mod
     return getattr(function, "_torchdynamo_orig_callable", function)

@@ -23,13 +23,13 @@ class Options:
     eager_random: bool = False
     pads_products: bool = True
     caches: bool = True
-    # It is called with each aten graph's module and translation. Its result is called with the
+    # `watch` is called with each aten graph's module and translation. Its result is called with the
     # fusion's inputs and named sizes before each run.
     watch: Callable[..., Callable[[list[Any], dict[str, int]], None]] | None = None
 
 
 _OWN = ("check", "batch_invariant")
-# Those of Inductor's that have a meaning here, each with the field that it sets.
+# Inductor's options that have a meaning here, each with the field that it sets.
 _INDUCTORS = {
     "triton.cudagraphs": "cuda_graphs",
     "triton.cudagraph_skip_dynamic_graphs": "skips_dynamic_cuda_graphs",

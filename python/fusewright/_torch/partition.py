@@ -17,7 +17,7 @@ aten = torch.ops.aten
 
 
 def _remove_detaches(graph: fx.Graph) -> None:
-    """The partitioner would save what autograd detached, rather than compute it again."""
+    """Removes `detach` nodes, whose results the partitioner would save and not recompute."""
     for node in graph.find_nodes(op="call_function", target=aten.detach.default):
         if not may_escape(node):
             node.replace_all_uses_with(node.args[0])
@@ -25,7 +25,10 @@ def _remove_detaches(graph: fx.Graph) -> None:
 
 
 def _protect_old_values(graph: fx.Graph) -> None:
-    """The partitioner would save an input that the forward pass changes, and compute from that."""
+    """Gives the readers of an input that the forward pass changes a saved copy of it.
+
+    The partitioner would otherwise save the input itself, and recompute from its new value.
+    """
     # The partitioner never repeats a mutating op, which must also get the input itself.
     writes = find_updates(graph).steps | mutating_nodes(graph)
     for copy in copies_into_inputs(graph):
@@ -48,7 +51,10 @@ def _random_ops(graph: fx.Graph) -> set[str]:
 
 
 def _save_old_inputs(forward: fx.Graph, first_saved: int) -> None:
-    """With a memory budget of 0 the partitioner saves the inputs alone, even one that changes."""
+    """Saves a copy in place of each saved input that the forward pass changes.
+
+    With a memory budget of 0 the partitioner saves the inputs alone, even one that changes.
+    """
     changed = {copy.args[0] for copy in copies_into_inputs(forward)}
     output = forward.output_node()
     results = list(output.args[0])

@@ -20,7 +20,7 @@ Maker = Callable[[list[Any], list[torch.Tensor], list[Any]], Any]
 
 
 def _without_expansion(x: torch.Tensor) -> torch.Tensor:
-    """`copy_` refuses to write an element twice."""
+    """Narrows each expanded axis to one element, since `copy_` refuses to write one twice."""
     for axis, stride in enumerate(x.stride()):
         if stride == 0 and x.size(axis) > 1:
             x = x.narrow(axis, 0, 1)
@@ -65,7 +65,10 @@ def _constant(x: Any) -> Maker:
 
 
 def _same_as(earlier: int) -> Maker:
-    """Autograd takes a gradient's memory over unless it sees that the tensor is used twice."""
+    """Makes a result the very same tensor object as an earlier result.
+
+    Autograd takes a gradient's memory over unless it sees that the tensor is used twice.
+    """
     return lambda _, __, made: made[earlier]
 
 

@@ -150,7 +150,7 @@ class _Regions:
         return is_attribute and isinstance(self._attribute(x), fx.GraphModule)
 
     def _replacement(self, name: str, args: Sequence[Any]) -> tuple[NestedGraph, list[Any]] | None:
-        """The target and its arguments. None for an op or a form that is not known here."""
+        """The target and arguments that replace a higher-order op, or None for an unknown form."""
         run: Compiled
         match name, args:
             case "invoke_subgraph", (body, _, *operands):

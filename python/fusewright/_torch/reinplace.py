@@ -39,7 +39,7 @@ _AFTER_READERS = "an op changes a tensor that fused ops use"
 
 
 class _StridedCopy(HostCall):
-    """A Triton kernel has the traced strides as constants, so a copy must keep the gaps."""
+    """Copies a tensor and keeps its gaps, since a Triton kernel has the strides as constants."""
 
     def __init__(self) -> None:
         super().__init__("strided_copy", "its result has gaps in memory")
@@ -91,7 +91,7 @@ class ChangedInput:
         return self.copy.args[0]
 
     def changes(self) -> list[tuple[fx.Node, fx.Node]]:
-        """Each version, after the one before it."""
+        """Each pair of consecutive versions, starting with the input itself."""
         return list(itertools.pairwise([self.node, *self.versions]))
 
     def uses_of(self, version: fx.Node) -> list[tuple[fx.Node, fx.Node]]:
@@ -236,7 +236,7 @@ class _Planner:
 
 
 class Reinplacer:
-    """`plan` comes before the graph's other cuts are made, and `store_at_cuts` after."""
+    """Call `plan` before the graph's other cuts are made, and `store_at_cuts` after."""
 
     def __init__(self, graph: fx.Graph) -> None:
         self._graph = graph

@@ -36,7 +36,10 @@ class _Replays:
         return self._runner.run(args) if results is None else results
 
     def _layout(self, args: list[Any], stream: int) -> str:
-        """What a recording fixes besides addresses. One thread and stream never overlap replays."""
+        """A key for all that a recording fixes besides addresses.
+
+        What a recording fixes besides addresses. One thread and stream never overlap replays.
+        """
         facts = self._facts
         layout: list[Any] = [threading.get_ident(), stream, *(args[i] for i in facts.numbers)]
         layout += [(args[i].shape, args[i].stride()) for i in facts.dynamic_tensors]

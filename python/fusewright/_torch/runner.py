@@ -22,7 +22,7 @@ logger = logging.getLogger("fusewright")
 
 
 class Runner:
-    """A call takes the graph's arguments as one list, and empties it. It can be pickled."""
+    """A compiled graph, which can be pickled. A call takes one list of arguments and empties it."""
 
     def __init__(self, module: fx.GraphModule, translation: Translation, options: Options) -> None:
         # Only a runner that was compiled in this process has it.
@@ -101,7 +101,7 @@ class Runner:
             take_over(args, slot)
 
     def run(self, args: list[Any]) -> Any:
-        """The donated arguments have been taken."""
+        """Runs the graph. `take_donations` must have been called on the arguments."""
         # The graph has all its casts already, but a backward pass may be called under autocast.
         if is_any_autocast_enabled():
             with autocast_disabled():

@@ -38,7 +38,7 @@ def _is_changed(facts: InputAliasInfo) -> bool:
 
 
 def needs_no_wrappers(translation: Translation) -> bool:
-    """Ask while AOTAutograd compiles the graph."""
+    """Whether AOTAutograd's wrappers would do nothing. Call it while the graph is compiled."""
     context = TracingContext.try_get()
     facts = context.fw_metadata if context else None
     # Gradient mode and autocast matter only to what PyTorch computes.

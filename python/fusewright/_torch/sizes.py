@@ -70,7 +70,10 @@ def plain_symbols(example: Any) -> Iterator[tuple[sympy.Symbol, int | None]]:
 
 
 def _source_of(expr: sympy.Expr) -> str:
-    """The printer spells a function that it does not know as a call, or else refuses it."""
+    """Python source for an expression. Raises Unsupported if that would not run.
+
+    The printer spells a function that it does not know as a call, or else refuses it.
+    """
     with contextlib.suppress(NotImplementedError):
         source = str(PythonPrinter().doprint(expr))
         is_python = all(hasattr(builtins, x) for x in re.findall(r"(?<![.\w])(\w+)\(", source))
@@ -106,12 +109,12 @@ class Sizes:
         self.signed = self.sources.keys() - map(str, self._values)
 
     def extent(self, n: Any) -> Any:
-        """An int or a Size."""
+        """Converts one of PyTorch's integers to an int, or to a Size if it is symbolic."""
         value = self._value_of(n)
         return Size(value, n) if isinstance(value, Value) else value
 
     def formula(self, n: Any) -> str:
-        """Python that computes it from the named sizes."""
+        """Python source that computes the integer from the named sizes."""
         value = self._value_of(n)
         return f"({value.handle.formula})" if isinstance(value, Value) else str(value)
 
@@ -152,5 +155,5 @@ def _compiled(source: str) -> CodeType:
 
 
 def evaluate(source: str, symbols: dict[str, int]) -> int:
-    """Takes a formula, or the source of a derived size."""
+    """Evaluates a formula, or the source of a derived size."""
     return int(eval(_compiled(source), {"math": math, "torch": torch}, symbols))

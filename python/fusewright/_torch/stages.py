@@ -32,7 +32,7 @@ class _Cut(HostCall):
 
 
 def cut_before(place: fx.Node, reason: str, like: fx.Node | None = None) -> None:
-    """The cut has the source line of `like`, or else that of the place."""
+    """Starts a new stage at `place`. The cut has the source line of `like`, or else of `place`."""
     if not isinstance(place.prev.target, _Cut) and not isinstance(place.target, _Cut):
         with place.graph.inserting_before(place):
             cut = place.graph.call_function(_Cut("cut", reason))
@@ -44,7 +44,7 @@ def cuts_of(graph: fx.Graph) -> list[fx.Node]:
 
 
 def _symbols_of(node: fx.Node) -> set[sympy.Symbol]:
-    """Those in its shape, or in the number that it is."""
+    """The symbols in the node's shape or, if the node is a number, in its value."""
     symbols = set()
     for x in pytree.tree_leaves(node.meta.get("val")):
         for n in x.shape if isinstance(x, torch.Tensor) else [x]:
@@ -173,7 +173,7 @@ class _Splitter:
 
 
 def _is_repeated(node: fx.Node) -> bool:
-    """Each stage makes such a value for itself. It then sees which tensors share memory."""
+    """Whether each stage recomputes the node, so that it sees which tensors share memory."""
     return node.op == "get_attr" or (node.op == "call_function" and is_view(node))
 
 

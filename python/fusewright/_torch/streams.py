@@ -51,7 +51,10 @@ def uses_streams(graph: fx.Graph) -> bool:
 
 
 def _is_computation(node: fx.Node) -> bool:
-    """A call without data sets a mode, such as autocast, whose scope may span several stretches."""
+    """Whether the node computes data, and so belongs to a stretch.
+
+    A call without data sets a mode, such as autocast, whose scope may span several stretches.
+    """
     if node.op in ("placeholder", "output") or _is_stream_effect(node):
         return False
     return node.op == "get_attr" or _involves(node, _DATA)

@@ -25,7 +25,10 @@ class OutOfMemoryError(DeviceError, torch.OutOfMemoryError):  # type: ignore[mis
 
 
 def random_seed(device: torch.device) -> torch.Tensor:
-    """PyTorch draws it, so it follows torch.manual_seed and changes at each replay of a graph."""
+    """Draws the seed of a fusion's random numbers.
+
+    PyTorch draws it, so it follows torch.manual_seed and changes at each replay of a graph.
+    """
     return torch.randint(1 << 62, (2,), device=device)
 
 
@@ -64,7 +67,7 @@ def plain_tensor(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def note_write(tensor: torch.Tensor) -> None:
-    """Autograd then refuses a backward pass that needs the old value."""
+    """Bumps the tensor's version, so that autograd notices if it has saved the old value."""
     torch.autograd.graph.increment_version(tensor)
 
 

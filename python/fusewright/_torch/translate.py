@@ -59,7 +59,7 @@ class Translation:
     epilogue: Call = field(default_factory=Call)
     # For each value that crosses, the order in which its axes do.
     orders: dict[fx.Node, list[int]] = field(default_factory=dict)
-    # Those that cross with their axes as they are, since they may be an input that has changed.
+    # The values that cross with their axes as they are, since they may be a changed input.
     written: set[fx.Node] = field(default_factory=set)
     # Symbolic integers that Python works out from the sizes.
     formulas: dict[fx.Node, str] = field(default_factory=dict)
@@ -143,7 +143,7 @@ class _Translator:
         # The nodes that Python has a value for by now, and the opaque call that made each.
         self.in_python: set[fx.Node] = set()
         self.makers: dict[fx.Node, tuple[Call, _trace.Value]] = {}
-        # Those that PyTorch computes. It receives the others from the fusion.
+        # The nodes that PyTorch computes. It receives the others from the fusion.
         self.evaluated: set[fx.Node] = set()
 
     def run(self) -> Translation:
@@ -187,7 +187,7 @@ class _Translator:
             self.result.positions += position_of(node, self.result.sizes)
 
     def _is_repeatable(self, node: fx.Node) -> bool:
-        """Whether PyTorch makes this value for itself, even if the fusion has it too."""
+        """Whether PyTorch computes this value for itself, even if the fusion has it too."""
         if node.target is operator.getitem:
             return node.args[0] in self.makers or self._is_repeatable(node.args[0])
         if node in self.written and node in self.values:
@@ -297,7 +297,7 @@ class _Translator:
     # PyTorch's side
 
     def _provide(self, node: fx.Node, call: Call) -> None:
-        """Has Python get the node's value, if it has none yet."""
+        """Makes the node's value available to Python by the time of this call."""
         if node in self.in_python:
             return
         self.in_python.add(node)
@@ -313,7 +313,10 @@ class _Translator:
         self.evaluated.add(node)
 
     def _received(self, call: Call) -> list[Any]:
-        """A value that this pass is the first to need is in any order. Another pass follows."""
+        """The values that the fusion hands to Python for a call.
+
+        One that this pass is the first to need has no layout yet. Another pass then follows.
+        """
         return [
             self.in_memory_order[node] if node in self.handed_over else ops.clone(self.values[node])
             for node in call.receives
@@ -327,7 +330,7 @@ class _Translator:
         self.result.reasons[node] = reason
 
     def _finish(self) -> None:
-        """The outputs are what the epilogue receives, and then what is written into inputs."""
+        """Declares the outputs: what the epilogue receives, and then the writes into inputs."""
         epilogue = self.result.epilogue
         copies = [node for node in self.graph.nodes if is_copy_into_input(node)]
         for node in self.graph.output_node().all_input_nodes:
@@ -393,7 +396,10 @@ def _products_for_pytorch(translation: Translation, trace: _trace.Trace) -> dict
 
 
 def translate(module: fx.GraphModule, options: Options) -> Translation:
-    """Each pass finds nodes that cannot be fused and values that PyTorch needs, for the next one.
+    """Translates the graph in passes, until one finds nothing new.
+
+    A pass finds the nodes that cannot be fused and the values that PyTorch needs. Those change what
+    the next pass hands over, and which writes into inputs it can fuse.
 
     Those can change which writes into inputs are fused, so the last pass is one that finds no more.
     """

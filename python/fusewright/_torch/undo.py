@@ -13,12 +13,12 @@ from fusewright._torch.tensors import foreign_kind
 
 
 def _bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
-    """Autograd does not take a write into this for a change of the storage's other tensors."""
+    """A byte tensor over the storage. Autograd does not notice writes through it."""
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 class SavedTensors:
-    """Only the first request for each tensor counts."""
+    """Tensors' elements and gradients, each as it was when it was first saved."""
 
     def __init__(self) -> None:
         # By address: a storage, and a copy that takes none of the GPU's memory.
@@ -38,7 +38,7 @@ class SavedTensors:
                 self._storages[key] = storage, _bytes_of(storage).to("cpu", copy=True)
 
     def save_trainable(self, x: Any) -> None:
-        """A backward pass may change its gradient, and an optimizer outside any graph itself."""
+        """Saves a leaf and its gradient, which a backward pass or an optimizer may change."""
         is_leaf = isinstance(x, torch.Tensor) and x.requires_grad and x.is_leaf
         if is_leaf and x not in self._gradients:
             self._gradients[x] = x.grad

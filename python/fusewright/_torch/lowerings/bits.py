@@ -11,7 +11,7 @@ from fusewright._torch.lowerings.complex_numbers import as_pairs, from_pairs
 from fusewright._torch.lowerings.registry import Tensor, aten, lowers
 from fusewright._torch.sizes import Unsupported
 
-# By their size in bytes.
+# The integer dtypes, by their size in bytes.
 _INTEGERS = {1: ops.u8, 2: ops.i16, 4: ops.i32, 8: ops.i64}
 
 

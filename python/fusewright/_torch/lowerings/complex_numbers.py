@@ -35,7 +35,10 @@ def from_pairs(x: Any) -> Any:
 
 
 def as_pairs(z: Any) -> Any:
-    """A choice between the parts loads z's operands once, where joining them would do so twice."""
+    """The real and imaginary parts of z, along a new last axis.
+
+    A `where` loads the operands of z once. A `cat` of the two parts would load them twice.
+    """
     real, imag = (ops.unsqueeze(part(z), -1) for part in (ops.real, ops.imag))
     return ops.where(ops.iota(2) == 0, real, imag)
 

@@ -42,7 +42,7 @@ def _converted(dtype: torch.dtype, x: Any) -> Any:
 
 
 def checked(x: Any, condition: Any, message: str) -> Any:
-    """Eager raises a RuntimeError, which this kind of failure also is."""
+    """Gives x, and fails where the condition is false with a RuntimeError, as eager does."""
     return ops.with_check(x, condition, message, error="index")
 
 
@@ -70,7 +70,7 @@ def _is_single_factor(out: Tensor, x: Any) -> bool:
 
 
 def widened(out: Tensor, x: Any) -> Any:
-    """In the type that PyTorch's kernel computes the result in, which is at least f32."""
+    """Converts x to the type in which PyTorch's kernel computes `out`: a narrow float to f32."""
     if not _is_narrow(out) or not isinstance(x, Tensor):
         return _converted(out.example.dtype, x)
     return ops.f32(x if _is_number(out, x) else ops.cast(x, out.type))
@@ -83,7 +83,7 @@ def _arithmetic(op: Any, out: Tensor, a: Any, b: Any) -> Any:
 
 
 def _scaling(op: Any, out: Tensor, a: Any, b: Any) -> Any:
-    """A product or a quotient."""
+    """Lowers a multiplication or a division, whose second operand eager may leave unrounded."""
     if _is_narrow(out) and _is_single_factor(out, b):
         return op(widened(out, a), ops.f32(b))
     return _arithmetic(op, out, a, b)

@@ -46,12 +46,12 @@ def _index_select(out: Tensor, x: Tensor, dim: int, index: Tensor) -> Any:
 
 
 def counted_from_start(index: Tensor, extent: Any) -> Any:
-    """As i64, with a negative index counted from the end."""
+    """Converts an index to i64, and wraps a negative one around the axis."""
     return ops.where(index < 0, ops.i64(index) + extent, ops.i64(index))
 
 
 def joined_axes(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Any, int, Any]:
-    """A view in which the indexed axes are one, that axis, and the positions along it."""
+    """Flattens the indexed axes of x into one. Returns that view, the axis and the flat index."""
     indexed = {axis: index for axis, index in enumerate(indices) if index is not None}
     if any(i.example.dtype not in (torch.int32, torch.int64) for i in indexed.values()):
         raise Unsupported("it indexes with a mask")

@@ -60,7 +60,7 @@ def _wide_type(*tensors: Tensor) -> DType:
 
 
 def _open_unit(extents: list[Any], dtype: DType) -> Any:
-    """Uniform between 0 and 1, and never either."""
+    """Draws uniformly from the open interval (0, 1)."""
     return ops.maximum(ops.rand(extents, dtype), 2.0 ** (-53 if dtype is ops.f64 else -24))
 
 
@@ -150,7 +150,7 @@ def _log_normal(out: Tensor, _: Tensor, mean: float = 1.0, std: float = 2.0) -> 
 
 @_draws(aten.exponential.default)
 def _exponential(out: Tensor, _: Tensor, rate: float = 1.0) -> Any:
-    """It is never 0, since callers divide by it or take its logarithm."""
+    """Never draws 0, since callers divide by the result or take its logarithm."""
     _require_constants(rate)
     _require_float(out)
     _require(rate > 0)
@@ -182,7 +182,7 @@ def _exact_integers(dtype: torch.dtype) -> range:
 
 
 def _integers(out: Tensor, low: Any, high: Any) -> Any:
-    """From low up to high, which is excluded."""
+    """Draws integers uniformly from [low, high)."""
     if out.example.is_floating_point():
         _require_float(out)
     if isinstance(low, Value) or isinstance(high, Value):

@@ -12,7 +12,7 @@ from fusewright._trace import DTYPES, DType, Value
 aten, prims = torch.ops.aten, torch.ops.prims
 Lowering = Callable[..., Any]
 LOWERINGS: dict[Any, Lowering] = {}
-# PyTorch repeats these itself when it needs one, since they cost it nothing.
+# The view ops. PyTorch makes a view again for itself when it needs one, since that costs nothing.
 VIEWS: set[Any] = set()
 
 
@@ -27,7 +27,10 @@ def type_of(dtype: torch.dtype) -> DType:
 
 
 class Tensor(Value):
-    """A value with what PyTorch knows of it. The description of a result has no handle yet."""
+    """A traced value, with PyTorch's fake tensor for it.
+
+    A lowering's first argument only describes its result, and has no handle until `define`.
+    """
 
     def __init__(self, example: torch.Tensor, extents: list[Any]) -> None:
         self.example, self.extents, self.rank = example, extents, len(extents)

@@ -31,7 +31,7 @@ def _outermost_first(strides: Sequence[Any]) -> list[int]:
 
 
 def _ranks(axes: list[int]) -> list[int]:
-    """The permutation that sorts them."""
+    """The permutation that sorts the axes."""
     return sorted(range(len(axes)), key=axes.__getitem__)
 
 

@@ -18,7 +18,7 @@ _BACKWARD_OPS = (
 
 
 def _where_expected(seed: torch.Tensor) -> torch.Tensor:
-    """A recording has copied it to the GPU."""
+    """Moves a seed to the CPU, unless a CUDA graph is being captured, which needs it on the GPU."""
     return seed if torch.cuda.is_current_stream_capturing() else seed.cpu()
 
 
@@ -27,7 +27,10 @@ def is_attention_seed(placeholder: fx.Node) -> bool:
 
 
 def has_seeds_in_a_body(module: fx.GraphModule) -> bool:
-    """A recording would not know which of its inputs those are, and so leave them on the CPU."""
+    """Whether a body of control flow takes the seeds of an attention's dropout.
+
+    A recording would not know which of its inputs those are, and so leave them on the CPU.
+    """
     bodies = graph_modules(module)[1:]
     return any(node.target is _where_expected for body in bodies for node in body.graph.nodes)
 

@@ -56,21 +56,27 @@ def _may_be_written(view: fx.Node) -> bool:
 
 
 def _written_unfold(module: fx.GraphModule) -> fx.Node | None:
-    """Functionalization would zero the elements that the windows of such a write do not cover."""
+    """Finds an `unfold` view that the graph may write through.
+
+    Functionalization would zero the elements that the windows of such a write do not cover.
+    """
     nodes = all_nodes(module)
     unfolds = (node for node in nodes if node.op.startswith("call") and node.target in _UNFOLDS)
     return next(filter(_may_be_written, unfolds), None)
 
 
 def _differentiable_with_gaps(nodes: Iterable[fx.Node]) -> dict[fx.Node, torch.Tensor]:
-    """Those that need a gradient, and whose elements have gaps or share memory."""
+    """The nodes that need a gradient, and whose elements have gaps or share memory."""
     examples = {node: dynamo_example(node) for node in nodes}
     plain = {node: x for node, x in examples.items() if is_strided_fake(x)}
     return {node: x for node, x in plain.items() if x.requires_grad and not is_dense(x)}
 
 
 def _returned_view_of_expanded_input(graph: fx.Graph) -> fx.Node | None:
-    """AOTAutograd repeats such a view by `as_strided`, whose gradient averages shared elements."""
+    """Finds an output that views an expanded input which needs a gradient.
+
+    AOTAutograd repeats such a view by `as_strided`, whose gradient averages shared elements.
+    """
     inputs = _differentiable_with_gaps(graph.find_nodes(op="placeholder")).values()
     expanded = [x for x in inputs if 0 in map(typical, x.stride())]
     for node in graph.output_node().all_input_nodes:
@@ -146,7 +152,10 @@ def _copies_changed_tensor(node: fx.Node) -> bool:
 
 
 def _keep_copies(graph: fx.Graph) -> bool:
-    """Functionalization may make a tensor row-major as it updates it. A copy is then a view."""
+    """Clones the results of reshapes that copy a changed tensor, and says whether there were any.
+
+    Functionalization may make the tensor row-major, and such a reshape would then be a view.
+    """
     copies = list(filter(_copies_changed_tensor, graph.nodes))
     for node in copies:
         with graph.inserting_after(node):

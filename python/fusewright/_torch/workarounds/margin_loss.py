@@ -35,7 +35,7 @@ def left_whole() -> Iterator[None]:
 def backward(
     grad: torch.Tensor, x: torch.Tensor, target: torch.Tensor, reduction: int, hits: torch.Tensor
 ) -> torch.Tensor:
-    """PyTorch's own op cannot be traced with dynamic shapes, since it has no rule for its shape."""
+    """Wraps PyTorch's op, which has no rule for its shape and so fails with dynamic shapes."""
     return BACKWARD(grad, x, target, reduction, hits).contiguous()
 
 

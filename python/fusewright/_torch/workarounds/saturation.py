@@ -25,7 +25,7 @@ _CONVERTED = {
 
 
 def saturate_e4m3(graph: fx.Graph) -> None:
-    """Clamps in the graph, so that it also holds where PyTorch does the conversion."""
+    """Clamps each value that is converted to float8_e4m3fn, even if PyTorch runs the conversion."""
     for node in list(graph.nodes):
         if node.target not in _CONVERTED or example_of(node).dtype != torch.float8_e4m3fn:
             continue
