@@ -24,7 +24,7 @@ NARROW = {
     np.dtype(ml_dtypes.float8_e5m2): torch.float8_e5m2,
 }
 
-# docs/onnx.md gives the reasons.
+# docs/testing.md gives the reasons.
 DIFFERENT = [
     r"logsoftmax_small_log_probability_.*_expanded(_ver18)?_cpu",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
@@ -113,7 +113,7 @@ def test_as_many_pass_as_the_manual_says():
         if name.endswith("_cpu") and name not in OUTCOMES:
             with contextlib.suppress(Exception):
                 getattr(TestNodes(name), name)()
-    manual = " ".join((ROOT / "docs/onnx.md").read_text().replace(",", "").split())
+    manual = " ".join((ROOT / "docs/testing.md").read_text().replace(",", "").split())
     counts = re.search(r"(\d+) pass (\d+) need .* these (\d+) differ", manual).groups()
     want = dict(zip(["passes", "unsupported", "differs"], map(int, counts), strict=True))
     assert collections.Counter(OUTCOMES.values()) == want

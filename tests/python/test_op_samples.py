@@ -150,7 +150,7 @@ def repeats_an_index(axis, index):
 
 
 def is_left_out(op, sample):
-    """docs/python.md gives the reasons."""
+    """docs/testing.md gives the reasons."""
     if op.name == "__getitem__":
         indices = pytree.tree_leaves(sample.args)
         return any(isinstance(x, torch.Tensor) and x.dtype == torch.bool for x in indices)
