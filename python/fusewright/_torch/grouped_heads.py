@@ -25,11 +25,15 @@ _RANK = 4
 
 def _has_shape(node: fx.Node, shape: list[int]) -> bool:
     example = example_of(node)
-    return example.dim() == len(shape) and statically_known_true(sym_eq(list(example.shape), shape))
+    if example.dim() != len(shape):
+        return False
+    return bool(statically_known_true(sym_eq(list(example.shape), shape)))
 
 
 def _before_repeat(repeated: fx.Node) -> fx.Node | None:
     """Finds x in `x[:, :, None].expand(batch, heads, group, length, size).flatten(1, 2)`."""
+    while repeated.target is aten.clone.default:
+        repeated = repeated.args[0]
     if repeated.target not in _RESHAPES or repeated.args[0].target is not aten.clone.default:
         return None
     source = repeated.args[0].args[0]
