@@ -136,8 +136,7 @@ struct WgmmaColumns {};
 // Each wgmma multiplies a, of 64 x 16, by b, of 16 x Columns. An operand in shared memory is passed
 // as the low half of its matrix descriptor. The high half is a constant, which stands for the
 // 128-byte swizzle and a stride of 1,024 bytes between groups of 8 rows.
-// - `wgmmaFromShared` has both in shared memory, and b transposed: a row of its tile is a column of
-// b.
+// - `wgmmaFromShared` has both in shared memory. Each row of b's tile is a column of b.
 // - `wgmmaFromRegisters` has a in registers, laid out as for mma.sync, and always accumulates.
 // clang-format off
 #define FW_SUMS_4(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])

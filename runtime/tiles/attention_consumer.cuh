@@ -7,7 +7,7 @@ namespace fw {
 template <class T, class Index, class Shape, bool ThreadsWrite>
 class AttentionConsumer {
  public:
-  /// `number` counts the block's consumers.
+  /// `number` is its index among the block's consumers. With two column parts, 0 is the follower.
   FW_DEVICE explicit AttentionConsumer(int number) : number_(number) {}
 
   template <class LogitPieces, class Epilogue>
@@ -43,7 +43,7 @@ class AttentionConsumer {
   template <class LogitPieces>
   FW_DEVICE void attend(const Task<Index, Shape>& task, Softmax& softmax,
                         const LogitPieces& logits) {
-    // Step C1. Threads always write the queries.
+    // Step C1. The fence is always needed, since threads and not TMA write the queries.
     shared_.query_pipeline.waitUntilFull(tasks_);
     fenceAsyncProxy();
     const StreamTile<Index> tile = readTile(shared_.first_tiles[tasks_ % Shape::resident_stages]);

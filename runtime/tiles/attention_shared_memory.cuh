@@ -37,7 +37,8 @@ struct AttentionSharedMemory {
   Pipeline<Shape::resident_stages> query_pipeline;
   Pipeline<1> weight_pipeline;
   Pipeline<stages> key_pipeline, value_pipeline;
-  /// It completes a phase when the leader has the scores of a tile that is not its task's first.
+  /// If the follower defers, this completes a phase whenever the leader has the scores of a tile
+  /// that is not its task's first.
   MBarrier scored;
   BlockShare share;
 
@@ -57,14 +58,14 @@ struct AttentionSharedMemory {
   /// TMA, may write keys or values.
   FW_DEVICE void init(bool threads_write) {
     // Each producer warp arrives once. Where threads write, each of them also arrives when its
-    // cp.async copies have landed.
+    // cp.async copies have landed. Threads always write the queries.
     constexpr int producer_warps = producer_threads / 32;
     const int to_fill = producer_warps + (threads_write ? producer_threads : 0);
     // Each warp that reads a buffer releases it once. Only the leader reads a high half.
     constexpr int consumer_warps = consumers * warpgroup_warps;
     query_pipeline.init(producer_warps + producer_threads, consumer_warps);
-    // Here each thread arrives. compute-sanitizer orders only the plain accesses of a thread that
-    // arrives itself, and would report a race for the others.
+    // For the weights each thread arrives. compute-sanitizer orders only the plain accesses of a
+    // thread that arrives itself, and would report a race for the others.
     weight_pipeline.init(warpgroup_threads, warpgroup_threads);
     key_pipeline.init(to_fill, low_chunks > 0 ? warpgroup_warps : consumer_warps);
     value_pipeline.init(to_fill, consumer_warps);

@@ -8,52 +8,91 @@
 //
 //     S = Q K^T;   P = weights of logits(S);   O = O * correction + P V      (online_softmax.cuh)
 //
-// Timeline. Q, K and V each pass through a Pipeline (pipeline.cuh). "Acquire" is the producer's
-// wait for an empty buffer, and "commit" its arrival on the full barrier, which completes once the
-// copies have landed too. "Wait for" and "release" are a consumer's two operations. A buffer is
-// empty again when all the consumers that read it have released it.
+// The loop has four variants. In a latent cache, V is the first columns of K. If its O does not fit
+// one warpgroup's registers, O is cut into two column parts, each with its own consumer: a
+// *leader* and a *follower*.
+//
+//   Variant       Column parts  The K pipeline carries  The V pipeline carries
+//   Separate      1             K                       V
+//   Latent        1             the whole tile          nothing
+//   Halves        2             the tile's high half    the tile's low half
+//   Whole tiles   2             the whole tile          nothing
+//
+// Barriers. A Pipeline (pipeline.cuh) is a ring of buffers, each with a full and an empty mbarrier.
+// The writer *acquires* a buffer by waiting on its empty barrier, and *commits* it by arriving on
+// its full barrier. A reader *waits for* the full barrier, and *releases* the buffer by arriving on
+// the empty one. AttentionSharedMemory::init sets these counts, in which a warp arrives once:
+//
+//   Pipeline  Buffers          Arrivals that fill a buffer       Arrivals that empty it
+//   Q         resident_stages  the producer's warps and threads  all consumers' warps
+//   K         stages           the producer's warps (see below)  all consumers' warps, but with
+//                                                                halves only the leader's 4
+//   V         stages           the same as for K                 all consumers' warps
+//   Weights   1                the leader's 128 threads          the follower's 128 threads
+//
+// A full barrier also waits for the copies. It counts TMA's bytes, and a producer thread arrives
+// when its cp.async copies have landed. So the threads count for K and V too, unless only TMA ever
+// loads them. The only other mbarrier is `scored`, on which the leader's 4 warps arrive.
+//
+// Timeline. Only the producer searches the mask for tiles. It *names* each tile to the consumers by
+// writing its position to shared memory, under the same barriers as the buffer that it has just
+// acquired. Below, t + 1 is the next tile that is not hidden. With one column part:
 //
 //   Producer
 //     P1  once a task: acquire Q; load it; name the first tile; commit Q
 //     P2  acquire K(t); load it; name tile t + 1, or say that there is none; commit K(t)
 //     P3  acquire V(t); load it
-//     P4  commit V(t)
+//     P4  commit V(t). A producer that converts its tiles first locates the rows of tile t + 2
 //   Consumer
-//     C1  once a task: wait for Q, and read which tile is first
+//     C1  once a task: wait for Q, and read which tile is first. If there is none, release Q
 //     C2  wait for K(t); issue S(t)
-//     C3  issue O += P(t - 1) V(t - 1)
-//     C4  wait until S(t) is done; release K(t), and after the last tile Q
+//     C3  unless t is the first tile, issue O += P(t - 1) V(t - 1)
+//     C4  read which tile is next; wait until S(t) is done; release K(t), and after the last tile Q
 //     C5  softmax of S(t), while the product of C3 runs; wait for V(t)
-//     C6  wait until the product of C3 is done; release V(t - 1); rescale O
+//     C6  unless t is the first tile: wait for the product of C3; release V(t - 1); rescale O
 //     C7  after the last tile: O += P(t) V(t); release V(t); run the epilogue
 //
-// Two consumers do not synchronize with each other. The products of one fill the tensor cores
-// during the softmax of the other. In a latent cache V is the first columns of K, and there is no V
-// pipeline: P3 falls away, K(t) is committed in P4, and it is released in C6 instead of C4.
+// Two consumers never wait for each other, though the slower one holds up the producer. The
+// products of one fill the tensor cores during the softmax of the other. Where the V pipeline
+// carries nothing, P3 falls away and K(t) is committed in P4. It is then released where V(t) would
+// be, instead of in C4.
 //
-// With two column parts. The O of a wide latent cache does not fit one warpgroup's registers, so
-// two consumers share the same 64 queries. The *leader* computes S and P, and O's high columns. The
-// *follower* gets P through shared memory, and computes O's low columns. Few such tiles fit shared
-// memory, so each comes in two halves that are released separately: `high` in P2, and `low` in P3.
+// With two column parts, both consumers have the same 64 queries. The leader computes S and P,
+// and O's high columns. The follower gets P through the weight buffer, and computes O's low
+// columns. Few such tiles fit shared memory, so each comes in two halves that are released
+// separately: `high` in place of K in P2, and `low` in place of V in P3. Both consumers do C1, and
+// the follower, which does not read the queries, releases Q there.
 //
-//   Leader, once it has S(t)
+//   Leader, which gets the first tile's S as in L4 and L5
 //     L1  softmax of S(t)
-//     L2  acquire the weight buffer; write P(t) and the statistics; commit it; rescale O
-//     L3  issue O += P(t) high(t)
+//     L2  acquire the weight buffer; write P(t), the statistics and whether t is the last tile;
+//         commit it; rescale O
+//     L3  issue O += P(t) high(t). After the last tile, wait for that, release high(t) and stop
 //     L4  wait for high(t + 1), and issue its part of S(t + 1); when L3 is done, release high(t)
-//     L5  wait for low(t + 1), and finish S(t + 1); release low(t + 1)
-//     L6  arrive on `scored`
+//     L5  wait for low(t + 1), and finish S(t + 1); release low(t + 1), and after the last tile Q
+//     L6  if the follower defers, arrive on `scored`
 //   Follower
 //     F1  wait for low(t) and for the weight buffer; read P(t); rescale O
-//     F2  wait for `scored`, unless t is the last tile
+//     F2  if it defers, and t is not the last tile, wait for `scored`
 //     F3  release the weight buffer
 //     F4  O += P(t) low(t); release low(t)
 //
 // L6 and F2 *defer* the follower's product until the leader's next softmax, when the tensor cores
-// would be idle. F3 must not come before F2. The leader could otherwise pass L2 and L6 once more,
-// and `scored` would be two phases ahead of the follower, which its parity cannot tell from none.
-// A producer that converts its tiles sends them whole, through the K pipeline. Both consumers then
-// release a tile after their product with it, and nothing is deferred.
+// would be idle. The follower defers only with halves, and only if the batch has more than 32 rows.
+// A producer that converts its tiles sends them whole. Each consumer then releases a tile after its
+// product with it, and the leader does so before it waits for the next tile.
+//
+// Why no buffer is overwritten in use. A reader releases a buffer only when the wgmmas that read it
+// are done, and the writer acquires it only when all its readers have released it. Each side waits
+// on one barrier of a pair before it arrives on the other, so neither gets two phases ahead, which
+// a barrier's parity could not tell from none. `scored` has no such partner, and so F3 must not
+// come before F2. The leader could otherwise pass L2 and L6 once more before the follower's wait.
+//
+// Why nothing deadlocks. All warps go through the same tasks and tiles in the same order, except
+// that an idle task (tasks.cuh) touches no barrier. The producer commits all of a tile before it
+// acquires a buffer for the next. Releasing tile t may have to wait for tile t + 1 (in C2, C5, L4,
+// and through L5 in F2), but never for a later one. So two stages are enough, and `whyInvalid`
+// allows no fewer. Q needs only one, since its release waits for nothing of the next task.
 namespace fw {
 
 template <class T, class Index, class Shape, class TileScheduler>

@@ -4,8 +4,7 @@
 // Filling has two steps, so that the first can run a tile or two ahead of the second:
 // 1. All producer threads call `loaderOf(rows, operand)`, which finds where the rows are.
 // 2. `loader.load<From, To>(tile, operand, mbarrier)` starts to load the tile's chunks from `From`
-// up
-//    to `To`. It announces the bytes of any TMA copy to the mbarrier, but does not arrive on it.
+//    up to `To`. It announces the bytes of any TMA copy to the mbarrier, but does not arrive on it.
 namespace fw {
 
 /// Rows of 16-bit numbers with the 128-byte swizzle. A *chunk* is 64 columns of all the rows.

@@ -26,15 +26,18 @@
 // 2. Planner::bind checks the arguments and infers the named sizes. It looks for a Program whose
 //    guards they meet, and runs the passes if it has none.
 // 3. If the fusion came from a bundle with an entry for the call, that entry is loaded, once for
-//    each device, and the call goes on to step 5. It needs no compiler.
+//    each device, and the call goes on to step 5. The entry has its own rewritten graph and its
+//    binaries, so it needs no compiler and uses neither kernel cache.
 // 4. chooseClassOrExact (plan/choose_plan.h) takes the plan of the call's class, which the planner
-//    has kept or now makes. If the call has no class, or no plan can be proved right for all of the
-//    class, it makes an exact plan. A new plan asks the device for its kernels. The device looks in
-//    memory (cache/kernel_cache.h), then on disk (cache/disk_cache.h), and only then compiles. Both
-//    caches know a kernel by its code without the names, so that plans and fusions share kernels.
+//    has kept or now makes. It makes an exact plan instead if the call has no class (as when all
+//    sizes are fixed), if no plan can be proved right for the whole class, or if the class plan's
+//    32-bit indices are too narrow. A new plan asks the device for its kernels. The device looks in
+//    memory (cache/kernel_cache.h), then on disk (cache/disk_cache.h), and only then compiles.
+//    Both caches know a kernel by its code without the names, so plans and fusions share kernels.
 // 5. The loaded plan is bound to the call's sizes, and the executor keeps that BoundCall.
-// 6. BoundCall::run allocates, fills in the addresses and launches. If a model's call repeats on a
-//    GPU, Replays records these launches as a CUDA graph, and from then on replays that.
+// 6. BoundCall::run allocates, fills in the addresses and launches. If a call of a model (a fusion
+//    with weights) repeats on a GPU, Replays may record these launches as a CUDA graph, and from
+//    then on replays that.
 //
 // WHAT IS KEPT
 //
@@ -45,8 +48,9 @@
 //   Planner   Device, bundle entry        LoadedPlan  None
 //   Replays   BoundCall, stream, inputs   Recording   See replay_policy.h
 //
-// An exact plan lives only as long as its BoundCall. Which plan a call gets never depends on the
-// calls before it, so the caches change how long a call takes, and never its result.
+// An exact plan lives only as long as its BoundCall. Nothing in this table outlives the executor,
+// so a new process plans again, and finds only the kernels on disk. Which plan a call gets never
+// depends on the calls before it, so the caches change how long a call takes, and never its result.
 #pragma once
 
 #include <deque>

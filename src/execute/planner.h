@@ -1,4 +1,4 @@
-// Handles a kind of call that the Executor has not seen: levels 2 to 4 in executor.h.
+// Handles a kind of call that the Executor has not seen: steps 2 to 5 in executor.h.
 #pragma once
 
 #include <memory>
