@@ -99,6 +99,10 @@ class MmaAttention {
   static constexpr int key_steps = Shape::stream_tile / 8 / parts;
   static constexpr int output_steps = (Shape::width + 16 * parts - 1) / (16 * parts) * 2;
 
+  static constexpr int exchange_bytes = parts > 1 ? Shape::rows* Shape::stream_tile * 4 : 0;
+  static_assert(sizeof(Queries) + sizeof(Keys) + sizeof(Other) + exchange_bytes ==
+                Shape::shared_bytes);
+
   /// A warp whose rows are all past the end only helps to load.
   FW_DEVICE bool hasRows() const { return warp_row_ < task_.rows - task_.first_row; }
 

@@ -12,6 +12,7 @@
 #include "cpu/attention.h"
 #include "cpu/prefetcher.h"
 #include "cpu/transpose.h"
+#include "lower/tile_program.h"
 
 namespace fusewright::cpu {
 namespace {
@@ -116,12 +117,19 @@ class Emitter {
   Prefetcher prefetcher_;
 };
 
+void emitMainLoop(Code& code, const Kernel& kernel) {
+  switch (kernel.tile_program->schedule.main_loop) {
+    case MainLoop::CpuAttention: return emitAttention(code, kernel);
+    default: FW_BUG("the main loop is not for a CPU");
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Code> emitLlvm(const Kernel& kernel, const Target& target) {
   auto code = std::make_unique<Code>(target, "kernel");
   if (kernel.tile_program)
-    emitAttention(*code, kernel);
+    emitMainLoop(*code, kernel);
   else
     Emitter(*code, kernel).run();
   return code;

@@ -61,8 +61,8 @@ std::string opName(const Node& node) {
     case NodeKind::OpaqueResult: return "opaque_result";
     case NodeKind::Matmul: return "matmul";
     case NodeKind::Convolution: return "convolution";
-    case NodeKind::Contract: return "scores";
-    case NodeKind::SoftmaxContract: return "attention";
+    case NodeKind::Contract: return "contract";
+    case NodeKind::SoftmaxContract: return "softmax_contract";
     case NodeKind::Scan: return "cum" + std::string(combinerName(node.combiner));
   }
   FW_BUG("unknown node kind {}", static_cast<int>(node.kind));

@@ -12,6 +12,8 @@ constexpr int warpgroup_threads = 4 * warp_size;
 /// A swizzled tile is made of chunks of this many 16-bit columns.
 constexpr int64_t chunk_columns = 64;
 
+constexpr const char* runs_only_attention = "the main loop runs only attention";
+
 struct Rule {
   bool holds = false;
   const char* what = nullptr;
@@ -74,8 +76,31 @@ int mmaAttentionBytes(const TileSchedule& schedule, const TileInfo& tiles) {
   return queries + buffers + logits;
 }
 
-std::optional<std::string> whyNotCpuAttention(const TileSchedule& schedule,
+bool hasOneTaskPerBlock(const TileSchedule& schedule) {
+  return schedule.tile_scheduler == TileScheduler::RoundRobin && schedule.max_blocks == 0;
+}
+
+/// The rules that all main loops for a GPU share.
+std::optional<std::string> whyNotOnGpu(const TileSchedule& schedule, const TileInfo& tiles,
+                                       const DeviceInfo& device) {
+  const int resident_threads = threadsPerBlock(schedule) * schedule.blocks_per_sm;
+  return firstBroken({
+      {!device.isCpu(), "the main loop is for a GPU"},
+      {tiles.operand_type == DType::F16 || tiles.operand_type == DType::BF16,
+       "tensor cores take f16 or bf16"},
+      {schedule.vector * 2 == max_access_bytes, "a vector has 16 bytes"},
+      {isOneOf(schedule.column_parts, {1, 2}), "the columns have one part or two"},
+      {sharedBytes(schedule, tiles) <= device.maxSharedBytes(),
+       "the tiles take more shared memory than a block can have"},
+      {schedule.blocks_per_sm > 0 && resident_threads <= device.threads_per_sm,
+       "the blocks of an SM must fit its threads"},
+  });
+}
+
+std::optional<std::string> whyNotCpuAttention(const TileSchedule& schedule, const TileInfo& tiles,
                                               const DeviceInfo& device) {
+  if (!isAttention(tiles)) return runs_only_attention;
+  if (!device.isCpu()) return "the main loop is for a CPU";
   const int register_lanes = device.vector_bytes / static_cast<int>(sizeof(float));
   if (!isOneOf(schedule.vector, {register_lanes, 2 * register_lanes}))
     return "a vector must be one register or two";
@@ -85,13 +110,18 @@ std::optional<std::string> whyNotCpuAttention(const TileSchedule& schedule,
       {schedule.vector % schedule.accumulators == 0 &&
            schedule.stream_tile % schedule.accumulators == 0,
        "the accumulators must divide a vector and a tile"},
+      {hasOneTaskPerBlock(schedule), "the main loop has no tile scheduler"},
       {schedule.summation_run > 0, "a run of a sum must have a term"},
       {schedule.splits == 1 && schedule.column_parts == 1, "a CPU splits only the rows"},
   });
 }
 
-std::optional<std::string> whyNotMmaAttention(const TileSchedule& schedule) {
+std::optional<std::string> whyNotMmaAttention(const TileSchedule& schedule, const TileInfo& tiles,
+                                              const DeviceInfo& device) {
+  if (!isAttention(tiles)) return runs_only_attention;
+  if (auto why = whyNotOnGpu(schedule, tiles, device)) return why;
   return firstBroken({
+      {hasOneTaskPerBlock(schedule), "the main loop has no tile scheduler"},
       {isOneOf(schedule.rows, {16, 32, 64, 128}), "a block has 16, 32, 64 or 128 rows"},
       {isOneOf(schedule.stream_tile, {32, 64, 128}), "a tile has 32, 64 or 128 keys"},
       {schedule.stream_tile <= threadsPerBlock(schedule), "each key of a tile needs a thread"},
@@ -100,6 +130,8 @@ std::optional<std::string> whyNotMmaAttention(const TileSchedule& schedule) {
 
 std::optional<std::string> whyNotWgmmaAttention(const TileSchedule& schedule, const TileInfo& tiles,
                                                 const DeviceInfo& device) {
+  if (!isAttention(tiles)) return runs_only_attention;
+  if (auto why = whyNotOnGpu(schedule, tiles, device)) return why;
   if (const auto missing = missingForWgmma(tiles, device))
     return fmt::format("wgmma needs {}", *missing);
   return firstBroken({
@@ -116,21 +148,6 @@ std::optional<std::string> whyNotWgmmaAttention(const TileSchedule& schedule, co
        "the outputs must fit the consumers' registers"},
       {swizzledTileBytes(schedule, tiles) >= tile_scheduler_scratch_bytes,
        "the tiles must have room for the tile scheduler's scratch"},
-  });
-}
-
-std::optional<std::string> whyNotOnGpu(const TileSchedule& schedule, const TileInfo& tiles,
-                                       const DeviceInfo& device) {
-  const int resident_threads = threadsPerBlock(schedule) * schedule.blocks_per_sm;
-  return firstBroken({
-      {tiles.operand_type == DType::F16 || tiles.operand_type == DType::BF16,
-       "tensor cores take f16 or bf16"},
-      {schedule.vector * 2 == max_access_bytes, "a vector has 16 bytes"},
-      {isOneOf(schedule.column_parts, {1, 2}), "the columns have one part or two"},
-      {sharedBytes(schedule, tiles) <= device.maxSharedBytes(),
-       "the tiles take more shared memory than a block can have"},
-      {schedule.blocks_per_sm > 0 && resident_threads <= device.threads_per_sm,
-       "the blocks of an SM must fit its threads"},
   });
 }
 
@@ -176,21 +193,16 @@ int sharedBytes(const TileSchedule& schedule, const TileInfo& tiles) {
 
 std::optional<std::string> whyInvalid(const TileSchedule& schedule, const RuntimeInfo& runtime,
                                       const DeviceInfo& device) {
-  if (!runtime.tiles || !isAttention(*runtime.tiles)) return "the main loop runs only attention";
+  if (!runtime.tiles) return "the segment has no contraction";
   const TileInfo& tiles = *runtime.tiles;
   if (schedule.rows < 1 || schedule.stream_tile < 1) return "a tile is empty";
-  if (device.isCpu() != (schedule.main_loop == MainLoop::CpuAttention))
-    return "the main loop is for another kind of device";
-  const bool has_one_task_per_block =
-      schedule.tile_scheduler == TileScheduler::RoundRobin && schedule.max_blocks == 0;
-  if (schedule.main_loop != MainLoop::WgmmaAttention && !has_one_task_per_block)
-    return "the main loop has no tile scheduler";
   if (auto why = whyInvalidGrid(schedule, tiles)) return why;
-  if (device.isCpu()) return whyNotCpuAttention(schedule, device);
-  if (auto why = whyNotOnGpu(schedule, tiles, device)) return why;
-  return schedule.main_loop == MainLoop::MmaAttention
-             ? whyNotMmaAttention(schedule)
-             : whyNotWgmmaAttention(schedule, tiles, device);
+  switch (schedule.main_loop) {
+    case MainLoop::CpuAttention: return whyNotCpuAttention(schedule, tiles, device);
+    case MainLoop::MmaAttention: return whyNotMmaAttention(schedule, tiles, device);
+    case MainLoop::WgmmaAttention: return whyNotWgmmaAttention(schedule, tiles, device);
+  }
+  FW_BUG("unknown main loop");
 }
 
 std::string describe(const TileSchedule& schedule, const RuntimeInfo& runtime) {

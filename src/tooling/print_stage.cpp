@@ -64,19 +64,23 @@ std::string segmentsText(const Graph& graph, const Segmentation& segmentation) {
   return text;
 }
 
-std::string scheduleText(const Step& step) {
-  std::string text = fmt::format("  scheduler: {}\n", step.scheduler);
-  for (const llvm::StringRef part : llvm::split(step.kernel.comment, "; "))
+std::string scheduleText(const Choice& choice, const RuntimeInfo& runtime,
+                         const DeviceInfo& device) {
+  std::string text = fmt::format("  scheduler: {}\n", choice.scheduler);
+  const std::string description = describe(choice.schedule, runtime);
+  for (const llvm::StringRef part : llvm::split(description, "; "))
     text += "  " + part.str() + "\n";
-  return text;
+  const double microseconds = estimateNanoseconds(choice.schedule, runtime, device) / 1e3;
+  return text + fmt::format("  cost: {:.0f} us\n", microseconds);
 }
 
-std::string kernelStageText(const Step& step, CompilerStage stage) {
+std::string kernelStageText(const Step& step, const DeviceInfo& device, CompilerStage stage) {
   const std::string& name = step.kernel.name;
   if (stage == CompilerStage::Space)
     return fmt::format("space of {}\n{}", name, printSpace(step.space));
   if (stage == CompilerStage::Schedule)
-    return fmt::format("schedule of {}\n{}", name, scheduleText(step));
+    return fmt::format("schedule of {}\n{}", name,
+                       scheduleText({step.scheduler, step.schedule}, step.runtime, device));
   return fmt::format("kernel {}\n{}", name, printKernel(step.kernel));
 }
 
@@ -94,7 +98,13 @@ std::string printStage(const Fusion& fusion, const Call& call, const Chip& chip,
   if (stage == CompilerStage::Segments)
     return segmentsText(planned.program.graph, planned.plan.segmentation);
   std::vector<std::string> kernels;
-  for (const Step& step : planned.plan.steps) kernels.push_back(kernelStageText(step, stage));
+  for (const Step& step : planned.plan.steps)
+    kernels.push_back(kernelStageText(step, device, stage));
+  for (const auto& [segment, step] : planned.plan.library_steps) {
+    if (stage != CompilerStage::Schedule) break;
+    kernels.push_back(fmt::format("schedule of segment {}\n{}", segment,
+                                  scheduleText(step.choice, step.runtime, device)));
+  }
   return sizeClassText(planned.plan) + llvm::join(kernels, "\n");
 }
 

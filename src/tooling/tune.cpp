@@ -10,9 +10,17 @@ constexpr int repeats = 3;
 // A gain below this is noise.
 constexpr double least_gain = 1.005;
 
+/// Identifies a kernel among those of a call: no two read and write the same buffers. Counting the
+/// kernels would not do, since planning may start again with an exact plan.
+using KernelKey = llvm::SmallVector<BufferId, 4>;
+
+KernelKey keyOf(const RuntimeInfo& runtime) {
+  return KernelKey(llvm::map_range(runtime.accesses, std::mem_fn(&AccessInfo::buffer)));
+}
+
 class Climber {
  public:
-  /// `kernel` counts the schedules that planning asks for.
+  /// `kernel` is its number in the results.
   Climber(Rotation& rotation, int kernel, AnySchedule chosen, RuntimeInfo runtime)
       : rotation_(rotation),
         kernel_(kernel),
@@ -37,9 +45,9 @@ class Climber {
 
  private:
   Plan planWith(const AnySchedule& wanted) const {
-    int asked = 0;
-    return rotation_.plan([&](AnySchedule& schedule, const RuntimeInfo&) {
-      if (asked++ == kernel_) schedule = wanted;
+    return rotation_.plan([&](AnySchedule& schedule, const RuntimeInfo& runtime) {
+      const bool is_tuned = keyOf(runtime) == keyOf(runtime_);
+      if (is_tuned && !whyInvalid(wanted, runtime, rotation_.device().info())) schedule = wanted;
     });
   }
 
@@ -79,6 +87,8 @@ class Climber {
 std::vector<TunedSchedule> tuneSchedules(Rotation& rotation) {
   std::vector<std::pair<AnySchedule, RuntimeInfo>> chosen;
   rotation.plan([&](AnySchedule& schedule, const RuntimeInfo& runtime) {
+    llvm::erase_if(chosen,
+                   [&](const auto& known) { return keyOf(known.second) == keyOf(runtime); });
     chosen.emplace_back(schedule, runtime);
   });
   int64_t most_bytes = 0;

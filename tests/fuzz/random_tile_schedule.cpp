@@ -32,10 +32,18 @@ TileSchedule randomWgmmaTiles(Dice& dice) {
           .producers = dice.pick({1, 2}),
           .stages = dice.between(2, 4),
           .resident_stages = dice.between(1, 2),
-          .tile_scheduler = dice.pick(
-              {TileScheduler::RoundRobin, TileScheduler::LongestFirst, TileScheduler::EqualShares}),
-          .max_blocks = dice.oneIn(2) ? 0 : dice.between(1, 9),
           .blocks_per_sm = 1};
+}
+
+/// For a main loop that has a tile scheduler.
+void randomizeTileScheduler(TileSchedule& schedule, Dice& dice) {
+  schedule.tile_scheduler = dice.pick(
+      {TileScheduler::RoundRobin, TileScheduler::LongestFirst, TileScheduler::EqualShares});
+  if (schedule.tile_scheduler == TileScheduler::RoundRobin) schedule.max_blocks = dice.below(9);
+  if (schedule.tile_scheduler != TileScheduler::EqualShares) return;
+  schedule.max_blocks = dice.between(1, 9);
+  schedule.splits = dice.between(2, 6);
+  schedule.tiles_per_run = 1;
 }
 
 }  // namespace
@@ -48,6 +56,7 @@ TileSchedule randomTileSchedule(const DeviceInfo& device, Dice& dice) {
     schedule.splits = dice.between(2, 6);
     schedule.tiles_per_run = dice.pick({1, 1, 2, 3});
   }
+  if (schedule.main_loop == MainLoop::WgmmaAttention) randomizeTileScheduler(schedule, dice);
   return schedule;
 }
 

@@ -22,6 +22,14 @@ def tiled(x):
     return x[:, None].expand(-1, 4, -1, -1, -1).flatten(1, 2)
 
 
+def first_of_batch(x):
+    return x.unsqueeze(2)[:1].expand(4, 4, 4, -1, -1).flatten(1, 2)
+
+
+def from_batch(x):
+    return x.unsqueeze(0)[:, :, :1].expand(4, 4, 4, -1, -1).flatten(1, 2)
+
+
 @pytest.fixture(params=["flash", "cudnn"])
 def kernel(request, device):
     if request.param == "cudnn" and device == "cpu":
@@ -53,6 +61,25 @@ def test_only_neighbouring_repeats_are_a_group(kernel, device, repeat, heads, dy
     args = normal(device, 2, 16, 24, 64), normal(device, 2, 4, 24, 64), normal(device, 2, 4, 24, 64)
     fast = torch.compile(f, backend="fusewright", dynamic=dynamic)
     assert key_heads_of(fast, f, *args) == heads
+
+
+@pytest.mark.parametrize("repeat", [first_of_batch, from_batch])
+def test_other_views_of_the_same_shape_are_no_group(kernel, device, repeat):
+    def f(q, k):
+        return F.scaled_dot_product_attention(q, repeat(k), repeat(k))
+
+    args = normal(device, 4, 16, 8, 64), normal(device, 4, 4, 8, 64)
+    assert key_heads_of(torch.compile(f, backend="fusewright", dynamic=False), f, *args) == 16
+
+
+def test_keys_and_values_may_share_a_repeat_that_is_also_returned(kernel, device):
+    def f(q, k, other):
+        shared, returned = expanded(k), expanded(other)
+        y = F.scaled_dot_product_attention(q, shared.clone(), shared)
+        return F.scaled_dot_product_attention(y, returned, returned), returned
+
+    args = normal(device, 2, 8, 16, 64), normal(device, 2, 2, 16, 64), normal(device, 2, 2, 16, 64)
+    assert_close(torch.compile(f, backend="fusewright")(*args), f(*args), rtol=2e-2, atol=2e-2)
 
 
 def test_a_cache_is_read_where_it_is_written(kernel, device):

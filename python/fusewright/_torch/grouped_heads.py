@@ -5,6 +5,8 @@ heads that share it. When decoding, that copies the whole cache several times ov
 though the kernels take the unrepeated heads just as well.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
@@ -23,11 +25,16 @@ _ADD_AN_AXIS = (aten.expand.default, aten.unsqueeze.default, aten.slice.Tensor)
 _RANK = 4
 
 
-def _has_shape(node: fx.Node, shape: list[int]) -> bool:
-    example = example_of(node)
-    if example.dim() != len(shape):
+def _are_equal(a: Sequence[int], b: Sequence[int]) -> bool:
+    return len(a) == len(b) and bool(statically_known_true(sym_eq(list(a), list(b))))
+
+
+def _show_same_elements(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """For two views of one storage."""
+    if not _are_equal([a.storage_offset(), *a.shape], [b.storage_offset(), *b.shape]):
         return False
-    return bool(statically_known_true(sym_eq(list(example.shape), shape)))
+    axes = [axis for axis in range(a.dim()) if not statically_known_true(a.size(axis) == 1)]
+    return _are_equal([a.stride(axis) for axis in axes], [b.stride(axis) for axis in axes])
 
 
 def _before_repeat(repeated: fx.Node) -> fx.Node | None:
@@ -41,12 +48,14 @@ def _before_repeat(repeated: fx.Node) -> fx.Node | None:
     if expanded.dim() != _RANK + 1 or not statically_known_true(expanded.stride(2) == 0):
         return None
     batch, heads, group, length, size = expanded.shape
+    is_flattened = _are_equal(example_of(repeated).shape, [batch, heads * group, length, size])
+    if not is_flattened or not statically_known_true(group > 1):
+        return None
     while source.target in _ADD_AN_AXIS and example_of(source).dim() > _RANK:
         source = source.args[0]
-    is_repeat = _has_shape(source, [batch, heads, length, size]) and _has_shape(
-        repeated, [batch, heads * group, length, size]
-    )
-    return source if is_repeat else None
+    with expanded.fake_mode:
+        one_of_each_group = expanded.select(2, 0)
+    return source if _show_same_elements(example_of(source), one_of_each_group) else None
 
 
 def _kernels_can_read(x: torch.Tensor) -> bool:
@@ -62,12 +71,16 @@ def _readable(x: fx.Node) -> fx.Node:
     return add_node(x, aten.clone.default, x, memory_format=torch.contiguous_format)
 
 
-def _erase_if_unused(node: fx.Node, source: fx.Node) -> None:
-    """Erases the node and what it is made from, back to `source`, as far as nothing uses them."""
-    while node is not source and not node.users:
-        operand = node.args[0]
-        node.graph.erase_node(node)
-        node = operand
+def _erase_unused_moves(starts: list[fx.Node]) -> None:
+    """Erases those of the nodes that nothing uses, and then the views and copies that they used."""
+    erased = set()
+    while starts:
+        node = starts.pop()
+        is_move = node.target in (*_RESHAPES, *_ADD_AN_AXIS, aten.clone.default)
+        if is_move and not node.users and node not in erased:
+            starts.append(node.args[0])
+            node.graph.erase_node(node)
+            erased.add(node)
 
 
 def unrepeat_heads(graph: fx.Graph) -> None:
@@ -83,5 +96,4 @@ def unrepeat_heads(graph: fx.Graph) -> None:
             attention.update_arg(1, _readable(keys))
             attention.update_arg(2, _readable(values))
         attention.meta[ALIGNED_OPERANDS] = (1, 2)
-        for node, source in dict(zip(repeated, (keys, values), strict=True)).items():
-            _erase_if_unused(node, source)
+        _erase_unused_moves(list(repeated))
