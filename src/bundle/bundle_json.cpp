@@ -39,12 +39,34 @@ void fields(Is<Node> auto& node, auto field) {
   field("stream", node.stream);
   field("value", node.value);
   field("slides", node.slides);
+  field("tf32", node.matmul.tf32);
+  field("pad", node.matmul.pad);
   field("fault", node.fault);
   field("message", node.message);
   field("host_scalar", node.host_scalar);
   field("name", node.name);
   field("line", node.location.line);
   field("column", node.location.column);
+}
+
+// The format has no fields of their own for three attributes, and keeps them in "part" and "value".
+
+Node asStored(Node node) {
+  if (node.kind == NodeKind::Convolution) node.part = node.groups;
+  if (node.kind == NodeKind::Opaque) node.part = node.call;
+  if (node.kind == NodeKind::Contract) node.value = static_cast<int64_t>(node.multiplied_in);
+  return node;
+}
+
+Node fromStored(Node node) {
+  if (node.kind == NodeKind::Convolution) node.groups = std::exchange(node.part, 0);
+  if (node.kind == NodeKind::Opaque) node.call = std::exchange(node.part, 0);
+  if (node.kind != NodeKind::Contract) return node;
+  const Scalar stored = std::exchange(node.value, {});
+  for (const DType dtype : {DType::F16, DType::BF16}) {
+    if (stored == Scalar(static_cast<int64_t>(dtype))) node.multiplied_in = dtype;
+  }
+  return node;
 }
 
 void fields(Is<Input> auto& input, auto field) {
@@ -266,6 +288,8 @@ struct Writer {
     return array;
   }
 
+  static json::Value write(const Node& node) { return write<Node>(asStored(node)); }
+
   static json::Value write(const Described auto& value) {
     json::Object object;
     fields(value, [&](const char* name, const auto& field) { object[name] = write(field); });
@@ -361,6 +385,11 @@ struct Reader {
 
   static void read(const json::Value& from, List auto& to) {
     for (const json::Value& element : arrayOf(from)) read(element, to.emplace_back());
+  }
+
+  static void read(const json::Value& from, Node& to) {
+    read<Node>(from, to);
+    to = fromStored(std::move(to));
   }
 
   static void read(const json::Value& from, Described auto& to) {

@@ -230,7 +230,7 @@ Problem convolutionOf(const Product& product) {
   const auto images = std::array{dnnl_nwc, dnnl_nhwc, dnnl_ndhwc}.at(spatial);
   auto layout = std::array{dnnl_owi, dnnl_ohwi, dnnl_odhwi}.at(spatial);
   Numbers filters = product.b.shape;
-  if (const int groups = product.node.part; groups > 1) {
+  if (const int groups = product.node.groups; groups > 1) {
     filters[0] /= groups;
     filters.insert(filters.begin(), groups);
     layout = std::array{dnnl_abdc, dnnl_abdec, dnnl_abdefc}.at(spatial);

@@ -6,7 +6,6 @@
 #include <fmt/ranges.h>
 
 #include "cuda/libraries.h"
-#include "ir/matmul_options.h"
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/shape.h"
@@ -128,7 +127,7 @@ MatmulPreference preferenceFor(const Product& product) {
 
 cublasComputeType_t computeTypeOf(const Node& matmul) {
   if (matmul.dtype == DType::F64) return CUBLAS_COMPUTE_64F;
-  return matmulOptionsOf(matmul).tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  return matmul.matmul.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
 }
 
 MatmulOperation matmulOperationOf(const Product& product) {

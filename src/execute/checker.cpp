@@ -92,7 +92,7 @@ void Checker::after(const Action& action) {
 }
 
 void Checker::recordOpaqueResults(const Segment& call) {
-  std::vector<Tensor>& results = opaque_results_[call_.graph[call.nodes[0]].part];
+  std::vector<Tensor>& results = opaque_results_[call_.graph[call.nodes[0]].call];
   for (const NodeId id : call.results) {
     const Node& result = call_.graph[id];
     const Tensor value = onHost(id);

@@ -179,7 +179,7 @@ class Mapper {
     }
     const bool is_plain = node.kind == NodeKind::Contract;
     Operation state{.kind = Kind::Contract,
-                    .multiplied_in = is_plain ? node.multipliedIn() : DType::F32,
+                    .multiplied_in = node.multiplied_in,
                     .combiner = is_plain ? Combiner::Sum : Combiner::MaxSumExp,
                     .along = place.along,
                     .axes = place.axes};

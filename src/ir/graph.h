@@ -49,18 +49,18 @@ enum class NodeKind : uint8_t {
   Scatter,
   Reduce,  ///< Part `part` of `combiner` over the ascending `axes`, which the result lacks.
   Scan,    ///< `combiner`, a Sum or a Prod, over the elements of x up to and including i[axis].
-  /// The host's call number `part`, which is never dead. Its operands are clones, writes or, in a
+  /// The host's call number `call`, which is never dead. Its operands are clones, writes or, in a
   /// plan, matmuls, which gives each memory of its own. Its own value is empty.
   Opaque,
   OpaqueResult,  ///< Result `part` of the Opaque node x.
   // The *products* are of f16, bf16, f32 or f64. They add in at least f32 and round once. An
   // operand 2 is a bias, with an element for each column or filter.
   Matmul,  ///< [batch..., M, K] times [batch..., K, N]. `value` holds its MatmulOptions.
-  /// [N, C, lengths...] with the filters [F, C / `part`, sizes...], which move by `slides`.
+  /// [N, C, lengths...] with the filters [F, C / `groups`, sizes...], which move by `slides`.
   Convolution,
   // The *contractions* are the products that a generated kernel computes. They are of f32, and only
   // rewrites make them. A Contract starts a chain, which one kernel computes with all ops between.
-  /// As Matmul, with no bias. `multipliedIn()` holds the operands of its whole chain exactly.
+  /// As Matmul, with no bias. `multiplied_in` holds the operands of its whole chain exactly.
   Contract,
   /// A softmax over the last axis of x, and a product with it. Parts 0 and 1 are those of
   /// MaxSumExp, and part 2 is softmax(x) times operand 1. An operand 2 is a mask: where it holds, x
@@ -87,6 +87,16 @@ struct Slide {
   bool operator==(const Slide&) const = default;
 };
 
+/// How a Matmul node may be run.
+struct MatmulOptions {
+  /// A GPU may round f32 operands to TF32, which has 10 bits of mantissa, to use its tensor cores.
+  bool tf32 = false;
+  /// The compiler may copy the operands into larger matrices that a library multiplies faster.
+  bool pad = true;
+
+  bool operator==(const MatmulOptions&) const = default;
+};
+
 /// Counts from 1. Line 0 means that the node came from no text.
 struct SourceLocation {
   int line = 0;
@@ -106,8 +116,7 @@ struct Node {
 
   Op op = Op::Clone;
   Combiner combiner = Combiner::Sum;
-  /// Which of its op's results the node is. An Opaque node keeps the number of its call here, and a
-  /// Convolution its groups.
+  /// Which of its op's results the node is.
   int part = 0;
   llvm::SmallVector<int, 4> axes;
   Extent extent;
@@ -115,6 +124,10 @@ struct Node {
   int stream = 0;
   Scalar value;
   std::vector<Slide> slides;
+  int groups = 1;
+  MatmulOptions matmul;
+  DType multiplied_in = DType::F32;
+  int call = 0;
   Fault fault = Fault::Value;
   std::string message;
 
@@ -130,8 +143,6 @@ struct Node {
   bool isView() const;
   /// Whether the smallest change in an operand can change the result by a whole step.
   bool jumps() const;
-  /// For a Contract, which keeps this type in `value`.
-  DType multipliedIn() const { return static_cast<DType>(std::get<int64_t>(value)); }
   bool isProduct() const { return kind == NodeKind::Matmul || kind == NodeKind::Convolution; }
   bool isContraction() const {
     return kind == NodeKind::Contract || kind == NodeKind::SoftmaxContract;

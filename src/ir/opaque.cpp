@@ -13,7 +13,7 @@ std::vector<Tensor> callOpaque(const Graph& graph, NodeId call, const OpaqueHand
         "{}{} is an opaque call, which only a host program can run; set RunOptions::call_opaque",
         locationPrefix(graph, graph[call].location), describe(graph, call));
   }
-  return handler(graph[call].part, operands);
+  return handler(graph[call].call, operands);
 }
 
 Tensor checkedResult(const Graph& graph, NodeId result, llvm::ArrayRef<int64_t> shape,

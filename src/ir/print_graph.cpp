@@ -15,6 +15,9 @@ void appendAttributes(const Node& node, std::vector<std::string>& items) {
   if (node.extent != 0) items.push_back("extent=" + node.extent.str());
   if (node.step != 1) items.push_back(fmt::format("step={}", node.step));
   if (node.part != 0) items.push_back(fmt::format("part={}", node.part));
+  if (node.groups != 1) items.push_back(fmt::format("groups={}", node.groups));
+  if (node.call != 0) items.push_back(fmt::format("call={}", node.call));
+  if (node.matmul.tf32) items.emplace_back("tf32");
   if (node.stream != 0) items.push_back(fmt::format("stream={}", node.stream));
   for (const Slide& slide : node.slides) {
     items.push_back(fmt::format("(stride={}, padding={}, dilation={})", slide.stride, slide.padding,

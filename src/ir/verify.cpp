@@ -336,7 +336,8 @@ class NodeVerifier {
     checkProduct(1);
     const std::vector<Extent>& x = operand(0).shape;
     const std::vector<Extent>& filters = operand(1).shape;
-    check(node_.part > 0 && mayBeEqual(x[1], filters[1] * node_.part), "has the wrong channels");
+    check(node_.groups > 0 && mayBeEqual(x[1], filters[1] * node_.groups),
+          "has the wrong channels");
     check(!node_.slides.empty() && node_.slides.size() + 2 == x.size(), "has the wrong slides");
     std::vector<Extent> shape{x[0], filters[0]};
     for (const Slide slide : node_.slides) {

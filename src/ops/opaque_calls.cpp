@@ -23,7 +23,7 @@ Value FusionBuilder::opaque(const std::string& label, const std::vector<Value>& 
     call.operands.push_back(
         builder.idOf(GraphBuilder::nodeOf(value)->hasOwnMemory() ? value : clone(value)));
   }
-  call.part = builder.nextOpaqueCall();
+  call.call = builder.nextOpaqueCall();
   return builder.add(std::move(call));
 }
 

@@ -40,7 +40,7 @@ Extent reachOf(const Extent& size, Slide slide) {
 Value writeOutConvolution(const Node& node, Value x, const Value& weight) {
   const Shape filters = weight.shape();
   // These become [N, groups, filters, channels, windows..., elements...].
-  Shape arranged{node.part, filters[0] / node.part, filters[1]};
+  Shape arranged{node.groups, filters[0] / node.groups, filters[1]};
   arranged.insert(arranged.end(), node.slides.size(), 1);
   Axes axes{3};
   for (int axis = 2; const Slide slide : node.slides) {
@@ -51,7 +51,7 @@ Value writeOutConvolution(const Node& node, Value x, const Value& weight) {
     axes.push_back(1 - axis);
     ++axis;
   }
-  return sum(unflatten(x, 1, {node.part, 1, filters[1]}) * reshape(weight, arranged), axes);
+  return sum(unflatten(x, 1, {node.groups, 1, filters[1]}) * reshape(weight, arranged), axes);
 }
 
 void checkDTypes(const char* op, const Value& a, const Value& b, const OptionalValue& bias) {
@@ -101,7 +101,7 @@ Value multiply(const Value& a, const Value& b, const OptionalValue& bias, Matmul
   const Shape batch = batchOf(a) == batchOf(b) ? batchOf(a) : commonBatch(a, b);
   Node node{
       .kind = NodeKind::Matmul, .dtype = a.dtype(), .shape = joined(batch, {rowsOf(a), columns})};
-  setMatmulOptions(node, options);
+  node.matmul = {.tf32 = options.tf32 && node.dtype == DType::F32, .pad = options.pad};
   return addProduct(std::move(node), broadcast(a, joined(batch, {rowsOf(a), depth})),
                     broadcast(b, joined(batch, {rowsOf(b), columns})), bias);
 }
@@ -171,7 +171,7 @@ Value convolution(const Value& x, const Value& weight, const OptionalValue& bias
   Node node{.kind = NodeKind::Convolution,
             .dtype = x.dtype(),
             .shape = {x.shape()[0], weight.shape()[0]},
-            .part = groups};
+            .groups = groups};
   for (const int axis : llvm::seq(axes)) {
     const Slide slide{numberForAxis("stride", stride, axis, axes, 1),
                       numberForAxis("padding", padding, axis, axes, 0),

@@ -1,7 +1,6 @@
 // What rewrites need to know of the product nodes.
 #pragma once
 
-#include "ir/matmul_options.h"
 #include "ops/graph_builder.h"
 
 namespace fusewright {

@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "ir/graph.h"
-#include "ir/matmul_options.h"
 #include "reference/products.h"
 #include "support/dtype.h"
 #include "support/element.h"
@@ -244,11 +243,11 @@ std::vector<Leeway> leewayOf(const Graph& graph) {
     if (node.is(Op::FastTanh) && node.dtype == DType::F32)
       precision = coarser(precision, DType::F16);
     // TF32 rounds every operand as an f16 would. The errors add up to more than one such rounding.
-    if (matmulOptionsOf(node).tf32) precision = coarser(precision, DType::BF16);
+    if (node.matmul.tf32) precision = coarser(precision, DType::BF16);
     // Tensor cores take the weights in the operands' type. In any type, the last bit of a logit
     // near 10,000 moves its weight as far as that of an f16.
     if (node.kind == NodeKind::Contract)
-      precision = coarser(coarser(precision, DType::F16), node.multipliedIn());
+      precision = coarser(coarser(precision, DType::F16), node.multiplied_in);
     allows_product_noise |= node.kind == NodeKind::SoftmaxContract;
     skips_masked_values |= node.kind == NodeKind::SoftmaxContract && node.operands.size() > 2;
   }

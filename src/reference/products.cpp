@@ -100,10 +100,10 @@ void addConvolution(const Node& node, const Tensor& input, const Tensor& weight,
   const int64_t elements = numelOf(filter);
   const int64_t windows = numelOf(shape.drop_front(2));
   const int64_t channels = weight.shape()[1];
-  const int64_t filters = shape[1] / node.part;
+  const int64_t filters = shape[1] / node.groups;
   Reals patch(channels * elements);
   // Groups are counted through the whole batch.
-  for (int64_t group = 0; group < shape[0] * node.part; ++group) {
+  for (int64_t group = 0; group < shape[0] * node.groups; ++group) {
     for (int64_t window = 0; window < windows; ++window) {
       for (int64_t element = 0; element < elements; ++element) {
         const int64_t at =

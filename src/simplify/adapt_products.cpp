@@ -28,7 +28,7 @@ Value moveAxis(const Value& x, int from, int to) {
 /// Whether cuDNN would have to pad the convolution's channels for its tensor cores.
 bool hasOddChannels(const Node& convolution, const Shape& filters) {
   const int64_t channels = filters[1].constant().value_or(0);
-  return bitsOf(convolution.dtype) == 16 && convolution.part == 1 &&
+  return bitsOf(convolution.dtype) == 16 && convolution.groups == 1 &&
          channels % channel_multiple != 0;
 }
 

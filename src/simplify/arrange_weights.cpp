@@ -3,7 +3,6 @@
 #include <cstring>
 #include <map>
 
-#include "ir/matmul_options.h"
 #include "ir/uses.h"
 #include "ir/weight.h"
 #include "simplify/graph_copier.h"
@@ -65,7 +64,7 @@ std::vector<LayerGroup> groupLayers(const Graph& graph) {
     NodeId input = graph[id].operands[0];
     if (graph[input].kind == NodeKind::Reshape) input = graph[input].operands[0];
     const auto [latest, is_first] =
-        latest_groups.try_emplace({input, layer->depth, matmulOptionsOf(graph[id]).tf32});
+        latest_groups.try_emplace({input, layer->depth, graph[id].matmul.tf32});
     if (is_first || groups[latest->second].size() == max_joined_layers) {
       latest->second = groups.size();
       groups.emplace_back();
@@ -117,7 +116,7 @@ class WeightArranger {
  private:
   int64_t paddingOf(const LinearLayer& layer) const {
     const Node& matmul = graph_[layer.matmul];
-    if (!matmulOptionsOf(matmul).pad) return 0;
+    if (!matmul.matmul.pad) return 0;
     // A call copies no operand, so padding pays for any number of rows.
     constexpr int64_t many_rows = std::numeric_limits<int64_t>::max();
     const MatmulSides sides{many_rows, layer.depth, layer.columns};

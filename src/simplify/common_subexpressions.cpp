@@ -24,7 +24,7 @@ llvm::hash_code hashAll(const Range& range) {
 size_t hashComputation(const Node& node) {
   return llvm::hash_combine(node.kind, node.dtype, hashAll(node.shape), hashAll(node.operands),
                             node.op, node.combiner, node.part, hashAll(node.axes), node.extent,
-                            node.step, node.stream, hashBits(node.value));
+                            node.step, node.stream, node.call, hashBits(node.value));
 }
 
 bool sameComputation(const Node& a, const Node& b) {
@@ -32,7 +32,7 @@ bool sameComputation(const Node& a, const Node& b) {
          a.op == b.op && a.combiner == b.combiner && a.part == b.part && a.axes == b.axes &&
          a.extent == b.extent && a.step == b.step && a.stream == b.stream && a.slides == b.slides &&
          sameBits(a.value, b.value) && a.host_scalar == b.host_scalar && a.fault == b.fault &&
-         a.message == b.message;
+         a.message == b.message && a.groups == b.groups && a.matmul == b.matmul && a.call == b.call;
 }
 
 class Merger {

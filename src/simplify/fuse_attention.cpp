@@ -133,7 +133,8 @@ class Fuser {
                                cast(unscaled(node.operands[1], scale), DType::F32)};
     node.kind = NodeKind::Contract;
     node.dtype = DType::F32;
-    node.value = static_cast<int64_t>(llvm::all_equal(types) ? types[0] : DType::F32);
+    node.matmul = {};
+    node.multiplied_in = llvm::all_equal(types) ? types[0] : DType::F32;
     const Value scores = builder_.add(std::move(node), operands);
     return cast(scale == 1 ? scores : scores * scale, wanted);
   }

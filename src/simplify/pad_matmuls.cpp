@@ -1,6 +1,5 @@
 #include "simplify/pad_matmuls.h"
 
-#include "ir/matmul_options.h"
 #include "llvm/Support/MathExtras.h"
 #include "simplify/rewrite_products.h"
 #include "support/dtype.h"
@@ -29,7 +28,7 @@ Value padMatrix(GraphBuilder& builder, const Value& matrix, int64_t rows, int64_
 }
 
 Value padMatmul(GraphBuilder& builder, Node node, std::vector<Value> operands) {
-  if (node.kind != NodeKind::Matmul || node.rank() != 2 || !matmulOptionsOf(node).pad)
+  if (node.kind != NodeKind::Matmul || node.rank() != 2 || !node.matmul.pad)
     return builder.add(std::move(node), operands);
   // A named size may be too small to repay the copies.
   const auto length = [](const Extent& extent) { return extent.constant().value_or(0); };

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "ir/faults.h"
-#include "ir/matmul_options.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -119,7 +118,7 @@ class NodePrinter {
   }
 
   std::string matmulText(const Node& node) const {
-    const MatmulOptions options = matmulOptionsOf(node);
+    const MatmulOptions options = node.matmul;
     return fmt::format("matmul({}{}{})", operandList(node), options.tf32 ? ", tf32=true" : "",
                        options.pad ? "" : ", pad=false");
   }
@@ -130,7 +129,7 @@ class NodePrinter {
     };
     return fmt::format("convolution({}, stride={}, padding={}, dilation={}, groups={})",
                        operandList(node), list(&Slide::stride), list(&Slide::padding),
-                       list(&Slide::dilation), node.part);
+                       list(&Slide::dilation), node.groups);
   }
 
   static std::string narrowText(const Node& node, const std::string& x) {

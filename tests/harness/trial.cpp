@@ -26,7 +26,8 @@ DeviceInfo plannedDevice(const TrialOptions& options) {
   device.batch_invariant = options.batch_invariant;
   if (options.sm_count > 0 && !device.isCpu()) device.sm_count = options.sm_count;
   if (options.products && device.arch == 90 && !device.isCpu()) {
-    // The emulator has too little shared memory for wgmma or for wide heads, and sm_89 has no wgmma.
+    // The emulator has too little shared memory for wgmma or for wide heads, and sm_89 has no
+    // wgmma.
     device.shared_bytes_per_sm = DeviceInfo().shared_bytes_per_sm;
     if (options.products == Products::MmaSync) device.arch = 89;
   }

@@ -54,35 +54,35 @@ def key_heads_of(fast, f, *args):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize(("repeat", "heads"), [(expanded, 4), (interleaved, 4), (tiled, 16)])
-def test_only_neighbouring_repeats_are_a_group(kernel, device, repeat, heads, dynamic):
+def test_only_neighbouring_repeats_are_a_group(compiled, kernel, device, repeat, heads, dynamic):
     def f(q, k, v):
         return F.scaled_dot_product_attention(q, repeat(k), repeat(v), is_causal=True)
 
     args = normal(device, 2, 16, 24, 64), normal(device, 2, 4, 24, 64), normal(device, 2, 4, 24, 64)
-    fast = torch.compile(f, backend="fusewright", dynamic=dynamic)
+    fast = compiled(f, dynamic=dynamic)
     assert key_heads_of(fast, f, *args) == heads
 
 
 @pytest.mark.parametrize("repeat", [first_of_batch, from_batch])
-def test_other_views_of_the_same_shape_are_no_group(kernel, device, repeat):
+def test_other_views_of_the_same_shape_are_no_group(compiled, kernel, device, repeat):
     def f(q, k):
         return F.scaled_dot_product_attention(q, repeat(k), repeat(k))
 
     args = normal(device, 4, 16, 8, 64), normal(device, 4, 4, 8, 64)
-    assert key_heads_of(torch.compile(f, backend="fusewright", dynamic=False), f, *args) == 16
+    assert key_heads_of(compiled(f, dynamic=False), f, *args) == 16
 
 
-def test_keys_and_values_may_share_a_repeat_that_is_also_returned(kernel, device):
+def test_keys_and_values_may_share_a_repeat_that_is_also_returned(compiled, kernel, device):
     def f(q, k, other):
         shared, returned = expanded(k), expanded(other)
         y = F.scaled_dot_product_attention(q, shared.clone(), shared)
         return F.scaled_dot_product_attention(y, returned, returned), returned
 
     args = normal(device, 2, 8, 16, 64), normal(device, 2, 2, 16, 64), normal(device, 2, 2, 16, 64)
-    assert_close(torch.compile(f, backend="fusewright")(*args), f(*args), rtol=2e-2, atol=2e-2)
+    assert_close(compiled(f)(*args), f(*args), rtol=2e-2, atol=2e-2)
 
 
-def test_a_cache_is_read_where_it_is_written(kernel, device):
+def test_a_cache_is_read_where_it_is_written(compiled, kernel, device):
     def f(q, cache, new, position):
         cache.index_copy_(2, position, new)
         mask = torch.where(torch.arange(64, device=device) <= position, 0, -torch.inf).to(q.dtype)
@@ -92,14 +92,14 @@ def test_a_cache_is_read_where_it_is_written(kernel, device):
 
     q, cache, new = (normal(device, 3, *x, 64) for x in [(8, 1), (2, 64), (2, 1)])
     position = torch.tensor([20], device=device)
-    assert key_heads_of(torch.compile(f, backend="fusewright"), f, q, cache, new, position) == 2
+    assert key_heads_of(compiled(f), f, q, cache, new, position) == 2
 
 
-def test_any_strides_and_alignment_serve(kernel, device):
+def test_any_strides_and_alignment_serve(compiled, kernel, device):
     def f(q, k, v):
         return F.scaled_dot_product_attention(q, expanded(k), expanded(v))
 
-    fast = torch.compile(f, backend="fusewright", dynamic=False)
+    fast = compiled(f, dynamic=False)
     q, transposed = normal(device, 2, 8, 16, 64), normal(device, 2, 2, 64, 16).mT
     for offset in (0, 1):
         v = normal(device, 4097)[offset : offset + 4096].view(2, 2, 16, 64)

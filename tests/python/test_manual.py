@@ -10,7 +10,17 @@ from conftest import ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CONTRIBUTORS_PAGES = [ROOT / f"docs/{name}.md" for name in ("architecture", "tiles", "internals")]
-SOURCE_FOLDERS = ["cmake", "docs", "examples", "include", "python", "runtime", "src", "tests", "tools"]
+SOURCE_FOLDERS = [
+    "cmake",
+    "docs",
+    "examples",
+    "include",
+    "python",
+    "runtime",
+    "src",
+    "tests",
+    "tools",
+]
 CODE_SUFFIXES = (".cmake", ".cpp", ".cuh", ".def", ".h", ".py")
 # These stand for a user's own files.
 EXAMPLE_FILES = {"dlpack/dlpack.h", "READER_fuzzer.cpp"}

@@ -1,6 +1,7 @@
-"""Attention in files that release 53819ec wrote. None of them may ever be made anew.
+"""Attention and a grouped convolution in files that release 53819ec wrote.
 
-Each bundle is for x86-64, sm_80 and sm_90. Each .npy file has that release's result on the CPU.
+None of them may ever be made anew. Each bundle is for x86-64, sm_80 and sm_90.
+Each .npy file has that release's result on the CPU.
 """
 
 import math
@@ -13,19 +14,20 @@ import torch
 from conftest import DEVICE, ROOT
 
 FOLDER = ROOT / "tests/bundle/released"
-# The dtype, the shape of the queries, and that of the keys and values.
+# The dtype, the shape of the first input, and that of the other two.
 INPUTS = {
     "causal": (torch.bfloat16, (1, 2, 136, 64), (1, 1, 136, 64)),
     "decode": (torch.float16, (1, 4, 1, 64), (1, 1, 4096, 64)),
+    "grouped": (torch.float32, (2, 4, 9, 9), (6, 2, 3, 3)),
     "soft_cap": (torch.float16, (2, 40, 32), (2, 72, 32)),
 }
 
 
 def inputs_of(name, device):
     """The numbers come from integer arithmetic, so that they never change with PyTorch."""
-    dtype, queries, keys = INPUTS[name]
+    dtype, first, others = INPUTS[name]
     inputs = []
-    for step, shape in [(37, queries), (59, keys), (83, keys)]:
+    for step, shape in [(37, first), (59, others), (83, others)]:
         squares = torch.arange(math.prod(shape)) ** 2
         inputs.append(((squares * step % 251 - 100) / 64).view(shape).to(device, dtype))
     return inputs

@@ -34,6 +34,8 @@ std::string attributesOf(const Node& node) {
       "{} {} host={} op={} combiner={} part={} extent={} step={} stream={} value={}", opName(node),
       dtypeName(node.dtype), node.host_scalar, infoOf(node.op).name, combinerName(node.combiner),
       node.part, node.extent.str(), node.step, node.stream, bitsText(node.value));
+  text += fmt::format(" groups={} call={} tf32={} pad={}", node.groups, node.call, node.matmul.tf32,
+                      node.matmul.pad);
   for (const Extent& extent : node.shape) text += " extent=" + extent.str();
   for (const int axis : node.axes) text += fmt::format(" axis={}", axis);
   return text;
