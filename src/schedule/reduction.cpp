@@ -10,12 +10,19 @@ namespace {
 /// How many threads of a split reduction each SM should run.
 int splitThreads(const Schedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
   const int threads = threadsInOneWave(estimateRegisters(schedule, runtime), device);
-  // In an outer reduction, each block leaves a partial state for each of its columns. Those of a
-  // variance or a softmax are costly to merge, so there are fewer blocks.
   const bool is_outer = !schedule.groups[0].looped;
-  const bool has_costly_states =
-      llvm::any_of(runtime.reductions, std::mem_fn(&ReductionInfo::surveys));
-  return is_outer && has_costly_states ? std::min(threads, saturating_sm_threads * 3 / 4) : threads;
+  if (!is_outer) return threads;
+  // Each block leaves a partial state for each of its columns. Those of a variance or a softmax are
+  // costly to merge, so there are fewer blocks.
+  if (llvm::any_of(runtime.reductions, std::mem_fn(&ReductionInfo::surveys)))
+    return std::min(threads, saturating_sm_threads * 3 / 4);
+  // If the kernel also stores what it reduces, half as many threads keep DRAM busy.
+  const auto stores_rows = [&](const AccessInfo& access) {
+    return access.is_store && (access.axes & runtime.reduced) != 0;
+  };
+  if (llvm::any_of(runtime.accesses, stores_rows))
+    return std::min(threads, saturating_sm_threads / 2);
+  return threads;
 }
 
 }  // namespace
