@@ -97,10 +97,17 @@ Candidate planned(uint64_t seed) {
 TEST(RandomAttention, ReachesEveryPath) {
   ReachedPaths reached{{testsOnCpu() ? "cpu" : "mma.sync", false}};
   if (!testsOnCpu() && testDevice().info().arch == 90) reached["wgmma"] = false;
+  // A seed's schedule depends on the device, so some devices need more seeds than others.
+  const uint64_t least_seeds = testsOnCpu() ? 100 : 400;
+  ReachedPaths offered = reached;
   std::vector<Candidate> candidates;
-  for (uint64_t seed = 0; seed < (testsOnCpu() ? 100 : 400); ++seed) {
-    for (const auto& [path, is_taken] : candidates.emplace_back(planned(seed)).paths)
+  for (uint64_t seed = 0; seed < 10 * least_seeds; ++seed) {
+    for (const auto& [path, is_taken] : candidates.emplace_back(planned(seed)).paths) {
       reached.try_emplace(path, false);
+      offered[path] |= is_taken;
+    }
+    const bool offers_all = !llvm::is_contained(llvm::make_second_range(offered), false);
+    if (candidates.size() >= least_seeds && offers_all) break;
   }
 
   // A greedy set cover.
