@@ -164,6 +164,8 @@ def test_tf32_is_used_only_while_pytorch_allows_it(compiled, device, log, matmul
     # TF32 rounds this number to 1.
     x, identity = torch.full((256, 256), 1 + 2**-12, device=device), torch.eye(256, device=device)
     fast = compiled(lambda a, b: a @ b)
+    # Dynamo may tell the default from an explicit "highest", and would then compile a third time.
+    torch.set_float32_matmul_precision("highest")
     assert torch.equal(fast(x, identity), x)
     allow(matmul_settings)
     assert torch.equal(fast(x, identity), x if device == "cpu" else torch.ones_like(x))
