@@ -14,6 +14,7 @@ from fusewright._torch.handover import layout_formula
 from fusewright._torch.host_calls import NestedGraph
 from fusewright._torch.layouts import inverse
 from fusewright._torch.nodes import ALIGNED_OPERANDS
+from fusewright._torch.traced_strides import restrided
 from fusewright._torch.translate import Call, Translation
 
 aten = torch.ops.aten
@@ -71,7 +72,12 @@ class Functions:
     @functools.cached_property
     def compiled(self) -> list[Function]:
         functions: list[Function] = []
-        helpers = {"aligned": _aligned, "taken": _taken, "written": _written}
+        helpers = {
+            "aligned": _aligned,
+            "restrided": restrided,
+            "taken": _taken,
+            "written": _written,
+        }
         exec(self._source, {"register": functions.append, **helpers, **self._constants})
         return functions
 
@@ -145,11 +151,22 @@ class _CallWriter(_Writer):
         super().__init__(slots)
         self.translation = translation
 
+    def _check_strides(self, node: fx.Node) -> list[str]:
+        if node not in self.translation.checked_layouts:
+            return []
+        shape, strides = map(_formula, self.translation.checked_layouts[node])
+        x = self.spell(node)
+        # A kernel may leave out a result that its fake version has.
+        return [
+            f"if {x} is not None and {x}.stride() != {strides}:",
+            f"    {x} = restrided({x}, {shape}, {strides})",
+        ]
+
     def _evaluate(self, node: fx.Node, dropped: list[fx.Node]) -> list[str]:
         if node in self.translation.formulas:
             return [f"{self.spell(node)} = {_formula(self.translation.formulas[node])}"]
         if not isinstance(node.target, NestedGraph):
-            return [f"{self.spell(node)} = {self.call_of(node)}"]
+            return [f"{self.spell(node)} = {self.call_of(node)}", *self._check_strides(node)]
         # The nested graph can then free each argument after its last use.
         return [
             f"arguments = {self.spell(node.args[0])}",

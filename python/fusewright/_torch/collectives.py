@@ -32,6 +32,10 @@ def is_collective(node: fx.Node) -> bool:
     return getattr(node.target, "namespace", None) in _NAMESPACES
 
 
+def starts_collective(node: fx.Node) -> bool:
+    return is_collective(node) and "wait_tensor" not in str(node.target)
+
+
 def _urgency_of(node: fx.Node) -> _Urgency:
     if node.op == "placeholder":
         return _Urgency.INPUT
@@ -39,7 +43,7 @@ def _urgency_of(node: fx.Node) -> _Urgency:
         return _Urgency.END
     if not is_collective(node):
         return _Urgency.COMPUTATION
-    return _Urgency.WAIT if "wait_tensor" in str(node.target) else _Urgency.COLLECTIVE
+    return _Urgency.COLLECTIVE if starts_collective(node) else _Urgency.WAIT
 
 
 def _successors(nodes: list[fx.Node]) -> dict[fx.Node, list[fx.Node]]:

@@ -24,9 +24,13 @@ _PLACES = {
     ),
     "tracing": "torch._guards:tracing",
     # AOTAutograd
+    "GradAOTOutput": "torch._functorch._aot_autograd.descriptors:GradAOTOutput",
     "InputAliasInfo": "torch._functorch._aot_autograd.schemas:InputAliasInfo",
     "OutputType": "torch._functorch._aot_autograd.schemas:OutputType",
     "PlainAOTInput": "torch._functorch._aot_autograd.descriptors:PlainAOTInput",
+    "SavedForBackwardsAOTOutput": (
+        "torch._functorch._aot_autograd.descriptors:SavedForBackwardsAOTOutput"
+    ),
     "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
     "min_cut_rematerialization_partition": (
         "torch._functorch.partitioners:min_cut_rematerialization_partition"

@@ -12,7 +12,7 @@ from fusewright._torch.sizes import typical
 
 aten = torch.ops.aten
 # These see the memory of their first operand, and not only its elements.
-_READ_STRIDES = (
+READ_STRIDES = (
     aten.as_strided.default,
     aten.as_strided_scatter.default,
     aten.sym_storage_offset.default,
@@ -45,7 +45,7 @@ def shows_strides(node: fx.Node) -> bool:
         if not is_view(value) and may_escape(value):
             return True
         users = [user for user in value.users if user.args and user.args[0] is value]
-        if any(user.target in _READ_STRIDES for user in users):
+        if any(user.target in READ_STRIDES for user in users):
             return True
         pending += [user for user in users if is_view(user) or user.target in _KEEP_STRIDES]
     return False

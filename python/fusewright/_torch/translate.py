@@ -28,6 +28,7 @@ from fusewright._torch.options import Options
 from fusewright._torch.padding import is_padding_decided
 from fusewright._torch.positions import Position, position_of
 from fusewright._torch.sizes import MAX_RANK, Size, Sizes, Unsupported
+from fusewright._torch.traced_strides import layouts_to_check
 
 aten = torch.ops.aten
 # How PyTorch works out a symbolic float, such as a count's reciprocal, from sizes.
@@ -63,6 +64,8 @@ class Translation:
     written: set[fx.Node] = field(default_factory=set)
     # Symbolic integers that Python works out from the sizes.
     formulas: dict[fx.Node, str] = field(default_factory=dict)
+    # Formulas for the shape and strides that some of PyTorch's results must have.
+    checked_layouts: dict[fx.Node, tuple[str, str]] = field(default_factory=dict)
     # The positions of fused ops that only a call can check.
     positions: list[Position] = field(default_factory=list)
     # The matrix products and convolutions that are nodes of the fusion.
@@ -152,6 +155,9 @@ class _Translator:
                 self.trace.location = location_of(node)
                 self._visit(node)
         self._finish()
+        self.result.checked_layouts = layouts_to_check(
+            self.graph, self.evaluated, self.result.sizes
+        )
         return self.result
 
     def _visit(self, node: fx.Node) -> None:
