@@ -1,5 +1,7 @@
 #include "harness/fixtures.h"
 
+#include <filesystem>
+
 #include "harness/test_device.h"
 #include "support/dtype.h"
 #include "support/packing.h"
@@ -80,7 +82,10 @@ std::vector<std::string> schedulersOf(const Plan& plan) {
 }
 
 Fusion example(const std::string& name) {
-  return loadFusion(FUSEWRIGHT_SOURCE_DIR "/examples/" + name + ".fuse");
+  // A build that was copied to another machine is run from the root of a checkout there.
+  const std::string root =
+      std::filesystem::exists(FUSEWRIGHT_SOURCE_DIR) ? FUSEWRIGHT_SOURCE_DIR : ".";
+  return loadFusion(root + "/examples/" + name + ".fuse");
 }
 
 }  // namespace fusewright
