@@ -15,7 +15,9 @@ class AttentionConsumer {
                      const Epilogue& epilogue) {
     Softmax softmax(task, firstRow() + thread_ / 32 * 16, thread_ % 32);
     if (!task.isIdle()) attend(task, softmax, logits);
-    softmax.finish(part() * output_steps, epilogue);
+    // With only these two values, the compiler sees that most vectors are not a row's first, and
+    // drops their guarded stores of the row's statistics.
+    softmax.finish(part() == 0 ? 0 : output_steps, epilogue);
     joinWarp();
   }
 

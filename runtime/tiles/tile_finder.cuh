@@ -20,7 +20,12 @@ class TileFinder {
 
   /// The next tile that some row may see, or none at the end of the task.
   FW_DEVICE StreamTile<Index> next() {
-    while (advanceToCandidate()) {
+    while (true) {
+      // A helper that returned this test as a bool would add a branch to the common path.
+      if (tile_ >= shown_end_) {
+        skipHidden();
+        if (tile_ >= end_) return {};
+      }
       testAhead();
       const Index start = task_.startOf(tile_++);
       const bool is_whole = task_.stream_length - start >= Shape::stream_tile;
@@ -36,17 +41,9 @@ class TileFinder {
           return {start, is_whole && !anyOf<Threads>(hides_some)};
       }
     }
-    return {};
   }
 
  private:
-  /// Moves past the tiles that are known to be hidden. Returns whether a tile is left.
-  FW_DEVICE bool advanceToCandidate() {
-    if (tile_ < shown_end_) return true;
-    skipHidden();
-    return tile_ < end_;
-  }
-
   FW_DEVICE bool maySkip() const {
     if constexpr (is_given<decltype(mask_.may_skip)>) return mask_.may_skip(0, 0, 0);
     return true;

@@ -157,10 +157,42 @@ class OperandWriter {
     }
     llvm::SetVector<int> leaves;
     collectLeaves(result, leaves);
-    spelling_.write(statementsFor(leaves.getArrayRef()), leaves.getArrayRef());
+    const std::vector<Statement> statements = statementsFor(leaves.getArrayRef());
+    if (choiceOf(result) == nullptr && onlyConverts(statements, is_read)) {
+      writeLoadOrZeros(statements.front());
+      spelling_.write(llvm::ArrayRef(statements).drop_front(), leaves.getArrayRef());
+      return out_.line("*reinterpret_cast<Packet<16>*>(to) = {};", writePacket(result));
+    }
+    spelling_.write(statements, leaves.getArrayRef());
     const std::string packet = writePacket(result);
     out_.line("*reinterpret_cast<Packet<16>*>(to) = choose(wanted && {}, {}, {{}});",
               out_.condition(is_read), packet);
+  }
+
+  /// Whether the statements load one vector under this mask, and then only cast it. A load that is
+  /// skipped gives zeros, which casts keep, so no choice of zeros has to follow.
+  bool onlyConverts(llvm::ArrayRef<Statement> statements, const Predicate& is_read) const {
+    if (statements.empty() || !does(statements.front(), Operation::Kind::Load)) return false;
+    const Statement& load = statements.front();
+    const bool is_whole = load.width == program_.schedule.vector && load.whole == is_read &&
+                          load.operation.mask == is_read;
+    const auto is_cast = [](const Statement& statement) {
+      return statement.operation.is(Op::Cast);
+    };
+    const auto has_zero = [](const Statement& statement) {
+      return statement.operation.dtype != DType::F8E8M0;
+    };
+    return is_whole && llvm::all_of(statements.drop_front(), is_cast) &&
+           llvm::all_of(statements, has_zero);
+  }
+
+  void writeLoadOrZeros(const Statement& statement) {
+    const Operation& load = statement.operation;
+    const std::string name = out_.variableName(statement.result);
+    out_.setDimensions(statement.result, kernel_.lanes);
+    out_.line("{} {}{};", dtypeName(load.dtype), name, out_.extents(kernel_.lanes));
+    out_.line("load<{}>({}, {}, {}, wanted && {});", statement.width, name,
+              out_.bufferName(load.buffer), firstLaneOffset(load), out_.condition(load.mask));
   }
 
   // The last steps of a vector work on pairs of lanes: the rounding from f32, and any choice
