@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from fusewright._torch import cache, pipeline
+from fusewright._torch.chunking import rewrite
 from fusewright._torch.internals import SerializableAOTDispatchCompiler, aot_autograd
 from torch import nn
 from torch._inductor.utils import fresh_cache
@@ -71,6 +72,21 @@ def test_a_training_step_is_not_traced_again(restarted, translations, device, dy
         assert_close(*gradients, rtol=1e-4, atol=1e-4)
         assert_close(ours.state_dict(), theirs.state_dict())
         assert len(translations) == expected
+
+
+def test_a_chunked_loss_is_not_traced_again(restarted, translations, monkeypatch, device):
+    def f(x, w, y):
+        return F.cross_entropy(F.linear(x, w), y)
+
+    monkeypatch.setattr(rewrite, "LEAST_BYTES", 0)
+    x, w = (torch.randn(n, 4, device=device, requires_grad=True) for n in (2048, 100))
+    y = torch.randint(100, (2048,), device=device)
+    want = torch.autograd.grad(f(x, w, y), [x, w])
+    for graphs in (2, 0):
+        loss = restarted(f)(x, w, y)
+        assert max(saved.numel() for saved in loss.grad_fn.saved_tensors) <= x.numel()
+        assert_close(torch.autograd.grad(loss, [x, w]), want)
+        assert len(translations) == graphs
 
 
 def test_a_loaded_graph_names_the_users_line_and_takes_batched_gradients(restarted, translations):

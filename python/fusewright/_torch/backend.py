@@ -101,7 +101,7 @@ def _compile_on_one_stream(
         fw_compiler=compilers.for_role(Role.FORWARD),
         bw_compiler=compilers.for_role(Role.BACKWARD),
         inference_compiler=compilers.for_role(Role.INFERENCE),
-        partition_fn=functools.partial(partition, pads_products=options.pads_products),
+        partition_fn=functools.partial(partition, settings=options),
         decompositions=decompositions(options.eager_random),
         keep_inference_input_mutations=True,
     )

@@ -16,6 +16,7 @@ from fusewright._torch.internals import (
 )
 from fusewright._torch.lowerings import LOWERINGS, is_fusable, products
 from fusewright._torch.nodes import is_random
+from fusewright._torch.one_hot import class_dtype
 from fusewright._torch.workarounds import margin_loss, offsets
 from fusewright._torch.workarounds.index_rules import index_decompositions
 
@@ -64,10 +65,15 @@ def _nll_loss_backward(
     total_weight: torch.Tensor,
 ) -> torch.Tensor:
     """Finds the target class by a comparison, which fuses, and not by a scatter into zeros."""
-    grad = (grad / total_weight if reduction == _MEAN else grad).unsqueeze(-1)
-    target = target.unsqueeze(-1)
-    hit = (torch.arange(x.shape[-1], device=x.device) == target) & (target != ignore_index)
-    return torch.where(hit, -grad if weight is None else -grad * weight, 0).reshape(x.shape)
+    grad = (grad / total_weight if reduction == _MEAN else grad).reshape(-1, 1)
+    target = target.reshape(-1, 1).long()
+    counts = target != ignore_index
+    if weight is not None:
+        grad = grad * weight[torch.where(counts, target, 0)]
+    dtype = class_dtype(x.shape[-1])
+    hit = torch.arange(x.shape[-1], dtype=dtype, device=x.device) == target.to(dtype)
+    one_hot = torch.where(hit, torch.where(counts, -grad, 0), 0)
+    return one_hot if x.dim() == 2 else one_hot.squeeze(0)
 
 
 def _slice_backward(

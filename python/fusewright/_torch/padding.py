@@ -9,6 +9,7 @@ import torch
 from torch import fx
 
 from fusewright import _native
+from fusewright._torch.chunking.calls import ACCUMULATES
 from fusewright._torch.lowerings import products
 from fusewright._torch.nodes import add_node, example_of
 
@@ -35,6 +36,8 @@ class _Padder:
     def __init__(self, graph: fx.Graph) -> None:
         self.graph = graph
         self.padded: dict[tuple[fx.Node, tuple[int, ...]], fx.Node] = {}
+        # For each product's result, the padded product that it is a slice of.
+        self.sources: dict[fx.Node, fx.Node] = {}
 
     def _pad(self, x: fx.Node, zeros: tuple[int, ...]) -> fx.Node:
         """Pads beneath a transpose, so that both products of a backward pass share one copy."""
@@ -50,16 +53,25 @@ class _Padder:
     def rewrite(self, product: fx.Node, rows: int, depth: int, columns: int) -> None:
         *bias, a, b = product.args
         with self.graph.inserting_before(product):
-            operands = [self._pad(x, (columns,)) for x in bias]
+            is_sum = ACCUMULATES in product.meta
+            operands = [self.sources[x] if is_sum else self._pad(x, (columns,)) for x in bias]
             operands += [self._pad(a, (rows, depth)), self._pad(b, (depth, columns))]
-            result = add_node(product, product.target, *operands)
+            result = padded = add_node(product, product.target, *operands)
             for axis, side in enumerate(example_of(product).shape):
                 result = add_node(product, aten.slice.Tensor, result, axis, 0, side)
             # Its users expect the strides that it had. Those that are fused pay for no copy.
             layout = torch.contiguous_format
             result = add_node(product, aten.clone.default, result, memory_format=layout)
+        self.sources[result] = padded
         product.replace_all_uses_with(result)
         self.graph.erase_node(product)
+
+    def follow_sum(self, product: fx.Node) -> None:
+        """Pads a product like the one that it adds to, so that their sum needs no copy."""
+        if (source := self.sources.get(product.args[0])) is not None:
+            sides = zip(example_of(source).shape, example_of(product).shape, strict=True)
+            rows, columns = (padded - side for padded, side in sides)
+            self.rewrite(product, rows, _padding_of(product)[1], columns)
 
 
 def pad_products(joint_graph: fx.Graph) -> None:
@@ -69,7 +81,9 @@ def pad_products(joint_graph: fx.Graph) -> None:
             node.target is aten.addmm.default
             and example_of(node.args[0]).shape == example_of(node).shape[1:]
         )
-        if (node.target is aten.mm.default or has_plain_bias) and not node.kwargs:
+        if ACCUMULATES in node.meta:
+            padder.follow_sum(node)
+        elif (node.target is aten.mm.default or has_plain_bias) and not node.kwargs:
             node.meta[_IS_DECIDED] = True
             if any(zeros := _padding_of(node)):
                 padder.rewrite(node, *zeros)

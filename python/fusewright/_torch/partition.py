@@ -7,10 +7,13 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewright._torch.aliases import copies_into_inputs, may_escape
+from fusewright._torch.chunking import chunk_losses
 from fusewright._torch.in_place import find_updates, return_views_of_inputs
 from fusewright._torch.internals import min_cut_rematerialization_partition
 from fusewright._torch.mutating_ops import mutating_nodes, note_aliases
 from fusewright._torch.nodes import add_node, is_random
+from fusewright._torch.one_hot import simplify_one_hots
+from fusewright._torch.options import Options
 from fusewright._torch.padding import pad_products
 
 aten = torch.ops.aten
@@ -65,11 +68,27 @@ def _save_old_inputs(forward: fx.Graph, first_saved: int) -> None:
     output.update_arg(0, (*results[:first_saved], *saved))
 
 
-def partition(joint: fx.GraphModule, inputs: Any, pads_products: bool, **options: Any) -> Any:
+def _splice_outputs(graph: fx.Graph, start: int, count: int, nodes: list[fx.Node]) -> None:
+    """Replaces `count` of the graph's outputs with the nodes."""
+    output = graph.output_node()
+    results = output.args[0]
+    output.update_arg(0, (*results[:start], *nodes, *results[start + count :]))
+    if (descriptions := output.meta.get("desc")) is not None:
+        before, after = descriptions[:start], descriptions[start + count :]
+        output.meta["desc"] = [*before, *[None] * len(nodes), *after]
+
+
+def partition(joint: fx.GraphModule, inputs: Any, settings: Options, **options: Any) -> Any:
     note_aliases(joint.graph)
     _remove_detaches(joint.graph)
+    simplify_one_hots(joint.graph)
+    early = chunk_losses(joint.graph, settings)
+    # Only what leads to an output of the forward pass is sure to be computed in it.
+    own_outputs = options["num_fwd_outputs"]
+    _splice_outputs(joint.graph, own_outputs, 0, early)
+    options["num_fwd_outputs"] += len(early)
     _protect_old_values(joint.graph)
-    if pads_products:
+    if settings.pads_products:
         pad_products(joint.graph)
     forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
     # Under a small memory budget the partitioner repeats random ops, which would draw anew. Once
@@ -80,6 +99,7 @@ def partition(joint: fx.GraphModule, inputs: Any, pads_products: bool, **options
             if node.name in repeated:
                 node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
-    _save_old_inputs(forward.graph, options["num_fwd_outputs"])
-    return_views_of_inputs(forward.graph, options["num_fwd_outputs"])
+    _splice_outputs(forward.graph, own_outputs, len(early), [])
+    _save_old_inputs(forward.graph, own_outputs)
+    return_views_of_inputs(forward.graph, own_outputs)
     return forward, backward

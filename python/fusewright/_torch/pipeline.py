@@ -4,6 +4,7 @@ import functools
 
 from torch import fx
 
+from fusewright._torch.chunking import chunk_losses, separate_chunks
 from fusewright._torch.donation import cancel_reuse, donated_inputs, reuse_donated
 from fusewright._torch.duplicates import merge_duplicates
 from fusewright._torch.grouped_heads import unrepeat_heads
@@ -41,6 +42,7 @@ def compile_aten(module: fx.GraphModule, options: Options) -> Runner:
     with autocast_disabled():
         return_inputs_themselves(graph)
         saturate_e4m3(graph)
+        separate_chunks(graph)
         compile_regions(module, functools.partial(_compile_body, options=options))
         restore_mutating_ops(graph)
         reinplacer = Reinplacer(graph)
@@ -56,6 +58,7 @@ def compile_aten(module: fx.GraphModule, options: Options) -> Runner:
 def compile_inference(module: fx.GraphModule, options: Options) -> Runner:
     return_views_of_inputs(module.graph)
     unrepeat_heads(module.graph)
+    chunk_losses(module.graph, options)
     # A graph that is not partitioned is prepared like a body of control flow.
     return _compile_body(module, options)
 

@@ -1,0 +1,232 @@
+"""Decides whether and how to chunk each large product, and puts its loops into the graph.
+
+In training, the backward pass needs the logits again. There are two ways to do without them:
+
+- *Early gradients*: each chunk makes its share of the gradients in the forward pass, for an
+  upstream gradient of 1. The backward pass only scales them. That keeps to eager's three products.
+- *Recomputation*: the backward pass has a loop of its own, which computes each chunk's logits
+  again. It is right for any program, but it costs a fourth product.
+"""
+
+import contextlib
+from collections.abc import Iterable
+
+import torch
+from torch import fx
+from torch.utils.checkpoint import CheckpointPolicy
+
+from fusewright._torch.chunking.linearity import Scale, find_scale
+from fusewright._torch.chunking.loop import CHUNKS_PER_SUM, Loop
+from fusewright._torch.chunking.region import Region, find_region
+from fusewright._torch.chunking.row_ops import PRODUCTS
+from fusewright._torch.lowerings import LOWERINGS
+from fusewright._torch.nodes import (
+    example_of,
+    is_gradient,
+    is_number_arithmetic,
+    is_random,
+    location_of,
+)
+from fusewright._torch.options import Options, logger
+from fusewright._torch.sizes import Unsupported, typical
+from fusewright._torch.writer import Writer
+
+aten = torch.ops.aten
+# Smaller logits are not worth the launches of several chunks.
+LEAST_BYTES = 1 << 28
+# Only logits of this size are worth a fourth product.
+LEAST_BYTES_TO_RECOMPUTE = 1 << 32
+# With fewer rows, a chunk's products would wait for their weight to arrive from memory.
+LEAST_CHUNK_ROWS = 512
+# More chunks are made only while each is larger than this.
+LARGE_CHUNK_BYTES = 1 << 30
+# Each chunk adds its ops to the graph, and so to the time that it takes to compile.
+_CHUNK_COUNTS = (4, 8, 16)
+# Chunks must bring the memory down to this share of that of the logits.
+_LARGEST_SHARE = 0.8
+_RECOMPUTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
+
+
+def _bytes_of(node: fx.Node) -> int:
+    return int(typical(example_of(node).numel()) * example_of(node).element_size())
+
+
+def _descendants(sources: Iterable[fx.Node]) -> set[fx.Node]:
+    """The sources, and the nodes that depend on their elements."""
+    found, pending = set(sources), list(sources)
+    while pending:
+        users = [x for x in pending.pop().users if x not in found and not is_number_arithmetic(x)]
+        found.update(users)
+        pending += users
+    return found
+
+
+def _chunk_count(region: Region) -> int:
+    logits, rows = _bytes_of(region.product), typical(example_of(region.product).size(0))
+
+    def peak(count: int) -> int:
+        """A chunk's logits and their gradient exist together with the results."""
+        copies = {x: count // CHUNKS_PER_SUM if x in region.sums else 1 for x in region.results}
+        return 2 * logits // count + sum(n * _bytes_of(x) for x, n in copies.items())
+
+    first, *others = _CHUNK_COUNTS
+    if rows < first * LEAST_CHUNK_ROWS or peak(first) > _LARGEST_SHARE * logits:
+        raise Unsupported("they have too few rows for chunks to save memory")
+    best = first
+    for count in others:
+        is_large = logits > best * LARGE_CHUNK_BYTES and rows >= count * LEAST_CHUNK_ROWS
+        if is_large and peak(count) < peak(best):
+            best = count
+    return best
+
+
+def _detach_sizes(tensors: set[fx.Node], product: fx.Node) -> None:
+    """Has the nodes that read a size of one of the tensors compute it from the graph's inputs."""
+    for reader in sorted({x for tensor in tensors for x in tensor.users}):
+        if is_number_arithmetic(reader):
+            with product.graph.inserting_before(reader), contextlib.suppress(Unsupported):
+                size = Writer(product).argument(reader.meta["val"])
+                if isinstance(size, fx.Node):
+                    reader.replace_all_uses_with(size)
+
+
+class _Rewrite:
+    """Raises Unsupported before it has changed what the graph computes, or else not at all."""
+
+    def __init__(self, region: Region, gradients: set[fx.Node], options: Options) -> None:
+        self.region, self.gradients = region, gradients
+        self.graph = region.product.graph
+        self.count = _chunk_count(region)
+        self.forward = [x for x in region.results if x not in gradients]
+        self.backward = [x for x in region.results if x in gradients]
+        self.after_logits = _descendants([region.product])
+        self.scale = self._choose_scale(options) if self.backward else None
+        self.loop = Loop(region, self.count, self.scale, self._description())
+
+    def _choose_scale(self, options: Options) -> Scale | None:
+        """Returns the scale for early gradients, or None for recomputation."""
+        # A checkpoint has the logits computed again anyway, and is meant to keep nothing.
+        if self.region.product.meta.get("recompute") in _RECOMPUTED:
+            return None
+        # Scaling rounds a row's gradient once more, which must not depend on the size of its batch.
+        may_scale = not options.batch_invariant
+        scale = find_scale(self.region, self.gradients, self.after_logits) if may_scale else None
+        if scale is None and _bytes_of(self.region.product) < LEAST_BYTES_TO_RECOMPUTE:
+            raise Unsupported("their gradient cannot be made early, and they are not very large")
+        return scale
+
+    def _description(self) -> str:
+        text = f"the logits are computed in {self.count} chunks of rows"
+        if not self.backward:
+            return text
+        return f"{text}, {'each with its gradients' if self.scale else 'once in each pass'}"
+
+    def run(self) -> list[fx.Node]:
+        if not self.forward:
+            raise Unsupported("only the backward pass uses them")
+        _detach_sizes(self.after_logits | self.gradients, self.region.product)
+        if self.scale is not None:
+            values = self._add_loop(self.region.results, self.forward, self.gradients)
+            early = [values[x] for x in self.backward]
+            values |= {x: self._scaled(x, values[x], self.scale.node) for x in self.backward}
+        else:
+            values, early = self._add_loop(self.forward, self.forward, self.gradients), []
+            if self.backward:
+                for value in self.loop.wide_values():
+                    value.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
+                values |= self._add_loop(self.backward, self.backward, set())
+        for result, value in values.items():
+            result.replace_all_uses_with(value)
+        return early
+
+    def _add_loop(
+        self, results: list[fx.Node], needed_now: list[fx.Node], unknown: set[fx.Node]
+    ) -> dict[fx.Node, fx.Node]:
+        """Adds a loop before the first use of `needed_now`. It may not depend on `unknown`."""
+        place = min(user for x in needed_now for user in x.users if user not in self.region)
+        first = len(self.loop.writer.added)
+        with self.graph.inserting_before(place):
+            values = self.loop.compute(results)
+        self._move_operands_up(self.loop.writer.added[first:], {*results, *unknown})
+        return values
+
+    def _move_operands_up(self, added: list[fx.Node], unknown: set[fx.Node]) -> None:
+        """Moves before the loop whatever it needs that the graph computes only later."""
+        own, late, pending = set(added), set(), list(added)
+        while pending:
+            for x in pending.pop().all_input_nodes:
+                if x in unknown or x in self.region.wide:
+                    raise Unsupported("a row's result depends on other rows")
+                if x not in own and x not in late and x > added[0]:
+                    late.add(x)
+                    pending.append(x)
+        if not all(map(_may_move, late)):
+            raise Unsupported("an op that must keep its place comes between them and their loss")
+        for node in sorted(late):
+            added[0].prepend(node)
+
+    def _scaled(self, result: fx.Node, early: fx.Node, scale: fx.Node) -> fx.Node:
+        """Multiplies an early gradient by the scale, where the backward pass had computed it."""
+        add, dtype = Writer(result).add, example_of(result).dtype
+        wide = torch.promote_types(dtype, torch.float32)
+        with self.graph.inserting_before(result):
+            factor = add(aten._to_copy.default, add(aten.view.default, scale, []), dtype=wide)
+            # An infinite scale makes eager's sums NaN, as their terms have both signs.
+            factor = add(aten.add.Tensor, factor, add(aten.mul.Tensor, factor, 0))
+            product = add(aten.mul.Tensor, add(aten._to_copy.default, early, dtype=wide), factor)
+            # The gradient of an ignored row is 0 even then.
+            is_zero = add(aten.eq.Scalar, early, 0)
+            rounded = add(aten._to_copy.default, product, dtype=dtype)
+            return add(aten.where.self, is_zero, early, rounded)
+
+
+def _may_move(node: fx.Node) -> bool:
+    is_pure = node.target in LOWERINGS and not is_random(node.target)
+    return is_pure or is_number_arithmetic(node) or node.op == "get_attr"
+
+
+def _is_large_product(node: fx.Node) -> bool:
+    return node.target in PRODUCTS and _bytes_of(node) >= LEAST_BYTES
+
+
+def _without_guards(product: fx.Node) -> contextlib.AbstractContextManager[object]:
+    """The loop is right for any sizes, so its ops must not make Dynamo guard on them."""
+    shape_env = example_of(product).fake_mode.shape_env
+    return shape_env.suppress_guards() if shape_env else contextlib.nullcontext()
+
+
+def chunk_losses(graph: fx.Graph, options: Options) -> list[fx.Node]:
+    """Rewrites a joint or an inference graph.
+
+    Returns the early gradients. The partitioner must put those into the forward pass.
+    """
+    early: list[fx.Node] = []
+    candidates = list(filter(_is_large_product, graph.nodes))
+    if candidates:
+        # A dead op may use the logits.
+        _erase_if_unused(graph, set(filter(_may_move, graph.nodes)))
+    for product in candidates:
+        gradients = _descendants(list(filter(is_gradient, graph.find_nodes(op="placeholder"))))
+        if product in gradients or not product.users:
+            continue
+        before = set(graph.nodes)
+        try:
+            with _without_guards(product):
+                region = find_region(product, gradients)
+                early += _Rewrite(region, gradients, options).run()
+            sizes = [x for y in region.axes for x in y.users if is_number_arithmetic(x)]
+            unused = {*region.axes, *region.sums, *sizes}
+        except Unsupported as reason:
+            file, line = location_of(product)
+            logger.debug("a product's results are all held, since %s (%s:%d)", reason, file, line)
+            unused = set()
+        _erase_if_unused(graph, unused | (set(graph.nodes) - before))
+    return early
+
+
+def _erase_if_unused(graph: fx.Graph, nodes: set[fx.Node]) -> None:
+    """Erases those of the nodes that have no users, and then the operands that only they used."""
+    for node in reversed(graph.nodes):
+        if node in nodes and not node.users:
+            nodes.update(filter(_may_move, node.all_input_nodes))
+            graph.erase_node(node)

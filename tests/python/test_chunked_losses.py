@@ -1,0 +1,392 @@
+"""A linear layer with a loss, computed in chunks of rows. The tests lower the size for it."""
+
+import itertools
+import logging
+import re
+
+import fusewright
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import needs_gpu
+from fusewright._torch.chunking import rewrite
+from fusewright._torch.lowerings import products
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+BATCH, LENGTH, WIDTH, CLASSES = 5, 100, 8, 203
+
+
+@pytest.fixture(autouse=True)
+def small_logits_are_chunked(monkeypatch):
+    monkeypatch.setattr(rewrite, "LEAST_BYTES", 100_000)
+    monkeypatch.setattr(rewrite, "LEAST_CHUNK_ROWS", 16)
+
+
+@pytest.fixture
+def may_recompute(monkeypatch):
+    monkeypatch.setattr(rewrite, "LEAST_BYTES_TO_RECOMPUTE", 0)
+
+
+@pytest.fixture
+def log(caplog):
+    with caplog.at_level(logging.DEBUG, "fusewright"):
+        yield caplog
+
+
+def way_of(log):
+    """How the logits were chunked: "early", "again", "plain", or None if they were not."""
+    ways = {", each with its gradients": "early", ", once in each pass": "again", "": "plain"}
+    found = re.search(r"computed in \d+ chunks of rows(,[a-z ]*[a-z])?", log.text)
+    return found and ways[found[1] or ""]
+
+
+def arguments(device, dtype=torch.float32, batch=BATCH, length=LENGTH, classes=CLASSES):
+    h = torch.randn(batch, length, WIDTH).to(device, dtype).requires_grad_()
+    w = torch.randn(classes, WIDTH).div(2).to(device, dtype).requires_grad_()
+    b = torch.randn(classes).to(device, dtype).requires_grad_()
+    y = torch.randint(classes - 3, (batch, length), device=device)
+    y[0, 1::3] = -100
+    return h, w, b, y
+
+
+def step(f, args, upstream=None):
+    """The result, and the gradient of each argument that has one."""
+    loss = f(*args)
+    upstream = torch.ones_like(loss) if upstream is None else torch.full_like(loss, upstream)
+    leaves = [x for x in args if x.requires_grad]
+    return loss, *torch.autograd.grad(loss, leaves, upstream, allow_unused=True)
+
+
+def entropy(logits, y, **options):
+    return F.cross_entropy(logits.flatten(0, 1), y.flatten(), **options)
+
+
+def plain(h, w, b, y):
+    return entropy(F.linear(h, w).float(), y)
+
+
+def with_bias(h, w, b, y):
+    return entropy(F.linear(h, w, b).float(), y)
+
+
+def padded_labels(h, w, b, y):
+    shifted = F.pad(y, (0, 1), value=-100)[..., 1:].contiguous()
+    return entropy(F.linear(h, w).float(), shifted, reduction="sum") / (y != -100).sum()
+
+
+def sliced_logits(h, w, b, y):
+    logits = 3 * torch.tanh(F.linear(h, w, b) / 3)
+    return entropy(logits[..., :-1, :].contiguous(), y[..., 1:])
+
+
+def sliced_on_both_sides(h, w, b, y):
+    return entropy(F.linear(h, w)[:, 3:-2].float() + b, y[:, 5:], label_smoothing=0.1)
+
+
+def with_z_loss(h, w, b, y):
+    logits = F.linear(h, w)
+    return entropy(logits, y) + 0.01 * logits.logsumexp(-1).square().mean()
+
+
+def masked_by_hand(h, w, b, y):
+    chosen = F.linear(h, w).log_softmax(-1).gather(-1, y.clamp(min=0)[..., None]).squeeze(-1)
+    return -(chosen * (y >= 0)).sum(1).div((y >= 0).sum(1)).mean()
+
+
+def several_labels(h, w, b, y):
+    labels = torch.stack([y, y.flip(1)], -1).clamp(min=0)
+    return -F.linear(h, w).log_softmax(-1).gather(-1, labels).sum(-1).mean()
+
+
+def preference(h, w, b, y):
+    """A row's gradient depends on the losses of other rows."""
+    sums = entropy(F.linear(h, w), y, reduction="none").view(y.shape).mean(1)
+    return -F.logsigmoid(sums[1:] - sums[:-1]).mean()
+
+
+def distilled(h, w, b, y):
+    teacher = F.linear(h.detach().flip(0), w.detach()).softmax(-1)
+    return entropy_of_soft_labels(F.linear(h, w), teacher)
+
+
+def entropy_of_soft_labels(logits, labels):
+    return F.cross_entropy(logits.flatten(0, 1), labels.flatten(0, 1))
+
+
+def with_accuracy(h, w, b, y):
+    logits = F.linear(h, w)
+    return entropy(logits, y) + (logits.argmax(-1) == y).float().mean()
+
+
+class ClippedGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad.clamp(-1e-3, 1e-3)
+
+
+EARLY = {
+    "plain": plain,
+    "bias": with_bias,
+    "padded labels": padded_labels,
+    "sliced logits": sliced_logits,
+    "sliced on both sides": sliced_on_both_sides,
+    "z loss": with_z_loss,
+    "masked by hand": masked_by_hand,
+    "several labels": several_labels,
+    "soft labels": distilled,
+    "accuracy": with_accuracy,
+    "class weights": lambda h, w, b, y: entropy(
+        F.linear(h, w), y, weight=b.detach().abs(), label_smoothing=0.2
+    ),
+    "classes in the middle": lambda h, w, b, y: F.cross_entropy(F.linear(h, w).transpose(1, 2), y),
+    "padded vocabulary": lambda h, w, b, y: entropy(F.linear(h, w)[..., :-3], y),
+    "learned temperature": lambda h, w, b, y: entropy(F.linear(h, w) * b[0].exp(), y),
+    "temperature of each sequence": lambda h, w, b, y: entropy(
+        F.linear(h, w) / (1 + h.detach()[:, :1, :1].abs()), y
+    ),
+    "tied weights": lambda h, w, b, y: plain(h + F.embedding(y.clamp(min=0), w), w, b, y),
+    "frozen weight": lambda h, w, b, y: plain(h, w.detach(), b, y),
+    "frozen input": lambda h, w, b, y: plain(h.detach(), w, b, y),
+    "untransposed weight": lambda h, w, b, y: entropy(h @ w.t().contiguous(), y),
+    "perplexity": lambda h, w, b, y: plain(h, w, b, y).div(8).exp(),
+}
+# The gradients of these cannot be made before the backward pass.
+LATE = {
+    "no reduction": lambda h, w, b, y: entropy(F.linear(h, w, b), y, reduction="none"),
+    "preference": preference,
+    "clipped gradient": lambda h, w, b, y: entropy(ClippedGradient.apply(F.linear(h, w)), y),
+}
+WHOLE = {
+    "returned": lambda h, w, b, y: (x := F.linear(h, w)) + entropy(x, y),
+    "another product": lambda h, w, b, y: (F.linear(h, w).softmax(-1) @ w).sum(),
+    "rows mixed": lambda h, w, b, y: entropy(F.linear(h, w).cumsum(1) / 10, y),
+    "centred": lambda h, w, b, y: entropy((x := F.linear(h, w)) - x.sum((0, 1)) / 500, y),
+    "two slices": lambda h, w, b, y: entropy((x := F.linear(h, w))[:, 1:] - x[:, :-1], y[:, 1:]),
+    "small": lambda h, w, b, y: plain(h[:1], w, b, y[:1]),
+}
+
+
+def assert_same(got, want):
+    assert_close(got, want, rtol=1e-4, atol=1e-5, check_stride=True, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", EARLY)
+def test_gradients_are_made_with_each_chunk(compiled, device, log, name):
+    args = arguments(device)
+    assert_same(step(compiled(EARLY[name]), args, 3.0), step(EARLY[name], args, 3.0))
+    assert way_of(log) == "early"
+
+
+@pytest.mark.usefixtures("may_recompute")
+@pytest.mark.parametrize("name", LATE)
+def test_very_large_logits_are_computed_again(compiled, device, log, name):
+    args = arguments(device)
+    fast = compiled(LATE[name])
+    assert_same(step(fast, args, 3.0), step(LATE[name], args, 3.0))
+    assert way_of(log) == "again"
+    loss = fast(*args)
+    assert sum(x.numel() for x in loss.grad_fn.saved_tensors) < BATCH * LENGTH * CLASSES / 4
+
+
+@pytest.mark.parametrize("name", [*WHOLE, *LATE])
+def test_other_logits_stay_whole(compiled, device, log, name):
+    f, args = (WHOLE | LATE)[name], arguments(device)
+    assert_close(step(compiled(f), args), step(f, args), rtol=1e-3, atol=1e-3)
+    assert way_of(log) is None
+
+
+@pytest.mark.parametrize("name", ["plain", "sliced logits", "accuracy", "no reduction"])
+def test_inference_is_chunked(compiled, device, log, name):
+    f, args = (EARLY | LATE)[name], arguments(device)
+    with torch.no_grad():
+        assert_same(compiled(f)(*args), f(*args))
+    assert way_of(log) == "plain"
+
+
+@pytest.mark.usefixtures("may_recompute")
+@pytest.mark.parametrize("name", ["padded labels", "sliced logits", "no reduction"])
+def test_one_graph_serves_any_number_of_rows(compiled, device, log, name):
+    f = (EARLY | LATE)[name]
+    fast = compiled(f, dynamic=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for batch, length in [(5, 100), (2, 3), (4, 128), (7, 211)]:
+            args = arguments(device, batch=batch, length=length)
+            assert_same(step(fast, args, 3.0), step(f, args, 3.0))
+    assert way_of(log) == ("again" if name in LATE else "early")
+
+
+def test_any_upstream_gradient_is_applied(compiled, device, log):
+    fast, args = compiled(with_bias), arguments(device)
+    for upstream in [0.0, -2.5, 65536.0, 1e-30]:
+        got, want = step(fast, args, upstream)[1:], step(with_bias, args, upstream)[1:]
+        assert_close(got, want, rtol=1e-4, atol=1e-7 * abs(upstream))
+    assert_same(step(fast, args, torch.nan), step(with_bias, args, torch.nan))
+    got, want = step(fast, args, torch.inf), step(with_bias, args, torch.inf)
+    assert_close([x.isfinite() for x in got], [x.isfinite() for x in want])
+    assert way_of(log) == "early"
+
+
+@pytest.mark.parametrize("name", ["plain", "perplexity"])
+def test_all_labels_may_be_ignored(compiled, device, name):
+    args = arguments(device)
+    args[-1].fill_(-100)
+    assert_same(step(compiled(EARLY[name]), args), step(EARLY[name], args))
+
+
+@pytest.mark.parametrize("label", [CLASSES, -1, 2**32])
+def test_a_bad_label_is_reported(compiled, label):
+    args = arguments("cpu")
+    args[-1][-1, -1] = label
+    with pytest.raises(IndexError):
+        compiled(plain)(*args)
+
+
+def test_a_retained_graph_gives_its_gradients_again(compiled, device):
+    h, w, b, y = arguments(device)
+    loss = compiled(plain)(h, w, b, y)
+    for upstream in [2.0, 1.0, 3.0]:
+        got = torch.autograd.grad(loss * upstream, [h, w], retain_graph=True)
+        assert_same(got, step(plain, (h, w, b, y), upstream)[1:3])
+        # An optimizer may change a gradient in place.
+        got[1].zero_()
+
+
+def test_batched_upstream_gradients(compiled, device):
+    h, w, b, y = arguments(device)
+    upstream = torch.tensor([1.0, -2.0], device=device)
+    got, want = (
+        torch.autograd.grad(f(h, w, b, y), [h, w], upstream, is_grads_batched=True)
+        for f in (compiled(plain), plain)
+    )
+    assert_same(got, want)
+
+
+def error_of(got, true):
+    return float((got.double() - true).norm() / true.norm())
+
+
+def assert_as_accurate_as_eager(fast, f, args, upstream=1.0):
+    wide = [x.detach().double().requires_grad_() if x.requires_grad else x for x in args]
+    steps = step(fast, args, upstream), step(f, args, upstream), step(f, wide, upstream)
+    for got, eager, true in list(zip(*steps, strict=True))[1:]:
+        assert got.dtype == eager.dtype
+        # A weight's gradient is rounded four times, where eager rounds it once.
+        assert error_of(got, true) < 1.5 * error_of(eager, true)
+
+
+@pytest.mark.usefixtures("may_recompute")
+def test_float16_waits_for_the_scale_of_its_loss(compiled, device, log):
+    def f(h, w, b, y):
+        return with_bias(h, w, b, y) / 4096
+
+    assert_as_accurate_as_eager(compiled(f), f, arguments(device, torch.float16), 65536.0)
+    assert way_of(log) == "again"
+
+
+@pytest.mark.parametrize(("large_chunk", "count"), [(1 << 30, 4), (1000, 16)])
+def test_bfloat16_sums_over_chunks_are_accurate(
+    compiled, device, log, monkeypatch, large_chunk, count
+):
+    monkeypatch.setattr(rewrite, "LARGE_CHUNK_BYTES", large_chunk)
+    args = arguments(device, torch.bfloat16, batch=16, length=128)
+    assert_as_accurate_as_eager(compiled(with_bias), with_bias, args)
+    assert f"in {count} chunks" in log.text
+
+
+def test_autocast(compiled, device, log):
+    f = torch.autocast(device, torch.bfloat16)(with_bias)
+    assert_as_accurate_as_eager(compiled(f), f, arguments(device))
+    assert way_of(log) == "early"
+
+
+def test_an_odd_vocabulary_is_padded_once(compiled, device, log, monkeypatch):
+    monkeypatch.setattr(products, "is_on_gpu", lambda x: True)
+    monkeypatch.setattr(rewrite, "_LARGEST_SHARE", 10)
+    h, w, b = (
+        torch.randn(shape).div(5).to(device, torch.bfloat16).requires_grad_()
+        for shape in [(1, 2048, 512), (515, 512), (515,)]
+    )
+    args = h, w, b, torch.randint(515, (1, 2048), device=device)
+    assert_as_accurate_as_eager(compiled(with_bias), with_bias, args)
+    assert "3 x accumulate" in log.text
+    # The weight and the bias once, and the gradient of each chunk's logits.
+    assert len(re.findall(r"= (constant_)?pad\w*\(", log.text)) == 2 + 4
+
+
+def test_a_checkpoint_keeps_no_gradient(compiled, device, log):
+    def f(*args):
+        return checkpoint(plain, *args, use_reentrant=False)
+
+    args = arguments(device)
+    assert_same(step(compiled(f), args, 3.0), step(plain, args, 3.0))
+    assert way_of(log) == "again"
+
+
+@pytest.mark.parametrize("budget", [0.0, 0.5])
+def test_a_small_memory_budget(compiled, device, budget):
+    args = arguments(device)
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        assert_same(step(compiled(with_bias), args, 3.0), step(with_bias, args, 3.0))
+
+
+def test_two_heads_and_other_outputs(compiled, device, log):
+    def f(h, w, b, y):
+        return h.sin().sum(-1) * (plain(h, w, b, y) + 0.3 * plain(h.cos(), w, b, y.flip(1)))
+
+    args = arguments(device)
+    assert_close(step(compiled(f), args), step(f, args), rtol=1e-3, atol=1e-3)
+    assert log.text.count("x end_chunk") == 1 and "8 x end_chunk" in log.text
+
+
+def peak_bytes(run, device):
+    """On the CPU it counts only PyTorch's tensors, which include all that products take or give."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        resident = torch.cuda.memory_allocated()
+        run()
+        return torch.cuda.max_memory_allocated() - resident
+    with torch.profiler.profile(profile_memory=True) as profile:
+        run()
+    events = [x for x in profile.profiler.kineto_results.events() if x.name() == "[memory]"]
+    events.sort(key=lambda x: x.start_ns())
+    return max(itertools.accumulate(x.nbytes() for x in events))
+
+
+@pytest.mark.usefixtures("may_recompute")
+@pytest.mark.parametrize("name", ["bias", "sliced logits", "no reduction"])
+def test_only_one_chunk_is_in_memory(compiled, device, name):
+    fast = compiled((EARLY | LATE)[name])
+    # A GPU's chunks must dwarf the workspace of cuBLAS.
+    classes = 400_000 if device == "cuda" else 2000
+    args = arguments(device, batch=16, length=128, classes=classes)
+    chunk_bytes = 16 * 128 * classes * 4 / 4
+    step(fast, args)
+    # A chunk's logits, and their gradient.
+    assert peak_bytes(lambda: step(fast, args), device) < 2.2 * chunk_bytes
+    with torch.no_grad():
+        fast(*args)
+        assert peak_bytes(lambda: fast(*args), device) < 1.1 * chunk_bytes
+
+
+@pytest.mark.usefixtures("compiled")
+@pytest.mark.parametrize("name", ["class weights", "masked by hand", "classes in the middle"])
+def test_no_kernel_stores_more_than_a_chunk(device, name):
+    args = arguments(device, batch=16, length=128, classes=2000)
+    report = str(fusewright.explain(EARLY[name], *args))
+    assert "4 x end_chunk: the logits are computed in 4 chunks of rows, each with" in report
+    assert max(map(float, re.findall(r"store .*: ([\d.]+) MB", report))) == 4.1
+
+
+@needs_gpu
+def test_chunks_are_replayed(compiled, device):
+    fast = compiled(with_bias, mode="reduce-overhead")
+    h, w, b, _ = arguments(device)
+    for upstream in range(1, 6):
+        torch.compiler.cudagraph_mark_step_begin()
+        args = h, w, b, arguments(device)[-1]
+        assert_same(step(fast, args, upstream), step(with_bias, args, upstream))
