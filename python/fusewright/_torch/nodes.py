@@ -134,6 +134,21 @@ def is_number_arithmetic(node: fx.Node) -> bool:
     return node.target in _SHAPE_READERS or (is_number and is_python)
 
 
+def descendants(sources: list[fx.Node]) -> set[fx.Node]:
+    """The sources, and the nodes that depend on their elements."""
+    found, pending = set(sources), list(sources)
+    while pending:
+        users = [x for x in pending.pop().users if x not in found and not is_number_arithmetic(x)]
+        found.update(users)
+        pending += users
+    return found
+
+
+def gradients_in(joint_graph: fx.Graph) -> set[fx.Node]:
+    """The nodes that depend on an upstream gradient, and so belong to the backward pass."""
+    return descendants(list(filter(is_gradient, joint_graph.find_nodes(op="placeholder"))))
+
+
 def is_users_op(target: Any) -> bool:
     is_op = isinstance(target, (OpOverload, OpOverloadPacket))
     return is_op and str(target).partition(".")[0] not in _PYTORCHS_NAMESPACES

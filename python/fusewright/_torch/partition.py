@@ -8,6 +8,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewright._torch.aliases import copies_into_inputs, may_escape
 from fusewright._torch.chunking import chunk_losses
+from fusewright._torch.epilogues import recompute_activations
 from fusewright._torch.in_place import find_updates, return_views_of_inputs
 from fusewright._torch.internals import min_cut_rematerialization_partition
 from fusewright._torch.mutating_ops import mutating_nodes, note_aliases
@@ -88,6 +89,7 @@ def partition(joint: fx.GraphModule, inputs: Any, settings: Options, **options: 
     _splice_outputs(joint.graph, own_outputs, 0, early)
     options["num_fwd_outputs"] += len(early)
     _protect_old_values(joint.graph)
+    recompute_activations(joint.graph)
     if settings.pads_products:
         pad_products(joint.graph)
     forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)

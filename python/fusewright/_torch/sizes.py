@@ -43,6 +43,11 @@ def hint(n: Any) -> int:
     return value
 
 
+def are_equal(a: Any, b: Any) -> bool:
+    """Whether two integers are equal in every call. It adds no guard."""
+    return bool(statically_known_true(a == b))
+
+
 def typical(n: Any) -> int:
     """The hint, with a guess for each size that depends on data. It is only good for ordering."""
     if not isinstance(n, torch.SymInt) or n.node.is_nested_int() or n.node.hint is not None:

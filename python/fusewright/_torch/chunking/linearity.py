@@ -12,8 +12,8 @@ from torch import fx
 
 from fusewright._torch.aliases import REARRANGEMENTS
 from fusewright._torch.chunking.region import Region
-from fusewright._torch.chunking.row_ops import are_equal
 from fusewright._torch.nodes import example_of
+from fusewright._torch.sizes import are_equal
 
 aten = torch.ops.aten
 _LINEAR_IN_FIRST = (

@@ -14,8 +14,9 @@ from torch import fx
 from fusewright._torch.chunking.calls import ACCUMULATES, RESULT_OF, Chunk
 from fusewright._torch.chunking.linearity import Scale
 from fusewright._torch.chunking.region import Region
-from fusewright._torch.chunking.row_ops import PRODUCTS, Axis, are_equal, columns_of, rows_of
+from fusewright._torch.chunking.row_ops import PRODUCTS, Axis, columns_of, rows_of
 from fusewright._torch.nodes import example_of
+from fusewright._torch.sizes import are_equal
 from fusewright._torch.writer import Writer
 
 aten = torch.ops.aten

@@ -10,7 +10,6 @@ from fusewright._torch.chunking.row_ops import (
     Axis,
     RowOp,
     Window,
-    are_equal,
     as_row_op,
     as_sum_of_rows,
     class_axes_of,
@@ -18,7 +17,7 @@ from fusewright._torch.chunking.row_ops import (
     rows_of,
 )
 from fusewright._torch.nodes import example_of, is_number_arithmetic
-from fusewright._torch.sizes import Unsupported, typical
+from fusewright._torch.sizes import Unsupported, are_equal, typical
 
 
 @dataclass

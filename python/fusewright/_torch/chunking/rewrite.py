@@ -9,7 +9,6 @@ In training, the backward pass needs the logits again. There are two ways to do 
 """
 
 import contextlib
-from collections.abc import Iterable
 
 import torch
 from torch import fx
@@ -21,8 +20,9 @@ from fusewright._torch.chunking.region import Region, find_region
 from fusewright._torch.chunking.row_ops import PRODUCTS
 from fusewright._torch.lowerings import LOWERINGS
 from fusewright._torch.nodes import (
+    descendants,
     example_of,
-    is_gradient,
+    gradients_in,
     is_number_arithmetic,
     is_random,
     location_of,
@@ -49,16 +49,6 @@ _RECOMPUTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUT
 
 def _bytes_of(node: fx.Node) -> int:
     return int(typical(example_of(node).numel()) * example_of(node).element_size())
-
-
-def _descendants(sources: Iterable[fx.Node]) -> set[fx.Node]:
-    """The sources, and the nodes that depend on their elements."""
-    found, pending = set(sources), list(sources)
-    while pending:
-        users = [x for x in pending.pop().users if x not in found and not is_number_arithmetic(x)]
-        found.update(users)
-        pending += users
-    return found
 
 
 def _chunk_count(region: Region) -> int:
@@ -99,7 +89,7 @@ class _Rewrite:
         self.count = _chunk_count(region)
         self.forward = [x for x in region.results if x not in gradients]
         self.backward = [x for x in region.results if x in gradients]
-        self.after_logits = _descendants([region.product])
+        self.after_logits = descendants([region.product])
         self.scale = self._choose_scale(options) if self.backward else None
         self.loop = Loop(region, self.count, self.scale, self._description())
 
@@ -206,7 +196,7 @@ def chunk_losses(graph: fx.Graph, options: Options) -> list[fx.Node]:
         # A dead op may use the logits.
         _erase_if_unused(graph, set(filter(_may_move, graph.nodes)))
     for product in candidates:
-        gradients = _descendants(list(filter(is_gradient, graph.find_nodes(op="placeholder"))))
+        gradients = gradients_in(graph)
         if product in gradients or not product.users:
             continue
         before = set(graph.nodes)

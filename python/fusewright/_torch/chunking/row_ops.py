@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from fusewright._torch.aliases import RESHAPES
 from fusewright._torch.lowerings import LOWERINGS
 from fusewright._torch.nodes import example_of, is_random
+from fusewright._torch.sizes import are_equal
 
 aten = torch.ops.aten
 # A class axis, or None for a tensor with one column.
@@ -35,10 +36,6 @@ REDUCTIONS = (
     aten.sum.dim_IntList,
 )
 PRODUCTS = (aten.mm.default, aten.addmm.default)
-
-
-def are_equal(a: Any, b: Any) -> bool:
-    return bool(statically_known_true(a == b))
 
 
 def rows_of(node: fx.Node, axis: Axis) -> Any:
