@@ -119,6 +119,30 @@ def with_accuracy(h, w, b, y):
     return entropy(logits, y) + (logits.argmax(-1) == y).float().mean()
 
 
+def with_margin(h, w, b, y):
+    logits = F.linear(h, w)
+    highest, best = logits.max(-1)
+    return entropy(logits, y) + (highest * (best != y)).mean()
+
+
+@torch.library.custom_op("fusewright_tests::count_labels", mutates_args=())
+def count_labels(y: torch.Tensor) -> torch.Tensor:
+    return (y >= 0).sum()
+
+
+count_labels.register_fake(lambda y: y.new_empty(()))
+
+
+def counted_afterwards(h, w, b, y):
+    """The count stands for one that an all-reduce gives, which must not be moved."""
+    return entropy(F.linear(h, w), y, reduction="sum") / count_labels(y)
+
+
+def of_drawn_rows(h, w, b, y):
+    losses = entropy(F.linear(h, w), y, reduction="none")
+    return (losses * (torch.rand_like(losses) < 2)).mean()
+
+
 class ClippedGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -140,6 +164,8 @@ EARLY = {
     "several labels": several_labels,
     "soft labels": distilled,
     "accuracy": with_accuracy,
+    "margin": with_margin,
+    "counted afterwards": counted_afterwards,
     "class weights": lambda h, w, b, y: entropy(
         F.linear(h, w), y, weight=b.detach().abs(), label_smoothing=0.2
     ),
@@ -158,6 +184,7 @@ EARLY = {
 # The gradients of these cannot be made before the backward pass.
 LATE = {
     "no reduction": lambda h, w, b, y: entropy(F.linear(h, w, b), y, reduction="none"),
+    "drawn rows": of_drawn_rows,
     "preference": preference,
     "clipped gradient": lambda h, w, b, y: entropy(ClippedGradient.apply(F.linear(h, w)), y),
 }
@@ -341,6 +368,33 @@ def test_two_heads_and_other_outputs(compiled, device, log):
     args = arguments(device)
     assert_close(step(compiled(f), args), step(f, args), rtol=1e-3, atol=1e-3)
     assert log.text.count("x end_chunk") == 1 and "8 x end_chunk" in log.text
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+def test_inputs_change_as_in_eager(compiled, device, log, is_training):
+    def f(h, w, b, y, total):
+        loss = plain(h, w, b, y.clone())
+        total += loss.detach()
+        y.clamp_(min=0)
+        return loss
+
+    *args, y = arguments(device)
+    results = []
+    for function in (compiled(f), f):
+        changed = y.clone(), torch.ones((), device=device)
+        with torch.set_grad_enabled(is_training):
+            loss = function(*args, *changed)
+        results.append([loss, *changed])
+    assert_same(*results)
+    assert way_of(log) == ("early" if is_training else "plain")
+
+
+def test_a_range_of_sizes_gets_no_guard(compiled, device, log):
+    args = arguments(device)
+    for x in (args[0], args[-1]):
+        torch._dynamo.mark_dynamic(x, 1, min=3, max=4096)
+    assert_same(step(compiled(sliced_logits), args), step(sliced_logits, args))
+    assert way_of(log) == "early"
 
 
 def peak_bytes(run, device):

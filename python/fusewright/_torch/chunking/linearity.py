@@ -73,7 +73,7 @@ def _is_linear(node: fx.Node, gradients: set[fx.Node]) -> bool:
 
 
 def _can_run_early(
-    node: fx.Node, region: Region, gradients: set[fx.Node], after_logits: set[fx.Node]
+    node: fx.Node, region: Region, gradients: set[fx.Node], too_late: set[fx.Node]
 ) -> bool:
     if not _is_linear(node, gradients) or example_of(node).dtype not in _WIDE_RANGE:
         return False
@@ -81,16 +81,16 @@ def _can_run_early(
         return False
     # Whatever the chunks take from outside must be there before the first of them starts.
     return all(
-        node in region if x in region else x in gradients or x not in after_logits
+        node in region if x in region else x in gradients or x not in too_late
         for x in node.all_input_nodes
     )
 
 
-def find_scale(region: Region, gradients: set[fx.Node], after_logits: set[fx.Node]) -> Scale | None:
+def find_scale(region: Region, gradients: set[fx.Node], too_late: set[fx.Node]) -> Scale | None:
     """Finds the earliest number that all of the region's gradients are proportional to.
 
     The earliest is usually the upstream gradient itself. That is usually 1, and the gradients are
-    then rounded just as in eager. `after_logits` has the nodes that depend on the product.
+    then rounded just as in eager. `too_late` has the nodes that the loop cannot wait for.
     """
     pending = {x for x in region.results if x in gradients}
     path: set[fx.Node] = set()
@@ -102,7 +102,7 @@ def find_scale(region: Region, gradients: set[fx.Node], after_logits: set[fx.Nod
         is_number = isinstance(example, torch.Tensor) and are_equal(example.numel(), 1)
         if is_number and not pending and node not in region:
             found = Scale(node, set(path))
-        if not _can_run_early(node, region, gradients, after_logits):
+        if not _can_run_early(node, region, gradients, too_late):
             break
         path.add(node)
         pending.update(x for x in node.all_input_nodes if x in gradients)

@@ -232,8 +232,8 @@ class Loop:
         chunks = []
         for x, axis in self._region.sums[product].items():
             chunk = self._operand(x, axis, product, number)
-            # It is enough to clear the rows of the smaller factor, which is outside the region.
-            chunks.append(chunk if x in self._region else self._without_repeats(chunk, number))
+            # It is enough to clear the rows of the factor that does not come from the logits.
+            chunks.append(chunk if x in self._region.wide else self._without_repeats(chunk, number))
         self.writer.like = product
         return self._add(aten.permute.default, chunks[0], [1, 0]), chunks[1]
 

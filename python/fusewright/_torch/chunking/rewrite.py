@@ -9,6 +9,7 @@ In training, the backward pass needs the logits again. There are two ways to do 
 """
 
 import contextlib
+import operator
 
 import torch
 from torch import fx
@@ -20,6 +21,7 @@ from fusewright._torch.chunking.region import Region, find_region
 from fusewright._torch.chunking.row_ops import PRODUCTS
 from fusewright._torch.lowerings import LOWERINGS
 from fusewright._torch.nodes import (
+    add_node,
     descendants,
     example_of,
     gradients_in,
@@ -44,6 +46,10 @@ LARGE_CHUNK_BYTES = 1 << 30
 _CHUNK_COUNTS = (4, 8, 16)
 # Chunks must bring the memory down to this share of that of the logits.
 _LARGEST_SHARE = 0.8
+_EXTREMES = {
+    aten.max.dim: (aten.amax.default, aten.argmax.default),
+    aten.min.dim: (aten.amin.default, aten.argmin.default),
+}
 _RECOMPUTED = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 
 
@@ -89,7 +95,8 @@ class _Rewrite:
         self.count = _chunk_count(region)
         self.forward = [x for x in region.results if x not in gradients]
         self.backward = [x for x in region.results if x in gradients]
-        self.after_logits = descendants([region.product])
+        if not self.forward:
+            raise Unsupported("only the backward pass uses them")
         self.scale = self._choose_scale(options) if self.backward else None
         self.loop = Loop(region, self.count, self.scale, self._description())
 
@@ -100,10 +107,20 @@ class _Rewrite:
             return None
         # Scaling rounds a row's gradient once more, which must not depend on the size of its batch.
         may_scale = not options.batch_invariant
-        scale = find_scale(self.region, self.gradients, self.after_logits) if may_scale else None
+        scale = find_scale(self.region, self.gradients, self._too_late()) if may_scale else None
         if scale is None and _bytes_of(self.region.product) < LEAST_BYTES_TO_RECOMPUTE:
             raise Unsupported("their gradient cannot be made early, and they are not very large")
         return scale
+
+    def _first_use(self, results: list[fx.Node]) -> fx.Node:
+        users = [user for x in results for user in x.users if user not in self.region]
+        return min(x for x in users if not is_number_arithmetic(x))
+
+    def _too_late(self) -> set[fx.Node]:
+        """The nodes that cannot be computed before the forward pass's loop."""
+        place = self._first_use(self.forward)
+        fixed = [x for x in self.graph.nodes if x >= place and not _may_move(x)]
+        return descendants([self.region.product, *fixed])
 
     def _description(self) -> str:
         text = f"the logits are computed in {self.count} chunks of rows"
@@ -112,9 +129,7 @@ class _Rewrite:
         return f"{text}, {'each with its gradients' if self.scale else 'once in each pass'}"
 
     def run(self) -> list[fx.Node]:
-        if not self.forward:
-            raise Unsupported("only the backward pass uses them")
-        _detach_sizes(self.after_logits | self.gradients, self.region.product)
+        _detach_sizes(descendants([self.region.product]) | self.gradients, self.region.product)
         if self.scale is not None:
             values = self._add_loop(self.region.results, self.forward, self.gradients)
             early = [values[x] for x in self.backward]
@@ -133,9 +148,8 @@ class _Rewrite:
         self, results: list[fx.Node], needed_now: list[fx.Node], unknown: set[fx.Node]
     ) -> dict[fx.Node, fx.Node]:
         """Adds a loop before the first use of `needed_now`. It may not depend on `unknown`."""
-        place = min(user for x in needed_now for user in x.users if user not in self.region)
         first = len(self.loop.writer.added)
-        with self.graph.inserting_before(place):
+        with self.graph.inserting_before(self._first_use(needed_now)):
             values = self.loop.compute(results)
         self._move_operands_up(self.loop.writer.added[first:], {*results, *unknown})
         return values
@@ -171,8 +185,30 @@ class _Rewrite:
 
 
 def _may_move(node: fx.Node) -> bool:
-    is_pure = node.target in LOWERINGS and not is_random(node.target)
-    return is_pure or is_number_arithmetic(node) or node.op == "get_attr"
+    """Collectives, random ops and a user's own ops must keep their order."""
+    if node.target is operator.getitem or node.op == "get_attr" or is_number_arithmetic(node):
+        return True
+    is_atens = getattr(node.target, "namespace", None) == "aten"
+    return is_atens and not is_random(node.target) and not node.is_impure()
+
+
+def _may_erase(node: fx.Node) -> bool:
+    """An op that PyTorch runs may be there only to check its operands."""
+    return _may_move(node) and (node.target in LOWERINGS or is_number_arithmetic(node))
+
+
+def _split_extremes(graph: fx.Graph) -> None:
+    """Gives each of the two results of a large `max` or `min` along an axis an op of its own."""
+    for item in graph.find_nodes(op="call_function", target=operator.getitem):
+        pair, position = item.args
+        if pair.target in _EXTREMES and _bytes_of(pair.args[0]) >= LEAST_BYTES:
+            x, axis, *keeps_axis = pair.args
+            op, axes = _EXTREMES[pair.target][position], [[axis], axis][position]
+            with graph.inserting_before(item):
+                item.replace_all_uses_with(add_node(item, op, x, axes, *keeps_axis))
+            graph.erase_node(item)
+            if not pair.users:
+                graph.erase_node(pair)
 
 
 def _is_large_product(node: fx.Node) -> bool:
@@ -194,7 +230,8 @@ def chunk_losses(graph: fx.Graph, options: Options) -> list[fx.Node]:
     candidates = list(filter(_is_large_product, graph.nodes))
     if candidates:
         # A dead op may use the logits.
-        _erase_if_unused(graph, set(filter(_may_move, graph.nodes)))
+        _erase_if_unused(graph, set(filter(_may_erase, graph.nodes)))
+        _split_extremes(graph)
     for product in candidates:
         gradients = gradients_in(graph)
         if product in gradients or not product.users:
@@ -218,5 +255,5 @@ def _erase_if_unused(graph: fx.Graph, nodes: set[fx.Node]) -> None:
     """Erases those of the nodes that have no users, and then the operands that only they used."""
     for node in reversed(graph.nodes):
         if node in nodes and not node.users:
-            nodes.update(filter(_may_move, node.all_input_nodes))
+            nodes.update(filter(_may_erase, node.all_input_nodes))
             graph.erase_node(node)
