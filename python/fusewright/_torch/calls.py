@@ -12,6 +12,7 @@ from torch import fx
 from fusewright._torch.donation import release, reusing_nodes
 from fusewright._torch.handover import layout_formula
 from fusewright._torch.host_calls import NestedGraph
+from fusewright._torch.internals import base_of
 from fusewright._torch.layouts import inverse
 from fusewright._torch.nodes import ALIGNED_OPERANDS
 from fusewright._torch.traced_strides import restrided
@@ -56,6 +57,9 @@ def _written(buffer: Any, order: list[int], saved: torch.Tensor | None) -> torch
     tensor = buffer.array()
     if saved is not None:
         release(saved, tensor)
+    # A cache comes this way at every step of decoding, so skip the views where they do nothing.
+    if order == sorted(order) and base_of(tensor) is None:
+        return _row_major(tensor)
     # Detached, since autograd would take a view for an alias of something.
     return _row_major(tensor.permute(order)).permute(inverse(order)).detach()
 
