@@ -83,9 +83,9 @@ std::vector<std::string> schedulersOf(const Plan& plan) {
 
 Fusion example(const std::string& name) {
   // A build that was copied to another machine is run from the root of a checkout there.
-  const std::string root =
-      std::filesystem::exists(FUSEWRIGHT_SOURCE_DIR) ? FUSEWRIGHT_SOURCE_DIR : ".";
-  return loadFusion(root + "/examples/" + name + ".fuse");
+  const std::string relative = "examples/" + name + ".fuse";
+  const std::string absolute = FUSEWRIGHT_SOURCE_DIR "/" + relative;
+  return loadFusion(std::filesystem::exists(absolute) ? absolute : relative);
 }
 
 }  // namespace fusewright
