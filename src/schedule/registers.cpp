@@ -54,10 +54,16 @@ class RegisterCounter {
     ThreadShare share;
     for (const AxisGroup& group : schedule_.groups) {
       if ((group.axisSet() & axes) == 0) continue;
-      share.lanes *= group.vector;
+      if (variesAmongLanes(axes, group)) share.lanes *= group.vector;
       share.vectors *= group.unroll;
     }
     return share;
+  }
+
+  /// If vectors divide the group's innermost axis, their lanes differ along no other axis.
+  bool variesAmongLanes(Dependencies axes, const AxisGroup& group) const {
+    const int innermost = group.axes[0];
+    return (axes & bit(innermost)) != 0 || runtime_.extents[innermost] % group.vector != 0;
   }
 
   /// Whether the load's vectors are misaligned, so that it reads the aligned packets around them.

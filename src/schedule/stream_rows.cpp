@@ -101,6 +101,10 @@ Schedule unrollColumns(const Schedule& start, const RuntimeInfo& runtime,
   // Merging the states of a variance or a softmax is costly, so those want large batches.
   if (llvm::any_of(runtime.reductions, std::mem_fn(&ReductionInfo::surveys)))
     unroll = max_vectors_in_flight;
+  // As for inner rows, a tile that fits a short row more tightly is worth more vectors a thread.
+  const Schedule deepest = withColumnTile(start, max_vectors_in_flight, runtime, device);
+  if (deepest.steps(runtime) == 1 && deepest.groups[1].tile() < shallow.groups[1].tile())
+    unroll = max_vectors_in_flight;
   if (unroll <= min_loop_unroll) return shallow;
 
   Schedule deep = withColumnTile(start, unroll, runtime, device);

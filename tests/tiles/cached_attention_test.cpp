@@ -92,6 +92,14 @@ TEST(PagedAttention, GivesALongSequenceMoreBlocksThanAShortOne) {
   EXPECT_THAT(comment("sm_90"), HasSubstr("equal shares of all tiles, with up to 3 blocks"));
 }
 
+TEST(PagedAttention, MergesItsSplitsWithFewMaskedLoads) {
+  const Fusion fusion = parseFusion(
+      "fusion f(q: bf16[128, 16, 1, 576], kv: bf16[9000, 64, 1, 576], table: i32[128, 512], "
+      "n: i32[128]) { return paged_attention(q, kv, kv[..., :512], table, n)[0] }");
+  EXPECT_THAT(planOf(fusion, {}, knownDevice("sm_90")).steps.at(1).kernel.comment,
+              HasSubstr("reduced [9]: vector 1, threads 2, unroll 5"));
+}
+
 TEST(PagedAttention, VisitsEachKeyOnceIfItsBlocksTakeLongerTurns) {
   TrialOptions options = closely();
   // Only a call too large to emulate gets such turns by itself.
