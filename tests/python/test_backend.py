@@ -68,6 +68,20 @@ def test_a_loss_saves_its_logits_and_not_their_softmax(compiled, device):
     assert max(tensor.nbytes for tensor in result.grad_fn.saved_tensors) == 64 * 1000 * 2
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_gradient_of_a_gather_by_transposed_labels(compiled, device, dynamic):
+    def f(x, y, labels):
+        labels = labels.t()[..., None]
+        logits, logs = x.view(2, 3, -1), y.view(2, 3, -1).log_softmax(-1)
+        return logits.gather(2, labels) + logs.gather(2, labels)
+
+    leaves = [torch.randn(6, 40, device=device, requires_grad=True) for _ in range(2)]
+    labels = torch.randint(40, (3, 2), device=device)
+    grad = torch.randn(2, 3, 1, device=device)
+    got, want = (g(*leaves, labels) for g in (compiled(f, dynamic=dynamic), f))
+    assert_close(torch.autograd.grad(got, leaves, grad), torch.autograd.grad(want, leaves, grad))
+
+
 def test_a_large_weights_gradient_waits_until_activations_are_gone(compiled):
     # PyTorch runs a CPU's products, so its profiler shows their order.
     x = torch.randn(512, 32)

@@ -55,9 +55,14 @@ def _undoes_a_gather(scatter: fx.Node) -> bool:
     )
 
 
+def _contiguous(x: fx.Node) -> fx.Node:
+    """A replacement must have the strides that its users were traced with."""
+    return Writer(x).add(aten.clone.default, x, memory_format=torch.contiguous_format)
+
+
 def _as_comparison(scatter: fx.Node) -> fx.Node:
     add, example = Writer(scatter).add, example_of(scatter)
-    labels, values = scatter.args[2:]
+    labels, values = map(_contiguous, scatter.args[2:])
     dtype = class_dtype(example.size(-1))
     classes = add(aten.arange.start_step, 0, example.size(-1), dtype=dtype, device=example.device)
     hit = add(aten.eq.Tensor, classes, add(aten._to_copy.default, labels, dtype=dtype))
@@ -97,7 +102,8 @@ def _without_sum(total: fx.Node) -> fx.Node:
     hit, values, zero = total.args[0].args
     classes, labels = hit.args
     is_low, is_high = add(aten.lt.Scalar, labels, 0), add(aten.ge.Scalar, labels, classes.args[1])
-    return add(aten.where.self, add(aten.bitwise_or.Tensor, is_low, is_high), zero, values)
+    misses = add(aten.bitwise_or.Tensor, is_low, is_high)
+    return _contiguous(add(aten.where.self, misses, zero, values))
 
 
 def _replace(node: fx.Node, rewrite: Callable[[fx.Node], fx.Node]) -> None:
