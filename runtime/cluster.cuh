@@ -3,9 +3,9 @@
 // ranks. So all blocks get the same bits.
 namespace fw {
 
-template <int Threads, int Stride, int Count, int Blocks>
-struct ClusterRows : RowThreads<Threads, Stride, Count> {
-  using Block = RowThreads<Threads, Stride, Count>;
+template <int Threads, int Stride, int Count, int Blocks, Merging Order = Merging::Quickest>
+struct ClusterRows : RowThreads<Threads, Stride, Count, Order> {
+  using Block = RowThreads<Threads, Stride, Count, Order>;
 
   /// Shared memory that receives one state from each block of the cluster, for each row.
   template <class State>

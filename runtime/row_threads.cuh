@@ -2,9 +2,18 @@
 // through shared memory. A warp's part of a row is called its share.
 namespace fw {
 
+enum class Merging {
+  /// As each kind of state does it best. The bits depend on how the row lies in warps and blocks.
+  Quickest,
+  /// In a balanced binary tree: each state with its neighbour, then each pair with the next, and so
+  /// on. Any aligned power of two of the row's threads is a subtree, whether it is a warp or a
+  /// block.
+  InPairs,
+};
+
 /// A block has `Threads` threads, of which `Count` that are `Stride` apart have the same row. All
 /// three are powers of two.
-template <int Threads, int Stride, int Count>
+template <int Threads, int Stride, int Count, Merging Order = Merging::Quickest>
 struct RowThreads {
   static constexpr int warp_size = 32;
   /// The distance between threads that hold different warps' shares of one row.
@@ -65,9 +74,26 @@ struct RowThreads {
   template <int Parts, class State, class Read>
   FW_DEVICE static void mergeParts(State& state, Read read) {
     constexpr int readers = lanes < Parts ? lanes : Parts;
-    state = read(lane() % readers);
-    UNROLL for (int i = readers; i < Parts; i += readers) state.merge(read(lane() % readers + i));
+    if constexpr (Order == Merging::InPairs) {
+      constexpr int each = Parts / readers;
+      state = mergeNeighbours<each, State>(lane() % readers * each, read);
+    } else {
+      state = read(lane() % readers);
+      UNROLL for (int i = readers; i < Parts; i += readers) state.merge(read(lane() % readers + i));
+    }
     mergeLanes<readers>(state);
+  }
+
+  /// Merges `Parts` parts from `first` on, in pairs.
+  template <int Parts, class State, class Read>
+  FW_DEVICE static State mergeNeighbours(int first, Read read) {
+    if constexpr (Parts == 1) {
+      return read(first);
+    } else {
+      State state = mergeNeighbours<Parts / 2, State>(first, read);
+      state.merge(mergeNeighbours<Parts / 2, State>(first + Parts / 2, read));
+      return state;
+    }
   }
 
   FW_DEVICE static unsigned share() { return unsigned(threadNumber()) / share_stride % shares; }
@@ -119,7 +145,19 @@ struct RowThreads {
 
   template <int Many, class State>
   FW_DEVICE static void mergeLanes(State& state) {
-    if (Many > 1) state.template mergeLanes<Lanes<Many>>();
+    if constexpr (Order == Merging::InPairs) {
+      UNROLL for (int distance = Stride; distance < Stride * Many; distance *= 2) {
+        const State other =
+            shuffle(state, [&](u32 word) { return wordFromPartner(word, distance); });
+        // Both lanes merge the later state into the earlier, since a merge need not commute.
+        const bool is_later = (threadNumber() & distance) != 0;
+        const State later = is_later ? state : other;
+        state = is_later ? other : state;
+        state.merge(later);
+      }
+    } else if (Many > 1) {
+      state.template mergeLanes<Lanes<Many>>();
+    }
   }
 };
 

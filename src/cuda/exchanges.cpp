@@ -18,11 +18,12 @@ void Exchanges::declare() {
     if (!llvm::is_contained(rows_, row)) {
       rows_.push_back(row);
       const std::string threads = fmt::format("{}, {}, {}", row.threads, row.stride, row.count);
+      const char* order = row.in_pairs ? ", Merging::InPairs" : "";
       if (row.cluster > 1)
-        out_.line("using {} = ClusterRows<{}, {}>;", rowType(statement.result), threads,
-                  row.cluster);
+        out_.line("using {} = ClusterRows<{}, {}{}>;", rowType(statement.result), threads,
+                  row.cluster, order);
       else
-        out_.line("using {} = RowThreads<{}>;", rowType(statement.result), threads);
+        out_.line("using {} = RowThreads<{}{}>;", rowType(statement.result), threads, order);
     }
     declareMemory(statement);
   }

@@ -95,10 +95,25 @@ void Digits::mapBlocks() {
       kernel_.serial = group.loops = step.dependencies();
     }
     group.start = (span * scheduled.cluster + group.rank) * group.coverage.tile;
+    if (scheduled.looped && schedule_.in_fixed_order) interleave(group, scheduled);
     if (space_.splits.empty()) continue;
     group.split = space_.splits[number];
     to_flat_.set(*group.split, group.cluster);
   }
+}
+
+/// Moves the looped group's unroll digit above its grid and cluster digits.
+void Digits::interleave(Group& group, const AxisGroup& scheduled) {
+  const int64_t blocks = scheduled.splits * scheduled.cluster;
+  group.slab = scheduled.threads * scheduled.run * scheduled.vector;
+  group.gap = (blocks - 1) * group.slab;
+  const IndexExpr step = addLoop("step", group.coverage.steps);
+  const IndexExpr block = group.cluster * scheduled.cluster + group.rank;
+  group.start = step * (blocks * scheduled.tile()) + block * group.slab;
+}
+
+IndexExpr Digits::Group::at(const IndexExpr& in_tile) const {
+  return gap == 0 ? start + in_tile : start + in_tile + in_tile / slab * gap;
 }
 
 void Digits::mapThreads() {
@@ -113,12 +128,16 @@ void Digits::mapThreads() {
   for (int number = static_cast<int>(groups_.size()) - 1; number >= 0; --number) {
     const AxisGroup& scheduled = schedule_.groups[number];
     groups_[number].thread = threads[number];
-    const IndexExpr unrolled =
-        addLoop(number == 0 ? "u" : fmt::format("u{}", number), groups_[number].coverage.unroll);
+    const std::string suffix = number == 0 ? "" : std::to_string(number);
+    const Quantity runs =
+        scheduled.run > 1 ? scheduled.unroll / scheduled.run : groups_[number].coverage.unroll;
+    const IndexExpr unrolled = addLoop("u" + suffix, runs);
+    const IndexExpr in_run = addLoop("run" + suffix, scheduled.run);
     const IndexExpr lane = addLanes("lane", scheduled.vector);
     if (scheduled.vector > 1) computing_.lane = lane.terms()[0].atom;
-    computing_.in_tile[number] =
-        (unrolled * scheduled.threads + threads[number]) * scheduled.vector + lane;
+    const IndexExpr run = unrolled * scheduled.threads + threads[number];
+    computing_.in_tile[number] = (run * scheduled.run + in_run) * scheduled.vector + lane;
+    groups_[number].runs = in_run.dependencies() | lane.dependencies();
     groups_[number].loops |= computing_.in_tile[number].dependencies();
   }
 }
@@ -140,9 +159,15 @@ Dependencies Digits::loopsAlong(Dependencies axes) const {
   return loops;
 }
 
+Dependencies Digits::runsAlong(Dependencies axes) const {
+  Dependencies runs = 0;
+  for (const Group& group : groups_) runs |= group.runs;
+  return runs & loopsAlong(axes);
+}
+
 void Digits::substitute(ThreadLayout& layout) const {
   for (const auto& [group, in_tile] : llvm::zip_equal(groups_, layout.in_tile))
-    layout.substitution.set(*group.flat, group.start + in_tile);
+    layout.substitution.set(*group.flat, group.at(in_tile));
 }
 
 llvm::SmallVector<int, 3> Digits::tileOrder(Dependencies axes) const {
@@ -191,8 +216,8 @@ Predicate Digits::inBounds(Dependencies axes, const ThreadLayout& layout) const 
     if (!group.may_overrun) continue;
     // The inner axes of a group are remainders, which stay in range.
     if (scheduled.axes.empty() || (axes & bit(scheduled.axes.back())) == 0) continue;
-    inside.requireLess(-1, group.start + in_tile);
-    inside.requireLess(group.start + in_tile, group.coverage.length);
+    inside.requireLess(-1, group.at(in_tile));
+    inside.requireLess(group.at(in_tile), group.coverage.length);
   }
   return withoutLane(inside, layout.lane);
 }

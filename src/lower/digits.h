@@ -51,6 +51,8 @@ class Digits {
 
   /// The loops of the groups inside these axes.
   Dependencies loopsAlong(Dependencies axes) const;
+  /// Those of them that go over a thread's neighbouring points: the lanes, and the steps of a run.
+  Dependencies runsAlong(Dependencies axes) const;
 
  private:
   struct Group {
@@ -62,16 +64,25 @@ class Digits {
     IndexExpr thread;
     /// Where the block's present tile starts.
     IndexExpr start;
+    /// In a fixed order, a tile is not contiguous. It has a slab of `slab` points for each step of
+    /// its unroll, and between two of those lie the `gap` points of the other blocks' slabs.
+    int slab = 1;
+    int64_t gap = 0;
     Dependencies loops = 0;
+    Dependencies runs = 0;
     /// How the stores of partial results name the cluster, if the space has any.
     const Atom* split = nullptr;
     /// Whether its last tile may reach past the end of its axes.
     bool may_overrun = true;
+
+    /// The flat index of a place in the block's present tile.
+    IndexExpr at(const IndexExpr& in_tile) const;
   };
 
   IndexExpr addLoop(const std::string& name, Quantity count);
   void flattenGroups();
   void mapBlocks();
+  void interleave(Group& group, const AxisGroup& scheduled);
   void mapThreads();
   IndexExpr addLanes(const std::string& name, int count);
   IndexExpr skew();

@@ -151,7 +151,8 @@ class KernelBuilder {
   void addSweep(int sweep) {
     const llvm::BitVector needed = findNeeded(sweep, sweep);
     // Sweeps alternate in direction, so a row that is read again starts with what is still cached.
-    lowering_.loops_backwards = !schedule_.in_stretches && schedule_.backwards != (sweep % 2 == 1);
+    const bool must_go_forwards = schedule_.in_stretches || schedule_.in_fixed_order;
+    lowering_.loops_backwards = !must_go_forwards && schedule_.backwards != (sweep % 2 == 1);
     States ending;
     for (int number = 0; number < passes_; ++number) {
       Pass pass(lowering_);

@@ -55,9 +55,11 @@ int Pass::accumulate(const Operation& reduction, bool repeats) {
 
   // A batch is the elements that one survey covers. They stay in registers, widened, until their
   // second pass. So a row that is kept in its narrow type is surveyed one vector at a time.
-  const bool by_vector = lowering_.schedule.packs && (along & laneLoop()) != 0;
-  const Dependencies batches =
-      by_vector ? loops & ~laneLoop() : whole.loops | (loops & kernel_.serial);
+  // In a fixed order a batch is always one vector or run, since the unroll must not matter.
+  const Schedule& schedule = lowering_.schedule;
+  const Dependencies run = digits.runsAlong(reduction.along);
+  const bool by_run = schedule.in_fixed_order || (schedule.packs && (along & laneLoop()) != 0);
+  const Dependencies batches = by_run ? loops & ~run : whole.loops | (loops & kernel_.serial);
   int batch = state;
   if (batches != whole.loops) {
     addUpdate(start(batches));

@@ -117,7 +117,9 @@ class StepBuilder {
           (largest == nullptr || access.bytes > largest->bytes))
         largest = &access;
     }
-    if (largest != nullptr && runtime.bytes > device_.l2_bytes / 2 && !runtime.hasScan())
+    const bool must_go_forwards =
+        runtime.hasScan() || (schedule.in_fixed_order && schedule.cluster() > 1);
+    if (largest != nullptr && runtime.bytes > device_.l2_bytes / 2 && !must_go_forwards)
       schedule.backwards = !last_pass_.at(largest->buffer);
   }
 

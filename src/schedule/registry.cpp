@@ -31,7 +31,12 @@ constexpr SchedulerEntry product_entries[] = {
     {"library", proposeWith<scheduleLibrary>},
 };
 
+bool needsFixedOrder(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  return device.batch_invariant && runtime.dependsOnOrder();
+}
+
 OrRefusal<Schedule> scheduleWholeRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  if (needsFixedOrder(runtime, device)) return scheduleInvariantMerge(runtime, device);
   return device.isCpu() ? cpuWholeRows(runtime, device) : streamRows(runtime, device);
 }
 
@@ -39,7 +44,7 @@ OrRefusal<Schedule> scheduleWholeRows(const RuntimeInfo& runtime, const DeviceIn
 
 llvm::ArrayRef<SchedulerEntry> entriesFor(const RuntimeInfo& runtime, const DeviceInfo& device) {
   if (runtime.hasProduct()) return product_entries;
-  if (device.batch_invariant && !runtime.reductions.empty()) return batch_invariant_entries;
+  if (needsFixedOrder(runtime, device)) return batch_invariant_entries;
   return memory_bound_entries;
 }
 

@@ -16,8 +16,10 @@ OrRefusal<Schedule> schedulePointwise(const RuntimeInfo& runtime, const DeviceIn
 OrRefusal<Schedule> scheduleReduction(const RuntimeInfo& runtime, const DeviceInfo& device);
 OrRefusal<Schedule> scheduleNormalization(const RuntimeInfo& runtime, const DeviceInfo& device);
 OrRefusal<Schedule> scheduleScan(const RuntimeInfo& runtime, const DeviceInfo& device);
-/// Takes the place of the last three in batch-invariant mode.
+/// Takes the place of those above in batch-invariant mode, if the order of a reduction matters.
 OrRefusal<Schedule> scheduleInvariant(const RuntimeInfo& runtime, const DeviceInfo& device);
+/// Merges the partial states of a split reduction in batch-invariant mode.
+OrRefusal<Schedule> scheduleInvariantMerge(const RuntimeInfo& runtime, const DeviceInfo& device);
 OrRefusal<TileSchedule> scheduleAttention(const RuntimeInfo& runtime, const DeviceInfo& device);
 OrRefusal<LibraryCall> scheduleLibrary(const RuntimeInfo& runtime, const DeviceInfo& device);
 

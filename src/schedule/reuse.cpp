@@ -90,6 +90,12 @@ llvm::BitVector findRemade(const IterationSpace& space) {
   return remade;
 }
 
+bool dependsOnOrder(const Operation& collective) {
+  const bool selects = llvm::is_contained(
+      {Combiner::Max, Combiner::Min, Combiner::ArgMax, Combiner::ArgMin}, collective.combiner);
+  return !selects && categoryOf(collective.dtype) >= Category::Float;
+}
+
 }  // namespace
 
 llvm::SmallVector<ReductionInfo, 2> describeReductions(const IterationSpace& space) {
@@ -107,7 +113,8 @@ llvm::SmallVector<ReductionInfo, 2> describeReductions(const IterationSpace& spa
                           .surveys = operation.surveys(),
                           .trailing = operation.isState() ? !awaited.contains(operation.along)
                                                           : scansAreIndependent(space),
-                          .is_sequential = is_sequential});
+                          .is_sequential = is_sequential,
+                          .depends_on_order = dependsOnOrder(operation)});
   }
   return reductions;
 }

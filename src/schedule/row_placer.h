@@ -45,11 +45,12 @@ class RowPlacer {
   /// Keeps nothing: each sweep is a loop that loads the row again.
   void readAgain();
 
- private:
   /// How many blocks an SM has registers for, if they keep their rows packed or widened.
   int residentBlocks(bool packs) const;
+  /// Whether a row that stays in registers should stay in its narrow types.
   bool shouldPack() const;
 
+ private:
   Schedule& schedule_;
   const RuntimeInfo& runtime_;
   const DeviceInfo& device_;

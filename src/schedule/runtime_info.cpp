@@ -180,6 +180,10 @@ bool RuntimeInfo::hasSequentialScan() const {
   return llvm::any_of(reductions, std::mem_fn(&ReductionInfo::is_sequential));
 }
 
+bool RuntimeInfo::dependsOnOrder() const {
+  return llvm::any_of(reductions, std::mem_fn(&ReductionInfo::depends_on_order));
+}
+
 AxisList RuntimeInfo::collidingAxes() const {
   Dependencies colliding = 0;
   for (const AccessInfo& access : accesses) colliding |= access.colliding;

@@ -52,6 +52,9 @@ struct ReductionInfo {
   /// It is a running product of floats, which a CPU takes one element at a time. The product of a
   /// later part of the row could overflow where no prefix does.
   bool is_sequential = false;
+  /// It rounds, so the bits of its result depend on the order of its elements. Those of a maximum
+  /// or of a sum of integers do not.
+  bool depends_on_order = false;
 };
 
 /// A Matmul or a Convolution node.
@@ -97,6 +100,7 @@ struct RuntimeInfo {
   bool hasReduction() const;
   bool hasScan() const;
   bool hasSequentialScan() const;
+  bool dependsOnOrder() const;
   /// The axes along which a scatter may write one element several times, the innermost first.
   AxisList collidingAxes() const;
   /// Whether the kernel uses the result of a reduction along its row, as a normalization does.

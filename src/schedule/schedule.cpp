@@ -14,7 +14,8 @@ int64_t stagingBytes(const Schedule& schedule, const AccessInfo& access) {
     if ((group.axisSet() & access.axes) != 0) elements *= group.tile();
   }
   const AxisGroup& first = schedule.groups.front();
-  const int paddings = first.threads * first.unroll + 1;
+  const int gaps = schedule.staged_group != 0 ? first.threads * first.unroll : 0;
+  const int paddings = gaps + 1;
   return elements * access.element_bytes + int64_t{paddings} * max_access_bytes;
 }
 
@@ -53,6 +54,7 @@ std::string describeGroup(const AxisGroup& group, const Schedule& schedule,
                   fmt::join(extents, ", "), group.vector);
   text += schedule.isForCpu() ? fmt::format("tile {}", group.tile())
                               : fmt::format("threads {}, unroll {}", group.threads, group.unroll);
+  if (group.run > 1) text += fmt::format(", runs of {}", group.run);
   if (group.cluster > 1) text += fmt::format(", cluster {}", group.cluster);
   if (group.splits > 1) text += fmt::format(", split over {} blocks", group.splits);
   if (group.looped && schedule.steps(runtime) > 1)
@@ -123,7 +125,7 @@ bool Schedule::finishes(const RuntimeInfo& runtime) const {
 }
 
 ReductionThreads reductionThreads(const Schedule& schedule, Dependencies along) {
-  ReductionThreads row{.threads = schedule.threads()};
+  ReductionThreads row{.threads = schedule.threads(), .in_pairs = schedule.in_fixed_order};
   int stride = 1;
   for (const AxisGroup& group : schedule.groups) {
     if (group.isInside(along)) {
@@ -164,8 +166,9 @@ int64_t partialBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
 int64_t sharedBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
   int64_t bytes = 0;
   for (const AccessInfo& access : runtime.accesses) {
+    // Each sweep may load an operand again, into a tile of its own.
     if (llvm::is_contained(schedule.staged, access.operation))
-      bytes += stagingBytes(schedule, access) * runtime.sweeps;
+      bytes += stagingBytes(schedule, access) * (access.is_store ? 1 : runtime.sweeps);
   }
   for (const ReductionInfo& reduction : runtime.reductions)
     bytes += exchangeBytes(schedule, reduction, runtime);
@@ -185,6 +188,7 @@ std::string describe(const Schedule& schedule, const RuntimeInfo& runtime) {
     if (!group.axes.empty() || group.span() > 1)
       parts.push_back(describeGroup(group, schedule, runtime));
   }
+  if (schedule.in_fixed_order) parts.emplace_back("fixed order");
   if (schedule.skewed_for >= 0) parts.emplace_back("skewed");
   if (waitingSharedBytes(schedule, runtime) > 0)
     parts.emplace_back("rows wait in shared memory");

@@ -29,6 +29,9 @@ struct AxisGroup {
   /// share. At most one group is looped.
   bool looped = false;
   int64_t splits = 1;
+  /// The lowest part of the unroll digit may move below the thread digit. A thread then takes runs
+  /// of this many neighbouring points, as it would with a vector. It divides `unroll`.
+  int run = 1;
 
   int tile() const { return unroll * threads * vector; }
   int64_t span() const { return int64_t{tile()} * cluster; }
@@ -52,6 +55,12 @@ struct Schedule {
   /// needs. Otherwise the loop is a grid-stride loop, in which the whole grid moves through memory
   /// in order.
   bool in_stretches = false;
+  /// The order of a reduction depends only on how many threads share the row in all, and on the
+  /// length of their vectors or runs. It does not depend on how they are divided among warps,
+  /// blocks and launches, or on the unroll. For that, the looped group's unroll digit comes right
+  /// after its serial digit, the loop runs forwards, and threads merge their states in pairs. See
+  /// fixed_order.h.
+  bool in_fixed_order = false;
   /// The access that a *skew* aligns, or -1. With a skew, each row of the first group starts early
   /// by less than a vector, so that this access has aligned vectors in every row.
   int skewed_for = -1;
@@ -102,6 +111,8 @@ struct ReductionThreads {
   int stride = 1;
   int count = 1;
   int cluster = 1;
+  /// The states are merged in a balanced binary tree of neighbours.
+  bool in_pairs = false;
 
   bool spansLanes() const { return count > 1 && stride < warp_size; }
   bool spansWarps() const { return count > 1 && stride * count > warp_size; }

@@ -16,6 +16,7 @@ Why whyGroupsInvalid(const Schedule& schedule, const RuntimeInfo& runtime) {
                       llvm::isPowerOf2_32) ||
         group.unroll < 1 || group.splits < 1)
       return "vectors, thread counts and clusters must be powers of two";
+    if (group.run < 1 || group.unroll % group.run != 0) return "a run must divide the unroll";
     if (group.vector > 1 && &group != &schedule.groups.front())
       return "only the first group has a vector";
     if (group.cluster > 1 && group.cluster != schedule.cluster())
@@ -81,6 +82,16 @@ Why whyAccessInvalid(const AccessInfo& access, const Schedule& schedule,
   return std::nullopt;
 }
 
+Why whyOrderNotFixed(const Schedule& schedule) {
+  if (!schedule.in_fixed_order) return std::nullopt;
+  const AxisGroup* row = schedule.looped();
+  if (row == nullptr || schedule.skewed_for >= 0 || (schedule.in_stretches && row->splits > 1))
+    return "a fixed order needs a grid-stride loop along the row, without a skew";
+  if (schedule.backwards && schedule.cluster() > 1)
+    return "a cluster that runs backwards would merge its states in the opposite order";
+  return std::nullopt;
+}
+
 /// Whether one block goes along these axes, which are listed innermost first, in row-major order.
 bool runsInOrder(const Schedule& schedule, const AxisList& axes) {
   const AxisGroup* group = schedule.looped();
@@ -135,6 +146,7 @@ Why whyInvalid(const Schedule& schedule, const RuntimeInfo& runtime, const Devic
   for (const AccessInfo& access : runtime.accesses) {
     if (Why why = whyAccessInvalid(access, schedule, runtime)) return why;
   }
+  if (Why why = whyOrderNotFixed(schedule)) return why;
   if (schedule.index_bits < runtime.index_bits) return "the indices need 64 bits";
   return device.isCpu() ? whyNotForCpu(schedule, runtime) : whyTooLarge(schedule, runtime, device);
 }

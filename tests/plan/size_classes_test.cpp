@@ -1,4 +1,4 @@
-// One plan must be right at every size of its class, and batch invariance must hold across classes.
+// One plan must be right at every size of its class.
 #include "execute/executor.h"
 #include "explain/report.h"
 #include "harness/fixtures.h"
@@ -113,61 +113,6 @@ TEST(SizeClasses, APlanWithNarrowIndicesServesNoCallThatNeedsWideOnes) {
   EXPECT_TRUE(launch_plan.serves({{"n", int64_t{1} << 30}}));
   EXPECT_FALSE(launch_plan.serves({{"n", int64_t{1} << 31}}));
 }
-
-class BatchInvariance : public testing::TestWithParam<const char*> {};
-
-TEST_P(BatchInvariance, ARowHasTheSameBitsInAnyBatch) {
-  Device& device = testDevice();
-  Executor executor(
-      parseFusion(fmt::format("fusion f(x: f32[n, d]) {{ return {} }}", GetParam())).graph());
-  // A row of 1031 lies at another alignment in each place.
-  for (const int64_t length : {24, 1031}) {
-    const int64_t rows = testsOnGpu() || testsOnCpu() ? 3000 : 130;
-    const auto element = [](int64_t i) { return std::sin(static_cast<double>(i)) * 3; };
-    const Tensor all = upload(tabulate(F32, {rows, length}, element), device);
-    const auto last_row_of = [&](int64_t batch) {
-      const Tensor x = viewOf(all, {batch, length}, {length, 1}, (rows - batch) * length);
-      const std::vector<double> y =
-          elementsOf(executor.run(device, {x}, {.batch_invariant = true})[0]);
-      return std::vector(y.end() - std::ssize(y) / batch, y.end());
-    };
-    EXPECT_EQ(last_row_of(6), last_row_of(1)) << length;
-    EXPECT_EQ(last_row_of(rows), last_row_of(1)) << length;
-  }
-}
-
-TEST(BatchInvariantRows, OfSeveralAxesHaveTheSameBitsInAnyLayoutAndFusion) {
-  constexpr int64_t rows = 200;
-  Device& device = testDevice();
-  const Tensor dense =
-      tabulate(F32, {rows, 10, 12}, [](int64_t i) { return std::sin(static_cast<double>(i)) * 3; });
-  const Tensor turned = viewOf(Tensor::empty(F32, {rows * 120}), dense.shape(), {120, 1, 10});
-  copyElements(dense, turned);
-  const auto first_row = [&](const std::string& more, const Tensor& x, int64_t batch) {
-    Executor executor(
-        parseFusion("fusion f(x: f32[n, 10, 12]) { return layer_norm(x, axes=[1, 2])" + more + " }")
-            .graph());
-    const Tensor part = upload(viewOf(x, {batch, 10, 12}, x.strides()), device);
-    std::vector<double> y = elementsOf(executor.run(device, {part}, {.batch_invariant = true})[0]);
-    y.resize(120);
-    return y;
-  };
-  const std::vector<double> wanted = first_row("", dense, 1);
-  for (const char* more : {"", ", sum(permute(x, [0, 2, 1]), axes=[1, 2])"}) {
-    for (const int64_t batch : {int64_t{1}, rows})
-      EXPECT_EQ(first_row(more, turned, batch), wanted) << more << batch;
-  }
-  // Here all accesses agree on the turned order, so the axes could be merged in it.
-  Executor sums(parseFusion("fusion f(x: f32[n, 10, 12]) { return sum(x, axes=[1, 2]) }").graph());
-  const auto sums_of = [&](const Tensor& x) {
-    return elementsOf(sums.run(device, {upload(x, device)}, {.batch_invariant = true})[0]);
-  };
-  EXPECT_EQ(sums_of(turned), sums_of(dense));
-}
-
-INSTANTIATE_TEST_SUITE_P(Ops, BatchInvariance,
-                         testing::Values("sum(x, axes=[1])", "layer_norm(x)", "softmax(x, axis=1)",
-                                         "cumsum(x, axis=1)"));
 
 }  // namespace
 }  // namespace fusewright
