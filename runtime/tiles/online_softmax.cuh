@@ -78,13 +78,20 @@ class OnlineSoftmax {
     }
     // Below, one multiply-add scales a logit and subtracts shift * log2(e), which is rounded first.
     // For a large shift that rounding would show in the weights, so it is subtracted here instead.
-    if (anyInWarp(maximum(fabsf(shifts[0]), fabsf(shifts[1])) > max_folded_shift)) {
-      UNROLL for (int element = 0; element < 4; ++element) {
+    // A row with a small shift subtracts 0, so that its bits do not depend on the warp's other
+    // rows.
+    const bool is_large[2] = {fabsf(shifts[0]) > max_folded_shift,
+                              fabsf(shifts[1]) > max_folded_shift};
+    if (anyInWarp(is_large[0] | is_large[1])) {
+      UNROLL for (int row = 0; row < 2; ++row) {
+        const f32 early_shift = is_large[row] ? shifts[row] : 0;
         UNROLL for (int step = 0; step < KeySteps; ++step) {
-          logits[step][element] = logits[step][element] * scale - shifts[element / 2];
+          UNROLL for (int element = 2 * row; element < 2 * row + 2; ++element) {
+            logits[step][element] = logits[step][element] * scale - early_shift;
+          }
         }
+        shifts[row] = is_large[row] ? 0 : shifts[row];
       }
-      shifts[0] = shifts[1] = 0;
       scale = 1;
     }
     f32 sums[4] = {};

@@ -219,7 +219,8 @@ class TileLowering {
     ComputedOperand computed{.general = lowerPiece(left, lanesOfFragments(), earlier)};
     if (kernel_.isForCpu()) return computed;
     int unmasked = summary_.unmasked_left.value_or(left);
-    if (const Operation& last = space_.operations[unmasked]; last.is(Op::Mul)) {
+    const Operation& last = space_.operations[unmasked];
+    if (program_.schedule.folds_factor && last.is(Op::Mul)) {
       const auto is_shared = [&](int side) {
         return space_.operations[last.operands[side]].axes == 0;
       };

@@ -5,6 +5,7 @@
 #include "indexing/bound_graph.h"
 #include "ir/binding.h"
 #include "ir/contraction.h"
+#include "schedule/fixed_order.h"
 #include "sizes/extent_algebra.h"
 #include "support/dtype.h"
 #include "support/error.h"
@@ -95,9 +96,10 @@ void SizeClassifier::findRoles(const Graph& graph, bool batch_invariant,
   for (const Node& node : graph.nodes) {
     for (const Extent& extent : contractedExtents(graph, node)) addNames(extent, contracted);
     if (node.kind != NodeKind::Reduce && node.kind != NodeKind::Scan) continue;
-    for (const int axis : node.axes) addNames(graph[node.operands[0]].shape[axis], reduced);
+    const Node& elements = graph[node.operands[0]];
+    const bool fixes_order = batch_invariant && dependsOnOrder(node.combiner, elements.dtype);
+    for (const int axis : node.axes) addNames(elements.shape[axis], fixes_order ? exact : reduced);
   }
-  if (batch_invariant) exact.insert(reduced.begin(), reduced.end());
 
   std::set<std::string> innermost;
   for (const Input& input : graph.inputs) {

@@ -1,4 +1,9 @@
 // The scheduler entry for attention. It chooses a main loop, and the tiles for it.
+//
+// A query's bits depend on the main loop, the length of a tile of keys, the split of the keys,
+// `folds_factor` and `summation_run`. In batch-invariant mode those follow from the head sizes
+// alone. The other queries of a block do not matter: a tile that is hidden from a query has weights
+// of 0 and a correction of 1, so computing it gives the same as skipping it.
 #include "schedule/main_loops.h"
 #include "schedule/registry.h"
 #include "schedule/tile_tasks.h"
@@ -32,11 +37,13 @@ bool fitStages(const TileInfo& tiles, const DeviceInfo& device, TileSchedule& sc
 /// Nothing if shared memory is too small.
 std::optional<TileSchedule> attentionWithWgmma(const TileInfo& tiles, const DeviceInfo& device) {
   // The scores of 128 keys take 64 registers, which wider outputs do not leave.
-  const bool takes_long_tiles = largerHeadSize(tiles) <= 128 && tiles.stream_length > 64;
+  const bool takes_long_tiles =
+      largerHeadSize(tiles) <= 128 && (tiles.stream_length > 64 || device.batch_invariant);
   TileSchedule schedule{.main_loop = MainLoop::WgmmaAttention,
                         .vector = gpu_vector,
                         .stream_tile = takes_long_tiles ? 128 : 64,
                         .column_parts = columnPartsFor(tiles),
+                        .folds_factor = !device.batch_invariant,
                         .blocks_per_sm = 1};
   // Two consumers hide each other's softmax, but that is of no use while it leaves SMs idle.
   const int64_t tasks = tiles.batches * ceilDiv(tiles.rows, int64_t{wgmma_rows});
@@ -65,7 +72,8 @@ TileSchedule attentionWithMma(const TileInfo& tiles, const DeviceInfo& device) {
   TileSchedule schedule{.main_loop = MainLoop::MmaAttention,
                         .vector = gpu_vector,
                         .stream_tile = head_size > 128 ? 32 : 64,
-                        .column_parts = columnPartsFor(tiles)};
+                        .column_parts = columnPartsFor(tiles),
+                        .folds_factor = !device.batch_invariant};
   // With four warps, several blocks fit an SM and hide each other's softmax. Wide queries take so
   // much shared memory that a block gets only the rows that it needs, or that fit.
   for (const int warps : {4, 2, 1}) {
@@ -118,7 +126,7 @@ TileSchedule attentionOnCpu(const TileInfo& tiles, const DeviceInfo& device) {
           .stream_tile = keys_per_tile,
           .accumulators = std::min(accumulators, vector),
           // Few rows wait for memory, so the additions of short runs cost them nothing.
-          .summation_run = has_many_rows ? 128 : 16};
+          .summation_run = has_many_rows || device.batch_invariant ? 128 : 16};
 }
 
 }  // namespace

@@ -2,8 +2,15 @@
 
 #include "llvm/Support/MathExtras.h"
 #include "schedule/tiling.h"
+#include "support/dtype.h"
 
 namespace fusewright {
+
+bool dependsOnOrder(Combiner combiner, DType dtype) {
+  const bool selects = llvm::is_contained(
+      {Combiner::Max, Combiner::Min, Combiner::ArgMax, Combiner::ArgMin}, combiner);
+  return !selects && categoryOf(dtype) >= Category::Float;
+}
 
 FixedOrder fixedOrderFor(int64_t length) {
   // A run is a 16-byte vector of a 16-bit type. A short row has shorter runs, for more threads.

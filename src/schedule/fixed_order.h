@@ -14,9 +14,12 @@
 // whether neighbouring threads have neighbouring chains or neighbouring rows.
 #pragma once
 
-#include <cstdint>
+#include "ir/op_table.h"
 
 namespace fusewright {
+
+/// Whether a reduction or a scan of such elements rounds, so that its bits depend on their order.
+bool dependsOnOrder(Combiner combiner, DType dtype);
 
 struct FixedOrder {
   /// The elements of a run, and the number of chains. Both are powers of two.

@@ -1,6 +1,7 @@
 #include "schedule/reuse.h"
 
 #include "llvm/ADT/SetVector.h"
+#include "schedule/fixed_order.h"
 #include "schedule/sequential_scans.h"
 #include "support/dtype.h"
 
@@ -90,12 +91,6 @@ llvm::BitVector findRemade(const IterationSpace& space) {
   return remade;
 }
 
-bool dependsOnOrder(const Operation& collective) {
-  const bool selects = llvm::is_contained(
-      {Combiner::Max, Combiner::Min, Combiner::ArgMax, Combiner::ArgMin}, collective.combiner);
-  return !selects && categoryOf(collective.dtype) >= Category::Float;
-}
-
 }  // namespace
 
 llvm::SmallVector<ReductionInfo, 2> describeReductions(const IterationSpace& space) {
@@ -114,7 +109,7 @@ llvm::SmallVector<ReductionInfo, 2> describeReductions(const IterationSpace& spa
                           .trailing = operation.isState() ? !awaited.contains(operation.along)
                                                           : scansAreIndependent(space),
                           .is_sequential = is_sequential,
-                          .depends_on_order = dependsOnOrder(operation)});
+                          .depends_on_order = dependsOnOrder(operation.combiner, operation.dtype)});
   }
   return reductions;
 }

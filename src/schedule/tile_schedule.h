@@ -33,6 +33,9 @@ struct TileSchedule {
   int stream_tile = 0;
   /// So many warps or warpgroups share the same rows, each with a part of the result's columns.
   int column_parts = 1;
+  /// In a tile that no mask touches, the last factor of the logits joins the multiply-add of the
+  /// softmax's exponent. That rounds differently, so a row's bits then depend on its block.
+  bool folds_factor = true;
 
   // The pipeline of a warp-specialized main loop.
   /// The warpgroups that only load.

@@ -30,6 +30,8 @@ double mostUnits(const TileSchedule& schedule, const TileInfo& tiles) {
 }  // namespace
 
 void chooseSplits(const TileInfo& tiles, const DeviceInfo& device, TileSchedule& schedule) {
+  // A split changes the order of the sums, and whether it pays depends on the size of the batch.
+  if (device.batch_invariant) return;
   // If all batches have equal work, fill the chip exactly once, so that all blocks end together.
   const int64_t units = tiles.batches * ceilDiv(tiles.rows, int64_t{schedule.rows});
   const int64_t stream_tiles = ceilDiv(tiles.stream_length, int64_t{schedule.stream_tile});

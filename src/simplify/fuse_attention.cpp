@@ -40,7 +40,10 @@ const std::vector<Implementation>& implementations() {
 /// The narrowest that are known to hold the queries, the keys, and the weights with the values.
 std::array<DType, 3> operandTypesOf(const Graph& graph, const WrittenAttention& attention) {
   const auto narrowest = [&](NodeId id) {
-    const Node& node = graph[viewedNode(graph, id)];
+    // Whether PyTorch copies an operand depends on its strides, and so on the size of the batch.
+    id = viewedNode(graph, id);
+    while (graph[id].isClone()) id = viewedNode(graph, graph[id].operands[0]);
+    const Node& node = graph[id];
     if (!node.is(Op::Cast) || node.dtype != DType::F32) return node.dtype;
     const DType from = graph[node.operands[0]].dtype;
     return from == DType::F16 || from == DType::BF16 ? from : node.dtype;
@@ -67,7 +70,6 @@ Features featuresOf(const Graph& graph, const WrittenAttention& attention,
   require(several_dtypes, !llvm::all_equal(types));
   const DType logits = graph[attention.max].dtype;
   require(dtypeName(logits), logits != DType::F32);
-  require("batch invariance", context.target.batch_invariant);
   for (const NodeId product : {attention.path[0], attention.output})
     require("an empty operand", isDegenerateProduct(graph, graph[product], context.guards));
   for (const Extent& head_size : headSizesOf(graph, attention)) {
@@ -83,13 +85,14 @@ Features featuresOf(const Graph& graph, const WrittenAttention& attention,
 class Fuser {
  public:
   Fuser(const Graph& graph, const WrittenAttention& attention, GraphBuilder& builder,
-        std::vector<NodeId>& new_ids)
+        std::vector<NodeId>& new_ids, RewriteTarget target)
       : graph_(graph),
         attention_(attention),
         builder_(builder),
         new_ids_(new_ids),
         compares_scores_(comparesScores(graph, attention)),
-        keeps_roundings_(roundingsMatter(graph, attention)),
+        is_batch_invariant_(target.batch_invariant),
+        keeps_roundings_(is_batch_invariant_ || roundingsMatter(graph, attention)),
         widened_(keeps_roundings_ ? DType::F32 : graph[attention.path[0]].dtype) {}
 
   void run() {
@@ -149,7 +152,7 @@ class Fuser {
   /// copy.
   Value unscaled(NodeId id, double& scale) const {
     const Node& node = graph_[id];
-    if (compares_scores_ || bitsOf(node.dtype) != 16) return old(id);
+    if (compares_scores_ || is_batch_invariant_ || bitsOf(node.dtype) != 16) return old(id);
     // One load serves a latent cache only while its keys and values are the same.
     if (id == viewedNode(graph_, graph_[attention_.output].operands[1])) return old(id);
     if (node.isView()) return builder_.add(node, {unscaled(node.operands[0], scale)});
@@ -190,6 +193,9 @@ class Fuser {
   GraphBuilder& builder_;
   std::vector<NodeId>& new_ids_;
   bool compares_scores_;
+  /// Then no rounding is moved or left out, since the graph that a front end makes for another
+  /// batch size may not allow the same.
+  bool is_batch_invariant_;
   bool keeps_roundings_;
   /// The scores are in f32 wherever they were rounded to this.
   DType widened_;
@@ -244,7 +250,7 @@ Graph fuseAttention(const Graph& graph, RewriteContext& context) {
     copy(id);
     const auto found = by_output.find(id);
     if (found == by_output.end()) continue;
-    Fuser(graph, found->second, *builder, new_ids).run();
+    Fuser(graph, found->second, *builder, new_ids, context.target).run();
     for (const NodeId user : found->second.early_users) copy(user);
   }
   return builder->finish(new_ids);

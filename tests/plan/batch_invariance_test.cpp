@@ -188,6 +188,58 @@ TEST(BatchInvariantRows, HaveTheSameBitsIfTheyAreInterleavedInMemory) {
   same.check();
 }
 
+/// Queries [sequences, queries, 64] that are the last of 300 tokens, and see the earlier ones.
+/// A token of the last sequence is the same in every call. Each fourth has very large scores.
+Trial causalAttention(int64_t sequences, int64_t queries, int64_t keys, Products products) {
+  constexpr int64_t head = 64;
+  // Any further keys are hidden from all queries.
+  constexpr int64_t tokens = 300;
+  const auto operand = [&](int64_t length, int64_t seed, bool is_query) {
+    return tabulate(BF16, {sequences, length, head}, [&](int64_t i) {
+      const int64_t token = i / head % length + (is_query ? tokens - length : 0);
+      const int64_t from_end = sequences - 1 - i / head / length;
+      const double size = is_query && token % 4 == 0 ? 2000 : 1;
+      return size * std::sin(static_cast<double>((token * head + i % head) * seed + from_end));
+    });
+  };
+  const std::string text = fmt::format(
+      "fusion f(q: bf16[b, m, 64], k: bf16[b, n, 64], v: bf16[b, n, 64]) {{\n"
+      "y, lse = attention_with_lse(q, k, v, iota(n) <= iota(m)[:, None] + {}, scale=0.3)\n"
+      "return y, lse }}",
+      tokens - queries);
+  TrialOptions options = closely();
+  options.batch_invariant = true;
+  options.products = products;
+  return {parseFusion(text).graph(),
+          {operand(queries, 3, true), operand(keys, 5, false), operand(keys, 7, false)},
+          options};
+}
+
+/// The outputs and the f32 log-sum-exps of the last sequence's last `count` queries.
+std::vector<double> lastQueriesOf(Trial trial, int64_t count) {
+  EXPECT_THAT(schedulersOf(trial.plan()), testing::ElementsAre("attention"));
+  EXPECT_EQ(trial.run(), std::nullopt);
+  const std::vector<double> y = elementsOf(trial.outputs()[0]);
+  const std::vector<double> lse = elementsOf(trial.outputs()[1]);
+  std::vector<double> last(y.end() - count * 64, y.end());
+  last.insert(last.end(), lse.end() - count, lse.end());
+  return last;
+}
+
+TEST(BatchInvariantAttention, GivesAQueryTheSameBitsBesideAnyOtherQueriesAndHiddenKeys) {
+  for (const Products products : {Products::Wgmma, Products::MmaSync}) {
+    const auto last = [&](int64_t count, int64_t sequences, int64_t queries, int64_t keys) {
+      return lastQueriesOf(causalAttention(sequences, queries, keys, products), count);
+    };
+    // Decoding, alone and in a batch with a longer cache, and as the end of a prefill.
+    const std::vector<double> decoded = last(1, 1, 1, 300);
+    EXPECT_EQ(last(1, 3, 1, 700), decoded);
+    EXPECT_EQ(last(1, 1, 150, 300), decoded);
+    // These put the same queries into other blocks, which mask and skip other tiles.
+    EXPECT_TRUE(last(150, 1, 150, 300) == last(150, 2, 230, 300));
+  }
+}
+
 TEST(BatchInvariantPlans, FillAnH100) {
   const auto plan_of = [](const std::string& name) {
     return planOf(example(name), {}, {.batch_invariant = true});
