@@ -246,12 +246,10 @@ class Value(Methods):
     def __abs__(self) -> Any:
         return self._call("abs")
 
-    def __matmul__(self, other: Any) -> Any:
-        return self._call("matmul", other)
-
     __add__, __radd__ = _operator("+"), _reflected("+")
     __sub__, __rsub__ = _operator("-"), _reflected("-")
     __mul__, __rmul__ = _operator("*"), _reflected("*")
+    __matmul__, __rmatmul__ = _operator("@"), _reflected("@")
     __truediv__, __rtruediv__ = _operator("/"), _reflected("/")
     __floordiv__, __rfloordiv__ = _operator("//"), _reflected("//")
     __mod__, __rmod__ = _operator("%"), _reflected("%")

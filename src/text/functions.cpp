@@ -213,6 +213,10 @@ Value resizeOf(const Value& x, const Shape& shape, const std::string& mode,
                  .fill = fill});
 }
 
+Value matrixProduct(const Value& a, const Value& b) {
+  return matmul(a, b);
+}
+
 Value matmulWithFlags(const Value& a, const Value& b, const OptionalValue& bias, bool tf32,
                       bool pad) {
   return matmulWith(a, b, bias, {.tf32 = tf32, .pad = pad});
@@ -487,9 +491,10 @@ Term::Content applyOperator(FusionBuilder& builder, std::string_view symbol,
                             llvm::ArrayRef<Term> operands) {
   const Operator* row = findOperator(symbol, static_cast<int>(operands.size()));
   FW_INVARIANT(row != nullptr, "there is no operator {}", inQuotes(symbol));
-  if (std::optional<Term::Content> folded = foldOperator(row->op, operands))
-    return std::move(*folded);
-  return applyToTerms(builder, row->op, operands);
+  if (!row->op) return wrap(matrixProduct)(builder, operands);
+  const Op op = *row->op;
+  if (std::optional<Term::Content> folded = foldOperator(op, operands)) return std::move(*folded);
+  return applyToTerms(builder, op, operands);
 }
 
 }  // namespace fusewright::text

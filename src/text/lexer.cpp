@@ -17,7 +17,7 @@ constexpr auto constant_words =
 
 constexpr auto long_symbols =
     std::to_array<std::string_view>({"...", "**", "//", "<<", ">>", "<=", ">=", "==", "!="});
-constexpr std::string_view short_symbols = "()[]{},:.=+-*/%&|^~<>";
+constexpr std::string_view short_symbols = "()[]{},:.=+-*/%@&|^~<>";
 
 /// Text in UTF-16 or UTF-32 starts with one of these marks, or has a zero beside each ASCII byte.
 bool isWideText(std::string_view source) {
@@ -46,7 +46,6 @@ void checkIsText(std::string_view source) {
   std::string_view fix = "remove it";
   if (c == ';') fix = "end each statement with a new line";
   if (c == '!') fix = "use '~' or logical_not()";
-  if (c == '@') fix = "there is no matrix product; write it as a sum of products";
   if (c == '?') fix = "use where(condition, a, b)";
   if (c == '\\') fix = "to continue on the next line, put the expression in parentheses";
   throwAt(location, "unexpected character '{}'; {}", c, fix);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string_view>
 
 #include "ir/op_table.h"
@@ -28,7 +29,8 @@ inline Precedence tighter(Precedence precedence) {
 
 struct Operator {
   std::string_view symbol;
-  Op op;
+  /// The matrix product has none.
+  std::optional<Op> op;
   Precedence precedence;
 };
 
@@ -41,8 +43,9 @@ constexpr auto operator_table = std::to_array<Operator>({
     {">>", Op::ShiftRight, Precedence::Shift}, {"+", Op::Add, Precedence::Sum},
     {"-", Op::Sub, Precedence::Sum},           {"*", Op::Mul, Precedence::Product},
     {"/", Op::Div, Precedence::Product},       {"//", Op::FloorDivide, Precedence::Product},
-    {"%", Op::Remainder, Precedence::Product}, {"-", Op::Neg, Precedence::Unary},
-    {"~", Op::BitwiseNot, Precedence::Unary},  {"**", Op::Pow, Precedence::Power},
+    {"%", Op::Remainder, Precedence::Product}, {"@", std::nullopt, Precedence::Product},
+    {"-", Op::Neg, Precedence::Unary},         {"~", Op::BitwiseNot, Precedence::Unary},
+    {"**", Op::Pow, Precedence::Power},
 });
 
 /// The operator with this symbol and number of operands, or null.

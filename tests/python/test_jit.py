@@ -57,6 +57,24 @@ def test_floats_are_inputs_and_ints_are_constants():
     assert traces == [0, 1]
 
 
+def test_the_matrix_product_is_an_operator():
+    @fusewright.jit
+    def f(a, b):
+        return ops.full([2, 3], 2, a.dtype) @ a @ b + 1
+
+    a, b = np.arange(12, dtype="f").reshape(3, 4), np.arange(4, dtype="f")
+    np.testing.assert_array_equal(f(a, b), np.full((2, 3), 2) @ a @ b + 1)
+
+
+@pytest.mark.parametrize(
+    ("left", "message"),
+    [(2, "use \\* for it"), (np.eye(3), "as an argument"), (torch.eye(3), "as an argument")],
+)
+def test_a_bad_left_operand_of_a_matrix_product_is_refused(left, message):
+    with pytest.raises(fusewright.UserError, match=message):
+        fusewright.jit(lambda x: left @ x)(np.eye(3))
+
+
 def test_operators_slices_and_several_results():
     @fusewright.jit
     def f(x):

@@ -38,6 +38,7 @@ TEST(Format, SpacesTheSignatureAndTheOutputs) {
 TEST(Format, SpacesExpressions) {
   EXPECT_EQ(formatStatement("y=- a**- 2+~ b- -(c)*( d//2 )"),
             "y = -a ** -2 + ~b - -(c) * (d // 2)");
+  EXPECT_EQ(formatStatement("y=a@b@-( c )"), "y = a @ b @ -(c)");
   EXPECT_EQ(formatStatement("v,m=var_mean (x,axes = [ -1 , ],keepdim = True)"),
             "v, m = var_mean(x, axes=[-1,], keepdim=True)");
   EXPECT_EQ(formatStatement("y=x [ ... ,1 : ,: : -1,None,n-1 :] . shape [0]"),

@@ -97,6 +97,18 @@ TEST(Parse, FollowsPythonsPrecedence) {
   EXPECT_EQ(meaningOf("a & b == +c"), meaningOf("eq(bitwise_and(a, b), c)"));
 }
 
+TEST(Parse, ReadsTheMatrixProductAsPythonDoes) {
+  EXPECT_EQ(meaningOf("a @ b"), meaningOf("matmul(a, b)"));
+  EXPECT_EQ(meaningOf("a + b @ c"), meaningOf("a + matmul(b, c)"));
+  EXPECT_EQ(meaningOf("a * b @ c * a"), meaningOf("matmul(a * b, c) * a"));
+  EXPECT_EQ(meaningOf("-a @ b ** c"), meaningOf("matmul(-a, b ** c)"));
+  EXPECT_EQ(meaningOf("f32(a) @ x @ x[0]"), meaningOf("matmul(matmul(f32(a), x), x[0])"));
+  EXPECT_THAT(errorOf(withBody("return 2 @ x")), StartsWith("t.fuse:2:10: matmul needs axes"));
+  EXPECT_THAT(errorOf(withBody("return 2 @ 3")), HasSubstr("matmul needs axes"));
+  EXPECT_THAT(errorOf(withBody("return a @ x")), HasSubstr("matmul needs one dtype"));
+  EXPECT_THAT(errorOf(withBody("return @ x")), StartsWith("t.fuse:2:8: "));
+}
+
 TEST(Parse, FollowsPythonsSubscripts) {
   EXPECT_EQ(shapeOf("x[0]"), "8");
   EXPECT_EQ(shapeOf("x[..., -1]"), "n");
