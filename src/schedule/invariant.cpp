@@ -89,8 +89,13 @@ void setRowThreads(Schedule& schedule, int threads) {
 /// else reads it again. Returns false if no cluster has a thread for each chain.
 bool holdChains(Schedule& schedule, const FixedOrder& order, const RuntimeInfo& runtime,
                 const DeviceInfo& device) {
+  // With few rows latency counts, so each takes as many SMs as it can.
+  const int64_t rows = runtime.points(runtime.axesIn(~runtime.reduced));
+  const int largest_cluster = std::max(portable_cluster_size, device.max_cluster);
+  const bool has_few_rows = rows * largest_cluster <= device.sm_count;
+  const int wanted_blocks = has_few_rows ? largest_cluster : portable_cluster_size;
   // Small blocks are best, since an SM then has others to run while one waits for its cluster.
-  const int small_threads = std::max(small_block, order.chains / portable_cluster_size);
+  const int small_threads = std::max(small_block, order.chains / wanted_blocks);
   const int threads =
       order.chains <= 2 * small_block ? order.chains : std::min(small_threads, largeBlock(device));
   const int blocks = order.chains / threads;

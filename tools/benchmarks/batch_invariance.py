@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times five examples with `fusewright bench`, with and without --batch-invariant."""
+"""Times some examples with `fusewright bench`, with and without --batch-invariant."""
 
 import argparse
 import json
@@ -10,7 +10,14 @@ import sys
 import flags
 from reporting import figure, print_table
 
-EXAMPLES = ["add_rms_norm", "layer_norm", "softmax_4k", "log_softmax_50257", "column_sum"]
+EXAMPLES = [
+    "add_rms_norm",
+    "layer_norm",
+    "softmax_4k",
+    "log_softmax_50257",
+    "column_sum",
+    "layer_norm_backward",
+]
 
 
 def of_copy(example: str, options: argparse.Namespace, *mode: str) -> float:
