@@ -8,7 +8,8 @@ import fusewright
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import needs_gpu
+from conftest import cli, needs_gpu
+from fusewright import _native
 from fusewright._torch.chunking import rewrite
 from fusewright._torch.lowerings import products
 from torch.testing import assert_close
@@ -331,18 +332,48 @@ def test_autocast(compiled, device, log):
     assert way_of(log) == "early"
 
 
-def test_an_odd_vocabulary_is_padded_once(compiled, device, log, monkeypatch):
+@pytest.fixture
+def pads_every_product(monkeypatch):
+    """Only the large 16-bit products of a GPU are padded otherwise."""
     monkeypatch.setattr(products, "is_on_gpu", lambda x: True)
-    monkeypatch.setattr(rewrite, "_LARGEST_SHARE", 10)
-    h, w, b = (
-        torch.randn(shape).div(5).to(device, torch.bfloat16).requires_grad_()
-        for shape in [(1, 2048, 512), (515, 512), (515,)]
-    )
-    args = h, w, b, torch.randint(515, (1, 2048), device=device)
-    assert_as_accurate_as_eager(compiled(with_bias), with_bias, args)
+    pad = _native.matmul_padding
+
+    def padding(element_bytes, sides, *are_transposed):
+        return pad(2, [side + 512 for side in sides], *are_transposed)
+
+    monkeypatch.setattr(_native, "matmul_padding", padding)
+
+
+@pytest.mark.usefixtures("pads_every_product")
+@pytest.mark.parametrize(
+    "name", ["sliced logits", "z loss", "class weights", "soft labels", "margin", "several labels"]
+)
+def test_the_columns_that_pad_a_vocabulary_reach_no_result(compiled, device, log, name):
+    h, w, b, y = arguments(device)
+    # Every real logit is then below the 0 of a spare column.
+    args = h.detach().abs().requires_grad_(), w.detach().abs().neg().requires_grad_(), b, y
+    assert_same(step(compiled(EARLY[name]), args, 3.0), step(EARLY[name], args, 3.0))
+    assert way_of(log) == "early"
+
+
+@pytest.mark.usefixtures("pads_every_product")
+def test_a_label_in_a_spare_column_is_reported(compiled):
+    args = arguments("cpu")
+    args[-1][-1, -1] = CLASSES
+    with pytest.raises(IndexError):
+        compiled(plain)(*args)
+
+
+@pytest.mark.usefixtures("pads_every_product")
+def test_a_chunk_of_an_odd_vocabulary_is_read_once(compiled, device, log, tmp_path):
+    step(compiled(plain), arguments(device, torch.bfloat16, batch=16, length=128, classes=5001))
     assert "3 x accumulate" in log.text
-    # The weight and the bias once, and the gradient of each chunk's logits.
-    assert len(re.findall(r"= (constant_)?pad\w*\(", log.text)) == 2 + 4
+    forward = next(x.args[0] for x in log.records if x.msg.startswith("its fusion is"))
+    (tmp_path / "f.fuse").write_text(forward)
+    plan = cli("explain", tmp_path / "f.fuse", "--arch", "sm_90").stdout
+    # Each chunk is read by one kernel, and its gradient by a product. PyTorch runs all but one of
+    # the products that make the weight's gradient.
+    assert len(re.findall(r"load .*: 5.1 MB", plan)) <= 4 + 4 + 1
 
 
 def test_a_checkpoint_keeps_no_gradient(compiled, device, log):

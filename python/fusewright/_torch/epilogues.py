@@ -12,20 +12,15 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewright._torch.aliases import REARRANGEMENTS
-from fusewright._torch.lowerings import LOWERINGS, products
-from fusewright._torch.nodes import example_of, gradients_in, is_random
+from fusewright._torch.chunking.row_ops import is_elementwise
+from fusewright._torch.lowerings import products
+from fusewright._torch.nodes import example_of, gradients_in
 from fusewright._torch.sizes import are_equal, typical
 
 aten = torch.ops.aten
 # A gated MLP's epilogue then moves five 16-bit numbers for each element. A product must sum this
 # many terms to hide that traffic: an H100 does about 115 multiply-adds while it moves a byte.
 LEAST_DEPTH = 2048
-
-
-def _is_elementwise(node: fx.Node) -> bool:
-    if node.target not in LOWERINGS or is_random(node.target):
-        return False
-    return node.target is aten._to_copy.default or torch.Tag.pointwise in node.target.tags
 
 
 def _large_operands(node: fx.Node) -> list[fx.Node]:
@@ -58,7 +53,7 @@ def _read_by_epilogue(product: fx.Node, gradients: set[fx.Node]) -> set[fx.Node]
     while pending:
         node = min(pending)
         pending.remove(node)
-        if not (_is_elementwise(node) or node.target in REARRANGEMENTS):
+        if not (is_elementwise(node) or node.target in REARRANGEMENTS):
             continue
         operands = _large_operands(node)
         if operands and all(x in epilogue or x not in gradients for x in operands):
@@ -75,7 +70,7 @@ def _made_from(node: fx.Node, read: set[fx.Node]) -> set[fx.Node] | None:
         source, *views = _views_to(pending.pop())
         if source in read or source in ops:
             continue
-        if not _is_elementwise(source) or not _large_operands(source):
+        if not is_elementwise(source) or not _large_operands(source):
             return None
         ops.update([source, *views])
         pending += _large_operands(source)

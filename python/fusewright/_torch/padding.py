@@ -10,6 +10,7 @@ from torch import fx
 
 from fusewright import _native
 from fusewright._torch.chunking.calls import ACCUMULATES
+from fusewright._torch.chunking.widen import widen_chunks
 from fusewright._torch.lowerings import products
 from fusewright._torch.nodes import add_node, example_of
 
@@ -87,3 +88,4 @@ def pad_products(joint_graph: fx.Graph) -> None:
             node.meta[_IS_DECIDED] = True
             if any(zeros := _padding_of(node)):
                 padder.rewrite(node, *zeros)
+    widen_chunks(joint_graph, padder.sources)

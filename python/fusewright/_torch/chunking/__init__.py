@@ -10,6 +10,7 @@ itself, and repeats those for each chunk as ordinary ops, which the compiler the
 | `linearity.py` | Proves that the gradients can be made before the upstream gradient is known |
 | `loop.py` | Writes the ops of every chunk, and joins their results |
 | `rewrite.py` | Decides whether to chunk a product and how, and puts the loops into the graph |
+| `widen.py` | Lets the ops of a chunk keep the columns that pad an odd vocabulary |
 | `calls.py` | Makes each chunk finish before the next one starts |
 """
 

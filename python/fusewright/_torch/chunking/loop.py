@@ -15,6 +15,7 @@ from fusewright._torch.chunking.calls import ACCUMULATES, RESULT_OF, Chunk
 from fusewright._torch.chunking.linearity import Scale
 from fusewright._torch.chunking.region import Region
 from fusewright._torch.chunking.row_ops import PRODUCTS, Axis, columns_of, rows_of
+from fusewright._torch.chunking.widen import IS_LOGITS
 from fusewright._torch.nodes import example_of
 from fusewright._torch.sizes import are_equal
 from fusewright._torch.writer import Writer
@@ -180,6 +181,8 @@ class Loop:
             value = op.on_chunk(self._add, chunks.__getitem__)
             if op.window is not None and node.target is aten.constant_pad_nd.default:
                 value = self._in_window(value, number)
+            if node is self._region.product:
+                value.meta[IS_LOGITS] = True
             self._values[node, number] = value
         return self._values[node, number]
 

@@ -19,6 +19,7 @@ from fusewright._torch.chunking.linearity import Scale, find_scale
 from fusewright._torch.chunking.loop import CHUNKS_PER_SUM, Loop
 from fusewright._torch.chunking.region import Region, find_region
 from fusewright._torch.chunking.row_ops import PRODUCTS
+from fusewright._torch.chunking.widen import IN_EARLY_LOOP
 from fusewright._torch.lowerings import LOWERINGS
 from fusewright._torch.nodes import (
     add_node,
@@ -132,6 +133,8 @@ class _Rewrite:
         _detach_sizes(descendants([self.region.product]) | self.gradients, self.region.product)
         if self.scale is not None:
             values = self._add_loop(self.region.results, self.forward, self.gradients)
+            for node in self.loop.writer.added:
+                node.meta[IN_EARLY_LOOP] = self.region.product.name
             early = [values[x] for x in self.backward]
             values |= {x: self._scaled(x, values[x], self.scale.node) for x in self.backward}
         else:

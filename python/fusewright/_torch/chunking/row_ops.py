@@ -38,6 +38,12 @@ REDUCTIONS = (
 PRODUCTS = (aten.mm.default, aten.addmm.default)
 
 
+def is_elementwise(node: fx.Node) -> bool:
+    if node.target not in LOWERINGS or is_random(node.target):
+        return False
+    return node.target is aten._to_copy.default or torch.Tag.pointwise in node.target.tags
+
+
 def rows_of(node: fx.Node, axis: Axis) -> Any:
     return math.prod(n for i, n in enumerate(example_of(node).shape) if i != axis)
 
@@ -274,7 +280,7 @@ def as_row_op(node: fx.Node, axis: Axis) -> RowOp | None:
         return None
     if node.target in _RULES:
         return _RULES[node.target](node, axis)
-    return _pointwise(node, axis) if torch.Tag.pointwise in node.target.tags else None
+    return _pointwise(node, axis) if is_elementwise(node) else None
 
 
 def as_sum_of_rows(node: fx.Node, x: fx.Node, axis: Axis) -> dict[fx.Node, Axis] | None:
