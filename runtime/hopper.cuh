@@ -24,6 +24,14 @@ FW_DEVICE void raiseRegistersTo() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(Registers));
 }
 
+/// True in one lane of the warp, all of whose lanes must call this. Unlike a test of the lane's
+/// number, it lets ptxas issue that lane's TMA copies from uniform registers.
+FW_DEVICE bool isElected() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, ~0; selp.b32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
 /// An mbarrier in shared memory. A phase completes when it has had the number of arrivals given to
 /// `init`, and TMA has delivered all the bytes that were announced with `expectBytes`.
 struct MBarrier {
@@ -43,6 +51,16 @@ struct MBarrier {
                  :
                  : "r"(sharedAddressOf(this))
                  : "memory");
+  }
+  /// The same, on this mbarrier in each of the cluster's `blocks` blocks.
+  FW_DEVICE void arriveForWarpInCluster(u32 blocks) {
+    joinWarp();
+    asm volatile(
+        "{ .reg .pred p; .reg .b32 at; setp.lt.u32 p, %1, %2; "
+        "@p mapa.shared::cluster.u32 at, %0, %1; @p mbarrier.arrive.shared::cluster.b64 _, [at]; }"
+        :
+        : "r"(sharedAddressOf(this)), "r"(threadIdx.x % 32), "r"(blocks)
+        : "memory");
   }
   /// One arrival for the calling thread.
   FW_DEVICE void arrive() {
@@ -105,6 +123,19 @@ FW_DEVICE void tmaLoad(void* to, const TensorMap& map, const i32 (&at)[5], bool 
       : "memory");
 }
 
+/// The same, to `to` and `mbarrier` in each block of a cluster of Blocks.
+template <int Blocks>
+FW_DEVICE void tmaMulticast(void* to, const TensorMap& map, const i32 (&at)[5],
+                            MBarrier& mbarrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;"
+      :
+      : "r"(sharedAddressOf(to)), "l"(&map), "r"(sharedAddressOf(&mbarrier)), "r"(at[0]),
+        "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "h"(u16((1 << Blocks) - 1))
+      : "memory");
+}
+
 /// Keeps the compiler from moving a use of these registers across a wgmma or a `wgmmaWait`. It does
 /// not know that a wgmma reads and writes its registers asynchronously.
 template <int Steps>
@@ -136,29 +167,43 @@ struct WgmmaColumns {};
 // Each wgmma multiplies a, of 64 x 16, by b, of 16 x Columns. An operand in shared memory is passed
 // as the low half of its matrix descriptor. The high half is a constant, which stands for the
 // 128-byte swizzle and a stride of 1,024 bytes between groups of 8 rows.
-// - `wgmmaFromShared` has both in shared memory. Each row of b's tile is a column of b.
+// - `wgmmaFromShared` has both in shared memory. The rows of their tiles run along K, unless the
+//   operand is transposed.
 // - `wgmmaFromRegisters` has a in registers, laid out as for mma.sync, and always accumulates.
 // clang-format off
 #define FW_SUMS_4(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
 #define FW_SUMS_16(i) FW_SUMS_4(i), FW_SUMS_4(i + 1), FW_SUMS_4(i + 2), FW_SUMS_4(i + 3)
 #define FW_SUMS_OF_64 FW_SUMS_16(0), FW_SUMS_16(4)
 #define FW_SUMS_OF_128 FW_SUMS_OF_64, FW_SUMS_16(8), FW_SUMS_16(12)
+#define FW_SUMS_OF_192 FW_SUMS_OF_128, FW_SUMS_16(16), FW_SUMS_16(20)
+#define FW_SUMS_OF_256 FW_SUMS_OF_192, FW_SUMS_16(24), FW_SUMS_16(28)
 #define FW_NAMES_OF_64                                                               \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "           \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define FW_NAMES_OF_128 FW_NAMES_OF_64 ", "                                          \
   "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define FW_NAMES_OF_192 FW_NAMES_OF_128 ", " \
+  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
+  "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define FW_NAMES_OF_256 FW_NAMES_OF_192 ", " \
+  "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
+  "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define FW_DESCRIPTOR(name, low) ".reg .b64 " name "; mov.b64 " name ", {" low ", 0x40000040}; "
 #define FW_WGMMA(T, columns) \
   "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." #T "." #T " {" FW_NAMES_OF_##columns "}, "
-#define FW_PRODUCTS(T, columns, in0, in1, in2, in3, in4)                                          \
+// The last five arguments name the five operands of the asm statement that follow the sums.
+#define FW_FROM_SHARED(T, columns, in0, in1, in2, in3, in4)                                       \
+  template <bool TransposesA = false, bool TransposesB = false>                                   \
   FW_DEVICE void wgmmaFromShared(f32 (*sums)[4], u32 a, u32 b, bool adds, T, WgmmaColumns<columns>) { \
     asm volatile("{ .reg .pred p; setp.ne.b32 p, " in2 ", 0; "                                    \
                  FW_DESCRIPTOR("a", in0) FW_DESCRIPTOR("b", in1)                                  \
-                 FW_WGMMA(T, columns) "a, b, p, 1, 1, 0, 0; }"                                    \
-                 : FW_SUMS_OF_##columns : "r"(a), "r"(b), "r"(int(adds)));                        \
-  }                                                                                               \
+                 FW_WGMMA(T, columns) "a, b, p, 1, 1, " in3 ", " in4 "; }"                        \
+                 : FW_SUMS_OF_##columns                                                           \
+                 : "r"(a), "r"(b), "r"(int(adds)), "n"(int(TransposesA)), "n"(int(TransposesB))); \
+  }
+#define FW_PRODUCTS(T, columns, in0, in1, in2, in3, in4)                                          \
+  FW_FROM_SHARED(T, columns, in0, in1, in2, in3, in4)                                             \
   FW_DEVICE void wgmmaFromRegisters(f32 (*sums)[4], const u32 (&a)[4], u32 b, T, WgmmaColumns<columns>) { \
     asm volatile("{ " FW_DESCRIPTOR("b", in4)                                                     \
                  FW_WGMMA(T, columns) "{" in0 ", " in1 ", " in2 ", " in3 "}, b, 1, 1, 1, 1; }"    \
@@ -168,6 +213,10 @@ FW_PRODUCTS(bf16, 64, "%32", "%33", "%34", "%35", "%36")
 FW_PRODUCTS(f16, 64, "%32", "%33", "%34", "%35", "%36")
 FW_PRODUCTS(bf16, 128, "%64", "%65", "%66", "%67", "%68")
 FW_PRODUCTS(f16, 128, "%64", "%65", "%66", "%67", "%68")
+FW_FROM_SHARED(bf16, 192, "%96", "%97", "%98", "%99", "%100")
+FW_FROM_SHARED(f16, 192, "%96", "%97", "%98", "%99", "%100")
+FW_FROM_SHARED(bf16, 256, "%128", "%129", "%130", "%131", "%132")
+FW_FROM_SHARED(f16, 256, "%128", "%129", "%130", "%131", "%132")
 // clang-format on
 
 }  // namespace fw

@@ -37,6 +37,11 @@ FW_DEVICE bool anyOf(bool condition) {
       : "memory");
   return any != 0;
 }
+/// A barrier for the block's first Threads threads.
+template <int Threads>
+FW_DEVICE void barrierOf() {
+  asm volatile("barrier.sync 1, %0;" : : "n"(Threads) : "memory");
+}
 /// Reconverges a warp after a divergent branch. Without it, ptxas may assume that it still
 /// diverges.
 FW_DEVICE void joinWarp() {
@@ -145,6 +150,21 @@ FW_DEVICE void cpAsync(T* to, const T* from, long long at, bool wanted) {
 }
 FW_DEVICE void cpAsyncWaitAll() {
   asm volatile("cp.async.wait_all;" ::: "memory");
+}
+/// The same, but it copies only the first `bytes`, and fills the rest with zeros.
+FW_DEVICE void cpAsyncBytes(void* to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(bytes)
+               : "memory");
+}
+/// Closes a group of copies. `cpAsyncWait` waits for all but the newest `Running` groups.
+FW_DEVICE void cpAsyncCommit() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+template <int Running>
+FW_DEVICE void cpAsyncWait() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(Running) : "memory");
 }
 
 // ldmatrix loads four 8 x 8 matrices of 16-bit numbers from shared memory. The 32 lanes pass the

@@ -35,13 +35,6 @@ struct PaddedTile {
   FW_DEVICE static int distance(int rows, int vectors) { return rows * stride + vectors * 8; }
 };
 
-FW_DEVICE void mmaSync(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1, bf16) {
-  mmaSyncBf16(sums, a, b0, b1);
-}
-FW_DEVICE void mmaSync(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1, f16) {
-  mmaSyncF16(sums, a, b0, b1);
-}
-
 template <class T, class Index, class Shape>
 class MmaAttention {
  public:

@@ -124,7 +124,8 @@ class CudaKernel final : public LoadedKernel {
     llvm::SmallVector<void*, 64> parameters;
     for (const size_t offset : grid.offsets)
       parameters.push_back(const_cast<char*>(&arguments[offset]));
-    std::array<CUtensorMap, 2> maps;
+    // A matmul has the most: one for its left operand, and one for each of four panels.
+    std::array<CUtensorMap, 5> maps;
     for (int number = 0; number < grid.tensor_maps; ++number) {
       encodeTensorMap(maps.at(number), parameters[number]);
       parameters[number] = &maps[number];

@@ -8,8 +8,10 @@
 
 #include "cuda/exchanges.h"
 #include "cuda/main_loops.h"
+#include "cuda/matmul_call.h"
 #include "cuda/nests.h"
 #include "llvm/ADT/StringExtras.h"
+#include "lower/matmul_program.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -34,14 +36,17 @@ class Emitter {
         inlined_(kernel.variables.size()) {}
 
   KernelBody run() {
-    emitPrologue();
+    out_.line("using Index = i{};", kernel_.index_bits);
+    declareFaultReport();
     if (kernel_.tile_program) {
       const auto write = [&](llvm::ArrayRef<Statement> statements, llvm::ArrayRef<int> used_later) {
         emitStatements(statements, used_later);
       };
       emitTileProgram(kernel_, out_, {write, [&](int variable) { return read(variable); }});
+    } else if (kernel_.matmul_program) {
+      emitMatmulProgram(kernel_, out_, [&] { emitBlock(); });
     } else {
-      emitStatements(kernel_.statements, {});
+      emitBlock();
     }
     KernelBody body{.code = out_.text()};
     for (const Parameter& parameter : kernel_.parameters)
@@ -72,20 +77,26 @@ class Emitter {
   void declareFaultReport() {
     const auto& parameters = kernel_.parameters;
     if (std::ranges::count(parameters, Parameter::Kind::ErrorFlag, &Parameter::kind) == 0) return;
-    const TileProgram* program = kernel_.tile_program.get();
-    const bool may_call = program == nullptr || mayCallFunctions(program->schedule.main_loop);
+    const std::optional<MainLoop> main_loop = mainLoopOf(kernel_);
+    const bool may_call = !main_loop || mayCallFunctions(*main_loop);
     out_.line("FaultReport<{}> fault_report(error_flag);", may_call);
     // It is used through a pointer, since some pieces of a tile kernel capture by value.
     out_.line("auto* const faults = &fault_report;");
   }
 
+  /// Writes all that one block does.
+  void emitBlock() {
+    emitPrologue();
+    emitStatements(kernel_.statements, {});
+  }
+
   void emitPrologue() {
-    out_.line("using Index = i{};", kernel_.index_bits);
-    declareFaultReport();
-    if (kernel_.tile_program) return;
-    if (kernel_.blocks != 1) out_.line("const Index block = block_number;");
-    out_.line("const Index thread = threadOf({});", kernel_.threads);
+    if (kernel_.block->max != 0) out_.line("const Index block = block_number;");
+    out_.line("const Index thread = threadOf({});", kernel_.thread->max.value + 1);
     for (const auto& [number, buffer] : llvm::enumerate(kernel_.buffers)) {
+      // The main loop has a matmul's tile.
+      if (kernel_.matmul_program && std::cmp_equal(number, kernel_.matmul_program->matmul.tile))
+        continue;
       const std::string& name = out_.bufferName(static_cast<int>(number));
       if (buffer.dynamic)
         out_.line("auto* {} = reinterpret_cast<{}*>(dynamicShared());", name,
@@ -103,6 +114,7 @@ class Emitter {
   void emitControl(Kind kind) {
     if (kind == Kind::Barrier) return out_.line("barrier();");
     if (kind == Kind::AwaitCluster) return out_.line("awaitCluster();");
+    if (kind == Kind::AwaitTile) return out_.line("awaitTile();");
     if (kind == Kind::EndLoop) return out_.close();
     const Loop& loop = kernel_.loops[std::countr_zero(kernel_.serial)];
     turn_ = kind == Kind::BeginLoop ? loop.variable->name : "turn";

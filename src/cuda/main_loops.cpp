@@ -1,5 +1,6 @@
 #include "cuda/main_loops.h"
 
+#include "lower/matmul_program.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -80,9 +81,14 @@ void emitTileProgram(const Kernel& kernel, SourceWriter& out, StatementSpelling 
                                 fmt::format("WgmmaAttention<{}, Count, Shape, {}<Count, Shape>>",
                                             type, className(program.schedule.tile_scheduler)),
                                 out);
-    case MainLoop::CpuAttention: break;
+    default: FW_BUG("the main loop is not for attention on a GPU");
   }
-  FW_BUG("the main loop is not for a GPU");
+}
+
+std::optional<MainLoop> mainLoopOf(const Kernel& kernel) {
+  if (kernel.tile_program) return kernel.tile_program->schedule.main_loop;
+  if (kernel.matmul_program) return kernel.matmul_program->schedule.main_loop;
+  return std::nullopt;
 }
 
 std::vector<std::string_view> runtimeFilesOf(MainLoop main_loop) {
@@ -90,7 +96,8 @@ std::vector<std::string_view> runtimeFilesOf(MainLoop main_loop) {
                                       "tiles/tile_finder.cuh", "tiles/thread_loads.cuh"};
   switch (main_loop) {
     case MainLoop::MmaAttention:
-      names.insert(names.end(), {"tiles/online_softmax.cuh", "tiles/attention_mma.cuh"});
+      names.insert(names.end(),
+                   {"tiles/mma_sync.cuh", "tiles/online_softmax.cuh", "tiles/attention_mma.cuh"});
       break;
     case MainLoop::WgmmaAttention:
       names.insert(names.end(),
@@ -99,13 +106,18 @@ std::vector<std::string_view> runtimeFilesOf(MainLoop main_loop) {
                     "tiles/attention_shared_memory.cuh", "tiles/attention_producer.cuh",
                     "tiles/attention_consumer.cuh", "tiles/attention_wgmma.cuh"});
       break;
+    case MainLoop::MmaMatmul:
+      return {"tiles/mma_sync.cuh", "tiles/matmul_tiles.cuh", "tiles/matmul_mma.cuh"};
+    case MainLoop::WgmmaMatmul:
+      return {"hopper.cuh", "tiles/pipeline.cuh", "tiles/matmul_tiles.cuh",
+              "tiles/matmul_wgmma.cuh"};
     case MainLoop::CpuAttention: break;
   }
   return names;
 }
 
 bool mayCallFunctions(MainLoop main_loop) {
-  return main_loop != MainLoop::WgmmaAttention;
+  return main_loop != MainLoop::WgmmaAttention && main_loop != MainLoop::WgmmaMatmul;
 }
 
 }  // namespace fusewright

@@ -21,13 +21,14 @@ std::vector<std::string_view> runtimeFilesFor(const Kernel& kernel) {
     names.emplace_back("cover.cuh");
   if (llvm::any_of(kernel.variables, [](const Variable& v) { return isQuantized(v.dtype); }))
     names.emplace_back("packed.cuh");
-  if (kernel.cluster > 1 && kernel.hasRows()) names.emplace_back("cluster.cuh");
+  if (llvm::any_of(kernel.variables, [](const Variable& v) { return v.row.cluster > 1; }))
+    names.emplace_back("cluster.cuh");
   if (kernel.hasRows()) names.insert(names.end(), {"combiners.cuh", "row_threads.cuh"});
   if (llvm::any_of(kernel.parameters,
                    [](const Parameter& p) { return p.kind == Parameter::Kind::Random; }))
     names.emplace_back("random.cuh");
-  if (kernel.tile_program)
-    llvm::append_range(names, runtimeFilesOf(kernel.tile_program->schedule.main_loop));
+  if (const std::optional<MainLoop> main_loop = mainLoopOf(kernel))
+    llvm::append_range(names, runtimeFilesOf(*main_loop));
   return names;
 }
 

@@ -136,7 +136,12 @@ void Checker::expect(const Segment& segment) {
         .outputs;
   };
   const std::vector<Tensor> wanted = results_of({});
-  const std::vector<Leeway> leeways = leewayOf(excerpt->graph);
+  std::vector<Leeway> leeways = leewayOf(excerpt->graph);
+  // A matmul may round the other way, and its epilogue then amplifies that.
+  if (!segment.products(call_.graph).empty()) {
+    for (auto [leeway, id] : llvm::zip_equal(leeways, segment.results))
+      leeway.allows_product_noise = !call_.graph[id].isProduct();
+  }
   for (size_t number = 0; number < wanted.size(); ++number) {
     const auto result_of = [results_of, number](const ProductVariant& variant) {
       return results_of(variant)[number];

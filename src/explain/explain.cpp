@@ -54,7 +54,15 @@ std::vector<AccessReport> accessesOf(const Graph& graph, const Step& step,
                                      const RuntimeInfo& runtime) {
   std::vector<AccessReport> accesses;
   const auto* plain = std::get_if<Schedule>(&step.schedule);
+  if (const std::optional<FusedMatmul>& matmul = step.space.matmul) {
+    for (const int number : matmul->operandBuffers()) {
+      const Buffer& buffer = step.space.buffers[number];
+      accesses.push_back(
+          {.kind = "load", .tensor = describe(graph, buffer.id), .bytes = buffer.bytes()});
+    }
+  }
   for (const AccessInfo& access : runtime.accesses) {
+    if (access.is_on_chip) continue;
     const bool staged = plain != nullptr && llvm::is_contained(plain->staged, access.operation);
     accesses.push_back({.kind = access.is_store ? "store" : "load",
                         .tensor = access.buffer < graph.size() ? describe(graph, access.buffer)

@@ -2,11 +2,30 @@
 
 namespace fusewright {
 
+Dependencies axisSetOf(llvm::ArrayRef<int> axes) {
+  Dependencies set = 0;
+  for (const int axis : axes) set |= bit(axis);
+  return set;
+}
+
 int64_t IterationSpace::points(Dependencies along) const {
   int64_t count = 1;
   for (const Axis& axis : axes) {
     if ((axis.variable->dependencies & along) != 0) count *= axis.extent.value;
   }
+  return count;
+}
+
+IndexExpr IterationSpace::flatIndex(llvm::ArrayRef<int> numbers) const {
+  IndexExpr flat;
+  for (const int number : llvm::reverse(numbers))
+    flat = flat * axes[number].extent + IndexExpr(*axes[number].variable);
+  return flat;
+}
+
+Quantity IterationSpace::length(llvm::ArrayRef<int> numbers) const {
+  Quantity count = 1;
+  for (const int number : numbers) count = count * axes[number].extent;
   return count;
 }
 

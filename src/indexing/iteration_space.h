@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "indexing/bound_graph.h"
+#include "indexing/fused_matmul.h"
 #include "indexing/predicate.h"
 #include "ir/segment.h"
 #include "support/dtype.h"
@@ -122,6 +123,8 @@ llvm::SmallVector<int, 4> inputsOf(const Operation& operation);
 /// Visits the index, the mask's expressions and every dividend in them, unless they are constant.
 void forEachSum(const Operation& operation, llvm::function_ref<void(const IndexExpr&)> visit);
 
+Dependencies axisSetOf(llvm::ArrayRef<int> axes);
+
 struct IterationSpace {
   std::shared_ptr<AtomPool> pool;
   /// Axis i has the dependency bit i.
@@ -133,10 +136,15 @@ struct IterationSpace {
   /// each group of the schedule, it is the block's number along that group. A tile kernel has one:
   /// the task's number among those that share the stream axis.
   llvm::SmallVector<const Atom*, 3> splits;
+  /// Set if the space is the epilogue of matmuls that the kernel computes.
+  std::optional<FusedMatmul> matmul;
 
   Dependencies allAxes() const { return bit(static_cast<int>(axes.size())) - 1; }
   /// The number of points along these axes.
   int64_t points(Dependencies along) const;
+  /// The flat index over these axes, which are listed innermost first, and how many values it has.
+  IndexExpr flatIndex(llvm::ArrayRef<int> numbers) const;
+  Quantity length(llvm::ArrayRef<int> numbers) const;
   bool isLoaded(int buffer) const;
   bool hasContraction() const;
   /// Whether any extent is a kernel's parameter.

@@ -1,6 +1,7 @@
 // Finds the axes of a segment's iteration space.
 #include "indexing/contraction_placement.h"
 #include "indexing/mapper.h"
+#include "indexing/slice_placement.h"
 #include "indexing/tile_roles.h"
 
 namespace fusewright {
@@ -76,16 +77,15 @@ OrRefusal<IterationSpace> mapChain(const BoundGraph& bound, const Segment& segme
   return map(false);
 }
 
-}  // namespace
-
-OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& segment,
-                                     bool keeps_order) {
-  if (const ContractionChain chain = chainOf(bound.graph(), segment); !chain.empty())
-    return mapChain(bound, segment, chain);
-
-  const NodeId anchor = chooseAnchor(bound, segment);
-  Quantities extents = bound[anchor].shape;
+Quantities longExtentsOf(const BoundGraph& bound, NodeId id) {
+  Quantities extents = bound[id].shape;
   llvm::erase(extents, Quantity(1));
+  return extents;
+}
+
+OrRefusal<IterationSpace> mapOntoAnchor(const BoundGraph& bound, const Segment& segment,
+                                        bool keeps_order) {
+  const NodeId anchor = chooseAnchor(bound, segment);
   const auto place_on = [&](llvm::ArrayRef<Axis> axes) -> OrRefusal<Placement> {
     OrRefusal<Placement> answer = place(bound, segment, anchor, axes);
     const auto* placement = std::get_if<Placement>(&answer);
@@ -94,7 +94,44 @@ OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& seg
                      "a batch-invariant kernel adds the elements of each row in their own order"};
     return answer;
   };
-  OrRefusal<IterationSpace> answer = mapOnto(bound, segment, extents, {}, place_on);
+  return mapOnto(bound, segment, longExtentsOf(bound, anchor), {}, place_on);
+}
+
+std::optional<Refusal> whyNotGenerated(const BoundGraph& bound, const Segment& segment,
+                                       NodeId product) {
+  if (const char* why = whyNoMainLoop(bound, product))
+    return Refusal{RefusalKind::OtherProduct, why};
+  for (const NodeId operand : bound.graph()[product].operands) {
+    if (llvm::binary_search(segment.nodes, bound[operand].shown.value_or(operand)))
+      return Refusal{RefusalKind::Cycle, "a matmul's operands must be in memory before it starts"};
+  }
+  return std::nullopt;
+}
+
+/// Its axes are not merged either, so that the rows stay apart from the columns.
+OrRefusal<IterationSpace> mapEpilogue(const BoundGraph& bound, const Segment& segment,
+                                      llvm::ArrayRef<NodeId> products) {
+  for (const NodeId id : products) {
+    if (std::optional<Refusal> refusal = whyNotGenerated(bound, segment, id)) return *refusal;
+  }
+  OrRefusal<IterationSpace> answer = mapOntoAnchor(bound, segment, false);
+  if (std::holds_alternative<IterationSpace>(answer)) return answer;
+  OrRefusal<IterationSpace> sliced = mapOnto(
+      bound, segment, longExtentsOf(bound, products[0]), {},
+      [&](llvm::ArrayRef<Axis> axes) { return placeSlices(bound, segment, products[0], axes); });
+  return std::holds_alternative<IterationSpace>(sliced) ? std::move(sliced) : std::move(answer);
+}
+
+}  // namespace
+
+OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& segment,
+                                     bool keeps_order) {
+  if (const ContractionChain chain = chainOf(bound.graph(), segment); !chain.empty())
+    return mapChain(bound, segment, chain);
+  if (const std::vector<NodeId> products = segment.products(bound.graph()); !products.empty())
+    return mapEpilogue(bound, segment, products);
+
+  OrRefusal<IterationSpace> answer = mapOntoAnchor(bound, segment, keeps_order);
   if (auto* space = std::get_if<IterationSpace>(&answer))
     return mergeAxes(std::move(*space), keeps_order);
   return answer;

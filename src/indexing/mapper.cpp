@@ -3,6 +3,7 @@
 #include <limits>
 #include <unordered_set>
 
+#include "indexing/find_panels.h"
 #include "ir/faults.h"
 #include "ir/writes.h"
 #include "ops/casts.h"
@@ -55,12 +56,14 @@ class Mapper {
   std::optional<Refusal> run() {
     for (const NodeId id : segment_.results) {
       const Position& home = placement_.homes[id];
+      const Predicate guard = placement_.guards.lookup(id);
       if (graph_[id].isWrite())
         write(id, home);
       else
-        store(id, pull(id, {home}), {home});
+        store(id, pull(id, {home, guard}), {home, guard});
     }
-    return refusal_;
+    if (refusal_ || product_reads_.empty()) return refusal_;
+    return findPanels(bound_, product_reads_, space_);
   }
 
  private:
@@ -92,7 +95,7 @@ class Mapper {
   int bufferOf(NodeId id) {
     const BoundValue& value = bound_[id];
     for (const auto& [number, buffer] : llvm::enumerate(space_.buffers)) {
-      if (buffer.id == value.storage.buffer) return static_cast<int>(number);
+      if (!buffer.shared && buffer.id == value.storage.buffer) return static_cast<int>(number);
     }
     Buffer buffer{.id = value.storage.buffer,
                   .name = graph_[value.storage.buffer].name,
@@ -153,12 +156,32 @@ class Mapper {
       case NodeKind::Check: return check(id, site);
       case NodeKind::Reduce: return reduce(id);
       case NodeKind::Scan: return scan(id, site);
+      case NodeKind::Matmul: return readProduct(id, site);
       case NodeKind::Contract:
       case NodeKind::SoftmaxContract: return contraction(id, site);
       default:
         return pull(node.operands[0],
                     {throughView(bound_, id, site.position), site.guard, site.branch});
     }
+  }
+
+  /// All of a segment's matmuls share one tile. `findPanels` later says where each lies in it.
+  int readProduct(NodeId id, const Site& site) {
+    if (product_reads_.empty()) {
+      tile_ = static_cast<int>(space_.buffers.size());
+      space_.buffers.push_back({.id = -1,
+                                .name = "product",
+                                .dtype = graph_[id].dtype,
+                                .elements = bound_[id].numel,
+                                .shared = true});
+    }
+    const int load = add(id, {.kind = Kind::Load,
+                              .index = flatten(site.position, bound_[id].shape),
+                              .mask = site.guard,
+                              .branch = site.branch,
+                              .buffer = tile_});
+    product_reads_.push_back({load, site.position});
+    return load;
   }
 
   int contraction(NodeId id, const Site& site) {
@@ -413,6 +436,9 @@ class Mapper {
   IterationSpace& space_;
   std::unordered_set<Site, SiteHash> sites_;
   llvm::DenseMap<std::pair<NodeId, const Site*>, int> known_;
+  std::vector<ProductRead> product_reads_;
+  /// The buffer that those read.
+  int tile_ = -1;
   std::optional<Refusal> refusal_;
 };
 

@@ -21,6 +21,8 @@ struct Placement {
   /// Every result, reduction and scan has one, and other values may. A scatter has that of its
   /// index.
   llvm::DenseMap<NodeId, Position> homes;
+  /// A home with a guard meets each element once among the points where that holds.
+  llvm::DenseMap<NodeId, Predicate> guards;
   /// For every reduction: where it reads its operand.
   llvm::DenseMap<NodeId, Position> operands;
   /// For every node of a contraction.

@@ -15,4 +15,8 @@ std::vector<Extent> contractedExtents(const Graph& graph, const Node& node) {
   }
 }
 
+bool hasMainLoop(const Node& node) {
+  return node.kind == NodeKind::Matmul && (node.dtype == DType::F16 || node.dtype == DType::BF16);
+}
+
 }  // namespace fusewright

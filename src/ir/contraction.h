@@ -10,4 +10,7 @@ namespace fusewright {
 /// included.
 std::vector<Extent> contractedExtents(const Graph& graph, const Node& node);
 
+/// Whether the node is a product that a GPU's generated kernels can compute on tensor cores.
+bool hasMainLoop(const Node& node);
+
 }  // namespace fusewright

@@ -1,6 +1,7 @@
 // A part of a graph that runs as one kernel, and the reasons why a part cannot.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <variant>
 #include <vector>
@@ -15,13 +16,23 @@ struct Segment {
   std::vector<NodeId> nodes;
   /// The nodes that it writes to memory, in ascending order.
   std::vector<NodeId> results;
-  /// It merges with no other: a call, a contraction, a scatter, or the copy that a scatter writes
-  /// into.
+  /// It merges with no other: an opaque call, a product that only a library can run, a contraction,
+  /// a scatter, or the copy that a scatter writes into.
   bool stays_alone = false;
 
   bool isOpaque(const Graph& graph) const { return graph[nodes[0]].kind == NodeKind::Opaque; }
-  /// Whether the host program or a library runs it, in place of a generated kernel.
-  bool isCall(const Graph& graph) const { return isOpaque(graph) || graph[nodes[0]].isProduct(); }
+  /// Whether it is one product with nothing fused, which a library may run.
+  bool isBareProduct(const Graph& graph) const {
+    return nodes.size() == 1 && graph[nodes[0]].isProduct();
+  }
+  /// Whether the host program or a library may run it, in place of a generated kernel.
+  bool isCall(const Graph& graph) const { return isOpaque(graph) || isBareProduct(graph); }
+  std::vector<NodeId> products(const Graph& graph) const {
+    std::vector<NodeId> found;
+    std::ranges::copy_if(nodes, std::back_inserter(found),
+                         [&](NodeId id) { return graph[id].isProduct(); });
+    return found;
+  }
 };
 
 enum class RefusalKind : uint8_t {

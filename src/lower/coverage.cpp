@@ -18,6 +18,11 @@ Coverage::Coverage(const IterationSpace& space, const Schedule& schedule, const 
     unroll = ceilDiv(length, spans * group.vector);
     tile = unroll * group.vector;
   }
+  if (group.fixed_steps > 0) {
+    steps = group.fixed_steps;
+    clusters = ceilDiv(spans, steps);
+    return;
+  }
   clusters = group.looped ? Quantity(group.splits, length.dynamic) : spans;
   if (!group.looped) return;
   steps = ceilDiv(spans, clusters);

@@ -91,6 +91,7 @@ struct Statement {
     Prefetch,  ///< Asks L2 for the address of `operation`.
     Barrier,
     AwaitCluster,  ///< Until every block of the cluster can take what is sent.
+    AwaitTile,     ///< In a matmul's epilogue: until the main loop has stored the product's tile.
     BeginLoop,     ///< Of the serial loop.
     BeginLoopBackwards,
     EndLoop,
@@ -152,6 +153,7 @@ struct Parameter {
   bool written = false;
 };
 
+struct MatmulProgram;
 struct TileProgram;
 
 struct Kernel {
@@ -184,8 +186,11 @@ struct Kernel {
   Dependencies lanes = 0;
   std::vector<Variable> variables;
   std::vector<Statement> statements;
-  /// Set for a tile kernel. The back end then has a main loop, which runs the statements in pieces.
+  /// Set for attention. The back end then has a main loop, which runs the statements in pieces.
   std::shared_ptr<const TileProgram> tile_program;
+  /// Set for a matmul. Its main loop runs all the statements for each tile. `thread` and `block`
+  /// then count the epilogue's threads and the tiles, and not those of the launch.
+  std::shared_ptr<const MatmulProgram> matmul_program;
 
   bool isForCpu() const { return threads == 1; }
   /// Whether it has a reduction or a scan.

@@ -3,6 +3,7 @@
 #include "indexing/mask_summary.h"
 #include "llvm/ADT/Sequence.h"
 #include "lower/lower.h"
+#include "lower/matmul_program.h"
 #include "lower/pass.h"
 #include "lower/tile_program.h"
 #include "schedule/main_loops.h"
@@ -270,6 +271,7 @@ class TileLowering {
 
 Kernel lower(const BoundGraph& bound, const IterationSpace& space, const RuntimeInfo& runtime,
              const TileSchedule& schedule) {
+  if (schedule.epilogue) return lowerMatmul(bound, space, runtime, schedule);
   Kernel kernel = TileLowering(bound.graph(), space, runtime.tiles.value(), schedule).run();
   declareParameters(kernel, bound);
   return kernel;

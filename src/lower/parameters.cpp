@@ -1,6 +1,6 @@
 #include <limits>
 
-#include "lower/kernel.h"
+#include "lower/matmul_program.h"
 
 namespace fusewright {
 namespace {
@@ -25,9 +25,7 @@ class ParameterFinder {
       needBitsFor(operation.index - reach);
     }
     if (operation.isAccess() && !kernel_.buffers[operation.buffer].shared) {
-      const Buffer& buffer = kernel_.buffers[operation.buffer];
-      need({Parameter::Kind::Pointer, operation.buffer, buffer.dtype, buffer.name}).written |=
-          operation.kind == Operation::Kind::Store;
+      needPointer(operation.buffer).written |= operation.kind == Operation::Kind::Store;
     } else if (operation.kind == Operation::Kind::HostValue) {
       need({Parameter::Kind::HostValue, operation.node, operation.dtype,
             nameOfHostValue(operation.node)});
@@ -45,6 +43,11 @@ class ParameterFinder {
       needNumber(Parameter::Kind::Divisor, division.denominator);
     });
     needNumbers(expr);
+  }
+
+  Parameter& needPointer(int number) {
+    const Buffer& buffer = kernel_.buffers[number];
+    return need({Parameter::Kind::Pointer, number, buffer.dtype, buffer.name});
   }
 
  private:
@@ -116,6 +119,10 @@ void declareParameters(Kernel& kernel, const BoundGraph& bound) {
   ParameterFinder finder(kernel, bound);
   for (const Statement& statement : kernel.statements) finder.visit(statement);
   for (const Loop& loop : kernel.loops) finder.visitIndex(loop.count);
+  if (const MatmulProgram* program = kernel.matmul_program.get()) {
+    for (const int buffer : program->matmul.operandBuffers()) finder.needPointer(buffer);
+    for (const Quantity number : program->numbers()) finder.visitIndex(number);
+  }
   if (kernel.index_bits == 64) kernel.reaches.clear();
   for (const auto& [number, map] : llvm::enumerate(kernel.tensor_maps)) {
     kernel.parameters.push_back({.kind = Parameter::Kind::TensorMap,

@@ -122,8 +122,11 @@ Operation Pass::globalAccess(const Operation& operation, ThreadLayout& layout) {
   Digits& digits = lowering_.digits;
   Operation mapped = operation;
   mapped.index = digits.map(operation.index, layout);
-  mapped.mask = operation.kind == Kind::Load ? digits.inBounds(operation.axes, layout)
-                                             : digits.ownedOnce(operation, layout);
+  mapped.mask = {};
+  // A matmul's tile has an element for every point of a block, also past the ends of the axes.
+  if (!kernel_.buffers[operation.buffer].shared)
+    mapped.mask = operation.kind == Kind::Load ? digits.inBounds(operation.axes, layout)
+                                               : digits.ownedOnce(operation, layout);
   mapped.mask.require(digits.map(operation.mask, layout));
   return mapped;
 }

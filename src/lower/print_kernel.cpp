@@ -15,10 +15,14 @@ class KernelPrinter {
 
   std::string run() && {
     printLaunch();
-    if (kernel_.tile_program)
+    if (kernel_.tile_program) {
       printPieces(*kernel_.tile_program);
-    else
+    } else if (kernel_.matmul_program) {
+      out_.line(1, "epilogue, where each block is a tile");
+      printStatements(kernel_.statements, 2);
+    } else {
       printStatements(kernel_.statements, 1);
+    }
     return out_.text();
   }
 
@@ -128,6 +132,7 @@ class KernelPrinter {
       case Action::Prefetch: return on_memory("prefetch");
       case Action::Barrier: return "barrier";
       case Action::AwaitCluster: return "await_cluster";
+      case Action::AwaitTile: return "await_tile";
       case Action::BeginLoop: return "loop " + loopsText(kernel_.serial);
       case Action::BeginLoopBackwards: return "loop backwards " + loopsText(kernel_.serial);
       case Action::EndLoop: return "end of the loop";

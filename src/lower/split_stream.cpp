@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "indexing/tile_roles.h"
+#include "lower/split_matmul.h"
 
 namespace fusewright {
 namespace {
@@ -145,8 +146,9 @@ class StreamSplitter {
 
 }  // namespace
 
-std::vector<Stage> splitIntoStages(const IterationSpace& space, const TileSchedule& schedule,
-                                   BufferId& next_buffer) {
+std::vector<Stage> splitIntoStages(const IterationSpace& space, const RuntimeInfo& runtime,
+                                   const TileSchedule& schedule, BufferId& next_buffer) {
+  if (schedule.epilogue) return splitMatmul(space, runtime, schedule, next_buffer);
   const Quantity splits(schedule.splits, space.isDynamic());
   return StreamSplitter(space, splits, next_buffer).run(schedule);
 }

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "llvm/ADT/DenseSet.h"
+#include "lower/matmul_program.h"
 #include "lower/print_kernel.h"
 #include "support/error.h"
 
@@ -183,9 +184,12 @@ class KernelVerifier {
       ++barriers_;
       unsynchronized_tiles_.clear();
     }
+    if (statement.kind == Action::AwaitTile) has_tile_ = true;
     if (actsOnState(statement)) checkExchange(statement.kind, variables_[statement.result]);
 
     const Operation& operation = statement.operation;
+    if (kernel_.matmul_program && operation.buffer == kernel_.matmul_program->matmul.tile)
+      require(has_tile_, "reads the product's tile without awaiting it");
     if (!operation.isAccess()) return;
     // In dynamic shared memory, a thread reads only what it has written itself.
     const Buffer& buffer = kernel_.buffers[operation.buffer];
@@ -229,6 +233,7 @@ class KernelVerifier {
   /// The statement that began the serial loop, while that is open.
   std::optional<size_t> loop_start_;
   int barriers_ = 0;
+  bool has_tile_ = false;
   /// The shared buffers that have been written since the last barrier.
   llvm::SmallDenseSet<int, 4> unsynchronized_tiles_;
 };

@@ -65,8 +65,7 @@ class LaunchGrouper {
   void run() {
     int next = 0;
     for (int segment = 0; segment < std::ssize(plan_.segmentation.segments); ++segment) {
-      const bool is_call = plan_.segmentation.segments[segment].isCall(bound_.graph());
-      Action whole{.call = is_call ? segment : -1};
+      Action whole{.call = plan_.isCall(segment, bound_.graph()) ? segment : -1};
       for (; next < std::ssize(plan_.steps) && plan_.steps[next].segment == segment; ++next)
         whole.steps.push_back(next);
       // Everything that a segment reads must be ready before its first kernel, since check mode

@@ -12,6 +12,8 @@ namespace {
 bool readsOnlyWhereItWrites(const IterationSpace& space, BufferId buffer) {
   // A main loop reads its operands in tiles, and not in the threads that store.
   if (space.hasContraction()) return false;
+  const auto is_operand = [&](int number) { return space.buffers[number].id == buffer; };
+  if (space.matmul && llvm::any_of(space.matmul->operandBuffers(), is_operand)) return false;
   const auto touches = [&](const Operation& access) {
     return access.isAccess() && space.buffers[access.buffer].id == buffer;
   };

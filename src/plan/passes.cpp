@@ -28,8 +28,8 @@ bool ifItHasProducts(const Graph& graph, RewriteTarget /*target*/) {
   return llvm::any_of(graph.nodes, std::mem_fn(&Node::isProduct));
 }
 
-bool onGpuWithProducts(const Graph& graph, RewriteTarget target) {
-  return !target.is_cpu && ifItHasProducts(graph, target);
+bool withGpuLibraries(const Graph& graph, RewriteTarget target) {
+  return target.libraries() == Libraries::Gpu && ifItHasProducts(graph, target);
 }
 
 /// Adapts a rewrite that needs nothing but the graph.
@@ -54,7 +54,7 @@ constexpr GraphPass passes[] = {
     {"fuse statistics", plain<fuseStatistics>, always, Then::Continue},
     {"fuse attention", fuseAttention, ifItHasProducts, Then::Simplify},
     {"adapt products", adaptProducts, ifItHasProducts, Then::Simplify},
-    {"pad matmuls", plain<padMatmuls>, onGpuWithProducts, Then::Simplify},
+    {"pad matmuls", plain<padMatmuls>, withGpuLibraries, Then::Simplify},
     {"skip the copies of results", plain<skipResultCopies>, ifItHasProducts, Then::Continue},
     {"copy the operands of products", plain<copyProductOperands>, ifItHasProducts, Then::Continue},
 };

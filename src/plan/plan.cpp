@@ -131,7 +131,7 @@ class StepBuilder {
   std::vector<Stage> stagesOf(const IterationSpace& space, const RuntimeInfo& runtime,
                               const AnySchedule& schedule) {
     if (const auto* tiled = std::get_if<TileSchedule>(&schedule))
-      return splitIntoStages(space, *tiled, plan_.buffer_count);
+      return splitIntoStages(space, runtime, *tiled, plan_.buffer_count);
     return splitIntoStages(space, runtime, std::get<Schedule>(schedule), plan_.buffer_count);
   }
 

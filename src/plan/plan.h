@@ -66,6 +66,10 @@ struct Plan {
 
   /// The sizes that a class plan serves. Empty for an exact plan.
   SizeRanges ranges() const { return algebra ? algebra->ranges() : SizeRanges(); }
+  /// Whether the host program or a library runs the segment with this number.
+  bool isCall(int segment, const Graph& graph) const {
+    return library_steps.contains(segment) || segmentation.segments[segment].isOpaque(graph);
+  }
   KernelGroup kernelsOf(const Action& action) const;
   /// The kernels of each action that is no call.
   std::vector<KernelGroup> launches() const;

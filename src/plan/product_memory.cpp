@@ -53,7 +53,7 @@ class OperandPlacer {
     const bool is_transposed = swapsLastAxes(graph[view]);
     const NodeId matrix = is_transposed ? graph[view].operands[0] : view;
     const NodeId first_copy = copies_.try_emplace(matrix, copy).first->second;
-    const Quantities strides = libraryStrides(matmul, bound_[matrix].shape);
+    const Quantities strides = matrixCopyStrides(matmul, bound_[matrix].shape, device_);
     bound_[copy].storage = {first_copy, is_transposed ? withLastAxesSwapped(strides) : strides};
     if (first_copy != copy) bound_[copy].shown = first_copy;
   }

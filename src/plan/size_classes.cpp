@@ -27,6 +27,9 @@ constexpr int64_t contracted_class_growth = 4;
 
 // Up to about one row for each SM, latency decides the schedule. From there on, bandwidth does.
 constexpr int64_t few_rows = 128;
+// With matmuls there is one more class, up to so many rows. Their tiles do not fill the chip, and
+// so what is worth fusing into them differs from the class above.
+constexpr int64_t few_matmul_rows = 4096;
 // A row up to this size keeps one block busy for only microseconds, so its schedule suits any
 // number of rows. A larger one must be spread over the chip if there are few.
 constexpr int64_t max_batched_elements = int64_t{1} << 16;
@@ -82,6 +85,7 @@ SizeClassifier::SizeClassifier(const Graph& graph, bool batch_invariant,
   findRoles(graph, batch_invariant, specialized);
   findUnits(graph);
   findBatch(graph);
+  has_matmuls_ = llvm::any_of(graph.nodes, hasMainLoop);
   std::set<std::string> seen;
   for (const Node& node : graph.nodes) {
     if (seen.insert(extentsText(node.shape)).second) counts_.push_back(productOf(node.shape));
@@ -176,7 +180,7 @@ int64_t SizeClassifier::largestCount(const Sizes& sizes) const {
   return largest;
 }
 
-/// If rows are small, puts the batch into one of three wide ranges: few rows, many rows, or so many
+/// If rows are small, puts the batch into one of a few wide ranges: few rows, many rows, or so many
 /// that they need 64-bit indices. `size_class` has all the other sizes already.
 void SizeClassifier::widenBatch(SizeClass& size_class, int64_t rows) const {
   const std::string& name = batch_.value();
@@ -188,14 +192,18 @@ void SizeClassifier::widenBatch(SizeClass& size_class, int64_t rows) const {
   // An odd number of rows, so that no heuristic counts on what divides it.
   const auto rows_with = [&](int64_t elements) { return elements / row_elements | 1; };
   const int64_t max_narrow_rows = max_narrow_elements / row_elements;
+  const int64_t least_many_rows = (has_matmuls_ ? few_matmul_rows : few_rows) + 1;
   SizeRange& range = size_class.ranges[name];
   int64_t& typical = size_class.typical[name];
   if (rows <= few_rows) {
     range = {1, few_rows};
     typical = few_rows;
+  } else if (rows < least_many_rows) {
+    range = {few_rows + 1, least_many_rows - 1};
+    typical = range.high - 1;
   } else if (rows <= max_narrow_rows) {
-    range = {few_rows + 1, max_narrow_rows};
-    typical = rows_with(many_elements);
+    range = {least_many_rows, max_narrow_rows};
+    typical = std::max(rows_with(many_elements), 2 * least_many_rows - 1);
   } else {
     range = {max_narrow_rows + 1, max_elements};
     typical = rows_with(wide_elements);

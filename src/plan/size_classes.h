@@ -71,6 +71,8 @@ class SizeClassifier {
   std::map<std::string, NamedSize> sizes_;
   /// The name of the size whose role is Batch, if there is one.
   std::optional<std::string> batch_;
+  /// Whether a GPU could generate some of the graph's matmuls.
+  bool has_matmuls_ = false;
   /// The distinct element counts of the graph's values.
   std::vector<Extent> counts_;
 };

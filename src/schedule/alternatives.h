@@ -14,4 +14,7 @@ std::vector<Schedule> neighboursOf(const Schedule& schedule, const RuntimeInfo& 
 std::vector<TileSchedule> neighboursOf(const TileSchedule& schedule, const RuntimeInfo& runtime,
                                        const DeviceInfo& device);
 
+/// A valid schedule for each shape of tile that has one.
+std::vector<TileSchedule> matmulSchedules(const RuntimeInfo& runtime, const DeviceInfo& device);
+
 }  // namespace fusewright

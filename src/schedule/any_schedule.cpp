@@ -36,7 +36,8 @@ std::vector<AnySchedule> neighboursOf(const AnySchedule& schedule, const Runtime
 
 bool needsMoreLaunches(const AnySchedule& schedule, const RuntimeInfo& runtime) {
   if (const auto* plain = std::get_if<Schedule>(&schedule)) return !plain->finishes(runtime);
-  if (const auto* tiled = std::get_if<TileSchedule>(&schedule)) return tiled->splits > 1;
+  if (const auto* tiled = std::get_if<TileSchedule>(&schedule))
+    return tiled->splits > 1 || (tiled->epilogue && !tiled->epilogue->finishes(runtime));
   return false;
 }
 

@@ -3,15 +3,15 @@
 namespace fusewright {
 namespace {
 
-constexpr double launch_ns = 2000;
-
 // Memory is moved in sectors of this size, whatever part of one is wanted.
 constexpr int sector_bytes = 32;
 
 /// The extra bytes of accesses that run across the order in which the threads do.
 double scatteredBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
   if (runtime.order.empty()) return 0;
-  const int inner = runtime.order[0];
+  // An epilogue's threads run along the columns, whatever suits its accesses.
+  const bool has_columns = runtime.matmul && !runtime.matmul->column_axes.empty();
+  const int inner = has_columns ? runtime.matmul->column_axes[0] : runtime.order[0];
   double extra = 0;
   for (const AccessInfo& access : runtime.accesses) {
     if (access.inner_axis == inner || llvm::is_contained(schedule.staged, access.operation))
@@ -24,7 +24,8 @@ double scatteredBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
   return extra;
 }
 
-/// The multiply-adds that one SM or core does in a nanosecond, on operands of this type.
+}  // namespace
+
 double multiplicationRate(DType dtype, const DeviceInfo& device) {
   // In a large product, tensor cores sustain about this multiple of an SM's rate of instructions.
   const int tensor_core_speedup = device.arch >= 90 ? 12 : 6;
@@ -32,20 +33,24 @@ double multiplicationRate(DType dtype, const DeviceInfo& device) {
   return device.instructions_per_sm_ns * (has_tensor_cores ? tensor_core_speedup : 1);
 }
 
-}  // namespace
+double movingNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
+                         const DeviceInfo& device) {
+  const int64_t bytes =
+      runtime.bytes + bytesReadAgain(schedule, runtime) + 2 * partialBytes(schedule, runtime);
+  return (static_cast<double>(bytes) + scatteredBytes(schedule, runtime)) /
+         device.dram_bytes_per_ns;
+}
 
 double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
                            const DeviceInfo& device) {
-  const double bytes = static_cast<double>(runtime.bytes + bytesReadAgain(schedule, runtime)) +
-                       scatteredBytes(schedule, runtime);
-  const int64_t partials = partialBytes(schedule, runtime);
-  const double moving = (bytes + 2 * static_cast<double>(partials)) / device.dram_bytes_per_ns;
+  const int launches = partialBytes(schedule, runtime) > 0 ? 2 : 1;
   const double computing = runtime.instructions / (device.instructions_per_sm_ns * device.sm_count);
-  return launch_ns * (partials > 0 ? 2 : 1) + std::max(moving, computing);
+  return launch_ns * launches + std::max(movingNanoseconds(schedule, runtime, device), computing);
 }
 
 double estimateNanoseconds(const TileSchedule& schedule, const RuntimeInfo& runtime,
                            const DeviceInfo& device) {
+  if (schedule.epilogue) return estimateMatmulNanoseconds(schedule, runtime, device);
   const TileInfo& tiles = runtime.tiles.value();
   const int64_t row_blocks = ceilDiv(tiles.rows, int64_t{schedule.rows});
   // A block multiplies all its rows, also those past the end.
@@ -61,13 +66,6 @@ double estimateNanoseconds(const TileSchedule& schedule, const RuntimeInfo& runt
   const double moving =
       static_cast<double>(runtime.bytes + 2 * partials) / device.dram_bytes_per_ns;
   return launch_ns * (is_split ? 2 : 1) + std::max(moving, computing);
-}
-
-double estimateNanoseconds(const LibraryCall& /*call*/, const RuntimeInfo& runtime,
-                           const DeviceInfo& device) {
-  const double rate = multiplicationRate(runtime.product.value().dtype, device) * device.sm_count;
-  const double moving = static_cast<double>(runtime.bytes) / device.dram_bytes_per_ns;
-  return launch_ns + std::max(moving, runtime.instructions / rate);
 }
 
 }  // namespace fusewright

@@ -1,6 +1,7 @@
 #include "schedule/library.h"
 
 #include "indexing/strided_view.h"
+#include "ir/contraction.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
 #include "schedule/registry.h"
@@ -41,6 +42,12 @@ bool stepsAsOneAxis(Span shape, Span strides) {
          }) == axes.end();
 }
 
+/// A batch-invariant call generates these matmuls whatever their operands, and so copies those
+/// that a main loop cannot read.
+bool isAlwaysGenerated(const Node& product, const DeviceInfo& device) {
+  return !device.hasMatmulLibrary() && !device.isCpu() && hasMainLoop(product);
+}
+
 }  // namespace
 
 Quantities libraryStrides(const Node& product, Span shape) {
@@ -51,6 +58,13 @@ Quantities libraryStrides(const Node& product, Span shape) {
   return denseStrides(shape, inner_first);
 }
 
+Quantities matrixCopyStrides(const Node& matmul, Span shape, const DeviceInfo& device) {
+  Quantities padded(shape);
+  const int64_t unit = max_access_bytes / bytesOf(matmul.dtype);
+  if (isAlwaysGenerated(matmul, device)) padded.back() = ceilDiv(padded.back(), unit) * unit;
+  return libraryStrides(matmul, padded);
+}
+
 bool libraryReads(const BoundGraph& bound, const Node& product, size_t operand,
                   const Storage& storage, const DeviceInfo& device) {
   const Span shape = bound[product.operands[operand]].shape;
@@ -59,18 +73,20 @@ bool libraryReads(const BoundGraph& bound, const Node& product, size_t operand,
   if (!device.isCpu() && storage.alignment < max_access_bytes) return false;
   if (product.kind == NodeKind::Convolution || operand == 2)
     return sameStrides(shape, strides, libraryStrides(product, shape));
+  if (isAlwaysGenerated(product, device))
+    return operandLayoutOf(bound, product, operand, storage).has_value();
   // cuBLASLt has one stride for a whole batch.
   return hasUnitStride(shape.take_back(2), strides.take_back(2)) &&
          isNested(shape, strides, operand == 1) &&
          (device.isCpu() || stepsAsOneAxis(shape.drop_back(2), strides.drop_back(2)));
 }
 
-RuntimeInfo analyzeProduct(const BoundGraph& bound, NodeId product, const DeviceInfo& device) {
+ProductInfo describeProduct(const BoundGraph& bound, NodeId product, const DeviceInfo& device) {
   const Node& node = bound.graph()[product];
   ProductInfo info{.is_convolution = node.kind == NodeKind::Convolution, .dtype = node.dtype};
-  int64_t bytes = bound.bytes(product);
+  info.bytes = bound.bytes(product);
   for (const auto& [number, operand] : llvm::enumerate(node.operands)) {
-    bytes += bound.bytes(operand);
+    info.bytes += bound.bytes(operand);
     // An operand that is not read in place is a copy, which is laid out for the library.
     if (bound[operand].shown && !libraryReads(bound, node, number, bound[operand].storage, device))
       info.unreadable_operand = number;
@@ -78,9 +94,10 @@ RuntimeInfo analyzeProduct(const BoundGraph& bound, NodeId product, const Device
   const BoundValue& right = bound[node.operands[1]];
   const int64_t terms =
       info.is_convolution ? right.numel / right.shape[0].value : right.shape.end()[-2].value;
-  return {.product = info,
-          .bytes = bytes,
-          .instructions = static_cast<double>(bound[product].numel) * static_cast<double>(terms)};
+  info.multiplications = static_cast<double>(bound[product].numel) * static_cast<double>(terms);
+  info.is_misaligned = !device.isCpu() && !info.is_convolution && bitsOf(node.dtype) == 16 &&
+                       bound[product].shape.back().value % (max_access_bytes / 2) != 0;
+  return info;
 }
 
 OrRefusal<LibraryCall> scheduleLibrary(const RuntimeInfo& runtime, const DeviceInfo& device) {
@@ -91,8 +108,9 @@ OrRefusal<LibraryCall> scheduleLibrary(const RuntimeInfo& runtime, const DeviceI
 }
 
 std::optional<std::string> whyInvalid(const LibraryCall& call, const RuntimeInfo& runtime,
-                                      const DeviceInfo& /*device*/) {
+                                      const DeviceInfo& device) {
   if (!runtime.product) return "a library runs only a product";
+  if (device.batch_invariant) return "a library's order of summation depends on the shape";
   if (const std::optional<size_t> operand = runtime.product->unreadable_operand)
     return fmt::format("{} cannot read operand {} with its strides", call.library, *operand);
   return std::nullopt;

@@ -20,12 +20,15 @@ struct LibraryCall {
 /// operands.
 Quantities libraryStrides(const Node& product, llvm::ArrayRef<Quantity> shape);
 
+/// The strides for a copy of a matmul's operand.
+Quantities matrixCopyStrides(const Node& matmul, llvm::ArrayRef<Quantity> shape,
+                             const DeviceInfo& device);
+
 /// Whether the product can read its operand number `operand` from `storage`.
 bool libraryReads(const BoundGraph& bound, const Node& product, size_t operand,
                   const Storage& storage, const DeviceInfo& device);
 
-/// What `analyze` is for a space, for a Matmul or a Convolution node.
-RuntimeInfo analyzeProduct(const BoundGraph& bound, NodeId product, const DeviceInfo& device);
+ProductInfo describeProduct(const BoundGraph& bound, NodeId product, const DeviceInfo& device);
 
 std::optional<std::string> whyInvalid(const LibraryCall& call, const RuntimeInfo& runtime,
                                       const DeviceInfo& device);

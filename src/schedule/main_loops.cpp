@@ -3,32 +3,17 @@
 #include <fmt/format.h>
 
 #include "llvm/Support/MathExtras.h"
+#include "schedule/matmul_loops.h"
+#include "schedule/rules.h"
 #include "schedule/tile_tasks.h"
 
 namespace fusewright {
 namespace {
 
-constexpr int warpgroup_threads = 4 * warp_size;
 /// A swizzled tile is made of chunks of this many 16-bit columns.
 constexpr int64_t chunk_columns = 64;
 
 constexpr const char* runs_only_attention = "the main loop runs only attention";
-
-struct Rule {
-  bool holds = false;
-  const char* what = nullptr;
-};
-
-std::optional<std::string> firstBroken(std::initializer_list<Rule> rules) {
-  for (const Rule& rule : rules) {
-    if (!rule.holds) return rule.what;
-  }
-  return std::nullopt;
-}
-
-bool isOneOf(int value, std::initializer_list<int> choices) {
-  return llvm::is_contained(choices, value);
-}
 
 int64_t chunksOf(int64_t columns) {
   return ceilDiv(columns, chunk_columns);
@@ -168,7 +153,7 @@ std::optional<std::string_view> missingForWgmma(const TileInfo& tiles, const Dev
 }
 
 bool loadsByTma(MainLoop main_loop) {
-  return main_loop == MainLoop::WgmmaAttention;
+  return main_loop == MainLoop::WgmmaAttention || main_loop == MainLoop::WgmmaMatmul;
 }
 
 int threadsPerBlock(const TileSchedule& schedule) {
@@ -178,6 +163,8 @@ int threadsPerBlock(const TileSchedule& schedule) {
       return schedule.rows / mma_rows * schedule.column_parts * warp_size;
     case MainLoop::WgmmaAttention:
       return (schedule.producers + consumersOf(schedule)) * warpgroup_threads;
+    case MainLoop::MmaMatmul:
+    case MainLoop::WgmmaMatmul: return matmulThreads(schedule);
   }
   FW_BUG("unknown main loop");
 }
@@ -187,12 +174,13 @@ int sharedBytes(const TileSchedule& schedule, const TileInfo& tiles) {
     case MainLoop::CpuAttention: return 0;
     case MainLoop::MmaAttention: return mmaAttentionBytes(schedule, tiles);
     case MainLoop::WgmmaAttention: return wgmmaAttentionBytes(schedule, tiles);
+    default: FW_BUG("the main loop is not for attention");
   }
-  FW_BUG("unknown main loop");
 }
 
 std::optional<std::string> whyInvalid(const TileSchedule& schedule, const RuntimeInfo& runtime,
                                       const DeviceInfo& device) {
+  if (schedule.epilogue) return whyInvalidMatmul(schedule, runtime, device);
   if (!runtime.tiles) return "the segment has no contraction";
   const TileInfo& tiles = *runtime.tiles;
   if (schedule.rows < 1 || schedule.stream_tile < 1) return "a tile is empty";
@@ -201,11 +189,12 @@ std::optional<std::string> whyInvalid(const TileSchedule& schedule, const Runtim
     case MainLoop::CpuAttention: return whyNotCpuAttention(schedule, tiles, device);
     case MainLoop::MmaAttention: return whyNotMmaAttention(schedule, tiles, device);
     case MainLoop::WgmmaAttention: return whyNotWgmmaAttention(schedule, tiles, device);
+    default: return "a matmul's main loop needs an epilogue";
   }
-  FW_BUG("unknown main loop");
 }
 
 std::string describe(const TileSchedule& schedule, const RuntimeInfo& runtime) {
+  if (schedule.epilogue) return describeMatmulSchedule(schedule, runtime);
   const TileInfo& tiles = runtime.tiles.value();
   std::string text =
       fmt::format("{} queries share their keys: {} for each block, in {}, by tiles of {} keys",

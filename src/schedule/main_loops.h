@@ -13,6 +13,7 @@ namespace fusewright {
 /// The rows of one mma.sync instruction, and of one wgmma.
 constexpr int mma_rows = 16;
 constexpr int wgmma_rows = 64;
+constexpr int warpgroup_threads = 4 * warp_size;
 /// The most columns of a result that one warp accumulates without spills. They take half as many
 /// registers in each of its threads.
 constexpr int64_t max_part_columns = 256;
@@ -27,7 +28,7 @@ std::optional<std::string_view> missingForWgmma(const TileInfo& tiles, const Dev
 bool loadsByTma(MainLoop main_loop);
 
 int threadsPerBlock(const TileSchedule& schedule);
-/// All of it is dynamic shared memory.
+/// For attention. All of it is dynamic shared memory.
 int sharedBytes(const TileSchedule& schedule, const TileInfo& tiles);
 
 /// Every schedule that passes this check lowers to a correct kernel.

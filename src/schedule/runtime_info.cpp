@@ -28,6 +28,7 @@ AccessInfo describeAccess(const IterationSpace& space, int id) {
       .operation = id,
       .buffer = buffer.id,
       .is_store = operation.kind == Kind::Store,
+      .is_on_chip = buffer.shared,
       .element_bytes = element_bytes,
       .unit = buffer.packed && operation.kind == Kind::Store ? packingUnit(buffer.dtype) : 1,
       .bytes = buffer.bytes(elementsOf(space, operation)),
@@ -98,7 +99,7 @@ int64_t countBytes(const IterationSpace& space, llvm::ArrayRef<AccessInfo> acces
   for (const AccessInfo& access : accesses) {
     if (access.is_store)
       total += access.bytes;
-    else
+    else if (!access.is_on_chip)
       loaded[space.operations[access.operation].buffer] += access.bytes;
   }
   for (const auto& [buffer, bytes] : llvm::zip_equal(space.buffers, loaded))
@@ -263,7 +264,8 @@ RuntimeInfo analyze(const IterationSpace& space) {
     info.unpacked_bytes =
         bytesOfEach(space, findKept(space, llvm::BitVector(space.operations.size())));
   }
-  info.bytes = countBytes(space, info.accesses);
+  info.matmul = describeMatmul(space);
+  info.bytes = countBytes(space, info.accesses) + (info.matmul ? info.matmul->operand_bytes : 0);
   info.tiles = describeTiles(space);
   info.instructions = info.tiles ? info.tiles->multiplications() : countInstructions(space, info);
   return info;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "indexing/iteration_space.h"
+#include "schedule/matmul_info.h"
 #include "schedule/tile_info.h"
 
 namespace fusewright {
@@ -14,6 +15,8 @@ struct AccessInfo {
   int operation = 0;
   BufferId buffer = 0;
   bool is_store = false;
+  /// It loads from the tile of a matmul that the kernel computes, and so moves nothing in memory.
+  bool is_on_chip = false;
   int element_bytes = 1;
   /// For a store of elements smaller than a byte: how many of them fill whole bytes. Otherwise 1.
   int unit = 1;
@@ -61,6 +64,12 @@ struct ReductionInfo {
 struct ProductInfo {
   bool is_convolution = false;
   DType dtype = DType::F32;
+  int64_t bytes = 0;
+  double multiplications = 0;
+  /// The rows of a 16-bit operand or result are not multiples of 16 bytes, as tensor cores want.
+  bool is_misaligned = false;
+  /// Why no generated kernel can compute it, if none can.
+  std::string why_no_main_loop;
   /// The number of an operand whose strides or alignment no library takes, if there is one.
   std::optional<size_t> unreadable_operand;
 };
@@ -88,15 +97,17 @@ struct RuntimeInfo {
 
   /// Set if the segment has contractions.
   std::optional<TileInfo> tiles;
-  /// Set if it is a product node. Of the other fields, only the next two are then filled in.
+  /// Set if it has matmuls that a main loop can compute. The other fields describe their epilogue.
+  std::optional<MatmulInfo> matmul;
+  /// Set if it is one product with nothing fused. Without `matmul`, no other field is filled in.
   std::optional<ProductInfo> product;
 
   /// The fewest bytes that the kernel must read and write.
   int64_t bytes = 0;
-  /// A rough count of the instructions of all its threads. For products, their multiplications.
+  /// A rough count of the instructions of all its threads. For attention, its multiplications.
   double instructions = 0;
 
-  bool hasProduct() const { return tiles || product; }
+  bool hasProduct() const { return tiles || matmul || product; }
   bool hasReduction() const;
   bool hasScan() const;
   bool hasSequentialScan() const;

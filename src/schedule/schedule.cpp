@@ -65,9 +65,7 @@ std::string describeGroup(const AxisGroup& group, const Schedule& schedule,
 }  // namespace
 
 Dependencies AxisGroup::axisSet() const {
-  Dependencies set = 0;
-  for (const int axis : axes) set |= bit(axis);
-  return set;
+  return axisSetOf(axes);
 }
 
 int Schedule::threads() const {
@@ -97,6 +95,7 @@ int64_t Schedule::spans(const AxisGroup& group, const RuntimeInfo& runtime) cons
 }
 
 int64_t Schedule::clusters(const AxisGroup& group, const RuntimeInfo& runtime) const {
+  if (group.fixed_steps > 0) return ceilDiv(spans(group, runtime), int64_t{group.fixed_steps});
   return group.looped ? group.splits : spans(group, runtime);
 }
 
@@ -108,6 +107,7 @@ int64_t Schedule::blocks(const RuntimeInfo& runtime) const {
 
 int64_t Schedule::steps(const RuntimeInfo& runtime) const {
   const AxisGroup* group = looped();
+  if (group != nullptr && group->fixed_steps > 0) return group->fixed_steps;
   return group != nullptr ? ceilDiv(spans(*group, runtime), group->splits) : 1;
 }
 

@@ -32,6 +32,9 @@ struct AxisGroup {
   /// The lowest part of the unroll digit may move below the thread digit. A thread then takes runs
   /// of this many neighbouring points, as it would with a vector. It divides `unroll`.
   int run = 1;
+  /// If set, the loop has so many steps whatever the sizes, and the grid has as many clusters as
+  /// that takes. `splits` is then unused.
+  int fixed_steps = 0;
 
   int tile() const { return unroll * threads * vector; }
   int64_t span() const { return int64_t{tile()} * cluster; }

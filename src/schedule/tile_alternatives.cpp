@@ -7,6 +7,11 @@ namespace fusewright {
 std::vector<TileSchedule> neighboursOf(const TileSchedule& schedule, const RuntimeInfo& runtime,
                                        const DeviceInfo& device) {
   std::vector<TileSchedule> neighbours;
+  if (schedule.epilogue) {
+    neighbours = matmulSchedules(runtime, device);
+    std::erase(neighbours, schedule);
+    return neighbours;
+  }
   const auto offer = [&](llvm::function_ref<void(TileSchedule&)> change) {
     TileSchedule other = schedule;
     change(other);

@@ -1,14 +1,25 @@
-// A mapping from a space with contractions to the machine. indexing/tile_roles.h defines batches,
-// rows, the stream axis, and resident and streamed operands.
+// A mapping to the machine for a kernel with a main loop. For attention, indexing/tile_roles.h
+// defines batches, rows, the stream axis, and resident and streamed operands. A matmul streams both
+// its operands along K, and indexing/fused_matmul.h defines its terms.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
+
+#include "schedule/schedule.h"
 
 namespace fusewright {
 
-/// The written loop that calls a kernel's generated pieces. main_loops.cpp says what each needs.
-enum class MainLoop : uint8_t { CpuAttention, MmaAttention, WgmmaAttention };
+/// The written loop that calls a kernel's generated pieces. main_loops.cpp and matmul_loops.cpp say
+/// what each needs.
+enum class MainLoop : uint8_t {
+  CpuAttention,
+  MmaAttention,
+  WgmmaAttention,
+  MmaMatmul,
+  WgmmaMatmul
+};
 
 /// How blocks get their tasks, as in runtime/tiles/tile_schedulers.cuh. A task is one block of rows
 /// with its share of the stream axis.
@@ -29,6 +40,8 @@ struct TileSchedule {
   int vector = 0;
   /// The rows of a block.
   int rows = 0;
+  /// The columns of a matmul's tile, in all its panels together.
+  int columns = 0;
   /// The positions of the stream axis in one tile.
   int stream_tile = 0;
   /// So many warps or warpgroups share the same rows, each with a part of the result's columns.
@@ -56,6 +69,15 @@ struct TileSchedule {
   int max_blocks = 0;
   /// The compiler must leave registers for this many blocks on an SM.
   int blocks_per_sm = 0;
+
+  // For a matmul.
+  /// So many blocks with neighbouring rows are a cluster. Each loads a part of their right operand,
+  /// for all of them.
+  int multicast = 1;
+  /// The tiles are taken in *bands* of so many clusters' rows, and column by column within a band.
+  int band = 1;
+  /// Each of its blocks is one tile.
+  std::optional<Schedule> epilogue;
 
   // For a CPU.
   /// The vectors that a product accumulates in registers at once.

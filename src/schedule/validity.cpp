@@ -21,7 +21,7 @@ Why whyGroupsInvalid(const Schedule& schedule, const RuntimeInfo& runtime) {
       return "only the first group has a vector";
     if (group.cluster > 1 && group.cluster != schedule.cluster())
       return "only one group has a cluster";
-    if ((group.looped || group.splits > 1) && &group != schedule.looped())
+    if ((group.looped || group.splits > 1 || group.fixed_steps > 0) && &group != schedule.looped())
       return "only one group is looped";
     covered.append(group.axes);
   }

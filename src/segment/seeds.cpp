@@ -184,7 +184,8 @@ std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId
       for (const NodeId result : seed->results) numbers[result] = seeds.size();
       seeds.push_back(*seed);
     }
-    if (node.isProduct() && bound[id].numel > 0) seeds.push_back({{id}, {id}, true});
+    if (node.isProduct() && bound[id].numel > 0)
+      seeds.push_back({{id}, {id}, whyNoMainLoop(bound, id) != nullptr});
     if (!marks.root[id] && node.kind != NodeKind::Opaque) continue;
     numbers[id] = seeds.size();
     seeds.push_back(marks.root[id] ? collectTree(bound, marks, id)

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/SetVector.h"
 #include "segment/group_order.h"
 #include "segment/seeds.h"
 #include "support/library_thread.h"
@@ -55,6 +56,10 @@ class Segmenter {
     for (const auto& [early, late] : orderSeeds(bound, seeds, checks, device.isCpu()))
       order_.addEdge(early, late);
     for (Segment& seed : seeds) groups_.push_back({std::move(seed), std::nullopt, next_version_++});
+    // An output may lie in the memory of a product that it only shows.
+    for (const Output& output : bound.graph().outputs) {
+      if (const std::optional<NodeId> shown = bound[output.node].shown) outputs_.insert(*shown);
+    }
     findLinks();
   }
 
@@ -75,8 +80,18 @@ class Segmenter {
       links_.push_back({first, second, value, saved_bytes});
   }
 
+  /// Links a matmul to the last one with the same left operand. `left_readers` has those.
+  void linkToSibling(int group, llvm::DenseMap<NodeId, int>& left_readers) {
+    const NodeId left = bound_.graph()[groups_[group].segment.nodes[0]].operands[0];
+    const auto [sibling, is_first] = left_readers.try_emplace(left, group);
+    if (is_first) return;
+    addLink(sibling->second, group, bound_[left].shown.value_or(left), bound_.bytes(left));
+    sibling->second = group;
+  }
+
   void findLinks() {
     llvm::DenseMap<NodeId, int> writers;
+    llvm::DenseMap<NodeId, int> left_readers;
     int last_call = -1;
     for (int group = 0; group < static_cast<int>(groups_.size()); ++group) {
       // Calls keep their order. An opaque one may have effects, as a collective does. The order of
@@ -85,13 +100,17 @@ class Segmenter {
       if (isCall(group) && last_call >= 0) order_.addEdge(last_call, group);
       if (isCall(group)) last_call = group;
       for (const NodeId value : groups_[group].segment.results) writers[value] = group;
+      if (groups_[group].segment.isBareProduct(bound_.graph())) linkToSibling(group, left_readers);
       for (const NodeId value : inputsOf(bound_, groups_[group].segment)) {
         const int64_t bytes = bound_.bytes(value);
-        if (const auto writer = writers.find(value); writer != writers.end()) {
-          order_.addEdge(writer->second, group);
-          addLink(writer->second, group, value, 2 * bytes);
+        const auto writer = writers.find(value);
+        if (writer != writers.end()) order_.addEdge(writer->second, group);
+        if (isCall(group)) {
+          // Its operands stay in memory, whatever their writers merge with.
+          outputs_.insert(value);
+          continue;
         }
-        if (isCall(group)) continue;
+        if (writer != writers.end()) addLink(writer->second, group, value, 2 * bytes);
         // Linking only neighbouring readers keeps the count linear; merges join the rest.
         llvm::SmallVector<int, 2>& readers = readers_[value];
         if (!readers.empty()) addLink(readers.back(), group, value, bytes);
@@ -127,8 +146,15 @@ class Segmenter {
     const OrRefusal<double> answer = estimate(merged);
     if (const auto* refusal = std::get_if<Refusal>(&answer)) return *refusal;
     const double together = std::get<double>(answer);
-    const double apart = nanoseconds(early) + nanoseconds(late);
-    if (together > apart) {
+    if (hasMatmul(early) || hasMatmul(late)) {
+      const double apart = leastNanoseconds(early) + leastNanoseconds(late);
+      if (together > apart && device_.prefers_libraries) {
+        return Refusal{RefusalKind::Slower,
+                       fmt::format("a generated matmul would take about {:.0f} us with it, against "
+                                   "{:.0f} for the two apart",
+                                   together / 1e3, apart / 1e3)};
+      }
+    } else if (const double apart = nanoseconds(early) + nanoseconds(late); together > apart) {
       return Refusal{RefusalKind::Slower, fmt::format("one kernel would repeat work or scatter its "
                                                       "accesses: about {:.0f} us against {:.0f}",
                                                       together / 1e3, apart / 1e3)};
@@ -177,6 +203,39 @@ class Segmenter {
     return *group.nanoseconds;
   }
 
+  bool hasMatmul(int group) const {
+    return !groups_[group].segment.products(bound_.graph()).empty();
+  }
+
+  /// The groups without a matmul that this one shares a link with.
+  llvm::SmallSetVector<int, 4> plainNeighboursOf(int group) {
+    llvm::SmallSetVector<int, 4> neighbours;
+    for (const Link& link : links_) {
+      const int first = order_.find(link.first);
+      const int second = order_.find(link.second);
+      const int other = first == group ? second : first;
+      if ((first == group) != (second == group) && !hasMatmul(other)) neighbours.insert(other);
+    }
+    return neighbours;
+  }
+
+  /// What a group costs if it does not become a matmul's epilogue. It may then still merge with
+  /// another neighbour, and cost only what it adds to that, as a residual adds little to a norm.
+  double leastNanoseconds(int group) {
+    double least = nanoseconds(group);
+    if (hasMatmul(group)) return least;
+    for (const int other : plainNeighboursOf(group)) {
+      const bool is_first = order_.rank(group) < order_.rank(other);
+      const int early = is_first ? group : other;
+      const int late = is_first ? other : group;
+      if (!order_.findBetween(early, late)) continue;
+      const OrRefusal<double> together = estimate(join(early, late));
+      if (const auto* time = std::get_if<double>(&together))
+        least = std::min(least, *time - nanoseconds(other));
+    }
+    return least;
+  }
+
   Segmentation result() {
     std::map<int, int> by_rank;
     for (int group = 0; group < static_cast<int>(groups_.size()); ++group) {
@@ -219,13 +278,18 @@ class Segmenter {
 OrRefusal<ScheduledSpace> scheduleSegment(const BoundGraph& bound, const Segment& segment,
                                           const DeviceInfo& device) {
   ScheduledSpace scheduled;
-  if (const NodeId first = segment.nodes[0]; bound.graph()[first].isProduct()) {
-    scheduled.runtime = analyzeProduct(bound, first, device);
-  } else {
-    OrRefusal<IterationSpace> space = mapSegment(bound, segment, device.batch_invariant);
-    if (auto* refusal = std::get_if<Refusal>(&space)) return std::move(*refusal);
+  OrRefusal<IterationSpace> space = mapSegment(bound, segment, device.batch_invariant);
+  auto* unmapped = std::get_if<Refusal>(&space);
+  if (unmapped == nullptr) {
     scheduled.space = std::get<IterationSpace>(std::move(space));
     scheduled.runtime = analyze(scheduled.space);
+  }
+  if (segment.isBareProduct(bound.graph())) {
+    ProductInfo& product =
+        scheduled.runtime.product.emplace(describeProduct(bound, segment.nodes[0], device));
+    if (unmapped != nullptr) product.why_no_main_loop = std::move(unmapped->detail);
+  } else if (unmapped != nullptr) {
+    return std::move(*unmapped);
   }
   OrRefusal<Choice> choice = chooseSchedule(scheduled.runtime, device);
   if (auto* refusal = std::get_if<Refusal>(&choice)) return std::move(*refusal);

@@ -10,7 +10,7 @@
 namespace fusewright {
 
 struct ScheduledSpace {
-  /// It is empty for a Matmul or a Convolution node.
+  /// It is empty for a product that only a library can run.
   IterationSpace space;
   RuntimeInfo runtime;
   Choice choice;

@@ -1,5 +1,6 @@
 #include "simplify/adapt_products.h"
 
+#include "ir/contraction.h"
 #include "llvm/ADT/Sequence.h"
 #include "llvm/Support/MathExtras.h"
 #include "ops/products.h"
@@ -78,10 +79,11 @@ Value adaptForCpu(GraphBuilder& builder, Node node, std::vector<Value> operands)
   return cast(builder.add(std::move(node), operands), dtype);
 }
 
-/// Returns null if a library takes the product.
-const char* whyNoLibrary(const Graph& graph, const Node& product, RewriteContext& context) {
+/// Returns null if a library or a main loop takes the product.
+const char* whyWrittenOut(const Graph& graph, const Node& product, RewriteContext& context) {
   const Libraries libraries = context.target.libraries();
-  if (libraries == Libraries::None) return "the call is batch-invariant";
+  if (libraries == Libraries::None && (context.target.is_cpu || !hasMainLoop(product)))
+    return "the call is batch-invariant";
   if (libraries == Libraries::Cpu && product.dtype == DType::F64) return "oneDNN has no f64";
   if (isDegenerateProduct(graph, product, context.guards)) return "an operand is empty";
   return nullptr;
@@ -119,12 +121,14 @@ bool isPatchConvolution(const Graph& graph, const Node& node) {
 Graph adaptProducts(const Graph& graph, RewriteContext& context) {
   return rewriteProducts(graph, [&](GraphBuilder& builder, NodeId id, std::vector<Value> operands) {
     const Node& node = graph[id];
-    if (const char* why = whyNoLibrary(graph, node, context)) {
+    if (const char* why = whyWrittenOut(graph, node, context)) {
       context.slow_paths.push_back(
           fmt::format("{} is generated as a reduction: {}", describe(graph, id), why));
       return writeOutProduct(node, operands);
     }
     if (context.target.is_cpu) return adaptForCpu(builder, node, std::move(operands));
+    // One row must be summed in the same order as many.
+    if (context.target.batch_invariant) return builder.add(node, operands);
     return adaptForGpu(builder, graph, node, operands);
   });
 }

@@ -57,6 +57,7 @@ PlannedCall::PlannedCall(const Fusion& fusion, const Call& call, const Chip& chi
 RuntimeInfo PlannedCall::runtimeOf(const Step& step) const {
   IterationSpace space = step.space;
   for (Axis& axis : space.axes) axis.extent = valueOf(axis.extent);
+  if (space.matmul) space.matmul->depth = valueOf(space.matmul->depth);
   for (Buffer& buffer : space.buffers) {
     // One that varies is dense.
     if (buffer.end.varies()) buffer.elements = valueOf(buffer.end);

@@ -47,12 +47,14 @@ std::string sizeClassText(const Plan& plan) {
   return text;
 }
 
-std::string segmentsText(const Graph& graph, const Segmentation& segmentation) {
+std::string segmentsText(const Graph& graph, const Plan& plan) {
+  const Segmentation& segmentation = plan.segmentation;
   const GraphPrinter printer(graph);
   const auto name_of = [&](NodeId id) { return printer.nameOf(id); };
   std::string text;
   for (const auto& [number, segment] : llvm::enumerate(segmentation.segments)) {
-    text += fmt::format("segment {}{}\n", number, segment.isCall(graph) ? ", a call" : "");
+    const bool is_call = plan.isCall(static_cast<int>(number), graph);
+    text += fmt::format("segment {}{}\n", number, is_call ? ", a call" : "");
     for (const NodeId id : segment.nodes) text += fmt::format("  {}\n", printer.nodeText(id));
     text +=
         fmt::format("  store {}\n", llvm::join(llvm::map_range(segment.results, name_of), ", "));
@@ -95,8 +97,7 @@ std::string printStage(const Fusion& fusion, const Call& call, const Chip& chip,
     return programText(programFor(fusion.graph(), device, call.arguments, call.sizes));
 
   const PlannedCall planned(fusion, call, chip);
-  if (stage == CompilerStage::Segments)
-    return segmentsText(planned.program.graph, planned.plan.segmentation);
+  if (stage == CompilerStage::Segments) return segmentsText(planned.program.graph, planned.plan);
   std::vector<std::string> kernels;
   for (const Step& step : planned.plan.steps)
     kernels.push_back(kernelStageText(step, device, stage));

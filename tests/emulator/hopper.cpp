@@ -21,13 +21,13 @@ struct Layout {
   uint64_t strides[4];
 };
 
-char* swizzled(unsigned address) {
-  return emulatedDynamicShared() + (address ^ (address / row_bytes % 8 * 16));
+unsigned swizzled(unsigned address) {
+  return address ^ (address / row_bytes % 8 * 16);
 }
 
 uint16_t elementAt(unsigned address) {
   uint16_t bits = 0;
-  std::memcpy(&bits, swizzled(address), sizeof(bits));
+  std::memcpy(&bits, emulatedDynamicShared() + swizzled(address), sizeof(bits));
   return bits;
 }
 
@@ -45,12 +45,11 @@ float widen(uint16_t bits, bool is_bf16) {
 extern "C" {
 #pragma GCC visibility push(default)
 
-/// Returns the bytes of the box.
-int emulatedBox(void* to, const void* packed, const int* at) {
+/// Copies a box to `address` in the shared memory of some block, and returns its bytes.
+int emulatedBox(char* shared, unsigned address, const void* packed, const int* at) {
   Layout layout{};
   std::memcpy(&layout, packed, sizeof(layout));
-  const auto address = static_cast<unsigned>(static_cast<char*>(to) - emulatedDynamicShared());
-  auto all_bits = reinterpret_cast<uint64_t>(layout.start);
+  auto all_bits = reinterpret_cast<uint64_t>(layout.start) | uint64_t(at[0]) * 2;
   for (const uint64_t stride : layout.strides) all_bits |= stride;
   if (all_bits % 16 != 0 || address % (8 * row_bytes) != 0) __builtin_trap();
 
@@ -63,17 +62,20 @@ int emulatedBox(void* to, const void* packed, const int* at) {
       is_inside = is_inside && point[axis] < layout.extents[axis];
       from += point[axis] * (axis == 0 ? 2 : layout.strides[axis - 1]);
     }
-    std::memcpy(swizzled(address + place), is_inside ? from : "\0", 2);
+    std::memcpy(shared + swizzled(address + place), is_inside ? from : "\0", 2);
   }
   return static_cast<int>(layout.rows * row_bytes);
 }
 
-/// The thread's two rows of the first operand.
-void emulatedRows(uint16_t (*rows)[16], unsigned a) {
+/// The thread's two rows of the first operand. With `transposes`, they are columns in memory.
+void emulatedRows(uint16_t (*rows)[16], unsigned a, bool transposes) {
   const unsigned first = emulatedThread() % 128 / 32 * 16 + emulatedThread() % 32 / 4;
   for (unsigned row = 0; row < 2; ++row) {
-    for (unsigned k = 0; k < 16; ++k)
-      rows[row][k] = elementAt(startOf(a) + (first + row * 8) * row_bytes + k * 2);
+    const unsigned number = first + row * 8;
+    for (unsigned k = 0; k < 16; ++k) {
+      const unsigned offset = transposes ? k * row_bytes + number * 2 : number * row_bytes + k * 2;
+      rows[row][k] = elementAt(startOf(a) + offset);
+    }
   }
 }
 

@@ -3,10 +3,13 @@
 
 extern "C" {
 // From hopper.cpp.
-int emulatedBox(void* to, const void* layout, const int* at);
-void emulatedRows(unsigned short (*rows)[16], unsigned a);
+int emulatedBox(char* shared, unsigned address, const void* layout, const int* at);
+void emulatedRows(unsigned short (*rows)[16], unsigned a, bool transposes);
 void emulatedProduct(float (*sums)[4], int columns, const unsigned short (*a)[16], unsigned b,
                      bool transposes, bool adds, bool is_bf16);
+// From runner.cpp.
+int emulatedRank();
+char* emulatedDynamicSharedOf(unsigned rank);
 }
 
 namespace fw {
@@ -17,15 +20,23 @@ struct f16;
 inline char* swizzledShared() {
   return dynamicShared();
 }
-inline unsigned sharedAddressOf(const void* pointer) {
+inline unsigned sharedOffsetOf(const void* pointer) {
   return static_cast<const char*>(pointer) - dynamicShared();
+}
+/// As on the chip, each block of a cluster has its own window of addresses.
+inline unsigned sharedAddressOf(const void* pointer) {
+  return sharedOffsetOf(pointer) + (emulatedRank() << 24);
 }
 template <int Registers>
 void lowerRegistersTo() {}
 template <int Registers>
 void raiseRegistersTo() {}
 
-/// Copies end at once, so a phase traps unless they had just the bytes that it expected.
+inline bool isElected() {
+  return threadNumber() % 32 == 0;
+}
+
+/// Copies end at once. A phase that gets other bytes than it expects never completes.
 struct MBarrier {
   unsigned char parity;
   unsigned arrivals : 12, arrived : 12;
@@ -34,13 +45,24 @@ struct MBarrier {
   void init(unsigned count) { *this = {0, count, 0, 0}; }
   void arriveForWarp() {
     emulatedShuffle(0, 0);
-    if (threadNumber() % 32 == 0) arrive();
+    if (isElected()) arrive();
+  }
+  void arriveForWarpInCluster(unsigned blocks) {
+    emulatedShuffle(0, 0);
+    for (unsigned rank = 0; rank < blocks && isElected(); ++rank) inBlock(rank).arrive();
   }
   void arrive() {
-    if (++arrived < arrivals) return;
-    if (missing_bytes != 0) __builtin_trap();
+    if (++arrived > arrivals) __builtin_trap();
+    completeBytes(0);
+  }
+  void completeBytes(int bytes) {
+    missing_bytes -= bytes;
+    if (arrived < arrivals || missing_bytes != 0) return;
     parity ^= 1;
     arrived = 0;
+  }
+  MBarrier& inBlock(unsigned rank) {
+    return *reinterpret_cast<MBarrier*>(emulatedDynamicSharedOf(rank) + sharedOffsetOf(this));
   }
   void arriveAfterCpAsync() {
     cpAsyncWaitAll();
@@ -55,7 +77,14 @@ struct TensorMap {
   unsigned long long layout[16];
 };
 inline void tmaLoad(void* to, const TensorMap& map, const int (&at)[5], bool, MBarrier& mbarrier) {
-  mbarrier.missing_bytes -= emulatedBox(to, &map, at);
+  mbarrier.completeBytes(emulatedBox(dynamicShared(), sharedOffsetOf(to), &map, at));
+}
+template <int Blocks>
+void tmaMulticast(void* to, const TensorMap& map, const int (&at)[5], MBarrier& mbarrier) {
+  for (int rank = 0; rank < Blocks; ++rank) {
+    const int bytes = emulatedBox(emulatedDynamicSharedOf(rank), sharedOffsetOf(to), &map, at);
+    mbarrier.inBlock(rank).completeBytes(bytes);
+  }
 }
 
 template <class Registers>
@@ -68,13 +97,13 @@ struct Product {
   /// The thread's two rows, unless `a` describes them.
   unsigned short rows[2][16];
   unsigned a, b;
-  bool has_rows, adds, is_bf16;
+  bool has_rows, transposes_a, transposes_b, adds, is_bf16;
   int group;
 };
 static struct {
   Product products[48];
   int first, end, groups;
-} running[384];
+} running[640];
 
 inline void wgmmaFence() {}
 inline void wgmmaCommit() {
@@ -86,8 +115,8 @@ void wgmmaWait() {
   for (; queue.first < queue.end; ++queue.first) {
     Product& product = queue.products[queue.first % 48];
     if (product.group >= queue.groups - Running) break;
-    if (!product.has_rows) emulatedRows(product.rows, product.a);
-    emulatedProduct(product.sums, product.columns, product.rows, product.b, product.has_rows,
+    if (!product.has_rows) emulatedRows(product.rows, product.a, product.transposes_a);
+    emulatedProduct(product.sums, product.columns, product.rows, product.b, product.transposes_b,
                     product.adds, product.is_bf16);
   }
 }
@@ -102,10 +131,10 @@ inline Product& enqueue(const Product& product) {
 template <int Columns>
 struct WgmmaColumns {};
 
-template <class T, int Columns>
+template <bool TransposesA = false, bool TransposesB = false, class T, int Columns>
 void wgmmaFromShared(float (*sums)[4], unsigned a, unsigned b, bool adds, T,
                      WgmmaColumns<Columns>) {
-  enqueue({sums, Columns, {}, a, b, false, adds, __is_same(T, bf16)});
+  enqueue({sums, Columns, {}, a, b, false, TransposesA, TransposesB, adds, __is_same(T, bf16)});
 }
 template <class T, int Columns>
 void wgmmaFromRegisters(float (*sums)[4], const unsigned (&a)[4], unsigned b, T,
@@ -113,7 +142,8 @@ void wgmmaFromRegisters(float (*sums)[4], const unsigned (&a)[4], unsigned b, T,
   struct Fragment {
     unsigned pairs[4];
   };
-  Product& product = enqueue({sums, Columns, {}, 0, b, true, true, __is_same(T, bf16)});
+  Product& product =
+      enqueue({sums, Columns, {}, 0, b, true, false, true, true, __is_same(T, bf16)});
   withAllLanes(Fragment{{a[0], a[1], a[2], a[3]}}, [&](const auto& lanes, int lane) {
     for (int row = 0; row < 2; ++row) {
       for (int k = 0; k < 16; k += 2)

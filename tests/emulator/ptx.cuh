@@ -84,6 +84,10 @@ bool anyOf(bool condition) {
   emulatedAwaitChange(&round, own);
   return any[own];
 }
+template <int Threads>
+void barrierOf() {
+  anyOf<Threads>(false);
+}
 inline bool anyInWarp(bool condition) {
   return emulatedVote(condition);
 }
@@ -155,29 +159,45 @@ inline float widenF16(unsigned short bits) {
 struct Copy {
   void* to;
   const void* from;
+  int bytes, group;
 };
 static struct {
   Copy copies[256];
-  int count;
+  int count, groups;
 } started[1024];
 
-template <class T>
-void cpAsync(T* to, const T* from, long long at, bool wanted) {
-  static const char zeros[16] = {};
-  const void* source = wanted ? static_cast<const void*>(from + at) : zeros;
-  if ((reinterpret_cast<unsigned long>(to) |
-       reinterpret_cast<unsigned long>(wanted ? from + at : from)) %
-          16 !=
-      0)
+inline void cpAsyncBytes(void* to, const void* from, int bytes) {
+  if ((reinterpret_cast<unsigned long>(to) | reinterpret_cast<unsigned long>(from)) % 16 != 0)
     __builtin_trap();
   auto& own = started[threadNumber()];
-  own.copies[own.count++] = {to, source};
+  own.copies[own.count++] = {to, from, bytes, own.groups};
   __builtin_memset(to, 0xff, 16);
 }
-inline void cpAsyncWaitAll() {
+template <class T>
+void cpAsync(T* to, const T* from, long long at, bool wanted) {
+  cpAsyncBytes(to, wanted ? from + at : from, wanted ? 16 : 0);
+}
+inline void cpAsyncCommit() {
+  ++started[threadNumber()].groups;
+}
+template <int Running>
+void cpAsyncWait() {
   auto& own = started[threadNumber()];
-  for (; own.count > 0; --own.count)
-    memcpy(own.copies[own.count - 1].to, own.copies[own.count - 1].from, 16);
+  int kept = 0;
+  for (int number = 0; number < own.count; ++number) {
+    const Copy copy = own.copies[number];
+    if (copy.group >= own.groups - Running) {
+      own.copies[kept++] = copy;
+      continue;
+    }
+    __builtin_memset(copy.to, 0, 16);
+    memcpy(copy.to, copy.from, copy.bytes);
+  }
+  own.count = kept;
+}
+inline void cpAsyncWaitAll() {
+  cpAsyncCommit();
+  cpAsyncWait<0>();
 }
 
 /// Runs `use` with what each lane of the warp passes.

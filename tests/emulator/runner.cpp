@@ -112,41 +112,57 @@ void runWarp(int first_thread, std::minstd_rand& random) {
   }
 }
 
-/// Runs the warps that are not waiting, until all have come to a barrier or to their end.
-Stop runWarps(std::minstd_rand& random) {
-  std::vector<Fiber>& fibers = cluster[current_rank].fibers;
-  const int warps = launch->threads / warp_size;
-  for (const int warp : shuffled(warps, random)) runWarp(warp * warp_size, random);
+/// Runs the block's warps whose waits are over, until there are none. Returns whether any ran.
+bool wakeWarps(std::minstd_rand& random) {
+  const std::vector<Fiber>& fibers = cluster[current_rank].fibers;
+  bool any_has_run = false;
   for (bool has_run = true; std::exchange(has_run, false);) {
-    for (const int warp : shuffled(warps, random)) {
+    for (const int warp : shuffled(launch->threads / warp_size, random)) {
       const Fiber& first = fibers[size_t{warp_size} * warp];
       while (first.stop == Stop::Wait && *first.watched != first.word) {
         runWarp(warp * warp_size, random);
-        has_run = true;
+        any_has_run = has_run = true;
       }
     }
   }
-  if (std::ranges::count(fibers, Stop::Wait, &Fiber::stop) > 0) fail("some warps wait for ever");
+  return any_has_run;
+}
+
+/// Where a block has stopped. Unless some of its threads wait, all must be at the same place.
+Stop stopOf(const Block& block) {
+  const std::vector<Fiber>& fibers = block.fibers;
+  if (std::ranges::count(fibers, Stop::Wait, &Fiber::stop) > 0) return Stop::Wait;
   if (std::ranges::count(fibers, fibers[0].stop, &Fiber::stop) != std::ssize(fibers))
     fail("some warps end, or pass a barrier that others wait at");
   return fibers[0].stop;
 }
 
-/// Likewise, a block runs as far as it can.
-Stop runBlock(int rank, std::minstd_rand& random) {
-  current_rank = rank;
-  Stop stop = Stop::Barrier;
-  while (stop == Stop::Barrier) stop = runWarps(random);
-  return stop;
+/// Starts all of a block's warps. Like a warp, the block runs as far as it can.
+void runBlock(std::minstd_rand& random) {
+  do {
+    for (const int warp : shuffled(launch->threads / warp_size, random))
+      runWarp(warp * warp_size, random);
+    wakeWarps(random);
+  } while (stopOf(cluster[current_rank]) == Stop::Barrier);
 }
 
-/// Runs each block until it stops, which all must do for one reason.
+/// Runs the blocks in turns until they stop, which all must do for one reason.
 Stop runCluster(std::minstd_rand& random) {
-  std::vector<Stop> stops;
-  for (const int rank : shuffled(launch->cluster, random)) stops.push_back(runBlock(rank, random));
-  if (std::ranges::count(stops, stops[0]) != launch->cluster)
+  for (const int rank : shuffled(launch->cluster, random)) {
+    current_rank = rank;
+    runBlock(random);
+  }
+  for (bool has_run = true; std::exchange(has_run, false);) {
+    for (current_rank = 0; current_rank < launch->cluster; ++current_rank) {
+      if (!wakeWarps(random)) continue;
+      has_run = true;
+      if (stopOf(cluster[current_rank]) == Stop::Barrier) runBlock(random);
+    }
+  }
+  if (std::ranges::count(cluster, Stop::Wait, stopOf) > 0) fail("some warps wait for ever");
+  if (std::ranges::count(cluster, stopOf(cluster[0]), stopOf) != launch->cluster)
     fail("some blocks end, or pass a barrier that others wait at");
-  return stops[0];
+  return stopOf(cluster[0]);
 }
 
 void addBlock(std::string module, const char* entry) {
@@ -184,11 +200,20 @@ int emulatedThread() {
 int emulatedBlock() {
   return current_cluster * launch->cluster + current_rank;
 }
+int emulatedRank() {
+  return current_rank;
+}
 int emulatedBlockCount() {
   return static_cast<int>(launch->blocks);
 }
 char* emulatedDynamicShared() {
   return cluster[current_rank].dynamic_shared.data();
+}
+char* emulatedDynamicSharedOf(unsigned rank) {
+  Block& block = cluster.at(rank);
+  if (std::ranges::count(block.fibers, Stop::End, &Fiber::stop) == launch->threads)
+    fail("a block uses the shared memory of one that has ended");
+  return block.dynamic_shared.data();
 }
 void emulatedClusterBarrier() {
   stopAt(Stop::ClusterBarrier);

@@ -1,16 +1,12 @@
-// The random attentions of RandomFusions are too few to reach the rarer paths by chance. Planning
-// is cheap beside running, so this plans many, and runs a few that take every path between them.
+// The paths through attention's main loops and pieces.
 #include <gmock/gmock.h>
 
-#include "fuzz/campaign.h"
+#include "fuzz/path_cover.h"
 #include "harness/test_device.h"
 #include "lower/tile_program.h"
 
 namespace fusewright::fuzz {
 namespace {
-
-/// Whether a kernel takes each path.
-using ReachedPaths = std::map<std::string, bool>;
 
 ReachedPaths commonPaths(const Kernel& kernel, const TileProgram& program) {
   const std::optional<TileMask>& mask = program.mask;
@@ -68,65 +64,22 @@ ReachedPaths pathsOf(const Kernel& kernel) {
   return paths;
 }
 
-struct Candidate {
-  uint64_t seed = 0;
-  ReachedPaths paths;
-  /// Roughly, of compiling and running it, where compiling counts as 1.
-  double cost = 1;
-};
-
-Candidate planned(uint64_t seed) {
-  constexpr double multiplications_per_compile = 1e7;
-  Candidate candidate{seed};
-  const auto note_paths = [&](const Plan& plan) {
-    for (const Step& step : plan.steps) {
-      if (!step.runtime.tiles) continue;
-      candidate.paths = pathsOf(step.kernel);
-      TileInfo padded = *step.runtime.tiles;
-      padded.rows = std::max<int64_t>(padded.rows, std::get<TileSchedule>(step.schedule).rows);
-      candidate.cost += padded.multiplications() / multiplications_per_compile;
-    }
-    return false;
-  };
-  const Campaign campaign{.make = randomAttention, .wants = note_paths};
-  if (const std::optional<Failure> failure = campaign.firstFailure(seed, 1))
-    ADD_FAILURE() << report(*failure);
-  return candidate;
+PlannedPaths attentionPathsOf(const Plan& plan) {
+  PlannedPaths planned;
+  for (const Step& step : plan.steps) {
+    if (!step.runtime.tiles) continue;
+    planned.paths = pathsOf(step.kernel);
+    TileInfo padded = *step.runtime.tiles;
+    padded.rows = std::max<int64_t>(padded.rows, std::get<TileSchedule>(step.schedule).rows);
+    planned.multiplications += padded.multiplications();
+  }
+  return planned;
 }
 
 TEST(RandomAttention, ReachesEveryPath) {
-  ReachedPaths reached{{testsOnCpu() ? "cpu" : "mma.sync", false}};
-  if (!testsOnCpu() && testDevice().info().arch == 90) reached["wgmma"] = false;
-  // A seed's schedule depends on the device, so some devices need more seeds than others.
-  const uint64_t least_seeds = testsOnCpu() ? 100 : 400;
-  ReachedPaths offered = reached;
-  std::vector<Candidate> candidates;
-  for (uint64_t seed = 0; seed < 10 * least_seeds; ++seed) {
-    for (const auto& [path, is_taken] : candidates.emplace_back(planned(seed)).paths) {
-      reached.try_emplace(path, false);
-      offered[path] |= is_taken;
-    }
-    const bool offers_all = !llvm::is_contained(llvm::make_second_range(offered), false);
-    if (candidates.size() >= least_seeds && offers_all) break;
-  }
-
-  // A greedy set cover.
-  const auto gain_of = [&](const Candidate& candidate) {
-    const auto is_new = [&](const auto& path) { return path.second && !reached.at(path.first); };
-    return static_cast<double>(llvm::count_if(candidate.paths, is_new)) / candidate.cost;
-  };
-  const Campaign campaign{.make = randomAttention};
-  std::vector<Case> cases;
-  while (true) {
-    const Candidate& best = *std::ranges::max_element(candidates, {}, gain_of);
-    if (gain_of(best) == 0) break;
-    for (const auto& [path, is_taken] : best.paths) reached.at(path) |= is_taken;
-    cases.push_back(campaign.caseOf(best.seed));
-  }
-  for (const auto& [path, is_reached] : reached)
-    EXPECT_TRUE(is_reached) << "no case reached: " << path;
-  if (const std::optional<Failure> failure = campaign.firstFailure(cases))
-    FAIL() << report(*failure);
+  ReachedPaths main_loops{{testsOnCpu() ? "cpu" : "mma.sync", false}};
+  if (!testsOnCpu() && testDevice().info().arch == 90) main_loops["wgmma"] = false;
+  coverEveryPath({.make = randomAttention}, attentionPathsOf, main_loops, testsOnCpu() ? 100 : 400);
 }
 
 }  // namespace

@@ -31,6 +31,9 @@ Case randomCase(uint64_t seed, bool general);
 /// One product, with views and arithmetic around it.
 Case randomProduct(uint64_t seed, bool general);
 
+/// Matmuls of f16 or bf16 that a GPU generates, with an epilogue.
+Case randomMatmul(uint64_t seed, bool general);
+
 /// One attention, as a composite or written out.
 Case randomAttention(uint64_t seed, bool general);
 
@@ -44,7 +47,8 @@ std::vector<Argument> randomArguments(const Case& test);
 void randomizeSchedule(AnySchedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device,
                        Dice& dice);
 
-/// It may be invalid.
+/// These two may be invalid.
 TileSchedule randomTileSchedule(const DeviceInfo& device, Dice& dice);
+TileSchedule randomMatmulSchedule(const RuntimeInfo& runtime, const DeviceInfo& device, Dice& dice);
 
 }  // namespace fusewright::fuzz

@@ -12,7 +12,7 @@ class ProductMaker {
   ProductMaker(uint64_t seed, bool general) : dice_(seed), general_(general) {}
 
   Case make() {
-    Value y = dice_.oneIn(3) ? randomConvolution() : randomMatmul();
+    Value y = dice_.oneIn(3) ? randomConvolution() : randomMatrices();
     if (dice_.oneIn(4)) builder_.output("z", relu(y));
     if (dice_.oneIn(3)) y = y.rank() > 1 && dice_.oneIn(2) ? transpose(y, 0, -1) : flatten(y);
     builder_.output("y", y, dice_.oneIn(5) ? Layout::ColumnMajor : Layout::RowMajor);
@@ -84,7 +84,7 @@ class ProductMaker {
     return dice_.oneIn(2) ? OptionalValue(operand({length})) : std::nullopt;
   }
 
-  Value randomMatmul() {
+  Value randomMatrices() {
     const Extent depth = length();
     Shape a{length(), depth};
     Shape b{depth, length()};

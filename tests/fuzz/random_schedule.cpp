@@ -92,13 +92,15 @@ bool isQuick(const Schedule& schedule, const RuntimeInfo& runtime) {
 
 void randomizeSchedule(AnySchedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device,
                        Dice& dice) {
-  for (int attempt = 0; runtime.tiles && attempt < 200; ++attempt) {
-    const AnySchedule candidate = randomTileSchedule(device, dice);
+  const bool has_main_loop = runtime.tiles || runtime.matmul;
+  for (int attempt = 0; has_main_loop && attempt < 200; ++attempt) {
+    const AnySchedule candidate = runtime.matmul ? randomMatmulSchedule(runtime, device, dice)
+                                                 : randomTileSchedule(device, dice);
     if (whyInvalid(candidate, runtime, device)) continue;
     schedule = candidate;
     return;
   }
-  for (int attempt = 0; !runtime.tiles && attempt < 50; ++attempt) {
+  for (int attempt = 0; !has_main_loop && attempt < 50; ++attempt) {
     Schedule candidate = randomSchedule(runtime, dice);
     if (device.isCpu()) adaptToCpu(candidate, dice);
     if (whyInvalid(candidate, runtime, device) || !isQuick(candidate, runtime)) continue;

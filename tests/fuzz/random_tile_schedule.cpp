@@ -1,4 +1,6 @@
 #include "fuzz/random_case.h"
+#include "schedule/matmul_epilogue.h"
+#include "schedule/matmul_loops.h"
 
 namespace fusewright::fuzz {
 namespace {
@@ -57,6 +59,26 @@ TileSchedule randomTileSchedule(const DeviceInfo& device, Dice& dice) {
     schedule.tiles_per_run = dice.pick({1, 1, 2, 3});
   }
   if (schedule.main_loop == MainLoop::WgmmaAttention) randomizeTileScheduler(schedule, dice);
+  return schedule;
+}
+
+TileSchedule randomMatmulSchedule(const RuntimeInfo& runtime, const DeviceInfo& device,
+                                  Dice& dice) {
+  const bool has_wgmma = device.arch == 90;
+  TileSchedule schedule{.main_loop = has_wgmma ? MainLoop::WgmmaMatmul : MainLoop::MmaMatmul,
+                        .rows = dice.pick({64, 128}),
+                        .columns = dice.pick({64, 128, 192, 256}),
+                        .stages = dice.between(2, 5),
+                        .blocks_per_sm = 1,
+                        .band = dice.between(1, 3)};
+  if (has_wgmma) {
+    schedule.producers = 1;
+    schedule.multicast = dice.pick({1, 2});
+    schedule.max_blocks = schedule.multicast * dice.between(1, 3);
+  }
+  const int threads = has_wgmma ? dice.pick({128, 256}) : mma_matmul_threads;
+  schedule.epilogue = scheduleEpilogue(runtime, schedule, threads, dice.between(40, 120));
+  if (dice.oneIn(5)) schedule.epilogue->index_bits = 64;
   return schedule;
 }
 

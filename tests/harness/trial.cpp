@@ -25,6 +25,7 @@ DeviceInfo plannedDevice(const TrialOptions& options) {
   DeviceInfo device = testDevice().info();
   device.batch_invariant = options.batch_invariant;
   if (options.sm_count > 0 && !device.isCpu()) device.sm_count = options.sm_count;
+  device.prefers_libraries = !options.products;
   if (options.products && device.arch == 90 && !device.isCpu()) {
     // The emulator has too little shared memory for wgmma or for wide heads, and sm_89 has no
     // wgmma.

@@ -20,7 +20,8 @@ struct TrialOptions {
   /// size class first, and the trial throws TooGeneral unless the call then gets a class plan.
   std::function<void(SizeClass&)> generalize;
   bool batch_invariant = false;
-  /// If set, attention is planned for just this instruction, on a device that has it.
+  /// If set, attention and matmuls are planned for just this instruction, on a device that has it.
+  /// A matmul is then generated, with all that can be fused, even if a library would be faster.
   std::optional<Products> products;
   /// If set, the plan is for a GPU with so many.
   int sm_count = 0;

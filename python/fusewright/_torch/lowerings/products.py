@@ -1,7 +1,7 @@
 """Matrix products and convolutions, and the rules for which of them PyTorch runs.
 
-As a rule, a GPU's matrix product is a node of the graph. The compiler then pads it, fuses it into
-attention, generates it as a reduction, or calls cuBLASLt. There are two kinds of exception:
+As a rule, a GPU's matrix product is a node of the graph. The compiler then generates it, with an
+epilogue, as attention or as a reduction, or calls cuBLASLt. There are two kinds of exception:
 
 - A lowering refuses what a node cannot express.
 - `why_pytorch_is_faster` names the products for which PyTorch's library call beats the compiler's.
@@ -56,7 +56,8 @@ def why_pytorch_is_faster(product: fx.Node, batch_invariant: bool) -> str | None
     if not is_on_gpu(example):
         return "PyTorch's own library is faster on a CPU"
     if batch_invariant:
-        return "a batch-invariant product would be many times slower"
+        has_main_loop = example.dtype in (torch.float16, torch.bfloat16)
+        return None if has_main_loop else "a batch-invariant product would be many times slower"
     if _has_special_sums(example.dtype):
         return "PyTorch is set to accumulate in float16, or not to split sums"
     # Each combination of empty products, as of experts without tokens, would be compiled anew.

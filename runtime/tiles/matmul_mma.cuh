@@ -1,0 +1,150 @@
+// The main loop for matmuls with mma.sync and cp.async, for every GPU without wgmma.
+//
+// Grid: each block has one task of matmul_tiles.cuh. Its eight warps divide the tile among them, in
+// two rows of four.
+//
+// Algebra:
+//
+//     sums = sum over the steps k of left(k) right(k);   tile = round(sums + bias); epilogue(tile)
+//
+// Timeline. All threads do the same. Each step's copies are one cp.async group, even if it is
+// empty.
+//
+//     1  start the copies of the first `stages` - 1 steps, and load the biases
+//     2  for each step k: wait for its copies; barrier; start those of step k + stages - 1;
+//     multiply 3  barrier; store the sums, in the memory of the stages; barrier; run the epilogue
+//
+// The barrier in 2 shows each thread the copies of the others. It also ends step k - 1, whose stage
+// the new copies overwrite.
+namespace fw {
+
+constexpr int mma_matmul_threads = 256;
+
+/// A matrix of 16-bit numbers. Its start and its strides are multiples of 16 bytes.
+struct StridedMatrix {
+  const void* start;
+  /// Its extents: M or N, and K.
+  i32 width, depth;
+  i64 stride, batch_stride;
+
+  /// Starts to load the chunk that starts at this row or column, with zeros for what lies outside.
+  template <bool IsDepthMajor>
+  FW_DEVICE void load(Chunk& to, i32 batch, i32 first, i32 step) const {
+    const i32 first_line = IsDepthMajor ? first : step * Chunk::lines;
+    const i32 lines_left = (IsDepthMajor ? width : depth) - first_line;
+    const u32 vector = threadNumber() % 8;
+    const i32 in_line = (IsDepthMajor ? step * Chunk::lines : first) + vector * 8;
+    const i32 elements = minimum((IsDepthMajor ? depth : width) - in_line, 8);
+    UNROLL for (int pass = 0; pass < Chunk::lines * 8 / mma_matmul_threads; ++pass) {
+      const int line = (pass * mma_matmul_threads + threadNumber()) / 8;
+      const bool exists = line < lines_left && elements > 0;
+      const i64 offset = batch * batch_stride + (first_line + line) * stride + in_line;
+      cpAsyncBytes(to.at(line, vector), static_cast<const u16*>(start) + (exists ? offset : 0),
+                   exists ? elements * 2 : 0);
+    }
+  }
+};
+
+/// The epilogue calls this before it reads the tile.
+struct AwaitBlock {
+  FW_DEVICE void operator()() const { barrier(); }
+};
+
+template <class Shape>
+class MmaMatmul {
+ public:
+  template <class Panels, class Epilogue>
+  FW_DEVICE static void run(const MatmulTasks<Shape>& tasks, const StridedMatrix& left,
+                            const Panels& panels, const Epilogue& epilogue) {
+    static_assert(sizeof(Shared) <= Shape::shared_bytes);
+    Shared& shared = *reinterpret_cast<Shared*>(dynamicShared());
+    const MatmulTask task = tasks.at(blockNumber(), 0);
+    const auto startCopies = [&](u32 step) {
+      if (step < tasks.steps)
+        loadStage(shared.stages[step % Shape::stages], left, panels, task, step);
+      cpAsyncCommit();
+    };
+    const int warp = threadNumber() / 32;
+    const int first_row = warp / 4 * warp_rows;
+    const int first_column = warp % 4 * warp_columns;
+
+    NO_UNROLL for (u32 step = 0; step < Shape::stages - 1; ++step) startCopies(step);
+    if (Shape::has_bias && warp == 0) loadBiases<Shape>(shared.biases, panels, task);
+    Sums sums = {};
+    NO_UNROLL for (u32 step = 0; step < tasks.steps; ++step) {
+      cpAsyncWait<Shape::stages - 2>();
+      barrier();
+      startCopies(step + Shape::stages - 1);
+      multiply(sums, shared.stages[step % Shape::stages], first_row, first_column);
+    }
+
+    barrier();
+    UNROLL for (int band = 0; band < warp_rows / 16; ++band)
+        shared.tile.store(sums[band], shared.biases, first_row + band * 16, first_column);
+    epilogue(tasks.blockOf(task), shared.tile.elements[0], AwaitBlock());
+  }
+
+ private:
+  using Stage = MatmulStage<Shape>;
+  static constexpr int warp_rows = Shape::rows / 2;
+  static constexpr int warp_columns = Shape::columns / 4;
+  using Sums = f32[warp_rows / 16][warp_columns / 8][4];
+
+  /// src/schedule/matmul_loops.cpp counts its bytes.
+  struct Shared {
+    union {
+      Stage stages[Shape::stages];
+      ProductTile<Shape> tile;
+    };
+    f32 biases[Shape::columns];
+  };
+
+  template <class Panels>
+  FW_DEVICE static void loadStage(Stage& stage, const StridedMatrix& left, const Panels& panels,
+                                  MatmulTask task, i32 step) {
+    UNROLL for (int chunk = 0; chunk < Stage::left_chunks; ++chunk) {
+      const i32 row = task.row_tile * Shape::rows + chunk * Chunk::lines;
+      left.load<Shape::left_is_depth_major>(stage.left[chunk], task.batch, row, step);
+    }
+    UNROLL for (int chunk = 0; chunk < Stage::right_chunks; ++chunk) {
+      const StridedMatrix& right = panels[panelOf<Shape>(chunk * Chunk::lines)].right;
+      const i32 column = productColumnOf<Shape>(panels, task, chunk * Chunk::lines);
+      right.load<Shape::right_is_depth_major>(stage.right[chunk], task.batch, column, step);
+    }
+  }
+
+  /// Loads 16 rows or columns from `first` on, for one quarter of a stage's depth. They come as
+  /// four 8 x 8 matrices: the two for the first half of that depth, and then those for the second.
+  template <bool IsDepthMajor>
+  FW_DEVICE static void loadFragment(u32 (&pairs)[4], Chunk* chunks, u32 first, u32 quarter) {
+    const u32 lane = threadNumber() % 32;
+    Chunk& chunk = chunks[first / Chunk::lines];
+    const u32 across = first % Chunk::lines + lane / 8 % 2 * 8;
+    const u32 depth = quarter * 16 + lane / 16 * 8;
+    if constexpr (IsDepthMajor)
+      ldmatrix(pairs, chunk.at(across + lane % 8, depth / 8));
+    else
+      ldmatrixTransposed(pairs, chunk.at(depth + lane % 8, across / 8));
+  }
+
+  FW_DEVICE static void multiply(Sums& sums, Stage& stage, int first_row, int first_column) {
+    const typename Shape::Left type = {};
+    UNROLL for (int quarter = 0; quarter < 4; ++quarter) {
+      u32 a[warp_rows / 16][4];
+      UNROLL for (int band = 0; band < warp_rows / 16; ++band)
+          loadFragment<Shape::left_is_depth_major>(a[band], stage.left, first_row + band * 16,
+                                                   quarter);
+      UNROLL for (int pair = 0; pair < warp_columns / 16; ++pair) {
+        u32 b[4];
+        loadFragment<Shape::right_is_depth_major>(b, stage.right, first_column + pair * 16,
+                                                  quarter);
+        UNROLL for (int band = 0; band < warp_rows / 16; ++band) {
+          mmaSync(sums[band][2 * pair], a[band], b[0], b[2], type);
+          mmaSync(sums[band][2 * pair + 1], a[band], b[1], b[3], type);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace fw

@@ -1,0 +1,119 @@
+#include "cuda/matmul_call.h"
+
+#include "lower/matmul_program.h"
+#include "schedule/main_loops.h"
+#include "support/dtype.h"
+
+namespace fusewright {
+namespace {
+
+class MatmulWriter {
+ public:
+  MatmulWriter(const Kernel& kernel, SourceWriter& out)
+      : kernel_(kernel),
+        program_(*kernel.matmul_program),
+        schedule_(program_.schedule),
+        matmul_(program_.matmul),
+        uses_wgmma_(schedule_.main_loop == MainLoop::WgmmaMatmul),
+        out_(out) {}
+
+  void writeEpilogue(llvm::function_ref<void()> write_body) {
+    out_.open(fmt::format("const auto epilogue = [&](i32 block_number, const {}* {}, {} awaitTile)",
+                          typeOf(matmul_.tile), out_.bufferName(matmul_.tile),
+                          uses_wgmma_ ? "AwaitConsumers" : "AwaitBlock"));
+    const auto is_barrier = [](const Statement& s) { return s.kind == Statement::Kind::Barrier; };
+    if (llvm::any_of(kernel_.statements, is_barrier))
+      out_.line("const auto barrier = [] {{ barrierOf<{}>(); }};", epilogueThreads());
+    write_body();
+    out_.close(";");
+  }
+
+  void writeShape() {
+    const bool has_bias =
+        llvm::any_of(matmul_.panels, [](const Panel& p) { return p.bias.has_value(); });
+    out_.open("struct Shape");
+    out_.line("using Left = {};", typeOf(matmul_.left.buffer));
+    out_.line("using Right = {};", typeOf(matmul_.panels[0].right.buffer));
+    out_.line("using Result = {};", typeOf(matmul_.tile));
+    out_.line("enum {{ rows = {}, columns = {}, panels = {}, has_bias = {} }};", schedule_.rows,
+              schedule_.columns, matmul_.panels.size(), has_bias);
+    out_.line("enum {{ left_is_depth_major = {}, right_is_depth_major = {} }};",
+              matmul_.left.layout.is_depth_major, matmul_.panels[0].right.layout.is_depth_major);
+    out_.line("enum {{ stages = {}, multicast = {}, band = {}, shared_bytes = {} }};",
+              schedule_.stages, schedule_.multicast, schedule_.band, kernel_.dynamic_shared_bytes);
+    if (uses_wgmma_) {
+      const RegisterShares& registers = program_.registers;
+      out_.line("enum {{ epilogue_threads = {}, launch_registers = {} }};", epilogueThreads(),
+                registers.at_launch);
+      out_.line(
+          "enum {{ producer_registers = {}, consumer_registers = {}, epilogue_registers = {} }};",
+          registers.producer, registers.consumer, registers.epilogue);
+    }
+    out_.close(";");
+  }
+
+  void writeCall() {
+    out_.line("const MatmulTasks<Shape> tasks{{{}, {}, {}, {}}};", count(program_.batches),
+              count(program_.row_tiles), count(program_.column_tiles), count(program_.steps));
+    const char* matrix = uses_wgmma_ ? "TmaMatrix" : "StridedMatrix";
+    out_.line("const {} left{};", matrix, matrixOf(matmul_.left, 0));
+    out_.open(fmt::format("const Panel<{}, {}> panels[] =", matrix, typeOf(matmul_.tile)));
+    for (const auto& [number, panel] : llvm::enumerate(matmul_.panels)) {
+      out_.line("{{{}, {}, {}}},", matrixOf(panel.right, static_cast<int>(number) + 1),
+                count(panel.first_column), biasOf(panel));
+    }
+    out_.close(";");
+    out_.line("{}<Shape>::run(tasks, left, panels, epilogue);",
+              uses_wgmma_ ? "WgmmaMatmul" : "MmaMatmul");
+  }
+
+ private:
+  int epilogueThreads() const { return schedule_.epilogue.value().threads(); }
+  std::string_view typeOf(int buffer) const { return dtypeName(kernel_.buffers[buffer].dtype); }
+
+  std::string count(Quantity number) {
+    const std::string text = out_.index(number).text;
+    return number.dynamic ? "i32(" + text + ")" : text;
+  }
+
+  std::string addressOf(int buffer, Quantity offset) {
+    const std::string& name = out_.bufferName(buffer);
+    return offset == 0 ? name : name + " + " + out_.index(offset).text;
+  }
+
+  std::string matrixOf(const MatrixOperand& operand, int tensor_map) {
+    const OperandLayout& layout = operand.layout;
+    if (uses_wgmma_) {
+      return fmt::format("{{&{}, {}}}", out_.parameterName(Parameter::Kind::TensorMap, tensor_map),
+                         layout.batch_stride != 0);
+    }
+    return fmt::format("{{{}, {}, {}, {}, {}}}", addressOf(operand.buffer, layout.offset),
+                       count(layout.width), count(matmul_.depth), out_.index(layout.stride).text,
+                       out_.index(layout.batch_stride).text);
+  }
+
+  std::string biasOf(const Panel& panel) {
+    if (!panel.bias) return "nullptr, 0";
+    return addressOf(*panel.bias, panel.bias_offset) + ", " + count(panel.right.layout.width);
+  }
+
+  const Kernel& kernel_;
+  const MatmulProgram& program_;
+  const TileSchedule& schedule_;
+  const FusedMatmul& matmul_;
+  bool uses_wgmma_;
+  SourceWriter& out_;
+};
+
+}  // namespace
+
+void emitMatmulProgram(const Kernel& kernel, SourceWriter& out,
+                       llvm::function_ref<void()> write_body) {
+  MatmulWriter writer(kernel, out);
+  writer.writeEpilogue(write_body);
+  out.blankLine();
+  writer.writeShape();
+  writer.writeCall();
+}
+
+}  // namespace fusewright

@@ -1,0 +1,80 @@
+// The matmuls that a kernel computes itself, and how its iteration space reads their results.
+//
+// Such a kernel has two parts. A main loop multiplies one tile at a time, and leaves it in shared
+// memory, rounded to the product's dtype. The *epilogue* is everything else in the segment. It is
+// an ordinary iteration space, in which an element of a product is a load from that tile.
+//
+// A tile has some rows of one batch, and one or more *panels* side by side. A panel is a range of
+// columns of one product. So a tile can hold the same columns of two products with one left
+// operand, or the matching columns of the two halves of one product, as a gate needs.
+#pragma once
+
+#include <optional>
+
+#include "indexing/bound_graph.h"
+
+namespace fusewright {
+
+/// An operand of a matmul, as it lies in memory. The offset and the strides are in elements, and
+/// all are multiples of 16 bytes.
+struct OperandLayout {
+  Quantity offset;
+  /// Its extent along the axis that is not summed: M for a left operand, and N for a right one.
+  Quantity width;
+  /// Whether the summed axis is the contiguous one.
+  bool is_depth_major = true;
+  /// Along the axis that is not contiguous.
+  Quantity stride;
+  /// It is 0 if all batches share the matrix.
+  Quantity batch_stride;
+};
+
+/// Nothing unless a main loop can read the matmul's operand 0 or 1 from `storage`.
+std::optional<OperandLayout> operandLayoutOf(const BoundGraph& bound, const Node& matmul,
+                                             size_t operand, const Storage& storage);
+
+/// Why no main loop can compute the product from where its operands lie, or null if one can.
+const char* whyNoMainLoop(const BoundGraph& bound, NodeId product);
+
+struct MatrixOperand {
+  /// An index into IterationSpace::buffers.
+  int buffer = 0;
+  OperandLayout layout;
+};
+
+struct Panel {
+  NodeId product = 0;
+  MatrixOperand right;
+  /// The buffer of the product's bias, if it has one, and where the bias starts in it.
+  std::optional<int> bias;
+  Quantity bias_offset;
+  /// The product's column that the epilogue's first column reads.
+  Quantity first_column;
+};
+
+struct FusedMatmul {
+  /// Each axis of the space is in one of these lists, which go from the innermost to the outermost.
+  llvm::SmallVector<int, 4> batch_axes;
+  llvm::SmallVector<int, 4> row_axes;
+  llvm::SmallVector<int, 4> column_axes;
+
+  /// The length of the summed axis, K.
+  Quantity depth;
+  MatrixOperand left;
+  llvm::SmallVector<Panel, 2> panels;
+  /// A panel has so many columns for each column of the epilogue. It is 2 for a gate whose halves
+  /// are the even and the odd columns.
+  int spread = 1;
+  /// The epilogue's columns come in aligned groups of this many, and each may read any product
+  /// column of its own group, as a rotary embedding does within a head. No tile may cut a group.
+  int64_t column_group = 1;
+
+  /// The buffer that stands for the tile. A load from it has its panel's number as `part`. Its
+  /// offset is `rowOffset` plus the column, which counts from the panel's `first_column`.
+  int tile = 0;
+
+  /// The buffers that the main loop reads.
+  llvm::SmallVector<int, 4> operandBuffers() const;
+};
+
+}  // namespace fusewright

@@ -1,0 +1,28 @@
+// What the main loop of a matmul is given. The kernel's statements are its epilogue, which the main
+// loop calls once for each tile. indexing/fused_matmul.h defines the terms.
+#pragma once
+
+#include "lower/kernel.h"
+#include "schedule/matmul_loops.h"
+
+namespace fusewright {
+
+struct MatmulProgram {
+  TileSchedule schedule;
+  /// With wgmma, the left operand has the kernel's first tensor map, and each panel the next.
+  FusedMatmul matmul;
+  RegisterShares registers;
+  Quantity batches;
+  Quantity row_tiles;
+  Quantity column_tiles;
+  /// How many times a tile's loop along K runs.
+  Quantity steps;
+
+  /// All the numbers that the main loop takes.
+  std::vector<Quantity> numbers() const;
+};
+
+Kernel lowerMatmul(const BoundGraph& bound, const IterationSpace& space, const RuntimeInfo& runtime,
+                   const TileSchedule& schedule);
+
+}  // namespace fusewright

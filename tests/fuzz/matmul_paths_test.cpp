@@ -1,0 +1,104 @@
+// The paths through the main loops of matmuls, and the kinds of epilogue.
+#include <gmock/gmock.h>
+
+#include "fuzz/path_cover.h"
+#include "harness/test_device.h"
+#include "lower/matmul_program.h"
+
+namespace fusewright::fuzz {
+namespace {
+
+ReachedPaths mainLoopPathsOf(const Step& step) {
+  const MatmulProgram& program = *step.kernel.matmul_program;
+  const TileSchedule& schedule = program.schedule;
+  const FusedMatmul& matmul = program.matmul;
+  const MatmulInfo& info = step.runtime.matmul.value();
+  const OperandLayout& right = matmul.panels[0].right.layout;
+  ReachedPaths paths{
+      {"f16", info.operand_type == DType::F16},
+      {"bf16", info.operand_type == DType::BF16},
+      {"a bias", info.has_bias},
+      {"no bias", !info.has_bias},
+      {"batches", info.batches > 1 && right.batch_stride != 0},
+      {"batches that share an operand", info.batches > 1 && right.batch_stride == 0},
+      {"two panels", info.panels == 2},
+      {"more panels", info.panels > 2},
+      {"a ring that wraps", program.steps.value > schedule.stages},
+      {"a ragged depth", info.depth % 8 != 0},
+      {"several bands", program.row_tiles.value > schedule.band * schedule.multicast},
+      {"64-bit indices", step.kernel.index_bits == 64}};
+  for (const int rows : {64, 128}) paths[fmt::format("{} rows", rows)] = schedule.rows == rows;
+  for (const int columns : {64, 128, 192, 256})
+    paths[fmt::format("{} columns", columns)] = schedule.columns == columns;
+  for (const int layouts : {0, 1, 2, 3}) {
+    paths[fmt::format("layouts {}", layouts)] =
+        layouts == (matmul.left.layout.is_depth_major ? 2 : 0) + (right.is_depth_major ? 1 : 0);
+  }
+  if (schedule.main_loop != MainLoop::WgmmaMatmul) return paths;
+  const int64_t tiles = info.batches * program.row_tiles.value * program.column_tiles.value;
+  paths.insert(
+      {{"multicast", schedule.multicast > 1 && program.row_tiles.value > 1},
+       {"a block below the last row", schedule.multicast > 1 && program.row_tiles.value % 2 == 1},
+       {"several tiles for a block", tiles > 2 * step.kernel.blocks.value}});
+  return paths;
+}
+
+ReachedPaths epiloguePathsOf(const Step& step) {
+  const TileSchedule& schedule = step.kernel.matmul_program->schedule;
+  const Schedule& epilogue = schedule.epilogue.value();
+  const MatmulInfo& info = step.runtime.matmul.value();
+  const auto has_statement = [&](Statement::Kind kind) {
+    return llvm::is_contained(
+        llvm::map_range(step.kernel.statements, std::mem_fn(&Statement::kind)), kind);
+  };
+  const auto reduces = [&](llvm::ArrayRef<int> axes) {
+    return llvm::any_of(step.runtime.reductions,
+                        [&](const ReductionInfo& r) { return r.along == axisSetOf(axes); });
+  };
+  const bool has_slices = llvm::any_of(step.space.operations, [](const Operation& store) {
+    return store.kind == Operation::Kind::Store && !store.mask.always();
+  });
+  return {{"interleaved halves", info.spread > 1},
+          {"columns that read their neighbours",
+           info.column_group > 1 && info.column_group < info.columns},
+          {"results of several slices", has_slices},
+          {"a transposed access", !epilogue.staged.empty()},
+          {"misaligned stores", epilogue.groups[0].vector == 1},
+          {"a reduction between warps", has_statement(Statement::Kind::Publish)},
+          {"a reduction of each row", reduces(info.column_axes)},
+          {"a reduction of each column", reduces(info.row_axes)},
+          {"a reduction of groups", epilogue.groups.size() > 3},
+          {"a reduction that is used again", step.runtime.reusesReduction()},
+          {"partial results", !step.space.splits.empty()}};
+}
+
+PlannedPaths matmulPathsOf(const Plan& plan) {
+  PlannedPaths planned;
+  for (const Step& step : plan.steps) {
+    const MatmulProgram* program = step.kernel.matmul_program.get();
+    if (program == nullptr) continue;
+    const TileSchedule& schedule = program->schedule;
+    const std::string main_loop =
+        schedule.main_loop == MainLoop::WgmmaMatmul ? "wgmma" : "mma.sync";
+    planned.paths[main_loop] = true;
+    for (const ReachedPaths& paths : {mainLoopPathsOf(step), epiloguePathsOf(step)}) {
+      for (const auto& [path, is_taken] : paths)
+        planned.paths[main_loop + " with " + path] |= is_taken;
+    }
+    const Quantity steps =
+        program->batches * program->row_tiles * program->column_tiles * program->steps;
+    planned.multiplications +=
+        static_cast<double>(steps.value * schedule.rows * schedule.columns * chunk_lines);
+  }
+  return planned;
+}
+
+TEST(RandomMatmuls, ReachEveryPath) {
+  if (testsOnCpu()) GTEST_SKIP() << "a CPU generates no matmuls";
+  ReachedPaths main_loops{{"mma.sync", false}};
+  if (testDevice().info().arch == 90) main_loops["wgmma"] = false;
+  coverEveryPath({.make = randomMatmul}, matmulPathsOf, main_loops, 400);
+}
+
+}  // namespace
+}  // namespace fusewright::fuzz

@@ -1,0 +1,190 @@
+// What is fused into generated matmuls, and when. tests/fuzz/ checks their values far more widely.
+#include <fmt/format.h>
+
+#include "harness/fixtures.h"
+#include "harness/test_device.h"
+#include "lower/matmul_program.h"
+
+namespace fusewright {
+namespace {
+
+using enum DType;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+/// A plan for an H100, in which `y` is a large linear layer.
+Plan planWithLayer(const std::string& more_inputs, const std::string& body) {
+  return planOf(
+      fmt::format("fusion f(x: bf16[16384, 1024], w: bf16[3072, 1024]{}) {{\n"
+                  "y = x @ transpose(w, 0, 1)\n{} }}",
+                  more_inputs, body));
+}
+
+std::vector<std::string> cutsOf(const Plan& plan) {
+  std::vector<std::string> reasons;
+  for (const Cut& cut : plan.segmentation.cuts) reasons.push_back(cut.refusal.detail);
+  return reasons;
+}
+
+const FusedMatmul& matmulOf(const Plan& plan) {
+  return plan.steps.at(0).space.matmul.value();
+}
+
+TEST(MatmulFusion, LeavesABareProductToTheLibrary) {
+  const Plan plan = planWithLayer("", "return y");
+  EXPECT_THAT(plan.steps, IsEmpty());
+  EXPECT_EQ(plan.library_steps.size(), 1);
+}
+
+TEST(MatmulFusion, NeverStoresAProductThatOnlyItsEpilogueUses) {
+  const Plan plan = planWithLayer(", r: bf16[16384, 3072]", "return gelu(y) + r");
+  EXPECT_THAT(schedulersOf(plan), ElementsAre("matmul"));
+  EXPECT_EQ(plan.actions.at(0).allocations.size(), 1);
+}
+
+TEST(MatmulFusion, FinishesReductionsAcrossTilesInASecondLaunch) {
+  for (const char* body : {"return logsumexp(f32(y), axes=[1])", "return amax(abs(y))",
+                           "z = relu(y)\n return z, sum(z, axes=[0])"}) {
+    const Plan plan = planWithLayer("", body);
+    EXPECT_THAT(schedulersOf(plan), ElementsAre("matmul", "reduction")) << body;
+    EXPECT_EQ(plan.segmentation.segments.size(), 1) << body;
+  }
+}
+
+TEST(MatmulFusion, GivesTheTwoSidesOfAGateAPanelEach) {
+  const Plan two =
+      planWithLayer(", v: bf16[3072, 1024]", "return silu(y) * (x @ transpose(v, 0, 1))");
+  EXPECT_THAT(schedulersOf(two), ElementsAre("matmul"));
+  EXPECT_EQ(matmulOf(two).panels.size(), 2);
+
+  const Plan halves = planWithLayer("", "return silu(y[:, :1536]) * y[:, 1536:]");
+  ASSERT_EQ(matmulOf(halves).panels.size(), 2);
+  EXPECT_EQ(
+      std::abs((matmulOf(halves).panels[1].first_column - matmulOf(halves).panels[0].first_column)
+                   .value),
+      1536);
+
+  const Plan interleaved = planWithLayer("", "return silu(y[:, 0::2]) * y[:, 1::2]");
+  EXPECT_EQ(matmulOf(interleaved).panels.size(), 1);
+  EXPECT_EQ(matmulOf(interleaved).spread, 2);
+}
+
+TEST(MatmulFusion, RotatesTheHeadsOfOneSliceAndCopiesAnother) {
+  const Plan plan =
+      planWithLayer(", c: bf16[16384, 1, 64]",
+                    "heads = reshape(y, [16384, 48, 64])\n q = heads[:, :40]\n"
+                    "return q * c + cat([-q[..., 32:], q[..., :32]], -1), heads[:, 40:]");
+  EXPECT_THAT(schedulersOf(plan), ElementsAre("matmul"));
+  EXPECT_EQ(matmulOf(plan).column_group, 64);
+}
+
+TEST(MatmulFusion, NormalizesEachHeadWithinATile) {
+  const Plan plan = planWithLayer("", "return rms_norm(reshape(y, [16384, 24, 128]), axes=[2])");
+  EXPECT_THAT(schedulersOf(plan), ElementsAre("matmul"));
+}
+
+TEST(MatmulFusion, WritesAnOddWidthWithoutACopyOfTheResult) {
+  const Plan plan =
+      planOf("fusion f(x: bf16[8192, 768], w: bf16[50257, 768]) { return x @ transpose(w, 0, 1) }");
+  EXPECT_EQ(schedulersOf(plan).back(), "matmul");
+  EXPECT_THAT(plan.library_steps, IsEmpty());
+}
+
+TEST(MatmulFusion, SaysWhyItKeepsAnEpilogueApart) {
+  EXPECT_THAT(cutsOf(planWithLayer("", "return y + flip(y, axes=[0])")),
+              Contains(HasSubstr("each row of its matmul, one at a time")));
+  EXPECT_THAT(cutsOf(planWithLayer("", "return y + flip(y, axes=[1])")),
+              Contains(HasSubstr("columns of the matmul that no one tile holds")));
+  EXPECT_THAT(cutsOf(planWithLayer("", "return cumsum(y, 1)")), Contains(HasSubstr("cannot scan")));
+  EXPECT_THAT(
+      cutsOf(planOf("fusion f(x: bf16[64, 8192], w: bf16[8192, 512]) { return relu(x @ w) }")),
+      Contains(HasSubstr("a generated matmul would take about")));
+}
+
+TEST(MatmulFusion, FusesOnlyInTheSizeClassesWhoseTilesFillTheChip) {
+  const Fusion fusion =
+      parseFusion("fusion f(x: bf16[n, 768], w: bf16[768, 3072]) { return gelu(x @ w) }");
+  const auto schedulers_at = [&](int64_t rows) {
+    const std::vector<Argument> arguments{
+        Tensor(nullptr, BF16, {rows, 768}, {768, 1}, Place::cuda()),
+        Tensor(nullptr, BF16, {768, 3072}, {3072, 1}, Place::cuda())};
+    const Program program = programFor(fusion.graph(), {}, arguments, {});
+    return schedulersOf(choosePlan(program, bindArguments(program.graph, arguments, {}),
+                                   factsOf(program.graph, arguments, Place::cuda()), {}, {}));
+  };
+  EXPECT_THAT(schedulers_at(200), ElementsAre("pointwise"));
+  EXPECT_THAT(schedulers_at(20000), ElementsAre("matmul"));
+}
+
+class GeneratedMatmul : public testing::TestWithParam<Products> {
+ protected:
+  void SetUp() override {
+    if (testsOnCpu()) GTEST_SKIP() << "a CPU generates no matmuls";
+    options.products = GetParam();
+  }
+
+  TrialOptions options;
+};
+
+TEST_P(GeneratedMatmul, AddsItsBiasBeforeItRoundsAndRoundsBeforeItsEpilogue) {
+  // The sum is 257, which bf16 rounds to 256. With the bias it is 259, which rounds to 260.
+  const Trial trial = agreed(
+      "fusion f(x: bf16[2, 8], w: bf16[8, 8], b: bf16[8]) { return f32(matmul(x, w, b)) + 0.5 }",
+      {tabulate(BF16, {2, 8}, [](int64_t place) { return place % 8 == 0 ? 250 : 1; }),
+       tabulate(BF16, {8, 8}, [](int64_t) { return 1; }),
+       tabulate(BF16, {8}, [](int64_t) { return 2; })},
+      options);
+  EXPECT_THAT(schedulersOf(trial.plan()), ElementsAre("matmul"));
+  EXPECT_THAT(elementsOf(trial.outputs()[0]), testing::Each(260.5));
+}
+
+TEST_P(GeneratedMatmul, UpdatesAnInputInPlaceUnlessItIsAnOperand) {
+  const auto launches = [&](const char* product) {
+    const Trial trial = agreed(
+        fmt::format(
+            "fusion f(total: f16[136, 136], a: f16[136, 136]) {{ return total + {} into total }}",
+            product),
+        {wholeNumbers(F16, {136, 136}), wholeNumbers(F16, {136, 136})}, options);
+    return trial.plan().actions.size();
+  };
+  EXPECT_EQ(launches("a @ a"), 1);
+  EXPECT_EQ(launches("a @ total"), 2);
+}
+
+TEST_P(GeneratedMatmul, ReadsNoNanFromBeyondTheEdgesOfItsOperands) {
+  const auto framed = [](int64_t rows, int64_t columns) {
+    const Tensor whole = tabulate(BF16, {40, 40}, [&](int64_t place) {
+      return place / 40 < rows && place % 40 < columns ? 1.0 : NAN;
+    });
+    return viewOf(whole, {rows, columns}, {40, 1});
+  };
+  const Trial trial = agreed("fusion f(a: bf16[5, 13], b: bf16[13, 11]) { return sum(f32(a @ b)) }",
+                             {framed(5, 13), framed(13, 11)}, options);
+  EXPECT_THAT(elementsOf(trial.outputs()[0]), ElementsAre(5 * 13 * 11));
+}
+
+TEST_P(GeneratedMatmul, GivesARowTheSameBitsAtAnyBatchSize) {
+  options = closely();
+  options.products = GetParam();
+  options.batch_invariant = true;
+  const Tensor x = noise(BF16, {140, 203});
+  const Tensor w = noise(BF16, {203, 70});
+  const auto first_row = [&](int64_t rows) {
+    const Trial trial = agreed("fusion f(x: bf16[n, 203], w: bf16[203, 70]) { return x @ w }",
+                               {viewOf(x, {rows, 203}, {203, 1}), w}, options);
+    EXPECT_THAT(schedulersOf(trial.plan()), Contains("matmul"));
+    std::vector<double> elements = elementsOf(trial.outputs()[0]);
+    elements.resize(70);
+    return elements;
+  };
+  EXPECT_EQ(first_row(1), first_row(140));
+  EXPECT_EQ(first_row(1), first_row(7));
+}
+
+INSTANTIATE_TEST_SUITE_P(MainLoops, GeneratedMatmul,
+                         testing::Values(Products::MmaSync, Products::Wgmma));
+
+}  // namespace
+}  // namespace fusewright
