@@ -103,7 +103,7 @@ class _Widener:
         if not example_of(node.args[0]).is_floating_point():
             return False
         if node.target is aten.constant_pad_nd.default:
-            return node.args[1:] == ([0, self.width - self.columns, 0, 0],)
+            return bool(node.args[1:] == ([0, self.width - self.columns, 0, 0],))
         return node.target in _IDENTITIES
 
 
