@@ -54,6 +54,8 @@ class Net(nn.Module):
 
     def forward(self, ids):
         h = self.norm(self.table(ids))[None, None] * torch.tensor([2.0], device=ids.device)
+        causal = torch.ones(len(ids), len(ids), dtype=torch.bool, device=ids.device).tril()
+        h = h + F.scaled_dot_product_attention(h, h, h, causal)
         h = F.scaled_dot_product_attention(h, h, h, is_causal=True)[0, 0].sort(-1).values
         return F.cross_entropy(self.out(h), ids)
 

@@ -71,6 +71,12 @@ def example_of(node: fx.Node) -> torch.Tensor:
     return example
 
 
+def arguments_of(call: fx.Node) -> dict[str, Any]:
+    """The arguments that the call of an op is given, by their names in its schema."""
+    names = (argument.name for argument in schema_of(call.target).arguments)
+    return dict(zip(names, call.args, strict=False)) | dict(call.kwargs)
+
+
 def add_node(like: fx.Node, op: Any, *args: Any, **keywords: Any) -> fx.Node:
     """Adds a call at the graph's insertion point, with its example and the origin of `like`."""
     node = like.graph.call_function(op, args, keywords)

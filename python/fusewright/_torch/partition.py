@@ -7,6 +7,7 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewright._torch.aliases import copies_into_inputs, may_escape
+from fusewright._torch.attention_masks import remove_constant_masks
 from fusewright._torch.chunking import chunk_losses
 from fusewright._torch.epilogues import recompute_activations
 from fusewright._torch.in_place import find_updates, return_views_of_inputs
@@ -82,6 +83,7 @@ def _splice_outputs(graph: fx.Graph, start: int, count: int, nodes: list[fx.Node
 def partition(joint: fx.GraphModule, inputs: Any, settings: Options, **options: Any) -> Any:
     note_aliases(joint.graph)
     _remove_detaches(joint.graph)
+    remove_constant_masks(joint)
     simplify_one_hots(joint.graph)
     early = chunk_losses(joint.graph, settings)
     # Only what leads to an output of the forward pass is sure to be computed in it.

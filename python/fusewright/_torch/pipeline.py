@@ -4,6 +4,7 @@ import functools
 
 from torch import fx
 
+from fusewright._torch.attention_masks import remove_constant_masks
 from fusewright._torch.chunking import chunk_losses, separate_chunks
 from fusewright._torch.donation import cancel_reuse, donated_inputs, reuse_donated
 from fusewright._torch.duplicates import merge_duplicates
@@ -57,6 +58,7 @@ def compile_aten(module: fx.GraphModule, options: Options) -> Runner:
 
 def compile_inference(module: fx.GraphModule, options: Options) -> Runner:
     return_views_of_inputs(module.graph)
+    remove_constant_masks(module)
     unrepeat_heads(module.graph)
     chunk_losses(module.graph, options)
     # A graph that is not partitioned is prepared like a body of control flow.

@@ -7,8 +7,7 @@ backward op expects them by the same rule, and crashes if only one of the two wa
 import torch
 from torch import fx
 
-from fusewright._torch.internals import schema_of
-from fusewright._torch.nodes import all_nodes, graph_modules
+from fusewright._torch.nodes import all_nodes, arguments_of, graph_modules
 
 aten = torch.ops.aten
 _BACKWARD_OPS = (
@@ -38,8 +37,7 @@ def has_seeds_in_a_body(module: fx.GraphModule) -> bool:
 def move_attention_seeds(backward: fx.GraphModule) -> None:
     nodes = all_nodes(backward)
     for node in [x for x in nodes if x.target in _BACKWARD_OPS]:
-        names = (argument.name for argument in schema_of(node.target).arguments)
-        given = dict(zip(names, node.args, strict=False))
+        given = arguments_of(node)
         if not given["dropout_p"]:
             continue
         for seed in (given["philox_seed"], given["philox_offset"]):
