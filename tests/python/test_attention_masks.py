@@ -22,9 +22,14 @@ def kernel(request):
 
 
 def operands(queries=24, keys=24, trains=True):
-    """Queries, keys and values, laid out as a model's projections leave them."""
+    """Queries, keys and values. For inference they are laid out as a model's projections are.
+
+    For training they are contiguous, so that eager and compiled steps get gradients of one layout.
+    PyTorch 2.11 reuses cuDNN's plan for a backward pass whatever the gradient's strides.
+    """
     tensors = [torch.randn(2, n, 3, 64, device=DEVICE, dtype=DTYPE) for n in (queries, keys, keys)]
-    return [x.transpose(1, 2).requires_grad_(trains) for x in tensors]
+    views = [x.transpose(1, 2) for x in tensors]
+    return [x.contiguous().requires_grad_() for x in views] if trains else views
 
 
 def step(f, args):
