@@ -4,6 +4,7 @@ namespace fw {
 /// `Overflow` is the code for what is too large: infinity if the format has one, or else NaN.
 template <int MantissaBits, int Bias, u32 Overflow>
 struct Float8 {
+  static constexpr bool is_e5m2 = MantissaBits == 2;
   static constexpr u32 nan = 0x7f;
   static constexpr int dropped_bits = 23 - MantissaBits;
 

@@ -217,6 +217,24 @@ FW_FROM_SHARED(bf16, 192, "%96", "%97", "%98", "%99", "%100")
 FW_FROM_SHARED(f16, 192, "%96", "%97", "%98", "%99", "%100")
 FW_FROM_SHARED(bf16, 256, "%128", "%129", "%130", "%131", "%132")
 FW_FROM_SHARED(f16, 256, "%128", "%129", "%130", "%131", "%132")
+
+// `wgmmaFp8` multiplies 64 x 32 by 32 x Columns from shared memory. Each is e4m3, or else e5m2.
+#define FW_FP8_WGMMA(A, B, columns, in0, in1, in2)                                               \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, " in2 ", 0; "                                      \
+               FW_DESCRIPTOR("a", in0) FW_DESCRIPTOR("b", in1)                                    \
+               "wgmma.mma_async.sync.aligned.m64n" #columns "k32.f32." #A "." #B                  \
+               " {" FW_NAMES_OF_##columns "}, a, b, p, 1, 1; }"                                   \
+               : FW_SUMS_OF_##columns : "r"(a), "r"(b), "r"(int(adds)))
+#define FW_FP8_PRODUCTS(columns, in0, in1, in2)                                                   \
+  template <bool AIsE5m2, bool BIsE5m2>                                                           \
+  FW_DEVICE void wgmmaFp8(f32 (*sums)[4], u32 a, u32 b, bool adds, WgmmaColumns<columns>) {       \
+    if constexpr (AIsE5m2 && BIsE5m2) FW_FP8_WGMMA(e5m2, e5m2, columns, in0, in1, in2);           \
+    else if constexpr (AIsE5m2) FW_FP8_WGMMA(e5m2, e4m3, columns, in0, in1, in2);                 \
+    else if constexpr (BIsE5m2) FW_FP8_WGMMA(e4m3, e5m2, columns, in0, in1, in2);                 \
+    else FW_FP8_WGMMA(e4m3, e4m3, columns, in0, in1, in2);                                        \
+  }
+FW_FP8_PRODUCTS(64, "%32", "%33", "%34")
+FW_FP8_PRODUCTS(128, "%64", "%65", "%66")
 // clang-format on
 
 }  // namespace fw

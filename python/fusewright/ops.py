@@ -348,7 +348,14 @@ def cumprod(x: _Any, axis: _Any) -> _Any:
 
 
 @_traced
-def matmul(a: _Any, b: _Any, bias: _Any = None, tf32: _Any = False, pad: _Any = True) -> _Any:
+def matmul(
+    a: _Any,
+    b: _Any,
+    bias: _Any = None,
+    tf32: _Any = False,
+    pad: _Any = True,
+    widen: _Any = False,
+) -> _Any:
     """PyTorch's `matmul`, plus a bias that broadcasts to the result."""
 
 

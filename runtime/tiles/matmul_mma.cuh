@@ -20,10 +20,11 @@ namespace fw {
 
 constexpr int mma_matmul_threads = 256;
 
-/// A matrix of 16-bit numbers. Its start and its strides are multiples of 16 bytes.
+/// Its start and its strides are multiples of 16 bytes.
+template <class T>
 struct StridedMatrix {
-  const void* start;
-  /// Its extents: M or N, and K.
+  const T* start;
+  /// M or N, and K in units of 16 bits.
   i32 width, depth;
   i64 stride, batch_stride;
 
@@ -38,9 +39,9 @@ struct StridedMatrix {
     UNROLL for (int pass = 0; pass < Chunk::lines * 8 / mma_matmul_threads; ++pass) {
       const int line = (pass * mma_matmul_threads + threadNumber()) / 8;
       const bool exists = line < lines_left && elements > 0;
-      const i64 offset = batch * batch_stride + (first_line + line) * stride + in_line;
-      cpAsyncBytes(to.at(line, vector), static_cast<const u16*>(start) + (exists ? offset : 0),
-                   exists ? elements * 2 : 0);
+      const T* line_start = start + batch * batch_stride + (first_line + line) * stride;
+      const void* from = reinterpret_cast<const u16*>(line_start) + in_line;
+      cpAsyncBytes(to.at(line, vector), exists ? from : start, exists ? elements * 2 : 0);
     }
   }
 };
@@ -53,9 +54,11 @@ struct AwaitBlock {
 template <class Shape>
 class MmaMatmul {
  public:
+  using Left = StridedMatrix<typename Shape::Left>;
+
   template <class Panels, class Epilogue>
-  FW_DEVICE static void run(const MatmulTasks<Shape>& tasks, const StridedMatrix& left,
-                            const Panels& panels, const Epilogue& epilogue) {
+  FW_DEVICE static void run(const MatmulTasks<Shape>& tasks, const Left& left, const Panels& panels,
+                            const Epilogue& epilogue) {
     static_assert(sizeof(Shared) <= Shape::shared_bytes);
     Shared& shared = *reinterpret_cast<Shared*>(dynamicShared());
     const MatmulTask task = tasks.at(blockNumber(), 0);
@@ -100,16 +103,17 @@ class MmaMatmul {
   };
 
   template <class Panels>
-  FW_DEVICE static void loadStage(Stage& stage, const StridedMatrix& left, const Panels& panels,
+  FW_DEVICE static void loadStage(Stage& stage, const Left& left, const Panels& panels,
                                   MatmulTask task, i32 step) {
     UNROLL for (int chunk = 0; chunk < Stage::left_chunks; ++chunk) {
       const i32 row = task.row_tile * Shape::rows + chunk * Chunk::lines;
-      left.load<Shape::left_is_depth_major>(stage.left[chunk], task.batch, row, step);
+      left.template load<Shape::left_is_depth_major>(stage.left[chunk], task.batch, row, step);
     }
     UNROLL for (int chunk = 0; chunk < Stage::right_chunks; ++chunk) {
-      const StridedMatrix& right = panels[panelOf<Shape>(chunk * Chunk::lines)].right;
+      const auto& right = panels[panelOf<Shape>(chunk * Chunk::lines)].right;
       const i32 column = productColumnOf<Shape>(panels, task, chunk * Chunk::lines);
-      right.load<Shape::right_is_depth_major>(stage.right[chunk], task.batch, column, step);
+      right.template load<Shape::right_is_depth_major>(stage.right[chunk], task.batch, column,
+                                                       step);
     }
   }
 
@@ -127,8 +131,30 @@ class MmaMatmul {
       ldmatrixTransposed(pairs, chunk.at(depth + lane % 8, across / 8));
   }
 
+  /// Two of the four 8-bit floats in a word, as a pair of f16, which holds them exactly.
+  template <class T>
+  FW_DEVICE static u32 widenHalf(u32 word, int half) {
+    const auto element = [&](int place) { return f32(bitCast<T>(u8(word >> place * 8))); };
+    return f16::pair(element(2 * half), element(2 * half + 1));
+  }
+
+  FW_DEVICE static void addProduct(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+    using A = typename Shape::Left;
+    using B = typename Shape::Right;
+    if constexpr (sizeof(A) == 2) {
+      mmaSync(sums, a, b0, b1, A());
+    } else {
+      // Few chips multiply 8-bit floats. Taking the words' halves in turn permutes K in the same
+      // way for both operands.
+      UNROLL for (int half = 0; half < 2; ++half) {
+        u32 wide[4];
+        UNROLL for (int i = 0; i < 4; ++i) wide[i] = widenHalf<A>(a[i], half);
+        mmaSync(sums, wide, widenHalf<B>(b0, half), widenHalf<B>(b1, half), f16());
+      }
+    }
+  }
+
   FW_DEVICE static void multiply(Sums& sums, Stage& stage, int first_row, int first_column) {
-    const typename Shape::Left type = {};
     UNROLL for (int quarter = 0; quarter < 4; ++quarter) {
       u32 a[warp_rows / 16][4];
       UNROLL for (int band = 0; band < warp_rows / 16; ++band)
@@ -139,8 +165,8 @@ class MmaMatmul {
         loadFragment<Shape::right_is_depth_major>(b, stage.right, first_column + pair * 16,
                                                   quarter);
         UNROLL for (int band = 0; band < warp_rows / 16; ++band) {
-          mmaSync(sums[band][2 * pair], a[band], b[0], b[2], type);
-          mmaSync(sums[band][2 * pair + 1], a[band], b[1], b[3], type);
+          addProduct(sums[band][2 * pair], a[band], b[0], b[2]);
+          addProduct(sums[band][2 * pair + 1], a[band], b[1], b[3]);
         }
       }
     }

@@ -106,6 +106,7 @@ class WgmmaMatmul {
 
  private:
   using Stage = MatmulStage<Shape>;
+  static constexpr bool is_fp8 = sizeof(typename Shape::Left) == 1;
   static constexpr int epilogue_warps = Shape::epilogue_threads / 32;
   static constexpr int consumer_warps = Shape::rows / 16;
   static constexpr int first_producer_warp = epilogue_warps + consumer_warps;
@@ -210,10 +211,15 @@ class WgmmaMatmul {
   FW_DEVICE static void issue(Sums& sums, const Stage& stage, int consumer, int quarter,
                               bool adds) {
     const Chunk& right = stage.right[First / Chunk::lines];
-    wgmmaFromShared<!Shape::left_is_depth_major, !Shape::right_is_depth_major>(
-        sums + First / 8, descriptorOf<Shape::left_is_depth_major>(stage.left[consumer], quarter),
-        descriptorOf<Shape::right_is_depth_major>(right, quarter), adds, typename Shape::Left(),
-        WgmmaColumns<Columns>());
+    const u32 a = descriptorOf<Shape::left_is_depth_major>(stage.left[consumer], quarter);
+    const u32 b = descriptorOf<Shape::right_is_depth_major>(right, quarter);
+    if constexpr (is_fp8) {
+      wgmmaFp8<Shape::Left::is_e5m2, Shape::Right::is_e5m2>(sums + First / 8, a, b, adds,
+                                                            WgmmaColumns<Columns>());
+    } else {
+      wgmmaFromShared<!Shape::left_is_depth_major, !Shape::right_is_depth_major>(
+          sums + First / 8, a, b, adds, typename Shape::Left(), WgmmaColumns<Columns>());
+    }
   }
 
   /// Multiplies the rows of one consumer by one stage.
@@ -234,6 +240,13 @@ class WgmmaMatmul {
     pinRegisters(sums);
   }
 
+  FW_DEVICE static void clear(Sums& sums) {
+    UNROLL for (int i = 0; i < Shape::columns / 2; ++i) sums[i / 4][i % 4] = 0;
+  }
+  FW_DEVICE static void addSums(Sums& sums, const Sums& more) {
+    UNROLL for (int i = 0; i < Shape::columns / 2; ++i) sums[i / 4][i % 4] += more[i / 4][i % 4];
+  }
+
   FW_DEVICE static void releaseStage(u32 item) {
     MBarrier& empty = shared().operands.emptyBarrier(item);
     if constexpr (Shape::multicast > 1)
@@ -245,12 +258,18 @@ class WgmmaMatmul {
   /// `warp` counts among the consumers' warps.
   FW_DEVICE static void consume(const Tasks& tasks, int warp) {
     Sums sums = {};
+    // Tensor cores add 8-bit floats with only about 14 bits. So each step starts from zero in
+    // these, and ordinary additions collect the steps.
+    Sums step_sums = {};
     u32 item = 0;
     forEachTask(tasks, [&](u32, u32 turn) {
+      if constexpr (is_fp8) clear(sums);
       NO_UNROLL for (i32 step = 0; step < tasks.steps; ++step, ++item) {
         shared().operands.waitUntilFull(item);
-        multiply(sums, shared().stages[item % Shape::stages], warp / warpgroup_warps, step > 0);
+        const Stage& stage = shared().stages[item % Shape::stages];
+        multiply(is_fp8 ? step_sums : sums, stage, warp / warpgroup_warps, !is_fp8 && step > 0);
         releaseStage(item);
+        if constexpr (is_fp8) addSums(sums, step_sums);
       }
       if constexpr (Shape::has_bias) shared().biases.waitUntilFull(turn);
       shared().product.waitUntilEmpty(turn);

@@ -55,9 +55,8 @@ class MatmulWriter {
   void writeCall() {
     out_.line("const MatmulTasks<Shape> tasks{{{}, {}, {}, {}}};", count(program_.batches),
               count(program_.row_tiles), count(program_.column_tiles), count(program_.steps));
-    const char* matrix = uses_wgmma_ ? "TmaMatrix" : "StridedMatrix";
-    out_.line("const {} left{};", matrix, matrixOf(matmul_.left, 0));
-    out_.open(fmt::format("const Panel<{}, {}> panels[] =", matrix, typeOf(matmul_.tile)));
+    out_.line("const {} left{};", matrixType("Shape::Left"), matrixOf(matmul_.left, 0));
+    out_.open(fmt::format("const Panel<{}, Shape::Result> panels[] =", matrixType("Shape::Right")));
     for (const auto& [number, panel] : llvm::enumerate(matmul_.panels)) {
       out_.line("{{{}, {}, {}}},", matrixOf(panel.right, static_cast<int>(number) + 1),
                 count(panel.first_column), biasOf(panel));
@@ -70,6 +69,10 @@ class MatmulWriter {
  private:
   int epilogueThreads() const { return schedule_.epilogue.value().threads(); }
   std::string_view typeOf(int buffer) const { return dtypeName(kernel_.buffers[buffer].dtype); }
+
+  std::string matrixType(std::string_view element) const {
+    return uses_wgmma_ ? "TmaMatrix" : fmt::format("StridedMatrix<{}>", element);
+  }
 
   std::string count(Quantity number) {
     const std::string text = out_.index(number).text;
@@ -88,7 +91,7 @@ class MatmulWriter {
                          layout.batch_stride != 0);
     }
     return fmt::format("{{{}, {}, {}, {}, {}}}", addressOf(operand.buffer, layout.offset),
-                       count(layout.width), count(matmul_.depth), out_.index(layout.stride).text,
+                       count(layout.width), count(program_.depth), out_.index(layout.stride).text,
                        out_.index(layout.batch_stride).text);
   }
 

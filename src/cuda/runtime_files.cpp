@@ -1,6 +1,7 @@
 #include "cuda/runtime_files.h"
 
 #include "cuda/main_loops.h"
+#include "ir/contraction.h"
 
 namespace fusewright {
 
@@ -13,9 +14,8 @@ llvm::ArrayRef<RuntimeFile> runtimeFiles() {
 
 std::vector<std::string_view> runtimeFilesFor(const Kernel& kernel) {
   std::vector<std::string_view> names{"ptx.cuh", "core.cuh", "math.cuh"};
-  if (llvm::any_of(kernel.variables, [](const Variable& v) {
-        return v.dtype == DType::F8E4M3 || v.dtype == DType::F8E5M2;
-      }))
+  const auto is_float8 = [](const auto& typed) { return isFloat8(typed.dtype); };
+  if (llvm::any_of(kernel.variables, is_float8) || llvm::any_of(kernel.parameters, is_float8))
     names.emplace_back("fp8.cuh");
   if (llvm::any_of(kernel.variables, [](const Variable& v) { return v.cover.has_value(); }))
     names.emplace_back("cover.cuh");

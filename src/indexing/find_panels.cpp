@@ -201,10 +201,10 @@ std::optional<Refusal> addOperands(const BoundGraph& bound, FusedMatmul& matmul,
       panel.bias_offset = bound[node.operands[2]].storage.offset;
     }
     const OperandLayout& layout = panel.right.layout;
-    if (layout.is_depth_major != matmul.panels[0].right.layout.is_depth_major)
-      return refuseTile("the right operands of one kernel must have the same layout");
-    if (!layout.is_depth_major &&
-        !alwaysDivides(max_access_bytes / bytesOf(node.dtype), panel.first_column))
+    if (layout.is_depth_major != matmul.panels[0].right.layout.is_depth_major ||
+        bound.graph()[node.operands[1]].dtype != bound.graph()[first.operands[1]].dtype)
+      return refuseTile("the right operands of one kernel must have the same layout and dtype");
+    if (!layout.is_depth_major && !alwaysDivides(max_access_bytes / 2, panel.first_column))
       return refuseTile("a slice of the product does not start at a multiple of 16 bytes");
   }
   return std::nullopt;

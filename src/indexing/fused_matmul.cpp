@@ -1,6 +1,8 @@
 #include "indexing/fused_matmul.h"
 
+#include "indexing/strided_view.h"
 #include "ir/contraction.h"
+#include "llvm/ADT/Sequence.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -40,6 +42,8 @@ std::optional<OperandLayout> operandLayoutOf(const BoundGraph& bound, const Node
   const size_t depth_axis = shape.size() - 1 - operand;
   const size_t width_axis = shape.size() - 2 + operand;
   for (const bool is_depth_major : {true, false}) {
+    // Tensor cores transpose only 16-bit numbers.
+    if (!is_depth_major && isFloat8(bound.graph()[id].dtype)) break;
     const size_t inner = is_depth_major ? depth_axis : width_axis;
     const size_t outer = is_depth_major ? width_axis : depth_axis;
     // An axis of one element may have any stride.
@@ -49,6 +53,17 @@ std::optional<OperandLayout> operandLayoutOf(const BoundGraph& bound, const Node
                            *batch_stride};
   }
   return std::nullopt;
+}
+
+Quantities depthMajorStrides(const BoundGraph& bound, const Node& matmul, size_t operand) {
+  const NodeId id = matmul.operands[operand];
+  Quantities shape = bound[id].shape;
+  auto inner_first = llvm::to_vector<4>(llvm::reverse(llvm::seq(shape.size())));
+  std::swap(inner_first[0], inner_first[operand]);
+  const int64_t unit = max_access_bytes / bytesOf(bound.graph()[id].dtype);
+  Quantity& depth = shape[inner_first[0]];
+  depth = ceilDiv(depth, unit) * unit;
+  return denseStrides(shape, inner_first);
 }
 
 llvm::SmallVector<int, 4> FusedMatmul::operandBuffers() const {
@@ -62,7 +77,7 @@ llvm::SmallVector<int, 4> FusedMatmul::operandBuffers() const {
 
 const char* whyNoMainLoop(const BoundGraph& bound, NodeId product) {
   const Node& node = bound.graph()[product];
-  if (!hasMainLoop(node)) return "it is no matmul of f16 or bf16";
+  if (!hasMainLoop(bound.graph(), node)) return "it is no matmul of 8-bit or 16-bit floats";
   for (const size_t operand : {0, 1}) {
     if (!operandLayoutOf(bound, node, operand, bound[node.operands[operand]].storage))
       return "the rows of an operand do not start at multiples of 16 bytes";

@@ -33,6 +33,9 @@ struct OperandLayout {
 std::optional<OperandLayout> operandLayoutOf(const BoundGraph& bound, const Node& matmul,
                                              size_t operand, const Storage& storage);
 
+/// Strides for a copy of that operand, which a main loop can read whatever its sizes.
+Quantities depthMajorStrides(const BoundGraph& bound, const Node& matmul, size_t operand);
+
 /// Why no main loop can compute the product from where its operands lie, or null if one can.
 const char* whyNoMainLoop(const BoundGraph& bound, NodeId product);
 

@@ -15,8 +15,14 @@ std::vector<Extent> contractedExtents(const Graph& graph, const Node& node) {
   }
 }
 
-bool hasMainLoop(const Node& node) {
-  return node.kind == NodeKind::Matmul && (node.dtype == DType::F16 || node.dtype == DType::BF16);
+bool hasMainLoop(const Graph& graph, const Node& node) {
+  if (node.kind != NodeKind::Matmul) return false;
+  const DType dtype = graph[node.operands[0]].dtype;
+  return dtype == DType::F16 || dtype == DType::BF16 || isFloat8(dtype);
+}
+
+bool isWideningMatmul(const Graph& graph, const Node& node) {
+  return hasMainLoop(graph, node) && node.dtype == DType::F32;
 }
 
 }  // namespace fusewright

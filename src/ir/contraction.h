@@ -11,6 +11,13 @@ namespace fusewright {
 std::vector<Extent> contractedExtents(const Graph& graph, const Node& node);
 
 /// Whether the node is a product that a GPU's generated kernels can compute on tensor cores.
-bool hasMainLoop(const Node& node);
+bool hasMainLoop(const Graph& graph, const Node& node);
+
+/// Whether it is a matmul of narrower floats with an f32 result, which no library is asked for.
+bool isWideningMatmul(const Graph& graph, const Node& node);
+
+inline bool isFloat8(DType dtype) {
+  return dtype == DType::F8E4M3 || dtype == DType::F8E5M2;
+}
 
 }  // namespace fusewright

@@ -1,5 +1,6 @@
 // Checks the rules of graph.h and op_table.h. Where extents have named sizes, it rejects only what
 // is wrong for all of them; the graph's requirements answer for the rest.
+#include "ir/contraction.h"
 #include "ir/graph.h"
 #include "ir/type_rules.h"
 #include "ir/weight.h"
@@ -300,8 +301,15 @@ class NodeVerifier {
           "has the wrong number of operands");
     check(llvm::is_contained({DType::F16, DType::BF16, DType::F32, DType::F64}, node_.dtype),
           "is no f16, bf16, f32 or f64");
-    for (const NodeId used : node_.operands)
-      check(graph_[used].dtype == node_.dtype, "has operands of another dtype");
+    if (isWideningMatmul(graph_, node_)) {
+      const DType left = operand(0).dtype;
+      check(node_.operands.size() == 2, "widens its result, and has a bias");
+      check(isFloat8(left) ? isFloat8(operand(1).dtype) : operand(1).dtype == left,
+            "has operands of two dtypes");
+    } else {
+      for (const NodeId used : node_.operands)
+        check(graph_[used].dtype == node_.dtype, "has operands of another dtype");
+    }
     check(
         node_.rank() >= 2 && operand(0).rank() == node_.rank() && operand(1).rank() == node_.rank(),
         "has the wrong rank");

@@ -40,25 +40,25 @@ void awaitTile(std::vector<Statement>& code, int tile) {
   code.insert(place, {.kind = Statement::Kind::AwaitTile});
 }
 
-/// TMA moves 16-bit elements, so it sees two 8-bit numbers as one.
 TensorMap tensorMapOf(const MatrixOperand& operand, const MatmulProgram& program,
                       const Buffer& buffer) {
   const auto& [offset, width, is_depth_major, stride, batch_stride] = operand.layout;
   const int64_t bytes = bytesOf(buffer.dtype);
-  const Quantity depth = program.matmul.depth;
   const bool is_shared = batch_stride == 0;
-  return {.buffer = operand.buffer,
-          .offset = offset * bytes,
-          .rows = chunk_lines,
-          .extents = {(is_depth_major ? depth : width) * bytes / 2, is_depth_major ? width : depth,
-                      is_shared ? 1 : program.batches, 1, 1},
-          .strides = {stride * bytes, is_shared ? max_access_bytes : batch_stride * bytes,
-                      max_access_bytes, max_access_bytes}};
+  return {
+      .buffer = operand.buffer,
+      .offset = offset * bytes,
+      .rows = chunk_lines,
+      .extents = {is_depth_major ? program.depth : width, is_depth_major ? width : program.depth,
+                  is_shared ? 1 : program.batches, 1, 1},
+      .strides = {stride * bytes, is_shared ? max_access_bytes : batch_stride * bytes,
+                  max_access_bytes, max_access_bytes}};
 }
 
 MatmulProgram programOf(const IterationSpace& space, const MatmulInfo& info,
                         const TileSchedule& schedule) {
   const FusedMatmul& matmul = space.matmul.value();
+  const Quantity depth = matmul.depth * bytesOf(info.operand_type) / 2;
   return {
       .schedule = schedule,
       .matmul = matmul,
@@ -66,7 +66,8 @@ MatmulProgram programOf(const IterationSpace& space, const MatmulInfo& info,
       .batches = space.length(matmul.batch_axes),
       .row_tiles = ceilDiv(space.length(matmul.row_axes), schedule.rows),
       .column_tiles = ceilDiv(space.length(matmul.column_axes), epilogueColumns(schedule, info)),
-      .steps = ceilDiv(matmul.depth, chunk_line_bytes / bytesOf(info.operand_type))};
+      .depth = depth,
+      .steps = ceilDiv(depth, chunk_line_bytes / 2)};
 }
 
 }  // namespace
@@ -75,8 +76,7 @@ std::vector<Quantity> MatmulProgram::numbers() const {
   std::vector<Quantity> all{batches, row_tiles, column_tiles, steps};
   const auto add_matrix = [&](const OperandLayout& layout) {
     if (loadsByTma(schedule.main_loop)) return;
-    all.insert(all.end(),
-               {layout.offset, layout.width, matmul.depth, layout.stride, layout.batch_stride});
+    all.insert(all.end(), {layout.offset, layout.width, depth, layout.stride, layout.batch_stride});
   };
   add_matrix(matmul.left.layout);
   for (const Panel& panel : matmul.panels) {

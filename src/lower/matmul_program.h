@@ -15,6 +15,8 @@ struct MatmulProgram {
   Quantity batches;
   Quantity row_tiles;
   Quantity column_tiles;
+  /// K in units of 16 bits, since a main loop moves two 8-bit numbers as one.
+  Quantity depth;
   /// How many times a tile's loop along K runs.
   Quantity steps;
 

@@ -86,7 +86,7 @@ int Pass::coveredLoad(Operation load, const CoveredLoad& covered, const Atom& la
 
 void Pass::prefetch(Operation load, const ThreadLayout& layout) {
   if ((load.index.dependencies() & kernel_.serial) == 0 || load.isIndirect() ||
-      kernel_.buffers[load.buffer].packed)
+      kernel_.buffers[load.buffer].packed || kernel_.buffers[load.buffer].shared)
     return;
   const Loop& loop = kernel_.loops[std::countr_zero(kernel_.serial)];
   const IndexExpr next = IndexExpr(*loop.variable) + (lowering_.loops_backwards ? -1 : 1);

@@ -1,6 +1,7 @@
 // Matrix products and convolutions.
 #include "ops/products.h"
 
+#include "ir/contraction.h"
 #include "llvm/ADT/Sequence.h"
 #include "ops/operands.h"
 #include "ops/promotion.h"
@@ -90,18 +91,19 @@ Shape commonBatch(const Value& a, const Value& b) {
 }
 
 /// The matmul of operands that have two axes or more. The bias has one.
-Value multiply(const Value& a, const Value& b, const OptionalValue& bias, MatmulOptions options) {
+Value multiply(const Value& a, const Value& b, const OptionalValue& bias, DType dtype,
+               MatmulOptions options) {
   const Extent depth = a.shape().back();
   const Extent columns = b.shape().back();
   // One tall matrix is faster than a batch of them.
   if (a.rank() > 2 && b.rank() == 2) {
     const Value tall = reshape(a, {productOf(batchOf(a)) * rowsOf(a), depth});
-    return reshape(multiply(tall, b, bias, options), joined(batchOf(a), {rowsOf(a), columns}));
+    return reshape(multiply(tall, b, bias, dtype, options),
+                   joined(batchOf(a), {rowsOf(a), columns}));
   }
   const Shape batch = batchOf(a) == batchOf(b) ? batchOf(a) : commonBatch(a, b);
-  Node node{
-      .kind = NodeKind::Matmul, .dtype = a.dtype(), .shape = joined(batch, {rowsOf(a), columns})};
-  node.matmul = {.tf32 = options.tf32 && node.dtype == DType::F32, .pad = options.pad};
+  Node node{.kind = NodeKind::Matmul, .dtype = dtype, .shape = joined(batch, {rowsOf(a), columns})};
+  node.matmul = {.tf32 = options.tf32 && a.dtype() == DType::F32, .pad = options.pad};
   return addProduct(std::move(node), broadcast(a, joined(batch, {rowsOf(a), depth})),
                     broadcast(b, joined(batch, {rowsOf(b), columns})), bias);
 }
@@ -141,21 +143,25 @@ Value matmul(const Value& a, const Value& b, const OptionalValue& bias) {
   return matmulWith(a, b, bias, {});
 }
 
-Value matmulWith(const Value& a, const Value& b, const OptionalValue& bias, MatmulOptions options) {
+Value matmulWith(const Value& a, const Value& b, const OptionalValue& bias, MatmulOptions options,
+                 bool widen) {
   if (a.rank() == 0 || b.rank() == 0)
     throwUserError("matmul needs axes, and {} has none; use * for it",
                    labelOf(a.rank() == 0 ? a : b));
-  checkDTypes("matmul", a, b, bias);
+  const bool widens = widen && isNarrowFloat(a.dtype());
+  const bool mixes_float8 = widens && isFloat8(a.dtype()) && isFloat8(b.dtype());
+  if (!mixes_float8) checkDTypes("matmul", a, b, widens ? std::nullopt : bias);
   GraphBuilder::of({a, b}).require(
       a.shape().back(), Relation::Equal, b.rank() == 1 ? b.shape()[0] : rowsOf(b),
       fmt::format("the rows of {} and the columns of {} differ in length", labelOf(a), labelOf(b)));
-  if (bias && (b.rank() == 1 || bias->shape() != Shape{b.shape().back()})) {
-    const Value product = matmulWith(a, b, {}, options);
+  if (bias && (widens || b.rank() == 1 || bias->shape() != Shape{b.shape().back()})) {
+    const Value product = matmulWith(a, b, {}, options, widen);
     return product + broadcast(*bias, product.shape());
   }
-  if (b.rank() == 1) return select(matmulWith(a, unsqueeze(b, 1), {}, options), -1, 0);
-  if (a.rank() == 1) return select(multiply(unsqueeze(a, 0), b, bias, options), -2, 0);
-  return multiply(a, b, bias, options);
+  if (b.rank() == 1) return select(matmulWith(a, unsqueeze(b, 1), {}, options, widen), -1, 0);
+  const DType dtype = widens ? DType::F32 : a.dtype();
+  if (a.rank() == 1) return select(multiply(unsqueeze(a, 0), b, bias, dtype, options), -2, 0);
+  return multiply(a, b, bias, dtype, options);
 }
 
 Value convolution(const Value& x, const Value& weight, const OptionalValue& bias,

@@ -5,7 +5,9 @@
 
 namespace fusewright {
 
-Value matmulWith(const Value& a, const Value& b, const OptionalValue& bias, MatmulOptions options);
+/// With `widen`, the result of narrower floats is f32, and the two 8-bit floats may be mixed.
+Value matmulWith(const Value& a, const Value& b, const OptionalValue& bias, MatmulOptions options,
+                 bool widen = false);
 
 /// The product's value as a sum over broadcast operands, which any back end can generate.
 Value writeOutProduct(const Node& product, llvm::ArrayRef<Value> operands);

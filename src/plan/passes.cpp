@@ -7,6 +7,7 @@
 #include "simplify/fuse_attention.h"
 #include "simplify/pad_matmuls.h"
 #include "simplify/simplify.h"
+#include "simplify/split_sums.h"
 #include "simplify/widen_statistics.h"
 
 namespace fusewright {
@@ -32,6 +33,10 @@ bool withGpuLibraries(const Graph& graph, RewriteTarget target) {
   return target.libraries() == Libraries::Gpu && ifItHasProducts(graph, target);
 }
 
+bool onGpuWithoutLibraries(const Graph& graph, RewriteTarget target) {
+  return !target.is_cpu && target.libraries() == Libraries::None && ifItHasProducts(graph, target);
+}
+
 /// Adapts a rewrite that needs nothing but the graph.
 template <Graph (*Rewrite)(const Graph&)>
 Graph plain(const Graph& graph, RewriteContext& /*context*/) {
@@ -54,6 +59,7 @@ constexpr GraphPass passes[] = {
     {"fuse statistics", plain<fuseStatistics>, always, Then::Continue},
     {"fuse attention", fuseAttention, ifItHasProducts, Then::Simplify},
     {"adapt products", adaptProducts, ifItHasProducts, Then::Simplify},
+    {"split long sums", splitLongSums, onGpuWithoutLibraries, Then::Simplify},
     {"pad matmuls", plain<padMatmuls>, withGpuLibraries, Then::Simplify},
     {"skip the copies of results", plain<skipResultCopies>, ifItHasProducts, Then::Continue},
     {"copy the operands of products", plain<copyProductOperands>, ifItHasProducts, Then::Continue},

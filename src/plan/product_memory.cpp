@@ -36,6 +36,8 @@ class OperandPlacer {
     if (there && libraryReads(bound_, product, number, *there, device_)) {
       value.storage = *there;
       value.shown = source;
+    } else if (number < 2 && isAlwaysGenerated(bound_.graph(), product, device_)) {
+      value.storage = {copy, depthMajorStrides(bound_, product, number)};
     } else if (product.kind == NodeKind::Matmul && number < 2) {
       placeMatrixCopy(product, copy);
     } else {
@@ -53,7 +55,7 @@ class OperandPlacer {
     const bool is_transposed = swapsLastAxes(graph[view]);
     const NodeId matrix = is_transposed ? graph[view].operands[0] : view;
     const NodeId first_copy = copies_.try_emplace(matrix, copy).first->second;
-    const Quantities strides = matrixCopyStrides(matmul, bound_[matrix].shape, device_);
+    const Quantities strides = libraryStrides(matmul, bound_[matrix].shape);
     bound_[copy].storage = {first_copy, is_transposed ? withLastAxesSwapped(strides) : strides};
     if (first_copy != copy) bound_[copy].shown = first_copy;
   }

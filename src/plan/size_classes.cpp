@@ -85,7 +85,8 @@ SizeClassifier::SizeClassifier(const Graph& graph, bool batch_invariant,
   findRoles(graph, batch_invariant, specialized);
   findUnits(graph);
   findBatch(graph);
-  has_matmuls_ = llvm::any_of(graph.nodes, hasMainLoop);
+  has_matmuls_ =
+      llvm::any_of(graph.nodes, [&](const Node& node) { return hasMainLoop(graph, node); });
   std::set<std::string> seen;
   for (const Node& node : graph.nodes) {
     if (seen.insert(extentsText(node.shape)).second) counts_.push_back(productOf(node.shape));

@@ -29,8 +29,10 @@ double scatteredBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
 double multiplicationRate(DType dtype, const DeviceInfo& device) {
   // In a large product, tensor cores sustain about this multiple of an SM's rate of instructions.
   const int tensor_core_speedup = device.arch >= 90 ? 12 : 6;
-  const bool has_tensor_cores = !device.isCpu() && bitsOf(dtype) == 16;
-  return device.instructions_per_sm_ns * (has_tensor_cores ? tensor_core_speedup : 1);
+  if (device.isCpu() || bitsOf(dtype) > 16) return device.instructions_per_sm_ns;
+  // Only wgmma gets 8-bit operands as they are.
+  const bool is_doubled = bitsOf(dtype) == 8 && device.arch == 90;
+  return device.instructions_per_sm_ns * tensor_core_speedup * (is_doubled ? 2 : 1);
 }
 
 double movingNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,

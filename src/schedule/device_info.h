@@ -41,8 +41,6 @@ struct DeviceInfo {
   bool prefers_libraries = true;
 
   bool isCpu() const { return vector_bytes > 0; }
-  /// Whether a matmul that could be generated may go to a library instead.
-  bool hasMatmulLibrary() const { return prefers_libraries && !batch_invariant; }
   /// The most shared memory that one block can opt in to. The driver reserves 1 KB for each block.
   int maxSharedBytes() const { return shared_bytes_per_sm - 1024; }
   std::string archName() const { return isCpu() ? "cpu" : "sm_" + std::to_string(arch); }

@@ -42,13 +42,12 @@ bool stepsAsOneAxis(Span shape, Span strides) {
          }) == axes.end();
 }
 
-/// A batch-invariant call generates these matmuls whatever their operands, and so copies those
-/// that a main loop cannot read.
-bool isAlwaysGenerated(const Node& product, const DeviceInfo& device) {
-  return !device.hasMatmulLibrary() && !device.isCpu() && hasMainLoop(product);
-}
-
 }  // namespace
+
+bool isAlwaysGenerated(const Graph& graph, const Node& product, const DeviceInfo& device) {
+  if (device.isCpu() || !hasMainLoop(graph, product)) return false;
+  return device.batch_invariant || !device.prefers_libraries || isWideningMatmul(graph, product);
+}
 
 Quantities libraryStrides(const Node& product, Span shape) {
   auto inner_first = llvm::to_vector<4>(llvm::reverse(llvm::seq(shape.size())));
@@ -56,13 +55,6 @@ Quantities libraryStrides(const Node& product, Span shape) {
   if (product.kind == NodeKind::Convolution && shape.size() > 1)
     std::rotate(inner_first.begin(), inner_first.end() - 2, inner_first.end() - 1);
   return denseStrides(shape, inner_first);
-}
-
-Quantities matrixCopyStrides(const Node& matmul, Span shape, const DeviceInfo& device) {
-  Quantities padded(shape);
-  const int64_t unit = max_access_bytes / bytesOf(matmul.dtype);
-  if (isAlwaysGenerated(matmul, device)) padded.back() = ceilDiv(padded.back(), unit) * unit;
-  return libraryStrides(matmul, padded);
 }
 
 bool libraryReads(const BoundGraph& bound, const Node& product, size_t operand,
@@ -73,7 +65,7 @@ bool libraryReads(const BoundGraph& bound, const Node& product, size_t operand,
   if (!device.isCpu() && storage.alignment < max_access_bytes) return false;
   if (product.kind == NodeKind::Convolution || operand == 2)
     return sameStrides(shape, strides, libraryStrides(product, shape));
-  if (isAlwaysGenerated(product, device))
+  if (isAlwaysGenerated(bound.graph(), product, device))
     return operandLayoutOf(bound, product, operand, storage).has_value();
   // cuBLASLt has one stride for a whole batch.
   return hasUnitStride(shape.take_back(2), strides.take_back(2)) &&
@@ -84,6 +76,7 @@ bool libraryReads(const BoundGraph& bound, const Node& product, size_t operand,
 ProductInfo describeProduct(const BoundGraph& bound, NodeId product, const DeviceInfo& device) {
   const Node& node = bound.graph()[product];
   ProductInfo info{.is_convolution = node.kind == NodeKind::Convolution, .dtype = node.dtype};
+  info.is_always_generated = isAlwaysGenerated(bound.graph(), node, device);
   info.bytes = bound.bytes(product);
   for (const auto& [number, operand] : llvm::enumerate(node.operands)) {
     info.bytes += bound.bytes(operand);
@@ -111,6 +104,7 @@ std::optional<std::string> whyInvalid(const LibraryCall& call, const RuntimeInfo
                                       const DeviceInfo& device) {
   if (!runtime.product) return "a library runs only a product";
   if (device.batch_invariant) return "a library's order of summation depends on the shape";
+  if (runtime.product->is_always_generated) return "it is not for a library";
   if (const std::optional<size_t> operand = runtime.product->unreadable_operand)
     return fmt::format("{} cannot read operand {} with its strides", call.library, *operand);
   return std::nullopt;

@@ -20,9 +20,9 @@ struct LibraryCall {
 /// operands.
 Quantities libraryStrides(const Node& product, llvm::ArrayRef<Quantity> shape);
 
-/// The strides for a copy of a matmul's operand.
-Quantities matrixCopyStrides(const Node& matmul, llvm::ArrayRef<Quantity> shape,
-                             const DeviceInfo& device);
+/// Whether a main loop computes the matmul whatever its sizes, since no library may. An operand
+/// that a main loop cannot read is then copied.
+bool isAlwaysGenerated(const Graph& graph, const Node& product, const DeviceInfo& device);
 
 /// Whether the product can read its operand number `operand` from `storage`.
 bool libraryReads(const BoundGraph& bound, const Node& product, size_t operand,

@@ -16,6 +16,14 @@ constexpr int max_matmul_stages = 8;
 /// The blocks that run at once then cover about a square of the product, so that L2 serves most of
 /// their operands.
 constexpr int band_rows = 2048;
+/// A thread with fewer in each step of an epilogue mostly waits for its loads.
+constexpr int min_step_elements = 16;
+
+int elementsPerStep(const Schedule& epilogue) {
+  int elements = 1;
+  for (const AxisGroup& group : epilogue.groups) elements *= group.vector * group.unroll;
+  return elements;
+}
 
 void useWgmma(TileSchedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
   const MatmulInfo& matmul = runtime.matmul.value();
@@ -26,15 +34,19 @@ void useWgmma(TileSchedule& schedule, const RuntimeInfo& runtime, const DeviceIn
   schedule.multicast = has_pairs && schedule.columns > chunk_lines ? 2 : 1;
   schedule.max_blocks = device.sm_count / schedule.multicast * schedule.multicast;
   schedule.producers = 1;
-  // Two warpgroups hide each other's latencies, if so few registers are enough for each. With 192
-  // columns, they would leave too few at launch for one wgmma to cover the tile.
-  for (const int threads : {2 * warpgroup_threads, warpgroup_threads}) {
+  const auto use_threads = [&](int threads) {
     const int registers = shareRegisters(schedule, matmul, threads).epilogue;
     schedule.epilogue = scheduleEpilogue(runtime, schedule, threads, registers);
-    if (schedule.columns != 192 && fitsRegisters(*schedule.epilogue, runtime, registers) &&
-        fitsSharedMemory(schedule, runtime, device))
-      break;
-  }
+    return fitsRegisters(*schedule.epilogue, runtime, registers);
+  };
+  // Two warpgroups hide each other's latencies, if their few registers hold enough of the tile.
+  // With 192 columns, they would leave too few at launch for one wgmma to cover it.
+  if (use_threads(2 * warpgroup_threads) && schedule.columns != 192 &&
+      elementsPerStep(*schedule.epilogue) >= min_step_elements &&
+      fitsSharedMemory(schedule, runtime, device))
+    return;
+  use_threads(warpgroup_threads);
+  schedule.epilogue->prefetches = loadsWholeTiles(runtime);
 }
 
 void useMmaSync(TileSchedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
@@ -98,7 +110,8 @@ OrRefusal<TileSchedule> scheduleMatmul(const RuntimeInfo& runtime, const DeviceI
   }
   OrRefusal<TileSchedule> answer = fastestTiles(runtime, device);
   const auto* schedule = std::get_if<TileSchedule>(&answer);
-  if (schedule == nullptr || !runtime.product || !device.hasMatmulLibrary()) return answer;
+  if (schedule == nullptr || !runtime.product || runtime.product->is_always_generated)
+    return answer;
   const double generated = estimateNanoseconds(*schedule, runtime, device);
   const double library = estimateNanoseconds(LibraryCall(), runtime, device);
   if (generated < library) return answer;

@@ -1,5 +1,7 @@
 // The time of a generated matmul, and of the library's.
 #include "schedule/cost.h"
+#include "schedule/main_loops.h"
+#include "schedule/matmul_epilogue.h"
 #include "schedule/matmul_loops.h"
 
 namespace fusewright {
@@ -7,9 +9,10 @@ namespace {
 
 /// Until the first stage is full: setting up barriers, and one trip to memory.
 constexpr double matmul_startup_ns = 2500;
-/// An epilogue's few warps issue at about this share of an SM's rate.
-constexpr double epilogue_issue_share = 0.6;
-/// Each step of an epilogue that loads whole tiles waits about this long for them.
+/// An epilogue issues at about these shares of an SM's rate, with one warpgroup and with two.
+constexpr double epilogue_issue_shares[] = {0.5, 0.7};
+/// Each step of an epilogue that loads whole tiles waits about this long for them. A second
+/// warpgroup computes during half of that.
 constexpr double epilogue_load_ns = 400;
 /// The chip is limited by its power, so work that runs beside the products still costs time. These
 /// are the shares of the time that it would take alone.
@@ -35,28 +38,22 @@ double tileSlowdown(const TileSchedule& schedule, const DeviceInfo& device) {
   return (has_newer_instructions ? 2 : 1.3) * (0.7 + 0.2 * traffic);
 }
 
-/// Whether a tile needs as many elements of the load as it has itself, as of a residual.
-bool isWholeTileLoad(const AccessInfo& access, const MatmulInfo& matmul) {
-  return !access.is_store && !access.is_on_chip &&
-         (access.axes & axisSetOf(matmul.row_axes)) != 0 &&
-         (access.axes & axisSetOf(matmul.column_axes)) != 0;
-}
-
 /// The time for one block to run the epilogue of one tile.
 double epilogueNanoseconds(const TileSchedule& schedule, const RuntimeInfo& runtime,
                            const DeviceInfo& device) {
   const MatmulInfo& matmul = runtime.matmul.value();
   const Schedule& epilogue = schedule.epilogue.value();
+  const int warpgroups = epilogue.threads() / warpgroup_threads;
   // Each vector of an access also needs its address.
   const double addressing =
       2.0 * static_cast<double>(runtime.accesses.size()) / epilogue.groups[0].vector;
   const double per_point =
       runtime.instructions / static_cast<double>(runtime.points(runtime.order)) + addressing;
   const double computing = per_point * schedule.rows * epilogueColumns(schedule, matmul) /
-                           (device.instructions_per_sm_ns * epilogue_issue_share);
-  const bool waits = llvm::any_of(
-      runtime.accesses, [&](const AccessInfo& access) { return isWholeTileLoad(access, matmul); });
-  return computing + (waits ? epilogue_load_ns * static_cast<double>(epilogue.steps(runtime)) : 0);
+                           (device.instructions_per_sm_ns * epilogue_issue_shares[warpgroups - 1]);
+  const double waiting =
+      epilogue_load_ns * static_cast<double>(epilogue.steps(runtime)) / warpgroups;
+  return computing + (loadsWholeTiles(runtime) ? waiting : 0);
 }
 
 /// How many tiles the busiest SM gets.

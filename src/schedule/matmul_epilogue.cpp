@@ -88,6 +88,15 @@ llvm::SmallVector<int, 4> transposedAccesses(const RuntimeInfo& runtime) {
 
 }  // namespace
 
+bool loadsWholeTiles(const RuntimeInfo& runtime) {
+  const MatmulInfo& matmul = runtime.matmul.value();
+  return llvm::any_of(runtime.accesses, [&](const AccessInfo& access) {
+    return !access.is_store && !access.is_on_chip &&
+           (access.axes & axisSetOf(matmul.row_axes)) != 0 &&
+           (access.axes & axisSetOf(matmul.column_axes)) != 0;
+  });
+}
+
 bool fitsRegisters(const Schedule& epilogue, const RuntimeInfo& runtime, int registers) {
   return estimateRegisters(epilogue, runtime) + spare_registers <= registers;
 }

@@ -10,6 +10,9 @@ namespace fusewright {
 Schedule scheduleEpilogue(const RuntimeInfo& runtime, const TileSchedule& tiles, int threads,
                           int registers);
 
+/// Whether the epilogue loads something that varies with both rows and columns, such as a residual.
+bool loadsWholeTiles(const RuntimeInfo& runtime);
+
 /// Whether a thread of the epilogue is likely to need no more than `registers`.
 bool fitsRegisters(const Schedule& epilogue, const RuntimeInfo& runtime, int registers);
 

@@ -6,6 +6,7 @@
 #include "schedule/registers.h"
 #include "schedule/rules.h"
 #include "schedule/validity.h"
+#include "support/dtype.h"
 
 namespace fusewright {
 namespace {
@@ -104,16 +105,18 @@ int epilogueColumns(const TileSchedule& schedule, const MatmulInfo& matmul) {
   return schedule.columns / matmul.panels / matmul.spread;
 }
 
-RegisterShares shareRegisters(const TileSchedule& schedule, const MatmulInfo& /*matmul*/,
+RegisterShares shareRegisters(const TileSchedule& schedule, const MatmulInfo& matmul,
                               int epilogue_threads) {
   // For addresses, descriptors and counters.
   constexpr int spare = 32;
   // A thread cannot ask for more.
   constexpr int most = 232;
+  // With 8-bit operands there are two sets: the sums of one step, and those of all.
+  const int accumulators = schedule.columns / bytesOf(matmul.operand_type);
   const int warpgroups = wgmmaWarpgroups(schedule, epilogue_threads);
   RegisterShares shares{.at_launch = registerBudget(warpgroups * warpgroup_threads, DeviceInfo()),
                         .producer = spare,
-                        .consumer = schedule.columns / 2 + spare};
+                        .consumer = accumulators + spare};
   const int rest = warpgroups * shares.at_launch - shares.producer -
                    schedule.rows / wgmma_rows * shares.consumer;
   const int each = rest * warpgroup_threads / epilogue_threads;
@@ -160,6 +163,8 @@ std::optional<std::string> whyInvalidMatmul(const TileSchedule& schedule,
           {isOneOf(schedule.columns, {64, 128, 192, 256}) &&
                schedule.columns % (matmul.panels * chunk_lines) == 0,
            "a tile has up to 256 columns, and each panel a multiple of 64"},
+          {bytesOf(matmul.operand_type) > 1 || schedule.columns <= 128,
+           "a tile of 8-bit operands has up to 128 columns"},
           {columns % matmul.column_group == 0 ||
                (matmul.column_group == matmul.columns && columns >= matmul.columns),
            "a tile would cut a group of columns that the epilogue reads together"},

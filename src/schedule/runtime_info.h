@@ -68,6 +68,8 @@ struct ProductInfo {
   double multiplications = 0;
   /// The rows of a 16-bit operand or result are not multiples of 16 bytes, as tensor cores want.
   bool is_misaligned = false;
+  /// See the function of this name in library.h.
+  bool is_always_generated = false;
   /// Why no generated kernel can compute it, if none can.
   std::string why_no_main_loop;
   /// The number of an operand whose strides or alignment no library takes, if there is one.

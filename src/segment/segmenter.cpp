@@ -67,7 +67,11 @@ class Segmenter {
     bool changed = true;
     for (int round = 0; round < max_rounds && changed; ++round) {
       changed = false;
-      for (Link& link : links_) changed |= tryLink(link);
+      for (Link& link : links_) {
+        if (!tryLink(link)) continue;
+        changed = true;
+        offerToMatmuls(link.second);
+      }
     }
     return result();
   }
@@ -119,6 +123,9 @@ class Segmenter {
     }
     llvm::stable_sort(links_,
                       [](const Link& a, const Link& b) { return a.saved_bytes > b.saved_bytes; });
+    for (Link& link : links_) {
+      if (hasMatmul(link.first)) matmul_links_.push_back(&link);
+    }
   }
 
   bool tryLink(Link& link) {
@@ -138,6 +145,14 @@ class Segmenter {
     link.refusal = known->second;
     if (!link.refusal) order_.merge(early, late, std::move(*between));
     return !link.refusal;
+  }
+
+  /// A group that has grown may now be worth fusing into a matmul that it reads. That must be tried
+  /// at once, since its next merge may add something that no epilogue can have.
+  void offerToMatmuls(int group) {
+    for (Link* link : matmul_links_) {
+      if (order_.find(link->second) == order_.find(group)) tryLink(*link);
+    }
   }
 
   std::optional<Refusal> tryMerge(int early, int late) {
@@ -266,6 +281,8 @@ class Segmenter {
   GroupOrder order_;
   std::vector<Group> groups_;
   std::vector<Link> links_;
+  /// Those whose first seed is a matmul.
+  std::vector<Link*> matmul_links_;
   /// The seeds that read each value.
   llvm::DenseMap<NodeId, llvm::SmallVector<int, 2>> readers_;
   /// By the versions of the two groups.

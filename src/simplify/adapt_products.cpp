@@ -82,10 +82,15 @@ Value adaptForCpu(GraphBuilder& builder, Node node, std::vector<Value> operands)
 /// Returns null if a library or a main loop takes the product.
 const char* whyWrittenOut(const Graph& graph, const Node& product, RewriteContext& context) {
   const Libraries libraries = context.target.libraries();
-  if (libraries == Libraries::None && (context.target.is_cpu || !hasMainLoop(product)))
+  if (libraries == Libraries::None && (context.target.is_cpu || !hasMainLoop(graph, product)))
     return "the call is batch-invariant";
   if (libraries == Libraries::Cpu && product.dtype == DType::F64) return "oneDNN has no f64";
   if (isDegenerateProduct(graph, product, context.guards)) return "an operand is empty";
+  // A main loop moves 8-bit operands in pairs.
+  const Node& left = graph[product.operands[0]];
+  if (!context.target.is_cpu && isFloat8(left.dtype) &&
+      !context.guards.isAtMost(left.shape.back(), left.shape.back() / 2 * 2))
+    return "it sums an odd number of 8-bit floats";
   return nullptr;
 }
 

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <map>
 
+#include "ir/contraction.h"
 #include "ir/uses.h"
 #include "ir/weight.h"
 #include "simplify/graph_copier.h"
@@ -34,7 +35,8 @@ using LayerGroup = llvm::SmallVector<LinearLayer, max_joined_layers>;
 
 std::optional<LinearLayer> linearLayerAt(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  if (node.kind != NodeKind::Matmul || node.rank() != 2) return std::nullopt;
+  if (node.kind != NodeKind::Matmul || node.rank() != 2 || isWideningMatmul(graph, node))
+    return std::nullopt;
   const Node& b = graph[node.operands[1]];
   const bool is_transposed = b.kind == NodeKind::Permute && b.axes[0] == 1;
   const NodeId matrix = is_transposed ? b.operands[0] : node.operands[1];

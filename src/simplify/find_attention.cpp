@@ -2,12 +2,18 @@
 
 #include <numbers>
 
+#include "ir/contraction.h"
 #include "ir/uses.h"
 #include "llvm/ADT/SetVector.h"
 #include "support/dtype.h"
 
 namespace fusewright {
 namespace {
+
+bool isPlainMatmul(const Graph& graph, const Node& node) {
+  return node.kind == NodeKind::Matmul && node.operands.size() == 2 &&
+         !isWideningMatmul(graph, node);
+}
 
 // This is far more nodes than a score function has, and far fewer than a kernel may have.
 constexpr size_t max_searched_nodes = 64;
@@ -154,7 +160,7 @@ class Matcher {
     for (size_t next = 0; next < std::min(seen.size(), max_searched_nodes) && found_.path.empty();
          ++next) {
       const Node& node = graph_[seen[next]];
-      if (node.kind == NodeKind::Matmul && node.operands.size() == 2) found_.path = {seen[next]};
+      if (isPlainMatmul(graph_, node)) found_.path = {seen[next]};
       if (node.kind != NodeKind::Elementwise && (node.operands.empty() || !keepsKeys(node)))
         continue;
       for (const NodeId operand : node.operands) {
@@ -235,7 +241,7 @@ std::vector<WrittenAttention> findAttention(const Graph& graph) {
   std::vector<WrittenAttention> all;
   std::optional<Uses> uses;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].kind != NodeKind::Matmul || graph[id].operands.size() > 2) continue;
+    if (!isPlainMatmul(graph, graph[id])) continue;
     if (!uses) uses.emplace(graph);
     std::optional<WrittenAttention> found = Matcher(graph, *uses, id).run();
     // One attention's output cannot be the next one's scores.

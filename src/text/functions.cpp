@@ -218,8 +218,8 @@ Value matrixProduct(const Value& a, const Value& b) {
 }
 
 Value matmulWithFlags(const Value& a, const Value& b, const OptionalValue& bias, bool tf32,
-                      bool pad) {
-  return matmulWith(a, b, bias, {.tf32 = tf32, .pad = pad});
+                      bool pad, bool widen) {
+  return matmulWith(a, b, bias, {.tf32 = tf32, .pad = pad}, widen);
 }
 
 std::vector<FunctionRow> namedFunctions() {
@@ -341,7 +341,7 @@ std::vector<FunctionRow> namedFunctions() {
       {"cumprod(x, axis)", "At each position, the product of the elements up to it.",
        wrap(cumprod)},
 
-      {"matmul(a, b, bias=None, tf32=false, pad=true)",
+      {"matmul(a, b, bias=None, tf32=false, pad=true, widen=false)",
        "PyTorch's `matmul`, plus a bias that broadcasts to the result.", wrap(matmulWithFlags)},
       {"convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",
        "PyTorch's `conv1d`, `conv2d` or `conv3d` of [N, C, ...].", wrap(convolution)},

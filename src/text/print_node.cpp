@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "ir/contraction.h"
 #include "ir/faults.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVectorExtras.h"
@@ -119,8 +120,9 @@ class NodePrinter {
 
   std::string matmulText(const Node& node) const {
     const MatmulOptions options = node.matmul;
-    return fmt::format("matmul({}{}{})", operandList(node), options.tf32 ? ", tf32=true" : "",
-                       options.pad ? "" : ", pad=false");
+    return fmt::format("matmul({}{}{}{})", operandList(node), options.tf32 ? ", tf32=true" : "",
+                       options.pad ? "" : ", pad=false",
+                       isWideningMatmul(graph_, node) ? ", widen=true" : "");
   }
 
   std::string convolutionText(const Node& node) const {

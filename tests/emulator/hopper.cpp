@@ -1,6 +1,7 @@
 // What TMA and wgmma do with shared memory, after "Tensors" and "Asynchronous Warpgroup Level
 // Matrix Instructions" in the PTX ISA. It is part of the runner, since kernels are not optimized.
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 
@@ -38,6 +39,15 @@ unsigned startOf(unsigned descriptor) {
 float widen(uint16_t bits, bool is_bf16) {
   return is_bf16 ? std::bit_cast<float>(uint32_t{bits} << 16)
                  : static_cast<float>(std::bit_cast<_Float16>(bits));
+}
+
+/// The 8-bit float number `place` of a pair. An e5m2 is the upper half of an f16.
+float widenFp8(uint16_t pair, unsigned place, bool is_e5m2) {
+  const unsigned code = pair >> place * 8 & 0xff;
+  if (is_e5m2) return widen(code << 8, false);
+  if ((code & 0x7f) == 0x7f) return NAN;
+  // In an f16's fields, an e4m3 is too small by the difference of the exponents' biases.
+  return widen((code & 0x80) << 8 | (code & 0x7f) << 7, false) * 0x1p8F;
 }
 
 }  // namespace
@@ -94,6 +104,25 @@ void emulatedProduct(float (*sums)[4], int columns, const uint16_t (*a)[16], uns
                                   ? column / 64 * chunk_bytes + k * row_bytes + column % 64 * 2
                                   : column * row_bytes + k * 2;
       const float factor = widen(elementAt(startOf(b) + offset), is_bf16);
+      pair[0] += rows[0][k] * factor;
+      pair[2] += rows[1][k] * factor;
+    }
+  }
+}
+
+/// Each element of `a` is a pair of 8-bit floats.
+void emulatedFp8Product(float (*sums)[4], int columns, const uint16_t (*a)[16], unsigned b,
+                        bool adds, bool a_is_e5m2, bool b_is_e5m2) {
+  float rows[2][32];
+  for (unsigned i = 0; i < 64; ++i)
+    rows[i / 32][i % 32] = widenFp8(a[i / 32][i % 32 / 2], i % 2, a_is_e5m2);
+  for (int own = 0; own < columns / 4; ++own) {
+    const unsigned column = own / 2 * 8 + emulatedThread() % 4 * 2 + own % 2;
+    float* pair = &sums[own / 2][own % 2];
+    if (!adds) pair[0] = pair[2] = 0;
+    for (unsigned k = 0; k < 32; ++k) {
+      const uint16_t both = elementAt(startOf(b) + column * row_bytes + k / 2 * 2);
+      const float factor = widenFp8(both, k % 2, b_is_e5m2);
       pair[0] += rows[0][k] * factor;
       pair[2] += rows[1][k] * factor;
     }

@@ -7,6 +7,8 @@ int emulatedBox(char* shared, unsigned address, const void* layout, const int* a
 void emulatedRows(unsigned short (*rows)[16], unsigned a, bool transposes);
 void emulatedProduct(float (*sums)[4], int columns, const unsigned short (*a)[16], unsigned b,
                      bool transposes, bool adds, bool is_bf16);
+void emulatedFp8Product(float (*sums)[4], int columns, const unsigned short (*a)[16], unsigned b,
+                        bool adds, bool a_is_e5m2, bool b_is_e5m2);
 // From runner.cpp.
 int emulatedRank();
 char* emulatedDynamicSharedOf(unsigned rank);
@@ -98,6 +100,7 @@ struct Product {
   unsigned short rows[2][16];
   unsigned a, b;
   bool has_rows, transposes_a, transposes_b, adds, is_bf16;
+  bool is_fp8, a_is_e5m2, b_is_e5m2;
   int group;
 };
 static struct {
@@ -116,8 +119,13 @@ void wgmmaWait() {
     Product& product = queue.products[queue.first % 48];
     if (product.group >= queue.groups - Running) break;
     if (!product.has_rows) emulatedRows(product.rows, product.a, product.transposes_a);
-    emulatedProduct(product.sums, product.columns, product.rows, product.b, product.transposes_b,
-                    product.adds, product.is_bf16);
+    if (product.is_fp8) {
+      emulatedFp8Product(product.sums, product.columns, product.rows, product.b, product.adds,
+                         product.a_is_e5m2, product.b_is_e5m2);
+    } else {
+      emulatedProduct(product.sums, product.columns, product.rows, product.b, product.transposes_b,
+                      product.adds, product.is_bf16);
+    }
   }
 }
 inline Product& enqueue(const Product& product) {
@@ -135,6 +143,10 @@ template <bool TransposesA = false, bool TransposesB = false, class T, int Colum
 void wgmmaFromShared(float (*sums)[4], unsigned a, unsigned b, bool adds, T,
                      WgmmaColumns<Columns>) {
   enqueue({sums, Columns, {}, a, b, false, TransposesA, TransposesB, adds, __is_same(T, bf16)});
+}
+template <bool AIsE5m2, bool BIsE5m2, int Columns>
+void wgmmaFp8(float (*sums)[4], unsigned a, unsigned b, bool adds, WgmmaColumns<Columns>) {
+  enqueue({sums, Columns, {}, a, b, false, false, false, adds, false, true, AIsE5m2, BIsE5m2});
 }
 template <class T, int Columns>
 void wgmmaFromRegisters(float (*sums)[4], const unsigned (&a)[4], unsigned b, T,

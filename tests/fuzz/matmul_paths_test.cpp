@@ -3,6 +3,7 @@
 
 #include "fuzz/path_cover.h"
 #include "harness/test_device.h"
+#include "ir/contraction.h"
 #include "lower/matmul_program.h"
 
 namespace fusewright::fuzz {
@@ -17,6 +18,12 @@ ReachedPaths mainLoopPathsOf(const Step& step) {
   ReachedPaths paths{
       {"f16", info.operand_type == DType::F16},
       {"bf16", info.operand_type == DType::BF16},
+      {"f8e4m3", info.operand_type == DType::F8E4M3},
+      {"f8e5m2", info.operand_type == DType::F8E5M2},
+      {"two 8-bit types",
+       step.space.buffers[matmul.panels[0].right.buffer].dtype != info.operand_type},
+      {"16-bit operands with an f32 result",
+       info.tile_type == DType::F32 && !isFloat8(info.operand_type)},
       {"a bias", info.has_bias},
       {"no bias", !info.has_bias},
       {"batches", info.batches > 1 && right.batch_stride != 0},
@@ -64,6 +71,7 @@ ReachedPaths epiloguePathsOf(const Step& step) {
           {"results of several slices", has_slices},
           {"a transposed access", !epilogue.staged.empty()},
           {"misaligned stores", epilogue.groups[0].vector == 1},
+          {"prefetches", has_statement(Statement::Kind::Prefetch)},
           {"a reduction between warps", has_statement(Statement::Kind::Publish)},
           {"a reduction of each row", reduces(info.column_axes)},
           {"a reduction of each column", reduces(info.row_axes)},

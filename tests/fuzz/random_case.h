@@ -31,7 +31,7 @@ Case randomCase(uint64_t seed, bool general);
 /// One product, with views and arithmetic around it.
 Case randomProduct(uint64_t seed, bool general);
 
-/// Matmuls of f16 or bf16 that a GPU generates, with an epilogue.
+/// Matmuls that a GPU generates, with an epilogue.
 Case randomMatmul(uint64_t seed, bool general);
 
 /// One attention, as a composite or written out.

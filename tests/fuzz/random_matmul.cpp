@@ -4,6 +4,8 @@
 
 #include "fusewright/builder.h"
 #include "fuzz/random_case.h"
+#include "ir/contraction.h"
+#include "ops/products.h"
 
 namespace fusewright::fuzz {
 namespace {
@@ -50,21 +52,25 @@ class MatmulMaker {
   }
 
   /// Row-major or column-major, and perhaps a part of a wider matrix.
-  Value matrix(const Shape& batch, const Extent& rows, const Extent& columns) {
+  Value matrix(const Shape& batch, const Extent& rows, const Extent& columns, DType dtype) {
     const bool is_transposed = dice_.oneIn(2);
     const Extent inner = is_transposed ? rows : columns;
     const int skipped = dice_.oneIn(5) ? 8 : 0;
     Shape shape = batch;
     shape.insert(shape.end(), {is_transposed ? columns : rows, inner + skipped});
-    const Value stored = narrow(input(shape, dtype_), -1, skipped, inner);
+    const Value stored = narrow(input(shape, dtype), -1, skipped, inner);
     return is_transposed ? transpose(stored, -1, -2) : stored;
   }
 
   /// All products have the same left operand.
   Value productWith(const Extent& columns) {
-    const Value right = matrix(dice_.oneIn(3) ? Shape(batch_.size(), 1) : batch_, depth_, columns);
+    const Value right =
+        matrix(dice_.oneIn(3) ? Shape(batch_.size(), 1) : batch_, depth_, columns, right_dtype_);
     const bool has_bias = dice_.oneIn(2);
-    return matmul(left_, right, has_bias ? OptionalValue(input({columns}, dtype_)) : std::nullopt);
+    return matmulWith(
+        left_, right,
+        has_bias ? OptionalValue(input({columns}, widens_ ? DType::F32 : dtype_)) : std::nullopt,
+        {}, widens_);
   }
 
   /// An operand with some of the axes of `x`.
@@ -153,6 +159,8 @@ class MatmulMaker {
     }
   }
 
+  DType anyFloat8() { return dice_.pick({DType::F8E4M3, DType::F8E5M2}); }
+
   Shape randomBatch() {
     Shape batch;
     for (int axes = dice_.pick({0, 0, 0, 1, 2}); axes > 0; --axes)
@@ -166,10 +174,13 @@ class MatmulMaker {
   Sizes sizes_;
   int inputs_ = 0;
   std::vector<Match> matches_;
-  DType dtype_ = dice_.pick({DType::F16, DType::BF16});
+  DType dtype_ = dice_.oneIn(4) ? anyFloat8() : dice_.pick({DType::F16, DType::BF16});
+  DType right_dtype_ = isFloat8(dtype_) ? anyFloat8() : dtype_;
+  bool widens_ = isFloat8(dtype_) || dice_.oneIn(8);
   Shape batch_ = randomBatch();
   Extent depth_ = maybeNamed(dice_.pick({3, 8, 40, 64, 72, 136, 200}));
-  Value left_ = matrix(batch_, maybeNamed(dice_.pick({2, 8, 33, 64, 72, 129, 200, 264})), depth_);
+  Value left_ =
+      matrix(batch_, maybeNamed(dice_.pick({2, 8, 33, 64, 72, 129, 200, 264})), depth_, dtype_);
 };
 
 }  // namespace

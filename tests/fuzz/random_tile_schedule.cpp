@@ -78,6 +78,7 @@ TileSchedule randomMatmulSchedule(const RuntimeInfo& runtime, const DeviceInfo& 
   }
   const int threads = has_wgmma ? dice.pick({128, 256}) : mma_matmul_threads;
   schedule.epilogue = scheduleEpilogue(runtime, schedule, threads, dice.between(40, 120));
+  schedule.epilogue->prefetches = dice.oneIn(3);
   if (dice.oneIn(5)) schedule.epilogue->index_bits = 64;
   return schedule;
 }

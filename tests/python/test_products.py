@@ -270,3 +270,72 @@ def test_patches_of_odd_channels_make_a_product(
         torch._dynamo.mark_dynamic(x, [0, 2, 3])
     assert_trains_as_eager(compiled(f), f, x, w, bias)
     assert left_to_pytorch(log) == ([] if is_product and device == "cuda" else ["convolution"])
+
+
+def eight_bit(device, dtype, *shape):
+    return whole_numbers(device, *shape).to(dtype)
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.parametrize("by_row", [False, True])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_batch_invariant_scaled_mm_is_a_node(compiled, device, log, by_row, has_bias):
+    if device == "cuda" and torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("PyTorch has no such product there")
+    a = eight_bit(device, torch.float8_e4m3fn, 48, 160)
+    b = eight_bit(device, torch.float8_e4m3fn, 32, 160).t()
+    shapes = [(48, 1), (1, 32)] if by_row else [(), ()]
+    scale_a, scale_b = (2.0 ** torch.randint(-2, 3, s, device=device) for s in shapes)
+    bias = whole_numbers(device, 32).bfloat16() if has_bias else None
+
+    def f(a, b, scale_a, scale_b):
+        return torch._scaled_mm(a, b, scale_a, scale_b, bias, out_dtype=torch.bfloat16).relu()
+
+    got = compiled(f, options={"batch_invariant": True})(a, b, scale_a, scale_b)
+    exact = a.float() @ b.float() * scale_a * scale_b + (bias if has_bias else 0)
+    assert_close(got, exact.bfloat16().relu(), rtol=0, atol=0)
+    assert left_to_pytorch(log) == []
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.parametrize(("beta", "alpha"), [(1, 1), (2, 0.5), (0, 3)])
+def test_a_batch_invariant_addmm_is_a_node(compiled, device, log, beta, alpha):
+    c, a, b = (whole_numbers(device, *shape) for shape in [(5, 24), (5, 40), (40, 24)])
+    c[0, 0] = torch.nan
+
+    def f(c, a, b):
+        return torch.addmm(c, a, b, beta=beta, alpha=alpha)
+
+    got = compiled(f, options={"batch_invariant": True})(c, a, b)
+    assert_close(got, f(c, a, b), rtol=0, atol=0, equal_nan=True)
+    assert left_to_pytorch(log) == []
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.parametrize(
+    ("rows", "after", "fast", "left"),
+    [
+        (2048, torch.relu, False, []),
+        (2048, torch.relu, True, ["_scaled_mm"]),
+        (2048, torch.flatten, False, ["_scaled_mm"]),
+        (64, torch.relu, False, ["_scaled_mm"]),
+    ],
+)
+def test_a_scaled_mm_is_generated_for_the_sake_of_its_epilogue(
+    compiled, device, log, monkeypatch, rows, after, fast, left
+):
+    if device == "cpu":
+        monkeypatch.setattr(products, "has_wgmma", lambda x: True)
+    elif torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs sm_90")
+    a = eight_bit(device, torch.float8_e4m3fn, rows, 16)
+    b = eight_bit(device, torch.float8_e4m3fn, 4096, 16).t()
+    scale = torch.tensor(0.5, device=device)
+
+    def f(a, b, scale):
+        y = torch._scaled_mm(a, b, scale, scale, out_dtype=torch.bfloat16, use_fast_accum=fast)
+        return after(y)
+
+    exact = after((a.float() @ b.float() / 4).bfloat16())
+    assert_close(compiled(f)(a, b, scale), exact, rtol=0, atol=0)
+    assert left_to_pytorch(log) == left

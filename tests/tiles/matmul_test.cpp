@@ -1,6 +1,8 @@
 // What is fused into generated matmuls, and when. tests/fuzz/ checks their values far more widely.
 #include <fmt/format.h>
 
+#include "explain/report.h"
+#include "fusewright/executable.h"
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
 #include "lower/matmul_program.h"
@@ -181,6 +183,57 @@ TEST_P(GeneratedMatmul, GivesARowTheSameBitsAtAnyBatchSize) {
   };
   EXPECT_EQ(first_row(1), first_row(140));
   EXPECT_EQ(first_row(1), first_row(7));
+}
+
+TEST_P(GeneratedMatmul, SplitsALongSumInTheSameWayForAnyBatch) {
+  options.batch_invariant = true;
+  const auto parts = [&](int64_t rows, int64_t depth, int64_t columns) {
+    const Trial trial =
+        agreed("fusion f(x: f16[m, k], w: f16[k, n], b: f16[n]) { return matmul(x, w, b) }",
+               {wholeNumbers(F16, {rows, depth}), wholeNumbers(F16, {depth, columns}),
+                wholeNumbers(F16, {columns})},
+               options);
+    const auto& steps = trial.plan().steps;
+    const auto is_matmul = [](const Step& step) { return step.runtime.matmul.has_value(); };
+    return llvm::find_if(steps, is_matmul)->runtime.matmul.value().batches;
+  };
+  EXPECT_EQ(parts(1, 2048, 8), 2);
+  EXPECT_EQ(parts(9, 2048, 8), 2);
+  EXPECT_EQ(parts(9, 2056, 8), 1);
+}
+
+TEST(Float8Matmul, GivesF32ForItsScalesToFollow) {
+  const auto product = [&](int depth) {
+    return agreed(fmt::format("fusion f(a: f8e4m3[70, {0}], b: f8e5m2[{0}, 24], s: f32[70, 1]) {{\n"
+                              "y = matmul(a, b, widen=true)\n return y, bf16(y * s) }}",
+                              depth),
+                  {wholeNumbers(F8E4M3, {70, depth}), wholeNumbers(F8E5M2, {depth, 24}),
+                   noise(F32, {70, 1})});
+  };
+  const Trial even = product(300);
+  EXPECT_EQ(even.outputs()[0].dtype(), F32);
+  EXPECT_EQ(llvm::is_contained(schedulersOf(even.plan()), "matmul"), !testsOnCpu());
+  EXPECT_THAT(schedulersOf(product(33).plan()), testing::Not(Contains("matmul")));
+}
+
+// It takes 4.3 GB, and the reference evaluator would need hours.
+TEST(HugeMatmul, ReadsAnOperandOfMoreThanTwoToThe31Elements) {
+  if (!testsOnGpu()) GTEST_SKIP() << "needs a GPU";
+  const Fusion fusion = parseFusion(
+      "fusion f() {\n"
+      "rows = unsqueeze(iota(2100000), 1)\n k = iota(1024)\n"
+      "x = bf16((rows + k) % 1024 == 0) * bf16(rows % 7 + 1)\n"
+      "w = bf16((unsqueeze(k, 1) + iota(64)) % 5)\n"
+      "wanted = ((-rows % 1024 + iota(64)) % 5) * (rows % 7 + 1)\n"
+      "return sum(x @ w + 1 != bf16(wanted + 1)) }");
+  for (const bool batch_invariant : {false, true}) {
+    const Report report =
+        explainRun(fusion, {}, {.place = Place::cuda(), .batch_invariant = batch_invariant});
+    EXPECT_THAT(report.kernels, Contains(testing::Field(&KernelReport::scheduler, "matmul")));
+    const auto outputs =
+        Executable(fusion).run({}, {.place = Place::cuda(), .batch_invariant = batch_invariant});
+    EXPECT_THAT(elementsOf(outputs[0]), ElementsAre(0));
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(MainLoops, GeneratedMatmul,

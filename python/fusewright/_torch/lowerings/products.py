@@ -12,14 +12,22 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import (
+    has_free_unbacked_symbols,
+    statically_known_true,
+    sym_eq,
+)
 
 from fusewright import ops
 from fusewright._torch.lowerings.registry import Tensor, aten, lowers
 from fusewright._torch.sizes import Unsupported
 
 MATMULS = (aten.addmm.default, aten.bmm.default, aten.mm.default)
-PRODUCTS = (*MATMULS, aten.convolution.default)
+# These round their sums to another dtype than their operands have.
+_WIDENING = (aten._scaled_mm.default, aten.bmm.dtype, aten.mm.dtype)
+PRODUCTS = (*MATMULS, *_WIDENING, aten.convolution.default)
+_HALVES = (torch.float16, torch.bfloat16)
+_FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 
 def is_on_gpu(x: torch.Tensor) -> bool:
@@ -46,7 +54,38 @@ def _has_special_sums(dtype: torch.dtype) -> bool:
 
 def product_settings() -> list[bool]:
     """All of PyTorch's settings that this module reads, for the keys of caches."""
-    return [allows_tf32(), *map(_has_special_sums, (torch.float16, torch.bfloat16))]
+    return [allows_tf32(), *map(_has_special_sums, _HALVES)]
+
+
+def has_wgmma(x: torch.Tensor) -> bool:
+    return torch.cuda.get_device_capability(x.device) == (9, 0)
+
+
+def _feeds_arithmetic(node: fx.Node) -> bool:
+    """Whether all its users, looking through reshapes, are elementwise ops."""
+    return all(
+        _feeds_arithmetic(user)
+        if user.target in (aten.view.default, aten._unsafe_view.default)
+        else torch.Tag.pointwise in getattr(user.target, "tags", ())
+        for user in node.users
+    )
+
+
+def _repays_an_epilogue(product: fx.Node) -> bool:
+    """Whether to generate an 8-bit product, which the compiler cannot weigh against PyTorch's.
+
+    The main loop is up to a tenth slower than PyTorch's kernel. Fusing the next op wins that back,
+    unless the sum is long, or the tiles are too few to fill the GPU several times.
+    """
+    if product.target is not aten._scaled_mm.default:
+        return False
+    example, left = product.meta["val"], product.args[0].meta["val"]
+    is_fast_accum = product.kwargs.get("use_fast_accum") or any(product.args[7:])
+    sizes = [left.size(1) <= 4096, example.numel() >= 1 << 23, *(n >= 512 for n in example.shape)]
+    has_good_sizes = all(map(statically_known_true, sizes))
+    return (
+        has_good_sizes and not is_fast_accum and _feeds_arithmetic(product) and has_wgmma(example)
+    )
 
 
 def why_pytorch_is_faster(product: fx.Node, batch_invariant: bool) -> str | None:
@@ -56,8 +95,10 @@ def why_pytorch_is_faster(product: fx.Node, batch_invariant: bool) -> str | None
     if not is_on_gpu(example):
         return "PyTorch's own library is faster on a CPU"
     if batch_invariant:
-        has_main_loop = example.dtype in (torch.float16, torch.bfloat16)
+        has_main_loop = example.dtype in _HALVES or product.target in _WIDENING
         return None if has_main_loop else "a batch-invariant product would be many times slower"
+    if product.target in _WIDENING:
+        return None if _repays_an_epilogue(product) else "PyTorch's kernel is faster for it"
     if _has_special_sums(example.dtype):
         return "PyTorch is set to accumulate in float16, or not to split sums"
     # Each combination of empty products, as of experts without tokens, would be compiled anew.
@@ -92,10 +133,53 @@ def _addmm(
     _check_operands(out, bias)
     is_unscaled = all(isinstance(x, (int, float)) and x == 1 for x in (alpha, beta))
     is_one_row = bias.rank < 2 or statically_known_true(bias.example.size(0) == 1)
-    if not (is_unscaled and is_one_row):
+    if is_unscaled and is_one_row:
+        row = ops.broadcast(ops.flatten(bias), out.extents[1:])
+        return _matmul(out, a, b, row, pad=pad)
+    are_numbers = all(isinstance(x, (int, float)) for x in (alpha, beta))
+    if not (a.trace.batch_invariant and out.example.dtype in _HALVES and are_numbers):
         raise Unsupported("it scales its terms, or adds more than one row")
-    row = ops.broadcast(ops.flatten(bias), out.extents[1:])
-    return _matmul(out, a, b, row, pad=pad)
+    sums = _widened_product(out, a, b) * alpha
+    # With a beta of 0, PyTorch does not read the bias, and so ignores its NaNs.
+    return sums if beta == 0 else sums + ops.f32(bias) * beta
+
+
+def _widened_product(out: Tensor, a: Tensor, b: Tensor) -> Any:
+    """The sums in float32, before any rounding."""
+    if not is_on_gpu(out.example) or any(x.example.dtype not in _HALVES + _FLOAT8 for x in (a, b)):
+        raise Unsupported("only a GPU's products of 8-bit and 16-bit floats are generated")
+    _check_operands(out, a, b)
+    return ops.matmul(a, b, widen=True)
+
+
+@lowers(aten.mm.dtype, aten.bmm.dtype)
+def _matmul_to_dtype(out: Tensor, a: Tensor, b: Tensor, out_dtype: torch.dtype) -> Any:
+    return _widened_product(out, a, b)
+
+
+@lowers(aten._scaled_mm.default)
+def _scaled_mm(
+    out: Tensor,
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    bias: Tensor | None = None,
+    scale_result: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    use_fast_accum: bool = False,
+) -> Any:
+    scales = (scale_a.example, scale_b.example)
+    rows, columns = out.example.shape
+    by_tensor = all(statically_known_true(x.numel() == 1) for x in scales)
+    by_row = all(x.dim() == 2 for x in scales) and statically_known_true(
+        sym_eq([*scales[0].shape, *scales[1].shape], [rows, 1, 1, columns])
+    )
+    if not (by_tensor or by_row) or any(x.dtype != torch.float32 for x in scales):
+        raise Unsupported("it has a scale for each block")
+    _check_operands(out, scale_a, scale_b)
+    scaled = _widened_product(out, a, b) * scale_b * scale_a
+    return ops.reshape(scaled if bias is None else scaled + ops.f32(bias), out.extents)
 
 
 @lowers(aten.convolution.default)
