@@ -37,6 +37,9 @@ struct Group {
   std::optional<double> nanoseconds;
   /// Changes whenever the group does.
   int version = 0;
+  /// The links to other groups, in the order of their savings.
+  std::vector<Link*> links;
+  bool has_matmul = false;
 };
 
 std::vector<NodeId> unionOf(llvm::ArrayRef<NodeId> a, llvm::ArrayRef<NodeId> b) {
@@ -55,7 +58,10 @@ class Segmenter {
         order_(static_cast<int>(seeds.size())) {
     for (const auto& [early, late] : orderSeeds(bound, seeds, checks, device.isCpu()))
       order_.addEdge(early, late);
-    for (Segment& seed : seeds) groups_.push_back({std::move(seed), std::nullopt, next_version_++});
+    for (Segment& seed : seeds) {
+      const bool has_matmul = seed.isBareProduct(bound.graph());
+      groups_.push_back({std::move(seed), std::nullopt, next_version_++, {}, has_matmul});
+    }
     // An output may lie in the memory of a product that it only shows.
     for (const Output& output : bound.graph().outputs) {
       if (const std::optional<NodeId> shown = bound[output.node].shown) outputs_.insert(*shown);
@@ -124,7 +130,8 @@ class Segmenter {
     llvm::stable_sort(links_,
                       [](const Link& a, const Link& b) { return a.saved_bytes > b.saved_bytes; });
     for (Link& link : links_) {
-      if (hasMatmul(link.first)) matmul_links_.push_back(&link);
+      groups_[link.first].links.push_back(&link);
+      groups_[link.second].links.push_back(&link);
     }
   }
 
@@ -150,8 +157,12 @@ class Segmenter {
   /// A group that has grown may now be worth fusing into a matmul that it reads. That must be tried
   /// at once, since its next merge may add something that no epilogue can have.
   void offerToMatmuls(int group) {
-    for (Link* link : matmul_links_) {
-      if (order_.find(link->second) == order_.find(group)) tryLink(*link);
+    // A merge changes the group's own list.
+    const std::vector<Link*> links = groups_[order_.find(group)].links;
+    for (Link* link : links) {
+      if (bound_.graph()[link->value].isProduct() &&
+          order_.find(link->second) == order_.find(group))
+        tryLink(*link);
     }
   }
 
@@ -174,9 +185,18 @@ class Segmenter {
                                                       "accesses: about {:.0f} us against {:.0f}",
                                                       together / 1e3, apart / 1e3)};
     }
+    groups_[late] = {std::move(merged), together, next_version_++, linksLeaving(early, late),
+                     hasMatmul(early) || hasMatmul(late)};
     groups_[early] = {};
-    groups_[late] = {std::move(merged), together, next_version_++};
     return std::nullopt;
+  }
+
+  /// The links of two groups, except those that join them.
+  std::vector<Link*> linksLeaving(int early, int late) const {
+    std::vector<Link*> links;
+    std::ranges::set_symmetric_difference(groups_[early].links, groups_[late].links,
+                                          std::back_inserter(links));
+    return links;
   }
 
   Segment join(int early, int late) {
@@ -218,18 +238,15 @@ class Segmenter {
     return *group.nanoseconds;
   }
 
-  bool hasMatmul(int group) const {
-    return !groups_[group].segment.products(bound_.graph()).empty();
-  }
+  bool hasMatmul(int group) const { return groups_[group].has_matmul; }
 
   /// The groups without a matmul that this one shares a link with.
   llvm::SmallSetVector<int, 4> plainNeighboursOf(int group) {
     llvm::SmallSetVector<int, 4> neighbours;
-    for (const Link& link : links_) {
-      const int first = order_.find(link.first);
-      const int second = order_.find(link.second);
-      const int other = first == group ? second : first;
-      if ((first == group) != (second == group) && !hasMatmul(other)) neighbours.insert(other);
+    for (const Link* link : groups_[group].links) {
+      const int first = order_.find(link->first);
+      const int other = first == group ? order_.find(link->second) : first;
+      if (!hasMatmul(other)) neighbours.insert(other);
     }
     return neighbours;
   }
@@ -281,8 +298,6 @@ class Segmenter {
   GroupOrder order_;
   std::vector<Group> groups_;
   std::vector<Link> links_;
-  /// Those whose first seed is a matmul.
-  std::vector<Link*> matmul_links_;
   /// The seeds that read each value.
   llvm::DenseMap<NodeId, llvm::SmallVector<int, 2>> readers_;
   /// By the versions of the two groups.
