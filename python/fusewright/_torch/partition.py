@@ -92,7 +92,8 @@ def partition(joint: fx.GraphModule, inputs: Any, settings: Options, **options: 
     options["num_fwd_outputs"] += len(early)
     _protect_old_values(joint.graph)
     recompute_activations(joint.graph)
-    if settings.pads_products:
+    # Padding depends on the number of rows, and could change how a batch-invariant sum is split.
+    if settings.pads_products and not settings.batch_invariant:
         pad_products(joint.graph)
     forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
     # Under a small memory budget the partitioner repeats random ops, which would draw anew. Once
