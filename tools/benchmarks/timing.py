@@ -31,34 +31,44 @@ def kernel_microseconds(function: Function, input_sets: InputSets, device: str) 
     return wall_microseconds(function, input_sets)
 
 
-def replayed_microseconds(function: Function, input_sets: InputSets) -> float:
-    """Replays the calls from one CUDA graph. Host time is left out, and gaps between kernels count.
+class Replay:
+    """This replays calls from a CUDA graph. Host time is left out, and gaps between kernels count.
 
     The function must have been called before, so that it compiles nothing during the capture.
     """
-    calls = list(input_sets) * math.ceil(LEAST_CALLS_PER_GRAPH / len(input_sets))
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        # Keeping the results gives each call its own outputs, so that those rotate too.
-        results = [function(*inputs) for inputs in calls]
 
-    times: list[float] = []
-    for _ in range(REPLAYS):
+    def __init__(self, function: Function, input_sets: InputSets) -> None:
+        self._function = function
+        self._calls = list(input_sets) * math.ceil(LEAST_CALLS_PER_GRAPH / len(input_sets))
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph):
+            # Keeping the results gives each call its own outputs, so that those rotate too.
+            self._results = [function(*inputs) for inputs in self._calls]
+
+    def microseconds(self) -> float:
+        """Returns the mean time of a call in one replay."""
         start = torch.cuda.Event(enable_timing=True)
         end = torch.cuda.Event(enable_timing=True)
         # This replay keeps the GPU busy while the timed one is being queued.
-        graph.replay()
+        self._graph.replay()
         start.record()
-        graph.replay()
+        self._graph.replay()
         end.record()
         end.synchronize()
-        times.append(start.elapsed_time(end) * 1e3 / len(calls))
+        return float(start.elapsed_time(end)) * 1e3 / len(self._calls)
 
-    # A kernel that escaped the capture would cost nothing.
-    outputs = [output.zero_() for output in as_list(results[0])]
-    graph.replay()
-    if not all(output.float().any() for output in outputs):
-        raise RuntimeError("the replayed graph did not write every output")
+    def check_that_it_writes(self) -> None:
+        """A kernel that escaped the capture would cost nothing."""
+        outputs = [output.zero_() for output in as_list(self._results[0])]
+        self._graph.replay()
+        if not all(output.float().any() for output in outputs):
+            raise RuntimeError("the replayed graph did not write every output")
+
+
+def replayed_microseconds(function: Function, input_sets: InputSets) -> float:
+    replay = Replay(function, input_sets)
+    times = [replay.microseconds() for _ in range(REPLAYS)]
+    replay.check_that_it_writes()
     return statistics.median(times)
 
 

@@ -20,6 +20,8 @@ class Input:
     # Integers are drawn from 0 up to this bound. Without it, the values are standard normal.
     bound: int | None = None
     order: tuple[int, ...] | None = None
+    # Normal values are multiplied by this.
+    scale: float = 1
 
     def permute(self, *order: int) -> "Input":
         """Returns a recipe for a permuted view, which keeps this input's layout in memory."""
@@ -28,7 +30,9 @@ class Input:
     def make(self, device: str, shrink: int) -> Tensor:
         shape = [max(2, n // shrink) if isinstance(n, Rows) else n for n in self.shape]
         if self.bound is None:
-            tensor = torch.randn(shape, dtype=self.dtype, device=device)
+            # PyTorch draws no 8-bit floats.
+            drawn = self.dtype if self.dtype.itemsize > 1 else torch.bfloat16
+            tensor = torch.randn(shape, dtype=drawn, device=device).mul_(self.scale).to(self.dtype)
         else:
             tensor = torch.randint(self.bound, shape, device=device).to(self.dtype)
         return tensor if self.order is None else tensor.permute(self.order)
