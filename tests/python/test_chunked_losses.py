@@ -195,6 +195,10 @@ WHOLE = {
     "rows mixed": lambda h, w, b, y: entropy(F.linear(h, w).cumsum(1) / 10, y),
     "centred": lambda h, w, b, y: entropy((x := F.linear(h, w)) - x.sum((0, 1)) / 500, y),
     "two slices": lambda h, w, b, y: entropy((x := F.linear(h, w))[:, 1:] - x[:, :-1], y[:, 1:]),
+    "slice that divides": lambda h, w, b, y: (
+        entropy(x := F.linear(h, w)[:, :-1], y[:, 1:])
+        + (x.long() // (y[:, 1:, None].abs() + 1)).sum(-1).float().mean()
+    ),
     "small": lambda h, w, b, y: plain(h[:1], w, b, y[:1]),
 }
 

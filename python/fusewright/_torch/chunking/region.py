@@ -14,6 +14,7 @@ from fusewright._torch.chunking.row_ops import (
     as_sum_of_rows,
     class_axes_of,
     columns_of,
+    may_fail,
     rows_of,
 )
 from fusewright._torch.nodes import example_of, is_number_arithmetic
@@ -142,6 +143,8 @@ class _Finder:
                 self._note_window(op)
         if not any(self._reduces_rows(node) for node in region.axes):
             raise Unsupported("their rows are not reduced")
+        if region.window and any(may_fail(node, region.axes) for node in region.axes):
+            raise Unsupported("an op might fail on the rows that are sliced off")
         own = self.ends.keys() | self.derived.keys()
         small = [x for x in region.axes if x in own and x not in region.wide]
         used = [

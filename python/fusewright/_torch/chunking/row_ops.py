@@ -6,7 +6,7 @@ A chunk is always such a matrix, so reshapes and transposes leave it as it is.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +42,19 @@ def is_elementwise(node: fx.Node) -> bool:
     if node.target not in LOWERINGS or is_random(node.target):
         return False
     return node.target is aten._to_copy.default or torch.Tag.pointwise in node.target.tags
+
+
+def may_fail(node: fx.Node, computed: Container[fx.Node]) -> bool:
+    """Whether the op may raise an error on a row that the program never gives it.
+
+    `computed` has the nodes that are computed for such rows. Any other operand is zero there.
+    """
+    packet = getattr(node.target, "overloadpacket", None)
+    if packet in (aten.gather, aten.scatter, aten.scatter_add):
+        return node.args[2] in computed
+    divides = packet in (aten.div, aten.floor_divide, aten.fmod, aten.remainder)
+    is_integral = not example_of(node).is_floating_point()
+    return divides and is_integral and isinstance(node.args[1], fx.Node)
 
 
 def rows_of(node: fx.Node, axis: Axis) -> Any:
