@@ -7,20 +7,17 @@ namespace fusewright {
 namespace {
 
 constexpr int64_t max_sum_parts = 16;
-/// A shorter part would spend much of its time on starting and ending.
-constexpr int64_t min_part_length = 1024;
-/// A part is at least this many times as long as a row of the result. The f32 results then move at
-/// most half as many bytes as the left operand does.
-constexpr int64_t min_length_per_column = 8;
+/// The f32 results of each part travel through memory. A part this long takes ten times as long to
+/// multiply, so a product that had enough tiles anyway loses little.
+constexpr int64_t min_part_length = 8192;
 /// Each part then starts at a multiple of 16 bytes.
 constexpr int64_t part_multiple = 16;
 
-int64_t partsOfSum(const Extent& depth, const Extent& columns, SizeGuards& guards) {
+int64_t partsOfSum(const Extent& depth, SizeGuards& guards) {
   int64_t parts = 1;
   for (int64_t more = 2; more <= max_sum_parts; more *= 2) {
     const int64_t unit = more * part_multiple;
     if (!guards.isAtMost(more * min_part_length, depth) ||
-        !guards.isAtMost(columns * (more * min_length_per_column), depth) ||
         !guards.isAtMost(depth, depth / unit * unit))
       break;
     parts = more;
@@ -48,9 +45,9 @@ Value multiplyInParts(GraphBuilder& builder, const Node& node, llvm::ArrayRef<Va
 Graph splitLongSums(const Graph& graph, RewriteContext& context) {
   return rewriteProducts(graph, [&](GraphBuilder& builder, NodeId id, std::vector<Value> operands) {
     const Node& node = graph[id];
-    const Shape& weight = graph[node.operands[1]].shape;
+    const Extent& depth = graph[node.operands[0]].shape.back();
     const bool may_split = hasMainLoop(graph, node) && node.rank() == 2;
-    const int64_t parts = may_split ? partsOfSum(weight[0], weight[1], context.guards) : 1;
+    const int64_t parts = may_split ? partsOfSum(depth, context.guards) : 1;
     return parts > 1 ? multiplyInParts(builder, node, operands, parts)
                      : builder.add(node, operands);
   });

@@ -2,7 +2,7 @@
 //
 // A narrow product with a long sum has too few tiles to fill a GPU. A library would split the sum
 // by the number of rows, and so change a row's bits with the batch. This split depends only on the
-// shape of the right operand, which is the weight.
+// length of the sum, since either operand may be the one that holds the batch.
 #pragma once
 
 #include "ir/graph.h"
