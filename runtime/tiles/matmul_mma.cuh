@@ -11,8 +11,8 @@
 // empty.
 //
 //     1  start the copies of the first `stages` - 1 steps, and load the biases
-//     2  for each step k: wait for its copies; barrier; start those of step k + stages - 1;
-//     multiply 3  barrier; store the sums, in the memory of the stages; barrier; run the epilogue
+//     2  for each step k: wait for its copies; barrier; start those of k + stages - 1; multiply
+//     3  barrier; store the sums, in the memory of the stages; barrier; run the epilogue
 //
 // The barrier in 2 shows each thread the copies of the others. It also ends step k - 1, whose stage
 // the new copies overwrite.

@@ -38,6 +38,8 @@
 //     E1  load what all rows share; wait for the product
 //     E2  compute and store the results; release the product
 //
+// The epilogue writes to shared memory only in E2. By then all its warps have left the tile before.
+//
 // A consumer waits for its wgmmas in each step, while the other's keep the tensor cores busy.
 // Issuing the next step first would hold each stage for longer, and three stages are then too few.
 //

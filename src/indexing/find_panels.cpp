@@ -195,6 +195,8 @@ std::optional<Refusal> addOperands(const BoundGraph& bound, FusedMatmul& matmul,
     const Node& node = bound.graph()[panel.product];
     if (node.operands[0] != first.operands[0])
       return refuseTile("the matmuls of one kernel must have the same left operand");
+    if (node.dtype != first.dtype)
+      return refuseTile("the matmuls of one kernel must have results of the same dtype");
     panel.right = addOperand(bound, node, 1, space);
     if (node.operands.size() > 2) {
       panel.bias = addBufferOf(bound, node.operands[2], space);

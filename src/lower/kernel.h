@@ -208,6 +208,11 @@ using KernelGroup = llvm::SmallVector<const Kernel*, 1>;
 /// The variables that these statements read.
 std::vector<int> inputsOf(llvm::ArrayRef<Statement> statements);
 
+/// Inserts a wait as late as possible: before the first statement that needs it, or before the loop
+/// that has that statement. It inserts nothing if no statement needs it.
+void insertOnceBefore(std::vector<Statement>& code, Statement::Kind wait,
+                      llvm::function_ref<bool(const Statement&)> needs_it);
+
 /// Visits the index and the conditions of a statement.
 void forEachIndex(const Statement& statement, llvm::function_ref<void(const IndexExpr&)> visit);
 

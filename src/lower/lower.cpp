@@ -55,21 +55,6 @@ void reduceAcrossThreads(const Kernel& kernel, const States& states, std::vector
     for_states(kind, spans_blocks);
 }
 
-/// Waits until the cluster's other blocks have started. It does so once, as late as possible:
-/// before the first send, or before the loop that has it.
-void awaitCluster(std::vector<Statement>& code) {
-  auto loop = code.end();
-  for (auto statement = code.begin(); statement != code.end(); ++statement) {
-    if (statement->kind == Statement::Kind::BeginLoop ||
-        statement->kind == Statement::Kind::BeginLoopBackwards)
-      loop = statement;
-    if (statement->kind == Statement::Kind::EndLoop) loop = code.end();
-    if (statement->kind != Statement::Kind::Send) continue;
-    code.insert(loop != code.end() ? loop : statement, {.kind = Statement::Kind::AwaitCluster});
-    return;
-  }
-}
-
 class KernelBuilder {
  public:
   KernelBuilder(const Graph& graph, const IterationSpace& space, const RuntimeInfo& runtime,
@@ -92,7 +77,8 @@ class KernelBuilder {
 
   void run() {
     for (int sweep = 0; sweep <= last_sweep_ + 1; ++sweep) addSweep(sweep);
-    awaitCluster(kernel_.statements);
+    insertOnceBefore(kernel_.statements, Statement::Kind::AwaitCluster,
+                     [](const Statement& send) { return send.kind == Statement::Kind::Send; });
     kernel_.dynamic_shared_bytes = static_cast<int>(lowering_.parked_bytes.value);
     if (lowering_.parked_bytes.highest() > lowering_.parked_bytes.value) throw TooGeneral();
   }

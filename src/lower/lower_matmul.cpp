@@ -27,19 +27,6 @@ IterationSpace withTileAddresses(IterationSpace space, const TileSchedule& sched
   return space;
 }
 
-/// Waits for the tile as late as possible, so that the loads of small operands come first. That is
-/// before the first load from it, or before the loop that has it.
-void awaitTile(std::vector<Statement>& code, int tile) {
-  const auto load = llvm::find_if(
-      code, [&](const Statement& statement) { return statement.operation.buffer == tile; });
-  auto place = load;
-  for (auto statement = code.begin(); statement != load; ++statement) {
-    if (statement->kind == Statement::Kind::BeginLoop) place = statement;
-    if (statement->kind == Statement::Kind::EndLoop) place = load;
-  }
-  code.insert(place, {.kind = Statement::Kind::AwaitTile});
-}
-
 TensorMap tensorMapOf(const MatrixOperand& operand, const MatmulProgram& program,
                       const Buffer& buffer) {
   const auto& [offset, width, is_depth_major, stride, batch_stride] = operand.layout;
@@ -72,6 +59,13 @@ MatmulProgram programOf(const IterationSpace& space, const MatmulInfo& info,
 
 }  // namespace
 
+bool needsTile(const Kernel& kernel, const Statement& statement, const FusedMatmul& matmul) {
+  if (statement.kind == Statement::Kind::Publish) return true;
+  const int buffer = statement.operation.buffer;
+  return buffer == matmul.tile ||
+         (does(statement, Operation::Kind::Store) && kernel.buffers[buffer].shared);
+}
+
 std::vector<Quantity> MatmulProgram::numbers() const {
   std::vector<Quantity> all{batches, row_tiles, column_tiles, steps};
   const auto add_matrix = [&](const OperandLayout& layout) {
@@ -94,7 +88,10 @@ Kernel lowerMatmul(const BoundGraph& bound, const IterationSpace& space, const R
   const FusedMatmul& matmul = program->matmul;
   Kernel kernel =
       lower(bound, withTileAddresses(space, schedule), runtime, schedule.epilogue.value());
-  awaitTile(kernel.statements, matmul.tile);
+  // The loads of small operands need not wait.
+  insertOnceBefore(kernel.statements, Statement::Kind::AwaitTile, [&](const Statement& statement) {
+    return needsTile(kernel, statement, matmul);
+  });
 
   if (loadsByTma(schedule.main_loop)) {
     kernel.tensor_maps = {tensorMapOf(matmul.left, *program, space.buffers[matmul.left.buffer])};

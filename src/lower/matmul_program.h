@@ -27,4 +27,9 @@ struct MatmulProgram {
 Kernel lowerMatmul(const BoundGraph& bound, const IterationSpace& space, const RuntimeInfo& runtime,
                    const TileSchedule& schedule);
 
+/// Whether an epilogue's statement must come after the wait for the product's tile. Besides a load
+/// from the tile, any write to shared memory must. A tile arrives only when all warps have finished
+/// with the one before, so the wait also keeps a fast warp from overwriting what a slow one reads.
+bool needsTile(const Kernel& kernel, const Statement& statement, const FusedMatmul& matmul);
+
 }  // namespace fusewright

@@ -108,6 +108,20 @@ std::vector<int> inputsOf(llvm::ArrayRef<Statement> statements) {
   return inputs;
 }
 
+void insertOnceBefore(std::vector<Statement>& code, Statement::Kind wait,
+                      llvm::function_ref<bool(const Statement&)> needs_it) {
+  auto loop = code.end();
+  for (auto statement = code.begin(); statement != code.end(); ++statement) {
+    if (statement->kind == Statement::Kind::BeginLoop ||
+        statement->kind == Statement::Kind::BeginLoopBackwards)
+      loop = statement;
+    if (statement->kind == Statement::Kind::EndLoop) loop = code.end();
+    if (!needs_it(*statement)) continue;
+    code.insert(loop != code.end() ? loop : statement, {.kind = wait});
+    return;
+  }
+}
+
 void forEachIndex(const Statement& statement, llvm::function_ref<void(const IndexExpr&)> visit) {
   visit(statement.operation.index);
   llvm::for_each(statement.operation.mask.negatives(), visit);

@@ -188,8 +188,8 @@ class KernelVerifier {
     if (actsOnState(statement)) checkExchange(statement.kind, variables_[statement.result]);
 
     const Operation& operation = statement.operation;
-    if (kernel_.matmul_program && operation.buffer == kernel_.matmul_program->matmul.tile)
-      require(has_tile_, "reads the product's tile without awaiting it");
+    if (kernel_.matmul_program && needsTile(kernel_, statement, kernel_.matmul_program->matmul))
+      require(has_tile_, "uses shared memory without awaiting the product's tile");
     if (!operation.isAccess()) return;
     // In dynamic shared memory, a thread reads only what it has written itself.
     const Buffer& buffer = kernel_.buffers[operation.buffer];

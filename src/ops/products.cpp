@@ -151,6 +151,7 @@ Value matmulWith(const Value& a, const Value& b, const OptionalValue& bias, Matm
   const bool widens = widen && isNarrowFloat(a.dtype());
   const bool mixes_float8 = widens && isFloat8(a.dtype()) && isFloat8(b.dtype());
   if (!mixes_float8) checkDTypes("matmul", a, b, widens ? std::nullopt : bias);
+  if (isFloat8(a.dtype()) && !widen) return cast(matmulWith(a, b, bias, options, true), a.dtype());
   GraphBuilder::of({a, b}).require(
       a.shape().back(), Relation::Equal, b.rank() == 1 ? b.shape()[0] : rowsOf(b),
       fmt::format("the rows of {} and the columns of {} differ in length", labelOf(a), labelOf(b)));

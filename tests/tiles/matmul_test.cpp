@@ -197,9 +197,37 @@ TEST_P(GeneratedMatmul, SplitsALongSumInTheSameWayForAnyBatch) {
     const auto is_matmul = [](const Step& step) { return step.runtime.matmul.has_value(); };
     return llvm::find_if(steps, is_matmul)->runtime.matmul.value().batches;
   };
-  EXPECT_EQ(parts(1, 2048, 8), 2);
-  EXPECT_EQ(parts(9, 2048, 8), 2);
-  EXPECT_EQ(parts(9, 2056, 8), 1);
+  EXPECT_EQ(parts(1, 16384, 8), 2);
+  EXPECT_EQ(parts(9, 16384, 8), 2);
+  EXPECT_EQ(parts(1, 16384, 72), 2);
+  EXPECT_EQ(parts(9, 16392, 8), 1);
+}
+
+TEST_P(GeneratedMatmul, KeepsTheReductionsOfSuccessiveTilesApart) {
+  agreed(
+      "fusion f(x: f16[3, 128, 24], w: f16[3, 24, 256], r: f32[3, 128, 256], s: f32[3, 128, 256],"
+      "         t: f32[3, 128, 256], u: f32[3, 128, 256]) {\n"
+      "return x @ w + sum(r * s + t * u, axes=[1], keepdim=true) }",
+      {wholeNumbers(F16, {3, 128, 24}), wholeNumbers(F16, {3, 24, 256}),
+       wholeNumbers(F32, {3, 128, 256}), wholeNumbers(F32, {3, 128, 256}),
+       wholeNumbers(F32, {3, 128, 256}), wholeNumbers(F32, {3, 128, 256})},
+      options);
+}
+
+TEST_P(GeneratedMatmul, TakesProductsWithResultsOfDifferentDTypes) {
+  agreed(
+      "fusion f(x: f16[70, 24], w: f16[24, 40], v: f16[24, 40]) {\n"
+      "return f32(x @ w) + matmul(x, v, widen=true) }",
+      {wholeNumbers(F16, {70, 24}), wholeNumbers(F16, {24, 40}), wholeNumbers(F16, {24, 40})},
+      options);
+}
+
+TEST(Float8Matmul, RoundsItsSumsUnlessItWidens) {
+  const Trial trial = agreed(
+      "fusion f(a: f8e4m3[70, 32], b: f8e4m3[32, 24], c: f8e4m3[24]) { return matmul(a, b, c) }",
+      {wholeNumbers(F8E4M3, {70, 32}), wholeNumbers(F8E4M3, {32, 24}), wholeNumbers(F8E4M3, {24})});
+  EXPECT_EQ(trial.outputs()[0].dtype(), F8E4M3);
+  EXPECT_EQ(llvm::is_contained(schedulersOf(trial.plan()), "matmul"), !testsOnCpu());
 }
 
 TEST(Float8Matmul, GivesF32ForItsScalesToFollow) {
