@@ -8,6 +8,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewright._torch.aliases import copies_into_inputs, may_escape
 from fusewright._torch.attention_masks import remove_constant_masks
+from fusewright._torch.attention_training import recompute_attention_weights
 from fusewright._torch.chunking import chunk_losses
 from fusewright._torch.epilogues import recompute_activations
 from fusewright._torch.in_place import find_updates, return_views_of_inputs
@@ -85,9 +86,10 @@ def partition(joint: fx.GraphModule, inputs: Any, settings: Options, **options: 
     _remove_detaches(joint.graph)
     remove_constant_masks(joint)
     simplify_one_hots(joint.graph)
-    early = chunk_losses(joint.graph, settings)
-    # Only what leads to an output of the forward pass is sure to be computed in it.
     own_outputs = options["num_fwd_outputs"]
+    early = recompute_attention_weights(joint.graph, own_outputs, settings)
+    early += chunk_losses(joint.graph, settings)
+    # Only what leads to an output of the forward pass is sure to be computed in it.
     _splice_outputs(joint.graph, own_outputs, 0, early)
     options["num_fwd_outputs"] += len(early)
     _protect_old_values(joint.graph)

@@ -401,6 +401,14 @@ def _products_for_pytorch(translation: Translation, trace: _trace.Trace) -> dict
     return {node: reason for node, reason in reasons.items() if node.name not in rewritten}
 
 
+def rewritten_products(graph: fx.Graph, options: Options) -> set[fx.Node]:
+    """The graph's products that the compiler makes something better of than a library call."""
+    with _trace.tracing("graph", options.batch_invariant) as trace:
+        translation = _Translator(graph, trace, options, set(), {}).run()
+        rewritten = trace.finish().rewritten_products(translation.place)
+    return {node for node in translation.products if node.name in rewritten}
+
+
 def translate(module: fx.GraphModule, options: Options) -> Translation:
     """Translates the graph in passes, until one finds nothing new.
 

@@ -225,6 +225,8 @@ lowers(aten.gelu_backward.default)(
 )
 lowers(aten.silu_backward.default)(_in_result_dtype(ops.silu_backward))
 lowers(aten.clone.default, aten.lift_fresh_copy.default)(lambda out, x, **_: x)
+# Unlike aten's clone, this one stays in the fusion, where no pass merges it with an equal value.
+lowers(prims.clone.default)(lambda out, x, **_: ops.clone(x))
 lowers(aten.copy.default)(lambda out, _, x, non_blocking=False: ops.broadcast(x, out.extents))
 
 
