@@ -1,5 +1,5 @@
-// The general form of builder.h's `attention`: with several masks, a soft cap, and its intermediate
-// values. docs/attention.md describes it.
+// The general forms of builder.h's `attention` and `pagedAttention`, which take more options.
+// docs/attention.md describes them.
 #pragma once
 
 #include <optional>
@@ -34,5 +34,24 @@ struct AttentionSteps {
 
 FUSEWRIGHT_API AttentionSteps attentionSteps(const Value& q, const Value& k, const Value& v,
                                              const AttentionOptions& options = {});
+
+struct PagedAttentionOptions {
+  /// Each query sees no token after its own. The queries are the last tokens of their sequence.
+  bool causal = false;
+  /// These two are as in AttentionOptions.
+  OptionalValue scale = {};
+  std::optional<double> softcap = {};
+  /// An integer of rank 0. A query sees no token that is this many places or more before its own.
+  OptionalValue window = {};
+  /// Floats [heads]: one more logit for each head, whose value is zero. The log-sum-exp that is
+  /// returned leaves it out.
+  OptionalValue sink = {};
+};
+
+FUSEWRIGHT_API std::pair<Value, Value> pagedAttention(const Value& q, const Value& k_cache,
+                                                      const Value& v_cache,
+                                                      const Value& block_table,
+                                                      const Value& lengths,
+                                                      const PagedAttentionOptions& options);
 
 }  // namespace fusewright

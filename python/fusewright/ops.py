@@ -536,6 +536,9 @@ def paged_attention(
     lengths: _Any,
     causal: _Any = False,
     scale: _Any = None,
+    window: _Any = None,
+    softcap: _Any = None,
+    sink: _Any = None,
 ) -> _Any:
     """`attention_with_lse` over caches of [pages, page, heads, size]."""
 

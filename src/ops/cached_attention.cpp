@@ -69,8 +69,9 @@ Value checkedPlusOne(const Value& x, const char* name, const Extent& end, const 
 }
 
 /// The page of each token of each sequence, as `pick` takes it: counted from 1, and 0 past the
-/// sequence's length. The shape is [batch, pages, page, 1, 1].
-Value pagesOfTokens(const Value& table, const Value& lengths, const Value& cache) {
+/// sequence's length or before its last `reach` tokens. The shape is [batch, pages, page, 1, 1].
+Value pagesOfTokens(const Value& table, const Value& lengths, const OptionalValue& reach,
+                    const Value& cache) {
   const Extent batch = table.shape()[0];
   const Extent pages = table.shape()[1];
   const Extent page = cache.shape()[1];
@@ -78,10 +79,37 @@ Value pagesOfTokens(const Value& table, const Value& lengths, const Value& cache
   builder.require(1, Requirement::Relation::AtMost, cache.shape()[0], "the cache must have a page");
   const Value length =
       checkedPlusOne(maximum(lengths, 0), "lengths", pages * page + 1, "block_table") - 1;
-  const Value is_used = reshape(builder.addIota(pages * page), {pages, page, 1, 1}) <
-                        reshape(length, {batch, 1, 1, 1, 1});
+  const Value token = reshape(builder.addIota(pages * page), {pages, page, 1, 1});
+  const Value end = reshape(length, {batch, 1, 1, 1, 1});
+  const Value is_used = reach ? (token < end) & (token >= end - *reach) : token < end;
   const Value wanted = where(is_used, reshape(table, {batch, pages, 1, 1, 1}), 0);
   return where(is_used, checkedPlusOne(wanted, "block_table", cache.shape()[0], "k_cache"), 0);
+}
+
+/// The window as an i64 of at most `keys`, so that no difference with a position can overflow.
+Value checkedWindow(GraphBuilder& builder, const Value& given, const Extent& keys) {
+  const Value window = builder.adopt(given);
+  checkRankZero("the window", window);
+  if (categoryOf(window.dtype()) != Category::Integer)
+    throwUserError("the window must be an integer, but is {}", dtypeName(window.dtype()));
+  if (const std::optional<Scalar> constant = GraphBuilder::constantOf(window)) {
+    const auto tokens = std::get<int64_t>(castScalar(*constant, DType::I64));
+    if (tokens < 1)
+      throwUserError("the window is {}, but must hold a token; leave it out to see all", tokens);
+  }
+  const Value wide = isHostScalar(window) ? window : cast(window, DType::I64);
+  return minimum(maximum(wide, 0), keys);
+}
+
+/// Leaves each head's sink its share of the softmax. Axis 1 of `output` and of `lse` has the heads.
+Value withSink(std::string_view op, const Value& q, const Value& output, const Value& lse,
+               const Value& sink) {
+  checkFloat("a sink", sink);
+  checkRank(op, sink, "a sink [heads]", 1);
+  requireEqual(q, 1, sink, 0, "heads");
+  const Value share =
+      where(lse == -infinity, 0, sigmoid(lse - withTrailingAxes(sink, lse.rank() - 2)));
+  return cast(output * unsqueeze(share, -1), q.dtype());
 }
 
 }  // namespace
@@ -89,6 +117,13 @@ Value pagesOfTokens(const Value& table, const Value& lengths, const Value& cache
 std::pair<Value, Value> pagedAttention(const Value& q, const Value& k_cache, const Value& v_cache,
                                        const Value& block_table, const Value& lengths, bool causal,
                                        const OptionalValue& scale) {
+  return pagedAttention(q, k_cache, v_cache, block_table, lengths,
+                        {.causal = causal, .scale = scale});
+}
+
+std::pair<Value, Value> pagedAttention(const Value& q, const Value& k_cache, const Value& v_cache,
+                                       const Value& block_table, const Value& lengths,
+                                       const PagedAttentionOptions& options) {
   const char* op = "paged_attention";
   checkRank(op, q, "queries [batch, heads, length, size]", 4);
   checkCaches(op, q, k_cache, v_cache, "caches [pages, page, heads, size]", 4);
@@ -98,12 +133,26 @@ std::pair<Value, Value> pagedAttention(const Value& q, const Value& k_cache, con
 
   GraphBuilder& builder = GraphBuilder::of(q);
   const Extent keys = table.shape()[1] * k_cache.shape()[1];
-  const Value index = pagesOfTokens(table, counts, k_cache);
-  Value end = reshape(counts, {q.shape()[0], 1, 1, 1});
   const Extent queries = q.shape()[2];
-  if (causal && queries != 1) end = end + (unsqueeze(builder.addIota(queries), 1) - (queries - 1));
-  return attentionWithLse(q, pick(k_cache, index, keys), pick(v_cache, index, keys),
-                          builder.addIota(keys) < end, false, scale);
+  const OptionalValue window =
+      options.window ? OptionalValue(checkedWindow(builder, *options.window, keys)) : std::nullopt;
+  const OptionalValue reach = window ? OptionalValue(*window + (queries - 1)) : std::nullopt;
+  const Value index = pagesOfTokens(table, counts, reach, k_cache);
+
+  const Value length = reshape(counts, {q.shape()[0], 1, 1, 1});
+  // The position after each query's own token.
+  const Value after_query =
+      queries == 1 ? length : length + (unsqueeze(builder.addIota(queries), 1) - (queries - 1));
+  const Value key = builder.addIota(keys);
+  Value visible = key < (options.causal ? after_query : length);
+  if (window) visible = visible & (key >= after_query - *window);
+
+  const AttentionResults result =
+      attentionSteps(q, pick(k_cache, index, keys), pick(v_cache, index, keys),
+                     {.scale = options.scale, .softcap = options.softcap, .masks = {visible}})
+          .results;
+  if (!options.sink) return {result.output, result.lse};
+  return {withSink(op, q, result.output, result.lse, *options.sink), result.lse};
 }
 
 AttentionResults sparseAttention(const Value& q, const Value& k, const Value& v,
@@ -137,13 +186,7 @@ AttentionResults sparseAttention(const Value& q, const Value& k, const Value& v,
 
   Value output = reshape(result.output, {count, heads, v.shape()[2]});
   const Value lse = reshape(result.lse, {count, heads});
-  if (sink) {
-    checkFloat("a sink", *sink);
-    checkRank(op, *sink, "a sink [heads]", 1);
-    requireEqual(q, 1, *sink, 0, "heads");
-    const Value share = where(lse == -infinity, 0, sigmoid(lse - *sink));
-    output = cast(output * unsqueeze(share, -1), q.dtype());
-  }
+  if (sink) output = withSink(op, q, output, lse, *sink);
   return {output, lse, reshape(result.max_logits, {count, heads})};
 }
 

@@ -8,6 +8,7 @@
 #include <tuple>
 #include <utility>
 
+#include "fusewright/attention_steps.h"
 #include "fusewright/pooling.h"
 #include "ir/faults.h"
 #include "llvm/ADT/STLExtras.h"
@@ -168,7 +169,18 @@ std::vector<Value> splitBy(const Value& x, const Term& lengths, int axis) {
   return splitEvery(x, as<int64_t>(lengths), axis);
 }
 
-// The builder takes the options of a pool or a resize as a struct, and text lists them.
+// The builder takes the options of paged attention, a pool or a resize as a struct, and text lists
+// them.
+
+std::pair<Value, Value> pagedAttentionOf(const Value& q, const Value& k_cache, const Value& v_cache,
+                                         const Value& block_table, const Value& lengths,
+                                         bool causal, const OptionalValue& scale,
+                                         const OptionalValue& window, std::optional<double> softcap,
+                                         const OptionalValue& sink) {
+  return pagedAttention(
+      q, k_cache, v_cache, block_table, lengths,
+      {.causal = causal, .scale = scale, .softcap = softcap, .window = window, .sink = sink});
+}
 
 using Integers = std::vector<int>;
 using OptionalShape = std::optional<Shape>;
@@ -389,8 +401,9 @@ std::vector<FunctionRow> namedFunctions() {
        "PyTorch's `scaled_dot_product_attention` of [..., heads, length, size].", wrap(attention)},
       {"attention_with_lse(q, k, v, mask=None, causal=false, scale=None)",
        "`attention`, and the log-sum-exp of each query's logits.", wrap(attentionWithLse)},
-      {"paged_attention(q, k_cache, v_cache, block_table, lengths, causal=false, scale=None)",
-       "`attention_with_lse` over caches of [pages, page, heads, size].", wrap(pagedAttention)},
+      {"paged_attention(q, k_cache, v_cache, block_table, lengths, causal=false, scale=None, "
+       "window=None, softcap=None, sink=None)",
+       "`attention_with_lse` over caches of [pages, page, heads, size].", wrap(pagedAttentionOf)},
       {"sparse_attention(q, k, v, indices, lengths=None, sink=None, scale=None)",
        "Attention over the tokens that `indices` names, with its log-sum-exp and largest logits.",
        wrap(sparseAttention)},

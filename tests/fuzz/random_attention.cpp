@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "fusewright/builder.h"
+#include "fusewright/attention_steps.h"
 #include "fuzz/random_case.h"
 #include "harness/test_device.h"
 
@@ -121,10 +121,15 @@ class AttentionMaker {
     const int page = dice_.pick({1, 16, 24, 64});
     const int pages = dice_.pick({1, 2, 3, 4, 6, 20});
     const auto [k, v] = caches({extent(7), extent(page), count});
-    const auto [y, lse] = pagedAttention(
-        heads(count * dice_.pick({1, 4, 20}), extent(dice_.between(1, 3)), depth_), k, v,
-        input({batch_, extent(pages)}, DType::I32) + 3,
-        minimum(input({batch_}, DType::I32) * 90 + 250, pages * page), dice_.oneIn(2));
+    const int all = count * dice_.pick({1, 4, 20});
+    PagedAttentionOptions options{.causal = dice_.oneIn(2)};
+    if (dice_.oneIn(3)) options.window = extent(dice_.pick({1, 5, 64, 150}));
+    if (dice_.oneIn(4)) options.softcap = 3;
+    if (dice_.oneIn(4)) options.sink = input({all}, DType::F32);
+    const auto [y, lse] =
+        pagedAttention(heads(all, extent(dice_.between(1, 3)), depth_), k, v,
+                       input({batch_, extent(pages)}, DType::I32) + 3,
+                       minimum(input({batch_}, DType::I32) * 90 + 250, pages * page), options);
     maybeOutput(lse);
     return y;
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "harness/fixtures.h"
+#include "lower/tile_program.h"
 
 namespace fusewright {
 namespace {
@@ -32,6 +33,51 @@ TEST(PagedAttention, SeesItsOwnTokensUpToItsPlaceAndNoNanAfterThem) {
   EXPECT_THAT(elementsOf(trial.outputs()[0]), ElementsAre(2, 4, 0, 7, 0, 0));
   EXPECT_THAT(elementsOf(trial.outputs()[1]), Pointwise(DoubleNear(1e-5), {2, 3, 0, 1, 0, 0}));
   EXPECT_THAT(schedulersOf(trial.plan()), ElementsAre("attention"));
+}
+
+TEST(PagedAttention, SeesOnlyItsWindowAndReadsNoPageBeforeIt) {
+  const auto outputs = [](const std::string& options, int64_t window) {
+    // The sequence has the tokens ?, ?, NaN, 1, 3, 8, and its first page has been freed.
+    const Trial trial = agreed(
+        "fusion f(q: f16[1, 1, 2, 1], kv: f16[2, 2, 1, 1], table: i32[1, 3], n: i32[1], w: i64) {\n"
+        "return paged_attention(q, kv, kv, table, n, " +
+            options + ")[0] }",
+        {zeros(F16, {1, 1, 2, 1}), shaped(F16, {2, 2, 1, 1}, {3, 8, NAN, 1}),
+         shaped(I32, {1, 3}, {-1, 1, 0}), tensorOf(I32, {6}), Scalar(window)},
+        closely());
+    EXPECT_THAT(schedulersOf(trial.plan()), ElementsAre("attention"));
+    return elementsOf(trial.outputs()[0]);
+  };
+  EXPECT_THAT(outputs("causal=true, window=2", 0), ElementsAre(2, 5.5));
+  EXPECT_THAT(outputs("window=2", 0), ElementsAre(4, 5.5));
+  EXPECT_THAT(outputs("causal=true, window=w", 1), ElementsAre(3, 8));
+  EXPECT_THAT(outputs("causal=true, window=w", INT64_MIN), ElementsAre(0, 0));
+}
+
+TEST(PagedAttention, CapsItsScoresAndLeavesEachHeadsSinkItsShare) {
+  // The one score is 100, and the cap makes it 2.
+  const Trial trial = agreed(
+      "fusion f(q: f16[1, 2, 1, 1], kv: f16[1, 1, 1, 1], table: i32[1, 1], n: i32[1], s: f32[2]) {"
+      "y, lse = paged_attention(q, kv, kv, table, n, softcap=2, sink=s)\n return y, lse }",
+      {shaped(F16, {1, 2, 1, 1}, {10, 10}), shaped(F16, {1, 1, 1, 1}, {10}), zeros(I32, {1, 1}),
+       tensorOf(I32, {1}), tensorOf(F32, {2, -HUGE_VAL})},
+      closely());
+  EXPECT_THAT(elementsOf(trial.outputs()[0]), ElementsAre(5, 10));
+  EXPECT_THAT(elementsOf(trial.outputs()[1]), Pointwise(DoubleNear(1e-3), {2, 2}));
+  EXPECT_THAT(schedulersOf(trial.plan()), ElementsAre("attention"));
+}
+
+TEST(PagedAttention, KeepsTmaAndJudgesWholeTilesUnderAWindow) {
+  const Plan plan = planOf(
+      parseFusion(
+          "fusion f(q: bf16[64, 64, 4, 64], k: bf16[9000, 16, 8, 64], t: i32[64, 4096], "
+          "n: i32[64], s: bf16[64]) {\n"
+          "return paged_attention(q, k, k, t, n, true, window=128, softcap=30, sink=s)[0] }"),
+      {}, knownDevice("sm_90"));
+  EXPECT_EQ(plan.segmentation.segments.size(), 1);
+  const TileProgram& program = *plan.steps[0].kernel.tile_program;
+  EXPECT_TRUE(program.operands[1].tma.has_value());
+  EXPECT_TRUE(program.mask && program.mask->hides_all && program.mask->shows_all);
 }
 
 TEST(SparseAttention, IgnoresIndicesOutOfRangeOrPastTheLengthAndLeavesTheSinkItsShare) {
@@ -131,6 +177,10 @@ TEST(PagedAttention, RefusesOperandsThatDoNotFit) {
         {"paged_attention(q[..., :4], k, k, t, n)", "and 'k' differ in their head size"},
         {"paged_attention(q, k, k, f32(t), n)", "needs integers for a block table"},
         {"paged_attention(q, k, k, t, n[:1])", "differ in their batch"},
+        {"paged_attention(q, k, k, t, n, window=-1)", "the window is -1, but must hold a token"},
+        {"paged_attention(q, k, k, t, n, window=1.5)", "the window must be an integer"},
+        {"paged_attention(q, k, k, t, n, softcap=0)", "must be positive and finite"},
+        {"paged_attention(q, k, k, t, n, sink=f32(n))", "differ in their heads"},
         {"sparse_attention(q[:, :, 0], k[0], k[0], t[:, None])", "differ in their heads"},
         {"sparse_attention(q[:, :3, 0], k[0], k[0], stack([t, t], 1))", "must divide those"}})
     EXPECT_THAT(building(call), throwsWith<UserError>(message));
