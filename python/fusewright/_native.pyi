@@ -34,8 +34,11 @@ class Program:
         """The fusion in the .fuse language."""
     def snapshot(self) -> str:
         """Its graph exactly, which `restore` of the same release takes."""
-    def rewritten_products(self, place: Place) -> list[str]:
-        """The names of the products that become something faster than a plain library call."""
+    def survey_products(self, place: Place) -> tuple[list[str], dict[str, str]]:
+        """The names of the products that become something faster than a plain library call.
+
+        Also why an attention is not fused, by the name of its second product.
+        """
     def prepare(
         self, arguments: tuple[Any, ...], sizes: dict[str, int], place: Place | None, wait: bool
     ) -> None:

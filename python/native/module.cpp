@@ -86,8 +86,11 @@ NB_MODULE(_native, module) {
       .def_prop_ro("batch_invariant", &Program::isBatchInvariant)
       .def_prop_ro("text", &Program::text)
       .def("snapshot", [](const Program& self) { return snapshotOf(self.fusion()); })
-      .def("rewritten_products",
-           [](const Program& self, Place place) { return rewrittenProducts(self.fusion(), place); })
+      .def("survey_products",
+           [](const Program& self, Place place) {
+             const ProductSurvey survey = surveyProducts(self.fusion(), place);
+             return std::pair(survey.rewritten, survey.unfused_attention);
+           })
       .def("prepare", &Program::prepare, "arguments"_a, "sizes"_a, "place"_a.none(), "wait"_a)
       .def("explain", &Program::explain, "arguments"_a, "sizes"_a, "place"_a.none())
       .def("call", &Program::call, "arguments"_a, "sizes"_a.none(), "seed"_a.none(), "check"_a)

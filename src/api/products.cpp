@@ -4,8 +4,10 @@
 #include "llvm/ADT/StringSet.h"
 #include "simplify/adapt_products.h"
 #include "simplify/fuse_attention.h"
+#include "simplify/normalize_attention.h"
 #include "simplify/pad_matmuls.h"
 #include "simplify/simplify.h"
+#include "simplify/unfused_attention.h"
 
 namespace fusewright {
 namespace {
@@ -13,14 +15,15 @@ namespace {
 // Stands for every named size. It is not 0, and not too large for the head of an attention.
 constexpr int64_t ordinary_size = 64;
 
-/// The names of the products that are still there once attention has been fused.
-llvm::StringSet<> productsOutsideAttention(const Graph& graph, RewriteTarget target) {
+RewriteContext ordinaryContext(const Graph& graph, RewriteTarget target) {
   Sizes example;
   for (const std::string& name : sizeNames(graph)) example[name] = ordinary_size;
-  RewriteContext context{target, SizeGuards(example)};
-  const Graph fused = removeDeadCode(fuseAttention(graph, context));
+  return {target, SizeGuards(example)};
+}
+
+llvm::StringSet<> productNamesOf(const Graph& graph) {
   llvm::StringSet<> names;
-  for (const Node& node : fused.nodes) {
+  for (const Node& node : graph.nodes) {
     if (node.isProduct()) names.insert(node.name);
   }
   return names;
@@ -28,18 +31,23 @@ llvm::StringSet<> productsOutsideAttention(const Graph& graph, RewriteTarget tar
 
 }  // namespace
 
-std::vector<std::string> rewrittenProducts(const Fusion& fusion, Place place) {
+ProductSurvey surveyProducts(const Fusion& fusion, Place place) {
   const bool on_gpu = place.kind == Place::Kind::Cuda;
   const Graph graph = fuseStatistics(simplify(fusion.graph()));
-  const llvm::StringSet<> unfused = productsOutsideAttention(graph, {.is_cpu = !on_gpu});
-  std::vector<std::string> names;
+  RewriteContext context = ordinaryContext(graph, {.is_cpu = !on_gpu});
+  const Graph fused = removeDeadCode(fuseAttention(normalizeAttention(graph, context), context));
+  ProductSurvey survey;
+  for (const auto& [output, reason] : findUnfusedAttention(fused, context))
+    survey.unfused_attention[fused[output].name] = reason;
+
+  const llvm::StringSet<> unfused = productNamesOf(fused);
   for (const Node& node : graph.nodes) {
     if (!node.isProduct()) continue;
     const bool is_adapted =
         on_gpu && (isVectorProduct(graph, node) || isPatchConvolution(graph, node));
-    if (is_adapted || !unfused.contains(node.name)) names.push_back(node.name);
+    if (is_adapted || !unfused.contains(node.name)) survey.rewritten.push_back(node.name);
   }
-  return names;
+  return survey;
 }
 
 std::array<int64_t, 3> paddingOfMatmul(int element_bytes, std::array<int64_t, 3> sides,

@@ -5,9 +5,11 @@
 #include "simplify/adapt_products.h"
 #include "simplify/compose_writes.h"
 #include "simplify/fuse_attention.h"
+#include "simplify/normalize_attention.h"
 #include "simplify/pad_matmuls.h"
 #include "simplify/simplify.h"
 #include "simplify/split_sums.h"
+#include "simplify/unfused_attention.h"
 #include "simplify/widen_statistics.h"
 
 namespace fusewright {
@@ -57,7 +59,9 @@ constexpr GraphPass passes[] = {
     {"compose writes", plain<composeWrites>, ifItHasWrites, Then::Simplify},
     {"widen statistics", plain<widenStatistics>, onCpu, Then::Simplify},
     {"fuse statistics", plain<fuseStatistics>, always, Then::Continue},
+    {"normalize attention", normalizeAttention, ifItHasProducts, Then::Continue},
     {"fuse attention", fuseAttention, ifItHasProducts, Then::Simplify},
+    {"report unfused attention", reportUnfusedAttention, ifItHasProducts, Then::Continue},
     {"adapt products", adaptProducts, ifItHasProducts, Then::Simplify},
     {"split long sums", splitLongSums, onGpuWithoutLibraries, Then::Simplify},
     {"pad matmuls", plain<padMatmuls>, withGpuLibraries, Then::Simplify},

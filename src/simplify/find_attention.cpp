@@ -5,14 +5,18 @@
 #include "ir/contraction.h"
 #include "ir/uses.h"
 #include "llvm/ADT/SetVector.h"
+#include "simplify/source_search.h"
 #include "support/dtype.h"
 
 namespace fusewright {
 namespace {
 
-bool isPlainMatmul(const Graph& graph, const Node& node) {
-  return node.kind == NodeKind::Matmul && node.operands.size() == 2 &&
-         !isWideningMatmul(graph, node);
+bool isAttentionMatmul(const Graph& graph, const Node& node) {
+  return node.kind == NodeKind::Matmul && !isWideningMatmul(graph, node);
+}
+
+bool hasBias(const Node& matmul) {
+  return matmul.operands.size() > 2;
 }
 
 // This is far more nodes than a score function has, and far fewer than a kernel may have.
@@ -26,14 +30,42 @@ class Matcher {
         found_{.output = output},
         keys_(graph[graph[output].operands[0]].shape.back()) {}
 
-  std::optional<WrittenAttention> run() && {
+  /// Gives nothing unless the weights are made as `softmax` makes them.
+  std::optional<OrObstacle<WrittenAttention>> matchPlainSoftmax() {
     const NodeId weights = pastNanGuard(pastMoves(graph_[found_.output].operands[0]));
     const std::optional<NodeId> logits = logitsOfSoftmax(weights);
-    if (!logits || !findPath(*logits) || !isPrivate() || !findEarlyUsers()) return std::nullopt;
-    return std::move(found_);
+    if (!logits) return std::nullopt;
+    statistics_ = {found_.max, found_.sum};
+    return matchAround(*logits);
   }
 
+  OrObstacle<WrittenAttention> matchAnySoftmax() {
+    OrObstacle<SoftmaxForm> form = findSoftmaxForm(graph_, uses_, found_.output);
+    if (const auto* obstacle = std::get_if<AttentionObstacle>(&form)) return *obstacle;
+    const auto& [logits, steps] = found_.form.emplace(std::get<SoftmaxForm>(std::move(form)));
+    for (const auto& [id, step] : steps) {
+      if (step.isStatistic())
+        statistics_.push_back(id);
+      else
+        inner_.insert(id);
+    }
+    found_.max = statistics_.front();
+    return matchAround(logits);
+  }
+
+  bool hasNanGuard() const { return found_.zeroes_nans; }
+
  private:
+  using Problem = AttentionObstacle::Kind;
+
+  /// Matches all but the softmax, whose nodes are in `inner_` and `statistics_`.
+  OrObstacle<WrittenAttention> matchAround(NodeId logits) {
+    if (const std::optional<AttentionObstacle> obstacle = findPath(logits)) return *obstacle;
+    if (const std::optional<AttentionObstacle> obstacle = findOtherUse(logits)) return *obstacle;
+    if (const std::optional<AttentionObstacle> obstacle = findEarlyUsers()) return *obstacle;
+    return found_;
+  }
+
   /// The node, if it is that elementwise op, or else null.
   const Node* op(NodeId id, Op wanted) const {
     const Node& node = graph_[id];
@@ -49,15 +81,13 @@ class Matcher {
   /// Whether it is a view that keeps the elements in order, and its operand's last axis is the
   /// keys.
   bool keepsKeys(const Node& node) const {
-    const Node& from = graph_[node.operands[0]];
-    llvm::ArrayRef<Extent> shape = from.shape;
+    llvm::ArrayRef<Extent> shape = graph_[node.operands[0]].shape;
     // An einsum adds axes of one element, and moves them about.
     while (!shape.empty() && shape.back() == 1 && keys_ != 1) shape = shape.drop_back();
-    if (shape.empty() || shape.back() != keys_) return false;
-    if (node.kind != NodeKind::Permute) return node.kind == NodeKind::Reshape;
-    auto order = node.axes;
-    llvm::erase_if(order, [&](int axis) { return from.shape[axis] == 1; });
-    return llvm::is_sorted(order);
+    return !shape.empty() && shape.back() == keys_ && keepsOrder(graph_, node);
+  }
+  bool keepsPlaces(const Node& node) const {
+    return node.kind == NodeKind::Elementwise || (!node.operands.empty() && keepsKeys(node));
   }
   bool endsInKeys(NodeId id) const { return graph_[id].shape.back() == keys_; }
 
@@ -153,64 +183,82 @@ class Matcher {
   }
 
   /// Goes back from the logits through ops that keep each score in its place, to the nearest
-  /// matmul.
-  bool findPath(NodeId logits) {
+  /// matmul. One with a bias is more likely a layer that makes a term of the scores, so it counts
+  /// only if there is no other.
+  std::optional<AttentionObstacle> findPath(NodeId logits) {
     llvm::SmallSetVector<NodeId, 16> seen;
     seen.insert(logits);
-    for (size_t next = 0; next < std::min(seen.size(), max_searched_nodes) && found_.path.empty();
-         ++next) {
+    for (size_t next = 0; next < std::min(seen.size(), max_searched_nodes); ++next) {
       const Node& node = graph_[seen[next]];
-      if (isPlainMatmul(graph_, node)) found_.path = {seen[next]};
-      if (node.kind != NodeKind::Elementwise && (node.operands.empty() || !keepsKeys(node)))
-        continue;
+      if (isAttentionMatmul(graph_, node)) {
+        if (found_.path.empty() || !hasBias(node)) found_.path = {seen[next]};
+        if (!hasBias(node)) break;
+      }
+      if (!keepsPlaces(node)) continue;
       for (const NodeId operand : node.operands) {
         if (graph_[operand].rank() > 0) seen.insert(operand);
       }
     }
-    if (found_.path.empty()) return false;
-    // Any other user of these nodes will make `isPrivate` fail.
+    if (found_.path.empty()) return obstacleAmong(seen.getArrayRef());
+    // Any other user of these nodes is an obstacle, which `findOtherUse` finds.
     auto between = llvm::to_vector(seen);
     llvm::sort(between);
     for (const NodeId id : between) {
-      const Node& node = graph_[id];
       const auto is_on_path = [&](NodeId operand) {
         return llvm::is_contained(found_.path, operand);
       };
-      if (llvm::any_of(node.operands, is_on_path) &&
-          (node.kind == NodeKind::Elementwise || keepsKeys(node)))
+      if (llvm::any_of(graph_[id].operands, is_on_path) && keepsPlaces(graph_[id]))
         found_.path.push_back(id);
     }
     inner_.insert(found_.path.begin(), found_.path.end());
-    return found_.path.back() == logits && endsInKeys(found_.path[0]) && endsInKeys(logits);
+    if (found_.path.back() == logits && endsInKeys(found_.path[0]) && endsInKeys(logits))
+      return std::nullopt;
+    return obstacleAmong(seen.getArrayRef());
   }
 
-  /// Fills in `early_users`. Returns false if one of them cannot be moved behind the output.
-  bool findEarlyUsers() {
+  /// Of the sources of the logits, the one that hides a matmul from `findPath`.
+  AttentionObstacle obstacleAmong(llvm::ArrayRef<NodeId> sources) const {
+    const auto is_matmul = [&](NodeId id) { return graph_[id].kind == NodeKind::Matmul; };
+    const auto* found = llvm::find_if(sources, [&](NodeId id) {
+      return !keepsPlaces(graph_[id]) && nearestSource(graph_, id, is_matmul);
+    });
+    return {Problem::BeforeSoftmax, found != sources.end() ? *found : sources.back()};
+  }
+
+  /// Fills in `early_users`. It is an obstacle if one of them cannot be moved behind the output.
+  std::optional<AttentionObstacle> findEarlyUsers() {
     llvm::SmallSetVector<NodeId, 16> reached;
-    reached.set_union(std::array{found_.max, found_.sum});
+    reached.set_union(statistics_);
     for (size_t next = 0; next < reached.size(); ++next) {
       for (const NodeId user : uses_.users[reached[next]]) {
         if (user < found_.output && !inner_.contains(user)) reached.insert(user);
       }
     }
-    found_.early_users.assign(reached.begin() + 2, reached.end());
+    found_.early_users.assign(reached.begin() + statistics_.size(), reached.end());
     llvm::sort(found_.early_users);
-    return !reached.contains(graph_[found_.output].operands[1]) &&
-           llvm::all_of(found_.early_users, [&](NodeId id) {
-             return graph_[id].kind == NodeKind::Elementwise || graph_[id].isView();
-           });
+    const NodeId values = graph_[found_.output].operands[1];
+    for (const NodeId id : found_.early_users) {
+      if (id == values || (graph_[id].kind != NodeKind::Elementwise && !graph_[id].isView()))
+        return AttentionObstacle{Problem::UsesStatistics, id};
+    }
+    return std::nullopt;
   }
 
-  /// Whether only the match itself uses the values that have an element for each score.
-  bool isPrivate() const {
-    const auto is_in_match = [&](NodeId user) {
-      return inner_.contains(user) || user == found_.output || user == found_.max ||
-             user == found_.sum;
-    };
-    return !inner_.contains(graph_[found_.output].operands[1]) &&
-           llvm::all_of(inner_, [&](NodeId id) {
-             return !uses_.is_output[id] && llvm::all_of(uses_.users[id], is_in_match);
-           });
+  /// Only the match itself may use the values that have an element for each score.
+  std::optional<AttentionObstacle> findOtherUse(NodeId logits) const {
+    for (const NodeId id : inner_) {
+      const bool has_scores = id <= logits;
+      if (uses_.is_output[id])
+        return AttentionObstacle{has_scores ? Problem::ReturnsScores : Problem::ReturnsWeights, id};
+      for (const NodeId user : uses_.users[id]) {
+        const bool is_in_match =
+            user == found_.output ? !llvm::is_contained(llvm::drop_begin(graph_[user].operands), id)
+                                  : inner_.contains(user) || llvm::is_contained(statistics_, user);
+        if (!is_in_match)
+          return AttentionObstacle{has_scores ? Problem::UsesScores : Problem::UsesWeights, user};
+      }
+    }
+    return std::nullopt;
   }
 
   const Graph& graph_;
@@ -219,6 +267,8 @@ class Matcher {
   Extent keys_;
   /// The values with an element for each score.
   llvm::SmallSetVector<NodeId, 16> inner_;
+  /// The softmax's reductions.
+  llvm::SmallVector<NodeId, 4> statistics_;
 };
 
 }  // namespace
@@ -237,19 +287,39 @@ std::optional<Scaling> scalingOf(const Graph& graph, const Node& node) {
   return Scaling{node.operands[1 - side], *constant};
 }
 
-std::vector<WrittenAttention> findAttention(const Graph& graph) {
+OrObstacle<WrittenAttention> matchAttention(const Graph& graph, const Uses& uses, NodeId output) {
+  Matcher matcher(graph, uses, output);
+  const std::optional<OrObstacle<WrittenAttention>> plain = matcher.matchPlainSoftmax();
+  // No other form has a guard. Any other obstacle may be a step of one, such as a second maximum.
+  if (plain && (std::holds_alternative<WrittenAttention>(*plain) || matcher.hasNanGuard()))
+    return *plain;
+  return Matcher(graph, uses, output).matchAnySoftmax();
+}
+
+std::vector<WrittenAttention> findAttentionOfAnyForm(const Graph& graph) {
   std::vector<WrittenAttention> all;
   std::optional<Uses> uses;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!isPlainMatmul(graph, graph[id])) continue;
+    if (!isAttentionMatmul(graph, graph[id])) continue;
     if (!uses) uses.emplace(graph);
-    std::optional<WrittenAttention> found = Matcher(graph, *uses, id).run();
+    OrObstacle<WrittenAttention> match = matchAttention(graph, *uses, id);
+    auto* found = std::get_if<WrittenAttention>(&match);
     // One attention's output cannot be the next one's scores.
     const auto feeds = [&](const WrittenAttention& earlier) {
       return earlier.output == found->path[0];
     };
-    if (found && llvm::none_of(all, feeds)) all.push_back(std::move(*found));
+    if (found != nullptr && llvm::none_of(all, feeds)) all.push_back(std::move(*found));
   }
+  return all;
+}
+
+bool isPlain(const Graph& graph, const WrittenAttention& attention) {
+  return !attention.form && !hasBias(graph[attention.path[0]]) && !hasBias(graph[attention.output]);
+}
+
+std::vector<WrittenAttention> findAttention(const Graph& graph) {
+  std::vector<WrittenAttention> all = findAttentionOfAnyForm(graph);
+  llvm::erase_if(all, [&](const WrittenAttention& found) { return !isPlain(graph, found); });
   return all;
 }
 

@@ -1,7 +1,7 @@
 // Finds attention that is written out: a matmul, pointwise ops, a softmax and a matmul.
 #pragma once
 
-#include "ir/graph.h"
+#include "simplify/softmax_forms.h"
 
 namespace fusewright {
 
@@ -19,9 +19,21 @@ struct WrittenAttention {
   NodeId output = 0;
   /// The weights are zero where the softmax is NaN.
   bool zeroes_nans = false;
+  /// Set if the softmax is written in another way than `softmax` writes it. `max` is then its first
+  /// statistic, and `sum` has no meaning.
+  std::optional<SoftmaxForm> form;
 };
 
-/// The graph must be simplified, and have its softmaxes as MaxSumExp reductions.
+/// Matches the attention whose second matmul is `output`. The graph must be simplified, and have
+/// been through `fuseStatistics`.
+OrObstacle<WrittenAttention> matchAttention(const Graph& graph, const Uses& uses, NodeId output);
+
+std::vector<WrittenAttention> findAttentionOfAnyForm(const Graph& graph);
+
+/// The *plain* form has the softmax as `softmax` writes it, and matmuls without a bias.
+bool isPlain(const Graph& graph, const WrittenAttention& attention);
+
+/// Finds only the plain form.
 std::vector<WrittenAttention> findAttention(const Graph& graph);
 
 /// If the node is a float constant or a view of one, returns that number.

@@ -203,8 +203,8 @@ class Fuser {
   std::map<NodeId, Value> exact_;
 };
 
-/// Lists the features that the attention requires, and those that each implementation supports and
-/// lacks. Returns nothing if one implementation has them all.
+}  // namespace
+
 std::optional<std::string> whyNotFused(const Graph& graph, const WrittenAttention& attention,
                                        RewriteContext& context) {
   const Features required = featuresOf(graph, attention, context);
@@ -220,16 +220,10 @@ std::optional<std::string> whyNotFused(const Graph& graph, const WrittenAttentio
   return text;
 }
 
-}  // namespace
-
 Graph fuseAttention(const Graph& graph, RewriteContext& context) {
   std::map<NodeId, WrittenAttention> by_output;
   for (const WrittenAttention& attention : findAttention(graph)) {
-    if (const std::optional<std::string> why = whyNotFused(graph, attention, context)) {
-      context.slow_paths.push_back(fmt::format("the attention of {} runs unfused: {}",
-                                               describe(graph, attention.output), *why));
-      continue;
-    }
+    if (whyNotFused(graph, attention, context)) continue;
     // A kernel's tiles are as wide as its heads.
     for (const Extent& head_size : headSizesOf(graph, attention))
       context.guards.specialize(head_size);

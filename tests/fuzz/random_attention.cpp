@@ -161,6 +161,7 @@ class AttentionMaker {
     const Value x = dice_.oneIn(3) ? withFiniteMask(scores(dtype_)) : logitsInF32(scores(exact));
     if (dice_.oneIn(6)) builder_.output("lse", logsumexp(x, {-1}));
     if (dice_.oneIn(12)) builder_.output("logits", x);
+    if (dice_.oneIn(3)) return withAnotherSoftmax(cast(x, DType::F32), v);
     Value p = cast(weightsOf(cast(x, DType::F32)), dtype_);
     if (dice_.oneIn(4)) p = where(isNan(p), 0, p);
     return matmul(p, v);
@@ -209,8 +210,33 @@ class AttentionMaker {
 
   Value weightsOf(const Value& x) {
     if (!dice_.oneIn(3)) return softmax(x, -1);
-    const Value e = exp(x - amax(x, {-1}, true));
+    const Value e = exp(shifted(x));
     return e / sum(e, {-1}, true);
+  }
+
+  /// The forms that are normalized before they are fused.
+  Value withAnotherSoftmax(const Value& x, const Value& v) {
+    const auto product = [&](const Value& weights) { return matmul(cast(weights, dtype_), v); };
+    switch (dice_.below(4)) {
+      case 0: return product(exp(x - logsumexp(x, {-1}, true)));
+      case 1: return product(softmax(shifted(x), -1));
+      case 2: return product(weightsBesideSink(x));
+      default: {
+        const Value e = exp(shifted(x));
+        return cast(product(e) / sum(e, {-1}, true), dtype_);
+      }
+    }
+  }
+
+  static Value shifted(const Value& x) { return x - amax(x, {-1}, true); }
+
+  Value weightsBesideSink(const Value& x) {
+    Shape column = x.shape();
+    column.back() = 1;
+    const Value sink = broadcast(input({column[1], 1, 1}, DType::F32), column);
+    const bool is_first = dice_.oneIn(3);
+    const Value all = is_first ? cat({sink, x}, -1) : cat({x, sink}, -1);
+    return narrow(softmax(dice_.oneIn(2) ? shifted(all) : all, -1), -1, is_first ? 1 : 0, keys_);
   }
 
   Value epilogue(const Value& y) {

@@ -116,6 +116,110 @@ def test_einsums_are_fused_too(compiled, caplog, tmp_path):
     assert "kernel 0: attention" in cli("explain", path, "--device", "cpu").stdout
 
 
+def divided_late(s, v, sinks):
+    e = (s - s.amax(-1, keepdim=True)).exp()
+    return e @ v / e.sum(-1, keepdim=True)
+
+
+def minus_logsumexp(s, v, sinks):
+    return (s - s.logsumexp(-1, keepdim=True)).exp() @ v
+
+
+def exp_of_log_softmax(s, v, sinks):
+    return s.log_softmax(-1).exp() @ v
+
+
+def with_sinks(s, v, sinks):
+    """As transformers writes it for gpt-oss."""
+    column = sinks.reshape(1, -1, 1, 1).expand(s.shape[0], -1, s.shape[-2], -1)
+    logits = torch.cat([s, column], dim=-1)
+    logits = logits - logits.max(dim=-1, keepdim=True).values
+    weights = F.softmax(logits, dim=-1, dtype=logits.dtype)[..., :-1]
+    return F.dropout(weights, 0.1, training=False).to(v.dtype) @ v
+
+
+def fused_attentions(report):
+    return sum(kernel.scheduler == "attention" for kernel in report.kernels)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("form", [divided_late, minus_logsumexp, exp_of_log_softmax, with_sinks])
+def test_other_forms_of_the_softmax_are_fused(compiled, device, form, dynamic):
+    def f(q, k, v, mask, sinks):
+        return form(q @ k.mT * 0.125 + mask, v, sinks)
+
+    # Whole numbers, so that the order of a sum changes nothing.
+    q, k, v = (torch.randint(-2, 3, (2, 3, n, 32), device=device).half() for n in (9, 70, 70))
+    mask = torch.where(torch.rand(9, 70, device=device) < 0.5, -torch.inf, 0).half()
+    mask[0], mask[1] = -torch.inf, -30000
+    args = q, k, v, mask, torch.randn(3, device=device).half()
+    fast = compiled(f, dynamic=dynamic, options={"check": True})
+    assert_close(fast(*args), f(*args), rtol=0.01, atol=0.01, equal_nan=True)
+    assert fused_attentions(fusewright.explain(fast, *args)) == 1
+
+
+def test_a_sink_as_a_column_is_fused_under_jit(device):
+    ops = fusewright.ops
+
+    @fusewright.jit
+    def f(q, k, sink):
+        logits = ops.cat([q @ ops.transpose(k, 0, 1), sink], -1)
+        return ops.softmax(logits, -1)[:, :-1] @ k
+
+    q, k, sink = (torch.randn(n, device=device).half() / 2 for n in [(5, 32), (70, 32), (5, 1)])
+    want = torch.cat([q @ k.T, sink], -1).softmax(-1)[:, :-1] @ k
+    assert_close(f(q, k, sink), want, rtol=0.01, atol=0.01)
+    assert fused_attentions(fusewright.explain(f, q, k, sink)) == 1
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        lambda q, k, bias: torch.baddbmm(bias, q, k.mT, beta=0.5, alpha=0.125),
+        lambda q, k, bias: torch.baddbmm(bias, q, k.mT, beta=0, alpha=0.125),
+        lambda q, k, bias: F.linear(q, k[0], bias) / 8,
+    ],
+    ids=["baddbmm", "baddbmm without its input", "linear"],
+)
+def test_a_first_product_with_a_bias_is_fused(compiled, device, scores):
+    def f(q, k, bias):
+        return scores(q, k, bias).softmax(-1) @ k
+
+    shapes = [(2, 9, 32), (2, 70, 32), (70,)]
+    args = [torch.randn(shape, device=device).half() for shape in shapes]
+    assert_close(compiled(f)(*args), f(*args), rtol=0.01, atol=0.01)
+    assert fused_attentions(fusewright.explain(f, *args)) == 1
+
+
+def test_explain_says_why_an_attention_is_not_fused(device):
+    def f(q, k):
+        weights = (q @ k.mT).softmax(-1)
+        return weights.tanh() @ k
+
+    args = [torch.randn(2, n, 32, device=device).half() for n in (9, 70)]
+    place = f"test_attention.py:{f.__code__.co_firstlineno + 2}"
+    reason = rf"runs unfused: tanh \(.*{place}\) stands between the softmax and the second matmul"
+    assert re.search(reason, str(fusewright.explain(f, *args)))
+
+
+def test_paged_attention_takes_a_window_a_cap_and_sinks(device):
+    @fusewright.jit
+    def f(q, cache, table, lengths, sinks):
+        options = {"causal": True, "window": 40, "softcap": 2, "sink": sinks}
+        return fusewright.ops.paged_attention(q, cache, cache, table, lengths, **options)[0]
+
+    q, cache = torch.randn(1, 4, 3, 64).half(), torch.randn(20, 16, 1, 64).half()
+    table, lengths, sinks = torch.randperm(20)[None], torch.tensor([300]), torch.randn(4)
+    tokens = cache[table].reshape(-1, 64)[:300].float()
+    distance = torch.arange(297, 300)[:, None] - torch.arange(300)
+    scores = 2 * (q.float() @ tokens.T / 8 / 2).tanh()
+    want = with_sinks(
+        scores.masked_fill((distance < 0) | (distance >= 40), -torch.inf), tokens, sinks
+    )
+    got = f(*(x.to(device) for x in (q, cache, table, lengths, sinks)))
+    assert_close(got.cpu(), want.half(), rtol=0.01, atol=0.002)
+
+
 def test_scores_that_are_compared_keep_their_rounding(compiled):
     def f(q, k, v, best):
         scores = q @ k.mT

@@ -397,7 +397,10 @@ def _products_for_pytorch(translation: Translation, trace: _trace.Trace) -> dict
     }
     if not reasons:
         return {}
-    rewritten = trace.finish().rewritten_products(translation.place)
+    rewritten, unfused_attention = trace.finish().survey_products(translation.place)
+    for node in reasons:
+        if why := unfused_attention.get(node.name):
+            reasons[node] += f", and its attention runs unfused: {why}"
     return {node: reason for node, reason in reasons.items() if node.name not in rewritten}
 
 
