@@ -408,7 +408,7 @@ def rewritten_products(graph: fx.Graph, options: Options) -> set[fx.Node]:
     """The graph's products that the compiler makes something better of than a library call."""
     with _trace.tracing("graph", options.batch_invariant) as trace:
         translation = _Translator(graph, trace, options, set(), {}).run()
-        rewritten = trace.finish().rewritten_products(translation.place)
+        rewritten, _ = trace.finish().survey_products(translation.place)
     return {node for node in translation.products if node.name in rewritten}
 
 
