@@ -30,8 +30,24 @@ struct ByThreads {
 template <class... Pieces>
 ByThreads(Pieces...) -> ByThreads<Pieces...>;
 
+/// Further tests for a mask that reads labels of the positions, such as the numbers of their
+/// documents. Each takes `(batch, row, first, last)`.
+template <class IsInOrder = decltype(nullptr), class HidesAll = decltype(nullptr),
+          class ShowsAll = decltype(nullptr)>
+struct SortedSpanTests {
+  /// A span is sorted if this holds for all neighbours in it, whatever the row. Without this piece,
+  /// every span is sorted.
+  IsInOrder is_in_order;
+  // As in Mask, but they are right only for a sorted span.
+  HidesAll hides_all;
+  ShowsAll shows_all;
+};
+template <class... Pieces>
+SortedSpanTests(Pieces...) -> SortedSpanTests<Pieces...>;
+
 /// The tests of a mask, which hides some stream positions from some rows.
-template <class Hides, class HidesAll, class ShowsAll, class MaySkip>
+template <class Hides, class HidesAll, class ShowsAll, class MaySkip,
+          class Sorted = SortedSpanTests<>>
 struct Mask {
   /// `hides(batch, row, position)` is the mask itself.
   Hides hides;
@@ -42,6 +58,8 @@ struct Mask {
   /// One bool for the whole call. If it is false, a hidden position may still put a NaN into the
   /// result, so no tile may be skipped, and `hides_all` is false too.
   MaySkip may_skip;
+  /// Only a mask without `shows_all` has any.
+  Sorted sorted = {};
 };
 template <class... Pieces>
 Mask(Pieces...) -> Mask<Pieces...>;

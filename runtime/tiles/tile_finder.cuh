@@ -36,6 +36,8 @@ class TileFinder {
       } else if constexpr (is_given<decltype(mask_.shows_all)>) {
         return {start, is_whole && holdsForAllRows(mask_.shows_all, start, start)};
       } else {
+        if (is_whole && holdsIfSorted(mask_.sorted.shows_all, start, start)) return {start, true};
+        if (Shape::masks_rows && showsAnEnd(start)) return {start, false};
         const auto [shows_some, hides_some] = testEachPosition(start);
         if (anyOf<Threads>(shows_some) || !maySkip())
           return {start, is_whole && !anyOf<Threads>(hides_some)};
@@ -59,6 +61,45 @@ class TileFinder {
         !test(task_.batch, task_.rowAt(thread_ % Shape::rows), first_start, last));
   }
 
+  /// Whether the labels of these tiles are in order, with a thread for each pair of neighbours.
+  FW_DEVICE bool isSorted(Index first_start, Index last_start) const {
+    if constexpr (is_given<decltype(mask_.sorted.is_in_order)>) {
+      const Index pairs = task_.positionAt(last_start, Shape::stream_tile - 1) - first_start;
+      bool is_sorted = true;
+      for (Index pair = thread_; pair < pairs; pair += Threads) {
+        const Index position = first_start + pair;
+        is_sorted &= mask_.sorted.is_in_order(task_.batch, 0, position, position + 1);
+      }
+      return !anyOf<Threads>(!is_sorted);
+    }
+    return true;
+  }
+
+  /// As `holdsForAllRows`, for one of the SortedSpanTests. That reads only the ends of the span, so
+  /// it comes first.
+  template <class Test>
+  FW_DEVICE bool holdsIfSorted(const Test& test, Index first_start, Index last_start) const {
+    if constexpr (is_given<Test>)
+      return holdsForAllRows(test, first_start, last_start) && isSorted(first_start, last_start);
+    return false;
+  }
+
+  FW_DEVICE bool hidesAll(Index first_start, Index last_start) const {
+    if constexpr (is_given<decltype(mask_.hides_all)>) {
+      if (holdsForAllRows(mask_.hides_all, first_start, last_start)) return true;
+    }
+    return holdsIfSorted(mask_.sorted.hides_all, first_start, last_start);
+  }
+
+  /// Whether some row sees the tile's first or last position, with a thread for each row. Most
+  /// tiles that are partly shown pass, and then need no test of each position.
+  FW_DEVICE bool showsAnEnd(Index start) const {
+    const Index row = task_.rowAt(thread_ % Shape::rows);
+    const Index last = task_.positionAt(start, Shape::stream_tile - 1);
+    return anyOf<Threads>(!mask_.hides(task_.batch, row, start) ||
+                          !mask_.hides(task_.batch, row, last));
+  }
+
   /// Most tiles are shown whole, and one test can establish that for the next several.
   FW_DEVICE void testAhead() {
     constexpr int tiles = 8;
@@ -66,6 +107,10 @@ class TileFinder {
     tested_end_ = minimum<Index>(tile_ + tiles, end_);
     if constexpr (is_given<decltype(mask_.shows_all)>) {
       if (holdsForAllRows(mask_.shows_all, task_.startOf(tile_), task_.startOf(tested_end_ - 1)))
+        shown_end_ = tested_end_;
+    } else if constexpr (is_given<decltype(mask_.sorted.shows_all)>) {
+      const Index last_start = task_.startOf(tested_end_ - 1);
+      if (holdsIfSorted(mask_.sorted.shows_all, task_.startOf(tile_), last_start))
         shown_end_ = tested_end_;
     } else if constexpr (is_given<decltype(mask_.hides)> && !Shape::masks_rows) {
       bool hides = false;
@@ -79,14 +124,15 @@ class TileFinder {
     }
   }
 
-  /// A galloping search for the next tile that `hides_all` does not rule out. A long hidden stretch
+  /// A galloping search for the next tile that `hidesAll` does not rule out. A long hidden stretch
   /// then costs few tests.
   FW_DEVICE void skipHidden() {
-    if constexpr (is_given<decltype(mask_.hides_all)>) {
+    if constexpr (is_given<decltype(mask_.hides_all)> ||
+                  is_given<decltype(mask_.sorted.hides_all)>) {
       for (Index stride = 1; tile_ < end_;) {
         stride = minimum(stride, end_ - tile_);
         const Index last_start = task_.startOf(tile_ + stride - 1);
-        if (holdsForAllRows(mask_.hides_all, task_.startOf(tile_), last_start)) {
+        if (hidesAll(task_.startOf(tile_), last_start)) {
           tile_ += stride;
           stride *= 4;
         } else if (stride == 1) {

@@ -214,8 +214,9 @@ class AttentionEmitter {
     const Tile tile{first_key, atMost(count(program_.position) - first_key, schedule_.stream_tile)};
     const Slot is_loaded = code_.local(boolean, 1);
     is_loaded.set(0);
+    const Vector is_sorted = isSorted(tile);
     forEachGroup([&](const Group& group) {
-      code_.branch(seesAny(group, tile), Odds::Even, [&] {
+      code_.branch(seesAny(group, tile, is_sorted), Odds::Even, [&] {
         code_.branch(~is_loaded.get(), Odds::Even, [&] {
           load(tile, key_, keys_);
           if (!program_.sharesRightOperand()) load(tile, value_, values_);
@@ -226,19 +227,52 @@ class AttentionEmitter {
     });
   }
 
-  Vector seesAny(const Group& group, const Tile& tile) {
+  /// Whether the mask's SortedSpanTests are right for the tile.
+  Vector isSorted(const Tile& tile) {
+    if (!program_.mask || !program_.mask->sorted.is_in_order) return code_.constant(boolean, 1);
+    const Piece& is_in_order = *program_.mask->sorted.is_in_order;
+    const Slot is_sorted = code_.local(boolean, 1);
+    is_sorted.set(1);
+    code_.loop(tile.keys - 1, [&](const Vector& key) {
+      set(program_.position, tile.first_key + key);
+      set(program_.last_position, tile.first_key + key + 1);
+      is_sorted.set(is_sorted.get() & compute(is_in_order).lane(0));
+    });
+    return is_sorted.get();
+  }
+
+  Vector holdsForAllRows(const Vector& test, const Group& group) const {
+    return ~anyLane(~test & (laneNumbers().to(i32) < group.rows.to(i32)));
+  }
+
+  /// Whether the two ends of the tile prove that the mask hides it from the group.
+  Vector hidesAll(const TileMask& mask, const Group& group, const Tile& tile,
+                  const Vector& is_sorted) {
+    set(program_.position, tile.first_key);
+    set(program_.last_position, tile.first_key + tile.keys - 1);
+    Vector hides = code_.constant(boolean, 0);
+    if (mask.hides_all) hides = holdsForAllRows(compute(*mask.hides_all), group);
+    if (mask.sorted.hides_all)
+      hides = hides | (is_sorted & holdsForAllRows(compute(*mask.sorted.hides_all), group));
+    return hides;
+  }
+
+  Vector seesAny(const Group& group, const Tile& tile, const Vector& is_sorted) {
     if (!program_.mask) return code_.constant(boolean, 1);
     const TileMask& mask = *program_.mask;
     const Slot key = code_.local(i64, 1);
     const Slot sees = code_.local(boolean, 1);
     key.set(0);
-    code_.repeat([&] {
-      set(program_.position, tile.first_key + key.get());
-      Vector is_skipped = compute(mask.hidden);
-      if (mask.may_skip) is_skipped = is_skipped & compute(*mask.may_skip);
-      sees.set(anyLane(~is_skipped & (laneNumbers().to(i32) < group.rows.to(i32))));
-      key.set(key.get() + 1);
-      return ~sees.get() & (key.get() < tile.keys);
+    sees.set(0);
+    code_.branch(~hidesAll(mask, group, tile, is_sorted), Odds::Even, [&] {
+      code_.repeat([&] {
+        set(program_.position, tile.first_key + key.get());
+        Vector is_skipped = compute(mask.hidden);
+        if (mask.may_skip) is_skipped = is_skipped & compute(*mask.may_skip);
+        sees.set(~holdsForAllRows(is_skipped, group));
+        key.set(key.get() + 1);
+        return ~sees.get() & (key.get() < tile.keys);
+      });
     });
     return sees.get();
   }

@@ -66,10 +66,16 @@ class PieceWriter {
     if (!program_.mask) return "Mask{nullptr, nullptr, nullptr, nullptr}";
     const TileMask& mask = *program_.mask;
     constexpr const char* span = "Index position, Index last_position";
-    const std::array tests{writeFunction("hides", "Index position", mask.hidden),
-                           writeFunction("hidesAll", span, mask.hides_all),
-                           writeFunction("showsAll", span, mask.shows_all),
-                           writeFunction("maySkip", "Index position", mask.may_skip)};
+    std::vector tests{writeFunction("hides", "Index position", mask.hidden),
+                      writeFunction("hidesAll", span, mask.hides_all),
+                      writeFunction("showsAll", span, mask.shows_all),
+                      writeFunction("maySkip", "Index position", mask.may_skip)};
+    if (mask.sorted.hides_all || mask.sorted.shows_all) {
+      const std::array sorted{writeFunction("isInOrder", span, mask.sorted.is_in_order),
+                              writeFunction("hidesAllSorted", span, mask.sorted.hides_all),
+                              writeFunction("showsAllSorted", span, mask.sorted.shows_all)};
+      tests.push_back(fmt::format("SortedSpanTests{{{}}}", fmt::join(sorted, ", ")));
+    }
     return fmt::format("Mask{{{}}}", fmt::join(tests, ", "));
   }
 

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "llvm/ADT/SetVector.h"
+
 namespace fusewright {
 namespace {
 
@@ -19,14 +21,20 @@ class MaskAnalysis {
         contraction_(space.operations[roles.contractions.back().operation]),
         position_(*space.axes[roles.streamAxis()].variable),
         last_position_(space.pool->variable("last_position", space.axes[roles.streamAxis()].extent,
-                                            position_.dependencies)) {}
+                                            position_.dependencies)),
+        varies_with_rows_(variesWithRows(roles.hidden.value())) {
+    to_last_position_.set(position_, IndexExpr(last_position_));
+  }
 
   MaskSummary run() {
     const int hidden = roles_.hidden.value();
-    const int hides_all = both(surely(hidden, true), roles_.may_skip.value_or(always));
+    const int hides_all = hidesAll();
     const int shows_all = surely(hidden, false);
     MaskSummary summary{.last_position = &last_position_, .hides_all = asOperation(hides_all)};
-    if (is_understood_) summary.shows_all = asOperation(shows_all);
+    if (compares_positions_)
+      summary.shows_all = asOperation(shows_all);
+    else if (varies_with_rows_)
+      summary.sorted = testsOfSortedSpans();
     assume(hidden, false);
     const int left = contraction_.operands[0];
     if (const int simpler = withAssumptions(left); simpler != left) summary.unmasked_left = simpler;
@@ -37,6 +45,36 @@ class MaskAnalysis {
   const Operation& at(int id) const { return space_.operations[id]; }
   bool is(int id, Op op) const { return at(id).is(op); }
   bool variesAlongStream(int id) const { return (at(id).axes & position_.dependencies) != 0; }
+  bool variesWithRows(int id) const { return (at(id).axes & roles_.rows) != 0; }
+
+  int hidesAll() {
+    return both(surely(roles_.hidden.value(), true), roles_.may_skip.value_or(always));
+  }
+
+  /// Analyzes the mask again, now with its labels.
+  SortedSpanTests<int> testsOfSortedSpans() {
+    is_span_sorted_ = true;
+    sure_.clear();
+    steady_.clear();
+    const int hides_all = hidesAll();
+    SortedSpanTests<int> tests{.shows_all = asOperation(surely(roles_.hidden.value(), false))};
+    if (labels_.empty()) return tests;
+    int is_in_order = always;
+    for (const int label : labels_) {
+      const Op order = at(label).dtype == DType::Bool ? Op::Eq : Op::Le;
+      is_in_order = both(is_in_order, logic(order, {label, atLastPosition(label)}));
+    }
+    tests.is_in_order = is_in_order;
+    tests.hides_all = asOperation(hides_all);
+    return tests;
+  }
+
+  /// Whether an operation that varies along the stream axis can serve as a label. The position
+  /// itself needs no test of its order.
+  bool mayBeLabel(int id) const {
+    return is_span_sorted_ && id != never && !variesWithRows(id) && slopeOf(id) == 0 &&
+           categoryOf(at(id).dtype) != Category::Float;
+  }
 
   int logic(Op op, llvm::SmallVector<int, 3> operands) {
     return space_.add({.kind = Kind::Elementwise,
@@ -88,22 +126,85 @@ class MaskAnalysis {
       const int picks_b = both(surely(operands[0], false), b);
       return either(either(picks_a, picks_b), both(a, b));
     }
-    const bool orders = is(id, Op::Lt) || is(id, Op::Le) || is(id, Op::Gt) || is(id, Op::Ge);
-    const int slope = orders ? slopeOf(onlyVarying(id)) : 0;
-    if (slope != 0) return surelyAtBothEnds(id, value, slope);
-    is_understood_ = false;
-    return never;
+    const int side = isComparison(id) ? onlyVarying(id) : never;
+    if (slopeOf(side) != 0) return surelyOfMonotonic(id, value);
+    compares_positions_ = false;
+    // A mask that all rows share is as cheap to test position by position.
+    if (!varies_with_rows_) return never;
+    if (variesWithRows(id) && mayBeLabel(side) && at(side).dtype != DType::Bool) {
+      labels_.insert(side);
+      return surelyOfMonotonic(id, value);
+    }
+    const int is_steady = steady(id);
+    return is_steady == never ? never : both(is_steady, equals(id, value));
   }
 
-  /// A monotonic integer crosses a fixed one at most once. So a comparison of the two that has the
-  /// same value at both ends of the span has it everywhere, unless the integer wraps around.
-  int surelyAtBothEnds(int comparison, bool value, int slope) {
+  bool isComparison(int id) const {
+    return at(id).kind == Kind::Elementwise &&
+           llvm::is_contained({Op::Lt, Op::Le, Op::Gt, Op::Ge, Op::Eq, Op::Ne}, at(id).op);
+  }
+
+  /// As `surely`, for a comparison of a monotonic integer with a fixed one. The first crosses the
+  /// second at most once. So what holds at both ends of the span holds everywhere, unless the
+  /// integer wraps around. Only being unequal is different: both ends must lie on the same side.
+  int surelyOfMonotonic(int comparison, bool value) {
+    const auto operands = at(comparison).operands;
     const int side = onlyVarying(comparison);
+    const int slope = indexOf(side) != nullptr ? 0 : slopeOf(side);
     const int does_not_wrap =
-        indexOf(side) != nullptr ? always
-                                 : logic(slope > 0 ? Op::Le : Op::Ge, {side, atLastPosition(side)});
-    const int at_first = equals(comparison, value);
-    return both(does_not_wrap, both(at_first, equals(atLastPosition(comparison), value)));
+        slope == 0 ? always : logic(slope > 0 ? Op::Le : Op::Ge, {side, atLastPosition(side)});
+    if (!is(comparison, value ? Op::Ne : Op::Eq))
+      return both(does_not_wrap, atBothEnds(comparison, value));
+    const int is_below = atBothEnds(logic(Op::Lt, operands), true);
+    const int is_above = atBothEnds(logic(Op::Gt, operands), true);
+    return both(does_not_wrap, either(is_below, is_above));
+  }
+
+  int atBothEnds(int id, bool value) {
+    const int at_first = equals(id, value);
+    return both(at_first, equals(atLastPosition(id), value));
+  }
+
+  /// A test that holds only if the operation has the same value at all positions of the span.
+  int steady(int id) {
+    if (!variesAlongStream(id)) return always;
+    if (const auto known = steady_.find(id); known != steady_.end()) return known->second;
+    const int result = deriveSteady(id);
+    return steady_[id] = result;
+  }
+
+  int deriveSteady(int id) {
+    if (mayBeLabel(id)) {
+      labels_.insert(id);
+      return at(id).dtype == DType::Bool ? always : logic(Op::Eq, {id, atLastPosition(id)});
+    }
+    const Operation operation = at(id);
+    int result = steadyIndex(operation.index);
+    for (const IndexExpr& condition : operation.mask.negatives())
+      result = both(result, steadyIndex(condition));
+    for (const int input : inputsOf(operation)) result = both(result, steady(input));
+    return result;
+  }
+
+  /// As `steady`. An index that is read from memory is an input of its operation, and so is left to
+  /// the caller. The usual case is a table with an entry for each block of positions.
+  int steadyIndex(const IndexExpr& index) {
+    int result = always;
+    for (const IndexExpr::Term& term : index.terms()) {
+      const Atom& atom = *term.atom;
+      if ((atom.dependencies & position_.dependencies) == 0 || atom.source >= 0) continue;
+      if (atom.kind == Atom::Kind::Variable) return never;
+      if (atom.kind == Atom::Kind::Remainder || slopeOfIndex(atom.dividend) == 0) {
+        result = both(result, steadyIndex(atom.dividend));
+        continue;
+      }
+      const int quotient = space_.add({.kind = Kind::Index,
+                                       .dtype = DType::I64,
+                                       .index = IndexExpr(atom),
+                                       .node = contraction_.node});
+      result = both(result, logic(Op::Eq, {quotient, atLastPosition(quotient)}));
+    }
+    return result;
   }
 
   /// The operand that varies along the stream axis, or `never` unless exactly one does.
@@ -133,26 +234,31 @@ class MaskAnalysis {
   /// equal.
   int slopeOf(int id) const {
     if (id == never || !isWideInteger(id)) return 0;
-    if (const IndexExpr* index = indexOf(id)) {
-      const Quantity factor = index->factorOf(position_);
-      const IndexExpr rest = *index - IndexExpr(position_) * factor;
-      if ((rest.dependencies() & position_.dependencies) != 0) return 0;
-      if (factor.lowest() > 0) return 1;
-      return factor.highest() < 0 ? -1 : 0;
-    }
+    if (const IndexExpr* index = indexOf(id)) return slopeOfIndex(*index);
     if (!is(id, Op::Add) && !is(id, Op::Sub) && !is(id, Op::Neg)) return 0;
     const int operand = onlyVarying(id);
     const bool negates = !is(id, Op::Add) && operand == at(id).operands.back();
     return negates ? -slopeOf(operand) : slopeOf(operand);
   }
 
+  int slopeOfIndex(const IndexExpr& index) const {
+    const Quantity factor = index.factorOf(position_);
+    const IndexExpr rest = index - IndexExpr(position_) * factor;
+    if ((rest.dependencies() & position_.dependencies) != 0) return 0;
+    if (factor.lowest() > 0) return 1;
+    return factor.highest() < 0 ? -1 : 0;
+  }
+
   int atLastPosition(int id) {
     if (!variesAlongStream(id)) return id;
+    if (const auto known = at_last_position_.find(id); known != at_last_position_.end())
+      return known->second;
     Operation operation = at(id);
+    // This also teaches the substitution the checked indices that the operation's own index uses.
+    for (const int input : inputsOf(operation)) atLastPosition(input);
     for (int& operand : operation.operands) operand = atLastPosition(operand);
-    Substitution substitution;
-    substitution.set(position_, IndexExpr(last_position_));
-    return space_.adopt(std::move(operation), substitution);
+    const int result = space_.adopt(std::move(operation), to_last_position_);
+    return at_last_position_[id] = result;
   }
 
   bool isConstant(int id, bool value) const {
@@ -197,8 +303,16 @@ class MaskAnalysis {
   Operation contraction_;
   const Atom& position_;
   const Atom& last_position_;
+  bool varies_with_rows_;
+  Substitution to_last_position_;
+  llvm::DenseMap<int, int> at_last_position_;
   llvm::DenseMap<std::pair<int, int>, int> sure_;
-  bool is_understood_ = true;
+  llvm::DenseMap<int, int> steady_;
+  /// Whether all parts of the mask so far compare positions.
+  bool compares_positions_ = true;
+  /// Whether the tests that are being derived may assume a sorted span.
+  bool is_span_sorted_ = false;
+  llvm::SmallSetVector<int, 4> labels_;
   llvm::DenseMap<int, bool> assumed_;
 };
 

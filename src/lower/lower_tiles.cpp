@@ -25,7 +25,7 @@ class TileLowering {
                 .buffers = space.buffers},
         program_{.schedule = schedule, .operand_type = tiles.operand_type} {
     addLoops();
-    if (roles_.hidden && !kernel_.isForCpu()) summary_ = summarizeMask(space_, roles_);
+    if (roles_.hidden) summary_ = summarizeMask(space_, roles_);
   }
 
   Kernel run() && {
@@ -244,7 +244,10 @@ class TileLowering {
             .varies_with_rows = (space_.operations[hidden].axes & roles_.rows) != 0,
             .may_skip = lower_test(roles_.may_skip),
             .hides_all = lower_test(summary_.hides_all),
-            .shows_all = lower_test(summary_.shows_all)};
+            .shows_all = lower_test(summary_.shows_all),
+            .sorted = {.is_in_order = lower_test(summary_.sorted.is_in_order),
+                       .hides_all = lower_test(summary_.sorted.hides_all),
+                       .shows_all = lower_test(summary_.sorted.shows_all)}};
   }
 
   Piece lowerEpilogue() {

@@ -26,6 +26,9 @@ std::vector<std::pair<std::string, const Piece*>> TileProgram::namedPieces() con
     add("may skip", mask->may_skip);
     add("hides all", mask->hides_all);
     add("shows all", mask->shows_all);
+    add("is in order", mask->sorted.is_in_order);
+    add("hides all of a sorted span", mask->sorted.hides_all);
+    add("shows all of a sorted span", mask->sorted.shows_all);
   }
   std::ranges::stable_sort(pieces, {}, [](const auto& named) {
     return std::pair(named.second->first, named.second->per_row + named.second->per_vector);

@@ -2,6 +2,7 @@
 // and calls these pieces. indexing/tile_roles.h defines batches, rows and the stream axis.
 #pragma once
 
+#include "indexing/mask_summary.h"
 #include "lower/kernel.h"
 #include "lower/tensor_map.h"
 #include "schedule/tile_schedule.h"
@@ -72,9 +73,10 @@ struct TileMask {
   bool varies_with_rows = false;
   /// As in Operation::Kind::Contract.
   std::optional<Piece> may_skip;
-  /// For a GPU, as in MaskSummary. They judge the span from `position` to `last_position`.
+  // As in MaskSummary. They judge the span from `position` to `last_position`.
   std::optional<Piece> hides_all;
   std::optional<Piece> shows_all;
+  SortedSpanTests<Piece> sorted;
 };
 
 struct TileProgram {

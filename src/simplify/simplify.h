@@ -12,7 +12,7 @@ Graph foldConstants(const Graph& graph);
 Graph removeRoundTrips(const Graph& graph);
 
 /// Skips adding 0 to an integer and multiplying it by 1, as a range with its usual start and step
-/// does.
+/// does. It also skips an `and` with true or with `iota >= 0`, which a mask is often built on.
 Graph removeIdentities(const Graph& graph);
 
 /// Merges nodes with the same op, attributes and operands. Constants are compared by their bits.

@@ -13,6 +13,7 @@ ReachedPaths commonPaths(const Kernel& kernel, const TileProgram& program) {
   return {{"no mask", !mask},
           {"a mask of keys", mask && !mask->varies_with_rows},
           {"a mask of rows and keys", mask && mask->varies_with_rows},
+          {"a mask with labels", mask && mask->sorted.is_in_order},
           {"an added mask", mask && mask->may_skip},
           {"latent values", program.sharesRightOperand()},
           {"separate values", !program.sharesRightOperand()},

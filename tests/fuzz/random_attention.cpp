@@ -64,12 +64,33 @@ class AttentionMaker {
     }
   }
 
+  /// Numbers of documents, along axis -`place` of the scores. They are in order, but for a few.
+  Value documentsOf(const Extent& length, int place) {
+    const Value positions = builder_.iota(length);
+    const Value is_stray = (positions > 300) & (input({batch_, 1, length}, DType::I32) > 2);
+    const Value numbers = cumsum(where(is_stray, -1, cast(positions % 150 == 0, DType::I32)), -1);
+    return unsqueeze(numbers, place == 1 ? -2 : -1);
+  }
+
+  /// A mask with one bool for each square of `side` queries and keys.
+  Value blocksOf(int side) {
+    const Extent rows = queries_ / side + 1;
+    const Extent columns = keys_ / side + 1;
+    const Value squares =
+        broadcast(input({rows, 1, columns, 1}, DType::Bool), {rows, side, columns, side});
+    const Value all = reshape(squares, {rows * side, columns * side});
+    return slice(slice(all, 0, 0, queries_), 1, 0, keys_);
+  }
+
   Value visible() {
     const DType dtype = dice_.oneIn(3) ? DType::I32 : DType::I64;
     const Value i = cast(unsqueeze(builder_.iota(queries_), 1), dtype);
     const Value j = cast(builder_.iota(keys_), dtype);
-    switch (dice_.below(8)) {
+    switch (dice_.below(11)) {
       case 0: return j <= i;
+      case 8: return documentsOf(queries_, 2) == documentsOf(keys_, 1);
+      case 9: return (documentsOf(queries_, 2) >= documentsOf(keys_, 1)) & (i != j);
+      case 10: return (i == j) | blocksOf(dice_.oneIn(2) ? 128 : 48);
       case 4: return (j <= i) & input({batch_, 1, 1, keys_}, DType::Bool);
       case 5: return (j < 3) | ~(i + 100 > j);
       case 6: return where(i < 20, j > 140, abs(i - j) < 70);

@@ -51,6 +51,15 @@ TEST_F(Simplify, SkipsTheUsualStartAndStepOfARange) {
   EXPECT_EQ(opsOf(simplified({0 + positions * 1})), "input iota");
 }
 
+TEST_F(Simplify, SkipsAnAndWithWhatIsAlwaysTrue) {
+  const Value positions = builder.iota(Extent::named("n"));
+  const Value is_early = positions < 5;
+  const Value always = builder.full({}, true, DType::Bool) & (positions + 0 >= 0);
+  EXPECT_EQ(opsOf(simplified({always & is_early})), opsOf(simplified({is_early})));
+  for (const Value& sometimes : {positions >= 1, positions - 1 >= 0, 0 >= positions})
+    EXPECT_NE(opsOf(simplified({sometimes & is_early})), opsOf(simplified({is_early})));
+}
+
 TEST_F(Simplify, MergesEqualNodesAndKeepsAName) {
   const Value first = sum(exp(x));
   const Graph graph = simplified({first, builder.name(sum(exp(x)), "total")});

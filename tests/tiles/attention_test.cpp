@@ -175,6 +175,55 @@ TEST(Attention, SkipsNoKeyWhoseAddedMaskMeetsAnInfinity) {
   }
 }
 
+/// `mask` has the positions i and j, their documents, and a bool for each block of 128 by 128.
+std::string withLabels(const std::string& mask) {
+  return "fusion f(q: f16[640, 64], document: i32[640], blocks: bool[5, 5]) {\n"
+         "i = unsqueeze(iota(640), 1)\n j = iota(640)\n own = unsqueeze(document, 1)\n"
+         "repeated = reshape(broadcast(reshape(blocks, [5, 1, 5, 1]), [5, 128, 5, 128]), "
+         "[640, 640])\n"
+         "return attention(q, q, q[:, :8], " +
+         mask + ") }";
+}
+
+TEST(Attention, JudgesAWholeTileByItsLabelsOrByATableOfBlocks) {
+  const auto tests_of = [](const std::string& mask) {
+    const Plan plan = planOf(withLabels(mask));
+    const auto step =
+        llvm::find_if(plan.steps, [](const Step& own) { return own.runtime.tiles.has_value(); });
+    const TileMask& tests = step->kernel.tile_program->mask.value();
+    return std::vector{tests.hides_all.has_value(), tests.sorted.is_in_order.has_value(),
+                       tests.sorted.hides_all.has_value(), tests.sorted.shows_all.has_value()};
+  };
+  EXPECT_THAT(tests_of("repeated"), ElementsAre(true, false, false, true));
+  EXPECT_THAT(tests_of("own == document"), ElementsAre(false, true, true, true));
+  EXPECT_THAT(tests_of("(j <= i) & (document > 0)"), ElementsAre(true, true, true, true));
+  EXPECT_THAT(tests_of("own + document == 3"), ElementsAre(false, true, true, true));
+  EXPECT_THAT(tests_of("j <= i"), ElementsAre(true, false, false, false));
+  // This mask is the same for all rows.
+  EXPECT_THAT(tests_of("(i >= 0) & (document > 0)"), ElementsAre(false, false, false, false));
+}
+
+TEST(Attention, SkipsNoKeyWhoseLabelIsOutOfOrder) {
+  // Keys 200 and 500 belong to the first and the last document, but lie inside tiles of others.
+  const auto document_of = [](int64_t key) -> int64_t {
+    if (key == 200 || key == 500) return key == 200 ? 4 : 0;
+    return key / 128;
+  };
+  for (const char* mask :
+       {"own == document", "own > document", "(own != document) & repeated", "own + document == 4",
+        "(j <= i) & (document != 4)",
+        "gather(index_select(blocks, 0, own[:, 0]), 1, broadcast(document, [640, 640]))"}) {
+    for (const TrialOptions& options : forEachSkeleton()) {
+      const Trial trial =
+          agreed(withLabels(mask),
+                 {noise(F16, {640, 64}), tabulate(I32, {640}, document_of),
+                  tabulate(Bool, {5, 5}, [](int64_t block) { return block % 3 != 0; })},
+                 options);
+      EXPECT_THAT(schedulersOf(trial.plan()), Contains("attention")) << mask;
+    }
+  }
+}
+
 TEST(Attention, TakesAScaleOfAnySignAndSize) {
   for (const double scale : {0.05, -0.05, 0.0, 40.0}) {
     agreed(

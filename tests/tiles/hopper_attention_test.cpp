@@ -179,6 +179,7 @@ TEST(Attention, JudgesAWholeTileByItsEndsIfItsMaskComparesPositions) {
   EXPECT_EQ(judges("i8(j) < 7"), std::pair(false, false));
   EXPECT_EQ(judges("(j <= i) & shown"), std::pair(true, false));
   EXPECT_EQ(judges("j * j < i"), std::pair(false, false));
+  EXPECT_EQ(judges("(j == i) | (j == 0)"), std::pair(true, true));
 }
 
 }  // namespace
