@@ -13,6 +13,7 @@ from fusewright._torch.chunking import rewrite
 from fusewright._torch.internals import SerializableAOTDispatchCompiler, aot_autograd
 from torch import nn
 from torch._inductor.utils import fresh_cache
+from torch.nn.attention.flex_attention import flex_attention
 from torch.testing import assert_close
 
 
@@ -244,3 +245,14 @@ def test_another_machine_loads_what_pytorch_saved(tmp_path, way):
         command = [sys.executable, script, way, step, tmp_path / "saved"]
         done = subprocess.run(command, env=os.environ | folders, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+
+
+def test_flex_attention_is_not_traced_again_unless_it_changes(restarted, translations, device):
+    x = torch.randn(1, 2, 40, 16, device=device)
+    for factor, graphs in [(2, 1), (2, 0), (3, 1)]:
+
+        def f(x, factor=factor):
+            return flex_attention(x, x, x, lambda s, b, h, i, j: s / factor)
+
+        assert_close(restarted(f)(x), f(x))
+        assert len(translations) == graphs

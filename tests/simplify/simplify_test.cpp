@@ -53,11 +53,15 @@ TEST_F(Simplify, SkipsTheUsualStartAndStepOfARange) {
 
 TEST_F(Simplify, SkipsAnAndWithWhatIsAlwaysTrue) {
   const Value positions = builder.iota(Extent::named("n"));
-  const Value is_early = positions < 5;
   const Value always = builder.full({}, true, DType::Bool) & (positions + 0 >= 0);
-  EXPECT_EQ(opsOf(simplified({always & is_early})), opsOf(simplified({is_early})));
-  for (const Value& sometimes : {positions >= 1, positions - 1 >= 0, 0 >= positions})
-    EXPECT_NE(opsOf(simplified({sometimes & is_early})), opsOf(simplified({is_early})));
+  EXPECT_EQ(opsOf(simplified({always & (positions < 5)})), "input iota constant lt");
+}
+
+TEST_F(Simplify, KeepsAnAndWithWhatMayBeFalse) {
+  const Value positions = builder.iota(Extent::named("n"));
+  const Value all = (positions >= 1) & (positions - 1 >= 0) & (0 >= positions) & (positions < 5);
+  const auto is_and = [](const Node& node) { return node.is(Op::BitwiseAnd); };
+  EXPECT_EQ(std::ranges::count_if(simplified({all}).nodes, is_and), 3);
 }
 
 TEST_F(Simplify, MergesEqualNodesAndKeepsAName) {

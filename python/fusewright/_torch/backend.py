@@ -12,11 +12,13 @@ from fusewright._torch.calls import UnfusedGraph
 from fusewright._torch.capturable import CaptureFacts, Role, capture_facts
 from fusewright._torch.collectives import overlap_collectives
 from fusewright._torch.decompositions import decompositions
+from fusewright._torch.flex_attention import expand_flex_attention
 from fusewright._torch.internals import aot_autograd
 from fusewright._torch.nodes import location_of, name_inputs
 from fusewright._torch.options import Options, logger, options_of
 from fusewright._torch.partition import partition
 from fusewright._torch.replays import with_replays
+from fusewright._torch.sdpa.tracing import tracing_attention
 from fusewright._torch.shortcut import Shortcut, has_plain_boundary, needs_no_wrappers
 from fusewright._torch.streams import CutAtStreams, uses_streams
 from fusewright._torch.transforms import Backward, with_forward_mode
@@ -95,6 +97,7 @@ def _compile_on_one_stream(
     module: fx.GraphModule, example_inputs: list[Any], options: Options
 ) -> Callable[..., Any]:
     correct_graph(module)
+    expand_flex_attention(module)
     is_plain = has_plain_boundary(module, example_inputs)
     compilers = _Compilers(module, options)
     backend = aot_autograd(
@@ -107,6 +110,7 @@ def _compile_on_one_stream(
     )
     with (
         margin_loss.left_whole(),
+        tracing_attention(options),
         scalar_inputs.kept_as_tensors(),
         safe_tracing(module),
         caching(module, example_inputs, options) as graphs,

@@ -9,6 +9,7 @@ import contextlib
 import contextvars
 import functools
 import hashlib
+import inspect
 import os
 import uuid
 from collections.abc import Callable, Iterator
@@ -32,6 +33,7 @@ from fusewright._torch.internals import (
     aot_config,
     cache_entry_name,
     dynamo_config,
+    inductor_config,
     may_have_changed,
     pytree,
     tracing_settings,
@@ -98,7 +100,7 @@ class CompiledGraph(OutputCode):  # type: ignore[misc]
 
 def _assumes_a_float(module: fx.GraphModule) -> bool:
     """Whether tracing has relied on a float argument's value. An entry keeps only ints' guards."""
-    reads = module.graph.find_nodes(op="call_method", target="item")
+    reads = [x for x in all_nodes(module) if x.op == "call_method" and x.target == "item"]
     floats = [x for node in reads if isinstance(x := dynamo_example(node), torch.SymFloat)]
     guards = floats[0].node.shape_env.guards if floats else []
     guarded = {symbol for guard in guards for symbol in guard.expr.free_symbols}
@@ -131,6 +133,14 @@ def _may_go_stale(module: fx.GraphModule, inputs: list[Any]) -> bool:
             if is_constant or is_users_op(node.target) or any(map(_is_users_subclass, examples)):
                 return True
     return any(map(_is_users_subclass, inputs)) or _changes_shared_memory(module)
+
+
+def _cacheable_functions(module: fx.GraphModule) -> dict[str, str]:
+    """PyTorch's list of further functions that a cached graph may call, with the package's own."""
+    targets = [node.target for node in all_nodes(module) if inspect.isfunction(node.target)]
+    own = [x for x in targets if x.__module__.startswith("fusewright.")]
+    names = {f"{x.__module__}.{x.__name__}": _release() for x in own}
+    return {**inductor_config.unsafe_marked_cacheable_functions, **names}
 
 
 def _key_tag(module: fx.GraphModule, options: Options) -> str:
@@ -182,6 +192,8 @@ def caching(
             # Precompile needs an entry to be saved. A random key keeps it from being loaded.
             tag = _key_tag(module, options) if may_load else uuid.uuid4().hex
             stack.enter_context(torch.compiler.config.patch(cache_key_tag=tag))
+            functions = _cacheable_functions(module)
+            stack.enter_context(inductor_config.patch(unsafe_marked_cacheable_functions=functions))
             folder_of = getattr(AOTAutogradCache, CACHE_FOLDER_METHOD)
             checked = functools.partial(_without_damaged_entries, folder_of)
             stack.enter_context(mock.patch.object(AOTAutogradCache, CACHE_FOLDER_METHOD, checked))

@@ -7,6 +7,7 @@ to that.
 import contextlib
 import functools
 import pkgutil
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -18,6 +19,9 @@ _PLACES = {
     "CallMethodItemSource": "torch._dynamo.source:CallMethodItemSource",
     "TensorifyState": "torch._dynamo.symbolic_convert:TensorifyState",
     "TracingContext": "torch._guards:TracingContext",
+    "TransformGetItemToIndex": (
+        "torch._dynamo._trace_wrapped_higher_order_op:TransformGetItemToIndex"
+    ),
     "dynamo_config": "torch._dynamo.config",
     "get_external_object_by_index": (
         "torch._dynamo.graph_bytecode_inputs:get_external_object_by_index"
@@ -63,6 +67,7 @@ _PLACES = {
     "suggest_memory_format": "torch._prims_common:suggest_memory_format",
     # Fake tensors and symbolic sizes
     "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
+    "FunctionalTensor": "torch._subclasses.functional_tensor:FunctionalTensor",
     "PythonPrinter": "torch.utils._sympy.printers:PythonPrinter",
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
     "sympy_functions": "torch.utils._sympy.functions",
@@ -160,6 +165,12 @@ def has_saved_tensor_hooks() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
+def has_chosen_attention_kernels() -> bool:
+    """Whether any of PyTorch's kernels is turned off, as by `sdpa_kernel`."""
+    attention = torch.nn.attention
+    return len(attention._cur_sdpa_kernel_backends()) < len(attention._backend_names)
+
+
 def tracing_settings() -> list[Any]:
     """The global state that decides which ops AOTAutograd traces, or how they are translated."""
     cuda = torch.backends.cuda
@@ -172,7 +183,7 @@ def tracing_settings() -> list[Any]:
         [torch.backends.cudnn.enabled, torch.backends.mkldnn.enabled],
         [cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.math_sdp_enabled()],
         [cuda.cudnn_sdp_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()],
-        torch._C._get_sdp_priority_order(),
+        [torch._C._get_sdp_priority_order(), has_chosen_attention_kernels()],
         [torch.cuda.get_device_capability(gpu) for gpu in gpus],
     ]
 
@@ -205,6 +216,12 @@ def abandon_pool(gpu: int, pool: Any) -> None:
 # Ops
 
 AUTOGRAD_KEY = torch._C.DispatchKey.Autograd
+COMPOSITE_KEY = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+def call_composite(op: Any, *args: Any, **keywords: Any) -> Any:
+    """Calls PyTorch's own definition of the op in terms of others, and not a Python kernel."""
+    return op._op_dk(COMPOSITE_KEY, *args, **keywords)
 
 
 def schema_of(op: Any) -> Any:
@@ -230,6 +247,17 @@ def symbol_hints(shape_env: Any) -> Any:
 CACHE_FOLDER_METHOD = "_get_tmp_dir_for_key"
 
 
-def forget_dispatch(op: Any) -> None:
-    """Makes a change of the op's Python kernels take effect."""
+@contextlib.contextmanager
+def python_kernel(op: Any, key: Any, kernel: Any) -> Iterator[None]:
+    """Replaces the kernel that tracing uses for the op, or removes it if `kernel` is None."""
+    usual = dict(op.py_kernels)
+    op.py_kernels.pop(key, None)
+    if kernel is not None:
+        op.py_kernels[key] = kernel
     op._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        op.py_kernels.clear()
+        op.py_kernels.update(usual)
+        op._dispatch_cache.clear()

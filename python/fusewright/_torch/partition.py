@@ -7,7 +7,6 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewright._torch.aliases import copies_into_inputs, may_escape
-from fusewright._torch.attention_masks import remove_constant_masks
 from fusewright._torch.attention_training import recompute_attention_weights
 from fusewright._torch.chunking import chunk_losses
 from fusewright._torch.epilogues import recompute_activations
@@ -18,6 +17,7 @@ from fusewright._torch.nodes import add_node, is_random
 from fusewright._torch.one_hot import simplify_one_hots
 from fusewright._torch.options import Options
 from fusewright._torch.padding import pad_products
+from fusewright._torch.sdpa.masks import remove_constant_masks
 
 aten = torch.ops.aten
 

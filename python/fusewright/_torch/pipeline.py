@@ -4,11 +4,9 @@ import functools
 
 from torch import fx
 
-from fusewright._torch.attention_masks import remove_constant_masks
 from fusewright._torch.chunking import chunk_losses, separate_chunks
 from fusewright._torch.donation import cancel_reuse, donated_inputs, reuse_donated
 from fusewright._torch.duplicates import merge_duplicates
-from fusewright._torch.grouped_heads import unrepeat_heads
 from fusewright._torch.in_place import (
     restore_index_puts,
     return_inputs_themselves,
@@ -21,6 +19,9 @@ from fusewright._torch.peak import lower_peak
 from fusewright._torch.regions import compile_regions
 from fusewright._torch.reinplace import Reinplacer
 from fusewright._torch.runner import Runner
+from fusewright._torch.sdpa.grouped_heads import unrepeat_heads
+from fusewright._torch.sdpa.kernels import replace_attention_kernels
+from fusewright._torch.sdpa.masks import remove_constant_masks
 from fusewright._torch.stages import cut_at_unknown_sizes, cuts_of, split_at_cuts
 from fusewright._torch.translate import translate
 from fusewright._torch.workarounds.saturation import saturate_e4m3
@@ -59,6 +60,7 @@ def compile_aten(module: fx.GraphModule, options: Options) -> Runner:
 def compile_inference(module: fx.GraphModule, options: Options) -> Runner:
     return_views_of_inputs(module.graph)
     remove_constant_masks(module)
+    replace_attention_kernels(module.graph)
     unrepeat_heads(module.graph)
     chunk_losses(module.graph, options)
     # A graph that is not partitioned is prepared like a body of control flow.

@@ -231,7 +231,10 @@ lowers(aten.copy.default)(lambda out, _, x, non_blocking=False: ops.broadcast(x,
 
 
 @lowers(aten._to_copy.default, prims.convert_element_type.default)
-def _convert(out: Tensor, x: Tensor, *_: Any, pin_memory: Any = None, **__: Any) -> Any:
+def _convert(out: Tensor, x: Any, *_: Any, pin_memory: Any = None, **__: Any) -> Any:
+    # Under vmap, PyTorch casts the number in an op on a tensor of rank 0.
+    if not isinstance(x, Tensor):
+        return ops.full([], x, out.type)
     if x.example.device != out.example.device or pin_memory:
         raise Unsupported("it moves data between devices")
     return x

@@ -197,3 +197,9 @@ def without_bias(x: torch.Tensor, weight: torch.Tensor, bias: Any, *settings: An
         return NotImplemented
     result = aten.convolution(x, weight, None, *settings)
     return result + bias.view(-1, *[1] * (x.dim() - 2))
+
+
+@lowers(aten.scaled_dot_product_attention.default)
+def _attention(out: Tensor, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
+    """PyTorch never leaves this op in a graph. `sdpa/kernels.py` puts it there, without dropout."""
+    return ops.attention(q, k, v, options["attn_mask"], options["is_causal"], options["scale"])

@@ -5,28 +5,19 @@ It is applied above autograd, where a backend's table of decompositions has no s
 """
 
 import contextlib
-from collections.abc import Iterator
 
 import torch
 
-from fusewright._torch.internals import AUTOGRAD_KEY, forget_dispatch
+from fusewright._torch.internals import AUTOGRAD_KEY, python_kernel
 
 aten = torch.ops.aten
 FORWARD = aten.multilabel_margin_loss_forward.default
 BACKWARD = aten.multilabel_margin_loss_backward.default
 
 
-@contextlib.contextmanager
-def left_whole() -> Iterator[None]:
+def left_whole() -> contextlib.AbstractContextManager[None]:
     """Takes the decomposition out of the dispatcher while AOTAutograd traces."""
-    kernels = dict(FORWARD.py_kernels)
-    FORWARD.py_kernels.pop(AUTOGRAD_KEY, None)
-    forget_dispatch(FORWARD)
-    try:
-        yield
-    finally:
-        FORWARD.py_kernels.update(kernels)
-        forget_dispatch(FORWARD)
+    return python_kernel(FORWARD, AUTOGRAD_KEY, None)
 
 
 @torch.library.custom_op(  # type: ignore[misc, unused-ignore]

@@ -83,14 +83,23 @@ def _erase_unused_moves(starts: list[fx.Node]) -> None:
             erased.add(node)
 
 
+def unrepeated(keys: fx.Node, values: fx.Node) -> tuple[fx.Node, fx.Node]:
+    """The two before their heads were repeated, or else as they are."""
+    few_keys, few_values = _before_repeat(keys), _before_repeat(values)
+    if few_keys is None or few_values is None:
+        return keys, values
+    are_alike = statically_known_true(
+        example_of(few_keys).size(1) == example_of(few_values).size(1)
+    )
+    return (few_keys, few_values) if are_alike else (keys, values)
+
+
 def unrepeat_heads(graph: fx.Graph) -> None:
     """For a graph without a backward pass, which would expect the repeated heads."""
     for attention in [node for node in graph.nodes if node.target in _TAKE_GROUPS]:
         repeated = attention.args[1:3]
-        keys, values = map(_before_repeat, repeated)
-        if keys is None or values is None:
-            continue
-        if not statically_known_true(example_of(keys).size(1) == example_of(values).size(1)):
+        keys, values = unrepeated(*repeated)
+        if (keys, values) == repeated:
             continue
         with graph.inserting_before(attention):
             attention.update_arg(1, _readable(keys))

@@ -17,10 +17,11 @@ from torch.fx.experimental.symbolic_shapes import is_concrete_int
 from fusewright._torch.constants import constant_steps, evaluate, graph_on_cpu
 from fusewright._torch.internals import schema_of, unset_fake_temporarily
 from fusewright._torch.nodes import arguments_of, example_of
+from fusewright._torch.sdpa.tracing import is_part_of_attention
 
 aten = torch.ops.aten
 # Each kernel's name for its mask. Flash attention on a GPU takes none.
-_MASK_NAMES = {
+MASK_NAMES = {
     aten._scaled_dot_product_cudnn_attention.default: "attn_bias",
     aten._scaled_dot_product_cudnn_attention_backward.default: "attn_bias",
     aten._scaled_dot_product_efficient_attention.default: "attn_bias",
@@ -28,6 +29,12 @@ _MASK_NAMES = {
     aten._scaled_dot_product_flash_attention_for_cpu.default: "attn_mask",
     aten._scaled_dot_product_flash_attention_for_cpu_backward.default: "attn_mask",
 }
+_PREPARATIONS = (
+    aten.constant_pad_nd.default,
+    aten.expand.default,
+    aten.slice.Tensor,
+    aten.where.self,
+)
 
 
 class _Hides(enum.Enum):
@@ -44,14 +51,14 @@ def _set_argument(call: fx.Node, name: str, value: Any) -> None:
         call.update_kwarg(name, value)
 
 
-def _users_mask(bias: fx.Node) -> fx.Node:
-    """Looks through the `where` by which scaled_dot_product_attention makes a bool mask additive.
+def users_mask(bias: fx.Node) -> fx.Node:
+    """Looks through the steps by which PyTorch makes a mask additive, aligned and of full size.
 
-    For cuDNN, some releases of PyTorch put -65504 there, and not -inf.
+    For cuDNN, some releases make a bool mask additive with -65504, and not with -inf.
     """
-    functions = [function for _, function in bias.meta.get("source_fn_stack", [])]
-    is_pytorchs = functions[-1:] == [torch.nn.functional.scaled_dot_product_attention]
-    return bias.args[0] if is_pytorchs and bias.target is aten.where.self else bias
+    while bias.target in _PREPARATIONS and is_part_of_attention(bias):
+        bias = bias.args[0]
+    return bias
 
 
 def _what_is_hidden(mask: torch.Tensor, queries: int, keys: int) -> _Hides:
@@ -88,15 +95,15 @@ def remove_constant_masks(module: fx.GraphModule) -> None:
     """For an inference graph, or a training graph that has not been partitioned yet."""
     # As a rule, all layers have the same mask, and it is evaluated once.
     verdicts: dict[tuple[str, int, int], _Hides] = {}
-    for call in [node for node in module.graph.nodes if node.target in _MASK_NAMES]:
-        arguments, mask_name = arguments_of(call), _MASK_NAMES[call.target]
+    for call in [node for node in module.graph.nodes if node.target in MASK_NAMES]:
+        arguments, mask_name = arguments_of(call), MASK_NAMES[call.target]
         bias = arguments.get(mask_name)
         if bias is None or (bias_steps := constant_steps(bias)) is None:
             continue
         queries, keys = (example_of(arguments[name]).size(-2) for name in ("query", "key"))
         if not (is_concrete_int(queries) and is_concrete_int(keys)):
             continue
-        steps = bias_steps[: bias_steps.index(_users_mask(bias)) + 1]
+        steps = bias_steps[: bias_steps.index(users_mask(bias)) + 1]
         question = str(graph_on_cpu(steps)), int(queries), int(keys)
         if question not in verdicts:
             verdicts[question] = _verdict(module, steps, int(queries), int(keys))
