@@ -3,6 +3,7 @@
 #include "ir/binding.h"
 #include "llvm/ADT/StringSet.h"
 #include "simplify/adapt_products.h"
+#include "simplify/cancel_permutes.h"
 #include "simplify/fuse_attention.h"
 #include "simplify/normalize_attention.h"
 #include "simplify/pad_matmuls.h"
@@ -33,7 +34,7 @@ llvm::StringSet<> productNamesOf(const Graph& graph) {
 
 ProductSurvey surveyProducts(const Fusion& fusion, Place place) {
   const bool on_gpu = place.kind == Place::Kind::Cuda;
-  const Graph graph = fuseStatistics(simplify(fusion.graph()));
+  const Graph graph = cancelPermutes(fuseStatistics(simplify(fusion.graph())));
   RewriteContext context = ordinaryContext(graph, {.is_cpu = !on_gpu});
   const Graph fused = removeDeadCode(fuseAttention(normalizeAttention(graph, context), context));
   ProductSurvey survey;

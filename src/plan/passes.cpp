@@ -3,6 +3,7 @@
 #include "llvm/ADT/STLExtras.h"
 #include "plan/product_copies.h"
 #include "simplify/adapt_products.h"
+#include "simplify/cancel_permutes.h"
 #include "simplify/compose_writes.h"
 #include "simplify/fuse_attention.h"
 #include "simplify/normalize_attention.h"
@@ -59,6 +60,7 @@ constexpr GraphPass passes[] = {
     {"compose writes", plain<composeWrites>, ifItHasWrites, Then::Simplify},
     {"widen statistics", plain<widenStatistics>, onCpu, Then::Simplify},
     {"fuse statistics", plain<fuseStatistics>, always, Then::Continue},
+    {"cancel permutes", plain<cancelPermutes>, ifItHasProducts, Then::Continue},
     {"normalize attention", normalizeAttention, ifItHasProducts, Then::Continue},
     {"fuse attention", fuseAttention, ifItHasProducts, Then::Simplify},
     {"report unfused attention", reportUnfusedAttention, ifItHasProducts, Then::Continue},

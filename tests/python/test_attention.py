@@ -116,6 +116,16 @@ def test_einsums_are_fused_too(compiled, caplog, tmp_path):
     assert "kernel 0: attention" in cli("explain", path, "--device", "cpu").stdout
 
 
+def test_an_einsum_may_put_the_heads_of_its_result_last(compiled):
+    def f(q, k, v):
+        weights = torch.einsum("bqhd,bkhd->bhqk", q, k).softmax(-1)
+        return torch.einsum("bhqk,bkhd->bqhd", weights, v)
+
+    args = [torch.randn(2, length, 3, 8) for length in (5, 70, 70)]
+    assert_close(compiled(f)(*args), f(*args))
+    assert fused_attentions(fusewright.explain(f, *args)) == 1
+
+
 def divided_late(s, v, sinks):
     e = (s - s.amax(-1, keepdim=True)).exp()
     return e @ v / e.sum(-1, keepdim=True)

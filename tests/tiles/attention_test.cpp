@@ -312,6 +312,7 @@ TEST(Attention, IsFoundThroughViewsThatKeepTheOrderOfItsScores) {
         planOnCpu("s = matmul(k, transpose(k, 1, 2))\n y = matmul(softmax(" + view + ", -1), v)"));
   };
   EXPECT_THAT(schedulers("squeeze(transpose(unsqueeze(s, 2), 2, 3), 3)"), ElementsAre("attention"));
+  EXPECT_THAT(schedulers("permute(permute(s, [1, 2, 0]), [2, 0, 1])"), ElementsAre("attention"));
   EXPECT_THAT(schedulers("transpose(s, 1, 2)"), Not(Contains("attention")));
 }
 
