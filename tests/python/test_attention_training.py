@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import DEVICE
+from fusewright._torch.attention_training import probe
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -68,7 +69,7 @@ def check(compiled, f, args, reference=None, **options):
 
 def with_einsum(q, k, v):
     weights = torch.einsum("bhqd,bhkd->bhqk", q * 0.3, k).softmax(-1)
-    return torch.einsum("bhqk,bhkd->bhqd", weights, v)
+    return torch.einsum("bhqk,bhkd->bqhd", weights, v)
 
 
 def with_baddbmm(q, k, v):
@@ -309,6 +310,153 @@ def test_a_mask_is_rebuilt_from_the_old_value_of_an_input(compiled):
     args = operands()
     ours, theirs = (train(g, [*args, torch.tensor(2, device=DEVICE)])[0] for g in (compiled(f), f))
     assert_close(ours, theirs, **TOLERANCE)
+
+
+def shifted_first(x, v, sink):
+    return F.softmax(x - x.amax(dim=-1, keepdim=True).detach(), dim=-1) @ v
+
+
+def by_log_sum_exp(x, v, sink):
+    lse = torch.logsumexp(x, -1)
+    return torch.matmul((x - lse[..., None]).exp(), v), lse
+
+
+def divided_first(x, v, sink):
+    terms = torch.exp(x - x.max(-1, keepdim=True)[0])
+    return torch.einsum("bhqk,bhkd->bhqd", terms / terms.sum(-1).unsqueeze(-1), v)
+
+
+def divided_last(x, v, sink):
+    x = x.float()
+    terms = torch.exp(x - x.amax(-1, keepdim=True))
+    return (terms.to(v.dtype) @ v).float() / terms.sum(-1, keepdim=True)
+
+
+def with_sink_last(x, v, sink):
+    joined = torch.cat([x, sink.expand(2, -1, QUERIES, -1)], dim=-1)
+    joined = joined - joined.max(dim=-1, keepdim=True).values
+    return F.dropout(F.softmax(joined, dim=-1)[..., :-1], 0.0).to(v.dtype) @ v
+
+
+def with_sink_first_and_hidden_rows(x, v, sink):
+    x = x + torch.where(distances(x) < 3, -math.inf, 0).to(x.dtype)
+    return torch.cat([sink.expand(2, -1, QUERIES, -1), x], 3).softmax(3)[:, :, :, 1:] @ v
+
+
+def with_softmax_form(form):
+    def f(q, k, v, sink):
+        scores = q @ k.mT / 4
+        return form(scores.masked_fill(distances(scores) < -9, -math.inf), v, sink)
+
+    return f, [*operands(), trainable(3, 1, 1).requires_grad_("sink" in form.__name__)]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        shifted_first,
+        by_log_sum_exp,
+        divided_first,
+        divided_last,
+        with_sink_last,
+        with_sink_first_and_hidden_rows,
+    ],
+)
+def test_other_forms_of_the_softmax_save_no_scores(compiled, form):
+    f, args = with_softmax_form(form)
+    check(compiled, f, args)
+    assert attention_kernels(f, args) == 1
+
+
+def with_a_detached_sum(x, v, sink):
+    terms = (x - x.amax(-1, keepdim=True).detach()).exp()
+    return terms / terms.sum(-1, keepdim=True).detach() @ v
+
+
+def with_a_detached_log_sum_exp(x, v, sink):
+    return (x - x.logsumexp(-1, keepdim=True).detach()).exp() @ v
+
+
+def with_a_changed_sum(x, v, sink):
+    terms = (x - x.amax(-1, keepdim=True)).exp()
+    total = terms.sum(-1, keepdim=True)
+    total.add_(1)
+    return terms @ v / total
+
+
+def with_a_changed_sink(x, v, sink):
+    joined = torch.cat([x, sink.expand(2, -1, QUERIES, -1)], -1)
+    joined.mul_(2)
+    return joined.softmax(-1)[..., :-1] @ v
+
+
+def with_its_maximum(x, v, sink):
+    return x.softmax(-1) @ v, x.amax(-1)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        with_a_detached_sum,
+        with_a_detached_log_sum_exp,
+        with_a_changed_sum,
+        with_a_changed_sink,
+        with_its_maximum,
+    ],
+)
+def test_what_only_resembles_a_form_keeps_its_gradients(compiled, form):
+    f, args = with_softmax_form(form)
+    assert_close(train(compiled(f), args)[0], train(f, args)[0], **TOLERANCE)
+
+
+def test_a_sink_beside_hidden_rows_has_gradients_if_nothing_is_fused(compiled):
+    f, args = with_softmax_form(with_sink_first_and_hidden_rows)
+    args = [x.double() for x in args]
+    assert_close(train(compiled(f), args)[0], train(f, args)[0])
+
+
+def dropped(q, k, v, chance=0.25):
+    return F.dropout((q @ k.mT / 4).softmax(-1), chance) @ v
+
+
+def dropped_in_a_checkpoint(q, k, v):
+    return checkpoint(dropped, q, k, v, use_reentrant=False)
+
+
+@pytest.fixture
+def every_product_is_fused(monkeypatch):
+    monkeypatch.setattr(probe, "rewritten_products", lambda graph, _: set(graph.nodes))
+
+
+@pytest.mark.usefixtures("every_product_is_fused")
+@pytest.mark.parametrize(
+    ("f", "dynamic"), [(dropped, False), (dropped, True), (dropped_in_a_checkpoint, False)]
+)
+def test_both_passes_drop_the_same_weights(compiled, f, dynamic):
+    q, k, v = operands()
+    # With these channels of the values, the output shows the weights.
+    shown = torch.eye(KEYS, device=DEVICE, dtype=DTYPE).expand(2, 3, -1, -1)
+    args = [q, k, torch.cat([shown, v.detach()], -1).requires_grad_()]
+    got, saved = train(compiled(f, dynamic=dynamic), args)
+    assert not quadratic(saved, args)
+    is_kept = got[0][..., :KEYS] != 0
+    assert is_kept.float().mean().item() == pytest.approx(0.75, abs=0.02)
+    want = train(lambda q, k, v: ((q @ k.mT / 4).softmax(-1) * is_kept / 0.75) @ v, args)[0]
+    assert_close(got, want, **TOLERANCE)
+
+
+@pytest.mark.usefixtures("every_product_is_fused")
+def test_dropout_is_uncorrelated_between_rows_columns_heads_and_calls(compiled):
+    length = 256
+    q = torch.zeros(2, length, SIZE, device=DEVICE, dtype=DTYPE, requires_grad=True)
+    v = torch.eye(length, device=DEVICE, dtype=DTYPE).expand(2, -1, -1)
+    fast = compiled(lambda q, v: dropped(q, q, v, 0.5))
+    signs = torch.cat([fast(q, v), fast(q, v)]).ne(0).double() * 2 - 1
+    for vectors in (signs.flatten(0, 1), signs.mT.flatten(0, 1)):
+        # For independent signs, each of these is nearly a standard normal number.
+        products = (vectors @ vectors.T / length**0.5).fill_diagonal_(0)
+        assert products.std().item() == pytest.approx(1, abs=0.02)
+        assert products.abs().max() < 6
 
 
 def returns_its_weights(q, k, v):

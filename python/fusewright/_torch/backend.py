@@ -7,6 +7,7 @@ from typing import Any, cast
 from torch import fx
 
 from fusewright._torch import pipeline
+from fusewright._torch.attention_training import use_plain_softmax
 from fusewright._torch.cache import CompiledGraph, as_compiler, caching, for_precompile
 from fusewright._torch.calls import UnfusedGraph
 from fusewright._torch.capturable import CaptureFacts, Role, capture_facts
@@ -98,6 +99,7 @@ def _compile_on_one_stream(
 ) -> Callable[..., Any]:
     correct_graph(module)
     expand_flex_attention(module)
+    use_plain_softmax(module)
     is_plain = has_plain_boundary(module, example_inputs)
     compilers = _Compilers(module, options)
     backend = aot_autograd(

@@ -11,13 +11,19 @@ made them. Both passes are then ordinary ops, in which the compiler finds its ow
 
 | File | Job |
 |---|---|
+| `softmax_forms.py` | Before autograd, turns the other ways to write a softmax into the plain one |
+| `spellings.py` | Reads the calls in Dynamo's graph, for that |
 | `find.py` | Finds each attention in the joint graph, and the gradient of its softmax |
-| `probe.py` | Asks the compiler which of them it would fuse |
+| `forward.py` | Rewrites an attention's forward pass, and makes its weights again |
 | `statistics.py` | What the forward pass saves of the softmax, and the weights made from that |
+| `dropout.py` | A mask that both passes can compute |
+| `probe.py` | Asks the compiler which of the rewritten attentions it would fuse |
 | `saving.py` | Tells the partitioner what to save of the operands, the masks and the output |
-| `rewrite.py` | Puts all of that into the graph |
+| `rewrite.py` | Rewrites the backward pass, and runs all of the above |
+| `building.py` | Adds nodes |
 """
 
 from fusewright._torch.attention_training.rewrite import recompute_attention_weights
+from fusewright._torch.attention_training.softmax_forms import use_plain_softmax
 
-__all__ = ["recompute_attention_weights"]
+__all__ = ["recompute_attention_weights", "use_plain_softmax"]

@@ -4,6 +4,7 @@ The search is lenient about the forward pass, since the compiler has the last wo
 """
 
 import math
+import operator
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
@@ -61,12 +62,19 @@ class Attention:
     inner: list[fx.Node]
     # A `where` that sets the weights of the queries that see no key to zero.
     guard: fx.Node | None
+    # A `native_dropout` of the weights.
+    dropout: fx.Node | None
     # None if only the values need a gradient.
     gradient: SoftmaxGradient | None = None
 
     @property
     def logits(self) -> fx.Node:
         return self.softmax.args[0]
+
+    @property
+    def operands(self) -> list[fx.Node]:
+        """The queries, the keys and the values."""
+        return [*self.scores.args, self.output.args[1]]
 
     @property
     def is_safe_softmax(self) -> bool:
@@ -122,14 +130,28 @@ def _nearest_product(softmax: fx.Node) -> fx.Node | None:
     return None
 
 
+def _is_dropout(node: fx.Node) -> bool:
+    if node.target is not aten.native_dropout.default:
+        return False
+    weights, chance, is_training = node.args
+    is_random = isinstance(chance, float) and 0 < chance < 1 and is_training is not False
+    return is_random and example_of(weights).dim() >= 2
+
+
+def _dropout_of(node: fx.Node) -> fx.Node | None:
+    """The dropout that the node is a result of."""
+    return node.args[0] if node.target is operator.getitem and _is_dropout(node.args[0]) else None
+
+
 def _made_from(start: fx.Node, softmax: fx.Node, gradients: set[fx.Node]) -> list[fx.Node]:
-    """The start, and what cheap ops and the softmax make of it without changing its size."""
+    """The start, and what cheap ops, the softmax and dropout make of it in the same size."""
     found, pending = {start}, list(start.users)
     while pending:
         node = pending.pop()
         if node in found or node in gradients:
             continue
-        if node is softmax or (is_cheap(node) and _has_size_of(node, softmax)):
+        is_dropout = _is_dropout(node) or _dropout_of(node) is not None
+        if node is softmax or is_dropout or (is_cheap(node) and _has_size_of(node, softmax)):
             found.add(node)
             pending += node.users
     return sorted(found)
@@ -176,6 +198,25 @@ def is_guards_gradient(node: fx.Node, guard: fx.Node | None) -> bool:
     return node.args[0] is guard.args[0] and fill_value(node.args[1]) == 0
 
 
+def _is_dropouts_gradient(node: fx.Node, dropout: fx.Node | None) -> bool:
+    """Matches `gradient * (mask * scale)`."""
+    if dropout is None or node.target is not aten.mul.Tensor:
+        return False
+    factor = node.args[1]
+    if not isinstance(factor, fx.Node) or factor.target is not aten.mul.Tensor:
+        return False
+    return _dropout_of(before_moves(factor.args[0])) is dropout
+
+
+def _undoes_a_step(node: fx.Node, attention: Attention) -> bool:
+    """Whether it is the gradient of a step between the softmax and the second product."""
+    return (
+        node.target in MOVES
+        or is_guards_gradient(node, attention.guard)
+        or _is_dropouts_gradient(node, attention.dropout)
+    )
+
+
 def _only_user(node: fx.Node) -> fx.Node | None:
     return next(iter(node.users)) if len(node.users) == 1 else None
 
@@ -198,7 +239,7 @@ def _weights_gradients(attention: Attention, gradients: set[fx.Node]) -> list[fx
 def _softmax_gradient(attention: Attention, product: fx.Node) -> SoftmaxGradient | None:
     """Follows `do @ v^T` to the gradient of the logits."""
     of_weights, weighted = product, _only_user(product)
-    while weighted and (weighted.target in MOVES or is_guards_gradient(weighted, attention.guard)):
+    while weighted and _undoes_a_step(weighted, attention):
         of_weights, weighted = weighted, _only_user(weighted)
     if weighted is None or weighted.target is not aten.mul.Tensor or len(weighted.users) != 2:
         return None
@@ -229,12 +270,20 @@ def _attention_at(
         return None
     (output,) = products
     weights = before_moves(output.args[0])
+    if dropout := _dropout_of(weights):
+        weights = before_moves(dropout.args[0])
+    if any(_is_dropout(node) and node is not dropout for node in inner):
+        return None
     if weights is not softmax and not _is_guard(weights, softmax):
         return None
-    # The statistics will follow the output, and the backward pass must follow them.
-    if users <= forward or min(users - forward) < output or softmax.graph.output_node() in users:
+    # A backward pass that compares the scores with their maximum would need the very same bits.
+    backward_users = users - forward
+    if not backward_users or not backward_users <= gradients:
         return None
-    attention = Attention(scores, softmax, output, inner, None if weights is softmax else weights)
+    if softmax.graph.output_node() in users:
+        return None
+    guard = None if weights is softmax else weights
+    attention = Attention(scores, softmax, output, inner, guard, dropout)
     if candidates := _weights_gradients(attention, gradients):
         matches = (_softmax_gradient(attention, product) for product in candidates)
         attention.gradient = next(filter(None, matches), None)

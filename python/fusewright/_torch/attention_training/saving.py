@@ -6,13 +6,13 @@ the heads transposed or repeated. The attention kernels read such views for noth
 
 import functools
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewright._torch.aliases import REARRANGEMENTS, is_view, may_escape
+from fusewright._torch.attention_training.building import add_reshape, add_shape
 from fusewright._torch.attention_training.find import (
     CASTS,
     MOVES,
@@ -113,25 +113,11 @@ def rebuild_masks(attention: Attention, constants: set[fx.Node], kept: set[fx.No
             pending += tensor_inputs(node)
 
 
-def add_reshape(x: fx.Node, like: fx.Node, last: list[int] | None = None) -> fx.Node:
-    """Gives x the shape of `like`, with the axes `last` in place of its last one."""
-    shape: list[Any] = [
-        n if isinstance(n, int) else add_node(like, aten.sym_size.int, like, axis)
-        for axis, n in enumerate(example_of(like).shape)
-    ]
-    for size in shape:
-        if isinstance(size, fx.Node):
-            size.meta = {"val": size.meta["val"]}
-    if not example_of(x).is_contiguous():
-        x = add_node(x, aten.clone.default, x, memory_format=torch.contiguous_format)
-    return add_node(x, aten.view.default, x, shape if last is None else [*shape[:-1], *last])
-
-
 def _undo(step: fx.Node, x: fx.Node) -> fx.Node:
     if step.target is aten.permute.default:
         order = [axis % len(step.args[1]) for axis in step.args[1]]
         return add_node(x, step.target, x, [order.index(axis) for axis in range(len(order))])
-    return x if step.target is aten.clone.default else add_reshape(x, step.args[0])
+    return x if step.target is aten.clone.default else add_reshape(x, add_shape(step.args[0]))
 
 
 def steps_to_saved_output(output: fx.Node, forward: set[fx.Node]) -> list[fx.Node]:

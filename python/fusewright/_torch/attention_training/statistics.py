@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from fusewright._torch.attention_training.building import as_column_of, with_dtype, zero_where
 from fusewright._torch.attention_training.find import MOVES, Attention, before_moves, fill_value
 from fusewright._torch.nodes import add_node, example_of
 
@@ -60,23 +61,20 @@ def _may_swamp_a_row(attention: Attention) -> bool:
     return False
 
 
-def with_dtype(x: fx.Node, dtype: torch.dtype) -> fx.Node:
-    return x if example_of(x).dtype == dtype else add_node(x, aten._to_copy.default, x, dtype=dtype)
+def add_statistics(attention: Attention, zeros: fx.Node | None = None) -> Statistics:
+    """The compiler merges these reductions with the softmax's own.
 
-
-def zero_where(condition: fx.Node, x: fx.Node) -> fx.Node:
-    example = example_of(x)
-    zero = add_node(x, aten.scalar_tensor.default, 0, dtype=example.dtype, device=example.device)
-    return add_node(x, aten.where.self, condition, zero, x)
-
-
-def add_statistics(attention: Attention) -> Statistics:
-    """The compiler merges these reductions with the softmax's own."""
+    `zeros` is an output of the attention that nothing else uses. It is added to the sum, since the
+    compiler finds no attention without an output.
+    """
     like = attention.softmax
     logits = with_dtype(attention.logits, torch.float32)
     largest = add_node(like, aten.amax.default, logits, [-1], True)
     terms = add_node(like, aten.exp.default, add_node(like, aten.sub.Tensor, logits, largest))
     total = add_node(like, aten.sum.dim_IntList, terms, [-1], True)
+    if zeros is not None:
+        column = with_dtype(as_column_of(zeros, logits), torch.float32)
+        total = add_node(like, aten.add.Tensor, total, column)
     if _may_swamp_a_row(attention):
         shift, factor = largest, add_node(like, aten.reciprocal.default, total)
     else:
