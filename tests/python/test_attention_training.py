@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from conftest import DEVICE
 from fusewright._torch.attention_training import probe
+from torch.nn.attention import flex_attention as flex
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -174,6 +175,26 @@ def test_random_attention_is_as_accurate_as_eagers(compiled, seed):
     exact = train(f, [*(x.double() for x in args), shown])[0]
     for ours, eagers, want in zip(got, train(f, [*args, shown])[0], exact, strict=True):
         assert error(ours, want) <= 2 * error(eagers, want)
+
+
+@pytest.mark.parametrize("lengths", [(1, 1), (1, 5), (5, 1), (SIZE, SIZE), (0, 3), (3, 0)])
+def test_degenerate_lengths(compiled, lengths):
+    args = operands(*lengths)
+    assert_close(train(compiled(causal), args)[0], train(causal, args)[0], **TOLERANCE)
+
+
+def test_flex_attention_saves_its_own_output(compiled, monkeypatch):
+    # PyTorch refuses gradients on a CPU, since Inductor has no kernel for them there.
+    monkeypatch.setattr(flex, "_validate_device", lambda *_: None)
+
+    def f(q, k, v):
+        return flex.flex_attention(q, k, v, lambda s, b, h, i, j: torch.where(i >= j, s, -math.inf))
+
+    args = operands()
+    got, saved = train(compiled(f), args)
+    assert_close(got, train(causal, args)[0], **TOLERANCE)
+    kept = {x.data_ptr() for x in saved if x.numel() > 2 * 3 * QUERIES * 2}
+    assert kept == {x.data_ptr() for x in [*args, got[0]]}
 
 
 def test_sizes_may_be_dynamic(compiled):

@@ -263,6 +263,8 @@ def _attention_at(
     scores = _nearest_product(softmax)
     if scores is None or not _is_last_axis(softmax.args[1], softmax):
         return None
+    if are_equal(example_of(softmax).numel(), 0):
+        return None
     inner = _made_from(scores, softmax, gradients)
     users = outer_users(inner)
     products = [x for x in users & forward if x.target in _PRODUCTS]

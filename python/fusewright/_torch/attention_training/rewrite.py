@@ -4,7 +4,6 @@ import torch
 from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fusewright._torch.aliases import may_escape
 from fusewright._torch.attention_training import saving
 from fusewright._torch.attention_training.building import adding_before, as_column_of, with_dtype
 from fusewright._torch.attention_training.find import (
@@ -47,8 +46,7 @@ def _rewrite(attention: Attention, forward_nodes: set[fx.Node]) -> list[fx.Node]
     if attention.gradient is not None:
         steps = saving.steps_to_saved_output(forward.output, forward_nodes)
         output = steps[-1]
-        # The caller may change a result in place, since eager's backward pass does not read it.
-        if may_escape(output) and not is_checkpointed:
+        if saving.may_change(output) and not is_checkpointed:
             with adding_before(output.next, None):
                 output = add_node(output, prims.clone.default, output)
             saved.append(output)

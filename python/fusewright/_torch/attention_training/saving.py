@@ -22,7 +22,7 @@ from fusewright._torch.attention_training.find import (
 )
 from fusewright._torch.internals import aot_config
 from fusewright._torch.nodes import add_node, example_of
-from fusewright._torch.sizes import typical
+from fusewright._torch.sizes import are_equal, typical
 
 aten = torch.ops.aten
 _RECOMPUTING = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
@@ -113,11 +113,30 @@ def rebuild_masks(attention: Attention, constants: set[fx.Node], kept: set[fx.No
             pending += tensor_inputs(node)
 
 
+def _is_copy(node: fx.Node) -> bool:
+    if node.target is aten.copy.default:
+        copy, source = example_of(node), example_of(node.args[1])
+        return copy.dtype == source.dtype and are_equal(copy.numel(), source.numel())
+    return node.target is aten.clone.default
+
+
+def _source_of(step: fx.Node) -> fx.Node:
+    return step.args[1] if step.target is aten.copy.default else step.args[0]
+
+
 def _undo(step: fx.Node, x: fx.Node) -> fx.Node:
     if step.target is aten.permute.default:
         order = [axis % len(step.args[1]) for axis in step.args[1]]
         return add_node(x, step.target, x, [order.index(axis) for axis in range(len(order))])
-    return x if step.target is aten.clone.default else add_reshape(x, add_shape(step.args[0]))
+    keeps_shape = _is_copy(step) and example_of(step).dim() == example_of(_source_of(step)).dim()
+    return x if keeps_shape else add_reshape(x, add_shape(_source_of(step)))
+
+
+def may_change(output: fx.Node) -> bool:
+    """Whether the caller may change it in place, which eager allows unless it saves it too."""
+    functions = [function for _, function in output.meta.get("source_fn_stack", [])]
+    is_of_flex = any(getattr(x, "__name__", None) == "flex_attention" for x in functions[-1:])
+    return may_escape(output) and not is_of_flex
 
 
 def steps_to_saved_output(output: fx.Node, forward: set[fx.Node]) -> list[fx.Node]:
@@ -125,10 +144,11 @@ def steps_to_saved_output(output: fx.Node, forward: set[fx.Node]) -> list[fx.Nod
     steps = [output]
     while len(users := forward.intersection(steps[-1].users)) == 1:
         (user,) = users
-        if user.target not in (*REARRANGEMENTS, aten.clone.default):
+        is_move = user.target in REARRANGEMENTS or _is_copy(user)
+        if not is_move or _source_of(user) is not steps[-1]:
             break
         steps.append(user)
-    while len(steps) > 1 and (steps[-1].target is not aten.clone.default or may_escape(steps[-1])):
+    while len(steps) > 1 and (not _is_copy(steps[-1]) or may_change(steps[-1])):
         steps.pop()
     return steps
 
