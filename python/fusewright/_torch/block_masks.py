@@ -8,9 +8,12 @@ and any other block is hidden.
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 # The block size with which PyTorch stands in for a missing BlockMask.
 _NO_BLOCKS = 1 << 30
+# Up to here, the compiler can judge a tile by positions of 32 bits, which take fewer registers.
+_MAX_INT32_POSITION = 1 << 30
 _HIDDEN, _PARTIAL, _FULL = range(3)
 
 
@@ -59,10 +62,13 @@ def with_blocks(shown: torch.Tensor, block_mask: tuple[Any, ...]) -> torch.Tenso
 
     # The range of each row's blocks hides nothing more. But a kernel can rule out any number of
     # tiles with one comparison of positions, whereas the table speaks of one block at a time.
-    starts = torch.arange(columns, device=table.device) * width
+    dtype = (
+        torch.int32 if statically_known_true(columns * width < _MAX_INT32_POSITION) else torch.int64
+    )
+    starts = torch.arange(columns, dtype=dtype, device=table.device) * width
     start = torch.where(table != _HIDDEN, starts, keys).amin(-1, keepdim=True)
     end = torch.where(table != _HIDDEN, starts + width, 0).amax(-1, keepdim=True)
     start, end = (_repeated(x, -2, height, queries) for x in (start, end))
-    position = torch.arange(keys, device=table.device)
+    position = torch.arange(keys, dtype=dtype, device=table.device)
     is_in_range = (position >= start) & (position < end)
     return is_in_range & ((state == _FULL) | ((state == _PARTIAL) & shown))
