@@ -3,9 +3,11 @@
 set(embedded "")
 foreach(name ptx core cover math fp8 packed random combiners row_threads cluster hopper
              tiles/pieces tiles/tasks tiles/tile_finder tiles/thread_loads
-             tiles/pipeline tiles/tma_loads tiles/tile_schedulers
-             tiles/mma_sync tiles/online_softmax tiles/attention_mma tiles/attention_shared_memory
+             tiles/pipeline tiles/tma_loads tiles/tile_names tiles/tile_schedulers
+             tiles/mma_sync tiles/padded_tiles tiles/fragments
+             tiles/online_softmax tiles/attention_mma tiles/attention_shared_memory
              tiles/attention_producer tiles/attention_consumer tiles/attention_wgmma
+             tiles/lists tiles/gradient_sums tiles/gradient_mma tiles/gradient_wgmma
              tiles/matmul_tiles tiles/matmul_mma tiles/matmul_wgmma)
   set(path ${PROJECT_SOURCE_DIR}/runtime/${name}.cuh)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})

@@ -33,22 +33,14 @@ class AttentionConsumer {
   FW_DEVICE int firstRow() const { return Shape::rows > 64 ? number_ * 64 : 0; }
   FW_DEVICE bool isFollower() const { return Shape::column_parts > 1 && number_ == 0; }
 
-  /// Reads a tile that the producer has named. Only lane 0 reads it, since that is the lane whose
-  /// arrival releases it. The votes tell the compiler that the result is the same in all lanes.
-  FW_DEVICE StreamTile<Index> readTile(const StreamTile<Index>& named) const {
-    // With a branch here, ptxas would keep the wgmma descriptors out of its uniform registers.
-    const StreamTile<Index> tile = *(thread_ % 32 == 0 ? &named : &shared_.no_tile);
-    const Index start = fromLane(tile.start, 0);
-    return {anyInWarp(tile.exists()) ? start : -1, anyInWarp(tile.is_unmasked)};
-  }
-
   template <class LogitPieces>
   FW_DEVICE void attend(const Task<Index, Shape>& task, Softmax& softmax,
                         const LogitPieces& logits) {
     // Step C1. The fence is always needed, since threads and not TMA write the queries.
     shared_.query_pipeline.waitUntilFull(tasks_);
     fenceAsyncProxy();
-    const StreamTile<Index> tile = readTile(shared_.first_tiles[tasks_ % Shape::resident_stages]);
+    const StreamTile<Index> tile =
+        shared_.names.read(shared_.names.first[tasks_ % Shape::resident_stages], thread_);
     const bool needs_queries = tile.exists() && !isFollower();
     if (!needs_queries) shared_.query_pipeline.emptyBarrier(tasks_).arriveForWarp();
     if (tile.exists()) {
@@ -187,16 +179,10 @@ class AttentionConsumer {
   /// `Accumulates`, it adds to the scores that are there.
   template <int From = 0, int To = Shape::depth, bool Accumulates = false>
   FW_DEVICE void issueScores(Scores& scores) const {
-    using Queries = typename Shared::Queries;
-    const u32 queries = shared_.queries[tasks_ % Shape::resident_stages].descriptor() +
-                        Queries::offsetOf(firstRow(), 0);
-    const u32 keys = shared_.keys[tiles_ % Shared::stages].descriptor();
+    const auto& queries = shared_.queries[tasks_ % Shape::resident_stages];
+    const auto& keys = shared_.keys[tiles_ % Shared::stages];
     wgmmaFence();
-    UNROLL for (int column = From; column < To; column += 16) {
-      wgmmaFromShared(scores, queries + Queries::offsetOf(0, column),
-                      keys + Shared::Keys::offsetOf(0, column), Accumulates || column > From, T(),
-                      WgmmaColumns<Shape::stream_tile>());
-    }
+    queries.template issueRowProducts<From, To, Accumulates>(scores, firstRow(), keys);
     wgmmaCommit();
   }
 
@@ -204,7 +190,8 @@ class AttentionConsumer {
   /// are the values too, and the queries after the task's last tile. Returns the next tile.
   template <int Running>
   FW_DEVICE StreamTile<Index> finishScores(Scores& scores) {
-    const StreamTile<Index> next = readTile(shared_.next_tiles[tiles_ % Shared::stages]);
+    const StreamTile<Index> next =
+        shared_.names.read(shared_.names.next[tiles_ % Shared::stages], thread_);
     wgmmaWait<Running>();
     pinRegisters(scores);
     if (!Shape::is_latent) shared_.key_pipeline.emptyBarrier(tiles_).arriveForWarp();
@@ -226,20 +213,12 @@ class AttentionConsumer {
 
   /// Issues O += P V for the values of pipeline item `item`, as one wgmma group.
   FW_DEVICE void issueOutputs(Softmax& softmax, Weights& weights, u32 item) {
-    using Values = typename Shared::Values;
-    constexpr int columns = output_steps % 16 == 0 ? 128 : 64;
-    const u32 values =
-        shared_.values(item).descriptor() + Values::offsetOf(0, part() * output_steps * 8);
+    const auto& values = shared_.values(item);
     pinRegisters(softmax.outputs);
     pinRegisters(weights);
     wgmmaFence();
-    UNROLL for (int step = 0; step < Shape::stream_tile / 16; ++step) {
-      UNROLL for (int column = 0; column < output_steps * 8; column += columns) {
-        wgmmaFromRegisters(softmax.outputs + column / 8, weights[step],
-                           values + Values::offsetOf(step * 16, column), T(),
-                           WgmmaColumns<columns>());
-      }
-    }
+    values.template issueAccumulation<output_steps>(softmax.outputs, weights,
+                                                    part() * output_steps * 8);
     wgmmaCommit();
   }
 

@@ -22,19 +22,6 @@
 // all of them, and each accumulates half of O's columns.
 namespace fw {
 
-/// Rows of 16-bit numbers in shared memory.
-template <class T, int Rows, int Columns>
-struct PaddedTile {
-  static constexpr int rows = Rows, columns = Columns;
-  static constexpr int threads_per_row = Columns > 48 ? 8 : 2;
-  /// The padding puts the 8 rows of one ldmatrix into different banks.
-  static constexpr int stride = (Columns + 15) / 16 * 16 + 8;
-  alignas(16) T elements[Rows][stride];
-
-  FW_DEVICE T* at(int row, int vector) { return &elements[row][vector * 8]; }
-  FW_DEVICE static int distance(int rows, int vectors) { return rows * stride + vectors * 8; }
-};
-
 template <class T, class Index, class Shape>
 class MmaAttention {
  public:
@@ -46,7 +33,8 @@ class MmaAttention {
                      const LogitPieces& logits, const Epilogue& epilogue) {
     TileFinder<threads, Index, Shape, MaskPieces> finder(task_, mask, thread_);
     StreamTile<Index> tile = finder.next();
-    if (tile.exists()) fill(queries_, task_.first_row, task_.rows, query);
+    if (tile.exists())
+      queries_.template fill<threads>(thread_, task_.batch, task_.first_row, task_.rows, query);
     fill(*keys_, tile, key);
     while (true) {
       // Step 1.
@@ -100,27 +88,9 @@ class MmaAttention {
   FW_DEVICE bool hasRows() const { return warp_row_ < task_.rows - task_.first_row; }
 
   template <class Tile, class Operand>
-  FW_DEVICE void fill(Tile& to, Index first, Index end, const Operand& operand) const {
-    const TileRows<threads, Tile, Index> rows{u32(thread_), task_.batch, first, end};
-    rows.load(to, operand, rows.locate(operand));
-  }
-  template <class Tile, class Operand>
   FW_DEVICE void fill(Tile& to, StreamTile<Index> tile, const Operand& operand) const {
-    if (tile.exists()) fill(to, tile.start, task_.stream_length, operand);
-  }
-
-  FW_DEVICE void multiplyKeys(f32 (&scores)[key_steps][4]) const {
-    const int first_key = part_ * key_steps * 8 + lane_ / 16 * 8 + lane_ % 8;
-    UNROLL for (int vector = 0; vector * 8 < Shape::depth; vector += 2) {
-      u32 a[4];
-      ldmatrix(a, queries_.at(warp_row_ + lane_ % 16, vector + lane_ / 16));
-      UNROLL for (int step = 0; step < key_steps; step += 2) {
-        u32 b[4];
-        ldmatrix(b, keys_->at(first_key + step * 8, vector + lane_ / 8 % 2));
-        mmaSync(scores[step], a, b[0], b[1], T());
-        mmaSync(scores[step + 1], a, b[2], b[3], T());
-      }
-    }
+    if (tile.exists())
+      to.template fill<threads>(thread_, task_.batch, tile.start, task_.stream_length, operand);
   }
 
   /// Where a pair of warps exchanges a step of its logits. That memory follows the three tiles.
@@ -134,7 +104,7 @@ class MmaAttention {
   FW_DEVICE void computeLogits(f32 (&all)[Shape::stream_tile / 8][4], StreamTile<Index> tile,
                                const LogitPieces& logits) const {
     f32 scores[key_steps][4] = {};
-    multiplyKeys(scores);
+    queries_.multiplyRows(scores, warp_row_, *keys_, part_ * key_steps * 8, lane_);
     softmax_.toLogits(scores, tile, part_ * key_steps * 8, logits);
     UNROLL for (int step = 0; step < key_steps; ++step) {
       UNROLL for (int i = 0; i < 4; ++i) all[step][i] = scores[step][i];
@@ -151,16 +121,8 @@ class MmaAttention {
   FW_DEVICE void multiplyValues(const f32 (&weights)[Shape::stream_tile / 8][4]) {
     u32 packed[Shape::stream_tile / 16][4];
     packWeights<T>(packed, weights);
-    UNROLL for (int step = 0; step < Shape::stream_tile / 16; ++step) {
-      UNROLL for (int output = 0; output < output_steps; output += 2) {
-        const int vector = part_ * output_steps + output;
-        if (vector * 8 >= Shape::width) continue;
-        u32 b[4];
-        ldmatrixTransposed(b, other_->at(step * 16 + lane_ % 16, vector + lane_ / 16));
-        mmaSync(softmax_.outputs[output], packed[step], b[0], b[1], T());
-        mmaSync(softmax_.outputs[output + 1], packed[step], b[2], b[3], T());
-      }
-    }
+    other_->template accumulate<output_steps, Shape::width>(softmax_.outputs, packed,
+                                                            part_ * output_steps, lane_);
   }
 
   Task<Index, Shape> task_;

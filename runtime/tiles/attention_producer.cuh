@@ -75,8 +75,8 @@ class AttentionProducer {
     } else {
       shared_.query_pipeline.waitUntilEmpty(tasks_);
     }
-    if (thread_ == 0) shared_.first_tiles[stage] = first_tile;
-    arriveOn<true>(shared_.query_pipeline.fullBarrier(tasks_++));
+    if (thread_ == 0) shared_.names.first[stage] = first_tile;
+    shared_.query_pipeline.template commitLoads<true>(tasks_++);
   }
 
   /// Steps P2 and P3.
@@ -85,9 +85,8 @@ class AttentionProducer {
                            const Value& value) {
     Keys& keys = shared_.keys[tiles_ % Shared::stages];
     fill<Shared::low_chunks>(keys, shared_.key_pipeline, tiles_, located.keys, key);
-    if (thread_ == 0) shared_.next_tiles[tiles_ % Shared::stages] = next;
-    if (Shared::has_value_pipeline)
-      arriveOn<ThreadsWrite>(shared_.key_pipeline.fullBarrier(tiles_));
+    if (thread_ == 0) shared_.names.next[tiles_ % Shared::stages] = next;
+    if (Shared::has_value_pipeline) shared_.key_pipeline.template commitLoads<ThreadsWrite>(tiles_);
     if constexpr (Shared::low_chunks > 0)
       fill<0, Shared::low_chunks>(keys, shared_.value_pipeline, tiles_, located.keys, key);
     else if constexpr (!Shape::is_latent)
@@ -96,13 +95,7 @@ class AttentionProducer {
 
   /// Step P4.
   FW_DEVICE void finishTile() {
-    arriveOn<ThreadsWrite>(shared_.lastPipeline().fullBarrier(tiles_++));
-  }
-
-  template <bool MayHaveUsedCpAsync>
-  FW_DEVICE static void arriveOn(MBarrier& full) {
-    if (MayHaveUsedCpAsync) full.arriveAfterCpAsync();
-    full.arriveForWarp();
+    shared_.lastPipeline().template commitLoads<ThreadsWrite>(tiles_++);
   }
 
   /// Waits for the buffer, and starts to load its chunks from `From` up to `To`. A `To` of 0 stands

@@ -30,10 +30,8 @@ struct AttentionSharedMemory {
   Packet<16> handed[Shape::column_parts > 1 ? 1 + Shape::stream_tile / 16 : 1][follower_threads];
   bool has_more_tiles[follower_threads];
 
-  /// Only the producer tests the mask, and it tells the consumers what it has found. A task's first
-  /// tile is named along with its queries, and each further tile along with the keys before it.
-  /// `no_tile` is a constant, for the lanes that read neither.
-  StreamTile<Index> first_tiles[Shape::resident_stages], next_tiles[stages], no_tile;
+  /// A tile is named along with the keys of the one before it.
+  TileNames<Index, Shape> names;
   Pipeline<Shape::resident_stages> query_pipeline;
   Pipeline<1> weight_pipeline;
   Pipeline<stages> key_pipeline, value_pipeline;
@@ -70,7 +68,7 @@ struct AttentionSharedMemory {
     key_pipeline.init(to_fill, low_chunks > 0 ? warpgroup_warps : consumer_warps);
     value_pipeline.init(to_fill, consumer_warps);
     scored.init(warpgroup_warps);
-    no_tile = {};
+    names.none = {};
   }
 };
 

@@ -1,32 +1,13 @@
-// The online softmax between attention's two products, on the accumulator fragments of mma.sync and
-// wgmma. For each tile of keys, with the logits x of one row:
+// The online softmax between attention's two products, on accumulator fragments (fragments.cuh).
+// For each tile of keys, with the logits x of one row:
 //
 //     new_max = max(max, largest x)        correction = exp(max - new_max)
 //     weights = exp(x - new_max)           sum = sum * correction + sum of weights
 //     outputs = outputs * correction + weights times the tile's values
-//
-// In a fragment, a warp has 16 rows. A thread has two rows that are 8 apart, and two neighbouring
-// columns in each *step* of 8 columns. Element e of a step is in the thread's row e / 2. The four
-// threads that share a row are a *quad*.
 namespace fw {
 
 FW_DEVICE f32 minusInfinity() {
   return bitCast<f32>(0xff800000u);
-}
-FW_DEVICE f32 floatFromPartner(f32 x, int distance) {
-  return bitCast<f32>(wordFromPartner(bitCast<u32>(x), distance));
-}
-
-/// Rounds an accumulator fragment to T, as the left operand of the next product. No shuffle is
-/// needed, since two steps of an accumulator have the layout of that operand.
-template <class T, int Steps>
-FW_DEVICE void packWeights(u32 (&packed)[Steps / 2][4], const f32 (&weights)[Steps][4]) {
-  UNROLL for (int step = 0; step < Steps; ++step) {
-    UNROLL for (int row = 0; row < 2; ++row) {
-      packed[step / 2][step % 2 * 2 + row] =
-          T::pair(weights[step][2 * row], weights[step][2 * row + 1]);
-    }
-  }
 }
 
 /// The running state of a thread's two rows, with Steps steps of their outputs.
@@ -42,21 +23,22 @@ class OnlineSoftmax {
   f32 outputs[Steps][4] = {};
 
   FW_DEVICE OnlineSoftmax(const Task<Index, Shape>& task, int warp_row, int lane)
-      : task_(task), row_(warp_row + lane / 4), in_quad_(lane % 4) {}
+      : place_(task, warp_row, lane) {}
 
   /// Replaces the scores of the tile's keys from `first` on with their logits.
   template <int KeySteps, class LogitPieces>
   FW_DEVICE void toLogits(f32 (&scores)[KeySteps][4], StreamTile<Index> tile, int first,
                           const LogitPieces& logits) const {
+    const Task<Index, Shape>& task = place_.task;
     if (logits.usesUnmasked(tile.is_unmasked)) {
       return replaceEach(scores, first, [&](Index row, int offset, f32 score) {
-        return logits.unmasked(task_.batch, row, tile.start + offset, score);
+        return logits.unmasked(task.batch, row, tile.start + offset, score);
       });
     }
     replaceEach(scores, first, [&](Index row, int offset, f32 score) {
-      const Index key = task_.positionAt(tile.start, offset);
-      const f32 logit = logits.general(task_.batch, row, key, score);
-      return offset < task_.stream_length - tile.start ? logit : minusInfinity();
+      const Index key = task.positionAt(tile.start, offset);
+      const f32 logit = logits.general(task.batch, row, key, score);
+      return offset < task.stream_length - tile.start ? logit : minusInfinity();
     });
   }
 
@@ -134,24 +116,15 @@ class OnlineSoftmax {
   /// the row's vector number `vector`. Its 8 totals are not yet divided by the sum.
   template <class Epilogue>
   FW_DEVICE void finish(int first_step, const Epilogue& epilogue) const {
+    f32 sums[2];
     UNROLL for (int row = 0; row < 2; ++row) {
-      f32 sum = statistics.sum[row] + floatFromPartner(statistics.sum[row], 1);
-      sum += floatFromPartner(sum, 2);
-      const bool exists = row_ + row * 8 < task_.rows - task_.first_row;
-      if (!anyInWarp(exists)) return;
-      f32 vectors[(Steps + 3) / 4][8];
-      UNROLL for (int step = 0; step < Steps; step += 4) {
-        transposeInQuad(vectors[step / 4], row, step);
-      }
-      if (!exists) continue;
-      const auto storeVector = epilogue(task_.batch, task_.split, task_.first_row + row_ + row * 8,
-                                        statistics.max[row], sum);
-      UNROLL for (int start = 0; start < Steps; start += 4) {
-        const int step = start + in_quad_;
-        if (step < Steps && (first_step + step) * 8 < Shape::width)
-          storeVector(first_step + step, vectors[start / 4]);
-      }
+      sums[row] = statistics.sum[row] + floatFromPartner(statistics.sum[row], 1);
+      sums[row] += floatFromPartner(sums[row], 2);
     }
+    place_.template store<Steps, Shape::width>(outputs, first_step, [&](int own_row, Index row) {
+      return epilogue(place_.task.batch, place_.task.split, row, statistics.max[own_row],
+                      sums[own_row]);
+    });
   }
 
  private:
@@ -164,9 +137,8 @@ class OnlineSoftmax {
                              const Function& function) const {
     UNROLL for (int step = 0; step < KeySteps; ++step) {
       UNROLL for (int element = 0; element < 4; ++element) {
-        const int offset = first + step * 8 + in_quad_ * 2 + element % 2;
         f32& score = scores[step][element];
-        score = function(task_.rowAt(row_ + element / 2 * 8), offset, score);
+        score = function(place_.rowOf(element), first + place_.columnOf(step, element), score);
       }
     }
   }
@@ -180,30 +152,7 @@ class OnlineSoftmax {
     return shift;
   }
 
-  /// Each thread of a quad has two columns of the four steps from `first_step` on. Afterwards
-  /// thread i has all 8 columns of step `first_step` + i, which it can store at once.
-  FW_DEVICE void transposeInQuad(f32 (&vector)[8], int row, int first_step) const {
-    UNROLL for (int i = 0; i < 8; ++i) {
-      vector[i] = outputs[minimum(first_step + i / 2, Steps - 1)][2 * row + i % 2];
-    }
-    UNROLL for (int distance = 1; distance <= 2; ++distance) {
-      const bool is_upper = (in_quad_ & distance) != 0;
-      UNROLL for (int low = 0; low < 8; ++low) {
-        if ((low / 2 & distance) != 0) continue;
-        const int high = low + 2 * distance;
-        const f32 theirs = floatFromPartner(is_upper ? vector[low] : vector[high], distance);
-        vector[low] = is_upper ? theirs : vector[low];
-        vector[high] = is_upper ? vector[high] : theirs;
-      }
-    }
-  }
-
-  /// This is a copy, since a reference into the enclosing object would force both into local
-  /// memory.
-  Task<Index, Shape> task_;
-  /// The first of the thread's two rows, counted within the block.
-  int row_;
-  int in_quad_;
+  FragmentPlace<Index, Shape> place_;
   f32 corrections_[2] = {};
 };
 

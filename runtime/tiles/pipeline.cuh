@@ -24,6 +24,12 @@ struct Pipeline {
   /// that is the parity of the phase before a new barrier's first, which counts as complete.
   FW_DEVICE void waitUntilEmpty(u32 item) { emptyBarrier(item).wait(item / Stages + 1); }
   FW_DEVICE void waitUntilFull(u32 item) { fullBarrier(item).wait(item / Stages); }
+  /// The arrivals of a warp that has started to load the item.
+  template <bool MayHaveUsedCpAsync>
+  FW_DEVICE void commitLoads(u32 item) {
+    if (MayHaveUsedCpAsync) fullBarrier(item).arriveAfterCpAsync();
+    fullBarrier(item).arriveForWarp();
+  }
 };
 
 }  // namespace fw

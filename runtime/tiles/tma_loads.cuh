@@ -24,6 +24,33 @@ struct SwizzledTile {
   FW_DEVICE static u32 offsetOf(u32 row, u32 column) {
     return (column / 64 * Rows + row) * 8 + column % 64 / 8;
   }
+
+  /// Issues the wgmmas that multiply its 64 rows from `first_row` on by the transposed rows of
+  /// `right`, over the columns from `From` up to `To`. With `Adds`, they add to the scores.
+  template <int From = 0, int To = Columns, bool Adds = false, class Right>
+  FW_DEVICE void issueRowProducts(f32 (*scores)[4], int first_row, const Right& right) const {
+    const u32 a = descriptor() + offsetOf(first_row, 0);
+    const u32 b = right.descriptor();
+    UNROLL for (int column = From; column < To; column += 16) {
+      wgmmaFromShared(scores, a + offsetOf(0, column), b + Right::offsetOf(0, column),
+                      Adds || column > From, T(), WgmmaColumns<Right::rows>());
+    }
+  }
+
+  /// Issues the wgmmas that add to `sums` the product of `left` with Steps steps of 8 columns of
+  /// this tile, from `first_column` on.
+  template <int Steps>
+  FW_DEVICE void issueAccumulation(f32 (*sums)[4], const u32 (&left)[Rows / 16][4],
+                                   int first_column) const {
+    constexpr int at_once = Steps % 16 == 0 ? 128 : 64;
+    const u32 b = descriptor() + offsetOf(0, first_column);
+    UNROLL for (int row = 0; row < Rows; row += 16) {
+      UNROLL for (int column = 0; column < Steps * 8; column += at_once) {
+        wgmmaFromRegisters(sums + column / 8, left[row / 16], b + offsetOf(row, column), T(),
+                           WgmmaColumns<at_once>());
+      }
+    }
+  }
 };
 
 /// Where TMA finds Rows consecutive rows of an operand. It copies them as one box for each chunk.

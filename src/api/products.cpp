@@ -5,6 +5,7 @@
 #include "simplify/adapt_products.h"
 #include "simplify/cancel_permutes.h"
 #include "simplify/fuse_attention.h"
+#include "simplify/fuse_attention_gradient.h"
 #include "simplify/normalize_attention.h"
 #include "simplify/pad_matmuls.h"
 #include "simplify/simplify.h"
@@ -36,7 +37,8 @@ ProductSurvey surveyProducts(const Fusion& fusion, Place place) {
   const bool on_gpu = place.kind == Place::Kind::Cuda;
   const Graph graph = cancelPermutes(fuseStatistics(simplify(fusion.graph())));
   RewriteContext context = ordinaryContext(graph, {.is_cpu = !on_gpu});
-  const Graph fused = removeDeadCode(fuseAttention(normalizeAttention(graph, context), context));
+  const Graph forward = removeDeadCode(fuseAttention(normalizeAttention(graph, context), context));
+  const Graph fused = removeDeadCode(fuseAttentionGradients(forward, context));
   ProductSurvey survey;
   for (const auto& [output, reason] : findUnfusedAttention(fused, context))
     survey.unfused_attention[fused[output].name] = reason;

@@ -188,11 +188,12 @@ void fields(Is<WholeGraph> auto& whole, auto field) {
 using Names = std::vector<std::string_view>;
 
 Names namesOf(NodeKind /*kind*/) {
-  return {"input",     "constant",      "size",    "iota",        "random_bits", "elementwise",
-          "broadcast", "permute",       "reshape", "slice",       "flip",        "window",
-          "pad",       "cat",           "gather",  "scatter",     "reduce",      "scan",
-          "opaque",    "opaque_result", "matmul",  "convolution", "scores",      "attention",
-          "overwrite", "check"};
+  return {"input",       "constant",    "size",    "iota",      "random_bits",
+          "elementwise", "broadcast",   "permute", "reshape",   "slice",
+          "flip",        "window",      "pad",     "cat",       "gather",
+          "scatter",     "reduce",      "scan",    "opaque",    "opaque_result",
+          "matmul",      "convolution", "scores",  "attention", "stream_contract",
+          "overwrite",   "check"};
 }
 
 Names namesOf(Fault /*fault*/) {

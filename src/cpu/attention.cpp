@@ -69,7 +69,7 @@ class AttentionEmitter {
         variables_(code, kernel, indices_, {}),
         writer_(code, kernel, indices_, variables_),
         padded_depth_(count(key_.vectors) * lanes_),
-        padded_width_(count(program_.column_vector) * lanes_) {
+        padded_width_(count(program_.products.back().column_vectors) * lanes_) {
     placeScratch();
   }
 
@@ -149,8 +149,7 @@ class AttentionEmitter {
   }
 
   /// Sets the variable of a contraction's part, if the piece has one for it.
-  void passPart(const Piece& piece, int part, const Vector& value) const {
-    const int variable = piece.parts.at(part);
+  void pass(int variable, const Vector& value) const {
     if (variable < 0) return;
     // Along an axis of one element, the piece has no lanes.
     const bool wants_lanes = indices_.hasLanes(kernel_.variables[variable].loops);
@@ -323,7 +322,7 @@ class AttentionEmitter {
     has_no_nan.set(~isNan(old_max));
     forEachKey(tile, [&](const Vector& key) {
       const Slot score = vectorAt(scores_.at(key));
-      passPart(logit_piece, contraction_result, score.get());
+      pass(logit_piece.scores[0], score.get());
       const Vector logit = compute(logit_piece);
       score.set(logit);
       max.set(atLeast(max.get(), logit));
@@ -373,12 +372,13 @@ class AttentionEmitter {
   void finish(const Group& group) {
     forEachRow(group, [&](const Vector& lane) {
       const Vector sum = code_.load(group.sum.address.plusBytes(lane * 4), f32);
-      passPart(program_.epilogue, 0, code_.load(group.max.address.plusBytes(lane * 4), f32));
-      passPart(program_.epilogue, 1, sum);
-      forEachVector(program_.epilogue, program_.column_vector, [&](const Vector& column) {
-        passPart(program_.epilogue, contraction_result,
-                 code_.gather(group.outputs.at(laneNumbers() + column, lane), f32) / sum);
-        write(program_.epilogue.vectorStatements(kernel_));
+      const Piece& epilogue = program_.products.back().epilogue.value();
+      pass(epilogue.parts[0], code_.load(group.max.address.plusBytes(lane * 4), f32));
+      pass(epilogue.parts[1], sum);
+      forEachVector(epilogue, program_.products.back().column_vectors, [&](const Vector& column) {
+        pass(epilogue.parts[contraction_result],
+             code_.gather(group.outputs.at(laneNumbers() + column, lane), f32) / sum);
+        write(epilogue.vectorStatements(kernel_));
       });
     });
   }

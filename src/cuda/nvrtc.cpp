@@ -133,8 +133,9 @@ std::vector<std::string> optionsForSource(const std::string& source, const Devic
 }  // namespace
 
 std::vector<std::string> nvrtcOptions(const DeviceInfo& device) {
+  // NVRTC would otherwise take a generic lambda for host code.
   return {"--gpu-architecture=" + device.archName(), "--std=c++17", "--fmad=false",
-          "--ptxas-options=-v"};
+          "--device-as-default-execution-space", "--ptxas-options=-v"};
 }
 
 CompiledModule compileCuda(const std::string& source, const DeviceInfo& device) {

@@ -19,19 +19,22 @@ class PieceWriter {
       written.converts |= operand.is_streamed && passesThroughRegisters(kernel_, operand);
     }
     written.mask = writeMask();
-    for (const TileProduct& product : program_.products) {
-      if (const auto* left = std::get_if<ComputedOperand>(&product.left))
-        written.computed_operands.push_back(writeLogits(*left));
+    for (const auto& [number, product] : llvm::enumerate(program_.products)) {
+      const auto* left = std::get_if<ComputedOperand>(&product.left);
+      if (left == nullptr) continue;
+      const bool has_softmax = product.combiner == Combiner::MaxSumExp;
+      written.computed_operands.push_back(has_softmax ? writeLogits(*left)
+                                                      : writeLeft(*left, number));
+      written.epilogues.push_back(has_softmax ? writeSoftmaxEpilogue(product)
+                                              : writeEpilogue(product, number));
     }
-    written.epilogue = writeEpilogue();
     return written;
   }
 
  private:
-  /// Defines the variable of a contraction's part, if the piece has one for it.
-  void passPart(const Piece& piece, int part, std::string_view value) {
-    if (const int variable = piece.parts.at(part); variable >= 0)
-      out_.line("const f32 {} = {};", out_.variableName(variable), value);
+  /// Defines a variable in which the main loop passes a value, if the piece has one.
+  void pass(int variable, std::string_view value) {
+    if (variable >= 0) out_.line("const f32 {} = {};", out_.variableName(variable), value);
   }
 
   /// The same for a part of which each lane has an element: `totals` times `factor`.
@@ -39,7 +42,7 @@ class PieceWriter {
     const int variable = piece.parts.at(part);
     if (variable < 0) return;
     if ((kernel_.variables[variable].loops & kernel_.lanes) == 0)
-      return passPart(piece, part, fmt::format("totals[0]{}", factor));
+      return pass(variable, fmt::format("totals[0]{}", factor));
     const std::string& name = out_.variableName(variable);
     out_.setDimensions(variable, kernel_.lanes);
     out_.line("f32 {}{};", name, out_.extents(kernel_.lanes));
@@ -47,11 +50,12 @@ class PieceWriter {
   }
 
   /// Writes a piece that computes one element. Returns its name, or "nullptr" if there is no piece.
-  std::string writeFunction(const char* name, const char* parameters,
+  std::string writeFunction(std::string name, const char* parameters,
                             const std::optional<Piece>& piece) {
     if (!piece) return "nullptr";
     out_.open(fmt::format("const auto {} = [&](Index batch, Index row, {})", name, parameters));
-    passPart(*piece, contraction_result, "score");
+    pass(piece->scores[0], "score");
+    pass(piece->scores[1], "second_score");
     // Each value gets a line of its own. One that is spelled out inside a `?:` is computed only on
     // its side of the choice, and the compiler would then branch for every element.
     std::vector<int> values = inputsOf(piece->statements(kernel_));
@@ -88,22 +92,43 @@ class PieceWriter {
                        left.factor ? factor + "(0, 0, 0, 0)" : "1.0f");
   }
 
-  std::string writeEpilogue() {
-    const Piece& piece = program_.epilogue;
+  std::string writeLeft(const ComputedOperand& left, size_t product) {
+    constexpr const char* parameters = "Index position, f32 score, f32 second_score";
+    const std::string general =
+        writeFunction(fmt::format("leftOf{}", product), parameters, left.general);
+    const std::string unmasked =
+        writeFunction(fmt::format("unmaskedLeftOf{}", product), parameters, left.unmasked);
+    return fmt::format("ComputedLeft{{{}, {}}}", general, left.unmasked ? unmasked : general);
+  }
+
+  std::string writeSoftmaxEpilogue(const TileProduct& product) {
+    const Piece& piece = product.epilogue.value();
     out_.open("const auto epilogue = [&](Index batch, Index split, Index row, f32 max, f32 sum)");
-    passPart(piece, 0, "max");
-    passPart(piece, 1, "sum");
-    spelling_.write(piece.rowStatements(kernel_), inputsOf(piece.vectorStatements(kernel_)));
+    pass(piece.parts[0], "max");
+    pass(piece.parts[1], "sum");
     if (piece.parts[contraction_result] >= 0)
       out_.line("const f32 reciprocal = fastReciprocal(sum);");
+    finishEpilogue(piece, " * reciprocal");
+    return "epilogue";
+  }
+
+  std::string writeEpilogue(const TileProduct& product, size_t number) {
+    std::string name = fmt::format("epilogue{}", number);
+    out_.open(fmt::format("const auto {} = [&](Index batch, Index split, Index row)", name));
+    finishEpilogue(product.epilogue.value(), "");
+    return name;
+  }
+
+  /// `factor` makes the product's result of its totals.
+  void finishEpilogue(const Piece& piece, std::string_view factor) {
+    spelling_.write(piece.rowStatements(kernel_), inputsOf(piece.vectorStatements(kernel_)));
     out_.open(fmt::format("return [=](Index column_vector, const f32 (&totals)[{}])",
                           program_.schedule.vector));
-    passLanes(piece, contraction_result, " * reciprocal");
+    passLanes(piece, contraction_result, factor);
     passLanes(piece, contraction_total, "");
     spelling_.write(piece.vectorStatements(kernel_), {});
     out_.close(";");
     out_.close(";");
-    return "epilogue";
   }
 
   const Kernel& kernel_;

@@ -19,9 +19,10 @@ struct WrittenPieces {
   /// For each of the program's operands: a ByThreads, a ByTma or a ByPages.
   std::vector<std::string> operands;
   std::string mask;
-  /// For each product whose left operand is computed: its Logits.
+  // These two have an item for each last product.
+  /// Its Logits or, without a softmax, its ComputedLeft.
   std::vector<std::string> computed_operands;
-  std::string epilogue;
+  std::vector<std::string> epilogues;
   /// Whether some streamed operand passes through registers on its way to its tile.
   bool converts = false;
 };

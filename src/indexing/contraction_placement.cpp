@@ -19,7 +19,7 @@ const Quantities& leftShapeOf(const BoundGraph& bound, NodeId contraction) {
   return bound[bound.graph()[contraction].operands[0]].shape;
 }
 
-/// Gives homes to the epilogue: all that follows the last contraction element by element.
+/// Gives homes to the epilogue: all that follows a last contraction element by element.
 void placeEpilogue(const BoundGraph& bound, const Segment& segment,
                    llvm::DenseSet<NodeId> following, Placement& placement) {
   for (const NodeId id : segment.nodes) {
@@ -38,61 +38,65 @@ void placeEpilogue(const BoundGraph& bound, const Segment& segment,
 
 ContractionChain chainOf(const Graph& graph, const Segment& segment) {
   ContractionChain chain;
-  llvm::copy_if(segment.nodes, std::back_inserter(chain),
-                [&](NodeId id) { return graph[id].isContractionResult(); });
+  for (const NodeId id : segment.nodes) {
+    if (!graph[id].isContractionResult()) continue;
+    (graph[id].kind == NodeKind::Contract ? chain.firsts : chain.lasts).push_back(id);
+  }
   return chain;
 }
 
 Quantities rowExtentsOf(const BoundGraph& bound, const ContractionChain& chain) {
-  Quantities extents = leftShapeOf(bound, chain.back());
+  Quantities extents = leftShapeOf(bound, chain.lasts[0]);
   extents.pop_back();
   llvm::erase(extents, Quantity(1));
   return extents;
 }
 
 Quantities innerExtentsOf(const BoundGraph& bound, const ContractionChain& chain) {
-  Quantities extents;
-  for (const NodeId id : llvm::reverse(chain)) extents.push_back(leftShapeOf(bound, id).back());
-  extents.push_back(bound[chain.back()].shape.back());
+  Quantities extents{leftShapeOf(bound, chain.lasts[0]).back()};
+  for (const NodeId id : chain.firsts) extents.push_back(leftShapeOf(bound, id).back());
+  for (const NodeId id : chain.lasts) extents.push_back(bound[id].shape.back());
   return extents;
 }
 
-bool mayShareRightOperand(const BoundGraph& bound, const ContractionChain& chain) {
-  const Quantity columns = bound[chain.back()].shape.back();
-  return chain.size() > 1 && (columns - leftShapeOf(bound, chain.front()).back()).highest() <= 0;
+bool mayShareRightOperand(const BoundGraph& bound, NodeId first, NodeId last) {
+  return (bound[last].shape.back() - leftShapeOf(bound, first).back()).highest() <= 0;
 }
 
 Placement placeContractions(const BoundGraph& bound, const Segment& segment,
                             const ContractionChain& chain, llvm::ArrayRef<Axis> axes,
-                            bool shares_right_operand) {
+                            const SharedRights& shared) {
+  const llvm::ArrayRef<Axis> inner = axes.take_back(1 + chain.firsts.size() + chain.lasts.size());
+  const Axis& stream = inner[0];
+  const llvm::ArrayRef<Axis> depths = inner.slice(1, chain.firsts.size());
+  const llvm::ArrayRef<Axis> columns = inner.take_back(chain.lasts.size());
   IndexExpr row;
-  for (const Axis& axis : axes.drop_back(chain.size() + 1))
-    row = row * axis.extent + indexAlong(axis);
-  const auto summed_axis = [&](size_t number) -> const Axis& {
-    return axes[axes.size() - 2 - number];
-  };
+  for (const Axis& axis : axes.drop_back(inner.size())) row = row * axis.extent + indexAlong(axis);
 
   Placement placement;
+  const auto place = [&](NodeId id, const Axis& summed, const Axis& column,
+                         const Axis& right_column) {
+    const Position rows = unflatten(row, llvm::ArrayRef(leftShapeOf(bound, id)).drop_back());
+    const Position result = withMore(rows, indexAlong(column));
+    placement.contractions[id] = {.left = withMore(rows, indexAlong(summed)),
+                                  .right = withMore(llvm::ArrayRef(rows).drop_back(),
+                                                    {indexAlong(summed), indexAlong(right_column)}),
+                                  .along = summed.variable->dependencies,
+                                  .axes = dependenciesOf(result)};
+    placement.homes[id] = bound.graph()[id].isContractionResult() ? result : rows;
+  };
+  for (const auto& [id, depth] : llvm::zip_equal(chain.firsts, depths))
+    place(id, depth, stream, stream);
+
   llvm::DenseSet<NodeId> last_parts;
-  size_t number = 0;
+  size_t last = 0;
   for (const NodeId id : segment.nodes) {
     const Node& node = bound.graph()[id];
-    if (!node.isContraction()) continue;
-    const bool is_last = number + 1 == chain.size();
-    const Position rows = unflatten(row, llvm::ArrayRef(leftShapeOf(bound, id)).drop_back());
-    const IndexExpr summed = indexAlong(summed_axis(number));
-    const IndexExpr column = indexAlong(is_last ? axes.back() : summed_axis(number + 1));
-    const IndexExpr right_column =
-        is_last && shares_right_operand ? indexAlong(summed_axis(0)) : column;
-    const Position result = withMore(rows, column);
-    placement.contractions[id] = {
-        .left = withMore(rows, summed),
-        .right = withMore(llvm::ArrayRef(rows).drop_back(), {summed, right_column}),
-        .along = summed_axis(number).variable->dependencies,
-        .axes = dependenciesOf(result)};
-    placement.homes[id] = node.isContractionResult() ? result : rows;
-    if (is_last) last_parts.insert(id);
-    if (node.isContractionResult()) ++number;
+    if (!node.isContraction() || node.kind == NodeKind::Contract) continue;
+    const std::optional<size_t> first = shared[last];
+    place(id, stream, columns[last], first ? depths[*first] : columns[last]);
+    last_parts.insert(id);
+    if (node.isContractionResult()) ++last;
   }
   placeEpilogue(bound, segment, std::move(last_parts), placement);
   return placement;

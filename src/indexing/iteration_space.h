@@ -63,9 +63,9 @@ struct Operation {
     Reduce,  ///< The state of `combiner` over the axes `along`. Operand 1, if any, is a position.
     Merge,   ///< The same, but the operands are the parts of partial states.
     /// The product of operands 0 and 1, summed along the one axis `along`. If `combiner` is
-    /// MaxSumExp, operand 0 first goes through a softmax along that axis. Operands 2 and 3 are then
-    /// as in NodeKind::SoftmaxContract. It is a state, like a Reduce, and only a main loop computes
-    /// it.
+    /// MaxSumExp, operand 0 first goes through a softmax along that axis. Operands 2 and 3 are as
+    /// in NodeKind::SoftmaxContract and StreamContract. It is a state, like a Reduce, and only a
+    /// main loop computes it.
     Contract,
     /// Part `part` of the state that is operand 0.
     Part,
@@ -84,7 +84,7 @@ struct Operation {
   Op op = Op::Clone;
   /// For a cast to an 8-bit float: it first clamps to the finite numbers of that type.
   bool saturates = false;
-  /// For the first Contract of a chain: the type that holds all of the chain's operands exactly.
+  /// For the first Contracts of a chain: the type that holds all of the chain's operands exactly.
   DType multiplied_in = DType::F32;
   Combiner combiner = Combiner::Sum;
   Dependencies along = 0;

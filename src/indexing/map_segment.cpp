@@ -59,22 +59,50 @@ OrRefusal<IterationSpace> mapOnto(const BoundGraph& bound, const Segment& segmen
   }
 }
 
+/// Each last contraction has an epilogue of its own.
+bool mixesLastContractions(const IterationSpace& space) {
+  const TileRoles roles(space);
+  if (roles.lasts().size() < 2) return false;
+  const auto first_stores = storesOf(space, roles.lasts()[0]);
+  return llvm::any_of(storesOf(space, roles.lasts()[1]),
+                      [&](int store) { return llvm::is_contained(first_stores, store); });
+}
+
 /// Its axes are not merged, since each has its role. Splitting the rows' axes is what tells the
 /// heads of a group, which share their keys, from the groups.
 OrRefusal<IterationSpace> mapChain(const BoundGraph& bound, const Segment& segment,
                                    const ContractionChain& chain) {
-  const auto map = [&](bool shares_right_operand) {
+  const auto map = [&](const SharedRights& shared) {
     return mapOnto(bound, segment, rowExtentsOf(bound, chain), innerExtentsOf(bound, chain),
                    [&](llvm::ArrayRef<Axis> axes) {
-                     return placeContractions(bound, segment, chain, axes, shares_right_operand);
+                     return placeContractions(bound, segment, chain, axes, shared);
                    });
   };
-  if (mayShareRightOperand(bound, chain)) {
-    OrRefusal<IterationSpace> answer = map(true);
-    const auto* space = std::get_if<IterationSpace>(&answer);
-    if (space != nullptr && TileRoles(*space).sharesRightOperand()) return answer;
+  SharedRights shared(chain.lasts.size());
+  std::optional<IterationSpace> best;
+  const auto shares = [&](size_t first, size_t last) {
+    if (!mayShareRightOperand(bound, chain.firsts[first], chain.lasts[last])) return false;
+    SharedRights tried = shared;
+    tried[last] = first;
+    OrRefusal<IterationSpace> answer = map(tried);
+    auto* space = std::get_if<IterationSpace>(&answer);
+    if (space == nullptr) return false;
+    const TileRoles roles(*space);
+    if (roles.lasts()[last].right != roles.firsts()[first].right) return false;
+    shared = tried;
+    best = std::move(*space);
+    return true;
+  };
+  for (size_t last = 0; last < chain.lasts.size(); ++last) {
+    for (size_t first = 0; first < chain.firsts.size(); ++first) {
+      if (shares(first, last)) break;
+    }
   }
-  return map(false);
+  OrRefusal<IterationSpace> answer = best ? std::move(*best) : map(shared);
+  const auto* space = std::get_if<IterationSpace>(&answer);
+  if (space != nullptr && mixesLastContractions(*space))
+    return Refusal{RefusalKind::OtherProduct, "one result is made from two products"};
+  return answer;
 }
 
 Quantities longExtentsOf(const BoundGraph& bound, NodeId id) {
@@ -126,7 +154,7 @@ OrRefusal<IterationSpace> mapEpilogue(const BoundGraph& bound, const Segment& se
 
 OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& segment,
                                      bool keeps_order) {
-  if (const ContractionChain chain = chainOf(bound.graph(), segment); !chain.empty())
+  if (const ContractionChain chain = chainOf(bound.graph(), segment); !chain.lasts.empty())
     return mapChain(bound, segment, chain);
   if (const std::vector<NodeId> products = segment.products(bound.graph()); !products.empty())
     return mapEpilogue(bound, segment, products);

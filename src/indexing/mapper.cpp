@@ -158,6 +158,7 @@ class Mapper {
       case NodeKind::Scan: return scan(id, site);
       case NodeKind::Matmul: return readProduct(id, site);
       case NodeKind::Contract:
+      case NodeKind::StreamContract:
       case NodeKind::SoftmaxContract: return contraction(id, site);
       default:
         return pull(node.operands[0],
@@ -192,15 +193,15 @@ class Mapper {
                     .axes = dependenciesOf(site.position)});
   }
 
-  /// The parts of one contraction are separate nodes, which share a state here.
+  /// The parts of a softmax's contraction are separate nodes, which share a state here.
   int contractionState(NodeId id) {
     const Node& node = graph_[id];
     const ContractionPlace place = placement_.contractions.at(id);
+    const bool is_plain = node.kind != NodeKind::SoftmaxContract;
     for (const auto& [number, known] : llvm::enumerate(space_.operations)) {
-      if (known.kind == Kind::Contract && known.along == place.along)
+      if (!is_plain && known.kind == Kind::Contract && known.along == place.along)
         return static_cast<int>(number);
     }
-    const bool is_plain = node.kind == NodeKind::Contract;
     Operation state{.kind = Kind::Contract,
                     .multiplied_in = node.multiplied_in,
                     .combiner = is_plain ? Combiner::Sum : Combiner::MaxSumExp,

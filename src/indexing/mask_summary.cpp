@@ -36,8 +36,8 @@ class MaskAnalysis {
     else if (varies_with_rows_)
       summary.sorted = testsOfSortedSpans();
     assume(hidden, false);
-    const int left = contraction_.operands[0];
-    if (const int simpler = withAssumptions(left); simpler != left) summary.unmasked_left = simpler;
+    for (const TileContraction& last : roles_.lasts())
+      summary.unmasked_lefts.push_back(withAssumptions(at(last.operation).operands[0]));
     return summary;
   }
 

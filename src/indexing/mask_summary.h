@@ -34,12 +34,11 @@ struct MaskSummary {
   std::optional<int> shows_all;
   /// Only a mask that differs among rows, and that has no `shows_all`, has any of these.
   SortedSpanTests<int> sorted;
-  /// The contraction's left operand at a position that is not hidden, if that is simpler than the
-  /// general one.
-  std::optional<int> unmasked_left;
+  /// For each last contraction, its left operand at a position that is not hidden.
+  llvm::SmallVector<int, 2> unmasked_lefts;
 };
 
-/// Adds the summary's operations to the space, whose last contraction must have a mask.
+/// Adds the summary's operations to the space, whose last contractions must have a mask.
 MaskSummary summarizeMask(IterationSpace& space, const TileRoles& roles);
 
 }  // namespace fusewright

@@ -2,18 +2,23 @@
 
 #include <bit>
 
+#include "llvm/ADT/BitVector.h"
+
 namespace fusewright {
 
 TileRoles::TileRoles(const IterationSpace& space) {
   for (const auto& [id, operation] : llvm::enumerate(space.operations)) {
-    if (operation.kind != Operation::Kind::Contract) continue;
-    const int summed_axis = std::countr_zero(operation.along);
-    if (!contractions.empty()) contractions.back().column_axis = summed_axis;
-    contractions.push_back({.operation = static_cast<int>(id),
-                            .summed_axis = summed_axis,
-                            .column_axis = static_cast<int>(space.axes.size()) - 1});
+    if (operation.kind == Operation::Kind::Contract)
+      contractions.push_back(
+          {.operation = static_cast<int>(id), .summed_axis = std::countr_zero(operation.along)});
   }
   FW_INVARIANT(!contractions.empty(), "a space without a contraction has no tiles");
+  std::ranges::sort(contractions, {}, [&](const TileContraction& contraction) {
+    return space.operations[contraction.operation].node;
+  });
+  first_count = llvm::count_if(contractions, [&](const TileContraction& contraction) {
+    return contraction.summed_axis != streamAxis();
+  });
 
   const auto add_operand = [&](TileOperand operand) {
     operands.push_back(operand);
@@ -21,25 +26,43 @@ TileRoles::TileRoles(const IterationSpace& space) {
   };
   const Dependencies outer_axes = bit(streamAxis()) - 1;
   rows = outer_axes;
-  for (TileContraction& contraction : contractions) {
+  for (const auto& [number, contraction] : llvm::enumerate(contractions)) {
     const auto& inputs = space.operations[contraction.operation].operands;
-    const bool is_first = &contraction == &contractions.front();
-    const bool sums_stream = contraction.summed_axis == streamAxis();
-    if (is_first) contraction.left = add_operand({inputs[0], contraction.summed_axis, false});
-    const int first_right = contractions.front().right;
-    if (!is_first && operands[first_right].operation == inputs[1]) {
-      contraction.right = first_right;
-    } else {
-      const int columns = sums_stream ? contraction.column_axis : contraction.summed_axis;
-      contraction.right = add_operand({inputs[1], columns, true});
-    }
     rows &= ~space.operations[inputs[1]].axes;
+    if (number < first_count) {
+      contraction.column_axis = streamAxis();
+      contraction.left = add_operand({inputs[0], contraction.summed_axis, false});
+      contraction.right = add_operand({inputs[1], contraction.summed_axis, true});
+      continue;
+    }
+    contraction.column_axis = streamAxis() + 1 + static_cast<int>(number);
+    const Quantity columns = space.axes[contraction.column_axis].extent;
+    const auto* sharer = llvm::find_if(firsts(), [&](const TileContraction& first) {
+      return operands[first.right].operation == inputs[1] &&
+             (columns - space.axes[first.summed_axis].extent).highest() <= 0;
+    });
+    contraction.right = sharer != firsts().end()
+                            ? sharer->right
+                            : add_operand({inputs[1], contraction.column_axis, true});
   }
   batches = outer_axes & ~rows;
 
   const auto& last_inputs = space.operations[contractions.back().operation].operands;
   if (last_inputs.size() > 2) hidden = last_inputs[2];
   if (last_inputs.size() > 3) may_skip = last_inputs[3];
+}
+
+llvm::SmallVector<int, 3> storesOf(const IterationSpace& space,
+                                   const TileContraction& contraction) {
+  llvm::BitVector follows(space.operations.size());
+  follows.set(contraction.operation);
+  llvm::SmallVector<int, 3> stores;
+  for (const auto& [id, operation] : llvm::enumerate(space.operations)) {
+    if (llvm::none_of(inputsOf(operation), [&](int input) { return follows[input]; })) continue;
+    follows.set(id);
+    if (operation.kind == Operation::Kind::Store) stores.push_back(static_cast<int>(id));
+  }
+  return stores;
 }
 
 int beforeWidening(const IterationSpace& space, int operand, DType multiplied_in) {

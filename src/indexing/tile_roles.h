@@ -19,8 +19,8 @@ struct TileOperand {
 
 struct TileContraction {
   int operation = 0;
-  /// Indices into TileRoles::operands. There is no left one if it is computed from the contraction
-  /// before.
+  /// Indices into TileRoles::operands. There is no left one if it is computed from the first
+  /// contractions.
   std::optional<int> left;
   int right = 0;
   int summed_axis = 0;
@@ -31,7 +31,9 @@ struct TileRoles {
   /// The space must have a contraction.
   explicit TileRoles(const IterationSpace& space);
 
-  llvm::SmallVector<TileContraction, 2> contractions;
+  /// The first ones, and then the last. See indexing/contraction_placement.h.
+  llvm::SmallVector<TileContraction, 4> contractions;
+  size_t first_count = 0;
   /// An operand that serves two contractions is listed once.
   llvm::SmallVector<TileOperand, 3> operands;
   /// The axes that no right operand varies with. In attention these are the queries, and the heads
@@ -39,18 +41,21 @@ struct TileRoles {
   Dependencies rows = 0;
   /// The other axes of the results' rows.
   Dependencies batches = 0;
-  /// The last contraction's operands 2 and 3, if it has them. See Operation::Kind::Contract.
+  /// The last contractions' operands 2 and 3, if they have them. See Operation::Kind::Contract.
   std::optional<int> hidden;
   std::optional<int> may_skip;
 
   int streamAxis() const { return contractions.back().summed_axis; }
-  /// The columns of the final result.
-  int columnAxis() const { return contractions.back().column_axis; }
-  /// Whether one load serves as the right operand of the first contraction and of a later one.
-  bool sharesRightOperand() const {
-    return contractions.size() > 1 && contractions.front().right == contractions.back().right;
+  llvm::ArrayRef<TileContraction> firsts() const {
+    return llvm::ArrayRef(contractions).take_front(first_count);
+  }
+  llvm::ArrayRef<TileContraction> lasts() const {
+    return llvm::ArrayRef(contractions).drop_front(first_count);
   }
 };
+
+/// The stores that are made from the contraction's result.
+llvm::SmallVector<int, 3> storesOf(const IterationSpace& space, const TileContraction& contraction);
 
 /// The operation that `operand` is an exact cast of, if that has the type `multiplied_in`, or else
 /// `operand` itself. Tensor cores take that narrow value as it is.

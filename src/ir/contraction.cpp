@@ -6,6 +6,7 @@ std::vector<Extent> contractedExtents(const Graph& graph, const Node& node) {
   switch (node.kind) {
     case NodeKind::Matmul:
     case NodeKind::Contract:
+    case NodeKind::StreamContract:
     case NodeKind::SoftmaxContract: return {graph[node.operands[0]].shape.back()};
     case NodeKind::Convolution: {
       const std::vector<Extent>& filters = graph[node.operands[1]].shape;

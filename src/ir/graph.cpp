@@ -63,6 +63,7 @@ std::string opName(const Node& node) {
     case NodeKind::Convolution: return "convolution";
     case NodeKind::Contract: return "contract";
     case NodeKind::SoftmaxContract: return "softmax_contract";
+    case NodeKind::StreamContract: return "stream_contract";
     case NodeKind::Scan: return "cum" + std::string(combinerName(node.combiner));
   }
   FW_BUG("unknown node kind {}", static_cast<int>(node.kind));

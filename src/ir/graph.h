@@ -59,13 +59,17 @@ enum class NodeKind : uint8_t {
   /// [N, C, lengths...] with the filters [F, C / `groups`, sizes...], which move by `slides`.
   Convolution,
   // The *contractions* are the products that a generated kernel computes. They are of f32, and only
-  // rewrites make them. A Contract starts a chain, which one kernel computes with all ops between.
+  // rewrites make them. One kernel computes a *chain* of them, with all ops between. A chain starts
+  // with one or two Contracts, and ends in a SoftmaxContract or in one or two StreamContracts.
   /// As Matmul, with no bias. `multiplied_in` holds the operands of its whole chain exactly.
   Contract,
   /// A softmax over the last axis of x, and a product with it. Parts 0 and 1 are those of
   /// MaxSumExp, and part 2 is softmax(x) times operand 1. An operand 2 is a mask: where it holds, x
   /// is -inf, unless there is an operand 3, of rank 0, that is false.
   SoftmaxContract,
+  /// As Matmul, of an x that is made from the chain's Contracts. Operands 2 and 3 are as above, but
+  /// where the mask holds, x is 0.
+  StreamContract,
   /// x, with operand 2 in place of the elements that operand 1 shows. Operand 1 is made from x by
   /// views that show no element twice. It only names positions, and its values are not read.
   Overwrite,
@@ -145,11 +149,12 @@ struct Node {
   bool jumps() const;
   bool isProduct() const { return kind == NodeKind::Matmul || kind == NodeKind::Convolution; }
   bool isContraction() const {
-    return kind == NodeKind::Contract || kind == NodeKind::SoftmaxContract;
+    return kind == NodeKind::Contract || kind == NodeKind::SoftmaxContract ||
+           kind == NodeKind::StreamContract;
   }
   /// Whether it is a contraction's product, and not one of the statistics of a softmax.
   bool isContractionResult() const {
-    return kind == NodeKind::Contract || (isContraction() && part == contraction_result);
+    return isContraction() && (kind != NodeKind::SoftmaxContract || part == contraction_result);
   }
   /// Whether it is in memory without any generated kernel having computed it.
   bool isGiven() const {

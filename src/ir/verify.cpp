@@ -52,7 +52,8 @@ class NodeVerifier {
       case NodeKind::Scan: return checkScan();
       case NodeKind::Contract:
       case NodeKind::Matmul: return checkMatmul();
-      case NodeKind::SoftmaxContract: return checkSoftmaxContract();
+      case NodeKind::SoftmaxContract:
+      case NodeKind::StreamContract: return checkLastContraction();
       case NodeKind::Convolution: return checkConvolution();
       case NodeKind::Opaque: return checkOpaque();
       case NodeKind::OpaqueResult:
@@ -327,7 +328,7 @@ class NodeVerifier {
     check(mayBeEqual(operand(0).shape[columns], operand(1).shape[rows]), "has two depths");
   }
 
-  void checkSoftmaxContract() const {
+  void checkLastContraction() const {
     check(node_.operands.size() >= 2 && node_.operands.size() <= 4,
           "has the wrong number of operands");
     const Node& logits = operand(0);
@@ -336,7 +337,7 @@ class NodeVerifier {
           "is no f32");
     check(logits.rank() >= 2 && values.rank() == logits.rank(), "has the wrong rank");
     std::vector<Extent> shape(logits.shape.begin(), logits.shape.end() - 1);
-    if (node_.part == contraction_result) shape.push_back(values.shape.back());
+    if (node_.isContractionResult()) shape.push_back(values.shape.back());
     check(shape == node_.shape, "has the wrong shape");
   }
 

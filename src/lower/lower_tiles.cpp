@@ -31,10 +31,13 @@ class TileLowering {
   Kernel run() && {
     for (const TileOperand& operand : roles_.operands)
       program_.operands.push_back(lowerOperand(operand));
-    for (const int number : llvm::seq(static_cast<int>(roles_.contractions.size())))
-      program_.products.push_back(lowerProduct(number));
+    for (const TileContraction& first : roles_.firsts())
+      program_.products.push_back(productOf(first, first.left.value()));
+    for (const auto& [number, last] : llvm::enumerate(roles_.lasts()))
+      program_.products.push_back(productOf(last, lowerComputedOperand(number)));
     if (roles_.hidden) program_.mask = lowerMask(*roles_.hidden);
-    program_.epilogue = lowerEpilogue();
+    for (const auto& [number, last] : llvm::enumerate(roles_.lasts()))
+      program_.products[roles_.first_count + number].epilogue = lowerEpilogue(last);
 
     const TileSchedule& schedule = program_.schedule;
     kernel_.blocks =
@@ -92,11 +95,10 @@ class TileLowering {
       const Quantity extent = space_.axes[axis].extent;
       // A GPU's main loop has the width of its tiles as a constant.
       if (!kernel_.isForCpu() && extent.varies()) throw TooGeneral();
-      const std::string name = axis == roles_.columnAxis() ? "column" : "depth";
+      const std::string name = axis >= roles_.lasts()[0].column_axis ? "column" : "depth";
       axis_loops_[axis] = {addLoop(name, extent),
                            addLoop(name + "_vector", ceilDiv(extent, vector))};
     }
-    program_.column_vector = axis_loops_[roles_.columnAxis()].vectors;
   }
 
   Lanes lanesAlong(int axis) const { return {bit(axis), axis_loops_.at(axis).vectors}; }
@@ -108,12 +110,20 @@ class TileLowering {
     return Lanes{roles_.rows, program_.row_vector};
   }
 
+  /// Where the piece notes the variable of a contraction's part.
+  int& placeOfPart(const Operation& part, Piece& piece) const {
+    for (const auto& [number, first] : llvm::enumerate(roles_.firsts())) {
+      if (first.operation == part.operands[0]) return piece.scores.at(number);
+    }
+    return piece.parts.at(part.part);
+  }
+
   /// Makes the variables in which the main loop passes the contraction's parts, and holds them.
   void passParts(int contraction, const std::optional<Lanes>& lanes, Lowering& lowering,
                  Piece& piece) const {
     for (const auto& [id, part] : llvm::enumerate(space_.operations)) {
       if (part.kind != Operation::Kind::Part || part.operands[0] != contraction) continue;
-      int& variable = piece.parts.at(part.part);
+      int& variable = placeOfPart(part, piece);
       if (variable < 0) {
         Dependencies loops = program_.row.variable->dependencies;
         const bool is_statistic = part.part < contraction_result;
@@ -125,9 +135,9 @@ class TileLowering {
     }
   }
 
-  /// `goals` are one value, or else stores. They may use the parts of the operation `contraction`.
+  /// `goals` are one value, or else stores. They may use the parts of the `given` contractions.
   Piece lowerPiece(llvm::ArrayRef<int> goals, const std::optional<Lanes>& lanes,
-                   std::optional<int> contraction = std::nullopt) {
+                   llvm::ArrayRef<TileContraction> given = {}) {
     // To a Pass, a piece is one thread's share of a schedule that has no unrolling and no staging.
     Schedule schedule;
     llvm::SmallVector<IndexExpr, 4> places;
@@ -156,7 +166,8 @@ class TileLowering {
       substitution.set(*split, IndexExpr(*program_.split.variable));
 
     Piece piece{.first = kernel_.statements.size()};
-    if (contraction) passParts(*contraction, lanes, lowering, piece);
+    for (const TileContraction& contraction : given)
+      passParts(contraction.operation, lanes, lowering, piece);
     Pass pass(lowering);
     for (const int goal : goals) {
       if (space_.operations[goal].kind == Operation::Kind::Store)
@@ -182,7 +193,7 @@ class TileLowering {
                      .rows = operand.is_streamed ? program_.position : program_.row,
                      .is_streamed = operand.is_streamed,
                      .vectors = lanes.vectors};
-    if (operand.is_streamed && loadsByTma(program_.schedule.main_loop)) findTma(operand, load);
+    if (mayUseTma(program_.schedule.main_loop, operand.is_streamed)) findTma(operand, load);
     return load;
   }
 
@@ -194,32 +205,32 @@ class TileLowering {
     const Operation& access = statements[0].operation;
     const IndexExpr column =
         IndexExpr(*load.vectors.variable) * program_.schedule.vector + IndexExpr(*lane_.variable);
+    const int tile_rows =
+        operand.is_streamed ? program_.schedule.stream_tile : program_.schedule.rows;
     load.tma = findBoxes(access, kernel_.buffers[access.buffer], load.rows, column,
-                         space_.axes[operand.column_axis].extent, program_.schedule.stream_tile);
+                         space_.axes[operand.column_axis].extent, tile_rows);
     if (!load.tma) return;
     load.tensor_map = static_cast<int>(kernel_.tensor_maps.size());
     kernel_.tensor_maps.push_back(load.tma->map);
   }
 
-  TileProduct lowerProduct(int number) {
-    const TileContraction& contraction = roles_.contractions[number];
-    TileProduct product{.right = contraction.right,
-                        .summed = axis_loops_.at(contraction.summed_axis).elements,
-                        .columns = axis_loops_.at(contraction.column_axis).elements};
-    if (contraction.left) {
-      product.left = *contraction.left;
-    } else {
-      product.left = lowerComputedOperand(space_.operations[contraction.operation].operands[0],
-                                          roles_.contractions[number - 1].operation);
-    }
-    return product;
+  TileProduct productOf(const TileContraction& contraction,
+                        std::variant<int, ComputedOperand> left) const {
+    const AxisLoops& columns = axis_loops_.at(contraction.column_axis);
+    return {.left = std::move(left),
+            .right = contraction.right,
+            .summed = axis_loops_.at(contraction.summed_axis).elements,
+            .columns = columns.elements,
+            .combiner = space_.operations[contraction.operation].combiner,
+            .column_vectors = columns.vectors};
   }
 
-  /// `left` is computed from the result of the operation `earlier`.
-  ComputedOperand lowerComputedOperand(int left, int earlier) {
-    ComputedOperand computed{.general = lowerPiece(left, lanesOfFragments(), earlier)};
+  /// The left operand of the last contraction with this number.
+  ComputedOperand lowerComputedOperand(size_t number) {
+    const int left = space_.operations[roles_.lasts()[number].operation].operands[0];
+    ComputedOperand computed{.general = lowerPiece(left, lanesOfFragments(), roles_.firsts())};
     if (kernel_.isForCpu()) return computed;
-    int unmasked = summary_.unmasked_left.value_or(left);
+    int unmasked = roles_.hidden ? summary_.unmasked_lefts[number] : left;
     const Operation& last = space_.operations[unmasked];
     if (program_.schedule.folds_factor && last.is(Op::Mul)) {
       const auto is_shared = [&](int side) {
@@ -228,10 +239,10 @@ class TileLowering {
       if (is_shared(0) != is_shared(1)) {
         const int factor = last.operands[is_shared(0) ? 0 : 1];
         unmasked = last.operands[is_shared(0) ? 1 : 0];
-        computed.factor = lowerPiece(factor, std::nullopt, earlier);
+        computed.factor = lowerPiece(factor, std::nullopt, roles_.firsts());
       }
     }
-    if (unmasked != left) computed.unmasked = lowerPiece(unmasked, std::nullopt, earlier);
+    if (unmasked != left) computed.unmasked = lowerPiece(unmasked, std::nullopt, roles_.firsts());
     return computed;
   }
 
@@ -250,13 +261,8 @@ class TileLowering {
                        .shows_all = lower_test(summary_.sorted.shows_all)}};
   }
 
-  Piece lowerEpilogue() {
-    llvm::SmallVector<int, 3> stores;
-    for (const auto& [id, operation] : llvm::enumerate(space_.operations)) {
-      if (operation.kind == Operation::Kind::Store) stores.push_back(static_cast<int>(id));
-    }
-    return lowerPiece(stores, lanesAlong(roles_.columnAxis()),
-                      roles_.contractions.back().operation);
+  Piece lowerEpilogue(const TileContraction& last) {
+    return lowerPiece(storesOf(space_, last), lanesAlong(last.column_axis), last);
   }
 
   const Graph& graph_;

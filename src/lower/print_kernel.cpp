@@ -57,6 +57,9 @@ class KernelPrinter {
   void printPieces(const TileProgram& program) {
     for (const auto& [name, piece] : program.namedPieces()) {
       std::vector<std::string> parts;
+      for (const auto& [number, variable] : llvm::enumerate(piece->scores)) {
+        if (variable >= 0) parts.push_back(fmt::format("%{} = product {}", variable, number));
+      }
       for (const auto& [number, variable] : llvm::enumerate(piece->parts)) {
         if (variable >= 0) parts.push_back(fmt::format("%{} = part {}", variable, number));
       }

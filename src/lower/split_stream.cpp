@@ -65,7 +65,7 @@ class StreamSplitter {
     IndexExpr offset(split);
     for (const Axis& axis : llvm::ArrayRef(space_.axes).take_front(roles_.streamAxis()))
       offset = offset * axis.extent + IndexExpr(*axis.variable);
-    const Axis& columns = space_.axes[roles_.columnAxis()];
+    const Axis& columns = space_.axes[roles_.contractions.back().column_axis];
     if (part != contraction_total || columns.extent == 1) return offset;
     return offset * columns.extent + IndexExpr(*columns.variable);
   }

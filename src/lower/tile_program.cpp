@@ -5,7 +5,7 @@
 namespace fusewright {
 
 std::vector<std::pair<std::string, const Piece*>> TileProgram::namedPieces() const {
-  std::vector<std::pair<std::string, const Piece*>> pieces{{"epilogue", &epilogue}};
+  std::vector<std::pair<std::string, const Piece*>> pieces;
   const auto add = [&](std::string name, const std::optional<Piece>& piece) {
     if (piece) pieces.emplace_back(std::move(name), &*piece);
   };
@@ -20,6 +20,7 @@ std::vector<std::pair<std::string, const Piece*>> TileProgram::namedPieces() con
     pieces.emplace_back(name, &left->general);
     add("unmasked " + name, left->unmasked);
     add("factor of the unmasked " + name, left->factor);
+    add(fmt::format("epilogue of product {}", number), product.epilogue);
   }
   if (mask) {
     pieces.emplace_back("hidden", &mask->hidden);

@@ -10,7 +10,7 @@
 namespace fusewright {
 
 /// A run of the kernel's statements that a main loop calls like a function. Its arguments are the
-/// variables of the program's loops, and the parts of a contraction.
+/// variables of the program's loops, and the results of contractions.
 struct Piece {
   size_t first = 0;
   /// Its first statements run once for a row of a tile, and the others for each vector of that row.
@@ -18,7 +18,10 @@ struct Piece {
   size_t per_vector = 0;
   /// The variable that it computes. An epilogue has none.
   int result = -1;
-  /// By the number of the part: the variable in which the main loop passes it, or -1.
+  // These are the variables in which the main loop passes values, or -1.
+  /// For a computed operand: the result of each first product.
+  std::array<int, 2> scores{-1, -1};
+  /// For an epilogue: its product's parts, by their numbers.
   std::array<int, contraction_total + 1> parts{-1, -1, -1, -1};
 
   llvm::ArrayRef<Statement> statements(const Kernel& kernel) const {
@@ -46,7 +49,7 @@ struct OperandLoad {
   int tensor_map = 0;
 };
 
-/// Computes a product's left operand from the result of the product before it. For attention, that
+/// Computes a last product's left operand from the results of the first ones. For attention, that
 /// is the logit of a score. These pieces handle one element on a GPU, and a vector of rows on a
 /// CPU.
 struct ComputedOperand {
@@ -64,9 +67,16 @@ struct TileProduct {
   int right = 0;
   Loop summed;
   Loop columns;
+  // For a last product.
+  /// As in ContractionInfo.
+  Combiner combiner = Combiner::Sum;
+  /// Over the vectors of a row of its result.
+  Loop column_vectors;
+  /// It takes the product's parts, and has the stores that are made from them.
+  std::optional<Piece> epilogue;
 };
 
-/// The tests of the last product's mask. Like a ComputedOperand, each handles an element or a
+/// The tests of the last products' mask. Like a ComputedOperand, each handles an element or a
 /// vector.
 struct TileMask {
   Piece hidden;
@@ -94,19 +104,14 @@ struct TileProgram {
   Loop last_position;
   /// Over the tasks that share the stream axis.
   Loop split;
-  /// Over the vectors of a row of the final result.
-  Loop column_vector;
 
   llvm::SmallVector<OperandLoad, 3> operands;
+  /// The first ones, and then the last.
   llvm::SmallVector<TileProduct, 2> products;
   std::optional<TileMask> mask;
-  /// It takes the last product's parts, and has all the kernel's stores.
-  Piece epilogue;
 
-  /// As in TileRoles.
-  bool sharesRightOperand() const {
-    return products.size() > 1 && products.front().right == products.back().right;
-  }
+  /// As in TileInfo.
+  bool sharesRightOperand() const { return products.front().right == products.back().right; }
   /// All its pieces, in the order of their statements, each with a name for people.
   std::vector<std::pair<std::string, const Piece*>> namedPieces() const;
 };

@@ -6,6 +6,7 @@
 #include "simplify/cancel_permutes.h"
 #include "simplify/compose_writes.h"
 #include "simplify/fuse_attention.h"
+#include "simplify/fuse_attention_gradient.h"
 #include "simplify/normalize_attention.h"
 #include "simplify/pad_matmuls.h"
 #include "simplify/simplify.h"
@@ -63,6 +64,7 @@ constexpr GraphPass passes[] = {
     {"cancel permutes", plain<cancelPermutes>, ifItHasProducts, Then::Continue},
     {"normalize attention", normalizeAttention, ifItHasProducts, Then::Continue},
     {"fuse attention", fuseAttention, ifItHasProducts, Then::Simplify},
+    {"fuse attention gradients", fuseAttentionGradients, ifItHasProducts, Then::Simplify},
     {"report unfused attention", reportUnfusedAttention, ifItHasProducts, Then::Continue},
     {"adapt products", adaptProducts, ifItHasProducts, Then::Simplify},
     {"split long sums", splitLongSums, onGpuWithoutLibraries, Then::Simplify},

@@ -251,8 +251,9 @@ std::vector<Leeway> leewayOf(const Graph& graph) {
     // near 10,000 moves its weight as far as that of an f16.
     if (node.kind == NodeKind::Contract)
       precision = coarser(coarser(precision, DType::F16), node.multiplied_in);
-    allows_product_noise |= node.kind == NodeKind::SoftmaxContract;
-    skips_masked_values |= node.kind == NodeKind::SoftmaxContract && node.operands.size() > 2;
+    const bool ends_chain = node.isContraction() && node.kind != NodeKind::Contract;
+    allows_product_noise |= ends_chain;
+    skips_masked_values |= ends_chain && node.operands.size() > 2;
   }
   std::vector<Leeway> by_output;
   by_output.reserve(graph.outputs.size());

@@ -158,6 +158,9 @@ class Evaluator {
       case NodeKind::Scan: return evaluateScan(node, operands[0], result);
       case NodeKind::SoftmaxContract:
         return evaluateAttention(node, operands, result, variantFor(id));
+      case NodeKind::StreamContract:
+        return evaluateProduct(node, llvm::ArrayRef(operands).take_front(2), result,
+                               variantFor(id));
       case NodeKind::Contract:
       case NodeKind::Matmul:
       case NodeKind::Convolution: return evaluateProduct(node, operands, result, variantFor(id));

@@ -21,19 +21,6 @@ int columnPartsFor(const TileInfo& tiles) {
   return tiles.columns() > max_part_columns ? 2 : 1;
 }
 
-/// Gives the pipelines the most stages that fit shared memory, with the queries' first. Returns
-/// false if not even the fewest fit.
-bool fitStages(const TileInfo& tiles, const DeviceInfo& device, TileSchedule& schedule) {
-  for (const int resident_stages : {2, 1}) {
-    for (const int stages : {4, 3, 2}) {
-      schedule.resident_stages = resident_stages;
-      schedule.stages = stages;
-      if (sharedBytes(schedule, tiles) <= device.maxSharedBytes()) return true;
-    }
-  }
-  return false;
-}
-
 /// Nothing if shared memory is too small.
 std::optional<TileSchedule> attentionWithWgmma(const TileInfo& tiles, const DeviceInfo& device) {
   // The scores of 128 keys take 64 registers, which wider outputs do not leave.

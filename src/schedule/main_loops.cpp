@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "llvm/Support/MathExtras.h"
+#include "schedule/gradient_loops.h"
 #include "schedule/matmul_loops.h"
 #include "schedule/rules.h"
 #include "schedule/tile_tasks.h"
@@ -12,6 +13,9 @@ namespace {
 
 /// A swizzled tile is made of chunks of this many 16-bit columns.
 constexpr int64_t chunk_columns = 64;
+
+/// For a pipelined main loop's mbarriers, and the names of its tiles.
+constexpr int barrier_bytes = 512;
 
 constexpr const char* runs_only_attention = "the main loop runs only attention";
 
@@ -41,7 +45,6 @@ int swizzledTileBytes(const TileSchedule& schedule, const TileInfo& tiles) {
 
 /// The layout is that of runtime/tiles/attention_shared_memory.cuh.
 int wgmmaAttentionBytes(const TileSchedule& schedule, const TileInfo& tiles) {
-  constexpr int barrier_bytes = 512;
   // Each thread of the leader passes on its statistics, its weights and a flag.
   const int handed_bytes = 16 + schedule.stream_tile + 1;
   return swizzledTileBytes(schedule, tiles) + barrier_bytes +
@@ -50,13 +53,10 @@ int wgmmaAttentionBytes(const TileSchedule& schedule, const TileInfo& tiles) {
 
 /// The layout is that of runtime/tiles/attention_mma.cuh.
 int mmaAttentionBytes(const TileSchedule& schedule, const TileInfo& tiles) {
-  const auto row_bytes = [](const TileOperandInfo& operand) {
-    return static_cast<int>(llvm::alignTo(operand.columns, 16) + 8) * 2;
-  };
-  const int queries = schedule.rows * row_bytes(tiles.operands[0]);
+  const int queries = schedule.rows * paddedRowBytes(tiles.operands[0]);
   // The second buffer holds the values or, in a latent cache, the next keys.
-  const int buffers =
-      schedule.stream_tile * (row_bytes(tiles.operands[1]) + row_bytes(tiles.operands.back()));
+  const int buffers = schedule.stream_tile *
+                      (paddedRowBytes(tiles.operands[1]) + paddedRowBytes(tiles.operands.back()));
   const int logits = schedule.column_parts > 1 ? schedule.rows * schedule.stream_tile * 4 : 0;
   return queries + buffers + logits;
 }
@@ -136,11 +136,29 @@ std::optional<std::string> whyNotWgmmaAttention(const TileSchedule& schedule, co
   });
 }
 
+std::optional<std::string> whyNotGradient(const TileSchedule& schedule, const TileInfo& tiles,
+                                          const DeviceInfo& device) {
+  if (!isGradient(tiles)) return "the main loop runs only attention's backward pass";
+  if (auto why = whyNotOnGpu(schedule, tiles, device)) return why;
+  return whyNotGpuGradient(schedule, tiles, device);
+}
+
+std::string describeRows(const TileSchedule& schedule, const TileInfo& tiles) {
+  const std::string_view type = dtypeName(tiles.operand_type);
+  if (isGradient(tiles)) {
+    return fmt::format(
+        "{} products for {} rows: {} for each block, in {}, by tiles of {} positions",
+        tiles.contractions.size(), tiles.rows, schedule.rows, type, schedule.stream_tile);
+  }
+  return fmt::format("{} queries share their keys: {} for each block, in {}, by tiles of {} keys{}",
+                     tiles.rows, schedule.rows, type, schedule.stream_tile,
+                     tiles.shares_right_operand ? " that hold the values too" : "");
+}
+
 }  // namespace
 
 bool isAttention(const TileInfo& tiles) {
-  return tiles.contractions.size() == 2 && tiles.contractions[0].combiner == Combiner::Sum &&
-         tiles.contractions[1].combiner == Combiner::MaxSumExp;
+  return tiles.contractions.back().combiner == Combiner::MaxSumExp;
 }
 
 std::optional<std::string_view> missingForWgmma(const TileInfo& tiles, const DeviceInfo& device) {
@@ -153,15 +171,21 @@ std::optional<std::string_view> missingForWgmma(const TileInfo& tiles, const Dev
 }
 
 bool loadsByTma(MainLoop main_loop) {
-  return main_loop == MainLoop::WgmmaAttention || main_loop == MainLoop::WgmmaMatmul;
+  return main_loop == MainLoop::WgmmaAttention || main_loop == MainLoop::WgmmaGradient ||
+         main_loop == MainLoop::WgmmaMatmul;
+}
+
+bool mayUseTma(MainLoop main_loop, bool is_streamed) {
+  return is_streamed ? loadsByTma(main_loop) : main_loop == MainLoop::WgmmaGradient;
 }
 
 int threadsPerBlock(const TileSchedule& schedule) {
   switch (schedule.main_loop) {
     case MainLoop::CpuAttention: return 1;
     case MainLoop::MmaAttention:
-      return schedule.rows / mma_rows * schedule.column_parts * warp_size;
+    case MainLoop::MmaGradient: return schedule.rows / mma_rows * schedule.column_parts * warp_size;
     case MainLoop::WgmmaAttention:
+    case MainLoop::WgmmaGradient:
       return (schedule.producers + consumersOf(schedule)) * warpgroup_threads;
     case MainLoop::MmaMatmul:
     case MainLoop::WgmmaMatmul: return matmulThreads(schedule);
@@ -174,8 +198,25 @@ int sharedBytes(const TileSchedule& schedule, const TileInfo& tiles) {
     case MainLoop::CpuAttention: return 0;
     case MainLoop::MmaAttention: return mmaAttentionBytes(schedule, tiles);
     case MainLoop::WgmmaAttention: return wgmmaAttentionBytes(schedule, tiles);
+    case MainLoop::MmaGradient: return mmaGradientBytes(schedule, tiles);
+    case MainLoop::WgmmaGradient: return swizzledTileBytes(schedule, tiles) + barrier_bytes;
     default: FW_BUG("the main loop is not for attention");
   }
+}
+
+int paddedRowBytes(const TileOperandInfo& operand) {
+  return static_cast<int>(llvm::alignTo(operand.columns, 16) + 8) * 2;
+}
+
+bool fitStages(const TileInfo& tiles, const DeviceInfo& device, TileSchedule& schedule) {
+  for (const int resident_stages : {2, 1}) {
+    for (const int stages : {4, 3, 2}) {
+      schedule.resident_stages = resident_stages;
+      schedule.stages = stages;
+      if (sharedBytes(schedule, tiles) <= device.maxSharedBytes()) return true;
+    }
+  }
+  return false;
 }
 
 std::optional<std::string> whyInvalid(const TileSchedule& schedule, const RuntimeInfo& runtime,
@@ -189,6 +230,8 @@ std::optional<std::string> whyInvalid(const TileSchedule& schedule, const Runtim
     case MainLoop::CpuAttention: return whyNotCpuAttention(schedule, tiles, device);
     case MainLoop::MmaAttention: return whyNotMmaAttention(schedule, tiles, device);
     case MainLoop::WgmmaAttention: return whyNotWgmmaAttention(schedule, tiles, device);
+    case MainLoop::MmaGradient:
+    case MainLoop::WgmmaGradient: return whyNotGradient(schedule, tiles, device);
     default: return "a matmul's main loop needs an epilogue";
   }
 }
@@ -196,15 +239,13 @@ std::optional<std::string> whyInvalid(const TileSchedule& schedule, const Runtim
 std::string describe(const TileSchedule& schedule, const RuntimeInfo& runtime) {
   if (schedule.epilogue) return describeMatmulSchedule(schedule, runtime);
   const TileInfo& tiles = runtime.tiles.value();
-  std::string text =
-      fmt::format("{} queries share their keys: {} for each block, in {}, by tiles of {} keys",
-                  tiles.rows, schedule.rows, dtypeName(tiles.operand_type), schedule.stream_tile);
-  if (tiles.shares_right_operand) text += " that hold the values too";
+  std::string text = describeRows(schedule, tiles);
   if (tiles.has_mask) text += ", skipped where they are masked";
   text += describeGrid(schedule);
-  if (schedule.main_loop == MainLoop::WgmmaAttention)
+  if (loadsByTma(schedule.main_loop))
     text += fmt::format("; wgmma, with {} stages", schedule.stages);
-  if (schedule.main_loop == MainLoop::MmaAttention) text += "; mma.sync";
+  if (schedule.main_loop == MainLoop::MmaAttention || schedule.main_loop == MainLoop::MmaGradient)
+    text += "; mma.sync";
   if (!schedule.faster_loop_needs.empty())
     text += fmt::format(", since wgmma needs {}", schedule.faster_loop_needs);
   return text;

@@ -26,10 +26,18 @@ std::optional<std::string_view> missingForWgmma(const TileInfo& tiles, const Dev
 
 /// Whether the main loop has producer warps that can load operands by TMA.
 bool loadsByTma(MainLoop main_loop);
+/// The same for one of its streamed or resident operands.
+bool mayUseTma(MainLoop main_loop, bool is_streamed);
 
 int threadsPerBlock(const TileSchedule& schedule);
-/// For attention. All of it is dynamic shared memory.
+/// For attention, forward or backward. All of it is dynamic shared memory.
 int sharedBytes(const TileSchedule& schedule, const TileInfo& tiles);
+/// The bytes of one row of a tile that mma.sync reads.
+int paddedRowBytes(const TileOperandInfo& operand);
+
+/// Gives the pipelines the most stages that fit shared memory, with the resident operands' first.
+/// Returns false if not even the fewest fit.
+bool fitStages(const TileInfo& tiles, const DeviceInfo& device, TileSchedule& schedule);
 
 /// Every schedule that passes this check lowers to a correct kernel.
 std::optional<std::string> whyInvalid(const TileSchedule& schedule, const RuntimeInfo& runtime,

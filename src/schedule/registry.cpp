@@ -28,6 +28,7 @@ constexpr SchedulerEntry batch_invariant_entries[] = {
 
 constexpr SchedulerEntry product_entries[] = {
     {"attention", proposeWith<scheduleAttention>},
+    {"attention_gradient", proposeWith<scheduleAttentionGradient>},
     {"matmul", proposeWith<scheduleMatmul>},
     {"library", proposeWith<scheduleLibrary>},
 };

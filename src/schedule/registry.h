@@ -21,6 +21,8 @@ OrRefusal<Schedule> scheduleInvariant(const RuntimeInfo& runtime, const DeviceIn
 /// Merges the partial states of a split reduction in batch-invariant mode.
 OrRefusal<Schedule> scheduleInvariantMerge(const RuntimeInfo& runtime, const DeviceInfo& device);
 OrRefusal<TileSchedule> scheduleAttention(const RuntimeInfo& runtime, const DeviceInfo& device);
+OrRefusal<TileSchedule> scheduleAttentionGradient(const RuntimeInfo& runtime,
+                                                  const DeviceInfo& device);
 OrRefusal<TileSchedule> scheduleMatmul(const RuntimeInfo& runtime, const DeviceInfo& device);
 OrRefusal<LibraryCall> scheduleLibrary(const RuntimeInfo& runtime, const DeviceInfo& device);
 

@@ -39,14 +39,16 @@ std::optional<TileInfo> describeTiles(const IterationSpace& space) {
   if (!space.hasContraction()) return std::nullopt;
   const TileRoles roles(space);
   const auto length_of = [&](int axis) { return space.axes[axis].extent.value; };
-  TileInfo tiles{.operand_type = space.operations[roles.contractions[0].operation].multiplied_in,
-                 .shares_right_operand = roles.sharesRightOperand(),
-                 .batches = space.points(roles.batches),
-                 .rows = space.points(roles.rows),
-                 .stream_length = length_of(roles.streamAxis()),
-                 .most_batches = mostPointsAlong(space, roles.batches),
-                 .most_rows = mostPointsAlong(space, roles.rows),
-                 .has_mask = roles.hidden.has_value()};
+  TileInfo tiles{
+      .operand_type = space.operations[roles.contractions[0].operation].multiplied_in,
+      .firsts = static_cast<int>(roles.first_count),
+      .shares_right_operand = roles.contractions.back().right == roles.contractions[0].right,
+      .batches = space.points(roles.batches),
+      .rows = space.points(roles.rows),
+      .stream_length = length_of(roles.streamAxis()),
+      .most_batches = mostPointsAlong(space, roles.batches),
+      .most_rows = mostPointsAlong(space, roles.rows),
+      .has_mask = roles.hidden.has_value()};
   for (const TileContraction& contraction : roles.contractions) {
     tiles.contractions.push_back({space.operations[contraction.operation].combiner,
                                   length_of(contraction.summed_axis),

@@ -24,9 +24,11 @@ struct TileOperandInfo {
 struct TileInfo {
   /// The type that the operands are multiplied in.
   DType operand_type = DType::F32;
-  llvm::SmallVector<ContractionInfo, 2> contractions;
-  /// As in TileRoles.
+  // These are as in TileRoles.
+  llvm::SmallVector<ContractionInfo, 4> contractions;
+  int firsts = 1;
   llvm::SmallVector<TileOperandInfo, 3> operands;
+  /// The last contraction has the right operand of the first, as in a latent cache.
   bool shares_right_operand = false;
 
   int64_t batches = 1;
@@ -42,7 +44,10 @@ struct TileInfo {
   /// It is ragged, and a kernel can find each batch's length without testing every position.
   bool has_lengths = false;
 
-  /// The columns of the final result.
+  llvm::ArrayRef<ContractionInfo> lasts() const {
+    return llvm::ArrayRef(contractions).drop_front(firsts);
+  }
+  /// The columns of the last contraction.
   int64_t columns() const { return contractions.back().columns; }
   /// The elements of all streamed operands at one position.
   int64_t streamedColumns() const;

@@ -11,12 +11,14 @@
 
 namespace fusewright {
 
-/// The written loop that calls a kernel's generated pieces. main_loops.cpp and matmul_loops.cpp say
-/// what each needs.
+/// The written loop that calls a kernel's generated pieces. main_loops.cpp, gradient_loops.cpp and
+/// matmul_loops.cpp say what each needs.
 enum class MainLoop : uint8_t {
   CpuAttention,
   MmaAttention,
   WgmmaAttention,
+  MmaGradient,
+  WgmmaGradient,
   MmaMatmul,
   WgmmaMatmul
 };

@@ -12,6 +12,8 @@ namespace {
 // These are budgets of instructions for each element.
 // A streamed operand is loaded again by each block of rows, so only a few cheap ops go with it.
 constexpr int max_load_cost = 8;
+// A backward pass has no registers to convert an operand with. It takes only the widening cast.
+constexpr int max_gradient_load_cost = 1;
 // A gather gets more for its source and for its index. Otherwise a whole cache would be converted,
 // or an index be stored for each token that the cache can hold.
 constexpr int max_gathered_cost = 48;
@@ -24,8 +26,8 @@ using Nodes = llvm::SmallSetVector<NodeId, 32>;
 
 /// The nodes of one chain's contractions.
 struct ChainNodes {
-  NodeId first = 0;
-  /// The parts of the last contraction, in ascending order. The last part is its result.
+  llvm::SmallVector<NodeId, 2> first;
+  /// The last contractions, or the parts of the last one, in ascending order.
   llvm::SmallVector<NodeId, 3> last;
 };
 
@@ -34,9 +36,9 @@ std::vector<ChainNodes> findChains(const Graph& graph) {
   std::vector<ChainNodes> chains;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].kind == NodeKind::Contract) {
-      chains.push_back({id, {id}});
+      if (chains.empty() || !chains.back().last.empty()) chains.emplace_back();
+      chains.back().first.push_back(id);
     } else if (graph[id].isContraction()) {
-      llvm::erase(chains.back().last, chains.back().first);
       chains.back().last.push_back(id);
     }
   }
@@ -71,10 +73,10 @@ class ChainSeeder {
     return segment;
   }
 
-  /// The contractions, and all that is made from the first on the way to the last.
+  /// The contractions, and all that is made from the first ones on the way to the last.
   Nodes coreOf(const ChainNodes& chain) const {
     Nodes nodes;
-    nodes.insert(chain.first);
+    nodes.set_union(chain.first);
     for (size_t next = 0; next < nodes.size(); ++next) {
       if (!llvm::is_contained(chain.last, nodes[next])) nodes.set_union(uses_.users[nodes[next]]);
     }
@@ -91,7 +93,7 @@ class ChainSeeder {
       const NodeId id = waiting[next];
       const Node& node = graph_[id];
       if (in_memory_[id] || !bound_.isOnDevice(id) || nodes.contains(id)) continue;
-      if (!node.isView() && node.kind != NodeKind::Iota) {
+      if (!node.isView() && !node.isClone() && node.kind != NodeKind::Iota) {
         const bool is_elementwise = node.kind == NodeKind::Elementwise;
         const bool only_selects = llvm::is_contained(
             {NodeKind::Gather, NodeKind::Pad, NodeKind::Cat, NodeKind::Check}, node.kind);
@@ -111,21 +113,33 @@ class ChainSeeder {
 
   Nodes withSources(const ChainNodes& chain) const {
     Nodes nodes = coreOf(chain);
-    const Node& first = graph_[chain.first];
-    const Node& last = graph_[chain.last[0]];
     Nodes between;
-    for (const NodeId id : llvm::drop_begin(nodes)) between.set_union(graph_[id].operands);
-    between.remove(last.operands[1]);
-    // Whether hidden tiles may be skipped is one bool, which the kernel only loads.
-    if (last.operands.size() > 3) between.remove(last.operands[3]);
-    // A value that is larger than both sides of the first result may be as large as all of it, and
-    // so must not pass through memory.
-    const int64_t columns = bound_[chain.first].shape.back().value;
-    const int64_t rows = bound_[chain.first].numel / columns;
-    addSources(nodes, between.getArrayRef(), max_between_cost, std::max(rows, columns) + 1);
-    for (const NodeId id : {first.operands[0], first.operands[1], last.operands[1]})
-      addSources(nodes, id, max_load_cost, 0);
+    for (const NodeId id : llvm::drop_begin(nodes, chain.first.size()))
+      between.set_union(graph_[id].operands);
+    Nodes loaded;
+    for (const NodeId id : chain.first) loaded.set_union(graph_[id].operands);
+    for (const NodeId id : chain.last) {
+      const auto& operands = graph_[id].operands;
+      loaded.insert(operands[1]);
+      between.remove(operands[1]);
+      // Whether hidden tiles may be skipped is one bool, which the kernel only loads.
+      if (operands.size() > 3) between.remove(operands[3]);
+    }
+    const bool has_softmax = graph_[chain.last[0]].kind == NodeKind::SoftmaxContract;
+    addSources(nodes, between.getArrayRef(), max_between_cost,
+               longestSideOf(chain.first[0], has_softmax) + 1);
+    for (const NodeId id : loaded)
+      addSources(nodes, id, has_softmax ? max_load_cost : max_gradient_load_cost, 0);
     return nodes;
+  }
+
+  /// A value that is larger than both sides of the scores may be as large as all of them, and so
+  /// must not pass through memory. A backward pass also has statistics for each batch and column.
+  int64_t longestSideOf(NodeId scores, bool has_softmax) const {
+    const llvm::ArrayRef<Quantity> matrix = llvm::ArrayRef(bound_[scores].shape).take_back(2);
+    const int64_t elements = bound_[scores].numel;
+    const int64_t columns = has_softmax ? matrix[1].value : elements / matrix[0].value;
+    return std::max(elements / matrix[1].value, columns);
   }
 
   bool mayJoinEpilogue(NodeId user, NodeId operand) const {
@@ -161,8 +175,12 @@ class ChainSeeder {
   }
 
   Segment withEpilogue(Nodes nodes, llvm::ArrayRef<NodeId> parts) {
-    Nodes epilogue = epilogueOf(parts.back());
-    epilogue.set_union(rowValuesOf(parts.drop_back()));
+    Nodes epilogue;
+    for (const NodeId id : llvm::reverse(parts)) {
+      if (graph_[id].isContractionResult()) epilogue.set_union(epilogueOf(id));
+    }
+    const auto is_statistic = [&](NodeId id) { return !graph_[id].isContractionResult(); };
+    epilogue.set_union(rowValuesOf(parts.take_while(is_statistic)));
     nodes.set_union(epilogue);
     for (const NodeId id : epilogue) {
       if (!llvm::is_contained(parts, id)) addSources(nodes, graph_[id].operands, max_load_cost, 0);

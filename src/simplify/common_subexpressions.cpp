@@ -41,7 +41,7 @@ class Merger {
 
   void visit(NodeId id) {
     Node node = copier_.translated(id);
-    // Two chains of contractions are two kernels, so they cannot share their first.
+    // Two chains of contractions are two kernels, so they cannot share their first ones.
     if (node.kind == NodeKind::Input || node.isClone() || node.kind == NodeKind::Contract) {
       copier_.keep(id, std::move(node));
       return;

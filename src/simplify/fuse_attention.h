@@ -1,4 +1,4 @@
-// Turns written-out attention into Scores and Attention nodes, where a kernel covers its needs.
+// Turns written-out attention into a chain of contractions, where a kernel covers its needs.
 #pragma once
 
 #include "simplify/find_attention.h"
@@ -6,8 +6,7 @@
 
 namespace fusewright {
 
-/// Lists the features that the attention requires, and those that each implementation supports and
-/// lacks. Returns nothing if one implementation has them all.
+/// As `whyUnsupported`, for the attention's two products.
 std::optional<std::string> whyNotFused(const Graph& graph, const WrittenAttention& attention,
                                        RewriteContext& context);
 

@@ -18,6 +18,16 @@ class AttentionMaker {
                     : dice_.oneIn(2) ? composite()
                                      : writtenOut();
     builder_.output("y", epilogue(y));
+    return finish();
+  }
+
+  Case makeGradient() {
+    addGradients();
+    return finish();
+  }
+
+ private:
+  Case finish() {
     Case test{.graph = builder_.build().graph(),
               .seed = dice_.bits(),
               .random_strides = dice_.oneIn(2),
@@ -30,7 +40,6 @@ class AttentionMaker {
     return test;
   }
 
- private:
   Extent extent(int64_t value) {
     if (!dice_.oneIn(general_ ? 2 : 8)) return value;
     const std::string name = fmt::format("n{}", sizes_.size());
@@ -260,11 +269,54 @@ class AttentionMaker {
     return narrow(softmax(dice_.oneIn(2) ? shifted(all) : all, -1), -1, is_first ? 1 : 0, keys_);
   }
 
-  Value epilogue(const Value& y) {
+  /// The backward pass, with a shift for each row that keeps the weights small.
+  void addGradients() {
+    const Extent count = extent(dice_.between(1, 3));
+    const Extent key_count = dice_.oneIn(4) ? 1 : count;
+    const Extent depth = gradientHeadSize();
+    const Extent width = dice_.oneIn(3) ? gradientHeadSize() : depth;
+    const Value q = heads(count, queries_, depth);
+    const Value k = heads(key_count, keys_, depth);
+    const Value v = heads(key_count, keys_, width);
+    const Value dy = heads(count, queries_, width);
+    const auto per_row = [&] { return input({batch_, count, queries_, 1}, DType::F32); };
+    const auto transposed = [](const Value& x) { return transpose(x, -2, -1); };
+
+    Value x = cast(matmul(q, transposed(k)), DType::F32) * 0.015625;
+    const OptionalValue capped = dice_.oneIn(4) ? OptionalValue(tanh(x)) : std::nullopt;
+    if (capped) x = *capped;
+    if (dice_.oneIn(4)) x = x + input({count, 1, keys_}, DType::F32) * 0.25;
+    const OptionalValue mask = dice_.oneIn(3) ? std::nullopt : OptionalValue(visible());
+    const bool adds_mask = dice_.oneIn(3);
+    if (mask) x = adds_mask ? x + where(*mask, 0.0, -HUGE_VAL) : where(*mask, x, -HUGE_VAL);
+    Value p = exp(x - (per_row() * 0.25 + 3));
+    if (dice_.oneIn(3)) p = p * (per_row() * 0.125 + 1);
+
+    Value ds = p * (cast(matmul(dy, transposed(v)), DType::F32) - per_row());
+    if (mask && !adds_mask) ds = where(*mask, ds, 0);
+    if (capped) ds = ds * (1 - *capped * *capped);
+    ds = cast(ds * 0.125, dtype_);
+    const auto for_keys = [&](const Value& scores, const Value& other) {
+      return dice_.oneIn(2) ? matmul(transposed(scores), other)
+                            : transposed(matmul(transposed(other), scores));
+    };
+    // Each bit stands for one gradient.
+    const int wanted = dice_.oneIn(2) ? 7 : dice_.between(1, 7);
+    if ((wanted & 1) != 0) builder_.output("dv", epilogue(for_keys(cast(p, dtype_), dy), "dv"));
+    if ((wanted & 2) != 0) builder_.output("dq", epilogue(matmul(ds, k), "dq"));
+    if ((wanted & 4) != 0) builder_.output("dk", epilogue(for_keys(ds, q), "dk"));
+  }
+
+  Extent gradientHeadSize() {
+    const int size = dice_.pick({1, 5, 32, 40, 64, 64, 64, 128, 128, 136, 256});
+    return dice_.oneIn(4) ? extent(size) : size;
+  }
+
+  Value epilogue(const Value& y, const std::string& name = "y") {
     switch (dice_.below(5)) {
       case 0: return flatten(transpose(y, 1, 2), 2);
       case 1: return y * sigmoid(input(y.shape(), dtype_));
-      case 2: builder_.output("twice", y * 2); return y;
+      case 2: builder_.output("twice_" + name, y * 2); return y;
       default: return y;
     }
   }
@@ -288,6 +340,10 @@ class AttentionMaker {
 
 Case randomAttention(uint64_t seed, bool general) {
   return AttentionMaker(seed, general).make();
+}
+
+Case randomAttentionGradient(uint64_t seed, bool general) {
+  return AttentionMaker(seed, general).makeGradient();
 }
 
 }  // namespace fusewright::fuzz

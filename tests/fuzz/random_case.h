@@ -36,6 +36,8 @@ Case randomMatmul(uint64_t seed, bool general);
 
 /// One attention, as a composite or written out.
 Case randomAttention(uint64_t seed, bool general);
+/// Some or all of the gradients of one attention.
+Case randomAttentionGradient(uint64_t seed, bool general);
 
 /// Changes the ranges and the typical call of a class that holds the case's sizes.
 void randomizeClass(SizeClass& sizes, const Case& test, Dice& dice);
@@ -48,6 +50,7 @@ void randomizeSchedule(AnySchedule& schedule, const RuntimeInfo& runtime, const 
                        Dice& dice);
 
 /// These two may be invalid.
+TileSchedule randomGradientSchedule(const DeviceInfo& device, Dice& dice);
 TileSchedule randomTileSchedule(const DeviceInfo& device, Dice& dice);
 TileSchedule randomMatmulSchedule(const RuntimeInfo& runtime, const DeviceInfo& device, Dice& dice);
 

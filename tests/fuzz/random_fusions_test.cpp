@@ -167,6 +167,21 @@ TEST_P(RandomFusions, AgreeOnAttention) {
   EXPECT_GE(fused, campaign.general ? count / (testsOnCpu() ? 3 : 12) : count / 2);
 }
 
+TEST_P(RandomFusions, AgreeOnAttentionGradients) {
+  const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", 6);
+  const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
+  const auto observe = [&](const Plan& plan) {
+    const Graph& graph = *plan.written;
+    const bool has_main_loop = !testsOnCpu() && graph[graph.outputs[0].node].dtype != DType::F32;
+    EXPECT_EQ(llvm::is_contained(schedulersOf(plan), "attention_gradient"), has_main_loop)
+        << printFusion(Fusion(plan.written));
+  };
+  const Campaign campaign{
+      .general = GetParam() % 2 == 1, .make = randomAttentionGradient, .observe = observe};
+  if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
+    FAIL() << report(*failure);
+}
+
 INSTANTIATE_TEST_SUITE_P(Parts, RandomFusions, testing::Range(0, 4));
 
 /// The report on the first case that the sabotage breaks, which must itself be a fusion that

@@ -1,4 +1,5 @@
 #include "fuzz/random_case.h"
+#include "schedule/gradient_loops.h"
 #include "schedule/validity.h"
 
 namespace fusewright::fuzz {
@@ -95,7 +96,9 @@ void randomizeSchedule(AnySchedule& schedule, const RuntimeInfo& runtime, const 
   const bool has_main_loop = runtime.tiles || runtime.matmul;
   for (int attempt = 0; has_main_loop && attempt < 200; ++attempt) {
     const AnySchedule candidate = runtime.matmul ? randomMatmulSchedule(runtime, device, dice)
-                                                 : randomTileSchedule(device, dice);
+                                  : isGradient(*runtime.tiles)
+                                      ? randomGradientSchedule(device, dice)
+                                      : randomTileSchedule(device, dice);
     if (whyInvalid(candidate, runtime, device)) continue;
     schedule = candidate;
     return;

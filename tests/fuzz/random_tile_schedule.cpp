@@ -62,6 +62,24 @@ TileSchedule randomTileSchedule(const DeviceInfo& device, Dice& dice) {
   return schedule;
 }
 
+TileSchedule randomGradientSchedule(const DeviceInfo& device, Dice& dice) {
+  TileSchedule schedule{.vector = 8, .folds_factor = false, .blocks_per_sm = 1};
+  if (device.arch != 90 || dice.oneIn(4)) {
+    schedule.main_loop = MainLoop::MmaGradient;
+    schedule.rows = dice.pick({16, 32, 64, 128});
+    schedule.stream_tile = dice.pick({16, 32, 64});
+    return schedule;
+  }
+  schedule.main_loop = MainLoop::WgmmaGradient;
+  schedule.rows = dice.pick({64, 128});
+  schedule.stream_tile = dice.pick({64, 128});
+  schedule.producers = 1;
+  schedule.stages = dice.between(2, 4);
+  schedule.resident_stages = dice.between(1, 2);
+  schedule.max_blocks = dice.below(5);
+  return schedule;
+}
+
 TileSchedule randomMatmulSchedule(const RuntimeInfo& runtime, const DeviceInfo& device,
                                   Dice& dice) {
   const bool has_wgmma = device.arch == 90;
