@@ -13,8 +13,13 @@ from torch.nn.attention.flex_attention import (
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-pytestmark = pytest.mark.filterwarnings("ignore:flex_attention called without", "ignore:return_lse")
 BATCH, HEADS, QUERIES, KEYS = 2, 4, 200, 300
+
+
+@pytest.fixture(autouse=True)
+def without_warnings(monkeypatch):
+    """PyTorch 2.10 cannot trace its own warning about `return_lse`."""
+    monkeypatch.setattr(flex, "_warn_once", lambda *_, **__: None)
 
 
 @pytest.fixture
@@ -180,11 +185,16 @@ def test_a_nan_is_not_taken_for_a_row_that_sees_nothing(compiled, qkv):
 
 def test_dynamic_shapes_and_captured_numbers(compiled, normal, device):
     def f(q, k, mask, offset, factor):
-        return flex_attention(q, k, k, lambda s, b, h, i, j: s * factor + (j > offset), mask)
+        def score_mod(s, b, h, i, j):
+            return s * factor + (j > offset) + offset * s / k.size(2) + (j.int() - offset) % 2
+
+        return flex_attention(q, k, k, score_mod, mask)
 
     fast = compiled(f, dynamic=True)
     cases = [(3, 150, 530, 7, 0.5), (5, 140, 400, 90, 0.25), (2, 384, 256, 11, 2.0)]
-    for batch, queries, keys, *numbers in cases:
+    for batch, queries, keys, offset, factor in cases:
+        # Later releases refuse to capture a float that varies.
+        numbers = offset, factor if torch.__version__ < "2.14" else offset % 3
         mask = create_block_mask(causal, None, None, queries, keys, device)
         args = normal(batch, HEADS, queries, 64), normal(batch, HEADS, keys, 64), mask, *numbers
         assert_agree(fast(*args), f(*args))

@@ -29,6 +29,28 @@ _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _AXES = range(4)
 # A tensor, and the axes of the scores that its own axes stand for, in ascending order.
 Varying = tuple[torch.Tensor, Sequence[int]]
+_ARITHMETIC = """
+    add div divide floor_divide floordiv iadd ifloordiv imul isub itruediv mul multiply rsub sub
+    subtract true_divide truediv
+""".split()
+
+
+class _ModInterpreter(fx.Interpreter):  # type: ignore[misc, unused-ignore]
+    """Makes tensors of the symbolic numbers in arithmetic, since vmap fails to promote those."""
+
+    def fetch_args_kwargs_from_env(self, node: fx.Node) -> tuple[Any, Any]:
+        args, keywords = super().fetch_args_kwargs_from_env(node)
+        tensor = next((x for x in args if isinstance(x, torch.Tensor)), None)
+        if tensor is None or getattr(node.target, "__name__", node.target) not in _ARITHMETIC:
+            return args, keywords
+
+        def promoted(x: Any) -> Any:
+            if not isinstance(x, (torch.SymInt, torch.SymFloat)):
+                return x
+            dtype = torch.result_type(tensor, 1 if isinstance(x, torch.SymInt) else 1.0)
+            return torch.scalar_tensor(x, dtype=dtype, device=tensor.device)
+
+        return tuple(map(promoted, args)), keywords
 
 
 def _indexing_of(node: fx.Node) -> tuple[fx.Node, list[Any]]:
@@ -83,7 +105,7 @@ def _at_each_score(
 
     def at_one_score(*elements: torch.Tensor) -> Any:
         known = fixed | dict(zip(varying, elements, strict=True))
-        return fx.Interpreter(mod).run(initial_env=known)
+        return _ModInterpreter(mod).run(initial_env=known)
 
     function = at_one_score
     for axis in reversed(_AXES):

@@ -13,7 +13,7 @@ import torch
 aten = torch.ops.aten
 
 
-class _WidenedProduct(torch.autograd.Function):
+class _WidenedProduct(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     """`a @ b` of 16-bit floats, with its sums left in float32.
 
     Its gradient is rounded to 16 bits, so that tensor cores can take the backward products too.

@@ -58,7 +58,7 @@ def product_settings() -> list[bool]:
 
 
 def has_wgmma(x: torch.Tensor) -> bool:
-    return torch.cuda.get_device_capability(x.device) == (9, 0)
+    return bool(torch.cuda.get_device_capability(x.device) == (9, 0))
 
 
 def _feeds_arithmetic(node: fx.Node) -> bool:

@@ -94,7 +94,7 @@ def _beats_cpu_kernel(query: torch.Tensor, key: torch.Tensor, mask: fx.Node | No
     chip = torch.backends.cpu.get_cpu_capability()
     # Beyond AVX2, PyTorch's kernel may have the chip's instructions for 16-bit products.
     if query.dtype in _HALVES:
-        return chip == "AVX2"
+        return bool(chip == "AVX2")
     # PyTorch reads the keys again for each head of a group, which makes up for some idle lanes.
     fills_lanes = group * queries >= _CPU_LANES or group >= _CPU_LANES // 2
     return fills_lanes and chip in ("AVX2", "AVX512")
