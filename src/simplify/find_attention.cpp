@@ -91,17 +91,6 @@ class Matcher {
   }
   bool endsInKeys(NodeId id) const { return graph_[id].shape.back() == keys_; }
 
-  /// Whether it is a permute that, with the permute before it, keeps the elements in order. An
-  /// einsum makes such a pair if its result has the heads behind the queries.
-  bool undoesPermute(const Node& node) const {
-    const Node& earlier = graph_[node.operands[0]];
-    if (node.kind != NodeKind::Permute || earlier.kind != NodeKind::Permute) return false;
-    Node both = node;
-    both.operands = earlier.operands;
-    for (int& axis : both.axes) axis = earlier.axes[axis];
-    return keepsKeys(both);
-  }
-
   /// Goes back from `id` through reshapes, copies, and the rounding to the values' dtype.
   NodeId pastMoves(NodeId id) {
     for (;; id = graph_[id].operands[0]) {
@@ -109,12 +98,7 @@ class Matcher {
       if (node.operands.empty()) return id;
       const bool rounds = op(id, Op::Cast) != nullptr &&
                           graph_[node.operands[0]].dtype == DType::F32 && isNarrowFloat(node.dtype);
-      if (undoesPermute(node)) {
-        inner_.insert(id);
-        id = node.operands[0];
-      } else if (!rounds && !node.isClone() && !keepsKeys(node)) {
-        return id;
-      }
+      if (!rounds && !node.isClone() && !keepsKeys(node)) return id;
       inner_.insert(id);
     }
   }

@@ -8,7 +8,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import DEVICE
-from fusewright._torch.attention_training import probe
+from fusewright._torch.attention_training import rewrite
+from fusewright._torch.attention_training.probe import Fused
 from torch.nn.attention import flex_attention as flex
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -17,6 +18,25 @@ from torch.utils.checkpoint import checkpoint
 DTYPE = torch.float16 if DEVICE == "cuda" else torch.float32
 TOLERANCE = {"rtol": 1e-2, "atol": 1e-2} if DEVICE == "cuda" else {"rtol": 1e-4, "atol": 1e-5}
 QUERIES, KEYS, SIZE = 37, 53, 16
+
+
+@pytest.fixture
+def both_passes_count_as_fused(monkeypatch):
+    """Has the rewrite take a backward pass for fused, even on a device that has no such kernel."""
+    ask = rewrite.fused_passes
+
+    def answer(attentions, *args):
+        is_dropped = [x.dropout is not None for x in attentions]
+        answers = zip(ask(attentions, *args), is_dropped, strict=True)
+        return [Fused.BOTH if x is Fused.FORWARD or dropped else x for x, dropped in answers]
+
+    monkeypatch.setattr(rewrite, "fused_passes", answer)
+
+
+@pytest.fixture(params=["as it is", "as if fused"])
+def either_backward_pass(request):
+    if request.param == "as if fused":
+        request.getfixturevalue("both_passes_count_as_fused")
 
 
 def trainable(*shape, dtype=DTYPE):
@@ -105,6 +125,7 @@ def twice(q, k, v):
     return causal(causal(q, k, v), k, v)
 
 
+@pytest.mark.usefixtures("either_backward_pass")
 @pytest.mark.parametrize(
     "f",
     [
@@ -124,6 +145,7 @@ def test_the_forward_pass_is_fused_and_saves_no_scores(compiled, f):
     assert attention_kernels(f, args) == (2 if f is twice else 1)
 
 
+@pytest.mark.usefixtures("both_passes_count_as_fused")
 @pytest.mark.parametrize("wanted", ["q", "k", "v", "kv"])
 def test_only_some_operands_need_gradients(compiled, wanted):
     args = [x.requires_grad_(name in wanted) for name, x in zip("qkv", operands(), strict=True)]
@@ -177,12 +199,14 @@ def test_random_attention_is_as_accurate_as_eagers(compiled, seed):
         assert error(ours, want) <= 2 * error(eagers, want)
 
 
+@pytest.mark.usefixtures("either_backward_pass")
 @pytest.mark.parametrize("lengths", [(1, 1), (1, 5), (5, 1), (SIZE, SIZE), (0, 3), (3, 0)])
 def test_degenerate_lengths(compiled, lengths):
     args = operands(*lengths)
     assert_close(train(compiled(causal), args)[0], train(causal, args)[0], **TOLERANCE)
 
 
+@pytest.mark.usefixtures("both_passes_count_as_fused")
 def test_flex_attention_saves_its_own_output(compiled, monkeypatch):
     # PyTorch refuses gradients on a CPU, since Inductor has no kernel for them there.
     monkeypatch.setattr(flex, "_validate_device", lambda *_: None)
@@ -197,6 +221,7 @@ def test_flex_attention_saves_its_own_output(compiled, monkeypatch):
     assert kept == {x.data_ptr() for x in [*args, got[0]]}
 
 
+@pytest.mark.usefixtures("either_backward_pass")
 def test_sizes_may_be_dynamic(compiled):
     def f(q, k, v):
         scores = q @ k.mT / math.sqrt(q.size(-1))
@@ -211,6 +236,7 @@ def test_sizes_may_be_dynamic(compiled):
         assert not quadratic(saved, args, *lengths)
 
 
+@pytest.mark.usefixtures("either_backward_pass")
 @pytest.mark.parametrize("guard", ["isnan", "ne", "safe_softmax"])
 @pytest.mark.parametrize("is_added", [False, True])
 def test_a_query_that_sees_no_key_has_no_gradient(compiled, guard, is_added):
@@ -230,6 +256,7 @@ def test_a_query_that_sees_no_key_has_no_gradient(compiled, guard, is_added):
     assert attention_kernels(lambda *x: attend(*x, guard), args) == 1
 
 
+@pytest.mark.usefixtures("either_backward_pass")
 @pytest.mark.parametrize("is_added", [False, True])
 def test_a_row_that_a_finite_mask_hides_has_eagers_gradients(compiled, is_added):
     def f(q, k, v, hidden):
@@ -269,6 +296,7 @@ def layer_arguments(dtype=DTYPE):
     return [(trainable(*shape, dtype=dtype) / 3).detach().requires_grad_() for shape in shapes]
 
 
+@pytest.mark.usefixtures("both_passes_count_as_fused")
 def test_a_layer_saves_each_tensor_once(compiled):
     args = layer_arguments()
     got, saved = train(compiled(layer), args)
@@ -278,6 +306,14 @@ def test_a_layer_saves_each_tensor_once(compiled):
     own_bytes = sum(size for address, size in storages.items() if address not in inputs)
     # For each token: the projection, q, k, the output, and a log-sum-exp for each head.
     assert own_bytes == 3 * KEYS * ((4 + 2 + 1 + 2) * SIZE * DTYPE.itemsize + 2 * 4)
+
+
+def test_large_scores_in_16_bits_have_gradients_as_accurate_as_eagers(compiled):
+    args = [(x * 8).detach().requires_grad_() for x in operands(dtype=torch.bfloat16)]
+    exact = train(causal, [x.double() for x in args])[0]
+    results = (train(f, args)[0] for f in (compiled(causal), causal))
+    for ours, eagers, want in zip(*results, exact, strict=True):
+        assert error(ours, want) <= 1.25 * error(eagers, want)
 
 
 def test_autocast(compiled):
@@ -293,6 +329,7 @@ def test_autocast(compiled):
         assert error(ours, want) <= 2 * error(eagers, want)
 
 
+@pytest.mark.usefixtures("either_backward_pass")
 def test_a_checkpoint_runs_the_fused_attention_again(compiled):
     def f(x, *weights):
         for _ in range(2):
@@ -306,6 +343,7 @@ def test_a_checkpoint_runs_the_fused_attention_again(compiled):
     assert attention_kernels(f, args, is_backward=True) >= 2
 
 
+@pytest.mark.usefixtures("both_passes_count_as_fused")
 @pytest.mark.parametrize("budget", [0.0, 0.5])
 def test_a_memory_budget_is_no_obstacle(compiled, budget):
     args = layer_arguments()
@@ -315,6 +353,7 @@ def test_a_memory_budget_is_no_obstacle(compiled, budget):
     assert not quadratic(saved, args, KEYS, KEYS)
 
 
+@pytest.mark.usefixtures("both_passes_count_as_fused")
 def test_the_caller_may_change_the_output_in_place(compiled):
     args, fast = operands(), compiled(causal)
     ours, theirs = (f(*args).mul_(2).square().sum() for f in (fast, causal))
@@ -372,6 +411,7 @@ def with_softmax_form(form):
     return f, [*operands(), trainable(3, 1, 1).requires_grad_("sink" in form.__name__)]
 
 
+@pytest.mark.usefixtures("both_passes_count_as_fused")
 @pytest.mark.parametrize(
     "form",
     [
@@ -444,12 +484,7 @@ def dropped_in_a_checkpoint(q, k, v):
     return checkpoint(dropped, q, k, v, use_reentrant=False)
 
 
-@pytest.fixture
-def every_product_is_fused(monkeypatch):
-    monkeypatch.setattr(probe, "rewritten_products", lambda graph, _: set(graph.nodes))
-
-
-@pytest.mark.usefixtures("every_product_is_fused")
+@pytest.mark.usefixtures("both_passes_count_as_fused")
 @pytest.mark.parametrize(
     ("f", "dynamic"), [(dropped, False), (dropped, True), (dropped_in_a_checkpoint, False)]
 )
@@ -466,7 +501,7 @@ def test_both_passes_drop_the_same_weights(compiled, f, dynamic):
     assert_close(got, want, **TOLERANCE)
 
 
-@pytest.mark.usefixtures("every_product_is_fused")
+@pytest.mark.usefixtures("both_passes_count_as_fused")
 def test_dropout_is_uncorrelated_between_rows_columns_heads_and_calls(compiled):
     length = 256
     q = torch.zeros(2, length, SIZE, device=DEVICE, dtype=DTYPE, requires_grad=True)

@@ -8,6 +8,7 @@ pass saves the softmax's statistics instead, and the backward pass computes
 
 The derivative of the score function, and the products that give dq, dk and dv, stay as autograd
 made them. Both passes are then ordinary ops, in which the compiler finds its own patterns.
+Where it would fuse only the forward pass, the backward pass repeats the whole softmax instead.
 
 | File | Job |
 |---|---|
@@ -17,9 +18,10 @@ made them. Both passes are then ordinary ops, in which the compiler finds its ow
 | `forward.py` | Rewrites an attention's forward pass, and makes its weights again |
 | `statistics.py` | What the forward pass saves of the softmax, and the weights made from that |
 | `dropout.py` | A mask that both passes can compute |
-| `probe.py` | Asks the compiler which of the rewritten attentions it would fuse |
+| `backward.py` | Rewrites its backward pass |
+| `probe.py` | Asks the compiler which of the rewritten passes it would fuse |
 | `saving.py` | Tells the partitioner what to save of the operands, the masks and the output |
-| `rewrite.py` | Rewrites the backward pass, and runs all of the above |
+| `rewrite.py` | Runs all of that on the joint graph |
 | `building.py` | Adds nodes |
 """
 

@@ -6,7 +6,7 @@ The search is lenient about the forward pass, since the compiler has the last wo
 import math
 import operator
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from fusewright._torch.nodes import example_of, gradients_in, is_number_arithmet
 from fusewright._torch.sizes import are_equal
 
 aten = torch.ops.aten
-_PRODUCTS = (aten.bmm.default, aten.mm.default)
+PRODUCTS = (aten.bmm.default, aten.mm.default)
 CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 # These keep each element's value, but for a rounding.
 MOVES = (*REARRANGEMENTS, *CASTS, aten.clone.default, aten.detach.default, aten.expand.default)
@@ -48,8 +48,8 @@ class SoftmaxGradient:
     result: fx.Node
     # dp, in the shape of the logits and in float32.
     of_weights: fx.Node
-    # do, in the shape of the second product.
-    of_output: fx.Node
+    # do @ v^T.
+    product: fx.Node
 
 
 @dataclass
@@ -66,6 +66,8 @@ class Attention:
     dropout: fx.Node | None
     # None if only the values need a gradient.
     gradient: SoftmaxGradient | None = None
+    # The gradients that have an element for each score, and the ops that take those or the weights.
+    backward: list[fx.Node] = field(default_factory=list)
 
     @property
     def logits(self) -> fx.Node:
@@ -123,7 +125,7 @@ def _nearest_product(softmax: fx.Node) -> fx.Node | None:
         if node in seen or not _has_size_of(node, softmax):
             continue
         seen.add(node)
-        if node.target in _PRODUCTS:
+        if node.target in PRODUCTS:
             return node
         if is_cheap(node):
             pending += tensor_inputs(node)
@@ -232,7 +234,7 @@ def _weights_gradients(attention: Attention, gradients: set[fx.Node]) -> list[fx
         for view in views
         if list(view.args[1]) == transposed
         for product in view.users
-        if product.target in _PRODUCTS and product.args[1] is view and product in gradients
+        if product.target in PRODUCTS and product.args[1] is view and product in gradients
     ]
 
 
@@ -254,7 +256,20 @@ def _softmax_gradient(attention: Attention, product: fx.Node) -> SoftmaxGradient
         return None
     if result.target is not aten.sub.Tensor or result.args != (weighted, share):
         return None
-    return SoftmaxGradient(result, of_weights, product.args[0])
+    return SoftmaxGradient(result, of_weights, product)
+
+
+def _with_users(nodes: set[fx.Node], attention: Attention) -> list[fx.Node]:
+    """The nodes, and in turn the users of those that have an element for each score."""
+    found, pending = set(nodes), list(nodes)
+    while pending:
+        node = pending.pop()
+        is_first = attention.gradient is not None and node is attention.gradient.product
+        if is_first or (is_cheap(node) and _has_size_of(node, attention.softmax)):
+            users = {x for x in outer_users([node]) if x.op != "output"} - found
+            found.update(users)
+            pending += users
+    return sorted(found)
 
 
 def _attention_at(
@@ -267,7 +282,7 @@ def _attention_at(
         return None
     inner = _made_from(scores, softmax, gradients)
     users = outer_users(inner)
-    products = [x for x in users & forward if x.target in _PRODUCTS]
+    products = [x for x in users & forward if x.target in PRODUCTS]
     if softmax not in inner or len(products) != 1:
         return None
     (output,) = products
@@ -291,6 +306,8 @@ def _attention_at(
         attention.gradient = next(filter(None, matches), None)
         if attention.gradient is None:
             return None
+        backward_users.add(attention.gradient.product)
+    attention.backward = _with_users(backward_users, attention)
     return attention
 
 

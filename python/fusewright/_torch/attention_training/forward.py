@@ -18,6 +18,7 @@ from fusewright._torch.attention_training.building import (
 from fusewright._torch.attention_training.find import Attention
 from fusewright._torch.attention_training.statistics import (
     Statistics,
+    add_softmax,
     add_statistics,
     add_weights,
     repeats_the_weights,
@@ -30,6 +31,8 @@ aten, prims = torch.ops.aten, torch.ops.prims
 @dataclass
 class ForwardPass:
     statistics: Statistics
+    # Whether the weights are made again from those statistics, or by a softmax of their own.
+    shares_statistics: bool
     # The attention's result, in the shape of its second product.
     output: fx.Node
     # The products that the compiler must fuse.
@@ -53,8 +56,10 @@ def _guard_output(attention: Attention, is_hidden: fx.Node) -> fx.Node:
 
 def _add_copy(node: fx.Node, attention: Attention, forward: ForwardPass) -> None:
     copies = forward.copies
-    if node is attention.softmax:
+    if node is attention.softmax and forward.shares_statistics:
         forward.weights = add_weights(copies[attention.logits], forward.statistics)
+    elif node is attention.softmax:
+        forward.weights = add_softmax(copies[attention.logits], attention.guard is not None)
     if node is attention.softmax or repeats_the_weights(node, attention):
         copies[node] = with_dtype(forward.weights, example_of(node).dtype)
     elif node is attention.guard:
@@ -84,13 +89,17 @@ def _separate_scores(scores: fx.Node) -> None:
         scores.args = tuple(add_node(x, prims.clone.default, x) for x in scores.args)
 
 
-def _in_one_pass(attention: Attention, policy: CheckpointPolicy | None) -> ForwardPass:
+def _in_one_pass(
+    attention: Attention, policy: CheckpointPolicy | None, shares_statistics: bool
+) -> ForwardPass:
     output, place = attention.output, attention.output.next
     with adding_before(place, policy):
         statistics = add_statistics(attention)
         if attention.is_safe_softmax and statistics.is_hidden is not None:
             output = _guard_output(attention, statistics.is_hidden)
-    forward = ForwardPass(statistics, output, [attention.scores, attention.output])
+    forward = ForwardPass(
+        statistics, shares_statistics, output, [attention.scores, attention.output]
+    )
     _add_copies(attention, forward, place)
     return forward
 
@@ -115,7 +124,7 @@ def _in_two_passes(attention: Attention, policy: CheckpointPolicy | None) -> For
     with adding_before(output, policy):
         zeros = _add_product_with_zeros(attention)
         statistics = add_statistics(attention, zeros)
-    forward = ForwardPass(statistics, output, [attention.scores, zeros, output], draws)
+    forward = ForwardPass(statistics, True, output, [attention.scores, zeros, output], draws)
     _add_copies(attention, forward, output)
     output.update_arg(0, forward.copies[output.args[0]])
     forward.products.append(forward.copies[attention.scores])
@@ -126,11 +135,18 @@ def _in_two_passes(attention: Attention, policy: CheckpointPolicy | None) -> For
     return forward
 
 
-def rewrite_forward(attention: Attention) -> ForwardPass:
+def rewrite_forward(attention: Attention, shares_statistics: bool) -> ForwardPass:
+    """Only a fused backward pass may share the statistics.
+
+    A kernel leaves out some roundings of the scores. Scores that are rounded would not fit its
+    statistics: in bfloat16, one of 100 would give a weight that is off by up to a quarter.
+    """
     # A checkpoint has the backward pass run the whole attention again, with its statistics.
     policy = CheckpointPolicy.MUST_RECOMPUTE if saving.is_recomputed(attention.output) else None
-    rewrite = _in_one_pass if attention.dropout is None else _in_two_passes
-    forward = rewrite(attention, policy)
+    if attention.dropout is None:
+        forward = _in_one_pass(attention, policy, shares_statistics)
+    else:
+        forward = _in_two_passes(attention, policy)
     if attention.guard is not None and attention.is_safe_softmax:
         attention.guard.replace_all_uses_with(attention.softmax)
     _separate_scores(attention.scores)

@@ -98,6 +98,16 @@ def add_weights(logits: fx.Node, statistics: Statistics) -> fx.Node:
     return add_node(logits, aten.mul.Tensor, weights, statistics.factor)
 
 
+def add_softmax(logits: fx.Node, is_guarded: bool) -> fx.Node:
+    """The same without statistics. With a guard, a row of -inf gives zeros."""
+    logits = with_dtype(logits, torch.float32)
+    weights = add_node(logits, aten._softmax.default, logits, -1, False)
+    if not is_guarded:
+        return weights
+    largest = add_node(logits, aten.amax.default, logits, [-1], True)
+    return zero_where(add_node(logits, aten.eq.Scalar, largest, -math.inf), weights)
+
+
 def repeats_the_weights(node: fx.Node, attention: Attention) -> bool:
     """Matches `exp(logits - logsumexp(logits))`, which is the derivative of the log-sum-exp."""
     if node.target is not aten.exp.default or node.args[0].target is not aten.sub.Tensor:
