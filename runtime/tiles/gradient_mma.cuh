@@ -11,6 +11,12 @@
 //     3  compute the scores, then the left operands, and add the last products to the sums
 namespace fw {
 
+/// The elements of one row of all the PaddedTiles before this place in a list of their columns.
+template <class Columns>
+FW_DEVICE constexpr int paddedColumnsBefore(int place) {
+  return Columns::unitsBefore(place, 16) * 16 + place * 8;
+}
+
 template <class T, class Index, class Shape>
 class MmaGradient {
  public:
@@ -45,29 +51,22 @@ class MmaGradient {
   using StreamedColumns = typename Shape::Streamed;
   static constexpr int threads = Shape::threads;
 
-  /// The elements of one row of the PaddedTiles before this place in a list of their columns.
-  template <class Columns>
-  FW_DEVICE static constexpr int strideBefore(int place) {
-    return Columns::unitsBefore(place, 16) * 16 + place * 8;
-  }
-  // `sharedBytes` in src/schedule/gradient_loops.cpp counts this layout.
-  static constexpr int resident_elements =
-      Shape::rows * (Depths::unitsBefore(Depths::count, 16) * 16 + Depths::count * 8);
+  // `mmaGradientBytes` in src/schedule/gradient_loops.cpp counts this layout.
+  static constexpr int resident_elements = Shape::rows * paddedColumnsBefore<Depths>(Depths::count);
   static constexpr int stage_elements =
-      Shape::stream_tile *
-      (StreamedColumns::unitsBefore(StreamedColumns::count, 16) * 16 + StreamedColumns::count * 8);
+      Shape::stream_tile * paddedColumnsBefore<StreamedColumns>(StreamedColumns::count);
   static_assert((resident_elements + 2 * stage_elements) * sizeof(T) == Shape::shared_bytes);
 
   template <int Place>
   FW_DEVICE static auto& residentTile() {
-    constexpr int offset = Shape::rows * strideBefore<Depths>(Place);
+    constexpr int offset = Shape::rows * paddedColumnsBefore<Depths>(Place);
     T* start = reinterpret_cast<T*>(dynamicShared()) + offset;
     return *reinterpret_cast<PaddedTile<T, Shape::rows, Depths::at(Place)>*>(start);
   }
   template <int Place>
   FW_DEVICE static auto& streamedTile(int stage) {
     constexpr int offset =
-        resident_elements + Shape::stream_tile * strideBefore<StreamedColumns>(Place);
+        resident_elements + Shape::stream_tile * paddedColumnsBefore<StreamedColumns>(Place);
     T* start = reinterpret_cast<T*>(dynamicShared()) + offset + stage * stage_elements;
     return *reinterpret_cast<PaddedTile<T, Shape::stream_tile, StreamedColumns::at(Place)>*>(start);
   }
@@ -100,7 +99,7 @@ class MmaGradient {
                                          lane_);
     });
     typename Sums::Lefts lefts;
-    sums_.computeLefts(lefts, scores, tile, left_pieces);
+    sums_.computeLefts(lefts, scores, tile, left_pieces, [] {});
     forEachPlace<Sums::lasts>([&](auto place) {
       constexpr int last = decltype(place)::value;
       constexpr int first_step = Sums::firstStepOf(last);

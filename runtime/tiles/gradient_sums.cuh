@@ -59,18 +59,21 @@ class GradientSums {
   FW_DEVICE GradientSums(const Task<Index, Shape>& task, int warp_row, int lane)
       : place_(task, warp_row, lane) {}
 
-  /// `pieces` is a Tuple with a ComputedLeft for each sum.
-  template <class Pieces>
+  /// `pieces` is a Tuple with a ComputedLeft for each sum. `finishScores()` runs first, but in the
+  /// same basic block as the pieces, so that ptxas can start their loads ahead of a wait in it.
+  template <class Pieces, class FinishScores>
   FW_DEVICE void computeLefts(Lefts& lefts, const Scores& scores, StreamTile<Index> tile,
-                              const Pieces& pieces) const {
+                              const Pieces& pieces, const FinishScores& finishScores) const {
     const Task<Index, Shape>& task = place_.task;
     if (tile.is_unmasked) {
+      finishScores();
       return computeEach(lefts, scores, pieces,
                          [&](const auto& piece, Index row, int offset, f32 first, f32 second) {
                            return piece.unmasked(task.batch, row, tile.start + offset, first,
                                                  second);
                          });
     }
+    finishScores();
     computeEach(lefts, scores, pieces,
                 [&](const auto& piece, Index row, int offset, f32 first, f32 second) {
                   const Index position = task.positionAt(tile.start, offset);

@@ -21,17 +21,17 @@
 //     P2  acquire tile t; load it; name tile t + 1, or say that there is none; commit it
 //   Consumer
 //     C1  once a task: wait for the residents, and read which tile is first
-//     C2  wait for tile t; issue the first products; read which tile is next; wait for the products
-//     C3  if no tile is next, release the residents. A task without tiles does so after C1
-//     C4  compute the left operands
+//     C2  wait for tile t, and read which tile is next
+//     C3  issue the first products; wait for them; compute the left operands
+//     C4  if no tile is next, release the residents. A task without tiles does so after C1
 //     C5  issue the last products; wait for them; release tile t
 //     C6  after the last tile, run the epilogues
 //
-// The tensor cores work for one consumer while the other is in C4. No release waits for a later
-// tile or task, so nothing can deadlock.
+// The tensor cores work for one consumer while the other computes its left operands. No release
+// waits for a later tile or task, so nothing can deadlock.
 namespace fw {
 
-/// `sharedBytes` in src/schedule/gradient_loops.cpp counts this layout.
+/// `sharedBytes` in src/schedule/main_loops.cpp counts this layout.
 template <class T, class Index, class Shape>
 struct GradientSharedMemory {
   using Depths = typename Shape::Depths;
@@ -145,17 +145,18 @@ class GradientConsumer {
       // Step C2. The fence also covers what threads wrote of the residents.
       shared_.tiles.waitUntilFull(tiles_);
       if (Shape::threads_load) fenceAsyncProxy();
-      typename Sums::Scores scores;
-      issueFirstProducts(scores);
       const StreamTile<Index> next =
           shared_.names.read(shared_.names.next[tiles_ % Shape::stages], thread_);
-      wgmmaWait<0>();
-      UNROLL for (auto& of_product : scores) pinRegisters(of_product);
       // Step C3.
-      if (!next.exists()) shared_.residents.emptyBarrier(tasks_).arriveForWarp();
-      // Step C4.
+      typename Sums::Scores scores;
       typename Sums::Lefts lefts;
-      sums.computeLefts(lefts, scores, tile, left_pieces);
+      sums.computeLefts(lefts, scores, tile, left_pieces, [&] {
+        issueFirstProducts(scores);
+        wgmmaWait<0>();
+        UNROLL for (auto& of_product : scores) pinRegisters(of_product);
+      });
+      // Step C4.
+      if (!next.exists()) shared_.residents.emptyBarrier(tasks_).arriveForWarp();
       // Step C5.
       issueLastProducts(sums, lefts);
       wgmmaWait<0>();

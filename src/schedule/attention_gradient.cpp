@@ -27,9 +27,11 @@ std::optional<TileSchedule> gradientWithWgmma(const RuntimeInfo& runtime,
   // Two consumers hide each other's pieces, but that is of no use while it leaves SMs idle.
   const int64_t tasks = tiles.batches * ceilDiv(tiles.rows, int64_t{wgmma_rows});
   const bool wants_two = tiles.rows > wgmma_rows && tasks > device.sm_count;
+  // Two left operands of a long tile would spill.
+  const bool wants_long_tiles = tiles.lasts().size() == 1 && tiles.stream_length > 64;
   for (schedule.rows = wgmma_rows * (wants_two ? 2 : 1); schedule.rows > 0;
        schedule.rows -= wgmma_rows) {
-    for (const int stream_tile : {tiles.stream_length > 64 ? 128 : 64, 64}) {
+    for (const int stream_tile : {wants_long_tiles ? 128 : 64, 64}) {
       schedule.stream_tile = stream_tile;
       if (fitStages(tiles, device, schedule) && runsOn(schedule, runtime, device)) return schedule;
     }
