@@ -2,6 +2,7 @@
 """Times written-out attention under torch.compile, beside PyTorch's own kernels.
 
     attention.py
+    attention.py --backward
     attention.py --device cpu --runs 3
 
 The runners flash and cudnn are those kernels of scaled_dot_product_attention, which skip the
@@ -36,11 +37,13 @@ DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 DEFAULT_DTYPES = {"cuda": ["bf16"], "cpu": ["f32", "bf16"]}
 
 
-def run_cases(cases: list[Case], runners: list[str], device: str, dtype: str) -> Run:
+def run_cases(
+    cases: list[Case], runners: list[str], device: str, dtype: str, backward: bool
+) -> Run:
     run = {}
     with torch.no_grad():
         for case in cases:
-            for result in measure(case, runners, device, DTYPES[dtype]):
+            for result in measure(case, runners, device, DTYPES[dtype], backward):
                 run[case.name, result.runner] = result
                 outcome = result.fault or f"{result.microseconds:.1f} us"
                 progress(f"{case.name:22} {dtype:5} {result.runner:15} {outcome}")
@@ -116,6 +119,7 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument(
         "--dtype", nargs="+", choices=list(DTYPES), help="(default: bf16, and f32 too on the CPU)"
     )
+    parser.add_argument("--backward", action="store_true", help="time both passes of training")
     return parser.parse_args()
 
 
@@ -124,12 +128,14 @@ def main() -> int:
     device = options.device
     runners = options.runners or RUNNERS[device]
     cases = [case for case in CASES[device] if re.search(options.only, case.name)]
+    if options.backward:
+        cases = [case for case in cases if not is_decoding(case)]
     if not cases:
         sys.exit(f"no case matches '{options.only}'")
 
     runs_by_dtype = {}
     for dtype in options.dtype or DEFAULT_DTYPES[device]:
-        one_run = functools.partial(run_cases, cases, runners, device, dtype)
+        one_run = functools.partial(run_cases, cases, runners, device, dtype, options.backward)
         runs_by_dtype[dtype] = in_new_processes(one_run, options.runs)
 
     print(describe_machine(device))

@@ -1,18 +1,22 @@
 """Checks and times attention under PyTorch's own kernels and under torch.compile backends."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from attention_cases import Case, causal, positions, written_out
-from checks import describe, mismatch
+from checks import as_list, describe, mismatch
 from runners import compiled
-from timing import kernel_microseconds
+from timing import kernel_microseconds, queued_microseconds
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
+Step = Callable[..., Tensor | list[Tensor]]
+# The backward pass has five products where the forward pass has two.
+TRAINING_WORK = 3.5
 SDPA_KERNELS = {"flash": SDPBackend.FLASH_ATTENTION, "cudnn": SDPBackend.CUDNN_ATTENTION}
 
 
@@ -69,13 +73,21 @@ def implementation(runner: str, case: Case, device: str) -> Attention | None:
     return compiled(runner, lambda q, k, v: written_out(case, q, k, v))
 
 
-def reference(case: Case, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """Computes the result in f32, one sequence at a time so that its scores fit in memory."""
-    results = [
-        written_out(case, *(x[index : index + 1].float() for x in (q, k, v)))
-        for index in range(case.batch)
-    ]
-    return torch.cat(results).to(q.dtype)
+def with_gradients(attend: Attention) -> Step:
+    def train(q: Tensor, k: Tensor, v: Tensor, upstream: Tensor) -> list[Tensor]:
+        with torch.enable_grad():
+            q, k, v = (x.detach().requires_grad_() for x in (q, k, v))
+            result = attend(q, k, v)
+            return [result.detach(), *torch.autograd.grad(result, (q, k, v), upstream)]
+
+    return train
+
+
+def reference(step: Step, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Computes the results in f32, one sequence at a time so that its scores fit in memory."""
+    sequences = zip(*(x.split(1) for x in inputs), strict=True)
+    results = [as_list(step(*(x.float() for x in sequence))) for sequence in sequences]
+    return [torch.cat(parts).to(inputs[0].dtype) for parts in zip(*results, strict=True)]
 
 
 def visible_share(case: Case, device: str) -> float:
@@ -83,15 +95,21 @@ def visible_share(case: Case, device: str) -> float:
 
 
 def measure(
-    case: Case, runners: Sequence[str], device: str, dtype: torch.dtype
+    case: Case, runners: Sequence[str], device: str, dtype: torch.dtype, backward: bool
 ) -> Iterator[Result]:
     q = torch.randn(case.batch, case.heads, case.queries, case.size, dtype=dtype, device=device)
     k = torch.randn(case.batch, case.key_heads, case.keys, case.size, dtype=dtype, device=device)
     v = torch.randn_like(k)
-    want = reference(case, q, k, v)
+    inputs = (q, k, v, torch.randn_like(q)) if backward else (q, k, v)
+
+    def step_of(attend: Attention) -> Step:
+        return with_gradients(attend) if backward else attend
+
+    want = reference(step_of(functools.partial(written_out, case)), inputs)
     # Each of the two products multiplies and adds once for every channel of a visible score.
     operations = 4 * q.numel() * case.keys * visible_share(case, device)
-    moved_bytes = q.nbytes + k.nbytes + v.nbytes + want.nbytes
+    operations *= TRAINING_WORK if backward else 1
+    moved_bytes = q.nbytes + k.nbytes + v.nbytes + want[0].nbytes
 
     for runner in runners:
         result = Result(case.name, runner)
@@ -99,9 +117,13 @@ def measure(
             attend = implementation(runner, case, device)
             if attend is None:
                 continue
-            result.fault = mismatch([attend(q, k, v)], [want])
+            step = step_of(attend)
+            result.fault = mismatch(as_list(step(*inputs)), want)
             if not result.fault:
-                microseconds = kernel_microseconds(attend, [(q, k, v)], device)
+                if backward and device == "cuda":
+                    microseconds = queued_microseconds(step, inputs)
+                else:
+                    microseconds = kernel_microseconds(step, [inputs], device)
                 result.microseconds = microseconds
                 result.teraflops = operations / microseconds / 1e6
                 result.gigabytes_per_second = moved_bytes / microseconds / 1e3

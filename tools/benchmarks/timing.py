@@ -20,6 +20,8 @@ InputSets = Sequence[Sequence[Any]]
 T = TypeVar("T")
 
 REPLAYS = 15
+QUEUED_TURNS = 9
+QUEUED_CALLS = 3
 LEAST_CALLS_PER_GRAPH = 4
 LEAST_CPU_CALLS = 11
 
@@ -69,6 +71,22 @@ def replayed_microseconds(function: Function, input_sets: InputSets) -> float:
     replay = Replay(function, input_sets)
     times = [replay.microseconds() for _ in range(REPLAYS)]
     replay.check_that_it_writes()
+    return statistics.median(times)
+
+
+def queued_microseconds(function: Function, inputs: Sequence[Any]) -> float:
+    """Times calls on a GPU without a CUDA graph, for those that outlast the host's part."""
+    times: list[float] = []
+    for _ in range(QUEUED_TURNS):
+        start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+        # This call keeps the GPU busy while the timed ones are queued.
+        function(*inputs)
+        start.record()
+        for _ in range(QUEUED_CALLS):
+            function(*inputs)
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) * 1e3 / QUEUED_CALLS)
     return statistics.median(times)
 
 
