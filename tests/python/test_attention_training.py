@@ -237,6 +237,14 @@ def test_sizes_may_be_dynamic(compiled):
 
 
 @pytest.mark.usefixtures("either_backward_pass")
+def test_the_number_of_keys_may_depend_on_data(compiled):
+    def f(q, k, v, is_picked):
+        return (q @ k[:, :, is_picked].mT / 4).softmax(-1) @ v[:, :, is_picked]
+
+    check(compiled, f, [*operands(), torch.ones(KEYS, dtype=torch.bool, device=DEVICE)])
+
+
+@pytest.mark.usefixtures("either_backward_pass")
 @pytest.mark.parametrize("guard", ["isnan", "ne", "safe_softmax"])
 @pytest.mark.parametrize("is_added", [False, True])
 def test_a_query_that_sees_no_key_has_no_gradient(compiled, guard, is_added):
@@ -341,6 +349,21 @@ def test_a_checkpoint_runs_the_fused_attention_again(compiled):
     assert_close(got, train(f, args)[0], **TOLERANCE)
     assert max(x.numel() for x in saved) == args[0].numel()
     assert attention_kernels(f, args, is_backward=True) >= 2
+
+
+@pytest.mark.usefixtures("both_passes_count_as_fused")
+def test_a_checkpoint_may_need_the_weights_before_the_output(compiled):
+    def f(*args):
+        return checkpoint(causal, *args, use_reentrant=False)
+
+    args = operands()
+    check(compiled, f, args)
+    assert attention_kernels(f, args, is_backward=True) == 1
+
+
+@pytest.mark.usefixtures("both_passes_count_as_fused")
+def test_the_gradients_have_contiguous_rows(compiled):
+    assert all(x.is_contiguous() for x in train(compiled(causal), operands())[0])
 
 
 @pytest.mark.usefixtures("both_passes_count_as_fused")

@@ -7,7 +7,7 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewright._torch.aliases import copies_into_inputs, may_escape
-from fusewright._torch.attention_training import recompute_attention_weights
+from fusewright._torch.attention_training import keep_products_together, recompute_attention_weights
 from fusewright._torch.chunking import chunk_losses
 from fusewright._torch.epilogues import recompute_activations
 from fusewright._torch.in_place import find_updates, return_views_of_inputs
@@ -109,4 +109,5 @@ def partition(joint: fx.GraphModule, inputs: Any, settings: Options, **options: 
     _splice_outputs(forward.graph, own_outputs, len(early), [])
     _save_old_inputs(forward.graph, own_outputs)
     return_views_of_inputs(forward.graph, own_outputs)
+    keep_products_together(backward.graph)
     return forward, backward

@@ -10,11 +10,18 @@ from fusewright._torch.attention_training.building import (
     add_shape,
     adding_before,
     as_column_of,
+    is_row_major,
     with_dtype,
 )
-from fusewright._torch.attention_training.find import Attention, SoftmaxGradient, is_guards_gradient
+from fusewright._torch.attention_training.find import (
+    PRODUCTS,
+    Attention,
+    SoftmaxGradient,
+    is_guards_gradient,
+)
 from fusewright._torch.attention_training.forward import ForwardPass
-from fusewright._torch.nodes import add_node, example_of
+from fusewright._torch.nodes import add_node
+from fusewright._torch.sizes import are_equal
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
@@ -58,13 +65,31 @@ def _merge_views(view: fx.Node) -> None:
     source = step = view.args[0]
     while step.target in REARRANGEMENTS:
         step = step.args[0]
-        source = step if example_of(step).is_contiguous() else source
-    if source is view.args[0] or not example_of(view).is_contiguous():
+        source = step if is_row_major(step) else source
+    if source is view.args[0] or not is_row_major(view):
         return
     with adding_before(view.next, view.meta.get("recompute")):
         shape = view.args[1] if view.target is aten.view.default else add_shape(view)
         merged = add_node(view, aten.view.default, source, shape)
     view.replace_all_uses_with(merged, lambda user: user.target is not aten.sym_size.int)
+
+
+def store_gradients_by_rows(attention: Attention) -> None:
+    """Autograd makes the keys' gradient as `(q^T @ ds)^T`, and returns it with those strides.
+
+    The kernel stores whole rows much faster, and as a rule the keys have that layout too.
+    """
+    output = attention.softmax.graph.output_node()
+    for gradient in output.all_input_nodes:
+        source, example = gradient, gradient.meta.get("val")
+        while source.target in REARRANGEMENTS:
+            source = source.args[0]
+        is_product = source.target in PRODUCTS and source in attention.backward
+        if is_product and example.dim() > 1 and are_equal(example.stride(-2), 1):
+            with adding_before(output, None):
+                layout = torch.contiguous_format
+                by_rows = add_node(gradient, aten.clone.default, gradient, memory_format=layout)
+            output.replace_input_with(gradient, by_rows)
 
 
 def use_copies(attention: Attention, forward: ForwardPass) -> None:

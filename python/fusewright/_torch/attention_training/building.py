@@ -9,6 +9,7 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewright._torch.nodes import add_node, example_of
+from fusewright._torch.sizes import are_equal
 
 aten = torch.ops.aten
 
@@ -42,8 +43,18 @@ def add_shape(x: fx.Node) -> list[Any]:
     return [n if isinstance(n, int) else add_node(x, aten.sym_size.int, x, i) for i, n in extents]
 
 
+def is_row_major(x: fx.Node) -> bool:
+    """Whether it is contiguous in every call. It adds no guard."""
+    example, step = example_of(x), 1
+    for extent, stride in zip(example.shape[::-1], example.stride()[::-1], strict=True):
+        if not are_equal(extent, 1) and not are_equal(stride, step):
+            return False
+        step *= extent
+    return True
+
+
 def add_reshape(x: fx.Node, shape: list[Any]) -> fx.Node:
-    if not example_of(x).is_contiguous():
+    if not is_row_major(x):
         x = add_node(x, aten.clone.default, x, memory_format=torch.contiguous_format)
     return add_node(x, aten.view.default, x, shape)
 

@@ -26,6 +26,8 @@ from fusewright._torch.attention_training.statistics import (
 from fusewright._torch.nodes import add_node, example_of
 
 aten, prims = torch.ops.aten, torch.ops.prims
+# In the meta of an attention's two products: the name of its softmax.
+_PART_OF = "fusewright_attention"
 
 
 @dataclass
@@ -35,7 +37,7 @@ class ForwardPass:
     shares_statistics: bool
     # The attention's result, in the shape of its second product.
     output: fx.Node
-    # The products that the compiler must fuse.
+    # The products that the compiler must fuse. The first two are those around the softmax.
     products: list[fx.Node]
     # The random numbers of its dropout.
     draws: list[fx.Node] = field(default_factory=list)
@@ -150,7 +152,27 @@ def rewrite_forward(attention: Attention, shares_statistics: bool) -> ForwardPas
     if attention.guard is not None and attention.is_safe_softmax:
         attention.guard.replace_all_uses_with(attention.softmax)
     _separate_scores(attention.scores)
+    for product in forward.products[:2]:
+        product.meta[_PART_OF] = attention.softmax.name
     return forward
+
+
+def keep_products_together(backward_graph: fx.Graph) -> None:
+    """Moves the output of each attention that a checkpoint repeats up to its scores.
+
+    The partitioner repeats each op where it is first needed. The statistics may then have users
+    ahead of the output, which one kernel could not serve.
+    """
+    scores: dict[str, fx.Node] = {}
+    for product in [node for node in backward_graph.nodes if _PART_OF in node.meta]:
+        first = scores.setdefault(product.meta[_PART_OF], product)
+        late, pending = set(), [product]
+        while pending:
+            if (node := pending.pop()) > first and node not in late:
+                late.add(node)
+                pending += node.all_input_nodes
+        for node in sorted(late, reverse=True):
+            first.append(node)
 
 
 def erase_unused(graph: fx.Graph, attentions: list[Attention]) -> None:

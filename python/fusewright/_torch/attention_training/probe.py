@@ -3,7 +3,6 @@
 The question is a small graph with only the attentions in it.
 """
 
-import dataclasses
 import enum
 from typing import Any
 
@@ -11,7 +10,12 @@ import torch
 from torch import fx
 
 from fusewright._torch.attention_training.backward import use_copies, use_saved_output
-from fusewright._torch.attention_training.find import PRODUCTS, Attention, outer_users
+from fusewright._torch.attention_training.find import (
+    PRODUCTS,
+    Attention,
+    SoftmaxGradient,
+    outer_users,
+)
 from fusewright._torch.attention_training.forward import erase_unused, rewrite_forward
 from fusewright._torch.attention_training.saving import moves_to
 from fusewright._torch.nodes import is_number_arithmetic
@@ -56,7 +60,7 @@ def _results(attention: Attention, forward: set[fx.Node]) -> list[fx.Node]:
 
 def _copy_of(facts: Any, copies: dict[fx.Node, fx.Node]) -> Any:
     """A dataclass of nodes, with their copies in their place."""
-    if not dataclasses.is_dataclass(facts):
+    if not isinstance(facts, (Attention, SoftmaxGradient)):
         return fx.node.map_arg(facts, copies.__getitem__)
     return type(facts)(**{name: _copy_of(x, copies) for name, x in vars(facts).items()})
 

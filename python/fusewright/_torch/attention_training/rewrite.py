@@ -5,7 +5,11 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusewright._torch.attention_training import saving
-from fusewright._torch.attention_training.backward import use_copies, use_saved_output
+from fusewright._torch.attention_training.backward import (
+    store_gradients_by_rows,
+    use_copies,
+    use_saved_output,
+)
 from fusewright._torch.attention_training.find import Attention, find_attentions, forward_nodes
 from fusewright._torch.attention_training.forward import erase_unused, rewrite_forward
 from fusewright._torch.attention_training.probe import Fused, fused_passes
@@ -22,6 +26,7 @@ def _rewrite(attention: Attention, fused: Fused, forward_nodes: set[fx.Node]) ->
     saved = list(forward.draws)
     if fused is Fused.BOTH:
         saved += use_saved_output(attention, forward, forward_nodes)
+        store_gradients_by_rows(attention)
         if not saving.is_recomputed(attention.output):
             saved += forward.statistics.saved
     use_copies(attention, forward)
