@@ -26,7 +26,7 @@ def _marked(
     return table.scatter(-1, torch.where(is_used, blocks.long().clamp(max=spare), spare), state)
 
 
-def _table_of(lists: tuple[Any, ...], columns: Any, shape: torch.Size) -> torch.Tensor:
+def _table_of(lists: tuple[Any, ...], rows: Any, columns: Any, shape: torch.Size) -> torch.Tensor:
     """The state of each block, as [batches or 1, heads or 1, rows of blocks, columns of blocks]."""
     counts, blocks, full_counts, full_blocks = lists
     table = blocks.new_full((*counts.shape, columns + 1), _HIDDEN, dtype=torch.uint8)
@@ -39,6 +39,9 @@ def _table_of(lists: tuple[Any, ...], columns: Any, shape: torch.Size) -> torch.
         if table.size(axis) not in (1, shape[axis]):
             numbers = torch.arange(shape[axis], device=table.device)
             table = table.index_select(axis, numbers % table.size(axis))
+    # With a slice, the compiler would plan for each length, since it cannot relate the two sizes.
+    if not statically_known_true(table.size(2) == rows):
+        table = table.index_select(2, torch.arange(rows, device=table.device))
     return table
 
 
@@ -56,8 +59,8 @@ def with_blocks(shown: torch.Tensor, block_mask: tuple[Any, ...]) -> torch.Tenso
     if height == width == _NO_BLOCKS:
         return shown
     queries, keys = shown.shape[-2:]
-    columns = (keys + width - 1) // width
-    table = _table_of(block_mask[2:6], columns, shown.shape)
+    rows, columns = (queries + height - 1) // height, (keys + width - 1) // width
+    table = _table_of(block_mask[2:6], rows, columns, shown.shape)
     state = _repeated(_repeated(table, -2, height, queries), -1, width, keys)
 
     # The range of each row's blocks hides nothing more. But a kernel can rule out any number of
