@@ -42,8 +42,7 @@ Device& cpuDevice() {
 }
 
 DeviceInfo cpuInfo(const std::string& arch) {
-  const cpu::Target target = targetFor(arch);
-  return typicalCpu(target.name, target.vector_bytes);
+  return targetFor(arch).info();
 }
 
 void emitForCpu(const Kernel& kernel, const std::string& arch) {
@@ -61,8 +60,10 @@ std::vector<Binary> binariesForCpu(llvm::ArrayRef<KernelGroup> launches, const s
 
 std::string describeCpu() {
   const DeviceInfo& info = cpuDevice().info();
-  return fmt::format("{}, {}-bit vectors, {}", info.name, 8 * info.vector_bytes,
-                     counted(cpu::threadCount(), "thread"));
+  std::string text = fmt::format("{}, {}-bit vectors, ", info.name, 8 * info.vector_bytes);
+  if (info.bf16_products != CpuProducts::F32)
+    text += fmt::format("{}, ", describe(info.bf16_products));
+  return text + counted(cpu::threadCount(), "thread");
 }
 
 std::string describeOneDnn() {

@@ -32,8 +32,7 @@ class CpuKernel final : public LoadedKernel {
 
 }  // namespace
 
-CpuDevice::CpuDevice(cpu::Target target)
-    : target_(std::move(target)), info_(typicalCpu(target_.name, target_.vector_bytes)) {}
+CpuDevice::CpuDevice(cpu::Target target) : target_(std::move(target)), info_(target_.info()) {}
 
 std::vector<std::shared_ptr<LoadedKernel>> CpuDevice::load(llvm::ArrayRef<KernelGroup> launches) {
   return cache_.load(cpu::cpuCompilations(launches, target_),

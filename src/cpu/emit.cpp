@@ -10,6 +10,7 @@
 #include <bit>
 
 #include "cpu/attention.h"
+#include "cpu/attention_gradient.h"
 #include "cpu/prefetcher.h"
 #include "cpu/transpose.h"
 #include "lower/tile_program.h"
@@ -120,6 +121,7 @@ class Emitter {
 void emitMainLoop(Code& code, const Kernel& kernel) {
   switch (kernel.tile_program->schedule.main_loop) {
     case MainLoop::CpuAttention: return emitAttention(code, kernel);
+    case MainLoop::CpuGradient: return emitAttentionGradient(code, kernel);
     default: FW_BUG("the main loop is not for a CPU");
   }
 }

@@ -88,6 +88,17 @@ Vector errorFunction(const Vector& x) {
 
 }  // namespace
 
+Vector softmaxExponential(const Vector& x) {
+  // At this bound n is -127, for which the factor is zero.
+  const Vector bounded = atLeast(x, -127 * std::numbers::ln2);
+  const Vector rounded = fma(bounded, std::numbers::log2e, exponent_rounder);
+  const Vector r = fma(bounded, std::numbers::log2e, exponent_rounder - rounded);
+  const Vector factor = (rounded.as(i32) << 23).as(f32);
+  // 2^r, on [-1/2, 1/2].
+  return factor *
+         polynomial(r, {0.0013264591F, 0.009671619F, 0.05550735F, 0.24022241F, 0.693147F, 1});
+}
+
 Vector function(Op op, llvm::ArrayRef<Vector> operands) {
   const Vector& x = operands[0];
   const bool is_single = x.type() == f32;

@@ -10,6 +10,15 @@ namespace fusewright::cpu {
 /// libraryFunction. A lane's result does not depend on the other lanes, or on their number.
 Vector function(Op op, llvm::ArrayRef<Vector> operands);
 
+/// a * b + c, which is fused only on a chip that has the instruction.
+inline Vector multiplyAdd(const Vector& a, const Vector& b, const Vector& c) {
+  return a.code().target().has_fma ? fma(a, b, c) : a * b + c;
+}
+
+/// e^x in f32, for an x that is at most 0 or is NaN. It is exactly 1 at 0, and takes fewer
+/// instructions than Op::FastExp2. Results below 2^-126.5 become zero.
+Vector softmaxExponential(const Vector& x);
+
 /// Calls SLEEF or, where that has no accurate answer, the C library.
 Vector libraryFunction(Op op, llvm::ArrayRef<Vector> operands);
 

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "cpu/amx_setup.h"
 #include "cpu/sleef.h"
 #include "cpu/threads.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
@@ -28,6 +29,15 @@ orc::ExecutorSymbolDef symbolAt(void* address) {
   return {orc::ExecutorAddr::fromPtr(address), llvm::JITSymbolFlags::Exported};
 }
 
+orc::ExecutorSymbolDef permittedAmxConfiguration() {
+  if (!requestAmx()) {
+    throw DeviceError(
+        "a kernel uses AMX, which the operating system does not allow in this process; compile it "
+        "with FUSEWRIGHT_CPU_BF16=f32");
+  }
+  return symbolAt(reinterpret_cast<void*>(amxConfiguration));
+}
+
 /// Resolves the symbols that kernels call and that the process does not export.
 class KernelSymbols final : public orc::DefinitionGenerator {
  public:
@@ -39,6 +49,7 @@ class KernelSymbols final : public orc::DefinitionGenerator {
       for (const auto& [name, flags] : wanted) {
         if (*name == scratch_function)
           found[name] = symbolAt(reinterpret_cast<void*>(scratchMemory));
+        if (*name == amx_configuration_function) found[name] = permittedAmxConfiguration();
         if ((*name).starts_with("Sleef_")) found[name] = symbolAt(findInSleef((*name).str()));
       }
     } catch (const DeviceError& error) {

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "cpu/amx_setup.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -45,11 +46,29 @@ void describeX86(const llvm::MCSubtargetInfo& chip, Target& target) {
   target.vector_bytes = is_wide ? 64 : 32;
   target.least_masked_bytes = is_wide ? 1 : 4;
   target.rounds_bf16 = is_wide && chip.checkFeatures("+avx512bf16");
+  target.has_bf16_dot = target.rounds_bf16;
+  target.has_amx = is_wide && chip.checkFeatures("+amx-tile,+amx-bf16");
   target.sleef_prefix = "finz";
   target.sleef_suffix = is_wide ? "avx512f" : "avx2";
 }
 
-Target describe(const std::string& name, const std::string& features) {
+std::optional<CpuProducts> chosenBf16Products() {
+  const llvm::StringRef name = std::getenv("FUSEWRIGHT_CPU_BF16");
+  if (name.empty()) return std::nullopt;
+  if (name == "f32") return CpuProducts::F32;
+  if (name == "dot") return CpuProducts::Bf16Dot;
+  if (name == "amx") return CpuProducts::Amx;
+  throwUserError("FUSEWRIGHT_CPU_BF16 is '{}'; use amx, dot or f32, or leave it unset", name.str());
+}
+
+CpuProducts fastestBf16Products(const Target& target) {
+  if (target.has_amx) return CpuProducts::Amx;
+  // Intel's chips split a dot product into four micro-ops, so two multiply-adds are no slower.
+  if (target.has_bf16_dot && target.name.starts_with("znver")) return CpuProducts::Bf16Dot;
+  return CpuProducts::F32;
+}
+
+Target describeTarget(const std::string& name, const std::string& features, bool is_host) {
   Target target{.name = name, .features = features};
   const auto chip = chipOf(name, features);
   if (chip->getTargetTriple().isX86()) describeX86(*chip, target);
@@ -58,6 +77,11 @@ Target describe(const std::string& name, const std::string& features) {
     target.sleef_prefix = "finz";
     target.sleef_suffix = "advsimd";
   }
+  // The permission for AMX changes the whole process, so it is requested only if it is of use.
+  const std::optional<CpuProducts> chosen = chosenBf16Products();
+  const bool wants_amx = chosen.value_or(CpuProducts::Amx) == CpuProducts::Amx;
+  target.has_amx = target.has_amx && wants_amx && (!is_host || requestAmx());
+  target.bf16_products = chosen.value_or(fastestBf16Products(target));
   return target;
 }
 
@@ -81,7 +105,7 @@ std::unique_ptr<llvm::TargetMachine> Target::makeMachine() const {
 
 Target namedTarget(const std::string& name) {
   checkName(name);
-  return describe(name, "");
+  return describeTarget(name, "", /*is_host=*/false);
 }
 
 Target hostTarget() {
@@ -96,8 +120,8 @@ Target hostTarget() {
   for (const auto& [feature, is_present] : host_features) {
     if (!is_present) features.AddFeature(feature, false);
   }
-  return describe(chosen.empty() ? llvm::sys::getHostCPUName().str() : chosen,
-                  features.getString());
+  return describeTarget(chosen.empty() ? llvm::sys::getHostCPUName().str() : chosen,
+                        features.getString(), /*is_host=*/true);
 }
 
 bool hostRuns(const std::string& name, const std::string& features) {

@@ -4,6 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "schedule/device_info.h"
+
 namespace llvm {
 class TargetMachine;
 }
@@ -24,10 +26,16 @@ struct Target {
   /// Whether it has instructions that convert to and from f16, and that round to bf16.
   bool converts_f16 = false;
   bool rounds_bf16 = false;
+  /// Whether kernels may use AVX512-BF16's dot products, and AMX. If not, those are emulated.
+  bool has_bf16_dot = false;
+  bool has_amx = false;
+  /// The fastest on this chip, unless FUSEWRIGHT_CPU_BF16 chooses.
+  CpuProducts bf16_products = CpuProducts::F32;
   /// What the names of SLEEF's functions for this chip start and end with; empty if it has none.
   std::string sleef_prefix;
   std::string sleef_suffix;
 
+  DeviceInfo info() const { return typicalCpu(name, vector_bytes, bf16_products); }
   /// Makes LLVM's code generator for this target. Only one thread at a time may use it.
   std::unique_ptr<llvm::TargetMachine> makeMachine() const;
 };

@@ -11,32 +11,12 @@
 namespace fusewright::cpu {
 namespace {
 
-using Rows = llvm::SmallVector<Vector, 16>;
-
 int sideOf(DType dtype) {
   return max_access_bytes / bytesOf(dtype);
 }
 
 int variableOf(const Statement& access) {
   return access.result >= 0 ? access.result : access.operation.operands[0];
-}
-
-/// Each round interleaves the upper rows with the lower ones.
-Rows transposeSquares(Rows rows) {
-  const int side = static_cast<int>(rows.size());
-  const int lanes = rows[0].lanes();
-  for (int round = 1; round < side; round *= 2) {
-    Rows next;
-    for (int row = 0; row < side; ++row) {
-      llvm::SmallVector<int, 32> places;
-      for (int lane = 0; lane < lanes; ++lane)
-        places.push_back(lane / side * side + row % 2 * side / 2 + lane % side / 2 +
-                         lane % 2 * lanes);
-      next.push_back(join({rows[row / 2], rows[row / 2 + side / 2]}).shuffle(places));
-    }
-    rows = std::move(next);
-  }
-  return rows;
 }
 
 class Transposer {
@@ -91,7 +71,7 @@ class Transposer {
   }
 
   void loadSquares() {
-    Rows rows;
+    SquareRows rows;
     for (int row = 0; row < side_; ++row) {
       Vectors square_rows;
       for (int lane = row; lane < indices_.lanes(); lane += side_)
@@ -105,12 +85,12 @@ class Transposer {
   }
 
   void storeSquares() {
-    Rows vectors;
+    SquareRows vectors;
     for (int step = 0; step < side_; ++step) {
       goTo(step);
       vectors.push_back(fetch());
     }
-    const Rows rows = transposeSquares(vectors);
+    const SquareRows rows = transposeSquares(vectors);
     goTo(0);
     for (int lane = 0; lane < indices_.lanes(); ++lane)
       code_.store(access_.address(indices_.inLane(lane)),
@@ -131,6 +111,24 @@ class Transposer {
 };
 
 }  // namespace
+
+/// Each round interleaves the upper rows with the lower ones.
+SquareRows transposeSquares(SquareRows rows) {
+  const int side = static_cast<int>(rows.size());
+  const int lanes = rows[0].lanes();
+  for (int round = 1; round < side; round *= 2) {
+    SquareRows next;
+    for (int row = 0; row < side; ++row) {
+      llvm::SmallVector<int, 32> places;
+      for (int lane = 0; lane < lanes; ++lane)
+        places.push_back(lane / side * side + row % 2 * side / 2 + lane % side / 2 +
+                         lane % 2 * lanes);
+      next.push_back(join({rows[row / 2], rows[row / 2 + side / 2]}).shuffle(places));
+    }
+    rows = std::move(next);
+  }
+  return rows;
+}
 
 bool canTranspose(const Kernel& kernel, const Statement& statement) {
   const Operation& access = statement.operation;

@@ -5,6 +5,12 @@
 
 namespace fusewright::cpu {
 
+using SquareRows = llvm::SmallVector<Vector, 16>;
+
+/// Each vector holds one row of several squares side by side, and a square's row has 16 bytes.
+/// Transposes each square in its place.
+SquareRows transposeSquares(SquareRows rows);
+
 /// Whether the statement is a staged access that can be done as transposes of squares.
 bool canTranspose(const Kernel& kernel, const Statement& statement);
 

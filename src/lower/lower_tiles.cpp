@@ -229,7 +229,6 @@ class TileLowering {
   ComputedOperand lowerComputedOperand(size_t number) {
     const int left = space_.operations[roles_.lasts()[number].operation].operands[0];
     ComputedOperand computed{.general = lowerPiece(left, lanesOfFragments(), roles_.firsts())};
-    if (kernel_.isForCpu()) return computed;
     int unmasked = roles_.hidden ? summary_.unmasked_lefts[number] : left;
     const Operation& last = space_.operations[unmasked];
     if (program_.schedule.folds_factor && last.is(Op::Mul)) {
@@ -242,7 +241,8 @@ class TileLowering {
         computed.factor = lowerPiece(factor, std::nullopt, roles_.firsts());
       }
     }
-    if (unmasked != left) computed.unmasked = lowerPiece(unmasked, std::nullopt, roles_.firsts());
+    if (unmasked != left)
+      computed.unmasked = lowerPiece(unmasked, lanesOfFragments(), roles_.firsts());
     return computed;
   }
 

@@ -54,8 +54,9 @@ struct OperandLoad {
 /// CPU.
 struct ComputedOperand {
   Piece general;
-  // For a GPU, the same where the mask shows the position: `unmasked` times `factor`, which all
-  // elements share. Without the first, `general` stands in. Without the second, the factor is 1.
+  // The same where the mask shows the position: `unmasked` times `factor`, which all
+  // elements share. Without the first, `general` stands in. Without the second, the factor is 1, as
+  // it always is on a CPU.
   std::optional<Piece> unmasked;
   std::optional<Piece> factor;
 };

@@ -4,6 +4,7 @@
 // `folds_factor` and `summation_run`. In batch-invariant mode those follow from the head sizes
 // alone. The other queries of a block do not matter: a tile that is hidden from a query has weights
 // of 0 and a correction of 1, so computing it gives the same as skipping it.
+#include "schedule/cpu_loops.h"
 #include "schedule/main_loops.h"
 #include "schedule/registry.h"
 #include "schedule/tile_tasks.h"
@@ -86,42 +87,12 @@ TileSchedule attentionOnGpu(const TileInfo& tiles, const DeviceInfo& device) {
   return schedule;
 }
 
-TileSchedule attentionOnCpu(const TileInfo& tiles, const DeviceInfo& device) {
-  // The scores of a vector of queries for this many keys take a quarter of L1.
-  constexpr int keys_per_tile = 64;
-  // Loading a tile costs about as much as using it for a dozen queries. This many queries and their
-  // outputs take a quarter of L2 at a head size of 128.
-  constexpr int64_t max_block_rows = 256;
-  constexpr int64_t blocks_per_core = 4;
-
-  const int register_lanes = device.vector_bytes / static_cast<int>(sizeof(float));
-  const bool has_many_rows = tiles.rows > register_lanes;
-  // With two registers, each element of a key is loaded once for two multiplications.
-  const int registers = has_many_rows ? 2 : 1;
-  const int vector = registers * register_lanes;
-  // The accumulators take half of the registers. Only chips with 64-byte ones are sure to have 32.
-  const int accumulators = (device.vector_bytes >= 64 ? 16 : 8) / registers;
-
-  const int64_t to_fill_cores = ceilDiv(blocks_per_core * device.sm_count, tiles.batches);
-  const int64_t fewest_blocks = ceilDiv(tiles.rows, max_block_rows);
-  const int64_t most_blocks = ceilDiv(tiles.rows, max_block_rows / 4);
-  const int64_t blocks_per_batch = std::clamp(to_fill_cores, fewest_blocks, most_blocks);
-  const int64_t vectors = ceilDiv(ceilDiv(tiles.rows, int64_t{vector}), blocks_per_batch);
-  return {.main_loop = MainLoop::CpuAttention,
-          .vector = vector,
-          .rows = static_cast<int>(vectors) * vector,
-          .stream_tile = keys_per_tile,
-          .accumulators = std::min(accumulators, vector),
-          // Few rows wait for memory, so the additions of short runs cost them nothing.
-          .summation_run = has_many_rows || device.batch_invariant ? 128 : 16};
-}
-
 }  // namespace
 
 OrRefusal<TileSchedule> scheduleAttention(const RuntimeInfo& runtime, const DeviceInfo& device) {
   if (!runtime.tiles || !isAttention(*runtime.tiles))
     return Refusal{RefusalKind::OtherProduct, "it is not two products with a softmax between them"};
-  return device.isCpu() ? attentionOnCpu(*runtime.tiles, device)
+  return device.isCpu() ? scheduleCpuLoop(MainLoop::CpuAttention, *runtime.tiles, device)
                         : attentionOnGpu(*runtime.tiles, device);
 }
 

@@ -1,7 +1,8 @@
 // The scheduler entry for the kernels of attention's backward pass.
 //
-// A row's bits depend on the main loop alone. Its sums go along the stream axis in order, 16
-// positions at a time, and a tile that is hidden from it adds zeros.
+// On a GPU, a row's bits depend on the main loop alone. Its sums go along the stream axis in order,
+// 16 positions at a time, and a tile that is hidden from it adds zeros.
+#include "schedule/cpu_loops.h"
 #include "schedule/gradient_loops.h"
 #include "schedule/main_loops.h"
 #include "schedule/registry.h"
@@ -65,6 +66,7 @@ OrRefusal<TileSchedule> scheduleAttentionGradient(const RuntimeInfo& runtime,
                                                   const DeviceInfo& device) {
   if (!runtime.tiles || !isGradient(*runtime.tiles))
     return Refusal{RefusalKind::OtherProduct, "it does not sum over a function of scores"};
+  if (device.isCpu()) return scheduleCpuLoop(MainLoop::CpuGradient, *runtime.tiles, device);
   const std::optional<std::string_view> missing = missingForWgmma(*runtime.tiles, device);
   if (!missing) {
     if (const auto schedule = gradientWithWgmma(runtime, device)) return *schedule;

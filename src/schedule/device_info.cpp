@@ -5,6 +5,15 @@
 
 namespace fusewright {
 
+std::string_view describe(CpuProducts products) {
+  switch (products) {
+    case CpuProducts::F32: return "f32 multiply-adds";
+    case CpuProducts::Bf16Dot: return "bf16 dot products";
+    case CpuProducts::Amx: return "AMX tiles";
+  }
+  FW_BUG("unknown products");
+}
+
 DeviceInfo knownDevice(std::string_view arch) {
   constexpr int kb = 1024;
   constexpr int64_t mb = 1 << 20;
@@ -39,7 +48,7 @@ DeviceInfo knownDevice(std::string_view arch) {
                  names);
 }
 
-DeviceInfo typicalCpu(std::string name, int vector_bytes) {
+DeviceInfo typicalCpu(std::string name, int vector_bytes, CpuProducts bf16_products) {
   return {.name = std::move(name),
           .arch = 0,
           .sm_count = 16,
@@ -47,7 +56,8 @@ DeviceInfo typicalCpu(std::string name, int vector_bytes) {
           .l2_bytes = int64_t{512} << 10,
           // Two instructions on a register of f32 in each cycle, at 3 GHz.
           .instructions_per_sm_ns = vector_bytes / 4 * 2 * 3,
-          .vector_bytes = vector_bytes};
+          .vector_bytes = vector_bytes,
+          .bf16_products = bf16_products};
 }
 
 }  // namespace fusewright

@@ -14,6 +14,17 @@ constexpr int oldest_gpu_arch = 80;
 /// Every chip with clusters can run one of this many blocks. A kernel must opt in to a larger one.
 constexpr int portable_cluster_size = 8;
 
+/// The instructions with which a CPU's main loop multiplies. All of them sum in f32.
+enum class CpuProducts : uint8_t {
+  /// Multiply-adds, on operands that are converted to f32.
+  F32,
+  /// AVX512-BF16's dot products of pairs.
+  Bf16Dot,
+  Amx,
+};
+
+std::string_view describe(CpuProducts products);
+
 /// The defaults are an H100's.
 struct DeviceInfo {
   std::string name = "H100";
@@ -35,6 +46,8 @@ struct DeviceInfo {
   int instructions_per_sm_ns = 218;
   /// The size of a CPU's vector registers, or 0 for a GPU.
   int vector_bytes = 0;
+  /// How a CPU multiplies tiles of bf16.
+  CpuProducts bf16_products = CpuProducts::F32;
   /// This is the caller's choice in RunOptions, and not a property of the chip.
   bool batch_invariant = false;
   /// Tests clear this to have even small matmuls generated, which a library would run faster.
@@ -52,6 +65,7 @@ DeviceInfo knownDevice(std::string_view arch);
 
 /// A typical CPU with such vectors. Its cores and caches are not this machine's, so that a result
 /// has the same bits however many threads compute it.
-DeviceInfo typicalCpu(std::string name, int vector_bytes);
+DeviceInfo typicalCpu(std::string name, int vector_bytes,
+                      CpuProducts bf16_products = CpuProducts::F32);
 
 }  // namespace fusewright

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "llvm/Support/MathExtras.h"
+#include "schedule/cpu_loops.h"
 #include "schedule/gradient_loops.h"
 #include "schedule/matmul_loops.h"
 #include "schedule/rules.h"
@@ -85,20 +86,7 @@ std::optional<std::string> whyNotOnGpu(const TileSchedule& schedule, const TileI
 std::optional<std::string> whyNotCpuAttention(const TileSchedule& schedule, const TileInfo& tiles,
                                               const DeviceInfo& device) {
   if (!isAttention(tiles)) return runs_only_attention;
-  if (!device.isCpu()) return "the main loop is for a CPU";
-  const int register_lanes = device.vector_bytes / static_cast<int>(sizeof(float));
-  if (!isOneOf(schedule.vector, {register_lanes, 2 * register_lanes}))
-    return "a vector must be one register or two";
-  if (schedule.accumulators < 1) return "a product needs an accumulator";
-  return firstBroken({
-      {schedule.rows % schedule.vector == 0, "a block's rows must be whole vectors"},
-      {schedule.vector % schedule.accumulators == 0 &&
-           schedule.stream_tile % schedule.accumulators == 0,
-       "the accumulators must divide a vector and a tile"},
-      {hasOneTaskPerBlock(schedule), "the main loop has no tile scheduler"},
-      {schedule.summation_run > 0, "a run of a sum must have a term"},
-      {schedule.splits == 1 && schedule.column_parts == 1, "a CPU splits only the rows"},
-  });
+  return whyNotOnCpu(schedule, tiles, device);
 }
 
 std::optional<std::string> whyNotMmaAttention(const TileSchedule& schedule, const TileInfo& tiles,
@@ -139,6 +127,7 @@ std::optional<std::string> whyNotWgmmaAttention(const TileSchedule& schedule, co
 std::optional<std::string> whyNotGradient(const TileSchedule& schedule, const TileInfo& tiles,
                                           const DeviceInfo& device) {
   if (!isGradient(tiles)) return "the main loop runs only attention's backward pass";
+  if (schedule.main_loop == MainLoop::CpuGradient) return whyNotOnCpu(schedule, tiles, device);
   if (auto why = whyNotOnGpu(schedule, tiles, device)) return why;
   return whyNotGpuGradient(schedule, tiles, device);
 }
@@ -181,7 +170,8 @@ bool mayUseTma(MainLoop main_loop, bool is_streamed) {
 
 int threadsPerBlock(const TileSchedule& schedule) {
   switch (schedule.main_loop) {
-    case MainLoop::CpuAttention: return 1;
+    case MainLoop::CpuAttention:
+    case MainLoop::CpuGradient: return 1;
     case MainLoop::MmaAttention:
     case MainLoop::MmaGradient: return schedule.rows / mma_rows * schedule.column_parts * warp_size;
     case MainLoop::WgmmaAttention:
@@ -195,7 +185,8 @@ int threadsPerBlock(const TileSchedule& schedule) {
 
 int sharedBytes(const TileSchedule& schedule, const TileInfo& tiles) {
   switch (schedule.main_loop) {
-    case MainLoop::CpuAttention: return 0;
+    case MainLoop::CpuAttention:
+    case MainLoop::CpuGradient: return 0;
     case MainLoop::MmaAttention: return mmaAttentionBytes(schedule, tiles);
     case MainLoop::WgmmaAttention: return wgmmaAttentionBytes(schedule, tiles);
     case MainLoop::MmaGradient: return mmaGradientBytes(schedule, tiles);
@@ -230,6 +221,7 @@ std::optional<std::string> whyInvalid(const TileSchedule& schedule, const Runtim
     case MainLoop::CpuAttention: return whyNotCpuAttention(schedule, tiles, device);
     case MainLoop::MmaAttention: return whyNotMmaAttention(schedule, tiles, device);
     case MainLoop::WgmmaAttention: return whyNotWgmmaAttention(schedule, tiles, device);
+    case MainLoop::CpuGradient:
     case MainLoop::MmaGradient:
     case MainLoop::WgmmaGradient: return whyNotGradient(schedule, tiles, device);
     default: return "a matmul's main loop needs an epilogue";
@@ -248,6 +240,7 @@ std::string describe(const TileSchedule& schedule, const RuntimeInfo& runtime) {
     text += "; mma.sync";
   if (!schedule.faster_loop_needs.empty())
     text += fmt::format(", since wgmma needs {}", schedule.faster_loop_needs);
+  if (schedule.multipliesBf16()) text += fmt::format("; {}", describe(schedule.cpu_products));
   return text;
 }
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string_view>
 
+#include "schedule/device_info.h"
 #include "schedule/schedule.h"
 
 namespace fusewright {
@@ -17,6 +18,7 @@ enum class MainLoop : uint8_t {
   CpuAttention,
   MmaAttention,
   WgmmaAttention,
+  CpuGradient,
   MmaGradient,
   WgmmaGradient,
   MmaMatmul,
@@ -33,6 +35,9 @@ enum class TileScheduler : uint8_t {
   /// Stream-K: each block takes an equal share of the tiles of all batches.
   EqualShares,
 };
+
+/// In bf16, a CPU pads each sum to a multiple of this many terms, which AMX takes at once.
+constexpr int bf16_terms_per_step = 32;
 
 struct TileSchedule {
   MainLoop main_loop = MainLoop::CpuAttention;
@@ -82,14 +87,18 @@ struct TileSchedule {
   std::optional<Schedule> epilogue;
 
   // For a CPU.
-  /// The vectors that a product accumulates in registers at once.
+  CpuProducts cpu_products = CpuProducts::F32;
+  /// The vectors that a product accumulates in registers at once. AMX does not use this.
   int accumulators = 0;
-  /// The first contraction sums its terms in runs of this many, which keeps rounding errors small.
+  /// A first product is summed in runs of this many instructions, which keeps rounding errors
+  /// small. AMX does not use this.
   int summation_run = 0;
 
   /// For reports: what a faster main loop would have needed, if there is one.
   std::string_view faster_loop_needs;
 
+  /// Whether a CPU keeps the operands in bf16, and rounds the computed ones to it.
+  bool multipliesBf16() const { return cpu_products != CpuProducts::F32; }
   bool operator==(const TileSchedule&) const = default;
 };
 

@@ -170,7 +170,6 @@ class ChainFuser {
 }  // namespace
 
 Graph fuseAttentionGradients(const Graph& graph, RewriteContext& context) {
-  if (context.target.is_cpu) return graph;
   const Uses uses(graph);
   const std::vector<AttentionGradient> gradients = findAttentionGradients(graph, uses);
   std::map<NodeId, GradientChain> by_last_product;

@@ -24,6 +24,17 @@ ReachedPaths commonPaths(const Kernel& kernel, const TileProgram& program) {
            })}};
 }
 
+ReachedPaths cpuPaths(const Kernel& kernel, const TileProgram& program) {
+  const TileSchedule& schedule = program.schedule;
+  const bool has_amx = schedule.cpu_products == CpuProducts::Amx;
+  ReachedPaths paths = commonPaths(kernel, program);
+  paths.insert({{"f32 multiply-adds", !schedule.multipliesBf16()},
+                {"bf16 dot products", schedule.cpu_products == CpuProducts::Bf16Dot},
+                {"AMX for 16 rows", has_amx && schedule.vector == 16},
+                {"AMX for 32 rows", has_amx && schedule.vector == 32}});
+  return paths;
+}
+
 ReachedPaths gpuPaths(const Kernel& kernel, const TileProgram& program) {
   const TileSchedule& schedule = program.schedule;
   const std::optional<TileMask>& mask = program.mask;
@@ -60,7 +71,7 @@ ReachedPaths pathsOf(const Kernel& kernel) {
   const std::string& main_loop = names.at(program.schedule.main_loop);
   ReachedPaths paths{{main_loop, true}};
   for (const auto& [path, is_taken] :
-       kernel.isForCpu() ? commonPaths(kernel, program) : gpuPaths(kernel, program))
+       kernel.isForCpu() ? cpuPaths(kernel, program) : gpuPaths(kernel, program))
     paths[main_loop + " with " + path] = is_taken;
   return paths;
 }

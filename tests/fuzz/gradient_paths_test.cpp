@@ -25,6 +25,10 @@ ReachedPaths pathsOfGradient(const TileProgram& program, const TileInfo& tiles) 
                      {"an added mask", mask && mask->may_skip},
                      {"several tiles", tiles.stream_length > schedule.stream_tile},
                      {"several blocks of rows", tiles.rows > schedule.rows}};
+  if (schedule.main_loop == MainLoop::CpuGradient) {
+    for (const auto products : {CpuProducts::F32, CpuProducts::Bf16Dot, CpuProducts::Amx})
+      paths.emplace(describe(products), schedule.cpu_products == products);
+  }
   if (schedule.main_loop != MainLoop::WgmmaGradient) return paths;
   paths.insert({{"only TMA", llvm::all_of(program.operands, is_tma)},
                 {"loads by threads", !llvm::all_of(program.operands, is_tma)},
@@ -35,12 +39,14 @@ ReachedPaths pathsOfGradient(const TileProgram& program, const TileInfo& tiles) 
 }
 
 PlannedPaths gradientPathsOf(const Plan& plan) {
+  const std::map<MainLoop, std::string> names{{MainLoop::CpuGradient, "cpu"},
+                                              {MainLoop::MmaGradient, "mma.sync"},
+                                              {MainLoop::WgmmaGradient, "wgmma"}};
   PlannedPaths planned;
   for (const Step& step : plan.steps) {
     if (!step.runtime.tiles) continue;
     const TileProgram& program = *step.kernel.tile_program;
-    const std::string main_loop =
-        program.schedule.main_loop == MainLoop::WgmmaGradient ? "wgmma" : "mma.sync";
+    const std::string& main_loop = names.at(program.schedule.main_loop);
     planned.paths[main_loop] = true;
     for (const auto& [path, is_taken] : pathsOfGradient(program, *step.runtime.tiles))
       planned.paths[main_loop + " with " + path] |= is_taken;
@@ -52,8 +58,7 @@ PlannedPaths gradientPathsOf(const Plan& plan) {
 }
 
 TEST(RandomAttentionGradients, ReachEveryPath) {
-  if (testsOnCpu()) GTEST_SKIP() << "a CPU has no main loop for them";
-  ReachedPaths main_loops{{"mma.sync", false}};
+  ReachedPaths main_loops{{testsOnCpu() ? "cpu" : "mma.sync", false}};
   if (testDevice().info().arch == 90) main_loops["wgmma"] = false;
   coverEveryPath({.make = randomAttentionGradient}, gradientPathsOf, main_loops, 200);
 }

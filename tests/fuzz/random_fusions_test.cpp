@@ -172,7 +172,7 @@ TEST_P(RandomFusions, AgreeOnAttentionGradients) {
   const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
   const auto observe = [&](const Plan& plan) {
     const Graph& graph = *plan.written;
-    const bool has_main_loop = !testsOnCpu() && graph[graph.outputs[0].node].dtype != DType::F32;
+    const bool has_main_loop = testsOnCpu() || graph[graph.outputs[0].node].dtype != DType::F32;
     EXPECT_EQ(llvm::is_contained(schedulersOf(plan), "attention_gradient"), has_main_loop)
         << printFusion(Fusion(plan.written));
   };

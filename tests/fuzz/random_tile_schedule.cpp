@@ -5,13 +5,20 @@
 namespace fusewright::fuzz {
 namespace {
 
-TileSchedule randomCpuTiles(const DeviceInfo& device, Dice& dice) {
-  const int vector = device.vector_bytes / 4 * dice.pick({1, 2});
+TileSchedule randomCpuTiles(MainLoop main_loop, const DeviceInfo& device, Dice& dice) {
+  // Products in bf16 are invalid for other operands, and the caller then draws again.
+  const CpuProducts products =
+      dice.pick({CpuProducts::F32, CpuProducts::Bf16Dot, CpuProducts::Amx});
+  const bool is_f32 = products == CpuProducts::F32;
+  const int vector = (is_f32 ? device.vector_bytes / 4 : 16) * dice.pick({1, 2});
   const int accumulators = dice.pick({1, 2, 4, 8});
-  return {.main_loop = MainLoop::CpuAttention,
+  return {.main_loop = main_loop,
           .vector = vector,
           .rows = vector * dice.between(1, 5),
-          .stream_tile = accumulators * dice.between(1, 20),
+          .stream_tile = is_f32 ? accumulators * dice.between(1, 20)
+                                : bf16_terms_per_step * dice.between(1, 5),
+          .folds_factor = false,
+          .cpu_products = products,
           .accumulators = accumulators,
           .summation_run = dice.between(1, 150)};
 }
@@ -51,7 +58,7 @@ void randomizeTileScheduler(TileSchedule& schedule, Dice& dice) {
 }  // namespace
 
 TileSchedule randomTileSchedule(const DeviceInfo& device, Dice& dice) {
-  if (device.isCpu()) return randomCpuTiles(device, dice);
+  if (device.isCpu()) return randomCpuTiles(MainLoop::CpuAttention, device, dice);
   // Far fewer of wgmma's are valid.
   TileSchedule schedule = dice.oneIn(12) ? randomMmaTiles(dice) : randomWgmmaTiles(dice);
   if (dice.oneIn(2)) {
@@ -63,6 +70,7 @@ TileSchedule randomTileSchedule(const DeviceInfo& device, Dice& dice) {
 }
 
 TileSchedule randomGradientSchedule(const DeviceInfo& device, Dice& dice) {
+  if (device.isCpu()) return randomCpuTiles(MainLoop::CpuGradient, device, dice);
   TileSchedule schedule{.vector = 8, .folds_factor = false, .blocks_per_sm = 1};
   if (device.arch != 90 || dice.oneIn(4)) {
     schedule.main_loop = MainLoop::MmaGradient;
