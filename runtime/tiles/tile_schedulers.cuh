@@ -40,6 +40,31 @@ FW_DEVICE u32 expectedTiles(const Task<Index, Shape>& task, const HidesAll& hide
   return low;
 }
 
+/// The number of tiles ahead of the first one that the task's first row may see, as a sliding
+/// window has them. It is at most `end`, and like `expectedTiles` it only balances the load.
+template <class Index, class Shape, class HidesAll>
+FW_DEVICE u32 leadingHiddenTiles(const Task<Index, Shape>& task, const HidesAll& hides_all,
+                                 u32 end) {
+  u32 low = 0;
+  u32 high = end;
+  // Most masks show the first tile, and then one test is enough.
+  for (u32 middle = 0; low < high; middle = (low + high) / 2) {
+    const Index last = task.positionAt(Index(middle) * Shape::stream_tile, Shape::stream_tile - 1);
+    if (hides_all(task.batch, task.rowAt(0), Index(0), last))
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
+}
+
+/// The number of tiles that the task is expected to compute.
+template <class Index, class Shape, class HidesAll>
+FW_DEVICE u32 visibleTiles(const Task<Index, Shape>& task, const HidesAll& hides_all) {
+  const u32 end = expectedTiles(task, hides_all);
+  return end - leadingHiddenTiles(task, hides_all, end);
+}
+
 /// Persistent blocks take the tasks in rounds, and every other round in reverse order. That evens
 /// out tasks whose lengths fall steadily, as under a causal mask.
 template <class Index, class Shape>
@@ -76,7 +101,7 @@ class LongestFirst {
     const int batches = tasks.batches;
     // The batch's number in the low bits makes the keys distinct.
     for (int batch = threadNumber(); batch < batches; batch += Shape::threads)
-      sort_keys[batch] = expectedTiles(tasks[batch * tasks.rowBlocks()], hides_all) * 2048 + batch;
+      sort_keys[batch] = visibleTiles(tasks[batch * tasks.rowBlocks()], hides_all) * 2048 + batch;
     barrier();
     // In place of batch b, the block takes the batch that b others are longer than.
     for (int batch = threadNumber(); batch < batches; batch += Shape::threads) {
@@ -109,7 +134,10 @@ class EqualShares {
                         BlockShare& share)
       : tasks_(tasks), share_(share) {
     const Prefix* prefixes = scanLengths(hides_all, static_cast<Prefix*>(scratch));
-    if (threadNumber() == 0) share = shareOf(blockNumber(), prefixes);
+    if (threadNumber() != 0) return;
+    share = shareOf(blockNumber(), prefixes);
+    skipLeadingTiles(share.start, hides_all);
+    skipLeadingTiles(share.end, hides_all);
   }
 
   /// The idle tasks come first, so that they run while the first loads are in flight.
@@ -148,7 +176,7 @@ class EqualShares {
   FW_DEVICE const Prefix* scanLengths(const HidesAll& hides_all, Prefix* scratch) const {
     Prefix* from = scratch;
     for (u32 unit = threadNumber(); unit < units(); unit += Shape::threads) {
-      const u32 tiles = expectedTiles(tasks_[unit], hides_all) + overhead_tiles;
+      const u32 tiles = visibleTiles(tasks_[unit], hides_all) + overhead_tiles;
       from[unit] = {tiles, tiles};
     }
     barrier();
@@ -162,6 +190,15 @@ class EqualShares {
       barrier();
     }
     return from;
+  }
+
+  /// The shares count only visible tiles. This makes a place within a unit count them all.
+  template <class HidesAll>
+  FW_DEVICE void skipLeadingTiles(BlockShare::Place& place, const HidesAll& hides_all) const {
+    if (place.tile == 0 || place.unit >= units()) return;
+    const Task<Index, Shape> task = tasks_[place.unit];
+    if (leadingHiddenTiles(task, hides_all, 1) > 0)
+      place.tile += leadingHiddenTiles(task, hides_all, expectedTiles(task, hides_all));
   }
 
   FW_DEVICE static u32 startOf(u32 unit, const Prefix* prefixes) {

@@ -145,6 +145,20 @@ TEST_F(HopperAttention, VisitsEachKeyOnceHoweverItsTasksAreDealt) {
   EXPECT_EQ(scheduler_of(4, {130, 400, 0, 130, 7, 256, 399, 130, 1}), TileScheduler::LongestFirst);
 }
 
+TEST_F(HopperAttention, VisitsEachKeyOfAWindowOnceInEqualShares) {
+  options.sm_count = 7;
+  const Trial trial = agreed(
+      "fusion f(q: f16[3, 2, 1, 40], kv: f16[1, 100, 1, 40], table: i32[3, 30], n: i32[3]) {\n"
+      "y, lse = paged_attention(q, kv, kv, table, n, window=700)\n return exp(lse[:, 0]), y }",
+      {tabulate(F16, {3, 2, 1, 40}, [](int64_t) { return 0; }), noise(F16, {1, 100, 1, 40}),
+       tabulate(I32, {3, 30}, [](int64_t) { return 0; }), tensorOf(I32, {3000, 129, 1724})},
+      options);
+  EXPECT_THAT(elementsOf(trial.outputs()[0]),
+              testing::Pointwise(testing::DoubleNear(0.1), {700, 129, 700}));
+  EXPECT_EQ(trial.plan().steps[0].kernel.tile_program->schedule.tile_scheduler,
+            TileScheduler::EqualShares);
+}
+
 TEST(Attention, LoadsAScaledLatentCacheOnce) {
   const Plan plan = planOf(
       "fusion f(q: bf16[9, 576], c: bf16[99, 576]) {\n k = c * 0.5\n"
