@@ -55,10 +55,17 @@ std::vector<AccessReport> accessesOf(const Graph& graph, const Step& step,
   std::vector<AccessReport> accesses;
   const auto* plain = std::get_if<Schedule>(&step.schedule);
   if (const std::optional<FusedMatmul>& matmul = step.space.matmul) {
+    std::set<BufferId> listed;
     for (const int number : matmul->operandBuffers()) {
       const Buffer& buffer = step.space.buffers[number];
-      accesses.push_back(
-          {.kind = "load", .tensor = describe(graph, buffer.id), .bytes = buffer.bytes()});
+      // Several panels may read parts of one weight.
+      if (!listed.insert(buffer.id).second) continue;
+      const bool is_bias =
+          llvm::any_of(matmul->panels, [&](const Panel& panel) { return panel.bias == number; });
+      accesses.push_back({.kind = "load",
+                          .tensor = describe(graph, buffer.id),
+                          .bytes = buffer.bytes(),
+                          .vector_width = is_bias ? 1 : max_access_bytes / bytesOf(buffer.dtype)});
     }
   }
   for (const AccessInfo& access : runtime.accesses) {
