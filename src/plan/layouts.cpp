@@ -54,6 +54,12 @@ Steps stepsOf(const BoundGraph& bound, NodeId id, NodeId source, llvm::ArrayRef<
       steps.push_back(static_cast<double>(std::abs(stride.value)));
     return steps;
   }
+  if (node.kind == NodeKind::StreamContract) {
+    // A kernel stores whole vectors only along the columns, also if a transpose follows.
+    steps.assign(node.rank() - 2, 0);
+    steps.append({static_cast<double>(bound[id].shape.back().value), 1});
+    return steps;
+  }
   if (source == id || bound[id].numel == 0) return Steps(node.rank());
 
   steps = known[source];

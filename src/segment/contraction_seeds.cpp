@@ -5,6 +5,7 @@
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/SetVector.h"
 #include "segment/seeds.h"
+#include "support/dtype.h"
 
 namespace fusewright {
 namespace {
@@ -157,8 +158,22 @@ class ChainSeeder {
       if (in_memory_[id] || users.size() != 1 || !mayJoinEpilogue(users[0], id)) break;
       ops.insert(users[0]);
     }
-    while (graph_[ops.back()].isView()) ops.pop_back();
+    while (graph_[ops.back()].isView() || onlyWidens(ops.back())) ops.pop_back();
+    // A copy of what is stored costs one more store here, and a whole kernel elsewhere.
+    for (size_t next = ops.size() - 1; next < std::min(ops.size(), max_epilogue_nodes); ++next) {
+      if (!in_memory_[ops[next]] && !graph_[ops[next]].isClone()) continue;
+      for (const NodeId user : uses_.users[ops[next]]) {
+        if (graph_[user].isClone() && mayJoinEpilogue(user, ops[next])) ops.insert(user);
+      }
+    }
     return ops;
+  }
+
+  /// Such a cast is better left to the kernel that reads the value.
+  bool onlyWidens(NodeId id) const {
+    const Node& node = graph_[id];
+    return node.is(Op::Cast) && !in_memory_[id] &&
+           bitsOf(node.dtype) > bitsOf(graph_[node.operands[0]].dtype);
   }
 
   /// The statistics of a softmax, and all that is made from them row by row, such as a log-sum-exp.

@@ -73,6 +73,21 @@ TEST(AttentionGradient, KeepsTwoProductsApartIfOneNeedsTheOther) {
   EXPECT_EQ(llvm::count(schedulersOf(plan), gradient), 2);
 }
 
+TEST(AttentionGradient, StoresATransposedGradientInWholeVectorsOfItsOwnDType) {
+  const Plan plan = planOfBackwardPass(64, "return sum(f32(transpose(q, 1, 2) @ ds), axes=[0])");
+  const auto is_store = [](const Statement& statement) {
+    return does(statement, Operation::Kind::Store);
+  };
+  const Statement& store = *llvm::find_if(plan.steps.at(0).kernel.statements, is_store);
+  EXPECT_EQ(store.width, 8);
+  EXPECT_EQ(store.operation.dtype, BF16);
+}
+
+TEST(AttentionGradient, StoresACopyFromTheSameKernel) {
+  EXPECT_THAT(schedulersOf(planOfBackwardPass(64, "dq = clone(ds @ k)\n return dq, clone(dq)")),
+              ElementsAre(gradient));
+}
+
 TEST(AttentionGradient, StaysUnfusedIfTheScoresAreNeededInMemory) {
   EXPECT_THAT(schedulersOf(planOfBackwardPass(64, "return ds @ k, ds")), Not(Contains(gradient)));
 }
