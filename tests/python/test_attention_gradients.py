@@ -1,4 +1,4 @@
-"""The GPU's kernels for attention's backward pass, beside PyTorch's flash kernel."""
+"""The kernels for attention's backward pass, beside PyTorch's flash kernel."""
 
 import math
 import random
@@ -6,10 +6,10 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import needs_gpu
+from conftest import DEVICE, needs_gpu
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-pytestmark = needs_gpu
+MAX_LENGTH = 1500 if DEVICE == "cuda" else 300
 
 
 def written_out(q, k, v, is_causal):
@@ -34,7 +34,7 @@ def gradients(attend, upstream, operands, is_causal):
 
 
 def noise(*shape, dtype=torch.bfloat16):
-    return torch.randn(shape, device="cuda", dtype=dtype)
+    return torch.randn(shape, device=DEVICE, dtype=dtype)
 
 
 def error(got, want):
@@ -45,8 +45,12 @@ def error(got, want):
 def test_gradients_are_as_accurate_as_flashs_and_always_the_same(compiled, seed):
     dice = random.Random(seed)
     dtype, size = dice.choice([torch.bfloat16, torch.float16]), [64, 128, 32, 256, 80][seed % 5]
-    is_causal, group, queries = dice.random() < 0.5, dice.choice([1, 4]), dice.randint(100, 1500)
-    keys = queries if is_causal else dice.randint(100, 1500)
+    is_causal, group, queries = (
+        dice.random() < 0.5,
+        dice.choice([1, 4]),
+        dice.randint(100, MAX_LENGTH),
+    )
+    keys = queries if is_causal else dice.randint(100, MAX_LENGTH)
     shapes = [(queries, 4 * group), (keys, 4), (keys, 4)]
     operands = [noise(3, *shape, size, dtype=dtype) for shape in shapes]
     upstream = noise(3, 4 * group, queries, size, dtype=dtype)
@@ -61,6 +65,7 @@ def test_gradients_are_as_accurate_as_flashs_and_always_the_same(compiled, seed)
         assert all(map(torch.equal, gradients(fast, upstream, operands, is_causal), got))
 
 
+@needs_gpu
 def test_a_long_sequence_trains_in_linear_memory(compiled):
     length = 131072
     operands, upstream = [noise(1, length, 2, 64) for _ in range(3)], noise(1, 2, length, 64)
