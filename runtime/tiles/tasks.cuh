@@ -40,7 +40,7 @@ struct Task {
   }
   FW_DEVICE Index positionAt(Index tile_start, int offset) const {
     // A tile is a power of two long, so this is a sum. But it shows the compiler that the positions
-    // of a tile differ only in their last bits, so that it loads an entry of a table of blocks once.
+    // of a tile differ only in their last bits, so it loads an entry of a table of blocks once.
     static_assert((Shape::stream_tile & (Shape::stream_tile - 1)) == 0);
     const Index in_tile = minimum<Index>(offset, stream_length - 1 - tile_start);
     return (tile_start & -Index(Shape::stream_tile)) | (in_tile & (Shape::stream_tile - 1));

@@ -60,14 +60,14 @@ double epilogueNanoseconds(const TileSchedule& schedule, const RuntimeInfo& runt
 double wavesOf(const TileSchedule& schedule, const MatmulInfo& matmul, const DeviceInfo& device) {
   const int64_t cluster_rows = int64_t{schedule.rows} * schedule.multicast;
   const int64_t column_tiles = ceilDiv(matmul.columns, int64_t{epilogueColumns(schedule, matmul)});
-  const int64_t clusters = matmul.batches * ceilDiv(matmul.rows, cluster_rows) * column_tiles;
+  const int64_t row_clusters = matmul.batches * ceilDiv(matmul.rows, cluster_rows);
+  const int64_t clusters = row_clusters * column_tiles;
   const int64_t at_once = device.sm_count / schedule.multicast;
   if (matmul.least_share == 1) return static_cast<double>(ceilDiv(clusters, at_once));
   // A plan for a range of sizes must pay off in its smallest call too, where the last wave's idle
   // SMs matter most. A library has more shapes of tile, and on average leaves fewer of them idle.
   constexpr double extra_waves = 0.3;
-  const double share =
-      std::max(matmul.least_share, 1 / static_cast<double>(clusters / column_tiles));
+  const double share = std::max(matmul.least_share, 1 / static_cast<double>(row_clusters));
   const double fewest = static_cast<double>(clusters) * share / static_cast<double>(at_once);
   return std::max(1.0, fewest + extra_waves) / share;
 }

@@ -103,7 +103,7 @@ class FormRewriter {
 
   Value statisticOf(const Row& row, Kind kind) const {
     if (kind == Kind::Sum) return row.sink ? sum_ * row.top + *row.sink : sum_ * row.top;
-    const Value largest = row.sink ? maximum(row.top, *row.sink) : row.top;
+    Value largest = row.sink ? maximum(row.top, *row.sink) : row.top;
     if (kind == Kind::Max) return largest;
     if (!row.sink && !row.is_shifted) return sum_;
     // As in MaxSumExp, an element of -inf weighs 0 even if the maximum is -inf too.
@@ -156,7 +156,7 @@ class AttentionNormalizer {
     const Node& node = graph_[id];
     if (id == attention.output) return secondProduct(attention, operands);
     const bool has_bias = id == attention.path.front() && operands.size() > 2;
-    const Value copy = has_bias ? biasedScores(node, operands) : builder_->add(node, operands);
+    Value copy = has_bias ? biasedScores(node, operands) : builder_->add(node, operands);
     if (!attention.form) return copy;
     if (id == attention.form->logits)
       rewriters_.try_emplace(attention.output, graph_, *attention.form, copy, new_ids_);

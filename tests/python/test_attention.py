@@ -88,7 +88,8 @@ def test_wide_products_around_a_softmax_stay_with_pytorch(compiled, caplog):
     args = [torch.randn(shape) / 8 for shape in [(5, 600), (600, 8), (8, 16)]]
     with caplog.at_level(logging.INFO, "fusewright"):
         assert_close(compiled(route)(*args), route(*args))
-    assert "2 x aten.mm" in caplog.text
+    assert caplog.text.count("1 x aten.mm") == 2
+    assert "lacks heads of more than 576" in caplog.text
 
 
 def test_the_scores_are_never_stored(compiled):

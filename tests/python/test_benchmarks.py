@@ -117,11 +117,12 @@ def test_a_wrong_result_fails_and_gets_no_figure(monkeypatch, capsys):
     assert "FAILED l2_norm under wrong: output 0: error 1" in output
 
 
-def test_a_tiny_variant_of_attention_passes_its_check():
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_tiny_variant_of_attention_passes_its_check(backward):
     from attention_cases import Case, alibi, window
     from attention_timing import measure
 
     case = Case("tiny", "", 2, 4, 2, 24, 24, 16, visible=window, score=alibi)
     # The flash kernel cannot express it.
-    (result,) = measure(case, ["flash", "fusewright"], "cpu", torch.float32)
+    (result,) = measure(case, ["flash", "fusewright"], "cpu", torch.float32, backward)
     assert (result.runner, result.fault) == ("fusewright", "")

@@ -191,13 +191,19 @@ def test_what_the_standard_forbids_is_refused(saved, node, message):
         fusewright.Model(path)
 
 
+def has_attention_and_no_matmul(report):
+    # The lines that start with "not" name the schedulers that refused a segment.
+    chosen = re.sub(r"(?m)^ *not \w+:.*$", "", report)
+    return ": attention" in chosen and "matmul" not in chosen
+
+
 def test_attention_is_one_kernel_as_an_op_and_written_out(saved):
     op = """f(float[batch, length, 8] x) => (float[batch, length, 8] y) {
       y = Attention<q_num_heads = 2, kv_num_heads = 2, is_causal = 1, softcap = 9.0>(x, x, x) }"""
     sizes = ["--size", "batch=2", "--size", "length=70", "--device", "cpu"]
     for model in [parsed(op, 23), parsed(ATTENTION)]:
         text = cli("explain", saved(model), *sizes).stdout
-        assert "attention" in text and "matmul" not in text, text
+        assert has_attention_and_no_matmul(text), text
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -215,7 +221,7 @@ def test_the_attention_op_in_16_bits_is_fused_on_a_gpu(saved, dtype, node):
                  bool[n, n] visible, {dtype}[n, n] bias, int64[2] lengths) => ({dtype}[] y) {{
       {node} }}"""
     report = cli("explain", saved(parsed(text, 24)), "--size", "n=256", "--arch", "sm_90").stdout
-    assert "attention" in report and "matmul" not in report, report
+    assert has_attention_and_no_matmul(report), report
 
 
 def test_one_message_lists_all_that_is_missing(saved):

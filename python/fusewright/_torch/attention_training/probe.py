@@ -3,6 +3,7 @@
 The question is a small graph with only the attentions in it.
 """
 
+import dataclasses
 import enum
 from typing import Any
 
@@ -62,7 +63,8 @@ def _copy_of(facts: Any, copies: dict[fx.Node, fx.Node]) -> Any:
     """A dataclass of nodes, with their copies in their place."""
     if not isinstance(facts, (Attention, SoftmaxGradient)):
         return fx.node.map_arg(facts, copies.__getitem__)
-    return type(facts)(**{name: _copy_of(x, copies) for name, x in vars(facts).items()})
+    fields = {name: _copy_of(x, copies) for name, x in vars(facts).items()}
+    return dataclasses.replace(facts, **fields)
 
 
 def fused_passes(
