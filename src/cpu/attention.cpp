@@ -15,7 +15,7 @@ namespace {
 class AttentionLoop final : public TileLoop {
  public:
   AttentionLoop(Code& code, const Kernel& kernel)
-      : TileLoop(code, kernel), softmax_(pieces_, scratch_) {}
+      : TileLoop(code, kernel), softmax_(pieces, scratch) {}
 
  private:
   void startGroup(const Vector& group) override { softmax_.start(group); }
@@ -26,13 +26,13 @@ class AttentionLoop final : public TileLoop {
   }
 
   void finishRow(const Vector& group, const Vector& lane) override {
-    const Piece& epilogue = program_.products.back().epilogue.value();
+    const Piece& epilogue = program.products.back().epilogue.value();
     const Vector sum = softmax_.sumOfRow(group, lane);
-    pieces_.pass(epilogue.parts[0], softmax_.maxOfRow(group, lane));
-    pieces_.pass(epilogue.parts[1], sum);
+    pieces.pass(epilogue.parts[0], softmax_.maxOfRow(group, lane));
+    pieces.pass(epilogue.parts[1], sum);
     runEpilogue(0, lane, [&](const Vector& output) {
       // Beside the rounding of the weights to bf16, that of a reciprocal does not count.
-      return program_.schedule.multipliesBf16() ? output * (1 / sum) : output / sum;
+      return program.schedule.multipliesBf16() ? output * (1 / sum) : output / sum;
     });
   }
 

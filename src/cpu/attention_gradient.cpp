@@ -19,19 +19,18 @@ class GradientLoop final : public TileLoop {
  private:
   void useScores(const Vector& group, const VisibleSpan& visible) override {
     const Span& positions = visible.positions;
-    pieces_.computeLeftOperands(positions, visible.is_unmasked, scores(), nullptr);
+    pieces.computeLeftOperands(positions, visible.is_unmasked, scores(), nullptr);
     // Rounding could lose a NaN with another payload.
     const auto with_plain_nans = [&](const Vector& x) { return select(isNan(x), NAN, x); };
-    for (const size_t last : llvm::seq(pieces_.lasts().size())) {
-      if (program_.schedule.multipliesBf16())
-        packComputedOperand(program_.schedule, scores()[last], positions.length, 0,
-                            with_plain_nans);
+    for (const size_t last : llvm::seq(pieces.lasts().size())) {
+      if (program.schedule.multipliesBf16())
+        packComputedOperand(program.schedule, scores()[last], positions.length, 0, with_plain_nans);
       accumulate(last, group, positions.length, std::nullopt);
     }
   }
 
   void finishRow(const Vector& /*group*/, const Vector& lane) override {
-    for (const size_t last : llvm::seq(pieces_.lasts().size()))
+    for (const size_t last : llvm::seq(pieces.lasts().size()))
       runEpilogue(last, lane, [](const Vector& output) { return output; });
   }
 };

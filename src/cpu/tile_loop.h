@@ -55,10 +55,10 @@ class TileLoop {
   void runEpilogue(size_t last, const Vector& lane,
                    llvm::function_ref<Vector(const Vector&)> convert);
 
-  Code& code_;
-  const TileProgram& program_;
-  TilePieces pieces_;
-  ScratchLayout scratch_;
+  Code& code;
+  const TileProgram& program;
+  TilePieces pieces;
+  ScratchLayout scratch;
 
  private:
   struct Outputs {
