@@ -34,6 +34,12 @@ FW_DEVICE f64 least<f64>() {
   return -greatest<f64>();
 }
 
+/// log(exp(a) + exp(b)). Two equal infinities have no difference, and give themselves.
+template <class T>
+FW_DEVICE T logAddExp(T a, T b) {
+  return maximum(a, b) + log1p(exp(a == b ? T(0) : -abs(a - b)));
+}
+
 #define FW_SIMPLE_COMBINER(Name, start, op) \
   template <class T>                        \
   struct Name {                             \
@@ -56,6 +62,7 @@ FW_SIMPLE_COMBINER(Sum, T{}, add)
 FW_SIMPLE_COMBINER(Prod, T{1}, mul)
 FW_SIMPLE_COMBINER(Max, least<T>(), maximum)
 FW_SIMPLE_COMBINER(Min, greatest<T>(), minimum)
+FW_SIMPLE_COMBINER(LogSumExp, least<T>(), logAddExp)
 
 /// One step of an inclusive scan: adds `x` if it `counts`, and returns the running value.
 template <class State, class T>

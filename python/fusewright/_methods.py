@@ -277,6 +277,8 @@ class Methods:
     argmax, argmin = _position_of_extreme("argmax"), _position_of_extreme("argmin")
     var, std = _spread("var"), _spread("std")
     cumsum, cumprod = _scan("cumsum"), _scan("cumprod")
+    cummax, cummin = _along_axis("cummax"), _along_axis("cummin")
+    logcumsumexp = _along_axis("logcumsumexp")
     softmax, log_softmax = _along_axis("softmax"), _along_axis("log_softmax")
 
     # Elementwise ops

@@ -348,6 +348,31 @@ def cumprod(x: _Any, axis: _Any) -> _Any:
 
 
 @_traced
+def cummax(x: _Any, axis: _Any) -> _Any:
+    """The greatest element up to each position, and the last place it is at."""
+
+
+@_traced
+def cummin(x: _Any, axis: _Any) -> _Any:
+    """The least element up to each position, and the last place it is at."""
+
+
+@_traced
+def logcumsumexp(x: _Any, axis: _Any) -> _Any:
+    """`log(cumsum(exp(x), axis))`, without overflow."""
+
+
+@_traced
+def scan(x: _Any, combiner: _Any, axis: _Any) -> _Any:
+    """A scan by a combiner that has one part. It does not promote."""
+
+
+@_traced
+def searchsorted(sorted: _Any, values: _Any, right: _Any = False) -> _Any:
+    """Where each value belongs along the last axis of `sorted`: before its ties, or after them."""
+
+
+@_traced
 def matmul(
     a: _Any,
     b: _Any,
@@ -452,6 +477,66 @@ def resize(
     fill: _Any = 0.0,
 ) -> _Any:
     """Interpolates the last axes of x to the extents `shape`, as ONNX's `Resize` does."""
+
+
+@_traced
+def max_pool_backward(
+    grad: _Any,
+    indices: _Any,
+    input_size: _Any,
+    kernel_size: _Any,
+    stride: _Any = None,
+    padding: _Any = 0,
+    dilation: _Any = 1,
+    ceil_mode: _Any = False,
+    padding_after: _Any = None,
+) -> _Any:
+    """The gradient of the input of `max_pool_with_indices`."""
+
+
+@_traced
+def avg_pool_backward(
+    grad: _Any,
+    input_size: _Any,
+    kernel_size: _Any,
+    stride: _Any = None,
+    padding: _Any = 0,
+    dilation: _Any = 1,
+    ceil_mode: _Any = False,
+    padding_after: _Any = None,
+    count_include_pad: _Any = True,
+    divisor_override: _Any = None,
+) -> _Any:
+    """The gradient of the input of `avg_pool`."""
+
+
+@_traced
+def adaptive_avg_pool_backward(grad: _Any, input_size: _Any) -> _Any:
+    """The gradient of the input of `adaptive_avg_pool`."""
+
+
+@_traced
+def resize_backward(
+    grad: _Any,
+    input_size: _Any,
+    mode: _Any = "nearest",
+    coordinates: _Any = "half_pixel",
+    rounding: _Any = "round_prefer_floor",
+    scales: _Any = None,
+    cubic_coefficient: _Any = -0.75,
+    exclude_outside: _Any = False,
+) -> _Any:
+    """The gradient of the input of `resize`."""
+
+
+@_traced
+def reflection_pad_backward(grad: _Any, amounts: _Any) -> _Any:
+    """The gradient of the input of a padding that mirrors it at its edges."""
+
+
+@_traced
+def replication_pad_backward(grad: _Any, amounts: _Any) -> _Any:
+    """The gradient of the input of a padding that repeats its edges."""
 
 
 @_traced
@@ -1106,6 +1191,7 @@ __all__ = [
     "acos",
     "acosh",
     "adaptive_avg_pool",
+    "adaptive_avg_pool_backward",
     "adaptive_max_pool",
     "add",
     "all",
@@ -1124,6 +1210,7 @@ __all__ = [
     "attention",
     "attention_with_lse",
     "avg_pool",
+    "avg_pool_backward",
     "batch_norm",
     "bf16",
     "bitcast",
@@ -1151,6 +1238,8 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "cummax",
+    "cummin",
     "cumprod",
     "cumsum",
     "div",
@@ -1222,6 +1311,7 @@ __all__ = [
     "log_sigmoid",
     "log_softmax",
     "logaddexp",
+    "logcumsumexp",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -1234,6 +1324,7 @@ __all__ = [
     "matmul",
     "max",
     "max_pool",
+    "max_pool_backward",
     "max_pool_with_indices",
     "maximum",
     "mean",
@@ -1260,16 +1351,21 @@ __all__ = [
     "real",
     "reciprocal",
     "reduce",
+    "reflection_pad_backward",
     "relu",
     "relu6",
     "remainder",
+    "replication_pad_backward",
     "reshape",
     "resize",
+    "resize_backward",
     "rms_norm",
     "round",
     "rsqrt",
     "scalar",
+    "scan",
     "scatter",
+    "searchsorted",
     "select",
     "selu",
     "sigmoid",

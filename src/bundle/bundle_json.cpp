@@ -41,6 +41,12 @@ void fields(Is<Node> auto& node, auto field) {
   field("slides", node.slides);
   field("tf32", node.matmul.tf32);
   field("pad", node.matmul.pad);
+  field("descending", node.ordering.descending);
+  field("splits_zeros", node.ordering.splits_zeros);
+  field("bitonic", node.ordering.is_bitonic);
+  field("after_ties", node.ordering.after_ties);
+  field("accumulates", node.accumulates);
+  field("in_range", node.in_range);
   field("fault", node.fault);
   field("message", node.message);
   field("host_scalar", node.host_scalar);
@@ -188,11 +194,13 @@ void fields(Is<WholeGraph> auto& whole, auto field) {
 using Names = std::vector<std::string_view>;
 
 Names namesOf(NodeKind /*kind*/) {
-  return {"input",       "constant",    "size",    "iota",      "random_bits",
-          "elementwise", "broadcast",   "permute", "reshape",   "slice",
-          "flip",        "window",      "pad",     "cat",       "gather",
-          "scatter",     "reduce",      "scan",    "opaque",    "opaque_result",
-          "matmul",      "convolution", "scores",  "attention", "stream_contract",
+  return {"input",       "constant",    "size",           "iota",
+          "random_bits", "elementwise", "broadcast",      "permute",
+          "reshape",     "slice",       "flip",           "window",
+          "pad",         "cat",         "gather",         "scatter",
+          "reduce",      "scan",        "segment_reduce", "sort",
+          "search",      "opaque",      "opaque_result",  "matmul",
+          "convolution", "scores",      "attention",      "stream_contract",
           "overwrite",   "check"};
 }
 
@@ -201,7 +209,7 @@ Names namesOf(Fault /*fault*/) {
 }
 
 Names namesOf(Combiner /*combiner*/) {
-  return {"sum", "prod", "max", "min", "argmax", "argmin", "welford", "max_sum_exp"};
+  return {"sum", "prod", "max", "min", "argmax", "argmin", "welford", "max_sum_exp", "logsumexp"};
 }
 
 Names namesOf(Output::Kind /*kind*/) {

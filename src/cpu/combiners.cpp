@@ -24,6 +24,12 @@ Vector foldLanes(Op op, Vector x) {
   return x;
 }
 
+/// log(exp(a) + exp(b)). Two equal infinities have no difference, and give themselves.
+Vector logAddExp(const Vector& a, const Vector& b, DType dtype) {
+  const Vector ratio = function(Op::Exp, select(a == b, 0, -magnitude(a - b)));
+  return elementwise(Op::Maximum, dtype, {a, b}) + function(Op::Log1p, ratio);
+}
+
 Vectors mergeWelford(const Vectors& state, const Vectors& other) {
   const Vector& count = state[2];
   const Vector total = count + other[2];
@@ -67,6 +73,7 @@ Vector Combining::combine(const Vector& a, const Vector& b) const {
   switch (combiner_) {
     case Combiner::Sum: return elementwise(Op::Add, dtype_, {a, b});
     case Combiner::Prod: return elementwise(Op::Mul, dtype_, {a, b});
+    case Combiner::LogSumExp: return logAddExp(a, b, dtype_);
     case Combiner::Min: return elementwise(Op::Minimum, dtype_, {a, b});
     default: return elementwise(Op::Maximum, dtype_, {a, b});
   }

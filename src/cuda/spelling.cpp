@@ -72,6 +72,7 @@ std::string typeName(const Variable& variable) {
     case Combiner::ArgMin: return fmt::format("ArgMin<{}, {}>", element, position);
     case Combiner::Welford: return fmt::format("Welford<{}>", element);
     case Combiner::MaxSumExp: return fmt::format("MaxSumExp<{}>", element);
+    case Combiner::LogSumExp: return fmt::format("LogSumExp<{}>", element);
   }
   FW_BUG("unknown combiner");
 }

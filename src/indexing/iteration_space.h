@@ -58,10 +58,12 @@ struct Operation {
     Select,       ///< Operand 0 where `mask` holds, or else operand 1.
     /// Operand 0 if it is in [0, `index`), or else -1, which is reported where `mask` holds.
     CheckIndex,
-    Load,    ///< From `buffer` at the offset `index` where `mask` holds, or else 0.
-    Store,   ///< Operand 0, to `buffer` at the offset `index` where `mask` holds.
-    Reduce,  ///< The state of `combiner` over the axes `along`. Operand 1, if any, is a position.
-    Merge,   ///< The same, but the operands are the parts of partial states.
+    Load,   ///< From `buffer` at the offset `index` where `mask` holds, or else 0.
+    Store,  ///< Operand 0, to `buffer` at the offset `index` where `mask` holds.
+    /// The state of `combiner` over the axes `along`. Operand 1, if any, is a position. A *ragged*
+    /// one takes only the first `index` elements of each row, and has a `mask` that says so.
+    Reduce,
+    Merge,  ///< The same, but the operands are the parts of partial states.
     /// The product of operands 0 and 1, summed along the one axis `along`. If `combiner` is
     /// MaxSumExp, operand 0 first goes through a softmax along that axis. Operands 2 and 3 are as
     /// in NodeKind::SoftmaxContract and StreamContract. It is a state, like a Reduce, and only a
@@ -72,6 +74,9 @@ struct Operation {
     /// `combiner` over operand 0, over the axes `along` up to the place `index`. The last of
     /// them is the innermost. It starts from operand 1, if there is one.
     Scan,
+    /// The integer at the place `index`, after operand 0 is sorted in ascending order along the
+    /// axes `along`. The last of them is the innermost.
+    Sort,
   };
   Kind kind = Kind::Constant;
   DType dtype = DType::F32;
@@ -87,6 +92,12 @@ struct Operation {
   /// For the first Contracts of a chain: the type that holds all of the chain's operands exactly.
   DType multiplied_in = DType::F32;
   Combiner combiner = Combiner::Sum;
+  /// For a Store: it combines the value with what is in memory, by `combiner`.
+  bool accumulates = false;
+  /// For a Sort: as in Ordering.
+  bool is_bitonic = false;
+  /// For a Sort: only so many places at the start of a row are used. The others may hold anything.
+  int64_t kept = 0;
   Dependencies along = 0;
   int part = 0;
   int stream = 0;
@@ -102,7 +113,8 @@ struct Operation {
   bool is(Op wanted) const { return kind == Kind::Elementwise && op == wanted; }
   bool isAccess() const { return kind == Kind::Load || kind == Kind::Store; }
   bool isState() const { return kind == Kind::Reduce || kind == Kind::Merge; }
-  bool isCollective() const { return isState() || kind == Kind::Scan; }
+  bool isCollective() const { return isState() || kind == Kind::Scan || kind == Kind::Sort; }
+  bool isRagged() const { return kind == Kind::Reduce && index.isIndirect(); }
   /// Updating a running mean or max for each element would take a division or a second exponential.
   /// These reductions instead make two passes over the elements that a thread holds. The first, the
   /// *survey*, finds their mean or max.

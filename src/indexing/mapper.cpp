@@ -43,6 +43,12 @@ bool computeAlike(const Operation& a, const Operation& b) {
          parts(a) == parts(b) && sameBits(a.value, b.value);
 }
 
+Predicate nowhere() {
+  Predicate never;
+  never.requireNegative(0);
+  return never;
+}
+
 class Mapper {
  public:
   Mapper(const BoundGraph& bound, const Segment& segment, Placement placement,
@@ -322,7 +328,7 @@ class Mapper {
                             {.kind = Kind::CheckIndex,
                              .operands = {pull(node.operands[1], site)},
                              .index = bound_[indexedValue(node)].shape[axis],
-                             .mask = site.guard});
+                             .mask = node.in_range ? nowhere() : site.guard});
     Site picked{site.position};
     picked.position[axis] = IndexExpr(*space_.operations[checked].variable);
     picked.guard.requireLess(-1, picked.position[axis]);
@@ -375,6 +381,8 @@ class Mapper {
   int scan(NodeId id, const Site& site) {
     const Node& node = graph_[id];
     if (!isCollective(bound_, id)) {
+      if (node.combiner != Combiner::Sum && node.combiner != Combiner::Prod)
+        return pullAt(node.operands[0], &site);
       const int identity = add(id, {.value = identityOf(node.combiner, 0, node.dtype)});
       return add(id, {.kind = Kind::Elementwise,
                       .operands = {identity, pullAt(node.operands[0], &site)},

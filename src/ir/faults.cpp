@@ -6,7 +6,7 @@
 namespace fusewright {
 
 bool canFault(const Node& node) {
-  return node.kind == NodeKind::Gather || node.kind == NodeKind::Scatter ||
+  return (node.kind == NodeKind::Gather && !node.in_range) || node.kind == NodeKind::Scatter ||
          node.kind == NodeKind::Check;
 }
 

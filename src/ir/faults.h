@@ -9,7 +9,8 @@
 
 namespace fusewright {
 
-/// Whether the node is a Gather, a Scatter or a Check. Operand 1 of each decides whether it fails.
+/// Whether the node is a Scatter, a Check, or a Gather whose indices may be out of range. Operand 1
+/// of each decides whether it fails.
 bool canFault(const Node& node);
 
 /// The value that the indices of a Gather or a Scatter point into.

@@ -65,6 +65,9 @@ std::string opName(const Node& node) {
     case NodeKind::SoftmaxContract: return "softmax_contract";
     case NodeKind::StreamContract: return "stream_contract";
     case NodeKind::Scan: return "cum" + std::string(combinerName(node.combiner));
+    case NodeKind::SegmentReduce: return "segment_" + std::string(combinerName(node.combiner));
+    case NodeKind::Sort: return "sort";
+    case NodeKind::Search: return "searchsorted";
   }
   FW_BUG("unknown node kind {}", static_cast<int>(node.kind));
 }

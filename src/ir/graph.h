@@ -45,10 +45,22 @@ enum class NodeKind : uint8_t {
   Gather,
   /// x, with each element i of operand 2 written where a Gather by operand 1 would read it. An
   /// index out of range writes nothing and is reported. If there is an operand 3, it is a view of
-  /// x as in Overwrite, and `axis` and the index refer to that view.
+  /// x as in Overwrite, and `axis` and the index refer to that view. If it `accumulates`, each
+  /// element is combined with what is there by `combiner`: Sum, Prod, Max or Min.
   Scatter,
   Reduce,  ///< Part `part` of `combiner` over the ascending `axes`, which the result lacks.
-  Scan,    ///< `combiner`, a Sum or a Prod, over the elements of x up to and including i[axis].
+  Scan,    ///< `combiner`, which has one part, over the elements of x up to and including i[axis].
+  /// `combiner` over runs of rows of x [B, E, D], which gives [B, S, D]. Run s is the rows from
+  /// bounds[b, s] up to bounds[b, s + 1], where `bounds` is operand 1, and has at most `extent` of
+  /// them. If there is an operand 2, row e stands for row operand2[b, e]. Only rewrites make it.
+  SegmentReduce,
+  /// The first elements of x, after a stable sort along `axis` by `ordering`. NaN is the greatest.
+  /// Part 0 is the elements, and part 1 their positions in x. A kernel computes only part 0 of an
+  /// ascending sort of i32 or i64, and a rewrite spells every other sort in those.
+  Sort,
+  /// For each element of operand 1, the i64 place that a binary search finds for it along the last
+  /// axis of x. The two have the same dtype, and differ only in the extent of that axis.
+  Search,
   /// The host's call number `call`, which is never dead. Its operands are clones, writes or, in a
   /// plan, matmuls, which gives each memory of its own. Its own value is empty.
   Opaque,
@@ -101,6 +113,19 @@ struct MatmulOptions {
   bool operator==(const MatmulOptions&) const = default;
 };
 
+/// How a Sort or a Search orders elements.
+struct Ordering {
+  bool descending = false;
+  /// A Sort puts -0 below +0. Otherwise they are a tie, as in a comparison.
+  bool splits_zeros = false;
+  /// A promise to a Sort that each row rises and then falls, or is a rotation of such a row.
+  bool is_bitonic = false;
+  /// A Search gives the place after the elements that equal the value, and not that before them.
+  bool after_ties = false;
+
+  bool operator==(const Ordering&) const = default;
+};
+
 /// Counts from 1. Line 0 means that the node came from no text.
 struct SourceLocation {
   int line = 0;
@@ -131,6 +156,10 @@ struct Node {
   int groups = 1;
   MatmulOptions matmul;
   DType multiplied_in = DType::F32;
+  Ordering ordering;
+  bool accumulates = false;
+  /// For a Gather that a rewrite has made: its indices are in range, so it never fails a call.
+  bool in_range = false;
   int call = 0;
   Fault fault = Fault::Value;
   std::string message;

@@ -60,6 +60,7 @@ std::string_view combinerName(Combiner combiner) {
     case Combiner::ArgMin: return "argmin";
     case Combiner::Welford: return "welford";
     case Combiner::MaxSumExp: return "max_sum_exp";
+    case Combiner::LogSumExp: return "logsumexp";
   }
   FW_BUG("unknown combiner {}", static_cast<int>(combiner));
 }
@@ -80,6 +81,7 @@ Scalar identityOf(Combiner combiner, int part, DType dtype) {
   switch (combiner) {
     case Combiner::Prod: return castScalar(int64_t{1}, dtype);
     case Combiner::Max:
+    case Combiner::LogSumExp:
     case Combiner::ArgMax: return lowestOf(dtype);
     case Combiner::Min:
     case Combiner::ArgMin: return highestOf(dtype);

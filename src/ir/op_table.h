@@ -70,6 +70,7 @@ enum class Combiner : uint8_t {
   Welford,  ///< (mean, sum of squared deviations, count) of reals. NaNs if any is not finite.
   /// (max, sum of exp(x - max)) of reals. An element of -inf adds 0, even if it is the max.
   MaxSumExp,
+  LogSumExp,  ///< log(sum of exp(x)) of reals, as one part, so that it can be scanned.
 };
 
 std::string_view combinerName(Combiner combiner);

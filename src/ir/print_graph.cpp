@@ -18,6 +18,11 @@ void appendAttributes(const Node& node, std::vector<std::string>& items) {
   if (node.groups != 1) items.push_back(fmt::format("groups={}", node.groups));
   if (node.call != 0) items.push_back(fmt::format("call={}", node.call));
   if (node.matmul.tf32) items.emplace_back("tf32");
+  if (node.ordering.descending) items.emplace_back("descending");
+  if (node.ordering.splits_zeros) items.emplace_back("splits_zeros");
+  if (node.ordering.is_bitonic) items.emplace_back("bitonic");
+  if (node.ordering.after_ties) items.emplace_back("after_ties");
+  if (node.accumulates) items.emplace_back(combinerName(node.combiner));
   if (node.stream != 0) items.push_back(fmt::format("stream={}", node.stream));
   for (const Slide& slide : node.slides) {
     items.push_back(fmt::format("(stride={}, padding={}, dilation={})", slide.stride, slide.padding,

@@ -93,6 +93,7 @@ bool combinerAccepts(Combiner combiner, DType operand) {
     case Combiner::Max:
     case Combiner::Min: return isNumber(operand) || operand == DType::Bool;
     case Combiner::Welford:
+    case Combiner::LogSumExp:
     case Combiner::MaxSumExp: return isReal(operand);
   }
   return false;

@@ -50,6 +50,9 @@ class NodeVerifier {
       case NodeKind::Check: return checkCondition();
       case NodeKind::Reduce: return checkReduce();
       case NodeKind::Scan: return checkScan();
+      case NodeKind::SegmentReduce: return checkSegmentReduce();
+      case NodeKind::Sort: return checkSort();
+      case NodeKind::Search: return checkSearch();
       case NodeKind::Contract:
       case NodeKind::Matmul: return checkMatmul();
       case NodeKind::SoftmaxContract:
@@ -284,9 +287,44 @@ class NodeVerifier {
     const Node& x = operand(0);
     checkAxesOf(x);
     check(node_.axes.size() == 1, "must have one axis");
-    check(node_.combiner == Combiner::Sum || node_.combiner == Combiner::Prod, "cannot scan");
+    check(partCount(node_.combiner) == 1, "cannot scan");
     check(combinerAccepts(node_.combiner, x.dtype), "does not take its operand's dtype");
     check(node_.dtype == x.dtype && node_.shape == x.shape, "differs in type from its operand");
+  }
+
+  void checkSegmentReduce() const {
+    const Node& x = source(node_.operands.size() == 3 ? 3 : 2);
+    checkOtherExtentsKept(x, onlyAxisOf(x));
+    check(node_.rank() == 3 && node_.axes[0] == 1, "does not reduce the rows of [B, E, D]");
+    check(partCount(node_.combiner) == 1 && combinerAccepts(node_.combiner, x.dtype),
+          "has a combiner that does not fit");
+    for (size_t position = 1; position < node_.operands.size(); ++position) {
+      const Node& rows = operand(position);
+      const std::vector<Extent> shape{x.shape[0], position == 1 ? node_.shape[1] + 1 : x.shape[1]};
+      check(categoryOf(rows.dtype) == Category::Integer && rows.shape == shape,
+            "has bounds or an order that does not fit");
+    }
+  }
+
+  void checkSort() const {
+    checkOperandCount(1);
+    const Node& x = operand(0);
+    checkOtherExtentsKept(x, onlyAxisOf(x));
+    check(node_.part == 0 || node_.part == 1, "has no such part");
+    check(combinerAccepts(Combiner::ArgMax, x.dtype) || x.dtype == DType::F16 ||
+              x.dtype == DType::BF16,
+          "does not take its operand's dtype");
+    check(node_.dtype == (node_.part == 0 ? x.dtype : DType::I64), "has the wrong dtype");
+  }
+
+  void checkSearch() const {
+    checkOperandCount(2);
+    const Node& sorted = operand(0);
+    check(onlyAxisOf(sorted) == node_.rank() - 1, "does not run along the last axis");
+    checkOtherExtentsKept(sorted, node_.axes[0]);
+    check(combinerAccepts(Combiner::ArgMax, sorted.dtype) && operand(1).dtype == sorted.dtype,
+          "does not take its operands' dtypes");
+    check(node_.dtype == DType::I64 && node_.shape == operand(1).shape, "has the wrong type");
   }
 
   void checkOpaque() const {

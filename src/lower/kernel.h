@@ -54,7 +54,7 @@ struct Variable {
 
 struct Statement {
   enum class Kind : uint8_t {
-    /// `operation`, which is no Reduce, Merge or Scan. On a GPU, a Random has two operands in place
+    /// `operation`, which is not collective. On a GPU, a Random has two operands in place
     /// of an index: which Philox block, and which word of it.
     Compute,
     /// Adds operand 1 to the state that is operand 0, lane by lane, where the mask holds. The
@@ -88,11 +88,15 @@ struct Statement {
     /// Keeps the vector `result` as it is, but hides that from the compiler, which would otherwise
     /// keep alive all that it has computed from it.
     Repack,
+    /// Sorts the integers `result` in place, together with those of the row's other threads.
+    /// `operation` is the Sort, with the row's length as its index.
+    Sort,
     Prefetch,  ///< Asks L2 for the address of `operation`.
     Barrier,
     AwaitCluster,  ///< Until every block of the cluster can take what is sent.
     AwaitTile,     ///< In a matmul's epilogue: until the main loop has stored the product's tile.
-    BeginLoop,     ///< Of the serial loop.
+    /// Of the serial loop. If the index of `operation` is indirect, it is the number of steps.
+    BeginLoop,
     BeginLoopBackwards,
     EndLoop,
   };
@@ -113,7 +117,8 @@ struct Statement {
   Predicate branch;
   /// For a load: it is issued with the thread's other loads, so that all are in flight at once.
   bool is_early = false;
-  /// For a staged access on a CPU: the loop along which it should be contiguous.
+  /// For a staged access on a CPU: the loop along which it should be contiguous. For a Sort: the
+  /// loop over the vectors of a row.
   Dependencies across = 0;
 };
 

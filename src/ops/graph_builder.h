@@ -16,11 +16,13 @@
 //   Pad           pad(x, axis, extent, shape[axis] - extent - x.shape[axis], operand 1)
 //   Cat           cat(operands, axis)
 //   Gather        gather(x, axis, index)
-//   Scatter       scatter(x, axis, index, operand 2)
+//   Scatter       scatter(x, axis, index, operand 2), or scatterReduce if it accumulates
 //   Overwrite     overwrite(x, operand 1, operand 2)
 //   Check         withCheck(x, operand 1, message, fault)
 //   Reduce        reduce(x, combiner, part, axes)
-//   Scan          cumsum(x, axis) or cumprod(x, axis)
+//   Scan          scanWith(x, combiner, axis)
+//   Sort          one result of topk(x, shape[axis], axis, descending, !splits_zeros)
+//   Search        searchsorted(x, operand 1, after_ties)
 //   Matmul        matmul(x, operand 1, operand 2)
 //   Convolution   convolution(x, operand 1, operand 2, slides, part)
 //
@@ -117,6 +119,9 @@ Value hostCast(const Value& x, DType dtype);
 /// One Reduce node, with no promotion. Here no axes means none, which is built as a reduction over
 /// a new axis of one element.
 Value reduce(const Value& x, Combiner combiner, int part, const Axes& axes);
+
+/// One Scan node, with no promotion.
+Value scanWith(const Value& x, Combiner combiner, int axis);
 
 /// Makes the inputs, weights and outputs refer to the nodes' new ids. A weight whose new id is -1
 /// is removed.

@@ -12,6 +12,7 @@
 #include "llvm/ADT/Sequence.h"
 #include "ops/casts.h"
 #include "ops/operands.h"
+#include "ops/pooled_axes.h"
 #include "sizes/extent_algebra.h"
 #include "support/dtype.h"
 #include "support/error.h"
@@ -34,23 +35,6 @@ int spatialRankOf(std::string_view op, const Value& x) {
         op, labelOf(x), x.rank());
   return x.rank() - first_spatial_axis;
 }
-
-/// How the windows slide along one spatial axis.
-struct PooledAxis {
-  int axis = 0;
-  /// The input's extent, without padding.
-  Extent length;
-  int64_t size = 1;
-  int64_t stride = 1;
-  int64_t dilation = 1;
-  Extent before;
-  Extent after;
-  /// The number of windows.
-  Extent count;
-
-  /// The number of positions from a window's first element to its last.
-  int64_t span() const { return (size - 1) * dilation + 1; }
-};
 
 Extent windowCount(const PooledAxis& pooled, bool ceil_mode) {
   const Extent room = pooled.before + pooled.length + pooled.after - pooled.span();
@@ -86,10 +70,9 @@ PooledAxis checkedPooledAxis(const Value& x, const PoolWindows& windows, int num
 class SlidingWindows {
  public:
   SlidingWindows(std::string_view op, const Value& x, const PoolWindows& windows)
-      : builder_(GraphBuilder::of(x)), ceil_mode_(windows.ceil_mode) {
-    for (const int number : llvm::seq(spatialRankOf(op, x)))
-      axes_.push_back(checkedPooledAxis(x, windows, number));
-  }
+      : builder_(GraphBuilder::of(x)),
+        ceil_mode_(windows.ceil_mode),
+        axes_(pooledAxesOf(op, x, windows)) {}
 
   bool isUnrolled() const {
     double elements = 1;
@@ -312,6 +295,22 @@ AdaptiveWindows adaptiveWindows(std::string_view op, const Value& x, const Shape
 
 }  // namespace
 
+std::vector<PooledAxis> pooledAxesOf(std::string_view op, const Value& x,
+                                     const PoolWindows& windows) {
+  std::vector<PooledAxis> axes;
+  for (const int number : llvm::seq(spatialRankOf(op, x)))
+    axes.push_back(checkedPooledAxis(x, windows, number));
+  return axes;
+}
+
+Value poolDivisor(std::string_view op, const Value& x, const PoolWindows& windows,
+                  bool count_include_pad, const OptionalValue& divisor_override) {
+  if (!divisor_override) return SlidingWindows(op, x, windows).elementCounts(count_include_pad);
+  checkRankZero("the divisor", *divisor_override);
+  checkNotComplex(op, *divisor_override);
+  return *divisor_override;
+}
+
 std::pair<Value, Value> maxPoolWithIndices(const Value& x, const PoolWindows& windows) {
   const SlidingWindows sliding("max_pool", x, windows);
   const Value input = comparableInput("max_pool", x);
@@ -328,12 +327,7 @@ Value avgPool(const Value& x, const PoolWindows& windows, bool count_include_pad
               const OptionalValue& divisor_override) {
   const SlidingWindows sliding("avg_pool", x, windows);
   const Value sums = sliding.sums(summableInput("avg_pool", x));
-  if (divisor_override) {
-    checkRankZero("the divisor", *divisor_override);
-    checkNotComplex("avg_pool", *divisor_override);
-  }
-  const Value divisor =
-      divisor_override ? *divisor_override : sliding.elementCounts(count_include_pad);
+  const Value divisor = poolDivisor("avg_pool", x, windows, count_include_pad, divisor_override);
   return cast(sums / divisor, x.dtype());
 }
 

@@ -74,12 +74,14 @@ Value truthOver(Combiner combiner, const Value& x, const Axes& axes, bool keepdi
 }
 
 Value scan(const Value& x, Combiner combiner, int axis) {
-  if (x.rank() == 0) return reshape(scan(unsqueeze(x, 0), combiner, axis), {});
   const DType dtype = accumulatedType(x.dtype());
-  Node node = nodeFrom(NodeKind::Scan, cast(x, computeTypeOf(dtype)), x.shape());
-  node.combiner = combiner;
-  node.axes = {checkedAxis(x, axis)};
-  return cast(GraphBuilder::of(x).add(std::move(node)), dtype);
+  return cast(scanWith(cast(x, computeTypeOf(dtype)), combiner, axis), dtype);
+}
+
+void checkCombinerAccepts(Combiner combiner, const Value& x) {
+  if (!combinerAccepts(combiner, x.dtype()))
+    throwUserError("the combiner {} does not take {}; cast first, as in f32(x)",
+                   combinerName(combiner), dtypeName(x.dtype()));
 }
 
 /// The variance in the dtype of `values`, which is at least f32.
@@ -96,9 +98,7 @@ Value reduce(const Value& x, Combiner combiner, int part, const Axes& axes) {
   if (part < 0 || part >= partCount(combiner))
     throwUserError("{} has no part {}; use one from 0 to {}", combinerName(combiner), part,
                    partCount(combiner) - 1);
-  if (!combinerAccepts(combiner, x.dtype()))
-    throwUserError("the combiner {} does not take {}; cast first, as in f32(x)",
-                   combinerName(combiner), dtypeName(x.dtype()));
+  checkCombinerAccepts(combiner, x);
   if (axes.empty()) return reduce(unsqueeze(x, -1), combiner, part, {-1});
   Axes reduced = checkedAxes(x, axes);
   llvm::sort(reduced);
@@ -111,6 +111,17 @@ Value reduce(const Value& x, Combiner combiner, int part, const Axes& axes) {
   node.combiner = combiner;
   node.part = part;
   node.axes.assign(reduced.begin(), reduced.end());
+  return GraphBuilder::of(x).add(std::move(node));
+}
+
+Value scanWith(const Value& x, Combiner combiner, int axis) {
+  if (partCount(combiner) != 1)
+    throwUserError("{} has several parts, so it cannot be scanned", combinerName(combiner));
+  checkCombinerAccepts(combiner, x);
+  if (x.rank() == 0) return reshape(scanWith(unsqueeze(x, 0), combiner, axis), {});
+  Node node = nodeFrom(NodeKind::Scan, x, x.shape());
+  node.combiner = combiner;
+  node.axes = {checkedAxis(x, axis)};
   return GraphBuilder::of(x).add(std::move(node));
 }
 

@@ -22,6 +22,11 @@ Steps reshaped(const Steps& steps, llvm::ArrayRef<Quantity> from, llvm::ArrayRef
     while (old_place * from[old_axis - 1].value <= place) old_place *= from[--old_axis].value;
     result[axis] =
         steps[old_axis - 1] * static_cast<double>(place) / static_cast<double>(old_place);
+    // An axis that repeats each element moves as the first of its old axes that moves at all.
+    while (result[axis] == 0 && old_place * from[old_axis - 1].value < place * to[axis].value) {
+      old_place *= from[--old_axis].value;
+      result[axis] = steps[old_axis - 1];
+    }
   }
   return result;
 }

@@ -5,6 +5,7 @@
 #include "simplify/adapt_products.h"
 #include "simplify/cancel_permutes.h"
 #include "simplify/compose_writes.h"
+#include "simplify/expand_searches.h"
 #include "simplify/fuse_attention.h"
 #include "simplify/fuse_attention_gradient.h"
 #include "simplify/normalize_attention.h"
@@ -27,6 +28,11 @@ bool onCpu(const Graph& /*graph*/, RewriteTarget target) {
 
 bool ifItHasWrites(const Graph& graph, RewriteTarget /*target*/) {
   return llvm::any_of(graph.nodes, std::mem_fn(&Node::isWrite));
+}
+
+template <NodeKind Wanted>
+bool ifItHas(const Graph& graph, RewriteTarget /*target*/) {
+  return llvm::is_contained(llvm::map_range(graph.nodes, std::mem_fn(&Node::kind)), Wanted);
 }
 
 bool ifItHasProducts(const Graph& graph, RewriteTarget /*target*/) {
@@ -58,6 +64,7 @@ struct GraphPass {
 
 constexpr GraphPass passes[] = {
     {"simplify", plain<simplify>, always, Then::Continue},
+    {"expand searches", expandSearches, ifItHas<NodeKind::Search>, Then::Simplify},
     {"compose writes", plain<composeWrites>, ifItHasWrites, Then::Simplify},
     {"widen statistics", plain<widenStatistics>, onCpu, Then::Simplify},
     {"fuse statistics", plain<fuseStatistics>, always, Then::Continue},

@@ -155,7 +155,8 @@ bool isInexact(const Node& node) {
   if (categoryOf(node.dtype) < Category::Float) return false;
   if (node.kind == NodeKind::Reduce || node.kind == NodeKind::Scan) {
     return node.combiner == Combiner::Sum || node.combiner == Combiner::Prod ||
-           node.combiner == Combiner::Welford || node.combiner == Combiner::MaxSumExp;
+           node.combiner == Combiner::Welford || node.combiner == Combiner::MaxSumExp ||
+           node.combiner == Combiner::LogSumExp;
   }
   if (node.kind != NodeKind::Elementwise) return node.isProduct() || node.isContraction();
   const Op op = node.op;

@@ -9,6 +9,7 @@
 #include "llvm/ADT/DenseMap.h"
 #include "reference/elementwise.h"
 #include "reference/movement.h"
+#include "reference/ordering.h"
 #include "reference/philox.h"
 #include "reference/products.h"
 #include "reference/reduce.h"
@@ -156,6 +157,7 @@ class Evaluator {
         return write(id, operands, result, viewsOfWrite(graph_, node));
       case NodeKind::Reduce: return evaluateReduce(node, operands[0], result);
       case NodeKind::Scan: return evaluateScan(node, operands[0], result);
+      case NodeKind::Search: return evaluateSearch(node, operands[0], operands[1], result);
       case NodeKind::SoftmaxContract:
         return evaluateAttention(node, operands, result, variantFor(id));
       case NodeKind::StreamContract:

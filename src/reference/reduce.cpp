@@ -1,6 +1,7 @@
 #include "reference/reduce.h"
 
 #include <span>
+#include <utility>
 
 #include "llvm/ADT/STLExtras.h"
 #include "reference/arithmetic.h"
@@ -20,24 +21,38 @@ using Row = std::span<const T>;
 template <class T>
 using Wide = std::conditional_t<std::is_same_v<T, float>, double, long double>;
 
-/// A sum or a product so far.
+/// The state of a combiner that has one part.
 template <class T>
 class Running {
  public:
-  explicit Running(Combiner combiner)
-      : multiplies_(combiner == Combiner::Prod), total_(multiplies_ ? 1 : 0) {}
+  explicit Running(Combiner combiner) : combiner_(combiner) {}
 
   T add(T x) {
-    if constexpr (std::is_integral_v<T>)
-      total_ = multiplies_ ? wrappingMul(total_, x) : wrappingAdd(total_, x);
-    else
-      total_ = multiplies_ ? total_ * x : total_ + x;
+    // A sum of nothing but -0 is +0, since it starts from that.
+    total_ = std::exchange(is_empty_, false) && combiner_ != Combiner::Sum ? x : combined(x);
     return static_cast<T>(total_);
   }
 
  private:
-  bool multiplies_;
-  std::conditional_t<std::is_integral_v<T>, int64_t, Wide<T>> total_;
+  using Total = std::conditional_t<std::is_integral_v<T>, int64_t, Wide<T>>;
+
+  Total combined(Total x) const {
+    if (combiner_ == Combiner::Max) return maximumOf(total_, x);
+    if (combiner_ == Combiner::Min) return minimumOf(total_, x);
+    if constexpr (std::is_integral_v<T>) {
+      return combiner_ == Combiner::Prod ? wrappingMul(total_, x) : wrappingAdd(total_, x);
+    } else {
+      if (combiner_ == Combiner::Prod) return total_ * x;
+      if (combiner_ == Combiner::Sum) return total_ + x;
+      const Total larger = maximumOf(total_, x);
+      if (std::isinf(larger)) return larger;
+      return larger + std::log(std::exp(total_ - larger) + std::exp(x - larger));
+    }
+  }
+
+  Combiner combiner_;
+  bool is_empty_ = true;
+  Total total_ = 0;
 };
 
 /// A product, by the plain formula: std::complex's operator treats infinities specially, and
@@ -126,6 +141,7 @@ T reduceRow(Row<T> row, Combiner combiner, int part) {
     if (combiner == Combiner::ArgMin) return row[positionOfExtreme(row, /*largest=*/false)];
   }
   if constexpr (std::is_floating_point_v<T>) {
+    if (combiner == Combiner::LogSumExp) return totalOf(row, combiner);
     if (combiner == Combiner::Welford) return welfordPart(row, part);
     if (combiner == Combiner::MaxSumExp) return maxSumExpPart(row, part);
   }

@@ -38,9 +38,11 @@ struct AccessInfo {
   bool indirect = false;
   /// For a scatter: the axes along which it may write one element several times.
   Dependencies colliding = 0;
+  /// For a scatter: it combines its values with those in memory.
+  bool accumulates = false;
 };
 
-/// A reduction or a scan.
+/// A reduction, a scan or a sort.
 struct ReductionInfo {
   /// The axes that it runs over.
   Dependencies along = 0;
@@ -48,6 +50,11 @@ struct ReductionInfo {
   Dependencies axes = 0;
   int state_bytes = 0;
   bool is_scan = false;
+  bool is_sort = false;
+  /// The length of each row depends on data, and the extent of `along` is only a bound.
+  bool is_ragged = false;
+  /// The axes that such a length varies with.
+  Dependencies length_axes = 0;
   /// It takes each batch of elements in two passes, of which the first finds their mean or maximum.
   bool surveys = false;
   /// Its result is only stored, so it may be a split reduction that a later launch finishes.
@@ -112,6 +119,8 @@ struct RuntimeInfo {
   bool hasProduct() const { return tiles || matmul || product; }
   bool hasReduction() const;
   bool hasScan() const;
+  bool hasSort() const { return llvm::any_of(reductions, std::mem_fn(&ReductionInfo::is_sort)); }
+  bool isRagged() const { return llvm::any_of(reductions, std::mem_fn(&ReductionInfo::is_ragged)); }
   bool hasSequentialScan() const;
   bool dependsOnOrder() const;
   /// The axes along which a scatter may write one element several times, the innermost first.

@@ -9,7 +9,9 @@
 #include <utility>
 
 #include "fusewright/attention_steps.h"
+#include "fusewright/gradients.h"
 #include "fusewright/pooling.h"
+#include "fusewright/sorting.h"
 #include "ir/faults.h"
 #include "llvm/ADT/STLExtras.h"
 #include "ops/casts.h"
@@ -46,7 +48,7 @@ template <>
 Combiner as(const Term& term) {
   const auto name = as<std::string>(term);
   std::string known;
-  for (int i = 0; i <= static_cast<int>(Combiner::MaxSumExp); ++i) {
+  for (int i = 0; i <= static_cast<int>(Combiner::LogSumExp); ++i) {
     const auto combiner = static_cast<Combiner>(i);
     if (combinerName(combiner) == name) return combiner;
     known += fmt::format(R"( "{}")", combinerName(combiner));
@@ -225,6 +227,38 @@ Value resizeOf(const Value& x, const Shape& shape, const std::string& mode,
                  .fill = fill});
 }
 
+Value maxPoolBackwardOf(const Value& grad, const Value& indices, const Shape& input_size,
+                        const Integers& kernel_size, const Integers& stride, const Shape& padding,
+                        const Integers& dilation, bool ceil_mode,
+                        const OptionalShape& padding_after) {
+  return maxPoolBackward(
+      grad, indices, input_size,
+      {kernel_size, stride, padding, dilation, ceil_mode, padding_after.value_or(padding)});
+}
+
+Value avgPoolBackwardOf(const Value& grad, const Shape& input_size, const Integers& kernel_size,
+                        const Integers& stride, const Shape& padding, const Integers& dilation,
+                        bool ceil_mode, const OptionalShape& padding_after, bool count_include_pad,
+                        const OptionalValue& divisor_override) {
+  return avgPoolBackward(
+      grad, input_size,
+      {kernel_size, stride, padding, dilation, ceil_mode, padding_after.value_or(padding)},
+      count_include_pad, divisor_override);
+}
+
+Value resizeBackwardOf(const Value& grad, const Shape& input_size, const std::string& mode,
+                       const std::string& coordinates, const std::string& rounding,
+                       const std::vector<double>& scales, double cubic_coefficient,
+                       bool exclude_outside) {
+  return resizeBackward(grad, input_size,
+                        {.mode = interpolationNamed(mode),
+                         .coordinates = coordinateModeNamed(coordinates),
+                         .rounding = nearestRoundingNamed(rounding),
+                         .scales = scales,
+                         .cubic_coefficient = cubic_coefficient,
+                         .exclude_outside = exclude_outside});
+}
+
 Value matrixProduct(const Value& a, const Value& b) {
   return matmul(a, b);
 }
@@ -352,6 +386,18 @@ std::vector<FunctionRow> namedFunctions() {
       {"cumsum(x, axis)", "At each position, the sum of the elements up to it.", wrap(cumsum)},
       {"cumprod(x, axis)", "At each position, the product of the elements up to it.",
        wrap(cumprod)},
+      {"cummax(x, axis)", "The greatest element up to each position, and the last place it is at.",
+       wrap(cummax)},
+      {"cummin(x, axis)", "The least element up to each position, and the last place it is at.",
+       wrap(cummin)},
+      {"logcumsumexp(x, axis)", "`log(cumsum(exp(x), axis))`, without overflow.",
+       wrap(logcumsumexp)},
+      {"scan(x, combiner, axis)", "A scan by a combiner that has one part. It does not promote.",
+       wrap(scanWith)},
+
+      {"searchsorted(sorted, values, right=false)",
+       "Where each value belongs along the last axis of `sorted`: before its ties, or after them.",
+       wrap(searchsorted)},
 
       {"matmul(a, b, bias=None, tf32=false, pad=true, widen=false)",
        "PyTorch's `matmul`, plus a bias that broadcasts to the result.", wrap(matmulWithFlags)},
@@ -382,6 +428,25 @@ std::vector<FunctionRow> namedFunctions() {
        "exclude_outside=false, region=None, fill=0.0)",
        "Interpolates the last axes of x to the extents `shape`, as ONNX's `Resize` does.",
        wrap(resizeOf)},
+
+      {"max_pool_backward(grad, indices, input_size, kernel_size, stride=None, padding=0, "
+       "dilation=1, ceil_mode=false, padding_after=None)",
+       "The gradient of the input of `max_pool_with_indices`.", wrap(maxPoolBackwardOf)},
+      {"avg_pool_backward(grad, input_size, kernel_size, stride=None, padding=0, dilation=1, "
+       "ceil_mode=false, padding_after=None, count_include_pad=true, divisor_override=None)",
+       "The gradient of the input of `avg_pool`.", wrap(avgPoolBackwardOf)},
+      {"adaptive_avg_pool_backward(grad, input_size)",
+       "The gradient of the input of `adaptive_avg_pool`.", wrap(adaptiveAvgPoolBackward)},
+      {"resize_backward(grad, input_size, mode=\"nearest\", coordinates=\"half_pixel\", "
+       "rounding=\"round_prefer_floor\", scales=None, cubic_coefficient=-0.75, "
+       "exclude_outside=false)",
+       "The gradient of the input of `resize`.", wrap(resizeBackwardOf)},
+      {"reflection_pad_backward(grad, amounts)",
+       "The gradient of the input of a padding that mirrors it at its edges.",
+       wrap(reflectionPadBackward)},
+      {"replication_pad_backward(grad, amounts)",
+       "The gradient of the input of a padding that repeats its edges.",
+       wrap(replicationPadBackward)},
 
       {"softmax(x, axis)", "`exp(x) / sum(exp(x))` along one axis, without overflow.",
        wrap(softmax)},

@@ -99,13 +99,22 @@ class NodePrinter {
       case NodeKind::OpaqueResult:
         return fmt::format("opaque_result({}, {}, {}, {})", x, node.part, dtypeName(node.dtype),
                            extentsText(node.shape));
-      case NodeKind::Scan: return fmt::format("{}({}, axis={})", opName(node), x, node.axes[0]);
+      case NodeKind::Scan: return scanText(node, x);
+      case NodeKind::Search:
+        return fmt::format("searchsorted({}{})", operandList(node),
+                           node.ordering.after_ties ? ", right=true" : "");
       case NodeKind::Reduce:
         return fmt::format(R"(reduce({}, "{}"{}, axes={}))", x, combinerName(node.combiner),
                            node.part == 0 ? "" : fmt::format(", part={}", node.part),
                            axesLiteral(node.axes));
       default: FW_BUG("{} has no definition to print", opName(node));
     }
+  }
+
+  static std::string scanText(const Node& node, const std::string& x) {
+    if (node.combiner == Combiner::Sum || node.combiner == Combiner::Prod)
+      return fmt::format("{}({}, axis={})", opName(node), x, node.axes[0]);
+    return fmt::format(R"(scan({}, "{}", axis={}))", x, combinerName(node.combiner), node.axes[0]);
   }
 
   std::string scatterText(const Node& node, const std::string& x) const {

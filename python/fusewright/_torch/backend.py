@@ -19,6 +19,7 @@ from fusewright._torch.nodes import location_of, name_inputs
 from fusewright._torch.options import Options, logger, options_of
 from fusewright._torch.partition import partition
 from fusewright._torch.replays import with_replays
+from fusewright._torch.resize_gradients import tracing_resizes
 from fusewright._torch.sdpa.tracing import tracing_attention
 from fusewright._torch.shortcut import Shortcut, has_plain_boundary, needs_no_wrappers
 from fusewright._torch.streams import CutAtStreams, uses_streams
@@ -113,6 +114,7 @@ def _compile_on_one_stream(
     with (
         margin_loss.left_whole(),
         tracing_attention(options),
+        tracing_resizes(),
         scalar_inputs.kept_as_tensors(),
         safe_tracing(module),
         caching(module, example_inputs, options) as graphs,

@@ -17,6 +17,7 @@ from fusewright._torch.internals import (
 from fusewright._torch.lowerings import LOWERINGS, is_fusable, products
 from fusewright._torch.nodes import is_random
 from fusewright._torch.one_hot import class_dtype
+from fusewright._torch.resize_gradients import resize_decompositions
 from fusewright._torch.workarounds import margin_loss, offsets
 from fusewright._torch.workarounds.index_rules import index_decompositions
 
@@ -166,6 +167,7 @@ def decompositions(eager_random: bool = False) -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **get_decompositions(_ALSO_SPLIT)}
     table |= foreach_decompositions()
     table |= index_decompositions()
+    table |= resize_decompositions()
     table[margin_loss.BACKWARD] = margin_loss.backward
     table[aten.slice_backward.default] = _slice_backward
     table[aten.nll_loss_backward.default] = _nll_loss_backward

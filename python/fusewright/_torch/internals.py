@@ -126,6 +126,11 @@ def is_inside_transform(tensor: torch.Tensor) -> bool:
     return bool(is_wrapper or not torch._C._has_storage(tensor))
 
 
+def in_transform() -> bool:
+    """Whether vmap or another transform of torch.func is running."""
+    return bool(torch._C._are_functorch_transforms_active())
+
+
 def base_of(view: torch.Tensor) -> torch.Tensor | None:
     return view._base
 

@@ -14,21 +14,21 @@ from fusewright._torch.sizes import Unsupported
 _MAX_WINDOW = 25
 
 
-def _per_axis(rank: int, setting: Any) -> list[int]:
+def per_axis(rank: int, setting: Any) -> list[int]:
     numbers = list(setting) if isinstance(setting, (list, tuple)) else [setting]
     if not all(isinstance(n, int) for n in numbers):
         raise Unsupported("its window is symbolic")
     return numbers * rank if len(numbers) == 1 else numbers
 
 
-def _batched(rank: int, x: Tensor) -> Any:
+def batched(rank: int, x: Tensor) -> Any:
     """PyTorch's pools also take [C, spatial axes...], and the composites do not."""
     if not x.example.is_floating_point():
         raise Unsupported("it pools integers")
     return x if x.rank == rank + 2 else ops.unsqueeze(x, 0)
 
 
-def _as_result(rank: int, out: Tensor, pooled: Any) -> Any:
+def as_result(rank: int, out: Tensor, pooled: Any) -> Any:
     """Gives the result PyTorch's own formulas for its extents, which later ops expect."""
     for axis in range(-rank, 0):
         pooled = ops.narrow(pooled, axis, 0, out.extents[axis])
@@ -45,17 +45,17 @@ def _max_pool(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> Any:
-    if math.prod(_per_axis(rank, kernel)) > _MAX_WINDOW:
+    if math.prod(per_axis(rank, kernel)) > _MAX_WINDOW:
         raise Unsupported("its window is large")
     results = ops.max_pool_with_indices(
-        _batched(rank, x),
-        _per_axis(rank, kernel),
-        _per_axis(rank, stride),
-        _per_axis(rank, padding),
-        _per_axis(rank, dilation),
+        batched(rank, x),
+        per_axis(rank, kernel),
+        per_axis(rank, stride),
+        per_axis(rank, padding),
+        per_axis(rank, dilation),
         ceil_mode=ceil_mode,
     )
-    return [_as_result(rank, out, result) for result in results]
+    return [as_result(rank, out, result) for result in results]
 
 
 def _avg_pool(
@@ -70,21 +70,21 @@ def _avg_pool(
     divisor_override: Any = None,
 ) -> Any:
     pooled = ops.avg_pool(
-        _batched(rank, x),
-        _per_axis(rank, kernel),
-        _per_axis(rank, stride),
-        _per_axis(rank, padding),
+        batched(rank, x),
+        per_axis(rank, kernel),
+        per_axis(rank, stride),
+        per_axis(rank, padding),
         ceil_mode=ceil_mode,
         count_include_pad=count_include_pad,
         divisor_override=divisor_override,
     )
-    return _as_result(rank, out, pooled)
+    return as_result(rank, out, pooled)
 
 
 def _adaptive_avg_pool(rank: int, out: Tensor, x: Tensor, output_size: Any) -> Any:
     if statically_known_true(out.example.numel() == 0):
         raise Unsupported("it has no elements")
-    return _as_result(rank, out, ops.adaptive_avg_pool(_batched(rank, x), out.extents[-rank:]))
+    return as_result(rank, out, ops.adaptive_avg_pool(batched(rank, x), out.extents[-rank:]))
 
 
 lowers(aten.max_pool2d_with_indices.default)(functools.partial(_max_pool, 2))
