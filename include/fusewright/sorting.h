@@ -8,6 +8,16 @@
 
 namespace fusewright {
 
+/// The elements in order along the axis, and the positions that they had. NaN is the greatest, and
+/// equal elements keep their order. Without `stable`, -0 is below +0, which is faster if the
+/// positions are not used.
+FUSEWRIGHT_API std::pair<Value, Value> sort(const Value& x, int axis = -1, bool descending = false,
+                                            bool stable = true);
+FUSEWRIGHT_API Value argsort(const Value& x, int axis = -1, bool descending = false);
+/// The first k elements of that sort, and their positions.
+FUSEWRIGHT_API std::pair<Value, Value> topk(const Value& x, const Extent& k, int axis = -1,
+                                            bool largest = true, bool stable = true);
+
 /// For each of `values`, the number of elements of `sorted` that are less than it or, with `right`,
 /// that are not greater. `sorted` ascends along its last axis. It has rank 1, or else the other
 /// extents of `values`.

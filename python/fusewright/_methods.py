@@ -281,6 +281,18 @@ class Methods:
     logcumsumexp = _along_axis("logcumsumexp")
     softmax, log_softmax = _along_axis("softmax"), _along_axis("log_softmax")
 
+    # Sorting. NumPy and PyTorch disagree on what `sort` returns, so that is only in `ops`.
+
+    def argsort(
+        self, dim: Any = None, descending: Any = False, *, axis: Any = None, stable: Any = True
+    ) -> Any:
+        """The positions that sort an axis, or else the last. The sort is always stable."""
+        return self._call("argsort", _only(-1, dim=dim, axis=axis), descending)
+
+    def topk(self, k: Any, dim: Any = None, largest: Any = True, *, axis: Any = None) -> Any:
+        """The k greatest or least elements along an axis, or else the last, and their positions."""
+        return self._call("topk", k, _only(-1, dim=dim, axis=axis), largest)
+
     # Elementwise ops
 
     abs, neg, sign = _unary("abs"), _unary("neg"), _unary("sign")

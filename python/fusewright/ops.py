@@ -368,6 +368,33 @@ def scan(x: _Any, combiner: _Any, axis: _Any) -> _Any:
 
 
 @_traced
+def sort(x: _Any, axis: _Any = -1, descending: _Any = False, stable: _Any = True) -> _Any:
+    """The elements in order along an axis, and the positions that they had."""
+
+
+@_traced
+def argsort(x: _Any, axis: _Any = -1, descending: _Any = False) -> _Any:
+    """The positions that a stable `sort` gives."""
+
+
+@_traced
+def topk(x: _Any, k: _Any, axis: _Any = -1, largest: _Any = True, stable: _Any = True) -> _Any:
+    """The k greatest or least elements along an axis, in order, and their positions."""
+
+
+@_traced
+def sort_part(
+    x: _Any,
+    length: _Any,
+    axis: _Any,
+    part: _Any = 0,
+    descending: _Any = False,
+    stable: _Any = True,
+) -> _Any:
+    """The first elements of a sort, or as part 1 their positions. It does not promote."""
+
+
+@_traced
 def searchsorted(sorted: _Any, values: _Any, right: _Any = False) -> _Any:
     """Where each value belongs along the last axis of `sorted`: before its ties, or after them."""
 
@@ -1202,6 +1229,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asin",
     "asinh",
     "atan",
@@ -1381,6 +1409,8 @@ __all__ = [
     "softmax",
     "softplus",
     "softsign",
+    "sort",
+    "sort_part",
     "sparse_attention",
     "split",
     "sqrt",
@@ -1392,6 +1422,7 @@ __all__ = [
     "sum",
     "tan",
     "tanh",
+    "topk",
     "transpose",
     "trunc",
     "trunc_divide",

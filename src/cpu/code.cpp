@@ -1,5 +1,6 @@
 #include "cpu/code.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/Bitcode/BitcodeWriter.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
@@ -162,6 +163,13 @@ Vector Code::call(const std::string& function, Type result, llvm::ArrayRef<Vecto
   call->setDoesNotAccessMemory();
   call->setDoesNotThrow();
   return {*this, call, result};
+}
+
+void Code::callProcedure(const std::string& function, llvm::ArrayRef<Vector> arguments) {
+  const auto values = llvm::map_to_vector(arguments, std::mem_fn(&Vector::value));
+  const auto types = llvm::map_to_vector(values, std::mem_fn(&llvm::Value::getType));
+  auto* type = llvm::FunctionType::get(builder().getVoidTy(), types, false);
+  builder().CreateCall(module().getOrInsertFunction(function, type), values)->setDoesNotThrow();
 }
 
 void Code::branch(const Vector& condition, Odds odds, Block then, Block otherwise) {

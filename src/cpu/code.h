@@ -62,6 +62,8 @@ class Code {
   void prefetch(const Vector& address);
   /// Calls a pure function. Its result has as many lanes as the first argument.
   Vector call(const std::string& function, Type result, llvm::ArrayRef<Vector> arguments);
+  /// Calls a function that returns nothing, and may read and write memory.
+  void callProcedure(const std::string& function, llvm::ArrayRef<Vector> arguments);
 
   void branch(const Vector& condition, Odds odds, Block then, Block otherwise = nullptr);
   /// Branches, and returns the value of the side that was taken.

@@ -12,6 +12,7 @@
 #include "cpu/attention.h"
 #include "cpu/attention_gradient.h"
 #include "cpu/prefetcher.h"
+#include "cpu/sort_keys.h"
 #include "cpu/transpose.h"
 #include "lower/tile_program.h"
 
@@ -72,6 +73,7 @@ class Emitter {
     const Statement& first = region.statements[0];
     if (region.is_transposed && remaining == first.across)
       return transposeAccess(code_, kernel_, indices_, variables_, first);
+    if (first.kind == Kind::Sort && remaining == first.across) return sortRow(first);
     if (remaining == 0) {
       prefetcher_.write(region, indices_);
       return emitStatements(region.statements);
@@ -91,6 +93,16 @@ class Emitter {
       for (const int output : llvm::make_filter_range(region.live_out, changes_here))
         variables_.keep(output);
     });
+  }
+
+  /// A row of several vectors lies in its variable's array, where the row's loop is the innermost.
+  void sortRow(const Statement& sort) {
+    const Operation& operation = sort.operation;
+    if (sort.across != 0)
+      indices_.set(*kernel_.loops[std::countr_zero(sort.across)].variable, code_.constant(i64, 0));
+    code_.callProcedure(operation.dtype == DType::I32 ? sort_i32_function : sort_i64_function,
+                        {variables_.addressOf(sort.result, sort.across != 0),
+                         indices_(operation.index), code_.constant(i64, operation.kept)});
   }
 
   void emitStatements(llvm::ArrayRef<Statement> statements) {

@@ -4,6 +4,7 @@
 
 #include "cpu/amx_setup.h"
 #include "cpu/sleef.h"
+#include "cpu/sort_keys.h"
 #include "cpu/threads.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/TargetParser/Host.h"
@@ -49,6 +50,8 @@ class KernelSymbols final : public orc::DefinitionGenerator {
       for (const auto& [name, flags] : wanted) {
         if (*name == scratch_function)
           found[name] = symbolAt(reinterpret_cast<void*>(scratchMemory));
+        if (*name == sort_i32_function) found[name] = symbolAt(reinterpret_cast<void*>(sortI32));
+        if (*name == sort_i64_function) found[name] = symbolAt(reinterpret_cast<void*>(sortI64));
         if (*name == amx_configuration_function) found[name] = permittedAmxConfiguration();
         if ((*name).starts_with("Sleef_")) found[name] = symbolAt(findInSleef((*name).str()));
       }

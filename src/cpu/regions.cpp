@@ -53,7 +53,8 @@ std::vector<Region> findRegions(const Kernel& kernel) {
   for (const Statement& statement : kernel.statements) {
     const Dependencies loops = tileLoops(kernel, statement.loops);
     const bool is_transposed = canTranspose(kernel, statement);
-    const bool stays_alone = is_transposed || isControl(statement);
+    const bool stays_alone =
+        is_transposed || isControl(statement) || statement.kind == Statement::Kind::Sort;
     if (!is_open || stays_alone || regions.back().loops != loops)
       regions.push_back({.statements = {&statement, size_t{0}},
                          .loops = loops,
@@ -69,8 +70,9 @@ std::vector<Region> findRegions(const Kernel& kernel) {
   for (const Region& region : regions) live_in.set_union(region.live_in);
   for (Region& region : regions) {
     region.live_out.remove_if([&](int variable) { return !live_in.contains(variable); });
-    region.innermost =
-        region.is_transposed ? region.statements[0].across : loopOverBatch(kernel, region);
+    const Statement& first = region.statements[0];
+    const bool takes_a_loop = region.is_transposed || first.kind == Statement::Kind::Sort;
+    region.innermost = takes_a_loop ? first.across : loopOverBatch(kernel, region);
   }
   return regions;
 }

@@ -132,8 +132,9 @@ SquareRows transposeSquares(SquareRows rows) {
 
 bool canTranspose(const Kernel& kernel, const Statement& statement) {
   const Operation& access = statement.operation;
-  if ((statement.loops & statement.across) == 0 || (statement.loops & kernel.lanes) == 0 ||
-      access.isIndirect() || kernel.buffers[access.buffer].packed)
+  if (!access.isAccess() || (statement.loops & statement.across) == 0 ||
+      (statement.loops & kernel.lanes) == 0 || access.isIndirect() ||
+      kernel.buffers[access.buffer].packed)
     return false;
   const Loop& across = kernel.loops[std::countr_zero(statement.across)];
   const int side = sideOf(access.dtype);

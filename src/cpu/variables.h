@@ -25,6 +25,10 @@ class Variables {
   void fetch(int variable) const;
   /// Stores a variable to its array, at the present steps of the loops.
   void keep(int variable) const;
+  /// The address of a variable's lanes: in its array if `in_array`, or else in its own slot.
+  Vector addressOf(int variable, bool in_array) const {
+    return in_array ? element(variable, 0).address : homes_[variable].parts[0].address;
+  }
 
  private:
   /// Where one variable lives.

@@ -297,6 +297,13 @@ class Emitter {
     const Operation& operation = statement.operation;
     const auto vector = [&](int variable) { return out_.element(variable, ~kernel_.lanes); };
     if (statement.kind == Kind::Repack) return out_.line("repack({});", vector(statement.result));
+    if (statement.kind == Kind::Sort) {
+      const ReductionThreads& row = kernel_.variables[statement.result].row;
+      const int64_t kept = std::min(operation.kept, row.count * lane.count.value);
+      return out_.line("BitonicRow<{}, {}, {}>::{}({});", row.threads, row.count,
+                       std::bit_ceil<uint64_t>(kept), operation.is_bitonic ? "merge" : "sort",
+                       vector(statement.result));
+    }
     if (statement.kind == Kind::Uncover) {
       const Cover& cover = kernel_.variables[operation.operands[0]].cover.value();
       return out_.line("{}.extract<{}>({});", read(operation.operands[0]).text,

@@ -24,6 +24,9 @@ std::vector<std::string_view> runtimeFilesFor(const Kernel& kernel) {
   if (llvm::any_of(kernel.variables, [](const Variable& v) { return v.row.cluster > 1; }))
     names.emplace_back("cluster.cuh");
   if (kernel.hasRows()) names.insert(names.end(), {"combiners.cuh", "row_threads.cuh"});
+  if (llvm::any_of(kernel.statements,
+                   [](const Statement& s) { return s.kind == Statement::Kind::Sort; }))
+    names.emplace_back("sort.cuh");
   if (llvm::any_of(kernel.parameters,
                    [](const Parameter& p) { return p.kind == Parameter::Kind::Random; }))
     names.emplace_back("random.cuh");

@@ -162,6 +162,7 @@ class Mapper {
       case NodeKind::Check: return check(id, site);
       case NodeKind::Reduce: return reduce(id);
       case NodeKind::Scan: return scan(id, site);
+      case NodeKind::Sort: return sort(id, site);
       case NodeKind::Matmul: return readProduct(id, site);
       case NodeKind::Contract:
       case NodeKind::StreamContract:
@@ -393,6 +394,19 @@ class Mapper {
                     .operands = {pull(node.operands[0], {site.position})},
                     .index = site.position[node.axes[0]],
                     .combiner = node.combiner,
+                    .along = axesAlong(node, site.position)});
+  }
+
+  int sort(NodeId id, const Site& site) {
+    const Node& node = graph_[id];
+    const int axis = node.axes[0];
+    // A row of one key is rewritten away, so only some calls of this plan can have one.
+    if (!isCollective(bound_, id)) throw TooGeneral();
+    return add(id, {.kind = Kind::Sort,
+                    .operands = {pull(node.operands[0], {site.position})},
+                    .index = site.position[axis],
+                    .is_bitonic = node.ordering.is_bitonic,
+                    .kept = bound_[id].shape[axis].highest(),
                     .along = axesAlong(node, site.position)});
   }
 

@@ -44,9 +44,19 @@ List withoutAxes(List list, llvm::ArrayRef<int> axes) {
   return list;
 }
 
+/// Whether it is a sort whose result has only the start of each row.
+bool isTruncatedSort(const BoundGraph& bound, NodeId id) {
+  const Node& node = bound.graph()[id];
+  return node.kind == NodeKind::Sort && bound[id].shape != bound[node.operands[0]].shape;
+}
+
+/// Whether each element of the result lies where one of the operand does.
+bool runsAlongRow(const Node& node) {
+  return node.kind == NodeKind::Scan || node.kind == NodeKind::Sort;
+}
+
 bool keepsPositions(const Node& node) {
-  return node.kind == NodeKind::Elementwise || node.kind == NodeKind::Check ||
-         node.kind == NodeKind::Scan;
+  return node.kind == NodeKind::Elementwise || node.kind == NodeKind::Check || runsAlongRow(node);
 }
 
 /// Carries the anchor's position along the segment's edges in both directions, so that values which
@@ -103,13 +113,42 @@ class Placer {
       return;
     }
     if (is_computed && isCollective(bound_, id)) {
-      const Node& scan = graph_[id];
-      const Dependencies along = axesAlong(scan, position);
-      if (position[scan.axes[0]] != runOver(axes_, along).flat || !staysApart(scan, position))
-        return;
-      directions_.insert(along);
+      if (isTruncatedSort(bound_, id) || !followsRow(graph_[id], position)) return;
+      directions_.insert(axesAlong(graph_[id], position));
     }
     settle(id, std::move(position));
+  }
+
+  /// Whether some axes of the space run through the rows of a scan or a sort in order.
+  bool followsRow(const Node& node, const Position& position) const {
+    return position[node.axes[0]] == runOver(axes_, axesAlong(node, position)).flat &&
+           staysApart(node, position);
+  }
+
+  /// A truncated sort lies at the start of its operand's rows, and so does what is computed from it
+  /// element by element. Their homes have a guard.
+  bool placeTruncatedSort(NodeId id) {
+    const Node& sort = graph_[id];
+    if (!placeByCount(sort.operands[0])) return false;
+    const Position position = placement_.homes[sort.operands[0]];
+    if (!followsRow(sort, position)) return false;
+    Predicate is_kept;
+    is_kept.requireLess(position[sort.axes[0]], bound_[id].shape[sort.axes[0]]);
+    placeWithGuard(id, position, is_kept);
+    return true;
+  }
+
+  void placeWithGuard(NodeId id, const Position& position, const Predicate& guard) {
+    if (!placement_.homes.try_emplace(id, position).second) return;
+    placement_.guards[id] = guard;
+    for (const NodeId user : users_.lookup(id)) {
+      const Node& node = graph_[user];
+      if (node.kind == NodeKind::Permute)
+        placeWithGuard(user, intoView(bound_, user, position), guard);
+      if (node.kind == NodeKind::Elementwise ||
+          (node.kind == NodeKind::Gather && node.operands[1] == id))
+        placeWithGuard(user, position, guard);
+    }
   }
 
   void offerReduction(NodeId id, const Position& operand) {
@@ -162,10 +201,13 @@ class Placer {
 
   bool placeCollective(NodeId id) {
     const Node& node = graph_[id];
+    // All of a row takes part in a reduction, a scan or a sort.
+    if (placement_.guards.contains(node.operands[0])) return false;
+    if (isTruncatedSort(bound_, id)) return placeTruncatedSort(id);
     for (const Position& row :
          positionsByCount(withoutAxes(bound_[node.operands[0]].shape, node.axes))) {
       if (runOver(axes_, ~Dependencies{0}).count != bound_[node.operands[0]].count) break;
-      offer(id, node.kind == NodeKind::Scan ? readingAllOthers(id, row) : row);
+      offer(id, runsAlongRow(node) ? readingAllOthers(id, row) : row);
     }
     spreadHomes();
     if (!placement_.homes.contains(id)) placeByCount(node.operands[0]);
@@ -265,7 +307,7 @@ bool isReduction(const BoundGraph& bound, NodeId id) {
 bool isCollective(const BoundGraph& bound, NodeId id) {
   const Node& node = bound.graph()[id];
   return isReduction(bound, id) || node.isContraction() ||
-         (node.kind == NodeKind::Scan && bound[id].shape[node.axes[0]].value > 1);
+         (runsAlongRow(node) && bound[node.operands[0]].shape[node.axes[0]].value > 1);
 }
 
 NodeId chooseAnchor(const BoundGraph& bound, const Segment& segment) {

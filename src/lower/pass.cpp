@@ -43,6 +43,7 @@ int Pass::compute(int id) {
   if (original.kind == Kind::Select) need(original.operands[1]);
   for (const int input : inputsOf(original)) need(input);
   if (original.kind == Kind::Scan) return scan(original, name);
+  if (original.kind == Kind::Sort) return sort(original, name);
   const size_t first_entry = entries_.size();
   if (original.kind == Kind::Load) {
     const int loaded = load(id, name);

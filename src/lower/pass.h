@@ -89,6 +89,7 @@ class Pass {
   // pass_rows.cpp
   void addUpdate(Statement statement, Phase phase = Phase::First);
   int scan(const Operation& scan, const std::string& name);
+  int sort(const Operation& sort, const std::string& name);
 
   Lowering& lowering_;
   Kernel& kernel_;

@@ -1,4 +1,4 @@
-// A thread's share of a pass's reductions and scans.
+// A thread's share of a pass's reductions, scans and sorts.
 #include "lower/lanes.h"
 #include "lower/pass.h"
 
@@ -122,6 +122,40 @@ int Pass::scan(const Operation& scan, const std::string& name) {
       {.operands = {running, x}, .mask = skewed ? in_row : Predicate()});
   depths_[result] = depth + 1;
   return result;
+}
+
+/// Copies the thread's keys, with the greatest one in the places past the row's end, and sorts the
+/// copy in place.
+int Pass::sort(const Operation& sort, const std::string& name) {
+  Digits& digits = lowering_.digits;
+  const AxisGroup& row = lowering_.schedule.groups[0];
+  const Dependencies along = digits.loopsAlong(sort.along);
+  const Predicate in_row = digits.inBounds(sort.along, digits.computing());
+  const int greatest = define(
+      {.dtype = sort.dtype, .value = identityOf(Combiner::Min, 0, sort.dtype)}, Step::Compute, "");
+  const int keys = define({.kind = Operation::Kind::Select,
+                           .dtype = sort.dtype,
+                           .operands = {lowering_.held[sort.operands[0]], greatest},
+                           .mask = in_row},
+                          Step::Compute, name.empty() ? "keys" : name);
+  last().loops |= along;
+  kernel_.variables[keys].loops = last().loops;
+  kernel_.variables[keys].row = reductionThreads(lowering_.schedule, sort.along);
+
+  const Operation network{.kind = Operation::Kind::Sort,
+                          .dtype = sort.dtype,
+                          .index = lowering_.space.length(row.axes),
+                          .is_bitonic = sort.is_bitonic && in_row.always(),
+                          .kept = sort.kept};
+  addBeside({.kind = Does::Sort,
+             .operation = network,
+             .result = keys,
+             .loops = last().loops,
+             .width = row.vector,
+             .across = along & ~laneLoop()},
+            Step::Scan);
+  ++depths_[keys];
+  return keys;
 }
 
 }  // namespace fusewright

@@ -33,7 +33,7 @@ class KernelPrinter {
       text = fmt::format("%{} = {} : {}", statement.result, text, dtypeName(dtype));
     }
     if (statement.width > 1) text += fmt::format(", {} lanes at once", statement.width);
-    if (statement.across != 0) text += ", transposed";
+    if (statement.across != 0 && statement.kind != Action::Sort) text += ", transposed";
     if (!statement.branch.always()) text += ", only" + out_.guard(statement.branch);
     return text;
   }

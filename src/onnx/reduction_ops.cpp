@@ -1,6 +1,7 @@
 // Reductions, scans and matrix products.
 #include <cmath>
 
+#include "fusewright/sorting.h"
 #include "onnx/ops.h"
 #include "onnx/tensors.h"
 
@@ -76,6 +77,14 @@ Value scan(const Node& node, Value (*scanner)(const Value&, int), int identity) 
   return in_scan_order(cast(scanner(terms, axis), x.dtype()));
 }
 
+/// The results are always sorted, which a node that does not ask for that allows too.
+std::vector<Value> topK(const Node& node) {
+  const Shape k = node.opset < 10 ? Shape{node.required<int64_t>("k")} : node.extents(1);
+  require(k.size() == 1, "it takes one K");
+  const auto [values, positions] = topk(node[0], k[0], node.axis(-1), node.flag("largest", true));
+  return {values, positions};
+}
+
 /// Whether x varies only along its last axis.
 bool isOneRow(const Value& x) {
   return x.rank() == 0 || productOf(extentsBetween(x, 0, x.rank() - 1)) == 1;
@@ -121,6 +130,7 @@ void addReductionOps(OpTable& ops) {
   ops["Gemm"] = gemm;
   ops["MatMul"] = [](const Node& node) { return matmul(node[0], node[1]); };
   ops["MatMulInteger"] = integerProduct;
+  ops["TopK"] = topK;
 }
 
 }  // namespace fusewright::onnx

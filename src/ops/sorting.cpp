@@ -5,6 +5,7 @@
 #include "ops/casts.h"
 #include "ops/expansions.h"
 #include "ops/operands.h"
+#include "ops/sort_part.h"
 #include "sizes/extent_algebra.h"
 #include "support/dtype.h"
 #include "support/error.h"
@@ -12,9 +13,17 @@
 namespace fusewright {
 namespace {
 
+// A position and a sign then fit the lower half of a 64-bit key.
+constexpr int64_t max_sorted_row = int64_t{1} << 30;
+
 /// The dtype in which elements of `dtype` are compared.
 DType comparedType(DType dtype) {
   return dtype == DType::Bool ? DType::U8 : computeTypeOf(dtype);
+}
+
+/// The dtype in which elements of `dtype` are sorted. Narrower keys sort faster.
+DType sortedType(DType dtype) {
+  return dtype == DType::F16 || dtype == DType::BF16 ? dtype : comparedType(dtype);
 }
 
 std::pair<Value, Value> runningExtreme(std::string_view op, Combiner combiner, const Value& x,
@@ -34,6 +43,49 @@ std::pair<Value, Value> runningExtreme(std::string_view op, Combiner combiner, c
 }
 
 }  // namespace
+
+Value sortPart(const Value& x, const Extent& length, int axis, int part, bool descending,
+               bool stable) {
+  checkNotComplex("a sort", x);
+  if (part != 0 && part != 1) throwUserError("a sort has no part {}; use 0 or 1", part);
+  if (x.dtype() != sortedType(x.dtype()))
+    throwUserError("sort_part does not take {}; cast first, as in f32(x)", dtypeName(x.dtype()));
+  axis = checkedAxis(x, axis);
+  GraphBuilder& builder = GraphBuilder::of(x);
+  const Extent row = x.shape()[axis];
+  using enum Requirement::Relation;
+  builder.require(0, AtMost, length, "k is negative");
+  builder.require(length, AtMost, row,
+                  fmt::format("k is more than axis {} of {} has", axis, labelOf(x)));
+  builder.require(row, AtMost, max_sorted_row,
+                  fmt::format("axis {} of {} is too long to sort", axis, labelOf(x)));
+  Node node = nodeFrom(NodeKind::Sort, x, x.shape());
+  if (part == 1) node.dtype = DType::I64;
+  node.shape[axis] = length;
+  node.part = part;
+  node.axes = {axis};
+  node.ordering = {.descending = descending,
+                   .splits_zeros = !stable && categoryOf(x.dtype()) == Category::Float};
+  return builder.add(std::move(node));
+}
+
+std::pair<Value, Value> topk(const Value& x, const Extent& k, int axis, bool largest, bool stable) {
+  if (x.rank() == 0) {
+    const auto [values, positions] = topk(unsqueeze(x, 0), k, axis, largest, stable);
+    return {reshape(values, {}), reshape(positions, {})};
+  }
+  const Value elements = cast(x, sortedType(x.dtype()));
+  const Value values = cast(sortPart(elements, k, axis, 0, largest, stable), x.dtype());
+  return {values, sortPart(elements, k, axis, 1, largest, stable)};
+}
+
+std::pair<Value, Value> sort(const Value& x, int axis, bool descending, bool stable) {
+  return topk(x, x.rank() == 0 ? 1 : x.shape()[checkedAxis(x, axis)], axis, descending, stable);
+}
+
+Value argsort(const Value& x, int axis, bool descending) {
+  return sort(x, axis, descending).second;
+}
 
 Value searchsorted(const Value& sorted, const Value& values, bool right) {
   checkNotComplex("searchsorted", sorted);

@@ -6,6 +6,7 @@
 #include "simplify/cancel_permutes.h"
 #include "simplify/compose_writes.h"
 #include "simplify/expand_searches.h"
+#include "simplify/expand_sorts.h"
 #include "simplify/fuse_attention.h"
 #include "simplify/fuse_attention_gradient.h"
 #include "simplify/normalize_attention.h"
@@ -64,6 +65,7 @@ struct GraphPass {
 
 constexpr GraphPass passes[] = {
     {"simplify", plain<simplify>, always, Then::Continue},
+    {"expand sorts", expandSorts, ifItHas<NodeKind::Sort>, Then::Simplify},
     {"expand searches", expandSearches, ifItHas<NodeKind::Search>, Then::Simplify},
     {"compose writes", plain<composeWrites>, ifItHasWrites, Then::Simplify},
     {"widen statistics", plain<widenStatistics>, onCpu, Then::Simplify},

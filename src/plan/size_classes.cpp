@@ -100,6 +100,10 @@ void SizeClassifier::findRoles(const Graph& graph, bool batch_invariant,
   std::set<std::string> contracted;
   for (const Node& node : graph.nodes) {
     for (const Extent& extent : contractedExtents(graph, node)) addNames(extent, contracted);
+    if (node.kind == NodeKind::Sort) {
+      addNames(graph[node.operands[0]].shape[node.axes[0]], reduced);
+      addNames(node.shape[node.axes[0]], reduced);
+    }
     if (node.kind != NodeKind::Reduce && node.kind != NodeKind::Scan) continue;
     const Node& elements = graph[node.operands[0]];
     const bool fixes_order = batch_invariant && dependsOnOrder(node.combiner, elements.dtype);

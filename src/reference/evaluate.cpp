@@ -157,6 +157,7 @@ class Evaluator {
         return write(id, operands, result, viewsOfWrite(graph_, node));
       case NodeKind::Reduce: return evaluateReduce(node, operands[0], result);
       case NodeKind::Scan: return evaluateScan(node, operands[0], result);
+      case NodeKind::Sort: return evaluateSort(node, operands[0], result);
       case NodeKind::Search: return evaluateSearch(node, operands[0], operands[1], result);
       case NodeKind::SoftmaxContract:
         return evaluateAttention(node, operands, result, variantFor(id));

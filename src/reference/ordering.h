@@ -6,7 +6,8 @@
 
 namespace fusewright {
 
-/// `result` is dense and row-major.
+// Each fills `result`, which is dense and row-major.
+void evaluateSort(const Node& node, const Tensor& x, const Tensor& result);
 void evaluateSearch(const Node& node, const Tensor& sorted, const Tensor& values,
                     const Tensor& result);
 

@@ -155,7 +155,7 @@ std::optional<std::string> whyInvalidMatmul(const TileSchedule& schedule,
   const int columns = epilogueColumns(schedule, matmul);
   if (auto why = firstBroken({
           {!device.isCpu(), "the main loop is for a GPU"},
-          {!runtime.hasScan(), "an epilogue cannot scan"},
+          {!runtime.hasScan() && !runtime.hasSort(), "an epilogue cannot scan or sort"},
           {!matmul.has_f64, "an epilogue cannot compute in f64"},
           {!device.batch_invariant || runtime.reductions.empty(),
            "a batch-invariant reduction needs a kernel of its own"},

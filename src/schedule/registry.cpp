@@ -2,6 +2,7 @@
 
 #include "schedule/cpu_tiles.h"
 #include "schedule/rows.h"
+#include "schedule/sort.h"
 
 namespace fusewright {
 namespace {
@@ -20,6 +21,10 @@ constexpr SchedulerEntry memory_bound_entries[] = {
     {"reduction", proposeWith<scheduleReduction>},
     {"normalization", proposeWith<scheduleNormalization>},
     {"scan", proposeWith<scheduleScan>},
+};
+
+constexpr SchedulerEntry sort_entries[] = {
+    {"sort", proposeWith<scheduleSort>},
 };
 
 constexpr SchedulerEntry batch_invariant_entries[] = {
@@ -46,6 +51,7 @@ OrRefusal<Schedule> scheduleWholeRows(const RuntimeInfo& runtime, const DeviceIn
 
 llvm::ArrayRef<SchedulerEntry> entriesFor(const RuntimeInfo& runtime, const DeviceInfo& device) {
   if (runtime.hasProduct()) return product_entries;
+  if (runtime.hasSort()) return sort_entries;
   if (needsFixedOrder(runtime, device)) return batch_invariant_entries;
   return memory_bound_entries;
 }

@@ -44,13 +44,14 @@ Directions findAwaited(const IterationSpace& space) {
   return awaited;
 }
 
-/// Whether the scans can be split among blocks. They cannot if the kernel has a reduction, or if
-/// one scan needs another's result.
+/// Whether the scans can be split among blocks. They cannot if the kernel has a reduction or a
+/// sort, or if one scan needs another's result.
 bool scansAreIndependent(const IterationSpace& space) {
   std::vector<bool> scanned;
   for (const Operation& operation : space.operations) {
     const bool after_scan =
         llvm::any_of(inputsOf(operation), [&](int input) { return scanned[input]; });
+    if (operation.kind == Kind::Sort) return false;
     if (operation.isState() || (after_scan && operation.kind == Kind::Scan)) return false;
     scanned.push_back(after_scan || operation.kind == Kind::Scan);
   }
@@ -81,7 +82,7 @@ llvm::BitVector findRemade(const IterationSpace& space) {
     int bytes = 0;
     for (const int source : recipe.sources) bytes += bytesOf(space.operations[source].dtype);
     const bool is_source =
-        llvm::is_contained({Kind::Load, Kind::Random, Kind::Scan}, operation.kind);
+        llvm::is_contained({Kind::Load, Kind::Random, Kind::Scan, Kind::Sort}, operation.kind);
     remade[id] = operation.kind == Kind::CheckIndex || !isLarge(space, operation) ||
                  (!is_source && recipe.cost <= max_remade_cost && bytes < bytesOf(operation.dtype));
     if (remade[id]) continue;
@@ -99,6 +100,13 @@ llvm::SmallVector<ReductionInfo, 2> describeReductions(const IterationSpace& spa
   const Directions awaited = findAwaited(space);
   for (const Operation& operation : space.operations) {
     if (!operation.isCollective()) continue;
+    if (operation.kind == Kind::Sort) {
+      reductions.push_back({.along = operation.along,
+                            .axes = operation.axes & ~operation.along,
+                            .state_bytes = bytesOf(operation.dtype),
+                            .is_sort = true});
+      continue;
+    }
     const bool is_sequential =
         !operation.isState() && isSequentialScan(operation.combiner, operation.dtype);
     reductions.push_back({.along = operation.along,

@@ -114,6 +114,8 @@ int costOf(const Operation& operation) {
     case Kind::Elementwise: return infoOf(operation.op).cost;
     case Kind::Random: return 5 * bytesOf(operation.dtype);
     case Kind::Scan: return 6;
+    // A sorting network has tens of stages. Each takes about an instruction for each two bytes.
+    case Kind::Sort: return (operation.is_bitonic ? 6 : 20) * bytesOf(operation.dtype);
     default: return 1;
   }
 }
@@ -170,7 +172,7 @@ Dependencies findRow(const RuntimeInfo& info) {
 }  // namespace
 
 bool RuntimeInfo::hasReduction() const {
-  return llvm::any_of(reductions, [](const ReductionInfo& r) { return !r.is_scan; });
+  return llvm::any_of(reductions, [](const ReductionInfo& r) { return !r.is_scan && !r.is_sort; });
 }
 
 bool RuntimeInfo::hasScan() const {

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "llvm/Support/MathExtras.h"
+#include "schedule/sort.h"
 
 namespace fusewright {
 namespace {
@@ -23,6 +24,7 @@ int64_t stagingBytes(const Schedule& schedule, const AccessInfo& access) {
 int64_t exchangeBytes(const Schedule& schedule, const ReductionInfo& reduction,
                       const RuntimeInfo& runtime) {
   const ReductionThreads row = reductionThreads(schedule, reduction.along);
+  if (reduction.is_sort) return row.spansWarps() ? sort_exchange_bytes : 0;
   int64_t bytes = row.spansWarps() ? row.slots() * reduction.state_bytes : 0;
   if (row.cluster > 1)
     bytes += int64_t{row.threads} / row.count * row.cluster * std::max(reduction.state_bytes, 4);

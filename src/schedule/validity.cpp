@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "llvm/Support/MathExtras.h"
+#include "schedule/sort.h"
 
 namespace fusewright {
 namespace {
@@ -49,6 +50,7 @@ Why whyReductionInvalid(const ReductionInfo& reduction, const Schedule& schedule
     return "the threads of a row must be evenly spaced";
   if (schedule.skewed_for >= 0 && !schedule.groups[0].isInside(reduction.along))
     return "a skew would move the results of a reduction between threads";
+  if (reduction.is_sort) return whySortInvalid(reduction, schedule, runtime);
   if (!reduction.is_scan) return std::nullopt;
   AxisList axes = runtime.axesIn(reduction.along);
   llvm::sort(axes, std::greater<>());

@@ -19,6 +19,7 @@
 #include "ops/operands.h"
 #include "ops/products.h"
 #include "ops/resize_names.h"
+#include "ops/sort_part.h"
 #include "support/dtype.h"
 #include "text/diagnostics.h"
 #include "text/literals.h"
@@ -395,6 +396,17 @@ std::vector<FunctionRow> namedFunctions() {
       {"scan(x, combiner, axis)", "A scan by a combiner that has one part. It does not promote.",
        wrap(scanWith)},
 
+      {"sort(x, axis=-1, descending=false, stable=true)",
+       "The elements in order along an axis, and the positions that they had.",
+       wrap(fusewright::sort)},
+      {"argsort(x, axis=-1, descending=false)", "The positions that a stable `sort` gives.",
+       wrap(argsort)},
+      {"topk(x, k, axis=-1, largest=true, stable=true)",
+       "The k greatest or least elements along an axis, in order, and their positions.",
+       wrap(topk)},
+      {"sort_part(x, length, axis, part=0, descending=false, stable=true)",
+       "The first elements of a sort, or as part 1 their positions. It does not promote.",
+       wrap(sortPart)},
       {"searchsorted(sorted, values, right=false)",
        "Where each value belongs along the last axis of `sorted`: before its ties, or after them.",
        wrap(searchsorted)},

@@ -100,6 +100,7 @@ class NodePrinter {
         return fmt::format("opaque_result({}, {}, {}, {})", x, node.part, dtypeName(node.dtype),
                            extentsText(node.shape));
       case NodeKind::Scan: return scanText(node, x);
+      case NodeKind::Sort: return sortText(node, x);
       case NodeKind::Search:
         return fmt::format("searchsorted({}{})", operandList(node),
                            node.ordering.after_ties ? ", right=true" : "");
@@ -115,6 +116,13 @@ class NodePrinter {
     if (node.combiner == Combiner::Sum || node.combiner == Combiner::Prod)
       return fmt::format("{}({}, axis={})", opName(node), x, node.axes[0]);
     return fmt::format(R"(scan({}, "{}", axis={}))", x, combinerName(node.combiner), node.axes[0]);
+  }
+
+  static std::string sortText(const Node& node, const std::string& x) {
+    return fmt::format("sort_part({}, {}, axis={}{}{}{})", x, node.shape[node.axes[0]].str(),
+                       node.axes[0], node.part == 1 ? ", part=1" : "",
+                       node.ordering.descending ? ", descending=true" : "",
+                       node.ordering.splits_zeros ? ", stable=false" : "");
   }
 
   std::string scatterText(const Node& node, const std::string& x) const {

@@ -37,6 +37,7 @@ Case pruned(Case test) {
 }
 
 bool isInexact(const Node& node) {
+  if (node.kind == NodeKind::Scan) return node.combiner == Combiner::LogSumExp;
   if (node.kind == NodeKind::Reduce)
     return node.combiner == Combiner::Welford || node.combiner == Combiner::MaxSumExp;
   return node.kind == NodeKind::Elementwise && infoOf(node.op).rule == TypeRule::Float &&

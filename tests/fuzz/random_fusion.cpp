@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "fusewright/sorting.h"
 #include "fuzz/random_case.h"
 #include "ops/graph_builder.h"
 #include "support/dtype.h"
@@ -255,9 +256,34 @@ class Generator {
     }
   }
 
+  /// One of an op's two results. The other may be used later.
+  Value eitherOf(std::pair<Value, Value> results) {
+    if (dice_.oneIn(2)) std::swap(results.first, results.second);
+    if (dice_.oneIn(2)) values_.push_back(results.second);
+    return results.first;
+  }
+
+  Value sorted(const Value& x) {
+    if (x.rank() == 0) return eitherOf(sort(x));
+    const int axis = someAxes(x).back();
+    const bool descending = dice_.oneIn(2);
+    const bool stable = !dice_.oneIn(3);
+    if (dice_.oneIn(2)) return eitherOf(sort(x, axis, descending, stable));
+    const int64_t k = std::min<int64_t>(lengthOf(x, axis), dice_.pick({0, 1, 2, 3, 8, 8, 20, 50}));
+    return eitherOf(topk(x, extentOf(k), axis, descending, stable));
+  }
+
+  /// The rows need not be sorted, since the probes of the search are defined.
+  Value search(const Value& x) {
+    Shape shape = x.rank() == 0 || dice_.oneIn(2) ? Shape{1} : x.shape();
+    shape.back() = extentOf(dice_.pick({0, 1, 2, 7, 8, 33}));
+    return searchsorted(input(shape, x.dtype()), x, dice_.oneIn(2));
+  }
+
   Value scan(const Value& x) {
     const int axis = x.rank() == 0 ? 0 : someAxes(x).back();
     const bool is_float = categoryOf(x.dtype()) == Category::Float;
+    if (dice_.oneIn(4)) return eitherOf(dice_.oneIn(2) ? cummax(x, axis) : cummin(x, axis));
     return dice_.oneIn(4) ? cumprod(is_float ? sign(whole(x)) : x, axis)
                           : cumsum(is_float ? whole(x) : x, axis);
   }
@@ -277,7 +303,10 @@ class Generator {
   }
 
   Value step(const Value& x) {
-    switch (dice_.below(15)) {
+    switch (dice_.below(18)) {
+      case 16:
+      case 17: return sorted(x);
+      case 15: return search(x);
       case 13:
       case 14: return twoDirections(x);
       case 12: return scan(x);
@@ -296,7 +325,8 @@ class Generator {
   Value inexact(const Value& source) {
     const Value x = whole(source) * 0.25;
     const Axes axes = someAxes(x);
-    switch (x.rank() == 0 ? 0 : dice_.below(6)) {
+    switch (x.rank() == 0 ? 0 : dice_.below(7)) {
+      case 6: return logcumsumexp(x + 3, axes[0]);
       case 0: return apply(dice_.pick({Op::Exp, Op::Tanh, Op::Sin, Op::Erf, Op::Silu}), {x});
       case 1: return softmax(x, axes[0]);
       case 2: return logSoftmax(x, axes[0]);

@@ -94,7 +94,8 @@ TEST_P(RandomFusions, AgreeWithTheReference) {
   if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
     FAIL() << report(campaign.shrink(*failure));
   if (count < 150) return;
-  for (const char* scheduler : {"pointwise", "transpose", "reduction", "normalization", "scan"})
+  for (const char* scheduler :
+       {"pointwise", "transpose", "reduction", "normalization", "scan", "sort"})
     paths.try_emplace(scheduler);
   for (const auto& [path, times] : paths) EXPECT_GT(times, 0) << "no case reached: " << path;
 }

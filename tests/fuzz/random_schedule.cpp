@@ -77,6 +77,15 @@ void adaptToCpu(Schedule& schedule, Dice& dice) {
   schedule.packs = schedule.prefetches = false;
 }
 
+/// Has one tile cover a sorted row, which few random schedules would.
+void fitSortedRow(Schedule& schedule, const RuntimeInfo& runtime, bool is_cpu) {
+  AxisGroup& row = schedule.groups[0];
+  llvm::sort(row.axes, std::greater<>());
+  row.splits = row.cluster = 1;
+  if (!is_cpu) row.unroll = 1;
+  while (row.tile() < runtime.points(row.axes)) (is_cpu ? row.unroll : row.threads) *= 2;
+}
+
 bool isQuick(const Schedule& schedule, const RuntimeInfo& runtime) {
   int per_thread = 1;
   int64_t padded = 1;
@@ -106,6 +115,7 @@ void randomizeSchedule(AnySchedule& schedule, const RuntimeInfo& runtime, const 
   for (int attempt = 0; !has_main_loop && attempt < 50; ++attempt) {
     Schedule candidate = randomSchedule(runtime, dice);
     if (device.isCpu()) adaptToCpu(candidate, dice);
+    if (runtime.hasSort()) fitSortedRow(candidate, runtime, device.isCpu());
     if (whyInvalid(candidate, runtime, device) || !isQuick(candidate, runtime)) continue;
     schedule = candidate;
     return;

@@ -101,7 +101,7 @@ def test_a_model_is_explained_and_profiled(tmp_path, device):
         explain(model, inputs["x"])
 
 
-@pytest.mark.parametrize("fn", [lambda x: x.sin().sum(0), lambda x: x.cos().sort().values.exp()])
+@pytest.mark.parametrize("fn", [lambda x: x.sin().sum(0), lambda x: x.cos().mode().values.exp()])
 def test_the_profiler_shows_the_kernels_of_torch_compile(fn, compiled, device):
     f, x = compiled(fn), torch.randn(8, 32, device=device)
     assert_close(f(x), fn(x))
@@ -135,7 +135,7 @@ class Net(torch.nn.Module):
         h = self.norm(self.linear(x.mul_(2)))
         print(end="")
         h = torch.nn.functional.dropout(h * scale)
-        return Output(h.sort().values.tanh())
+        return Output(h.median(1).values.tanh())
 
 
 def test_a_module_has_all_its_graphs_and_is_left_as_it_was(device):
@@ -155,9 +155,9 @@ def test_a_module_has_all_its_graphs_and_is_left_as_it_was(device):
     assert [graph.title for graph in report.graphs] == titles
     (graph_break,) = report.graph_breaks
     assert "print" in graph_break.reason and graph_break.source == line_of(Net, "print")
-    (sort,) = [x for x in report.fallbacks if "sort" in x.op]
-    assert sort.source == line_of(Net, ".sort()")
-    assert f"{sort.source}: {sort.op}: {sort.reason}" in str(report)
+    (median,) = [x for x in report.fallbacks if "median" in x.op]
+    assert median.source == line_of(Net, ".median(1)")
+    assert f"{median.source}: {median.op}: {median.reason}" in str(report)
     products = [x.source for x in report.graphs[-1].fallbacks if "mm" in x.op]
     assert products == ([line_of(Net, "self.linear(")] if device == "cpu" else [])
     with torch.no_grad():
@@ -277,7 +277,7 @@ class Tags(html.parser.HTMLParser):
 @pytest.mark.parametrize("uses_jit", [True, False])
 def test_a_users_text_stays_text_in_html(uses_jit, device):
     name = "'><script>&lt;.py" if not uses_jit else '"><script>&lt;.py'
-    body = "x.softmax(1)[1:].sum(0)" if uses_jit else "print(x.sort().values.sum().shape, end='')"
+    body = "x.softmax(1)[1:].sum(0)" if uses_jit else "print(x.mode().values.sum().shape, end='')"
     f = eval(compile(f"lambda x: ({body}, x + 1)[{int(not uses_jit)}]", name, "eval"))
     report = explain(fusewright.jit(f) if uses_jit else f, torch.randn(64, 512, device=device))
     page = Tags(report._repr_html_())

@@ -88,7 +88,7 @@ NAMES = """
     unravel_index unsafe_chunk unsafe_split unsqueeze unsqueeze_copy var var.unbiased var_mean
     var_mean.unbiased vdot view view_as vsplit vstack where xlogy zero_ zeros
     zeros_like
-    bucketize cummax cummin logcumsumexp searchsorted
+    argsort bucketize cummax cummin logcumsumexp msort searchsorted sort
 """.split()
 # These are generated for complex64 too.
 COMPLEX_NAMES = """

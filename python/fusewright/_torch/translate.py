@@ -21,6 +21,7 @@ from fusewright._torch.internals import is_dense, pytree, schema_of
 from fusewright._torch.layouts import inverse, memory_order, shows_strides
 from fusewright._torch.lowerings import LOWERINGS, VIEWS, Tensor
 from fusewright._torch.lowerings.complex_numbers import complex_lowering, is_complex
+from fusewright._torch.lowerings.ordering import SORTS
 from fusewright._torch.lowerings.products import MATMULS, PRODUCTS, why_pytorch_is_faster
 from fusewright._torch.lowerings.scatters import IN_PLACE_LOWERINGS
 from fusewright._torch.nodes import is_empty, is_number_arithmetic, is_random, location_of, name_of
@@ -260,6 +261,9 @@ class _Translator:
         if node.target in MATMULS:
             may_pad = self.options.pads_products and not is_padding_decided(node)
             keywords = {**keywords, "pad": may_pad}
+        if node.target in SORTS:
+            uses_positions = any(item.args[1:] != (0,) and item.users for item in node.users)
+            keywords = {**keywords, "uses_positions": uses_positions}
         in_place = node in self.updates.steps and node.target in IN_PLACE_LOWERINGS
         lowering = (IN_PLACE_LOWERINGS if in_place else LOWERINGS)[node.target]
         if node.target not in VIEWS and any(map(is_complex, pytree.tree_leaves((results, args)))):

@@ -1,0 +1,12 @@
+// The Sort primitive, which the public API offers only as pairs of results.
+#pragma once
+
+#include "fusewright/builder.h"
+
+namespace fusewright {
+
+/// One Sort node, with no promotion: the first `length` elements (part 0) or positions (part 1).
+Value sortPart(const Value& x, const Extent& length, int axis, int part, bool descending,
+               bool stable);
+
+}  // namespace fusewright
