@@ -155,6 +155,19 @@ FW_DEVICE void store(T* to, Index at, const T (&from)[N]) {
   }
 }
 
+/// Stores records that follow each other in memory, Width elements at a time.
+template <int Width, class T, int Count, int Fields, class Index>
+FW_DEVICE void storeRecords(T* to, Index at, const T (&records)[Count][Fields]) {
+  T elements[Count * Fields];
+  memcpy(elements, records, sizeof(elements));
+  store<Width>(to, at, elements);
+}
+
+template <class T, int Fields, class Index>
+FW_DEVICE void storeRecord(T* to, Index at, const T (&record)[Fields]) {
+  UNROLL for (int i = 0; i < Fields; ++i) to[at + i] = record[i];
+}
+
 /// Rounds a vector to a narrow float.
 template <class T, int N>
 FW_DEVICE void narrow(T (&to)[N], const f32 (&from)[N]) {

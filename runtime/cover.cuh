@@ -77,6 +77,13 @@ struct Cover {
     (memcpy(lane++, reinterpret_cast<const char*>(words) + Places * sizeof(T), sizeof(T)), ...);
   }
 
+  template <int Place>
+  FW_DEVICE T at() const {
+    T element[1];
+    extract<Place>(element);
+    return element[0];
+  }
+
  private:
   template <class Index>
   FW_DEVICE static bool isInside(Index start, i64 first, i64 end) {

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "cpu/casts.h"
+#include "cpu/gather.h"
 #include "cpu/packed.h"
 #include "llvm/ADT/Sequence.h"
 #include "lower/lanes.h"
@@ -23,9 +24,8 @@ Access::Access(Code& code, const Indices& indices, const Operation& operation, c
   if (lanes == 1) return;
   const Atom& lane = *indices.lane();
   if (const std::optional<CoveredLoad> found = findPlaces(operation.index, lane)) {
-    const auto& places = found->cover.places;
-    run_ = {places, found->cover.length(),
-            static_cast<int>(llvm::find(places, 0) - places.begin())};
+    const auto& places = found->places;
+    run_ = {places, found->cover.length, static_cast<int>(llvm::find(places, 0) - places.begin())};
   }
   const int unit = packingUnit(buffer.dtype);
   if (buffer.packed && contiguousWidth(operation.index, lane, unit) < unit) run_.reset();
@@ -44,11 +44,18 @@ Vector Access::address(const Indices& at) const {
 Vector Access::load() const {
   const Predicate& wanted = operation_.mask;
   const bool lanes_differ = indices_.hasLanes(wanted.dependencies());
+  if (!run_ && !buffer_.packed && indices_.hasLanes(operation_.index.dependencies()))
+    return gather(indices_, operation_, buffer_, base_);
   // The mask of a piece of a cat fails wherever another piece is wanted, so it is not rare.
   const Odds odds = operation_.branch.always() ? Odds::Mostly : Odds::Even;
+  const auto load_some_lanes = [&] {
+    if (!lanes_differ) return zero();
+    return code_.choose(
+        indices_.inNoLane(wanted), Odds::Even, [&] { return zero(); },
+        [&] { return loadMasked(); });
+  };
   return code_.choose(
-      indices_.inAllLanes(wanted), odds, [&] { return loadUnmasked(); },
-      [&] { return lanes_differ ? loadMasked() : zero(); });
+      indices_.inAllLanes(wanted), odds, [&] { return loadUnmasked(); }, load_some_lanes);
 }
 
 Vector Access::loadElement(const Indices& at) const {
@@ -59,8 +66,7 @@ Vector Access::loadElement(const Indices& at) const {
 Vector Access::loadUnmasked() const {
   if (!indices_.hasLanes(operation_.index.dependencies()))
     return loadElement(indices_).spread(lanes_);
-  if (run_) return loadRun();
-  return buffer_.packed ? loadByLane() : code_.gather(address(indices_), type_);
+  return run_ ? loadRun() : loadByLane();
 }
 
 Vector Access::loadRun() const {
@@ -112,6 +118,28 @@ void Access::store(const Vector& value) const {
   };
   code_.branch(
       indices_.inAllLanes(wanted), Odds::Mostly, [&] { storeUnmasked(all); }, store_some_lanes);
+}
+
+void Access::storeRecords(llvm::ArrayRef<Vector> fields) const {
+  Vectors vectors;
+  for (const Vector& field : fields) vectors.push_back(field.spread(lanes_));
+  const auto store_all = [&] {
+    llvm::SmallVector<int, 64> sources;
+    for (int lane = 0; lane < lanes_; ++lane) {
+      for (int field = 0; field < std::ssize(fields); ++field)
+        sources.push_back(field * lanes_ + lane);
+    }
+    code_.store(address(indices_.inLane(0)), join(vectors).shuffle(sources));
+  };
+  const auto store_some_lanes = [&] {
+    if (!indices_.hasLanes(operation_.mask.dependencies())) return;
+    code_.forEachLane(mask(), [&](const Vector& lane) {
+      const Vector record = address(indices_.inLane(lane));
+      for (const auto& [field, vector] : llvm::enumerate(vectors))
+        code_.store(record.plusBytes(field * type_.bytes()), vector.lane(lane));
+    });
+  };
+  code_.branch(indices_.inAllLanes(operation_.mask), Odds::Mostly, store_all, store_some_lanes);
 }
 
 void Access::storeUnmasked(const Vector& value) const {

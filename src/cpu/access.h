@@ -15,6 +15,8 @@ class Access {
   /// The loaded vector, with zeros in the lanes where the mask fails.
   Vector load() const;
   void store(const Vector& value) const;
+  /// See Statement::Kind::StoreRecords.
+  void storeRecords(llvm::ArrayRef<Vector> fields) const;
 
   /// The address that the access has at these indices, usually those of one lane.
   Vector address(const Indices& at) const;

@@ -60,8 +60,24 @@ Vector truncDivide(const Vector& a, const Vector& b) {
   return select(traps, a * b, a / select(traps, 1, b));
 }
 
+/// fmod is exact, so its result is a number of the type. While the quotient is far below the end of
+/// the type's whole numbers, the rounded quotient is right or one too large. One fma then gives the
+/// result, or the result minus the divisor, without rounding.
+Vector realModulo(const Vector& a, const Vector& b) {
+  const Vector dividend = magnitude(a);
+  const Vector divisor = magnitude(b);
+  const Vector quotient = intrinsic(id::trunc, dividend / divisor);
+  const Vector rest = fma(-quotient, divisor, dividend);
+  const Vector result = intrinsic(id::copysign, {select(rest < 0, rest + divisor, rest), a});
+  const double max_quotient = a.type() == f32 ? 0x1p23 : 0x1p52;
+  const Vector is_exact = (quotient < max_quotient) & (divisor < INFINITY);
+  return a.code().choose(
+      anyLane(~is_exact), Code::Odds::Rarely, [&] { return function(Op::Fmod, {a, b}); },
+      [&] { return result; });
+}
+
 Vector modulo(const Vector& a, const Vector& b) {
-  if (a.type().isReal()) return function(Op::Fmod, {a, b});
+  if (a.type().isReal()) return realModulo(a, b);
   return select(b == 0, 0, a - truncDivide(a, b) * b);
 }
 

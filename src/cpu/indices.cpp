@@ -132,4 +132,13 @@ Vector Indices::inAllLanes(const Predicate& predicate) const {
   return holds;
 }
 
+Vector Indices::inNoLane(const Predicate& predicate) const {
+  Vector fails = code_->constant(boolean, 0);
+  for (const IndexExpr& expr : predicate.negatives()) {
+    if (const std::optional<Quantity> stride = strideAlong(expr, *lane_))
+      fails = fails | (inLane(stride->isNegative() ? lanes() - 1 : 0)(expr) >= 0);
+  }
+  return fails;
+}
+
 }  // namespace fusewright::cpu

@@ -36,6 +36,8 @@ class Indices {
   Vector operator()(const Predicate& predicate) const;
   /// A scalar that says whether the predicate holds in every lane.
   Vector inAllLanes(const Predicate& predicate) const;
+  /// A scalar that holds only if the predicate holds in no lane.
+  Vector inNoLane(const Predicate& predicate) const;
 
  private:
   /// A parameter's offset among the arguments, and what has been loaded from there.

@@ -78,6 +78,11 @@ Vector widenByArithmetic(const Vector& bits, Format format) {
   return (size | (bits >> format.signPlace() << 31)).as(f32);
 }
 
+/// Without the fence, LLVM compares the f16 numbers themselves, which most chips do lane by lane.
+Vector widenNatively(const Vector& f16_bits) {
+  return intrinsic(llvm::Intrinsic::arithmetic_fence, f16_bits.as(f16).to(f32));
+}
+
 Vector roundToBf16(const Vector& x) {
   const Vector bits = x.as(u32);
   const Vector rounded = bits + 0x7fff + ((bits >> 16) & 1);
@@ -119,9 +124,9 @@ Vector roundToPowerOfTwo(const Vector& x) {
 Vector widen(const Vector& bits, DType dtype) {
   const Vector code = bits.to(i32);
   const bool has_f16 = bits.code().target().converts_f16;
-  if (has_f16 && dtype == DType::F16) return bits.as(f16).to(f32);
+  if (has_f16 && dtype == DType::F16) return widenNatively(bits);
   // An e5m2 is the upper half of an f16.
-  if (has_f16 && dtype == DType::F8E5M2) return (bits.to(u16) << 8).as(f16).to(f32);
+  if (has_f16 && dtype == DType::F8E5M2) return widenNatively(bits.to(u16) << 8);
   switch (dtype) {
     case DType::BF16: return (code << 16).as(f32);
     case DType::U4: return (code & 15).to(f32);

@@ -87,7 +87,9 @@ void StatementWriter::access(const Statement& statement) const {
   const Access access(code_, indices_, operation, kernel_.buffers[operation.buffer],
                       indices_.hasLanes(statement.loops) ? indices_.lanes() : 1);
   if (operation.kind == Does::Load) return variables_.set(statement.result, access.load());
-  access.store(variables_.get(operation.operands[0]).to(memoryType(operation.dtype)));
+  Vectors values = operandsOf(operation);
+  for (Vector& value : values) value = value.to(memoryType(operation.dtype));
+  statement.kind == Kind::StoreRecords ? access.storeRecords(values) : access.store(values[0]);
 }
 
 Vector StatementWriter::valueOf(const Statement& statement) const {
@@ -114,6 +116,7 @@ Vector StatementWriter::valueOf(const Statement& statement) const {
 
 Vector StatementWriter::checkIndex(const Operation& check) const {
   const Vector index = variables_.get(check.operands[0]).to(i64);
+  if (check.is_proven) return index;
   const Vector is_inside = index.as(u64) < indices_(check.index).to(u64);
   code_.branch(anyLane(~is_inside & indices_(check.mask)), Code::Odds::Rarely, [&] {
     code_.store(indices_.parameter(Parameter::Kind::ErrorFlag),

@@ -63,7 +63,9 @@ void Variables::addHomes() {
   for (auto [id, variable, home] : llvm::enumerate(kernel_.variables, homes_)) {
     const int lanes = indices_.hasLanes(loops[id]) ? indices_.lanes() : 1;
     if (!variable.combiner) {
-      home.parts = {code_.local(variable.is_index ? i64 : registerType(variable.dtype), lanes)};
+      home.parts = {code_.local(
+          variable.is_index ? Type::signedOf(kernel_.index_bits) : registerType(variable.dtype),
+          lanes)};
       continue;
     }
     for (const Type type : home.combining.emplace(variable, is_wide[id]).partTypes())

@@ -238,6 +238,7 @@ class Emitter {
                             operands[1].asOperand()),
                 true};
       case Does::CheckIndex: {
+        if (operation.is_proven) return {"Index(" + operands[0].text + ")"};
         const std::string extent = out_.index(operation.index).text;
         return {fmt::format("faults->checkIndex<Index>({}, {}, {}, {})", operands[0].text, extent,
                             out_.condition(operation.mask), operation.node + 1)};
@@ -269,6 +270,7 @@ class Emitter {
       return out_.lineIf(operation.mask,
                          memoryAt(operation) + " = " + read(operation.operands[0]).text);
     if (statement.kind == Kind::Compute) return define(statement, valueOf(operation));
+    if (statement.kind == Kind::StoreRecords) return emitRecordStore(statement);
     if (statement.kind == Kind::Prefetch)
       return out_.lineIf(operation.mask, "prefetch(&" + memoryAt(operation) + ")");
 
@@ -282,6 +284,8 @@ class Emitter {
         return define(statement, {"advance(" + operands + ")"});
       case Kind::LoadCover:
         return define(statement, {type + "::load(" + coverArguments(operation) + ")"});
+      case Kind::Uncover:
+        return define(statement, {fmt::format("{}.at<{}>()", operands, statement.places[0])});
       case Kind::MendCover: return out_.line("{}.mend({});", result, coverArguments(operation));
       case Kind::Start: return define(statement, {type + "::identity()"});
       case Kind::Survey: return out_.line("{}.survey({});", result, operands);
@@ -305,10 +309,10 @@ class Emitter {
                        vector(statement.result));
     }
     if (statement.kind == Kind::Uncover) {
-      const Cover& cover = kernel_.variables[operation.operands[0]].cover.value();
       return out_.line("{}.extract<{}>({});", read(operation.operands[0]).text,
-                       fmt::join(cover.places, ", "), vector(statement.result));
+                       fmt::join(statement.places, ", "), vector(statement.result));
     }
+    if (statement.kind == Kind::StoreRecords) return emitRecordStore(statement);
     if (operation.op == Op::Cast)
       return out_.line("{}({}, {});",
                        operation.dtype == DType::F32 ? "widen"
@@ -326,6 +330,33 @@ class Emitter {
     out_.close();
     out_.open("else " + out_.loopHead(lane.variable->dependencies));
     emitStatement(statement);
+    out_.close();
+  }
+
+  /// Interleaves the fields in an array, which whole packets then store.
+  void emitRecordStore(const Statement& statement) {
+    const Operation& store = statement.operation;
+    const Dependencies lanes = statement.width > 1 ? statement.loops & kernel_.lanes : 0;
+    const Atom* lane = lanes != 0 ? kernel_.loops[std::countr_zero(lanes)].variable : nullptr;
+    const std::string record = fmt::format("records[{}]", lane != nullptr ? lane->name : "0");
+    const std::string& buffer = out_.bufferName(store.buffer);
+    out_.open("");
+    out_.line("{} records[{}][{}];", dtypeName(store.dtype), statement.width,
+              store.operands.size());
+    out_.inLoops(lanes, [&] {
+      for (const auto& [field, value] : llvm::enumerate(store.operands))
+        out_.line("{}[{}] = {};", record, field, read(value).text);
+    });
+    IndexExpr start = store.index;
+    if (lane != nullptr) start = start - IndexExpr(*lane) * start.factorOf(*lane);
+    out_.lineIf(statement.whole, fmt::format("storeRecords<{}>({}, {}, records)", statement.packet,
+                                             buffer, out_.index(start).text));
+    if (statement.whole != store.mask) {
+      out_.open("else " + out_.loopHead(lanes));
+      out_.lineIf(store.mask, fmt::format("storeRecord({}, {}, {})", buffer,
+                                          out_.index(store.index).text, record));
+      out_.close();
+    }
     out_.close();
   }
 

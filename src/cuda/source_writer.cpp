@@ -40,7 +40,7 @@ void SourceWriter::blankLine() {
 }
 
 void SourceWriter::open(const std::string& head) {
-  line("{} {{", head);
+  line("{}{}{{", head, head.empty() ? "" : " ");
   scopes_.emplace_back();
 }
 

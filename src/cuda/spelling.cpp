@@ -58,7 +58,7 @@ std::string identifierFrom(std::string_view text, std::string_view fallback) {
 std::string typeName(const Variable& variable) {
   const std::string_view element = dtypeName(variable.dtype);
   if (const std::optional<Cover>& cover = variable.cover) {
-    return fmt::format("Cover<{}, {}, {}, {}, {}>", element, cover->length(), cover->width,
+    return fmt::format("Cover<{}, {}, {}, {}, {}>", element, cover->length, cover->width,
                        cover->alignment, cover->buffer_alignment);
   }
   if (!variable.combiner) return std::string(variable.is_index ? "Index" : element);

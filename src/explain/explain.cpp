@@ -43,9 +43,12 @@ int widthOf(const Kernel& kernel, const AccessInfo& access) {
         operation.buffer < 0 || kernel.buffers[operation.buffer].id != access.buffer)
       continue;
     if (kernel.isForCpu()) return cpuWidthOf(kernel, statement);
-    const bool is_cover = statement.kind == Statement::Kind::LoadCover;
-    width = std::max(width,
-                     is_cover ? kernel.variables[statement.result].cover->width : statement.width);
+    if (statement.kind == Statement::Kind::LoadCover)
+      width = std::max(width, kernel.variables[statement.result].cover->width);
+    else if (statement.kind == Statement::Kind::StoreRecords)
+      width = std::max(width, statement.packet);
+    else
+      width = std::max(width, statement.width);
   }
   return width;
 }

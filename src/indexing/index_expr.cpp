@@ -102,8 +102,9 @@ const Atom& AtomPool::variable(std::string name, Quantity count, Dependencies de
   return add({.max = count - 1, .dependencies = dependencies, .name = std::move(name)});
 }
 
-const Atom& AtomPool::loaded(int source, Quantity count, Dependencies dependencies) {
-  return add({.min = -1,
+const Atom& AtomPool::loaded(int source, Quantity count, Dependencies dependencies,
+                             bool is_proven) {
+  return add({.min = is_proven ? 0 : -1,
               .max = count - 1,
               .dependencies = dependencies,
               .source = source,

@@ -107,8 +107,9 @@ class AtomPool {
 
   /// A new variable, which runs from 0 to count - 1.
   const Atom& variable(std::string name, Quantity count, Dependencies dependencies);
-  /// The result of operation `source`: an index below `count`, or -1 for none.
-  const Atom& loaded(int source, Quantity count, Dependencies dependencies);
+  /// The result of operation `source`: an index below `count` or, unless it `is_proven`, -1 for
+  /// none.
+  const Atom& loaded(int source, Quantity count, Dependencies dependencies, bool is_proven = false);
   const Atom& division(Atom::Kind kind, const IndexExpr& dividend, Quantity denominator);
 
   const std::deque<Atom>& atoms() const { return atoms_; }

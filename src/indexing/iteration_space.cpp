@@ -55,7 +55,8 @@ int IterationSpace::add(Operation operation) {
   }
   const int id = static_cast<int>(operations.size());
   if (operation.kind == Operation::Kind::CheckIndex)
-    operation.variable = &pool->loaded(id, operation.index.constant(), operation.axes);
+    operation.variable =
+        &pool->loaded(id, operation.index.constant(), operation.axes, operation.is_proven);
   operations.push_back(std::move(operation));
   return id;
 }
@@ -95,6 +96,16 @@ llvm::SmallVector<int, 4> inputsOf(const Operation& operation) {
     }
   });
   return inputs;
+}
+
+bool haveOneValue(const Operation& a, const Operation& b) {
+  const auto parts = [](const Operation& x) {
+    return std::tie(x.kind, x.dtype, x.operands, x.index, x.mask, x.branch, x.buffer, x.op,
+                    x.saturates, x.is_proven, x.combiner, x.along, x.part, x.stream, x.is_bitonic,
+                    x.kept);
+  };
+  const bool is_named = a.kind == Operation::Kind::HostValue;
+  return parts(a) == parts(b) && sameBits(a.value, b.value) && (!is_named || a.node == b.node);
 }
 
 void forEachSum(const Operation& operation, llvm::function_ref<void(const IndexExpr&)> visit) {

@@ -13,6 +13,8 @@
 
 namespace fusewright {
 
+constexpr int max_short_extent = 24;
+
 struct Axis {
   Quantity extent;
   const Atom* variable = nullptr;
@@ -89,6 +91,8 @@ struct Operation {
   Op op = Op::Clone;
   /// For a cast to an 8-bit float: it first clamps to the finite numbers of that type.
   bool saturates = false;
+  /// For CheckIndex: the operand is in range wherever `mask` holds, so nothing needs testing.
+  bool is_proven = false;
   /// For the first Contracts of a chain: the type that holds all of the chain's operands exactly.
   DType multiplied_in = DType::F32;
   Combiner combiner = Combiner::Sum;
@@ -131,6 +135,9 @@ constexpr int contraction_total = 3;
 
 /// The operands, and the checked indices that the operation's own index and mask use.
 llvm::SmallVector<int, 4> inputsOf(const Operation& operation);
+
+/// Whether two operations of one space give the same value, and report the same faults.
+bool haveOneValue(const Operation& a, const Operation& b);
 
 /// Visits the index, the mask's expressions and every dividend in them, unless they are constant.
 void forEachSum(const Operation& operation, llvm::function_ref<void(const IndexExpr&)> visit);
@@ -176,6 +183,15 @@ struct IterationSpace {
 /// `keeps_order`, the axes of each reduction run through its operand in row-major order.
 OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& segment,
                                      bool keeps_order = false);
+
+/// The same with its short reductions spelled out in one thread, and its short axes unrolled: see
+/// short_axes.h. The segment must have no product.
+std::optional<IterationSpace> mapUnrolled(const BoundGraph& bound, const Segment& segment);
+
+/// Whether an axis or a reduction of this length is short enough to be unrolled.
+inline bool isShortExtent(Quantity extent) {
+  return !extent.varies() && extent.value <= max_short_extent;
+}
 
 /// Bounds the time that mapping a segment and compiling its kernel can take.
 constexpr int max_operations = 512;

@@ -1,7 +1,9 @@
 // Finds the axes of a segment's iteration space.
 #include "indexing/contraction_placement.h"
 #include "indexing/mapper.h"
+#include "indexing/short_axes.h"
 #include "indexing/slice_placement.h"
+#include "indexing/specialize.h"
 #include "indexing/tile_roles.h"
 
 namespace fusewright {
@@ -111,11 +113,12 @@ Quantities longExtentsOf(const BoundGraph& bound, NodeId id) {
   return extents;
 }
 
-OrRefusal<IterationSpace> mapOntoAnchor(const BoundGraph& bound, const Segment& segment,
-                                        bool keeps_order) {
-  const NodeId anchor = chooseAnchor(bound, segment);
+OrRefusal<IterationSpace> mapOntoAnchor(
+    const BoundGraph& bound, const Segment& segment, bool keeps_order,
+    ShortReductions short_reductions = ShortReductions::Collective) {
+  const NodeId anchor = chooseAnchor(bound, segment, short_reductions);
   const auto place_on = [&](llvm::ArrayRef<Axis> axes) -> OrRefusal<Placement> {
-    OrRefusal<Placement> answer = place(bound, segment, anchor, axes);
+    OrRefusal<Placement> answer = place(bound, segment, anchor, axes, short_reductions);
     const auto* placement = std::get_if<Placement>(&answer);
     if (placement != nullptr && keeps_order && !reducesInOrder(bound, *placement, axes))
       return Refusal{RefusalKind::DifferentReductionAxes,
@@ -160,9 +163,22 @@ OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& seg
     return mapEpilogue(bound, segment, products);
 
   OrRefusal<IterationSpace> answer = mapOntoAnchor(bound, segment, keeps_order);
-  if (auto* space = std::get_if<IterationSpace>(&answer))
-    return mergeAxes(std::move(*space), keeps_order);
-  return answer;
+  auto* space = std::get_if<IterationSpace>(&answer);
+  if (space == nullptr) return answer;
+  // Without an index, the mapper leaves nothing to simplify.
+  const auto is_index = [](const Operation& operation) {
+    return operation.kind == Operation::Kind::Index || operation.is_proven;
+  };
+  if (llvm::any_of(space->operations, is_index)) *space = simplifySpace(bound, *space);
+  return mergeAxes(std::move(*space), keeps_order);
+}
+
+std::optional<IterationSpace> mapUnrolled(const BoundGraph& bound, const Segment& segment) {
+  const OrRefusal<IterationSpace> answer =
+      mapOntoAnchor(bound, segment, false, ShortReductions::SpelledOut);
+  const auto* space = std::get_if<IterationSpace>(&answer);
+  if (space == nullptr) return std::nullopt;
+  return unrollShortAxes(bound, mergeAxes(simplifySpace(bound, *space)));
 }
 
 }  // namespace fusewright

@@ -4,6 +4,8 @@
 #include <unordered_set>
 
 #include "indexing/find_panels.h"
+#include "indexing/short_reductions.h"
+#include "indexing/value_range.h"
 #include "ir/faults.h"
 #include "ir/writes.h"
 #include "ops/casts.h"
@@ -30,17 +32,11 @@ struct SiteHash {
   }
 };
 
-/// Whether two operations give the same value. It says so only for the kinds that a gather and a
-/// conversion are made of.
-bool computeAlike(const Operation& a, const Operation& b) {
-  const auto parts = [](const Operation& x) {
-    return std::tie(x.kind, x.dtype, x.operands, x.index, x.mask, x.branch, x.buffer, x.op,
-                    x.saturates);
-  };
+/// Whether it is of the kinds that a gather and a conversion are made of.
+bool mayBeShared(const Operation& operation) {
   return llvm::is_contained(
-             {Kind::Constant, Kind::Elementwise, Kind::Select, Kind::CheckIndex, Kind::Load},
-             a.kind) &&
-         parts(a) == parts(b) && sameBits(a.value, b.value);
+      {Kind::Constant, Kind::Elementwise, Kind::Select, Kind::CheckIndex, Kind::Load},
+      operation.kind);
 }
 
 Predicate nowhere() {
@@ -81,9 +77,9 @@ class Mapper {
     operation.node = id;
     operation.dtype = dtype;
     // Two operands of contractions that read the same elements in the same way then share a tile.
-    if (!placement_.contractions.empty()) {
+    if (!placement_.contractions.empty() && mayBeShared(operation)) {
       const auto known = llvm::find_if(space_.operations, [&](const Operation& other) {
-        return computeAlike(other, operation);
+        return haveOneValue(other, operation);
       });
       if (known != space_.operations.end())
         return static_cast<int>(known - space_.operations.begin());
@@ -144,6 +140,7 @@ class Mapper {
     if (node.kind == NodeKind::Constant) return add(id, {.value = node.value});
     if (bound_[id].on_host) return add(id, {.kind = Kind::HostValue});
     if (!llvm::binary_search(segment_.nodes, id)) return load(id, site);
+    if (isSpelledOut(bound_, id, placement_.short_reductions)) return spelledOut(id, site);
     if (isCollective(bound_, id) && site.position != placement_.homes[id]) {
       return refuse(
           id, RefusalKind::ReductionUsedElsewhere,
@@ -325,15 +322,56 @@ class Mapper {
   Site indexedSite(NodeId id, const Site& site) {
     const Node& node = graph_[id];
     const int axis = node.axes[0];
+    const Quantity extent = bound_[indexedValue(node)].shape[axis];
+    Site picked{site.position};
+    // A main loop's loads rely on the check, and only a checked index shows that writes may
+    // collide.
+    const bool may_skip_check = placement_.contractions.empty() && node.kind == NodeKind::Gather;
+    if (may_skip_check && rangeOf(bound_, node.operands[1]).isIndexBelow(extent)) {
+      picked.position[axis] = provenIndex(node.operands[1], site, extent);
+      return picked;
+    }
     const int checked = add(id, DType::I64,
                             {.kind = Kind::CheckIndex,
                              .operands = {pull(node.operands[1], site)},
-                             .index = bound_[indexedValue(node)].shape[axis],
+                             .index = extent,
                              .mask = node.in_range ? nowhere() : site.guard});
-    Site picked{site.position};
     picked.position[axis] = IndexExpr(*space_.operations[checked].variable);
     picked.guard.requireLess(-1, picked.position[axis]);
     return picked;
+  }
+
+  /// The element of a value that is known to be an index below `limit`. A sum such as
+  /// `row * width + column` stays a sum, so that each part is computed only along its own axes.
+  IndexExpr provenIndex(NodeId id, const Site& site, Quantity limit) {
+    const Node& node = graph_[id];
+    const ValueRange range = rangeOf(bound_, id);
+    if (const std::optional<Quantity> number = range.exact()) return *number;
+    const auto is_index = [&](NodeId operand) {
+      return rangeOf(bound_, operand).isIndexBelow(limit);
+    };
+    if (llvm::binary_search(segment_.nodes, id) && llvm::all_of(node.operands, is_index)) {
+      const auto operand = [&](size_t number) {
+        const NodeId part = node.operands[number];
+        return provenIndex(part, graph_[part].rank() == 0 ? Site() : site, limit);
+      };
+      if (node.isView())
+        return provenIndex(node.operands[0],
+                           {throughView(bound_, id, site.position), site.guard, site.branch},
+                           limit);
+      if (node.is(Op::Add) && node.dtype == DType::I64) return operand(0) + operand(1);
+      if (node.is(Op::Mul) && node.dtype == DType::I64) {
+        if (const std::optional<Quantity> factor = rangeOf(bound_, node.operands[1]).exact())
+          return operand(0) * *factor;
+      }
+    }
+    const int index = add(id, DType::I64,
+                          {.kind = Kind::CheckIndex,
+                           .operands = {pull(id, site)},
+                           .index = range.high.value() + 1,
+                           .mask = site.guard,
+                           .is_proven = true});
+    return IndexExpr(*space_.operations[index].variable);
   }
 
   int gather(NodeId id, const Site& site) {
@@ -420,6 +458,23 @@ class Mapper {
         add(id, part_type, {.kind = Kind::Part, .operands = {state}, .part = node.part});
     if (part_type == node.dtype) return part;
     return add(id, {.kind = Kind::Elementwise, .operands = {part}, .op = Op::Cast});
+  }
+
+  int spelledOut(NodeId id, const Site& site) {
+    const Node& node = graph_[id];
+    Site element = site;
+    Quantities extents;
+    for (const int axis : node.axes) {
+      extents.push_back(bound_[node.operands[0]].shape[axis].fixed());
+      element.position.insert(element.position.begin() + axis, 0);
+    }
+    llvm::SmallVector<int, max_short_extent> elements;
+    for (int64_t number = 0; number < product(extents).value; ++number) {
+      for (const auto& [axis, index] : llvm::zip_equal(node.axes, unflatten(number, extents)))
+        element.position[axis] = index;
+      elements.push_back(pull(node.operands[0], element));
+    }
+    return spellOutReduction(graph_, id, elements, site.branch, space_);
   }
 
   /// The parts of one reduction are separate nodes, which share a state here.

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "indexing/short_reductions.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -64,8 +65,10 @@ bool keepsPositions(const Node& node) {
 /// costs loads, or is refused when a reduction turns out to be needed away from its home.
 class Placer {
  public:
-  Placer(const BoundGraph& bound, const Segment& segment, llvm::ArrayRef<Axis> axes)
+  Placer(const BoundGraph& bound, const Segment& segment, llvm::ArrayRef<Axis> axes,
+         ShortReductions short_reductions)
       : bound_(bound), graph_(bound.graph()), segment_(segment), axes_(axes) {
+    placement_.short_reductions = short_reductions;
     for (const NodeId id : segment.nodes) {
       for (const NodeId operand : graph_[id].operands) users_[operand].push_back(id);
     }
@@ -80,7 +83,7 @@ class Placer {
     offer(anchor, start);
     spreadHomes();
     for (const NodeId id : segment_.nodes) {
-      if (isCollective(bound_, id) && !placeCollective(id)) {
+      if (isCollective(bound_, id) && !spellsOut(id) && !placeCollective(id)) {
         return Refusal{RefusalKind::DifferentReductionAxes,
                        fmt::format("{} does not run along the axes of {}", describe(graph_, id),
                                    describe(graph_, anchor))};
@@ -100,13 +103,15 @@ class Placer {
   }
 
  private:
+  bool spellsOut(NodeId id) const { return isSpelledOut(bound_, id, placement_.short_reductions); }
+
   /// Makes `position` the value's home, if it has none yet and the position qualifies. Any position
   /// that is offered reaches every element, so it reaches each just once if the counts agree.
   void offer(NodeId id, Position position) {
     if (placement_.homes.contains(id) || !bound_.isOnDevice(id)) return;
     const Dependencies used = dependenciesOf(position);
     if (runOver(axes_, used).count != bound_[id].count) return;
-    const bool is_computed = llvm::binary_search(segment_.nodes, id);
+    const bool is_computed = llvm::binary_search(segment_.nodes, id) && !spellsOut(id);
     if (is_computed && isReduction(bound_, id)) {
       if (runOver(axes_, ~Dependencies{0}).count == bound_[graph_[id].operands[0]].count)
         offerReduction(id, readingAllOthers(id, position));
@@ -239,7 +244,7 @@ class Placer {
       }
     } else if (node.kind == NodeKind::Gather) {
       offer(node.operands[1], position);
-    } else if (isReduction(bound_, id)) {
+    } else if (isReduction(bound_, id) && !spellsOut(id)) {
       offer(node.operands[0], placement_.operands[id]);
     } else if (node.kind == NodeKind::Broadcast || showsEachOnce(id)) {
       offer(node.operands[0], throughView(bound_, id, position));
@@ -252,6 +257,8 @@ class Placer {
     const bool is_index = node.kind == NodeKind::Gather && operand == node.operands[1];
     if (is_index || (keepsPositions(node) && graph_[operand].rank() == node.rank())) {
       offer(user, position);
+    } else if (spellsOut(user)) {
+      offer(user, withoutAxes(position, node.axes));
     } else if (node.kind == NodeKind::Reduce) {
       offerReduction(user, position);
     } else if (showsEachOnce(user)) {
@@ -310,12 +317,18 @@ bool isCollective(const BoundGraph& bound, NodeId id) {
          (runsAlongRow(node) && bound[node.operands[0]].shape[node.axes[0]].value > 1);
 }
 
-NodeId chooseAnchor(const BoundGraph& bound, const Segment& segment) {
+bool isSpelledOut(const BoundGraph& bound, NodeId id, ShortReductions short_reductions) {
+  return short_reductions == ShortReductions::SpelledOut && isShortReduction(bound, id);
+}
+
+NodeId chooseAnchor(const BoundGraph& bound, const Segment& segment,
+                    ShortReductions short_reductions) {
   if (const Node& first = bound.graph()[segment.results[0]]; first.isWrite())
     return first.operands[1];
   std::vector<NodeId> candidates;
   for (const NodeId id : segment.nodes) {
-    if (isCollective(bound, id)) candidates.push_back(bound.graph()[id].operands[0]);
+    if (isCollective(bound, id) && !isSpelledOut(bound, id, short_reductions))
+      candidates.push_back(bound.graph()[id].operands[0]);
   }
   if (candidates.empty()) candidates = segment.results;
   return *llvm::max_element(candidates,
@@ -323,8 +336,8 @@ NodeId chooseAnchor(const BoundGraph& bound, const Segment& segment) {
 }
 
 OrRefusal<Placement> place(const BoundGraph& bound, const Segment& segment, NodeId anchor,
-                           llvm::ArrayRef<Axis> axes) {
-  return Placer(bound, segment, axes).run(anchor);
+                           llvm::ArrayRef<Axis> axes, ShortReductions short_reductions) {
+  return Placer(bound, segment, axes, short_reductions).run(anchor);
 }
 
 bool reducesInOrder(const BoundGraph& bound, const Placement& placement,

@@ -126,7 +126,9 @@ std::string OperationPrinter::unmasked(const Operation& operation) {
       return fmt::format("{}{}({})", operation.saturates ? "saturating_" : "",
                          infoOf(operation.op).name, list);
     case Kind::Select: return fmt::format("select({}, {})", condition(operation.mask), list);
-    case Kind::CheckIndex: return fmt::format("check_index({} < {})", list, index(operation.index));
+    case Kind::CheckIndex:
+      return fmt::format("{}_index({} < {})", operation.is_proven ? "proven" : "check", list,
+                         index(operation.index));
     case Kind::Load: return "load " + address(operation);
     case Kind::Store: return fmt::format("store {} = {}", address(operation), list);
     case Kind::Reduce: return fmt::format("reduce {}({})", combiner, list);

@@ -19,19 +19,19 @@ struct Loop {
   Quantity count;
 };
 
-/// A *cover* is the aligned packets of memory that together hold a misaligned vector. A kernel
-/// loads them whole, and shifts the vector out of them in registers.
+/// A *cover* is the aligned packets of memory that together hold a misaligned vector, or the
+/// vectors of all fields of a record. A kernel loads them whole, and shifts the vectors out of them
+/// in registers.
 struct Cover {
-  /// For each lane, how far its element is from the lowest.
-  llvm::SmallVector<int, 8> places;
+  /// The elements from the lowest that is wanted to the highest.
+  int length = 1;
   /// The elements of a packet.
   int width = 1;
   /// In elements: what the address of the lowest, and that of its buffer, is a multiple of.
   int alignment = 1;
   int buffer_alignment = 1;
 
-  int length() const { return *llvm::max_element(places) + 1; }
-  int packets() const { return (width - alignment + length() - 1) / width + 1; }
+  int packets() const { return (width - alignment + length - 1) / width + 1; }
 };
 
 /// A value in a thread's registers. It has an element for each step of the unrolled ones among
@@ -62,7 +62,8 @@ struct Statement {
     Advance,
     /// The packets from the address of the Load `operation` on that lie wholly inside its buffer.
     LoadCover,
-    /// The lanes in the cover that is operand 0. Those that the load masked may be anything.
+    /// The elements at `places` in the cover that is operand 0. Those that the load masked may be
+    /// anything.
     Uncover,
     // The next act on the state `result`, with the operands and where the mask of `operation`
     // holds.
@@ -92,6 +93,9 @@ struct Statement {
     /// `operation` is the Sort, with the row's length as its index.
     Sort,
     Prefetch,  ///< Asks L2 for the address of `operation`.
+    /// The Store `operation`, with an operand for each field of a record. The record of each lane
+    /// follows that of the lane before.
+    StoreRecords,
     Barrier,
     AwaitCluster,  ///< Until every block of the cluster can take what is sent.
     AwaitTile,     ///< In a matmul's epilogue: until the main loop has stored the product's tile.
@@ -120,6 +124,10 @@ struct Statement {
   /// For a staged access on a CPU: the loop along which it should be contiguous. For a Sort: the
   /// loop over the vectors of a row.
   Dependencies across = 0;
+  /// For Uncover: how far each lane's element is from the cover's lowest.
+  llvm::SmallVector<int, 0> places;
+  /// For StoreRecords on a GPU: the elements that each instruction moves.
+  int packet = 1;
 };
 
 inline bool does(const Statement& statement, Operation::Kind what) {

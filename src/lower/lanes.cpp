@@ -16,9 +16,25 @@ std::optional<IndexExpr> atFirstLane(const IndexExpr& expr, const Atom& lane) {
   return rest;
 }
 
+/// Gives the cover packets of at most `max_width` elements.
+void choosePackets(CoveredLoad& load, const Buffer& buffer, int max_width) {
+  Cover& cover = load.cover;
+  cover.width = std::min(max_width, static_cast<int>(llvm::PowerOf2Ceil(cover.length)));
+  cover.buffer_alignment = std::min(buffer.alignment / bytesOf(buffer.dtype), cover.width);
+  cover.alignment = 1;
+  for (int limit = 1; limit <= cover.buffer_alignment; limit *= 2)
+    cover.alignment = std::max(cover.alignment, alignmentOf(load.start, limit));
+}
+
+bool hasWidePackets(const Cover& cover, const Buffer& buffer) {
+  return cover.width > 1 && cover.width * bytesOf(buffer.dtype) >= 4;
+}
+
 }  // namespace
 
-std::optional<CoveredLoad> findPlaces(const IndexExpr& index, const Atom& lane) {
+std::optional<CoveredLoad> findPlaces(const IndexExpr& index, const Atom& lane, int record_length) {
+  const int max_stride =
+      std::max(max_covered_stride, record_length > 1 ? 2 * record_length - 1 : 0);
   if ((index.dependencies() & lane.dependencies) == 0) return std::nullopt;
   CoveredLoad found;
   for (int64_t number = 0; number < lane.lanes(); ++number) {
@@ -30,13 +46,14 @@ std::optional<CoveredLoad> findPlaces(const IndexExpr& index, const Atom& lane) 
     // A loaded index may differ from lane to lane, whatever the expression says.
     if ((lane_index.dependencies() & lane.dependencies) != 0) return std::nullopt;
     if (!distance.terms().empty() || distance.constant().varies() ||
-        std::abs(distance.constant().value) > max_covered_stride * lane.max.value)
+        std::abs(distance.constant().value) > max_stride * lane.max.value)
       return std::nullopt;
-    found.cover.places.push_back(static_cast<int>(distance.constant().value));
+    found.places.push_back(static_cast<int>(distance.constant().value));
   }
-  const int lowest = *llvm::min_element(found.cover.places);
-  for (int& place : found.cover.places) place -= lowest;
+  const int lowest = *llvm::min_element(found.places);
+  for (int& place : found.places) place -= lowest;
   found.start += lowest;
+  found.cover.length = *llvm::max_element(found.places) + record_length;
   return found;
 }
 
@@ -90,15 +107,30 @@ std::optional<CoveredLoad> chooseCover(const Operation& load, const Buffer& buff
   std::optional<CoveredLoad> found = findPlaces(load.index, *lane);
   if (!found) return std::nullopt;
 
-  Cover& cover = found->cover;
-  cover.width =
-      std::min(max_access_bytes / bytes, static_cast<int>(llvm::PowerOf2Ceil(cover.length())));
-  cover.buffer_alignment = std::min(buffer.alignment / bytes, cover.width);
-  for (int limit = 1; limit <= cover.buffer_alignment; limit *= 2)
-    cover.alignment = std::max(cover.alignment, alignmentOf(found->start, limit));
-  const int loads = std::min(lanes, cover.length()) / width;
+  choosePackets(*found, buffer, max_access_bytes / bytes);
+  const Cover& cover = found->cover;
+  const int loads = std::min(lanes, cover.length) / width;
   const bool helps = cover.packets() < loads || (has_edge && cover.packets() == loads);
-  return helps && cover.width > 1 && cover.width * bytes >= 4 ? found : std::nullopt;
+  return helps && hasWidePackets(cover, buffer) ? found : std::nullopt;
+}
+
+std::optional<CoveredLoad> chooseRecordCover(const Operation& first, const Record& record,
+                                             const Buffer& buffer, const Atom* lane) {
+  const bool has_lanes = lane != nullptr && (first.index.dependencies() & lane->dependencies) != 0;
+  std::optional<CoveredLoad> found = has_lanes ? findPlaces(first.index, *lane, record.length())
+                                               : CoveredLoad{{record.length()}, first.index, {0}};
+  if (!found) return std::nullopt;
+  const Cover& cover = found->cover;
+  choosePackets(*found, buffer, max_access_bytes / bytesOf(buffer.dtype));
+  // Narrower packets that are aligned need no shifts.
+  CoveredLoad aligned = *found;
+  choosePackets(aligned, buffer, cover.alignment);
+  if (!has_lanes ||
+      (hasWidePackets(aligned.cover, buffer) && aligned.cover.packets() <= 2 * cover.packets()))
+    found = aligned;
+  // Alone, the vector of a field would as a rule lie in two packets.
+  const int loads = static_cast<int>(record.fields.size()) * (has_lanes ? 2 : 1);
+  return cover.packets() < loads && hasWidePackets(cover, buffer) ? found : std::nullopt;
 }
 
 }  // namespace fusewright

@@ -24,6 +24,10 @@ struct Moment {
   int pass = 0;
 };
 
+Moment latestOf(Moment a, Moment b) {
+  return {std::max(a.sweep, b.sweep), std::max(a.pass, b.pass)};
+}
+
 /// Reduces the states across the lanes of a warp, then the warps of a block, and then the blocks of
 /// a cluster. Afterwards every thread of a row holds the same bits.
 void reduceAcrossThreads(const Kernel& kernel, const States& states, std::vector<Statement>& code) {
@@ -69,7 +73,8 @@ class KernelBuilder {
                   Digits(space, schedule, kernel),
                   findWaiting(space),
                   findBranching(space, schedule.isForCpu()),
-                  std::vector<int>(space.operations.size(), -1)},
+                  std::vector<int>(space.operations.size(), -1),
+                  Records(space)},
         looped_(kernel.serial != 0 ? schedule.looped()->axisSet() : 0),
         parks_(waitingSharedBytes(schedule, runtime) > 0) {
     findMoments();
@@ -98,9 +103,7 @@ class KernelBuilder {
     int last_pass = 0;
     for (const Operation& operation : space_.operations) {
       Moment moment;
-      for (const int input : inputsOf(operation))
-        moment = {std::max(moment.sweep, known[input].sweep),
-                  std::max(moment.pass, known[input].pass)};
+      for (const int input : inputsOf(operation)) moment = latestOf(moment, known[input]);
       moments_.push_back(moment);
       const bool after_loop =
           operation.kind == Operation::Kind::Store && looped_ != 0 && !repeats(operation);
@@ -117,6 +120,16 @@ class KernelBuilder {
       // A later pass may load again what a store in place would have overwritten.
       if (space_.isLoaded(store.buffer)) moment = {last_sweep_, last_pass};
       if (looped_ != 0 && !repeats(store)) moment = {last_sweep_ + 1, 0};
+    }
+    storeFieldsTogether();
+  }
+
+  void storeFieldsTogether() {
+    for (auto [id, store, moment] : llvm::enumerate(space_.operations, moments_)) {
+      const Record* record = lowering_.records.of(static_cast<int>(id));
+      if (record == nullptr || store.kind != Operation::Kind::Store) continue;
+      for (const Record::Field& field : record->fields)
+        moment = latestOf(moment, moments_[field.operation]);
     }
   }
 

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "indexing/records.h"
 #include "lower/digits.h"
 #include "schedule/reuse.h"
 
@@ -19,6 +20,7 @@ struct Lowering {
   llvm::BitVector branching;
   /// For each operation, the variable that holds it now, or -1.
   std::vector<int> held;
+  Records records;
   /// For the operations that wait in shared memory, the loads that fetch them.
   std::map<int, Operation> parked;
   Quantity parked_bytes;

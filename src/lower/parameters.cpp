@@ -15,7 +15,7 @@ class ParameterFinder {
     forEachIndex(statement, [&](const IndexExpr& expr) { visitIndex(expr); });
     const Operation& operation = statement.operation;
     if (kernel_.isForCpu() && does(statement, Operation::Kind::Load) &&
-        (operation.mask.dependencies() & kernel_.lanes) != 0)
+        ((operation.mask.dependencies() & kernel_.lanes) != 0 || operation.index.isIndirect()))
       needBounds(kernel_.buffers[operation.buffer]);
     if (statement.kind == Statement::Kind::LoadCover) {
       needBounds(kernel_.buffers[operation.buffer]);
@@ -31,7 +31,7 @@ class ParameterFinder {
             nameOfHostValue(operation.node)});
     } else if (operation.kind == Operation::Kind::Random) {
       need({Parameter::Kind::Random});
-    } else if (operation.kind == Operation::Kind::CheckIndex) {
+    } else if (operation.kind == Operation::Kind::CheckIndex && !operation.is_proven) {
       need({Parameter::Kind::ErrorFlag});
     }
   }

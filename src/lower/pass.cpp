@@ -60,7 +60,9 @@ int Pass::compute(int id) {
     const IndexExpr position = std::exchange(operation.index, 0);
     operation.operands = {defineIndex(position / pieces), defineIndex(position % pieces)};
   }
-  if (operation.kind == Kind::CheckIndex) {
+  if (operation.is_proven) {
+    operation.mask = {};
+  } else if (operation.kind == Kind::CheckIndex) {
     operation.mask.require(lowering_.digits.inBounds(original.axes, layout));
     // A spare thread may have loaded an index after its owner changed it in place.
     operation.mask.require(lowering_.digits.firstThreadFor(lowering_.space.allAxes()));
@@ -71,7 +73,8 @@ int Pass::compute(int id) {
   Variable& variable = kernel_.variables[result];
   if (operation.kind == Kind::CheckIndex) {
     variable.is_index = true;
-    const Atom& loaded = kernel_.pool->loaded(result, original.variable->max + 1, variable.loops);
+    const Atom& loaded = kernel_.pool->loaded(result, original.variable->max + 1, variable.loops,
+                                              original.is_proven);
     layout.substitution.set(*original.variable, IndexExpr(loaded));
   }
   // The lanes share the reciprocal of a divisor that they have in common.

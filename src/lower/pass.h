@@ -71,8 +71,13 @@ class Pass {
   // pass_memory.cpp
   int load(int id, const std::string& name);
   int globalLoad(const Operation& load, ThreadLayout& layout, const std::string& name);
-  int coveredLoad(Operation load, const CoveredLoad& covered, const Atom& lane, Step step,
-                  const std::string& name);
+  Step stepOf(const Operation& load, const Operation& mapped, const ThreadLayout& layout) const;
+  int loadCover(Operation load, const CoveredLoad& covered, const Atom* lane, Step step,
+                const std::string& name);
+  int uncover(int cover, llvm::ArrayRef<int> places, const Atom* lane, Step step,
+              const std::string& name);
+  int zeroWhereMasked(int value, const Operation& load, ThreadLayout& layout,
+                      const std::string& name);
   void prefetch(Operation load, const ThreadLayout& layout);
   int stagedLoad(const Operation& load, const std::string& name);
   /// Whether the access passes through a shared tile.
@@ -86,6 +91,13 @@ class Pass {
   int addTile(const Operation& operation);
   ThreadLayout widestCopy(const Operation& operation);
 
+  // pass_records.cpp
+  std::optional<int> loadField(int id, const std::string& name);
+  /// Returns false if the store must be made on its own.
+  bool storeField(int id);
+  /// The record of an access, unless it has none or one of its fields is staged.
+  const Record* directRecordOf(int access) const;
+
   // pass_rows.cpp
   void addUpdate(Statement statement, Phase phase = Phase::First);
   int scan(const Operation& scan, const std::string& name);
@@ -96,6 +108,8 @@ class Pass {
   std::vector<Entry> entries_;
   /// The depth of each variable that this pass defines.
   llvm::DenseMap<int, int> depths_;
+  /// The variable of each cover that this pass has loaded for a record.
+  llvm::SmallDenseMap<const Record*, int> record_covers_;
 };
 
 /// The depth of stores and updates.

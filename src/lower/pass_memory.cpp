@@ -23,6 +23,7 @@ void Pass::markTransposed(int access) {
 int Pass::load(int id, const std::string& name) {
   const Operation& load = lowering_.space.operations[id];
   if (isTiled(id)) return stagedLoad(load, name);
+  if (const std::optional<int> field = loadField(id, name)) return *field;
   const int result = globalLoad(load, lowering_.digits.computing(), name);
   markTransposed(id);
   return result;
@@ -36,35 +37,44 @@ int Pass::globalLoad(const Operation& load, ThreadLayout& layout, const std::str
       !kernel_.isForCpu() && (load.mask.always() || &layout == &lowering_.digits.computing());
   const std::optional<CoveredLoad> cover =
       may_cover ? chooseCover(mapped, kernel_.buffers[load.buffer], layout.lane) : std::nullopt;
-  // A row that is kept in its narrow type leaves no registers for a whole weight. So the weight is
-  // loaded late, where it is used. It comes from a cache anyway.
+  const Step step = stepOf(load, mapped, layout);
+  const int result = cover ? uncover(loadCover(mapped, *cover, layout.lane, step, name),
+                                     cover->places, layout.lane, step, name)
+                           : access(mapped, layout, step, name);
+  if (lowering_.schedule.prefetches) prefetch(mapped, layout);
+  return cover ? zeroWhereMasked(result, load, layout, name) : result;
+}
+
+/// A row that is kept in its narrow type leaves no registers for a whole weight. So the weight is
+/// loaded late, where it is used. It comes from a cache anyway.
+Pass::Step Pass::stepOf(const Operation& load, const Operation& mapped,
+                        const ThreadLayout& layout) const {
   const bool is_late =
       lowering_.schedule.packs && !lowering_.schedule.loads_early &&
       &layout == &lowering_.digits.computing() && !load.isIndirect() &&
       (mapped.index.dependencies() & laneLoop()) != 0 &&
       lowering_.space.points(load.axes) < lowering_.space.points(lowering_.space.allAxes());
-  const Step step = is_late ? Step::ReadTile : Step::Load;
-  const int result = cover ? coveredLoad(mapped, *cover, *layout.lane, step, name)
-                           : access(mapped, layout, step, name);
-  if (lowering_.schedule.prefetches) prefetch(mapped, layout);
-  if (!cover || load.mask.always()) return result;
+  return is_late ? Step::ReadTile : Step::Load;
+}
 
+int Pass::zeroWhereMasked(int value, const Operation& load, ThreadLayout& layout,
+                          const std::string& name) {
+  if (load.mask.always()) return value;
   const int zero =
       define({.dtype = load.dtype, .value = castScalar(false, load.dtype)}, Step::Compute, "");
   return define({.kind = Kind::Select,
                  .dtype = load.dtype,
-                 .operands = {result, zero},
+                 .operands = {value, zero},
                  .mask = lowering_.digits.map(load.mask, layout)},
                 Step::Compute, name);
 }
 
-int Pass::coveredLoad(Operation load, const CoveredLoad& covered, const Atom& lane, Step step,
-                      const std::string& name) {
+int Pass::loadCover(Operation load, const CoveredLoad& covered, const Atom* lane, Step step,
+                    const std::string& name) {
   const Cover& cover = covered.cover;
   const Buffer& buffer = kernel_.buffers[load.buffer];
-  const DType dtype = load.dtype;
   load.index = covered.start;
-  load.mask = forSomeLane(load.mask, lane);
+  if (lane != nullptr) load.mask = forSomeLane(load.mask, *lane);
   const int packets = define(std::move(load), step, name);
   kernel_.variables[packets].cover = cover;
   last().kind = Statement::Kind::LoadCover;
@@ -74,13 +84,19 @@ int Pass::coveredLoad(Operation load, const CoveredLoad& covered, const Atom& la
     last().is_early = false;
     last().kind = Statement::Kind::MendCover;
   }
+  return packets;
+}
 
-  const int result =
-      define({.dtype = dtype, .operands = {packets}}, std::max(step, Step::Uncover), name);
+int Pass::uncover(int cover, llvm::ArrayRef<int> places, const Atom* lane, Step step,
+                  const std::string& name) {
+  const int result = define({.dtype = kernel_.variables[cover].dtype, .operands = {cover}},
+                            std::max(step, Step::Uncover), name);
   last().kind = Statement::Kind::Uncover;
-  last().width = static_cast<int>(cover.places.size());
+  last().places.assign(places.begin(), places.end());
+  if (places.size() == 1) return result;
+  last().width = static_cast<int>(places.size());
   kernel_.variables[result].is_packed = true;
-  last().loops = kernel_.variables[result].loops |= lane.dependencies;
+  last().loops = kernel_.variables[result].loops |= lane->dependencies;
   return result;
 }
 
@@ -183,6 +199,7 @@ int Pass::stagedLoad(const Operation& load, const std::string& name) {
 }
 
 void Pass::store(int operation) {
+  if (storeField(operation)) return;
   const Operation& original = lowering_.space.operations[operation];
   ThreadLayout& computing = lowering_.digits.computing();
   for (const int input : inputsOf(original)) need(input);

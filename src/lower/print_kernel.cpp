@@ -110,10 +110,12 @@ class KernelPrinter {
       return fmt::format("%{}.{}", statement.result, on_operands(verb));
     };
     switch (statement.kind) {
-      case Action::Compute: return out_.operation(operation);
+      case Action::Compute:
+      case Action::StoreRecords: return out_.operation(operation);
       case Action::Advance: return on_operands("advance");
       case Action::LoadCover: return on_memory("load_cover");
-      case Action::Uncover: return on_operands("uncover");
+      case Action::Uncover:
+        return fmt::format("{} at [{}]", on_operands("uncover"), fmt::join(statement.places, ", "));
       case Action::Start:
         return fmt::format("start {}",
                            combinerName(kernel_.variables[statement.result].combiner.value()));

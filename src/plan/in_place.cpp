@@ -17,20 +17,23 @@ bool readsOnlyWhereItWrites(const IterationSpace& space, BufferId buffer) {
   const auto touches = [&](const Operation& access) {
     return access.isAccess() && space.buffers[access.buffer].id == buffer;
   };
-  const Operation& store = *llvm::find_if(space.operations, [&](const Operation& access) {
-    return access.kind == Operation::Kind::Store && touches(access);
-  });
   // If the store lacks an axis, several threads read the element that one of them writes.
+  const auto is_written_here = [&](const Operation& load) {
+    return llvm::any_of(space.operations, [&](const Operation& store) {
+      return store.kind == Operation::Kind::Store && touches(store) && store.index == load.index &&
+             store.axes == space.allAxes();
+    });
+  };
   return llvm::all_of(space.operations, [&](const Operation& load) {
-    return &load == &store || !touches(load) ||
-           (load.index == store.index && store.axes == space.allAxes());
+    return load.kind != Operation::Kind::Load || !touches(load) || is_written_here(load);
   });
 }
 
 /// `direct` lists the outputs that are written straight into their inputs. Returns those for which
 /// that is unsafe. `last_failure` is the last segment that may end the call with a fault.
 std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segmentation,
-                            llvm::ArrayRef<int> direct, size_t last_failure) {
+                            llvm::ArrayRef<int> direct, size_t last_failure,
+                            const DeviceInfo& device) {
   if (direct.empty()) return {};
   const Graph& graph = bound.graph();
   llvm::DenseMap<NodeId, size_t> writers;
@@ -48,9 +51,11 @@ std::vector<int> findUnsafe(const BoundGraph& bound, const Segmentation& segment
     if (writer < last_failure) return false;
     const auto reader = last_readers.find(input);
     if (reader == last_readers.end() || reader->second < writer) return true;
-    const Segment& segment = segmentation.segments[writer];
-    return reader->second == writer &&
-           readsOnlyWhereItWrites(std::get<IterationSpace>(mapSegment(bound, segment)), input);
+    if (reader->second != writer) return false;
+    const auto answer = scheduleSegment(bound, segmentation.segments[writer], device);
+    const auto* scheduled = std::get_if<ScheduledSpace>(&answer);
+    return scheduled != nullptr && !scheduled->runtime.product &&
+           readsOnlyWhereItWrites(scheduled->space, input);
   };
   std::vector<int> unsafe;
   llvm::copy_if(direct, std::back_inserter(unsafe),
@@ -117,7 +122,8 @@ Segmentation segmentProgram(const Program& program, BoundGraph& bound,
   // again. The loop ends, since `direct` only shrinks.
   CutProgram cut = cutProgram(program, bound, device);
   while (true) {
-    const std::vector<int> unsafe = findUnsafe(bound, cut.segmentation, direct, cut.last_check);
+    const std::vector<int> unsafe =
+        findUnsafe(bound, cut.segmentation, direct, cut.last_check, device);
     if (unsafe.empty()) break;
     llvm::for_each(unsafe, trade);
     llvm::erase_if(direct, [&](int number) { return llvm::is_contained(unsafe, number); });

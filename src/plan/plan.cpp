@@ -75,11 +75,18 @@ class StepBuilder {
   void addSegment(int number) {
     const Segment& segment = plan_.segmentation.segments[number];
     if (!hasWork(bound_, segment)) return assumeForwardWrites(segment);
-    auto [space, runtime, choice] = accepted(scheduleSegment(bound_, segment, device_));
-    if (std::holds_alternative<LibraryCall>(choice.schedule)) {
-      plan_.library_steps[number] = {std::move(runtime), std::move(choice)};
+    ScheduledSpace whole = accepted(scheduleSegment(bound_, segment, device_));
+    if (std::holds_alternative<LibraryCall>(whole.choice.schedule)) {
+      plan_.library_steps[number] = {std::move(whole.runtime), std::move(whole.choice)};
       return assumeForwardWrites(segment);
     }
+    for (ScheduledSpace& piece : schedulePieces(bound_, std::move(whole), device_))
+      addSpace(number, std::move(piece));
+  }
+
+ private:
+  void addSpace(int number, ScheduledSpace scheduled) {
+    auto& [space, runtime, choice] = scheduled;
     if (auto* plain = std::get_if<Schedule>(&choice.schedule); plain != nullptr && !device_.isCpu())
       chooseDirection(*plain, runtime);
     if (reschedule_) reschedule_(choice.schedule, runtime);
@@ -96,7 +103,6 @@ class StepBuilder {
     }
   }
 
- private:
   template <class T>
   T accepted(OrRefusal<T> answer) const {
     if (const auto* refusal = std::get_if<Refusal>(&answer)) {

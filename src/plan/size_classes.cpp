@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "indexing/bound_graph.h"
+#include "indexing/iteration_space.h"
 #include "ir/binding.h"
 #include "ir/contraction.h"
 #include "schedule/fixed_order.h"
@@ -19,6 +19,8 @@ constexpr int64_t least_ranged = 5;
 // A row length that is a multiple of this is most likely a model's width. It rarely changes, and
 // deserves tiles that fit it exactly.
 constexpr int64_t exact_row_multiple = 128;
+// A short prompt gives far fewer rows than this, so its length does not get a class of its own.
+constexpr int64_t many_records = int64_t{1} << 16;
 
 // The first class of a contracted size is about one tile. Each later one ends this many times as
 // far as the last, so that a KV cache meets six classes as it grows to 131,072 tokens.
@@ -84,6 +86,7 @@ SizeClassifier::SizeClassifier(const Graph& graph, bool batch_invariant,
   if (sizes_.empty()) return;
   findRoles(graph, batch_invariant, specialized);
   findUnits(graph);
+  findRowOwners(graph);
   findBatch(graph);
   has_matmuls_ =
       llvm::any_of(graph.nodes, [&](const Node& node) { return hasMainLoop(graph, node); });
@@ -149,6 +152,31 @@ void SizeClassifier::findUnits(const Graph& graph) {
   };
   for (const Input& input : graph.inputs) note_strides(graph[input.node]);
   for (const Output& output : graph.outputs) note_strides(graph[output.node]);
+}
+
+void SizeClassifier::findRowOwners(const Graph& graph) {
+  const auto note = [&](const Node& owner, int axis) {
+    const auto named = sizes_.find(owner.shape[axis].str());
+    if (named == sizes_.end()) return;
+    const Extent count = productOf(owner.shape);
+    if (!llvm::is_contained(named->second.row_owners, count))
+      named->second.row_owners.push_back(count);
+  };
+  for (const Node& node : graph.nodes) {
+    if (node.kind == NodeKind::Input && node.rank() > 1) note(node, node.rank() - 1);
+    if (node.kind != NodeKind::Reduce) continue;
+    for (const int axis : node.axes) note(graph[node.operands[0]], axis);
+  }
+}
+
+/// Whether the size is that of very many short rows, such as a number of classes. Such a size
+/// rarely changes, and only a plan for its exact value can unroll the rows.
+bool SizeClassifier::isLengthOfRecords(const std::string& name, const Sizes& sizes) const {
+  const int64_t size = sizes.at(name);
+  if (!isShortExtent(size) || name == batch_) return false;
+  return llvm::any_of(sizes_.at(name).row_owners, [&](const Extent& count) {
+    return count.evaluate(sizes) >= size * many_records;
+  });
 }
 
 /// Among the sizes that have no role yet, the batch is the outermost one of the input with the most
@@ -221,7 +249,8 @@ SizeClass SizeClassifier::classOf(const Sizes& sizes) const {
     const int64_t size = sizes.at(name);
     const bool is_model_width =
         named.role == Role::Reduced && named.unit > 1 && size % exact_row_multiple == 0;
-    const SizeRange range = is_model_width ? SizeRange{size, size} : rangeOf(name, size);
+    const bool is_exact = is_model_width || isLengthOfRecords(name, sizes);
+    const SizeRange range = is_exact ? SizeRange{size, size} : rangeOf(name, size);
     size_class.ranges[name] = range;
     size_class.typical[name] = range.high;
   }

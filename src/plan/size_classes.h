@@ -57,10 +57,14 @@ class SizeClassifier {
     std::vector<Requirement> conditions;
     /// Rows stay aligned while the size is a multiple of this. It is 1 if no stride depends on it.
     int64_t unit = 1;
+    /// The element counts of the values that have it as their last axis, or are reduced along it.
+    std::vector<Extent> row_owners;
   };
 
   void findRoles(const Graph& graph, bool batch_invariant, std::set<std::string> exact);
   void findUnits(const Graph& graph);
+  void findRowOwners(const Graph& graph);
+  bool isLengthOfRecords(const std::string& name, const Sizes& sizes) const;
   void findBatch(const Graph& graph);
   SizeRange rangeOf(const std::string& name, int64_t size) const;
   void widenBatch(SizeClass& size_class, int64_t rows) const;

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "schedule/cpu_tiles.h"
+#include "schedule/register_tiles.h"
 #include "schedule/rows.h"
 
 namespace fusewright {
@@ -117,6 +118,28 @@ Schedule streamCpuRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
   return schedule;
 }
 
+/// Each lane has a row of its own, whose operands and states stay in registers. Nothing if no axis
+/// has enough rows.
+std::optional<Schedule> reduceCpuPairs(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  const auto is_beside = [&](int axis) {
+    return runtime.extents[axis] >= 16 &&
+           llvm::none_of(runtime.accesses, [&](const AccessInfo& access) {
+             return (access.axes & runtime.reduced) != 0 && (access.axes & bit(axis)) != 0;
+           });
+  };
+  const AxisList parallel = runtime.axesIn(~runtime.reduced);
+  const int* axis = llvm::find_if(parallel, is_beside);
+  if (axis == parallel.end()) return std::nullopt;
+  AxisGroup lanes{.axes = {*axis}};
+  lanes.vector = cpuVector(runtime, device, lanes.axes);
+  AxisGroup row{.axes = runtime.rowAxes(), .looped = true};
+  tileGroup(row, runtime, least_run_points);
+  const AxisGroup rest{.axes = runtime.axesIn(~runtime.reduced & ~bit(*axis))};
+  Schedule schedule{.groups = {lanes, row, rest}, .in_stretches = true};
+  shareLoop(schedule, runtime);
+  return schedule;
+}
+
 /// For rows that are needed again after a reduction. Nothing if they fit no tile, even with a loop.
 std::optional<Schedule> holdCpuRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
   Schedule schedule = startCpuSchedule(runtime, device);
@@ -180,8 +203,11 @@ OrRefusal<Schedule> cpuRows(const RuntimeInfo& runtime, const DeviceInfo& device
     (row != schedule->groups.end() ? *row : schedule->groups.emplace_back()).looped = true;
     if (may_share && !runtime.hasSequentialScan() && leavesCoresIdle(*schedule, runtime))
       shareLoop(*schedule, runtime);
+  } else if (may_share) {
+    if (reducesAllPairs(runtime)) schedule = reduceCpuPairs(runtime, device);
+    if (!schedule) schedule = streamCpuRows(runtime, device);
   } else {
-    schedule = may_share ? streamCpuRows(runtime, device) : holdCpuRows(runtime, device);
+    schedule = holdCpuRows(runtime, device);
   }
   if (!schedule) return Refusal{RefusalKind::DeviceLimit, "its rows do not fit the caches"};
   // A kernel that also reduces across its rows already has as many blocks as its partial results

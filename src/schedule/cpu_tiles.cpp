@@ -3,6 +3,8 @@
 #include <bit>
 #include <numeric>
 
+#include "schedule/register_tiles.h"
+
 namespace fusewright {
 namespace {
 
@@ -24,7 +26,10 @@ int widestVector(const RuntimeInfo& runtime, const DeviceInfo& device) {
       bytes <= 8 && llvm::none_of(runtime.accesses, [&](const AccessInfo& access) {
         return access.element_bytes > 4 && runtime.isLarge(access);
       });
-  const int registers = is_light && device.vector_bytes < 64 ? 4 : 2;
+  int registers = is_light && device.vector_bytes < 64 ? 4 : 2;
+  // Many operands are live at once, and their independent work hides latency by itself.
+  constexpr size_t many_accesses = 8;
+  if (runtime.accesses.size() > many_accesses) registers /= 2;
   return registers * device.vector_bytes / static_cast<int>(sizeof(float));
 }
 
@@ -139,9 +144,15 @@ int64_t tilePoints(const Schedule& schedule) {
 Schedule cpuPointwise(const RuntimeInfo& runtime, const DeviceInfo& device) {
   if (!runtime.collidingAxes().empty()) return scatterInOrder(runtime, device);
   Schedule schedule = startCpuSchedule(runtime, device);
-  tileGroup(schedule.groups[0], runtime, cpu_tile_points);
-  if (schedule.groups.size() == 1 || schedule.spans(schedule.groups[0], runtime) > 1)
+  AxisGroup& columns = schedule.groups[0];
+  tileGroup(columns, runtime, cpu_tile_points);
+  if (schedule.groups.size() == 1) return schedule;
+  if (findSharingAxis(runtime, columns.axisSet(), schedule.groups[1].axisSet())) {
+    // Several values for each column must stay in L1.
+    tileGroup(columns, runtime, cpu_tile_points / 8);
+  } else if (schedule.spans(columns, runtime) > 1) {
     return schedule;
+  }
   // A block loops over several rows, which share whatever varies only with the column.
   const int64_t block_points =
       std::clamp(runtime.points(runtime.order) / 64, cpu_tile_points / 2, 16 * cpu_tile_points);

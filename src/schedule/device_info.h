@@ -52,6 +52,8 @@ struct DeviceInfo {
   bool batch_invariant = false;
   /// Tests clear this to have even small matmuls generated, which a library would run faster.
   bool prefers_libraries = true;
+  /// Tests set this to have short axes unrolled and cats cut into pieces wherever that is possible.
+  bool specializes_always = false;
 
   bool isCpu() const { return vector_bytes > 0; }
   /// The most shared memory that one block can opt in to. The driver reserves 1 KB for each block.

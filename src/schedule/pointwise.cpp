@@ -2,6 +2,7 @@
 // then straddle rows of odd length, or where several rows can share operands that vary only with
 // the column.
 #include "schedule/cpu_tiles.h"
+#include "schedule/register_tiles.h"
 #include "schedule/registry.h"
 #include "schedule/tiling.h"
 
@@ -80,7 +81,7 @@ void shareColumns(Schedule& schedule, const RuntimeInfo& runtime) {
 /// run out of registers. Single elements take far fewer.
 bool hasTooManyCovers(const RuntimeInfo& runtime) {
   const auto is_misaligned = [&](const AccessInfo& access) {
-    return access.inner_axis == runtime.order[0] &&
+    return access.inner_axis == runtime.order[0] && access.fields == 1 &&
            runtime.vectorWidth(access, {runtime.order[0]}) * access.element_bytes < 8;
   };
   const auto is_packed = [](const AccessInfo& access) { return access.unit > 1; };
@@ -114,6 +115,15 @@ OrRefusal<Schedule> schedulePointwise(const RuntimeInfo& runtime, const DeviceIn
   if (runtime.hasReduction())
     return Refusal{RefusalKind::HasReduction, "the segment has a reduction"};
   if (device.isCpu()) return cpuPointwise(runtime, device);
+
+  // Rows that share only a few plain loads need no loop.
+  const bool shares_columns = !findSharedColumns(runtime).empty() &&
+                              llvm::none_of(runtime.accesses, [](const AccessInfo& access) {
+                                return access.indirect || access.fields > 1;
+                              });
+  if (std::optional<Schedule> looping =
+          shares_columns ? std::nullopt : hoistColumns(runtime, device))
+    return *looping;
 
   Schedule schedule = chooseGroups(runtime);
   // A thread spends about half its life computing and storing, with no load in flight.

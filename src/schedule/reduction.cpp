@@ -1,5 +1,6 @@
 // Schedules reductions whose results are only stored, perhaps after more elementwise ops.
 #include "schedule/cpu_tiles.h"
+#include "schedule/register_tiles.h"
 #include "schedule/registers.h"
 #include "schedule/registry.h"
 #include "schedule/rows.h"
@@ -38,7 +39,9 @@ OrRefusal<Schedule> scheduleReduction(const RuntimeInfo& runtime, const DeviceIn
   if (reducesColumns(runtime)) return persistentRows(runtime, device);
 
   Schedule schedule = streamRows(runtime, device);
-  if (hasInterleavedRows(runtime, device)) {
+  if (reducesAllPairs(runtime)) {
+    schedule = tileAllPairs(runtime, device);
+  } else if (hasInterleavedRows(runtime, device)) {
     // Blocks treat the innermost axis as if it were not reduced, and a second launch reduces it.
     AxisList columns = runtime.axesIn(~runtime.reduced);
     columns.insert(columns.begin(), runtime.order[0]);

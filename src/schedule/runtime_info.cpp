@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "indexing/collisions.h"
+#include "indexing/records.h"
 #include "schedule/reuse.h"
 #include "support/shape.h"
 
@@ -20,7 +21,16 @@ int64_t elementsOf(const IterationSpace& space, const Operation& access) {
   return is_partial ? all : std::min(space.points(access.axes), all);
 }
 
-AccessInfo describeAccess(const IterationSpace& space, int id) {
+void describeRecord(const Record& record, AccessInfo& access) {
+  access.fields = static_cast<int>(record.fields.size());
+  if (access.inner_axis < 0) return;
+  const int64_t stride = access.strides[access.inner_axis];
+  const int64_t least_fields = access.is_store ? stride : stride / 2 + 1;
+  if (record.length() <= stride && access.fields >= least_fields)
+    access.record_stride = static_cast<int>(stride);
+}
+
+AccessInfo describeAccess(const IterationSpace& space, const Records& records, int id) {
   const Operation& operation = space.operations[id];
   const Buffer& buffer = space.buffers[operation.buffer];
   const int element_bytes = bytesOf(buffer.dtype);
@@ -52,6 +62,7 @@ AccessInfo describeAccess(const IterationSpace& space, int id) {
   for (const IndexExpr::Term& term : rest.terms()) {
     if (std::abs(term.factor.value) < finest) access.inner_axis = -1;
   }
+  if (const Record* record = records.of(id)) describeRecord(*record, access);
   return access;
 }
 
@@ -82,7 +93,8 @@ AxisList orderAxes(const RuntimeInfo& info) {
   for (const AccessInfo& access : info.accesses) {
     // An access that skips elements gains less from coalescing, so its vote counts for less.
     if (access.inner_axis < 0) continue;
-    const int64_t gap = std::min<int64_t>(std::abs(access.strides[access.inner_axis]), 4);
+    const int64_t gap =
+        std::min<int64_t>(std::abs(access.strides[access.inner_axis]) / access.record_stride, 4);
     // A packed store must be contiguous, so it outvotes all others.
     const bool is_packed = access.unit > 1;
     votes[access.inner_axis] += is_packed ? max_elements * 64 : weight(access) / (gap * gap * gap);
@@ -118,6 +130,13 @@ int costOf(const Operation& operation) {
     case Kind::Sort: return (operation.is_bitonic ? 6 : 20) * bytesOf(operation.dtype);
     default: return 1;
   }
+}
+
+Work workOf(const IterationSpace& space, const Operation& operation) {
+  const Dependencies axes = operation.axes | operation.along;
+  if (operation.kind != Kind::Load) return {axes, costOf(operation)};
+  // L1 delivers about one byte for each instruction that the chip can issue.
+  return {axes, std::clamp(bytesOf(space.buffers[operation.buffer].dtype), 2, 4)};
 }
 
 double countInstructions(const IterationSpace& space, const RuntimeInfo& info) {
@@ -205,6 +224,13 @@ int64_t RuntimeInfo::points(llvm::ArrayRef<int> axes) const {
   return count;
 }
 
+int RuntimeInfo::costOfWork(Dependencies varying, Dependencies fixed) const {
+  int total = 0;
+  for (const auto& [axes, cost] : work)
+    total += (axes & varying) != 0 && (axes & fixed) == 0 ? cost : 0;
+  return total;
+}
+
 AxisList RuntimeInfo::axesIn(Dependencies set) const {
   return AxisList(llvm::make_filter_range(order, [&](int axis) { return (set & bit(axis)) != 0; }));
 }
@@ -254,8 +280,11 @@ RuntimeInfo analyze(const IterationSpace& space) {
   RuntimeInfo info{.reductions = describeReductions(space)};
   for (const Axis& axis : space.axes) info.extents.push_back(axis.extent.value);
   info.index_bits = indexBitsFor(space.points(space.allAxes()));
+  const Records records(space);
   for (const auto& [id, operation] : llvm::enumerate(space.operations)) {
-    if (operation.isAccess()) info.accesses.push_back(describeAccess(space, static_cast<int>(id)));
+    if (operation.isAccess())
+      info.accesses.push_back(describeAccess(space, records, static_cast<int>(id)));
+    info.work.push_back(workOf(space, operation));
     info.index_bits = std::max(info.index_bits, indexBitsFor(operation.index));
   }
   info.order = orderAxes(info);

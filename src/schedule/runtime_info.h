@@ -40,6 +40,20 @@ struct AccessInfo {
   Dependencies colliding = 0;
   /// For a scatter: it combines its values with those in memory.
   bool accumulates = false;
+  /// How many accesses its record has: see indexing/records.h. It is 1 if it is in none.
+  int fields = 1;
+  /// Its stride along `inner_axis`, if the accesses of its record together use most of each such
+  /// step, as the coordinates in an array of points do. Otherwise 1.
+  int record_stride = 1;
+
+  /// Whether it is a field of records that lie one after another along this axis.
+  bool hasRecordsAlong(int axis) const { return record_stride > 1 && inner_axis == axis; }
+};
+
+/// The cost of one operation, in instructions, and the axes that it varies with.
+struct Work {
+  Dependencies axes = 0;
+  int cost = 0;
 };
 
 /// A reduction, a scan or a sort.
@@ -115,6 +129,7 @@ struct RuntimeInfo {
   int64_t bytes = 0;
   /// A rough count of the instructions of all its threads. For attention, its multiplications.
   double instructions = 0;
+  std::vector<Work> work;
 
   bool hasProduct() const { return tiles || matmul || product; }
   bool hasReduction() const;
@@ -129,6 +144,8 @@ struct RuntimeInfo {
   bool reusesReduction() const;
   bool isReduced(int axis) const { return (reduced & bit(axis)) != 0; }
   int64_t points(llvm::ArrayRef<int> axes) const;
+  /// The cost of the operations that vary with some axis of `varying`, and with none of `fixed`.
+  int costOfWork(Dependencies varying, Dependencies fixed = 0) const;
   /// The axes in `set`, innermost first.
   AxisList axesIn(Dependencies set) const;
   /// The reduced axes, innermost first: in a scan's order, or else in `order`.

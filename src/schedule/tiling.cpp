@@ -40,6 +40,23 @@ llvm::SmallVector<const AccessInfo*, 4> accessesAlong(const RuntimeInfo& runtime
   return found;
 }
 
+/// The fewest lanes with which the records of a store, or else of a load, fill whole packets. With
+/// more, each instruction would touch more cache lines. Nothing if no access has records.
+std::optional<int> vectorForRecords(llvm::ArrayRef<const AccessInfo*> accesses, int axis) {
+  const auto has_records = [&](const AccessInfo* access) { return access->hasRecordsAlong(axis); };
+  if (llvm::none_of(accesses, has_records)) return std::nullopt;
+  const bool stores = llvm::any_of(accesses, std::mem_fn(&AccessInfo::is_store));
+  int vector = 1;
+  int limit = max_access_bytes;
+  for (const AccessInfo* access : accesses) {
+    const int bytes = access->element_bytes * (has_records(access) ? access->record_stride : 1);
+    const int filling = max_access_bytes / std::gcd(max_access_bytes, bytes);
+    if (access->is_store || !stores) vector = std::max(vector, filling);
+    limit = std::min(limit, access->is_store ? filling : 2 * std::max(filling, 2));
+  }
+  return std::min(vector, limit);
+}
+
 }  // namespace
 
 int powerOfTwoFor(int64_t wanted, int limit) {
@@ -48,6 +65,12 @@ int powerOfTwoFor(int64_t wanted, int limit) {
 
 Schedule startSchedule(const RuntimeInfo& runtime, const AxisList& axes, bool may_skew) {
   const auto accesses = accessesAlong(runtime, axes);
+  const bool is_packed =
+      llvm::any_of(runtime.accesses, [](const AccessInfo& x) { return x.unit > 1; });
+  if (const auto vector =
+          axes.empty() || is_packed ? std::nullopt : vectorForRecords(accesses, axes[0]))
+    return {.groups = {{.axes = axes, .vector = powerOfTwoFor(runtime.points(axes), *vector)}}};
+
   const auto is_dense = [&](const AccessInfo* access) {
     return access->strides[axes[0]] == 1 && (access->irregular & bit(axes[0])) == 0;
   };
@@ -72,25 +95,38 @@ Schedule startSchedule(const RuntimeInfo& runtime, const AxisList& axes, bool ma
     full = 1;
   }
   if (full == 1) return schedule;
+  // Without a skew, a vector is no wider than what each store can move at once.
+  Schedule narrow = schedule;
+  for (const AccessInfo* store : accesses) {
+    if (store->is_store && is_dense(store))
+      narrow.groups[0].vector =
+          std::min(narrow.groups[0].vector, runtime.vectorWidth(*store, axes));
+  }
   const int64_t length = runtime.extents[axes[0]];
   const bool stores = llvm::any_of(accesses, std::mem_fn(&AccessInfo::is_store));
   if (length < int64_t{stores ? min_stored_vectors : min_loaded_vectors} * full ||
       (axes.size() > 1 && length % full != 0))
-    return schedule;
+    return narrow;
 
   // A misaligned load can still have whole vectors, through a cover. A store needs a skew, which
   // can align only one access, so a store has the first claim to it.
   const AccessInfo* skewed = nullptr;
+  bool has_aligned_access = false;
   for (const AccessInfo* access : accesses) {
     const int wanted = std::min(full, max_access_bytes / access->element_bytes);
-    if (!is_dense(access) || runtime.vectorWidth(*access, axes) >= wanted) continue;
+    if (!is_dense(access)) continue;
+    if (runtime.vectorWidth(*access, axes) >= wanted) {
+      has_aligned_access |= runtime.axesIn(~access->axes).empty();
+      continue;
+    }
     const bool can_skew = may_skew && !access->indirect && access->buffer_alignment >= wanted;
-    if (access->is_store && !can_skew) return schedule;
+    if (access->is_store && !can_skew) return narrow;
     if (can_skew && (skewed == nullptr || access->is_store)) skewed = access;
   }
-  const bool stores_are_aligned = skewed != nullptr && !skewed->is_store && stores;
   schedule.groups[0].vector = full;
-  if (skewed != nullptr && !stores_are_aligned) schedule.skewed_for = skewed->operation;
+  // Aligning one load is not worth misaligning another access.
+  if (skewed != nullptr && (skewed->is_store || !(stores || has_aligned_access)))
+    schedule.skewed_for = skewed->operation;
   return schedule;
 }
 

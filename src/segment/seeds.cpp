@@ -40,6 +40,14 @@ int costOf(const Node& node) {
   return node.kind == NodeKind::Pad || node.kind == NodeKind::Check ? 2 : max_recomputed_cost + 1;
 }
 
+/// On iotas and numbers, such an op becomes part of an index expression.
+bool isIndexArithmetic(const Node& node) {
+  return node.kind == NodeKind::Elementwise && node.dtype == DType::I64 &&
+         llvm::is_contained(
+             {Op::Add, Op::Sub, Op::Mul, Op::FloorDivide, Op::TruncDivide, Op::Remainder, Op::Fmod},
+             node.op);
+}
+
 /// The values that are cheap to compute, and no narrower than what they are computed from. So a
 /// cut falls before a widening cast or a broadcast, and after a narrowing cast.
 llvm::BitVector findRecomputable(const BoundGraph& bound) {
@@ -53,6 +61,7 @@ llvm::BitVector findRecomputable(const BoundGraph& bound) {
       again.nodes += recomputations[operand].nodes;
       again.sources.set_union(recomputations[operand].sources);
     }
+    if (again.sources.empty() && isIndexArithmetic(graph[id])) again.cost -= costOf(graph[id]);
     // What feeds a wide broadcast is computed once for many elements.
     if (graph[id].kind == NodeKind::Broadcast &&
         bound[id].numel >= wide_broadcast * bound[graph[id].operands[0]].numel)

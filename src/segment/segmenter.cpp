@@ -14,7 +14,7 @@ namespace {
 
 // Each takes a pointer, and perhaps sizes and strides, of a kernel's 32 KB of parameters, and a
 // thread's registers while its load is in flight.
-constexpr size_t max_accesses = 48;
+constexpr int max_accesses = 48;
 // Views leave no operation behind, so they need a limit of their own.
 constexpr size_t max_segment_nodes = 384;
 // Each sweep along a row is a loop nest on a CPU, and LLVM's time grows faster than their number.
@@ -46,6 +46,13 @@ std::vector<NodeId> unionOf(llvm::ArrayRef<NodeId> a, llvm::ArrayRef<NodeId> b) 
   std::vector<NodeId> both;
   std::set_union(a.begin(), a.end(), b.begin(), b.end(), std::back_inserter(both));
   return both;
+}
+
+/// The fields of a record share their instructions, so together they count as one access.
+double countRecords(const RuntimeInfo& runtime) {
+  double count = 0;
+  for (const AccessInfo& access : runtime.accesses) count += 1.0 / access.fields;
+  return count;
 }
 
 class Segmenter {
@@ -219,7 +226,7 @@ class Segmenter {
     const OrRefusal<ScheduledSpace> answer = scheduleSegment(bound_, segment, device_);
     if (const auto* refusal = std::get_if<Refusal>(&answer)) return *refusal;
     const auto& [space, runtime, choice] = std::get<ScheduledSpace>(answer);
-    if (runtime.accesses.size() > max_accesses)
+    if (countRecords(runtime) > max_accesses)
       return Refusal{RefusalKind::TooLarge,
                      fmt::format("a kernel may have at most {} loads and stores", max_accesses)};
     if (device_.isCpu() && runtime.sweeps > max_cpu_sweeps)
@@ -306,28 +313,6 @@ class Segmenter {
 };
 
 }  // namespace
-
-OrRefusal<ScheduledSpace> scheduleSegment(const BoundGraph& bound, const Segment& segment,
-                                          const DeviceInfo& device) {
-  ScheduledSpace scheduled;
-  OrRefusal<IterationSpace> space = mapSegment(bound, segment, device.batch_invariant);
-  auto* unmapped = std::get_if<Refusal>(&space);
-  if (unmapped == nullptr) {
-    scheduled.space = std::get<IterationSpace>(std::move(space));
-    scheduled.runtime = analyze(scheduled.space);
-  }
-  if (segment.isBareProduct(bound.graph())) {
-    ProductInfo& product =
-        scheduled.runtime.product.emplace(describeProduct(bound, segment.nodes[0], device));
-    if (unmapped != nullptr) product.why_no_main_loop = std::move(unmapped->detail);
-  } else if (unmapped != nullptr) {
-    return std::move(*unmapped);
-  }
-  OrRefusal<Choice> choice = chooseSchedule(scheduled.runtime, device);
-  if (auto* refusal = std::get_if<Refusal>(&choice)) return std::move(*refusal);
-  scheduled.choice = std::get<Choice>(std::move(choice));
-  return scheduled;
-}
 
 Segmentation segmentGraph(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs,
                           const DeviceInfo& device, llvm::ArrayRef<SeparateCheck> checks) {

@@ -3,21 +3,10 @@
 
 #include <vector>
 
-#include "indexing/iteration_space.h"
-#include "schedule/registry.h"
+#include "segment/schedule_segment.h"
 #include "segment/seed_order.h"
 
 namespace fusewright {
-
-struct ScheduledSpace {
-  /// It is empty for a product that only a library can run.
-  IterationSpace space;
-  RuntimeInfo runtime;
-  Choice choice;
-};
-
-OrRefusal<ScheduledSpace> scheduleSegment(const BoundGraph& bound, const Segment& segment,
-                                          const DeviceInfo& device);
 
 /// Two segments that share a value, and why they are two.
 struct Cut {

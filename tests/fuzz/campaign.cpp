@@ -107,6 +107,7 @@ std::optional<Failure> Campaign::firstFailure(llvm::ArrayRef<Case> cases) const 
     options.batch_invariant = test.batch_invariant;
     options.products = test.products;
     options.sm_count = test.sm_count;
+    options.specializes_always = test.seed % 3 == 0;
     Dice dice(test.seed);
     options.exact = !test.general;
     if (test.general)

@@ -27,6 +27,8 @@ void countGpuPaths(const Step& step, Paths& paths) {
     paths["reduction at each step"] +=
         statement.kind == Statement::Kind::Collect && (statement.loops & step.kernel.serial) != 0;
     paths["cover"] += statement.kind == Statement::Kind::MendCover;
+    paths["field of a cover"] +=
+        statement.kind == Statement::Kind::Uncover && *llvm::min_element(statement.places) > 0;
     paths["repack"] += statement.kind == Statement::Kind::Repack;
     paths["prefetch"] += statement.kind == Statement::Kind::Prefetch;
   }
@@ -68,6 +70,7 @@ void countStepPaths(const Step& step, Paths& paths) {
     paths["gather"] += statement.operation.kind == Operation::Kind::CheckIndex;
     paths["packed store"] += statement.operation.kind == Operation::Kind::Store &&
                              step.kernel.buffers[statement.operation.buffer].packed;
+    paths["gather without a check"] += statement.operation.is_proven;
     paths["branch"] += !statement.branch.always();
     paths["survey"] += statement.kind == Statement::Kind::Survey;
   }

@@ -26,6 +26,7 @@ DeviceInfo plannedDevice(const TrialOptions& options) {
   device.batch_invariant = options.batch_invariant;
   if (options.sm_count > 0 && !device.isCpu()) device.sm_count = options.sm_count;
   device.prefers_libraries = !options.products;
+  device.specializes_always = options.specializes_always;
   if (options.products && device.arch == 90 && !device.isCpu()) {
     // The emulator has too little shared memory for wgmma or for wide heads, and sm_89 has no
     // wgmma.

@@ -27,6 +27,8 @@ struct TrialOptions {
   int sm_count = 0;
   /// Puts the call in no size class, so that it gets an exact plan.
   bool exact = false;
+  /// See the field of this name in DeviceInfo.
+  bool specializes_always = false;
 };
 
 /// The chip that a trial with these options plans for.

@@ -75,13 +75,27 @@ TEST(RuntimeInfo, IndicesWidenForOutputsInputsAndIterations) {
   EXPECT_EQ(bits("fusion f(x: u8[2147483700]) { return -x[-8:] }"), 64);
 }
 
-TEST(Pointwise, ACatOfManyOddPiecesGoesElementByElement) {
+Plan planOfOddPieces(int rows) {
   std::vector<std::string> names;
-  for (int piece = 0; piece < 12; ++piece) names.push_back(fmt::format("x{}", piece));
-  const Plan plan =
-      planOf(fmt::format("fusion f({}: bf16[16384, 65]) {{ return cat([{}], 1) }}",
-                         fmt::join(names, ": bf16[16384, 65], "), fmt::join(names, ", ")));
+  std::vector<std::string> inputs;
+  for (int piece = 0; piece < 12; ++piece) {
+    names.push_back(fmt::format("x{}", piece));
+    inputs.push_back(fmt::format("x{}: bf16[{}, 65]", piece, rows));
+  }
+  return planOf(fmt::format("fusion f({}) {{ return cat([{}], 1) }}", fmt::join(inputs, ", "),
+                            fmt::join(names, ", ")));
+}
+
+TEST(Pointwise, ASmallCatOfManyOddPiecesGoesElementByElement) {
+  const Plan plan = planOfOddPieces(4096);
+  ASSERT_EQ(plan.steps.size(), 1);
   EXPECT_EQ(std::get<Schedule>(plan.steps[0].schedule).groups[0].vector, 1);
+}
+
+TEST(Pointwise, ALargeCatOfManyPiecesHasAKernelForEach) {
+  const Plan plan = planOfOddPieces(65536);
+  ASSERT_EQ(plan.steps.size(), 12);
+  for (const Step& step : plan.steps) EXPECT_EQ(step.runtime.accesses.size(), 2);
 }
 
 TEST(Normalization, ARowWaitsInTheNearestPlaceThatHoldsIt) {

@@ -50,8 +50,13 @@ def counted_from_start(index: Tensor, extent: Any) -> Any:
     return ops.where(index < 0, ops.i64(index) + extent, ops.i64(index))
 
 
-def joined_axes(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Any, int, Any]:
-    """Flattens the indexed axes of x into one. Returns that view, the axis and the flat index."""
+def joined_axes(
+    x: Tensor, indices: Sequence[Tensor | None], are_valid: bool = False
+) -> tuple[Any, int, Any]:
+    """Flattens the indexed axes of x into one. Returns that view, the axis and the flat index.
+
+    Indices that are known to be valid are clamped, to show the compiler that they need no check.
+    """
     indexed = {axis: index for axis, index in enumerate(indices) if index is not None}
     if any(i.example.dtype not in (torch.int32, torch.int64) for i in indexed.values()):
         raise Unsupported("it indexes with a mask")
@@ -60,9 +65,11 @@ def joined_axes(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Any, int, 
     for axis, index in indexed.items():
         extent = x.extents[axis]
         wrapped = counted_from_start(index, extent)
+        if are_valid:
+            wrapped = ops.clamp(wrapped, 0, extent - 1)
         position, valid = wrapped + position * extent, (wrapped >= 0) & (wrapped < extent) & valid
     # Out of its own range, an index could still give a position inside the joined axis.
-    if len(indexed) > 1:
+    if len(indexed) > 1 and not are_valid:
         position = ops.where(valid, position, -1)
 
     # As in NumPy, neighbouring axes keep their place, and others move to the front.
@@ -73,6 +80,11 @@ def joined_axes(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Any, int, 
 
 
 @lowers(aten.index.Tensor)
-def _index(out: Tensor, x: Tensor, indices: Sequence[Tensor | None]) -> Any:
-    table, axis, positions = joined_axes(x, indices)
+def _index(
+    out: Tensor, x: Tensor, indices: Sequence[Tensor | None], are_valid: bool = False
+) -> Any:
+    table, axis, positions = joined_axes(x, indices, are_valid)
     return ops.reshape(ops.index_select(table, axis, ops.flatten(positions)), out.extents)
+
+
+lowers(aten._unsafe_index.Tensor)(lambda out, x, indices: _index(out, x, indices, are_valid=True))

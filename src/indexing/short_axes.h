@@ -1,0 +1,13 @@
+// Unrolls the short axes of an iteration space, such as the coordinates of points or the channels
+// of pixels. A point of the space then has a whole record, and vectors run across the records.
+#pragma once
+
+#include "indexing/iteration_space.h"
+
+namespace fusewright {
+
+/// Unrolls the axes that run through the fields of records, and those that a short reduction is
+/// broadcast along. Nothing if the space would have too many operations.
+std::optional<IterationSpace> unrollShortAxes(const BoundGraph& bound, IterationSpace space);
+
+}  // namespace fusewright
