@@ -151,13 +151,6 @@ FW_DEVICE void cpAsync(T* to, const T* from, long long at, bool wanted) {
 FW_DEVICE void cpAsyncWaitAll() {
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
-/// The same, but it copies only the first `bytes`, and fills the rest with zeros.
-FW_DEVICE void cpAsyncBytes(void* to, const void* from, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-               :
-               : "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(bytes)
-               : "memory");
-}
 /// Closes a group of copies. `cpAsyncWait` waits for all but the newest `Running` groups.
 FW_DEVICE void cpAsyncCommit() {
   asm volatile("cp.async.commit_group;" ::: "memory");

@@ -40,9 +40,18 @@ struct StridedMatrix {
       const int line = (pass * mma_matmul_threads + threadNumber()) / 8;
       const bool exists = line < lines_left && elements > 0;
       const T* line_start = start + batch * batch_stride + (first_line + line) * stride;
-      const void* from = reinterpret_cast<const u16*>(line_start) + in_line;
-      cpAsyncBytes(to.at(line, vector), exists ? from : start, exists ? elements * 2 : 0);
+      const u16* from = reinterpret_cast<const u16*>(line_start) + in_line;
+      u16* place = reinterpret_cast<u16*>(to.at(line, vector));
+      if (exists && elements < 8)
+        loadLineEnd(place, from, elements);
+      else
+        cpAsync(place, exists ? from : reinterpret_cast<const u16*>(start), 0, exists);
     }
+  }
+
+  /// cp.async can read part of a vector too, but compute-sanitizer counts that as reading it all.
+  FW_DEVICE static void loadLineEnd(u16* to, const u16* from, int elements) {
+    NO_UNROLL for (int i = 0; i < 8; ++i) to[i] = i < elements ? from[i] : u16(0);
   }
 };
 

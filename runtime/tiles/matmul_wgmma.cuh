@@ -18,12 +18,13 @@
 // So the tensor cores pause only while the consumers store their sums to shared memory. The
 // epilogue has the block's first threads, since its reductions number their threads from 0.
 //
-// Barriers. Each Pipeline (pipeline.cuh) has these counts, in which a warp arrives once:
+// Barriers. Each Pipeline (pipeline.cuh) has the counts below. Threads that access a buffer
+// themselves each arrive, since compute-sanitizer does not see that one lane arrives for its warp.
 //
 //   Pipeline  Buffers  Arrivals that fill a buffer    Arrivals that empty it
 //   operands  stages   the producer, and TMA's bytes  the consumers' warps of the whole cluster
-//   biases    2        the warp that loads them       the consumers' warps
-//   product   1        the consumers' warps           the epilogue's warps
+//   biases    2        the threads that load them     the consumers' threads
+//   product   1        the consumers' threads         the epilogue's threads
 //
 // Timeline, for each tile:
 //
@@ -126,8 +127,8 @@ class WgmmaMatmul {
 
   FW_DEVICE static void initBarriers() {
     shared().operands.init(1, consumer_warps * Shape::multicast);
-    shared().biases.init(1, consumer_warps);
-    shared().product.init(consumer_warps, epilogue_warps);
+    shared().biases.init(32, consumer_warps * 32);
+    shared().product.init(consumer_warps * 32, Shape::epilogue_threads);
   }
 
   template <int Registers>
@@ -191,7 +192,7 @@ class WgmmaMatmul {
     forEachTask(tasks, [&](u32 number, u32 turn) {
       shared().biases.waitUntilEmpty(turn);
       loadBiases<Shape>(shared().bias_buffers[turn % 2], panels, tasks.at(number, rank()));
-      shared().biases.fullBarrier(turn).arriveForWarp();
+      shared().biases.fullBarrier(turn).arrive();
     });
   }
 
@@ -276,8 +277,8 @@ class WgmmaMatmul {
       if constexpr (Shape::has_bias) shared().biases.waitUntilFull(turn);
       shared().product.waitUntilEmpty(turn);
       shared().tile.store(sums, shared().bias_buffers[turn % 2], warp * 16, 0);
-      shared().product.fullBarrier(turn).arriveForWarp();
-      if constexpr (Shape::has_bias) shared().biases.emptyBarrier(turn).arriveForWarp();
+      shared().product.fullBarrier(turn).arrive();
+      if constexpr (Shape::has_bias) shared().biases.emptyBarrier(turn).arrive();
     });
   }
 
@@ -290,7 +291,7 @@ class WgmmaMatmul {
         epilogue(tasks.blockOf(task), shared().tile.elements[0], awaitTile);
       else
         awaitTile();
-      shared().product.emptyBarrier(turn).arriveForWarp();
+      shared().product.emptyBarrier(turn).arrive();
     });
   }
 };

@@ -166,16 +166,14 @@ static struct {
   int count, groups;
 } started[1024];
 
-inline void cpAsyncBytes(void* to, const void* from, int bytes) {
+template <class T>
+void cpAsync(T* to, const T* from, long long at, bool wanted) {
+  if (wanted) from += at;
   if ((reinterpret_cast<unsigned long>(to) | reinterpret_cast<unsigned long>(from)) % 16 != 0)
     __builtin_trap();
   auto& own = started[threadNumber()];
-  own.copies[own.count++] = {to, from, bytes, own.groups};
-  __builtin_memset(to, 0xff, 16);
-}
-template <class T>
-void cpAsync(T* to, const T* from, long long at, bool wanted) {
-  cpAsyncBytes(to, wanted ? from + at : from, wanted ? 16 : 0);
+  own.copies[own.count++] = {to, from, wanted ? 16 : 0, own.groups};
+  __builtin_memset(static_cast<void*>(to), 0xff, 16);
 }
 inline void cpAsyncCommit() {
   ++started[threadNumber()].groups;
