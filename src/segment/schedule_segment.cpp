@@ -69,6 +69,8 @@ bool hasRaggedVectors(const RuntimeInfo& runtime, const DeviceInfo& device) {
   // operands.
   if (device.isCpu() ? extent <= 4 : std::has_single_bit<uint64_t>(extent)) return device.isCpu();
   return any_large([&](const AccessInfo& access) {
+    // A GPU loads one number for each row faster than it stores whole records.
+    if (!device.isCpu() && (access.axes & bit(axis)) == 0) return false;
     return access.strides[axis] != 1 || access.strides[runtime.order[1]] != extent;
   });
 }
@@ -125,14 +127,16 @@ bool gainsByCutting(const RuntimeInfo& runtime, const CatAxis& cat, const Device
   // A smaller piece takes less time than its launch.
   const int64_t min_piece_bytes = device.isCpu() ? int64_t{16} << 10 : int64_t{4} << 20;
   if (runtime.bytes < cat.pieces() * min_piece_bytes) return false;
+  const auto is_ragged = [](Quantity edge) { return edge.value % 8 != 0; };
+  const bool splits_vectors = cat.axis == runtime.order[0] && llvm::any_of(cat.edges, is_ragged);
+  // A GPU's tests hide behind its loads, as long as a whole vector shares them.
+  if (!device.isCpu() && !splits_vectors) return false;
   constexpr int max_tested_pieces = 4;
   if (cat.pieces() > max_tested_pieces) return true;
   // A vector that holds an edge computes both operands, and a CPU's masks are slow too.
   constexpr int64_t edgeless_run = 256;
-  const auto is_ragged = [](Quantity edge) { return edge.value % 8 != 0; };
-  return (device.isCpu() || isBoundByInstructions(runtime, device)) &&
-         cat.axis == runtime.order[0] && llvm::any_of(cat.edges, is_ragged) &&
-         cat.edges.back().value < edgeless_run;
+  return splits_vectors && cat.edges.back().value < edgeless_run &&
+         (device.isCpu() || isBoundByInstructions(runtime, device));
 }
 
 }  // namespace
