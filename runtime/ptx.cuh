@@ -139,6 +139,22 @@ FW_DEVICE unsigned wordFromPartner(unsigned word, int distance) {
   return __shfl_xor_sync(~0u, word, distance);
 }
 
+// These combine an int or a long long into global memory.
+FW_DEVICE void addAtomically(int* target, int value) {
+  atomicAdd(target, value);
+}
+FW_DEVICE void addAtomically(long long* target, long long value) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(target), value);
+}
+template <class T>
+FW_DEVICE void maxAtomically(T* target, T value) {
+  atomicMax(target, value);
+}
+template <class T>
+FW_DEVICE void minAtomically(T* target, T value) {
+  atomicMin(target, value);
+}
+
 /// Starts to copy 16 aligned bytes to shared memory. Unless `wanted`, it reads nothing and writes
 /// zeros. The calling thread sees the bytes after `cpAsyncWaitAll`.
 template <class T>

@@ -9,6 +9,7 @@
 #include "fusewright/gradients.h"
 #include "fusewright/pooling.h"
 #include "fusewright/resize.h"
+#include "fusewright/scatters.h"
 #include "fusewright/sorting.h"
 #include "fusewright/tensor.h"
 #include "fusewright/tensor_file.h"

@@ -248,6 +248,30 @@ def index_copy(x: _Any, axis: _Any, index: _Any, source: _Any) -> _Any:
 
 
 @_traced
+def scatter_reduce(
+    x: _Any,
+    axis: _Any,
+    index: _Any,
+    source: _Any,
+    reduce: _Any = "sum",
+    include_self: _Any = True,
+) -> _Any:
+    """x, with `source` combined into the elements that `gather` would read."""
+
+
+@_traced
+def index_reduce(
+    x: _Any,
+    axis: _Any,
+    index: _Any,
+    source: _Any,
+    reduce: _Any = "sum",
+    include_self: _Any = True,
+) -> _Any:
+    """x, with `source` combined into the elements that `index_select` would read."""
+
+
+@_traced
 def overwrite(x: _Any, view: _Any, source: _Any) -> _Any:
     """x, with `source` in place of the elements that `view`, a view of x, shows."""
 
@@ -1322,6 +1346,7 @@ __all__ = [
     "i8",
     "imag",
     "index_copy",
+    "index_reduce",
     "index_select",
     "iota",
     "isfinite",
@@ -1393,6 +1418,7 @@ __all__ = [
     "scalar",
     "scan",
     "scatter",
+    "scatter_reduce",
     "searchsorted",
     "select",
     "selu",

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "cpu/casts.h"
+#include "cpu/combiners.h"
 #include "cpu/gather.h"
 #include "cpu/packed.h"
 #include "llvm/ADT/Sequence.h"
@@ -140,6 +141,32 @@ void Access::storeRecords(llvm::ArrayRef<Vector> fields) const {
     });
   };
   code_.branch(indices_.inAllLanes(operation_.mask), Odds::Mostly, store_all, store_some_lanes);
+}
+
+void Access::accumulate(const Vector& value) const {
+  const Combining how({.dtype = buffer_.dtype, .combiner = operation_.combiner}, false);
+  const auto combine_into = [&](const Vector& target, const Vector& term) {
+    code_.store(target, how.add({code_.load(target, type_, term.lanes())}, {term})[0]);
+  };
+  const Vector all = value.spread(lanes_);
+  const Vector is_whole = indices_.inAllLanes(operation_.mask);
+  if (lanes_ == 1)
+    return code_.branch(is_whole, Odds::Mostly, [&] { combine_into(address(indices_), all); });
+
+  // A lane whose number is known only at run time is read most cheaply from memory.
+  const auto by_lane = [&] {
+    const Slot terms = code_.local(type_, lanes_);
+    const Slot offsets = code_.local(i64, lanes_);
+    terms.set(all);
+    offsets.set(indices_(operation_.index).to(i64) * type_.bytes());
+    code_.forEachLane(mask(), [&](const Vector& lane) {
+      const Vector offset = code_.load(offsets.address.plusBytes(lane * i64.bytes()), i64);
+      combine_into(base_.plusBytes(offset),
+                   code_.load(terms.address.plusBytes(lane * type_.bytes()), type_));
+    });
+  };
+  if (!isContiguous()) return by_lane();
+  code_.branch(is_whole, Odds::Mostly, [&] { combine_into(runStart(), all); }, by_lane);
 }
 
 void Access::storeUnmasked(const Vector& value) const {

@@ -17,6 +17,8 @@ class Access {
   void store(const Vector& value) const;
   /// See Statement::Kind::StoreRecords.
   void storeRecords(llvm::ArrayRef<Vector> fields) const;
+  /// Combines the value into memory. Lanes that may share an element do so one after another.
+  void accumulate(const Vector& value) const;
 
   /// The address that the access has at these indices, usually those of one lane.
   Vector address(const Indices& at) const;

@@ -53,18 +53,23 @@ class Emitter {
       }
       const auto inside = regions.take_until(
           [](const Region& next) { return next.statements[0].kind == Kind::EndLoop; });
-      emitSerialLoop(inside, kind == Kind::BeginLoopBackwards);
+      emitSerialLoop(inside, region.statements[0]);
       regions = regions.drop_front(inside.size() + 1);
     }
   }
 
-  void emitSerialLoop(llvm::ArrayRef<Region> inside, bool backwards) {
+  void emitSerialLoop(llvm::ArrayRef<Region> inside, const Statement& begin) {
     const Loop& loop = kernel_.loops[std::countr_zero(kernel_.serial)];
-    const Vector count = indices_.number(loop.count);
-    code_.loop(count, [&](const Vector& turn) {
-      indices_.set(*loop.variable, backwards ? count - 1 - turn : turn);
-      emitRegions(inside);
-    });
+    const IndexExpr& steps = begin.operation.index;
+    const Vector count = steps.isIndirect() ? indices_(steps) : indices_.number(loop.count);
+    const auto run = [&] {
+      code_.loop(count, [&](const Vector& turn) {
+        indices_.set(*loop.variable,
+                     begin.kind == Kind::BeginLoopBackwards ? count - 1 - turn : turn);
+        emitRegions(inside);
+      });
+    };
+    steps.isIndirect() ? code_.branch(count > 0, Code::Odds::Even, run) : run();
   }
 
   /// Opens the `remaining` loops of a region, one by one. A variable is loaded from its array, and

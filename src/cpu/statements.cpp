@@ -89,6 +89,7 @@ void StatementWriter::access(const Statement& statement) const {
   if (operation.kind == Does::Load) return variables_.set(statement.result, access.load());
   Vectors values = operandsOf(operation);
   for (Vector& value : values) value = value.to(memoryType(operation.dtype));
+  if (operation.accumulates) return access.accumulate(values[0]);
   statement.kind == Kind::StoreRecords ? access.storeRecords(values) : access.store(values[0]);
 }
 

@@ -22,6 +22,8 @@ int updatedState(const Statement& statement) {
 
 /// Whether so many terms go into one f32 that its roundings would add up.
 bool needsF64(const Kernel& kernel, const Statement& update, const Variable& state) {
+  // The loop along a ragged row is only a bound, and most such rows are short.
+  if (update.operation.mask.isIndirect()) return false;
   int64_t terms = 1;
   for (const Loop& loop : kernel.loops) {
     if ((loop.variable->dependencies & update.loops & ~state.loops & ~kernel.lanes) != 0)

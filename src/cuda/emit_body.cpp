@@ -111,14 +111,16 @@ class Emitter {
     out_.blankLine();
   }
 
-  void emitControl(Kind kind) {
+  void emitControl(const Statement& statement) {
+    const Kind kind = statement.kind;
     if (kind == Kind::Barrier) return out_.line("barrier();");
     if (kind == Kind::AwaitCluster) return out_.line("awaitCluster();");
     if (kind == Kind::AwaitTile) return out_.line("awaitTile();");
     if (kind == Kind::EndLoop) return out_.close();
     const Loop& loop = kernel_.loops[std::countr_zero(kernel_.serial)];
     turn_ = kind == Kind::BeginLoop ? loop.variable->name : "turn";
-    const std::string count = out_.index(loop.count).text;
+    const IndexExpr& steps = statement.operation.index;
+    const std::string count = out_.index(steps.isIndirect() ? steps : loop.count).text;
     out_.open(fmt::format("NO_UNROLL for (Index {0} = 0; {0} < {1}; ++{0})", turn_, count));
     if (kind == Kind::BeginLoopBackwards)
       out_.line("const Index {} = {} - 1 - turn;", loop.variable->name, count);
@@ -136,7 +138,7 @@ class Emitter {
 
   void emitRegion(const Region& region) {
     const Statement& first = region[0][0];
-    if (first.kind >= Kind::Barrier) return emitControl(first.kind);
+    if (first.kind >= Kind::Barrier) return emitControl(first);
     const auto declare = [&](Nest nest, bool outside) {
       for (const Statement& statement : nest) {
         if (!defines(statement)) continue;
@@ -266,6 +268,15 @@ class Emitter {
 
   void emitStatement(const Statement& statement) {
     const Operation& operation = statement.operation;
+    if (operation.accumulates) {
+      FW_INVARIANT(categoryOf(operation.dtype) == Category::Integer,
+                   "atomics would combine floats in any order");
+      const char* atomic = operation.combiner == Combiner::Sum   ? "addAtomically"
+                           : operation.combiner == Combiner::Max ? "maxAtomically"
+                                                                 : "minAtomically";
+      return out_.lineIf(operation.mask, fmt::format("{}(&{}, {})", atomic, memoryAt(operation),
+                                                     read(operation.operands[0]).text));
+    }
     if (does(statement, Does::Store))
       return out_.lineIf(operation.mask,
                          memoryAt(operation) + " = " + read(operation.operands[0]).text);

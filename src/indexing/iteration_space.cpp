@@ -52,6 +52,8 @@ int IterationSpace::add(Operation operation) {
     operation.axes = operation.index.dependencies() | operation.mask.dependencies();
     for (const int operand : operation.operands) operation.axes |= operations[operand].axes;
     if (operation.isState()) operation.axes &= ~operation.along;
+    // Every point counts, also along an axis that neither the value nor the address varies with.
+    if (operation.accumulates) operation.axes = allAxes();
   }
   const int id = static_cast<int>(operations.size());
   if (operation.kind == Operation::Kind::CheckIndex)

@@ -128,6 +128,29 @@ OrRefusal<IterationSpace> mapOntoAnchor(
   return mapOnto(bound, segment, longExtentsOf(bound, anchor), {}, place_on);
 }
 
+std::optional<NodeId> findSegmentReduce(const Graph& graph, const Segment& segment) {
+  const auto found = llvm::find_if(
+      segment.nodes, [&](NodeId id) { return graph[id].kind == NodeKind::SegmentReduce; });
+  return found != segment.nodes.end() ? std::optional(*found) : std::nullopt;
+}
+
+/// The space has the axes of a SegmentReduce's result, and then one along its longest run.
+OrRefusal<IterationSpace> mapRuns(const BoundGraph& bound, const Segment& segment, NodeId id) {
+  const Node& node = bound.graph()[id];
+  // All threads of a run need its bounds first, so each would wait for the same search.
+  if (llvm::binary_search(segment.nodes, node.operands[1]))
+    return Refusal{RefusalKind::Cycle, "the bounds of runs must be in memory before they are read"};
+  const auto is_another = [&](NodeId other) { return other != id && isCollective(bound, other); };
+  if (llvm::any_of(segment.nodes, is_another))
+    return Refusal{
+        RefusalKind::DifferentReductionAxes,
+        fmt::format("{} shares a kernel with no other reduction", describe(bound.graph(), id))};
+  return mapOnto(bound, segment, longExtentsOf(bound, id), {bound.evaluate(node.extent)},
+                 [&](llvm::ArrayRef<Axis> axes) {
+                   return place(bound, segment, id, axes.drop_back(), ShortReductions::Collective);
+                 });
+}
+
 std::optional<Refusal> whyNotGenerated(const BoundGraph& bound, const Segment& segment,
                                        NodeId product) {
   if (const char* why = whyNoMainLoop(bound, product))
@@ -159,10 +182,14 @@ OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& seg
                                      bool keeps_order) {
   if (const ContractionChain chain = chainOf(bound.graph(), segment); !chain.lasts.empty())
     return mapChain(bound, segment, chain);
-  if (const std::vector<NodeId> products = segment.products(bound.graph()); !products.empty())
+  const std::optional<NodeId> runs = findSegmentReduce(bound.graph(), segment);
+  if (const std::vector<NodeId> products = segment.products(bound.graph()); !products.empty()) {
+    if (runs) return Refusal{RefusalKind::OtherProduct, "an epilogue cannot reduce runs"};
     return mapEpilogue(bound, segment, products);
+  }
 
-  OrRefusal<IterationSpace> answer = mapOntoAnchor(bound, segment, keeps_order);
+  OrRefusal<IterationSpace> answer =
+      runs ? mapRuns(bound, segment, *runs) : mapOntoAnchor(bound, segment, keeps_order);
   auto* space = std::get_if<IterationSpace>(&answer);
   if (space == nullptr) return answer;
   // Without an index, the mapper leaves nothing to simplify.
@@ -174,6 +201,7 @@ OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& seg
 }
 
 std::optional<IterationSpace> mapUnrolled(const BoundGraph& bound, const Segment& segment) {
+  if (findSegmentReduce(bound.graph(), segment)) return std::nullopt;
   const OrRefusal<IterationSpace> answer =
       mapOntoAnchor(bound, segment, false, ShortReductions::SpelledOut);
   const auto* space = std::get_if<IterationSpace>(&answer);

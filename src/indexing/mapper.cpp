@@ -159,6 +159,7 @@ class Mapper {
       case NodeKind::Check: return check(id, site);
       case NodeKind::Reduce: return reduce(id);
       case NodeKind::Scan: return scan(id, site);
+      case NodeKind::SegmentReduce: return reduceRun(id, site.position);
       case NodeKind::Sort: return sort(id, site);
       case NodeKind::Matmul: return readProduct(id, site);
       case NodeKind::Contract:
@@ -230,7 +231,9 @@ class Mapper {
              .operands = {value},
              .index = offsetOf(site.position, bound_[id].storage.strides),
              .mask = site.guard,
-             .buffer = bufferOf(id)});
+             .buffer = bufferOf(id),
+             .combiner = graph_[id].accumulates ? graph_[id].combiner : Combiner::Sum,
+             .accumulates = graph_[id].accumulates});
   }
 
   int elementwise(NodeId id, const Site& site) {
@@ -446,6 +449,42 @@ class Mapper {
                     .is_bitonic = node.ordering.is_bitonic,
                     .kept = bound_[id].shape[axis].highest(),
                     .along = axesAlong(node, site.position)});
+  }
+
+  /// An integer that is known to be less than `limit`, as a term of indices.
+  IndexExpr asIndex(NodeId id, int value, Quantity limit) {
+    const int checked =
+        add(id, DType::I64,
+            {.kind = Kind::CheckIndex, .operands = {value}, .index = limit, .mask = nowhere()});
+    return IndexExpr(*space_.operations[checked].variable);
+  }
+
+  /// The space's last axis goes along the run.
+  int reduceRun(NodeId id, const Position& position) {
+    const Node& node = graph_[id];
+    const NodeId bounds = node.operands[1];
+    const Axis axis = space_.axes.back();
+    const Quantity rows = bound_[node.operands[0]].shape[1];
+    const int start = pull(bounds, {{position[0], position[1]}});
+    const int end = pull(bounds, {{position[0], position[1] + 1}});
+    const int difference =
+        add(id, graph_[bounds].dtype,
+            {.kind = Kind::Elementwise, .operands = {end, start}, .op = Op::Sub});
+    const IndexExpr length = asIndex(id, difference, axis.extent + 1);
+    Predicate in_run;
+    in_run.requireLess(IndexExpr(*axis.variable), length);
+
+    IndexExpr row = asIndex(id, start, rows + 1) + IndexExpr(*axis.variable);
+    if (node.operands.size() > 2)
+      row = asIndex(id, pull(node.operands[2], {{position[0], row}, in_run}), rows);
+    const int element = pull(node.operands[0], {{position[0], row, position[2]}, in_run});
+    const int state = add(id, {.kind = Kind::Reduce,
+                               .operands = {element},
+                               .index = length,
+                               .mask = in_run,
+                               .combiner = node.combiner,
+                               .along = axis.variable->dependencies});
+    return add(id, {.kind = Kind::Part, .operands = {state}});
   }
 
   int reduce(NodeId id) {

@@ -117,7 +117,7 @@ class Placer {
         offerReduction(id, readingAllOthers(id, position));
       return;
     }
-    if (is_computed && isCollective(bound_, id)) {
+    if (is_computed && runsAlongRow(graph_[id]) && isCollective(bound_, id)) {
       if (isTruncatedSort(bound_, id) || !followsRow(graph_[id], position)) return;
       directions_.insert(axesAlong(graph_[id], position));
     }
@@ -313,7 +313,7 @@ bool isReduction(const BoundGraph& bound, NodeId id) {
 
 bool isCollective(const BoundGraph& bound, NodeId id) {
   const Node& node = bound.graph()[id];
-  return isReduction(bound, id) || node.isContraction() ||
+  return isReduction(bound, id) || node.isContraction() || node.kind == NodeKind::SegmentReduce ||
          (runsAlongRow(node) && bound[node.operands[0]].shape[node.axes[0]].value > 1);
 }
 

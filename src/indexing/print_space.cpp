@@ -130,7 +130,10 @@ std::string OperationPrinter::unmasked(const Operation& operation) {
       return fmt::format("{}_index({} < {})", operation.is_proven ? "proven" : "check", list,
                          index(operation.index));
     case Kind::Load: return "load " + address(operation);
-    case Kind::Store: return fmt::format("store {} = {}", address(operation), list);
+    case Kind::Store:
+      if (operation.accumulates)
+        return fmt::format("accumulate {}({}, {})", combiner, address(operation), list);
+      return fmt::format("store {} = {}", address(operation), list);
     case Kind::Reduce: return fmt::format("reduce {}({})", combiner, list);
     case Kind::Merge: return fmt::format("merge {}({})", combiner, list);
     case Kind::Scan: return fmt::format("scan {}({})", combiner, list);

@@ -258,6 +258,12 @@ class NodeVerifier {
   void checkScatter() const {
     checkWrite(node_.operands.size() == 4 ? 4 : 3);
     checkIndexInto(graph_[writtenView(node_)]);
+    if (!node_.accumulates) return;
+    check(llvm::is_contained({DType::F32, DType::F64, DType::I32, DType::I64}, node_.dtype),
+          "cannot accumulate its dtype");
+    check(llvm::is_contained({Combiner::Sum, Combiner::Prod, Combiner::Max, Combiner::Min},
+                             node_.combiner),
+          "cannot accumulate by its combiner");
   }
 
   void checkCondition() const {

@@ -217,6 +217,20 @@ class KernelBuilder {
     }
   }
 
+  /// If the loop goes along a ragged row, a thread may leave it where its own row ends. This is its
+  /// number of steps, or 0 if it must take them all.
+  IndexExpr stepsOfRaggedRow() {
+    const auto ragged = llvm::find_if(space_.operations, std::mem_fn(&Operation::isRagged));
+    if (ragged == space_.operations.end() || ragged->along != looped_) return 0;
+    const AxisGroup& row = *schedule_.looped();
+    const bool has_barriers = !schedule_.staged.empty();
+    if (has_barriers || row.splits > 1 || row.cluster > 1 || schedule_.skewed_for >= 0) return 0;
+    const IndexExpr length = lowering_.digits.map(ragged->index, lowering_.digits.computing());
+    if (length.dependencies() != 0) return 0;
+    const Quantity tile = Coverage(space_, schedule_, row).tile;
+    return (length + tile - 1) / tile;
+  }
+
   void closeLoop() {
     std::vector<Statement>& code = kernel_.statements;
     const auto is_serial = [&](Dependencies loops) { return (loops & kernel_.serial) != 0; };
@@ -225,7 +239,8 @@ class KernelBuilder {
     llvm::append_range(code, std::exchange(lowering_.hoisted, {}));
     if (loops)
       code.push_back({.kind = lowering_.loops_backwards ? Statement::Kind::BeginLoopBackwards
-                                                        : Statement::Kind::BeginLoop});
+                                                        : Statement::Kind::BeginLoop,
+                      .operation = {.index = stepsOfRaggedRow()}});
     llvm::append_range(code, std::exchange(lowering_.repeated, {}));
     if (loops) code.push_back({.kind = Statement::Kind::EndLoop});
     for (int& variable : lowering_.held) {

@@ -220,6 +220,11 @@ void Pass::store(int operation) {
   ThreadLayout& layout = staged ? copy : computing;
   Operation store = globalAccess(original, layout);
   store.operands = {value};
+  if (store.accumulates) {
+    define(std::move(store), Step::Store, "");
+    last().loops |= lowering_.digits.loopsAlong(original.axes);
+    return;
+  }
   access(std::move(store), layout, staged ? Step::Update : Step::Store);
   markTransposed(operation);
 }

@@ -26,6 +26,10 @@ int Pass::accumulate(const Operation& reduction, bool repeats) {
   Digits& digits = lowering_.digits;
   const Dependencies along = digits.loopsAlong(reduction.along);
   Operation elements{.mask = digits.inBounds(reduction.along, digits.computing())};
+  if (reduction.isRagged()) {
+    for (const int input : inputsOf(reduction)) need(input);
+    elements.mask.require(digits.map(reduction.mask, digits.computing()));
+  }
   Dependencies loops = along | elements.mask.dependencies() | (repeats ? kernel_.serial : 0);
   for (const int operand : reduction.operands) {
     elements.operands.push_back(need(operand));

@@ -1,4 +1,5 @@
 // Gathers and scatters.
+#include "fusewright/scatters.h"
 #include "onnx/ops.h"
 #include "onnx/tensors.h"
 
@@ -57,16 +58,32 @@ Slices::Slices(const Node& node, int batch_axes) : x(node[0]), index(node[1]) {
   shape = joined(lists, rest);
 }
 
-void refuseReduction(const Node& node) {
-  if (node.text("reduction", "none") != "none") throwUnsupported("a scatter with a reduction");
+std::optional<ScatterReduction> scatterReductionOf(const Node& node) {
+  const std::string name = node.text("reduction", "none");
+  if (name == "none") return std::nullopt;
+  if (name == "add") return ScatterReduction::Sum;
+  if (name == "mul") return ScatterReduction::Prod;
+  if (name == "max") return ScatterReduction::Amax;
+  if (name != "min") throwUnsupported("a scatter with the reduction " + name);
+  return ScatterReduction::Amin;
+}
+
+Value scatterElements(const Node& node) {
+  const int axis = node.axis(0);
+  const Value index = wrapped(node[1], node[0].shape()[axis]);
+  const std::optional<ScatterReduction> reduction = scatterReductionOf(node);
+  return reduction ? scatterReduce(node[0], axis, index, node[2], *reduction)
+                   : scatter(node[0], axis, index, node[2]);
 }
 
 Value scatterSlices(const Node& node) {
-  refuseReduction(node);
   const Slices slices(node, 0);
   const Value updates =
       reshape(node[2], joined(slices.index.shape(), extentsBetween(slices.x, 1, slices.x.rank())));
-  return reshape(indexCopy(slices.x, 0, slices.index, updates), node[0].shape());
+  const std::optional<ScatterReduction> reduction = scatterReductionOf(node);
+  return reshape(reduction ? indexReduce(slices.x, 0, slices.index, updates, *reduction)
+                           : indexCopy(slices.x, 0, slices.index, updates),
+                 node[0].shape());
 }
 
 }  // namespace
@@ -80,10 +97,7 @@ void addIndexedOps(OpTable& ops) {
     const Slices slices(node, axisOf(node.integer("batch_dims", 0), node[0].rank()));
     return reshape(indexSelect(slices.x, 0, slices.index), slices.shape);
   };
-  ops["ScatterElements"] = [](const Node& node) {
-    refuseReduction(node);
-    return scatter(node[0], node.axis(0), wrapped(node[1], node[0].shape()[node.axis(0)]), node[2]);
-  };
+  ops["ScatterElements"] = scatterElements;
   ops["ScatterND"] = scatterSlices;
 }
 

@@ -1,4 +1,6 @@
 // Ops that read or write at a loaded index.
+#include "ops/indexed.h"
+
 #include "ops/casts.h"
 #include "ops/operands.h"
 #include "support/dtype.h"
@@ -39,7 +41,28 @@ Node indexedNode(NodeKind kind, const Value& x, int axis, const Value& index) {
   return node;
 }
 
-/// A list of positions along `axis`, repeated along the other axes of x.
+/// `depth` bounds the search, since a graph may have many paths to one node.
+bool isRepeatedAlong(const Graph& graph, NodeId id, int axis, int depth) {
+  const Node& node = graph[id];
+  if (axis < 0 || node.shape[axis] == 1) return true;
+  const auto operand_repeats = [&](NodeId operand) {
+    const int aligned = node.kind == NodeKind::Permute ? node.axes[axis]
+                                                       : axis - node.rank() + graph[operand].rank();
+    return isRepeatedAlong(graph, operand, aligned, depth - 1);
+  };
+  const bool keeps_axes = llvm::is_contained(
+      {NodeKind::Broadcast, NodeKind::Permute, NodeKind::Slice, NodeKind::Elementwise}, node.kind);
+  return keeps_axes && depth > 0 && llvm::all_of(node.operands, operand_repeats);
+}
+
+}  // namespace
+
+bool isRepeatedAlong(const Value& x, int axis) {
+  GraphBuilder& builder = GraphBuilder::of(x);
+  const NodeId id = builder.idOf(x);
+  return isRepeatedAlong(builder.graph(), id, axis, /*depth=*/8);
+}
+
 Value spreadIndex(std::string_view op, const Value& x, int axis, const Value& index) {
   axis = checkedAxis(x, axis);
   if (index.rank() > 1)
@@ -53,19 +76,24 @@ Value spreadIndex(std::string_view op, const Value& x, int axis, const Value& in
   return broadcast(reshape(positions, column), shape);
 }
 
-}  // namespace
-
 Value gather(const Value& x, int axis, const Value& index) {
   Node node = indexedNode(NodeKind::Gather, x, axis, index);
   return GraphBuilder::of(x).add(std::move(node));
 }
 
-Value scatter(const Value& x, int axis, const Value& index, const Value& source) {
+Value scatterWith(const Value& x, int axis, const Value& index, const Value& source,
+                  std::optional<Combiner> combiner) {
   Node node = indexedNode(NodeKind::Scatter, x, axis, index);
+  node.accumulates = combiner.has_value();
+  node.combiner = combiner.value_or(node.combiner);
   GraphBuilder& builder = GraphBuilder::of({x, source});
   node.operands.push_back(
       builder.idOf(broadcast(castToTensor(builder, source, x.dtype()), index.shape())));
   return builder.add(std::move(node));
+}
+
+Value scatter(const Value& x, int axis, const Value& index, const Value& source) {
+  return scatterWith(x, axis, index, source, std::nullopt);
 }
 
 Value indexSelect(const Value& x, int axis, const Value& index) {

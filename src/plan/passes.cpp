@@ -5,6 +5,7 @@
 #include "simplify/adapt_products.h"
 #include "simplify/cancel_permutes.h"
 #include "simplify/compose_writes.h"
+#include "simplify/expand_scatters.h"
 #include "simplify/expand_searches.h"
 #include "simplify/expand_sorts.h"
 #include "simplify/fuse_attention.h"
@@ -29,6 +30,10 @@ bool onCpu(const Graph& /*graph*/, RewriteTarget target) {
 
 bool ifItHasWrites(const Graph& graph, RewriteTarget /*target*/) {
   return llvm::any_of(graph.nodes, std::mem_fn(&Node::isWrite));
+}
+
+bool ifItAccumulates(const Graph& graph, RewriteTarget /*target*/) {
+  return llvm::any_of(graph.nodes, std::mem_fn(&Node::accumulates));
 }
 
 template <NodeKind Wanted>
@@ -65,6 +70,7 @@ struct GraphPass {
 
 constexpr GraphPass passes[] = {
     {"simplify", plain<simplify>, always, Then::Continue},
+    {"expand scatters", expandScatters, ifItAccumulates, Then::Simplify},
     {"expand sorts", expandSorts, ifItHas<NodeKind::Sort>, Then::Simplify},
     {"expand searches", expandSearches, ifItHas<NodeKind::Search>, Then::Simplify},
     {"compose writes", plain<composeWrites>, ifItHasWrites, Then::Simplify},

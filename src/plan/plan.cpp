@@ -123,8 +123,8 @@ class StepBuilder {
           (largest == nullptr || access.bytes > largest->bytes))
         largest = &access;
     }
-    const bool must_go_forwards =
-        runtime.hasScan() || (schedule.in_fixed_order && schedule.cluster() > 1);
+    const bool must_go_forwards = runtime.hasScan() || runtime.isRagged() ||
+                                  (schedule.in_fixed_order && schedule.cluster() > 1);
     if (largest != nullptr && runtime.bytes > device_.l2_bytes / 2 && !must_go_forwards)
       schedule.backwards = !last_pass_.at(largest->buffer);
   }

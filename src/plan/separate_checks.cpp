@@ -164,7 +164,9 @@ std::vector<SeparateCheck> chooseSeparateChecks(const BoundGraph& bound,
   llvm::DenseSet<NodeId> made;
   for (const SeparateCheck& separate : llvm::make_filter_range(checks, has_elements)) {
     const auto cut = cuts.find(separate.node);
-    if (!all && cut != cuts.end() && !variesAlong(bound, tested(separate), cut->second))
+    // No kernel runs a scatter into an empty tensor.
+    const bool is_computed = cut != cuts.end() && bound[separate.node].numel > 0;
+    if (!all && is_computed && !variesAlong(bound, tested(separate), cut->second))
       made.insert(separate.check);
   }
   std::vector<SeparateCheck> chosen;

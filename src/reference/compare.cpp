@@ -153,7 +153,8 @@ std::string elementText(const Tensor& dense, DType dtype, int64_t position) {
 /// Whether a kernel may rightly give other bits than the reference, for the same operands.
 bool isInexact(const Node& node) {
   if (categoryOf(node.dtype) < Category::Float) return false;
-  if (node.kind == NodeKind::Reduce || node.kind == NodeKind::Scan) {
+  if (node.kind == NodeKind::Reduce || node.kind == NodeKind::Scan ||
+      node.kind == NodeKind::SegmentReduce || node.accumulates) {
     return node.combiner == Combiner::Sum || node.combiner == Combiner::Prod ||
            node.combiner == Combiner::Welford || node.combiner == Combiner::MaxSumExp ||
            node.combiner == Combiner::LogSumExp;

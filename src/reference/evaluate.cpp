@@ -157,6 +157,7 @@ class Evaluator {
         return write(id, operands, result, viewsOfWrite(graph_, node));
       case NodeKind::Reduce: return evaluateReduce(node, operands[0], result);
       case NodeKind::Scan: return evaluateScan(node, operands[0], result);
+      case NodeKind::SegmentReduce: return evaluateSegmentReduce(node, operands, result);
       case NodeKind::Sort: return evaluateSort(node, operands[0], result);
       case NodeKind::Search: return evaluateSearch(node, operands[0], operands[1], result);
       case NodeKind::SoftmaxContract:
@@ -177,7 +178,10 @@ class Evaluator {
     const Node& node = graph_[id];
     if (views.empty()) {
       if (node.kind == NodeKind::Overwrite) return copyElements(operands[2], target);
-      if (!evaluateScatter(target, node.axes[0], operands[1], operands[2])) report(id);
+      const bool is_in_range =
+          node.accumulates ? evaluateAccumulation(node, target, operands[1], operands[2])
+                           : evaluateScatter(target, node.axes[0], operands[1], operands[2]);
+      if (!is_in_range) report(id);
       return;
     }
     if (const auto view = stridedView(graph_, binding_, views.front(), target))

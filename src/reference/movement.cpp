@@ -74,6 +74,11 @@ bool evaluateScatter(const Tensor& x, int axis, const Tensor& index, const Tenso
                         [&](void* in_x, void* other) { std::memcpy(in_x, other, bytes); });
 }
 
+bool evaluateScatter(const Tensor& x, int axis, const Tensor& index, const Tensor& source,
+                     llvm::function_ref<void(void*, const void*)> write) {
+  return forEachIndexed(x, axis, index, source, write);
+}
+
 bool evaluateCheck(const Tensor& x, const Tensor& condition, const Tensor& result) {
   const int bytes = bytesOf(x.dtype());
   std::memset(result.data(), 0, result.numel() * bytes);

@@ -1,10 +1,12 @@
 #include "reference/reduce.h"
 
 #include <span>
+#include <unordered_map>
 #include <utility>
 
 #include "llvm/ADT/STLExtras.h"
 #include "reference/arithmetic.h"
+#include "reference/movement.h"
 #include "reference/views.h"
 #include "support/dtype.h"
 #include "support/element.h"
@@ -176,6 +178,40 @@ void scanRows(Combiner combiner, const Tensor& rows) {
   }
 }
 
+int64_t integerAt(const Tensor& dense, int64_t position) {
+  if (dense.dtype() == DType::I64) return static_cast<const int64_t*>(dense.data())[position];
+  return static_cast<const int32_t*>(dense.data())[position];
+}
+
+template <class T>
+void reduceSegments(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result) {
+  const int64_t rows = operands[0].shape()[1];
+  const int64_t segments = result.shape()[1];
+  const int64_t columns = result.shape()[2];
+  for (int64_t i = 0; i < result.numel(); ++i) {
+    T& total = static_cast<T*>(result.data())[i];
+    storeScalar(identityOf(node.combiner, 0, node.dtype), node.dtype, &total);
+    const int64_t batch = i / columns / segments;
+    const int64_t bound = i / columns + batch;
+    Running<T> running(node.combiner);
+    for (int64_t at = integerAt(operands[1], bound); at < integerAt(operands[1], bound + 1); ++at) {
+      const int64_t row = operands.size() > 2 ? integerAt(operands[2], batch * rows + at) : at;
+      total = running.add(
+          static_cast<const T*>(operands[0].data())[(batch * rows + row) * columns + i % columns]);
+    }
+  }
+}
+
+template <class T>
+bool accumulateInto(const Node& node, const Tensor& x, const Tensor& index, const Tensor& source) {
+  std::unordered_map<void*, Running<T>> totals;
+  return evaluateScatter(x, node.axes[0], index, source, [&](void* target, const void* term) {
+    const auto [total, is_first] = totals.try_emplace(target, node.combiner);
+    if (is_first) total->second.add(*static_cast<T*>(target));
+    *static_cast<T*>(target) = total->second.add(*static_cast<const T*>(term));
+  });
+}
+
 Tensor withReducedAxesLast(const Tensor& x, llvm::ArrayRef<int> reduced) {
   llvm::SmallVector<int, 8> axes;
   for (int axis = 0; axis < static_cast<int>(x.shape().size()); ++axis) {
@@ -202,6 +238,23 @@ void evaluateScan(const Node& node, const Tensor& x, const Tensor& result) {
   const Tensor rows = copyOf(withReducedAxesLast(x, node.axes));
   visitDType(x.dtype(), [&]<class T>(T) { scanRows<T>(node.combiner, rows); });
   copyElements(rows, withReducedAxesLast(result, node.axes));
+}
+
+void evaluateSegmentReduce(const Node& node, llvm::ArrayRef<Tensor> operands,
+                           const Tensor& result) {
+  std::vector<Tensor> dense;
+  for (const Tensor& operand : operands) dense.push_back(asRowMajor(operand));
+  visitDType(node.dtype, [&]<class T>(T) {
+    if constexpr (std::is_arithmetic_v<T>) reduceSegments<T>(node, dense, result);
+  });
+}
+
+bool evaluateAccumulation(const Node& node, const Tensor& x, const Tensor& index,
+                          const Tensor& source) {
+  return visitDType(node.dtype, [&]<class T>(T) -> bool {
+    if constexpr (std::is_arithmetic_v<T>) return accumulateInto<T>(node, x, index, source);
+    FW_BUG("a scatter cannot accumulate {}", dtypeName(node.dtype));
+  });
 }
 
 }  // namespace fusewright

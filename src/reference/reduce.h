@@ -1,4 +1,4 @@
-// Evaluates Reduce and Scan nodes.
+// Evaluates the nodes that have a combiner.
 #pragma once
 
 #include "fusewright/tensor.h"
@@ -9,5 +9,10 @@ namespace fusewright {
 /// `result` is dense and row-major.
 void evaluateReduce(const Node& node, const Tensor& x, const Tensor& result);
 void evaluateScan(const Node& node, const Tensor& x, const Tensor& result);
+void evaluateSegmentReduce(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result);
+
+/// Does a Scatter that accumulates in x, and returns whether every index was in range.
+bool evaluateAccumulation(const Node& node, const Tensor& x, const Tensor& index,
+                          const Tensor& source);
 
 }  // namespace fusewright

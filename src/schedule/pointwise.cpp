@@ -89,8 +89,13 @@ bool hasTooManyCovers(const RuntimeInfo& runtime) {
          4 * llvm::count_if(runtime.accesses, is_misaligned) > max_vectors_held;
 }
 
+bool hasAtomics(const RuntimeInfo& runtime) {
+  return llvm::any_of(runtime.accesses, std::mem_fn(&AccessInfo::accumulates));
+}
+
 Schedule chooseGroups(const RuntimeInfo& runtime) {
-  if (hasTooManyCovers(runtime))
+  // An atomic takes one element, so neighbouring threads should have neighbouring ones.
+  if (hasTooManyCovers(runtime) || hasAtomics(runtime))
     return {.groups = {{.axes = runtime.order, .threads = small_block}}};
   if (const AxisList columns = findSharedColumns(runtime); !columns.empty()) {
     if (std::optional<Schedule> schedule = rowByRow(runtime, columns)) {
@@ -122,7 +127,7 @@ OrRefusal<Schedule> schedulePointwise(const RuntimeInfo& runtime, const DeviceIn
                                 return access.indirect || access.fields > 1;
                               });
   if (std::optional<Schedule> looping =
-          shares_columns ? std::nullopt : hoistColumns(runtime, device))
+          shares_columns || hasAtomics(runtime) ? std::nullopt : hoistColumns(runtime, device))
     return *looping;
 
   Schedule schedule = chooseGroups(runtime);

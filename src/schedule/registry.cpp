@@ -1,6 +1,7 @@
 #include "schedule/registry.h"
 
 #include "schedule/cpu_tiles.h"
+#include "schedule/ragged.h"
 #include "schedule/rows.h"
 #include "schedule/sort.h"
 
@@ -25,6 +26,10 @@ constexpr SchedulerEntry memory_bound_entries[] = {
 
 constexpr SchedulerEntry sort_entries[] = {
     {"sort", proposeWith<scheduleSort>},
+};
+
+constexpr SchedulerEntry ragged_entries[] = {
+    {"ragged", proposeWith<scheduleRagged>},
 };
 
 constexpr SchedulerEntry batch_invariant_entries[] = {
@@ -52,6 +57,7 @@ OrRefusal<Schedule> scheduleWholeRows(const RuntimeInfo& runtime, const DeviceIn
 llvm::ArrayRef<SchedulerEntry> entriesFor(const RuntimeInfo& runtime, const DeviceInfo& device) {
   if (runtime.hasProduct()) return product_entries;
   if (runtime.hasSort()) return sort_entries;
+  if (runtime.isRagged()) return ragged_entries;
   if (needsFixedOrder(runtime, device)) return batch_invariant_entries;
   return memory_bound_entries;
 }

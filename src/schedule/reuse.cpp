@@ -113,6 +113,8 @@ llvm::SmallVector<ReductionInfo, 2> describeReductions(const IterationSpace& spa
                           .axes = operation.axes & ~operation.along,
                           .state_bytes = stateBytes(space, operation),
                           .is_scan = !operation.isState(),
+                          .is_ragged = operation.isRagged(),
+                          .length_axes = operation.isRagged() ? operation.index.dependencies() : 0,
                           .surveys = operation.surveys(),
                           .trailing = operation.isState() ? !awaited.contains(operation.along)
                                                           : scansAreIndependent(space),

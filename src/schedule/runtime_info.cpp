@@ -45,7 +45,8 @@ AccessInfo describeAccess(const IterationSpace& space, const Records& records, i
       .axes = operation.axes,
       .buffer_alignment = buffer.alignment / element_bytes,
       .indirect = operation.isIndirect(),
-      .colliding = collidingAxes(operation) & space.allAxes()};
+      .colliding = collidingAxes(operation) & space.allAxes(),
+      .accumulates = operation.accumulates};
   IndexExpr rest = operation.index;
   int64_t finest = std::numeric_limits<int64_t>::max();
   for (const auto& [number, axis] : llvm::enumerate(space.axes)) {
@@ -139,12 +140,18 @@ Work workOf(const IterationSpace& space, const Operation& operation) {
   return {axes, std::clamp(bytesOf(space.buffers[operation.buffer].dtype), 2, 4)};
 }
 
+/// The axis of a ragged reduction, or 0. Its extent is only a bound, which few rows come near.
+Dependencies raggedAxisOf(const RuntimeInfo& info) {
+  return info.isRagged() ? info.reductions.front().along : 0;
+}
+
 double countInstructions(const IterationSpace& space, const RuntimeInfo& info) {
   // What does not vary along the innermost axis is computed once for all that a thread holds, and
   // what does not vary along a row once by each of the row's threads.
   constexpr double elements_per_thread = 16;
   constexpr double threads_per_row = 256;
-  const auto points = static_cast<double>(space.points(space.allAxes()));
+  constexpr double typical_ragged_row = 8;
+  const auto points = static_cast<double>(space.points(~raggedAxisOf(info)));
   const auto rows = static_cast<double>(space.points(~info.reduced));
   double total = 0;
   for (const Operation& operation : space.operations) {
@@ -153,6 +160,7 @@ double countInstructions(const IterationSpace& space, const RuntimeInfo& info) {
                        ? points
                        : points / elements_per_thread;
     if ((axes & info.reduced) == 0) count = std::min(count, rows * threads_per_row);
+    if ((axes & raggedAxisOf(info)) != 0) count *= typical_ragged_row;
     total += costOf(operation) * count;
   }
   return total;
@@ -279,7 +287,7 @@ int indexBitsFor(const IndexExpr& expr) {
 RuntimeInfo analyze(const IterationSpace& space) {
   RuntimeInfo info{.reductions = describeReductions(space)};
   for (const Axis& axis : space.axes) info.extents.push_back(axis.extent.value);
-  info.index_bits = indexBitsFor(space.points(space.allAxes()));
+  info.index_bits = indexBitsFor(space.points(~raggedAxisOf(info)));
   const Records records(space);
   for (const auto& [id, operation] : llvm::enumerate(space.operations)) {
     if (operation.isAccess())

@@ -93,6 +93,7 @@ int usesPerElement(const BoundGraph& bound, NodeId user, NodeId operand) {
       break;
     case NodeKind::Scatter:
     case NodeKind::Overwrite: return 1;
+    case NodeKind::SegmentReduce:
     case NodeKind::Pad: return operand == node.operands[0] ? 1 : 2;
     default: break;
   }
@@ -129,6 +130,7 @@ Marks findRoots(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs,
     if (isCollective(bound, id) || (uses[id] > 1 && !recomputable[id])) marks.root.set(id);
     // Only some schedules can store packed elements, and a plain copy always has one.
     if (bound[id].storage.packed) marks.root.set(graph[id].operands[0]);
+    if (graph[id].kind == NodeKind::SegmentReduce) marks.root.set(graph[id].operands[1]);
     const int evaluations = marks.root[id] ? 1 : std::min(uses[id], 2);
     for (const NodeId operand : operandsOnDevice(bound, id))
       uses[operand] += evaluations * usesPerElement(bound, id, operand);

@@ -10,6 +10,8 @@ Value binarySearch(const Value& sorted, const Value& values, bool after_ties, Si
   GraphBuilder& builder = GraphBuilder::of(sorted);
   const Extent length = sorted.shape().back();
   const int steps = bitsToCount(length + 1, guards);
+  // The values stay in the graph, so that a bad index on the way to them is still reported.
+  if (steps == 0) return lt(values, values);
   // The sum of two places must fit too.
   const DType dtype = steps < 31 ? DType::I32 : DType::I64;
   Value start = broadcast(castToTensor(builder, 0, dtype), values.shape());

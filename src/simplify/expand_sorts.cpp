@@ -17,7 +17,8 @@ namespace {
 
 // A top-k first looks at groups of elements if a row is this long, and this many times as long as
 // k.
-constexpr int64_t least_grouped_row = 1025;
+constexpr int64_t least_grouped_gpu_row = 1025;
+constexpr int64_t least_grouped_cpu_row = 257;
 constexpr int64_t least_grouped_ratio = 64;
 constexpr int64_t least_group = 8;
 
@@ -130,7 +131,9 @@ class RowSorter {
   /// groups would not pay.
   std::optional<int64_t> groupLength() const {
     SizeGuards& guards = context_.guards;
-    if (isWide() || count_ == length_ || !guards.isAtMost(least_grouped_row, length_) ||
+    const int64_t least_row =
+        context_.target.is_cpu ? least_grouped_cpu_row : least_grouped_gpu_row;
+    if (isWide() || count_ == length_ || !guards.isAtMost(least_row, length_) ||
         !guards.isAtMost(least_grouped_ratio * count_, length_) || guards.isAtMost(count_, 1))
       return std::nullopt;
     int64_t group = least_group;

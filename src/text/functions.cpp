@@ -11,11 +11,13 @@
 #include "fusewright/attention_steps.h"
 #include "fusewright/gradients.h"
 #include "fusewright/pooling.h"
+#include "fusewright/scatters.h"
 #include "fusewright/sorting.h"
 #include "ir/faults.h"
 #include "llvm/ADT/STLExtras.h"
 #include "ops/casts.h"
 #include "ops/graph_builder.h"
+#include "ops/indexed.h"
 #include "ops/operands.h"
 #include "ops/products.h"
 #include "ops/resize_names.h"
@@ -43,6 +45,12 @@ Fault as(const Term& term) {
     throwAt(term.location, R"(there is no error {}; use "value", "index" or "zero_division")",
             inQuotes(name));
   return static_cast<Fault>(found - fault_names.begin());
+}
+
+template <>
+ScatterReduction as(const Term& term) {
+  return enumeratorNamed<ScatterReduction>(as<std::string>(term), "reduction",
+                                           scatter_reduction_names);
 }
 
 template <>
@@ -344,6 +352,12 @@ std::vector<FunctionRow> namedFunctions() {
        wrap(scatter)},
       {"index_copy(x, axis, index, source)",
        "x, with `source` written where `index_select` would read.", wrap(indexCopy)},
+      {R"(scatter_reduce(x, axis, index, source, reduce="sum", include_self=true))",
+       "x, with `source` combined into the elements that `gather` would read.",
+       wrap(scatterReduce)},
+      {R"(index_reduce(x, axis, index, source, reduce="sum", include_self=true))",
+       "x, with `source` combined into the elements that `index_select` would read.",
+       wrap(indexReduce)},
       {"overwrite(x, view, source)",
        "x, with `source` in place of the elements that `view`, a view of x, shows.",
        wrap(overwrite)},

@@ -127,8 +127,12 @@ class NodePrinter {
 
   std::string scatterText(const Node& node, const std::string& x) const {
     const auto into = [&](const std::string& target) {
-      return fmt::format("scatter({}, {}, {}, {})", target, node.axes[0], operand(node, 1).text,
-                         operand(node, 2).text);
+      const std::string arguments = fmt::format("{}, {}, {}, {}", target, node.axes[0],
+                                                operand(node, 1).text, operand(node, 2).text);
+      if (!node.accumulates) return fmt::format("scatter({})", arguments);
+      const bool selects = node.combiner == Combiner::Max || node.combiner == Combiner::Min;
+      return fmt::format(R"(scatter_reduce({}, "{}{}"))", arguments, selects ? "a" : "",
+                         combinerName(node.combiner));
     };
     if (node.operands.size() == 3) return into(x);
     const std::string view = operand(node, 3).text;

@@ -284,4 +284,18 @@ void callKernel(void (*kernel)(Parameters...), const char* buffer) {
   InOrder{kernel, next(Parameters{})...};
 }
 
+// Only one emulated thread runs at a time.
+template <class T>
+void addAtomically(T* target, T value) {
+  __builtin_add_overflow(*target, value, target);
+}
+template <class T>
+void maxAtomically(T* target, T value) {
+  if (value > *target) *target = value;
+}
+template <class T>
+void minAtomically(T* target, T value) {
+  if (value < *target) *target = value;
+}
+
 }  // namespace fw

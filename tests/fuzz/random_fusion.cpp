@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "fusewright/scatters.h"
 #include "fusewright/sorting.h"
 #include "fuzz/random_case.h"
 #include "ops/graph_builder.h"
@@ -212,7 +213,7 @@ class Generator {
     if (dice_.oneIn(3))
       return pad(x, axis, dice_.pick({0, 1, 2, 8}), dice_.pick({0, 1, 3, 8}),
                  dice_.pick({0, 0, 1}));
-    if (dice_.oneIn(4))
+    if (dice_.oneIn(3))
       return cat(
           {x, input(other, x.dtype()), x, cast(sqrt(number(x)), x.dtype()), flip(x, {axis}), x},
           axis);
@@ -236,6 +237,29 @@ class Generator {
     if (!dice_.oneIn(4) && length > 0) index = index % x.shape()[axis];
     return indexCopy(x, axis, index,
                      dice_.oneIn(2) ? input(shape, x.dtype()) : narrow(x, axis, 0, shape[axis]));
+  }
+
+  /// x is the source. Most indices repeat, and some are out of range.
+  Value accumulation(const Value& x) {
+    if (x.rank() == 0) return x;
+    using enum ScatterReduction;
+    const ScatterReduction how = dice_.pick({Sum, Sum, Sum, Prod, Mean, Amax, Amin});
+    const auto exact = [&](const Value& y) {
+      if (categoryOf(y.dtype()) != Category::Float || how == Amax || how == Amin) return y;
+      return how == Prod ? sign(whole(y)) : whole(y);
+    };
+    const Value source = exact(x);
+    const int axis = dice_.below(x.rank());
+    const bool per_element = dice_.oneIn(2);
+    Shape shape = x.shape();
+    if (per_element && dice_.oneIn(4)) shape.back() = shape.back() + 2;
+    shape[axis] = extentOf(dice_.pick({0, 1, 2, 3, 3, 8, 8, 33, 33}));
+    Value index = input(per_element ? x.shape() : Shape{x.shape()[axis]},
+                        dice_.pick({DType::I32, DType::I64}));
+    if (!dice_.oneIn(4)) index = index % shape[axis];
+    const Value target = exact(input(shape, source.dtype()));
+    return (per_element ? scatterReduce : indexReduce)(target, axis, index, source, how,
+                                                       !dice_.oneIn(4));
   }
 
   Value reduction(const Value& x, bool keepdim) {
@@ -303,7 +327,9 @@ class Generator {
   }
 
   Value step(const Value& x) {
-    switch (dice_.below(18)) {
+    switch (dice_.below(20)) {
+      case 19: return predicatedRead(x);
+      case 18: return accumulation(x);
       case 16:
       case 17: return sorted(x);
       case 15: return search(x);

@@ -67,6 +67,7 @@ void countStepPaths(const Step& step, Paths& paths) {
         statement.width > 1 && statement.whole != statement.operation.mask;
     paths["scatter"] +=
         statement.operation.kind == Operation::Kind::Store && statement.operation.isIndirect();
+    paths["accumulating store"] += statement.operation.accumulates;
     paths["gather"] += statement.operation.kind == Operation::Kind::CheckIndex;
     paths["packed store"] += statement.operation.kind == Operation::Kind::Store &&
                              step.kernel.buffers[statement.operation.buffer].packed;
@@ -98,7 +99,7 @@ TEST_P(RandomFusions, AgreeWithTheReference) {
     FAIL() << report(campaign.shrink(*failure));
   if (count < 150) return;
   for (const char* scheduler :
-       {"pointwise", "transpose", "reduction", "normalization", "scan", "sort"})
+       {"pointwise", "transpose", "reduction", "normalization", "scan", "sort", "ragged"})
     paths.try_emplace(scheduler);
   for (const auto& [path, times] : paths) EXPECT_GT(times, 0) << "no case reached: " << path;
 }

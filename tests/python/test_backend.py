@@ -46,7 +46,8 @@ def test_a_transformer_trains_with_changing_shapes(compiled, device, caplog):
             assert_same_training_step(fast, model, eager, torch.randint(50, shape, device=device))
     left = set(re.findall(r"x aten\.(\w+)", caplog.text))
     products = {"mm", "addmm"} if device == "cpu" else set()
-    assert {op for op in left if "attention" not in op} == {*products, "embedding_dense_backward"}
+    embedding = ["embedding_dense_backward"] if device == "cuda" else []
+    assert {op for op in left if "attention" not in op} == {*products, *embedding}
 
 
 def test_a_channels_last_network_updates_its_statistics(compiled, device):

@@ -140,6 +140,7 @@ TEST(RoundTrip, EveryFunctionAndKindOfNode) {
       "cat([x, y, x]), cat([x, y], 1), stack([x, y]), x + y, x + ids, x * y[:1]",
       "sort(x)[0], argsort(x, 0, true), topk(x, k, 0, stable=false)[0], topk(ids, 1, "
       "largest=false)[1]",
+      R"(scatter_reduce(y, 0, ids, 2), index_reduce(x, 1, ids[0], 1, "amin", include_self=false))",
       "cummax(x, 0)[1], cummin(x, 1)[0], logcumsumexp(x, 0), searchsorted(w, x, right=true)",
       "gather(y, 0, ids), index_select(x, 1, ids[0]), embedding(ids, y)",
       "sum(x), prod(x, 0), mean(x, 1, true), amax(x), amin(x), any(x), all(x), logsumexp(x, 0)",

@@ -40,8 +40,6 @@ _ALSO_SPLIT = [
 _LEFT_WHOLE = [
     # Its decomposition saves probabilities where its backward expects their log-sum-exp.
     aten._scaled_dot_product_flash_attention_for_cpu.default,
-    # PyTorch's own kernel beats the scatter that it becomes.
-    aten.embedding_dense_backward.default,
     margin_loss.FORWARD,
 ]
 # The decompositions of these hold for complex numbers, and their parts are generated.

@@ -7,6 +7,7 @@ objection of the builder.
 
 # Importing a module registers its lowerings.
 from fusewright._torch.lowerings import (  # noqa: F401
+    accumulations,
     bits,
     complex_numbers,
     elementwise,

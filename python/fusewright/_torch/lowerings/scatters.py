@@ -7,6 +7,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fusewright import ops
+from fusewright._torch.lowerings.accumulations import index_accumulate, put_source
 from fusewright._torch.lowerings.indexing import counted_from_start, joined_axes
 from fusewright._torch.lowerings.registry import Lowering, Tensor, aten, lowers
 from fusewright._torch.lowerings.views import diagonal_of, selected, slice_positions, sliced
@@ -87,12 +88,7 @@ def _index_put_in_place(
     if not is_plain_put([None if i is None else i.example for i in indices], accumulate):
         raise Unsupported("it accumulates, or indexes with a mask")
     table, axis, positions = joined_axes(x, indices)
-    before, after = table.shape[:axis], table.shape[axis + 1 :]
-    shape = [*before, *positions.shape, *after]
-    if values.rank > len(shape):
-        values = ops.reshape(values, values.extents[values.rank - len(shape) :])
-    flat = ops.flatten(positions)
-    source = ops.reshape(ops.broadcast(values, shape), [*before, flat.shape[0], *after])
+    flat, source = ops.flatten(positions), put_source(table, axis, positions, values)
     return ops.overwrite(x, table, ops.index_copy(table, axis, flat, source))
 
 
@@ -110,10 +106,12 @@ def _masked_fill(x: Tensor, axis: int, mask: Tensor, values: Tensor) -> Any:
 def _index_put(
     out: Tensor, x: Tensor, indices: Sequence[Tensor | None], values: Any, accumulate: bool = False
 ) -> Any:
+    if accumulate:
+        return index_accumulate(x, indices, values)
     (axis, index), *others = [(n, index) for n, index in enumerate(indices) if index is not None]
     if others:
         raise Unsupported("it indexes along several axes, and would copy its operand twice")
-    if index.example.dtype == torch.bool and not accumulate:
+    if index.example.dtype == torch.bool:
         return _masked_fill(x, axis, index, values)
     return _index_put_in_place(out, x, indices, values, accumulate)
 

@@ -1,0 +1,100 @@
+"""Scatters that accumulate, against eager PyTorch."""
+
+import fusewright
+import pytest
+import torch
+import torch.nn.functional as F
+from fusewright import ops
+from test_lowerings import left, with_gradient  # noqa: F401
+from torch.testing import assert_close
+
+
+def skewed(targets, shape, device):
+    """Target 0 gets most elements, and the last few get none."""
+    return (torch.rand(shape) ** 6 * (targets - 3)).long().to(device)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, torch.int64])
+@pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "amax", "amin"])
+@pytest.mark.parametrize(("columns", "include_self"), [(3, True), (40, False)])
+def test_each_reduction_rounds_once(device, dtype, reduce, columns, include_self):
+    high = 2 if reduce == "prod" else 9
+    x, source = (torch.randint(-1, high, (n, columns), device=device).to(dtype) for n in (20, 100))
+    index = skewed(20, (100,), device)
+    got = fusewright.jit(lambda x, i, s: ops.index_reduce(x, 0, i, s, reduce, include_self))
+    wide = torch.float32 if dtype.is_floating_point else dtype
+    x_wide, source_wide = (y.to("cpu", wide) for y in (x, source))
+    expanded = index.cpu()[:, None].expand_as(source)
+    want = x_wide.scatter_reduce(0, expanded, source_wide, reduce, include_self=include_self)
+    assert_close(got(x, index, source).cpu(), want.to(dtype), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("columns", [1, 64])
+def test_a_sum_has_the_same_bits_every_time(device, columns):
+    source, index = torch.randn(30000, columns, device=device), skewed(50, (30000,), device)
+    f = fusewright.jit(lambda i, s: ops.index_reduce(ops.full([50, columns], 0, ops.f32), 0, i, s))
+    first = f(index, source)
+    want = source.new_zeros(50, columns).double().index_add(0, index, source.double())
+    assert_close(first.double(), want, atol=1e-2, rtol=1e-4)
+    threads = torch.get_num_threads()
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            assert torch.equal(f(index, source), first)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def message_passing(x, senders, receivers, weights):
+    return torch.zeros_like(x).index_add(0, receivers, x[senders] * weights).relu()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_graph_network_trains(compiled, device, left, dynamic):  # noqa: F811
+    fast = compiled(message_passing, dynamic=dynamic)
+    for nodes, edges in [(30, 500), (41, 77)][: 1 + dynamic]:
+        x, weights = torch.randn(nodes, 48, device=device), torch.rand(edges, 1, device=device)
+        graph = skewed(nodes, (edges,), device), skewed(nodes, (edges,), device), weights
+        got, want = (
+            with_gradient(lambda x, f=f, graph=graph: f(x, *graph), x.double())
+            for f in (fast, message_passing)
+        )
+        assert_close(got, want)
+    assert not left()
+
+
+@pytest.mark.parametrize("options", [{"padding_idx": 0}, {"scale_grad_by_freq": True}])
+def test_an_embedding_trains(compiled, device, left, options):  # noqa: F811
+    ids = skewed(90, (40, 80), device)
+    table = torch.randn(90, 32, device=device, dtype=torch.float64)
+
+    def f(table):
+        return F.embedding(ids, table, **options)
+
+    assert_close(with_gradient(compiled(f), table), with_gradient(f, table))
+    assert not left()
+
+
+def test_a_put_accumulates_along_several_axes(compiled, device):
+    def f(x, rows, columns):
+        return x.index_put((rows, columns), torch.ones((), dtype=x.dtype, device=device), True)
+
+    x = torch.zeros(5, 7, dtype=torch.int64, device=device)
+    rows, columns = (torch.randint(-n, n, (3000,), device=device) for n in x.shape)
+    assert_close(compiled(f)(x, rows, columns), f(x, rows, columns))
+
+
+def test_histc_counts_both_ends_and_nothing_outside(compiled, device):
+    def f(x):
+        return x.histc(37, -1.1, 2.3)
+
+    x = torch.randn(100000, device=device)
+    x[:4] = torch.tensor([-1.1, 2.3, torch.nan, torch.inf])
+    assert_close(compiled(f)(x), f(x))
+
+
+@pytest.mark.parametrize("columns", [1, 64])
+def test_an_index_out_of_range_is_named(columns):
+    f = fusewright.jit(lambda x, receivers: ops.index_reduce(x, 0, receivers, 1))
+    with pytest.raises(IndexError, match="an index in 'receivers' is out of range for axis 0"):
+        f(torch.zeros(4, columns), torch.tensor([0, 4]))
