@@ -1,7 +1,6 @@
 // A scatter accumulates in one of two ways.
 //
-// - Directly: a kernel combines each element into memory. A CPU's thread does so in row-major
-// order.
+// - Directly: a kernel combines each element into memory, on a CPU in row-major order.
 //   A GPU uses atomics, and so takes only what no order can change.
 // - By sorting: each target gathers and reduces its own rows. The result is written once, by any
 //   number of threads, and fuses with the ops after it.
@@ -88,8 +87,11 @@ class ScatterExpander {
   bool prefersSorting() const {
     if (!isCpu()) return combiner_ == Combiner::Prod || (holdsFloats() && !selects());
     // A direct update of an input touches only the rows that change.
-    return !is_update_ && !keepsCpuOrder() &&
-           context_.guards.isAtMost(least_sorted_row, extentOf(columns_));
+    if (is_update_ || keepsCpuOrder()) return false;
+    // Along the axes before the scattered one, the elements of a row lie far apart.
+    Axes row = columns_;
+    llvm::erase_if(row, [&](int axis) { return axis < axis_; });
+    return context_.guards.isAtMost(least_sorted_row, extentOf(row));
   }
 
   int64_t privateCopies() const {

@@ -41,6 +41,12 @@ TEST(Accumulation, ASortedScatterStoresNeitherItsSourceNorItsTotals) {
   }
 }
 
+TEST(Accumulation, ACpuDoesNotSortAlongTheLastAxis) {
+  const Fusion fusion =
+      parseFusion("fusion f(x: f32[64, 9], at: i64[200]) { return index_reduce(x, 1, at, 1) }");
+  EXPECT_THAT(schedulersOf(planOf(fusion, {}, typicalCpu("cpu", 32))), testing::Each("pointwise"));
+}
+
 TEST(Accumulation, AThreadLeavesItsLoopWhereItsRunEnds) {
   const Trial trial =
       agreed("fusion f(x: f32[9, 64], at: i64[200]) { return index_reduce(x, 0, at, 1) }",
