@@ -61,6 +61,9 @@ class Mapper {
       const Predicate guard = placement_.guards.lookup(id);
       if (graph_[id].isWrite())
         write(id, home);
+      else if (bound_[id].storage.packed && !guard.always())
+        refuse(id, RefusalKind::NoCommonShape,
+               fmt::format("{} is packed, so no mask may cut its vectors", describe(graph_, id)));
       else
         store(id, pull(id, {home, guard}), {home, guard});
     }

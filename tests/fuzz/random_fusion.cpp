@@ -249,8 +249,10 @@ class Generator {
       return how == Prod ? sign(whole(y)) : whole(y);
     };
     const Value source = exact(x);
-    const int axis = dice_.below(x.rank());
+    const int any_axis = dice_.below(x.rank());
     const bool per_element = dice_.oneIn(2);
+    // Whole rows mostly go along the first axis, and only then does a CPU sort their indices.
+    const int axis = per_element || any_axis == 2 ? any_axis : 0;
     Shape shape = x.shape();
     if (per_element && dice_.oneIn(4)) shape.back() = shape.back() + 2;
     shape[axis] = extentOf(dice_.pick({0, 1, 2, 3, 3, 8, 8, 33, 33}));

@@ -54,6 +54,11 @@ TEST(Sort, FusesWithTheReductionsAndScansOfItsRow) {
   EXPECT_THAT(schedulersOf(trial.plan()), ElementsAre("sort"));
 }
 
+TEST(Sort, StoresAPackedTopKInWholeBytes) {
+  agreed("fusion f(x: f32[40]) {\n y, at = topk(x, 6)\n return f4e2m1(y) }",
+         {noise(DType::F32, {40})});
+}
+
 TEST(Sort, OrdersBothHalvesOfWideKeys) {
   const Trial trial =
       agreed("fusion f(x: i64[5, 90]) { return argsort((x % 7 - 3 << 32) + (x << 25)) }",
