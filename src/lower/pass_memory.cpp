@@ -124,7 +124,7 @@ int Pass::access(Operation operation, const ThreadLayout& layout, Step step,
   const int width = accessWidth(operation, buffer, layout.lane);
   // The schedule stores whole vectors of packed elements in the typical call, but perhaps not in
   // all.
-  if (operation.kind == Kind::Store && buffer.packed && buffer.end.varies() &&
+  if (operation.kind == Kind::Store && buffer.packed &&
       (width == 1 || (operation.mask.dependencies() & layout.lane->dependencies) != 0))
     throw TooGeneral();
   const int result = define(std::move(operation), step, name);
