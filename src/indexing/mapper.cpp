@@ -32,7 +32,8 @@ struct SiteHash {
   }
 };
 
-/// Whether it is of the kinds that a gather and a conversion are made of.
+/// Whether two operands of contractions may share the operation. These kinds are all that a gather
+/// and a dtype conversion need.
 bool mayBeShared(const Operation& operation) {
   return llvm::is_contained(
       {Kind::Constant, Kind::Elementwise, Kind::Select, Kind::CheckIndex, Kind::Load},
@@ -454,8 +455,8 @@ class Mapper {
                     .along = axesAlong(node, site.position)});
   }
 
-  /// An integer that is known to be less than `limit`, as a term of indices.
-  IndexExpr asIndex(NodeId id, int value, Quantity limit) {
+  /// Makes an index of an integer that a rewrite keeps below `limit`. Its check reports no fault.
+  IndexExpr trustedIndex(NodeId id, int value, Quantity limit) {
     const int checked =
         add(id, DType::I64,
             {.kind = Kind::CheckIndex, .operands = {value}, .index = limit, .mask = nowhere()});
@@ -473,13 +474,13 @@ class Mapper {
     const int difference =
         add(id, graph_[bounds].dtype,
             {.kind = Kind::Elementwise, .operands = {end, start}, .op = Op::Sub});
-    const IndexExpr length = asIndex(id, difference, axis.extent + 1);
+    const IndexExpr length = trustedIndex(id, difference, axis.extent + 1);
     Predicate in_run;
     in_run.requireLess(IndexExpr(*axis.variable), length);
 
-    IndexExpr row = asIndex(id, start, rows + 1) + IndexExpr(*axis.variable);
+    IndexExpr row = trustedIndex(id, start, rows + 1) + IndexExpr(*axis.variable);
     if (node.operands.size() > 2)
-      row = asIndex(id, pull(node.operands[2], {{position[0], row}, in_run}), rows);
+      row = trustedIndex(id, pull(node.operands[2], {{position[0], row}, in_run}), rows);
     const int element = pull(node.operands[0], {{position[0], row, position[2]}, in_run});
     const int state = add(id, {.kind = Kind::Reduce,
                                .operands = {element},

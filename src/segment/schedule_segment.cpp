@@ -47,32 +47,41 @@ bool isShortSideOfTranspose(const RuntimeInfo& runtime, int axis) {
   });
 }
 
-/// Whether the rows along the innermost axis, which is short, would break the vectors.
-bool hasRaggedVectors(const RuntimeInfo& runtime, const DeviceInfo& device) {
+/// Whether the rows along the innermost axis lie one after another, with no gap.
+bool hasContiguousRows(const AccessInfo& access, const RuntimeInfo& runtime) {
+  const int axis = runtime.order[0];
+  return access.strides[axis] == 1 && access.strides[runtime.order[1]] == runtime.extents[axis];
+}
+
+/// Whether a short innermost axis keeps a CPU from using whole vectors.
+bool shortRowsBreakCpuVectors(const RuntimeInfo& runtime) {
+  const int64_t extent = runtime.extents[runtime.order[0]];
+  if (extent % 8 == 0) return false;
+  // Shuffling very short rows is faster than gathering their broadcast operands.
+  if (!runtime.reductions.empty() || extent <= 4) return true;
+  // Without a reduction, a vector may span several rows.
+  return llvm::any_of(runtime.accesses, [&](const AccessInfo& access) {
+    return runtime.isLarge(access) && !hasContiguousRows(access, runtime);
+  });
+}
+
+/// The same for a GPU. An operand with one number for each row does not count, since loading it
+/// lane by lane is faster than storing whole records.
+bool shortRowsBreakGpuVectors(const RuntimeInfo& runtime) {
   const int axis = runtime.order[0];
   const int64_t extent = runtime.extents[axis];
-  const auto any_large = [&](auto holds) {
-    return llvm::any_of(runtime.accesses, [&](const AccessInfo& access) {
-      return runtime.isLarge(access) && holds(access);
-    });
-  };
-  const bool fills_vectors =
-      device.isCpu() ? extent % 8 == 0 : !any_large([&](const AccessInfo& access) {
-        return (access.axes & bit(axis)) != 0 &&
-               extent * access.element_bytes % max_access_bytes != 0;
-      });
-  if (fills_vectors) return false;
-  if (!runtime.reductions.empty()) return true;
-
-  // Without a reduction, a vector may span several rows. A GPU knows each lane's place in its row
-  // if rows divide the vector. A CPU shuffles very short rows faster than it gathers their
-  // operands.
-  if (device.isCpu() ? extent <= 4 : std::has_single_bit<uint64_t>(extent)) return device.isCpu();
-  return any_large([&](const AccessInfo& access) {
-    // A GPU loads one number for each row faster than it stores whole records.
-    if (!device.isCpu() && (access.axes & bit(axis)) == 0) return false;
-    return access.strides[axis] != 1 || access.strides[runtime.order[1]] != extent;
+  const auto along_rows = llvm::make_filter_range(runtime.accesses, [&](const AccessInfo& access) {
+    return runtime.isLarge(access) && (access.axes & bit(axis)) != 0;
   });
+  const auto fills_vectors = [&](const AccessInfo& access) {
+    return extent * access.element_bytes % max_access_bytes == 0;
+  };
+  if (llvm::all_of(along_rows, fills_vectors)) return false;
+  if (!runtime.reductions.empty()) return true;
+  // A vector then holds whole rows, so each lane's column is a constant.
+  if (std::has_single_bit<uint64_t>(extent)) return false;
+  return !llvm::all_of(
+      along_rows, [&](const AccessInfo& access) { return hasContiguousRows(access, runtime); });
 }
 
 bool gainsByUnrolling(const ScheduledSpace& written, const DeviceInfo& device) {
@@ -84,7 +93,9 @@ bool gainsByUnrolling(const ScheduledSpace& written, const DeviceInfo& device) {
     if (!isShortExtent(axis.extent) || records < int64_t{device.sm_count} * small_block) continue;
     const bool is_inner = std::cmp_equal(runtime.order[0], number);
     if (isShortSideOfTranspose(runtime, static_cast<int>(number))) return true;
-    if (is_inner && hasRaggedVectors(runtime, device)) return true;
+    const auto breaks_vectors =
+        device.isCpu() ? shortRowsBreakCpuVectors : shortRowsBreakGpuVectors;
+    if (is_inner && breaks_vectors(runtime)) return true;
     if (runtime.reduced != axis.variable->dependencies || runtime.hasScan()) continue;
     // The threads or lanes of a short row spend more on merging their states than on its elements.
     const bool is_shared =
@@ -103,17 +114,17 @@ bool shouldTryUnrolling(const BoundGraph& bound, const Segment& segment,
     return graph[id].isProduct() || graph[id].isContraction();
   };
   if (llvm::any_of(segment.nodes, is_product)) return false;
-  const bool has_short_reduction =
-      llvm::any_of(segment.nodes, [&](NodeId id) { return isShortReduction(bound, id); });
   // The order of a batch-invariant sum must not depend on the number of rows.
-  const auto sums = [&](NodeId id) { return isCollective(bound, id); };
-  if (device.batch_invariant && llvm::any_of(segment.nodes, sums)) return false;
+  const auto is_collective = [&](NodeId id) { return isCollective(bound, id); };
+  if (device.batch_invariant && llvm::any_of(segment.nodes, is_collective)) return false;
   const auto* scheduled = std::get_if<ScheduledSpace>(&written);
-  if (scheduled == nullptr) return has_short_reduction;
+  if (scheduled == nullptr)
+    return llvm::any_of(segment.nodes, [&](NodeId id) { return isShortReduction(bound, id); });
   return device.specializes_always || gainsByUnrolling(*scheduled, device);
 }
 
-/// Planes whose distance is a power of two share their sets of a CPU's caches, which have few ways.
+/// Streams that are a power of two apart map to the same cache sets. With more streams than a CPU's
+/// caches have ways, they evict each other.
 bool hasTooManyStreams(const RuntimeInfo& runtime, const DeviceInfo& device) {
   constexpr int max_cpu_streams = 10;
   double streams = 0;
@@ -127,9 +138,9 @@ bool gainsByCutting(const RuntimeInfo& runtime, const CatAxis& cat, const Device
   // A smaller piece takes less time than its launch.
   const int64_t min_piece_bytes = device.isCpu() ? int64_t{16} << 10 : int64_t{4} << 20;
   if (runtime.bytes < cat.pieces() * min_piece_bytes) return false;
-  const auto is_ragged = [](Quantity edge) { return edge.value % 8 != 0; };
-  const bool splits_vectors = cat.axis == runtime.order[0] && llvm::any_of(cat.edges, is_ragged);
-  // A GPU's tests hide behind its loads, as long as a whole vector shares them.
+  const auto is_unaligned = [](Quantity edge) { return edge.value % 8 != 0; };
+  const bool splits_vectors = cat.axis == runtime.order[0] && llvm::any_of(cat.edges, is_unaligned);
+  // If no vector straddles two pieces, a GPU tests once for each vector, which costs little.
   if (!device.isCpu() && !splits_vectors) return false;
   constexpr int max_tested_pieces = 4;
   if (cat.pieces() > max_tested_pieces) return true;
