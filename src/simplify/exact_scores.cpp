@@ -16,7 +16,11 @@ ExactScores::ExactScores(GraphRebuilder& rebuilder, const WrittenAttention& atte
       attention_(attention),
       compares_scores_(fusewright::comparesScores(graph_, attention)),
       keeps_roundings_(target.batch_invariant || roundingsMatter(graph_, attention)),
-      widened_(keeps_roundings_ ? DType::F32 : graph_[attention.path[0]].dtype) {}
+      widened_(keeps_roundings_ ? DType::F32 : graph_[attention.path[0]].dtype) {
+  // Not every CPU has a multiply-add.
+  if (!target.is_cpu && !keeps_roundings_ && !fillsInLargeNumbers(graph_, attention))
+    folder_.emplace(rebuilder.builder(), rebuilder.builder().graph().size());
+}
 
 std::optional<HiddenKeys> ExactScores::hiddenKeys() const {
   return findHiddenKeys(graph_, attention_, widened_, rebuilder_.builder(), rebuilder_.newIds());

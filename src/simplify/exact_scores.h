@@ -4,6 +4,7 @@
 #include <map>
 
 #include "simplify/find_attention.h"
+#include "simplify/fold_factors.h"
 #include "simplify/graph_rebuilder.h"
 #include "simplify/hidden_keys.h"
 #include "simplify/rewrite_context.h"
@@ -31,6 +32,8 @@ class ExactScores {
   void add(NodeId id);
   /// The same for the softmax's exponential, which becomes the one that the forward kernel uses.
   void addExponential(NodeId id);
+  /// A value that is made from the scores, in fewer ops where that is safe (fold_factors.h).
+  Value folded(const Value& value) { return folder_ ? folder_->fold(value) : value; }
 
  private:
   Value exactOf(Node node) const;
@@ -44,6 +47,7 @@ class ExactScores {
   /// The scores are in f32 wherever they were rounded to this.
   DType widened_;
   std::map<NodeId, Value> values_;
+  std::optional<FactorFolder> folder_;
 };
 
 }  // namespace fusewright

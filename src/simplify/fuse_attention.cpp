@@ -42,7 +42,7 @@ class Fuser {
     for (const NodeId id : llvm::drop_begin(attention_.path)) exact_.add(id);
     const Node& output = graph_[attention_.output];
     const Shape shape = graph_[output.operands[0]].shape;
-    std::vector operands{reshape(exact_[attention_.path.back()], shape),
+    std::vector operands{reshape(exact_.folded(exact_[attention_.path.back()]), shape),
                          cast(old(output.operands[1]), DType::F32)};
     if (hidden) operands.push_back(reshape(hidden->mask, shape));
     if (hidden && hidden->may_skip) operands.push_back(*hidden->may_skip);

@@ -141,12 +141,12 @@ class ChainFuser {
   }
 
   /// The product with the weights as its left operand, which is its transpose if they are not.
-  Value sumOf(const GradientProduct& product, const std::optional<HiddenKeys>& hidden) const {
+  Value sumOf(const GradientProduct& product, const std::optional<HiddenKeys>& hidden) {
     const Node& matmul = graph_[product.matmul];
     const auto oriented = [&](const Value& operand) {
       return cast(product.side == 0 ? operand : transposed(operand), DType::F32);
     };
-    const Value left = oriented(exact_[matmul.operands[product.side]]);
+    const Value left = oriented(exact_.folded(exact_[matmul.operands[product.side]]));
     const Value right = oriented(rebuilder_.valueOf(matmul.operands[1 - product.side]));
     std::vector operands{left, right};
     if (hidden)

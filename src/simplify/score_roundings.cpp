@@ -115,4 +115,16 @@ bool roundingsMatter(const Graph& graph, const WrittenAttention& attention) {
   return comparesScores(graph, attention);
 }
 
+bool fillsInLargeNumbers(const Graph& graph, const WrittenAttention& attention) {
+  const auto may_be_large = [&](NodeId term) {
+    return !llvm::is_contained(attention.path, term) &&
+           !acceptsSources(graph, term, judgePositionBias);
+  };
+  return llvm::any_of(attention.path, [&](NodeId id) {
+    const Node& node = graph[id];
+    const bool chooses = node.is(Op::Where) || node.is(Op::Maximum) || node.is(Op::Minimum);
+    return chooses && llvm::any_of(valueOperandsOf(node), may_be_large);
+  });
+}
+
 }  // namespace fusewright

@@ -88,6 +88,35 @@ TEST(AttentionGradient, StoresACopyFromTheSameKernel) {
               ElementsAre(gradient));
 }
 
+/// How often the op occurs between the products of the plan's first kernel.
+int countOf(const Plan& plan, Op op) {
+  const Kernel& kernel = plan.steps.at(0).kernel;
+  const auto& left = std::get<ComputedOperand>(kernel.tile_program->products.back().left);
+  return llvm::count_if(left.general.statements(kernel),
+                        [&](const Statement& statement) { return statement.operation.is(op); });
+}
+
+TEST(AttentionGradient, FoldsConstantFactorsIntoMultiplyAdds) {
+  const Plan plan = planOfBackwardPass(64, "return bf16(f32(ds) * 0.125) @ k");
+  EXPECT_EQ(countOf(plan, Op::Fma), 2);
+  EXPECT_EQ(countOf(plan, Op::Sub), 0);
+}
+
+TEST(AttentionGradient, SubtractsALargeFillValueExactly) {
+  const std::string text =
+      "fusion f(q: bf16[l, 64], k: bf16[l, 64], dy: bf16[l, 64], shown: bool[l], top: f32[l, 1]) "
+      "{\n"
+      "logits = where(shown, f32(q @ transpose(k, 0, 1)), -1e9) * 0.3\n"
+      "return transpose(bf16(exp(logits - top)), 0, 1) @ dy }";
+  const Trial trial = agreed(text,
+                             {noise(BF16, {70, 64}), noise(BF16, {70, 64}),
+                              tabulate(BF16, {70, 64}, [](int64_t) { return 1; }),
+                              tabulate(Bool, {70}, [](int64_t) { return 0; }),
+                              tabulate(F32, {70, 1}, [](int64_t) { return -1e9F * 0.3F; })},
+                             closely());
+  EXPECT_THAT(elementsOf(trial.outputs()[0]), Each(70));
+}
+
 TEST(AttentionGradient, StaysUnfusedIfTheScoresAreNeededInMemory) {
   EXPECT_THAT(schedulersOf(planOfBackwardPass(64, "return ds @ k, ds")), Not(Contains(gradient)));
 }
