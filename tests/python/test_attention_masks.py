@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from conftest import DEVICE, needs_gpu
 from fusewright._torch import constants
-from fusewright._torch.sdpa import masks
+from fusewright._torch.sdpa import mask_values
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.profiler import ProfilerActivity, profile
 from torch.testing import assert_close
@@ -195,7 +195,7 @@ def test_layers_share_one_evaluation_of_a_mask_that_is_also_returned(compiled, k
         evaluated.append(constants.evaluate(*args))
         return evaluated[-1]
 
-    monkeypatch.setattr(masks, "evaluate", evaluate)
+    monkeypatch.setattr(mask_values, "evaluate", evaluate)
     passed = masks_passed(compiled(f), f, *operands())
     # The checkpointed layer runs forward twice.
     assert sorted(passed) == [False] * 5 + [True] * 2

@@ -167,6 +167,19 @@ MASKS = {
 }
 
 
+@pytest.mark.parametrize(("slope", "statistics"), [(0.125, 1), (1e9, 2)])
+def test_a_small_position_bias_needs_only_the_log_sum_exp(compiled, slope, statistics):
+    """With the large slope, the bias swamps all scores of a row alike."""
+
+    def f(q, k, v):
+        scores = (q @ k.mT).float() / 4
+        bias = distances(scores).abs().clamp(min=KEYS) * slope
+        return (scores - bias).softmax(-1).to(v.dtype) @ v
+
+    saved = check(compiled, f, operands())
+    assert sum(x.numel() == 2 * 3 * QUERIES for x in saved) == statistics
+
+
 def error(got, want):
     return (got.double() - want).square().mean().sqrt()
 

@@ -182,6 +182,51 @@ def test_the_math_kernel_is_replaced_in_training_too(compiled):
     assert_trains_as_in_float64(compiled(f), f, *args)
 
 
+def backward_schedulers(f, *operands):
+    """Those of the kernels with contractions, or None if PyTorch runs the attention."""
+    report = fusewright.explain(f, *(x.detach().requires_grad_() for x in operands))
+    if any("scaled_dot_product" in x.op for x in report.fallbacks):
+        return None
+    return [x.scheduler for x in report.kernels if x.scheduler.startswith("attention")]
+
+
+@pytest.mark.parametrize("name", MASKS)
+def test_a_mask_that_the_graph_builds_trains_fused(compiled, gpu_rules, name):
+    is_token = padding()
+
+    def f(q, k, v):
+        mask = MASKS[name](*positions(q, k), is_token)
+        mask = mask.to(q.dtype) if mask.is_floating_point() else mask
+        k, v = (x.repeat_interleave(2, 1) for x in (k, v))
+        return F.scaled_dot_product_attention(q, k, v, mask)
+
+    args = heads(), heads(2), heads(2)
+    assert_trains_as_in_float64(compiled(f), f, *args)
+    assert gradients(compiled(f), *args)[0].stride() == gradients(f, *args)[0].stride()
+    assert backward_schedulers(f, *args) == ["attention", *["attention_gradient"] * 2]
+
+
+@pytest.mark.parametrize("kind", ["none", "constant_causal", "stored", "learned", "in_a_cond"])
+def test_on_a_gpu_pytorch_trains_with_the_other_masks(gpu_rules, kind):
+    stored, is_token = normal(LENGTH, LENGTH), padding()[:, None, None]
+
+    def attend(q, mask):
+        return F.scaled_dot_product_attention(q, q, q, mask).contiguous()
+
+    def f(q):
+        if kind == "in_a_cond":
+            branches = lambda q: attend(q, is_token), lambda q: attend(q, ~is_token)
+            return torch.cond(q.sum() > 0, *branches, (q,))
+        i, j = positions(q, q)
+        learned = q[:, :, None, :, 0]
+        masks = {"constant_causal": j <= i, "stored": stored, "learned": learned}
+        return attend(q, masks.get(kind))
+
+    # The CPU's fused kernel gives no gradient for a mask, so that call is one for the math kernel.
+    is_math = kind == "learned" and DEVICE == "cpu"
+    assert (backward_schedulers(f, heads().contiguous()) is None) != is_math
+
+
 def test_dropout_in_the_math_kernel_draws_eagers_numbers_if_asked(compiled):
     def f(q):
         return F.scaled_dot_product_attention(q, q, q, dropout_p=0.5, is_causal=True)

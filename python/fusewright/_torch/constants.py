@@ -77,7 +77,7 @@ def graph_on_cpu(steps: list[fx.Node]) -> fx.Graph:
     return graph
 
 
-def evaluate(module: fx.GraphModule, steps: list[fx.Node]) -> torch.Tensor | None:
+def evaluate(module: torch.nn.Module, steps: list[fx.Node]) -> torch.Tensor | None:
     """Runs the steps on the CPU. Gives None if they are too large, or fail there."""
     if _allocated_bytes(steps) > MOST_BYTES:
         return None

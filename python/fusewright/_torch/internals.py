@@ -69,6 +69,7 @@ _PLACES = {
     "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
     "FunctionalTensor": "torch._subclasses.functional_tensor:FunctionalTensor",
     "PythonPrinter": "torch.utils._sympy.printers:PythonPrinter",
+    "dispatch_modes_disabled": "torch.utils._python_dispatch:_disable_current_modes",
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
     "sympy_functions": "torch.utils._sympy.functions",
     "to_fake_tensor": "torch._dynamo.utils:to_fake_tensor",
@@ -227,6 +228,16 @@ COMPOSITE_KEY = torch._C.DispatchKey.CompositeImplicitAutograd
 def call_composite(op: Any, *args: Any, **keywords: Any) -> Any:
     """Calls PyTorch's own definition of the op in terms of others, and not a Python kernel."""
     return op._op_dk(COMPOSITE_KEY, *args, **keywords)
+
+
+def traced_node(x: torch.Tensor) -> tuple[torch.nn.Module, Any] | None:
+    """The module that AOTAutograd is tracing into, and the tensor's node in that graph."""
+    proxies = pkgutil.resolve_name("torch.fx.experimental.proxy_tensor")
+    unwrap = pkgutil.resolve_name("torch._subclasses.functional_tensor:mb_unwrap_functional_tensor")
+    if (mode := proxies.get_proxy_mode()) is None:
+        return None
+    slot = proxies.get_proxy_slot(unwrap(x), mode.tracer, None)
+    return None if slot is None else (mode.tracer.root, slot.proxy.node)
 
 
 def schema_of(op: Any) -> Any:

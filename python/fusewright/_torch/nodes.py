@@ -150,6 +150,11 @@ def descendants(sources: list[fx.Node]) -> set[fx.Node]:
     return found
 
 
+def is_training_graph(graph: fx.Graph) -> bool:
+    """Whether it takes upstream gradients, as AOTAutograd's graph of both passes does."""
+    return any(map(is_gradient, graph.find_nodes(op="placeholder")))
+
+
 def gradients_in(joint_graph: fx.Graph) -> set[fx.Node]:
     """The nodes that depend on an upstream gradient, and so belong to the backward pass."""
     return descendants(list(filter(is_gradient, joint_graph.find_nodes(op="placeholder"))))

@@ -4,8 +4,9 @@ If the user has chosen among PyTorch's kernels, PyTorch runs the call. Otherwise
 `can_fuse` holds, the compiler takes
 
 - every call in batch-invariant mode,
-- every call for which PyTorch would store the scores, in its math kernel, and
-- in an inference graph, the calls for which `beats_kernel` holds.
+- every call for which PyTorch would store the scores, in its math kernel,
+- in an inference graph, the calls for which `beats_kernel` holds, and
+- in a training graph, those for which `beats_kernels_in_training` holds.
 """
 
 import math
@@ -92,9 +93,12 @@ def _beats_cpu_kernel(query: torch.Tensor, key: torch.Tensor, mask: fx.Node | No
     if vectors < min(torch.get_num_threads(), batch * heads):
         return False
     chip = torch.backends.cpu.get_cpu_capability()
-    # Beyond AVX2, PyTorch's kernel may have the chip's instructions for 16-bit products.
-    if query.dtype in _HALVES:
-        return bool(chip == "AVX2")
+    # With AVX2 alone, PyTorch's kernel has no instructions for 16-bit products.
+    if query.dtype in _HALVES and chip == "AVX2":
+        return True
+    # Beyond it, the compiler uses such instructions only for bfloat16.
+    if query.dtype == torch.float16:
+        return False
     # PyTorch reads the keys again for each head of a group, which makes up for some idle lanes.
     fills_lanes = group * queries >= _CPU_LANES or group >= _CPU_LANES // 2
     return fills_lanes and chip in ("AVX2", "AVX512")
@@ -105,3 +109,8 @@ def beats_kernel(query: torch.Tensor, key: torch.Tensor, mask: fx.Node | None) -
     if products.is_on_gpu(query):
         return _beats_gpu_kernel(mask)
     return _beats_cpu_kernel(query, key, mask)
+
+
+def beats_kernels_in_training(query: torch.Tensor, key: torch.Tensor, mask: fx.Node | None) -> bool:
+    """Whether the compiler's two passes together are at least as fast as PyTorch's."""
+    return beats_kernel(query, key, mask)

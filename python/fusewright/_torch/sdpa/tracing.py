@@ -23,10 +23,13 @@ from fusewright._torch.internals import (
     call_composite,
     has_chosen_attention_kernels,
     python_kernel,
+    traced_node,
 )
 from fusewright._torch.layouts import memory_order
+from fusewright._torch.nodes import is_training_graph
 from fusewright._torch.options import Options
-from fusewright._torch.sdpa.choice import can_fuse
+from fusewright._torch.sdpa.choice import beats_kernels_in_training, can_fuse
+from fusewright._torch.sdpa.mask_values import Hides, MaskValues
 from fusewright._torch.written_attention import laid_out, scaled_scores, weighted_values
 
 aten = torch.ops.aten
@@ -74,12 +77,43 @@ def _untraced(op: Any, *args: Any, **keywords: Any) -> Any:
         return call_composite(op, *args, **keywords)
 
 
-def _trace(options: Options, *args: Any, **keywords: Any) -> Any:
+def _is_faster_in_training(
+    options: Options,
+    masks: MaskValues,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0,
+    *_: Any,
+    **__: Any,
+) -> bool:
+    """Whether the call is in a training graph, and both its passes are better written out."""
+    traced = traced_node(query if attn_mask is None else attn_mask)
+    # The body of a `cond` or a loop is a graph of its own, which would save the weights.
+    if traced is None or not is_training_graph(traced[1].graph):
+        return False
+    # PyTorch's fused kernels take four axes.
+    if query.dim() != 4 or key.dim() != 4 or (dropout_p and options.eager_random):
+        return False
+    if attn_mask is None:
+        return beats_kernels_in_training(query, key, None)
+    if attn_mask.requires_grad:
+        return False
+    # PyTorch's kernels will run without such a mask.
+    module, mask = traced
+    is_removed = masks.what_is_hidden(module, mask, query.size(-2), key.size(-2)) != Hides.UNKNOWN
+    return beats_kernels_in_training(query, key, None if is_removed else mask)
+
+
+def _trace(options: Options, masks: MaskValues, *args: Any, **keywords: Any) -> Any:
     tensors = [x for x in args if isinstance(x, torch.Tensor)]
     # A subclass, such as DTensor, has its own rules for PyTorch's kernels.
     are_plain = all(type(x) in (FakeTensor, FunctionalTensor) for x in tensors)
     is_open = are_plain and not has_chosen_attention_kernels() and can_fuse(*args[:3])
-    if is_open and options.batch_invariant:
+    if is_open and (
+        options.batch_invariant or _is_faster_in_training(options, masks, *args, **keywords)
+    ):
         order = memory_order(_untraced(ATTENTION, *args, **keywords))
         return laid_out(_written_out(*args, **keywords), order)
 
@@ -94,4 +128,5 @@ def _trace(options: Options, *args: Any, **keywords: Any) -> Any:
 
 
 def tracing_attention(options: Options) -> contextlib.AbstractContextManager[None]:
-    return python_kernel(ATTENTION, COMPOSITE_KEY, functools.partial(_trace, options))
+    trace = functools.partial(_trace, options, MaskValues())
+    return python_kernel(ATTENTION, COMPOSITE_KEY, trace)
