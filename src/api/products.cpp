@@ -4,6 +4,7 @@
 #include "llvm/ADT/StringSet.h"
 #include "simplify/adapt_products.h"
 #include "simplify/cancel_permutes.h"
+#include "simplify/few_rows.h"
 #include "simplify/fuse_attention.h"
 #include "simplify/fuse_attention_gradient.h"
 #include "simplify/normalize_attention.h"
@@ -47,7 +48,7 @@ ProductSurvey surveyProducts(const Fusion& fusion, Place place) {
   for (const Node& node : graph.nodes) {
     if (!node.isProduct()) continue;
     const bool is_adapted =
-        on_gpu && (isVectorProduct(graph, node) || isPatchConvolution(graph, node));
+        isFasterAsReduction(graph, node, context) || (on_gpu && isPatchConvolution(graph, node));
     if (is_adapted || !unfused.contains(node.name)) survey.rewritten.push_back(node.name);
   }
   return survey;

@@ -4,6 +4,7 @@
 #include "llvm/ADT/Sequence.h"
 #include "llvm/Support/MathExtras.h"
 #include "ops/products.h"
+#include "simplify/few_rows.h"
 #include "simplify/rewrite_products.h"
 #include "sizes/extent_algebra.h"
 #include "support/dtype.h"
@@ -65,7 +66,6 @@ Value convolveWithoutBias(GraphBuilder& builder, const Graph& graph, const Node&
 
 Value adaptForGpu(GraphBuilder& builder, const Graph& graph, const Node& node,
                   llvm::ArrayRef<Value> operands) {
-  if (isVectorProduct(graph, node)) return writeOutProduct(node, operands);
   if (node.kind == NodeKind::Matmul) return builder.add(node, operands);
   // cuDNN has the most kernels for a bare convolution, and the next kernel adds a bias for free.
   const Value bare = convolveWithoutBias(builder, graph, node, operands[0], operands[1]);
@@ -107,12 +107,6 @@ bool isDegenerateProduct(const Graph& graph, const Node& product, SizeGuards& gu
   return has_zero(second.take_back(2));
 }
 
-bool isVectorProduct(const Graph& graph, const Node& node) {
-  if (node.kind != NodeKind::Matmul) return false;
-  const Shape& a = graph[node.operands[0]].shape;
-  return a.rbegin()[1] == 1 || a.back() == 1 || node.shape.back() == 1;
-}
-
 bool isPatchConvolution(const Graph& graph, const Node& node) {
   if (node.kind != NodeKind::Convolution) return false;
   const Shape& filters = graph[node.operands[1]].shape;
@@ -131,9 +125,10 @@ Graph adaptProducts(const Graph& graph, RewriteContext& context) {
           fmt::format("{} is generated as a reduction: {}", describe(graph, id), why));
       return writeOutProduct(node, operands);
     }
-    if (context.target.is_cpu) return adaptForCpu(builder, node, std::move(operands));
     // One row must be summed in the same order as many.
     if (context.target.batch_invariant) return builder.add(node, operands);
+    if (isFasterAsReduction(graph, node, context)) return writeOutRows(node, operands);
+    if (context.target.is_cpu) return adaptForCpu(builder, node, std::move(operands));
     return adaptForGpu(builder, graph, node, operands);
   });
 }

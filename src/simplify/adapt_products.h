@@ -10,10 +10,6 @@ namespace fusewright {
 /// tensor-core kernels take such a product. They do take one with no rows, which leaves no work.
 bool isDegenerateProduct(const Graph& graph, const Node& product, SizeGuards& guards);
 
-/// Whether the node is a matmul with a side of 1. It uses no element of its largest matrix twice,
-/// so memory bounds it. A GPU runs it as a reduction, which fuses with its neighbours.
-bool isVectorProduct(const Graph& graph, const Node& node);
-
 /// Whether the node is a convolution that a GPU runs as a matmul: its windows tile the input, and
 /// cuDNN is slow with its number of channels. A vision transformer starts with one.
 bool isPatchConvolution(const Graph& graph, const Node& node);

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "simplify/graph_copier.h"
 #include "simplify/simplify.h"
 #include "support/dtype.h"
@@ -23,17 +25,71 @@ std::vector<std::optional<DType>> findNarrowValues(const Graph& graph) {
   return narrow;
 }
 
+constexpr double unknown_magnitude = INFINITY;
+
+/// The dtype holds every whole number up to this magnitude.
+double wholeNumbersOf(DType dtype) {
+  switch (dtype) {
+    case DType::BF16: return 1 << 8;
+    case DType::F16: return 1 << 11;
+    case DType::F32: return 1 << 24;
+    default: return 0;
+  }
+}
+
+/// Of an integer constant that is not negative.
+double naturalNumber(const Node& node) {
+  const auto* number = std::get_if<int64_t>(&node.value);
+  const bool is_natural = node.kind == NodeKind::Constant && number != nullptr && *number >= 0;
+  return is_natural ? static_cast<double>(*number) : unknown_magnitude;
+}
+
+/// A bound on the node's magnitude, if it is a whole number. `known` has those of earlier nodes.
+double wholeMagnitude(const Graph& graph, const Node& node, llvm::ArrayRef<double> known) {
+  const auto of = [&](int operand) { return known[node.operands[operand]]; };
+  if (node.isView() || node.kind == NodeKind::Cat)
+    return std::ranges::max(llvm::map_range(node.operands, [&](NodeId id) { return known[id]; }));
+  if (node.is(Op::BitwiseAnd))
+    return std::min(naturalNumber(graph[node.operands[0]]), naturalNumber(graph[node.operands[1]]));
+  if (node.is(Op::ShiftRight) && naturalNumber(graph[node.operands[1]]) < bitsOf(node.dtype))
+    return std::ceil(of(0) / std::exp2(naturalNumber(graph[node.operands[1]])));
+
+  double magnitude = unknown_magnitude;
+  const auto* real = std::get_if<double>(&node.value);
+  if (node.kind == NodeKind::Constant && real != nullptr && *real == std::trunc(*real))
+    magnitude = std::abs(*real);
+  if (node.is(Op::Cast)) magnitude = of(0);
+  if (node.is(Op::Add) || node.is(Op::Sub)) magnitude = of(0) + of(1);
+  return magnitude <= wholeNumbersOf(node.dtype) ? magnitude : unknown_magnitude;
+}
+
+/// Quantized weights are small whole numbers until they are scaled.
+std::vector<double> findWholeMagnitudes(const Graph& graph) {
+  std::vector<double> magnitudes;
+  for (const Node& node : graph.nodes) {
+    const bool is_integer = categoryOf(node.dtype) == Category::Integer ||
+                            node.dtype == DType::I4 || node.dtype == DType::U4;
+    const double of_dtype = is_integer ? std::exp2(bitsOf(node.dtype)) : unknown_magnitude;
+    magnitudes.push_back(std::min(of_dtype, wholeMagnitude(graph, node, magnitudes)));
+  }
+  return magnitudes;
+}
+
 }  // namespace
 
 Graph removeRoundTrips(const Graph& graph) {
   const std::vector<std::optional<DType>> narrow = findNarrowValues(graph);
+  const std::vector<double> magnitudes = findWholeMagnitudes(graph);
   GraphCopier copier(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (node.is(Op::Cast) && node.dtype == DType::F32 && graph[node.operands[0]].is(Op::Cast)) {
       const Node& rounded = graph[node.operands[0]];
-      if (narrow[rounded.operands[0]] == rounded.dtype) {
-        copier.redirect(id, copier.newId(rounded.operands[0]));
+      const NodeId source = rounded.operands[0];
+      const bool is_whole = graph[source].dtype == DType::F32 && isNarrowFloat(rounded.dtype) &&
+                            magnitudes[source] <= wholeNumbersOf(rounded.dtype);
+      if (narrow[source] == rounded.dtype || is_whole) {
+        copier.redirect(id, copier.newId(source));
         continue;
       }
     }

@@ -125,6 +125,28 @@ TEST(Products, WithASideOfOneAreReductionsOnAGpu) {
   }
 }
 
+TEST(Products, OfAFewRowsConvertTheirWeightsInOneReductionOnACpu) {
+  const auto text_for = [](int rows, const char* weights) {
+    return fmt::format(
+        "fusion f(x: f32[{}, 40], q: i8[24, 40], w: f32[24, 40], bias: f32[24]) {{"
+        "  return matmul(x, transpose({}, 0, 1), bias) }}",
+        rows, weights);
+  };
+  const auto has_matmul = [&](int rows, const char* weights) {
+    const Program program(parseFusion(text_for(rows, weights)).graph(), {.is_cpu = true});
+    return llvm::any_of(program.graph.nodes, std::mem_fn(&Node::isProduct));
+  };
+  EXPECT_TRUE(has_matmul(1, "w"));
+  EXPECT_FALSE(has_matmul(1, "w * 2"));
+  EXPECT_TRUE(has_matmul(2, "w * 2"));
+  EXPECT_TRUE(has_matmul(5, "f32(q) * 2"));
+  for (const int rows : {1, 4}) {
+    EXPECT_FALSE(has_matmul(rows, "f32(q) * 2"));
+    agreed(text_for(rows, "f32(q) * 2"), {wholeNumbers(F32, {rows, 40}), wholeNumbers(I8, {24, 40}),
+                                          wholeNumbers(F32, {24, 40}), wholeNumbers(F32, {24})});
+  }
+}
+
 TEST(Products, ArePaddedOnlyAlongContiguousSides) {
   const auto padded = [](const char* dtype, const char* product) {
     return matmulsOnGpu(fmt::format(

@@ -42,6 +42,16 @@ TEST_F(Simplify, FoldsConstantsWithTheRoundingOfTheirDType) {
   EXPECT_TRUE(graph[3].host_scalar);
 }
 
+TEST_F(Simplify, SkipsTheRoundingsOfSmallWholeNumbers) {
+  const Value bytes = builder.tensor("bytes", DType::U8, {4});
+  const auto centred = [](const Value& codes) {
+    return cast(cast(codes, DType::BF16) + 8, DType::F32);
+  };
+  // Up to 255 + 8, bf16 does not hold every whole number.
+  const Graph graph = simplified({centred(bytes & 15), centred(bytes >> 4), centred(bytes)});
+  EXPECT_EQ(std::ranges::count(graph.nodes, DType::BF16, &Node::dtype), 1);
+}
+
 TEST_F(Simplify, DoesNoAlgebraOnReals) {
   EXPECT_EQ(opsOf(simplified({x * 0, x - x, log(exp(x))})), "input constant mul sub exp log");
 }
