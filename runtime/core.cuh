@@ -189,6 +189,19 @@ FW_DEVICE void widen(f32 (&to)[N], const bf16 (&from)[N]) {
   }
 }
 
+/// Converts a vector of i8 or u8. The instruction for that is as slow as an exponential, so each
+/// byte goes into the mantissa of 2^23 instead, which is then subtracted.
+template <class Byte, int N>
+FW_DEVICE void widenBytes(f32 (&to)[N], const Byte (&from)[N]) {
+  constexpr u32 bias = Byte(-1) < 0 ? 128 : 0;
+  UNROLL for (int i = 0; i < N; ++i) {
+    u32 word;
+    memcpy(&word, &from[i / 4 * 4], sizeof(word));
+    const u32 bits = withLowByte(bitCast<u32>(0x1p23f), word ^ bias * 0x01010101, i % 4);
+    to[i] = bitCast<f32>(bits) - (0x1p23f + bias);
+  }
+}
+
 /// An optimization barrier, which changes no value. After it the compiler must widen the vector
 /// anew, and so cannot keep its earlier wide copies, which take twice the registers.
 template <class T, int N>

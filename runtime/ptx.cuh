@@ -201,6 +201,11 @@ FW_LDMATRIX(ldmatrixTransposed, ".trans")
 FW_MMA_SYNC(mmaSyncBf16, "bf16")
 FW_MMA_SYNC(mmaSyncF16, "f16")
 
+/// `base` with the byte number `place` of `word` as its lowest byte.
+FW_DEVICE unsigned withLowByte(unsigned base, unsigned word, int place) {
+  return __byte_perm(word, base, 0x7650 + place);
+}
+
 FW_DEVICE unsigned mulHigh(unsigned a, unsigned b) {
   return __umulhi(a, b);
 }

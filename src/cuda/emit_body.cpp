@@ -307,6 +307,12 @@ class Emitter {
     }
   }
 
+  std::string_view vectorCastName(const Operation& cast) const {
+    if (cast.dtype != DType::F32) return cast.saturates ? "saturate" : "narrow";
+    const DType source = kernel_.variables[cast.operands[0]].dtype;
+    return categoryOf(source) == Category::Integer ? "widenBytes" : "widen";
+  }
+
   /// The statement takes the place of the loop over lanes.
   void emitWide(const Statement& statement, const Loop& lane) {
     const Operation& operation = statement.operation;
@@ -325,11 +331,8 @@ class Emitter {
     }
     if (statement.kind == Kind::StoreRecords) return emitRecordStore(statement);
     if (operation.op == Op::Cast)
-      return out_.line("{}({}, {});",
-                       operation.dtype == DType::F32 ? "widen"
-                       : operation.saturates         ? "saturate"
-                                                     : "narrow",
-                       vector(statement.result), vector(operation.operands[0]));
+      return out_.line("{}({}, {});", vectorCastName(operation), vector(statement.result),
+                       vector(operation.operands[0]));
     if (operation.op == Op::Div)
       return out_.line("divide({}, {}, {});", vector(statement.result),
                        vector(operation.operands[0]), read(operation.operands[1]).text);

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "cuda/thin_call.h"
 #include "lower/matmul_program.h"
 #include "schedule/main_loops.h"
 #include "support/dtype.h"
@@ -127,6 +128,8 @@ void writeGradientCall(const TileProgram& program, const WrittenPieces& pieces,
 
 void emitTileProgram(const Kernel& kernel, SourceWriter& out, StatementSpelling statements) {
   const TileProgram& program = *kernel.tile_program;
+  if (program.schedule.main_loop == MainLoop::ThinMatmul)
+    return emitThinMatmul(kernel, out, statements);
   const WrittenPieces pieces = writePieces(kernel, out, statements);
   out.blankLine();
   writeShape(kernel, pieces, out);
@@ -181,6 +184,8 @@ std::vector<std::string_view> runtimeFilesOf(MainLoop main_loop) {
     case MainLoop::WgmmaMatmul:
       return {"hopper.cuh", "tiles/pipeline.cuh", "tiles/matmul_tiles.cuh",
               "tiles/matmul_wgmma.cuh"};
+    case MainLoop::ThinMatmul:
+      return {"tiles/mma_sync.cuh", "tiles/lists.cuh", "tiles/matmul_thin.cuh"};
     default: FW_BUG("the main loop is not for a GPU");
   }
 }

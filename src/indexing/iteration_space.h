@@ -94,6 +94,7 @@ struct Operation {
   /// For CheckIndex: the operand is in range wherever `mask` holds, so nothing needs testing.
   bool is_proven = false;
   /// For the first Contracts of a chain: the type that holds all of the chain's operands exactly.
+  /// For a Reduce that is a matmul: the same for the two factors of its terms.
   DType multiplied_in = DType::F32;
   Combiner combiner = Combiner::Sum;
   /// For a Store: it combines the value with what is in memory, by `combiner`.

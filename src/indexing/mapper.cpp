@@ -533,8 +533,11 @@ class Mapper {
           placement_.operands[known.node] == position)
         return static_cast<int>(number);
     }
-    Operation state{
-        .kind = Kind::Reduce, .operands = {value}, .combiner = node.combiner, .along = along};
+    Operation state{.kind = Kind::Reduce,
+                    .operands = {value},
+                    .multiplied_in = node.multiplied_in,
+                    .combiner = node.combiner,
+                    .along = along};
     if (node.combiner == Combiner::ArgMax || node.combiner == Combiner::ArgMin)
       state.operands.push_back(positionInRow(id, position));
     return add(id, graph_[operand].dtype, std::move(state));

@@ -155,6 +155,8 @@ struct Node {
   std::vector<Slide> slides;
   int groups = 1;
   MatmulOptions matmul;
+  /// For a Contract. A Reduce that is a written-out matmul has it too, for the factors of its
+  /// terms.
   DType multiplied_in = DType::F32;
   Ordering ordering;
   bool accumulates = false;

@@ -1,11 +1,9 @@
-// Lowers a space with contractions to a TileProgram. Each piece is one Pass, in which the main
-// loop's variables take the place of the block's and the thread's numbers.
+// Lowers a space with contractions to a TileProgram.
 #include "indexing/mask_summary.h"
 #include "llvm/ADT/Sequence.h"
 #include "lower/lower.h"
 #include "lower/matmul_program.h"
-#include "lower/pass.h"
-#include "lower/tile_program.h"
+#include "lower/piece_lowering.h"
 #include "schedule/main_loops.h"
 
 namespace fusewright {
@@ -43,8 +41,7 @@ class TileLowering {
     kernel_.blocks =
         program_.batch.count * program_.split.count * ceilDiv(program_.row.count, schedule.rows);
     if (schedule.max_blocks > 0) kernel_.blocks = lesserOf(kernel_.blocks, schedule.max_blocks);
-    kernel_.serial = (bit(static_cast<int>(kernel_.loops.size())) - 1) & ~kernel_.lanes;
-    kernel_.tile_program = std::make_shared<TileProgram>(std::move(program_));
+    finishPieces(kernel_, std::move(program_));
     return std::move(kernel_);
   }
 
@@ -62,9 +59,7 @@ class TileLowering {
   };
 
   Loop addLoop(const std::string& name, Quantity count) {
-    const Dependencies dependency = bit(static_cast<int>(kernel_.loops.size()));
-    return kernel_.loops.emplace_back(
-        Loop{&kernel_.pool->variable(name, count, dependency), count});
+    return addPieceLoop(kernel_, name, count);
   }
 
   /// Innermost first, as an AxisGroup has them.
@@ -138,49 +133,22 @@ class TileLowering {
   /// `goals` are one value, or else stores. They may use the parts of the `given` contractions.
   Piece lowerPiece(llvm::ArrayRef<int> goals, const std::optional<Lanes>& lanes,
                    llvm::ArrayRef<TileContraction> given = {}) {
-    // To a Pass, a piece is one thread's share of a schedule that has no unrolling and no staging.
-    Schedule schedule;
-    llvm::SmallVector<IndexExpr, 4> places;
-    const auto add_group = [&](Dependencies axes, const Loop& loop, int vector) {
-      schedule.groups.push_back({.axes = axesIn(axes), .vector = vector});
-      places.emplace_back(*loop.variable);
+    llvm::SmallVector<PieceAxes, 4> places;
+    if (lanes) places.push_back({axesIn(lanes->axes), lanes->vectors, program_.schedule.vector});
+    if (!lanes || lanes->axes != roles_.rows) places.push_back({axesIn(roles_.rows), program_.row});
+    places.push_back({axesIn(roles_.batches), program_.batch});
+    places.push_back({{roles_.streamAxis()}, program_.position});
+
+    const auto prepare = [&](Lowering& lowering, Piece& piece) {
+      Substitution& substitution = lowering.digits.computing().substitution;
+      if (summary_.last_position != nullptr)
+        substitution.set(*summary_.last_position, IndexExpr(*program_.last_position.variable));
+      for (const Atom* split : space_.splits)
+        substitution.set(*split, IndexExpr(*program_.split.variable));
+      for (const TileContraction& contraction : given)
+        passParts(contraction.operation, lanes, lowering, piece);
     };
-    if (lanes) add_group(lanes->axes, lanes->vectors, program_.schedule.vector);
-    if (!lanes || lanes->axes != roles_.rows) add_group(roles_.rows, program_.row, 1);
-    add_group(roles_.batches, program_.batch, 1);
-    add_group(bit(roles_.streamAxis()), program_.position, 1);
-
-    // The Pass hoists out of the serial loop whatever is the same for all vectors of a row.
-    kernel_.serial = lanes ? lanes->vectors.variable->dependencies | kernel_.lanes : 0;
-    Lowering lowering{.graph = graph_,
-                      .space = space_,
-                      .schedule = schedule,
-                      .kernel = kernel_,
-                      .digits = Digits(space_, schedule, places, kernel_),
-                      .branching = llvm::BitVector(space_.operations.size()),
-                      .held = std::vector<int>(space_.operations.size(), -1)};
-    Substitution& substitution = lowering.digits.computing().substitution;
-    if (summary_.last_position != nullptr)
-      substitution.set(*summary_.last_position, IndexExpr(*program_.last_position.variable));
-    for (const Atom* split : space_.splits)
-      substitution.set(*split, IndexExpr(*program_.split.variable));
-
-    Piece piece{.first = kernel_.statements.size()};
-    for (const TileContraction& contraction : given)
-      passParts(contraction.operation, lanes, lowering, piece);
-    Pass pass(lowering);
-    for (const int goal : goals) {
-      if (space_.operations[goal].kind == Operation::Kind::Store)
-        pass.store(goal);
-      else
-        piece.result = pass.need(goal);
-    }
-    pass.finish();
-    piece.per_row = lowering.hoisted.size();
-    piece.per_vector = lowering.repeated.size();
-    llvm::append_range(kernel_.statements, lowering.hoisted);
-    llvm::append_range(kernel_.statements, lowering.repeated);
-    return piece;
+    return fusewright::lowerPiece(graph_, space_, kernel_, goals, places, prepare);
   }
 
   OperandLoad lowerOperand(const TileOperand& operand) {
@@ -281,6 +249,8 @@ class TileLowering {
 Kernel lower(const BoundGraph& bound, const IterationSpace& space, const RuntimeInfo& runtime,
              const TileSchedule& schedule) {
   if (schedule.epilogue) return lowerMatmul(bound, space, runtime, schedule);
+  if (schedule.main_loop == MainLoop::ThinMatmul)
+    return lowerThinMatmul(bound, space, runtime.thin.value(), schedule);
   Kernel kernel = TileLowering(bound.graph(), space, runtime.tiles.value(), schedule).run();
   declareParameters(kernel, bound);
   return kernel;

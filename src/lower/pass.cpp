@@ -87,7 +87,11 @@ int Pass::compute(int id) {
     // These two are widened in pairs.
     const bool has_pairs = source.dtype == DType::BF16 ||
                            (source.dtype == DType::F8E4M3 && operation.dtype == DType::F32);
-    if (has_pairs && source.is_packed) last().width = lowering_.schedule.groups[0].vector;
+    // These are converted in whole words.
+    const int vector = lowering_.schedule.groups[0].vector;
+    const bool has_words = (source.dtype == DType::I8 || source.dtype == DType::U8) &&
+                           operation.dtype == DType::F32 && vector % 4 == 0 && !kernel_.isForCpu();
+    if ((has_pairs || has_words) && source.is_packed) last().width = vector;
   }
   if (lowering_.schedule.packs && lowering_.waiting.kept[id]) roundInPairs(result);
   enterBranch(id, first_entry);

@@ -14,13 +14,13 @@ std::vector<std::pair<std::string, const Piece*>> TileProgram::namedPieces() con
     pieces.emplace_back(fmt::format("{} operand {}", kind, number), &operand.piece);
   }
   for (const auto& [number, product] : llvm::enumerate(products)) {
+    add(fmt::format("epilogue of product {}", number), product.epilogue);
     const auto* left = std::get_if<ComputedOperand>(&product.left);
     if (left == nullptr) continue;
     const std::string name = fmt::format("left operand of product {}", number);
     pieces.emplace_back(name, &left->general);
     add("unmasked " + name, left->unmasked);
     add("factor of the unmasked " + name, left->factor);
-    add(fmt::format("epilogue of product {}", number), product.epilogue);
   }
   if (mask) {
     pieces.emplace_back("hidden", &mask->hidden);

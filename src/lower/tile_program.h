@@ -19,7 +19,7 @@ struct Piece {
   /// The variable that it computes. An epilogue has none.
   int result = -1;
   // These are the variables in which the main loop passes values, or -1.
-  /// For a computed operand: the result of each first product.
+  /// For a computed operand, or a thin matmul's epilogue: the result of each product before it.
   std::array<int, 2> scores{-1, -1};
   /// For an epilogue: its product's parts, by their numbers.
   std::array<int, contraction_total + 1> parts{-1, -1, -1, -1};
@@ -105,6 +105,8 @@ struct TileProgram {
   Loop last_position;
   /// Over the tasks that share the stream axis.
   Loop split;
+  /// For a thin matmul, over the fields of a stored weight. Its `position` counts vectors.
+  Loop field;
 
   llvm::SmallVector<OperandLoad, 3> operands;
   /// The first ones, and then the last.

@@ -75,6 +75,15 @@ Value addProduct(Node node, const Value& a, const Value& b, const OptionalValue&
   return GraphBuilder::of(operands).add(std::move(node), operands);
 }
 
+/// `a` and `b` are widened from `dtype`. If tensor cores take that, the sum says so.
+Value writeOutMatmul(const Value& a, const Value& b, DType dtype) {
+  const Value total = sum(unsqueeze(a, -1) * unsqueeze(b, -3), {-2});
+  Node node = *GraphBuilder::nodeOf(total);
+  if (node.kind != NodeKind::Reduce || (dtype != DType::F16 && dtype != DType::BF16)) return total;
+  node.multiplied_in = dtype;
+  return GraphBuilder::of(total).add(std::move(node));
+}
+
 /// The batch axes that both operands broadcast to.
 Shape commonBatch(const Value& a, const Value& b) {
   GraphBuilder& builder = GraphBuilder::of({a, b});
@@ -131,10 +140,10 @@ Value alignedBias(const Node& product, const Value& bias) {
 Value writeOutProduct(const Node& product, llvm::ArrayRef<Value> operands) {
   const Value a = widened(operands[0]);
   const Value b = widened(operands[1]);
-  Value total = reshape(product.kind == NodeKind::Convolution
-                            ? writeOutConvolution(product, a, b)
-                            : sum(unsqueeze(a, -1) * unsqueeze(b, -3), {-2}),
-                        product.shape);
+  Value total =
+      reshape(product.kind == NodeKind::Convolution ? writeOutConvolution(product, a, b)
+                                                    : writeOutMatmul(a, b, operands[0].dtype()),
+              product.shape);
   if (operands.size() > 2) total = total + alignedBias(product, widened(operands[2]));
   return cast(total, product.dtype);
 }

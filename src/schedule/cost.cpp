@@ -1,5 +1,7 @@
 #include "schedule/cost.h"
 
+#include "schedule/thin_matmul.h"
+
 namespace fusewright {
 namespace {
 
@@ -53,6 +55,8 @@ double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
 double estimateNanoseconds(const TileSchedule& schedule, const RuntimeInfo& runtime,
                            const DeviceInfo& device) {
   if (schedule.epilogue) return estimateMatmulNanoseconds(schedule, runtime, device);
+  if (schedule.main_loop == MainLoop::ThinMatmul)
+    return estimateThinNanoseconds(schedule, runtime, device);
   const TileInfo& tiles = runtime.tiles.value();
   const int64_t row_blocks = ceilDiv(tiles.rows, int64_t{schedule.rows});
   // A block multiplies all its rows, also those past the end.

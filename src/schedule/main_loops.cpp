@@ -7,6 +7,7 @@
 #include "schedule/gradient_loops.h"
 #include "schedule/matmul_loops.h"
 #include "schedule/rules.h"
+#include "schedule/thin_matmul.h"
 #include "schedule/tile_tasks.h"
 
 namespace fusewright {
@@ -179,6 +180,7 @@ int threadsPerBlock(const TileSchedule& schedule) {
       return (schedule.producers + consumersOf(schedule)) * warpgroup_threads;
     case MainLoop::MmaMatmul:
     case MainLoop::WgmmaMatmul: return matmulThreads(schedule);
+    case MainLoop::ThinMatmul: return schedule.warps * warp_size;
   }
   FW_BUG("unknown main loop");
 }
@@ -213,6 +215,8 @@ bool fitStages(const TileInfo& tiles, const DeviceInfo& device, TileSchedule& sc
 std::optional<std::string> whyInvalid(const TileSchedule& schedule, const RuntimeInfo& runtime,
                                       const DeviceInfo& device) {
   if (schedule.epilogue) return whyInvalidMatmul(schedule, runtime, device);
+  if (schedule.main_loop == MainLoop::ThinMatmul)
+    return whyInvalidThinMatmul(schedule, runtime, device);
   if (!runtime.tiles) return "the segment has no contraction";
   const TileInfo& tiles = *runtime.tiles;
   if (schedule.rows < 1 || schedule.stream_tile < 1) return "a tile is empty";
@@ -230,6 +234,7 @@ std::optional<std::string> whyInvalid(const TileSchedule& schedule, const Runtim
 
 std::string describe(const TileSchedule& schedule, const RuntimeInfo& runtime) {
   if (schedule.epilogue) return describeMatmulSchedule(schedule, runtime);
+  if (schedule.main_loop == MainLoop::ThinMatmul) return describeThinSchedule(schedule, runtime);
   const TileInfo& tiles = runtime.tiles.value();
   std::string text = describeRows(schedule, tiles);
   if (tiles.has_mask) text += ", skipped where they are masked";

@@ -4,6 +4,7 @@
 #include "schedule/ragged.h"
 #include "schedule/rows.h"
 #include "schedule/sort.h"
+#include "schedule/thin_matmul.h"
 
 namespace fusewright {
 namespace {
@@ -22,6 +23,11 @@ constexpr SchedulerEntry memory_bound_entries[] = {
     {"reduction", proposeWith<scheduleReduction>},
     {"normalization", proposeWith<scheduleNormalization>},
     {"scan", proposeWith<scheduleScan>},
+};
+
+constexpr SchedulerEntry thin_entries[] = {
+    {"thin_matmul", proposeWith<scheduleThinMatmul>},
+    {"reduction", proposeWith<scheduleReduction>},
 };
 
 constexpr SchedulerEntry sort_entries[] = {
@@ -59,6 +65,7 @@ llvm::ArrayRef<SchedulerEntry> entriesFor(const RuntimeInfo& runtime, const Devi
   if (runtime.hasSort()) return sort_entries;
   if (runtime.isRagged()) return ragged_entries;
   if (needsFixedOrder(runtime, device)) return batch_invariant_entries;
+  if (runtime.thin && !device.isCpu()) return thin_entries;
   return memory_bound_entries;
 }
 

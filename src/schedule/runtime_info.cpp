@@ -307,6 +307,7 @@ RuntimeInfo analyze(const IterationSpace& space) {
   info.bytes = countBytes(space, info.accesses) + (info.matmul ? info.matmul->operand_bytes : 0);
   info.tiles = describeTiles(space);
   info.instructions = info.tiles ? info.tiles->multiplications() : countInstructions(space, info);
+  info.thin = describeThinMatmul(space, info);
   return info;
 }
 

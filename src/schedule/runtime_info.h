@@ -3,6 +3,7 @@
 
 #include "indexing/iteration_space.h"
 #include "schedule/matmul_info.h"
+#include "schedule/thin_info.h"
 #include "schedule/tile_info.h"
 
 namespace fusewright {
@@ -122,6 +123,8 @@ struct RuntimeInfo {
   std::optional<TileInfo> tiles;
   /// Set if it has matmuls that a main loop can compute. The other fields describe their epilogue.
   std::optional<MatmulInfo> matmul;
+  /// Set if its reductions are matmuls that tensor cores can compute.
+  std::optional<ThinInfo> thin;
   /// Set if it is one product with nothing fused. Without `matmul`, no other field is filled in.
   std::optional<ProductInfo> product;
 

@@ -21,8 +21,9 @@ std::vector<TileSchedule> neighboursOf(const TileSchedule& schedule, const Runti
         !llvm::is_contained(neighbours, other))
       neighbours.push_back(other);
   };
-  for (const auto field : {&TileSchedule::rows, &TileSchedule::stream_tile,
-                           &TileSchedule::column_parts, &TileSchedule::accumulators}) {
+  for (const auto field : {&TileSchedule::rows, &TileSchedule::columns, &TileSchedule::stream_tile,
+                           &TileSchedule::warps, &TileSchedule::unroll, &TileSchedule::column_parts,
+                           &TileSchedule::accumulators}) {
     offer([&](TileSchedule& other) { other.*field *= 2; });
     offer([&](TileSchedule& other) { other.*field /= 2; });
   }
@@ -33,6 +34,7 @@ std::vector<TileSchedule> neighboursOf(const TileSchedule& schedule, const Runti
     offer([&](TileSchedule& other) { ++(other.*field); });
     offer([&](TileSchedule& other) { --(other.*field); });
   }
+  if (schedule.main_loop == MainLoop::ThinMatmul) return neighbours;
   offer([](TileSchedule& other) { other.splits *= 2; });
   offer([](TileSchedule& other) { other.splits /= 2; });
   if (schedule.splits > 1) {

@@ -12,8 +12,8 @@
 
 namespace fusewright {
 
-/// The written loop that calls a kernel's generated pieces. main_loops.cpp, gradient_loops.cpp and
-/// matmul_loops.cpp say what each needs.
+/// The written loop that calls a kernel's generated pieces. main_loops.cpp, gradient_loops.cpp,
+/// matmul_loops.cpp and thin_matmul.cpp say what each needs.
 enum class MainLoop : uint8_t {
   CpuAttention,
   MmaAttention,
@@ -22,7 +22,8 @@ enum class MainLoop : uint8_t {
   MmaGradient,
   WgmmaGradient,
   MmaMatmul,
-  WgmmaMatmul
+  WgmmaMatmul,
+  ThinMatmul
 };
 
 /// How blocks get their tasks, as in runtime/tiles/tile_schedulers.cuh. A task is one block of rows
@@ -85,6 +86,12 @@ struct TileSchedule {
   int band = 1;
   /// Each of its blocks is one tile.
   std::optional<Schedule> epilogue;
+
+  // For a thin matmul: see thin_info.h.
+  /// The warps of a block, which share the summed axes.
+  int warps = 0;
+  /// The vectors that a thread loads of each of its rows in one step.
+  int unroll = 0;
 
   // For a CPU.
   CpuProducts cpu_products = CpuProducts::F32;

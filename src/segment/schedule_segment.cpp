@@ -120,6 +120,7 @@ bool shouldTryUnrolling(const BoundGraph& bound, const Segment& segment,
   const auto* scheduled = std::get_if<ScheduledSpace>(&written);
   if (scheduled == nullptr)
     return llvm::any_of(segment.nodes, [&](NodeId id) { return isShortReduction(bound, id); });
+  if (!std::holds_alternative<Schedule>(scheduled->choice.schedule)) return false;
   return device.specializes_always || gainsByUnrolling(*scheduled, device);
 }
 

@@ -127,7 +127,8 @@ Graph adaptProducts(const Graph& graph, RewriteContext& context) {
     }
     // One row must be summed in the same order as many.
     if (context.target.batch_invariant) return builder.add(node, operands);
-    if (isFasterAsReduction(graph, node, context)) return writeOutRows(node, operands);
+    if (isFasterAsReduction(graph, node, context))
+      return writeOutRows(node, operands, context.target);
     if (context.target.is_cpu) return adaptForCpu(builder, node, std::move(operands));
     return adaptForGpu(builder, graph, node, operands);
   });

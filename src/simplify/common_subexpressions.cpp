@@ -33,8 +33,8 @@ bool sameComputation(const Node& a, const Node& b) {
          a.extent == b.extent && a.step == b.step && a.stream == b.stream && a.slides == b.slides &&
          sameBits(a.value, b.value) && a.host_scalar == b.host_scalar && a.fault == b.fault &&
          a.message == b.message && a.groups == b.groups && a.matmul == b.matmul &&
-         a.call == b.call && a.ordering == b.ordering && a.accumulates == b.accumulates &&
-         a.in_range == b.in_range;
+         a.multiplied_in == b.multiplied_in && a.call == b.call && a.ordering == b.ordering &&
+         a.accumulates == b.accumulates && a.in_range == b.in_range;
 }
 
 class Merger {

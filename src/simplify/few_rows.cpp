@@ -7,8 +7,9 @@
 namespace fusewright {
 namespace {
 
-// With more rows, a library repays the conversion of quantized weights into memory.
-constexpr int64_t max_quantized_rows = 4;
+// With more rows, a library repays decoding the weights into memory.
+constexpr int64_t max_cpu_rows = 4;
+constexpr int64_t max_gpu_rows = 64;
 // A dequantization has far fewer nodes than this.
 constexpr size_t max_conversion_nodes = 64;
 
@@ -20,13 +21,16 @@ bool isComputedElementwise(const Node& node) {
   return llvm::is_contained({NodeKind::Elementwise, NodeKind::Gather, NodeKind::Cat}, node.kind);
 }
 
-/// Whether the value is converted, element by element, from integers or floats of at most 8 bits.
-bool isDequantized(const Graph& graph, NodeId value) {
+/// Whether the value is made, element by element, from integers or from floats of at most 8 bits.
+/// Quantized weights are, and so are the weights that an index picks, such as an expert's.
+bool isDecoded(const Graph& graph, NodeId value) {
   llvm::SmallSetVector<NodeId, 16> sources;
   sources.insert(value);
   for (size_t next = 0; next < std::min(sources.size(), max_conversion_nodes); ++next) {
     const Node& node = graph[sources[next]];
-    if (node.dtype != DType::Bool && bitsOf(node.dtype) <= 8) return true;
+    const Category category = categoryOf(node.dtype);
+    if (category == Category::Integer || (category == Category::Float && bitsOf(node.dtype) <= 8))
+      return true;
     // What is broadcast, such as a scale, is a small part of the bytes.
     if (node.kind != NodeKind::Broadcast && (node.isView() || isComputedElementwise(node)))
       sources.set_union(node.operands);
@@ -38,25 +42,29 @@ bool isDequantized(const Graph& graph, NodeId value) {
 bool isFasterOnCpu(const Graph& graph, const Node& matmul, SizeGuards& guards) {
   const NodeId matrix = viewedNode(graph, matmul.operands[1]);
   const std::optional<int64_t> rows = rowCountOf(matmul).constant();
-  if (isDequantized(graph, matrix))
-    return rows ? *rows <= max_quantized_rows : guards.isAtMost(rowCountOf(matmul), 1);
+  if (isDecoded(graph, matrix))
+    return rows ? *rows <= max_cpu_rows : guards.isAtMost(rowCountOf(matmul), 1);
   return rows == 1 && (isNarrowFloat(graph[matrix].dtype) || isComputedElementwise(graph[matrix]));
+}
+
+/// schedule/thin_matmul.h runs such a reduction on tensor cores.
+bool isFasterOnGpu(const Graph& graph, const Node& matmul, SizeGuards& guards) {
+  const Node& left = graph[matmul.operands[0]];
+  if (rowCountOf(matmul) == 1 || left.shape.back() == 1 || matmul.shape.back() == 1) return true;
+  return bitsOf(left.dtype) == 16 && isDecoded(graph, viewedNode(graph, matmul.operands[1])) &&
+         guards.isAtMost(rowCountOf(matmul), max_gpu_rows);
 }
 
 }  // namespace
 
 bool isFasterAsReduction(const Graph& graph, const Node& node, RewriteContext& context) {
   if (node.kind != NodeKind::Matmul) return false;
-  if (context.target.is_cpu) return isFasterOnCpu(graph, node, context.guards);
-  const Extent& depth = graph[node.operands[0]].shape.back();
-  return rowCountOf(node) == 1 || depth == 1 || node.shape.back() == 1;
+  return (context.target.is_cpu ? isFasterOnCpu : isFasterOnGpu)(graph, node, context.guards);
 }
 
-Value writeOutRows(const Node& matmul, llvm::ArrayRef<Value> operands) {
+Value writeOutRows(const Node& matmul, llvm::ArrayRef<Value> operands, RewriteTarget target) {
   const int64_t rows = rowCountOf(matmul).constant().value_or(1);
-  const bool is_matrix = operands[1].shape().back() != 1 && operands[0].shape().back() != 1;
-  if (rows <= 1 || !is_matrix || rows > max_quantized_rows)
-    return writeOutProduct(matmul, operands);
+  if (!target.is_cpu || rows <= 1) return writeOutProduct(matmul, operands);
   // A sum for each row lets one kernel convert each weight once for them all.
   Node of_row = matmul;
   of_row.shape.rbegin()[1] = 1;

@@ -11,6 +11,6 @@ namespace fusewright {
 bool isFasterAsReduction(const Graph& graph, const Node& node, RewriteContext& context);
 
 /// Such a matmul as reductions, which read the right operand once for all rows.
-Value writeOutRows(const Node& matmul, llvm::ArrayRef<Value> operands);
+Value writeOutRows(const Node& matmul, llvm::ArrayRef<Value> operands, RewriteTarget target);
 
 }  // namespace fusewright

@@ -75,25 +75,35 @@ std::vector<double> findWholeMagnitudes(const Graph& graph) {
   return magnitudes;
 }
 
+/// Adds the views that lead from a rounding to `view` anew, on the f32 value before that rounding.
+NodeId keepUnrounded(const Graph& graph, GraphCopier& copier, NodeId user, NodeId view) {
+  const NodeId operand = graph[view].operands[0];
+  if (!graph[view].isView()) return copier.newId(operand);
+  Node node = graph[view];
+  node.dtype = DType::F32;
+  node.operands = {keepUnrounded(graph, copier, user, operand)};
+  return copier.keep(user, std::move(node));
+}
+
 }  // namespace
 
 Graph removeRoundTrips(const Graph& graph) {
   const std::vector<std::optional<DType>> narrow = findNarrowValues(graph);
   const std::vector<double> magnitudes = findWholeMagnitudes(graph);
+  const auto changes_nothing = [&](const Node& rounding) {
+    if (!rounding.is(Op::Cast) || !isNarrowFloat(rounding.dtype)) return false;
+    const NodeId source = rounding.operands[0];
+    const bool is_whole = magnitudes[source] <= wholeNumbersOf(rounding.dtype);
+    return graph[source].dtype == DType::F32 && (narrow[source] == rounding.dtype || is_whole);
+  };
   GraphCopier copier(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (node.is(Op::Cast) && node.dtype == DType::F32 && graph[node.operands[0]].is(Op::Cast)) {
-      const Node& rounded = graph[node.operands[0]];
-      const NodeId source = rounded.operands[0];
-      const bool is_whole = graph[source].dtype == DType::F32 && isNarrowFloat(rounded.dtype) &&
-                            magnitudes[source] <= wholeNumbersOf(rounded.dtype);
-      if (narrow[source] == rounded.dtype || is_whole) {
-        copier.redirect(id, copier.newId(source));
-        continue;
-      }
-    }
-    copier.keep(id, copier.translated(id));
+    if (node.is(Op::Cast) && node.dtype == DType::F32 &&
+        changes_nothing(graph[viewedNode(graph, node.operands[0])]))
+      copier.redirect(id, keepUnrounded(graph, copier, id, node.operands[0]));
+    else
+      copier.keep(id, copier.translated(id));
   }
   return std::move(copier).finish();
 }

@@ -133,6 +133,10 @@ inline unsigned wordFromPartner(unsigned word, int distance) {
   return emulatedShuffle(word, threadNumber() % 32 ^ distance);
 }
 
+inline unsigned withLowByte(unsigned base, unsigned word, int place) {
+  return (base & ~0xffu) | (word >> 8 * place & 0xff);
+}
+
 inline unsigned mulHigh(unsigned a, unsigned b) {
   return static_cast<unsigned long long>(a) * b >> 32;
 }

@@ -34,6 +34,9 @@ Case randomProduct(uint64_t seed, bool general);
 /// Matmuls that a GPU generates, with an epilogue.
 Case randomMatmul(uint64_t seed, bool general);
 
+/// Matmuls of a few rows, with quantized weights.
+Case randomThinMatmul(uint64_t seed, bool general);
+
 /// One attention, as a composite or written out.
 Case randomAttention(uint64_t seed, bool general);
 /// Some or all of the gradients of one attention.
@@ -49,7 +52,8 @@ std::vector<Argument> randomArguments(const Case& test);
 void randomizeSchedule(AnySchedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device,
                        Dice& dice);
 
-/// These two may be invalid.
+/// These may be invalid.
+TileSchedule randomThinSchedule(Dice& dice);
 TileSchedule randomGradientSchedule(const DeviceInfo& device, Dice& dice);
 TileSchedule randomTileSchedule(const DeviceInfo& device, Dice& dice);
 TileSchedule randomMatmulSchedule(const RuntimeInfo& runtime, const DeviceInfo& device, Dice& dice);

@@ -144,6 +144,21 @@ TEST_P(RandomFusions, AgreeOnMatmuls) {
   EXPECT_GE(fused, count / (campaign.general ? 10 : 2));
 }
 
+TEST_P(RandomFusions, AgreeOnThinMatmuls) {
+  const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", testsOnGpu() ? 50 : 10);
+  const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
+  int fused = 0;
+  const auto observe = [&](const Plan& plan) {
+    fused += llvm::is_contained(schedulersOf(plan), "thin_matmul") ? 1 : 0;
+  };
+  const Campaign campaign{
+      .general = GetParam() % 2 == 1, .make = randomThinMatmul, .observe = observe};
+  if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
+    FAIL() << report(*failure);
+  RecordProperty("fused", fused);
+  if (!testsOnCpu()) EXPECT_GE(fused, count / (campaign.general ? 5 : 2));
+}
+
 /// Of a random attention. One that stores its logits cannot be, nor can a GPU take f32.
 bool mustBeFused(const Graph& graph) {
   return llvm::none_of(graph.outputs, [&](const Output& output) {

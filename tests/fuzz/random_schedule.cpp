@@ -102,12 +102,16 @@ bool isQuick(const Schedule& schedule, const RuntimeInfo& runtime) {
 
 void randomizeSchedule(AnySchedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device,
                        Dice& dice) {
-  const bool has_main_loop = runtime.tiles || runtime.matmul;
-  for (int attempt = 0; has_main_loop && attempt < 200; ++attempt) {
-    const AnySchedule candidate = runtime.matmul ? randomMatmulSchedule(runtime, device, dice)
-                                  : isGradient(*runtime.tiles)
-                                      ? randomGradientSchedule(device, dice)
+  const bool is_thin = runtime.thin && !device.isCpu() && !dice.oneIn(8);
+  const bool has_main_loop = runtime.tiles || runtime.matmul || is_thin;
+  const auto random_tiles = [&] {
+    if (is_thin) return randomThinSchedule(dice);
+    if (runtime.matmul) return randomMatmulSchedule(runtime, device, dice);
+    return isGradient(*runtime.tiles) ? randomGradientSchedule(device, dice)
                                       : randomTileSchedule(device, dice);
+  };
+  for (int attempt = 0; has_main_loop && attempt < 200; ++attempt) {
+    const AnySchedule candidate = random_tiles();
     if (whyInvalid(candidate, runtime, device)) continue;
     schedule = candidate;
     return;

@@ -46,6 +46,25 @@ TEST(MatmulFusion, NeverStoresAProductThatOnlyItsEpilogueUses) {
   EXPECT_EQ(plan.actions.at(0).allocations.size(), 1);
 }
 
+TEST(MatmulFusion, NeverStoresTheDecodedWeightsOfAFewRows) {
+  const auto plan_of = [](int rows, const char* result) {
+    return planOf(fmt::format(
+        "fusion f(x: bf16[{}, 1024], a: i8[4096, 1024], b: i8[4096, 1024], words: i32[4096, 128],\n"
+        "         scales: bf16[4096, 1], experts: bf16[8, 1024, 512], chosen: i64[2]) {{\n"
+        "fields = bf16((unsqueeze(words, 2) >> i32(iota(8) * 4)) & 15)\n"
+        "return {} }}",
+        rows, result));
+  };
+  for (const char* result : {"x @ transpose(bf16(a) * scales, 0, 1) + 1",
+                             "silu(x @ transpose(bf16(a), 0, 1)) * (x @ transpose(bf16(b), 0, 1))",
+                             "x @ transpose((reshape(fields, [4096, 1024]) - 8) * scales, 0, 1)",
+                             "x @ index_select(experts, 0, chosen)"}) {
+    for (const int rows : {2, 64})
+      EXPECT_THAT(schedulersOf(plan_of(rows, result)), ElementsAre("thin_matmul")) << result;
+    EXPECT_THAT(schedulersOf(plan_of(65, result)), testing::Not(Contains("thin_matmul")));
+  }
+}
+
 TEST(MatmulFusion, FinishesReductionsAcrossTilesInASecondLaunch) {
   for (const char* body : {"return logsumexp(f32(y), axes=[1])", "return amax(abs(y))",
                            "z = relu(y)\n return z, sum(z, axes=[0])"}) {

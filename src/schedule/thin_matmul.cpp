@@ -1,0 +1,165 @@
+#include "schedule/thin_matmul.h"
+
+#include <fmt/format.h>
+
+#include <bit>
+
+#include "schedule/cost.h"
+#include "schedule/main_loops.h"
+#include "schedule/rules.h"
+
+namespace fusewright {
+namespace {
+
+/// A thread holds so many elements of each of its rows at once. More would spill.
+constexpr int max_thin_step_elements = 64;
+constexpr int typical_step_elements = 32;
+/// One mma.sync takes so many elements of a row from each thread.
+constexpr int mma_thread_elements = 4;
+/// A warp's sums are so many tiles of 16 x 8 at most, which take 4 registers each.
+constexpr int max_sum_tiles = 16;
+constexpr int max_thin_columns = 32;
+constexpr int max_thin_warps = 16;
+
+int stepElements(const TileSchedule& schedule, const RuntimeInfo& runtime) {
+  const auto fields = static_cast<int>(runtime.points(runtime.thin.value().field_axes));
+  return schedule.unroll * schedule.vector * fields;
+}
+
+int sumTiles(const TileSchedule& schedule, const ThinInfo& thin) {
+  return static_cast<int>(thin.products.size()) * (schedule.rows / mma_rows) *
+         (schedule.columns / mma_columns);
+}
+
+int64_t thinBlocks(const TileSchedule& schedule, const RuntimeInfo& runtime) {
+  const ThinInfo& thin = runtime.thin.value();
+  return runtime.points(thin.batch_axes) *
+         ceilDiv(runtime.points(thin.row_axes), int64_t{schedule.rows}) *
+         ceilDiv(runtime.points(thin.column_axes), int64_t{schedule.columns});
+}
+
+/// The instructions for one element of the operand that does not vary along the axes `others`. What
+/// several elements share, such as a group's scale, is computed about once for each vector.
+double operandCost(const RuntimeInfo& runtime, Dependencies summed, Dependencies others) {
+  const auto points = [&](Dependencies axes) {
+    return static_cast<double>(runtime.points(runtime.axesIn(axes & summed)));
+  };
+  double cost = 0;
+  for (const Work& work : runtime.work) {
+    if ((work.axes & summed) == 0 || (work.axes & others) != 0) continue;
+    cost += work.cost * std::max(points(work.axes) / points(summed), 1.0 / typical_step_elements);
+  }
+  return cost;
+}
+
+void chooseStep(TileSchedule& schedule, const RuntimeInfo& runtime) {
+  schedule.vector = runtime.thin.value().widest_vector;
+  schedule.unroll = 1;
+  while (schedule.vector > 1 && stepElements(schedule, runtime) > typical_step_elements)
+    schedule.vector /= 2;
+  // Each step of the unroll is a load for each row, and a few of those fill a cache line.
+  constexpr int max_unroll = 8;
+  while (stepElements(schedule, runtime) % mma_thread_elements != 0 ||
+         (2 * stepElements(schedule, runtime) <= typical_step_elements &&
+          schedule.unroll < max_unroll))
+    schedule.unroll *= 2;
+}
+
+/// Each block loads all the activations, so more of those call for more rows to share them.
+void chooseTile(TileSchedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
+  const ThinInfo& thin = runtime.thin.value();
+  const auto columns =
+      static_cast<int64_t>(std::bit_ceil<uint64_t>(runtime.points(thin.column_axes)));
+  schedule.columns = static_cast<int>(std::clamp<int64_t>(columns, mma_columns, max_thin_columns));
+  const int row_tiles = schedule.columns == mma_columns ? 2 : 4;
+  schedule.rows = row_tiles / static_cast<int>(thin.products.size()) * mma_rows;
+  while (schedule.rows > mma_rows && thinBlocks(schedule, runtime) < device.sm_count)
+    schedule.rows /= 2;
+}
+
+/// The warps of all blocks should fill the chip, and each should have a step.
+void chooseWarps(TileSchedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
+  const ThinInfo& thin = runtime.thin.value();
+  // With few sums, a thread needs half the registers.
+  const int warps_per_sm = sumTiles(schedule, thin) <= 2 ? max_thin_warps : max_thin_warps / 2;
+  const int64_t steps = ceilDiv(runtime.points(thin.vector_axes),
+                                int64_t{quad_threads} * schedule.unroll * schedule.vector);
+  const int64_t wanted = int64_t{warps_per_sm} * device.sm_count / thinBlocks(schedule, runtime);
+  const int64_t warps = std::min(std::clamp<int64_t>(wanted, 4, warps_per_sm), steps);
+  schedule.warps = static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(warps, 1)));
+  schedule.blocks_per_sm = warps_per_sm / schedule.warps;
+}
+
+}  // namespace
+
+OrRefusal<TileSchedule> scheduleThinMatmul(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  const double computing = runtime.instructions / (device.instructions_per_sm_ns * device.sm_count);
+  const double moving = static_cast<double>(runtime.bytes) / device.dram_bytes_per_ns;
+  if (runtime.thin.value().column_axes.empty() && computing <= moving)
+    return Refusal{RefusalKind::Slower, "a plain reduction keeps up with memory"};
+  TileSchedule schedule{.main_loop = MainLoop::ThinMatmul};
+  chooseStep(schedule, runtime);
+  chooseTile(schedule, runtime, device);
+  chooseWarps(schedule, runtime, device);
+  return schedule;
+}
+
+/// The layout is that of runtime/tiles/matmul_thin.cuh.
+int thinSharedBytes(const TileSchedule& schedule, const ThinInfo& thin) {
+  const int sums = static_cast<int>(thin.products.size()) * mma_columns * (schedule.rows + 4);
+  return schedule.warps * sums * static_cast<int>(sizeof(float));
+}
+
+std::optional<std::string> whyInvalidThinMatmul(const TileSchedule& schedule,
+                                                const RuntimeInfo& runtime,
+                                                const DeviceInfo& device) {
+  if (!runtime.thin) return "the segment is no thin matmul";
+  const ThinInfo& thin = *runtime.thin;
+  const int elements = stepElements(schedule, runtime);
+  const int threads = schedule.warps * warp_size;
+  return firstBroken({
+      {!device.isCpu(), "the main loop is for a GPU"},
+      {isOneOf(schedule.rows, {16, 32, 64}), "a block has 16, 32 or 64 rows"},
+      {isOneOf(schedule.columns, {8, 16, 32}), "a block has 8, 16 or 32 columns"},
+      {sumTiles(schedule, thin) <= max_sum_tiles, "the sums must fit a thread's registers"},
+      {schedule.vector > 0 && thin.widest_vector % schedule.vector == 0,
+       "the vectors must divide the summed axes"},
+      {elements > 0 && elements % mma_thread_elements == 0 && elements <= max_thin_step_elements,
+       "a thread's step has a multiple of 4 elements, and at most 64"},
+      {schedule.warps > 0 && schedule.warps <= max_thin_warps, "a block has up to 16 warps"},
+      {schedule.blocks_per_sm > 0 && threads * schedule.blocks_per_sm <= device.threads_per_sm,
+       "the resident blocks must fit an SM"},
+      {thinSharedBytes(schedule, thin) <= device.maxSharedBytes(),
+       "the sums take more shared memory than a block can have"},
+      {schedule.splits == 1 && schedule.max_blocks == 0, "each block has its rows to itself"},
+  });
+}
+
+double estimateThinNanoseconds(const TileSchedule& schedule, const RuntimeInfo& runtime,
+                               const DeviceInfo& device) {
+  const ThinInfo& thin = runtime.thin.value();
+  const Dependencies summed = axisSetOf(thin.vector_axes) | axisSetOf(thin.field_axes);
+  const Dependencies rows = axisSetOf(thin.row_axes);
+  const Dependencies columns = axisSetOf(thin.column_axes);
+  // These are for one block and one place along K. mma.sync has about half of wgmma's rate.
+  const double converting = operandCost(runtime, summed, columns) * schedule.rows +
+                            operandCost(runtime, summed, rows) * schedule.columns;
+  const double multiplying = 2.0 * sumTiles(schedule, thin) * mma_rows * mma_columns;
+  const double per_place = converting / device.instructions_per_sm_ns +
+                           multiplying / multiplicationRate(thin.operand_type, device);
+  const int64_t waves = ceilDiv(thinBlocks(schedule, runtime), int64_t{device.sm_count});
+  const auto places = static_cast<double>(waves * runtime.points(runtime.axesIn(summed)));
+  const double moving = static_cast<double>(runtime.bytes) / device.dram_bytes_per_ns;
+  return launch_ns + std::max(moving, places * per_place);
+}
+
+std::string describeThinSchedule(const TileSchedule& schedule, const RuntimeInfo& runtime) {
+  const ThinInfo& thin = runtime.thin.value();
+  return fmt::format(
+      "{} {} of few rows, by tiles of {} x {}; mma.sync, with {} warps along K and {} weights for "
+      "each thread and step",
+      dtypeName(thin.operand_type), thin.products.size() == 1 ? "matmul" : "pair of matmuls",
+      schedule.columns, schedule.rows, schedule.warps, stepElements(schedule, runtime));
+}
+
+}  // namespace fusewright
