@@ -19,9 +19,11 @@
 //   Producer
 //     P1  once a task: acquire the residents; load them; name the first tile; commit them
 //     P2  acquire tile t; load it; name tile t + 1, or say that there is none; commit it
+//     P3  prefetch what the consumers' pieces will load for tile t
 //   Consumer
 //     C1  once a task: wait for the residents, and read which tile is first
-//     C2  wait for tile t, and read which tile is next
+//     C2  wait for tile t, and read which tile is next. If the mask hides tile t from the
+//         consumer's own rows, do only the releases of C4 and C5
 //     C3  issue the first products; wait for them; compute the left operands
 //     C4  if no tile is next, release the residents. A task without tiles does so after C1
 //     C5  issue the last products; wait for them; release tile t
@@ -78,9 +80,10 @@ struct GradientSharedMemory {
 template <class T, class Index, class Shape>
 class GradientProducer {
  public:
-  template <class Residents, class Streamed, class MaskPieces>
+  template <class Residents, class Streamed, class MaskPieces, class LeftPieces>
   FW_DEVICE void run(const Task<Index, Shape>& task, const Residents& residents,
-                     const Streamed& streamed, const MaskPieces& mask) {
+                     const Streamed& streamed, const MaskPieces& mask,
+                     const LeftPieces& left_pieces) {
     TileFinder<warpgroup_threads, Index, Shape, MaskPieces> finder(task, mask, thread_);
     StreamTile<Index> tile = finder.next();
     // Step P1. A task without tiles loads nothing, but its consumers must still learn of it.
@@ -105,12 +108,30 @@ class GradientProducer {
       });
       if (thread_ == 0) shared_.names.next[tiles_ % Shape::stages] = next;
       shared_.tiles.template commitLoads<Shape::threads_load>(tiles_++);
+      // Step P3.
+      prefetch(task, tile, left_pieces);
       tile = next;
     }
   }
 
  private:
   using Shared = GradientSharedMemory<T, Index, Shape>;
+
+  /// Brings into L1 what the pieces load for each row or position, such as the log-sum-exp. A
+  /// consumer would wait for memory longer than its first products take. Computing the tile's
+  /// diagonal touches every row and position once.
+  template <class LeftPieces>
+  FW_DEVICE void prefetch(const Task<Index, Shape>& task, StreamTile<Index> tile,
+                          const LeftPieces& pieces) const {
+    const Index row = task.rowAt(thread_ % Shape::rows);
+    const Index position = task.positionAt(tile.start, thread_ % Shape::stream_tile);
+    forEachPlace<Shape::Widths::count>([&](auto place) {
+      const auto& piece = itemAt<decltype(place)::value>(pieces);
+      const f32 left = piece.general(task.batch, row, position, 1.0f, 1.0f);
+      // This never holds, but the compiler must compute `left` to know.
+      if ((bitCast<u32>(left) & hiddenZero()) != 0) shared_.names.none = {};
+    });
+  }
 
   template <class Tile, class Operand>
   FW_DEVICE void load(Tile& tile, const Operand& operand, Index batch, Index first, Index end,
@@ -132,9 +153,9 @@ class GradientConsumer {
   FW_DEVICE explicit GradientConsumer(int number)
       : first_row_(Shape::rows > 64 ? number * 64 : 0) {}
 
-  template <class LeftPieces, class Epilogues>
-  FW_DEVICE void run(const Task<Index, Shape>& task, const LeftPieces& left_pieces,
-                     const Epilogues& epilogues) {
+  template <class MaskPieces, class LeftPieces, class Epilogues>
+  FW_DEVICE void run(const Task<Index, Shape>& task, const MaskPieces& mask,
+                     const LeftPieces& left_pieces, const Epilogues& epilogues) {
     Sums sums(task, first_row_ + thread_ / 32 * 16, thread_ % 32);
     // Step C1.
     shared_.residents.waitUntilFull(tasks_);
@@ -147,6 +168,16 @@ class GradientConsumer {
       if (Shape::threads_load) fenceAsyncProxy();
       const StreamTile<Index> next =
           shared_.names.read(shared_.names.next[tiles_ % Shape::stages], thread_);
+      if (Shape::rows > 64 && !tile.is_unmasked) {
+        if (holdsForOwnRows(mask.hides_all, task, tile)) {
+          if (!next.exists()) shared_.residents.emptyBarrier(tasks_).arriveForWarp();
+          shared_.tiles.emptyBarrier(tiles_).arriveForWarp();
+          tile = next;
+          continue;
+        }
+        tile.is_unmasked = task.stream_length - tile.start >= Shape::stream_tile &&
+                           holdsForOwnRows(mask.shows_all, task, tile);
+      }
       // Step C3.
       typename Sums::Scores scores;
       typename Sums::Lefts lefts;
@@ -173,6 +204,20 @@ class GradientConsumer {
  private:
   using Shared = GradientSharedMemory<T, Index, Shape>;
   using Sums = GradientSums<T, Index, Shape, 64>;
+
+  /// Applies a test of the mask to this consumer's rows. All its warps find the same.
+  template <class Test>
+  FW_DEVICE bool holdsForOwnRows(const Test& test, const Task<Index, Shape>& task,
+                                 StreamTile<Index> tile) const {
+    if constexpr (is_given<Test>) {
+      const Index last = task.positionAt(tile.start, Shape::stream_tile - 1);
+      const auto holds = [&](int row) {
+        return test(task.batch, task.rowAt(first_row_ + row), tile.start, last);
+      };
+      return !anyInWarp(!holds(thread_ % 32) || !holds(thread_ % 32 + 32));
+    }
+    return false;
+  }
 
   FW_DEVICE void issueFirstProducts(typename Sums::Scores& scores) const {
     wgmmaFence();
@@ -227,12 +272,13 @@ class WgmmaGradient {
     if (warpgroup == 0) {
       if constexpr (has_two_consumers) lowerRegistersTo<producer_registers>();
       GradientProducer<T, Index, Shape> producer;
-      NO_UNROLL while (scheduler.next(task, false)) producer.run(task, residents, streamed, mask);
+      NO_UNROLL while (scheduler.next(task, false))
+          producer.run(task, residents, streamed, mask, left_pieces);
       cpAsyncWaitAll();
     } else {
       if constexpr (has_two_consumers) raiseRegistersTo<consumer_registers>();
       GradientConsumer<T, Index, Shape> consumer(warpgroup - 1);
-      NO_UNROLL while (scheduler.next(task, true)) consumer.run(task, left_pieces, epilogues);
+      NO_UNROLL while (scheduler.next(task, true)) consumer.run(task, mask, left_pieces, epilogues);
     }
   }
 

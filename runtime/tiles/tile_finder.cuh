@@ -21,6 +21,9 @@ class TileFinder {
   /// The next tile that some row may see, or none at the end of the task.
   FW_DEVICE StreamTile<Index> next() {
     while (true) {
+      if constexpr (has_sorted_test) {
+        if (tile_ < tested_end_ && isShownAndSorted(tile_)) return {task_.startOf(tile_++), true};
+      }
       // A helper that returned this test as a bool would add a branch to the common path.
       if (tile_ >= shown_end_) {
         skipHidden();
@@ -36,7 +39,9 @@ class TileFinder {
       } else if constexpr (is_given<decltype(mask_.shows_all)>) {
         return {start, is_whole && holdsForAllRows(mask_.shows_all, start, start)};
       } else {
-        if (is_whole && holdsIfSorted(mask_.sorted.shows_all, start, start)) return {start, true};
+        if constexpr (has_sorted_test) {
+          if (isShownAndSorted(tile_ - 1)) return {start, true};
+        }
         if (Shape::masks_rows && showsAnEnd(start)) return {start, false};
         const auto [shows_some, hides_some] = testEachPosition(start);
         if (anyOf<Threads>(shows_some) || !maySkip())
@@ -46,6 +51,8 @@ class TileFinder {
   }
 
  private:
+  static constexpr bool has_sorted_test = is_given<decltype(MaskPieces::sorted.shows_all)>;
+
   FW_DEVICE bool maySkip() const {
     if constexpr (is_given<decltype(mask_.may_skip)>) return mask_.may_skip(0, 0, 0);
     return true;
@@ -61,34 +68,27 @@ class TileFinder {
         !test(task_.batch, task_.rowAt(thread_ % Shape::rows), first_start, last));
   }
 
-  /// Whether the labels of these tiles are in order, with a thread for each pair of neighbours.
-  FW_DEVICE bool isSorted(Index first_start, Index last_start) const {
+  /// Whether the labels are in order, as far as this thread's pairs of neighbours show.
+  FW_DEVICE bool isSortedForThread(Index first, Index last) const {
+    bool is_sorted = true;
     if constexpr (is_given<decltype(mask_.sorted.is_in_order)>) {
-      const Index pairs = task_.positionAt(last_start, Shape::stream_tile - 1) - first_start;
-      bool is_sorted = true;
-      for (Index pair = thread_; pair < pairs; pair += Threads) {
-        const Index position = first_start + pair;
+      for (Index position = first + thread_; position < last; position += Threads)
         is_sorted &= mask_.sorted.is_in_order(task_.batch, 0, position, position + 1);
-      }
-      return !anyOf<Threads>(!is_sorted);
     }
-    return true;
-  }
-
-  /// As `holdsForAllRows`, for one of the SortedSpanTests. That reads only the ends of the span, so
-  /// it comes first.
-  template <class Test>
-  FW_DEVICE bool holdsIfSorted(const Test& test, Index first_start, Index last_start) const {
-    if constexpr (is_given<Test>)
-      return holdsForAllRows(test, first_start, last_start) && isSorted(first_start, last_start);
-    return false;
+    return is_sorted;
   }
 
   FW_DEVICE bool hidesAll(Index first_start, Index last_start) const {
     if constexpr (is_given<decltype(mask_.hides_all)>) {
       if (holdsForAllRows(mask_.hides_all, first_start, last_start)) return true;
     }
-    return holdsIfSorted(mask_.sorted.hides_all, first_start, last_start);
+    if constexpr (is_given<decltype(mask_.sorted.hides_all)>) {
+      // That test reads only the ends of the span, so it comes first.
+      const Index last = task_.positionAt(last_start, Shape::stream_tile - 1);
+      return holdsForAllRows(mask_.sorted.hides_all, first_start, last_start) &&
+             !anyOf<Threads>(!isSortedForThread(first_start, last));
+    }
+    return false;
   }
 
   /// Whether some row sees the tile's first or last position, with a thread for each row. Most
@@ -100,6 +100,20 @@ class TileFinder {
                           !mask_.hides(task_.batch, row, last));
   }
 
+  /// Whether this thread finds that the tile may not be whole, shown and sorted.
+  FW_DEVICE bool doubts(Index tile) const {
+    const Index start = task_.startOf(tile);
+    const Index last = task_.positionAt(start, Shape::stream_tile - 1);
+    const Index row = task_.rowAt(thread_ % Shape::rows);
+    return (last - start < Shape::stream_tile - 1) | !isSortedForThread(start, last) |
+           !mask_.sorted.shows_all(task_.batch, row, start, last);
+  }
+
+  /// For one of the tiles that `testAhead` has just covered.
+  FW_DEVICE bool isShownAndSorted(Index tile) const {
+    return !anyOf<Threads>((doubts_ >> (tested_end_ - 1 - tile)) % 2 != 0);
+  }
+
   /// Most tiles are shown whole, and one test can establish that for the next several.
   FW_DEVICE void testAhead() {
     constexpr int tiles = 8;
@@ -108,10 +122,11 @@ class TileFinder {
     if constexpr (is_given<decltype(mask_.shows_all)>) {
       if (holdsForAllRows(mask_.shows_all, task_.startOf(tile_), task_.startOf(tested_end_ - 1)))
         shown_end_ = tested_end_;
-    } else if constexpr (is_given<decltype(mask_.sorted.shows_all)>) {
-      const Index last_start = task_.startOf(tested_end_ - 1);
-      if (holdsIfSorted(mask_.sorted.shows_all, task_.startOf(tile_), last_start))
-        shown_end_ = tested_end_;
+    } else if constexpr (has_sorted_test) {
+      // A table of blocks answers only for one tile at a time. The tests of all these tiles still
+      // wait for their loads together.
+      doubts_ = 0;
+      for (Index tile = tile_; tile < tested_end_; ++tile) doubts_ = doubts_ << 1 | doubts(tile);
     } else if constexpr (is_given<decltype(mask_.hides)> && !Shape::masks_rows) {
       bool hides = false;
       UNROLL for (int first = 0; first < tiles * Shape::stream_tile; first += Threads) {
@@ -178,6 +193,8 @@ class TileFinder {
   Index end_ = task_.endTile();
   /// `testAhead` has covered the tiles before `tested_end_`, and those before `shown_end_` passed.
   Index tested_end_ = 0, shown_end_ = 0;
+  /// With a sorted test: a bit for each of the last tiles before `tested_end_` that it `doubts`.
+  u32 doubts_ = 0;
 };
 
 }  // namespace fw

@@ -6,6 +6,7 @@
 #include "schedule/gradient_loops.h"
 #include "schedule/main_loops.h"
 #include "schedule/registry.h"
+#include "schedule/tile_tasks.h"
 
 namespace fusewright {
 namespace {
@@ -22,8 +23,6 @@ std::optional<TileSchedule> gradientWithWgmma(const RuntimeInfo& runtime,
                         .vector = max_access_bytes / 2,
                         .folds_factor = false,
                         .producers = 1,
-                        // Only the GPU's own block scheduler can balance batches of unequal work.
-                        .max_blocks = tiles.is_ragged ? 0 : device.sm_count,
                         .blocks_per_sm = 1};
   // Two consumers hide each other's pieces, but that is of no use while it leaves SMs idle.
   const int64_t tasks = tiles.batches * ceilDiv(tiles.rows, int64_t{wgmma_rows});
@@ -34,6 +33,7 @@ std::optional<TileSchedule> gradientWithWgmma(const RuntimeInfo& runtime,
        schedule.rows -= wgmma_rows) {
     for (const int stream_tile : {wants_long_tiles ? 128 : 64, 64}) {
       schedule.stream_tile = stream_tile;
+      schedule.max_blocks = suitsPersistentBlocks(tiles, device, schedule) ? device.sm_count : 0;
       if (fitStages(tiles, device, schedule) && runsOn(schedule, runtime, device)) return schedule;
     }
   }

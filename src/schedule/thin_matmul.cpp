@@ -38,6 +38,12 @@ int64_t thinBlocks(const TileSchedule& schedule, const RuntimeInfo& runtime) {
          ceilDiv(runtime.points(thin.column_axes), int64_t{schedule.columns});
 }
 
+/// The share of memory's speed that the blocks can use. About half of the SMs can use it all.
+double busyShare(const TileSchedule& schedule, const RuntimeInfo& runtime,
+                 const DeviceInfo& device) {
+  return std::min(1.0, 2.0 * static_cast<double>(thinBlocks(schedule, runtime)) / device.sm_count);
+}
+
 /// The instructions for one element of the operand that does not vary along the axes `others`. What
 /// several elements share, such as a group's scale, is computed about once for each vector.
 double operandCost(const RuntimeInfo& runtime, Dependencies summed, Dependencies others) {
@@ -93,14 +99,16 @@ void chooseWarps(TileSchedule& schedule, const RuntimeInfo& runtime, const Devic
 }  // namespace
 
 OrRefusal<TileSchedule> scheduleThinMatmul(const RuntimeInfo& runtime, const DeviceInfo& device) {
-  const double computing = runtime.instructions / (device.instructions_per_sm_ns * device.sm_count);
-  const double moving = static_cast<double>(runtime.bytes) / device.dram_bytes_per_ns;
-  if (runtime.thin.value().column_axes.empty() && computing <= moving)
-    return Refusal{RefusalKind::Slower, "a plain reduction keeps up with memory"};
   TileSchedule schedule{.main_loop = MainLoop::ThinMatmul};
   chooseStep(schedule, runtime);
   chooseTile(schedule, runtime, device);
   chooseWarps(schedule, runtime, device);
+  if (!runtime.thin.value().column_axes.empty()) return schedule;
+  // With one row, a plain reduction can keep up with memory, and can split a long sum.
+  const double computing = runtime.instructions / (device.instructions_per_sm_ns * device.sm_count);
+  const double moving = static_cast<double>(runtime.bytes) / device.dram_bytes_per_ns;
+  if (computing <= moving || busyShare(schedule, runtime, device) < 1)
+    return Refusal{RefusalKind::Slower, "a plain reduction is as fast for one row"};
   return schedule;
 }
 
@@ -149,7 +157,8 @@ double estimateThinNanoseconds(const TileSchedule& schedule, const RuntimeInfo& 
                            multiplying / multiplicationRate(thin.operand_type, device);
   const int64_t waves = ceilDiv(thinBlocks(schedule, runtime), int64_t{device.sm_count});
   const auto places = static_cast<double>(waves * runtime.points(runtime.axesIn(summed)));
-  const double moving = static_cast<double>(runtime.bytes) / device.dram_bytes_per_ns;
+  const double moving = static_cast<double>(runtime.bytes) / device.dram_bytes_per_ns /
+                        busyShare(schedule, runtime, device);
   return launch_ns + std::max(moving, places * per_place);
 }
 

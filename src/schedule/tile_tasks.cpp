@@ -55,14 +55,27 @@ void chooseSplits(const TileInfo& tiles, const DeviceInfo& device, TileSchedule&
   schedule.tiles_per_run = static_cast<int>(run);
 }
 
+bool suitsPersistentBlocks(const TileInfo& tiles, const DeviceInfo& device,
+                           const TileSchedule& schedule) {
+  if (!tiles.is_ragged) return true;
+  // Persistent blocks hide the start of each task, which takes about as long as this many
+  // positions. But their shares differ by the root of their number of tasks, times some part of
+  // one.
+  constexpr double startup_positions = 256;
+  constexpr double uneven_part = 0.4;
+  const int64_t tasks = tiles.batches * ceilDiv(tiles.rows, int64_t{schedule.rows});
+  const int64_t rounds = tasks / device.sm_count;
+  const double uneven = uneven_part * static_cast<double>(tiles.stream_length);
+  return schedule.splits == 1 && std::sqrt(rounds) * startup_positions > uneven;
+}
+
 void chooseTileScheduler(const TileInfo& tiles, const DeviceInfo& device, TileSchedule& schedule) {
-  if (!tiles.is_ragged) {
-    schedule.max_blocks = device.sm_count;
+  const double units = mostUnits(schedule, tiles);
+  if (units > max_units || !tiles.has_lengths) {
+    // Where the lengths are unknown, only the GPU's own block scheduler can balance the tasks.
+    if (suitsPersistentBlocks(tiles, device, schedule)) schedule.max_blocks = device.sm_count;
     return;
   }
-  // Where the lengths are unknown, only the GPU's own block scheduler can balance the tasks.
-  const double units = mostUnits(schedule, tiles);
-  if (units > max_units || !tiles.has_lengths) return;
 
   TileSchedule balanced = schedule;
   if (schedule.splits == 1) {

@@ -26,4 +26,8 @@ std::optional<std::string> whyInvalidGrid(const TileSchedule& schedule, const Ti
 /// Clauses that each start with "; ", or nothing for a plain grid.
 std::string describeGrid(const TileSchedule& schedule);
 
+/// Whether blocks that take the tasks in rounds beat a block for each task.
+bool suitsPersistentBlocks(const TileInfo& tiles, const DeviceInfo& device,
+                           const TileSchedule& schedule);
+
 }  // namespace fusewright

@@ -10,13 +10,14 @@ namespace fusewright {
 // In batch-invariant mode no rounding is left out, since the graph that a front end makes for
 // another batch size may not allow the same.
 ExactScores::ExactScores(GraphRebuilder& rebuilder, const WrittenAttention& attention,
-                         RewriteTarget target)
+                         RewriteTarget target, DType operand_type)
     : rebuilder_(rebuilder),
       graph_(rebuilder.graph()),
       attention_(attention),
       compares_scores_(fusewright::comparesScores(graph_, attention)),
       keeps_roundings_(target.batch_invariant || roundingsMatter(graph_, attention)),
-      widened_(keeps_roundings_ ? DType::F32 : graph_[attention.path[0]].dtype) {
+      widened_(keeps_roundings_ ? DType::F32 : graph_[attention.path[0]].dtype),
+      widened_elsewhere_(target.batch_invariant ? DType::F32 : operand_type) {
   // Not every CPU has a multiply-add.
   if (!target.is_cpu && !keeps_roundings_ && !fillsInLargeNumbers(graph_, attention))
     folder_.emplace(rebuilder.builder(), rebuilder.builder().graph().size());
@@ -40,11 +41,11 @@ Value ExactScores::contract(NodeId matmul, const Value& left, const Value& right
 
 void ExactScores::setProduct(NodeId matmul, const Value& scores) {
   const DType dtype = graph_[matmul].dtype;
-  values_.emplace(matmul, dtype == widened_ ? scores : cast(scores, dtype));
+  values_.emplace(matmul, dtype == widenedAt(matmul) ? scores : cast(scores, dtype));
 }
 
 void ExactScores::add(NodeId id) {
-  values_.emplace(id, exactOf(graph_[id]));
+  values_.emplace(id, exactOf(id));
 }
 
 void ExactScores::addExponential(NodeId id) {
@@ -53,13 +54,19 @@ void ExactScores::addExponential(NodeId id) {
   values_.emplace(id, fastExp2(values_.at(node.operands[0]) * std::numbers::log2e));
 }
 
-Value ExactScores::exactOf(Node node) const {
+DType ExactScores::widenedAt(NodeId id) const {
+  return llvm::is_contained(attention_.path, id) ? widened_ : widened_elsewhere_;
+}
+
+Value ExactScores::exactOf(NodeId id) const {
+  Node node = graph_[id];
+  const DType widened = widenedAt(id);
   std::vector<Value> operands;
-  for (const NodeId id : node.operands) {
-    const Value operand = values_.contains(id) ? values_.at(id) : rebuilder_.valueOf(id);
-    operands.push_back(operand.dtype() == widened_ ? cast(operand, DType::F32) : operand);
+  for (const NodeId used : node.operands) {
+    const Value operand = values_.contains(used) ? values_.at(used) : rebuilder_.valueOf(used);
+    operands.push_back(operand.dtype() == widened ? cast(operand, DType::F32) : operand);
   }
-  if (node.dtype == widened_) node.dtype = DType::F32;
+  if (node.dtype == widened) node.dtype = DType::F32;
   if (node.is(Op::Cast)) return cast(operands[0], node.dtype);
   if (const std::optional<double> factor = reciprocalFor(node))
     return broadcast(operands[0] * *factor, node.shape);

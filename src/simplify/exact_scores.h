@@ -15,8 +15,10 @@ namespace fusewright {
 /// and the backward pass both decide that from the path to the logits, and so get the same weights.
 class ExactScores {
  public:
-  /// Only the attention's `path` is used.
-  ExactScores(GraphRebuilder& rebuilder, const WrittenAttention& attention, RewriteTarget target);
+  /// Only the attention's `path` is used. Any other node that is added loses its roundings to
+  /// `operand_type`, as the gradient of the weights does.
+  ExactScores(GraphRebuilder& rebuilder, const WrittenAttention& attention, RewriteTarget target,
+              DType operand_type = DType::F32);
 
   bool keepsRoundings() const { return keeps_roundings_; }
   bool comparesScores() const { return compares_scores_; }
@@ -36,7 +38,8 @@ class ExactScores {
   Value folded(const Value& value) { return folder_ ? folder_->fold(value) : value; }
 
  private:
-  Value exactOf(Node node) const;
+  DType widenedAt(NodeId id) const;
+  Value exactOf(NodeId id) const;
   std::optional<double> reciprocalFor(const Node& node) const;
 
   GraphRebuilder& rebuilder_;
@@ -46,6 +49,8 @@ class ExactScores {
   bool keeps_roundings_;
   /// The scores are in f32 wherever they were rounded to this.
   DType widened_;
+  /// The same for the values that do not lead to the logits.
+  DType widened_elsewhere_;
   std::map<NodeId, Value> values_;
   std::optional<FactorFolder> folder_;
 };

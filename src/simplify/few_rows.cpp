@@ -10,6 +10,12 @@ namespace {
 // With more rows, a library repays decoding the weights into memory.
 constexpr int64_t max_cpu_rows = 4;
 constexpr int64_t max_gpu_rows = 64;
+// With more rows, cuBLAS is as fast on weights that need no decoding.
+constexpr int64_t max_plain_gpu_rows = 16;
+// Smaller weights take less time than a launch.
+constexpr int64_t min_layer_weights = 1 << 18;
+// A GPU's blocks share only the columns, so with fewer of those most of the chip would be idle.
+constexpr int64_t max_terms_per_column = 64;
 // A dequantization has far fewer nodes than this.
 constexpr size_t max_conversion_nodes = 64;
 
@@ -47,12 +53,30 @@ bool isFasterOnCpu(const Graph& graph, const Node& matmul, SizeGuards& guards) {
   return rows == 1 && (isNarrowFloat(graph[matrix].dtype) || isComputedElementwise(graph[matrix]));
 }
 
+/// Whether the matrices are stored as a linear layer stores its weights, with contiguous rows along
+/// the summed axis. Strides are not known yet, but such a matrix is written with a transpose.
+bool isTransposed(const Graph& graph, NodeId matrices) {
+  while (graph[matrices].kind == NodeKind::Broadcast || graph[matrices].kind == NodeKind::Reshape)
+    matrices = graph[matrices].operands[0];
+  const Node& node = graph[matrices];
+  return node.kind == NodeKind::Permute && node.axes.back() != node.rank() - 1;
+}
+
 /// schedule/thin_matmul.h runs such a reduction on tensor cores.
 bool isFasterOnGpu(const Graph& graph, const Node& matmul, SizeGuards& guards) {
   const Node& left = graph[matmul.operands[0]];
-  if (rowCountOf(matmul) == 1 || left.shape.back() == 1 || matmul.shape.back() == 1) return true;
-  return bitsOf(left.dtype) == 16 && isDecoded(graph, viewedNode(graph, matmul.operands[1])) &&
-         guards.isAtMost(rowCountOf(matmul), max_gpu_rows);
+  const Extent& rows = rowCountOf(matmul);
+  const Extent& depth = left.shape.back();
+  if (rows == 1 || depth == 1 || matmul.shape.back() == 1) return true;
+  const std::optional<int64_t> terms = depth.constant();
+  const std::optional<int64_t> columns = matmul.shape.back().constant();
+  if (bitsOf(left.dtype) != 16 || matmul.dtype != left.dtype) return false;
+  if (terms && columns && *terms > *columns * max_terms_per_column) return false;
+  if (isDecoded(graph, viewedNode(graph, matmul.operands[1])))
+    return guards.isAtMost(rows, max_gpu_rows);
+  const bool is_layer = terms && columns && *terms * *columns >= min_layer_weights &&
+                        isTransposed(graph, matmul.operands[1]);
+  return is_layer && rows.constant().value_or(INT64_MAX) <= max_plain_gpu_rows;
 }
 
 }  // namespace

@@ -100,7 +100,7 @@ class ChainFuser {
         chain_(chain),
         gradient_(*chain.gradient),
         sums_queries_(chain.products[0].sums_queries),
-        exact_(rebuilder, gradient_.scores, target) {}
+        exact_(rebuilder, gradient_.scores, target, graph_[chain.products[0].matmul].dtype) {}
 
   void run() {
     std::optional<HiddenKeys> hidden;

@@ -4,9 +4,8 @@ If the user has chosen among PyTorch's kernels, PyTorch runs the call. Otherwise
 `can_fuse` holds, the compiler takes
 
 - every call in batch-invariant mode,
-- every call for which PyTorch would store the scores, in its math kernel,
-- in an inference graph, the calls for which `beats_kernel` holds, and
-- in a training graph, those for which `beats_kernels_in_training` holds.
+- every call for which PyTorch would store the scores, in its math kernel, and
+- the calls for which `beats_kernel` holds.
 """
 
 import math
@@ -105,12 +104,7 @@ def _beats_cpu_kernel(query: torch.Tensor, key: torch.Tensor, mask: fx.Node | No
 
 
 def beats_kernel(query: torch.Tensor, key: torch.Tensor, mask: fx.Node | None) -> bool:
-    """Whether the compiler's forward pass is at least as fast as PyTorch's fused kernel."""
+    """Whether the compiler's attention is as fast as PyTorch's fused kernels, in both passes."""
     if products.is_on_gpu(query):
         return _beats_gpu_kernel(mask)
     return _beats_cpu_kernel(query, key, mask)
-
-
-def beats_kernels_in_training(query: torch.Tensor, key: torch.Tensor, mask: fx.Node | None) -> bool:
-    """Whether the compiler's two passes together are at least as fast as PyTorch's."""
-    return beats_kernel(query, key, mask)

@@ -28,7 +28,7 @@ from fusewright._torch.internals import (
 from fusewright._torch.layouts import memory_order
 from fusewright._torch.nodes import is_training_graph
 from fusewright._torch.options import Options
-from fusewright._torch.sdpa.choice import beats_kernels_in_training, can_fuse
+from fusewright._torch.sdpa.choice import beats_kernel, can_fuse
 from fusewright._torch.sdpa.mask_values import Hides, MaskValues
 from fusewright._torch.written_attention import laid_out, scaled_scores, weighted_values
 
@@ -97,13 +97,13 @@ def _is_faster_in_training(
     if query.dim() != 4 or key.dim() != 4 or (dropout_p and options.eager_random):
         return False
     if attn_mask is None:
-        return beats_kernels_in_training(query, key, None)
+        return beats_kernel(query, key, None)
     if attn_mask.requires_grad:
         return False
     # PyTorch's kernels will run without such a mask.
     module, mask = traced
     is_removed = masks.what_is_hidden(module, mask, query.size(-2), key.size(-2)) != Hides.UNKNOWN
-    return beats_kernels_in_training(query, key, None if is_removed else mask)
+    return beats_kernel(query, key, None if is_removed else mask)
 
 
 def _trace(options: Options, masks: MaskValues, *args: Any, **keywords: Any) -> Any:
