@@ -202,6 +202,19 @@ FW_DEVICE void widenBytes(f32 (&to)[N], const Byte (&from)[N]) {
   }
 }
 
+// These two work on a word of four bytes at a time.
+template <class Byte, int N>
+FW_DEVICE void maskBytes(Byte (&to)[N], const Byte (&from)[N], u8 mask, u32 shift = 0) {
+  u32 words[N / 4];
+  memcpy(words, from, sizeof(words));
+  UNROLL for (u32& word : words) word = word >> shift & mask * 0x01010101u;
+  memcpy(to, words, sizeof(words));
+}
+template <int N>
+FW_DEVICE void shiftBytesRight(u8 (&to)[N], const u8 (&from)[N], u8 count) {
+  maskBytes(to, from, count < 8 ? 0xff >> count : 0, count % 8);
+}
+
 /// An optimization barrier, which changes no value. After it the compiler must widen the vector
 /// anew, and so cannot keep its earlier wide copies, which take twice the registers.
 template <class T, int N>

@@ -333,9 +333,13 @@ class Emitter {
     if (operation.op == Op::Cast)
       return out_.line("{}({}, {});", vectorCastName(operation), vector(statement.result),
                        vector(operation.operands[0]));
-    if (operation.op == Op::Div)
-      return out_.line("divide({}, {}, {});", vector(statement.result),
+    if (operation.kind == Does::Elementwise) {
+      const char* function = operation.op == Op::Div          ? "divide"
+                             : operation.op == Op::BitwiseAnd ? "maskBytes"
+                                                              : "shiftBytesRight";
+      return out_.line("{}({}, {}, {});", function, vector(statement.result),
                        vector(operation.operands[0]), read(operation.operands[1]).text);
+    }
 
     if (statement.whole == operation.mask) return emitVector(statement, lane, statement.whole);
     // The vector that hangs over an edge goes element by element.

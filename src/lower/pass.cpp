@@ -82,20 +82,35 @@ int Pass::compute(int id) {
       (variable.loops & laneLoop()) != 0 &&
       (kernel_.variables[operation.operands[1]].loops & laneLoop()) == 0)
     last().width = lowering_.schedule.groups[0].vector;
-  if (operation.op == Op::Cast) {
-    const Variable& source = kernel_.variables[operation.operands[0]];
-    // These two are widened in pairs.
-    const bool has_pairs = source.dtype == DType::BF16 ||
-                           (source.dtype == DType::F8E4M3 && operation.dtype == DType::F32);
-    // These are converted in whole words.
-    const int vector = lowering_.schedule.groups[0].vector;
-    const bool has_words = (source.dtype == DType::I8 || source.dtype == DType::U8) &&
-                           operation.dtype == DType::F32 && vector % 4 == 0 && !kernel_.isForCpu();
-    if ((has_pairs || has_words) && source.is_packed) last().width = vector;
-  }
+  computeInWords(operation, result);
   if (lowering_.schedule.packs && lowering_.waiting.kept[id]) roundInPairs(result);
   enterBranch(id, first_entry);
   return result;
+}
+
+/// Some ops on a packed vector take a whole word at once, or are cheaper if they see the word.
+void Pass::computeInWords(const Operation& operation, int result) {
+  if (operation.operands.empty()) return;
+  const int vector = lowering_.schedule.groups[0].vector;
+  const Variable& source = kernel_.variables[operation.operands[0]];
+  const bool has_bytes = (source.dtype == DType::I8 || source.dtype == DType::U8) &&
+                         vector % 4 == 0 && !kernel_.isForCpu();
+  if (operation.kind == Kind::Select && has_bytes &&
+      (operation.mask.dependencies() & laneLoop()) == 0)
+    kernel_.variables[result].is_packed = source.is_packed;
+  if (!source.is_packed) return;
+
+  const bool widens_bytes =
+      (has_bytes || source.dtype == DType::F8E4M3) && operation.dtype == DType::F32;
+  if (operation.is(Op::Cast) && (source.dtype == DType::BF16 || widens_bytes))
+    last().width = vector;
+  const bool takes_bits =
+      operation.is(Op::BitwiseAnd) || (operation.is(Op::ShiftRight) && source.dtype == DType::U8);
+  if (has_bytes && takes_bits &&
+      (kernel_.variables[operation.operands[1]].loops & laneLoop()) == 0) {
+    last().width = vector;
+    kernel_.variables[result].is_packed = true;
+  }
 }
 
 /// Puts the entries from `first_entry` on behind the operation's branch, unless the branch would go

@@ -56,6 +56,7 @@ class Pass {
 
   // pass.cpp
   int compute(int id);
+  void computeInWords(const Operation& operation, int result);
   void enterBranch(int id, size_t first_entry);
   int define(Operation operation, Step step, const std::string& name);
   int defineIndex(const IndexExpr& index);
