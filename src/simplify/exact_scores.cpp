@@ -19,7 +19,7 @@ ExactScores::ExactScores(GraphRebuilder& rebuilder, const WrittenAttention& atte
       widened_(keeps_roundings_ ? DType::F32 : graph_[attention.path[0]].dtype),
       widened_elsewhere_(target.batch_invariant ? DType::F32 : operand_type) {
   // Not every CPU has a multiply-add.
-  if (!target.is_cpu && !keeps_roundings_ && !fillsInLargeNumbers(graph_, attention))
+  if (!target.is_cpu && !keeps_roundings_)
     folder_.emplace(rebuilder.builder(), rebuilder.builder().graph().size());
 }
 
@@ -50,8 +50,16 @@ void ExactScores::add(NodeId id) {
 
 void ExactScores::addExponential(NodeId id) {
   const Node& node = graph_[id];
+  if (folder_ && hasFiniteTerms(graph_, attention_)) keepDifferences(node.operands[0]);
   if (!node.is(Op::Exp)) return add(id);
   values_.emplace(id, fastExp2(values_.at(node.operands[0]) * std::numbers::log2e));
+}
+
+/// Keeps factors out of the subtractions that lead from the logits to this exponent.
+void ExactScores::keepDifferences(NodeId exponent) {
+  if (!values_.contains(exponent) || llvm::is_contained(attention_.path, exponent)) return;
+  if (graph_[exponent].is(Op::Sub)) folder_.value().keep(values_.at(exponent));
+  for (const NodeId operand : graph_[exponent].operands) keepDifferences(operand);
 }
 
 DType ExactScores::widenedAt(NodeId id) const {

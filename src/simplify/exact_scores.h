@@ -38,6 +38,7 @@ class ExactScores {
   Value folded(const Value& value) { return folder_ ? folder_->fold(value) : value; }
 
  private:
+  void keepDifferences(NodeId exponent);
   DType widenedAt(NodeId id) const;
   Value exactOf(NodeId id) const;
   std::optional<double> reciprocalFor(const Node& node) const;

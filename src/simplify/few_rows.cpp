@@ -23,6 +23,19 @@ const Extent& rowCountOf(const Node& matmul) {
   return matmul.shape.rbegin()[1];
 }
 
+/// The rows of all the batches that a broadcast gives the same right operand.
+Extent rowsPerMatrix(const Graph& graph, const Node& matmul) {
+  Extent rows = rowCountOf(matmul);
+  for (NodeId id = matmul.operands[1]; graph[id].isView(); id = graph[id].operands[0]) {
+    if (graph[id].kind != NodeKind::Broadcast) continue;
+    const Shape& before = graph[graph[id].operands[0]].shape;
+    for (const auto& [place, extent] : llvm::enumerate(llvm::reverse(graph[id].shape))) {
+      if (place >= before.size() || before.rbegin()[place] == 1) rows = rows * extent;
+    }
+  }
+  return rows;
+}
+
 bool isComputedElementwise(const Node& node) {
   return llvm::is_contained({NodeKind::Elementwise, NodeKind::Gather, NodeKind::Cat}, node.kind);
 }
@@ -47,9 +60,9 @@ bool isDecoded(const Graph& graph, NodeId value) {
 /// A CPU's library is as fast as a reduction, but only on a matrix of f32 that lies in memory.
 bool isFasterOnCpu(const Graph& graph, const Node& matmul, SizeGuards& guards) {
   const NodeId matrix = viewedNode(graph, matmul.operands[1]);
-  const std::optional<int64_t> rows = rowCountOf(matmul).constant();
-  if (isDecoded(graph, matrix))
-    return rows ? *rows <= max_cpu_rows : guards.isAtMost(rowCountOf(matmul), 1);
+  const Extent all_rows = rowsPerMatrix(graph, matmul);
+  const std::optional<int64_t> rows = all_rows.constant();
+  if (isDecoded(graph, matrix)) return rows ? *rows <= max_cpu_rows : guards.isAtMost(all_rows, 1);
   return rows == 1 && (isNarrowFloat(graph[matrix].dtype) || isComputedElementwise(graph[matrix]));
 }
 
@@ -65,9 +78,9 @@ bool isTransposed(const Graph& graph, NodeId matrices) {
 /// schedule/thin_matmul.h runs such a reduction on tensor cores.
 bool isFasterOnGpu(const Graph& graph, const Node& matmul, SizeGuards& guards) {
   const Node& left = graph[matmul.operands[0]];
-  const Extent& rows = rowCountOf(matmul);
   const Extent& depth = left.shape.back();
-  if (rows == 1 || depth == 1 || matmul.shape.back() == 1) return true;
+  if (rowCountOf(matmul) == 1 || depth == 1 || matmul.shape.back() == 1) return true;
+  const Extent rows = rowsPerMatrix(graph, matmul);
   const std::optional<int64_t> terms = depth.constant();
   const std::optional<int64_t> columns = matmul.shape.back().constant();
   if (bitsOf(left.dtype) != 16 || matmul.dtype != left.dtype) return false;

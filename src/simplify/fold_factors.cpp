@@ -27,7 +27,7 @@ bool FactorFolder::isMadeFromScores(NodeId id) {
 }
 
 bool FactorFolder::isFoldable(NodeId id) {
-  return isMadeFromScores(id) && graph()[id].dtype == DType::F32;
+  return isMadeFromScores(id) && graph()[id].dtype == DType::F32 && !kept_.contains(id);
 }
 
 std::optional<Scaling> FactorFolder::constantFactorOf(const Node& node) const {

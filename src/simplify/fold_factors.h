@@ -7,6 +7,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "ops/graph_builder.h"
 #include "simplify/find_attention.h"
@@ -22,6 +23,8 @@ class FactorFolder {
 
   /// The values that one folder gives share their common parts.
   Value fold(const Value& value) { return scaled(builder_.idOf(value), 1); }
+  /// No factor passes through this value, and the op that computes it stays as it is.
+  void keep(const Value& value) { kept_.insert(builder_.idOf(value)); }
 
  private:
   /// A value, and the factor that it still lacks.
@@ -46,6 +49,7 @@ class FactorFolder {
 
   GraphBuilder& builder_;
   NodeId first_node_;
+  std::set<NodeId> kept_;
   std::map<NodeId, bool> is_made_from_scores_;
   std::map<std::pair<NodeId, double>, Value> scaled_;
 };

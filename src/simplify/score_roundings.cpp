@@ -115,15 +115,18 @@ bool roundingsMatter(const Graph& graph, const WrittenAttention& attention) {
   return comparesScores(graph, attention);
 }
 
-bool fillsInLargeNumbers(const Graph& graph, const WrittenAttention& attention) {
-  const auto may_be_large = [&](NodeId term) {
+bool hasFiniteTerms(const Graph& graph, const WrittenAttention& attention) {
+  const auto may_be_finite = [&](NodeId term) {
     return !llvm::is_contained(attention.path, term) &&
-           !acceptsSources(graph, term, judgePositionBias);
+           !acceptsSources(graph, term, judgeInfiniteMask);
   };
   return llvm::any_of(attention.path, [&](NodeId id) {
     const Node& node = graph[id];
-    const bool chooses = node.is(Op::Where) || node.is(Op::Maximum) || node.is(Op::Minimum);
-    return chooses && llvm::any_of(valueOperandsOf(node), may_be_large);
+    const bool takes_terms =
+        node.kind == NodeKind::Elementwise &&
+        llvm::is_contained({Op::Where, Op::Maximum, Op::Minimum, Op::Add, Op::Sub, Op::Fma},
+                           node.op);
+    return takes_terms && llvm::any_of(valueOperandsOf(node), may_be_finite);
   });
 }
 

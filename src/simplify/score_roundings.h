@@ -16,8 +16,9 @@ bool comparesScores(const Graph& graph, const WrittenAttention& attention);
 /// s - 10000 is -9984 for every small s, so a row that is all masked has equal weights.
 bool roundingsMatter(const Graph& graph, const WrittenAttention& attention);
 
-/// Whether a logit may be a large finite number that was filled in, such as -1e9. If that is a
-/// row's maximum, then `logit - maximum` must be computed exactly as written.
-bool fillsInLargeNumbers(const Graph& graph, const WrittenAttention& attention);
+/// Whether anything but zeros and infinities is added to the scores or filled in. Such a term may
+/// be as large as -1e9 in a whole row, and `logit - maximum` must then be computed exactly as
+/// written.
+bool hasFiniteTerms(const Graph& graph, const WrittenAttention& attention);
 
 }  // namespace fusewright

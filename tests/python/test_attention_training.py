@@ -167,17 +167,20 @@ MASKS = {
 }
 
 
-@pytest.mark.parametrize(("slope", "statistics"), [(0.125, 1), (1e9, 2)])
-def test_a_small_position_bias_needs_only_the_log_sum_exp(compiled, slope, statistics):
-    """With the large slope, the bias swamps all scores of a row alike."""
-
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda scores, hidden: torch.add(scores, hidden, alpha=-1e9),
+        lambda scores, hidden: scores + hidden * -1e3 * 1e3 * 1e3,
+        lambda scores, hidden: scores - 1 / (1 - hidden + 1e-9),
+    ],
+)
+def test_a_bias_of_positions_may_swamp_a_row(compiled, hide):
     def f(q, k, v):
         scores = (q @ k.mT).float() / 4
-        bias = distances(scores).abs().clamp(min=KEYS) * slope
-        return (scores - bias).softmax(-1).to(v.dtype) @ v
+        return hide(scores, (distances(scores) < 2).float()).softmax(-1).to(v.dtype) @ v
 
-    saved = check(compiled, f, operands())
-    assert sum(x.numel() == 2 * 3 * QUERIES for x in saved) == statistics
+    check(compiled, f, operands())
 
 
 def error(got, want):

@@ -1,6 +1,7 @@
 """Which calls of scaled_dot_product_attention the compiler takes, and their results."""
 
 import contextlib
+import functools
 
 import fusewright
 import pytest
@@ -225,6 +226,35 @@ def test_on_a_gpu_pytorch_trains_with_the_other_masks(gpu_rules, kind):
     # The CPU's fused kernel gives no gradient for a mask, so that call is one for the math kernel.
     is_math = kind == "learned" and DEVICE == "cpu"
     assert (backward_schedulers(f, heads().contiguous()) is None) != is_math
+
+
+SHARING = {
+    "queries and keys": lambda attend, q, k, v: attend(q, k, v) * attend(q, k, v.cos()),
+    "values": lambda attend, q, k, v: attend(q, k, v) + attend(k, q, v),
+    "no gradient": lambda attend, q, k, v: attend(q, k, v).detach() * q * k * v,
+}
+
+
+def largest_allocation(f, *args):
+    f(*args)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        f(*args)
+    return max(max(x.cpu_memory_usage, x.device_memory_usage) for x in profile.events())
+
+
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize("name", SHARING)
+def test_calls_that_share_operands_never_store_their_scores(compiled, gpu_rules, name, trains):
+    is_token = padding(600)[:, None, None]
+
+    def f(*operands):
+        return SHARING[name](lambda *x: F.scaled_dot_product_attention(*x, is_token), *operands)
+
+    args = [heads(1, 600, 16) for _ in range(3)]
+    if trains:
+        assert_trains_as_in_float64(compiled(f), f, *args)
+    step = functools.partial(gradients, compiled(f)) if trains else compiled(f)
+    assert largest_allocation(step, *args) < 3 * 600 * 600 * 2
 
 
 def test_dropout_in_the_math_kernel_draws_eagers_numbers_if_asked(compiled):

@@ -117,6 +117,21 @@ TEST(AttentionGradient, SubtractsALargeFillValueExactly) {
   EXPECT_THAT(elementsOf(trial.outputs()[0]), Each(70));
 }
 
+TEST(AttentionGradient, SubtractsALargeBiasExactly) {
+  const std::string text =
+      "fusion f(q: bf16[l, 64], k: bf16[l, 64], dy: bf16[l, 64], hidden: bool[l], top: f32[l, 1]) "
+      "{\n"
+      "logits = f32(q @ transpose(k, 0, 1)) * 0.001 + f32(hidden) * -1000 * 1000 * 1000\n"
+      "return transpose(bf16(exp(logits - top)), 0, 1) @ dy }";
+  const Trial trial = agreed(text,
+                             {noise(BF16, {70, 64}), noise(BF16, {70, 64}),
+                              tabulate(BF16, {70, 64}, [](int64_t) { return 1; }),
+                              tabulate(Bool, {70}, [](int64_t) { return 1; }),
+                              tabulate(F32, {70, 1}, [](int64_t) { return -1e9; })},
+                             closely());
+  EXPECT_THAT(elementsOf(trial.outputs()[0]), Each(70));
+}
+
 TEST(AttentionGradient, StaysUnfusedIfTheScoresAreNeededInMemory) {
   EXPECT_THAT(schedulersOf(planOfBackwardPass(64, "return ds @ k, ds")), Not(Contains(gradient)));
 }

@@ -65,6 +65,17 @@ TEST(MatmulFusion, NeverStoresTheDecodedWeightsOfAFewRows) {
   }
 }
 
+TEST(MatmulFusion, CountsTheRowsOfAllBatchesThatShareTheWeights) {
+  const auto schedulers = [](int batches) {
+    return schedulersOf(
+        planOf(fmt::format("fusion f(x: bf16[{}, 4, 1024], w: bf16[1, 1024, 1024]) {{ return x @ "
+                           "transpose(w, 1, 2) }}",
+                           batches)));
+  };
+  EXPECT_THAT(schedulers(4), ElementsAre("thin_matmul"));
+  EXPECT_THAT(schedulers(5), IsEmpty());
+}
+
 TEST(MatmulFusion, FinishesReductionsAcrossTilesInASecondLaunch) {
   for (const char* body : {"return logsumexp(f32(y), axes=[1])", "return amax(abs(y))",
                            "z = relu(y)\n return z, sum(z, axes=[0])"}) {

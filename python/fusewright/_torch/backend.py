@@ -7,7 +7,7 @@ from typing import Any, cast
 from torch import fx
 
 from fusewright._torch import pipeline
-from fusewright._torch.attention_training import use_plain_softmax
+from fusewright._torch.attention_training import NotFusedError, use_plain_softmax
 from fusewright._torch.cache import CompiledGraph, as_compiler, caching, for_precompile
 from fusewright._torch.calls import UnfusedGraph
 from fusewright._torch.capturable import CaptureFacts, Role, capture_facts
@@ -101,6 +101,16 @@ def _compile_on_one_stream(
     correct_graph(module)
     expand_flex_attention(module)
     use_plain_softmax(module)
+    try:
+        return _trace_and_compile(module, example_inputs, options, trains_attention=True)
+    except NotFusedError:
+        logger.info("PyTorch's kernels train a graph's attention, since some of it would not fuse")
+    return _trace_and_compile(module, example_inputs, options, trains_attention=False)
+
+
+def _trace_and_compile(
+    module: fx.GraphModule, example_inputs: list[Any], options: Options, trains_attention: bool
+) -> Callable[..., Any]:
     is_plain = has_plain_boundary(module, example_inputs)
     compilers = _Compilers(module, options)
     backend = aot_autograd(
@@ -113,7 +123,7 @@ def _compile_on_one_stream(
     )
     with (
         margin_loss.left_whole(),
-        tracing_attention(options),
+        tracing_attention(options, trains_attention),
         tracing_resizes(),
         scalar_inputs.kept_as_tensors(),
         safe_tracing(module),

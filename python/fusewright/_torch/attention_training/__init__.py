@@ -26,7 +26,17 @@ Where it would fuse only the forward pass, the backward pass repeats the whole s
 """
 
 from fusewright._torch.attention_training.forward import keep_products_together
-from fusewright._torch.attention_training.rewrite import recompute_attention_weights
+from fusewright._torch.attention_training.rewrite import (
+    MUST_FUSE,
+    NotFusedError,
+    recompute_attention_weights,
+)
 from fusewright._torch.attention_training.softmax_forms import use_plain_softmax
 
-__all__ = ["keep_products_together", "recompute_attention_weights", "use_plain_softmax"]
+__all__ = [
+    "MUST_FUSE",
+    "NotFusedError",
+    "keep_products_together",
+    "recompute_attention_weights",
+    "use_plain_softmax",
+]

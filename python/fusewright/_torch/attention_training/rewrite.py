@@ -17,6 +17,12 @@ from fusewright._torch.in_place import find_updates
 from fusewright._torch.options import Options
 
 aten = torch.ops.aten
+# The annotation of an attention that was written out in place of a kernel that stores no scores.
+MUST_FUSE = "fusewright_must_fuse_attention"
+
+
+class NotFusedError(Exception):
+    """An attention that must be fused cannot be, so the graph must be traced again without it."""
 
 
 def _rewrite(attention: Attention, fused: Fused, forward_nodes: set[fx.Node]) -> list[fx.Node]:
@@ -35,6 +41,12 @@ def _rewrite(attention: Attention, fused: Fused, forward_nodes: set[fx.Node]) ->
     return saved
 
 
+def _check_fused(graph: fx.Graph, fused: set[fx.Node]) -> None:
+    for softmax in graph.find_nodes(op="call_function", target=aten._softmax.default):
+        if MUST_FUSE in softmax.meta.get("custom", {}) and softmax not in fused:
+            raise NotFusedError
+
+
 def recompute_attention_weights(
     graph: fx.Graph, own_outputs: int, options: Options
 ) -> list[fx.Node]:
@@ -45,14 +57,16 @@ def recompute_attention_weights(
     forward = forward_nodes(graph, own_outputs)
     attentions = find_attentions(graph, forward)
     attentions = [x for x in attentions if x.dropout is None or not options.eager_random]
+    constants = saving.constants_in(graph)
+    answers = fused_passes(attentions, forward, constants, options) if attentions else []
+    pairs = list(zip(attentions, answers, strict=True))
+    _check_fused(graph, {x.softmax for x, fused in pairs if fused is Fused.BOTH})
     if not attentions:
         return []
-    constants = saving.constants_in(graph)
     # These write into an input, so the backward pass cannot repeat them.
     writes = find_updates(graph).steps
     rewritten, saved = [], []
-    answers = fused_passes(attentions, forward, constants, options)
-    for attention, fused in zip(attentions, answers, strict=True):
+    for attention, fused in pairs:
         # With dropout the forward pass takes two kernels, which only a fused backward pass repays.
         if fused is Fused.BOTH or (fused is Fused.FORWARD and attention.dropout is None):
             for operand in attention.operands:

@@ -13,20 +13,11 @@ import torch
 from torch import fx
 
 from fusewright._torch.attention_training.building import as_column_of, with_dtype, zero_where
-from fusewright._torch.attention_training.find import (
-    FILLS,
-    MOVES,
-    Attention,
-    before_moves,
-    fill_value,
-)
-from fusewright._torch.chunking.row_ops import is_elementwise
+from fusewright._torch.attention_training.find import MOVES, Attention, before_moves, fill_value
 from fusewright._torch.nodes import add_node, example_of
 
 aten = torch.ops.aten
 _SCALINGS = (aten.div, aten.mul, aten.neg, aten.tanh, aten.true_divide)
-# In float32, a log-sum-exp of this size still has a finer last bit than a float16 score of 1.
-_MAX_HARMLESS_NUMBER = 4096
 
 
 @dataclass
@@ -51,27 +42,6 @@ def _terms_of(node: fx.Node) -> tuple[Any, ...] | None:
     return tuple(node.args[:2]) if is_sum else None
 
 
-def _is_position_bias(node: Any) -> bool:
-    """Whether pointwise ops make it from nothing but positions and small numbers, as ALiBi is."""
-    seen, pending = set(), [node]
-    while pending:
-        x = pending.pop()
-        if isinstance(x, (int, float)) and _MAX_HARMLESS_NUMBER < abs(x) < math.inf:
-            return False
-        if not isinstance(x, fx.Node) or x in seen:
-            continue
-        seen.add(x)
-        if x.target in MOVES:
-            pending.append(x.args[0])
-        elif x.target is aten.arange.start_step:
-            pending += x.args[::2]
-        elif x.target in FILLS or is_elementwise(x):
-            pending += x.args
-        else:
-            return False
-    return True
-
-
 def _may_swamp_a_row(attention: Attention) -> bool:
     inner = set(attention.inner)
     seen, pending = {attention.scores}, [attention.logits]
@@ -86,7 +56,7 @@ def _may_swamp_a_row(attention: Attention) -> bool:
                 pending += inner.intersection(x.all_input_nodes)
             elif (terms := _terms_of(x)) is not None:
                 pending += terms
-            elif not _is_position_bias(x):
+            else:
                 return True
     return False
 

@@ -15,6 +15,7 @@ from torch import fx
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.traceback import annotate
 
+from fusewright._torch.attention_training import MUST_FUSE
 from fusewright._torch.internals import (
     COMPOSITE_KEY,
     FakeTensor,
@@ -77,45 +78,56 @@ def _untraced(op: Any, *args: Any, **keywords: Any) -> Any:
         return call_composite(op, *args, **keywords)
 
 
-def _is_faster_in_training(
-    options: Options,
-    masks: MaskValues,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attn_mask: torch.Tensor | None = None,
-    dropout_p: float = 0,
-    *_: Any,
-    **__: Any,
-) -> bool:
-    """Whether the call is in a training graph, and both its passes are better written out."""
-    traced = traced_node(query if attn_mask is None else attn_mask)
-    # The body of a `cond` or a loop is a graph of its own, which would save the weights.
-    if traced is None or not is_training_graph(traced[1].graph):
-        return False
-    # PyTorch's fused kernels take four axes.
-    if query.dim() != 4 or key.dim() != 4 or (dropout_p and options.eager_random):
-        return False
-    if attn_mask is None:
-        return beats_kernel(query, key, None)
-    if attn_mask.requires_grad:
-        return False
-    # PyTorch's kernels will run without such a mask.
-    module, mask = traced
-    is_removed = masks.what_is_hidden(module, mask, query.size(-2), key.size(-2)) != Hides.UNKNOWN
-    return beats_kernel(query, key, None if is_removed else mask)
+class _TrainingChoice:
+    """Decides which calls of one training graph are written out only because that is faster."""
+
+    def __init__(self, options: Options) -> None:
+        self._options, self._masks = options, MaskValues()
+
+    def takes(
+        self,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        attn_mask: torch.Tensor | None = None,
+        dropout_p: float = 0,
+        *_: Any,
+        **__: Any,
+    ) -> bool:
+        if not torch.is_grad_enabled() or not any(x.requires_grad for x in (query, key, value)):
+            return False
+        traced = traced_node(query if attn_mask is None else attn_mask)
+        # The body of a `cond` or a loop is a graph of its own, which would save the weights.
+        if traced is None or not is_training_graph(traced[1].graph):
+            return False
+        # PyTorch's fused kernels take four axes.
+        if query.dim() != 4 or key.dim() != 4 or (dropout_p and self._options.eager_random):
+            return False
+        if attn_mask is None:
+            return beats_kernel(query, key, None)
+        if attn_mask.requires_grad:
+            return False
+        module, mask = traced
+        hides = self._masks.what_is_hidden(module, mask, query.size(-2), key.size(-2))
+        # PyTorch's kernels will run without a mask that is known.
+        return beats_kernel(query, key, mask if hides is Hides.UNKNOWN else None)
 
 
-def _trace(options: Options, masks: MaskValues, *args: Any, **keywords: Any) -> Any:
+def _trace(options: Options, choice: _TrainingChoice | None, *args: Any, **keywords: Any) -> Any:
     tensors = [x for x in args if isinstance(x, torch.Tensor)]
     # A subclass, such as DTensor, has its own rules for PyTorch's kernels.
     are_plain = all(type(x) in (FakeTensor, FunctionalTensor) for x in tensors)
     is_open = are_plain and not has_chosen_attention_kernels() and can_fuse(*args[:3])
-    if is_open and (
-        options.batch_invariant or _is_faster_in_training(options, masks, *args, **keywords)
-    ):
+
+    def in_place_of_call() -> torch.Tensor:
         order = memory_order(_untraced(ATTENTION, *args, **keywords))
         return laid_out(_written_out(*args, **keywords), order)
+
+    if is_open and options.batch_invariant:
+        return in_place_of_call()
+    if is_open and choice is not None and choice.takes(*args, **keywords):
+        with annotate({MUST_FUSE: True}):
+            return in_place_of_call()
 
     def in_place_of_math(*math_args: Any, **math_keywords: Any) -> Any:
         """It uses the call's own mask, which PyTorch has made additive by now."""
@@ -127,6 +139,9 @@ def _trace(options: Options, masks: MaskValues, *args: Any, **keywords: Any) -> 
         return call_composite(ATTENTION, *args, **keywords)
 
 
-def tracing_attention(options: Options) -> contextlib.AbstractContextManager[None]:
-    trace = functools.partial(_trace, options, MaskValues())
-    return python_kernel(ATTENTION, COMPOSITE_KEY, trace)
+def tracing_attention(
+    options: Options, takes_training: bool
+) -> contextlib.AbstractContextManager[None]:
+    """With `takes_training`, the partitioner raises NotFusedError if a call does not fuse."""
+    choice = _TrainingChoice(options) if takes_training else None
+    return python_kernel(ATTENTION, COMPOSITE_KEY, functools.partial(_trace, options, choice))
