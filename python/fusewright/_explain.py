@@ -15,14 +15,17 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
     """Reports the kernels that `function(*args, **kwargs)` runs, and why it needs those.
 
     It takes a jit function, a loaded fusion, or an ONNX model with the dict that `run` takes. Those
-    are only planned. Anything else is run once under torch.compile, and the tensors, gradients and
-    random state that this changes are then put back. See docs/explain.md.
+    are only planned, except that a model of several fusions runs all but the last. Anything else is
+    run once under torch.compile, and the tensors, gradients and random state that this changes are
+    then put back. See docs/explain.md.
     """
     if isinstance(function, functools.partial):
         return explain(function.func, *function.args, *args, **(function.keywords | kwargs))
     if getattr(function, "__func__", None) is Model.run:
         function = function.__self__
-    if isinstance(function, (Fusion, Model)):
+    if isinstance(function, Model):
+        return Report(function._explain(*args, **kwargs))
+    if isinstance(function, Fusion):
         return Report([function._explain(*args, **kwargs)])
     if _jit.is_jit_function(function):
         program, inputs = _jit.traced_call(function, args, kwargs)

@@ -8,7 +8,7 @@ from fusewright import _arrays, _native
 from fusewright._report import Graph
 
 
-def _place_of(device: Any) -> _native.Place:
+def place_of(device: Any) -> _native.Place:
     # A bare "cuda" is refused, since each array library has a current device of its own.
     match = re.fullmatch(r"cpu|cuda:([0-9]{1,4})", str(device))
     if match is None:
@@ -46,7 +46,7 @@ class Fusion:
 
         In place of an array it takes a shape, which stands for a row-major array on `device`.
         """
-        place = None if device is None else _place_of(device)
+        place = None if device is None else place_of(device)
         self._program.prepare(args, sizes or {}, place, bool(wait))
 
     def _explain(

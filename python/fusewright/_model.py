@@ -1,28 +1,69 @@
 """ONNX models."""
 
+import operator
 import os
-from collections.abc import Mapping
-from typing import Any
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from fusewright._fusion import place_of
 from fusewright._native import UserError
 from fusewright._report import Graph
+
+
+class TensorInfo(NamedTuple):
+    """An input or an output of a model. What its file does not declare is None."""
+
+    name: str
+    # Such as "f32".
+    dtype: str | None
+    # Each extent is a number, or the text of a named size.
+    shape: tuple[int | str, ...] | None
 
 
 class Model:
     """An ONNX model. See docs/onnx.md."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | bytes,
+        *,
+        outputs: Sequence[str] | None = None,
+        sizes: Mapping[str, str | int] | None = None,
+    ) -> None:
+        """Loads a file, or the contents of one that are given as bytes.
+
+        A call computes only `outputs`, if that is given. `sizes` states named sizes of the inputs
+        in terms of others, as in {"total": "past + length"}.
+        """
         # It is imported here, so that only programs that run models load protobuf.
         from fusewright import _onnx
 
-        self._model = _onnx.Model(path)
-        self.input_names: list[str] = self._model.input_names
-        self.output_names: list[str] = self._model.output_names
+        if outputs is not None and (isinstance(outputs, str) or not outputs):
+            raise UserError("outputs must be a list of one name or more")
+        definitions = {name: str(text) for name, text in (sizes or {}).items()}
+        self._model = _onnx.Model(path, list(outputs or []), definitions)
+        self.inputs = [TensorInfo(*row) for row in self._model.inputs]
+        self.outputs = [TensorInfo(*row) for row in self._model.outputs]
+        self.input_names = [info.name for info in self.inputs]
+        self.output_names = [info.name for info in self.outputs]
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Takes an array for each input, and gives one of the same kind for each output."""
-        outputs = self._model.call(self._in_order(inputs))
+    def run(self, inputs: Mapping[str, Any], *, seed: int | None = None) -> dict[str, Any]:
+        """Takes an array for each input, and gives one of the same kind for each output.
+
+        Without a seed, random ops draw new numbers at each call.
+        """
+        bits = secrets.randbits(64) if seed is None else operator.index(seed) % 2**64
+        outputs = self._model.call(self._in_order(inputs), bits)
         return dict(zip(self.output_names, outputs, strict=True))
+
+    def prepare(self, inputs: Mapping[str, Any], *, device: Any = None, wait: bool = False) -> None:
+        """Compiles what `run` would, in the background unless `wait` is set.
+
+        In place of an array it takes a shape, which stands for a row-major array on `device`.
+        """
+        place = None if device is None else place_of(device)
+        self._model.prepare(self._in_order(inputs), place, bool(wait))
 
     def _in_order(self, inputs: Mapping[str, Any]) -> tuple[Any, ...]:
         if not isinstance(inputs, Mapping):
@@ -31,5 +72,5 @@ class Model:
             raise UserError(f"the model takes the inputs {self.input_names}, not {list(inputs)}")
         return tuple(inputs[name] for name in self.input_names)
 
-    def _explain(self, inputs: Mapping[str, Any]) -> Graph:
-        return Graph.of(self._model.explain(self._in_order(inputs)))
+    def _explain(self, inputs: Mapping[str, Any]) -> list[Graph]:
+        return [Graph.of(report) for report in self._model.explain(self._in_order(inputs))]

@@ -1,13 +1,23 @@
 import os
-from typing import Any
+from typing import Any, TypeAlias
+
+from fusewright._native import Place
+
+# A name, a dtype and a shape.
+_Declared: TypeAlias = tuple[str, str | None, tuple[int | str, ...] | None]
 
 class Model:
-    def __init__(self, path: str | os.PathLike[str]) -> None: ...
+    def __init__(
+        self, source: str | os.PathLike[str] | bytes, outputs: list[str], sizes: dict[str, str]
+    ) -> None:
+        """Bytes are the contents of a file. With no outputs chosen, a call returns all."""
     @property
-    def input_names(self) -> list[str]: ...
+    def inputs(self) -> list[_Declared]: ...
     @property
-    def output_names(self) -> list[str]: ...
-    def call(self, arguments: tuple[Any, ...]) -> list[Any]: ...
+    def outputs(self) -> list[_Declared]: ...
+    def call(self, arguments: tuple[Any, ...], seed: int) -> list[Any]: ...
+    def prepare(self, arguments: tuple[Any, ...], place: Place | None, wait: bool) -> None: ...
     def explain(
         self, arguments: tuple[Any, ...]
-    ) -> tuple[str, str, list[tuple[str, str, str, str]]]: ...
+    ) -> list[tuple[str, str, list[tuple[str, str, str, str]]]]:
+        """Gives what Program.explain does, for each fusion that the call runs."""

@@ -109,23 +109,31 @@ nb::tuple Program::explain(const nb::tuple& objects, Sizes sizes,
   } catch (const UserError& error) {
     blame(call.arguments.size(), error);
   }
+  return explainArguments(call.arguments, std::move(sizes), place);
+}
+
+nb::tuple Program::explainArguments(const std::vector<Argument>& arguments, Sizes sizes,
+                                    std::optional<Place> place) const {
   Report report;
   {
     const ReleasedGil no_gil;
     report = explainRun(
-        fusion(), call.arguments,
+        fusion(), arguments,
         {.sizes = std::move(sizes), .place = place, .batch_invariant = batch_invariant_});
   }
   return objectsOf(report);
 }
 
 Tensor Program::withoutData(size_t input, nb::handle shape, std::optional<Place> place) const {
-  std::vector<int64_t> extents;
   if (input >= facts.input_dtypes.size()) throw UserError("the fusion has no such input");
+  return tensorWithoutData(facts.input_dtypes[input], shape, place);
+}
+
+Tensor tensorWithoutData(DType dtype, nb::handle shape, std::optional<Place> place) {
+  std::vector<int64_t> extents;
   if (!nb::try_cast(shape, extents)) throw UserError("a shape must be a tuple of integers");
   if (!place) throw UserError("it is only a shape, so give the device, such as device='cuda:0'");
-  return {nullptr, facts.input_dtypes[input], extents, stridesOf(Layout::RowMajor, extents),
-          *place};
+  return {nullptr, dtype, extents, stridesOf(Layout::RowMajor, extents), *place};
 }
 
 nb::list Program::call(const nb::tuple& objects, std::optional<Sizes> sizes, nb::handle seed,

@@ -17,6 +17,9 @@ struct Buffer {
   nanobind::object view(std::vector<int64_t> shape, std::vector<int64_t> strides) const;
 };
 
+/// Stands for a row-major array of this shape, which is a tuple, in a call that is only prepared.
+Tensor tensorWithoutData(DType dtype, nanobind::handle shape, std::optional<Place> place);
+
 class Program {
  public:
   Program(Executable executable, bool batch_invariant)
@@ -28,6 +31,8 @@ class Program {
                bool wait) const;
   nanobind::tuple explain(const nanobind::tuple& objects, Sizes sizes,
                           std::optional<Place> place) const;
+  nanobind::tuple explainArguments(const std::vector<Argument>& arguments, Sizes sizes,
+                                   std::optional<Place> place) const;
 
   nanobind::list call(const nanobind::tuple& objects, std::optional<Sizes> sizes,
                       nanobind::handle seed, bool check) const;

@@ -6,10 +6,12 @@
 #include "cuda/nvrtc.h"
 #include "ir/binding.h"
 #include "ops/graph_builder.h"
+#include "sizes/extent_algebra.h"
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/packing.h"
 #include "support/shape.h"
+#include "text/evaluator.h"
 #include "text/functions.h"
 
 namespace fusewright {
@@ -55,8 +57,33 @@ void requireAtMost(FusionBuilder& builder, const Extent& left, const Extent& rig
   GraphBuilder::of(builder).require(left, Requirement::Relation::AtMost, right, reason);
 }
 
-bool accepts(const Fusion& fusion, const std::vector<Argument>& arguments) try {
-  bindArguments(fusion.graph(), arguments, {});
+std::vector<std::string> sizeNamesOf(const Fusion& fusion) {
+  return sizeNames(fusion.graph());
+}
+
+std::vector<std::string> sizeNamesOf(const Extent& extent) {
+  std::vector<std::string> names;
+  forEachSizeName(extent, [&](const std::string& name) { names.push_back(name); });
+  return names;
+}
+
+Extent withSizes(const Extent& extent, const Sizes& sizes) {
+  if (extent.constant()) return extent;
+  return substituted(extent, [&](const std::string& name) {
+    const auto found = sizes.find(name);
+    return found == sizes.end() ? Extent::named(name) : Extent(found->second);
+  });
+}
+
+Extent parseExtent(const std::string& text, const std::vector<std::string>& sizes) {
+  FusionBuilder unused("extent");
+  text::Evaluator evaluator(unused);
+  for (const std::string& name : sizes) evaluator.define(name, {Extent::named(name)});
+  return text::as<Extent>(evaluator.evaluate(text::parseExpression(text)));
+}
+
+bool accepts(const Fusion& fusion, const Sizes& sizes) try {
+  bindSizes(fusion.graph(), sizes);
   return true;
 } catch (const UserError&) {
   return false;

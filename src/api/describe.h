@@ -29,8 +29,15 @@ struct CallingFacts {
 };
 FUSEWRIGHT_API CallingFacts callingFactsOf(const Fusion& fusion);
 
-/// Whether the arguments meet all that the fusion requires of their shapes.
-FUSEWRIGHT_API bool accepts(const Fusion& fusion, const std::vector<Argument>& arguments);
+/// The named sizes that the fusion, or the extent, depends on.
+FUSEWRIGHT_API std::vector<std::string> sizeNamesOf(const Fusion& fusion);
+FUSEWRIGHT_API std::vector<std::string> sizeNamesOf(const Extent& extent);
+/// The extent with those of its named sizes that `sizes` has replaced by their values.
+FUSEWRIGHT_API Extent withSizes(const Extent& extent, const Sizes& sizes);
+/// Parses arithmetic on whole numbers and on these named sizes, as a shape in .fuse text has it.
+FUSEWRIGHT_API Extent parseExtent(const std::string& text, const std::vector<std::string>& sizes);
+/// Whether the sizes meet all that the fusion requires of them. None of its sizes may be missing.
+FUSEWRIGHT_API bool accepts(const Fusion& fusion, const Sizes& sizes);
 
 /// The signature and the summary of each function that .fuse text can call.
 FUSEWRIGHT_API std::vector<std::pair<std::string, std::string>> describeFunctions();

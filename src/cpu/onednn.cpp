@@ -3,9 +3,13 @@
 #include <fmt/ranges.h>
 #include <oneapi/dnnl/dnnl.h>
 
+#include <cstring>
+
 #include "cpu/memory_pool.h"
 #include "cpu/threads.h"
+#include "ir/contraction.h"
 #include "ir/weight.h"
+#include "support/dtype.h"
 #include "support/error.h"
 #include "support/fork_guard.h"
 #include "support/shared_library.h"
@@ -32,6 +36,7 @@ LibrarySearch searchForOneDnn() {
 struct OneDnn {
   SharedLibrary library{searchForOneDnn()};
   FW_IMPORT(dnnl_version);
+  FW_IMPORT(dnnl_get_effective_cpu_isa);
   FW_IMPORT(dnnl_engine_create);
   FW_IMPORT(dnnl_stream_create);
   FW_IMPORT(dnnl_stream_destroy);
@@ -89,15 +94,29 @@ std::shared_ptr<T> make(dnnl_status_t (*create)(T**, Parameters...), dnnl_status
   return {made, destroy};
 }
 
-Description describe(const Product::Operand& tensor) {
+/// The element types of a product's operands and result.
+struct Types {
+  explicit Types(const Node& product) {
+    if (!isByteProduct(product)) return;
+    a = dnnl_u8;
+    b = dnnl_s8;
+    result = dnnl_s32;
+  }
+
+  dnnl_data_type_t a = dnnl_f32;
+  dnnl_data_type_t b = dnnl_f32;
+  dnnl_data_type_t result = dnnl_f32;
+};
+
+Description describe(const Product::Operand& tensor, dnnl_data_type_t type) {
   return make(api().dnnl_memory_desc_create_with_strides, api().dnnl_memory_desc_destroy,
-              static_cast<int>(tensor.shape.size()), tensor.shape.data(), dnnl_f32,
+              static_cast<int>(tensor.shape.size()), tensor.shape.data(), type,
               tensor.strides.data());
 }
 
-Description describe(const Numbers& shape, dnnl_format_tag_t layout) {
+Description describe(const Numbers& shape, dnnl_format_tag_t layout, dnnl_data_type_t type) {
   return make(api().dnnl_memory_desc_create_with_tag, api().dnnl_memory_desc_destroy,
-              static_cast<int>(shape.size()), shape.data(), dnnl_f32, layout);
+              static_cast<int>(shape.size()), shape.data(), type, layout);
 }
 
 /// Tells apart the layouts that a tensor of one shape can have.
@@ -202,26 +221,29 @@ bool runsAvx2Blocks(const Choice& choice) {
 }
 
 /// By itself oneDNN would rearrange b at each call, in pieces.
-void arrangeWeightsOnce(Problem& problem, const Numbers& shape) {
-  problem.arranged_b = describe(shape, dnnl_format_tag_any);
-  if (!runsAvx2Blocks(problem.choose())) return;
+void arrangeWeightsOnce(Problem& problem, const Numbers& shape, dnnl_data_type_t type) {
+  problem.arranged_b = describe(shape, dnnl_format_tag_any, type);
+  if (type != dnnl_f32 || !runsAvx2Blocks(problem.choose())) return;
   // It chooses blocks of 64 columns even for AVX2, whose kernel goes down 16 at a time.
   Problem narrow = problem;
-  narrow.arranged_b = describe(shape, dnnl_BA16a16b);
+  narrow.arranged_b = describe(shape, dnnl_BA16a16b, type);
   if (runsAvx2Blocks(narrow.choose())) problem = narrow;
 }
 
 Problem matmulOf(const Product& product) {
   const Product::Operand b = matricesOf(product.b, product.result.shape);
-  Problem problem{.a = describe(matricesOf(product.a, product.result.shape)),
-                  .b = describe(b),
-                  .result = describe(matricesOf(product.result, product.result.shape))};
+  const Types types(product.node);
+  Problem problem{
+      .a = describe(matricesOf(product.a, product.result.shape), types.a),
+      .b = describe(b, types.b),
+      .result = describe(matricesOf(product.result, product.result.shape), types.result)};
   if (product.hasBias()) {
     Numbers shape(b.shape.size(), 1);
     shape.back() = b.shape.back();
-    problem.bias = describe({shape, stridesOf(Layout::RowMajor, shape)});
+    problem.bias = describe({shape, stridesOf(Layout::RowMajor, shape)}, types.result);
   }
-  if (product.weight != nullptr && b.shape.size() == 2) arrangeWeightsOnce(problem, b.shape);
+  if (product.weight != nullptr && b.shape.size() == 2)
+    arrangeWeightsOnce(problem, b.shape, types.b);
   return problem;
 }
 
@@ -235,11 +257,13 @@ Problem convolutionOf(const Product& product) {
     filters.insert(filters.begin(), groups);
     layout = std::array{dnnl_abdc, dnnl_abdec, dnnl_abdefc}.at(spatial);
   }
-  Problem problem{.a = describe(product.a.shape, images),
-                  .b = describe(filters, layout),
-                  .bias = product.hasBias() ? describe({product.b.shape[0]}, dnnl_a) : nullptr,
-                  .result = describe(product.result.shape, images),
-                  .arranged_b = describe(filters, dnnl_format_tag_any)};
+  const Types types(product.node);
+  Problem problem{
+      .a = describe(product.a.shape, images, types.a),
+      .b = describe(filters, layout, types.b),
+      .bias = product.hasBias() ? describe({product.b.shape[0]}, dnnl_a, types.result) : nullptr,
+      .result = describe(product.result.shape, images, types.result),
+      .arranged_b = describe(filters, dnnl_format_tag_any, types.b)};
   for (const Slide slide : product.node.slides) {
     problem.strides.push_back(slide.stride);
     problem.dilations.push_back(slide.dilation - 1);
@@ -261,8 +285,32 @@ class PlannedProduct {
     if (weight == nullptr) return;
     const std::string key =
         fmt::format("oneDNN {} {} {}", offset, layoutText(problem.b.get()), layoutText(wanted));
-    arranged_ = weight->form(
-        key, [&] { return arrange(static_cast<float*>(weight->elements().data()) + offset); });
+    const Tensor& elements = weight->elements();
+    std::byte* first =
+        static_cast<std::byte*>(elements.data()) + offset * bytesOf(elements.dtype());
+    arranged_ = weight->form(key, [&] { return arrange(first); });
+  }
+
+  /// Without VNNI, oneDNN adds pairs of byte products in 16 bits, which saturates if an element of
+  /// a is over 128. So this runs the product on the part of a up to 128, and again on the rest.
+  void runInTwoParts(const ProductMemory& memory) const {
+    const int64_t bytes = product_.bytesOf(DNNL_ARG_SRC);
+    const int64_t result_bytes = product_.bytesOf(DNNL_ARG_DST);
+    const std::shared_ptr<void> part = allocatePooled(bytes);
+    const std::shared_ptr<void> more = allocatePooled(result_bytes);
+    const auto run_on = [&](void* result, auto part_of) {
+      const auto* a = static_cast<const uint8_t*>(memory.a);
+      std::transform(a, a + bytes, static_cast<uint8_t*>(part.get()), part_of);
+      run({.a = part.get(), .b = memory.b, .result = result});
+    };
+    constexpr uint8_t limit = 128;
+    run_on(memory.result, [=](uint8_t byte) { return std::min(byte, limit); });
+    // A result with gaps leaves them alone, so there the zeros are added.
+    std::memset(more.get(), 0, result_bytes);
+    run_on(more.get(), [=](uint8_t byte) { return byte - std::min(byte, limit); });
+    auto* sums = static_cast<uint32_t*>(memory.result);
+    std::transform(sums, sums + result_bytes / 4, static_cast<uint32_t*>(more.get()), sums,
+                   std::plus());
   }
 
   void run(const ProductMemory& memory) const {
@@ -286,6 +334,15 @@ class PlannedProduct {
   std::shared_ptr<void> arranged_;
 };
 
+bool hasVnni() {
+  const auto has = [](dnnl_cpu_isa_t isa) {
+    return (api().dnnl_get_effective_cpu_isa() & isa) == isa;
+  };
+  // Some of oneDNN's AVX-512 kernels use VNNI only if AVX-512 has it.
+  return has(dnnl_cpu_isa_avx512_core) ? has(dnnl_cpu_isa_avx512_core_vnni)
+                                       : has(dnnl_cpu_isa_avx2_vnni);
+}
+
 class OneDnnProduct final : public LoadedProduct {
  public:
   explicit OneDnnProduct(const Product& product)
@@ -294,14 +351,18 @@ class OneDnnProduct final : public LoadedProduct {
         weight_(product.weight),
         offset_(product.weight_offset),
         threads_(prepareThreadsForLibrary()),
+        may_saturate_(isByteProduct(product.node) && !hasVnni()),
         planned_(problem_, weight_, offset_) {}
 
   void run(const ProductMemory& memory, Stream /*stream*/) override {
     // oneDNN has locks and static variables of its own.
     const ForkGuard guard;
-    if (prepareThreadsForLibrary() == threads_) return planned_.run(memory);
+    const auto run_with = [&](const PlannedProduct& planned) {
+      may_saturate_ ? planned.runInTwoParts(memory) : planned.run(memory);
+    };
+    if (prepareThreadsForLibrary() == threads_) return run_with(planned_);
     // oneDNN's own cache makes this cheap.
-    PlannedProduct(problem_, weight_, offset_).run(memory);
+    run_with(PlannedProduct(problem_, weight_, offset_));
   }
 
  private:
@@ -309,6 +370,7 @@ class OneDnnProduct final : public LoadedProduct {
   const Weight* weight_;
   int64_t offset_;
   int threads_;
+  bool may_saturate_;
   PlannedProduct planned_;
 };
 

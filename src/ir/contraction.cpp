@@ -22,6 +22,10 @@ bool hasMainLoop(const Graph& graph, const Node& node) {
   return dtype == DType::F16 || dtype == DType::BF16 || isFloat8(dtype);
 }
 
+bool isByteProduct(const Node& node) {
+  return node.isProduct() && node.dtype == DType::I32;
+}
+
 bool isWideningMatmul(const Graph& graph, const Node& node) {
   return hasMainLoop(graph, node) && node.dtype == DType::F32;
 }

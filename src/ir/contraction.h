@@ -20,4 +20,8 @@ inline bool isFloat8(DType dtype) {
   return dtype == DType::F8E4M3 || dtype == DType::F8E5M2;
 }
 
+/// Whether the node is a matmul or a convolution of u8 by i8. It has no bias, and its result is
+/// i32.
+bool isByteProduct(const Node& node);
+
 }  // namespace fusewright

@@ -344,9 +344,14 @@ class NodeVerifier {
   void checkProduct(int axis) const {
     check(node_.operands.size() == 2 || node_.operands.size() == 3,
           "has the wrong number of operands");
-    check(llvm::is_contained({DType::F16, DType::BF16, DType::F32, DType::F64}, node_.dtype),
+    check(isByteProduct(node_) ||
+              llvm::is_contained({DType::F16, DType::BF16, DType::F32, DType::F64}, node_.dtype),
           "is no f16, bf16, f32 or f64");
-    if (isWideningMatmul(graph_, node_)) {
+    if (isByteProduct(node_)) {
+      check(node_.operands.size() == 2 && operand(0).dtype == DType::U8 &&
+                operand(1).dtype == DType::I8,
+            "is i32, and is no bare product of u8 by i8");
+    } else if (isWideningMatmul(graph_, node_)) {
       const DType left = operand(0).dtype;
       check(node_.operands.size() == 2, "widens its result, and has a bias");
       check(isFloat8(left) ? isFloat8(operand(1).dtype) : operand(1).dtype == left,

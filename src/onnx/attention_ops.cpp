@@ -2,27 +2,16 @@
 #include <cmath>
 
 #include "fusewright/attention_steps.h"
+#include "onnx/heads.h"
 #include "onnx/ops.h"
 #include "onnx/tensors.h"
 
 namespace fusewright::onnx {
 namespace {
 
-/// An input as [batch, heads, length, size]. It has that shape already, or is [batch, length, heads
-/// * size] with the number of heads in the attribute `count`.
-Value inHeads(const Node& node, size_t input, const char* count) {
-  Value x = node[input];
-  require(x.rank() == 3 || x.rank() == 4, "its inputs need 3 or 4 axes");
-  if (x.rank() == 4) return x;
-  const auto heads = node.required<int64_t>(count);
-  require(heads > 0, "it needs at least one head");
-  return transpose(unflatten(x, 2, {heads, x.shape()[2] / heads}), 1, 2);
-}
-
-/// Undoes inHeads: gives a result the dtype and the rank of the node's first input.
-Value asFirstInput(const Node& node, const Value& heads) {
-  const Value y = cast(heads, node[0].dtype());
-  return node[0].rank() == 4 ? y : flatten(transpose(y, 1, 2), 2);
+/// An input with the number of heads in the attribute `count`, unless it has an axis for them.
+Value inputInHeads(const Node& node, size_t input, const char* count) {
+  return node.rank(input) == 4 ? node[input] : inHeads(node[input], node.required<int64_t>(count));
 }
 
 // The optional inputs of Attention.
@@ -33,7 +22,7 @@ constexpr size_t key_lengths_input = 6;
 
 /// The keys or the values: those of the input `past`, if the node has it, and then the new ones.
 Value withPast(const Node& node, size_t input, size_t past) {
-  const Value present = inHeads(node, input, "kv_num_heads");
+  const Value present = inputInHeads(node, input, "kv_num_heads");
   return node.has(past) ? cat({node[past], present}, 2) : present;
 }
 
@@ -71,7 +60,7 @@ std::vector<Value> masksOf(const Node& node, const Extent& queries, const Extent
 }
 
 std::vector<Value> importAttention(const Node& node) {
-  const Value q = inHeads(node, 0, "q_num_heads");
+  const Value q = inputInHeads(node, 0, "q_num_heads");
   const Value k = withPast(node, 1, past_keys_input);
   const Value v = withPast(node, 2, past_values_input);
   AttentionOptions options{.masks = masksOf(node, q.shape()[2], k.shape()[2])};
@@ -89,23 +78,13 @@ std::vector<Value> importAttention(const Node& node) {
 }
 
 Value rotate(const Node& node) {
-  const Value x = widened(inHeads(node, 0, "num_heads"));
-  const Extent size = x.shape()[3];
+  const Value x = inputInHeads(node, 0, "num_heads");
   const int64_t given = node.integer("rotary_embedding_dim", 0);
-  const Extent half = (given > 0 ? given : size) / 2;
+  const Extent half = (given > 0 ? given : x.shape()[3]) / 2;
   const auto table = [&](size_t input) {
-    return unsqueeze(widened(node.has(3) ? embedding(node[3], node[input]) : node[input]), 1);
+    return node.has(3) ? embedding(node[3], node[input]) : node[input];
   };
-  // The axis of two elements that each pair lies along.
-  const int axis = node.flag("interleaved") ? 4 : 3;
-  const Value pairs =
-      unflatten(narrow(x, 3, 0, 2 * half), 3, axis == 4 ? Shape{half, 2} : Shape{2, half});
-  const Value a = select(pairs, axis, 0);
-  const Value b = select(pairs, axis, 1);
-  const Value cosine = table(1);
-  const Value sine = table(2);
-  const Value turned = flatten(stack({a * cosine - b * sine, a * sine + b * cosine}, axis), 3);
-  return asFirstInput(node, cat({turned, slice(x, 3, 2 * half, std::nullopt)}, 3));
+  return asFirstInput(node, rotated(x, half, table(1), table(2), node.flag("interleaved")));
 }
 
 }  // namespace

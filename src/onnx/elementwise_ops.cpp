@@ -79,6 +79,17 @@ void addPlainOps(OpTable& ops) {
   }
 }
 
+GeluApproximation approximationOf(const Node& node) {
+  const std::string name = node.text("approximate", "none");
+  require(name == "none" || name == "tanh", "its approximation must be none or tanh");
+  return name == "tanh" ? GeluApproximation::Tanh : GeluApproximation::None;
+}
+
+/// The input that a gated activation multiplies by its gate, which has the same shape.
+Value gatedInput(const Node& node) {
+  return widened(broadcast(node[1], node.shape(0)));
+}
+
 void addActivations(OpTable& ops) {
   const auto add = [&](const std::string& name, Value (*formula)(const Node&, const Value&)) {
     ops[name] = [formula](const Node& node) {
@@ -109,10 +120,13 @@ void addActivations(OpTable& ops) {
       [](const Node& node, const Value& x) { return x * sigmoid(x * node.real("alpha", 1)); });
   add("ThresholdedRelu",
       [](const Node& node, const Value& x) { return where(x > node.real("alpha", 1), x, 0); });
-  ops["Gelu"] = [](const Node& node) {
-    return gelu(node[0], node.text("approximate", "none") == "tanh" ? GeluApproximation::Tanh
-                                                                    : GeluApproximation::None);
-  };
+  add("Gelu", [](const Node& node, const Value& x) { return gelu(x, approximationOf(node)); });
+  add("GeGLU", [](const Node& node, const Value& x) {
+    return gelu(x, approximationOf(node)) * gatedInput(node);
+  });
+  add("SwiGLU", [](const Node& node, const Value& x) {
+    return x * sigmoid(x * node.real("alpha", 1)) * gatedInput(node);
+  });
 }
 
 Value castTo(const Node& node, DType dtype) {
@@ -177,7 +191,19 @@ Value isInfinite(const Node& node) {
 std::vector<Value> inferenceDropout(const Node& node) {
   if (node.has(2) && node.real(2) != 0 && (!node.has(1) || node.real(1) != 0))
     throwUnsupported("dropout in training");
-  return {node[0], node.builder.full(node[0].shape(), true, DType::Bool)};
+  const DType mask_type = node.opset < 10 ? node[0].dtype() : DType::Bool;
+  return {node[0], node.builder.full(node[0].shape(), true, mask_type)};
+}
+
+Value clip(const Node& node) {
+  // Before opset 11 the bounds are attributes.
+  const auto bound = [&](const char* name, size_t input) {
+    const std::optional<double> given = node.find<double>(name);
+    return given ? OptionalValue(*given) : node.optional(input);
+  };
+  const OptionalValue low = bound("min", 1);
+  const OptionalValue high = bound("max", 2);
+  return low || high ? clamp(node[0], low, high) : node[0];
 }
 
 }  // namespace
@@ -185,6 +211,12 @@ std::vector<Value> inferenceDropout(const Node& node) {
 void addElementwiseOps(OpTable& ops) {
   addPlainOps(ops);
   addActivations(ops);
+  ops["BitCast"] = [](const Node& node) {
+    const DType dtype = dtypeFor(node.required<int64_t>("to"));
+    // A bool is a byte that is 0 or 1.
+    const Value x = node[0].dtype() == DType::Bool ? cast(node[0], DType::U8) : node[0];
+    return dtype == DType::Bool ? bitcast(x, DType::U8) != 0 : bitcast(x, dtype);
+  };
   ops["BitShift"] = [](const Node& node) {
     return node.required<std::string>("direction") == "LEFT" ? node[0] << node[1]
                                                              : node[0] >> node[1];
@@ -193,10 +225,7 @@ void addElementwiseOps(OpTable& ops) {
     return castTo(node, dtypeFor(node.required<int64_t>("to")));
   };
   ops["CastLike"] = [](const Node& node) { return castTo(node, node[1].dtype()); };
-  ops["Clip"] = [](const Node& node) {
-    return node.has(1) || node.has(2) ? clamp(node[0], node.optional(1), node.optional(2))
-                                      : node[0];
-  };
+  ops["Clip"] = clip;
   ops["Div"] = [](const Node& node) {
     return isInteger(node[0].dtype()) ? truncDivide(node[0], node[1]) : node[0] / node[1];
   };

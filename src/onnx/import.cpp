@@ -2,130 +2,192 @@
 
 #include <algorithm>
 
+#include "api/describe.h"
+#include "onnx/fold_constants.h"
+#include "onnx/graphs.h"
 #include "onnx/ops.h"
+#include "onnx/quantization.h"
+#include "onnx/tensors.h"
 
 namespace fusewright::onnx {
 namespace {
 
-// A constant that grows beyond this, as by Expand, is cheaper to compute where it is used.
-constexpr int64_t max_grown_elements = int64_t{1} << 16;
+void pushNodes(std::vector<NodeRef>& pending, const std::shared_ptr<const Nodes>& nodes) {
+  for (auto node = nodes->rbegin(); node != nodes->rend(); ++node)
+    pending.emplace_back(nodes, &*node);
+}
+
+Item itemWithSizes(Item item, const Sizes& sizes) {
+  if (item.numbers) {
+    for (Extent& element : item.numbers->elements) element = withSizes(element, sizes);
+    return itemOf(*item.numbers);
+  }
+  if (item.stored) {
+    for (Extent& extent : item.stored->shape) extent = withSizes(extent, sizes);
+  }
+  if (item.sequence) {
+    std::vector<Item> elements = *item.sequence;
+    for (Item& element : elements) element = itemWithSizes(element, sizes);
+    item.sequence = std::make_shared<const std::vector<Item>>(std::move(elements));
+  }
+  return item;
+}
 
 class Importer {
  public:
-  explicit Importer(const Source& source) : source_(source), target_(source.name) {}
+  explicit Importer(Frame frame) : frame_(std::move(frame)), target_(frame_.name) {}
 
-  Fusion run(const std::vector<Assumption>& assumptions) && {
-    for (size_t number = 0; number < assumptions.size(); ++number)
-      addInput(number, assumptions[number]);
-    for (const auto& [name, tensor] : source_.initializers) items_[name] = {.constant = tensor};
-    for (const SourceNode& node : source_.nodes) {
-      try {
-        addNode(node);
-      } catch (const UserError& error) {
-        throwUserError("{}: {}", node.label, error.what());
-      }
+  ImportedStage run() && {
+    for (const std::string& name : std::exchange(frame_.parameters, {}))
+      target_.valueOf(itemNamed(name), name);
+    const Stop stop = importUntilStop();
+    if (!stop.read && !stop.node && frame_.returns_outputs) {
+      returnOutputs();
+    } else {
+      storeLiveValues();
     }
-    for (const std::string& name : source_.outputs)
-      target_.builder.output(name, target_.valueOf(itemNamed(name), name));
-    return target_.builder.build();
+    if (stop.node) frame_.pending.pop_back();
+    if (outputs_.empty()) target_.builder.output("none", target_.builder.constant(false));
+    return {target_.builder.build(), target_.inputs, outputs_, stop, std::move(frame_)};
   }
 
  private:
-  void addInput(size_t number, const Assumption& assumed) {
-    const SourceInput& input = source_.inputs[number];
-    const std::optional<Shape>& shape = assumed.shape ? assumed.shape : input.shape;
-    if (!shape) throw NeedsCall();
-    const Value value = target_.builder.tensor(input.name, input.dtype, *shape);
-    items_[input.name] = assumed.elements ? Item{.constant = assumed.elements}
-                                          : Item{.value = value, .inputs = {number}};
-  }
-
-  Item& itemNamed(const std::string& name) {
-    const auto found = items_.find(name);
-    if (found == items_.end()) throwUserError("no input, initializer or node gives '{}'", name);
-    return found->second;
-  }
-
-  /// Constant folding. Gives no items unless all the inputs are constants, and the results are not
-  /// much larger than those.
-  std::vector<Item> folded(const SourceNode& source, const std::vector<Item*>& inputs) const {
-    std::vector<Item> copies(inputs.size());
-    std::vector<Item*> constant_inputs(inputs.size());
-    int64_t allowed = max_grown_elements;
-    for (size_t number = 0; number < inputs.size(); ++number) {
-      if (inputs[number] == nullptr) continue;
-      const std::optional<Tensor>& constant = inputs[number]->constant;
-      if (!constant) return {};
-      allowed += constant->numel();
-      copies[number].constant = constant;
-      constant_inputs[number] = &copies[number];
+  Stop importUntilStop() {
+    for (int64_t count = 0; !frame_.pending.empty(); ++count) {
+      const NodeRef node = frame_.pending.back();
+      try {
+        if (count > max_nodes)
+          throwUserError("the model has more than {} nodes once its loops are unrolled", max_nodes);
+        if (!importNext()) return {.node = node};
+      } catch (const NeedsElements& need) {
+        return {.read = need};
+      } catch (const UserError& error) {
+        throwUserError("{}: {}", node->label, error.what());
+      }
     }
-    Target scratch("constants");
-    const std::vector<Value> results =
-        opTable().at(source.op)({source, source_.opset, constant_inputs, scratch}).values;
-    if (fixed(productOf(results[0].shape())) > allowed) return {};
-    std::vector<Item> items;
-    for (const Tensor& tensor : scratch.evaluate(results)) items.push_back({.constant = tensor});
-    return items;
+    return {};
   }
 
-  std::vector<Item> resultsOf(const SourceNode& source, const std::vector<Item*>& inputs) {
-    const Node node(source, source_.opset, inputs, target_);
-    if (std::optional<Item> item = resultOnHost(node)) return {std::move(*item)};
-    std::vector<Item> items = folded(source, inputs);
-    if (!items.empty()) return items;
-    std::set<size_t> origins;
-    for (const Item* input : inputs) {
-      if (input != nullptr) origins.insert(input->inputs.begin(), input->inputs.end());
-    }
-    for (const Value& value : opTable().at(source.op)(node).values)
-      items.push_back({.value = value, .inputs = origins});
-    return items;
-  }
-
-  void addNode(const SourceNode& source) {
+  /// Imports the next node, or returns false if it runs outside any fusion.
+  bool importNext() {
+    const NodeRef source = frame_.pending.back();
     std::vector<Item*> inputs;
-    for (const std::string& name : source.inputs)
+    for (const std::string& name : source->inputs)
       inputs.push_back(name.empty() ? nullptr : &itemNamed(name));
     // CastLike reads only the type of its second input, so its result must not wait for elements.
     Item type_only;
-    if (source.op == "CastLike" && inputs.size() == 2 && inputs[1] != nullptr) {
-      type_only.constant = zeros(inputs[1]->dtype(), {});
+    if (source->op == "CastLike" && inputs.size() == 2 && inputs[1] != nullptr) {
+      type_only = {.constant = zeros(inputs[1]->dtype(), {}),
+                   .narrow_type = inputs[1]->narrow_type};
       inputs[1] = &type_only;
     }
-    std::vector<Item> results = resultsOf(source, inputs);
+    const Node node(*source, inputs, target_);
+    const OpTables& ops = opTables();
+    if (ops.expansions.contains(source->op)) {
+      if (std::optional<Nodes> nodes = ops.expansions.at(source->op)(node)) {
+        frame_.pending.pop_back();
+        pushNodes(frame_.pending, std::make_shared<const Nodes>(std::move(*nodes)));
+        return true;
+      }
+    }
+    if (source->op == "Loop" || ops.host.contains(source->op)) return false;
+    define(*source, ops.items.contains(source->op) ? std::vector{ops.items.at(source->op)(node)}
+                                                   : resultsOf(node, inputs));
+    frame_.pending.pop_back();
+    return true;
+  }
+
+  Item& itemNamed(const std::string& name) {
+    const auto found = frame_.items.find(name);
+    if (found == frame_.items.end())
+      throwUserError("no input, initializer or node gives '{}'", name);
+    return found->second;
+  }
+
+  static std::vector<Item> resultsOf(const Node& node, const std::vector<Item*>& inputs) {
+    const int64_t narrow_type = narrowTypeOfResults(node);
+    std::vector<Item> items = shapeArithmetic(node);
+    if (items.empty()) items = foldedResults(node.source, inputs);
+    if (items.empty()) {
+      for (const Value& value : translate(node)) items.push_back({.value = value});
+    }
+    for (Item& item : items) item.narrow_type = narrow_type;
+    return items;
+  }
+
+  void define(const SourceNode& source, std::vector<Item> results) {
     for (size_t number = 0; number < source.outputs.size(); ++number) {
       const std::string& name = source.outputs[number];
       if (name.empty()) continue;
       if (number >= results.size()) throwUnsupported(fmt::format("its output {}", number));
       if (const OptionalValue& value = results[number].value) target_.builder.name(*value, name);
-      items_[name] = std::move(results[number]);
+      if (!frame_.items.emplace(name, std::move(results[number])).second)
+        throwUserError("the name '{}' is already that of another value", name);
     }
   }
 
-  const Source& source_;
+  void returnOutputs() {
+    for (const std::string& name : frame_.outputs) {
+      const Item& item = itemNamed(name);
+      if (!item.isTensor())
+        throwUnsupported(fmt::format("the output '{}', which is no tensor,", name));
+      if (item.narrow_type != 0)
+        throwUnsupported(
+            fmt::format("the type {} of the output '{}'", nameOfType(item.narrow_type), name));
+      target_.builder.output(name, target_.valueOf(item, name));
+    }
+    outputs_ = frame_.outputs;
+    frame_.items.clear();
+  }
+
+  /// Leaves the frame with the items that later stages read, and makes the fusion return those that
+  /// it computes.
+  void storeLiveValues() {
+    for (const std::string& name : frame_.pending.empty() ? frame_.outputs : Names())
+      itemNamed(name);
+    std::set live(frame_.outputs.begin(), frame_.outputs.end());
+    for (const NodeRef& node : frame_.pending)
+      live.insert(node->inputs.begin(), node->inputs.end());
+    std::erase_if(frame_.items, [&](const auto& entry) { return !live.contains(entry.first); });
+    for (auto& [name, item] : frame_.items) store(item, name);
+  }
+
+  void store(Item& item, const std::string& name) {
+    if (item.sequence) {
+      std::vector<Item> elements = *item.sequence;
+      for (size_t number = 0; number < elements.size(); ++number)
+        store(elements[number], scoped(name, fmt::format("[{}]", number)));
+      item.sequence = std::make_shared<const std::vector<Item>>(std::move(elements));
+    }
+    if (item.value && !item.constant && !item.numbers && !item.stored) {
+      target_.builder.output(name, *item.value);
+      outputs_.push_back(name);
+      item.stored = Stored{name, item.dtype(), item.shape()};
+    }
+    item.value.reset();
+  }
+
+  Frame frame_;
   Target target_;
-  std::map<std::string, Item> items_;
+  Names outputs_;
 };
 
 }  // namespace
 
-const OpTable& opTable() {
-  static const OpTable table = [] {
-    // resultOnHost takes these.
-    OpTable ops{
-        {"Constant", nullptr}, {"Identity", nullptr}, {"Shape", nullptr}, {"Size", nullptr}};
-    for (const auto add :
-         {addElementwiseOps, addQuantizationOps, addReductionOps, addNormalizationOps,
-          addMovementOps, addIndexedOps, addSourceOps, addWindowOps, addResizeOp, addAttentionOps})
-      add(ops);
-    return ops;
-  }();
-  return table;
+Frame Frame::of(std::string name, const GraphRef& graph) {
+  Frame frame{.name = std::move(name), .outputs = graph->outputs};
+  pushNodes(frame.pending, {graph, &graph->nodes});
+  return frame;
 }
 
-Fusion importModel(const Source& source, const std::vector<Assumption>& assumptions) {
-  return Importer(source).run(assumptions);
+Frame Frame::withSizes(const Sizes& sizes) const {
+  Frame frame = *this;
+  for (auto& [item_name, item] : frame.items) item = itemWithSizes(item, sizes);
+  return frame;
+}
+
+ImportedStage importStage(Frame frame) {
+  return Importer(std::move(frame)).run();
 }
 
 }  // namespace fusewright::onnx

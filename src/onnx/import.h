@@ -1,4 +1,8 @@
-// Turns a model into one fusion.
+// Turns a graph into a fusion, as far as it can go without a call's data.
+//
+// Most models become one fusion. Where an op needs to know the elements of a value, as If does its
+// condition, or runs outside any fusion, as a long Loop does, the import stops. What it has made so
+// far is one *stage*. The rest is imported once a call has run that stage: see stages.h.
 #pragma once
 
 #include "onnx/item.h"
@@ -6,15 +10,48 @@
 
 namespace fusewright::onnx {
 
-/// What a fusion may assume about one input, beyond what the model declares.
-struct Assumption {
-  std::optional<Shape> shape;
-  /// The input's elements, on the CPU.
-  std::optional<Tensor> elements;
+using NodeRef = std::shared_ptr<const SourceNode>;
+
+/// A graph's import at the point where a stage begins.
+struct Frame {
+  /// The frame at the start of the graph. The caller adds items for the graph's inputs.
+  static Frame of(std::string name, const GraphRef& graph);
+  /// The same frame, with these named sizes replaced by their values.
+  Frame withSizes(const Sizes& sizes) const;
+
+  /// The name of the fusions.
+  std::string name;
+  /// The nodes that are left, with the next one last.
+  std::vector<NodeRef> pending;
+  /// What is known of the values that they read. None is a value of a fusion.
+  Items items;
+  Names outputs;
+  /// Whether the last fusion must return each output, in order. Otherwise it returns only those
+  /// that it computes.
+  bool returns_outputs = false;
+  /// The items that the next fusion takes as its first inputs, whether it reads them or not.
+  Names parameters;
 };
 
-/// Builds the model's fusion. `assumptions` has an entry for each input. Throws NeedsCall if an op
-/// needs to know more than they say.
-Fusion importModel(const Source& source, const std::vector<Assumption>& assumptions);
+/// What a call must do between a stage and the next. If neither is set, the graph has ended.
+struct Stop {
+  /// Read the elements of a value.
+  std::optional<NeedsElements> read;
+  /// Run a Loop, or an op of the host.
+  NodeRef node;
+};
+
+struct ImportedStage {
+  /// If it has no `outputs`, it need not run, and only says what the sizes must meet.
+  Fusion fusion;
+  /// The names under which a call stores the fusion's inputs and outputs.
+  Names inputs;
+  Names outputs;
+  Stop stop;
+  Frame rest;
+};
+
+/// Throws NeedsSizes if an op needs the values of named sizes.
+ImportedStage importStage(Frame frame);
 
 }  // namespace fusewright::onnx

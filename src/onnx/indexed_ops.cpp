@@ -16,8 +16,7 @@ Value gatherAxis(const Node& node) {
   const Value x = node[0];
   const int axis = node.axis(0);
   const std::optional<Numbers> known = numbersOf(node.item(1));
-  if (known && !known->is_list && known->elements[0].constant())
-    return select(x, axis, known->elements[0]);
+  if (known && known->shape.empty()) return select(x, axis, known->elements[0]);
   const Value picked = indexSelect(
       x, axis, reshape(wrapped(node[1], x.shape()[axis]), {productOf(node[1].shape())}));
   return reshape(picked, joined(joined(extentsBetween(x, 0, axis), node[1].shape()),
@@ -86,6 +85,27 @@ Value scatterSlices(const Node& node) {
                  node[0].shape());
 }
 
+/// TensorScatter: writes each sequence's new tokens into its cache, from a position of its own.
+Value scatterIntoCache(const Node& node) {
+  const int axis = node.axis(-2);
+  require(axis > 0, "its axis cannot be that of the batch");
+  const int rank = node.rank(0);
+  Value position = along(node.builder.iota(extentsBetween(node[1], axis, axis + 1)[0]), axis, rank);
+  if (node.has(2)) position = position + along(node[2], 0, rank);
+  if (node.text("mode", "linear") == "circular") position = position % node.shape(0)[axis];
+  return scatter(node[0], axis, broadcast(position, node.shape(1)), node[1]);
+}
+
+Value reverseSequences(const Node& node) {
+  const int rank = node.rank(0);
+  const int time_axis = axisOf(node.integer("time_axis", 0), rank);
+  const int batch_axis = axisOf(node.integer("batch_axis", 1), rank);
+  const Value time = along(node.builder.iota(node.shape(0)[time_axis]), time_axis, rank);
+  const Value length = along(node[1], batch_axis, rank);
+  const Value source = where(time < length, length - 1 - time, time);
+  return gather(node[0], time_axis, broadcast(source, node.shape(0)));
+}
+
 }  // namespace
 
 void addIndexedOps(OpTable& ops) {
@@ -97,8 +117,12 @@ void addIndexedOps(OpTable& ops) {
     const Slices slices(node, axisOf(node.integer("batch_dims", 0), node[0].rank()));
     return reshape(indexSelect(slices.x, 0, slices.index), slices.shape);
   };
+  ops["ReverseSequence"] = reverseSequences;
+  // It is the name of ScatterElements before opset 11.
+  ops["Scatter"] = scatterElements;
   ops["ScatterElements"] = scatterElements;
   ops["ScatterND"] = scatterSlices;
+  ops["TensorScatter"] = scatterIntoCache;
 }
 
 }  // namespace fusewright::onnx

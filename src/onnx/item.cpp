@@ -10,18 +10,6 @@
 namespace fusewright::onnx {
 namespace {
 
-// A longer constant is not treated as Numbers. The longest use is a pad's two amounts for each
-// axis.
-constexpr int64_t max_numbers = 64;
-
-Tensor converted(const Tensor& constant, DType dtype) {
-  if (constant.dtype() == dtype &&
-      hasLayout(Layout::RowMajor, constant.shape(), constant.strides()))
-    return constant;
-  Target target("convert");
-  return target.evaluate({cast(target.builder.weight("x", constant), dtype)})[0];
-}
-
 template <class T>
 std::vector<T> elementsAs(const Tensor& constant, DType dtype) {
   const Tensor dense = converted(constant, dtype);
@@ -36,13 +24,28 @@ bool holdsIntegers(DType dtype) {
 }  // namespace
 
 DType Item::dtype() const {
+  if (!isTensor()) throwUserError("a sequence or an empty optional stands where a tensor must");
   if (constant) return constant->dtype();
-  return numbers ? numbers->dtype : value.value().dtype();
+  if (stored) return stored->dtype;
+  return numbers ? numbers->dtype : value->dtype();
+}
+
+Shape Item::shape() const {
+  dtype();
+  if (constant) return {constant->shape().begin(), constant->shape().end()};
+  if (numbers) return {numbers->shape.begin(), numbers->shape.end()};
+  return stored ? stored->shape : value->shape();
+}
+
+NeedsSizes::NeedsSizes(const Shape& extents) {
+  for (const Extent& extent : extents) {
+    for (const std::string& name : sizeNamesOf(extent)) names.insert(name);
+  }
 }
 
 int64_t fixed(const Extent& extent) {
   if (const std::optional<int64_t> value = extent.constant()) return *value;
-  throw NeedsCall();
+  throw NeedsSizes({extent});
 }
 
 Extent productOf(const Shape& extents) {
@@ -52,19 +55,42 @@ Extent productOf(const Shape& extents) {
 }
 
 Value Target::valueOf(const Item& item, const std::string& name) {
+  const DType dtype = item.dtype();
   if (item.value) return *item.value;
+  if (item.stored) return inputFor(*item.stored);
   if (item.numbers) {
     std::vector<Value> elements;
     for (const Extent& element : item.numbers->elements)
-      elements.push_back(cast(builder.size(element), item.numbers->dtype));
-    return item.numbers->is_list ? stack(elements) : elements[0];
+      elements.push_back(cast(builder.size(element), dtype));
+    return reshape(elements.size() == 1 ? elements[0] : stack(elements), item.shape());
   }
-  const Tensor& constant = item.constant.value();
-  if (constant.numel() != 1) return builder.weight(name, constant);
+  const Tensor& constant = *item.constant;
+  if (constant.numel() != 1) return weightFor(constant, name);
   // One number is compiled in, where the simplifier can see it.
-  const Value literal = holdsIntegers(constant.dtype()) ? Value(integersOf(constant)[0])
-                                                        : Value(realsOf(constant)[0]);
-  return builder.full(Shape(constant.shape().size(), 1), literal, constant.dtype());
+  const Value literal =
+      holdsIntegers(dtype) ? Value(integersOf(constant)[0]) : Value(realsOf(constant)[0]);
+  return builder.full(item.shape(), literal, dtype);
+}
+
+Value Target::inputFor(const Stored& stored) {
+  if (!input_values_.contains(stored.name)) {
+    input_values_.emplace(stored.name, builder.tensor(stored.name, stored.dtype, stored.shape));
+    inputs.push_back(stored.name);
+  }
+  return input_values_.at(stored.name);
+}
+
+Value Target::weightFor(const Tensor& constant, const std::string& name) {
+  const auto [first, end] = weights_.equal_range(constant.data());
+  for (auto entry = first; entry != end; ++entry) {
+    const auto& [known, value] = entry->second;
+    if (known.dtype() == constant.dtype() && known.shape() == constant.shape() &&
+        known.strides() == constant.strides())
+      return value;
+  }
+  const Value value = builder.weight(name, constant);
+  weights_.emplace(constant.data(), std::pair(constant, value));
+  return value;
 }
 
 std::vector<Tensor> Target::evaluate(const std::vector<Value>& results) {
@@ -92,6 +118,22 @@ Tensor zeros(DType dtype, const std::vector<int64_t>& shape) {
   return tensor;
 }
 
+Tensor scalarOf(int64_t integer) {
+  return tensorOf<int64_t>(DType::I64, std::vector{integer}, {});
+}
+
+Tensor listOf(const std::vector<int64_t>& integers) {
+  return tensorOf<int64_t>(DType::I64, integers, {std::ssize(integers)});
+}
+
+Tensor converted(const Tensor& constant, DType dtype) {
+  if (constant.dtype() == dtype &&
+      hasLayout(Layout::RowMajor, constant.shape(), constant.strides()))
+    return constant;
+  Target target("convert");
+  return target.evaluate({cast(target.builder.weight("x", constant), dtype)})[0];
+}
+
 std::vector<int64_t> integersOf(const Tensor& constant) {
   return elementsAs<int64_t>(constant, DType::I64);
 }
@@ -103,11 +145,9 @@ std::vector<double> realsOf(const Tensor& constant) {
 std::optional<Numbers> numbersOf(const Item& item) {
   if (!item.constant) return item.numbers;
   const Tensor& constant = *item.constant;
-  if (!holdsIntegers(constant.dtype()) || constant.shape().size() > 1 ||
-      constant.numel() > max_numbers)
-    return std::nullopt;
+  if (!holdsIntegers(constant.dtype()) || constant.numel() > max_numbers) return std::nullopt;
   const std::vector<int64_t> integers = integersOf(constant);
-  return Numbers{{integers.begin(), integers.end()}, !constant.shape().empty(), constant.dtype()};
+  return Numbers{{integers.begin(), integers.end()}, constant.shape(), constant.dtype()};
 }
 
 Item itemOf(Numbers numbers) {
@@ -115,8 +155,7 @@ Item itemOf(Numbers numbers) {
   if (!std::ranges::all_of(elements,
                            [](const Extent& element) { return element.constant().has_value(); }))
     return {.numbers = std::move(numbers)};
-  const Tensor integers = Tensor::empty(
-      DType::I64, std::vector<int64_t>(numbers.is_list ? 1 : 0, std::ssize(elements)));
+  const Tensor integers = Tensor::empty(DType::I64, numbers.shape);
   std::ranges::transform(elements, static_cast<int64_t*>(integers.data()), fixed);
   return {.constant = converted(integers, numbers.dtype)};
 }

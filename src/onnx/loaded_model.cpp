@@ -6,174 +6,223 @@
 #include <algorithm>
 #include <utility>
 
-#include "onnx/fold_biases.h"
-#include "onnx/tensors.h"
+#include "onnx/graphs.h"
+#include "onnx/relate_sizes.h"
 #include "support/error.h"
 
 namespace fusewright {
 namespace {
 
-// Each import holds its folded constants, so few are kept. Their kernels stay cached on the device.
-constexpr size_t max_versions = 32;
-constexpr size_t max_known_shapes = 1024;
-// Shapes and axes are short. A fusion for each value of a larger input would never be used twice.
-constexpr int64_t max_assumed_elements = 1024;
+// A fusion uses one offset for each of its random ops, and a model has fewer nodes than this.
+constexpr uint64_t random_offsets_per_stage = 1 << 20;
 
-/// A row-major copy in new memory, since the caller may change its tensor later.
-Tensor denseCopy(const Tensor& tensor) {
-  onnx::Target target("copy");
-  return target.evaluate({target.builder.weight("x", tensor)})[0];
-}
-
-std::string keyOf(const std::vector<onnx::Assumption>& assumptions) {
-  std::string key;
-  for (const auto& [shape, elements] : assumptions) {
-    for (const Extent& extent : shape.value_or(Shape())) key += extent.str() + ",";
-    key += ";";
-    if (elements)
-      key.append(static_cast<const char*>(elements->data()),
-                 elements->numel() * onnx::elementBytes(elements->dtype()));
-  }
-  return key;
-}
-
-void checkInput(const onnx::SourceInput& input, const Argument& argument) {
+const Tensor& checkedInput(const TensorInfo& input, const Argument& argument) {
   const auto* tensor = std::get_if<Tensor>(&argument);
   if (tensor == nullptr || tensor->dtype() != input.dtype)
     throwUserError("input '{}' must be a tensor of {}, but is {}", input.name,
-                   dtypeName(input.dtype),
+                   dtypeName(input.dtype.value()),
                    tensor != nullptr ? dtypeName(tensor->dtype()) : "a number");
-  if (!input.shape) return;
   const auto fits = [](const Extent& declared, int64_t given) {
     return declared.constant().value_or(given) == given;
   };
-  if (!std::ranges::equal(*input.shape, tensor->shape(), fits)) {
+  if (input.shape && !std::ranges::equal(*input.shape, tensor->shape(), fits)) {
     std::string declared;
     for (const Extent& extent : *input.shape)
       declared += (declared.empty() ? "" : ", ") + extent.str();
     throwUserError("input '{}' must have the shape [{}], but has [{}]", input.name, declared,
                    fmt::join(tensor->shape(), ", "));
   }
+  return *tensor;
+}
+
+/// Leaves the model with only these outputs, in this order.
+void chooseOutputs(onnx::Source& source, const onnx::Names& names) {
+  std::vector<TensorInfo> chosen;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(source.outputs, name, &TensorInfo::name);
+    if (found == source.outputs.end())
+      throwUserError("it has no output '{}'; its outputs are {}", name,
+                     fmt::join(source.graph.outputs, ", "));
+    if (std::ranges::count(names, name) > 1)
+      throwUserError("the output '{}' is chosen twice", name);
+    chosen.push_back(*found);
+  }
+  source.outputs = std::move(chosen);
+  source.graph.outputs = names;
+  onnx::removeDeadNodes(source.graph);
+}
+
+Place placeOf(const std::vector<Argument>& inputs) {
+  for (const Argument& input : inputs) {
+    const auto* tensor = std::get_if<Tensor>(&input);
+    if (tensor != nullptr && tensor->place() != Place::cpu()) return tensor->place();
+  }
+  return Place::cpu();
 }
 
 }  // namespace
 
-LoadedModel::LoadedModel(const std::filesystem::path& path) : file_name_(path.string()) {
+template <class Action>
+auto LoadedModel::named(const Action& action) const {
   try {
-    source_ = onnx::readSource(path);
-    onnx::foldBiases(source_);
+    return action();
+  } catch (const IndexError& error) {
+    throw IndexError(fmt::format("{}: {}", file_name_, error.what()));
   } catch (const UserError& error) {
     throwUserError("{}: {}", file_name_, error.what());
   }
+}
+
+LoadedModel::LoadedModel(const std::filesystem::path& path, const ModelOptions& options)
+    : file_name_(path.string()), source_(named([&] { return onnx::readSource(path); })) {
+  named([&] { start(options); });
+}
+
+LoadedModel::LoadedModel(std::span<const std::byte> contents, const ModelOptions& options)
+    : file_name_("the model"), source_(named([&] { return onnx::parseSource(contents); })) {
+  named([&] { start(options); });
+}
+
+void LoadedModel::start(const ModelOptions& options) {
+  if (!options.outputs.empty()) chooseOutputs(source_, options.outputs);
+  onnx::relateSizes(source_, options.sizes);
+  const auto graph = std::make_shared<const onnx::SourceGraph>(std::move(source_.graph));
+  onnx::Frame frame = onnx::Frame::of(source_.name, graph);
+  frame.parameters = graph->inputs;
+  frame.returns_outputs = true;
+  start_ = std::make_unique<onnx::Continuation>(std::move(frame));
   // Most models need nothing of a call, and their faults then show here.
-  versionFor(std::vector<onnx::Assumption>(source_.inputs.size()));
+  generalStage();
 }
 
-std::vector<std::string> LoadedModel::inputNames() const {
-  std::vector<std::string> names;
-  for (const onnx::SourceInput& input : source_.inputs) names.push_back(input.name);
-  return names;
-}
-
-std::vector<onnx::Assumption> LoadedModel::assumptionsFor(const std::vector<Argument>& inputs,
-                                                          bool with_shapes, void* stream) const {
-  std::vector<onnx::Assumption> assumptions(inputs.size());
-  for (size_t number = 0; number < inputs.size(); ++number) {
-    const auto& tensor = std::get<Tensor>(inputs[number]);
-    const bool is_needed = needed_inputs_.contains(number);
-    if (with_shapes || is_needed)
-      assumptions[number].shape.emplace(tensor.shape().begin(), tensor.shape().end());
-    if (!is_needed) continue;
-    if (tensor.numel() > max_assumed_elements)
-      throwUserError(
-          "{}: a shape depends on the elements of '{}', which is not supported for more than {}",
-          file_name_, source_.inputs[number].name, max_assumed_elements);
-    assumptions[number].elements = denseCopy(copyTo(tensor, Place::cpu(), stream));
+onnx::StageRef LoadedModel::generalStage() {
+  onnx::Items items;
+  for (const TensorInfo& input : source_.inputs) {
+    if (!input.shape) return nullptr;
+    if (!items.emplace(input.name, onnx::Item{.stored = {{input.name, *input.dtype, *input.shape}}})
+             .second)
+      throwUserError("two inputs are called '{}'", input.name);
   }
-  return assumptions;
+  return start_->generalStage(items);
 }
 
-const Executable* LoadedModel::versionFor(const std::vector<onnx::Assumption>& assumptions) try {
-  const std::string key = keyOf(assumptions);
-  if (const auto known = versions_.find(key); known != versions_.end()) return &known->second;
-  const Fusion fusion = onnx::importModel(source_, assumptions);
-  if (versions_.size() == max_versions) versions_.clear();
-  return &versions_.emplace(key, fusion).first->second;
-} catch (const onnx::NeedsCall& need) {
-  if (need.inputs.empty()) {
-    if (needs_shapes_)
-      throwUserError("{}: a shape that follows from a large constant is not supported", file_name_);
-    needs_shapes_ = true;
-  }
-  needed_inputs_.insert(need.inputs.begin(), need.inputs.end());
-  versions_.clear();
-  return nullptr;
-} catch (const UserError& error) {
-  throwUserError("{}: {}", file_name_, error.what());
-}
-
-/// Whether the import accepts these shapes. A fusion with named sizes asks more of them than ONNX
-/// does: two that meet in an op must be equal, where ONNX would broadcast one that is 1.
-bool LoadedModel::suitsShapes(const Executable& version, const std::vector<Argument>& inputs) {
-  if (!needed_inputs_.empty()) return accepts(version.fusion(), inputs);
-  std::vector<int64_t> extents;
-  for (const Argument& input : inputs)
-    std::ranges::copy(std::get<Tensor>(input).shape(), std::back_inserter(extents));
-  if (suited_.size() == max_known_shapes) suited_.clear();
-  const auto [known, is_new] = suited_.try_emplace(std::move(extents));
-  if (is_new) known->second = accepts(version.fusion(), inputs);
-  return known->second;
-}
-
-Executable LoadedModel::executableFor(const std::vector<Argument>& inputs, void* stream) {
+onnx::Items LoadedModel::receive(const std::vector<Argument>& inputs,
+                                 onnx::CallState& state) const {
   if (inputs.size() != source_.inputs.size())
     throwUserError("{} takes {} inputs, but got {}", file_name_, source_.inputs.size(),
                    inputs.size());
-  for (size_t number = 0; number < inputs.size(); ++number)
-    checkInput(source_.inputs[number], inputs[number]);
-  const std::scoped_lock lock(mutex_);
-  const auto settled = [&](bool with_shapes) {
-    const Executable* version = nullptr;
-    while (version == nullptr)
-      version = versionFor(assumptionsFor(inputs, with_shapes || needs_shapes_, stream));
-    return *version;
+  for (size_t number = 0; number < inputs.size(); ++number) {
+    const TensorInfo& input = source_.inputs[number];
+    const Tensor& tensor = checkedInput(input, inputs[number]);
+    if (input.shape) state.bind(*input.shape, tensor.shape());
+  }
+  onnx::Items items;
+  for (size_t number = 0; number < inputs.size(); ++number) {
+    const TensorInfo& input = source_.inputs[number];
+    items[input.name] = state.receive(input.name, std::get<Tensor>(inputs[number]), input.shape);
+  }
+  return items;
+}
+
+onnx::StageCall LoadedModel::lastCall(const std::vector<Argument>& inputs,
+                                      const onnx::Runner& runner) {
+  onnx::CallState state(runner, {});
+  const onnx::Items items = receive(inputs, state);
+  const onnx::StageRef last = named([&] { return onnx::runToLastStage(*start_, items, state); });
+  return onnx::takeCall(*last, state);
+}
+
+onnx::StageCall LoadedModel::lastCall(const std::vector<Argument>& inputs, RunOptions& options) {
+  return lastCall(inputs, runnerFor(inputs, options));
+}
+
+std::optional<onnx::StageCall> LoadedModel::firstCall(const std::vector<Argument>& inputs) {
+  const onnx::Runner runs_nothing;
+  onnx::CallState state(runs_nothing, {});
+  const onnx::Items items = receive(inputs, state);
+  const onnx::StageRef first = named([&] { return start_->stageFor(items, state.sizes); });
+  if (first->outputs.empty()) return std::nullopt;
+  return onnx::takeCall(*first, state);
+}
+
+std::vector<onnx::StageCall> LoadedModel::allCalls(const std::vector<Argument>& inputs,
+                                                   const onnx::Runner& runner) {
+  std::vector<onnx::StageCall> calls;
+  onnx::Runner recorder = runner;
+  recorder.run = [&](onnx::StageCall call) {
+    const auto is_same = [&](const onnx::StageCall& earlier) {
+      return &earlier.executable.fusion().graph() == &call.executable.fusion().graph();
+    };
+    if (std::ranges::none_of(calls, is_same)) calls.push_back(call);
+    return runner.run(std::move(call));
   };
-  Executable general = settled(false);
-  return needs_shapes_ || suitsShapes(general, inputs) ? general : settled(true);
+  onnx::StageCall last = lastCall(inputs, recorder);
+  calls.push_back(std::move(last));
+  return calls;
 }
 
-Fusion LoadedModel::onlyFusion() {
-  const std::scoped_lock lock(mutex_);
-  if (needs_shapes_ || !needed_inputs_.empty())
-    throwUserError(
-        "{}: its ops depend on the shapes or the values of a call's inputs, so it cannot be "
-        "bundled",
-        file_name_);
-  return versionFor(std::vector<onnx::Assumption>(source_.inputs.size()))->fusion();
-}
-
-std::pair<Executable, Call> LoadedModel::callFor(const CallRequest& request) {
+std::vector<std::pair<Executable, Call>> LoadedModel::callsFor(const CallRequest& request,
+                                                               Engine engine) {
   FusionBuilder signature(source_.name);
-  for (const onnx::SourceInput& input : source_.inputs) {
+  for (const TensorInfo& input : source_.inputs) {
     if (!input.shape)
       throwUserError(
           "{}: the command line needs a rank for the input '{}', and the model gives none",
           file_name_, input.name);
-    signature.tensor(input.name, input.dtype, *input.shape);
+    signature.tensor(input.name, *input.dtype, *input.shape);
   }
   signature.output("none", signature.constant(false));
-  const std::vector<Argument> inputs = makeCall(signature.build(), request).arguments;
-  return {executableFor(inputs, nullptr),
-          {.arguments = inputs, .batch_invariant = request.batch_invariant}};
+  std::vector<Argument> inputs = makeCall(signature.build(), request).arguments;
+  // The first fusion knows which random integers are indices, and what they must stay below.
+  if (const std::optional<onnx::StageCall> first = firstCall(inputs)) {
+    CallRequest sized = request;
+    sized.sizes = first->sizes;
+    inputs = makeCall(first->executable.fusion(), sized).arguments;
+  }
+
+  const auto call_of = [&](const onnx::StageCall& call) {
+    return Call{call.arguments, call.sizes, request.batch_invariant};
+  };
+  uint64_t seed = request.seed;
+  const onnx::Runner runner{[&](const onnx::StageCall& call) {
+    return runCall(call.executable, call_of(call), engine, ++seed);
+  }};
+  std::vector<std::pair<Executable, Call>> calls;
+  for (const onnx::StageCall& call : allCalls(inputs, runner))
+    calls.emplace_back(call.executable, call_of(call));
+  return calls;
+}
+
+Fusion LoadedModel::onlyFusion() {
+  const onnx::StageRef stage = named([&] { return generalStage(); });
+  if (!stage)
+    throwUserError("{}: its ops depend on the shapes of a call's inputs, so it cannot be bundled",
+                   file_name_);
+  if (!stage->isLast())
+    throwUserError(
+        "{}: it cannot be bundled, since it runs as several fusions: the first ends at {}",
+        file_name_,
+        stage->stop.node ? stage->stop.node->label : stage->next->frame().pending.back()->label);
+  return stage->executable.fusion();
 }
 
 void LoadedModel::synchronize(Place place, void* stream) {
   std::vector<Executable> executables;
-  {
-    const std::scoped_lock lock(mutex_);
-    for (const auto& [key, version] : versions_) executables.push_back(version);
-  }
+  start_->collect(executables);
   for (const Executable& executable : executables) executable.synchronize(place, stream);
+}
+
+onnx::Runner runnerFor(const std::vector<Argument>& inputs, RunOptions& options) {
+  // A later stage may have no argument that tells where the call runs.
+  options.place = options.place.value_or(placeOf(inputs));
+  const auto run = [&options](onnx::StageCall call) {
+    RunOptions inner = options;
+    inner.sizes = std::move(call.sizes);
+    inner.allocate_result = nullptr;
+    options.random.offset += random_offsets_per_stage;
+    return call.executable.run(std::move(call.arguments), inner);
+  };
+  return {run, *options.place, options.stream};
 }
 
 }  // namespace fusewright

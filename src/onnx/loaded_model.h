@@ -2,8 +2,7 @@
 // not installed.
 #pragma once
 
-#include "onnx/import.h"
-#include "support/fork_guard.h"
+#include "onnx/stages.h"
 #include "tooling/tooling.h"
 
 namespace fusewright {
@@ -11,39 +10,51 @@ namespace fusewright {
 /// Its methods may be called from any thread.
 class FUSEWRIGHT_API LoadedModel {
  public:
-  explicit LoadedModel(const std::filesystem::path& path);
+  explicit LoadedModel(const std::filesystem::path& path, const ModelOptions& options = {});
+  explicit LoadedModel(std::span<const std::byte> contents, const ModelOptions& options = {});
 
-  std::vector<std::string> inputNames() const;
-  const std::vector<std::string>& outputNames() const { return source_.outputs; }
+  const std::vector<TensorInfo>& inputs() const { return source_.inputs; }
+  const std::vector<TensorInfo>& outputs() const { return source_.outputs; }
 
-  /// The import that serves a call with these inputs. It waits for `stream` if it must read an
-  /// input's elements.
-  Executable executableFor(const std::vector<Argument>& inputs, void* stream);
-  /// The fusion that serves all calls. Throws if the import depends on a call.
+  /// Runs all that comes before the model's last fusion, which for most models is nothing. Gives
+  /// the call of that fusion, whose outputs are the model's. It moves on the offset of
+  /// `options.random`, so that no two fusions draw the same numbers.
+  onnx::StageCall lastCall(const std::vector<Argument>& inputs, RunOptions& options);
+  /// The call of the first fusion that these inputs need, or nothing if the inputs' elements decide
+  /// which that is. The inputs need no data.
+  std::optional<onnx::StageCall> firstCall(const std::vector<Argument>& inputs);
+  /// The first call of each fusion that the model runs for these inputs, in order. It runs all of
+  /// them but the last.
+  std::vector<onnx::StageCall> allCalls(const std::vector<Argument>& inputs,
+                                        const onnx::Runner& runner);
+  /// The same for a command line, with `engine`. Inputs that it does not give are random.
+  std::vector<std::pair<Executable, Call>> callsFor(const CallRequest& request, Engine engine);
+
+  /// The fusion that serves all calls. Throws if the model needs more than one.
   Fusion onlyFusion();
-  /// The executable and the call for a command line. Inputs that it does not give are random.
-  std::pair<Executable, Call> callFor(const CallRequest& request);
   void synchronize(Place place, void* stream);
 
  private:
-  std::vector<onnx::Assumption> assumptionsFor(const std::vector<Argument>& inputs,
-                                               bool with_shapes, void* stream) const;
-  bool suitsShapes(const Executable& version, const std::vector<Argument>& inputs);
+  void start(const ModelOptions& options);
+  /// The first stage for all calls whose inputs have their declared shapes, or null if there is
+  /// none.
+  onnx::StageRef generalStage();
+  /// Checks the inputs, stores them in the state, and gives their items.
+  onnx::Items receive(const std::vector<Argument>& inputs, onnx::CallState& state) const;
+  onnx::StageCall lastCall(const std::vector<Argument>& inputs, const onnx::Runner& runner);
 
-  /// The import for these assumptions, which is cached. If an op needs to know more, it records
-  /// that in `needs_shapes_` or `needed_inputs_`, and returns null.
-  const Executable* versionFor(const std::vector<onnx::Assumption>& assumptions);
+  /// Runs the action, and puts the file's name before the message of its UserError.
+  template <class Action>
+  auto named(const Action& action) const;
 
   std::string file_name_;
+  /// Its graph has moved into `start_`.
   onnx::Source source_;
-  ForkSafeMutex mutex_;
-  /// What an import needs to know of a call: the shapes of all inputs, and the elements of some.
-  bool needs_shapes_ = false;
-  std::set<size_t> needed_inputs_;
-  /// The imports so far, keyed by their assumptions.
-  std::map<std::string, Executable> versions_;
-  /// The results of suitsShapes, keyed by the extents of all inputs.
-  std::map<std::vector<int64_t>, bool> suited_;
+  std::unique_ptr<onnx::Continuation> start_;
 };
+
+/// Runs stages with the place, the stream and the other settings of `options`, which it moves on to
+/// new random numbers after each.
+FUSEWRIGHT_API onnx::Runner runnerFor(const std::vector<Argument>& inputs, RunOptions& options);
 
 }  // namespace fusewright

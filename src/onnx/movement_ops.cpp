@@ -109,10 +109,11 @@ Value sliceAxis(const Value& x, int axis, const Extent& start, const Extent& sto
 
 Value sliceAxes(const Node& node) {
   Value x = node[0];
-  const Shape starts = node.extents(1);
-  const Shape stops = node.extents(2);
-  const Axes axes = node.has(3) ? axesOf(node.integers(3), x.rank())
-                                : axesBetween(0, static_cast<int>(starts.size()));
+  const Shape starts = node.extents("starts", 1);
+  const Shape stops = node.extents("ends", 2);
+  const std::optional<Integers> listed = node.list("axes", 3);
+  const Axes axes =
+      listed ? axesOf(*listed, x.rank()) : axesBetween(0, static_cast<int>(starts.size()));
   const Integers steps = node.has(4) ? node.integers(4) : Integers(axes.size(), 1);
   require(
       starts.size() == axes.size() && stops.size() == axes.size() && steps.size() == axes.size(),
@@ -138,9 +139,11 @@ Value padAxis(const Node& node, const Value& x, int axis, const Extent& before,
     return narrow(y, axis, max(0 - before, 0), y.shape()[axis] + min(before, 0) + min(after, 0));
   };
   const std::string mode = node.text("mode", "constant");
-  if (mode == "constant")
-    return cropped(
-        pad(x, axis, max(before, 0), max(after, 0), node.has(2) ? reshape(node[2], {}) : Value(0)));
+  if (mode == "constant") {
+    // Before opset 11 the value is an attribute.
+    const Value fill = node.has(2) ? reshape(node[2], {}) : Value(node.real("value", 0));
+    return cropped(pad(x, axis, max(before, 0), max(after, 0), fill));
+  }
   const Value kept = cropped(x);
   const Extent length = kept.shape()[axis];
   const Value positions = node.builder.arange(min(0 - before, 0), length + max(after, 0));
@@ -149,13 +152,30 @@ Value padAxis(const Node& node, const Value& x, int axis, const Extent& before,
 
 Value padAxes(const Node& node) {
   Value x = node[0];
-  const Shape amounts = node.extents(1);
+  const Shape amounts = node.extents("pads", 1);
   const Axes axes = node.has(3) ? axesOf(node.integers(3), x.rank()) : axesBetween(0, x.rank());
   require(amounts.size() == 2 * axes.size(), "it needs two amounts for each axis");
   for (size_t number = 0; number < axes.size(); ++number) {
     const Extent& before = amounts[number];
     const Extent& after = amounts[number + axes.size()];
     if (before != 0 || after != 0) x = padAxis(node, x, axes[number], before, after);
+  }
+  return x;
+}
+
+/// An odd difference leaves the extra element at the end, whether it is cut off or added.
+Value centreCropOrPad(const Node& node) {
+  Value x = node[0];
+  const Shape lengths = node.extents(1);
+  const std::optional<Integers> listed = node.find<Integers>("axes");
+  const Axes axes = listed ? axesOf(*listed, x.rank()) : axesBetween(0, x.rank());
+  require(lengths.size() == axes.size(), "it needs a length for each axis");
+  for (size_t number = 0; number < axes.size(); ++number) {
+    const int axis = axes[number];
+    const Extent surplus = max(x.shape()[axis] - lengths[number], 0);
+    const Extent lack = max(lengths[number] - x.shape()[axis], 0);
+    x = narrow(x, axis, surplus / 2, x.shape()[axis] - surplus);
+    x = pad(x, axis, lack / 2, lack - lack / 2);
   }
   return x;
 }
@@ -184,6 +204,7 @@ Value spaceToDepth(const Node& node) {
 }  // namespace
 
 void addMovementOps(OpTable& ops) {
+  ops["CenterCropPad"] = centreCropOrPad;
   ops["Concat"] = [](const Node& node) { return cat(node.all(), node.axis(0)); };
   ops["DepthToSpace"] = depthToSpace;
   ops["Expand"] = expandTo;

@@ -26,14 +26,25 @@ std::vector<Value> Node::all() const {
 
 const Tensor& Node::constant(size_t input) const {
   const Item& operand = item(input);
-  if (!operand.constant) throw NeedsCall(operand.inputs);
-  return *operand.constant;
+  if (operand.constant) return *operand.constant;
+  if (operand.numbers) throw NeedsSizes(operand.numbers->elements);
+  operand.dtype();
+  throw NeedsElements(source.inputs[input], /*as_sizes=*/false);
 }
 
 Shape Node::extents(size_t input) const {
-  if (const std::optional<Numbers>& numbers = item(input).numbers) return numbers->elements;
+  const Item& operand = item(input);
+  if (operand.numbers) return operand.numbers->elements;
+  if (!operand.constant && isInteger(operand.dtype()))
+    throw NeedsElements(source.inputs[input], /*as_sizes=*/true);
   const Integers known = integers(input);
   return {known.begin(), known.end()};
+}
+
+Extent Node::extent(size_t input) const {
+  const Shape list = extents(input);
+  require(list.size() == 1, "an input must be one number");
+  return list[0];
 }
 
 Integers Node::integers(size_t input) const {
@@ -46,12 +57,26 @@ double Node::real(size_t input) const {
   return reals[0];
 }
 
+void Node::allowOnly(const std::set<std::string>& attributes, size_t inputs) const {
+  for (const auto& [name, value] : source.attributes) {
+    if (!attributes.contains(name)) throwUnsupported(fmt::format("its attribute '{}'", name));
+  }
+  for (size_t input = inputs; input < inputCount(); ++input) {
+    if (has(input)) throwUnsupported(fmt::format("its input {}", input));
+  }
+}
+
 std::optional<Integers> Node::list(const std::string& name, size_t input) const {
   return has(input) ? integers(input) : find<Integers>(name);
 }
 
+Shape Node::extents(const std::string& name, size_t input) const {
+  const std::optional<Integers> given = find<Integers>(name);
+  return given ? Shape(given->begin(), given->end()) : extents(input);
+}
+
 int Node::axis(int64_t otherwise) const {
-  return axisOf(integer("axis", otherwise), (*this)[0].rank());
+  return axisOf(integer("axis", otherwise), rank(0));
 }
 
 int axisOf(int64_t axis, int rank) {

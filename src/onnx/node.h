@@ -12,9 +12,9 @@ using Integers = std::vector<int64_t>;
 class Node {
  public:
   /// `inputs` has null for an optional input that is left out.
-  Node(const SourceNode& source, int64_t opset, std::vector<Item*> inputs, Target& target)
+  Node(const SourceNode& source, std::vector<Item*> inputs, Target& target)
       : source(source),
-        opset(opset),
+        opset(source.opset),
         builder(target.builder),
         inputs_(std::move(inputs)),
         target_(target) {}
@@ -31,11 +31,17 @@ class Node {
     return has(input) ? OptionalValue((*this)[input]) : std::nullopt;
   }
   std::vector<Value> all() const;
+  /// The value of an element of a sequence.
+  Value valueOf(const Item& element) const { return target_.valueOf(element, source.inputs[0]); }
+  /// The input's shape. Unlike `operator[]`, it adds nothing to the fusion.
+  Shape shape(size_t input) const { return item(input).shape(); }
+  int rank(size_t input) const { return static_cast<int>(shape(input).size()); }
 
-  // These read an input whose elements must be known while importing. They throw NeedsCall if only
-  // a call can tell them.
+  // These read an input whose elements must be known while importing. They throw NeedsElements or
+  // NeedsSizes if only a call can tell them.
   const Tensor& constant(size_t input) const;
   Shape extents(size_t input) const;
+  Extent extent(size_t input) const;
   Integers integers(size_t input) const;
   double real(size_t input) const;
 
@@ -65,8 +71,13 @@ class Node {
   std::string text(const std::string& name, const std::string& otherwise) const {
     return find<std::string>(name).value_or(otherwise);
   }
+  /// Refuses any other attribute, and any input from number `inputs` on. It is for the ops of
+  /// com.microsoft, which gain such options without a new opset.
+  void allowOnly(const std::set<std::string>& attributes, size_t inputs) const;
   /// A list that is the attribute `name` in early opsets, and the input `input` in later ones.
   std::optional<Integers> list(const std::string& name, size_t input) const;
+  /// The same for a list that the op requires, and that may depend on named sizes.
+  Shape extents(const std::string& name, size_t input) const;
   /// The attribute "axis" of the first input, counted from 0.
   int axis(int64_t otherwise) const;
 

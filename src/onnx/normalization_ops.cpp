@@ -52,6 +52,7 @@ Value rmsNormalization(const Node& node) {
 }
 
 std::vector<Value> batchNormalization(const Node& node) {
+  if (!node.flag("spatial", true)) throwUnsupported("a statistic for each position");
   if (!node.flag("training_mode"))
     return {batchNorm(node[0], node[3], node[4], node[1], node[2], epsilonOf(node))};
   Axes axes = axesBetween(2, node[0].rank());
@@ -138,6 +139,8 @@ void addNormalizationOps(OpTable& ops) {
     return likelihoodLoss(node, widened(node[0]));
   };
   ops["RMSNormalization"] = rmsNormalization;
+  // ONNX Runtime writes it in the standard domain, although ONNX has no such op.
+  ops["SimplifiedLayerNormalization"] = rmsNormalization;
   ops["Softmax"] = [](const Node& node) { return overRows(node, softmax); };
   ops["SoftmaxCrossEntropyLoss"] = crossEntropyLoss;
 }

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "onnx/ops.h"
+#include "onnx/quantization.h"
 #include "onnx/tensors.h"
 
 namespace fusewright::onnx {
@@ -20,7 +21,21 @@ Value alignedParameter(const Node& node, size_t input) {
   return indexSelect(parameter, axis, floorDivide(node.builder.iota(x.shape()[axis]), block));
 }
 
+/// The ONNX type of QuantizeLinear's result if that is a narrow one, or else 0.
+int64_t narrowTypeOfQuantized(const Node& node) {
+  if (node.has(2)) return node.item(2).narrow_type;
+  const int64_t named = node.integer("output_dtype", 0);
+  return findNarrowType(named) ? named : 0;
+}
+
 Value quantize(const Node& node) {
+  const int64_t precision = node.integer("precision", 0);
+  const DType divided = precision != 0 ? dtypeFor(precision) : node[1].dtype();
+  const Value scaled = widened(cast(node[0], divided) / cast(alignedParameter(node, 1), divided));
+  const Value zero = node.has(2) ? cast(alignedParameter(node, 2), DType::F32) : Value(0.0);
+  if (const std::optional<NarrowType> narrow = findNarrowType(narrowTypeOfQuantized(node)))
+    return cast(clamp(round(scaled) + zero, narrow->least, narrow->greatest), narrow->holder);
+
   const int64_t named = node.integer("output_dtype", 0);
   DType dtype = DType::U8;
   if (node.has(2)) {
@@ -28,10 +43,6 @@ Value quantize(const Node& node) {
   } else if (named != 0) {
     dtype = dtypeFor(named);
   }
-  const int64_t precision = node.integer("precision", 0);
-  const DType divided = precision != 0 ? dtypeFor(precision) : node[1].dtype();
-  const Value scaled = widened(cast(node[0], divided) / cast(alignedParameter(node, 1), divided));
-  const Value zero = node.has(2) ? cast(alignedParameter(node, 2), DType::F32) : Value(0.0);
   if (isInteger(dtype) && elementBytes(dtype) <= 2) return saturated(round(scaled) + zero, dtype);
   return node.flag("saturate", true) ? saturatingCast(scaled + zero, dtype)
                                      : cast(scaled + zero, dtype);
@@ -44,10 +55,15 @@ Value dequantize(const Node& node) {
               named != 0 ? dtypeFor(named) : node[1].dtype());
 }
 
-std::vector<Value> quantizeDynamically(const Node& node) {
-  const Value x = node[0];
+bool isOp(const Node& node, const std::string& name) {
+  return node.source.op == name || node.source.op == "com.microsoft." + name;
+}
+
+}  // namespace
+
+Quantized quantizeDynamically(const Value& x) {
   // The range includes 0, even if x is empty.
-  const Value elements = productOf(x.shape()) == 0 ? node.builder.full({}, 0, x.dtype()) : x;
+  const Value elements = productOf(x.shape()) == 0 ? pad(flatten(x), 0, 0, 1) : x;
   const Value low = minimum(amin(elements), 0.0);
   const Value range = maximum(amax(elements), 0.0) - low;
   const Value scale = where(range == 0, 1.0, range / 255);
@@ -55,7 +71,18 @@ std::vector<Value> quantizeDynamically(const Node& node) {
   return {saturated(round(x / scale) + zero, DType::U8), scale, cast(zero, DType::U8)};
 }
 
-}  // namespace
+int64_t narrowTypeOfResults(const Node& node) {
+  if (isOp(node, "QuantizeLinear")) return narrowTypeOfQuantized(node);
+  for (size_t input = 0; input < node.inputCount(); ++input) {
+    const int64_t type = node.has(input) ? node.item(input).narrow_type : 0;
+    if (type == 0) continue;
+    if (input == 0 && onlyMovesElements(node.source.op)) return type;
+    if (!isOp(node, "DequantizeLinear") && !isOp(node, "GatherBlockQuantized") &&
+        !isOp(node, "Cast"))
+      throwUnsupported("an input of the type " + nameOfType(type));
+  }
+  return 0;
+}
 
 Value endOfRange(DType dtype, bool is_smallest) {
   if (!isInteger(dtype)) return is_smallest ? -HUGE_VAL : HUGE_VAL;
@@ -70,14 +97,13 @@ Value saturated(const Value& x, DType dtype) {
   return cast(clamp(x, smallest, largest), dtype);
 }
 
-Value centred(const Value& x, const OptionalValue& zero) {
-  return zero ? cast(x, DType::I32) - cast(*zero, DType::I32) : cast(x, DType::I32);
-}
-
 void addQuantizationOps(OpTable& ops) {
-  ops["DequantizeLinear"] = dequantize;
-  ops["DynamicQuantizeLinear"] = quantizeDynamically;
-  ops["QuantizeLinear"] = quantize;
+  ops["DequantizeLinear"] = ops["com.microsoft.DequantizeLinear"] = dequantize;
+  ops["DynamicQuantizeLinear"] = [](const Node& node) {
+    const Quantized x = quantizeDynamically(node[0]);
+    return std::vector{x.integers, x.scale, *x.zero};
+  };
+  ops["QuantizeLinear"] = ops["com.microsoft.QuantizeLinear"] = quantize;
 }
 
 }  // namespace fusewright::onnx

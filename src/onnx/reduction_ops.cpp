@@ -1,6 +1,7 @@
 // Reductions, scans and matrix products.
 #include <cmath>
 
+#include "fusewright/einsum.h"
 #include "fusewright/sorting.h"
 #include "onnx/ops.h"
 #include "onnx/tensors.h"
@@ -113,10 +114,19 @@ Value gemm(const Node& node) {
   return cast(c ? scaled + broadcast(asFloat(*c), y.shape()) * beta : scaled, a.dtype());
 }
 
-Value integerProduct(const Node& node) {
-  OptionalValue row_zero = node.optional(2);
-  if (row_zero && row_zero->rank() == 1 && node[0].rank() > 1) row_zero = unsqueeze(*row_zero, 1);
-  return matmul(centred(node[0], row_zero), centred(node[1], node.optional(3)));
+/// Each row of the first input meets the weights of the groups that it selects.
+Value groupedProduct(const Node& node) {
+  require(node.rank(0) == 2 && node.rank(1) == 3 && node.rank(2) == 2,
+          "its rows and its indices need 2 axes, and its weights 3");
+  const Value groups = flatten(node[2]);
+  const auto of_each_choice = [&](const Value& table) {
+    return unflatten(widened(indexSelect(table, 0, groups)), 0, node.shape(2));
+  };
+  // These are [rows, choices, depth, columns].
+  const Value weights = of_each_choice(node.flag("transB") ? transpose(node[1], 1, 2) : node[1]);
+  const Value rows = unsqueeze(unsqueeze(widened(node[0]), 1), 3);
+  const Value y = sum(rows * weights, {2});
+  return cast(node.has(3) ? y + of_each_choice(node[3]) : y, node[0].dtype());
 }
 
 }  // namespace
@@ -127,9 +137,13 @@ void addReductionOps(OpTable& ops) {
   ops["ArgMin"] = [](const Node& node) { return position(node, argmin); };
   ops["CumProd"] = [](const Node& node) { return scan(node, cumprod, 1); };
   ops["CumSum"] = [](const Node& node) { return scan(node, cumsum, 0); };
+  ops["Einsum"] = [](const Node& node) {
+    return einsum(node.required<std::string>("equation"), node.all());
+  };
   ops["Gemm"] = gemm;
+  ops["GroupedMatMul"] = groupedProduct;
+  ops["LogCumSumExp"] = [](const Node& node) { return logcumsumexp(node[0], node.axis(0)); };
   ops["MatMul"] = [](const Node& node) { return matmul(node[0], node[1]); };
-  ops["MatMulInteger"] = integerProduct;
   ops["TopK"] = topK;
 }
 

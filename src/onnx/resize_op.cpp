@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "fusewright/resize.h"
+#include "onnx/node_writer.h"
 #include "onnx/ops.h"
 #include "onnx/tensors.h"
 #include "ops/resize_names.h"
@@ -16,9 +17,7 @@ constexpr size_t sizes_input = 3;
 
 /// Opset 11 has no way to leave out `scales`, so an empty tensor stands for none.
 bool hasElements(const Node& node, size_t input) {
-  if (!node.has(input)) return false;
-  const std::optional<Tensor>& constant = node.item(input).constant;
-  return constant ? constant->numel() > 0 : productOf(node[input].shape()) != 0;
+  return node.has(input) && productOf(node.shape(input)) != 0;
 }
 
 /// The axes that the entries of `roi`, `scales` and `sizes` belong to.
@@ -137,10 +136,25 @@ Value importResize(const Node& node) {
   return saturated(round(resize(asFloat(x), target.shape, options)), x.dtype());
 }
 
+/// Upsample, and Resize in opset 10, are a Resize with scales and with fixed attributes.
+std::optional<Nodes> expandOldResize(const Node& node) {
+  if (node.source.op == "Resize" && node.opset > 10) return std::nullopt;
+  NodeWriter writer(node.source);
+  std::string scales = writer.input(1);
+  if (const auto listed = node.find<std::vector<double>>("scales"))
+    scales = writer.constant(tensorOf<float>(DType::F32, *listed, {std::ssize(*listed)}));
+  return writer.finish({writer.op("Resize", {writer.input(0), "", scales},
+                                  {{"mode", node.text("mode", "nearest")},
+                                   {"coordinate_transformation_mode", "asymmetric"},
+                                   {"nearest_mode", "floor"}})});
+}
+
 }  // namespace
 
-void addResizeOp(OpTable& ops) {
-  ops["Resize"] = importResize;
+void addResizeOps(OpTables& ops) {
+  ops.values["Resize"] = importResize;
+  ops.expansions["Resize"] = expandOldResize;
+  ops.expansions["Upsample"] = expandOldResize;
 }
 
 }  // namespace fusewright::onnx

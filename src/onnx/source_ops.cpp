@@ -1,6 +1,5 @@
 // Ops that make values from positions.
-#include <cmath>
-
+#include "onnx/node_writer.h"
 #include "onnx/ops.h"
 #include "onnx/tensors.h"
 
@@ -16,23 +15,30 @@ Value constantOfShape(const Node& node) {
   return node.builder.full(node.extents(0), literal, value->dtype());
 }
 
-Extent oneExtent(const Node& node, size_t input) {
-  const Shape extents = node.extents(input);
-  require(extents.size() == 1, "an input must be one number");
-  return extents[0];
+Value integerRange(const Node& node) {
+  const Extent start = node.extent(0);
+  const Extent limit = node.extent(1);
+  return cast(node.builder.arange(start, limit, fixed(node.extent(2))), node.item(0).dtype());
 }
 
-Value range(const Node& node) {
-  const DType dtype = node[0].dtype();
-  if (isInteger(dtype))
-    return cast(
-        node.builder.arange(oneExtent(node, 0), oneExtent(node, 1), fixed(oneExtent(node, 2))),
-        dtype);
-  const double count = std::ceil((node.real(1) - node.real(0)) / node.real(2));
-  require(count < 0x1p48, "its range is too long");
-  const Value steps =
-      cast(node.builder.iota(static_cast<int64_t>(std::max(count, 0.0))), DType::F64);
-  return cast(steps * node.real(2) + node.real(0), dtype);
+Value floatRangeLength(const Node& node) {
+  const auto wide = [&](size_t input) { return cast(reshape(node[input], {}), DType::F64); };
+  return cast(maximum(ceil((wide(1) - wide(0)) / wide(2)), 0), DType::I64);
+}
+
+/// The inputs are the start, the step and the length.
+Value floatRange(const Node& node) {
+  const auto wide = [&](size_t input) { return cast(reshape(node[input], {}), DType::F64); };
+  const Value steps = cast(node.builder.iota(node.extent(2)), DType::F64);
+  return cast(steps * wide(1) + wide(0), node.item(0).dtype());
+}
+
+/// Only the length of a range of floats must be known while importing.
+std::optional<Nodes> expandFloatRange(const Node& node) {
+  if (isInteger(node.item(0).dtype())) return std::nullopt;
+  NodeWriter writer(node.source);
+  const std::string length = writer.step<floatRangeLength>(node.source.inputs);
+  return writer.finish({writer.step<floatRange>({writer.input(0), writer.input(2), length})});
 }
 
 /// For each element of the first input's matrices: its column minus its row.
@@ -56,21 +62,23 @@ Value eye(const Node& node) {
 Value oneHot(const Node& node) {
   const int rank = node[0].rank() + 1;
   const int axis = axisOf(node.integer("axis", -1), rank);
-  const Extent depth = oneExtent(node, 1);
+  const Extent depth = node.extent(1);
   const Value index = unsqueeze(cast(node[0], DType::I64), axis);
-  const Value is_hot =
-      where(index < 0, index + depth, index) == along(node.builder.iota(depth), axis, rank);
+  // Before opset 11, a negative index is out of range and does not count from the end.
+  const Value position = node.opset < 11 ? index : where(index < 0, index + depth, index);
+  const Value is_hot = position == along(node.builder.iota(depth), axis, rank);
   return where(is_hot, select(node[2], 0, 1), select(node[2], 0, 0));
 }
 
 }  // namespace
 
-void addSourceOps(OpTable& ops) {
-  ops["ConstantOfShape"] = constantOfShape;
-  ops["EyeLike"] = eye;
-  ops["OneHot"] = oneHot;
-  ops["Range"] = range;
-  ops["Trilu"] = triangle;
+void addSourceOps(OpTables& ops) {
+  ops.values["ConstantOfShape"] = constantOfShape;
+  ops.values["EyeLike"] = eye;
+  ops.values["OneHot"] = oneHot;
+  ops.values["Range"] = integerRange;
+  ops.expansions["Range"] = expandFloatRange;
+  ops.values["Trilu"] = triangle;
 }
 
 }  // namespace fusewright::onnx

@@ -15,12 +15,16 @@ namespace fusewright::onnx {
 namespace {
 
 namespace fs = std::filesystem;
-using Stored = ::onnx::TensorProto;
+using ::onnx::TensorProto;
 
 struct Type {
   std::string_view name;
   std::optional<DType> dtype;
   int bytes = 0;
+  /// For a quantized integer type that is held in a wider dtype: its width, and whether it has a
+  /// sign.
+  int narrow_bits = 0;
+  bool is_signed = false;
 };
 
 /// The element types, indexed by TensorProto.DataType, whose later values the installed classes may
@@ -30,7 +34,7 @@ constexpr auto types = std::to_array<Type>({
     {"float", DType::F32, 4},
     {"uint8", DType::U8, 1},
     {"int8", DType::I8, 1},
-    {"uint16"},
+    {"uint16", DType::I32, 4, 16},
     {"int16", DType::I16, 2},
     {"int32", DType::I32, 4},
     {"int64", DType::I64, 8},
@@ -47,10 +51,12 @@ constexpr auto types = std::to_array<Type>({
     {"float8e4m3fnuz"},
     {"float8e5m2", DType::F8E5M2, 1},
     {"float8e5m2fnuz"},
-    {"uint4"},
-    {"int4"},
+    {"uint4", DType::U8, 1, 4},
+    {"int4", DType::I8, 1, 4, true},
     {"float4e2m1"},
     {"float8e8m0"},
+    {"uint2", DType::U8, 1, 2},
+    {"int2", DType::I8, 1, 2, true},
 });
 
 bool isInside(const fs::path& file, const fs::path& folder) {
@@ -61,6 +67,8 @@ bool isInside(const fs::path& file, const fs::path& folder) {
 /// The path of a data file, which must lie in the model's folder. A download cache keeps links to
 /// the model and its data, so the real model's folder counts too.
 fs::path externalFile(const std::string& location, const fs::path& model) {
+  if (model.empty())
+    throwUserError("its data is in the file '{}', so load the model from its own file", location);
   const fs::path folder = fs::absolute(model).parent_path();
   std::error_code error;
   fs::path file = fs::canonical(folder / location, error);
@@ -84,7 +92,7 @@ void checkLength(int64_t found, int64_t wanted) {
     throwUserError("it has {} bytes of data, and its shape needs {}", found, wanted);
 }
 
-Tensor readExternal(const Stored& stored, const Tensor& like, int64_t bytes,
+Tensor readExternal(const TensorProto& stored, const Tensor& like, int64_t bytes,
                     const fs::path& model) {
   std::map<std::string, std::string> keys{{"offset", "0"}};
   for (const auto& entry : stored.external_data()) keys[entry.key()] = entry.value();
@@ -109,17 +117,69 @@ std::string bytesOfFields(const auto& fields, int element_bytes) {
   return bytes;
 }
 
-std::string typedData(const Stored& stored, DType dtype) {
+std::string typedData(const TensorProto& stored, DType dtype) {
   if (dtype == DType::F32) return bytesOfFields(stored.float_data(), 4);
   if (dtype == DType::F64) return bytesOfFields(stored.double_data(), 8);
   if (dtype == DType::I64) return bytesOfFields(stored.int64_data(), 8);
   return bytesOfFields(stored.int32_data(), elementBytes(dtype));
 }
 
+Tensor readElements(const TensorProto& stored, DType dtype, const std::vector<int64_t>& shape,
+                    const fs::path& model) {
+  // The data is measured first, so that a damaged shape asks for no memory.
+  const Tensor like(nullptr, dtype, shape, stridesOf(Layout::RowMajor, shape));
+  const int64_t bytes = like.numel() * elementBytes(dtype);
+  if (stored.data_location() == TensorProto::EXTERNAL)
+    return readExternal(stored, like, bytes, model);
+  const std::string typed = stored.has_raw_data() ? "" : typedData(stored, dtype);
+  const std::string& data = stored.has_raw_data() ? stored.raw_data() : typed;
+  checkLength(std::ssize(data), bytes);
+  Tensor tensor = Tensor::empty(dtype, shape);
+  data.copy(static_cast<char*>(tensor.data()), bytes);
+  return tensor;
+}
+
+/// Reads integers of 2 or 4 bits, which are packed with the first in a byte's lowest bits, into a
+/// byte each.
+Tensor readPacked(const TensorProto& stored, const std::vector<int64_t>& shape,
+                  const fs::path& model) {
+  const Type& type = types[stored.data_type()];
+  const int bits = type.narrow_bits;
+  const int64_t count =
+      Tensor(nullptr, DType::U8, shape, stridesOf(Layout::RowMajor, shape)).numel();
+  const Tensor packed = readElements(stored, DType::U8, {(count * bits + 7) / 8}, model);
+  const auto* bytes = static_cast<const uint8_t*>(packed.data());
+  Tensor tensor = Tensor::empty(*type.dtype, shape);
+  const int sign_bit = type.is_signed ? 1 << (bits - 1) : 0;
+  for (int64_t position = 0; position < count; ++position) {
+    const int field = bytes[position * bits / 8] >> (position * bits % 8) & ((1 << bits) - 1);
+    static_cast<int8_t*>(tensor.data())[position] =
+        static_cast<int8_t>((field ^ sign_bit) - sign_bit);
+  }
+  return tensor;
+}
+
+Tensor readUnsigned16(const TensorProto& stored, const std::vector<int64_t>& shape,
+                      const fs::path& model) {
+  const Tensor bits = readElements(stored, DType::I16, shape, model);
+  Tensor tensor = Tensor::empty(DType::I32, shape);
+  std::copy_n(static_cast<const uint16_t*>(bits.data()), bits.numel(),
+              static_cast<int32_t*>(tensor.data()));
+  return tensor;
+}
+
 }  // namespace
 
 std::optional<DType> findDType(int64_t type) {
-  return type >= 0 && type < std::ssize(types) ? types[type].dtype : std::nullopt;
+  const bool is_known = type >= 0 && type < std::ssize(types);
+  return is_known && !findNarrowType(type) ? types[type].dtype : std::nullopt;
+}
+
+std::optional<NarrowType> findNarrowType(int64_t type) {
+  if (type < 0 || type >= std::ssize(types) || types[type].narrow_bits == 0) return std::nullopt;
+  const int64_t count = int64_t{1} << types[type].narrow_bits;
+  const int64_t least = types[type].is_signed ? -count / 2 : 0;
+  return NarrowType{*types[type].dtype, least, least + count - 1};
 }
 
 DType dtypeFor(int64_t type) {
@@ -140,19 +200,16 @@ bool isInteger(DType dtype) {
   return dtype >= DType::I8 && dtype <= DType::I64;
 }
 
-Tensor tensorFrom(const Stored& stored, const fs::path& model) {
-  const DType dtype = dtypeFor(stored.data_type());
+std::span<const char> bytesOf(const Tensor& dense) {
+  const auto count = static_cast<size_t>(dense.numel() * elementBytes(dense.dtype()));
+  return {static_cast<const char*>(dense.data()), count};
+}
+
+Tensor tensorFrom(const TensorProto& stored, const fs::path& model) {
   const std::vector<int64_t> shape(stored.dims().begin(), stored.dims().end());
-  // The data is measured first, so that a damaged shape asks for no memory.
-  const Tensor like(nullptr, dtype, shape, stridesOf(Layout::RowMajor, shape));
-  const int64_t bytes = like.numel() * elementBytes(dtype);
-  if (stored.data_location() == Stored::EXTERNAL) return readExternal(stored, like, bytes, model);
-  const std::string typed = stored.has_raw_data() ? "" : typedData(stored, dtype);
-  const std::string& data = stored.has_raw_data() ? stored.raw_data() : typed;
-  checkLength(std::ssize(data), bytes);
-  Tensor tensor = Tensor::empty(dtype, shape);
-  data.copy(static_cast<char*>(tensor.data()), bytes);
-  return tensor;
+  if (stored.data_type() == TensorProto::UINT16) return readUnsigned16(stored, shape, model);
+  if (findNarrowType(stored.data_type())) return readPacked(stored, shape, model);
+  return readElements(stored, dtypeFor(stored.data_type()), shape, model);
 }
 
 }  // namespace fusewright::onnx

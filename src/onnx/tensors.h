@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 
 #include "fusewright/tensor.h"
 
@@ -17,10 +18,24 @@ std::optional<DType> findDType(int64_t type);
 DType dtypeFor(int64_t type);
 std::string nameOfType(int64_t type);
 
+/// An integer type that has no dtype, such as int4. Only quantized tensors may have one.
+struct NarrowType {
+  /// The wider dtype that holds its elements.
+  DType holder;
+  int64_t least;
+  int64_t greatest;
+};
+std::optional<NarrowType> findNarrowType(int64_t type);
+/// The attribute that gives the type of a Constant node whose value has a NarrowType.
+constexpr const char* narrow_type_attribute = "narrow type";
+
 int elementBytes(DType dtype);
 bool isInteger(DType dtype);
+/// The memory of a row-major CPU tensor.
+std::span<const char> bytesOf(const Tensor& dense);
 
-/// Reads a stored tensor. External data must lie in the folder of `model`, or below it.
+/// Reads a stored tensor. External data must lie in the folder of `model`, or below it. That
+/// path is empty for a model that came from memory.
 Tensor tensorFrom(const ::onnx::TensorProto& stored, const std::filesystem::path& model);
 
 }  // namespace fusewright::onnx

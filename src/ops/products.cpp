@@ -34,6 +34,11 @@ Value widened(const Value& x) {
   return isNarrowFloat(x.dtype()) ? cast(x, DType::F32) : x;
 }
 
+/// Whether the operands are those of a product of bytes, whose result is i32.
+bool areBytes(const Value& a, const Value& b) {
+  return a.dtype() == DType::U8 && b.dtype() == DType::I8;
+}
+
 Extent reachOf(const Extent& size, Slide slide) {
   return (size - 1) * slide.dilation + 1;
 }
@@ -56,6 +61,7 @@ Value writeOutConvolution(const Node& node, Value x, const Value& weight) {
 }
 
 void checkDTypes(const char* op, const Value& a, const Value& b, const OptionalValue& bias) {
+  if (areBytes(a, b) && !bias) return;
   for (const Value& other : {b, bias.value_or(b)}) {
     if (other.dtype() != a.dtype())
       throwUserError("{} needs one dtype, but {} is {} and {} is {}; cast one of them", op,
@@ -70,7 +76,9 @@ void checkDTypes(const char* op, const Value& a, const Value& b, const OptionalV
 Value addProduct(Node node, const Value& a, const Value& b, const OptionalValue& bias) {
   std::vector operands{a, b};
   if (bias) operands.push_back(*bias);
-  if (!llvm::is_contained({DType::F16, DType::BF16, DType::F32, DType::F64}, node.dtype))
+  if (areBytes(a, b))
+    node.dtype = DType::I32;
+  else if (!llvm::is_contained({DType::F16, DType::BF16, DType::F32, DType::F64}, node.dtype))
     return writeOutProduct(node, operands);
   return GraphBuilder::of(operands).add(std::move(node), operands);
 }
@@ -129,7 +137,8 @@ Value alignedBias(const Node& product, const Value& bias) {
 }
 
 Value writeOutProduct(const Node& product, llvm::ArrayRef<Value> operands) {
-  const Value a = widened(operands[0]);
+  const Value a =
+      areBytes(operands[0], operands[1]) ? cast(operands[0], DType::I32) : widened(operands[0]);
   const Value b = widened(operands[1]);
   Value total = reshape(product.kind == NodeKind::Convolution
                             ? writeOutConvolution(product, a, b)

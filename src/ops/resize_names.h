@@ -1,4 +1,4 @@
-// The names of resize's options. ONNX and .fuse text spell them alike.
+// The names of the options of resize and gridSample. ONNX and .fuse text spell them alike.
 #pragma once
 
 #include <fmt/ranges.h>
@@ -7,6 +7,7 @@
 #include <array>
 #include <string_view>
 
+#include "fusewright/grid_sample.h"
 #include "fusewright/resize.h"
 #include "support/error.h"
 
@@ -26,6 +27,11 @@ Enum enumeratorNamed(std::string_view name, std::string_view what,
 inline Interpolation interpolationNamed(std::string_view name) {
   constexpr auto names = std::to_array<std::string_view>({"nearest", "linear", "cubic"});
   return enumeratorNamed<Interpolation>(name, "interpolation mode", names);
+}
+
+inline GridPadding gridPaddingNamed(std::string_view name) {
+  constexpr auto names = std::to_array<std::string_view>({"zeros", "border", "reflection"});
+  return enumeratorNamed<GridPadding>(name, "padding mode", names);
 }
 
 inline CoordinateMode coordinateModeNamed(std::string_view name) {

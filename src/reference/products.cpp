@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 
+#include "ir/contraction.h"
 #include "llvm/ADT/STLExtras.h"
 #include "support/dtype.h"
 #include "support/shape.h"
@@ -127,7 +128,8 @@ void addConvolution(const Node& node, const Tensor& input, const Tensor& weight,
 void evaluateProduct(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,
                      const ProductVariant& variant) {
   if (result.numel() == 0) return;
-  Noise noise(variant.noise_seed);
+  const bool is_exact = isByteProduct(node);
+  Noise noise(is_exact ? 0 : variant.noise_seed);
   Reals sums(result.numel());
   if (node.kind != NodeKind::Convolution)
     addMatmul(operands[0], operands[1], variant.skips_zero_weights, noise, sums);
@@ -136,9 +138,13 @@ void evaluateProduct(const Node& node, llvm::ArrayRef<Tensor> operands, const Te
   sums = noise.addedTo(std::move(sums), result.dtype());
   const Reals bias = operands.size() > 2 ? numbersOf(operands[2]) : Reals{0};
   const int64_t repeats = numelOf(Lengths(result.shape()).take_back(node.slides.size()));
-  for (const auto [position, sum] : llvm::enumerate(sums))
-    storeScalar(sum + bias[position / repeats % bias.size()], node.dtype,
+  for (const auto [position, sum] : llvm::enumerate(sums)) {
+    // An integer wraps, where a float would saturate.
+    const Scalar total = is_exact ? Scalar(static_cast<int64_t>(sum))
+                                  : Scalar(sum + bias[position / repeats % bias.size()]);
+    storeScalar(total, node.dtype,
                 static_cast<std::byte*>(result.data()) + position * bytesOf(node.dtype));
+  }
 }
 
 void evaluateAttention(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,

@@ -84,6 +84,8 @@ const char* whyWrittenOut(const Graph& graph, const Node& product, RewriteContex
   const Libraries libraries = context.target.libraries();
   if (libraries == Libraries::None && (context.target.is_cpu || !hasMainLoop(graph, product)))
     return "the call is batch-invariant";
+  if (!context.target.is_cpu && isByteProduct(product))
+    return "a GPU's integer products are not used";
   if (libraries == Libraries::Cpu && product.dtype == DType::F64) return "oneDNN has no f64";
   if (isDegenerateProduct(graph, product, context.guards)) return "an operand is empty";
   // A main loop moves 8-bit operands in pairs.
@@ -127,6 +129,7 @@ Graph adaptProducts(const Graph& graph, RewriteContext& context) {
     }
     // One row must be summed in the same order as many.
     if (context.target.batch_invariant) return builder.add(node, operands);
+    if (isByteProduct(node)) return builder.add(node, operands);
     if (isFasterAsReduction(graph, node, context)) return writeOutRows(node, operands);
     if (context.target.is_cpu) return adaptForCpu(builder, node, std::move(operands));
     return adaptForGpu(builder, graph, node, operands);

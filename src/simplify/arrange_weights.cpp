@@ -118,7 +118,7 @@ class WeightArranger {
  private:
   int64_t paddingOf(const LinearLayer& layer) const {
     const Node& matmul = graph_[layer.matmul];
-    if (!matmul.matmul.pad) return 0;
+    if (!matmul.matmul.pad || isByteProduct(matmul)) return 0;
     // A call copies no operand, so padding pays for any number of rows.
     constexpr int64_t many_rows = std::numeric_limits<int64_t>::max();
     const MatmulSides sides{many_rows, layer.depth, layer.columns};
@@ -161,7 +161,7 @@ class WeightArranger {
                     const std::vector<int64_t>& shape) {
     const auto [known, is_new] = known_weights_.try_emplace({parts, shape});
     if (!is_new) return known->second;
-    const Tensor whole = Tensor::empty(graph_[user].dtype, shape);
+    const Tensor whole = Tensor::empty(graph_[parts[0].weight].dtype, shape);
     std::memset(whole.data(), 0, whole.numel() * bytesOf(whole.dtype()));
     std::string name;
     for (const Placement& part : parts) {

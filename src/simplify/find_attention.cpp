@@ -12,7 +12,7 @@ namespace fusewright {
 namespace {
 
 bool isAttentionMatmul(const Graph& graph, const Node& node) {
-  return node.kind == NodeKind::Matmul && !isWideningMatmul(graph, node);
+  return node.kind == NodeKind::Matmul && !isWideningMatmul(graph, node) && !isByteProduct(node);
 }
 
 bool hasBias(const Node& matmul) {

@@ -17,7 +17,7 @@ constexpr size_t max_gradient_nodes = 128;
 
 bool isBareMatmul(const Graph& graph, const Node& node) {
   return node.kind == NodeKind::Matmul && node.operands.size() == 2 &&
-         !isWideningMatmul(graph, node);
+         !isWideningMatmul(graph, node) && !isByteProduct(node);
 }
 
 /// Whether it is a view that keeps each matrix, and changes only how the batch axes are grouped.

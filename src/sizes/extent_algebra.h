@@ -27,6 +27,10 @@ double valueForLargeSizes(const Extent& extent);
 /// Visits each use of a named size.
 void forEachSizeName(const Extent& extent, llvm::function_ref<void(const std::string&)> visit);
 
+/// The extent with each named size replaced by what `replacement` gives for its name.
+Extent substituted(const Extent& extent,
+                   llvm::function_ref<Extent(const std::string&)> replacement);
+
 /// Whether the extent is a * `name` + b, where neither a nor b depends on `name`.
 bool isLinearIn(const Extent& extent, const std::string& name);
 

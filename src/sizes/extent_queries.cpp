@@ -26,6 +26,19 @@ bool argumentsUse(const ExtentAtom& atom, const std::string& name) {
   return found;
 }
 
+Extent substitutedAtom(const ExtentAtom& atom,
+                       llvm::function_ref<Extent(const std::string&)> replacement) {
+  if (atom.kind == ExtentAtom::Kind::Name) return replacement(atom.text);
+  Extent result = substituted(atom.arguments.front(), replacement);
+  for (const Extent& argument : llvm::drop_begin(atom.arguments)) {
+    const Extent next = substituted(argument, replacement);
+    if (atom.kind == ExtentAtom::Kind::Quotient) result = result / next;
+    if (atom.kind == ExtentAtom::Kind::Min) result = min(result, next);
+    if (atom.kind == ExtentAtom::Kind::Max) result = max(result, next);
+  }
+  return result;
+}
+
 }  // namespace
 
 double valueForLargeSizes(const Extent& extent) {
@@ -45,6 +58,18 @@ void forEachSizeName(const Extent& extent, llvm::function_ref<void(const std::st
       for (const Extent& argument : factor->arguments) forEachSizeName(argument, visit);
     }
   }
+}
+
+Extent substituted(const Extent& extent,
+                   llvm::function_ref<Extent(const std::string&)> replacement) {
+  Extent total = 0;
+  for (const Term& term : ExtentAlgebra::allTerms(extent)) {
+    Extent product = term.coefficient;
+    for (const AtomRef& factor : term.factors)
+      product = product * substitutedAtom(*factor, replacement);
+    total = total + product;
+  }
+  return total;
 }
 
 bool isLinearIn(const Extent& extent, const std::string& name) {

@@ -9,10 +9,13 @@
 #include <utility>
 
 #include "fusewright/attention_steps.h"
+#include "fusewright/einsum.h"
 #include "fusewright/gradients.h"
+#include "fusewright/integer_products.h"
 #include "fusewright/pooling.h"
 #include "fusewright/scatters.h"
 #include "fusewright/sorting.h"
+#include "fusewright/transposed_convolution.h"
 #include "ir/faults.h"
 #include "llvm/ADT/STLExtras.h"
 #include "ops/casts.h"
@@ -218,6 +221,25 @@ Value lpPoolOf(const Value& x, double p, const Integers& kernel_size, const Inte
                const OptionalShape& padding_after) {
   return lpPool(
       x, p, {kernel_size, stride, padding, dilation, ceil_mode, padding_after.value_or(padding)});
+}
+
+Value convolutionTransposeOf(const Value& x, const Value& weight, const OptionalValue& bias,
+                             const Integers& stride, const Shape& padding, const Integers& dilation,
+                             const OptionalShape& padding_after, int groups) {
+  return convolutionTranspose(x, weight, bias,
+                              {stride, padding, dilation, padding_after.value_or(padding)}, groups);
+}
+
+Value foldOf(const Value& x, const Shape& output_size, const Integers& kernel_size,
+             const Integers& stride, const Shape& padding, const Integers& dilation,
+             const OptionalShape& padding_after) {
+  return fold(x, output_size, kernel_size,
+              {stride, padding, dilation, padding_after.value_or(padding)});
+}
+
+Value gridSampleOf(const Value& x, const Value& grid, const std::string& mode,
+                   const std::string& padding, bool align_corners) {
+  return gridSample(x, grid, {interpolationNamed(mode), gridPaddingNamed(padding), align_corners});
 }
 
 Value resizeOf(const Value& x, const Shape& shape, const std::string& mode,
@@ -429,6 +451,19 @@ std::vector<FunctionRow> namedFunctions() {
        "PyTorch's `matmul`, plus a bias that broadcasts to the result.", wrap(matmulWithFlags)},
       {"convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",
        "PyTorch's `conv1d`, `conv2d` or `conv3d` of [N, C, ...].", wrap(convolution)},
+      {"convolution_transpose(x, weight, bias=None, stride=1, padding=0, dilation=1, "
+       "padding_after=None, groups=1)",
+       "PyTorch's `conv_transpose1d`, `conv_transpose2d` or `conv_transpose3d` of [N, C, ...].",
+       wrap(convolutionTransposeOf)},
+      {"fold(x, output_size, kernel_size, stride=1, padding=0, dilation=1, padding_after=None)",
+       "Adds up the overlapping windows in [N, C * window elements, windows].", wrap(foldOf)},
+      {"integer_matmul(a, b, a_zero=None, b_zero=None)",
+       "The exact matmul of 8-bit integers minus their zero points, as i32.", wrap(integerMatmul)},
+      {"integer_convolution(x, weight, x_zero=None, weight_zero=None, stride=1, padding=0, "
+       "dilation=1, groups=1)",
+       "The exact convolution of 8-bit integers minus their zero points, as i32.",
+       wrap(integerConvolution)},
+      {"einsum(equation, operands)", "NumPy's `einsum` of a list of tensors.", wrap(einsum)},
 
       {"max_pool(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=false, "
        "padding_after=None)",
@@ -454,6 +489,9 @@ std::vector<FunctionRow> namedFunctions() {
        "exclude_outside=false, region=None, fill=0.0)",
        "Interpolates the last axes of x to the extents `shape`, as ONNX's `Resize` does.",
        wrap(resizeOf)},
+      {"grid_sample(x, grid, mode=\"linear\", padding=\"zeros\", align_corners=false)",
+       "Interpolates [N, C, ...] at the points of `grid`, as PyTorch's `grid_sample` does.",
+       wrap(gridSampleOf)},
 
       {"max_pool_backward(grad, indices, input_size, kernel_size, stride=None, padding=0, "
        "dilation=1, ceil_mode=false, padding_after=None)",

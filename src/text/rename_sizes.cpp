@@ -4,7 +4,7 @@
 
 #include "ir/binding.h"
 #include "llvm/ADT/STLExtras.h"
-#include "sizes/polynomial.h"
+#include "sizes/extent_algebra.h"
 #include "text/name_pool.h"
 
 namespace fusewright::text {
@@ -12,31 +12,11 @@ namespace {
 
 using Renames = std::map<std::string, std::string>;
 
-Extent renamed(const Extent& extent, const Renames& renames);
-
-Extent renamed(const ExtentAtom& atom, const Renames& renames) {
-  if (atom.kind == ExtentAtom::Kind::Name) {
-    const auto found = renames.find(atom.text);
-    return Extent::named(found == renames.end() ? atom.text : found->second);
-  }
-  Extent result = renamed(atom.arguments.front(), renames);
-  for (const Extent& argument : llvm::drop_begin(atom.arguments)) {
-    const Extent next = renamed(argument, renames);
-    if (atom.kind == ExtentAtom::Kind::Quotient) result = result / next;
-    if (atom.kind == ExtentAtom::Kind::Min) result = min(result, next);
-    if (atom.kind == ExtentAtom::Kind::Max) result = max(result, next);
-  }
-  return result;
-}
-
 Extent renamed(const Extent& extent, const Renames& renames) {
-  Extent total = 0;
-  for (const auto& term : ExtentAlgebra::allTerms(extent)) {
-    Extent product = term.coefficient;
-    for (const AtomRef& factor : term.factors) product = product * renamed(*factor, renames);
-    total = total + product;
-  }
-  return total;
+  return substituted(extent, [&](const std::string& name) {
+    const auto found = renames.find(name);
+    return Extent::named(found == renames.end() ? name : found->second);
+  });
 }
 
 Renames chooseRenames(const Graph& graph) {

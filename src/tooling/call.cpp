@@ -134,6 +134,8 @@ llvm::DenseMap<NodeId, int64_t> indexLimits(const Graph& graph, const Binding& b
     const bool passes_through =
         node.isView() || (node.kind == NodeKind::Elementwise && node.operands.size() == 1);
     if (passes_through && limits.contains(id)) limit(node.operands[0], limits.at(id));
+    // A front end that lets an index count from the end writes where(i < 0, i + n, i).
+    if (node.is(Op::Where) && limits.contains(id)) limit(node.operands[2], limits.at(id));
   }
   return limits;
 }

@@ -113,14 +113,52 @@ bool isModel(const std::string& file) {
   return fs::path(file).extension() == ".onnx";
 }
 
+/// Takes out of the options the sizes that are stated in terms of others, such as
+/// total=past+length.
+ModelOptions takeStatedSizes(Options& options) {
+  ModelOptions taken;
+  const auto is_stated = [](const std::string& pair) {
+    const std::string_view text = std::string_view(pair).substr(pair.find('=') + 1);
+    return std::ranges::any_of(text,
+                               [](unsigned char c) { return std::isalpha(c) != 0 || c == '_'; });
+  };
+  const auto stated = std::ranges::stable_partition(options.sizes, std::not_fn(is_stated));
+  taken.sizes = byName({stated.begin(), stated.end()}, "--size");
+  options.sizes.erase(stated.begin(), stated.end());
+  return taken;
+}
+
+using Calls = std::vector<std::pair<Executable, Call>>;
+
 /// Loads a .fuse file, a bundle or an ONNX model, and makes the call that the options describe.
-/// `make` supplies the arguments, except for a model.
-std::pair<Executable, Call> callIn(const std::string& file, const Options& options,
-                                   Call (*make)(const Fusion&, const CallRequest&)) {
-  if (isModel(file)) return LoadedModel(file).callFor(requestOf(options));
-  Executable executable = Executable::load(file);
-  Call call = make(executable.fusion(), requestOf(options));
-  return {std::move(executable), std::move(call)};
+/// `make` supplies the arguments, except for a model. A model may have several fusions, and then
+/// all but the last are run to find their calls.
+Calls callsIn(const std::string& file, Options options,
+              Call (*make)(const Fusion&, const CallRequest&)) {
+  if (isModel(file)) {
+    const ModelOptions stated = takeStatedSizes(options);
+    const Engine host =
+        hasCpuBackEnd() && options.device != "reference" ? Engine::Cpu : Engine::Reference;
+    const bool runs_on_gpu =
+        make == makeCall && options.device != "cpu" && options.device != "reference" && !whyNoGpu();
+    return LoadedModel(file, stated)
+        .callsFor(requestOf(options), runs_on_gpu ? Engine::Cuda : host);
+  }
+  const Executable executable = Executable::load(file);
+  return {{executable, make(executable.fusion(), requestOf(options))}};
+}
+
+/// The text that `describe` gives for each call. Several are numbered, if there is a `comment`
+/// mark.
+std::string textOfEach(const Calls& calls, std::string_view comment,
+                       const std::function<std::string(const Fusion&, const Call&)>& describe) {
+  std::string text;
+  for (size_t number = 0; number < calls.size(); ++number) {
+    if (calls.size() > 1 && !comment.empty())
+      text += fmt::format("{} fusion {} of {}\n", comment, number + 1, calls.size());
+    text += describe(calls[number].first.fusion(), calls[number].second);
+  }
+  return text;
 }
 
 /// Throws if the outputs cannot be written there. It is called before the run, which may be long.
@@ -153,16 +191,30 @@ void saveOutputs(const fs::path& path, const std::vector<std::string>& names,
     saveNpyFolder(path, named);
 }
 
-void writeBundle(const Options& options) {
+void writeBundle(Options options) {
   ReadLog reads;
   const std::string& file = options.files[0];
+  const ModelOptions stated = isModel(file) ? takeStatedSizes(options) : ModelOptions();
   const BundleRequest request = bundleRequestOf(options);
   // Note the file now, since compileBundle reads it only once the work has begun.
   ReadLog::note(file);
   const std::optional<Fusion> model =
-      isModel(file) ? std::optional(LoadedModel(file).onlyFusion()) : std::nullopt;
+      isModel(file) ? std::optional(LoadedModel(file, stated).onlyFusion()) : std::nullopt;
   reads.refuseToOverwrite(options.output);
   writeFile(options.output, model ? compileBundle(*model, request) : compileBundle(file, request));
+}
+
+void printRow(const BenchResult& result, bool is_first) {
+  if (is_first)
+    fmt::print("{:<28}{:>10}{:>12}{:>9}{:>12}{:>9}\n", result.device, "MB", "us", "GB/s", "copy us",
+               "of copy");
+  fmt::print("{:<28}{:>10.1f}{:>12.2f}{:>9.1f}{:>12.2f}{:>9.3f}\n", result.name,
+             static_cast<double>(result.bytes) / 1e6, result.microseconds,
+             result.gigabytesPerSecond(), result.copy_microseconds, result.ofCopy());
+  for (const TunedSchedule& tried : result.schedules)
+    fmt::print("  kernel {} {:>10.2f} us {:>6.3f} {} {}\n", tried.kernel, tried.microseconds,
+               result.copy_microseconds / tried.microseconds, tried.is_chosen ? "*" : " ",
+               tried.schedule);
 }
 
 /// Each kind of code is for one kind of chip.
@@ -184,7 +236,8 @@ std::vector<std::string> emitNames() {
 
 int runCommand(const Options& options) {
   ReadLog reads;
-  const auto [executable, call] = callIn(options.files[0], options, makeCall);
+  const Calls calls = callsIn(options.files[0], options, makeCall);
+  const auto& [executable, call] = calls.back();
   const Fusion& fusion = executable.fusion();
   const std::vector<std::string> names = fusion.outputNames();
   checkOutputPath(options.output, names, reads);
@@ -198,8 +251,14 @@ int runCommand(const Options& options) {
     fmt::print("check skipped: these outputs are the reference evaluator's own\n");
     return 0;
   }
-  const std::vector<std::string> differences =
-      differencesFromReference(fusion, call, engine, options.seed, outputs);
+  std::vector<std::string> differences;
+  for (const auto& [checked, checked_call] : calls) {
+    const std::vector<Tensor> results =
+        &checked == &executable ? outputs : runCall(checked, checked_call, engine, options.seed);
+    std::ranges::move(
+        differencesFromReference(checked.fusion(), checked_call, engine, options.seed, results),
+        std::back_inserter(differences));
+  }
   for (const std::string& difference : differences)
     fmt::print(stderr, "check failed: {}\n", difference);
   if (differences.empty()) fmt::print("check passed: the outputs match the reference evaluator\n");
@@ -218,12 +277,15 @@ int compileCommand(const Options& options) {
   const Chip chip =
       code != nullptr ? chipForCode(*code, options) : chooseChip(options.device, options.arch);
   ReadLog reads;
-  const auto [executable, call] = callIn(options.files[0], options, describeCall);
+  const Calls calls = callsIn(options.files[0], options, describeCall);
   reads.refuseToOverwrite(options.output);
-  const Fusion& fusion = executable.fusion();
-  const std::string text = code != nullptr
-                               ? compileCall(fusion, call, chip, *code)
+  if (calls.size() > 1 && options.emit == "cubin")
+    throwUserError("the model runs as {} fusions, and a cubin holds one", calls.size());
+  const std::string text =
+      textOfEach(calls, code != nullptr ? "" : "#", [&](const Fusion& fusion, const Call& call) {
+        return code != nullptr ? compileCall(fusion, call, chip, *code)
                                : printStage(fusion, call, chip, std::get<CompilerStage>(what));
+      });
   if (options.output.empty())
     fmt::print("{}", text);
   else
@@ -232,10 +294,13 @@ int compileCommand(const Options& options) {
 }
 
 int explainCommand(const Options& options) {
-  const auto [executable, call] = callIn(options.files[0], options, describeCall);
-  const Report report =
-      explain(executable.fusion(), call, chooseChip(options.device, options.arch));
-  fmt::print("{}", options.html ? asHtml(report) : options.json ? asJson(report) : asText(report));
+  const Calls calls = callsIn(options.files[0], options, describeCall);
+  const Chip chip = chooseChip(options.device, options.arch);
+  const auto describe = [&](const Fusion& fusion, const Call& call) {
+    const Report report = explain(fusion, call, chip);
+    return options.html ? asHtml(report) : options.json ? asJson(report) : asText(report);
+  };
+  fmt::print("{}", textOfEach(calls, options.html || options.json ? "" : "#", describe));
   return 0;
 }
 
@@ -247,20 +312,10 @@ int benchCommand(const Options& options) {
   const Engine engine = chooseEngine(options.device);
   std::vector<BenchResult> results;
   for (const std::string& file : options.files) {
-    const auto [executable, call] = callIn(file, options, makeCall);
-    const BenchResult& result =
-        results.emplace_back(bench(executable.fusion(), call, engine, options.tune));
-    if (options.json) continue;
-    if (results.size() == 1)
-      fmt::print("{:<28}{:>10}{:>12}{:>9}{:>12}{:>9}\n", result.device, "MB", "us", "GB/s",
-                 "copy us", "of copy");
-    fmt::print("{:<28}{:>10.1f}{:>12.2f}{:>9.1f}{:>12.2f}{:>9.3f}\n", result.name,
-               static_cast<double>(result.bytes) / 1e6, result.microseconds,
-               result.gigabytesPerSecond(), result.copy_microseconds, result.ofCopy());
-    for (const TunedSchedule& tried : result.schedules)
-      fmt::print("  kernel {} {:>10.2f} us {:>6.3f} {} {}\n", tried.kernel, tried.microseconds,
-                 result.copy_microseconds / tried.microseconds, tried.is_chosen ? "*" : " ",
-                 tried.schedule);
+    for (const auto& [executable, call] : callsIn(file, options, makeCall)) {
+      results.push_back(bench(executable.fusion(), call, engine, options.tune));
+      if (!options.json) printRow(results.back(), /*is_first=*/results.size() == 1);
+    }
   }
   if (options.json) fmt::print("{}", asJson(results));
   return 0;

@@ -96,7 +96,8 @@ class CommandLine {
                    "NAME=FILE.npy, NAME=FILE.safetensors:KEY or NAME=NUMBER")
         ->allow_extra_args(false);
     app.add_option("--size", options_.sizes,
-                   "NAME=NUMBER, for a named size; NAME=LOW..HIGH for a bundle")
+                   "NAME=NUMBER, for a named size; NAME=LOW..HIGH for a bundle; such as "
+                   "total=past+length for a model")
         ->allow_extra_args(false);
     app.add_flag("--batch-invariant", options_.batch_invariant,
                  "Give each row the same bits in any batch")

@@ -1,0 +1,51 @@
+#include "onnx/relate_sizes.h"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "api/describe.h"
+#include "support/error.h"
+
+namespace fusewright::onnx {
+
+namespace {
+
+Names sizesOfInputs(const Source& source) {
+  std::set<std::string> names;
+  for (const TensorInfo& input : source.inputs) {
+    for (const Extent& extent : input.shape.value_or(Shape())) {
+      if (!extent.constant()) names.insert(extent.str());
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+Extent parseDefinition(const std::string& name, const std::string& text, const Names& sizes) try {
+  if (std::ranges::count(sizes, name) == 0) throwUserError("no input has that size");
+  return parseExtent(text, sizes);
+} catch (const UserError& error) {
+  throwUserError("cannot state that {} is {}: {} (the inputs' sizes are: {})", name, text,
+                 error.what(), fmt::join(sizes, ", "));
+}
+
+}  // namespace
+
+void relateSizes(Source& source, const std::map<std::string, std::string>& definitions) {
+  const Names sizes = sizesOfInputs(source);
+  for (const auto& [name, text] : definitions) {
+    const Extent definition = parseDefinition(name, text, sizes);
+    for (const std::string& used : sizeNamesOf(definition)) {
+      if (definitions.contains(used))
+        throwUserError("the size '{}' is stated in terms of '{}', which is itself stated", name,
+                       used);
+    }
+    for (std::vector<TensorInfo>* list : {&source.inputs, &source.outputs}) {
+      for (TensorInfo& info : *list) {
+        if (info.shape) std::ranges::replace(*info.shape, Extent::named(name), definition);
+      }
+    }
+  }
+}
+
+}  // namespace fusewright::onnx
