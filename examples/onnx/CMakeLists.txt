@@ -5,3 +5,7 @@ find_package(fusewright 0.1 REQUIRED)
 
 add_executable(classify classify.cpp)
 target_link_libraries(classify PRIVATE fusewright::onnx)
+
+# It runs a bundle, and so needs neither the importer nor protobuf.
+add_executable(generate generate.cpp)
+target_link_libraries(generate PRIVATE fusewright::fusewright)

@@ -52,6 +52,19 @@ typedef struct FusewrightOptions {
   uint64_t batch_invariant;
 } FusewrightOptions;
 
+/// An input or an output. Its pointers are valid until the executable is freed.
+typedef struct FusewrightTensorInfo {
+  const char* name;
+  /// All zeros for the output of a model that declares no type.
+  DLDataType dtype;
+  /// -1 if a model declares no rank.
+  int32_t ndim;
+  /// For each axis: its extent, or -1 if that depends on a named size.
+  const int64_t* shape;
+  /// For each axis: its extent as text, such as "batch" or "768".
+  const char* const* extents;
+} FusewrightTensorInfo;
+
 /// Reads a .fuse file or a bundle. A bundle holds machine code, so trust it as you would a library.
 /// On failure `*executable` is null.
 FusewrightStatus fusewrightLoad(const char* path, FusewrightExecutable** executable);
@@ -59,8 +72,14 @@ FusewrightStatus fusewrightLoad(const char* path, FusewrightExecutable** executa
 /// No call on it may be running. Its outputs stay valid. Null is ignored.
 void fusewrightFree(FusewrightExecutable* executable);
 
-/// 0 for null.
+/// These two give 0 for null.
+size_t fusewrightInputCount(const FusewrightExecutable* executable);
 size_t fusewrightOutputCount(const FusewrightExecutable* executable);
+
+FusewrightStatus fusewrightDescribeInput(const FusewrightExecutable* executable, size_t number,
+                                         FusewrightTensorInfo* info);
+FusewrightStatus fusewrightDescribeOutput(const FusewrightExecutable* executable, size_t number,
+                                          FusewrightTensorInfo* info);
 
 /// Checks the inputs, and compiles what fusewrightRun would: in the background if `wait` is 0. An
 /// input's data may be null, which stands for aligned memory.

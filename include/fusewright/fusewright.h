@@ -16,4 +16,5 @@
 #include "fusewright/sorting.h"
 #include "fusewright/tensor.h"
 #include "fusewright/tensor_file.h"
+#include "fusewright/tensor_info.h"
 #include "fusewright/transposed_convolution.h"

@@ -4,19 +4,11 @@
 #include <map>
 
 #include "fusewright/executable.h"
+#include "fusewright/tensor_info.h"
 
 namespace fusewright {
 
 class LoadedModel;
-
-/// An input or an output of a model, as its file declares it.
-struct TensorInfo {
-  std::string name;
-  /// Only an output may have none.
-  std::optional<DType> dtype;
-  /// Each extent is a number or a named size. It is not set if the file does not even give a rank.
-  std::optional<std::vector<Extent>> shape;
-};
 
 struct ModelOptions {
   /// The outputs that a call returns, in order. Nothing is computed for the others. If it is empty,
@@ -24,6 +16,9 @@ struct ModelOptions {
   std::vector<std::string> outputs = {};
   /// States named sizes of the inputs in terms of others, as in {"total", "past + length"}.
   std::map<std::string, std::string> sizes = {};
+  /// A decoder's inputs for past keys and values become buffers with room for `capacity` tokens. A
+  /// call writes its new tokens into those, and returns them as its outputs for the present ones.
+  bool in_place_cache = false;
 };
 
 /// It may be called from many threads, and its copies share their weights and caches.

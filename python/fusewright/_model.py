@@ -30,11 +30,13 @@ class Model:
         *,
         outputs: Sequence[str] | None = None,
         sizes: Mapping[str, str | int] | None = None,
+        in_place_cache: bool = False,
     ) -> None:
         """Loads a file, or the contents of one that are given as bytes.
 
         A call computes only `outputs`, if that is given. `sizes` states named sizes of the inputs
-        in terms of others, as in {"total": "past + length"}.
+        in terms of others, as in {"total": "past + length"}. With `in_place_cache`, a decoder writes
+        its new keys and values into the arrays of its past ones.
         """
         # It is imported here, so that only programs that run models load protobuf.
         from fusewright import _onnx
@@ -42,7 +44,7 @@ class Model:
         if outputs is not None and (isinstance(outputs, str) or not outputs):
             raise UserError("outputs must be a list of one name or more")
         definitions = {name: str(text) for name, text in (sizes or {}).items()}
-        self._model = _onnx.Model(path, list(outputs or []), definitions)
+        self._model = _onnx.Model(path, list(outputs or []), definitions, bool(in_place_cache))
         self.inputs = [TensorInfo(*row) for row in self._model.inputs]
         self.outputs = [TensorInfo(*row) for row in self._model.outputs]
         self.input_names = [info.name for info in self.inputs]

@@ -8,7 +8,11 @@ _Declared: TypeAlias = tuple[str, str | None, tuple[int | str, ...] | None]
 
 class Model:
     def __init__(
-        self, source: str | os.PathLike[str] | bytes, outputs: list[str], sizes: dict[str, str]
+        self,
+        source: str | os.PathLike[str] | bytes,
+        outputs: list[str],
+        sizes: dict[str, str],
+        in_place_cache: bool,
     ) -> None:
         """Bytes are the contents of a file. With no outputs chosen, a call returns all."""
     @property

@@ -14,9 +14,10 @@ namespace nb = nanobind;
 namespace fusewright::python {
 namespace {
 
-Call callOf(const nb::tuple& objects) {
+Call callOf(const LoadedModel& model, const nb::tuple& objects) {
   Call call(objects.size());
-  for (const nb::handle object : objects) call.add(object, Access::Read);
+  for (const nb::handle object : objects)
+    call.add(object, model.isWritten(call.arguments.size()) ? Access::Write : Access::Read);
   return call;
 }
 
@@ -30,7 +31,7 @@ RunOptions optionsOf(const Call& call, uint64_t seed) {
 }
 
 nb::list callModel(LoadedModel& model, const nb::tuple& objects, uint64_t seed) {
-  Call call = callOf(objects);
+  Call call = callOf(model, objects);
   RunOptions options = optionsOf(call, seed);
   onnx::StageCall last = [&] {
     const ReleasedGil no_gil;
@@ -45,7 +46,7 @@ nb::list callModel(LoadedModel& model, const nb::tuple& objects, uint64_t seed) 
 }
 
 nb::list explainModel(LoadedModel& model, const nb::tuple& objects) {
-  const Call call = callOf(objects);
+  const Call call = callOf(model, objects);
   RunOptions options = optionsOf(call, 0);
   std::vector<onnx::StageCall> stages;
   {
@@ -98,14 +99,14 @@ nb::list described(const std::vector<TensorInfo>& infos) {
 using SizeTexts = std::map<std::string, std::string>;
 
 void loadBytes(LoadedModel* model, const nb::bytes& contents, const onnx::Names& outputs,
-               const SizeTexts& sizes) {
-  new (model)
-      LoadedModel(std::as_bytes(std::span(contents.c_str(), contents.size())), {outputs, sizes});
+               const SizeTexts& sizes, bool in_place_cache) {
+  new (model) LoadedModel(std::as_bytes(std::span(contents.c_str(), contents.size())),
+                          {outputs, sizes, in_place_cache});
 }
 
 void loadFile(LoadedModel* model, const std::filesystem::path& path, const onnx::Names& outputs,
-              const SizeTexts& sizes) {
-  new (model) LoadedModel(path, {outputs, sizes});
+              const SizeTexts& sizes, bool in_place_cache) {
+  new (model) LoadedModel(path, {outputs, sizes, in_place_cache});
 }
 
 }  // namespace

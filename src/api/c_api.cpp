@@ -1,16 +1,48 @@
 #include "fusewright/c_api.h"
 
-#include <algorithm>
-#include <cstring>
-#include <span>
+#include <deque>
 
-#include "fusewright/executable.h"
+#include "api/c_support.h"
 #include "ir/graph.h"
 #include "support/dtype.h"
-#include "support/error.h"
+
+namespace fusewright {
+
+/// A TensorInfo, with the memory that its FusewrightTensorInfo points into.
+class DescribedTensor {
+ public:
+  explicit DescribedTensor(const TensorInfo& info) : info_(info) {
+    for (const Extent& extent : info.shape.value_or(std::vector<Extent>())) {
+      extents_.push_back(extent.constant().value_or(-1));
+      texts_.push_back(extent.str());
+    }
+    for (const std::string& text : texts_) text_pointers_.push_back(text.c_str());
+  }
+  // A copy would point into the original.
+  DescribedTensor(const DescribedTensor&) = delete;
+
+  FusewrightTensorInfo view() const {
+    return {.name = info_.name.c_str(),
+            .dtype =
+                info_.dtype ? Tensor(nullptr, *info_.dtype, {}, {}).toDLPack().dtype : DLDataType{},
+            .ndim = info_.shape ? static_cast<int32_t>(extents_.size()) : -1,
+            .shape = extents_.data(),
+            .extents = text_pointers_.data()};
+  }
+
+ private:
+  TensorInfo info_;
+  std::vector<int64_t> extents_;
+  std::vector<std::string> texts_;
+  std::vector<const char*> text_pointers_;
+};
+
+}  // namespace fusewright
 
 struct FusewrightExecutable {
-  fusewright::Executable loaded;
+  fusewright::Callable loaded;
+  std::deque<fusewright::DescribedTensor> inputs{loaded.inputs.begin(), loaded.inputs.end()};
+  std::deque<fusewright::DescribedTensor> outputs{loaded.outputs.begin(), loaded.outputs.end()};
 };
 
 namespace fusewright {
@@ -44,31 +76,25 @@ FusewrightStatus statusOf(Action action) noexcept {
   }
 }
 
-template <class T>
-T* notNull(T* pointer, const char* name) {
-  if (pointer == nullptr) throwUserError("'{}' is null", name);
-  return pointer;
+Callable callableOf(const Executable& executable) {
+  const Fusion& fusion = executable.fusion();
+  Callable callable{
+      .name = fusion.name(), .inputs = inputsOf(fusion), .outputs = outputsOf(fusion)};
+  for (const Input& input : fusion.graph().inputs)
+    callable.takes_number.push_back(fusion.graph()[input.node].host_scalar);
+  callable.run = [executable](std::vector<Argument> arguments, const RunOptions& options) {
+    return executable.run(std::move(arguments), options);
+  };
+  callable.prepare = std::bind_front(&Executable::prepare, executable);
+  return callable;
 }
 
-template <class T>
-std::span<T> spanOf(T* items, size_t count, const char* name) {
-  return {count == 0 ? items : notNull(items, name), count};
-}
-
-/// Copies the fields that this library knows. The caller's header may be older or newer, so its
-/// struct may be shorter or longer.
-FusewrightOptions knownFields(const FusewrightOptions* given) {
-  FusewrightOptions known{};
-  if (given == nullptr) return known;
-  const size_t size = given->struct_size;
-  if (size == 0 || size % sizeof(uint64_t) != 0)
-    throwUserError("the options' struct_size is {}; set it to sizeof(FusewrightOptions)", size);
-  const std::span bytes(reinterpret_cast<const char*>(given), size);
-  const size_t shared = std::min(size, sizeof(known));
-  if (std::ranges::any_of(bytes.subspan(shared), [](char byte) { return byte != 0; }))
-    throwUserError("the options set a field that this version of fusewright lacks; update it");
-  std::memcpy(&known, given, shared);
-  return known;
+/// `role` is "input" or "output".
+void describeTensor(const std::deque<DescribedTensor>& tensors, const char* role, size_t number,
+                    FusewrightTensorInfo* info) {
+  if (number >= tensors.size())
+    throwUserError("there is no {} {}, since there are {}", role, number, tensors.size());
+  *notNull(info, "info") = tensors[number].view();
 }
 
 std::shared_ptr<void> allocateWith(const FusewrightOptions& options, int64_t bytes) {
@@ -95,25 +121,27 @@ RunOptions runOptionsOf(const FusewrightOptions& given) {
 
 enum class Purpose : uint8_t { Prepare, Run };
 
-Argument argumentOf(const DLTensor& given, const Node& input, Purpose purpose) try {
+Argument argumentOf(const DLTensor& given, const Callable& callable, size_t input,
+                    Purpose purpose) try {
   Tensor tensor = Tensor::fromDLPack(given);
-  if (!input.host_scalar || given.ndim > 0 || tensor.place() != Place::cpu()) return tensor;
+  if (!callable.takes_number[input] || given.ndim > 0 || tensor.place() != Place::cpu())
+    return tensor;
   if (given.data != nullptr) return loadScalar(tensor.data(), tensor.dtype());
   if (purpose == Purpose::Run) throwUserError("it has no data");
   return castScalar(false, tensor.dtype());
 } catch (const UserError& error) {
-  throwUserError("argument '{}': {}", input.name, error.what());
+  throwUserError("argument '{}': {}", callable.inputs[input].name, error.what());
 }
 
-std::vector<Argument> argumentsOf(const Graph& graph, std::span<const DLTensor> inputs,
+std::vector<Argument> argumentsOf(const Callable& callable, std::span<const DLTensor> inputs,
                                   Purpose purpose) {
-  if (inputs.size() > graph.inputs.size())
-    throwUserError("too many inputs for {}: expected {}, but got {}", graph.name,
-                   graph.inputs.size(), inputs.size());
+  if (inputs.size() > callable.inputs.size())
+    throwUserError("too many inputs for {}: expected {}, but got {}", callable.name,
+                   callable.inputs.size(), inputs.size());
   std::vector<Argument> arguments;
   arguments.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i)
-    arguments.push_back(argumentOf(inputs[i], graph[graph.inputs[i].node], purpose));
+    arguments.push_back(argumentOf(inputs[i], callable, i, purpose));
   return arguments;
 }
 
@@ -136,15 +164,21 @@ void handOver(std::vector<Tensor> tensors, std::span<DLManagedTensor*> outputs) 
 }
 
 }  // namespace
+
+FusewrightStatus loadForC(FusewrightExecutable** executable,
+                          const std::function<Callable()>& load) {
+  return statusOf([&] {
+    *notNull(executable, "executable") = nullptr;
+    *executable = new FusewrightExecutable{load()};
+  });
+}
+
 }  // namespace fusewright
 
 using namespace fusewright;
 
 FusewrightStatus fusewrightLoad(const char* path, FusewrightExecutable** executable) {
-  return statusOf([&] {
-    *notNull(executable, "executable") = nullptr;
-    *executable = new FusewrightExecutable{Executable::load(notNull(path, "path"))};
-  });
+  return loadForC(executable, [&] { return callableOf(Executable::load(notNull(path, "path"))); });
 }
 
 void fusewrightFree(FusewrightExecutable* executable) {
@@ -152,16 +186,32 @@ void fusewrightFree(FusewrightExecutable* executable) {
 }
 
 size_t fusewrightOutputCount(const FusewrightExecutable* executable) {
-  return executable == nullptr ? 0 : executable->loaded.fusion().graph().outputs.size();
+  return executable == nullptr ? 0 : executable->outputs.size();
+}
+
+size_t fusewrightInputCount(const FusewrightExecutable* executable) {
+  return executable == nullptr ? 0 : executable->inputs.size();
+}
+
+FusewrightStatus fusewrightDescribeInput(const FusewrightExecutable* executable, size_t number,
+                                         FusewrightTensorInfo* info) {
+  return statusOf(
+      [&] { describeTensor(notNull(executable, "executable")->inputs, "input", number, info); });
+}
+
+FusewrightStatus fusewrightDescribeOutput(const FusewrightExecutable* executable, size_t number,
+                                          FusewrightTensorInfo* info) {
+  return statusOf(
+      [&] { describeTensor(notNull(executable, "executable")->outputs, "output", number, info); });
 }
 
 FusewrightStatus fusewrightPrepare(const FusewrightExecutable* executable, const DLTensor* inputs,
                                    size_t input_count, const FusewrightOptions* options, int wait) {
   return statusOf([&] {
-    const Graph& graph = notNull(executable, "executable")->loaded.fusion().graph();
-    const FusewrightOptions known = knownFields(options);
-    const std::shared_future<void> done = executable->loaded.prepare(
-        argumentsOf(graph, spanOf(inputs, input_count, "inputs"), Purpose::Prepare),
+    const Callable& callable = notNull(executable, "executable")->loaded;
+    const FusewrightOptions known = knownFields(options, "FusewrightOptions");
+    const std::shared_future<void> done = callable.prepare(
+        argumentsOf(callable, spanOf(inputs, input_count, "inputs"), Purpose::Prepare),
         runOptionsOf(known));
     if (wait != 0) done.get();
   });
@@ -173,15 +223,15 @@ FusewrightStatus fusewrightRun(const FusewrightExecutable* executable, const DLT
   return statusOf([&] {
     const std::span results = spanOf(outputs, output_count, "outputs");
     std::ranges::fill(results, nullptr);
-    const Graph& graph = notNull(executable, "executable")->loaded.fusion().graph();
-    if (output_count != graph.outputs.size())
-      throwUserError("output_count must be {} for {}, but is {}", graph.outputs.size(), graph.name,
-                     output_count);
-    const FusewrightOptions known = knownFields(options);
-    handOver(executable->loaded.run(
-                 argumentsOf(graph, spanOf(inputs, input_count, "inputs"), Purpose::Run),
-                 runOptionsOf(known)),
-             results);
+    const Callable& callable = notNull(executable, "executable")->loaded;
+    if (output_count != callable.outputs.size())
+      throwUserError("output_count must be {} for {}, but is {}", callable.outputs.size(),
+                     callable.name, output_count);
+    const FusewrightOptions known = knownFields(options, "FusewrightOptions");
+    handOver(
+        callable.run(argumentsOf(callable, spanOf(inputs, input_count, "inputs"), Purpose::Run),
+                     runOptionsOf(known)),
+        results);
   });
 }
 

@@ -57,6 +57,10 @@ void requireAtMost(FusionBuilder& builder, const Extent& left, const Extent& rig
   GraphBuilder::of(builder).require(left, Requirement::Relation::AtMost, right, reason);
 }
 
+Tensor denseCopy(const Tensor& tensor) {
+  return copyOf(tensor);
+}
+
 std::vector<std::string> sizeNamesOf(const Fusion& fusion) {
   return sizeNames(fusion.graph());
 }

@@ -15,6 +15,8 @@ class FusionBuilder;
 /// Makes a condition on the sizes one that each call checks. `reason` says what is wrong otherwise.
 FUSEWRIGHT_API void requireAtMost(FusionBuilder& builder, const Extent& left, const Extent& right,
                                   const std::string& reason);
+/// The elements of a CPU tensor, row-major and in new memory.
+FUSEWRIGHT_API Tensor denseCopy(const Tensor& tensor);
 /// The type and the first few elements of a CPU tensor.
 FUSEWRIGHT_API std::string preview(const Tensor& tensor);
 

@@ -1,7 +1,5 @@
 #include "onnx/call_state.h"
 
-#include <cstring>
-
 #include "api/describe.h"
 #include "onnx/tensors.h"
 #include "support/error.h"
@@ -70,9 +68,7 @@ Item CallState::read(const Item& item, const NeedsElements& need) {
     return itemOf(std::move(numbers));
   }
   // The import keeps the constant, and the caller may change its tensor later.
-  const Tensor copy = Tensor::empty(dense.dtype(), dense.shape());
-  std::ranges::copy(bytesOf(dense), static_cast<char*>(copy.data()));
-  return {.constant = copy};
+  return {.constant = denseCopy(dense)};
 }
 
 Tensor CallState::tensorOf(const Item& item) const {

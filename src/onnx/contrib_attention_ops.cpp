@@ -1,6 +1,7 @@
 // The ops of com.microsoft for attention. Each makes its heads and masks, and calls the one
 // composite.
 #include "fusewright/attention_steps.h"
+#include "onnx/cache_in_place.h"
 #include "onnx/heads.h"
 #include "onnx/ops.h"
 
@@ -176,9 +177,10 @@ Heads newHeadsOf(const Node& node) {
 /// GroupQueryAttention. Each row of the batch has its own number of tokens in the cache, and the
 /// new ones go after those. The cache grows to the total length, unless it is that long already.
 std::vector<Value> groupQueryAttention(const Node& node) {
-  node.allowOnly({"num_heads", "kv_num_heads", "scale", "softcap", "causal", "local_window_size",
-                  "do_rotary", "rotary_interleaved", "smooth_softmax", "qk_output"},
-                 InputCount);
+  node.allowOnly(
+      {"num_heads", "kv_num_heads", "scale", "softcap", "causal", "local_window_size", "do_rotary",
+       "rotary_interleaved", "smooth_softmax", "qk_output", in_place_attribute},
+      InputCount);
   if (node.integer("smooth_softmax", 0) == 1) throwUnsupported("smooth_softmax");
   const Extent total = node.extent(TotalLength);
   Heads heads = newHeadsOf(node);
@@ -196,7 +198,9 @@ std::vector<Value> groupQueryAttention(const Node& node) {
   const auto cached = [&](size_t past, const Value& added) {
     if (!node.has(past)) return added;
     require(node.rank(past) == 4, "its caches need 4 axes");
-    const Value grown = pad(node[past], 2, 0, max(total - node.shape(past)[2], 0));
+    const Value grown = node.flag(in_place_attribute)
+                            ? node[past]
+                            : pad(node[past], 2, 0, max(total - node.shape(past)[2], 0));
     return scatter(grown, 2, broadcast(query, added.shape()), added);
   };
   const Value keys = cached(PastKeys, heads.k);

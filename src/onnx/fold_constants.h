@@ -10,4 +10,12 @@ namespace fusewright::onnx {
 /// are neither random nor much larger than those. `inputs` has null for one that is left out.
 std::vector<Item> foldedResults(const SourceNode& source, const std::vector<Item*>& inputs);
 
+/// Replaces each node that can be folded by Constant nodes, so that no import folds it again. A
+/// constant is freed as soon as nothing else reads it.
+void foldConstantNodes(SourceGraph& graph);
+
+/// Stores each constant that only convolutions read, as their filters, in the layout that
+/// `filtersOf` gives them. Their imports then share it, and make no copy.
+void layOutFilters(SourceGraph& graph);
+
 }  // namespace fusewright::onnx

@@ -43,6 +43,10 @@ class Importer {
     const Stop stop = importUntilStop();
     if (!stop.read && !stop.node && frame_.returns_outputs) {
       returnOutputs();
+    } else if (!frame_.written_inputs.empty()) {
+      throwUserError(
+          "{}: a cache in place is not supported in a model that must wait for data here",
+          frame_.pending.back()->label);
     } else {
       storeLiveValues();
     }
@@ -134,7 +138,13 @@ class Importer {
       if (item.narrow_type != 0)
         throwUnsupported(
             fmt::format("the type {} of the output '{}'", nameOfType(item.narrow_type), name));
-      target_.builder.output(name, target_.valueOf(item, name));
+      const Value value = target_.valueOf(item, name);
+      if (const auto written = frame_.written_inputs.find(name);
+          written != frame_.written_inputs.end())
+        target_.builder.outputInPlace(name, value,
+                                      target_.valueOf(itemNamed(written->second), name));
+      else
+        target_.builder.output(name, value);
     }
     outputs_ = frame_.outputs;
     frame_.items.clear();

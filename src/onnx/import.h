@@ -29,6 +29,8 @@ struct Frame {
   /// Whether the last fusion must return each output, in order. Otherwise it returns only those
   /// that it computes.
   bool returns_outputs = false;
+  /// For each output that is written in place, the name of its input.
+  std::map<std::string, std::string> written_inputs;
   /// The items that the next fusion takes as its first inputs, whether it reads them or not.
   Names parameters;
 };

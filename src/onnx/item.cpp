@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "api/describe.h"
 #include "onnx/tensors.h"
 #include "support/error.h"
 #include "tooling/tooling.h"
@@ -15,6 +16,17 @@ std::vector<T> elementsAs(const Tensor& constant, DType dtype) {
   const Tensor dense = converted(constant, dtype);
   const auto* data = static_cast<const T*>(dense.data());
   return {data, data + dense.numel()};
+}
+
+/// A view in which all axes but the first are rotated, so that `second` is the second.
+Tensor rotatedAxes(const Tensor& tensor, int64_t second) {
+  const auto rotated_list = [&](std::vector<int64_t> list) {
+    std::rotate(list.begin() + 1, list.begin() + second, list.end());
+    return list;
+  };
+  return {
+      tensor.data(),  tensor.dtype(), rotated_list(tensor.shape()), rotated_list(tensor.strides()),
+      tensor.place(), tensor.owner()};
 }
 
 bool holdsIntegers(DType dtype) {
@@ -100,16 +112,15 @@ std::vector<Tensor> Target::evaluate(const std::vector<Value>& results) {
 }
 
 Value filtersOf(FusionBuilder& builder, const std::string& name, const Tensor& constant) {
-  const auto channels_last = [](auto list) {
-    std::rotate(list.begin() + 1, list.begin() + 2, list.end());
-    return list;
-  };
-  const Tensor turned(constant.data(), constant.dtype(), channels_last(constant.shape()),
-                      channels_last(constant.strides()), constant.place(), constant.owner());
+  const Tensor turned = rotatedAxes(constant, 2);
   Axes back(constant.shape().size());
   std::iota(back.begin(), back.end(), 0);
   std::rotate(back.begin() + 1, back.end() - 1, back.end());
   return permute(builder.weight(name, turned), back);
+}
+
+Tensor withChannelsLast(const Tensor& constant) {
+  return rotatedAxes(denseCopy(rotatedAxes(constant, 2)), std::ssize(constant.shape()) - 1);
 }
 
 Tensor zeros(DType dtype, const std::vector<int64_t>& shape) {
@@ -127,9 +138,9 @@ Tensor listOf(const std::vector<int64_t>& integers) {
 }
 
 Tensor converted(const Tensor& constant, DType dtype) {
-  if (constant.dtype() == dtype &&
-      hasLayout(Layout::RowMajor, constant.shape(), constant.strides()))
-    return constant;
+  if (constant.dtype() == dtype)
+    return hasLayout(Layout::RowMajor, constant.shape(), constant.strides()) ? constant
+                                                                             : denseCopy(constant);
   Target target("convert");
   return target.evaluate({cast(target.builder.weight("x", constant), dtype)})[0];
 }

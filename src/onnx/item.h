@@ -96,6 +96,9 @@ class Target {
 /// A weight for a convolution's filters, which lies in memory with its channels last.
 Value filtersOf(FusionBuilder& builder, const std::string& name, const Tensor& constant);
 
+/// A copy of [N, C, spatial axes...] that lies in memory with its channels last.
+Tensor withChannelsLast(const Tensor& constant);
+
 Tensor zeros(DType dtype, const std::vector<int64_t>& shape);
 
 template <class T, class Element>

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "onnx/cache_in_place.h"
 #include "onnx/graphs.h"
 #include "onnx/relate_sizes.h"
 #include "support/error.h"
@@ -86,10 +87,15 @@ LoadedModel::LoadedModel(std::span<const std::byte> contents, const ModelOptions
 void LoadedModel::start(const ModelOptions& options) {
   if (!options.outputs.empty()) chooseOutputs(source_, options.outputs);
   onnx::relateSizes(source_, options.sizes);
+  onnx::InPlaceCaches caches;
+  if (options.in_place_cache) caches = onnx::updateCachesInPlace(source_);
+  for (const auto& [output, input] : caches.inputs) written_inputs_.insert(input);
   const auto graph = std::make_shared<const onnx::SourceGraph>(std::move(source_.graph));
   onnx::Frame frame = onnx::Frame::of(source_.name, graph);
   frame.parameters = graph->inputs;
   frame.returns_outputs = true;
+  frame.items = std::move(caches.lengths);
+  frame.written_inputs = std::move(caches.inputs);
   start_ = std::make_unique<onnx::Continuation>(std::move(frame));
   // Most models need nothing of a call, and their faults then show here.
   generalStage();
@@ -115,6 +121,10 @@ onnx::Items LoadedModel::receive(const std::vector<Argument>& inputs,
     const TensorInfo& input = source_.inputs[number];
     const Tensor& tensor = checkedInput(input, inputs[number]);
     if (input.shape) state.bind(*input.shape, tensor.shape());
+  }
+  for (size_t number = 0; number < inputs.size(); ++number) {
+    const TensorInfo& input = source_.inputs[number];
+    if (input.shape) onnx::solveStatedSizes(input, std::get<Tensor>(inputs[number]), state.sizes);
   }
   onnx::Items items;
   for (size_t number = 0; number < inputs.size(); ++number) {

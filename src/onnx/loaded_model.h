@@ -2,6 +2,7 @@
 // not installed.
 #pragma once
 
+#include "fusewright/model.h"
 #include "onnx/stages.h"
 #include "tooling/tooling.h"
 
@@ -15,6 +16,10 @@ class FUSEWRIGHT_API LoadedModel {
 
   const std::vector<TensorInfo>& inputs() const { return source_.inputs; }
   const std::vector<TensorInfo>& outputs() const { return source_.outputs; }
+  /// Whether a call writes into the input with this number.
+  bool isWritten(size_t input) const {
+    return input < inputs().size() && written_inputs_.contains(inputs()[input].name);
+  }
 
   /// Runs all that comes before the model's last fusion, which for most models is nothing. Gives
   /// the call of that fusion, whose outputs are the model's. It moves on the offset of
@@ -50,6 +55,7 @@ class FUSEWRIGHT_API LoadedModel {
   std::string file_name_;
   /// Its graph has moved into `start_`.
   onnx::Source source_;
+  std::set<std::string> written_inputs_;
   std::unique_ptr<onnx::Continuation> start_;
 };
 

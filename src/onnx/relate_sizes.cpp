@@ -48,4 +48,22 @@ void relateSizes(Source& source, const std::map<std::string, std::string>& defin
   }
 }
 
+void solveStatedSizes(const TensorInfo& input, const Tensor& tensor, Sizes& sizes) {
+  for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+    const Extent& declared = input.shape.value()[axis];
+    if (declared.constant() || declared == Extent::named(sizeNamesOf(declared).front())) continue;
+    const int64_t actual = tensor.shape()[axis];
+    const Extent known = withSizes(declared, sizes);
+    for (const std::string& name : sizeNamesOf(known)) {
+      const std::optional<int64_t> rest = (known - Extent::named(name)).constant();
+      if (rest && actual >= *rest) sizes[name] = actual - *rest;
+    }
+    if (withSizes(known, sizes) != actual)
+      throwUserError(
+          "input '{}' has {} elements along axis {}, and is stated to have {}, which is {} in this "
+          "call",
+          input.name, actual, axis, declared.str(), known.str());
+  }
+}
+
 }  // namespace fusewright::onnx

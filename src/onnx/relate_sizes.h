@@ -9,4 +9,8 @@ namespace fusewright::onnx {
 /// is arithmetic on the other sizes, such as "past + length".
 void relateSizes(Source& source, const std::map<std::string, std::string>& definitions);
 
+/// Checks the input's extents that are such arithmetic. A size that `sizes` lacks is solved for, as
+/// the length of a cache in place is from that of the mask.
+void solveStatedSizes(const TensorInfo& input, const Tensor& tensor, Sizes& sizes);
+
 }  // namespace fusewright::onnx

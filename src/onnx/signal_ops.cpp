@@ -113,14 +113,17 @@ Value cosineWindow(const Node& node, double a0, double a1, double a2) {
               dtypeFor(node.integer("output_datatype", 1)));
 }
 
+Value hammingWindow(const Node& node) {
+  if (node.opset < 29) return cosineWindow(node, 25.0 / 46, 21.0 / 46, 0);
+  return cosineWindow(node, node.real("alpha", 0.54), node.real("beta", 0.46), 0);
+}
+
 }  // namespace
 
 void addSignalOps(OpTable& ops) {
   ops["BlackmanWindow"] = [](const Node& node) { return cosineWindow(node, 0.42, 0.5, 0.08); };
   ops["DFT"] = fourierTransform;
-  ops["HammingWindow"] = [](const Node& node) {
-    return cosineWindow(node, 25.0 / 46, 21.0 / 46, 0);
-  };
+  ops["HammingWindow"] = hammingWindow;
   ops["HannWindow"] = [](const Node& node) { return cosineWindow(node, 0.5, 0.5, 0); };
   ops["STFT"] = shortTimeTransform;
 }

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <set>
 
+#include "onnx/fold_constants.h"
 #include "onnx/graphs.h"
 #include "onnx/join_products.h"
 #include "onnx/ops.h"
@@ -162,7 +163,9 @@ class Reader {
     sortNodes(graph);
     joinQuantizedProducts(graph);
     removeDeadNodes(graph);
+    foldConstantNodes(graph);
     foldBiases(graph);
+    layOutFilters(graph);
   }
 
   /// The version of the standard domain that a model or a function imports.

@@ -6,7 +6,8 @@
 #include <span>
 
 #include "fusewright/builder.h"
-#include "fusewright/model.h"
+#include "fusewright/tensor.h"
+#include "fusewright/tensor_info.h"
 
 namespace fusewright::onnx {
 

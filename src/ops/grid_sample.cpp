@@ -41,7 +41,8 @@ class SampledAxis {
   std::vector<GridTap> tapsAt(const Value& coordinate) const {
     const Value point = options_.align_corners ? (coordinate + 1) / 2 * (length_ - 1)
                                                : ((coordinate + 1) * length_ - 1) / 2;
-    if (options_.mode == Interpolation::Nearest) return {tap(round(padded(point)), 1)};
+    if (options_.mode == Interpolation::Nearest)
+      return {tap(round(padded(point)), GraphBuilder::of(point).adopt(1))};
     if (options_.mode == Interpolation::Linear) {
       const Value inside = padded(point);
       const Value low = floor(inside);

@@ -113,10 +113,10 @@ bool isModel(const std::string& file) {
   return fs::path(file).extension() == ".onnx";
 }
 
-/// Takes out of the options the sizes that are stated in terms of others, such as
-/// total=past+length.
-ModelOptions takeStatedSizes(Options& options) {
-  ModelOptions taken;
+/// The options for loading a model. It takes out of `options` the sizes that are stated in terms of
+/// others, such as total=past+length.
+ModelOptions takeModelOptions(Options& options) {
+  ModelOptions taken{.in_place_cache = options.in_place_cache};
   const auto is_stated = [](const std::string& pair) {
     const std::string_view text = std::string_view(pair).substr(pair.find('=') + 1);
     return std::ranges::any_of(text,
@@ -136,12 +136,12 @@ using Calls = std::vector<std::pair<Executable, Call>>;
 Calls callsIn(const std::string& file, Options options,
               Call (*make)(const Fusion&, const CallRequest&)) {
   if (isModel(file)) {
-    const ModelOptions stated = takeStatedSizes(options);
+    const ModelOptions loading = takeModelOptions(options);
     const Engine host =
         hasCpuBackEnd() && options.device != "reference" ? Engine::Cpu : Engine::Reference;
     const bool runs_on_gpu =
         make == makeCall && options.device != "cpu" && options.device != "reference" && !whyNoGpu();
-    return LoadedModel(file, stated)
+    return LoadedModel(file, loading)
         .callsFor(requestOf(options), runs_on_gpu ? Engine::Cuda : host);
   }
   const Executable executable = Executable::load(file);
@@ -194,12 +194,12 @@ void saveOutputs(const fs::path& path, const std::vector<std::string>& names,
 void writeBundle(Options options) {
   ReadLog reads;
   const std::string& file = options.files[0];
-  const ModelOptions stated = isModel(file) ? takeStatedSizes(options) : ModelOptions();
+  const ModelOptions loading = isModel(file) ? takeModelOptions(options) : ModelOptions();
   const BundleRequest request = bundleRequestOf(options);
   // Note the file now, since compileBundle reads it only once the work has begun.
   ReadLog::note(file);
   const std::optional<Fusion> model =
-      isModel(file) ? std::optional(LoadedModel(file, stated).onlyFusion()) : std::nullopt;
+      isModel(file) ? std::optional(LoadedModel(file, loading).onlyFusion()) : std::nullopt;
   reads.refuseToOverwrite(options.output);
   writeFile(options.output, model ? compileBundle(*model, request) : compileBundle(file, request));
 }

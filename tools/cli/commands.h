@@ -22,6 +22,7 @@ struct Options {
   std::string arch;
   std::string emit;
   bool batch_invariant = false;
+  bool in_place_cache = false;
   bool check = false;
   bool clear = false;
   bool json = false;

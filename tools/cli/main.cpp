@@ -102,6 +102,7 @@ class CommandLine {
     app.add_flag("--batch-invariant", options_.batch_invariant,
                  "Give each row the same bits in any batch")
         ->envname("FUSEWRIGHT_BATCH_INVARIANT");
+    app.add_flag("--in-place-cache", options_.in_place_cache, "Update a model's KV cache in place");
     return app;
   }
 
