@@ -449,6 +449,57 @@ def convolution(
 
 
 @_traced
+def convolution_transpose(
+    x: _Any,
+    weight: _Any,
+    bias: _Any = None,
+    stride: _Any = 1,
+    padding: _Any = 0,
+    dilation: _Any = 1,
+    padding_after: _Any = None,
+    groups: _Any = 1,
+) -> _Any:
+    """PyTorch's `conv_transpose1d`, `conv_transpose2d` or `conv_transpose3d` of [N, C, ...]."""
+
+
+@_traced
+def fold(
+    x: _Any,
+    output_size: _Any,
+    kernel_size: _Any,
+    stride: _Any = 1,
+    padding: _Any = 0,
+    dilation: _Any = 1,
+    padding_after: _Any = None,
+) -> _Any:
+    """Adds up the overlapping windows in [N, C * window elements, windows]."""
+
+
+@_traced
+def integer_matmul(a: _Any, b: _Any, a_zero: _Any = None, b_zero: _Any = None) -> _Any:
+    """The exact matmul of 8-bit integers minus their zero points, as i32."""
+
+
+@_traced
+def integer_convolution(
+    x: _Any,
+    weight: _Any,
+    x_zero: _Any = None,
+    weight_zero: _Any = None,
+    stride: _Any = 1,
+    padding: _Any = 0,
+    dilation: _Any = 1,
+    groups: _Any = 1,
+) -> _Any:
+    """The exact convolution of 8-bit integers minus their zero points, as i32."""
+
+
+@_traced
+def einsum(equation: _Any, operands: _Any) -> _Any:
+    """NumPy's `einsum` of a list of tensors."""
+
+
+@_traced
 def max_pool(
     x: _Any,
     kernel_size: _Any,
@@ -528,6 +579,17 @@ def resize(
     fill: _Any = 0.0,
 ) -> _Any:
     """Interpolates the last axes of x to the extents `shape`, as ONNX's `Resize` does."""
+
+
+@_traced
+def grid_sample(
+    x: _Any,
+    grid: _Any,
+    mode: _Any = "linear",
+    padding: _Any = "zeros",
+    align_corners: _Any = False,
+) -> _Any:
+    """Interpolates [N, C, ...] at the points of `grid`, as PyTorch's `grid_sample` does."""
 
 
 @_traced
@@ -1287,6 +1349,7 @@ __all__ = [
     "complex",
     "conj",
     "convolution",
+    "convolution_transpose",
     "copysign",
     "cos",
     "cosh",
@@ -1296,6 +1359,7 @@ __all__ = [
     "cumsum",
     "div",
     "dropout",
+    "einsum",
     "elu",
     "embedding",
     "eq",
@@ -1326,12 +1390,14 @@ __all__ = [
     "fmax",
     "fmin",
     "fmod",
+    "fold",
     "frac",
     "full",
     "gather",
     "ge",
     "gelu",
     "gelu_backward",
+    "grid_sample",
     "group_norm",
     "gt",
     "hardsigmoid",
@@ -1348,6 +1414,8 @@ __all__ = [
     "index_copy",
     "index_reduce",
     "index_select",
+    "integer_convolution",
+    "integer_matmul",
     "iota",
     "isfinite",
     "isinf",

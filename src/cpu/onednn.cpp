@@ -42,6 +42,7 @@ struct OneDnn {
   FW_IMPORT(dnnl_stream_destroy);
   FW_IMPORT(dnnl_memory_desc_create_with_strides);
   FW_IMPORT(dnnl_memory_desc_create_with_tag);
+  FW_IMPORT(dnnl_memory_desc_clone);
   FW_IMPORT(dnnl_memory_desc_destroy);
   FW_IMPORT(dnnl_memory_desc_equal);
   FW_IMPORT(dnnl_memory_desc_get_size);
@@ -213,21 +214,40 @@ Product::Operand matricesOf(const Product::Operand& given, const Numbers& result
   return own;
 }
 
-bool runsAvx2Blocks(const Choice& choice) {
+std::string implementationOf(const Choice& choice) {
   const char* name = nullptr;
   OneDnn::check(api().dnnl_primitive_desc_query(choice.get(), dnnl_query_impl_info_str, 0,
                                                 static_cast<void*>(&name)));
-  return std::string_view(name) == "brg_matmul:avx2";
+  return name;
 }
 
-/// By itself oneDNN would rearrange b at each call, in pieces.
-void arrangeWeightsOnce(Problem& problem, const Numbers& shape, dnnl_data_type_t type) {
-  problem.arranged_b = describe(shape, dnnl_format_tag_any, type);
-  if (type != dnnl_f32 || !runsAvx2Blocks(problem.choose())) return;
-  // It chooses blocks of 64 columns even for AVX2, whose kernel goes down 16 at a time.
-  Problem narrow = problem;
-  narrow.arranged_b = describe(shape, dnnl_BA16a16b, type);
-  if (runsAvx2Blocks(narrow.choose())) problem = narrow;
+bool runsAvx2Blocks(const Choice& choice) {
+  return implementationOf(choice) == "brg_matmul:avx2";
+}
+
+/// The layout that oneDNN wants for the weight [depth, columns] of a matmul with many rows.
+Description layoutForManyRows(const Numbers& shape, const Types& types) {
+  constexpr int64_t rows = 64;
+  Problem tall{.a = describe({rows, shape[0]}, dnnl_ab, types.a),
+               .result = describe({rows, shape[1]}, dnnl_ab, types.result),
+               .arranged_b = describe(shape, dnnl_format_tag_any, types.b)};
+  const Choice choice = tall.choose();
+  if (types.b == dnnl_f32 && runsAvx2Blocks(choice)) {
+    // It chooses blocks of 64 columns even for AVX2, whose kernel goes down 16 at a time.
+    tall.arranged_b = describe(shape, dnnl_BA16a16b, types.b);
+    if (runsAvx2Blocks(tall.choose())) return tall.arranged_b;
+  }
+  return make(api().dnnl_memory_desc_clone, api().dnnl_memory_desc_destroy,
+              api().dnnl_primitive_desc_query_md(choice.get(), dnnl_query_weights_md, 0));
+}
+
+/// By itself oneDNN would rearrange b at each call, in pieces. It would also choose a layout for
+/// each number of rows, and the weight would then be held in all of them.
+void arrangeWeightsOnce(Problem& problem, const Numbers& shape, const Types& types) {
+  problem.arranged_b = layoutForManyRows(shape, types);
+  // Only its slow reference code may take that layout with these rows.
+  if (implementationOf(problem.choose()).starts_with("ref"))
+    problem.arranged_b = describe(shape, dnnl_format_tag_any, types.b);
 }
 
 Problem matmulOf(const Product& product) {
@@ -242,8 +262,7 @@ Problem matmulOf(const Product& product) {
     shape.back() = b.shape.back();
     problem.bias = describe({shape, stridesOf(Layout::RowMajor, shape)}, types.result);
   }
-  if (product.weight != nullptr && b.shape.size() == 2)
-    arrangeWeightsOnce(problem, b.shape, types.b);
+  if (product.weight != nullptr && b.shape.size() == 2) arrangeWeightsOnce(problem, b.shape, types);
   return problem;
 }
 

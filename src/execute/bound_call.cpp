@@ -67,9 +67,9 @@ void BoundCall::loadProducts() {
     if (action.launch || !graph()[action.call].isProduct()) continue;
     const Node& node = graph()[action.call];
     const Location& b = locations_.at(node.operands[1]);
-    std::unique_ptr<LoadedProduct> library =
-        loaded_->device.loadProduct({node, operand(node.operands[0]), operand(node.operands[1]),
-                                     operand(action.call), weightAt(graph(), b.buffer), b.offset});
+    std::shared_ptr<LoadedProduct> library = loaded_->productFor(
+        action.call, {node, operand(node.operands[0]), operand(node.operands[1]),
+                      operand(action.call), weightAt(graph(), b.buffer), b.offset});
     const int64_t bytes = library->workspaceBytes();
     const Block workspace{.bytes = bytes > 0 ? bytes + arena_alignment : 0};
     products_.push_back({std::move(library), opName(node), number, workspace});

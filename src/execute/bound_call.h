@@ -57,7 +57,7 @@ class BoundCall {
   };
 
   struct ProductCall {
-    std::unique_ptr<LoadedProduct> library;
+    std::shared_ptr<LoadedProduct> library;
     /// What profilers call it.
     std::string name;
     size_t action = 0;

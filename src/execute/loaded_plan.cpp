@@ -37,4 +37,24 @@ LoadedPlan::LoadedPlan(const Graph& graph, Plan source, Device& device)
   kernels = device.load(plan->launches());
 }
 
+std::shared_ptr<LoadedProduct> LoadedPlan::productFor(NodeId id, const Product& product) const {
+  const int64_t offset = product.weight != nullptr ? product.weight_offset : 0;
+  LastProduct wanted{{product.a.shape,
+                      product.a.strides,
+                      product.b.shape,
+                      product.b.strides,
+                      product.result.shape,
+                      product.result.strides,
+                      {offset}}};
+  {
+    const std::scoped_lock lock(mutex_);
+    const LastProduct& last = last_products_[id];
+    if (last.key == wanted.key) return last.library;
+  }
+  wanted.library = device.loadProduct(product);
+  const std::scoped_lock lock(mutex_);
+  last_products_[id] = wanted;
+  return wanted.library;
+}
+
 }  // namespace fusewright

@@ -43,11 +43,35 @@ bool resize(ArgumentFacts& tensor, llvm::ArrayRef<Extent> shape, const Sizes& si
   return true;
 }
 
+/// Each typical size is at the top of its range, so together they may break a requirement that the
+/// call meets, such as that `past + length` is at most `capacity`. This lowers those on its left.
+void makeTypicalCallValid(const Graph& graph, SizeClass& size_class) try {
+  Sizes& typical = size_class.typical;
+  for (const Requirement& requirement : graph.requirements) {
+    if (requirement.relation != Requirement::Relation::AtMost) continue;
+    const Extent excess = requirement.left - requirement.right;
+    if (excess.evaluate(typical) <= 0) continue;
+    std::set<std::string> names;
+    forEachSizeName(excess, [&](const std::string& name) { names.insert(name); });
+    if (names.size() < 2) continue;
+    for (const std::string& name : names) {
+      Sizes lowered = typical;
+      lowered[name] = size_class.ranges.at(name).low;
+      const int64_t before = excess.evaluate(typical);
+      if (before > 0 && excess.evaluate(lowered) < before) typical = std::move(lowered);
+    }
+  }
+} catch (const UserError&) {
+  // A formula overflows, and so the class will get no plan.
+  return;
+}
+
 }  // namespace
 
 std::optional<CallClass> classOfCall(const Graph& graph, SizeClass sizes,
                                      llvm::ArrayRef<ArgumentFacts> facts) {
   if (sizes.isOnePoint()) return std::nullopt;
+  makeTypicalCallValid(graph, sizes);
   CallClass calls{std::move(sizes), {facts.begin(), facts.end()}};
   const auto is_open = [&](const Extent& extent) { return varies(extent, calls.sizes.ranges); };
   for (auto [input, argument] : llvm::zip_equal(graph.inputs, calls.facts)) {

@@ -5,11 +5,11 @@ import re
 
 import fusewright
 import numpy as np
-import onnx.parser
 import pytest
 import torch
 from conftest import ROOT, cli
 from onnx.reference import ReferenceEvaluator
+from onnx_models import kernel_lookups, parsed
 
 import onnx
 
@@ -43,10 +43,6 @@ f(float[batch, length, 8] x) => (float[batch, length, 8] y)
 SCALED = "f(float[n, 3] x) => (float[n, 3] y) <float[3] w = {1, 2, 3}> { y = Mul(x, w) }"
 
 
-def parsed(graph, opset=21):
-    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {graph}')
-
-
 @pytest.fixture
 def saved(tmp_path):
     def save(model, **options):
@@ -56,11 +52,6 @@ def saved(tmp_path):
         return tmp_path / "m.onnx"
 
     return save
-
-
-def lookups():
-    counters = fusewright.counters()
-    return counters["kernels_compiled"] + counters["memory_hits"]
 
 
 def with_weights(graph, dtype=np.float32, **shapes):
@@ -136,7 +127,7 @@ def test_computed_shapes_follow_the_sizes_with_no_new_plan(saved):
         np.testing.assert_allclose(
             model.run(inputs)["y"], reference.run(None, inputs)[0], rtol=1e-5
         )
-        counts.append(lookups())
+        counts.append(kernel_lookups())
     assert counts[0] == counts[-1]
 
 
@@ -226,12 +217,13 @@ def test_the_attention_op_in_16_bits_is_fused_on_a_gpu(saved, dtype, node):
 
 def test_one_message_lists_all_that_is_missing(saved):
     path = saved("""f(float[3] x, uint32[1] k) => (float[3] y) {
-      [first] a = NonZero(x)  b = Det(x)  [third] c = NonZero(x)  y = com.example.Own(x) }""")
+      [first] a = StringSplit(x)  b = Det(x)  [third] c = StringSplit(x)
+      y = com.example.Own(x) }""")
     with pytest.raises(fusewright.UserError) as error:
         fusewright.Model(path)
     assert str(error.value).splitlines()[1:] == [
         "  the op Det, in node 1",
-        "  the op NonZero, in node 'first', node 'third'",
+        "  the op StringSplit, in node 'first', node 'third'",
         "  the op com.example.Own, in node 3",
         "  the type uint32, in input 'k'",
     ]
@@ -247,7 +239,7 @@ def test_the_manual_lists_exactly_the_ops_that_are_missing(saved):
     assert re.findall(r"\w+", listed) == re.findall(r"the op (\w+)", str(error.value))
 
 
-@pytest.mark.parametrize("opset", [10, 30])
+@pytest.mark.parametrize("opset", [6, 30])
 def test_an_opset_that_is_not_known_is_refused(saved, opset):
     with pytest.raises(fusewright.UserError, match=f"opset {opset}, outside"):
         fusewright.Model(saved(parsed(SCALED, opset)))
@@ -361,11 +353,11 @@ def test_a_bundle_holds_a_models_weights_and_needs_no_compiler(saved, tmp_path):
     flags = ["--size", "n=1..6", "--arch", "sm_90,x86-64", "-o", bundle]
     assert cli("compile", path, "--emit", "bundle", *flags).returncode == 0
     path.unlink()
-    loaded, before = fusewright.load(bundle), lookups()
+    loaded, before = fusewright.load(bundle), kernel_lookups()
     for count in (1, 6):
         [want] = ReferenceEvaluator(network()).run(None, {"input.1": images(count)})
         np.testing.assert_array_equal(loaded(images(count)), want)
-    assert lookups() == before
+    assert kernel_lookups() == before
 
     # Outside its range it compiles, with the same weights.
     np.save(tmp_path / "x.npy", images(9))

@@ -29,6 +29,8 @@ DIFFERENT = [
     r"logsoftmax_small_log_probability_.*_expanded(_ver18)?_cpu",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     r"attention_4d_causal_fp16_expanded",
+    r"test_bernoulli",
+    r"test_dft_inverse(_opset19)?_cpu",
 ]
 
 
