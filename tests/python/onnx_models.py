@@ -12,8 +12,9 @@ import onnx
 
 def parsed(graph, opset=21, **weights):
     """The model for a graph in ONNX's text syntax, which functions may follow."""
-    opsets = f'["": {opset}, "com.microsoft": 1, "local": 1]'
-    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: {opsets}> {graph}")
+    domains = [f', "{domain}": 1' for domain in ("com.microsoft", "local") if domain in graph]
+    header = f'<ir_version: 10, opset_import: ["": {opset}{"".join(domains)}]>'
+    model = onnx.parser.parse_model(f"{header} {graph}")
     for name, weight in weights.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(weight), name))
     return model
@@ -50,6 +51,8 @@ def one_op(op, *operands, outputs=1, opset=21, **attributes):
             model.graph.input.append(info)
     results = [f"y{n}" for n in range(outputs)] if isinstance(outputs, int) else outputs
     domain, _, name = op.rpartition(".")
+    if domain:
+        model.opset_import.add(domain=domain, version=1)
     model.graph.node.append(
         onnx.helper.make_node(name, names, results, domain=domain, **attributes)
     )

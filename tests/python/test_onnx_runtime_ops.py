@@ -75,7 +75,7 @@ FUSED = [
     ),
     case(
         MS + "Attention",
-        *(X, floats(16, 48) / 4, floats(48), None, np.stack(PAST), floats(1, 2, 5, 8)),
+        *(X, floats(16, 48) / 4, floats(48), None, np.stack(PAST)),
         num_heads=2,
         unidirectional=1,
         outputs=2,

@@ -19,7 +19,10 @@ def randn(*shape):
 
 
 def traced(function, *tensors):
-    return fusewright.jit(function)(*tensors)
+    def with_named_parameters(a, b=None, c=None, d=None):
+        return function(*[a, b, c, d][: len(tensors)])
+
+    return fusewright.jit(with_named_parameters)(*tensors)
 
 
 @pytest.mark.parametrize(
@@ -114,8 +117,8 @@ def test_an_integer_matmul_is_exact(left, right):
     operands = [extremes(left, 2, 5, 1501), extremes(right, 1501, 7)]
     operands += [extremes(left, 5, 1) // 2, extremes(right, 7) // 3]
     want = exactly(lambda a, b, a_zero, b_zero: (a - a_zero) @ (b - b_zero), *operands)
-    assert torch.equal(traced(lambda *t: ops.integer_matmul(*t), *operands), want)
-    bare = traced(lambda a, b: ops.integer_matmul(a, b), *operands[:2])
+    assert torch.equal(traced(ops.integer_matmul, *operands), want)
+    bare = traced(ops.integer_matmul, *operands[:2])
     assert torch.equal(bare, exactly(torch.matmul, *operands[:2]))
 
 
@@ -136,5 +139,5 @@ def test_an_integer_convolution_is_exact(left, right, channels, groups):
 def test_integer_products_are_exact_on_a_cpu_without_vnni():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    result = subprocess.run([*command, "-k", "is_exact"], env=environment, capture_output=True)
+    result = subprocess.run([*command, "--tb=line", "-k", "is_exact"], env=environment, capture_output=True)
     assert result.returncode == 0, result.stdout.decode()
