@@ -76,7 +76,12 @@ std::optional<CallClass> classOfCall(const Graph& graph, SizeClass sizes,
   const auto is_open = [&](const Extent& extent) { return varies(extent, calls.sizes.ranges); };
   for (auto [input, argument] : llvm::zip_equal(graph.inputs, calls.facts)) {
     const std::vector<Extent>& shape = graph[input.node].shape;
-    if (llvm::none_of(shape, is_open)) continue;
+    if (llvm::none_of(shape, is_open)) {
+      // The stride of an axis with one element must not make another class.
+      if (hasLayout(Layout::RowMajor, argument.shape, argument.strides))
+        argument.strides = stridesOf(Layout::RowMajor, argument.shape);
+      continue;
+    }
     if (argument.by_value || !resize(argument, shape, calls.sizes.typical)) return std::nullopt;
   }
   return calls;

@@ -76,6 +76,21 @@ TEST_F(CApi, TakesNumbersAndDefaultsAndOutputsOutliveTheExecutable) {
   EXPECT_THAT(elementsOf(copyTo(outputs[1], Place::cpu())), ElementsAre(6));
 }
 
+TEST_F(CApi, DescribesInputsAndOutputs) {
+  load("fusion f(x: bf16[n, 3], s: f64) { y = f32(cat([x, x])) * s\n return y }");
+  EXPECT_EQ(fusewrightInputCount(executable), 2);
+  FusewrightTensorInfo info{};
+  ASSERT_EQ(fusewrightDescribeInput(executable, 0, &info), FusewrightOk);
+  EXPECT_STREQ(info.name, "x");
+  EXPECT_EQ(info.dtype.code, kDLBfloat);
+  EXPECT_THAT(std::vector(info.shape, info.shape + info.ndim), ElementsAre(-1, 3));
+  ASSERT_EQ(fusewrightDescribeOutput(executable, 0, &info), FusewrightOk);
+  EXPECT_STREQ(info.name, "y");
+  EXPECT_EQ(info.dtype.bits, 32);
+  EXPECT_STREQ(info.extents[0], (2 * Extent::named("n")).str().c_str());
+  expectFailure(fusewrightDescribeOutput(executable, 1, &info), "there is no output 1");
+}
+
 TEST_F(CApi, AnOutputInPlaceIsItsInput) {
   load("fusion f(x: f32[n]) { return x * 2 into x }");
   EXPECT_EQ(run({x.toDLPack()})[0].data(), x.data());

@@ -1,5 +1,7 @@
 """What a server needs of a model: its signature, a choice of outputs, `prepare`, a cache in place."""
 
+import ctypes
+
 import fusewright
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from conftest import DEVICE, cli
 from onnx_models import (
     assert_same,
     floats,
+    integers,
     kernel_lookups,
     load,
     parsed,
@@ -86,9 +89,12 @@ def test_a_prepared_call_compiles_nothing():
     model = load(decoder(), sizes=STATED)
     inputs = tokens(9, 1) | dict.fromkeys(["past_keys", "past_values"], floats(1, 2, 9, 8))
     shapes = {name: x.shape for name, x in inputs.items()}
+    # The stride of an axis with one element makes no other plan.
+    inputs["x"] = inputs["x"][0][None]
     model.prepare(shapes, device="cuda:0" if DEVICE == "cuda" else "cpu", wait=True)
     before = kernel_lookups()
-    assert_same(run(model, inputs), run_onnx_runtime(decoder(), inputs))
+    got = model.run(inputs).values() if DEVICE == "cpu" else run(model, inputs)
+    assert_same(list(got), run_onnx_runtime(decoder(), inputs))
     assert kernel_lookups() == before
 
 
@@ -167,3 +173,41 @@ def test_the_command_line_draws_indices_that_are_in_range(tmp_path):
     onnx.save(parsed(graph, table=floats(2, 4)), tmp_path / "m.onnx")
     result = cli("run", tmp_path / "m.onnx", "--check")
     assert result.returncode == 0, result.stderr
+
+
+def test_a_bundle_holds_products_of_bytes(tmp_path):
+    graph = "f (uint8[n, 20] a) => (int32[] y) { y = MatMulInteger(a, b, a_zero, b_zero) }"
+    weights = {"b": integers(np.uint8, 20, 8), "a_zero": np.uint8(7), "b_zero": np.uint8(100)}
+    onnx.save(parsed(graph, **weights), tmp_path / "m.onnx")
+    flags = ["--size", "n=1..4", "--arch", "sm_90,x86-64", "-o", tmp_path / "b"]
+    assert cli("compile", tmp_path / "m.onnx", "--emit", "bundle", *flags).returncode == 0
+    for rows in (3, 9):
+        a = integers(np.uint8, rows, 20)
+        got = fusewright.load(tmp_path / "b")(torch.from_numpy(a).to(DEVICE)).cpu()
+        np.testing.assert_array_equal(got, (np.int32(a) - 7) @ (np.int32(weights["b"]) - 100))
+
+
+def test_c_loads_a_model_from_memory_and_runs_it():
+    from fusewright import _onnx
+
+    library, pointer, size = ctypes.CDLL(_onnx.__file__), ctypes.c_void_p, ctypes.c_size_t
+    library.fusewrightLastError.restype = ctypes.c_char_p
+    contents = parsed("f (float[n] x) => (float[n] y, float[n] z) { y = Neg(x)  z = Abs(x) }")
+    contents = contents.SerializeToString()
+    chosen = (ctypes.c_char_p * 1)(b"z")
+    options = (size * 3)(3 * ctypes.sizeof(size), ctypes.addressof(chosen), 1)
+    model, output = pointer(), ctypes.POINTER(ctypes.POINTER(ctypes.c_float))()
+
+    def status_of_loading(length):
+        return library.fusewrightLoadModelFromBytes(contents, size(length), options, ctypes.byref(model))
+
+    assert status_of_loading(9) == 1
+    assert b"it is no ONNX model" in library.fusewrightLastError()
+    assert status_of_loading(len(contents)) == 0
+    capsule = np.float32([-1, 2]).__dlpack__()
+    unwrap = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, ctypes.c_char_p)
+    x = pointer(unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor"))
+    assert library.fusewrightRun(model, x, size(1), ctypes.byref(output), size(1), None) == 0
+    library.fusewrightFree(model)
+    # A DLManagedTensor begins with the address of its elements.
+    assert output[0][:2] == [1, 2]
