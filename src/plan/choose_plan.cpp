@@ -55,10 +55,12 @@ void makeTypicalCallValid(const Graph& graph, SizeClass& size_class) try {
     forEachSizeName(excess, [&](const std::string& name) { names.insert(name); });
     if (names.size() < 2) continue;
     for (const std::string& name : names) {
+      const int64_t over = excess.evaluate(typical);
+      if (over <= 0) break;
+      const SizeRange& range = size_class.ranges.at(name);
       Sizes lowered = typical;
-      lowered[name] = size_class.ranges.at(name).low;
-      const int64_t before = excess.evaluate(typical);
-      if (before > 0 && excess.evaluate(lowered) < before) typical = std::move(lowered);
+      lowered[name] = std::max(range.low, typical[name] - ceilDiv(over, range.unit) * range.unit);
+      if (excess.evaluate(lowered) < over) typical = std::move(lowered);
     }
   }
 } catch (const UserError&) {

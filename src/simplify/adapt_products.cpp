@@ -79,13 +79,21 @@ Value adaptForCpu(GraphBuilder& builder, Node node, std::vector<Value> operands)
   return cast(builder.add(std::move(node), operands), dtype);
 }
 
+/// A GPU's libraries are called only with floats. f64 holds each sum exactly, and the rounding
+/// removes the error of a convolution that works by a transform.
+Value multiplyBytesAsDoubles(GraphBuilder& builder, Node node, llvm::ArrayRef<Value> operands) {
+  node.dtype = DType::F64;
+  node.matmul.pad = false;
+  const Value sums =
+      builder.add(std::move(node), {cast(operands[0], DType::F64), cast(operands[1], DType::F64)});
+  return cast(cast(round(sums), DType::I64), DType::I32);
+}
+
 /// Returns null if a library or a main loop takes the product.
 const char* whyWrittenOut(const Graph& graph, const Node& product, RewriteContext& context) {
   const Libraries libraries = context.target.libraries();
   if (libraries == Libraries::None && (context.target.is_cpu || !hasMainLoop(graph, product)))
     return "the call is batch-invariant";
-  if (!context.target.is_cpu && isByteProduct(product))
-    return "a GPU's integer products are not used";
   if (libraries == Libraries::Cpu && product.dtype == DType::F64) return "oneDNN has no f64";
   if (isDegenerateProduct(graph, product, context.guards)) return "an operand is empty";
   // A main loop moves 8-bit operands in pairs.
@@ -129,7 +137,12 @@ Graph adaptProducts(const Graph& graph, RewriteContext& context) {
     }
     // One row must be summed in the same order as many.
     if (context.target.batch_invariant) return builder.add(node, operands);
-    if (isByteProduct(node)) return builder.add(node, operands);
+    if (isByteProduct(node) && context.target.is_cpu) return builder.add(node, operands);
+    if (isByteProduct(node)) {
+      context.slow_paths.push_back(
+          fmt::format("{} multiplies its bytes as f64", describe(graph, id)));
+      return multiplyBytesAsDoubles(builder, node, operands);
+    }
     if (isFasterAsReduction(graph, node, context))
       return writeOutRows(node, operands, context.target);
     if (context.target.is_cpu) return adaptForCpu(builder, node, std::move(operands));

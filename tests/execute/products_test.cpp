@@ -36,6 +36,22 @@ TEST(Products, HaveTheValuesOfTheirDefinitions) {
       ElementsAre(5, 4, 26, 23));
 }
 
+TEST(Products, OfBytesAreExactBeyondThePrecisionOfFloats) {
+  const auto filled = [](DType dtype, const Lengths& shape, double element) {
+    return upload(tabulate(dtype, shape, [=](int64_t) { return element; }), testDevice());
+  };
+  const Fusion fusion = parseFusion(R"(
+    fusion f(a: u8[2, 1001], b: i8[1001, 2], x: u8[1, 1001, 1], w: i8[2, 1001, 1]) {
+      return matmul(a, b), convolution(x, w) })");
+  const std::vector<Argument> arguments{filled(U8, {2, 1001}, 255), filled(I8, {1001, 2}, 127),
+                                        filled(U8, {1, 1001, 1}, 255),
+                                        filled(I8, {2, 1001, 1}, 127)};
+  for (const Tensor& sums : Executor(fusion.graph()).run(testDevice(), arguments, {})) {
+    EXPECT_EQ(sums.dtype(), I32);
+    EXPECT_THAT(elementsOf(sums), testing::Each(255 * 127 * 1001));
+  }
+}
+
 TEST(Products, RefuseOperandsThatDoNotFit) {
   const auto building = [](const std::string& call) {
     return [=] {

@@ -84,6 +84,15 @@ TEST(SizeClasses, APlanIsRightAtBothEndsOfItsClass) {
   }
 }
 
+TEST(SizeClasses, AClassHasAPlanEvenIfItsLargestSizesBreakARequirement) {
+  const Fusion fusion =
+      parseFusion("fusion f(x: f32[100], a: f32[p], b: f32[q]) { return narrow(x, 0, p, q) + b }");
+  const Tensor x = noise(F32, {100});
+  const std::vector<Argument> arguments{x, noise(F32, {70}), noise(F32, {20})};
+  const Report report = explain(fusion, {arguments}, {.is_cpu = testsOnCpu()});
+  EXPECT_THAT(asText(report), testing::HasSubstr("the plan serves p from"));
+}
+
 TEST(SizeClasses, FormulasTooComplexToEmitLeaveTheCallAnExactPlan) {
   const Fusion fusion =
       parseFusion("fusion f(x: f32[n, m, k]) { return reshape(x, [k, m, n])[:, 2:6:2] }");
