@@ -68,6 +68,7 @@ std::vector<Value> selfAttention(const Node& node) {
                  6);
   if (node.flag("do_rotary") || node.flag("past_present_share_buffer"))
     throwUnsupported("do_rotary or past_present_share_buffer");
+  require(node.rank(0) == 3, "its input needs 3 axes");
   const Value joint = matmul(node[0], node[1], node.optional(2));
   const std::optional<Integers> listed = node.find<Integers>("qkv_hidden_sizes");
   const Shape widths =

@@ -33,6 +33,14 @@ Item itemWithSizes(Item item, const Sizes& sizes) {
   return item;
 }
 
+/// The builder's messages end in advice on how to call it, which the user of a model cannot follow.
+/// A list of the valid choices is kept.
+std::string_view withoutAdvice(std::string_view message) {
+  const size_t advice = message.rfind("; ");
+  const bool lists_choices = message.find("; use one of") != std::string_view::npos;
+  return lists_choices ? message : message.substr(0, advice);
+}
+
 class Importer {
  public:
   explicit Importer(Frame frame) : frame_(std::move(frame)), target_(frame_.name) {}
@@ -66,7 +74,7 @@ class Importer {
       } catch (const NeedsElements& need) {
         return {.read = need};
       } catch (const UserError& error) {
-        throwUserError("{}: {}", node->label, error.what());
+        throwUserError("{}: {}", node->label, withoutAdvice(error.what()));
       }
     }
     return {};

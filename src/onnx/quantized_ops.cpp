@@ -164,6 +164,7 @@ Value multiplyByBlocks(const Node& node) {
 Value gatherBlocks(const Node& node) {
   node.allowOnly({"bits", "block_size", "gather_axis", "quantize_axis"}, 4);
   const int rank = node.rank(0);
+  require(node.rank(2) == rank, "its scales need the axes of its table");
   const int gathered = axisOf(node.integer("gather_axis", 0), rank);
   const int quantized = axisOf(node.integer("quantize_axis", 1), rank);
   const int64_t block = node.integer("block_size", 128);

@@ -224,7 +224,7 @@ class Recurrence {
     require(direction == "forward" || direction == "reverse" || direction == "bidirectional",
             "its direction must be forward, reverse or bidirectional");
     const int64_t count = direction == "bidirectional" ? 2 : 1;
-    require(node_.rank(W) == 3 && node_.shape(W)[0] == count && node_.has(R),
+    require(node_.rank(W) == 3 && node_.shape(W)[0] == count && node_.rank(R) == 3,
             "it needs weights for each of its directions");
     const std::string x = writer_.step<inTimeMajorOrder>({writer_.input(X)});
     // All the inputs come before either Scan, so that they are computed in one fusion.

@@ -72,6 +72,7 @@ struct Transform {
     const int64_t rows = std::min(fixed(x.shape()[x.rank() - 2]), inputs());
     const Value samples = flatten(narrow(widened(x), -2, 0, rows), -2);
     const DType dtype = samples.dtype();
+    require(dtype == DType::F32 || dtype == DType::F64, "its signal must be of a float type");
     const Tensor waves = dtype == DType::F64 ? matrix<double>(rows, parts, dtype)
                                              : matrix<float>(rows, parts, dtype);
     const Value y = matmul(samples, node.builder.weight("waves", waves));

@@ -231,3 +231,8 @@ def test_arithmetic_on_narrow_integers_is_refused_since_it_would_not_wrap():
     model = parsed("f () => (float[] y) { s = Add(w, w)  y = Cast<to = 1>(s) }", w=np.uint16([9, 1]))
     with pytest.raises(fusewright.UserError, match="the type uint16 is not supported"):
         load(model)
+
+
+def test_a_fourier_transform_of_integers_is_refused():
+    with pytest.raises(fusewright.UserError, match="must be of a float type"):
+        load(one_op("DFT", integers(np.uint8, 1, 8, 1))[0])
