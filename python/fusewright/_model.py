@@ -35,8 +35,8 @@ class Model:
         """Loads a file, or the contents of one that are given as bytes.
 
         A call computes only `outputs`, if that is given. `sizes` states named sizes of the inputs
-        in terms of others, as in {"total": "past + length"}. With `in_place_cache`, a decoder writes
-        its new keys and values into the arrays of its past ones.
+        in terms of others, as in {"total": "past + length"}. With `in_place_cache`, a decoder
+        writes its new keys and values into the arrays of its past ones.
         """
         # It is imported here, so that only programs that run models load protobuf.
         from fusewright import _onnx

@@ -395,5 +395,7 @@ def test_products_go_on_in_the_child_of_a_fork_and_with_other_threads(saved):
 def test_an_error_has_the_models_names_and_no_advice_on_the_builder(saved):
     path = saved("""f(float[2, 2] rows, double[2, 2] weights) => (float[] y) {
       [layer] y = MatMul(rows, weights) }""")
-    with pytest.raises(fusewright.UserError, match=r"'layer' \(MatMul\).*'rows'.*'weights' is f64$"):
+    with pytest.raises(
+        fusewright.UserError, match=r"'layer' \(MatMul\).*'rows'.*'weights' is f64$"
+    ):
         fusewright.Model(path)

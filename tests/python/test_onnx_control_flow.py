@@ -37,7 +37,8 @@ POSITIVES = """f (float[n] x) => (float[] y) <float zero = {0}> {
   picked = GatherND(x, places)
   y = Exp(picked) }"""
 COUNTED_LOOP = """f (float[n] x, int64 count) => (float[] last, float[] all) {
-  last, all = Loop(count, , x) <body = b (int64 i, bool go, float[] v) => (bool on, float[] w, float[] s) {
+  last, all = Loop(count, , x) <
+    body = b (int64 i, bool go, float[] v) => (bool on, float[] w, float[] s) {
     on = Identity(go)
     step = Cast<to = 1>(i)
     scaled = Mul(x, step)
@@ -131,7 +132,8 @@ def test_loops_and_branches_nest_and_capture_from_two_levels_up():
 
 @pytest.mark.parametrize("length", ["3", "n"])
 def test_a_scan_follows_its_axes_and_directions(length):
-    graph = f"""f (float[2] start, float[2, {length}] a, float[{length}, 2] b) => (float[] end, float[] y) {{
+    graph = f"""f (float[2] start, float[2, {length}] a, float[{length}, 2] b)
+      => (float[] end, float[] y) {{
       end, y = Scan(start, a, b) <num_scan_inputs = 2, scan_input_axes = [-1, 0],
         scan_input_directions = [1, 0], scan_output_axes = [1], scan_output_directions = [1],
         body = s (float[2] state, float[2] p, float[2] q) => (float[2] next, float[2] out) {{
@@ -149,7 +151,8 @@ def test_a_loop_builds_a_sequence():
       rows = SplitToSequence(x)
       count = SequenceLength(rows)
       empty = SequenceEmpty()
-      all = Loop(count, "", empty) <body = b (int64 i, bool go, seq(float[]) s) => (bool on, seq(float[]) t) {
+      all = Loop(count, "", empty) <
+        body = b (int64 i, bool go, seq(float[]) s) => (bool on, seq(float[]) t) {
         on = Identity(go)
         row = SequenceAt(rows, i)
         both = Concat<axis = 0>(row, row)
@@ -209,7 +212,11 @@ def test_recurrent_ops_in_both_directions_over_sequences_of_their_own_lengths(
     op, gates, attributes
 ):
     steps, size = 35, 5
-    weights = [floats(2, gates * size, 4), floats(2, gates * size, size), floats(2, 2 * gates * size)]
+    weights = [
+        floats(2, gates * size, 4),
+        floats(2, gates * size, size),
+        floats(2, 2 * gates * size),
+    ]
     operands = [floats(steps, 3, 4), *(Constant(w / 3) for w in weights), np.int32([35, 1, 20])]
     operands.append(floats(2, 3, size))
     if op == "LSTM":
@@ -228,7 +235,9 @@ def test_a_quantized_lstm():
 
 def test_suppression_among_many_boxes_of_several_classes():
     limits = np.int64([20]), np.float32([0.3]), np.float32([-0.5])
-    assert_as_onnx_runtime(*one_op("NonMaxSuppression", floats(2, 90, 4), floats(2, 3, 90), *limits))
+    assert_as_onnx_runtime(
+        *one_op("NonMaxSuppression", floats(2, 90, 4), floats(2, 3, 90), *limits)
+    )
 
 
 def test_the_command_line_runs_checks_and_explains_each_fusion_and_bundles_none(tmp_path):

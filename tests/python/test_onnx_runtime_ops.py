@@ -54,7 +54,14 @@ FUSED = [
     case(MS + "QuickGelu", X, alpha=1.5),
     case(MS + "FusedMatMul", X, floats(2, 3, 16), transB=1, alpha=0.5),
     case(MS + "FusedMatMul", floats(5, 2, 4), floats(2, 5, 3), transA=1, transBatchA=1),
-    case(MS + "FusedGemm", X[0], floats(16, 3), floats(3), activation="LeakyRelu", activation_alpha=0.3),
+    case(
+        MS + "FusedGemm",
+        X[0],
+        floats(16, 3),
+        floats(3),
+        activation="LeakyRelu",
+        activation_alpha=0.3,
+    ),
     case(MS + "FusedConv", X, floats(3, 5, 3), floats(3), floats(2, 3, 14), activation="Relu"),
     case(MS + "FusedConv", X, floats(3, 5, 3), activation="Clip", activation_params=[-1.0, 2.0]),
     case(MS + "SkipLayerNormalization", *QKV[:2], ROW, -ROW, ROW / 2, outputs=["y", "", "", "sum"]),
@@ -68,7 +75,15 @@ FUSED = [
     ),
     case(MS + "RotaryEmbedding", X, np.int64([3]), COSINES, SINES),
     case(MS + "RotaryEmbedding", X, np.int64(KEY_MASK) * 7, COSINES, SINES, interleaved=1),
-    case(MS + "RotaryEmbedding", X, np.int64([2]), COSINES, SINES, num_heads=1, rotary_embedding_dim=8),
+    case(
+        MS + "RotaryEmbedding",
+        X,
+        np.int64([2]),
+        COSINES,
+        SINES,
+        num_heads=1,
+        rotary_embedding_dim=8,
+    ),
     *(
         case(MS + "Attention", X, floats(16, 48) / 4, floats(48), mask, num_heads=2)
         for mask in (np.int32([5, 2]), np.int32([5, 4, 1, 2]), KEY_MASK)
@@ -80,9 +95,21 @@ FUSED = [
         unidirectional=1,
         outputs=2,
     ),
-    case(MS + "Attention", X, floats(16, 20) / 4, floats(20), num_heads=2, qkv_hidden_sizes=[8, 8, 4]),
+    case(
+        MS + "Attention", X, floats(16, 20) / 4, floats(20), num_heads=2, qkv_hidden_sizes=[8, 8, 4]
+    ),
     case(MS + "MultiHeadAttention", *QKV, floats(48), KEY_MASK, floats(2, 2, 5, 5), num_heads=2),
-    case(MS + "MultiHeadAttention", *QKV, None, None, None, *PAST, num_heads=2, unidirectional=1, outputs=3),
+    case(
+        MS + "MultiHeadAttention",
+        *QKV,
+        None,
+        None,
+        None,
+        *PAST,
+        num_heads=2,
+        unidirectional=1,
+        outputs=3,
+    ),
     case(MS + "MultiHeadAttention", X, *PAST, floats(48), num_heads=2, scale=0.2),
 ]
 QUANTIZED = [
@@ -92,10 +119,35 @@ QUANTIZED = [
     case(MS + "QLinearLeakyRelu", *quantized(30), SCALE, ZERO, alpha=0.2),
     case(MS + "QLinearGlobalAveragePool", *quantized(2, 3, 4, 5), SCALE, ZERO, channels_last=1),
     case(MS + "QLinearAveragePool", *quantized(2, 3, 4, 5), SCALE, ZERO, kernel_shape=[2, 3]),
-    case(MS + "QLinearConcat", SCALE, Constant(np.uint8(9)), *quantized(2, 3), *quantized(2, 4), axis=1),
+    case(
+        MS + "QLinearConcat",
+        SCALE,
+        Constant(np.uint8(9)),
+        *quantized(2, 3),
+        *quantized(2, 4),
+        axis=1,
+    ),
     case(MS + "QLinearWhere", ROW > 0, *quantized(16), *quantized(2, 16), SCALE, ZERO),
-    case(MS + "QGemm", *quantized(3, 20), weights(6, 20), scales(6), signed_zeros(6), np.int32([99] * 6), SCALE, ZERO, transB=1),
-    case("QLinearMatMul", *quantized(2, 3, 20), weights(20, 6), scales(6), signed_zeros(6), SCALE, ZERO),
+    case(
+        MS + "QGemm",
+        *quantized(3, 20),
+        weights(6, 20),
+        scales(6),
+        signed_zeros(6),
+        np.int32([99] * 6),
+        SCALE,
+        ZERO,
+        transB=1,
+    ),
+    case(
+        "QLinearMatMul",
+        *quantized(2, 3, 20),
+        weights(20, 6),
+        scales(6),
+        signed_zeros(6),
+        SCALE,
+        ZERO,
+    ),
     case(
         "QLinearConv",
         *(*quantized(2, 4, 7, 6), weights(6, 2, 3, 3), scales(6), signed_zeros(6), SCALE, ZERO),
@@ -107,8 +159,25 @@ QUANTIZED = [
 ]
 SCALED = [
     case(MS + "DynamicQuantizeMatMul", X, weights(16, 6), scales(6), signed_zeros(6), floats(6)),
-    case(MS + "MatMulIntegerToFloat", quantized(3, 16)[0], weights(16, 6), SCALE, scales(6), ZERO, None, floats(6)),
-    case(MS + "MatMulNBits", X, Constant(integers(np.uint8, 6, 1, 8)), Constant(floats(6, 1)), K=16, N=6, block_size=16),
+    case(
+        MS + "MatMulIntegerToFloat",
+        quantized(3, 16)[0],
+        weights(16, 6),
+        SCALE,
+        scales(6),
+        ZERO,
+        None,
+        floats(6),
+    ),
+    case(
+        MS + "MatMulNBits",
+        X,
+        Constant(integers(np.uint8, 6, 1, 8)),
+        Constant(floats(6, 1)),
+        K=16,
+        N=6,
+        block_size=16,
+    ),
     case(
         MS + "MatMulNBits",
         *(floats(3, 40), Constant(integers(np.uint8, 6, 3, 8)), Constant(floats(6, 3))),
@@ -117,7 +186,13 @@ SCALED = [
         N=6,
         block_size=16,
     ),
-    case(MS + "GatherBlockQuantized", Constant(integers(np.uint8, 5, 16)), np.int64([[4, -1, 0]]), Constant(floats(5, 2)), block_size=16),
+    case(
+        MS + "GatherBlockQuantized",
+        Constant(integers(np.uint8, 5, 16)),
+        np.int64([[4, -1, 0]]),
+        Constant(floats(5, 2)),
+        block_size=16,
+    ),
     case(
         MS + "GatherBlockQuantized",
         Constant(integers(np.int8, 5, 32, low=-8, high=7).astype(ml_dtypes.int4)),
@@ -142,8 +217,23 @@ OTHERS = [
     case("ConvTranspose", IMAGE, floats(2, 3, 3, 3), strides=[2, 2], output_shape=[6, 8]),
     case("STFT", floats(2, 90, 1), np.int64(7), floats(20)),
     case("DFT", floats(2, 9, 1), np.int64(12), np.int64(1), onesided=1),
-    case("RoiAlign", floats(2, 3, 9, 8), np.float32([[0, 1, 7, 8], [-3, 2, 2, 3]]), np.int64([1, 0]), output_height=2, output_width=3),
-    case("RoiAlign", floats(2, 3, 9, 8), np.float32([[0, 1, 7, 8], [3, 2, 3, 3]]), np.int64([1, 0]), output_height=2, sampling_ratio=2, opset=10),
+    case(
+        "RoiAlign",
+        floats(2, 3, 9, 8),
+        np.float32([[0, 1, 7, 8], [-3, 2, 2, 3]]),
+        np.int64([1, 0]),
+        output_height=2,
+        output_width=3,
+    ),
+    case(
+        "RoiAlign",
+        floats(2, 3, 9, 8),
+        np.float32([[0, 1, 7, 8], [3, 2, 3, 3]]),
+        np.int64([1, 0]),
+        output_height=2,
+        sampling_ratio=2,
+        opset=10,
+    ),
     case("Unique", integers(np.int64, 30, 2, low=0, high=2), axis=0, sorted=0, outputs=4),
     case("Compress", X, np.bool_([0, 0, 0]), axis=1),
 ]
@@ -228,7 +318,9 @@ def test_narrow_integers_may_be_quantized_to_and_from(kind):
 
 
 def test_arithmetic_on_narrow_integers_is_refused_since_it_would_not_wrap():
-    model = parsed("f () => (float[] y) { s = Add(w, w)  y = Cast<to = 1>(s) }", w=np.uint16([9, 1]))
+    model = parsed(
+        "f () => (float[] y) { s = Add(w, w)  y = Cast<to = 1>(s) }", w=np.uint16([9, 1])
+    )
     with pytest.raises(fusewright.UserError, match="the type uint16 is not supported"):
         load(model)
 

@@ -1,4 +1,4 @@
-"""What a server needs of a model: its signature, a choice of outputs, `prepare`, a cache in place."""
+"""What a server needs: a signature, a choice of outputs, `prepare` and a cache in place."""
 
 import ctypes
 
@@ -143,7 +143,9 @@ def test_a_cache_is_updated_in_place_until_it_is_full(kind):
     def step(*arrays):
         return model.run(dict(zip(model.input_names, arrays, strict=True))).values()
 
-    lookups = {past: kernel_lookups() for past in decode_in_place(step, decoder(kind), [19] + [1] * 11, 30)}
+    lookups = {
+        past: kernel_lookups() for past in decode_in_place(step, decoder(kind), [19] + [1] * 11, 30)
+    }
     # Both the odd and the even lengths have their plan by then.
     assert lookups[22] == lookups[30]
     with pytest.raises(fusewright.UserError):
@@ -199,7 +201,9 @@ def test_c_loads_a_model_from_memory_and_runs_it():
     model, output = pointer(), ctypes.POINTER(ctypes.POINTER(ctypes.c_float))()
 
     def status_of_loading(length):
-        return library.fusewrightLoadModelFromBytes(contents, size(length), options, ctypes.byref(model))
+        return library.fusewrightLoadModelFromBytes(
+            contents, size(length), options, ctypes.byref(model)
+        )
 
     assert status_of_loading(9) == 1
     assert b"it is no ONNX model" in library.fusewrightLastError()

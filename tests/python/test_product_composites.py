@@ -89,7 +89,9 @@ def test_a_wrong_equation_is_refused(equation, message):
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize(("mode", "corners"), [("linear", False), ("nearest", True), ("cubic", True)])
+@pytest.mark.parametrize(
+    ("mode", "corners"), [("linear", False), ("nearest", True), ("cubic", True)]
+)
 def test_grid_sample_far_outside_its_input_too(mode, padding, corners):
     x, grid = randn(2, 3, 5, 4), randn(2, 6, 7, 2) * 2
     got = traced(lambda x, grid: ops.grid_sample(x, grid, mode, padding, corners), x, grid)
@@ -139,5 +141,7 @@ def test_an_integer_convolution_is_exact(left, right, channels, groups):
 def test_integer_products_are_exact_on_a_cpu_without_vnni():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    result = subprocess.run([*command, "--tb=line", "-k", "is_exact"], env=environment, capture_output=True)
+    result = subprocess.run(
+        [*command, "--tb=line", "-k", "is_exact"], env=environment, capture_output=True
+    )
     assert result.returncode == 0, result.stdout.decode()
