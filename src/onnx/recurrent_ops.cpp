@@ -206,7 +206,7 @@ Value joinDirections(const Node& node) {
   std::vector<Value> parts;
   for (size_t input = 1; input < node.inputCount(); ++input) parts.push_back(node[input]);
   const bool is_state = parts[0].rank() == 2;
-  const Value y = cast(stack(parts, is_state ? 0 : 1), node.item(0).dtype());
+  Value y = cast(stack(parts, is_state ? 0 : 1), node.item(0).dtype());
   if (!node.flag("layout")) return y;
   return is_state ? transpose(y, 0, 1) : permute(y, {2, 0, 1, 3});
 }

@@ -30,7 +30,7 @@ Value affineGrid(const Node& node) {
   };
   Value grid = column(axes);
   for (int number = 0; number < axes; ++number) {
-    const Extent length = size[1 + axes - number];
+    const Extent& length = size[1 + axes - number];
     const Value steps = cast(node.builder.iota(length), theta.dtype());
     const Value coordinate = node.flag("align_corners") ? steps * 2 / max(length - 1, 1) - 1
                                                         : (steps * 2 + 1) / length - 1;

@@ -63,7 +63,7 @@ MaybeExtent elementOf(const Node& node, const Shape& x) {
   if (op == "GreaterOrEqual") return isLess(x[1], x[0] + 1);
   if ((op != "Div" && op != "Mod") || !isNeverNegative(x[1]) || x[1] == 0) return std::nullopt;
   // ONNX truncates a quotient, and an extent floors it.
-  const Extent truncated = max(x[0], 0) / x[1] - max(0 - x[0], 0) / x[1];
+  Extent truncated = max(x[0], 0) / x[1] - max(0 - x[0], 0) / x[1];
   if (op == "Div") return truncated;
   return x[0] - (node.flag("fmod") ? truncated : x[0] / x[1]) * x[1];
 }
