@@ -15,6 +15,8 @@ class FusionBuilder;
 /// Makes a condition on the sizes one that each call checks. `reason` says what is wrong otherwise.
 FUSEWRIGHT_API void requireAtMost(FusionBuilder& builder, const Extent& left, const Extent& right,
                                   const std::string& reason);
+/// The elements of a CPU tensor, row-major and in new memory.
+FUSEWRIGHT_API Tensor denseCopy(const Tensor& tensor);
 /// The type and the first few elements of a CPU tensor.
 FUSEWRIGHT_API std::string preview(const Tensor& tensor);
 
@@ -29,8 +31,15 @@ struct CallingFacts {
 };
 FUSEWRIGHT_API CallingFacts callingFactsOf(const Fusion& fusion);
 
-/// Whether the arguments meet all that the fusion requires of their shapes.
-FUSEWRIGHT_API bool accepts(const Fusion& fusion, const std::vector<Argument>& arguments);
+/// The named sizes that the fusion, or the extent, depends on.
+FUSEWRIGHT_API std::vector<std::string> sizeNamesOf(const Fusion& fusion);
+FUSEWRIGHT_API std::vector<std::string> sizeNamesOf(const Extent& extent);
+/// The extent with those of its named sizes that `sizes` has replaced by their values.
+FUSEWRIGHT_API Extent withSizes(const Extent& extent, const Sizes& sizes);
+/// Parses arithmetic on whole numbers and on these named sizes, as a shape in .fuse text has it.
+FUSEWRIGHT_API Extent parseExtent(const std::string& text, const std::vector<std::string>& sizes);
+/// Whether the sizes meet all that the fusion requires of them. None of its sizes may be missing.
+FUSEWRIGHT_API bool accepts(const Fusion& fusion, const Sizes& sizes);
 
 /// The signature and the summary of each function that .fuse text can call.
 FUSEWRIGHT_API std::vector<std::pair<std::string, std::string>> describeFunctions();

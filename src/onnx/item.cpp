@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "api/describe.h"
 #include "onnx/tensors.h"
 #include "support/error.h"
 #include "tooling/tooling.h"
@@ -10,23 +11,22 @@
 namespace fusewright::onnx {
 namespace {
 
-// A longer constant is not treated as Numbers. The longest use is a pad's two amounts for each
-// axis.
-constexpr int64_t max_numbers = 64;
-
-Tensor converted(const Tensor& constant, DType dtype) {
-  if (constant.dtype() == dtype &&
-      hasLayout(Layout::RowMajor, constant.shape(), constant.strides()))
-    return constant;
-  Target target("convert");
-  return target.evaluate({cast(target.builder.weight("x", constant), dtype)})[0];
-}
-
 template <class T>
 std::vector<T> elementsAs(const Tensor& constant, DType dtype) {
   const Tensor dense = converted(constant, dtype);
   const auto* data = static_cast<const T*>(dense.data());
   return {data, data + dense.numel()};
+}
+
+/// A view in which all axes but the first are rotated, so that `second` is the second.
+Tensor rotatedAxes(const Tensor& tensor, int64_t second) {
+  const auto rotated_list = [&](std::vector<int64_t> list) {
+    std::rotate(list.begin() + 1, list.begin() + second, list.end());
+    return list;
+  };
+  return {
+      tensor.data(),  tensor.dtype(), rotated_list(tensor.shape()), rotated_list(tensor.strides()),
+      tensor.place(), tensor.owner()};
 }
 
 bool holdsIntegers(DType dtype) {
@@ -36,13 +36,28 @@ bool holdsIntegers(DType dtype) {
 }  // namespace
 
 DType Item::dtype() const {
+  if (!isTensor()) throwUserError("a sequence or an empty optional stands where a tensor must");
   if (constant) return constant->dtype();
-  return numbers ? numbers->dtype : value.value().dtype();
+  if (stored) return stored->dtype;
+  return numbers ? numbers->dtype : value->dtype();
+}
+
+Shape Item::shape() const {
+  dtype();
+  if (constant) return {constant->shape().begin(), constant->shape().end()};
+  if (numbers) return {numbers->shape.begin(), numbers->shape.end()};
+  return stored ? stored->shape : value->shape();
+}
+
+NeedsSizes::NeedsSizes(const Shape& extents) {
+  for (const Extent& extent : extents) {
+    for (const std::string& name : sizeNamesOf(extent)) names.insert(name);
+  }
 }
 
 int64_t fixed(const Extent& extent) {
   if (const std::optional<int64_t> value = extent.constant()) return *value;
-  throw NeedsCall();
+  throw NeedsSizes({extent});
 }
 
 Extent productOf(const Shape& extents) {
@@ -52,19 +67,42 @@ Extent productOf(const Shape& extents) {
 }
 
 Value Target::valueOf(const Item& item, const std::string& name) {
+  const DType dtype = item.dtype();
   if (item.value) return *item.value;
+  if (item.stored) return inputFor(*item.stored);
   if (item.numbers) {
     std::vector<Value> elements;
     for (const Extent& element : item.numbers->elements)
-      elements.push_back(cast(builder.size(element), item.numbers->dtype));
-    return item.numbers->is_list ? stack(elements) : elements[0];
+      elements.push_back(cast(builder.size(element), dtype));
+    return reshape(elements.size() == 1 ? elements[0] : stack(elements), item.shape());
   }
-  const Tensor& constant = item.constant.value();
-  if (constant.numel() != 1) return builder.weight(name, constant);
+  const Tensor& constant = *item.constant;
+  if (constant.numel() != 1) return weightFor(constant, name);
   // One number is compiled in, where the simplifier can see it.
-  const Value literal = holdsIntegers(constant.dtype()) ? Value(integersOf(constant)[0])
-                                                        : Value(realsOf(constant)[0]);
-  return builder.full(Shape(constant.shape().size(), 1), literal, constant.dtype());
+  const Value literal =
+      holdsIntegers(dtype) ? Value(integersOf(constant)[0]) : Value(realsOf(constant)[0]);
+  return builder.full(item.shape(), literal, dtype);
+}
+
+Value Target::inputFor(const Stored& stored) {
+  if (!input_values_.contains(stored.name)) {
+    input_values_.emplace(stored.name, builder.tensor(stored.name, stored.dtype, stored.shape));
+    inputs.push_back(stored.name);
+  }
+  return input_values_.at(stored.name);
+}
+
+Value Target::weightFor(const Tensor& constant, const std::string& name) {
+  const auto [first, end] = weights_.equal_range(constant.data());
+  for (auto entry = first; entry != end; ++entry) {
+    const auto& [known, value] = entry->second;
+    if (known.dtype() == constant.dtype() && known.shape() == constant.shape() &&
+        known.strides() == constant.strides())
+      return value;
+  }
+  const Value value = builder.weight(name, constant);
+  weights_.emplace(constant.data(), std::pair(constant, value));
+  return value;
 }
 
 std::vector<Tensor> Target::evaluate(const std::vector<Value>& results) {
@@ -74,22 +112,37 @@ std::vector<Tensor> Target::evaluate(const std::vector<Value>& results) {
 }
 
 Value filtersOf(FusionBuilder& builder, const std::string& name, const Tensor& constant) {
-  const auto channels_last = [](auto list) {
-    std::rotate(list.begin() + 1, list.begin() + 2, list.end());
-    return list;
-  };
-  const Tensor turned(constant.data(), constant.dtype(), channels_last(constant.shape()),
-                      channels_last(constant.strides()), constant.place(), constant.owner());
+  const Tensor turned = rotatedAxes(constant, 2);
   Axes back(constant.shape().size());
   std::iota(back.begin(), back.end(), 0);
   std::rotate(back.begin() + 1, back.end() - 1, back.end());
   return permute(builder.weight(name, turned), back);
 }
 
+Tensor withChannelsLast(const Tensor& constant) {
+  return rotatedAxes(denseCopy(rotatedAxes(constant, 2)), std::ssize(constant.shape()) - 1);
+}
+
 Tensor zeros(DType dtype, const std::vector<int64_t>& shape) {
   const Tensor tensor = Tensor::empty(dtype, shape);
   std::fill_n(static_cast<char*>(tensor.data()), tensor.numel() * elementBytes(dtype), 0);
   return tensor;
+}
+
+Tensor scalarOf(int64_t integer) {
+  return tensorOf<int64_t>(DType::I64, std::vector{integer}, {});
+}
+
+Tensor listOf(const std::vector<int64_t>& integers) {
+  return tensorOf<int64_t>(DType::I64, integers, {std::ssize(integers)});
+}
+
+Tensor converted(const Tensor& constant, DType dtype) {
+  if (constant.dtype() == dtype)
+    return hasLayout(Layout::RowMajor, constant.shape(), constant.strides()) ? constant
+                                                                             : denseCopy(constant);
+  Target target("convert");
+  return target.evaluate({cast(target.builder.weight("x", constant), dtype)})[0];
 }
 
 std::vector<int64_t> integersOf(const Tensor& constant) {
@@ -103,11 +156,9 @@ std::vector<double> realsOf(const Tensor& constant) {
 std::optional<Numbers> numbersOf(const Item& item) {
   if (!item.constant) return item.numbers;
   const Tensor& constant = *item.constant;
-  if (!holdsIntegers(constant.dtype()) || constant.shape().size() > 1 ||
-      constant.numel() > max_numbers)
-    return std::nullopt;
+  if (!holdsIntegers(constant.dtype()) || constant.numel() > max_numbers) return std::nullopt;
   const std::vector<int64_t> integers = integersOf(constant);
-  return Numbers{{integers.begin(), integers.end()}, !constant.shape().empty(), constant.dtype()};
+  return Numbers{{integers.begin(), integers.end()}, constant.shape(), constant.dtype()};
 }
 
 Item itemOf(Numbers numbers) {
@@ -115,8 +166,7 @@ Item itemOf(Numbers numbers) {
   if (!std::ranges::all_of(elements,
                            [](const Extent& element) { return element.constant().has_value(); }))
     return {.numbers = std::move(numbers)};
-  const Tensor integers = Tensor::empty(
-      DType::I64, std::vector<int64_t>(numbers.is_list ? 1 : 0, std::ssize(elements)));
+  const Tensor integers = Tensor::empty(DType::I64, numbers.shape);
   std::ranges::transform(elements, static_cast<int64_t*>(integers.data()), fixed);
   return {.constant = converted(integers, numbers.dtype)};
 }

@@ -96,11 +96,13 @@ class CommandLine {
                    "NAME=FILE.npy, NAME=FILE.safetensors:KEY or NAME=NUMBER")
         ->allow_extra_args(false);
     app.add_option("--size", options_.sizes,
-                   "NAME=NUMBER, for a named size; NAME=LOW..HIGH for a bundle")
+                   "NAME=NUMBER, for a named size; NAME=LOW..HIGH for a bundle; such as "
+                   "total=past+length for a model")
         ->allow_extra_args(false);
     app.add_flag("--batch-invariant", options_.batch_invariant,
                  "Give each row the same bits in any batch")
         ->envname("FUSEWRIGHT_BATCH_INVARIANT");
+    app.add_flag("--in-place-cache", options_.in_place_cache, "Update a model's KV cache in place");
     return app;
   }
 
