@@ -85,7 +85,7 @@ Value addProduct(Node node, const Value& a, const Value& b, const OptionalValue&
 
 /// `a` and `b` are widened from `dtype`. If tensor cores take that, the sum says so.
 Value writeOutMatmul(const Value& a, const Value& b, DType dtype) {
-  const Value total = sum(unsqueeze(a, -1) * unsqueeze(b, -3), {-2});
+  Value total = sum(unsqueeze(a, -1) * unsqueeze(b, -3), {-2});
   Node node = *GraphBuilder::nodeOf(total);
   if (node.kind != NodeKind::Reduce || (dtype != DType::F16 && dtype != DType::BF16)) return total;
   node.multiplied_in = dtype;
