@@ -50,3 +50,11 @@ def test_a_released_file_gives_the_same_values(name, suffix, device):
     torch.testing.assert_close(got.cpu().float(), want, rtol=0, atol=tolerance)
     if suffix == "bundle" and bundles_cover_this_chip():
         assert fusewright.counters() == before
+
+
+@pytest.mark.parametrize("suffix", ["fuse", "bundle"])
+def test_a_sort_of_commit_282d0dd_still_runs(suffix, device):
+    """Its bundle, for x86-64 and sm_90, has nodes with an attribute that the graph has lost."""
+    x = (torch.arange(5000, device=device) ** 2 % 251).float()
+    got = fusewright.load(FOLDER / f"long_sort.{suffix}")(x)
+    assert torch.equal(got.long(), x.argsort(stable=True))
