@@ -31,12 +31,6 @@ struct BitonicRow {
     UNROLL for (int lane = live; lane < Lanes; ++lane) keys[lane] = 0;
   }
 
-  /// Sorts a row that is bitonic already.
-  template <class Key, int Lanes>
-  FW_DEVICE static void merge(Key (&keys)[Lanes]) {
-    finishAcrossThreads<Lanes>(keys, Count);
-  }
-
  private:
   /// Orders each key and the one whose lane differs from its own in the bits of `mask`.
   template <class Key, int Lanes>

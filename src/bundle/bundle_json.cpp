@@ -43,7 +43,6 @@ void fields(Is<Node> auto& node, auto field) {
   field("pad", node.matmul.pad);
   field("descending", node.ordering.descending);
   field("splits_zeros", node.ordering.splits_zeros);
-  field("bitonic", node.ordering.is_bitonic);
   field("after_ties", node.ordering.after_ties);
   field("accumulates", node.accumulates);
   field("in_range", node.in_range);

@@ -315,9 +315,8 @@ class Emitter {
     if (statement.kind == Kind::Sort) {
       const ReductionThreads& row = kernel_.variables[statement.result].row;
       const int64_t kept = std::min(operation.kept, row.count * lane.count.value);
-      return out_.line("BitonicRow<{}, {}, {}>::{}({});", row.threads, row.count,
-                       std::bit_ceil<uint64_t>(kept), operation.is_bitonic ? "merge" : "sort",
-                       vector(statement.result));
+      return out_.line("BitonicRow<{}, {}, {}>::sort({});", row.threads, row.count,
+                       std::bit_ceil<uint64_t>(kept), vector(statement.result));
     }
     if (statement.kind == Kind::Uncover) {
       return out_.line("{}.extract<{}>({});", read(operation.operands[0]).text,

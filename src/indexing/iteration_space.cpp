@@ -103,8 +103,7 @@ llvm::SmallVector<int, 4> inputsOf(const Operation& operation) {
 bool haveOneValue(const Operation& a, const Operation& b) {
   const auto parts = [](const Operation& x) {
     return std::tie(x.kind, x.dtype, x.operands, x.index, x.mask, x.branch, x.buffer, x.op,
-                    x.saturates, x.is_proven, x.combiner, x.along, x.part, x.stream, x.is_bitonic,
-                    x.kept);
+                    x.saturates, x.is_proven, x.combiner, x.along, x.part, x.stream, x.kept);
   };
   const bool is_named = a.kind == Operation::Kind::HostValue;
   return parts(a) == parts(b) && sameBits(a.value, b.value) && (!is_named || a.node == b.node);

@@ -98,8 +98,6 @@ struct Operation {
   Combiner combiner = Combiner::Sum;
   /// For a Store: it combines the value with what is in memory, by `combiner`.
   bool accumulates = false;
-  /// For a Sort: as in Ordering.
-  bool is_bitonic = false;
   /// For a Sort: only so many places at the start of a row are used. The others may hold anything.
   int64_t kept = 0;
   Dependencies along = 0;

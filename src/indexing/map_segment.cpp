@@ -137,9 +137,6 @@ std::optional<NodeId> findSegmentReduce(const Graph& graph, const Segment& segme
 /// The space has the axes of a SegmentReduce's result, and then one along its longest run.
 OrRefusal<IterationSpace> mapRuns(const BoundGraph& bound, const Segment& segment, NodeId id) {
   const Node& node = bound.graph()[id];
-  // All threads of a run need its bounds first, so each would wait for the same search.
-  if (llvm::binary_search(segment.nodes, node.operands[1]))
-    return Refusal{RefusalKind::Cycle, "the bounds of runs must be in memory before they are read"};
   const auto is_another = [&](NodeId other) { return other != id && isCollective(bound, other); };
   if (llvm::any_of(segment.nodes, is_another))
     return Refusal{

@@ -450,7 +450,6 @@ class Mapper {
     return add(id, {.kind = Kind::Sort,
                     .operands = {pull(node.operands[0], {site.position})},
                     .index = site.position[axis],
-                    .is_bitonic = node.ordering.is_bitonic,
                     .kept = bound_[id].shape[axis].highest(),
                     .along = axesAlong(node, site.position)});
   }
@@ -469,11 +468,12 @@ class Mapper {
     const NodeId bounds = node.operands[1];
     const Axis axis = space_.axes.back();
     const Quantity rows = bound_[node.operands[0]].shape[1];
-    const int start = pull(bounds, {{position[0], position[1]}});
-    const int end = pull(bounds, {{position[0], position[1] + 1}});
+    const int start = pull(bounds, {{position[0], position[1] * node.step}});
+    const int end = pull(bounds, {{position[0], position[1] * node.step + 1}});
     const int difference =
         add(id, graph_[bounds].dtype,
             {.kind = Kind::Elementwise, .operands = {end, start}, .op = Op::Sub});
+    // A run that is too long has the length -1.
     const IndexExpr length = trustedIndex(id, difference, axis.extent + 1);
     Predicate in_run;
     in_run.requireLess(IndexExpr(*axis.variable), length);

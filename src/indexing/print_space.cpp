@@ -137,9 +137,7 @@ std::string OperationPrinter::unmasked(const Operation& operation) {
     case Kind::Reduce: return fmt::format("reduce {}({})", combiner, list);
     case Kind::Merge: return fmt::format("merge {}({})", combiner, list);
     case Kind::Scan: return fmt::format("scan {}({})", combiner, list);
-    case Kind::Sort:
-      return fmt::format("{}({}, first {})", operation.is_bitonic ? "bitonic_merge" : "sort", list,
-                         operation.kept);
+    case Kind::Sort: return fmt::format("sort({}, first {})", list, operation.kept);
     case Kind::Contract: {
       const bool has_softmax = operation.combiner == Combiner::MaxSumExp;
       return fmt::format("{}({})", has_softmax ? "softmax_contract" : "contract", list);

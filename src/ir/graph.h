@@ -51,8 +51,9 @@ enum class NodeKind : uint8_t {
   Reduce,  ///< Part `part` of `combiner` over the ascending `axes`, which the result lacks.
   Scan,    ///< `combiner`, which has one part, over the elements of x up to and including i[axis].
   /// `combiner` over runs of rows of x [B, E, D], which gives [B, S, D]. Run s is the rows from
-  /// bounds[b, s] up to bounds[b, s + 1], where `bounds` is operand 1, and has at most `extent` of
-  /// them. If there is an operand 2, row e stands for row operand2[b, e]. Only rewrites make it.
+  /// bounds[b, k] up to bounds[b, k + 1], where `bounds` is operand 1 and k is s * `step`. A run of
+  /// more than `extent` rows counts as empty. If there is an operand 2, row e stands for row
+  /// operand2[b, e]. Only rewrites make it.
   SegmentReduce,
   /// The first elements of x, after a stable sort along `axis` by `ordering`. NaN is the greatest.
   /// Part 0 is the elements, and part 1 their positions in x. A kernel computes only part 0 of an
@@ -118,8 +119,6 @@ struct Ordering {
   bool descending = false;
   /// A Sort puts -0 below +0. Otherwise they are a tie, as in a comparison.
   bool splits_zeros = false;
-  /// A promise to a Sort that each row rises and then falls, or is a rotation of such a row.
-  bool is_bitonic = false;
   /// A Search gives the place after the elements that equal the value, and not that before them.
   bool after_ties = false;
 
@@ -160,6 +159,8 @@ struct Node {
   bool accumulates = false;
   /// For a Gather that a rewrite has made: its indices are in range, so it never fails a call.
   bool in_range = false;
+  /// Set by a rewrite, for a value that goes to memory before any other node reads it.
+  bool ends_kernel = false;
   int call = 0;
   Fault fault = Fault::Value;
   std::string message;

@@ -20,8 +20,8 @@ void appendAttributes(const Node& node, std::vector<std::string>& items) {
   if (node.matmul.tf32) items.emplace_back("tf32");
   if (node.ordering.descending) items.emplace_back("descending");
   if (node.ordering.splits_zeros) items.emplace_back("splits_zeros");
-  if (node.ordering.is_bitonic) items.emplace_back("bitonic");
   if (node.ordering.after_ties) items.emplace_back("after_ties");
+  if (node.ends_kernel) items.emplace_back("ends_kernel");
   if (node.accumulates) items.emplace_back(combinerName(node.combiner));
   if (node.stream != 0) items.push_back(fmt::format("stream={}", node.stream));
   for (const Slide& slide : node.slides) {

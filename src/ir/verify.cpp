@@ -306,7 +306,8 @@ class NodeVerifier {
           "has a combiner that does not fit");
     for (size_t position = 1; position < node_.operands.size(); ++position) {
       const Node& rows = operand(position);
-      const std::vector<Extent> shape{x.shape[0], position == 1 ? node_.shape[1] + 1 : x.shape[1]};
+      const Extent bounds = (node_.shape[1] - 1) * node_.step + 2;
+      const std::vector<Extent> shape{x.shape[0], position == 1 ? bounds : x.shape[1]};
       check(categoryOf(rows.dtype) == Category::Integer && rows.shape == shape,
             "has bounds or an order that does not fit");
     }

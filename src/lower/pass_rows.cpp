@@ -149,7 +149,6 @@ int Pass::sort(const Operation& sort, const std::string& name) {
   const Operation network{.kind = Operation::Kind::Sort,
                           .dtype = sort.dtype,
                           .index = lowering_.space.length(row.axes),
-                          .is_bitonic = sort.is_bitonic && in_row.always(),
                           .kept = sort.kept};
   addBeside({.kind = Does::Sort,
              .operation = network,

@@ -134,9 +134,7 @@ class KernelPrinter {
       case Action::CollectScan: return on_result("collect_scan");
       case Action::MendCover: return on_memory(fmt::format("%{}.mend", statement.result));
       case Action::Repack: return on_result("repack");
-      case Action::Sort:
-        return fmt::format("%{}.{}(first {})", statement.result,
-                           operation.is_bitonic ? "bitonic_merge" : "sort", operation.kept);
+      case Action::Sort: return fmt::format("%{}.sort(first {})", statement.result, operation.kept);
       case Action::Prefetch: return on_memory("prefetch");
       case Action::Barrier: return "barrier";
       case Action::AwaitCluster: return "await_cluster";

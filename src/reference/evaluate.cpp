@@ -157,7 +157,8 @@ class Evaluator {
         return write(id, operands, result, viewsOfWrite(graph_, node));
       case NodeKind::Reduce: return evaluateReduce(node, operands[0], result);
       case NodeKind::Scan: return evaluateScan(node, operands[0], result);
-      case NodeKind::SegmentReduce: return evaluateSegmentReduce(node, operands, result);
+      case NodeKind::SegmentReduce:
+        return evaluateSegmentReduce(node, node.extent.evaluate(binding_.sizes), operands, result);
       case NodeKind::Sort: return evaluateSort(node, operands[0], result);
       case NodeKind::Search: return evaluateSearch(node, operands[0], operands[1], result);
       case NodeKind::SoftmaxContract:

@@ -184,7 +184,8 @@ int64_t integerAt(const Tensor& dense, int64_t position) {
 }
 
 template <class T>
-void reduceSegments(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result) {
+void reduceSegments(const Node& node, int64_t longest, llvm::ArrayRef<Tensor> operands,
+                    const Tensor& result) {
   const int64_t rows = operands[0].shape()[1];
   const int64_t segments = result.shape()[1];
   const int64_t columns = result.shape()[2];
@@ -192,9 +193,12 @@ void reduceSegments(const Node& node, llvm::ArrayRef<Tensor> operands, const Ten
     T& total = static_cast<T*>(result.data())[i];
     storeScalar(identityOf(node.combiner, 0, node.dtype), node.dtype, &total);
     const int64_t batch = i / columns / segments;
-    const int64_t bound = i / columns + batch;
+    const int64_t bound = batch * operands[1].shape()[1] + i / columns % segments * node.step;
+    const int64_t start = integerAt(operands[1], bound);
+    const int64_t end = integerAt(operands[1], bound + 1);
+    if (end - start > longest) continue;
     Running<T> running(node.combiner);
-    for (int64_t at = integerAt(operands[1], bound); at < integerAt(operands[1], bound + 1); ++at) {
+    for (int64_t at = start; at < end; ++at) {
       const int64_t row = operands.size() > 2 ? integerAt(operands[2], batch * rows + at) : at;
       total = running.add(
           static_cast<const T*>(operands[0].data())[(batch * rows + row) * columns + i % columns]);
@@ -240,12 +244,12 @@ void evaluateScan(const Node& node, const Tensor& x, const Tensor& result) {
   copyElements(rows, withReducedAxesLast(result, node.axes));
 }
 
-void evaluateSegmentReduce(const Node& node, llvm::ArrayRef<Tensor> operands,
+void evaluateSegmentReduce(const Node& node, int64_t longest, llvm::ArrayRef<Tensor> operands,
                            const Tensor& result) {
   std::vector<Tensor> dense;
   for (const Tensor& operand : operands) dense.push_back(asRowMajor(operand));
   visitDType(node.dtype, [&]<class T>(T) {
-    if constexpr (std::is_arithmetic_v<T>) reduceSegments<T>(node, dense, result);
+    if constexpr (std::is_arithmetic_v<T>) reduceSegments<T>(node, longest, dense, result);
   });
 }
 

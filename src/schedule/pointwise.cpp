@@ -77,6 +77,12 @@ void shareColumns(Schedule& schedule, const RuntimeInfo& runtime) {
   schedule.groups.append({others, rows});
 }
 
+/// Whether there is an axis, and no packed store that needs whole vectors along it.
+bool mayGoByElement(const RuntimeInfo& runtime) {
+  const auto is_packed = [](const AccessInfo& access) { return access.unit > 1; };
+  return !runtime.order.empty() && llvm::none_of(runtime.accesses, is_packed);
+}
+
 /// Whether so many loads are misaligned, as in a cat of many odd pieces, that their covers would
 /// run out of registers. Single elements take far fewer.
 bool hasTooManyCovers(const RuntimeInfo& runtime) {
@@ -84,8 +90,7 @@ bool hasTooManyCovers(const RuntimeInfo& runtime) {
     return access.inner_axis == runtime.order[0] && access.fields == 1 &&
            runtime.vectorWidth(access, {runtime.order[0]}) * access.element_bytes < 8;
   };
-  const auto is_packed = [](const AccessInfo& access) { return access.unit > 1; };
-  return !runtime.order.empty() && llvm::none_of(runtime.accesses, is_packed) &&
+  return mayGoByElement(runtime) &&
          4 * llvm::count_if(runtime.accesses, is_misaligned) > max_vectors_held;
 }
 
@@ -93,9 +98,19 @@ bool hasAtomics(const RuntimeInfo& runtime) {
   return llvm::any_of(runtime.accesses, std::mem_fn(&AccessInfo::accumulates));
 }
 
+/// Whether many loads go lane by lane, as those of a binary search do. Neighbouring elements then
+/// read the same cache lines, and should lie in one instruction of a warp.
+bool isBoundByGathers(const RuntimeInfo& runtime) {
+  constexpr int many_gathers = 8;
+  const auto goes_by_lane = [&](const AccessInfo& access) {
+    return access.indirect && (access.irregular & bit(runtime.order[0])) != 0;
+  };
+  return mayGoByElement(runtime) && llvm::count_if(runtime.accesses, goes_by_lane) >= many_gathers;
+}
+
 Schedule chooseGroups(const RuntimeInfo& runtime) {
   // An atomic takes one element, so neighbouring threads should have neighbouring ones.
-  if (hasTooManyCovers(runtime) || hasAtomics(runtime))
+  if (hasTooManyCovers(runtime) || hasAtomics(runtime) || isBoundByGathers(runtime))
     return {.groups = {{.axes = runtime.order, .threads = small_block}}};
   if (const AxisList columns = findSharedColumns(runtime); !columns.empty()) {
     if (std::optional<Schedule> schedule = rowByRow(runtime, columns)) {

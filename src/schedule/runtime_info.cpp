@@ -128,7 +128,7 @@ int costOf(const Operation& operation) {
     case Kind::Random: return 5 * bytesOf(operation.dtype);
     case Kind::Scan: return 6;
     // A sorting network has tens of stages. Each takes about an instruction for each two bytes.
-    case Kind::Sort: return (operation.is_bitonic ? 6 : 20) * bytesOf(operation.dtype);
+    case Kind::Sort: return 20 * bytesOf(operation.dtype);
     default: return 1;
   }
 }

@@ -69,7 +69,7 @@ llvm::BitVector findRecomputable(const BoundGraph& bound) {
     int64_t bytes = 0;
     for (const NodeId source : again.sources) bytes += bound.bytes(source);
     recomputable[id] =
-        graph[id].isView() || (again.cost <= max_recomputed_cost &&
+        graph[id].isView() || (!graph[id].ends_kernel && again.cost <= max_recomputed_cost &&
                                again.nodes <= max_recomputed_nodes && bytes <= bound.bytes(id));
     // A view is never stored. But if it is a small part of its source, its users read only that
     // part, and so count the view as their source.
@@ -83,7 +83,8 @@ llvm::BitVector findRecomputable(const BoundGraph& bound) {
   return recomputable;
 }
 
-/// How often a user evaluates each element of its operand. Any number above 1 means more than once.
+/// How often a user evaluates each element of its operand, beyond what other users do. Any number
+/// above 1 means more than once.
 int usesPerElement(const BoundGraph& bound, NodeId user, NodeId operand) {
   const Node& node = bound.graph()[user];
   switch (node.kind) {
@@ -94,6 +95,9 @@ int usesPerElement(const BoundGraph& bound, NodeId user, NodeId operand) {
     case NodeKind::Scatter:
     case NodeKind::Overwrite: return 1;
     case NodeKind::SegmentReduce:
+      // Runs with gaps between them take the rows that another reduction leaves out.
+      if (operand == node.operands[0]) return node.step > 1 ? 0 : 1;
+      return 2;
     case NodeKind::Pad: return operand == node.operands[0] ? 1 : 2;
     default: break;
   }
@@ -116,6 +120,7 @@ Marks findRoots(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs,
   const llvm::BitVector recomputable = findRecomputable(bound);
   Marks marks{llvm::BitVector(graph.size()), llvm::BitVector(graph.size())};
   std::vector<int> uses(graph.size());
+  llvm::BitVector is_read(graph.size());
   for (const NodeId output : outputs) marks.root[output] = bound[output].numel > 0;
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     // A call's operands are roots already.
@@ -125,15 +130,17 @@ Marks findRoots(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs,
       marks.root.reset(id);
       continue;
     }
-    if (uses[id] == 0 && !marks.root[id]) continue;
+    if (!is_read[id] && !marks.root[id]) continue;
     marks.live.set(id);
-    if (isCollective(bound, id) || (uses[id] > 1 && !recomputable[id])) marks.root.set(id);
+    const bool must_be_stored = isCollective(bound, id) || graph[id].ends_kernel;
+    if (must_be_stored || (uses[id] > 1 && !recomputable[id])) marks.root.set(id);
     // Only some schedules can store packed elements, and a plain copy always has one.
     if (bound[id].storage.packed) marks.root.set(graph[id].operands[0]);
-    if (graph[id].kind == NodeKind::SegmentReduce) marks.root.set(graph[id].operands[1]);
-    const int evaluations = marks.root[id] ? 1 : std::min(uses[id], 2);
-    for (const NodeId operand : operandsOnDevice(bound, id))
+    const int evaluations = marks.root[id] ? 1 : std::clamp(uses[id], 1, 2);
+    for (const NodeId operand : operandsOnDevice(bound, id)) {
+      is_read.set(operand);
       uses[operand] += evaluations * usesPerElement(bound, id, operand);
+    }
   }
   return marks;
 }

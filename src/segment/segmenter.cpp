@@ -55,6 +55,16 @@ double countRecords(const RuntimeInfo& runtime) {
   return count;
 }
 
+/// A value that must end its kernel, if the segment both computes and reads one.
+std::optional<NodeId> findCrossedEnd(const Graph& graph, const Segment& segment) {
+  for (const NodeId id : segment.nodes) {
+    for (const NodeId operand : graph[id].operands) {
+      if (graph[operand].ends_kernel && llvm::binary_search(segment.nodes, operand)) return operand;
+    }
+  }
+  return std::nullopt;
+}
+
 class Segmenter {
  public:
   Segmenter(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs, const DeviceInfo& device,
@@ -223,6 +233,9 @@ class Segmenter {
     if (segment.nodes.size() > max_segment_nodes)
       return Refusal{RefusalKind::TooLarge,
                      fmt::format("a kernel may have at most {} ops", max_segment_nodes)};
+    if (const std::optional<NodeId> value = findCrossedEnd(bound_.graph(), segment))
+      return Refusal{RefusalKind::Slower, fmt::format("{} is stored before it is read",
+                                                      describe(bound_.graph(), *value))};
     const OrRefusal<ScheduledSpace> answer = scheduleSegment(bound_, segment, device_);
     if (const auto* refusal = std::get_if<Refusal>(&answer)) return *refusal;
     const auto& [space, runtime, choice] = std::get<ScheduledSpace>(answer);

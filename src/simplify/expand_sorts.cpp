@@ -9,7 +9,9 @@
 #include "llvm/ADT/STLExtras.h"
 #include "simplify/expansion.h"
 #include "simplify/least_keys.h"
+#include "simplify/merge_runs.h"
 #include "simplify/ordered_keys.h"
+#include "simplify/select_least.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -21,6 +23,11 @@ constexpr int64_t least_grouped_gpu_row = 1025;
 constexpr int64_t least_grouped_cpu_row = 257;
 constexpr int64_t least_grouped_ratio = 64;
 constexpr int64_t least_group = 8;
+
+// On a GPU, a top-k of a long row selects its elements and sorts only those, if k is above this but
+// at most this share of the row.
+constexpr int64_t max_unselected_count = 256;
+constexpr int64_t least_selected_ratio = 4;
 
 /// Joins ranks and tags into integers, and takes those apart again.
 class TaggedRanks {
@@ -55,25 +62,26 @@ class RowSorter {
       : x_(x),
         length_(x.shape().back()),
         count_(std::move(count)),
-        descending_(ordering.descending),
+        ordering_(ordering),
         zeros_tie_(categoryOf(x.dtype()) == Category::Float && !ordering.splits_zeros),
         context_(context) {}
 
   SortedRows run(bool wants_positions) const {
+    if (prefersSelecting(wants_positions)) return sortSelected(wants_positions);
     if (!wants_positions && !zeros_tie_) {
       const Value least = leastOf([&](const Value& x, const Value&) { return ranksOf(x); });
       return {numbersOf(inWantedOrder(least), x_.dtype())};
     }
-    return isWide() ? sortByHalves() : sortWithTags();
+    return isWide() ? sortWide() : sortWithTags();
   }
 
  private:
   using KeyMaker = llvm::function_ref<Value(const Value& elements, const Value& positions)>;
 
   bool isWide() const { return bitsOf(x_.dtype()) == 64; }
-  Value inWantedOrder(const Value& keys) const { return descending_ ? ~keys : keys; }
-  Value positionsUpTo(const Extent& count) const {
-    return cast(GraphBuilder::of(x_).addIota(count), DType::I32);
+  Value inWantedOrder(const Value& keys) const { return ordering_.descending ? ~keys : keys; }
+  bool isLongOnGpu() const {
+    return !context_.target.is_cpu && !context_.guards.isAtMost(length_, max_block_row);
   }
 
   /// The key of -0 is -1. To make it tie with +0, every negative key moves up by one.
@@ -95,40 +103,92 @@ class RowSorter {
     return {numbersOf(zeros_tie_ ? keys - (tags & 1) : keys, x_.dtype()), tags >> sign_bits};
   }
 
-  /// A rank of 64 bits leaves no room for a tag. So this sorts by the lower half, and then stably
-  /// by the upper half, as a radix sort does.
-  SortedRows sortByHalves() const {
-    const Value ranks = ranksOf(x_);
-    const Value lower = cast(ranks, DType::I32) ^ std::numeric_limits<int32_t>::min();
-    const Value by_lower = positionsOfLeast(lower, 32, length_);
-    const Value upper = cast(ranksOf(gatherInRange(x_, by_lower)) >> 32, DType::I32);
-    const Value positions = gatherInRange(by_lower, positionsOfLeast(upper, 32, count_));
+  /// A rank of 64 bits leaves no room for a tag, so the positions of a long row's sorted pieces
+  /// move beside their ranks.
+  SortedRows sortWide() const {
+    if (!isLongOnGpu()) return elementsAt(positionsByHalves(ranksOf(x_), count_));
+    const Value pieces = keysInPieces(ranksOf(x_), max_block_row);
+    const Value in_pieces = positionsByHalves(pieces, max_block_row);
+    const Value starts = positionsUpTo(x_, pieces.shape()[x_.rank() - 1]) * max_block_row;
+    const KeyedRows runs{flatten(stored(gatherInRange(pieces, in_pieces)), -2, -1),
+                         flatten(stored(in_pieces + unsqueeze(starts, -1)), -2, -1)};
+    return elementsAt(mergeRuns(runs, max_block_row, count_, context_.guards).payload.value());
+  }
+
+  SortedRows elementsAt(const Value& positions) const {
     return {gatherInRange(x_, positions), positions};
+  }
+
+  /// Sorts by the lower half of each rank, and then stably by the upper half, as a radix sort does.
+  Value positionsByHalves(const Value& ranks, const Extent& count) const {
+    const Value lower = cast(ranks, DType::I32) ^ std::numeric_limits<int32_t>::min();
+    const Value by_lower = positionsOfLeast(lower, 32, ranks.shape().back());
+    const Value upper = cast(gatherInRange(ranks, by_lower) >> 32, DType::I32);
+    return gatherInRange(by_lower, positionsOfLeast(upper, 32, count));
   }
 
   Value positionsOfLeast(const Value& ranks, int rank_bits, const Extent& count) const {
     const Extent length = ranks.shape().back();
     const TaggedRanks tagged(rank_bits, bitsToCount(length, context_.guards));
-    return tagged.tagsOf(leastKeys(tagged.join(ranks, positionsUpTo(length)), count, context_));
+    return tagged.tagsOf(leastKeys(tagged.join(ranks, positionsUpTo(x_, length)), count, context_));
   }
 
   /// The least of the integers that `make_keys` makes of the elements.
-  ///
-  /// If a row is cut into groups, its k first elements lie in the k groups whose own first elements
-  /// come first. Finding those takes only a minimum of each group, at the speed of memory.
   Value leastOf(KeyMaker make_keys) const {
     const std::optional<int64_t> group = groupLength();
-    if (!group) return leastKeys(make_keys(x_, positionsUpTo(length_)), count_, context_);
-    const Value leaders = amin(keysInPieces(ranksOf(x_), *group), {-1});
-    const Value groups = positionsOfLeast(leaders, keyBitsOf(x_.dtype()), count_);
-    const Value positions = flatten(unsqueeze(groups, -1) * *group + positionsUpTo(*group), -2, -1);
-    const Value keys = make_keys(gatherInRange(x_, minimum(positions, length_ - 1)), positions);
-    const Value greatest(identityOf(Combiner::Min, 0, keys.dtype()));
-    return leastKeys(where(positions < length_, keys, greatest), count_, context_);
+    if (!group) return leastKeys(make_keys(x_, positionsUpTo(x_, length_)), count_, context_);
+    const Value groups = positionsOfLeast(leadersOf(*group), keyBitsOf(x_.dtype()), count_);
+    return leastKeys(keysAt(membersOf(groups, *group), make_keys), count_, context_);
   }
 
-  /// The length that makes the groups about as many as the elements of k of them. There is none if
-  /// groups would not pay.
+  /// If a row is cut into groups, its k first elements lie in the k groups whose own first elements
+  /// come first. Finding those takes only the least rank of each group, at the speed of memory.
+  Value leadersOf(int64_t group) const { return amin(keysInPieces(ranksOf(x_), group), {-1}); }
+
+  Value membersOf(const Value& groups, int64_t group) const {
+    return flatten(unsqueeze(groups, -1) * group + positionsUpTo(x_, group), -2, -1);
+  }
+
+  /// A position past the end of the row gets the greatest key.
+  Value keysAt(const Value& positions, KeyMaker make_keys) const {
+    const Value keys = make_keys(gatherInRange(x_, minimum(positions, length_ - 1)), positions);
+    return where(positions < length_, keys, Value(identityOf(Combiner::Min, 0, keys.dtype())));
+  }
+
+  bool prefersSelecting(bool wants_positions) const {
+    SizeGuards& guards = context_.guards;
+    if (count_ == length_ || !isLongOnGpu() || guards.isAtMost(count_, 0)) return false;
+    const bool lacks_tags = isWide() && (wants_positions || zeros_tie_);
+    return (lacks_tags || !guards.isAtMost(count_, max_unselected_count)) &&
+           guards.isAtMost(least_selected_ratio * count_, length_);
+  }
+
+  /// The selected positions ascend, so a stable sort of their elements keeps the order of ties.
+  SortedRows sortSelected(bool wants_positions) const {
+    const Value selected = selectedPositions();
+    const RowSorter sorter(gatherInRange(x_, selected), count_, ordering_, context_);
+    SortedRows sorted = sorter.run(wants_positions);
+    if (sorted.positions) sorted.positions = gatherInRange(selected, *sorted.positions);
+    return sorted;
+  }
+
+  Value selectedPositions() const {
+    const int bits = keyBitsOf(x_.dtype());
+    const int64_t group = balancedGroup(1);
+    if (group < least_selected_ratio) return selectLeast(ranksOf(x_), bits, count_);
+    const Value members = membersOf(selectLeast(stored(leadersOf(group)), bits, count_), group);
+    const Value ranks = keysAt(members, [&](const Value& x, const Value&) { return ranksOf(x); });
+    return gatherInRange(members, selectLeast(ranks, bits, count_));
+  }
+
+  /// The length that makes the groups about as many as the elements of k of them.
+  int64_t balancedGroup(int64_t least) const {
+    int64_t group = least;
+    while (context_.guards.isAtMost(2 * group * group * count_, length_)) group *= 2;
+    return group;
+  }
+
+  /// There is none if groups would not pay.
   std::optional<int64_t> groupLength() const {
     SizeGuards& guards = context_.guards;
     const int64_t least_row =
@@ -136,15 +196,13 @@ class RowSorter {
     if (isWide() || count_ == length_ || !guards.isAtMost(least_row, length_) ||
         !guards.isAtMost(least_grouped_ratio * count_, length_) || guards.isAtMost(count_, 1))
       return std::nullopt;
-    int64_t group = least_group;
-    while (guards.isAtMost(2 * group * group * count_, length_)) group *= 2;
-    return group;
+    return balancedGroup(least_group);
   }
 
   Value x_;
   Extent length_;
   Extent count_;
-  bool descending_;
+  Ordering ordering_;
   bool zeros_tie_;
   RewriteContext& context_;
 };

@@ -1,12 +1,13 @@
 #include "simplify/sorted_scatter.h"
 
 #include "fusewright/sorting.h"
+#include "simplify/ascending.h"
 #include "simplify/expansion.h"
 
 namespace fusewright {
 namespace {
 
-// A GPU's thread goes along a run by itself, unless there are few. So longer runs are cut.
+// With no more rows than this, a GPU need not cut long runs.
 constexpr int64_t max_uncut_run = 256;
 
 /// Rows, and for each the target that it goes to.
@@ -16,8 +17,6 @@ struct SortedSource {
   Value targets;
   /// If it is set, `targets[b, e]` is that of the row `order[b, e]`.
   OptionalValue order;
-  /// No target has more rows.
-  Extent longest_run;
 };
 
 SortedSource sortByTarget(const Value& source, const Value& targets, const Extent& target_count,
@@ -25,70 +24,99 @@ SortedSource sortByTarget(const Value& source, const Value& targets, const Exten
   const Extent count = targets.shape()[1];
   const int target_bits = bitsToCount(target_count + 1, guards);
   const int position_bits = bitsToCount(count, guards);
-  const Value narrowed = cast(targets, target_bits < 32 ? DType::I32 : DType::I64);
   if (target_bits + position_bits >= 32) {
-    const auto [sorted, order] = sort(narrowed);
-    return {source, sorted, cast(order, DType::I32), count};
+    const auto [sorted, order] = sort(targets);
+    return {source, sorted, cast(order, DType::I32)};
   }
   // A sort does not know that the upper bits are free, and would take keys twice as wide.
-  const Value positions = cast(GraphBuilder::of(source).addIota(count), DType::I32);
-  const Value sorted = sort((narrowed << position_bits) | positions).first;
-  return {source, sorted >> position_bits, sorted & ((int64_t{1} << position_bits) - 1), count};
+  const Value sorted = sort((targets << position_bits) | positionsUpTo(source, count)).first;
+  return {source, sorted >> position_bits, sorted & ((int64_t{1} << position_bits) - 1)};
 }
 
 /// Where the runs of the numbers from 0 to `count` start, in rows that ascend.
 Value startsOfRuns(const Value& numbers, const Extent& count) {
   const Value wanted = cast(GraphBuilder::of(numbers).addIota(count + 1), numbers.dtype());
   const Value starts = searchsorted(numbers, broadcast(wanted, {numbers.shape()[0], count + 1}));
-  // The clone is a value that can be stored, whatever the search simplifies to.
-  return clone(cast(starts, DType::I32));
+  return stored(cast(starts, DType::I32));
 }
 
-Value reduceRuns(const SortedSource& source, const Value& bounds, const Extent& longest,
-                 Combiner combiner) {
-  const Shape shape = source.rows.shape();
+/// `bounds` is in memory, since all threads of a run would otherwise wait for the same search.
+Value reduceRuns(const Value& rows, const OptionalValue& order, const Value& bounds,
+                 const Extent& runs, int64_t step, const Extent& longest, Combiner combiner) {
   // An iteration space has no axis of one element.
   const Node node{.kind = NodeKind::SegmentReduce,
-                  .dtype = source.rows.dtype(),
-                  .shape = {shape[0], bounds.shape()[1] - 1, shape[2]},
+                  .dtype = rows.dtype(),
+                  .shape = {rows.shape()[0], runs, rows.shape()[2]},
                   .combiner = combiner,
                   .axes = {1},
-                  .extent = max(longest, 2)};
-  std::vector<Value> operands{source.rows, bounds};
-  if (source.order) operands.push_back(*source.order);
+                  .extent = max(longest, 2),
+                  .step = step};
+  std::vector<Value> operands{rows, bounds};
+  if (order) operands.push_back(*order);
   return GraphBuilder::of(bounds).add(node, operands);
 }
 
-/// Cuts the runs at every multiple of about the square root of the number of rows, and reduces each
-/// piece to one row. Neither a piece nor a run of pieces is then long, however skewed the indices.
-SortedSource reducePieces(const SortedSource& source, const Extent& target_count, Combiner combiner,
-                          SizeGuards& guards) {
-  const Extent count = source.targets.shape()[1];
-  const int64_t length = int64_t{1} << (bitsToCount(count, guards) / 2);
-  const Extent cuts = (count + length - 1) / length;
-  const Value is_cut = (GraphBuilder::of(source.rows).addIota(count) & (length - 1)) == 0;
-  const Value starts_piece = is_cut | (source.targets != pad(source.targets, 1, 1, -1));
-  const Value piece_numbers = scanWith(cast(starts_piece, DType::I32), Combiner::Sum, 1) - 1;
+/// Reduces the rows from each start up to its end where `is_wanted` holds, and elsewhere no rows.
+Value reduceRanges(const Value& rows, const OptionalValue& order, const Value& is_wanted,
+                   const Value& starts, const Value& ends, const Extent& longest,
+                   Combiner combiner) {
+  const Value is_end = positionsUpTo(rows, 2) == 1;
+  const Value bounds =
+      where(is_end & unsqueeze(is_wanted, -1), unsqueeze(ends, -1), unsqueeze(starts, -1));
+  return reduceRuns(rows, order, flatten(stored(bounds), 1, 2), starts.shape()[1], 2, longest,
+                    combiner);
+}
 
-  const Extent pieces = min(count, target_count + cuts);
-  const Value bounds = startsOfRuns(piece_numbers, pieces);
-  const Value starts = narrow(bounds, 1, 0, pieces);
-  const Value targets = gatherInRange(source.targets, minimum(starts, count - 1));
-  return {reduceRuns(source, bounds, length, combiner),
-          where(starts < count, targets, target_count), std::nullopt, cuts};
+/// The sorted rows have a *cut* at each multiple of `length`, so a longer run has at least one.
+/// Each cut of such a run reduces the rows up to the next one, and the first also those before it.
+/// Returns a row for each cut, which at the first of a long run is the total of that run.
+Value totalsOfLongRuns(const SortedSource& source, const Value& bounds, int64_t length,
+                       Combiner combiner) {
+  const Extent cuts = (source.targets.shape()[1] + length - 1) / length;
+  const Value numbers = broadcast(positionsUpTo(bounds, cuts), {bounds.shape()[0], cuts});
+  const Value places = numbers * length;
+  const Value targets = gatherInRange(source.targets, places);
+  const Value start = gatherInRange(bounds, targets);
+  const Value end = gatherInRange(bounds, minimum(targets + 1, bounds.shape()[1] - 1));
+  const Value is_long = end - start > length;
+  const Value is_first = start > places - length;
+  const Value pieces =
+      reduceRanges(source.rows, source.order, is_long, where(is_first, start, places),
+                   minimum(end, places + length), 2 * length, combiner);
+  return reduceRanges(pieces, std::nullopt, is_long & is_first, numbers,
+                      floorDivide(end + (length - 1), length), cuts, combiner);
+}
+
+/// A GPU's thread goes along a run by itself, so it takes only runs of up to about the square root
+/// of the number of rows. No thread then loops for long, however skewed the indices.
+Value reduceCutRuns(const SortedSource& source, const Value& bounds, Combiner combiner,
+                    SizeGuards& guards) {
+  const int64_t length = int64_t{1} << (bitsToCount(source.targets.shape()[1], guards) / 2);
+  const Extent runs = bounds.shape()[1] - 1;
+  const Value of_short = reduceRuns(source.rows, source.order, bounds, runs, 1, length, combiner);
+
+  const Value start = narrow(bounds, 1, 0, runs);
+  const Value is_long = unsqueeze(narrow(bounds, 1, 1, runs) - start > length, -1);
+  const Value first_cut =
+      where(is_long, unsqueeze(floorDivide(start + (length - 1), length), -1), 0);
+  const Value of_long = gatherInRange(totalsOfLongRuns(source, bounds, length, combiner),
+                                      broadcast(first_cut, of_short.shape()), 1);
+  return where(is_long, of_long, of_short);
 }
 
 }  // namespace
 
 Value totalsBySorting(const Value& source, const Value& index, const Extent& targets,
                       Combiner combiner, const std::string& message, RewriteContext& context) {
-  const Value is_valid = (index >= 0) & (index < targets);
-  const Value checked = withCheck(cast(index, DType::I64), is_valid, message, Fault::Index);
-  SortedSource sorted =
-      sortByTarget(source, where(is_valid, checked, targets), targets, context.guards);
-  if (!context.target.is_cpu && !context.guards.isAtMost(sorted.longest_run, max_uncut_run))
-    sorted = reducePieces(sorted, targets, combiner, context.guards);
-  return reduceRuns(sorted, startsOfRuns(sorted.targets, targets), sorted.longest_run, combiner);
+  const Value checked = checkedTargets(index, targets, message, context.guards);
+  const SortedSource sorted = ascends(index)
+                                  ? SortedSource{source, checked}
+                                  : sortByTarget(source, checked, targets, context.guards);
+  const Value bounds = startsOfRuns(sorted.targets, targets);
+  const Extent count = index.shape()[1];
+  if (context.target.is_cpu || context.guards.isAtMost(count, max_uncut_run))
+    return reduceRuns(source, sorted.order, bounds, targets, 1, count, combiner);
+  return reduceCutRuns(sorted, bounds, combiner, context.guards);
 }
 
 }  // namespace fusewright

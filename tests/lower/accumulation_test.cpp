@@ -1,4 +1,9 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
 #include "harness/fixtures.h"
+#include "harness/test_device.h"
 
 namespace fusewright {
 namespace {
@@ -11,6 +16,12 @@ using testing::ElementsAre;
 Tensor skewedIndices(int64_t count, int64_t targets) {
   return tabulate(I64, {count},
                   [&](int64_t i) { return static_cast<double>(i % 4 == 0 ? i * 7 % targets : 0); });
+}
+
+bool hasAtomics(const Plan& plan) {
+  return llvm::any_of(plan.steps, [](const Step& step) {
+    return llvm::any_of(step.runtime.accesses, std::mem_fn(&AccessInfo::accumulates));
+  });
 }
 
 TEST(Accumulation, CombinesRepeatsAndLeavesTheRest) {
@@ -29,11 +40,11 @@ TEST(Accumulation, CombinesRepeatsAndLeavesTheRest) {
 
 TEST(Accumulation, ASortedScatterStoresNeitherItsSourceNorItsTotals) {
   const Trial trial =
-      agreed(R"(fusion f(x: f32[50, 32], from: i64[5000], to: i64[5000]) {
+      agreed(R"(fusion f(x: f32[60, 32], from: i64[5000], to: i64[5000]) {
     messages = index_select(x, 0, from) * f32(from)[:, None]
     return bf16(relu(index_reduce(x, 0, to, messages)))
   })",
-             {wholeNumbers(F32, {50, 32}), skewedIndices(5000, 49), skewedIndices(5000, 45)});
+             {wholeNumbers(F32, {60, 32}), skewedIndices(5000, 49), skewedIndices(5000, 45)});
   EXPECT_EQ(schedulersOf(trial.plan()).back(), "ragged");
   for (const Step& step : trial.plan().steps) {
     for (const AccessInfo& access : step.runtime.accesses)
@@ -48,9 +59,9 @@ TEST(Accumulation, ACpuDoesNotSortAlongTheLastAxis) {
 }
 
 TEST(Accumulation, AThreadLeavesItsLoopWhereItsRunEnds) {
-  const Trial trial =
-      agreed("fusion f(x: f32[9, 64], at: i64[200]) { return index_reduce(x, 0, at, 1) }",
-             {wholeNumbers(F32, {9, 64}), skewedIndices(200, 9)}, {.sm_count = 1, .exact = true});
+  const Trial trial = agreed(
+      "fusion f(x: f32[n, 256], at: i64[n]) { return index_reduce(x, 0, at, x) }",
+      {wholeNumbers(F32, {200, 256}), skewedIndices(200, 9)}, {.sm_count = 1, .exact = true});
   EXPECT_TRUE(llvm::any_of(trial.plan().steps.back().kernel.statements, [](const Statement& loop) {
     return loop.kind == Statement::Kind::BeginLoop && loop.operation.index.isIndirect();
   }));
@@ -58,9 +69,93 @@ TEST(Accumulation, AThreadLeavesItsLoopWhereItsRunEnds) {
 
 TEST(Accumulation, AHistogramIsCountedInPrivateCopies) {
   const Trial trial =
-      agreed("fusion f(at: i64[20001]) { return index_reduce(full([6], 0, i32), 0, at, 1) }",
-             {skewedIndices(20001, 6)});
+      agreed("fusion f(at: i64[100001]) { return index_reduce(full([90], 0, i32), 0, at, 1) }",
+             {skewedIndices(100001, 90)});
+  EXPECT_TRUE(hasAtomics(trial.plan()));
   EXPECT_THAT(schedulersOf(trial.plan()), Contains("reduction"));
+}
+
+TEST(Accumulation, AGpuComparesFewTargetsOrIndices) {
+  for (const auto& [targets, count] : {std::pair(40, 900), std::pair(9000, 2)}) {
+    const Trial trial = agreed(R"(fusion f(x: f32[7, t], at: i64[n], s: f32[7, n]) {
+      return relu(index_reduce(x, 1, at, s))
+    })",
+                               {wholeNumbers(F32, {7, targets}), skewedIndices(count, targets),
+                                wholeNumbers(F32, {7, count})});
+    if (!testsOnCpu()) EXPECT_THAT(schedulersOf(trial.plan()), testing::Each("reduction"));
+  }
+}
+
+TEST(Accumulation, FloatsAreAddedInFixedPointAtTheScaleOfEachTarget) {
+  if (testsOnCpu()) GTEST_SKIP() << "a CPU adds in row-major order";
+  // Target t gets the terms 3 t to 3 t + 2, and the last targets get none.
+  const double inf = INFINITY;
+  const std::vector<double> first{
+      0x1p127, 0x1p127, -0x1p127, 0x1p-149, 0x1p-148, 0, 1, 0x1p-30, -1, inf,  5,    inf,
+      -inf,    1e38,    2,        inf,      -inf,     0, 1, NAN,     2,  3e38, 3e38, 0};
+  const Tensor terms = tabulate(
+      F32, {6000}, [&](int64_t i) { return i < std::ssize(first) ? first[i] : double(i % 7); });
+  const Fusion fusion = parseFusion(R"(fusion f(at: i64[6000], s: f32[6000]) {
+    return index_reduce(full([2002], 0, f32), 0, at, s)
+  })");
+  Trial trial(fusion.graph(),
+              {tabulate(I64, {6000}, [](int64_t i) { return std::floor(double(i) / 3); }), terms});
+  trial.run();
+  const std::vector<double> sums = elementsOf(trial.outputs()[0]);
+  EXPECT_TRUE(hasAtomics(trial.plan()));
+  EXPECT_THAT(llvm::ArrayRef(sums).take_front(9).vec(),
+              ElementsAre(0x1p127, 0x3p-149, 0x1p-30, inf, -inf, testing::IsNan(), testing::IsNan(),
+                          inf, 12));
+  EXPECT_EQ(sums.back(), 0);
+}
+
+TEST(Accumulation, EqualTermsAreCounted) {
+  const Trial trial =
+      agreed("fusion f(x: f64[3000, 2], at: i64[4000]) { return index_reduce(x, 0, at, inf) }",
+             {wholeNumbers(F64, {3000, 2}), skewedIndices(4000, 3000)});
+  EXPECT_THAT(schedulersOf(trial.plan()), testing::Each("pointwise"));
+}
+
+TEST(Accumulation, IndicesThatAscendAreNotSorted) {
+  const Trial trial = agreed(R"(fusion f(x: f32[2000, 64], ends: i64[99]) {
+    return index_reduce(x[:100], 0, searchsorted(ends, iota(2000), right=true), x)
+  })",
+                             {wholeNumbers(F32, {2000, 64}), skewedIndices(99, 2000)});
+  EXPECT_THAT(schedulersOf(trial.plan()), testing::Not(Contains("sort")));
+}
+
+TEST(Accumulation, AnUpdateOfFloatsTouchesOnlyItsRows) {
+  const Trial trial = agreed(
+      R"(fusion f(x: f32[9000, 128], at: i64[90], s: f32[90, 128]) {
+    return index_reduce(x, 0, at, s) into x
+  })",
+      {wholeNumbers(F32, {9000, 128}), skewedIndices(90, 9000), wholeNumbers(F32, {90, 128})});
+  for (const Step& step : trial.plan().steps) EXPECT_LT(step.runtime.bytes, 9000 * 128);
+}
+
+/// Random fusions are so small that a GPU compares their indices. These sizes reach the other
+/// forms.
+TEST(Accumulation, EveryFormTakesEveryReductionAndReportsBadIndices) {
+  struct Case {
+    int64_t targets, count, columns;
+  };
+  for (const auto [targets, count, columns] :
+       {Case{1500, 5000, 2}, {70, 70000, 2}, {300, 900, 33}, {600000, 50, 2}}) {
+    for (const char* reduce : {"sum", "prod", "mean", "amin"}) {
+      const std::string text = fmt::format(
+          "fusion f(x: f32[{0}, {2}], at: i64[{1}], s: f32[{1}, {2}]) {{\n"
+          "  return index_reduce(x, 0, at, where(s > 3.99, nan, sign(s)), \"{3}\")\n}}",
+          targets, count, columns, reduce);
+      SCOPED_TRACE(text);
+      const Tensor some_bad = tabulate(I64, {count}, [&](int64_t i) {
+        return static_cast<double>(i % 9 == 4 ? targets : i % 20 - 1);
+      });
+      for (const Tensor& indices : {skewedIndices(count, targets), some_bad}) {
+        agreed(text,
+               {wholeNumbers(F32, {targets, columns}), indices, noise(F32, {count, columns})});
+      }
+    }
+  }
 }
 
 TEST(Accumulation, AnUpdateOfIntegersTouchesOnlyItsRows) {

@@ -1,6 +1,9 @@
+#include <fmt/format.h>
+
 #include <cmath>
 
 #include "harness/fixtures.h"
+#include "harness/test_device.h"
 
 namespace fusewright {
 namespace {
@@ -34,6 +37,38 @@ TEST(Sort, TakesRowsLongerThanABlockHolds) {
       agreed("fusion f(x: i32[2, n]) { return argsort(x, descending=true), topk(x, 300)[1] }",
              {scrambled(I32, {2, 17001})});
   EXPECT_THAT(schedulersOf(trial.plan()), testing::Contains("sort"));
+}
+
+TEST(Sort, MergesManyKeysFromSamples) {
+  agreed("fusion f(x: i16[26, 20000]) { return argsort(x) }", {scrambled(I16, {26, 20000})});
+}
+
+TEST(Sort, MergesWideKeysBesideTheirPositions) {
+  agreed(R"(fusion f(x: i64[2, n]) {
+    keys = where(x > 90, 9223372036854775807, (x % 7 - 3 << 32) + (x << 25))
+    return argsort(keys), topk(f64(keys), 5000)[1]
+  })",
+         {scrambled(I64, {2, 12289})});
+}
+
+TEST(Sort, ALargeTopKSortsOnlyWhatItSelects) {
+  for (const auto& [dtype, k] : {std::pair(F32, 300), {BF16, 2000}, {U8, 257}, {F64, 9}}) {
+    const Trial trial =
+        agreed(fmt::format(R"(fusion f(x: f32[3, 9001]) {{
+      y = {}({})
+      values, positions = topk(y, {})
+      return values, positions, topk(y, {}, largest=false, stable=false)[0]
+    }})",
+                           dtypeName(dtype),
+                           dtype == U8 ? "abs(x)" : "where(x == 21, nan, x * (x < 60))", k, k),
+               {scrambled(F32, {3, 9001})});
+    for (const Step& step : trial.plan().steps) {
+      const bool sorts =
+          llvm::any_of(step.runtime.reductions, std::mem_fn(&ReductionInfo::is_sort));
+      if (sorts && dtype != F64 && !testsOnCpu())
+        EXPECT_EQ(step.runtime.points(step.runtime.rowAxes()), k);
+    }
+  }
 }
 
 TEST(Sort, ATopKOfALongRowSortsOnlyAFewGroups) {

@@ -98,3 +98,60 @@ def test_an_index_out_of_range_is_named(columns):
     f = fusewright.jit(lambda x, receivers: ops.index_reduce(x, 0, receivers, 1))
     with pytest.raises(IndexError, match="an index in 'receivers' is out of range for axis 0"):
         f(torch.zeros(4, columns), torch.tensor([0, 4]))
+
+
+@pytest.mark.parametrize("columns", [3, 48])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mode": "sum"},
+        {"mode": "mean", "include_last_offset": True},
+        {"mode": "mean", "padding_idx": 0},
+        {"mode": "sum", "per_sample_weights": True, "padding_idx": 1},
+    ],
+)
+def test_bags_of_embeddings_train(compiled, device, left, columns, options):  # noqa: F811
+    ids = skewed(900, (700,), device)
+    offsets = torch.tensor([0, 0, 1, 5, 5, 600, 700], device=device)
+
+    def f(table):
+        weights = table[:700, 0] if "per_sample_weights" in options else None
+        return F.embedding_bag(ids, table, offsets, **options | {"per_sample_weights": weights})
+
+    table = torch.randn(900, columns, device=device, dtype=torch.float64)
+    assert_close(with_gradient(compiled(f), table), with_gradient(f, table))
+    with torch.no_grad():
+        assert_close(compiled(f)(table.float()), f(table).float(), atol=1e-3, rtol=1e-4)
+    assert not left()
+
+
+@pytest.mark.parametrize("offsets", [[1, 2], [0, 3, 2], [0, 5]])
+def test_bad_offsets_of_bags_are_named(compiled, offsets):
+    with pytest.raises(RuntimeError, match="offsets of embedding_bag must rise from 0"):
+        compiled(F.embedding_bag)(torch.arange(4), torch.ones(4, 2), torch.tensor(offsets))
+
+
+def test_single_floats_are_added_with_little_rounding(compiled, device, left):  # noqa: F811
+    def f(index, terms):
+        return terms.new_zeros(5000).scatter_add(0, index, terms)
+
+    index = torch.randint(5000, (40000,), device=device)
+    scales = 10.0 ** torch.randint(-30, 30, (5000,), device=device)
+    terms = torch.randn(40000, device=device) * scales[index]
+    got, want = compiled(f)(index, terms), f(index, terms.double())
+    assert_close(got.double() / scales, want / scales, atol=1e-5, rtol=1e-6)
+    assert not left()
+
+
+@pytest.mark.parametrize("rows", [50, 40000])
+def test_an_input_accumulates_in_place(compiled, device, left, rows):  # noqa: F811
+    def f(table, ids, steps):
+        table.index_add_(0, ids, steps, alpha=-2)
+
+    got = torch.randn(rows, 32, device=device, dtype=torch.float64)
+    want, ids = got.clone(), skewed(rows, (300,), device)
+    steps = torch.randn(300, 32, device=device, dtype=torch.float64)
+    compiled(f)(got, ids, steps)
+    f(want, ids, steps)
+    assert_close(got, want)
+    assert not left()

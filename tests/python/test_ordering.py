@@ -103,6 +103,17 @@ def test_a_sort_fuses_with_the_ops_along_its_rows(compiled, device, f, kernels):
     assert (len(report.kernels), report.fallbacks) == (kernels, [])
 
 
+@pytest.mark.parametrize("length", [1, 8, 9, 700])
+def test_a_median_and_a_kth_value_are_ranked(compiled, device, left, length):  # noqa: F811
+    def f(x):
+        return x.median(0), x.kthvalue((length + 2) // 3, 0, keepdim=True)
+
+    x = torch.randn(length, 30, device=device)
+    x[length // 2, ::7] = torch.nan
+    assert_close(compiled(f)(x), f(x), equal_nan=True)
+    assert not left()
+
+
 def test_topk_trains_with_changing_sizes(compiled, device, left):  # noqa: F811
     def f(x):
         return x.topk(x.shape[1] // 3, largest=False).values * x.sort().values[:, :1]

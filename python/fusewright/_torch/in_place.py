@@ -35,7 +35,7 @@ from fusewright._torch.aliases import (
 )
 from fusewright._torch.internals import pytree
 from fusewright._torch.lowerings import VIEWS
-from fusewright._torch.lowerings.scatters import is_plain_put
+from fusewright._torch.lowerings.scatters import is_put_generated
 from fusewright._torch.nodes import example_of
 from fusewright._torch.sizes import typical
 
@@ -185,14 +185,10 @@ def restore_index_puts(graph: fx.Graph) -> None:
         target, write = copy.args[:2]
         if write.target is not aten.index_put.default or write.args[0] is not target:
             continue
-        _, indices, _, *accumulate = fx.node.map_arg(write.args, lambda x: x.meta["val"])
-        is_generated = (
-            is_plain_put(indices, any(accumulate))
-            and not torch.are_deterministic_algorithms_enabled()
-        )
+        x, indices, _, *accumulate = fx.node.map_arg(write.args, lambda x: x.meta["val"])
         if (
             write in shared
-            and not is_generated
+            and not is_put_generated(x, indices, any(accumulate))
             and set(write.args[0].users) == {write, copy}
             and write.args[0] not in pytree.tree_leaves(write.args[1:])
         ):

@@ -23,6 +23,7 @@ from fusewright._torch.lowerings import LOWERINGS, VIEWS, Tensor
 from fusewright._torch.lowerings.complex_numbers import complex_lowering, is_complex
 from fusewright._torch.lowerings.ordering import SORTS
 from fusewright._torch.lowerings.products import MATMULS, PRODUCTS, why_pytorch_is_faster
+from fusewright._torch.lowerings.registry import WITH_ALL_RESULTS
 from fusewright._torch.lowerings.scatters import IN_PLACE_LOWERINGS
 from fusewright._torch.nodes import is_empty, is_number_arithmetic, is_random, location_of, name_of
 from fusewright._torch.options import Options
@@ -268,7 +269,8 @@ class _Translator:
         lowering = (IN_PLACE_LOWERINGS if in_place else LOWERINGS)[node.target]
         if node.target not in VIEWS and any(map(is_complex, pytree.tree_leaves((results, args)))):
             lowering = complex_lowering(node.target, lowering, results)
-        value = lowering(results[0] if results else None, *args, **keywords)
+        first = results[0] if results else None
+        value = lowering(results if node.target in WITH_ALL_RESULTS else first, *args, **keywords)
         if several:
             self.values[node] = value
         else:

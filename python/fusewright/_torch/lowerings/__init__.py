@@ -11,6 +11,7 @@ from fusewright._torch.lowerings import (  # noqa: F401
     bits,
     complex_numbers,
     elementwise,
+    embeddings,
     gradients,
     indexing,
     ordering,

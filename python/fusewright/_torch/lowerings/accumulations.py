@@ -1,8 +1,4 @@
-"""Scatters that accumulate.
-
-A GPU's generated sums and products of floats sort their indices, so that a call gives the same bits
-every time. They take the place of PyTorch's kernels only where those sort too.
-"""
+"""Scatters that accumulate."""
 
 import math
 from collections.abc import Sequence
@@ -17,22 +13,19 @@ from fusewright._torch.sizes import Unsupported, typical
 
 # Moving a row of this many elements takes about as long as sorting its index.
 _LEAST_SORTED_ROW = 32
-# On a GPU, PyTorch sorts the ids of an embedding only if there are more.
-_MAX_UNSORTED_IDS = 3072
+# Widening and rounding this many elements takes about as long as a launch.
+_MAX_WIDENED = 1 << 20
 _OLD_NAMES = {"add": "sum", "multiply": "prod"}
 
 
-def _check_speed(x: Tensor, row: int, count: int, reduce: str, eager_sorts: bool) -> None:
+def _check_speed(x: Tensor, row: int, count: int, reduce: str) -> None:
     """`count` elements are scattered in all, and `row` of them share each index."""
     example = x.example
-    has_rows = row >= _LEAST_SORTED_ROW
-    depends_on_order = example.is_floating_point() and reduce not in ("amax", "amin")
-    if not example.is_cpu and (depends_on_order or reduce == "prod"):
-        if not (eager_sorts and has_rows):
-            raise Unsupported("it would sort its indices, which PyTorch does faster or not at all")
-    elif example.element_size() < 4 and not (example.is_cpu and has_rows and reduce != "prod"):
-        if typical(example.numel()) > 4 * count:
-            raise Unsupported("it would widen a large tensor to change a few of its elements")
+    sums_floats = example.is_floating_point() and reduce in ("sum", "mean")
+    writes_once = row >= _LEAST_SORTED_ROW and (reduce != "prod" if example.is_cpu else sums_floats)
+    is_sparse = typical(example.numel()) > max(4 * count, _MAX_WIDENED)
+    if example.element_size() < 4 and is_sparse and not writes_once:
+        raise Unsupported("it would widen a large tensor to change a few of its elements")
 
 
 def _row_of(index: Tensor, dim: int) -> int:
@@ -65,8 +58,7 @@ def _scatter_reduce(
 ) -> Any:
     if x.rank == 0 or index.rank != x.rank or getattr(source, "rank", x.rank) != x.rank:
         raise Unsupported("it scatters with tensors of different ranks, or of rank 0")
-    eager_sorts = torch.are_deterministic_algorithms_enabled()
-    _check_speed(x, _row_of(index, dim), typical(index.example.numel()), reduce, eager_sorts)
+    _check_speed(x, _row_of(index, dim), typical(index.example.numel()), reduce)
     if isinstance(source, Tensor):
         for axis, extent in enumerate(index.extents):
             source = ops.narrow(source, axis, 0, extent)
@@ -94,7 +86,7 @@ def _index_reduce(
     if x.rank == 0:
         raise Unsupported("it writes into a tensor of rank 0")
     count = typical(source.example.numel())
-    _check_speed(x, count // max(typical(index.example.numel()), 1), count, reduce, False)
+    _check_speed(x, count // max(typical(index.example.numel()), 1), count, reduce)
     return ops.index_reduce(x, dim, index, source, reduce, include_self)
 
 
@@ -104,7 +96,7 @@ def index_accumulate(x: Tensor, indices: Sequence[Tensor | None], values: Any) -
     given = {n: index.example for n, index in enumerate(indices) if index is not None}
     row = math.prod(typical(n) for own, n in enumerate(x.example.shape) if own not in given)
     count = row * max(typical(index.numel()) for index in given.values())
-    _check_speed(x, row, count, "sum", eager_sorts=True)
+    _check_speed(x, row, count, "sum")
     flat = ops.flatten(positions)
     source = put_source(table, axis, positions, values)
     return ops.overwrite(x, table, ops.index_reduce(table, axis, flat, source))
@@ -119,33 +111,17 @@ def put_source(table: Any, axis: int, positions: Any, values: Any) -> Any:
     return ops.reshape(ops.broadcast(values, shape), [*before, positions.numel(), *after])
 
 
-@lowers(aten.embedding_dense_backward.default)
-def _embedding_backward(
-    out: Tensor, grad: Tensor, ids: Tensor, count: Any, padding: Any, scales_by_frequency: bool
-) -> Any:
-    row, id_count = typical(out.example.shape[1]), typical(ids.example.numel())
-    _check_speed(out, row, row * id_count, "sum", eager_sorts=id_count > _MAX_UNSORTED_IDS)
-    flat = ops.flatten(ids)
-    rows = ops.reshape(grad, [flat.shape[0], out.extents[1]])
-    if not isinstance(padding, int) or padding >= 0:
-        rows = ops.where(ops.unsqueeze(flat == padding, 1), 0, rows)
-    zeros = ops.full(out.extents, 0, out.type)
-    if scales_by_frequency:
-        return ops.index_reduce(zeros, 0, flat, rows, "mean", include_self=False)
-    return ops.index_reduce(zeros, 0, flat, rows)
-
-
 @lowers(aten.histc.default)
 def _histc(out: Tensor, x: Tensor, bins: Any = 100, low: Any = 0, high: Any = 0) -> Any:
-    if not x.example.is_cpu:
-        raise Unsupported("PyTorch's kernel counts in shared memory, which is faster")
     has_range = all(isinstance(end, (int, float)) and math.isfinite(end) for end in (low, high))
-    if not has_range or low >= high or x.example.dtype not in (torch.float32, torch.float64):
+    if not has_range or low >= high or x.example.element_size() < 4:
         raise Unsupported("its range depends on data, or its elements are narrow")
-    # Eager rounds the ends, and each step, to the dtype of the elements.
-    first, last = (ops.full([], end, x.type) for end in (low, high))
-    flat = ops.flatten(x)
+    # Eager rounds the ends, and each step, to the dtype of the elements. It widens integers.
+    dtype = x.type if x.example.is_floating_point() else ops.i64
+    first, last = (ops.full([], end, dtype) for end in (low, high))
+    flat = ops.cast(ops.flatten(x), dtype)
     is_inside = (flat >= first) & (flat <= last)
-    place = ops.where(is_inside, (flat - first) * bins / (last - first), 0)
-    zeros = ops.full(out.extents, 0, ops.i64)
-    return ops.index_reduce(zeros, 0, ops.minimum(ops.i64(place), bins - 1), is_inside)
+    scaled, width = (flat - first) * bins, last - first
+    place = scaled / width if x.example.is_floating_point() else scaled // width
+    index = ops.minimum(ops.i64(ops.where(is_inside, place, 0)), bins - 1)
+    return ops.index_reduce(ops.full(out.extents, 0, ops.i64), 0, index, is_inside)

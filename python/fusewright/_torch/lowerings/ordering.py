@@ -7,12 +7,9 @@ from fusewright._torch.lowerings.registry import Tensor, aten, lowers
 from fusewright._torch.sizes import Unsupported, hint
 
 # Their lowerings are told whether the program uses the positions.
-SORTS = (aten.sort.default, aten.sort.stable, aten.topk.default)
-# A GPU's block sorts a row up to this long in one kernel. A longer one takes many.
-_MAX_GPU_ROW = 4096
-# A top-k of a longer row reads it only once if k is up to this, and a small share of the row.
-_MAX_GPU_K = 256
-_LEAST_ROW_PER_K = 64
+SORTS = (aten.sort.default, aten.sort.stable, aten.topk.default, aten.kthvalue.default, aten.median.dim)
+# One element of a row up to this long is found by sorting.
+_MAX_RANKED_ROW = 4096
 
 lowers(aten.cummax.default)(lambda out, x, dim: ops.cummax(x, dim))
 lowers(aten.cummin.default)(lambda out, x, dim: ops.cummin(x, dim))
@@ -41,21 +38,11 @@ def _bucketize(
     return ops.searchsorted(boundaries, values, right)
 
 
-def _row_length(x: Tensor, dim: int) -> int:
-    return hint(x.example.shape[dim]) if x.rank else 1
-
-
-def _sort(x: Tensor, dim: int, descending: bool, stable: bool) -> Any:
-    if not x.example.is_cpu and _row_length(x, dim) > _MAX_GPU_ROW:
-        raise Unsupported("its rows are long, and PyTorch's radix sort takes fewer passes")
-    return ops.sort(x, dim, descending, stable)
-
-
 @lowers(aten.sort.default)
 def _unstable_sort(
     out: Tensor, x: Tensor, dim: int = -1, descending: bool = False, *, uses_positions: bool
 ) -> Any:
-    return _sort(x, dim, descending, uses_positions)
+    return ops.sort(x, dim, descending, uses_positions)
 
 
 @lowers(aten.sort.stable)
@@ -68,7 +55,7 @@ def _stable_sort(
     descending: bool = False,
     uses_positions: bool,
 ) -> Any:
-    return _sort(x, dim, descending, stable or uses_positions)
+    return ops.sort(x, dim, descending, stable or uses_positions)
 
 
 @lowers(aten.topk.default)
@@ -82,11 +69,34 @@ def _topk(
     *,
     uses_positions: bool,
 ) -> Any:
-    length, count = _row_length(x, dim), _row_length(out, dim)
-    is_wide = x.example.element_size() == 8
-    if is_wide and uses_positions and count < length:
+    is_wide = x.example.is_cpu and x.example.element_size() == 8
+    if is_wide and uses_positions and hint(out.example.numel()) < hint(x.example.numel()):
         raise Unsupported("the positions of 64-bit elements would take a whole sort")
-    is_few = not is_wide and count <= min(_MAX_GPU_K, length // _LEAST_ROW_PER_K)
-    if not x.example.is_cpu and length > _MAX_GPU_ROW and not is_few:
-        raise Unsupported("it takes many elements of long rows, for which PyTorch is faster")
     return ops.topk(x, k if x.rank else 1, dim, largest, uses_positions)
+
+
+def _kth_least(out: Tensor, x: Tensor, k: Any, dim: int, uses_positions: bool) -> list[Any]:
+    if x.rank == 0 or hint(x.example.shape[dim]) > _MAX_RANKED_ROW:
+        raise Unsupported("it has rank 0, or long rows, in which PyTorch selects without sorting")
+    least = ops.topk(x, k, dim, False, uses_positions)
+    return [ops.reshape(ops.narrow(part, dim, k - 1, 1), out.extents) for part in least]
+
+
+@lowers(aten.kthvalue.default)
+def _kthvalue(
+    out: Tensor, x: Tensor, k: Any, dim: int = -1, keepdim: bool = False, *, uses_positions: bool
+) -> Any:
+    return _kth_least(out, x, k, dim, uses_positions)
+
+
+@lowers(aten.median.dim)
+def _median(out: Tensor, x: Tensor, dim: int, keepdim: bool = False, *, uses_positions: bool) -> Any:
+    """A row with a NaN gives its first NaN."""
+    length = x.extents[dim] if x.rank else 1
+    value, position = _kth_least(out, x, (length + 1) // 2, dim, uses_positions)
+    if not x.example.is_floating_point():
+        return [value, position]
+    greatest = ops.amax(x, [dim], keepdim)
+    has_nan = greatest != greatest
+    first_nan = ops.argmax(x, dim, keepdim)
+    return [ops.where(has_nan, greatest, value), ops.where(has_nan, first_nan, position)]

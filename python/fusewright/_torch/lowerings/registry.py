@@ -14,6 +14,8 @@ Lowering = Callable[..., Any]
 LOWERINGS: dict[Any, Lowering] = {}
 # The view ops. PyTorch makes a view again for itself when it needs one, since that costs nothing.
 VIEWS: set[Any] = set()
+# The ops whose lowerings get a list that describes each of their results, and not only the first.
+WITH_ALL_RESULTS: set[Any] = set()
 
 
 def is_fusable(dtype: torch.dtype) -> bool:
@@ -41,10 +43,11 @@ class Tensor(Value):
         return self
 
 
-def lowers(*targets: Any, view: bool = False) -> Callable[[Lowering], Lowering]:
+def lowers(*targets: Any, view: bool = False, all_results: bool = False) -> Callable[[Lowering], Lowering]:
     def register(lowering: Lowering) -> Lowering:
         LOWERINGS.update(dict.fromkeys(targets, lowering))
         VIEWS.update(targets if view else ())
+        WITH_ALL_RESULTS.update(targets if all_results else ())
         return lowering
 
     return register

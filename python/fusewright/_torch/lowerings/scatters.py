@@ -75,18 +75,25 @@ def _index_fill(out: Tensor, x: Tensor, dim: int, index: Tensor, value: Any) -> 
     return ops.index_copy(x, dim, counted_from_start(index, x.extents[dim]), value)
 
 
-def is_plain_put(indices: Sequence[torch.Tensor | None], accumulate: bool) -> bool:
-    """Whether an index_put overwrites the positions that integers name, which can be generated."""
-    given = [index for index in indices if index is not None]
-    return not accumulate and all(index.dtype in (torch.int32, torch.int64) for index in given)
+def is_put_generated(
+    x: torch.Tensor, indices: Sequence[torch.Tensor | None], accumulate: bool
+) -> bool:
+    """Whether the compiler takes an index_put into an input."""
+    if any(index is not None and index.dtype not in (torch.int32, torch.int64) for index in indices):
+        return False
+    # A narrow tensor accumulates in a wider copy of itself.
+    return x.element_size() >= 4 if accumulate else not torch.are_deterministic_algorithms_enabled()
 
 
 def _index_put_in_place(
     out: Tensor, x: Tensor, indices: Sequence[Tensor | None], values: Any, accumulate: bool = False
 ) -> Any:
-    _check(x)
-    if not is_plain_put([None if i is None else i.example for i in indices], accumulate):
-        raise Unsupported("it accumulates, or indexes with a mask")
+    if not accumulate:
+        _check(x)
+    if not is_put_generated(x.example, [None if i is None else i.example for i in indices], accumulate):
+        raise Unsupported("it accumulates into a narrow dtype, or indexes with a mask")
+    if accumulate:
+        return index_accumulate(x, indices, values)
     table, axis, positions = joined_axes(x, indices)
     flat, source = ops.flatten(positions), put_source(table, axis, positions, values)
     return ops.overwrite(x, table, ops.index_copy(table, axis, flat, source))
