@@ -8,7 +8,7 @@
 // negative ones in its upper bits. A NaN counts as both.
 #include "simplify/fixed_point_sums.h"
 
-#include <limits>
+#include "ops/operands.h"
 
 namespace fusewright {
 namespace {
@@ -22,7 +22,6 @@ constexpr int f64_bias = 1023;
 
 constexpr int sum_bits = 62;
 constexpr int64_t one_negative_infinity = 2 * max_fixed_point_terms;
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 Value exponentsOf(const Value& x) {
   const Value field = (bitcast(x, DType::I32) >> f32_mantissa_bits) & exponent_mask;

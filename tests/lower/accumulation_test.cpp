@@ -82,7 +82,8 @@ TEST(Accumulation, AGpuComparesFewTargetsOrIndices) {
     })",
                                {wholeNumbers(F32, {7, targets}), skewedIndices(count, targets),
                                 wholeNumbers(F32, {7, count})});
-    if (!testsOnCpu()) EXPECT_THAT(schedulersOf(trial.plan()), testing::Each("reduction"));
+    if (!testsOnCpu()) EXPECT_FALSE(hasAtomics(trial.plan()));
+    EXPECT_THAT(schedulersOf(trial.plan()), testing::Not(Contains("sort")));
   }
 }
 
