@@ -1,5 +1,7 @@
 #include "ir/writes.h"
 
+#include "llvm/ADT/STLExtras.h"
+
 #include <algorithm>
 
 namespace fusewright {
@@ -31,6 +33,13 @@ llvm::SmallVector<NodeId, 4> viewsOfWrite(const Graph& graph, const Node& write)
 NodeId beforeWrites(const Graph& graph, NodeId id) {
   while (graph[id].isWrite()) id = graph[id].operands[0];
   return id;
+}
+
+bool continuesUpdate(const Graph& graph, NodeId id) {
+  while (graph[id].isView() || graph[id].isWrite()) id = graph[id].operands[0];
+  return llvm::any_of(graph.outputs, [&](const Output& output) {
+    return output.kind == Output::Kind::InPlace && graph.inputs[output.input].node == id;
+  });
 }
 
 Node cloneOf(const Node& like, NodeId id) {

@@ -25,6 +25,9 @@ llvm::SmallVector<NodeId, 4> viewsOfWrite(const Graph& graph, const Node& write)
 /// node is no write.
 NodeId beforeWrites(const Graph& graph, NodeId id);
 
+/// Whether the node is made from an input that the call updates, by views and writes alone.
+bool continuesUpdate(const Graph& graph, NodeId id);
+
 /// A Clone node that copies the node `id`. It takes its dtype, shape and location from `like`.
 Node cloneOf(const Node& like, NodeId id);
 

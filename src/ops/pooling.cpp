@@ -223,7 +223,7 @@ std::pair<Value, Value> unrolledMaxima(const Value& x, const SlidingWindows& win
   Value position = windows.firstInside();
   for (const auto& [elements, distance] : windows.shiftedViews(x, least)) {
     const Value wins = (elements > best) | isNan(elements);
-    best = where(wins, elements, best);
+    best = maximum(best, elements);
     position = where(wins, corner + distance, position);
   }
   return {best, position};

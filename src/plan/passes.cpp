@@ -2,6 +2,7 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "plan/product_copies.h"
+#include "plan/result_copies.h"
 #include "simplify/adapt_products.h"
 #include "simplify/cancel_permutes.h"
 #include "simplify/compose_writes.h"
@@ -45,6 +46,10 @@ bool ifItHasProducts(const Graph& graph, RewriteTarget /*target*/) {
   return llvm::any_of(graph.nodes, std::mem_fn(&Node::isProduct));
 }
 
+bool ifItHasProductsOrWrites(const Graph& graph, RewriteTarget target) {
+  return ifItHasProducts(graph, target) || ifItHasWrites(graph, target);
+}
+
 bool withGpuLibraries(const Graph& graph, RewriteTarget target) {
   return target.libraries() == Libraries::Gpu && ifItHasProducts(graph, target);
 }
@@ -84,7 +89,8 @@ constexpr GraphPass passes[] = {
     {"adapt products", adaptProducts, ifItHasProducts, Then::Simplify},
     {"split long sums", splitLongSums, onGpuWithoutLibraries, Then::Simplify},
     {"pad matmuls", plain<padMatmuls>, withGpuLibraries, Then::Simplify},
-    {"skip the copies of results", plain<skipResultCopies>, ifItHasProducts, Then::Continue},
+    {"skip the copies of results", plain<skipResultCopies>, ifItHasProductsOrWrites,
+     Then::Continue},
     {"copy the operands of products", plain<copyProductOperands>, ifItHasProducts, Then::Continue},
 };
 

@@ -2,27 +2,10 @@
 
 #include <map>
 
-#include "ir/uses.h"
 #include "ir/writes.h"
 #include "simplify/graph_copier.h"
 
 namespace fusewright {
-
-Graph skipResultCopies(const Graph& graph) {
-  const Uses uses(graph);
-  const auto is_private_matmul = [&](NodeId id) {
-    return graph[id].kind == NodeKind::Matmul && uses.users[id].size() == 1 && !uses.is_output[id];
-  };
-  GraphCopier copier(graph);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    if (node.isClone() && is_private_matmul(node.operands[0]))
-      copier.redirect(id, copier.newId(node.operands[0]));
-    else
-      copier.keep(id, copier.translated(id));
-  }
-  return std::move(copier).finish();
-}
 
 Graph copyProductOperands(const Graph& graph) {
   GraphCopier copier(graph);

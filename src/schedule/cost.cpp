@@ -24,6 +24,15 @@ double scatteredBytes(const Schedule& schedule, const RuntimeInfo& runtime) {
   return extra;
 }
 
+/// The work that a row's elements could share, if each lane must do it for itself. That is so where
+/// a vector may run from the end of one row into the next.
+double unsharedInstructions(const Schedule& schedule, const RuntimeInfo& runtime) {
+  const AxisGroup& first = schedule.groups[0];
+  if (first.axes.size() < 2 || runtime.extents[first.axes[0]] % first.vector == 0) return 0;
+  const int per_row = runtime.costOfWork(first.axisSet(), bit(first.axes[0]));
+  return static_cast<double>(runtime.points(runtime.order)) * per_row;
+}
+
 }  // namespace
 
 double multiplicationRate(DType dtype, const DeviceInfo& device) {
@@ -46,7 +55,8 @@ double movingNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
 double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
                            const DeviceInfo& device) {
   const int launches = partialBytes(schedule, runtime) > 0 ? 2 : 1;
-  const double computing = runtime.instructions / (device.instructions_per_sm_ns * device.sm_count);
+  const double instructions = runtime.instructions + unsharedInstructions(schedule, runtime);
+  const double computing = instructions / (device.instructions_per_sm_ns * device.sm_count);
   return launch_ns * launches + std::max(movingNanoseconds(schedule, runtime, device), computing);
 }
 

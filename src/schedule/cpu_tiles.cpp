@@ -67,8 +67,10 @@ AxisList chooseVectorAxes(const RuntimeInfo& runtime, const DeviceInfo& device) 
     const int64_t length = runtime.points(axes);
     const bool has_costly_tail =
         length < widest || (length % least_vector != 0 && length < vectors_hiding_a_tail * widest);
-    const bool helps =
-        length < least_vector || (has_costly_tail && continuesInMemory(runtime, axes.back(), next));
+    // In a vector of several rows, each lane would repeat what a row computes once.
+    const bool shares_work = findSharingAxis(runtime, bit(next), bit(axes[0])).has_value();
+    const bool helps = length < least_vector || (has_costly_tail && !shares_work &&
+                                                 continuesInMemory(runtime, axes.back(), next));
     if (!helps || !mayFlatten(runtime, axes, next)) break;
     axes.push_back(next);
   }
@@ -88,11 +90,17 @@ Schedule scatterInOrder(const RuntimeInfo& runtime, const DeviceInfo& device) {
   const AxisGroup ordered{.axes = runtime.collidingAxes(), .looped = true};
   const AxisList others = runtime.axesIn(~ordered.axisSet());
   // The lanes of a vector are stored in order too, so it may run along either kind of axis.
-  const bool has_columns = !others.empty() && others[0] == runtime.order[0] &&
-                           runtime.extents[others[0]] >= least_vector;
-  const AxisGroup rest{.axes = AxisList(llvm::drop_begin(others, has_columns ? 1 : 0))};
+  const bool has_rows = !others.empty() && others[0] == runtime.order[0];
+  const bool has_columns = has_rows && runtime.extents[others[0]] >= least_vector;
+  const AxisGroup rest{.axes = AxisList(llvm::drop_begin(others, has_rows ? 1 : 0))};
   Schedule schedule{.groups = {ordered, rest}, .in_stretches = true};
-  if (has_columns) schedule.groups.insert(schedule.groups.begin(), {.axes = {others[0]}});
+  if (has_columns) {
+    schedule.groups.insert(schedule.groups.begin(), {.axes = {others[0]}});
+  } else if (has_rows) {
+    // One block takes all of a short row, which lies in one cache line.
+    const auto length = static_cast<int>(runtime.extents[others[0]]);
+    schedule.groups.push_back({.axes = {others[0]}, .unroll = length});
+  }
 
   AxisGroup& first = schedule.groups[0];
   first.vector = cpuVector(runtime, device, first.axes);

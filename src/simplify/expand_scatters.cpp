@@ -4,6 +4,7 @@
 
 #include "fusewright/sorting.h"
 #include "ir/faults.h"
+#include "ir/writes.h"
 #include "llvm/ADT/STLExtras.h"
 #include "ops/casts.h"
 #include "ops/indexed.h"
@@ -68,14 +69,6 @@ struct Accumulation {
   /// Whether the call stores the result into the input that x is.
   bool is_update = false;
 };
-
-/// Whether the node is made from an input that the call updates, by views and writes alone.
-bool continuesUpdate(const Graph& graph, NodeId id) {
-  while (graph[id].isView() || graph[id].isWrite()) id = graph[id].operands[0];
-  return llvm::any_of(graph.outputs, [&](const Output& output) {
-    return output.kind == Output::Kind::InPlace && graph.inputs[output.input].node == id;
-  });
-}
 
 class ScatterExpander {
  public:
