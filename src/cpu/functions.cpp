@@ -11,9 +11,9 @@ namespace {
 constexpr double exponent_rounder = 0x1.8p23 + 127;
 
 /// Horner's rule. The coefficients start with that of the highest power.
-Vector polynomial(const Vector& x, llvm::ArrayRef<float> coefficients) {
+Vector polynomial(const Vector& x, llvm::ArrayRef<double> coefficients) {
   Vector sum = x.alike(coefficients.front());
-  for (const float coefficient : coefficients.drop_front()) sum = fma(sum, x, coefficient);
+  for (const double coefficient : coefficients.drop_front()) sum = fma(sum, x, coefficient);
   return sum;
 }
 
@@ -86,6 +86,30 @@ Vector errorFunction(const Vector& x) {
   return withSignOf(select(size < 1, fma(series, size, size), 1 - fastPowerOfTwo(exponent)), x);
 }
 
+/// sin(r), negated if k is odd, where x is r + k pi for a sine and r + (k - 1/2) pi for a cosine.
+/// In f64 two parts of pi reduce any usual x. SLEEF takes ten times as long from about 125 on.
+Vector sineOrCosine(Op op, const Vector& x) {
+  constexpr double max_reduced = 0x1p20;
+  constexpr double pi_high = 0x1.921fb544p+1;
+  constexpr double pi_low = 0x1.0b4611a626331p-33;
+  // Adding this to an f64 rounds it to an integer, and leaves that in the lowest bits of the sum.
+  constexpr double rounder = 0x1.8p52;
+  const Vector wide = x.to(f64);
+  const double phase = op == Op::Cos ? 0.5 : 0;
+  const Vector rounded = fma(wide, std::numbers::inv_pi, phase) + rounder;
+  const Vector turns = (rounded - rounder) - phase;
+  const Vector r = fma(turns, -pi_low, fma(turns, -pi_high, wide));
+  // sin(r) / r, on [-pi / 2, pi / 2].
+  const Vector ratio = polynomial(r * r, {-2.3885863479e-08, 2.752518891e-06, -0.00019840863775,
+                                          0.0083333310673, -0.16666666625, 1});
+  const Vector result = ((r * ratio).as(i64) ^ (rounded.as(i64) << 63)).as(f64).to(f32);
+
+  const Vector is_large = magnitude(x) > max_reduced;
+  return x.code().choose(
+      anyLane(is_large), Code::Odds::Rarely,
+      [&] { return select(is_large, libraryFunction(op, x), result); }, [&] { return result; });
+}
+
 }  // namespace
 
 Vector softmaxExponential(const Vector& x) {
@@ -111,6 +135,8 @@ Vector function(Op op, llvm::ArrayRef<Vector> operands) {
     case Op::Exp2: return is_single ? powerOfTwo(x) : libraryFunction(op, x);
     case Op::Tanh: return is_single ? hyperbolicTangent(x) : libraryFunction(op, x);
     case Op::Erf: return is_single ? errorFunction(x) : libraryFunction(op, x);
+    case Op::Sin:
+    case Op::Cos: return is_single ? sineOrCosine(op, x) : libraryFunction(op, x);
     default: return libraryFunction(op, operands);
   }
 }

@@ -11,6 +11,18 @@ namespace {
 constexpr int64_t cached_bytes = int64_t{256} << 10;
 // The hardware prefetcher follows a longer run by itself.
 constexpr int64_t streamed_bytes = 1024;
+// A step of a ragged loop takes only one row, and so far less time than a trip to memory.
+constexpr int ragged_steps_ahead = 8;
+
+/// The number of steps of the serial loop, if it depends on data. All loads in such a loop have a
+/// mask that ends the run, so a step past the end is safe.
+const IndexExpr* raggedStepsOf(const Kernel& kernel) {
+  for (const Statement& statement : kernel.statements) {
+    if (statement.kind == Statement::Kind::BeginLoop && statement.operation.index.isIndirect())
+      return &statement.operation.index;
+  }
+  return nullptr;
+}
 
 /// The bytes that the innermost loop of a region takes from a contiguous access.
 int64_t runBytes(const Kernel& kernel, const Region& region, const Buffer& buffer, int lanes) {
@@ -84,9 +96,11 @@ void Prefetcher::lookAhead(const Region& region, const Indices& present) {
   Vector moves_on = code_.constant(boolean, 1);
   if (region.repeats) {
     const Loop& loop = kernel_.loops[std::countr_zero(kernel_.serial)];
-    const Vector step = present.get(*loop.variable) + 1;
-    moves_on = step == indices_.number(loop.count);
-    indices_.set(*loop.variable, select(moves_on, 0, step));
+    const IndexExpr* ragged = raggedStepsOf(kernel_);
+    const Vector count = ragged != nullptr ? present(*ragged) : indices_.number(loop.count);
+    const Vector step = present.get(*loop.variable) + (ragged != nullptr ? ragged_steps_ahead : 1);
+    moves_on = step >= count;
+    indices_.set(*loop.variable, select(moves_on, step - count, step));
   }
   indices_.set(*kernel_.block, atMost(block + moves_on.to(i64), code_.argument(2) - 1));
   for (const Request& request : requests->second) {

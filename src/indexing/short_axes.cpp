@@ -2,6 +2,7 @@
 
 #include "indexing/records.h"
 #include "indexing/specialize.h"
+#include "llvm/ADT/DenseMap.h"
 
 namespace fusewright {
 namespace {
@@ -37,12 +38,25 @@ bool sharesAReduction(const BoundGraph& bound, const IterationSpace& space, cons
 
 }  // namespace
 
+bool piecesRepeatWork(const IterationSpace& space, const Axis& axis) {
+  llvm::SmallDenseMap<NodeId, const Predicate*> branches;
+  return llvm::any_of(space.operations, [&](const Operation& operation) {
+    if (operation.kind != Operation::Kind::Elementwise ||
+        (operation.branch.dependencies() & axis.variable->dependencies) == 0)
+      return false;
+    return *branches.try_emplace(operation.node, &operation.branch).first->second !=
+           operation.branch;
+  });
+}
+
 std::optional<IterationSpace> unrollShortAxes(const BoundGraph& bound, IterationSpace space) {
   int64_t copies = 1;
   for (int number = static_cast<int>(space.axes.size()) - 1; number >= 0; --number) {
     const Axis& axis = space.axes[number];
     if (!mayUnroll(space, axis)) continue;
-    if (!runsThroughFields(space, axis) && !sharesAReduction(bound, space, axis)) continue;
+    const bool gains = runsThroughFields(space, axis) || sharesAReduction(bound, space, axis) ||
+                       piecesRepeatWork(space, axis);
+    if (!gains) continue;
     copies *= axis.extent.value;
     if (copies > max_record_length) return std::nullopt;
     space = unrollAxis(bound, space, number);

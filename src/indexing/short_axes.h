@@ -10,4 +10,7 @@ namespace fusewright {
 /// broadcast along. Nothing if the space would have too many operations.
 std::optional<IterationSpace> unrollShortAxes(const BoundGraph& bound, IterationSpace space);
 
+/// Whether several pieces of a cat along the axis each compute the same value of the graph.
+bool piecesRepeatWork(const IterationSpace& space, const Axis& axis);
+
 }  // namespace fusewright

@@ -13,9 +13,6 @@
 namespace fusewright {
 namespace {
 
-// A position and a sign then fit the lower half of a 64-bit key.
-constexpr int64_t max_sorted_row = int64_t{1} << 30;
-
 /// The dtype in which elements of `dtype` are compared.
 DType comparedType(DType dtype) {
   return dtype == DType::Bool ? DType::U8 : computeTypeOf(dtype);

@@ -5,6 +5,7 @@
 #include "schedule/cpu_tiles.h"
 #include "schedule/register_tiles.h"
 #include "schedule/rows.h"
+#include "schedule/tiling.h"
 
 namespace fusewright {
 namespace {
@@ -50,16 +51,19 @@ void chooseLoop(Schedule& schedule, const RuntimeInfo& runtime, Dependencies axe
   longest.looped = steps(longest) > 1;
 }
 
+bool surveysAlong(const AxisGroup& rows, const RuntimeInfo& runtime) {
+  return llvm::any_of(runtime.reductions, [&](const ReductionInfo& reduction) {
+    return reduction.surveys && rows.isInside(reduction.along);
+  });
+}
+
 /// Gives each step a batch of rows, if the reduction across them is a variance or a softmax, whose
 /// states are costly to merge.
 void addBatch(Schedule& schedule, const RuntimeInfo& runtime) {
   AxisGroup* rows = schedule.looped();
   if (rows == nullptr || rows == &schedule.groups[0]) return;
-  const bool surveys = llvm::any_of(runtime.reductions, [&](const ReductionInfo& reduction) {
-    return reduction.surveys && rows->isInside(reduction.along);
-  });
+  if (!surveysAlong(*rows, runtime)) return;
   AxisGroup& first = schedule.groups[0];
-  if (!surveys) return;
   if ((first.axisSet() & ~runtime.reduced) != 0) {
     tileGroup(first, runtime, 2 * cpu_tile_points / batch_rows);
     tileGroup(*rows, runtime, batch_rows);
@@ -104,12 +108,23 @@ void addRowsToTile(Schedule& schedule, const RuntimeInfo& runtime) {
   tileGroup(*rows, runtime, static_cast<int64_t>(std::bit_floor<uint64_t>(room)));
 }
 
+/// A tile's surveyed elements wait in L1 for their second pass, so wide or many ones make it
+/// smaller.
+int64_t streamedTilePoints(const RuntimeInfo& runtime) {
+  constexpr int f32_survey_state_bytes = 12;
+  int state_bytes = 0;
+  for (const ReductionInfo& reduction : runtime.reductions)
+    state_bytes += reduction.surveys ? reduction.state_bytes : 0;
+  const int share = std::max(state_bytes / f32_survey_state_bytes, 1);
+  return cpu_tile_points / powerOfTwoFor(share, 8);
+}
+
 /// For reductions whose results are only stored.
 Schedule streamCpuRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
   Schedule schedule = startCpuSchedule(runtime, device);
   const Dependencies reduced = reducedByAny(runtime);
-  tileGroup(schedule.groups[0], runtime, cpu_tile_points);
-  growTile(schedule, runtime, reduced, cpu_tile_points);
+  tileGroup(schedule.groups[0], runtime, streamedTilePoints(runtime));
+  growTile(schedule, runtime, reduced, streamedTilePoints(runtime));
   // Beside a reduction along the rows, one across them would leave as many results as elements.
   const Dependencies across = reduced & ~runtime.reduced;
   chooseLoop(schedule, runtime, reducesColumns(runtime) ? across : reduced);

@@ -4,6 +4,7 @@
 
 #include "indexing/cat_pieces.h"
 #include "indexing/placement.h"
+#include "indexing/short_axes.h"
 #include "indexing/short_reductions.h"
 #include "schedule/register_tiles.h"
 
@@ -93,6 +94,7 @@ bool gainsByUnrolling(const ScheduledSpace& written, const DeviceInfo& device) {
     if (!isShortExtent(axis.extent) || records < int64_t{device.sm_count} * small_block) continue;
     const bool is_inner = std::cmp_equal(runtime.order[0], number);
     if (isShortSideOfTranspose(runtime, static_cast<int>(number))) return true;
+    if (piecesRepeatWork(space, axis)) return true;
     const auto breaks_vectors =
         device.isCpu() ? shortRowsBreakCpuVectors : shortRowsBreakGpuVectors;
     if (is_inner && breaks_vectors(runtime)) return true;

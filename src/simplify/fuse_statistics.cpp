@@ -1,6 +1,7 @@
 // Turns two-pass statistics into one-pass reductions: sum(exp(x - max(x))) into an online softmax,
 // and sum((x - mean(x))^2) into Welford's algorithm.
 #include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "simplify/graph_copier.h"
 #include "simplify/simplify.h"
@@ -90,9 +91,17 @@ Node arithmeticLike(const Node& like, Op op, NodeId a, NodeId b) {
           .location = like.location};
 }
 
+bool isCovariance(const Graph& graph, const Node& sum) {
+  const Node& term = graph[sum.operands[0]];
+  return term.is(Op::Mul) && llvm::all_of(term.operands, [&](NodeId factor) {
+           return Deviations(graph, sum, factor).isAboutMean();
+         });
+}
+
 /// Finds the sums to rewrite, and the maxes that they depend on.
 struct Rewrites {
   explicit Rewrites(const Graph& graph) {
+    llvm::SmallDenseSet<NodeId, 4> in_covariances;
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& sum = graph[id];
       if (sum.kind != NodeKind::Reduce || sum.combiner != Combiner::Sum ||
@@ -100,6 +109,8 @@ struct Rewrites {
         continue;
       const Node& term = graph[sum.operands[0]];
       const bool is_square = term.is(Op::Mul) && term.operands[0] == term.operands[1];
+      if (!is_square && isCovariance(graph, sum))
+        in_covariances.insert(term.operands.begin(), term.operands.end());
       if (!is_square && !term.is(Op::Exp)) continue;
       const Deviations deviations(graph, sum, term.operands[0]);
       if (is_square && deviations.isAboutMean()) squares[id] = deviations.x;
@@ -107,6 +118,10 @@ struct Rewrites {
         exponentials[id] = *max;
         maxes.push_back(*max);
       }
+    }
+    // A covariance takes its second pass anyway, and plain squares then cost less than Welford's.
+    for (const auto& [id, x] : llvm::make_early_inc_range(squares)) {
+      if (in_covariances.contains(graph[graph[id].operands[0]].operands[0])) squares.erase(id);
     }
   }
 

@@ -117,11 +117,14 @@ TEST(Accumulation, EqualTermsAreCounted) {
   EXPECT_THAT(schedulersOf(trial.plan()), testing::Each("pointwise"));
 }
 
-TEST(Accumulation, IndicesThatAscendAreNotSorted) {
-  const Trial trial = agreed(R"(fusion f(x: f32[2000, 64], ends: i64[99]) {
-    return index_reduce(x[:100], 0, searchsorted(ends, iota(2000), right=true), x)
+TEST(Accumulation, TheNumbersOfKnownRunsAreNotSorted) {
+  const Trial trial =
+      agreed(R"(fusion f(x: f32[2000, 64], ends: i64[99]) {
+    bags = searchsorted(cummax(ends - 9, 0)[0], iota(2000), right=true)
+    return index_reduce(x[:100], 0, bags, x)
   })",
-                             {wholeNumbers(F32, {2000, 64}), skewedIndices(99, 2000)});
+             {wholeNumbers(F32, {2000, 64}),
+              tabulate(I64, {99}, [](int64_t i) { return double(i % 3 * i * i / 9); })});
   EXPECT_THAT(schedulersOf(trial.plan()), testing::Not(Contains("sort")));
 }
 

@@ -125,7 +125,15 @@ def test_bags_of_embeddings_train(compiled, device, left, columns, options):  # 
     assert not left()
 
 
-@pytest.mark.parametrize("offsets", [[1, 2], [0, 3, 2], [0, 5]])
+@pytest.mark.parametrize(("count", "offsets"), [(0, [0, 0]), (1, [0]), (5, [0]), (5, [0, 2])])
+def test_few_ids_and_bags_work(compiled, device, left, count, offsets):  # noqa: F811
+    ids, table = torch.arange(count, device=device), torch.randn(9, 32, device=device)
+    arguments = ids, table, torch.tensor(offsets, device=device)
+    assert_close(compiled(F.embedding_bag)(*arguments), F.embedding_bag(*arguments))
+    assert not left()
+
+
+@pytest.mark.parametrize("offsets", [[1, 2, 3], [0, 3, 2], [0, 1, 5]])
 def test_bad_offsets_of_bags_are_named(compiled, offsets):
     with pytest.raises(RuntimeError, match="offsets of embedding_bag must rise from 0"):
         compiled(F.embedding_bag)(torch.arange(4), torch.ones(4, 2), torch.tensor(offsets))

@@ -127,6 +127,16 @@ def _vector_norm(
     return split(x, order, axes, *args, **keywords)
 
 
+def _stack(split: Callable[..., Any], pieces: list[torch.Tensor], dim: int = 0) -> Any:
+    """Keeps the new axis apart, so that a kernel can unroll it and share work among the pieces.
+
+    PyTorch joins them along an old axis, which for other layouts decides that of the result.
+    """
+    if free_unbacked_symbols(pieces) or not all(x.is_contiguous() for x in pieces):
+        return split(pieces, dim)
+    return torch.cat([x.unsqueeze(dim) for x in pieces], dim)
+
+
 def _power_of_a_number(base: Any, exponent: torch.Tensor) -> Any:
     """Eager's result is contiguous, but PyTorch traces it with the layout of the exponent."""
     if free_unbacked_symbols(exponent) or exponent.is_contiguous():
@@ -173,6 +183,7 @@ def decompositions(eager_random: bool = False) -> dict[Any, Callable[..., Any]]:
     table[aten.threshold_backward.default] = _threshold_backward
     norm = aten.linalg_vector_norm.default
     table[norm] = functools.partial(_vector_norm, table[norm])
+    table[aten.stack.default] = functools.partial(_stack, table[aten.stack.default])
     for op in table.keys() & get_decompositions([aten.linspace, aten.logspace]):
         table[op] = functools.partial(_unless_integer, table[op])
     table = {

@@ -5,7 +5,7 @@ from typing import Any
 from fusewright import ops
 from fusewright._torch.lowerings.elementwise import checked
 from fusewright._torch.lowerings.registry import Tensor, aten, lowers
-from fusewright._torch.sizes import Unsupported, hint
+from fusewright._torch.sizes import Unsupported
 
 _SUM, _MEAN = 0, 1
 
@@ -34,15 +34,14 @@ class _Bags:
     def __init__(self, ids: Tensor, offsets: Tensor, count: Any, mode: int, padding: Any) -> None:
         if mode not in (_SUM, _MEAN):
             raise Unsupported("it takes the maximum of each bag")
-        if hint(offsets.example.shape[0]) < 2 or hint(ids.example.shape[0]) == 0:
-            raise Unsupported("it has one bag at most, or no ids")
         self.ids, self.count, self.padding = ids, count, padding
         self.bounds = self._checked(ops.pad(ops.i64(offsets), [0, 1], ids.extents[0]))
-        self.ends = ops.narrow(self.bounds, 0, 1, count)
-        found = ops.searchsorted(self.ends, ops.iota(ids.extents[0]), True)
+        positions = ops.iota(ids.extents[0])
+        # A running maximum shows the compiler that these ascend.
+        later_starts, _ = ops.cummax(ops.narrow(self.bounds, 0, 1, count - 1), 0)
+        self.numbers = ops.searchsorted(later_starts, positions, True)
         # With `include_last_offset`, the last ids may be in no bag.
-        self.is_in_bag = found < count
-        self.numbers = ops.minimum(found, count - 1)
+        self.is_in_bag = positions < ops.select(self.bounds, 0, count)
 
     @staticmethod
     def _checked(bounds: Any) -> Any:
@@ -53,7 +52,7 @@ class _Bags:
 
     def sizes(self) -> Any:
         if isinstance(self.padding, int) and self.padding < 0:
-            return self.ends - ops.narrow(self.bounds, 0, 0, self.count)
+            return ops.narrow(self.bounds, 0, 1, self.count) - ops.narrow(self.bounds, 0, 0, self.count)
         counts = self.is_in_bag & (self.ids != self.padding)
         return ops.index_reduce(ops.full([self.count], 0, ops.i64), 0, self.numbers, counts)
 

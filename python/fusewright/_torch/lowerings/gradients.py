@@ -16,6 +16,8 @@ from fusewright._torch.sizes import Unsupported, are_equal, hint
 
 # A generated kernel reads every window that may contain an element, as PyTorch's does on a GPU.
 _MAX_GPU_OVERLAP = 16
+# On a CPU, PyTorch's kernel scatters, and so takes no longer when more windows overlap.
+_MAX_CPU_OVERLAP = 9
 
 
 def _gathers_along_cpu_vectors(grad: Tensor) -> bool:
@@ -40,8 +42,8 @@ def _max_pool_backward(
     sizes, strides, pads, gaps = (per_axis(rank, n) for n in (kernel, stride, padding, dilation))
     spans = [(size - 1) * gap + 1 for size, gap in zip(sizes, gaps, strict=True)]
     overlaps = [math.ceil(span / step) for span, step in zip(spans, strides or sizes, strict=True)]
-    if math.prod(overlaps) > (1 if out.example.is_cpu else _MAX_GPU_OVERLAP):
-        raise Unsupported("its windows overlap, so PyTorch's kernel is faster")
+    if math.prod(overlaps) > (_MAX_CPU_OVERLAP if out.example.is_cpu else _MAX_GPU_OVERLAP):
+        raise Unsupported("many of its windows overlap, so PyTorch's kernel is faster")
     result = ops.max_pool_backward(
         batched(rank, grad), indices, out.extents[-rank:], sizes, strides, pads, gaps, ceil_mode
     )
