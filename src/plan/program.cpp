@@ -87,7 +87,9 @@ Program::Program(const Graph& original, RewriteTarget target, SizeGuards example
 }
 
 RewriteTarget targetOf(const DeviceInfo& device) {
-  return {.is_cpu = device.isCpu(), .batch_invariant = device.batch_invariant};
+  return {.is_cpu = device.isCpu(),
+          .batch_invariant = device.batch_invariant,
+          .specializes_always = device.specializes_always};
 }
 
 Sizes sizesOfCall(const Graph& graph, llvm::ArrayRef<Argument> arguments, const Sizes& given) {

@@ -53,6 +53,7 @@ struct DeviceInfo {
   /// Tests clear this to have even small matmuls generated, which a library would run faster.
   bool prefers_libraries = true;
   /// Tests set this to have short axes unrolled and cats cut into pieces wherever that is possible.
+  /// It is also passed on to the RewriteTarget.
   bool specializes_always = false;
 
   bool isCpu() const { return vector_bytes > 0; }

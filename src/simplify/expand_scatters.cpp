@@ -126,7 +126,7 @@ class ScatterExpander {
   bool hasLongRows() const {
     Axes row = columns_;
     llvm::erase_if(row, [&](int axis) { return axis < axis_; });
-    return isAtMost(least_sorted_row, extentOf(row));
+    return isAtMost(context_.target.threshold(least_sorted_row, 4), extentOf(row));
   }
 
   Form directForm() const { return privateCopies() > 1 ? Form::Copied : Form::Direct; }
@@ -158,12 +158,14 @@ class ScatterExpander {
   }
 
   bool isSparse() const {
-    return isAtMost(least_compacted_elements, productOf(x_.shape())) &&
-           isAtMost(least_targets_per_compacted * count(), targets());
+    const RewriteTarget target = context_.target;
+    return isAtMost(target.threshold(least_compacted_elements, 0), productOf(x_.shape())) &&
+           isAtMost(target.threshold(least_targets_per_compacted, 2) * count(), targets());
   }
 
   /// `per_term` comparisons take as long as another form does for an element of the source.
   bool takesFewComparisons(int64_t per_term) const {
+    if (context_.target.specializes_always) return false;
     if (isAtMost(targets(), per_term) || isAtMost(count(), comparisons_per_move)) return true;
     const Extent terms = productOf(index_.shape());
     return isAtMost(terms, comparisons_per_launch) &&

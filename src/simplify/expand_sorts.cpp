@@ -81,7 +81,8 @@ class RowSorter {
   bool isWide() const { return bitsOf(x_.dtype()) == 64; }
   Value inWantedOrder(const Value& keys) const { return ordering_.descending ? ~keys : keys; }
   bool isLongOnGpu() const {
-    return !context_.target.is_cpu && !context_.guards.isAtMost(length_, max_block_row);
+    return !context_.target.is_cpu &&
+           !context_.guards.isAtMost(length_, maxBlockRow(context_.target));
   }
 
   /// The key of -0 is -1. To make it tie with +0, every negative key moves up by one.
@@ -107,12 +108,13 @@ class RowSorter {
   /// move beside their ranks.
   SortedRows sortWide() const {
     if (!isLongOnGpu()) return elementsAt(positionsByHalves(ranksOf(x_), count_));
-    const Value pieces = keysInPieces(ranksOf(x_), max_block_row);
-    const Value in_pieces = positionsByHalves(pieces, max_block_row);
-    const Value starts = positionsUpTo(x_, pieces.shape()[x_.rank() - 1]) * max_block_row;
+    const int64_t piece = maxBlockRow(context_.target);
+    const Value pieces = keysInPieces(ranksOf(x_), piece);
+    const Value in_pieces = positionsByHalves(pieces, piece);
+    const Value starts = positionsUpTo(x_, pieces.shape()[x_.rank() - 1]) * piece;
     const KeyedRows runs{flatten(stored(gatherInRange(pieces, in_pieces)), -2, -1),
                          flatten(stored(in_pieces + unsqueeze(starts, -1)), -2, -1)};
-    return elementsAt(mergeRuns(runs, max_block_row, count_, context_.guards).payload.value());
+    return elementsAt(mergeRuns(runs, piece, count_, context_).payload.value());
   }
 
   SortedRows elementsAt(const Value& positions) const {
@@ -159,7 +161,8 @@ class RowSorter {
     SizeGuards& guards = context_.guards;
     if (count_ == length_ || !isLongOnGpu() || guards.isAtMost(count_, 0)) return false;
     const bool lacks_tags = isWide() && (wants_positions || zeros_tie_);
-    return (lacks_tags || !guards.isAtMost(count_, max_unselected_count)) &&
+    return (lacks_tags ||
+            !guards.isAtMost(count_, context_.target.threshold(max_unselected_count, 2))) &&
            guards.isAtMost(least_selected_ratio * count_, length_);
   }
 

@@ -24,6 +24,10 @@ Value paddedKeys(const Value& keys, const Extent& length) {
 
 }  // namespace
 
+int64_t maxBlockRow(RewriteTarget target) {
+  return target.threshold(4096, 32);
+}
+
 Value keysInPieces(const Value& keys, int64_t length) {
   const Extent pieces = (keys.shape().back() + length - 1) / length;
   return unflatten(paddedKeys(keys, pieces * length), -1, {pieces, length});
@@ -32,13 +36,14 @@ Value keysInPieces(const Value& keys, int64_t length) {
 Value leastKeys(const Value& keys, const Extent& count, RewriteContext& context) {
   SizeGuards& guards = context.guards;
   const Extent length = keys.shape().back();
+  const int64_t max_block_row = maxBlockRow(context.target);
   if (guards.isAtMost(length, 1) || guards.isAtMost(count, 0)) return narrow(keys, -1, 0, count);
   if (guards.isAtMost(count, 1)) return narrow(amin(keys, {-1}, true), -1, 0, count);
   if (context.target.is_cpu || guards.isAtMost(length, max_block_row))
     return sortInKernel(keys, count);
   if (!guards.isAtMost(4 * count, max_block_row)) {
     const Value runs = sortInKernel(keysInPieces(keys, max_block_row), max_block_row);
-    return mergeRuns({flatten(runs, -2, -1)}, max_block_row, count, guards).keys;
+    return mergeRuns({flatten(runs, -2, -1)}, max_block_row, count, context).keys;
   }
   const Value finalists = sortInKernel(keysInPieces(keys, max_block_row), count);
   return leastKeys(flatten(finalists, -2, -1), count, context);

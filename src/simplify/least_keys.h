@@ -7,7 +7,7 @@
 namespace fusewright {
 
 /// The most keys that a block of a GPU sorts in its registers.
-constexpr int64_t max_block_row = 4096;
+int64_t maxBlockRow(RewriteTarget target);
 
 /// The `count` least of the i32 or i64 `keys` along the last axis, in ascending order.
 Value leastKeys(const Value& keys, const Extent& count, RewriteContext& context);

@@ -97,9 +97,11 @@ class MergeRound {
 
 }  // namespace
 
-KeyedRows mergeRuns(KeyedRows rows, int64_t run, const Extent& count, SizeGuards& guards) {
+KeyedRows mergeRuns(KeyedRows rows, int64_t run, const Extent& count, RewriteContext& context) {
   const Extent length = rows.keys.shape().back();
-  const bool takes_samples = guards.isAtMost(least_sampled_keys, productOf(rows.keys.shape()));
+  SizeGuards& guards = context.guards;
+  const int64_t least_keys = context.target.threshold(least_sampled_keys, 512);
+  const bool takes_samples = guards.isAtMost(least_keys, productOf(rows.keys.shape()));
   for (; !guards.isAtMost(length, 2 * run); run *= 2) {
     const Value sources = MergeRound(rows.keys, run).sources(length, takes_samples);
     rows.keys = stored(gatherInRange(rows.keys, sources));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/graph_builder.h"
-#include "simplify/size_guards.h"
+#include "simplify/rewrite_context.h"
 
 namespace fusewright {
 
@@ -15,6 +15,6 @@ struct KeyedRows {
 
 /// The rows consist of ascending runs of `run` keys, which is a power of two. Returns the first
 /// `count` keys of each row in ascending order. Equal keys keep their order.
-KeyedRows mergeRuns(KeyedRows rows, int64_t run, const Extent& count, SizeGuards& guards);
+KeyedRows mergeRuns(KeyedRows rows, int64_t run, const Extent& count, RewriteContext& context);
 
 }  // namespace fusewright

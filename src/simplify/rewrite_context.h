@@ -15,6 +15,13 @@ enum class Libraries : uint8_t { None, Cpu, Gpu };
 struct RewriteTarget {
   bool is_cpu = false;
   bool batch_invariant = false;
+  /// Tests set this to give small sorts and scatters the algorithms that are meant for large ones.
+  bool specializes_always = false;
+
+  /// The size from which an algorithm pays, which is `usual` outside of such tests.
+  int64_t threshold(int64_t usual, int64_t in_tests) const {
+    return specializes_always ? in_tests : usual;
+  }
 
   /// A batch-invariant call uses none, since a library's order of summation depends on the shape.
   Libraries libraries() const {

@@ -131,7 +131,7 @@ Value totalsBySorting(const Value& source, const Value& index, const Extent& tar
           ? inKnownRuns(source, index, *ends)
           : sortByTarget(source, checkedTargets(index, targets, message, guards), targets, guards);
   const Extent count = index.shape()[1];
-  if (context.target.is_cpu || guards.isAtMost(count, max_uncut_run))
+  if (context.target.is_cpu || guards.isAtMost(count, context.target.threshold(max_uncut_run, 8)))
     return reduceRuns(source, sorted.order, sorted.bounds, targets, 1, count, combiner);
   return reduceCutRuns(sorted, combiner, guards);
 }
