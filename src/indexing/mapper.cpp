@@ -408,6 +408,7 @@ class Mapper {
   /// axis of one element.
   int check(NodeId id, const Site& site) {
     const Node& node = graph_[id];
+    if (rangeOf(bound_, node.operands[1]).isTrue()) return pull(node.operands[0], site);
     const int fails = add(id, DType::Bool,
                           {.kind = Kind::Elementwise,
                            .operands = {pull(node.operands[1], site)},

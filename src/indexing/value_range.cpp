@@ -118,6 +118,8 @@ class RangeFinder {
       }
       case NodeKind::Size: return {bound_.evaluate(node.extent), bound_.evaluate(node.extent)};
       case NodeKind::Iota: return {0, bound_[id].shape[0] - 1};
+      case NodeKind::Check:
+        return find(node.operands[1], depth).isTrue() ? find(node.operands[0], depth) : ValueRange{};
       case NodeKind::Elementwise: {
         llvm::SmallVector<ValueRange, 3> operands;
         for (const NodeId operand : node.operands) operands.push_back(find(operand, depth));
@@ -134,7 +136,8 @@ class RangeFinder {
       return isClosed(x) && x.low.value().lowest() >= least;
     };
     switch (op) {
-      case Op::Cast: return a;
+      case Op::Cast:
+      case Op::Clone: return a;
       case Op::Neg: return negated(a);
       case Op::Abs:
         return isClosed(a) ? ValueRange{0, maximumOfRanges(a, negated(a)).high} : ValueRange{};
@@ -156,6 +159,7 @@ class RangeFinder {
       case Op::Gt: return isLessOfRanges(b, a);
       case Op::Le: return complement(isLessOfRanges(b, a));
       case Op::Ge: return complement(isLessOfRanges(a, b));
+      case Op::Ne: return maximumOfRanges(isLessOfRanges(a, b), isLessOfRanges(b, a));
       case Op::Where:
         if (const std::optional<Quantity> truth = a.exact(); truth && !truth->varies())
           return operands[truth->value != 0 ? 1 : 2];

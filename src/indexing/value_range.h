@@ -14,6 +14,7 @@ struct ValueRange {
 
   /// The value of all elements, if the ends meet.
   std::optional<Quantity> exact() const { return low == high ? low : std::nullopt; }
+  bool isTrue() const { return low && low->lowest() >= 1; }
   bool isIndexBelow(Quantity extent) const {
     return low && high && low->lowest() >= 0 && isAlwaysLess(*high, extent);
   }

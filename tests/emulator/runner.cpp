@@ -22,7 +22,7 @@ namespace fusewright::emulator {
 namespace {
 
 constexpr int warp_size = 32;
-constexpr size_t stack_bytes = size_t{96} * 1024;
+constexpr size_t stack_bytes = size_t{256} * 1024;
 
 enum class Stop : uint8_t { Shuffle, Wait, Barrier, ClusterBarrier, End };
 

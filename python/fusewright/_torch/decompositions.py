@@ -137,6 +137,20 @@ def _stack(split: Callable[..., Any], pieces: list[torch.Tensor], dim: int = 0) 
     return torch.cat([x.unsqueeze(dim) for x in pieces], dim)
 
 
+def _roll(split: Callable[..., Any], x: torch.Tensor, shifts: Any, dims: Any = ()) -> Any:
+    """Spells a small shift of a dynamic axis without a division, so that its range stays known."""
+    if not dims or len(shifts) != len(dims) or x.dim() == 0 or free_unbacked_symbols(x):
+        return split(x, shifts, dims)
+    for shift, dim in zip(shifts, dims, strict=True):
+        length = x.size(dim)
+        if isinstance(length, int) or not isinstance(shift, int) or abs(shift) >= length:
+            x = split(x, [shift], [dim])
+            continue
+        start = length - shift if shift > 0 else -shift
+        x = x.index_select(dim, torch.fmod(torch.arange(length, device=x.device) + start, length))
+    return x
+
+
 def _power_of_a_number(base: Any, exponent: torch.Tensor) -> Any:
     """Eager's result is contiguous, but PyTorch traces it with the layout of the exponent."""
     if free_unbacked_symbols(exponent) or exponent.is_contiguous():
@@ -183,7 +197,8 @@ def decompositions(eager_random: bool = False) -> dict[Any, Callable[..., Any]]:
     table[aten.threshold_backward.default] = _threshold_backward
     norm = aten.linalg_vector_norm.default
     table[norm] = functools.partial(_vector_norm, table[norm])
-    table[aten.stack.default] = functools.partial(_stack, table[aten.stack.default])
+    for op, wrapper in [(aten.stack.default, _stack), (aten.roll.default, _roll)]:
+        table[op] = functools.partial(wrapper, table[op])
     for op in table.keys() & get_decompositions([aten.linspace, aten.logspace]):
         table[op] = functools.partial(_unless_integer, table[op])
     table = {
