@@ -90,6 +90,17 @@ TEST(ShortAxes, EachCombinerKeepsItsRulesForTiesNansAndInfinities) {
   run("var(x, [1]), logsumexp(x, [1]), softmax(x, 1)", unrolled(closely()));
 }
 
+TEST(ShortAxes, StackedPlanesShareWhatTheyAllCompute) {
+  const Trial trial = agreed(R"(fusion f(x: f32[1, 40000], y: f32[1, 40000]) {
+    high = maximum(x, y)
+    return cat([high - x, high - y, high * 2], 0)
+  })",
+                             {noise(DType::F32, {1, 40000}), wholeNumbers(DType::F32, {1, 40000})});
+  ASSERT_EQ(trial.plan().steps.size(), 1);
+  const auto& accesses = trial.plan().steps[0].runtime.accesses;
+  EXPECT_EQ(llvm::count_if(accesses, std::not_fn(std::mem_fn(&AccessInfo::is_store))), 2);
+}
+
 TEST(ShortAxes, RecordsAreUpdatedInPlace) {
   const Trial trial = agreed("fusion f(x: f32[n, 3]) { return flip(x, [1]) * 2 into x }",
                              {noise(DType::F32, {333, 3})}, unrolled());

@@ -162,6 +162,13 @@ TEST(Accumulation, EveryFormTakesEveryReductionAndReportsBadIndices) {
   }
 }
 
+TEST(Accumulation, ACloneOfTheResultIsNoFurtherCopy) {
+  const Plan plan = planOf(R"(fusion f(x: i32[9000], at: i64[9000]) {
+    return clone(index_reduce(x, 0, at, 1))
+  })");
+  EXPECT_THAT(schedulersOf(plan), ElementsAre("pointwise", "pointwise"));
+}
+
 TEST(Accumulation, AnUpdateOfIntegersTouchesOnlyItsRows) {
   const Trial trial =
       agreed("fusion f(x: i32[900, 40], at: i64[8]) { return index_reduce(x, 0, at, 3) into x }",

@@ -89,6 +89,7 @@ def test_the_workloads_move_the_bytes_that_the_manual_gives():
     [
         ("memory_bound.py --only 'pointwise/rope|rms_norm_backward'", "`rope`"),
         ("memory_bound.py --only decode_qk_norm_rope", "`decode_qk_norm_rope`"),
+        ("everyday.py --only 'scatter|sort|select'", "`embedding_bags`"),
         ("sweep.py --only norm_backward_31$", "fusewright"),
     ],
 )

@@ -264,3 +264,14 @@ def test_pytorch_reads_an_old_value_after_a_later_write(compiled, device):
     ours, new = torch.randn(3, 3, device=device), torch.randn(3, device=device)
     theirs = ours.clone()
     assert_close((compiled(f)(ours, new), ours), (f(theirs, new), theirs))
+
+
+@pytest.mark.parametrize("shifts", [(1, -2), (0, 5), (-9, 3)])
+def test_a_roll_of_dynamic_axes_takes_any_shift(compiled, device, shifts):
+    def f(x):
+        return x.roll(shifts, (0, -1)) + 1
+
+    fast = compiled(f, dynamic=True)
+    for shape in [(12, 40), (7, 33), (2, 3), (9, 5)]:
+        x = torch.randn(shape, device=device)
+        torch.testing.assert_close(fast(x), f(x))

@@ -92,6 +92,16 @@ TEST_F(Simplify, KeepsApartWhatDiffersInOneAttribute) {
   }
 }
 
+TEST_F(Simplify, LeavesTwoPassesToAVarianceBesideACovariance) {
+  const Value y = builder.tensor("y", DType::F32, x.shape());
+  const Value dx = x - mean(x);
+  const Value dy = y - mean(y);
+  const Value dz = -x - mean(-x);
+  const Graph graph = fuseStatistics(simplified({sum(dx * dx), sum(dx * dy), sum(dz * dz)}));
+  EXPECT_EQ(graph[graph.outputs[0].node].combiner, Combiner::Sum);
+  EXPECT_EQ(graph[graph.outputs[2].node].combiner, Combiner::Welford);
+}
+
 TEST_F(Simplify, DropsDeadNodesButNotInputsRequirementsOrStreams) {
   amax(x + builder.rand(x.shape()));
   builder.scalar("unused", DType::F64, 2.0);

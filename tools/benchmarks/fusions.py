@@ -3,30 +3,17 @@
 The decorator of each gives its family and its inputs, which are `bf16` unless they say otherwise.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from workload import Input, Rows, Workload, integers, normal
+from workload import Rows, Workload, integers, normal, registering_in
 
-Function = TypeVar("Function", bound=Callable[..., object])
 F32 = torch.float32
 FP8 = torch.float8_e4m3fn
 LARGEST_FP8 = 448
 
 WORKLOADS: list[Workload] = []
-
-
-def workload(family: str, *inputs: Input, **options: Any) -> Callable[[Function], Function]:
-    """Adds the decorated function to WORKLOADS. The options are further fields of Workload."""
-
-    def register(function: Function) -> Function:
-        WORKLOADS.append(Workload(family, function.__name__, function, inputs, **options))
-        return function
-
-    return register
+workload = registering_in(WORKLOADS)
 
 
 def rms_norm_in_f32(x: Tensor, weight: Tensor) -> Tensor:

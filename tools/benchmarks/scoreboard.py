@@ -1,8 +1,8 @@
 """Times workloads under several runners, each beside a copy of the same number of bytes.
 
 Calls rotate over input sets that are together several times the size of the L2 cache. Every result
-is checked against eager PyTorch before it is timed. The scripts memory_bound.py, sweep.py and
-matrix_vector.py choose the workloads and print the tables.
+is checked against eager PyTorch before it is timed. The scripts memory_bound.py, everyday.py,
+sweep.py and matrix_vector.py choose the workloads and print the tables.
 """
 
 import argparse

@@ -2,13 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
+Function = TypeVar("Function", bound=Callable[..., object])
+
 
 class Rows(int):
     """This marks an extent that is divided for runs on a CPU, such as a batch size."""
+
+
+def _shrunk(extent: int, shrink: int) -> int:
+    return max(2, extent // shrink) if isinstance(extent, Rows) else extent
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,13 +35,13 @@ class Input:
         return dataclasses.replace(self, order=order)
 
     def make(self, device: str, shrink: int) -> Tensor:
-        shape = [max(2, n // shrink) if isinstance(n, Rows) else n for n in self.shape]
+        shape = [_shrunk(n, shrink) for n in self.shape]
         if self.bound is None:
             # PyTorch draws no 8-bit floats.
             drawn = self.dtype if self.dtype.itemsize > 1 else torch.bfloat16
             tensor = torch.randn(shape, dtype=drawn, device=device).mul_(self.scale).to(self.dtype)
         else:
-            tensor = torch.randint(self.bound, shape, device=device).to(self.dtype)
+            tensor = torch.randint(_shrunk(self.bound, shrink), shape, device=device).to(self.dtype)
         return tensor if self.order is None else tensor.permute(self.order)
 
 
@@ -65,3 +72,22 @@ class Workload:
     def moved_bytes(self, inputs: list[Tensor], outputs: list[Tensor]) -> int:
         read = self.read_bytes(*inputs) if self.read_bytes else sum(x.nbytes for x in inputs)
         return int(read + sum(y.nbytes for y in outputs))
+
+
+class Decorator(Protocol):
+    def __call__(
+        self, family: str, *inputs: Input, **options: Any
+    ) -> Callable[[Function], Function]: ...
+
+
+def registering_in(workloads: list[Workload]) -> Decorator:
+    """Returns a decorator that adds a function to the list. Its options are fields of Workload."""
+
+    def workload(family: str, *inputs: Input, **options: Any) -> Callable[[Function], Function]:
+        def register(function: Function) -> Function:
+            workloads.append(Workload(family, function.__name__, function, inputs, **options))
+            return function
+
+        return register
+
+    return workload
