@@ -125,6 +125,19 @@ def test_bags_of_embeddings_train(compiled, device, left, columns, options):  # 
     assert not left()
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+@pytest.mark.parametrize("option", ["sparse", "scale_grad_by_freq"])
+def test_pytorch_can_take_the_gradient_of_generated_bags(compiled, device, mode, option):
+    ids, offsets = skewed(9, (40,), device), torch.tensor([0, 3, 3, 30], device=device)
+    table = torch.randn(9, 32, device=device, requires_grad=True)
+
+    def f(table):
+        return F.embedding_bag(ids, table, offsets, mode=mode, **{option: True}).sin().sum()
+
+    got, want = (torch.autograd.grad(g(table), table)[0].to_dense() for g in (compiled(f), f))
+    assert_close(got, want, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize(("count", "offsets"), [(0, [0, 0]), (1, [0]), (5, [0]), (5, [0, 2])])
 def test_few_ids_and_bags_work(compiled, device, left, count, offsets):  # noqa: F811
     ids, table = torch.arange(count, device=device), torch.randn(9, 32, device=device)

@@ -88,7 +88,8 @@ NAMES = """
     unravel_index unsafe_chunk unsafe_split unsqueeze unsqueeze_copy var var.unbiased var_mean
     var_mean.unbiased vdot view view_as vsplit vstack where xlogy zero_ zeros
     zeros_like
-    argsort bucketize cummax cummin index_add logcumsumexp msort nn.functional.embedding_bag scatter_add
+    argsort bucketize cummax cummin index_add logcumsumexp msort nn.functional.embedding_bag
+    scatter_add
     scatter_reduce.amax scatter_reduce.mean scatter_reduce.prod searchsorted sort
 """.split()
 # These are generated for complex64 too.

@@ -197,8 +197,8 @@ def decompositions(eager_random: bool = False) -> dict[Any, Callable[..., Any]]:
     table[aten.threshold_backward.default] = _threshold_backward
     norm = aten.linalg_vector_norm.default
     table[norm] = functools.partial(_vector_norm, table[norm])
-    for op, wrapper in [(aten.stack.default, _stack), (aten.roll.default, _roll)]:
-        table[op] = functools.partial(wrapper, table[op])
+    table[aten.stack.default] = functools.partial(_stack, table[aten.stack.default])
+    table[aten.roll.default] = functools.partial(_roll, table[aten.roll.default])
     for op in table.keys() & get_decompositions([aten.linspace, aten.logspace]):
         table[op] = functools.partial(_unless_integer, table[op])
     table = {

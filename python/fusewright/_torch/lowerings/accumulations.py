@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from fusewright import ops
 from fusewright._torch.lowerings.indexing import joined_axes
 from fusewright._torch.lowerings.registry import Tensor, aten, lowers

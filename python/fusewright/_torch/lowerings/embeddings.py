@@ -52,7 +52,8 @@ class _Bags:
 
     def sizes(self) -> Any:
         if isinstance(self.padding, int) and self.padding < 0:
-            return ops.narrow(self.bounds, 0, 1, self.count) - ops.narrow(self.bounds, 0, 0, self.count)
+            starts, ends = (ops.narrow(self.bounds, 0, first, self.count) for first in (0, 1))
+            return ends - starts
         counts = self.is_in_bag & (self.ids != self.padding)
         return ops.index_reduce(ops.full([self.count], 0, ops.i64), 0, self.numbers, counts)
 

@@ -7,7 +7,13 @@ from fusewright._torch.lowerings.registry import Tensor, aten, lowers
 from fusewright._torch.sizes import Unsupported, hint
 
 # Their lowerings are told whether the program uses the positions.
-SORTS = (aten.sort.default, aten.sort.stable, aten.topk.default, aten.kthvalue.default, aten.median.dim)
+SORTS = (
+    aten.sort.default,
+    aten.sort.stable,
+    aten.topk.default,
+    aten.kthvalue.default,
+    aten.median.dim,
+)
 # One element of a row up to this long is found by sorting.
 _MAX_RANKED_ROW = 4096
 
@@ -90,7 +96,9 @@ def _kthvalue(
 
 
 @lowers(aten.median.dim)
-def _median(out: Tensor, x: Tensor, dim: int, keepdim: bool = False, *, uses_positions: bool) -> Any:
+def _median(
+    out: Tensor, x: Tensor, dim: int, keepdim: bool = False, *, uses_positions: bool
+) -> Any:
     """A row with a NaN gives its first NaN."""
     length = x.extents[dim] if x.rank else 1
     value, position = _kth_least(out, x, (length + 1) // 2, dim, uses_positions)

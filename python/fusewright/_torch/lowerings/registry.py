@@ -43,7 +43,9 @@ class Tensor(Value):
         return self
 
 
-def lowers(*targets: Any, view: bool = False, all_results: bool = False) -> Callable[[Lowering], Lowering]:
+def lowers(
+    *targets: Any, view: bool = False, all_results: bool = False
+) -> Callable[[Lowering], Lowering]:
     def register(lowering: Lowering) -> Lowering:
         LOWERINGS.update(dict.fromkeys(targets, lowering))
         VIEWS.update(targets if view else ())

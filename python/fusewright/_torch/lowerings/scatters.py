@@ -79,7 +79,8 @@ def is_put_generated(
     x: torch.Tensor, indices: Sequence[torch.Tensor | None], accumulate: bool
 ) -> bool:
     """Whether the compiler takes an index_put into an input."""
-    if any(index is not None and index.dtype not in (torch.int32, torch.int64) for index in indices):
+    given = [index for index in indices if index is not None]
+    if any(index.dtype not in (torch.int32, torch.int64) for index in given):
         return False
     # A narrow tensor accumulates in a wider copy of itself.
     return x.element_size() >= 4 if accumulate else not torch.are_deterministic_algorithms_enabled()
@@ -90,7 +91,8 @@ def _index_put_in_place(
 ) -> Any:
     if not accumulate:
         _check(x)
-    if not is_put_generated(x.example, [None if i is None else i.example for i in indices], accumulate):
+    examples = [None if index is None else index.example for index in indices]
+    if not is_put_generated(x.example, examples, accumulate):
         raise Unsupported("it accumulates into a narrow dtype, or indexes with a mask")
     if accumulate:
         return index_accumulate(x, indices, values)
