@@ -127,7 +127,7 @@ Schedule tileAllPairs(const RuntimeInfo& runtime, const DeviceInfo& device) {
     for (AxisGroup& group : sharing) {
       group.unroll *= 2;
       const bool fits = group.unroll <= runtime.points(group.axes) &&
-                        tiles() * most_threads >= wanted_threads / 2 &&
+                        tiles() * most_threads >= wanted_threads / 3 &&
                         estimateRegisters(schedule, runtime) <= pair_registers;
       fits ? rows_in_thread *= 2 : group.unroll /= 2;
     }
