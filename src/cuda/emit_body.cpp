@@ -148,13 +148,21 @@ class Emitter {
       }
     };
     for (const Nest nest : region) declare(nest, true);
-    out_.inLoops(first.loops & ~kernel_.serial & ~kernel_.lanes, [&] {
-      for (const Nest nest : region) {
-        declare(nest, false);
-        if (!nest[0].branch.always()) out_.open("if (" + out_.condition(nest[0].branch) + ")");
-        emitNest(nest);
-        if (!nest[0].branch.always()) out_.close();
-      }
+    const auto in_branch = [&](const Predicate& branch, llvm::function_ref<void()> emit) {
+      if (!branch.always()) out_.open("if (" + out_.condition(branch) + ")");
+      emit();
+      if (!branch.always()) out_.close();
+    };
+    const bool is_one_branch =
+        loadsInOneBranch(kernel_, first) &&
+        llvm::all_of(region, [&](Nest nest) { return nest[0].branch == first.branch; });
+    in_branch(is_one_branch ? first.branch : Predicate(), [&] {
+      out_.inLoops(first.loops & ~kernel_.serial & ~kernel_.lanes, [&] {
+        for (const Nest nest : region) {
+          declare(nest, false);
+          in_branch(is_one_branch ? Predicate() : nest[0].branch, [&] { emitNest(nest); });
+        }
+      });
     });
   }
 

@@ -8,6 +8,8 @@ using Kind = Statement::Kind;
 bool continuesRegion(const Kernel& kernel, const Statement& last, const Statement& next) {
   if (((last.loops ^ next.loops) & ~kernel.serial & ~kernel.lanes) != 0) return false;
   if (last.kind >= Kind::Barrier || next.kind >= Kind::Barrier) return false;
+  if (last.branch != next.branch && (loadsInOneBranch(kernel, last) || loadsInOneBranch(kernel, next)))
+    return false;
   // A store or a branch between loads would keep the later ones from starting early.
   return last.is_early == next.is_early;
 }
@@ -20,6 +22,12 @@ bool continuesNest(const Kernel& kernel, const Statement& last, const Statement&
 }
 
 }  // namespace
+
+bool loadsInOneBranch(const Kernel& kernel, const Statement& statement) {
+  const Dependencies unrolled = statement.loops & ~kernel.serial & ~kernel.lanes;
+  return does(statement, Operation::Kind::Load) && !statement.branch.always() && unrolled != 0 &&
+         (statement.branch.dependencies() & unrolled) == 0;
+}
 
 bool isGuarded(const Statement& statement) {
   return llvm::is_contained({Kind::Survey, Kind::Accumulate, Kind::Merge}, statement.kind) &&

@@ -189,11 +189,13 @@ OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& seg
       runs ? mapRuns(bound, segment, *runs) : mapOntoAnchor(bound, segment, keeps_order);
   auto* space = std::get_if<IterationSpace>(&answer);
   if (space == nullptr) return answer;
-  // Without an index, the mapper leaves nothing to simplify.
-  const auto is_index = [](const Operation& operation) {
-    return operation.kind == Operation::Kind::Index || operation.is_proven;
+  // The mapper leaves nothing to simplify but indices, and roundings before a pad or a cat.
+  const auto invites_simplifying = [](const Operation& operation) {
+    const bool selects_narrow =
+        operation.kind == Operation::Kind::Select && bitsOf(operation.dtype) == 16;
+    return operation.kind == Operation::Kind::Index || operation.is_proven || selects_narrow;
   };
-  if (llvm::any_of(space->operations, is_index)) *space = simplifySpace(bound, *space);
+  if (llvm::any_of(space->operations, invites_simplifying)) *space = simplifySpace(bound, *space);
   return mergeAxes(std::move(*space), keeps_order);
 }
 

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "indexing/collisions.h"
+#include "indexing/exact_widening.h"
 #include "indexing/fold_indices.h"
 #include "llvm/ADT/BitVector.h"
 
@@ -108,10 +109,17 @@ class Specializer {
       case Kind::Elementwise:
         if (std::optional<Operation> folded = foldElementwise(bound_, space_, operation))
           return intern(std::move(*folded));
+        if (const std::optional<int> wide = widenedOperand(operation)) return *wide;
         break;
       default: break;
     }
     return intern(std::move(operation));
+  }
+
+  std::optional<int> widenedOperand(const Operation& cast) {
+    if (cast.op != Op::Cast || cast.dtype != DType::F32) return std::nullopt;
+    return widenWithoutRounding(space_, cast.operands[0],
+                                [&](Operation wide) { return intern(std::move(wide)); });
   }
 
   /// A load that wraps around once, as that of a roll does, becomes two contiguous ones.

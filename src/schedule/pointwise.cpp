@@ -2,6 +2,7 @@
 // then straddle rows of odd length, or where several rows can share operands that vary only with
 // the column.
 #include "schedule/cpu_tiles.h"
+#include "schedule/narrow_pieces.h"
 #include "schedule/register_tiles.h"
 #include "schedule/registry.h"
 #include "schedule/tiling.h"
@@ -135,6 +136,8 @@ OrRefusal<Schedule> schedulePointwise(const RuntimeInfo& runtime, const DeviceIn
   if (runtime.hasReduction())
     return Refusal{RefusalKind::HasReduction, "the segment has a reduction"};
   if (device.isCpu()) return cpuPointwise(runtime, device);
+
+  if (std::optional<Schedule> pieces = copyNarrowPieces(runtime, device)) return *pieces;
 
   // Rows that share only a few plain loads need no loop.
   const bool shares_columns = !findSharedColumns(runtime).empty() &&

@@ -58,6 +58,7 @@ AccessInfo describeAccess(const IterationSpace& space, const Records& records, i
     access.inner_axis = static_cast<int>(number);
   }
   access.irregular = rest.dependencies();
+  access.branch_axes = operation.branch.dependencies();
   access.alignment = static_cast<int>(std::gcd<int64_t>(access.buffer_alignment, rest.divisor()));
   // A finer step may hide in the irregular part, as that of a gather along the last axis does.
   for (const IndexExpr::Term& term : rest.terms()) {

@@ -29,6 +29,8 @@ struct AccessInfo {
   llvm::SmallVector<int64_t, 4> strides;
   /// The axes along which its address is not linear, as after a division or a gather.
   Dependencies irregular = 0;
+  /// If it loads a piece of a cat, the axes that decide which piece is wanted.
+  Dependencies branch_axes = 0;
   /// The alignment of its address without the strides' terms, in elements.
   int alignment = 1;
   /// The alignment of its buffer, in elements.

@@ -6,6 +6,7 @@
 #include "indexing/placement.h"
 #include "indexing/short_axes.h"
 #include "indexing/short_reductions.h"
+#include "schedule/narrow_pieces.h"
 #include "schedule/register_tiles.h"
 
 namespace fusewright {
@@ -141,6 +142,7 @@ bool gainsByCutting(const RuntimeInfo& runtime, const CatAxis& cat, const Device
   // A smaller piece takes less time than its launch.
   const int64_t min_piece_bytes = device.isCpu() ? int64_t{16} << 10 : int64_t{4} << 20;
   if (runtime.bytes < cat.pieces() * min_piece_bytes) return false;
+  if (copyNarrowPieces(runtime, device)) return false;
   const auto is_unaligned = [](Quantity edge) { return edge.value % 8 != 0; };
   const bool splits_vectors = cat.axis == runtime.order[0] && llvm::any_of(cat.edges, is_unaligned);
   // If no vector straddles two pieces, a GPU tests once for each vector, which costs little.

@@ -75,27 +75,53 @@ TEST(RuntimeInfo, IndicesWidenForOutputsInputsAndIterations) {
   EXPECT_EQ(bits("fusion f(x: u8[2147483700]) { return -x[-8:] }"), 64);
 }
 
-Plan planOfOddPieces(int rows) {
+Plan planOfOddPieces(int rows, int width) {
   std::vector<std::string> names;
   std::vector<std::string> inputs;
   for (int piece = 0; piece < 12; ++piece) {
     names.push_back(fmt::format("x{}", piece));
-    inputs.push_back(fmt::format("x{}: bf16[{}, 65]", piece, rows));
+    inputs.push_back(fmt::format("x{}: bf16[{}, {}]", piece, rows, width));
   }
   return planOf(fmt::format("fusion f({}) {{ return cat([{}], 1) }}", fmt::join(inputs, ", "),
                             fmt::join(names, ", ")));
 }
 
 TEST(Pointwise, ASmallCatOfManyOddPiecesGoesElementByElement) {
-  const Plan plan = planOfOddPieces(4096);
+  const Plan plan = planOfOddPieces(1024, 301);
   ASSERT_EQ(plan.steps.size(), 1);
   EXPECT_EQ(std::get<Schedule>(plan.steps[0].schedule).groups[0].vector, 1);
 }
 
 TEST(Pointwise, ALargeCatOfManyPiecesHasAKernelForEach) {
-  const Plan plan = planOfOddPieces(65536);
+  const Plan plan = planOfOddPieces(16384, 301);
   ASSERT_EQ(plan.steps.size(), 12);
   for (const Step& step : plan.steps) EXPECT_EQ(step.runtime.accesses.size(), 2);
+}
+
+TEST(Pointwise, ACatOfNarrowPiecesCopiesColumnsOfManyRows) {
+  const Plan plan = planOfOddPieces(65536, 65);
+  ASSERT_EQ(plan.steps.size(), 1);
+  EXPECT_GE(std::get<Schedule>(plan.steps[0].schedule).groups[1].unroll, 8);
+
+  std::vector<Argument> pieces;
+  for (const int width : {13, 1, 64, 7, 20}) pieces.emplace_back(noise(DType::BF16, {333, width}));
+  agreed(R"(fusion f(a: bf16[n, 13], b: bf16[n, 1], c: bf16[n, 64], d: bf16[n, 7], e: bf16[n, 20]) {
+    return cat([a, b, f32(c), d, e], 1)
+  })",
+         pieces, {.sm_count = 1});
+}
+
+TEST(Pointwise, APaddedPoolOfNarrowFloatsRoundsOnlyItsResult) {
+  const auto roundings = [](const std::string& operand) {
+    const Trial trial =
+        agreed("fusion f(x: bf16[1, 2, 40]) { return max_pool(" + operand + ", [3], [2], [1]) }",
+               {noise(DType::BF16, {1, 2, 40})});
+    return llvm::count_if(trial.plan().steps[0].space.operations, [](const Operation& operation) {
+      return operation.is(Op::Cast) && operation.dtype == DType::BF16;
+    });
+  };
+  EXPECT_EQ(roundings("relu(x)"), 1);
+  EXPECT_EQ(roundings("x * 0.3"), 4);
 }
 
 TEST(Normalization, ARowWaitsInTheNearestPlaceThatHoldsIt) {
