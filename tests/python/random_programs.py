@@ -83,7 +83,7 @@ COMPUTATIONS = [
         {x}.min({axis}).indices || {x}.any({axes}) || {x}.all() || {x}.count_nonzero({axis})
         {x}.long().view(torch.uint8) || {x}.view(torch.uint8).view({x}.dtype)
         {x}.sort({axis}).values || {x}.topk(1, {axis}).values
-        {x}.contiguous().median({axis}).values
+        {x}.contiguous().nanmedian({axis}).values
         {x}.cummax({axis}).values || {x}.long().prod({axis})
         torch.zeros_like({x}) || torch.full_like({x}, {small}) || {x}.new_ones({extent}, 1)
         torch.arange({extent}, device={x}.device) || torch.tensor({number}, device={x}.device)

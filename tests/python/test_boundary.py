@@ -351,7 +351,7 @@ def test_a_gradient_uses_the_old_value_of_an_updated_buffer(compiled, device, bu
     [
         lambda q, w: (q * 2) * w,
         lambda q, w: q.view(torch.int32) + 1,
-        lambda q, w: q.kthvalue(2).values,
+        lambda q, w: q.nanmedian(-1).values,
         lambda q, w: q @ w.detach().T,
         lambda q, w: q.clone(),
     ],

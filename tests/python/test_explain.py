@@ -135,7 +135,7 @@ class Net(torch.nn.Module):
         h = self.norm(self.linear(x.mul_(2)))
         print(end="")
         h = torch.nn.functional.dropout(h * scale)
-        return Output(h.median(1).values.tanh())
+        return Output(h.nanmedian(1).values.tanh())
 
 
 def test_a_module_has_all_its_graphs_and_is_left_as_it_was(device):
@@ -156,7 +156,7 @@ def test_a_module_has_all_its_graphs_and_is_left_as_it_was(device):
     (graph_break,) = report.graph_breaks
     assert "print" in graph_break.reason and graph_break.source == line_of(Net, "print")
     (median,) = [x for x in report.fallbacks if "median" in x.op]
-    assert median.source == line_of(Net, ".median(1)")
+    assert median.source == line_of(Net, ".nanmedian(1)")
     assert f"{median.source}: {median.op}: {median.reason}" in str(report)
     products = [x.source for x in report.graphs[-1].fallbacks if "mm" in x.op]
     assert products == ([line_of(Net, "self.linear(")] if device == "cpu" else [])

@@ -80,7 +80,7 @@ def test_index_fill_keeps_strides_and_has_gradients(compiled, device):
     earlier=lambda w, i: w.mul_(2)[i],
     indexed=lambda w, i: w.index_fill_(0, i, 5),
     in_a_view=lambda w, i: (w[1].zero_(), w[2].index_copy_(0, i, w[0, :2] + 1)),
-    in_pytorch=lambda w, i: (F.embedding_bag(i[None], w.sin()), w.mul_(2)),
+    in_pytorch=lambda w, i: (F.embedding_bag(i[None], w.sin(), mode="max"), w.mul_(2)),
     divisor=lambda w, i: w.add_(7 // (i - 9).prod()),
 )
 def test_no_input_changes_in_a_call_that_fails(compiled, f):

@@ -146,7 +146,7 @@ def test_child_of_a_fork_works_while_other_threads_plan_allocate_and_multiply(tm
             """
             import torch
             from fusewright._torch.backend import compile_graph
-            f = torch.compile(lambda x: (x + 1).kthvalue(1)[0] * 2, backend=compile_graph)
+            f = torch.compile(lambda x: (x + 1).nanmedian(0)[0] * 2, backend=compile_graph)
             ones = torch.ones(100_000)
             f(ones)
             daemon(lambda: [None for _ in iter(int, 1) if f(ones) is None])

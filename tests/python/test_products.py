@@ -92,7 +92,7 @@ def test_products_follow_dynamic_sizes(compiled, device, log):
 @pytest.mark.usefixtures("as_on_a_gpu")
 def test_a_product_reaches_pytorch_with_no_copy(device):
     x = torch.randn(8, 8, device=device)
-    report = fusewright.explain(lambda x: (x @ x, torch.median(x @ x.t(), 1)), x)
+    report = fusewright.explain(lambda x: (x @ x, torch.nanmedian(x @ x.t(), 1)), x)
     assert [kernel.scheduler for kernel in report.graphs[0].kernels] == ["library"] * 2
 
 
