@@ -192,7 +192,7 @@ def test_inputs_change_whether_or_not_pytorch_reads_them(compiled, device):
             lambda cache, at, new: cache.index_put_(
                 (at - at.new_tensor([2, 3]), at), new[:, 0], True
             ),
-            ["index_put_"],
+            [],
         ),
     ],
 )
