@@ -19,7 +19,6 @@ constexpr int column_bytes = 32;
 
 std::optional<Schedule> copyNarrowPieces(const RuntimeInfo& runtime, const DeviceInfo& device) {
   if (device.isCpu() || runtime.order.size() < 2 || !runtime.reductions.empty()) return std::nullopt;
-  if (getenv("FW_CUT")) return std::nullopt;
   const int inner = runtime.order[0];
   const int64_t columns = runtime.extents[inner];
   int pieces = 0;
@@ -37,10 +36,10 @@ std::optional<Schedule> copyNarrowPieces(const RuntimeInfo& runtime, const Devic
       runtime.costOfWork(bit(inner)) > pieces * max_cost_per_piece)
     return std::nullopt;
 
-  const AxisGroup row{.axes = {inner}, .threads = getenv("FW_T") ? atoi(getenv("FW_T")) : powerOfTwoFor(columns, small_block)};
+  const AxisGroup row{.axes = {inner}, .threads = powerOfTwoFor(columns, small_block)};
   const AxisGroup rows{.axes = runtime.axesIn(~bit(inner)),
                        .threads = small_block / row.threads,
-                       .unroll = getenv("FW_U") ? atoi(getenv("FW_U")) : std::min(column_bytes / element_bytes, 16)};
+                       .unroll = column_bytes / std::max(element_bytes, 2)};
   Schedule schedule{.groups = {row, rows}};
   // Small work is better spread over all SMs.
   int& unroll = schedule.groups[1].unroll;

@@ -13,6 +13,8 @@ from fusewright._torch.sizes import Unsupported, typical
 _LEAST_SORTED_ROW = 32
 # Widening and rounding this many elements takes about as long as a launch.
 _MAX_WIDENED = 1 << 20
+# On a GPU, counting more elements takes longer than the launches around it.
+_MAX_GPU_COUNTED = 1 << 20
 _OLD_NAMES = {"add": "sum", "multiply": "prod"}
 
 
@@ -111,6 +113,8 @@ def put_source(table: Any, axis: int, positions: Any, values: Any) -> Any:
 
 @lowers(aten.histc.default)
 def _histc(out: Tensor, x: Tensor, bins: Any = 100, low: Any = 0, high: Any = 0) -> Any:
+    if not x.example.is_cpu and typical(x.example.numel()) > _MAX_GPU_COUNTED:
+        raise Unsupported("PyTorch's kernel counts in shared memory, which is faster")
     has_range = all(isinstance(end, (int, float)) and math.isfinite(end) for end in (low, high))
     if not has_range or low >= high or x.example.element_size() < 4:
         raise Unsupported("its range depends on data, or its elements are narrow")
