@@ -124,7 +124,7 @@ TEST(Accumulation, TheNumbersOfKnownRunsAreNotSorted) {
     return index_reduce(x[:100], 0, bags, x)
   })",
              {wholeNumbers(F32, {2000, 64}),
-              tabulate(I64, {99}, [](int64_t i) { return double(i % 3 * i * i / 9); })});
+              tabulate(I64, {99}, [](int64_t i) { return double(i % 3 * i * 12); })});
   EXPECT_THAT(schedulersOf(trial.plan()), testing::Not(Contains("sort")));
 }
 
