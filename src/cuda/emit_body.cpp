@@ -148,13 +148,21 @@ class Emitter {
       }
     };
     for (const Nest nest : region) declare(nest, true);
-    out_.inLoops(first.loops & ~kernel_.serial & ~kernel_.lanes, [&] {
-      for (const Nest nest : region) {
-        declare(nest, false);
-        if (!nest[0].branch.always()) out_.open("if (" + out_.condition(nest[0].branch) + ")");
-        emitNest(nest);
-        if (!nest[0].branch.always()) out_.close();
-      }
+    const auto in_branch = [&](const Predicate& branch, llvm::function_ref<void()> emit) {
+      if (!branch.always()) out_.open("if (" + out_.condition(branch) + ")");
+      emit();
+      if (!branch.always()) out_.close();
+    };
+    const bool is_one_branch =
+        loadsInOneBranch(kernel_, first) &&
+        llvm::all_of(region, [&](Nest nest) { return nest[0].branch == first.branch; });
+    in_branch(is_one_branch ? first.branch : Predicate(), [&] {
+      out_.inLoops(first.loops & ~kernel_.serial & ~kernel_.lanes, [&] {
+        for (const Nest nest : region) {
+          declare(nest, false);
+          in_branch(is_one_branch ? Predicate() : nest[0].branch, [&] { emitNest(nest); });
+        }
+      });
     });
   }
 
@@ -321,9 +329,8 @@ class Emitter {
     if (statement.kind == Kind::Sort) {
       const ReductionThreads& row = kernel_.variables[statement.result].row;
       const int64_t kept = std::min(operation.kept, row.count * lane.count.value);
-      return out_.line("BitonicRow<{}, {}, {}>::{}({});", row.threads, row.count,
-                       std::bit_ceil<uint64_t>(kept), operation.is_bitonic ? "merge" : "sort",
-                       vector(statement.result));
+      return out_.line("BitonicRow<{}, {}, {}>::sort({});", row.threads, row.count,
+                       std::bit_ceil<uint64_t>(kept), vector(statement.result));
     }
     if (statement.kind == Kind::Uncover) {
       return out_.line("{}.extract<{}>({});", read(operation.operands[0]).text,

@@ -58,6 +58,7 @@ AccessInfo describeAccess(const IterationSpace& space, const Records& records, i
     access.inner_axis = static_cast<int>(number);
   }
   access.irregular = rest.dependencies();
+  access.branch_axes = operation.branch.dependencies();
   access.alignment = static_cast<int>(std::gcd<int64_t>(access.buffer_alignment, rest.divisor()));
   // A finer step may hide in the irregular part, as that of a gather along the last axis does.
   for (const IndexExpr::Term& term : rest.terms()) {
@@ -128,7 +129,7 @@ int costOf(const Operation& operation) {
     case Kind::Random: return 5 * bytesOf(operation.dtype);
     case Kind::Scan: return 6;
     // A sorting network has tens of stages. Each takes about an instruction for each two bytes.
-    case Kind::Sort: return (operation.is_bitonic ? 6 : 20) * bytesOf(operation.dtype);
+    case Kind::Sort: return 20 * bytesOf(operation.dtype);
     default: return 1;
   }
 }

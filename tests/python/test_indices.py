@@ -80,7 +80,7 @@ def test_index_fill_keeps_strides_and_has_gradients(compiled, device):
     earlier=lambda w, i: w.mul_(2)[i],
     indexed=lambda w, i: w.index_fill_(0, i, 5),
     in_a_view=lambda w, i: (w[1].zero_(), w[2].index_copy_(0, i, w[0, :2] + 1)),
-    in_pytorch=lambda w, i: (F.embedding_bag(i[None], w.sin()), w.mul_(2)),
+    in_pytorch=lambda w, i: (F.embedding_bag(i[None], w.sin(), mode="max"), w.mul_(2)),
     divisor=lambda w, i: w.add_(7 // (i - 9).prod()),
 )
 def test_no_input_changes_in_a_call_that_fails(compiled, f):
@@ -264,3 +264,14 @@ def test_pytorch_reads_an_old_value_after_a_later_write(compiled, device):
     ours, new = torch.randn(3, 3, device=device), torch.randn(3, device=device)
     theirs = ours.clone()
     assert_close((compiled(f)(ours, new), ours), (f(theirs, new), theirs))
+
+
+@pytest.mark.parametrize("shifts", [(1, -2), (0, 5), (-9, 3)])
+def test_a_roll_of_dynamic_axes_takes_any_shift(compiled, device, shifts):
+    def f(x):
+        return x.roll(shifts, (0, -1)) + 1
+
+    fast = compiled(f, dynamic=True)
+    for shape in [(12, 40), (7, 33), (2, 3), (9, 5)]:
+        x = torch.randn(shape, device=device)
+        torch.testing.assert_close(fast(x), f(x))

@@ -127,6 +127,30 @@ def _vector_norm(
     return split(x, order, axes, *args, **keywords)
 
 
+def _stack(split: Callable[..., Any], pieces: list[torch.Tensor], dim: int = 0) -> Any:
+    """Keeps the new axis apart, so that a kernel can unroll it and share work among the pieces.
+
+    PyTorch joins them along an old axis, which for other layouts decides that of the result.
+    """
+    if free_unbacked_symbols(pieces) or not all(x.is_contiguous() for x in pieces):
+        return split(pieces, dim)
+    return torch.cat([x.unsqueeze(dim) for x in pieces], dim)
+
+
+def _roll(split: Callable[..., Any], x: torch.Tensor, shifts: Any, dims: Any = ()) -> Any:
+    """Spells a small shift of a dynamic axis without a division, so that its range stays known."""
+    if not dims or len(shifts) != len(dims) or x.dim() == 0 or free_unbacked_symbols(x):
+        return split(x, shifts, dims)
+    for shift, dim in zip(shifts, dims, strict=True):
+        length = x.size(dim)
+        if isinstance(length, int) or not isinstance(shift, int) or abs(shift) >= length:
+            x = split(x, [shift], [dim])
+            continue
+        start = length - shift if shift > 0 else -shift
+        x = x.index_select(dim, torch.fmod(torch.arange(length, device=x.device) + start, length))
+    return x
+
+
 def _power_of_a_number(base: Any, exponent: torch.Tensor) -> Any:
     """Eager's result is contiguous, but PyTorch traces it with the layout of the exponent."""
     if free_unbacked_symbols(exponent) or exponent.is_contiguous():
@@ -173,6 +197,8 @@ def decompositions(eager_random: bool = False) -> dict[Any, Callable[..., Any]]:
     table[aten.threshold_backward.default] = _threshold_backward
     norm = aten.linalg_vector_norm.default
     table[norm] = functools.partial(_vector_norm, table[norm])
+    table[aten.stack.default] = functools.partial(_stack, table[aten.stack.default])
+    table[aten.roll.default] = functools.partial(_roll, table[aten.roll.default])
     for op in table.keys() & get_decompositions([aten.linspace, aten.logspace]):
         table[op] = functools.partial(_unless_integer, table[op])
     table = {
