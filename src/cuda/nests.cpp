@@ -8,7 +8,8 @@ using Kind = Statement::Kind;
 bool continuesRegion(const Kernel& kernel, const Statement& last, const Statement& next) {
   if (((last.loops ^ next.loops) & ~kernel.serial & ~kernel.lanes) != 0) return false;
   if (last.kind >= Kind::Barrier || next.kind >= Kind::Barrier) return false;
-  if (last.branch != next.branch && (loadsInOneBranch(kernel, last) || loadsInOneBranch(kernel, next)))
+  if (last.branch != next.branch &&
+      (loadsInOneBranch(kernel, last) || loadsInOneBranch(kernel, next)))
     return false;
   // A store or a branch between loads would keep the later ones from starting early.
   return last.is_early == next.is_early;

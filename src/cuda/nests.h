@@ -35,8 +35,8 @@ struct Nesting {
 /// Whether the statement updates a state only where a mask holds. Its whole nest shares that test.
 bool isGuarded(const Statement& statement);
 
-/// Whether it loads a piece of a cat, in a branch that is the same at all its unrolled steps. Such a
-/// branch goes around those steps, so that their loads are in flight at once.
+/// Whether it loads a piece of a cat, in a branch that is the same at all its unrolled steps. Such
+/// a branch goes around those steps, so that their loads are in flight at once.
 bool loadsInOneBranch(const Kernel& kernel, const Statement& statement);
 
 }  // namespace fusewright

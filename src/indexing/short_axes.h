@@ -7,7 +7,8 @@
 namespace fusewright {
 
 /// Unrolls the axes that run through the fields of records, those that a short reduction is
-/// broadcast along, and those whose pieces repeat work. Nothing if the space would have too many operations.
+/// broadcast along, and those whose pieces repeat work. Nothing if the space would have too many
+/// operations.
 std::optional<IterationSpace> unrollShortAxes(const BoundGraph& bound, IterationSpace space);
 
 /// Whether several pieces of a cat along the axis each compute the same value of the graph.

@@ -119,7 +119,8 @@ class RangeFinder {
       case NodeKind::Size: return {bound_.evaluate(node.extent), bound_.evaluate(node.extent)};
       case NodeKind::Iota: return {0, bound_[id].shape[0] - 1};
       case NodeKind::Check:
-        return find(node.operands[1], depth).isTrue() ? find(node.operands[0], depth) : ValueRange{};
+        return find(node.operands[1], depth).isTrue() ? find(node.operands[0], depth)
+                                                      : ValueRange{};
       case NodeKind::Elementwise: {
         llvm::SmallVector<ValueRange, 3> operands;
         for (const NodeId operand : node.operands) operands.push_back(find(operand, depth));

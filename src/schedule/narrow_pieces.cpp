@@ -18,7 +18,8 @@ constexpr int column_bytes = 32;
 }  // namespace
 
 std::optional<Schedule> copyNarrowPieces(const RuntimeInfo& runtime, const DeviceInfo& device) {
-  if (device.isCpu() || runtime.order.size() < 2 || !runtime.reductions.empty()) return std::nullopt;
+  if (device.isCpu() || runtime.order.size() < 2 || !runtime.reductions.empty())
+    return std::nullopt;
   const int inner = runtime.order[0];
   const int64_t columns = runtime.extents[inner];
   int pieces = 0;

@@ -34,7 +34,8 @@ bool sameComputation(const Node& a, const Node& b) {
          sameBits(a.value, b.value) && a.host_scalar == b.host_scalar && a.fault == b.fault &&
          a.message == b.message && a.groups == b.groups && a.matmul == b.matmul &&
          a.multiplied_in == b.multiplied_in && a.call == b.call && a.ordering == b.ordering &&
-         a.accumulates == b.accumulates && a.in_range == b.in_range && a.ends_kernel == b.ends_kernel;
+         a.accumulates == b.accumulates && a.in_range == b.in_range &&
+         a.ends_kernel == b.ends_kernel;
 }
 
 class Merger {
