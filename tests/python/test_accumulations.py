@@ -138,18 +138,23 @@ def test_pytorch_can_take_the_gradient_of_generated_bags(compiled, device, mode,
     assert_close(got, want, atol=1e-4, rtol=1e-4)
 
 
+def mean_of_bags(ids, table, offsets):
+    """PyTorch 2.10 does not trace one of its own functions if that is all that is compiled."""
+    return F.embedding_bag(ids, table, offsets)
+
+
 @pytest.mark.parametrize(("count", "offsets"), [(0, [0, 0]), (1, [0]), (5, [0]), (5, [0, 2])])
 def test_few_ids_and_bags_work(compiled, device, left, count, offsets):  # noqa: F811
     ids, table = torch.arange(count, device=device), torch.randn(9, 32, device=device)
     arguments = ids, table, torch.tensor(offsets, device=device)
-    assert_close(compiled(F.embedding_bag)(*arguments), F.embedding_bag(*arguments))
+    assert_close(compiled(mean_of_bags)(*arguments), F.embedding_bag(*arguments))
     assert not left()
 
 
 @pytest.mark.parametrize("offsets", [[1, 2, 3], [0, 3, 2], [0, 1, 5]])
 def test_bad_offsets_of_bags_are_named(compiled, offsets):
     with pytest.raises(RuntimeError, match="offsets of embedding_bag must rise from 0"):
-        compiled(F.embedding_bag)(torch.arange(4), torch.ones(4, 2), torch.tensor(offsets))
+        compiled(mean_of_bags)(torch.arange(4), torch.ones(4, 2), torch.tensor(offsets))
 
 
 def test_single_floats_are_added_with_little_rounding(compiled, device, left):  # noqa: F811
