@@ -58,3 +58,13 @@ def test_a_sort_of_commit_282d0dd_still_runs(suffix, device):
     x = (torch.arange(5000, device=device) ** 2 % 251).float()
     got = fusewright.load(FOLDER / f"long_sort.{suffix}")(x)
     assert torch.equal(got.long(), x.argsort(stable=True))
+
+
+@pytest.mark.parametrize("suffix", ["fuse", "bundle"])
+def test_the_matmuls_of_commit_c1e9f3f_still_run(suffix, device):
+    """Its bundle, for x86-64 and sm_90, multiplies bytes as f64 on a GPU."""
+    x, w = ((torch.arange(n * 64) ** 2 % 251 - 125).to(torch.int8) for n in (72, 40))
+    x, w = x.view(72, 64), w.view(64, 40)
+    got = fusewright.load(FOLDER / f"matmuls.{suffix}")(x.to(device), w.to(device))
+    want = x.float() @ w.float()
+    assert torch.equal(got.cpu(), want + want.relu())
