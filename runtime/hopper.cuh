@@ -142,9 +142,9 @@ template <int Steps>
 FW_DEVICE void pinRegisters(f32 (&sums)[Steps][4]) {
   UNROLL for (int i = 0; i < Steps * 4; ++i) asm volatile("" : "+f"(sums[i / 4][i % 4]));
 }
-template <int Steps>
-FW_DEVICE void pinRegisters(u32 (&pairs)[Steps][4]) {
-  UNROLL for (int i = 0; i < Steps * 4; ++i) asm volatile("" : "+r"(pairs[i / 4][i % 4]));
+template <class Word, int Steps>
+FW_DEVICE void pinRegisters(Word (&words)[Steps][4]) {
+  UNROLL for (int i = 0; i < Steps * 4; ++i) asm volatile("" : "+r"(words[i / 4][i % 4]));
 }
 
 // A warpgroup calls `wgmmaFence`, issues some wgmmas, and closes that group with `wgmmaCommit`. The
@@ -171,12 +171,12 @@ struct WgmmaColumns {};
 //   operand is transposed.
 // - `wgmmaFromRegisters` has a in registers, laid out as for mma.sync, and always accumulates.
 // clang-format off
-#define FW_SUMS_4(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-#define FW_SUMS_16(i) FW_SUMS_4(i), FW_SUMS_4(i + 1), FW_SUMS_4(i + 2), FW_SUMS_4(i + 3)
-#define FW_SUMS_OF_64 FW_SUMS_16(0), FW_SUMS_16(4)
-#define FW_SUMS_OF_128 FW_SUMS_OF_64, FW_SUMS_16(8), FW_SUMS_16(12)
-#define FW_SUMS_OF_192 FW_SUMS_OF_128, FW_SUMS_16(16), FW_SUMS_16(20)
-#define FW_SUMS_OF_256 FW_SUMS_OF_192, FW_SUMS_16(24), FW_SUMS_16(28)
+#define FW_SUMS_4(c, i) c(sums[i][0]), c(sums[i][1]), c(sums[i][2]), c(sums[i][3])
+#define FW_SUMS_16(c, i) FW_SUMS_4(c, i), FW_SUMS_4(c, i + 1), FW_SUMS_4(c, i + 2), FW_SUMS_4(c, i + 3)
+#define FW_SUMS_OF_64(c) FW_SUMS_16(c, 0), FW_SUMS_16(c, 4)
+#define FW_SUMS_OF_128(c) FW_SUMS_OF_64(c), FW_SUMS_16(c, 8), FW_SUMS_16(c, 12)
+#define FW_SUMS_OF_192(c) FW_SUMS_OF_128(c), FW_SUMS_16(c, 16), FW_SUMS_16(c, 20)
+#define FW_SUMS_OF_256(c) FW_SUMS_OF_192(c), FW_SUMS_16(c, 24), FW_SUMS_16(c, 28)
 #define FW_NAMES_OF_64                                                               \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "           \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
@@ -199,7 +199,7 @@ struct WgmmaColumns {};
     asm volatile("{ .reg .pred p; setp.ne.b32 p, " in2 ", 0; "                                    \
                  FW_DESCRIPTOR("a", in0) FW_DESCRIPTOR("b", in1)                                  \
                  FW_WGMMA(T, columns) "a, b, p, 1, 1, " in3 ", " in4 "; }"                        \
-                 : FW_SUMS_OF_##columns                                                           \
+                 : FW_SUMS_OF_##columns("+f")                                                     \
                  : "r"(a), "r"(b), "r"(int(adds)), "n"(int(TransposesA)), "n"(int(TransposesB))); \
   }
 #define FW_PRODUCTS(T, columns, in0, in1, in2, in3, in4)                                          \
@@ -207,7 +207,7 @@ struct WgmmaColumns {};
   FW_DEVICE void wgmmaFromRegisters(f32 (*sums)[4], const u32 (&a)[4], u32 b, T, WgmmaColumns<columns>) { \
     asm volatile("{ " FW_DESCRIPTOR("b", in4)                                                     \
                  FW_WGMMA(T, columns) "{" in0 ", " in1 ", " in2 ", " in3 "}, b, 1, 1, 1, 1; }"    \
-                 : FW_SUMS_OF_##columns : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b));    \
+                 : FW_SUMS_OF_##columns("+f") : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b));    \
   }
 FW_PRODUCTS(bf16, 64, "%32", "%33", "%34", "%35", "%36")
 FW_PRODUCTS(f16, 64, "%32", "%33", "%34", "%35", "%36")
@@ -224,7 +224,7 @@ FW_FROM_SHARED(f16, 256, "%128", "%129", "%130", "%131", "%132")
                FW_DESCRIPTOR("a", in0) FW_DESCRIPTOR("b", in1)                                    \
                "wgmma.mma_async.sync.aligned.m64n" #columns "k32.f32." #A "." #B                  \
                " {" FW_NAMES_OF_##columns "}, a, b, p, 1, 1; }"                                   \
-               : FW_SUMS_OF_##columns : "r"(a), "r"(b), "r"(int(adds)))
+               : FW_SUMS_OF_##columns("+f") : "r"(a), "r"(b), "r"(int(adds)))
 #define FW_FP8_PRODUCTS(columns, in0, in1, in2)                                                   \
   template <bool AIsE5m2, bool BIsE5m2>                                                           \
   FW_DEVICE void wgmmaFp8(f32 (*sums)[4], u32 a, u32 b, bool adds, WgmmaColumns<columns>) {       \
@@ -235,6 +235,20 @@ FW_FROM_SHARED(f16, 256, "%128", "%129", "%130", "%131", "%132")
   }
 FW_FP8_PRODUCTS(64, "%32", "%33", "%34")
 FW_FP8_PRODUCTS(128, "%64", "%65", "%66")
+
+// `wgmmaBytes` does the same for integers. The left ones are T, the right ones i8, and the sums wrap.
+#define FW_BYTE_PRODUCT(T, type, columns, in0, in1, in2)                                          \
+  FW_DEVICE void wgmmaBytes(i32 (*sums)[4], u32 a, u32 b, bool adds, T, WgmmaColumns<columns>) {  \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, " in2 ", 0; "                                    \
+                 FW_DESCRIPTOR("a", in0) FW_DESCRIPTOR("b", in1)                                  \
+                 "wgmma.mma_async.sync.aligned.m64n" #columns "k32.s32." #type ".s8"              \
+                 " {" FW_NAMES_OF_##columns "}, a, b, p; }"                                       \
+                 : FW_SUMS_OF_##columns("+r") : "r"(a), "r"(b), "r"(int(adds)));                  \
+  }
+FW_BYTE_PRODUCT(i8, s8, 64, "%32", "%33", "%34")
+FW_BYTE_PRODUCT(u8, u8, 64, "%32", "%33", "%34")
+FW_BYTE_PRODUCT(i8, s8, 128, "%64", "%65", "%66")
+FW_BYTE_PRODUCT(u8, u8, 128, "%64", "%65", "%66")
 // clang-format on
 
 }  // namespace fw

@@ -50,9 +50,18 @@ FW_DEVICE void joinWarp() {
 FW_DEVICE bool anyInWarp(bool condition) {
   return __any_sync(~0u, condition);
 }
+/// The number of the warp's lanes in which `condition` holds.
+FW_DEVICE int countInWarp(bool condition) {
+  return __popc(__ballot_sync(~0u, condition));
+}
 /// A zero that no compiler can see through.
 FW_DEVICE unsigned hiddenZero() {
   return blockIdx.y;
+}
+/// The same word. It keeps LLVM from computing its halves apart, and costs no instruction.
+FW_DEVICE unsigned asOneWord(unsigned word) {
+  asm("" : "+r"(word));
+  return word;
 }
 FW_DEVICE char* dynamicShared() {
   extern __shared__ __align__(16) char bytes[];
@@ -200,6 +209,26 @@ FW_LDMATRIX(ldmatrixTransposed, ".trans")
   }
 FW_MMA_SYNC(mmaSyncBf16, "bf16")
 FW_MMA_SYNC(mmaSyncF16, "f16")
+
+// The same for 16 x 32 by 32 x 8 bytes, of which the right ones are signed. The sums wrap.
+#define FW_MMA_SYNC_BYTES(name, type)                                                      \
+  FW_DEVICE void name(int(&sums)[4], const unsigned(&a)[4], unsigned b0, unsigned b1) {    \
+    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32." type                             \
+                 ".s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+                 : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])              \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));          \
+  }
+FW_MMA_SYNC_BYTES(mmaSyncI8, "s8")
+FW_MMA_SYNC_BYTES(mmaSyncU8, "u8")
+
+// Each computes a * b + c for two pairs of 16-bit floats at once, and keeps subnormal numbers.
+#define FW_FMA_OF_PAIRS(name, type)                                    \
+  FW_DEVICE unsigned name(unsigned a, unsigned b, unsigned c) {        \
+    asm("fma.rn." type " %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b)); \
+    return c;                                                          \
+  }
+FW_FMA_OF_PAIRS(fmaOfBf16Pairs, "bf16x2")
+FW_FMA_OF_PAIRS(fmaOfF16Pairs, "f16x2")
 
 /// `base` with the byte number `place` of `word` as its lowest byte.
 FW_DEVICE unsigned withLowByte(unsigned base, unsigned word, int place) {

@@ -244,6 +244,11 @@ FUSEWRIGHT_API Value cumprod(const Value& x, int axis);
 
 /// The bias broadcasts to the result.
 FUSEWRIGHT_API Value matmul(const Value& a, const Value& b, const OptionalValue& bias = {});
+/// PyTorch's `grouped_mm`. `ends` cuts the rows of `a` into groups if `b` has three axes, the
+/// columns of `b` if `a` has, and otherwise the summed axis. With `widen`, narrower floats give
+/// f32.
+FUSEWRIGHT_API Value groupedMatmul(const Value& a, const Value& b, const Value& ends,
+                                   bool widen = false);
 /// PyTorch's `conv1d`, `conv2d` or `conv3d`, for a batch. A list has a number for each spatial
 /// axis, or one for all.
 FUSEWRIGHT_API Value convolution(const Value& x, const Value& weight,

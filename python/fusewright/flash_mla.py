@@ -13,18 +13,27 @@ from fusewright._native import UserError
 __all__ = ["flash_mla_sparse_fwd", "flash_mla_with_kvcache", "get_mla_metadata"]
 
 _VALUE_SIZE = 512
-_ROPE_SIZE = 64
 
 
-class _Fp8Layout(NamedTuple):
-    token_bytes: int
-    scale_dtype: str
+class _CacheLayout(NamedTuple):
+    key_size: int
+    #: The first channels of a key are stored in so many bits each, and the rest in bf16.
+    quantized: int
+    bits: int
+    scale_dtype: torch.dtype
     #: The channels that share a scale.
     group: int
+    #: If set, all the scales of a page follow its tokens, with so many bytes for each token.
+    trailing_scale_bytes: int = 0
 
 
-#: By the size of a key.
-_FP8_LAYOUTS = {576: _Fp8Layout(656, "f32", 128), 512: _Fp8Layout(584, "f8e8m0", 64)}
+#: By the bytes of a token.
+_CACHE_LAYOUTS = {
+    656: _CacheLayout(576, 512, 8, torch.float32, 128),
+    584: _CacheLayout(512, 448, 8, torch.float8_e8m0fnu, 64, trailing_scale_bytes=8),
+    528: _CacheLayout(512, 512, 8, torch.float8_e8m0fnu, 32),
+    288: _CacheLayout(512, 512, 4, torch.float8_e4m3fn, 16),
+}
 
 _FEATURES = {
     "dense decoding": ["a block table", "bf16", "f16", "a causal mask", "several key heads"],
@@ -73,7 +82,7 @@ def _shape_of(name: str, x: Any, *axes: str) -> Any:
 
 
 def _check_sizes(key_size: int, value_size: int) -> None:
-    if key_size not in _FP8_LAYOUTS or value_size != _VALUE_SIZE:
+    if key_size not in (576, 512) or value_size != _VALUE_SIZE:
         raise UserError(
             f"keys must have 576 or 512 channels and values 512, but they have {key_size} and "
             f"{value_size!r}"
@@ -90,41 +99,61 @@ def _check_features(required: list[str]) -> None:
     raise UserError(text)
 
 
-def _fp8_parts(name: str, cache: Any, size: int) -> tuple[Any, Any, Any]:
-    """Views of the quantized channels, their scales, and the channels in bf16."""
-    token_bytes, quantized = _FP8_LAYOUTS[size].token_bytes, size - _ROPE_SIZE
-    _, page, heads, length = _shape_of(name, cache, "pages", "page", "1", str(token_bytes))
-    if (heads, length, cache.element_size()) != (1, token_bytes, 1):
+def _layout_of(name: str, cache: Any, size: int) -> _CacheLayout:
+    _, page, heads, token_bytes = _shape_of(name, cache, "pages", "page", "1", "bytes")
+    known = [length for length, layout in _CACHE_LAYOUTS.items() if layout.key_size == size]
+    if heads != 1 or token_bytes not in known or cache.element_size() != 1:
         raise UserError(
-            f"for keys of {size}, '{name}' must hold {token_bytes} bytes for each token, but is "
-            f"{cache.dtype} {list(cache.shape)}"
+            f"for keys of {size}, '{name}' must hold {' or '.join(map(str, known))} bytes for each "
+            f"token, but is {cache.dtype} {list(cache.shape)}"
         )
     is_dense = cache.stride(3) == 1 and (page == 1 or cache.stride(1) == token_bytes)
     if not is_dense or cache.stride(0) % 4 != 0 or cache.storage_offset() % 4 != 0:
         raise UserError(f"each page of '{name}' must be contiguous, and start at a multiple of 4")
+    return _CACHE_LAYOUTS[token_bytes]
+
+
+def _cache_parts(cache: Any, layout: _CacheLayout) -> tuple[Any, Any, Any]:
+    """Views of the bytes of the quantized channels, their scales, and the channels in bf16."""
+    page, token_bytes = cache.shape[1], cache.shape[3] - layout.trailing_scale_bytes
     pages = cache.view(torch.uint8).flatten(1)
-    if size == 576:
-        tokens = pages.unflatten(1, (page, token_bytes))
-        scales = tokens[..., quantized : quantized + 16].view(torch.float32)
-    else:
-        tokens = pages[:, : page * 576].unflatten(1, (page, 576))
-        scales = pages[:, page * 576 :].unflatten(1, (page, 8))[..., :7].view(torch.float8_e8m0fnu)
-    rope = tokens[..., -2 * _ROPE_SIZE :].view(torch.bfloat16)
-    return tokens[..., :quantized].view(torch.float8_e4m3fn), scales, rope
+    tokens = pages[:, : page * token_bytes].unflatten(1, (page, token_bytes))
+    code_bytes = layout.quantized * layout.bits // 8
+    scales = tokens[..., code_bytes:]
+    if layout.trailing_scale_bytes:
+        scales = pages[:, page * token_bytes :].unflatten(1, (page, layout.trailing_scale_bytes))
+    scale_bytes = layout.quantized // layout.group * layout.scale_dtype.itemsize
+    plain = tokens[..., token_bytes - 2 * (layout.key_size - layout.quantized) :]
+    return tokens[..., :code_bytes], scales[..., :scale_bytes].view(layout.scale_dtype), plain
 
 
-def _take_fp8_cache(call: _Call, name: str, cache: Any, size: int) -> None:
+def _take_quantized_cache(call: _Call, name: str, cache: Any, size: int) -> None:
     """Defines `name` as its tokens in bf16, of which the kernel converts only those it picks."""
-    quantized, scales, rope = _fp8_parts(name, cache, size)
-    _, scale_dtype, group = _FP8_LAYOUTS[size]
+    layout = _layout_of(name, cache, size)
+    codes, scales, plain = _cache_parts(cache, layout)
     tokens, groups = f"{name}_pages, {cache.shape[1]}", scales.shape[2]
-    call.take(name, f"f8e4m3[{tokens}, {groups * group}]", quantized)
+    if layout.bits == 8:
+        call.take(name, f"f8e4m3[{tokens}, {layout.quantized}]", codes.view(torch.float8_e4m3fn))
+        call.statements.append(f"values = f32({name})")
+    else:
+        # The pages have gaps, which a packed dtype cannot. So each e2m1 moves into the fields of an
+        # f16, where it is too small by the difference of the exponents' biases.
+        call.take(name, f"u8[{tokens}, {codes.shape[2]}]", codes)
+        call.statements += [
+            f"codes = flatten(i32({name})[..., None] >> i32(iota(2) * 4), 2)",
+            "values = f32(bitcast(i16((codes & 7) << 9 | (codes & 8) << 12), f16)) * 16384",
+        ]
+    scale_dtype = _arrays.dtype_name(layout.scale_dtype)
     call.take(f"{name}_scales", f"{scale_dtype}[{tokens}, {groups}]", scales)
-    call.take(f"{name}_rope", f"bf16[{tokens}, {_ROPE_SIZE}]", rope)
     call.statements += [
-        f"scaled = f32(unflatten({name}, 2, [{groups}, {group}])) * f32({name}_scales)[..., None]",
-        f"{name} = flatten(cat([bf16(flatten(scaled, 2)), {name}_rope], 2), 0, 1)[:, None]",
+        f"values = unflatten(values, 2, [{groups}, {layout.group}])",
+        f"keys = bf16(flatten(values * f32({name}_scales)[..., None], 2))",
     ]
+    if layout.quantized < size:
+        plain_type = f"bf16[{tokens}, {size - layout.quantized}]"
+        call.take(f"{name}_rope", plain_type, plain.view(torch.bfloat16))
+        call.statements.append(f"keys = cat([keys, {name}_rope], 2)")
+    call.statements.append(f"{name} = flatten(keys, 0, 1)[:, None]")
 
 
 def _take_indices(
@@ -163,7 +192,7 @@ def flash_mla_with_kvcache(
     topk_length: torch.Tensor | None = None,
     extra_topk_length: torch.Tensor | None = None,
 ) -> Any:
-    """Decodes over a paged cache, or over the tokens of an FP8 one that `indices` names.
+    """Decodes over a paged cache, or over the tokens of a quantized one that `indices` names.
 
     Returns `out` [b, s_q, h_q, 512] and `lse` [b, h_q, s_q].
     """
@@ -200,11 +229,11 @@ def flash_mla_with_kvcache(
         )
         return call.run("out = transpose(out, 1, 2)", "lse = where(lse == -inf, inf, lse)")
 
-    _take_fp8_cache(call, "k_cache", k_cache, size)
+    _take_quantized_cache(call, "k_cache", k_cache, size)
     _take_indices(call, "indices", indices, ("topk_length", topk_length), "k_cache")
     if features["extra_*"]:
         more = "extra_indices_in_kvcache"
-        _take_fp8_cache(call, "extra_k_cache", extra_k_cache, size)
+        _take_quantized_cache(call, "extra_k_cache", extra_k_cache, size)
         length = ("extra_topk_length", extra_topk_length)
         _take_indices(call, more, extra_indices_in_kvcache, length, "extra_k_cache")
         call.statements += [

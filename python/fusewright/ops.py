@@ -436,6 +436,11 @@ def matmul(
 
 
 @_traced
+def grouped_matmul(a: _Any, b: _Any, ends: _Any, widen: _Any = False) -> _Any:
+    """PyTorch's `grouped_mm`: a matmul for each group of rows, of columns or of terms."""
+
+
+@_traced
 def convolution(
     x: _Any,
     weight: _Any,
@@ -1399,6 +1404,7 @@ __all__ = [
     "gelu_backward",
     "grid_sample",
     "group_norm",
+    "grouped_matmul",
     "gt",
     "hardsigmoid",
     "hardswish",

@@ -1,6 +1,6 @@
 // The main loop for matmuls with mma.sync and cp.async, for every GPU without wgmma.
 //
-// Grid: each block has one task of matmul_tiles.cuh. Its eight warps divide the tile among them, in
+// Grid: each block has one task of matmul_tasks.cuh. Its eight warps divide the tile among them, in
 // two rows of four.
 //
 // Algebra:
@@ -30,16 +30,17 @@ struct StridedMatrix {
 
   /// Starts to load the chunk that starts at this row or column, with zeros for what lies outside.
   template <bool IsDepthMajor>
-  FW_DEVICE void load(Chunk& to, i32 batch, i32 first, i32 step) const {
-    const i32 first_line = IsDepthMajor ? first : step * Chunk::lines;
+  FW_DEVICE void load(Chunk& to, MatmulTask task, i32 first, i32 step) const {
+    const i32 first_depth = task.first_depth + step * Chunk::lines;
+    const i32 first_line = IsDepthMajor ? first : first_depth;
     const i32 lines_left = (IsDepthMajor ? width : depth) - first_line;
     const u32 vector = threadNumber() % 8;
-    const i32 in_line = (IsDepthMajor ? step * Chunk::lines : first) + vector * 8;
+    const i32 in_line = (IsDepthMajor ? first_depth : first) + vector * 8;
     const i32 elements = minimum((IsDepthMajor ? depth : width) - in_line, 8);
     UNROLL for (int pass = 0; pass < Chunk::lines * 8 / mma_matmul_threads; ++pass) {
       const int line = (pass * mma_matmul_threads + threadNumber()) / 8;
-      const bool exists = line < lines_left && elements > 0;
-      const T* line_start = start + batch * batch_stride + (first_line + line) * stride;
+      const bool exists = first_line + line >= 0 && line < lines_left && elements > 0;
+      const T* line_start = start + task.batch * batch_stride + (first_line + line) * stride;
       const u16* from = reinterpret_cast<const u16*>(line_start) + in_line;
       u16* place = reinterpret_cast<u16*>(to.at(line, vector));
       if (exists && elements < 8)
@@ -63,16 +64,18 @@ struct AwaitBlock {
 template <class Shape>
 class MmaMatmul {
  public:
-  using Left = StridedMatrix<typename Shape::Left>;
+  using Tasks = typename Shape::Tasks;
 
-  template <class Panels, class Epilogue>
-  FW_DEVICE static void run(const MatmulTasks<Shape>& tasks, const Left& left, const Panels& panels,
+  template <class Left, class Panels, class Epilogue>
+  FW_DEVICE static void run(const Tasks& tasks, const Left& left, const Panels& panels,
                             const Epilogue& epilogue) {
     static_assert(sizeof(Shared) <= Shape::shared_bytes);
     Shared& shared = *reinterpret_cast<Shared*>(dynamicShared());
+    // The grid is for the groups that would take the most tasks.
+    if (Tasks::is_ragged && blockNumber() >= tasks.count()) return;
     const MatmulTask task = tasks.at(blockNumber(), 0);
     const auto startCopies = [&](u32 step) {
-      if (step < tasks.steps)
+      if (step < task.steps)
         loadStage(shared.stages[step % Shape::stages], left, panels, task, step);
       cpAsyncCommit();
     };
@@ -83,7 +86,7 @@ class MmaMatmul {
     NO_UNROLL for (u32 step = 0; step < Shape::stages - 1; ++step) startCopies(step);
     if (Shape::has_bias && warp == 0) loadBiases<Shape>(shared.biases, panels, task);
     Sums sums = {};
-    NO_UNROLL for (u32 step = 0; step < tasks.steps; ++step) {
+    NO_UNROLL for (u32 step = 0; step < task.steps; ++step) {
       cpAsyncWait<Shape::stages - 2>();
       barrier();
       startCopies(step + Shape::stages - 1);
@@ -93,14 +96,15 @@ class MmaMatmul {
     barrier();
     UNROLL for (int band = 0; band < warp_rows / 16; ++band)
         shared.tile.store(sums[band], shared.biases, first_row + band * 16, first_column);
-    epilogue(tasks.blockOf(task), shared.tile.elements[0], AwaitBlock());
+    epilogue(task, shared.tile.elements[0], AwaitBlock());
   }
 
  private:
   using Stage = MatmulStage<Shape>;
   static constexpr int warp_rows = Shape::rows / 2;
   static constexpr int warp_columns = Shape::columns / 4;
-  using Sums = f32[warp_rows / 16][warp_columns / 8][4];
+  using Sum = typename Shape::Sum;
+  using Sums = Sum[warp_rows / 16][warp_columns / 8][4];
 
   /// src/schedule/matmul_loops.cpp counts its bytes.
   struct Shared {
@@ -111,18 +115,21 @@ class MmaMatmul {
     f32 biases[Shape::columns];
   };
 
-  template <class Panels>
+  template <class Left, class Panels>
   FW_DEVICE static void loadStage(Stage& stage, const Left& left, const Panels& panels,
                                   MatmulTask task, i32 step) {
-    UNROLL for (int chunk = 0; chunk < Stage::left_chunks; ++chunk) {
-      const i32 row = task.row_tile * Shape::rows + chunk * Chunk::lines;
-      left.template load<Shape::left_is_depth_major>(stage.left[chunk], task.batch, row, step);
+    if constexpr (Shape::gathers_rows) {
+      left.load(stage.left, left.rowsOf(task), step);
+    } else {
+      UNROLL for (int chunk = 0; chunk < Stage::left_chunks; ++chunk) {
+        const i32 row = task.first_row + chunk * Chunk::lines;
+        left.template load<Shape::left_is_depth_major>(stage.left[chunk], task, row, step);
+      }
     }
     UNROLL for (int chunk = 0; chunk < Stage::right_chunks; ++chunk) {
       const auto& right = panels[panelOf<Shape>(chunk * Chunk::lines)].right;
       const i32 column = productColumnOf<Shape>(panels, task, chunk * Chunk::lines);
-      right.template load<Shape::right_is_depth_major>(stage.right[chunk], task.batch, column,
-                                                       step);
+      right.template load<Shape::right_is_depth_major>(stage.right[chunk], task, column, step);
     }
   }
 
@@ -147,10 +154,10 @@ class MmaMatmul {
     return f16::pair(element(2 * half), element(2 * half + 1));
   }
 
-  FW_DEVICE static void addProduct(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  FW_DEVICE static void addProduct(Sum (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
     using A = typename Shape::Left;
     using B = typename Shape::Right;
-    if constexpr (sizeof(A) == 2) {
+    if constexpr (sizeof(A) == 2 || Shape::multiplies_integers) {
       mmaSync(sums, a, b0, b1, A());
     } else {
       // Few chips multiply 8-bit floats. Taking the words' halves in turn permutes K in the same

@@ -82,9 +82,18 @@ class ThinMatmul {
             exists ? loaded.at[lane] : Element();
       }
     }
-    Element flat[elements];
-    memcpy(flat, values, sizeof(flat));
-    UNROLL for (int i = 0; i < elements / 2; ++i) pairs[i] = pairOf(flat[2 * i], flat[2 * i + 1]);
+    // Pairs that a piece has computed stay together. Otherwise neighbours along K make a pair.
+    if constexpr (Shape::computes_in_pairs) {
+      UNROLL for (int i = 0; i < elements / 2; ++i) {
+        const auto& lanes = values[i / (Shape::vector / 2 * Shape::fields)];
+        const int lane = firstLaneOf(i / Shape::fields % (Shape::vector / 2));
+        pairs[i] = pairOf(lanes[lane][i % Shape::fields], lanes[lane + 2][i % Shape::fields]);
+      }
+    } else {
+      Element flat[elements];
+      memcpy(flat, values, sizeof(flat));
+      UNROLL for (int i = 0; i < elements / 2; ++i) pairs[i] = pairOf(flat[2 * i], flat[2 * i + 1]);
+    }
   }
   template <class Element>
   FW_DEVICE static Element valueOf(Element element) {

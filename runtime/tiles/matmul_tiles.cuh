@@ -1,43 +1,9 @@
-// What both main loops for matmuls share: the order of the tiles, the layout of the operands in
-// shared memory, and the way from the accumulators to the epilogue.
+// What both main loops for matmuls share: the layout of the operands in shared memory, and
+// the way from the accumulators to the epilogue.
 //
 // `Shape` is generated. It has the types, and the constants of the kernel's TileSchedule.
 // src/indexing/fused_matmul.h defines tiles, panels and the epilogue.
 namespace fw {
-
-struct MatmulTask {
-  i32 batch, row_tile, column_tile;
-};
-
-/// All the tiles of a launch. A cluster takes Shape::multicast tiles, one below the other, at once.
-template <class Shape>
-struct MatmulTasks {
-  i32 batches, row_tiles, column_tiles;
-  /// How many stages a tile takes along K.
-  i32 steps;
-
-  FW_DEVICE u32 clusterRows() const { return u32(row_tiles - 1) / Shape::multicast + 1; }
-  FW_DEVICE u32 count() const { return batches * clusterRows() * column_tiles; }
-
-  /// The tile of the block `rank` in the cluster that has the task `number`. It may lie below the
-  /// last row. The tasks go down the rows of a band, and then on to the next column. Every other
-  /// band goes from right to left, and so starts with operands that L2 still has.
-  FW_DEVICE MatmulTask at(u32 number, u32 rank) const {
-    const u32 per_batch = clusterRows() * column_tiles;
-    const u32 per_band = minimum<u32>(Shape::band, clusterRows()) * column_tiles;
-    const u32 band = number % per_batch / per_band;
-    const u32 in_band = number % per_batch % per_band;
-    const u32 height = minimum<u32>(Shape::band, clusterRows() - band * Shape::band);
-    const u32 row = band * Shape::band + in_band % height;
-    const u32 column = band % 2 == 0 ? in_band / height : column_tiles - 1 - in_band / height;
-    return {i32(number / per_batch), i32(row * Shape::multicast + rank), i32(column)};
-  }
-  FW_DEVICE bool exists(MatmulTask task) const { return task.row_tile < row_tiles; }
-  /// The number by which the epilogue knows the tile.
-  FW_DEVICE i32 blockOf(MatmulTask task) const {
-    return (task.batch * row_tiles + task.row_tile) * column_tiles + task.column_tile;
-  }
-};
 
 /// 64 lines of 128 bytes of an operand, with the 128-byte swizzle. In an operand that is
 /// *depth-major*, a line runs along K, and the lines are 64 of its rows or columns. In any other it
@@ -89,17 +55,18 @@ FW_DEVICE void loadBiases(f32 (&to)[Shape::columns], const Panels& panels, Matmu
   }
 }
 
-/// The product, as the epilogue reads it.
+/// The product, as the epilogue reads it. Shape::Sum is f32, or i32 for a product of bytes.
 template <class Shape>
 struct ProductTile {
   using T = typename Shape::Result;
+  using Sum = typename Shape::Sum;
   /// The padding puts the rows that a warp writes at once into different banks.
   alignas(16) T elements[Shape::rows][Shape::columns + 8];
 
   /// A warp adds the biases to its accumulators, rounds them and stores them. They cover 16 rows,
   /// and 8 columns in each step. A thread has two neighbours in each of two rows that are 8 apart.
   template <int Steps>
-  FW_DEVICE void store(f32 (&sums)[Steps][4], const f32* biases, int first_row, int first_column) {
+  FW_DEVICE void store(Sum (&sums)[Steps][4], const f32* biases, int first_row, int first_column) {
     const int row = first_row + threadNumber() % 32 / 4;
     const int column = first_column + threadNumber() % 4 * 2;
     // All loads come first, since the compiler moves none ahead of a store.
@@ -115,8 +82,8 @@ struct ProductTile {
   }
 
  private:
-  FW_DEVICE static void storePair(T* row, int column, const f32 (&pair)[2]) {
-    if constexpr (sizeof(T) == sizeof(f32)) {
+  FW_DEVICE static void storePair(T* row, int column, const Sum (&pair)[2]) {
+    if constexpr (sizeof(T) == sizeof(Sum)) {
       fw::store<2>(row, column, pair);
     } else {
       T rounded[2];

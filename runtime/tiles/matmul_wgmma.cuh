@@ -1,6 +1,6 @@
 // The warp-specialized main loop for matmuls with wgmma and TMA, for sm_90a.
 //
-// Grid: persistent. Each SM has one block, and the clusters take the tasks of matmul_tiles.cuh in
+// Grid: persistent. Each SM has one block, and the clusters take the tasks of matmul_tasks.cuh in
 // turns. A cluster of two has two tiles with the same columns, and so the same right operand. Each
 // of its blocks loads half of that operand, and TMA multicasts it to both.
 //
@@ -15,6 +15,8 @@
 //   1 or 2      consumer  The products of 64 rows each
 //   1           producer  Its first warp loads the operands, and its second the biases
 //
+// If the rows of the left operand are gathered, all four warps of the producer copy them.
+//
 // So the tensor cores pause only while the consumers store their sums to shared memory. The
 // epilogue has the block's first threads, since its reductions number their threads from 0.
 //
@@ -23,6 +25,7 @@
 //
 //   Pipeline  Buffers  Arrivals that fill a buffer    Arrivals that empty it
 //   operands  stages   the producer, and TMA's bytes  the consumers' warps of the whole cluster
+//                      and any threads that gather
 //   biases    2        the threads that load them     the consumers' threads
 //   product   1        the consumers' threads         the epilogue's threads
 //
@@ -54,12 +57,15 @@ struct TmaMatrix {
   const TensorMap* map;
   bool has_batches;
 
+  /// Only a GatheredMatrix has rows to look up.
+  FW_DEVICE int rowsOf(MatmulTask) const { return 0; }
+
   /// Loads the chunk that starts at this row or column, for every block of a cluster of Blocks.
   template <bool IsDepthMajor, int Blocks>
-  FW_DEVICE void load(Chunk& to, i32 batch, i32 first, i32 step, MBarrier& mbarrier) const {
-    const i32 depth = step * Chunk::lines;
+  FW_DEVICE void load(Chunk& to, MatmulTask task, i32 first, i32 step, MBarrier& mbarrier) const {
+    const i32 depth = task.first_depth + step * Chunk::lines;
     const i32 at[] = {IsDepthMajor ? depth : first, IsDepthMajor ? first : depth,
-                      has_batches ? batch : 0, 0, 0};
+                      has_batches ? task.batch : 0, 0, 0};
     if constexpr (Blocks == 1)
       tmaLoad(&to, *map, at, false, mbarrier);
     else
@@ -78,10 +84,10 @@ struct AwaitConsumers {
 template <class Shape>
 class WgmmaMatmul {
  public:
-  using Tasks = MatmulTasks<Shape>;
+  using Tasks = typename Shape::Tasks;
 
-  template <class Panels, class Epilogue>
-  FW_DEVICE static void run(const Tasks& tasks, const TmaMatrix& left, const Panels& panels,
+  template <class Left, class Panels, class Epilogue>
+  FW_DEVICE static void run(const Tasks& tasks, const Left& left, const Panels& panels,
                             const Epilogue& epilogue) {
     static_assert(sizeof(Shared) <= Shape::shared_bytes);
     if (threadNumber() == 0) initBarriers();
@@ -102,14 +108,15 @@ class WgmmaMatmul {
       consume(tasks, warp - epilogue_warps);
     } else {
       takeRegisters<Shape::producer_registers>();
-      if (warp == first_producer_warp) produceOperands(tasks, left, panels);
+      const bool uses_tma = warp == first_producer_warp;
+      if (uses_tma || Shape::gathers_rows) produceOperands(tasks, left, panels, uses_tma);
       if (warp == first_producer_warp + 1 && Shape::has_bias) produceBiases(tasks, panels);
     }
   }
 
  private:
   using Stage = MatmulStage<Shape>;
-  static constexpr bool is_fp8 = sizeof(typename Shape::Left) == 1;
+  static constexpr bool is_fp8 = sizeof(typename Shape::Left) == 1 && !Shape::multiplies_integers;
   static constexpr int epilogue_warps = Shape::epilogue_threads / 32;
   static constexpr int consumer_warps = Shape::rows / 16;
   static constexpr int first_producer_warp = epilogue_warps + consumer_warps;
@@ -126,7 +133,8 @@ class WgmmaMatmul {
   FW_DEVICE static Shared& shared() { return *reinterpret_cast<Shared*>(swizzledShared()); }
 
   FW_DEVICE static void initBarriers() {
-    shared().operands.init(1, consumer_warps * Shape::multicast);
+    shared().operands.init(1 + (Shape::gathers_rows ? warpgroup_threads : 0),
+                           consumer_warps * Shape::multicast);
     shared().biases.init(32, consumer_warps * 32);
     shared().product.init(consumer_warps * 32, Shape::epilogue_threads);
   }
@@ -139,49 +147,59 @@ class WgmmaMatmul {
 
   FW_DEVICE static u32 rank() { return u32(blockNumber()) % Shape::multicast; }
 
-  /// Calls `work(number, turn)` for each of this block's tasks, where `turn` counts them.
+  /// Calls `work(task, turn)` for each of this block's tasks, where `turn` counts them.
   template <class Work>
   FW_DEVICE static void forEachTask(const Tasks& tasks, Work work) {
     const u32 clusters = u32(blockCount()) / Shape::multicast;
+    const u32 count = tasks.count();
     u32 turn = 0;
-    NO_UNROLL for (u32 number = u32(blockNumber()) / Shape::multicast; number < tasks.count();
+    NO_UNROLL for (u32 number = u32(blockNumber()) / Shape::multicast; number < count;
                    number += clusters) {
-      work(number, turn);
+      work(tasks.at(number, rank()), turn);
       ++turn;
     }
   }
 
-  template <class Panels>
-  FW_DEVICE static void loadStage(Stage& stage, MBarrier& full, const TmaMatrix& left,
+  /// One thread starts all of a stage's TMA copies.
+  template <class Left, class Panels>
+  FW_DEVICE static void loadStage(Stage& stage, MBarrier& full, const Left& left,
                                   const Panels& panels, MatmulTask task, i32 step) {
-    full.expectBytes(sizeof(Stage));
+    full.expectBytes(Shape::gathers_rows ? sizeof(stage.right) : sizeof(Stage));
     full.arrive();
-    UNROLL for (int chunk = 0; chunk < Stage::left_chunks; ++chunk) {
-      const i32 row = task.row_tile * Shape::rows + chunk * Chunk::lines;
-      left.load<Shape::left_is_depth_major, 1>(stage.left[chunk], task.batch, row, step, full);
+    if constexpr (!Shape::gathers_rows) {
+      UNROLL for (int chunk = 0; chunk < Stage::left_chunks; ++chunk) {
+        const i32 row = task.first_row + chunk * Chunk::lines;
+        left.template load<Shape::left_is_depth_major, 1>(stage.left[chunk], task, row, step, full);
+      }
     }
     UNROLL for (int chunk = 0; chunk < Stage::right_chunks; ++chunk) {
       if (chunk % Shape::multicast != rank()) continue;
       const TmaMatrix& right = panels[panelOf<Shape>(chunk * Chunk::lines)].right;
       const i32 column = productColumnOf<Shape>(panels, task, chunk * Chunk::lines);
-      right.load<Shape::right_is_depth_major, Shape::multicast>(stage.right[chunk], task.batch,
-                                                                column, step, full);
+      right.load<Shape::right_is_depth_major, Shape::multicast>(stage.right[chunk], task, column,
+                                                                step, full);
     }
   }
 
-  template <class Panels>
-  FW_DEVICE static void produceOperands(const Tasks& tasks, const TmaMatrix& left,
-                                        const Panels& panels) {
+  template <class Left, class Panels>
+  FW_DEVICE static void produceOperands(const Tasks& tasks, const Left& left, const Panels& panels,
+                                        bool uses_tma) {
     auto& operands = shared().operands;
     u32 item = 0;
-    forEachTask(tasks, [&](u32 number, u32) {
-      const MatmulTask task = tasks.at(number, rank());
-      NO_UNROLL for (i32 step = 0; step < tasks.steps; ++step, ++item) {
+    forEachTask(tasks, [&](MatmulTask task, u32) {
+      const auto rows = left.rowsOf(task);
+      NO_UNROLL for (i32 step = 0; step < task.steps; ++step, ++item) {
         operands.waitUntilEmpty(item);
         Stage& stage = shared().stages[item % Shape::stages];
-        if (isElected()) loadStage(stage, operands.fullBarrier(item), left, panels, task, step);
+        MBarrier& full = operands.fullBarrier(item);
+        if (uses_tma && isElected()) loadStage(stage, full, left, panels, task, step);
+        if constexpr (Shape::gathers_rows) {
+          left.load(stage.left, rows, step);
+          full.arriveAfterCpAsync();
+        }
       }
     });
+    if constexpr (Shape::gathers_rows) cpAsyncWaitAll();
     if constexpr (Shape::multicast > 1) {
       for (int stage = 0; stage < Shape::stages; ++stage) operands.waitUntilEmpty(item + stage);
     }
@@ -189,9 +207,9 @@ class WgmmaMatmul {
 
   template <class Panels>
   FW_DEVICE static void produceBiases(const Tasks& tasks, const Panels& panels) {
-    forEachTask(tasks, [&](u32 number, u32 turn) {
+    forEachTask(tasks, [&](MatmulTask task, u32 turn) {
       shared().biases.waitUntilEmpty(turn);
-      loadBiases<Shape>(shared().bias_buffers[turn % 2], panels, tasks.at(number, rank()));
+      loadBiases<Shape>(shared().bias_buffers[turn % 2], panels, task);
       shared().biases.fullBarrier(turn).arrive();
     });
   }
@@ -207,7 +225,7 @@ class WgmmaMatmul {
     return start + (chunk << 16) + quarter * quarter_step;
   }
 
-  using Sums = f32[Shape::columns / 8][4];
+  using Sums = typename Shape::Sum[Shape::columns / 8][4];
 
   /// Issues one wgmma, for so many of the tile's columns from First on.
   template <int First, int Columns>
@@ -219,6 +237,8 @@ class WgmmaMatmul {
     if constexpr (is_fp8) {
       wgmmaFp8<Shape::Left::is_e5m2, Shape::Right::is_e5m2>(sums + First / 8, a, b, adds,
                                                             WgmmaColumns<Columns>());
+    } else if constexpr (Shape::multiplies_integers) {
+      wgmmaBytes(sums + First / 8, a, b, adds, typename Shape::Left(), WgmmaColumns<Columns>());
     } else {
       wgmmaFromShared<!Shape::left_is_depth_major, !Shape::right_is_depth_major>(
           sums + First / 8, a, b, adds, typename Shape::Left(), WgmmaColumns<Columns>());
@@ -265,12 +285,16 @@ class WgmmaMatmul {
     // these, and ordinary additions collect the steps.
     Sums step_sums = {};
     u32 item = 0;
-    forEachTask(tasks, [&](u32, u32 turn) {
-      if constexpr (is_fp8) clear(sums);
-      NO_UNROLL for (i32 step = 0; step < tasks.steps; ++step, ++item) {
+    const int consumer = warp / warpgroup_warps;
+    forEachTask(tasks, [&](MatmulTask task, u32 turn) {
+      if (is_fp8 || (Tasks::is_ragged && task.steps == 0)) clear(sums);
+      // The epilogue does not use the rows that the tile lacks.
+      const bool has_rows = !Tasks::is_ragged || consumer * Chunk::lines < task.rows;
+      NO_UNROLL for (i32 step = 0; step < task.steps; ++step, ++item) {
         shared().operands.waitUntilFull(item);
+        if constexpr (Shape::gathers_rows) fenceAsyncProxy();
         const Stage& stage = shared().stages[item % Shape::stages];
-        multiply(is_fp8 ? step_sums : sums, stage, warp / warpgroup_warps, !is_fp8 && step > 0);
+        if (has_rows) multiply(is_fp8 ? step_sums : sums, stage, consumer, !is_fp8 && step > 0);
         releaseStage(item);
         if constexpr (is_fp8) addSums(sums, step_sums);
       }
@@ -284,11 +308,10 @@ class WgmmaMatmul {
 
   template <class Epilogue>
   FW_DEVICE static void runEpilogues(const Tasks& tasks, const Epilogue& epilogue) {
-    forEachTask(tasks, [&](u32 number, u32 turn) {
-      const MatmulTask task = tasks.at(number, rank());
+    forEachTask(tasks, [&](MatmulTask task, u32 turn) {
       const AwaitConsumers awaitTile{shared().product, turn};
-      if (Shape::multicast == 1 || tasks.exists(task))
-        epilogue(tasks.blockOf(task), shared().tile.elements[0], awaitTile);
+      if (task.rows > 0)
+        epilogue(task, shared().tile.elements[0], awaitTile);
       else
         awaitTile();
       shared().product.emptyBarrier(turn).arrive();

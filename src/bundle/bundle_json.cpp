@@ -193,14 +193,38 @@ void fields(Is<WholeGraph> auto& whole, auto field) {
 using Names = std::vector<std::string_view>;
 
 Names namesOf(NodeKind /*kind*/) {
-  return {"input",       "constant",    "size",           "iota",
-          "random_bits", "elementwise", "broadcast",      "permute",
-          "reshape",     "slice",       "flip",           "window",
-          "pad",         "cat",         "gather",         "scatter",
-          "reduce",      "scan",        "segment_reduce", "sort",
-          "search",      "opaque",      "opaque_result",  "matmul",
-          "convolution", "scores",      "attention",      "stream_contract",
-          "overwrite",   "check"};
+  return {"input",
+          "constant",
+          "size",
+          "iota",
+          "random_bits",
+          "elementwise",
+          "broadcast",
+          "permute",
+          "reshape",
+          "slice",
+          "flip",
+          "window",
+          "pad",
+          "cat",
+          "gather",
+          "scatter",
+          "reduce",
+          "scan",
+          "segment_reduce",
+          "sort",
+          "search",
+          "opaque",
+          "opaque_result",
+          "matmul",
+          "convolution",
+          "scores",
+          "attention",
+          "stream_contract",
+          "overwrite",
+          "check",
+          "row_grouped_matmul",
+          "depth_grouped_matmul"};
 }
 
 Names namesOf(Fault /*fault*/) {

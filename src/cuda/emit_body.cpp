@@ -12,6 +12,7 @@
 #include "cuda/nests.h"
 #include "llvm/ADT/StringExtras.h"
 #include "lower/matmul_program.h"
+#include "lower/pair_arithmetic.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -337,6 +338,7 @@ class Emitter {
                        fmt::join(statement.places, ", "), vector(statement.result));
     }
     if (statement.kind == Kind::StoreRecords) return emitRecordStore(statement);
+    if (isComputedInPairs(statement)) return emitPairs(statement);
     if (operation.op == Op::Cast)
       return out_.line("{}({}, {});", vectorCastName(operation), vector(statement.result),
                        vector(operation.operands[0]));
@@ -356,6 +358,16 @@ class Emitter {
     out_.open("else " + out_.loopHead(lane.variable->dependencies));
     emitStatement(statement);
     out_.close();
+  }
+
+  /// Each operand is a vector, or a number that all lanes share.
+  void emitPairs(const Statement& statement) {
+    std::vector<std::string> arguments{out_.element(statement.result, ~kernel_.lanes)};
+    for (const int operand : statement.operation.operands) {
+      const bool is_vector = (kernel_.variables[operand].loops & kernel_.lanes) != 0;
+      arguments.push_back(is_vector ? out_.element(operand, ~kernel_.lanes) : read(operand).text);
+    }
+    out_.line("{}Pairs({});", infoOf(statement.operation.op).function, fmt::join(arguments, ", "));
   }
 
   /// Interleaves the fields in an array, which whole packets then store.

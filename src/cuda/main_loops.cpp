@@ -180,12 +180,13 @@ std::vector<std::string_view> runtimeFilesOf(MainLoop main_loop) {
       return with(wgmma,
                   {"tiles/lists.cuh", "tiles/gradient_sums.cuh", "tiles/gradient_wgmma.cuh"});
     case MainLoop::MmaMatmul:
-      return {"tiles/mma_sync.cuh", "tiles/matmul_tiles.cuh", "tiles/matmul_mma.cuh"};
+      return {"tiles/mma_sync.cuh", "tiles/matmul_tasks.cuh", "tiles/matmul_tiles.cuh",
+              "tiles/matmul_mma.cuh"};
     case MainLoop::WgmmaMatmul:
-      return {"hopper.cuh", "tiles/pipeline.cuh", "tiles/matmul_tiles.cuh",
-              "tiles/matmul_wgmma.cuh"};
+      return {"hopper.cuh", "tiles/pipeline.cuh", "tiles/matmul_tasks.cuh",
+              "tiles/matmul_tiles.cuh", "tiles/matmul_wgmma.cuh"};
     case MainLoop::ThinMatmul:
-      return {"tiles/mma_sync.cuh", "tiles/lists.cuh", "tiles/matmul_thin.cuh"};
+      return {"tiles/mma_sync.cuh", "tiles/lists.cuh", "tiles/pairs.cuh", "tiles/matmul_thin.cuh"};
     default: FW_BUG("the main loop is not for a GPU");
   }
 }

@@ -18,9 +18,12 @@ class MatmulWriter {
         out_(out) {}
 
   void writeEpilogue(llvm::function_ref<void()> write_body) {
-    out_.open(fmt::format("const auto epilogue = [&](i32 block_number, const {}* {}, {} awaitTile)",
+    out_.open(fmt::format("const auto epilogue = [&](MatmulTask task, const {}* {}, {} awaitTile)",
                           typeOf(matmul_.tile), out_.bufferName(matmul_.tile),
                           uses_wgmma_ ? "AwaitConsumers" : "AwaitBlock"));
+    out_.line("const i32 block_number = task.block;");
+    if (matmul_.hasGroupsOfRows())
+      out_.line("const Index first_row = task.first_row, end_row = first_row + task.rows;");
     const auto is_barrier = [](const Statement& s) { return s.kind == Statement::Kind::Barrier; };
     if (llvm::any_of(kernel_.statements, is_barrier))
       out_.line("const auto barrier = [] {{ barrierOf<{}>(); }};", epilogueThreads());
@@ -35,6 +38,11 @@ class MatmulWriter {
     out_.line("using Left = {};", typeOf(matmul_.left.buffer));
     out_.line("using Right = {};", typeOf(matmul_.panels[0].right.buffer));
     out_.line("using Result = {};", typeOf(matmul_.tile));
+    const bool multiplies_integers = kernel_.buffers[matmul_.tile].dtype == DType::I32;
+    out_.line("using Sum = {};", multiplies_integers ? "i32" : "f32");
+    out_.line("using Tasks = {}<Shape>;", tasksType());
+    out_.line("enum {{ multiplies_integers = {}, gathers_rows = {} }};", multiplies_integers,
+              matmul_.gathersRows());
     out_.line("enum {{ rows = {}, columns = {}, panels = {}, has_bias = {} }};", schedule_.rows,
               schedule_.columns, matmul_.panels.size(), has_bias);
     out_.line("enum {{ left_is_depth_major = {}, right_is_depth_major = {} }};",
@@ -53,13 +61,17 @@ class MatmulWriter {
   }
 
   void writeCall() {
-    out_.line("const MatmulTasks<Shape> tasks{{{}, {}, {}, {}}};", count(program_.batches),
-              count(program_.row_tiles), count(program_.column_tiles), count(program_.steps));
-    out_.line("const {} left{};", matrixType("Shape::Left"), matrixOf(matmul_.left, 0));
+    out_.line("const Shape::Tasks tasks{};", tasks());
+    int tensor_map = 0;
+    if (matmul_.gathersRows())
+      writeGatheredLeft();
+    else
+      out_.line("const {} left{};", matrixType("Shape::Left"),
+                matrixOf(matmul_.left, tensor_map++));
     out_.open(fmt::format("const Panel<{}, Shape::Result> panels[] =", matrixType("Shape::Right")));
-    for (const auto& [number, panel] : llvm::enumerate(matmul_.panels)) {
-      out_.line("{{{}, {}, {}}},", matrixOf(panel.right, static_cast<int>(number) + 1),
-                count(panel.first_column), biasOf(panel));
+    for (const Panel& panel : matmul_.panels) {
+      out_.line("{{{}, {}, {}}},", matrixOf(panel.right, tensor_map++), count(panel.first_column),
+                biasOf(panel));
     }
     out_.close(";");
     out_.line("{}<Shape>::run(tasks, left, panels, epilogue);",
@@ -69,6 +81,35 @@ class MatmulWriter {
  private:
   int epilogueThreads() const { return schedule_.epilogue.value().threads(); }
   std::string_view typeOf(int buffer) const { return dtypeName(kernel_.buffers[buffer].dtype); }
+
+  std::string_view tasksType() const {
+    if (!matmul_.groups) return "MatmulTasks";
+    return matmul_.groups->are_of_rows ? "RowGroupTasks" : "DepthGroupTasks";
+  }
+
+  /// The initializer of the tasks.
+  std::string tasks() {
+    const std::optional<MatmulGroups>& groups = matmul_.groups;
+    const std::string tiles = count(program_.column_tiles) + ", " + count(program_.steps);
+    if (groups && groups->are_of_rows) {
+      return fmt::format("{{{}, {}, {}, {}}}", out_.bufferName(groups->ends), count(groups->count),
+                         count(program_.rows), tiles);
+    }
+    std::string products =
+        fmt::format("{{{}, {}, {}}}", count(program_.batches), count(program_.row_tiles), tiles);
+    if (!groups) return products;
+    return fmt::format("{{{}, {}, {}}}", out_.bufferName(groups->ends),
+                       out_.bufferName(groups->order.value()), products);
+  }
+
+  void writeGatheredLeft() {
+    const MatrixOperand& left = matmul_.left;
+    out_.line("const GatheredMatrix<Shape, {}> left{{{}, {}, {}, {}}};",
+              uses_wgmma_ ? "warpgroup_threads" : "mma_matmul_threads",
+              addressOf(left.buffer, left.layout.offset),
+              out_.bufferName(matmul_.groups.value().picked_rows.value()), count(program_.depth),
+              out_.index(left.layout.stride).text);
+  }
 
   std::string matrixType(std::string_view element) const {
     return uses_wgmma_ ? "TmaMatrix" : fmt::format("StridedMatrix<{}>", element);

@@ -2,6 +2,7 @@
 
 #include "cuda/main_loops.h"
 #include "ir/contraction.h"
+#include "lower/matmul_program.h"
 
 namespace fusewright {
 
@@ -32,6 +33,8 @@ std::vector<std::string_view> runtimeFilesFor(const Kernel& kernel) {
     names.emplace_back("random.cuh");
   if (const std::optional<MainLoop> main_loop = mainLoopOf(kernel))
     llvm::append_range(names, runtimeFilesOf(*main_loop));
+  if (kernel.matmul_program && kernel.matmul_program->matmul.groups)
+    names.emplace_back("tiles/matmul_groups.cuh");
   return names;
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "lower/pair_arithmetic.h"
 #include "schedule/thin_matmul.h"
 #include "support/dtype.h"
 
@@ -67,6 +68,8 @@ class ThinWriter {
               schedule_.columns, program_.products.size(), schedule_.warps);
     out_.line("enum {{ vector = {}, fields = {}, unroll = {} }};", schedule_.vector,
               program_.field.count.value, schedule_.unroll);
+    out_.line("enum {{ computes_in_pairs = {} }};",
+              llvm::any_of(kernel_.statements, isComputedInPairs));
     out_.line("enum {{ has_partial_step = {}, shared_bytes = {} }};",
               !alwaysDivides(step_vectors, program_.position.count), kernel_.dynamic_shared_bytes);
     out_.close(";");

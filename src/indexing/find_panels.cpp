@@ -185,20 +185,39 @@ std::optional<PanelChooser> chooseFewestColumns(const IterationSpace& space, Fus
   return best;
 }
 
+MatmulGroups addGroups(const BoundGraph& bound, const Node& matmul, IterationSpace& space) {
+  MatmulGroups groups{.are_of_rows = matmul.kind == NodeKind::RowGroupedMatmul,
+                      .count = bound[matmul.operands[2]].count,
+                      .ends = addBufferOf(bound, matmul.operands[2], space)};
+  if (matmul.operands.size() > 3)
+    (groups.are_of_rows ? groups.picked_rows : groups.order) =
+        addBufferOf(bound, matmul.operands[3], space);
+  return groups;
+}
+
+bool haveSameGroups(const Node& a, const Node& b) {
+  if (a.kind != b.kind) return false;
+  return !a.isGroupedMatmul() ||
+         llvm::equal(llvm::drop_begin(a.operands, 2), llvm::drop_begin(b.operands, 2));
+}
+
 /// Adds the buffers and the layouts of the operands.
 std::optional<Refusal> addOperands(const BoundGraph& bound, FusedMatmul& matmul,
                                    IterationSpace& space) {
   const Node& first = bound.graph()[matmul.panels[0].product];
   matmul.depth = bound[first.operands[0]].shape.back();
   matmul.left = addOperand(bound, first, 0, space);
+  if (first.isGroupedMatmul()) matmul.groups = addGroups(bound, first, space);
   for (Panel& panel : matmul.panels) {
     const Node& node = bound.graph()[panel.product];
     if (node.operands[0] != first.operands[0])
       return refuseTile("the matmuls of one kernel must have the same left operand");
+    if (!haveSameGroups(node, first))
+      return refuseTile("the matmuls of one kernel must have the same groups");
     if (node.dtype != first.dtype)
       return refuseTile("the matmuls of one kernel must have results of the same dtype");
     panel.right = addOperand(bound, node, 1, space);
-    if (node.operands.size() > 2) {
+    if (node.operands.size() > 2 && !matmul.groups) {
       panel.bias = addBufferOf(bound, node.operands[2], space);
       panel.bias_offset = bound[node.operands[2]].storage.offset;
     }

@@ -22,6 +22,15 @@ std::optional<Quantity> batchStrideOf(llvm::ArrayRef<Quantity> shape,
   return innermost.value_or(0);
 }
 
+/// Whether a main loop can read an operand that is contiguous along K, or one that is not.
+bool takesLayout(const Graph& graph, const Node& matmul, size_t operand, bool is_depth_major) {
+  // A load starts at a multiple of 16 bytes, so a group cannot start along the contiguous axis.
+  if (matmul.kind == NodeKind::DepthGroupedMatmul) return !is_depth_major;
+  if (matmul.kind == NodeKind::RowGroupedMatmul && operand == 0) return is_depth_major;
+  // Tensor cores transpose only 16-bit numbers.
+  return is_depth_major || bytesOf(graph[matmul.operands[operand]].dtype) == 2;
+}
+
 }  // namespace
 
 std::optional<OperandLayout> operandLayoutOf(const BoundGraph& bound, const Node& matmul,
@@ -42,27 +51,32 @@ std::optional<OperandLayout> operandLayoutOf(const BoundGraph& bound, const Node
   const size_t depth_axis = shape.size() - 1 - operand;
   const size_t width_axis = shape.size() - 2 + operand;
   for (const bool is_depth_major : {true, false}) {
-    // Tensor cores transpose only 16-bit numbers.
-    if (!is_depth_major && isFloat8(bound.graph()[id].dtype)) break;
+    if (!takesLayout(bound.graph(), matmul, operand, is_depth_major)) continue;
     const size_t inner = is_depth_major ? depth_axis : width_axis;
     const size_t outer = is_depth_major ? width_axis : depth_axis;
     // An axis of one element may have any stride.
     const Quantity stride = shape[outer] == 1 ? unit : strides[outer];
-    if ((shape[inner] == 1 || strides[inner] == 1) && is_stride(stride))
-      return OperandLayout{storage.offset, shape[width_axis], is_depth_major, stride,
-                           *batch_stride};
+    if ((shape[inner] != 1 && strides[inner] != 1) || !is_stride(stride)) continue;
+    OperandLayout layout{storage.offset, shape[width_axis], is_depth_major, stride, *batch_stride};
+    if (*batch_stride != 0) layout.matrices = product(shape.drop_back(2));
+    if (matmul.kind == NodeKind::DepthGroupedMatmul) {
+      layout.batch_stride = stride;
+      layout.matrices = shape[depth_axis];
+    }
+    return layout;
   }
   return std::nullopt;
 }
 
-Quantities depthMajorStrides(const BoundGraph& bound, const Node& matmul, size_t operand) {
+Quantities mainLoopStrides(const BoundGraph& bound, const Node& matmul, size_t operand) {
   const NodeId id = matmul.operands[operand];
   Quantities shape = bound[id].shape;
   auto inner_first = llvm::to_vector<4>(llvm::reverse(llvm::seq(shape.size())));
-  std::swap(inner_first[0], inner_first[operand]);
+  const bool is_depth_major = takesLayout(bound.graph(), matmul, operand, true);
+  if (is_depth_major == (operand == 1)) std::swap(inner_first[0], inner_first[1]);
   const int64_t unit = max_access_bytes / bytesOf(bound.graph()[id].dtype);
-  Quantity& depth = shape[inner_first[0]];
-  depth = ceilDiv(depth, unit) * unit;
+  Quantity& inner = shape[inner_first[0]];
+  inner = ceilDiv(inner, unit) * unit;
   return denseStrides(shape, inner_first);
 }
 
@@ -72,12 +86,18 @@ llvm::SmallVector<int, 4> FusedMatmul::operandBuffers() const {
     buffers.push_back(panel.right.buffer);
     if (panel.bias) buffers.push_back(*panel.bias);
   }
+  if (!groups) return buffers;
+  for (const std::optional<int> list :
+       {std::optional(groups->ends), groups->order, groups->picked_rows}) {
+    if (list) buffers.push_back(*list);
+  }
   return buffers;
 }
 
 const char* whyNoMainLoop(const BoundGraph& bound, NodeId product) {
   const Node& node = bound.graph()[product];
-  if (!hasMainLoop(bound.graph(), node)) return "it is no matmul of 8-bit or 16-bit floats";
+  if (!hasMainLoop(bound.graph(), node))
+    return "it is no matmul of 8-bit numbers or of 16-bit floats";
   for (const size_t operand : {0, 1}) {
     if (!operandLayoutOf(bound, node, operand, bound[node.operands[operand]].storage))
       return "the rows of an operand do not start at multiples of 16 bytes";

@@ -12,6 +12,7 @@
 #include <optional>
 
 #include "indexing/bound_graph.h"
+#include "indexing/index_expr.h"
 
 namespace fusewright {
 
@@ -27,6 +28,9 @@ struct OperandLayout {
   Quantity stride;
   /// It is 0 if all batches share the matrix.
   Quantity batch_stride;
+  /// With groups along K, a matrix starts at each place along K: see
+  /// runtime/tiles/matmul_groups.cuh.
+  Quantity matrices = 1;
 };
 
 /// Nothing unless a main loop can read the matmul's operand 0 or 1 from `storage`.
@@ -34,7 +38,7 @@ std::optional<OperandLayout> operandLayoutOf(const BoundGraph& bound, const Node
                                              size_t operand, const Storage& storage);
 
 /// Strides for a copy of that operand, which a main loop can read whatever its sizes.
-Quantities depthMajorStrides(const BoundGraph& bound, const Node& matmul, size_t operand);
+Quantities mainLoopStrides(const BoundGraph& bound, const Node& matmul, size_t operand);
 
 /// Why no main loop can compute the product from where its operands lie, or null if one can.
 const char* whyNoMainLoop(const BoundGraph& bound, NodeId product);
@@ -53,6 +57,24 @@ struct Panel {
   Quantity bias_offset;
   /// The product's column that the epilogue's first column reads.
   Quantity first_column;
+};
+
+/// The groups of a grouped matmul. Each list is a buffer of the space, and holds i32.
+struct MatmulGroups {
+  /// Otherwise they lie along K, and each is a batch of the product.
+  bool are_of_rows = true;
+  Quantity count;
+  int ends = 0;
+  /// For groups along K: the order in which to compute them.
+  std::optional<int> order;
+  /// For groups of rows: the row of the left operand that each row of the product reads.
+  std::optional<int> picked_rows;
+};
+
+/// The variables that hold the rows of a tile, if only the main loop knows them.
+struct TileRows {
+  const Atom* first = nullptr;
+  const Atom* end = nullptr;
 };
 
 struct FusedMatmul {
@@ -76,6 +98,12 @@ struct FusedMatmul {
   /// offset is `rowOffset` plus the column, which counts from the panel's `first_column`.
   int tile = 0;
 
+  std::optional<MatmulGroups> groups;
+  /// The lowering sets this for groups of rows, each of which has tiles of its own.
+  std::optional<TileRows> tile_rows;
+
+  bool hasGroupsOfRows() const { return groups && groups->are_of_rows; }
+  bool gathersRows() const { return groups && groups->picked_rows; }
   /// The buffers that the main loop reads.
   llvm::SmallVector<int, 4> operandBuffers() const;
 };

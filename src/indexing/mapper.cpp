@@ -165,7 +165,9 @@ class Mapper {
       case NodeKind::Scan: return scan(id, site);
       case NodeKind::SegmentReduce: return reduceRun(id, site.position);
       case NodeKind::Sort: return sort(id, site);
-      case NodeKind::Matmul: return readProduct(id, site);
+      case NodeKind::Matmul:
+      case NodeKind::RowGroupedMatmul:
+      case NodeKind::DepthGroupedMatmul: return readProduct(id, site);
       case NodeKind::Contract:
       case NodeKind::StreamContract:
       case NodeKind::SoftmaxContract: return contraction(id, site);

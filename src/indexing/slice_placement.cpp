@@ -45,7 +45,7 @@ class SlicePlacer {
   void placeLikeLast(NodeId cat) {
     const Graph& graph = bound_.graph();
     const auto is_placed = [&](NodeId id) { return placement_.homes.contains(id); };
-    for (NodeId id = cat; graph[id].kind != NodeKind::Matmul;) {
+    for (NodeId id = cat; !graph[id].isMatmul();) {
       id = *llvm::find_if(graph[id].operands, is_placed);
       if (bound_[id].shape == bound_[cat].shape)
         return settle(cat, placement_.homes[id], placement_.guards[id]);
@@ -67,7 +67,7 @@ OrRefusal<Placement> placeSlices(const BoundGraph& bound, const Segment& segment
   for (const NodeId id : segment.nodes) {
     if (isCollective(bound, id))
       return Refusal{RefusalKind::HasReduction, "an epilogue with slices cannot reduce"};
-    if (graph[id].kind == NodeKind::Matmul && bound[id].shape == bound[product].shape)
+    if (graph[id].isMatmul() && bound[id].shape == bound[product].shape)
       placer.settle(id, unflatten(flat, bound[id].shape), {});
     else
       placer.place(id);

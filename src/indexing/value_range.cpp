@@ -24,6 +24,10 @@ bool isClosed(const ValueRange& x) {
   return x.low && x.high;
 }
 
+ValueRange exactly(int64_t number) {
+  return {number, number};
+}
+
 ValueRange negated(const ValueRange& x) {
   if (!isClosed(x)) return {};
   return {x.high.value() * -1, x.low.value() * -1};
@@ -80,6 +84,7 @@ ValueRange rangeOfType() {
 ValueRange rangeOfType(DType dtype) {
   switch (dtype) {
     case DType::Bool: return {0, 1};
+    case DType::I8: return rangeOfType<int8_t>();
     case DType::U8: return rangeOfType<uint8_t>();
     case DType::I16: return rangeOfType<int16_t>();
     case DType::I32: return rangeOfType<int32_t>();
@@ -121,6 +126,12 @@ class RangeFinder {
       case NodeKind::Check:
         return find(node.operands[1], depth).isTrue() ? find(node.operands[0], depth)
                                                       : ValueRange{};
+      case NodeKind::Cat: {
+        ValueRange range = find(node.operands[0], depth);
+        for (const NodeId operand : node.operands)
+          range = unionOfRanges(range, find(operand, depth));
+        return range;
+      }
       case NodeKind::Elementwise: {
         llvm::SmallVector<ValueRange, 3> operands;
         for (const NodeId operand : node.operands) operands.push_back(find(operand, depth));
@@ -156,6 +167,11 @@ class RangeFinder {
       case Op::BitwiseAnd:
         if (a.exact() && a.exact() == b.exact()) return a;
         return is_at_least(b, 0) ? ValueRange{0, b.high} : ValueRange{};
+      case Op::ShiftRight:
+        if (!isClosed(b) || !b.exact() || b.low.value().varies() || !is_at_least(b, 0) ||
+            b.low.value().value >= 60)
+          return {};
+        return apply(Op::FloorDivide, {a, exactly(int64_t{1} << b.low.value().value)});
       case Op::Lt: return isLessOfRanges(a, b);
       case Op::Gt: return isLessOfRanges(b, a);
       case Op::Le: return complement(isLessOfRanges(b, a));

@@ -5,6 +5,8 @@ namespace fusewright {
 std::vector<Extent> contractedExtents(const Graph& graph, const Node& node) {
   switch (node.kind) {
     case NodeKind::Matmul:
+    case NodeKind::RowGroupedMatmul:
+    case NodeKind::DepthGroupedMatmul:
     case NodeKind::Contract:
     case NodeKind::StreamContract:
     case NodeKind::SoftmaxContract: return {graph[node.operands[0]].shape.back()};
@@ -17,9 +19,15 @@ std::vector<Extent> contractedExtents(const Graph& graph, const Node& node) {
 }
 
 bool hasMainLoop(const Graph& graph, const Node& node) {
-  if (node.kind != NodeKind::Matmul) return false;
+  if (!node.isMatmul()) return false;
   const DType dtype = graph[node.operands[0]].dtype;
-  return dtype == DType::F16 || dtype == DType::BF16 || isFloat8(dtype);
+  if (dtype == DType::F16 || dtype == DType::BF16) return true;
+  // Tensor cores take 8-bit operands only if they are contiguous along K, where no group may start.
+  return (isFloat8(dtype) || isByteProduct(node)) && node.kind != NodeKind::DepthGroupedMatmul;
+}
+
+Extent groupedExtent(const Graph& graph, const Node& node) {
+  return node.kind == NodeKind::RowGroupedMatmul ? node.shape[0] : graph[node.operands[1]].shape[0];
 }
 
 bool isByteProduct(const Node& node) {
@@ -27,7 +35,7 @@ bool isByteProduct(const Node& node) {
 }
 
 bool isWideningMatmul(const Graph& graph, const Node& node) {
-  return hasMainLoop(graph, node) && node.dtype == DType::F32;
+  return node.isMatmul() && node.dtype == DType::F32 && graph[node.operands[0]].dtype != DType::F32;
 }
 
 }  // namespace fusewright

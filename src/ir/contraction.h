@@ -13,6 +13,9 @@ std::vector<Extent> contractedExtents(const Graph& graph, const Node& node);
 /// Whether the node is a product that a GPU's generated kernels can compute on tensor cores.
 bool hasMainLoop(const Graph& graph, const Node& node);
 
+/// The length of the axis that a grouped matmul's ends divide.
+Extent groupedExtent(const Graph& graph, const Node& node);
+
 /// Whether it is a matmul of narrower floats with an f32 result, which no library is asked for.
 bool isWideningMatmul(const Graph& graph, const Node& node);
 
@@ -20,8 +23,8 @@ inline bool isFloat8(DType dtype) {
   return dtype == DType::F8E4M3 || dtype == DType::F8E5M2;
 }
 
-/// Whether the node is a matmul or a convolution of u8 by i8. It has no bias, and its result is
-/// i32.
+/// Whether the node is a matmul or a convolution of u8 by i8, or a matmul of i8 by i8. It has no
+/// bias, and its result is i32.
 bool isByteProduct(const Node& node);
 
 }  // namespace fusewright

@@ -1,5 +1,6 @@
 #include "ir/faults.h"
 
+#include "ir/contraction.h"
 #include "ir/writes.h"
 #include "support/error.h"
 
@@ -21,6 +22,11 @@ Extent indexLimit(const Graph& graph, const Node& node) {
 std::string faultMessage(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (node.kind == NodeKind::Check || !node.message.empty()) return node.message;
+  if (node.isGroupedMatmul()) {
+    return fmt::format("the ends of the groups in {} must not fall, and must be from 0 to {}",
+                       describe(graph, viewedNode(graph, node.operands[2])),
+                       groupedExtent(graph, node).str());
+  }
   return fmt::format(
       "an index in {} is out of range for axis {} of {}; every index must be at least 0 and less "
       "than {}",

@@ -10,7 +10,8 @@
 namespace fusewright {
 
 /// Whether the node is a Scatter, a Check, or a Gather whose indices may be out of range. Operand 1
-/// of each decides whether it fails.
+/// of each decides whether it fails. A grouped matmul can fail too, until a rewrite has put a
+/// Check before it.
 bool canFault(const Node& node);
 
 /// The value that the indices of a Gather or a Scatter point into.

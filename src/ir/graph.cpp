@@ -60,6 +60,8 @@ std::string opName(const Node& node) {
     case NodeKind::Opaque: return "opaque";
     case NodeKind::OpaqueResult: return "opaque_result";
     case NodeKind::Matmul: return "matmul";
+    case NodeKind::RowGroupedMatmul:
+    case NodeKind::DepthGroupedMatmul: return "grouped_matmul";
     case NodeKind::Convolution: return "convolution";
     case NodeKind::Contract: return "contract";
     case NodeKind::SoftmaxContract: return "softmax_contract";

@@ -89,6 +89,15 @@ enum class NodeKind : uint8_t {
   /// x where operand 1, a bool of the same shape, holds. Elsewhere it is 0, and the call fails with
   /// `fault` and `message`.
   Check,
+  // The *grouped* matmuls are products whose operand 2 is not a bias, but the integer ends of G
+  // groups. Group g runs from end g - 1, or from 0, up to end g. An end that falls or lies outside
+  // its axis is reported, and its group is empty. Only a rewrite adds an operand 3, of i32.
+  /// [M, K] times [G, K, N], where each group of rows has its own matrix. The rows after the last
+  /// end are 0. If there is an operand 3, row m of the left operand is row operand3[m] of x.
+  RowGroupedMatmul,
+  /// [M, K] times [K, N], summed over each group along K, which gives [G, M, N]. An operand 3 is
+  /// the order in which to compute the groups.
+  DepthGroupedMatmul,
 };
 
 /// The `part` of a SoftmaxContract that is its product.
@@ -179,7 +188,12 @@ struct Node {
   bool isView() const;
   /// Whether the smallest change in an operand can change the result by a whole step.
   bool jumps() const;
-  bool isProduct() const { return kind == NodeKind::Matmul || kind == NodeKind::Convolution; }
+  bool isGroupedMatmul() const {
+    return kind == NodeKind::RowGroupedMatmul || kind == NodeKind::DepthGroupedMatmul;
+  }
+  /// With groups or without.
+  bool isMatmul() const { return kind == NodeKind::Matmul || isGroupedMatmul(); }
+  bool isProduct() const { return isMatmul() || kind == NodeKind::Convolution; }
   bool isContraction() const {
     return kind == NodeKind::Contract || kind == NodeKind::SoftmaxContract ||
            kind == NodeKind::StreamContract;

@@ -55,6 +55,8 @@ class NodeVerifier {
       case NodeKind::Search: return checkSearch();
       case NodeKind::Contract:
       case NodeKind::Matmul: return checkMatmul();
+      case NodeKind::RowGroupedMatmul:
+      case NodeKind::DepthGroupedMatmul: return checkGroupedMatmul();
       case NodeKind::SoftmaxContract:
       case NodeKind::StreamContract: return checkLastContraction();
       case NodeKind::Convolution: return checkConvolution();
@@ -336,31 +338,36 @@ class NodeVerifier {
 
   void checkOpaque() const {
     for (const NodeId id : node_.operands) {
-      check(graph_[id].hasOwnMemory() || graph_[id].kind == NodeKind::Matmul,
+      check(graph_[id].hasOwnMemory() || graph_[id].isMatmul(),
             "takes more than clones and writes, and the results of matmuls");
     }
+  }
+
+  /// Checks the dtypes of a product's result and of its two factors.
+  void checkFactorTypes() const {
+    const DType left = operand(0).dtype;
+    const DType right = operand(1).dtype;
+    if (isByteProduct(node_)) {
+      const bool is_signed_matmul = left == DType::I8 && node_.kind == NodeKind::Matmul;
+      return check((left == DType::U8 || is_signed_matmul) && right == DType::I8,
+                   "is i32, and is no product of bytes");
+    }
+    check(llvm::is_contained({DType::F16, DType::BF16, DType::F32, DType::F64}, node_.dtype),
+          "is no f16, bf16, f32 or f64");
+    check(isFloat8(left) ? isFloat8(right) : right == left, "has operands of two dtypes");
+    const bool is_narrow = isFloat8(left) || left == DType::F16 || left == DType::BF16;
+    check(left == node_.dtype || (is_narrow && isWideningMatmul(graph_, node_)),
+          "has operands of another dtype");
   }
 
   /// Checks what matmuls and convolutions share. A bias runs along `axis` of the result.
   void checkProduct(int axis) const {
     check(node_.operands.size() == 2 || node_.operands.size() == 3,
           "has the wrong number of operands");
-    check(isByteProduct(node_) ||
-              llvm::is_contained({DType::F16, DType::BF16, DType::F32, DType::F64}, node_.dtype),
-          "is no f16, bf16, f32 or f64");
-    if (isByteProduct(node_)) {
-      check(node_.operands.size() == 2 && operand(0).dtype == DType::U8 &&
-                operand(1).dtype == DType::I8,
-            "is i32, and is no bare product of u8 by i8");
-    } else if (isWideningMatmul(graph_, node_)) {
-      const DType left = operand(0).dtype;
-      check(node_.operands.size() == 2, "widens its result, and has a bias");
-      check(isFloat8(left) ? isFloat8(operand(1).dtype) : operand(1).dtype == left,
-            "has operands of two dtypes");
-    } else {
-      for (const NodeId used : node_.operands)
-        check(graph_[used].dtype == node_.dtype, "has operands of another dtype");
-    }
+    checkFactorTypes();
+    check(node_.operands.size() == 2 ||
+              (operand(0).dtype == node_.dtype && operand(2).dtype == node_.dtype),
+          "has a bias, and more than one dtype");
     check(
         node_.rank() >= 2 && operand(0).rank() == node_.rank() && operand(1).rank() == node_.rank(),
         "has the wrong rank");
@@ -376,6 +383,27 @@ class NodeVerifier {
     checkOtherExtentsKept(operand(0), columns);
     checkOtherExtentsKept(operand(1), rows);
     check(mayBeEqual(operand(0).shape[columns], operand(1).shape[rows]), "has two depths");
+  }
+
+  void checkGroupedMatmul() const {
+    check(node_.operands.size() == 3 || node_.operands.size() == 4,
+          "has the wrong number of operands");
+    checkFactorTypes();
+    for (const NodeId list : llvm::drop_begin(node_.operands, 2)) {
+      check(graph_[list].rank() == 1 && categoryOf(graph_[list].dtype) == Category::Integer,
+            "has an operand that is no list of integers");
+    }
+    const bool groups_rows = node_.kind == NodeKind::RowGroupedMatmul;
+    const std::vector<Extent>& left = operand(0).shape;
+    const std::vector<Extent>& right = operand(1).shape;
+    check(left.size() == 2 && right.size() == (groups_rows ? 3 : 2), "has the wrong rank");
+    check(mayBeEqual(left[1], right.rbegin()[1]), "has two depths");
+    const Extent& groups = operand(2).shape[0];
+    check(!groups_rows || mayBeEqual(right[0], groups), "has no matrix for each group");
+    const bool gathers_rows = groups_rows && node_.operands.size() > 3;
+    std::vector<Extent> shape{gathers_rows ? operand(3).shape[0] : left[0], right.back()};
+    if (!groups_rows) shape.insert(shape.begin(), groups);
+    check(shape == node_.shape, "has the wrong shape");
   }
 
   void checkLastContraction() const {

@@ -35,6 +35,7 @@ Digits::Digits(const IterationSpace& space, const Schedule& schedule,
     const IndexExpr lane = addLanes("lane", scheduled.vector);
     computing_.in_tile.push_back(lane);
     group.start = place * scheduled.vector;
+    group.end = group.coverage.length;
     group.may_overrun = scheduled.vector > 1;
     if (scheduled.vector == 1) continue;
     computing_.lane = lane.terms()[0].atom;
@@ -74,10 +75,16 @@ void Digits::flattenGroups() {
   }
 }
 
+/// An epilogue's loop goes over the rows of its tile.
+std::optional<TileRows> Digits::tileRowsOf(const AxisGroup& scheduled) const {
+  return space_.matmul && scheduled.looped ? space_.matmul->tile_rows : std::nullopt;
+}
+
 void Digits::mapBlocks() {
   kernel_.cluster = schedule_.cluster();
   Quantities counts{kernel_.cluster};
-  for (const Group& group : groups_) counts.push_back(group.coverage.clusters);
+  for (const auto& [group, scheduled] : llvm::zip_equal(groups_, schedule_.groups))
+    counts.push_back(tileRowsOf(scheduled) ? 1 : group.coverage.clusters);
   kernel_.blocks = product(counts);
   kernel_.block = &kernel_.pool->variable("block", kernel_.blocks, 0);
   const Position digits = digitsOf(IndexExpr(*kernel_.block), counts);
@@ -95,6 +102,13 @@ void Digits::mapBlocks() {
       kernel_.serial = group.loops = step.dependencies();
     }
     group.start = (span * scheduled.cluster + group.rank) * group.coverage.tile;
+    group.end = group.coverage.length;
+    if (const std::optional<TileRows> rows = tileRowsOf(scheduled)) {
+      // Only the first tile starts at 0, so the start also tells that tile from the others.
+      group.cluster = IndexExpr(*rows->first);
+      group.start += group.cluster;
+      group.end = IndexExpr(*rows->end);
+    }
     if (scheduled.looped && schedule_.in_fixed_order) interleave(group, scheduled);
     if (space_.splits.empty()) continue;
     group.split = space_.splits[number];
@@ -217,7 +231,7 @@ Predicate Digits::inBounds(Dependencies axes, const ThreadLayout& layout) const 
     // The inner axes of a group are remainders, which stay in range.
     if (scheduled.axes.empty() || (axes & bit(scheduled.axes.back())) == 0) continue;
     inside.requireLess(-1, group.at(in_tile));
-    inside.requireLess(group.at(in_tile), group.coverage.length);
+    inside.requireLess(group.at(in_tile), group.end);
   }
   return withoutLane(inside, layout.lane);
 }

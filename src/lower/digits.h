@@ -64,6 +64,8 @@ class Digits {
     IndexExpr thread;
     /// Where the block's present tile starts.
     IndexExpr start;
+    /// The points from here on are not the block's.
+    IndexExpr end;
     /// In a fixed order, a tile is not contiguous. It has a slab of `slab` points for each step of
     /// its unroll, and between two of those lie the `gap` points of the other blocks' slabs.
     int slab = 1;
@@ -81,6 +83,7 @@ class Digits {
 
   IndexExpr addLoop(const std::string& name, Quantity count);
   void flattenGroups();
+  std::optional<TileRows> tileRowsOf(const AxisGroup& scheduled) const;
   void mapBlocks();
   void interleave(Group& group, const AxisGroup& scheduled);
   void mapThreads();

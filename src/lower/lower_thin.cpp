@@ -1,6 +1,7 @@
 // Lowers a thin matmul to a TileProgram: a piece for each operand, and one epilogue for all sums.
 #include "indexing/tile_roles.h"
 #include "lower/lower.h"
+#include "lower/pair_arithmetic.h"
 #include "lower/piece_lowering.h"
 #include "schedule/main_loops.h"
 #include "schedule/thin_matmul.h"
@@ -10,9 +11,9 @@ namespace {
 
 class ThinLowering {
  public:
-  ThinLowering(const Graph& graph, const IterationSpace& space, const ThinInfo& thin,
+  ThinLowering(const BoundGraph& bound, const IterationSpace& space, const ThinInfo& thin,
                const TileSchedule& schedule)
-      : graph_(graph),
+      : bound_(bound),
         space_(space),
         thin_(thin),
         kernel_{.pool = space.pool,
@@ -66,10 +67,14 @@ class ThinLowering {
                                 {thin_.field_axes, program_.field},
                                 {axes, rows},
                                 {thin_.batch_axes, program_.batch}};
-    return {.piece = lowerPiece(graph_, space_, kernel_, valueOfOperand(operand), places),
-            .rows = rows,
-            .is_streamed = true,
-            .vectors = program_.position};
+    const int value = valueOfOperand(operand);
+    const int lanes = program_.schedule.vector;
+    const bool may_pair = lanes % 4 == 0 && space_.operations[value].dtype == DType::F32;
+    const std::optional<int> paired =
+        may_pair ? decodeIn16Bits(bound_, space_, value, thin_.operand_type) : std::nullopt;
+    const Piece piece = lowerPiece(bound_.graph(), space_, kernel_, paired.value_or(value), places);
+    if (paired) computeInPairs(kernel_, piece, lanes);
+    return {.piece = piece, .rows = rows, .is_streamed = true, .vectors = program_.position};
   }
 
   /// Makes the variables in which the main loop passes the sums, and holds them.
@@ -92,12 +97,13 @@ class ThinLowering {
     const PieceAxes places[] = {{thin_.row_axes, program_.row},
                                 {thin_.column_axes, column_},
                                 {thin_.batch_axes, program_.batch}};
-    return lowerPiece(graph_, space_, kernel_, stores, places,
+    return lowerPiece(bound_.graph(), space_, kernel_, stores, places,
                       [&](Lowering& lowering, Piece& piece) { passSums(lowering, piece); });
   }
 
-  const Graph& graph_;
-  const IterationSpace& space_;
+  const BoundGraph& bound_;
+  /// A copy, since the operands get more operations.
+  IterationSpace space_;
   const ThinInfo& thin_;
   Kernel kernel_;
   TileProgram program_;
@@ -108,7 +114,7 @@ class ThinLowering {
 
 Kernel lowerThinMatmul(const BoundGraph& bound, const IterationSpace& space, const ThinInfo& thin,
                        const TileSchedule& schedule) {
-  Kernel kernel = ThinLowering(bound.graph(), space, thin, schedule).run();
+  Kernel kernel = ThinLowering(bound, space, thin, schedule).run();
   declareParameters(kernel, bound);
   return kernel;
 }

@@ -9,10 +9,12 @@ namespace fusewright {
 
 struct MatmulProgram {
   TileSchedule schedule;
-  /// With wgmma, the left operand has the kernel's first tensor map, and each panel the next.
+  /// With wgmma, the left operand has the kernel's first tensor map unless it is gathered, and
+  /// each panel has the next.
   FusedMatmul matmul;
   RegisterShares registers;
   Quantity batches;
+  Quantity rows;
   Quantity row_tiles;
   Quantity column_tiles;
   /// K in units of 16 bits, since a main loop moves two 8-bit numbers as one.

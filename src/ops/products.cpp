@@ -15,6 +15,8 @@ namespace {
 using Relation = Requirement::Relation;
 
 constexpr int max_spatial_axes = 3;
+/// Kernels count along the groups in i32, with room for a tile past the end.
+constexpr int64_t max_grouped_extent = int64_t{1} << 30;
 
 Shape joined(llvm::ArrayRef<Extent> first, const Shape& rest) {
   Shape shape = first.vec();
@@ -34,9 +36,20 @@ Value widened(const Value& x) {
   return isNarrowFloat(x.dtype()) ? cast(x, DType::F32) : x;
 }
 
-/// Whether the operands are those of a product of bytes, whose result is i32.
+/// Whether the operands are those of a product of bytes, whose result is i32 even if it does not
+/// widen.
 bool areBytes(const Value& a, const Value& b) {
   return a.dtype() == DType::U8 && b.dtype() == DType::I8;
+}
+
+bool isLibraryFloat(DType dtype) {
+  return llvm::is_contained({DType::F16, DType::BF16, DType::F32, DType::F64}, dtype);
+}
+
+/// The dtype of the sums of a product that widens.
+DType widenedType(DType dtype) {
+  if (dtype == DType::I8) return DType::I32;
+  return isNarrowFloat(dtype) ? DType::F32 : dtype;
 }
 
 Extent reachOf(const Extent& size, Slide slide) {
@@ -71,15 +84,24 @@ void checkDTypes(const char* op, const Value& a, const Value& b, const OptionalV
     throwUserError("{} does not take {}; cast its operands", op, dtypeName(a.dtype()));
 }
 
+/// Checks the dtypes of a matmul's operands, and the length of its sums.
+void checkFactors(const char* op, const Value& a, const Value& b, const OptionalValue& bias,
+                  bool widen) {
+  const bool mixes_float8 = widen && isFloat8(a.dtype()) && isFloat8(b.dtype());
+  if (!mixes_float8) checkDTypes(op, a, b, bias);
+  GraphBuilder::of({a, b}).require(
+      a.shape().back(), Relation::Equal, b.rank() == 1 ? b.shape()[0] : rowsOf(b),
+      fmt::format("the rows of {} and the columns of {} differ in length", labelOf(a), labelOf(b)));
+}
+
 /// Adds a product, given its node without the operands. One that no library takes is written out as
 /// a reduction.
 Value addProduct(Node node, const Value& a, const Value& b, const OptionalValue& bias) {
   std::vector operands{a, b};
   if (bias) operands.push_back(*bias);
-  if (areBytes(a, b))
-    node.dtype = DType::I32;
-  else if (!llvm::is_contained({DType::F16, DType::BF16, DType::F32, DType::F64}, node.dtype))
-    return writeOutProduct(node, operands);
+  if (areBytes(a, b)) node.dtype = DType::I32;
+  const bool is_of_bytes = node.dtype == DType::I32 && b.dtype() == DType::I8;
+  if (!is_of_bytes && !isLibraryFloat(node.dtype)) return writeOutProduct(node, operands);
   return GraphBuilder::of(operands).add(std::move(node), operands);
 }
 
@@ -146,8 +168,7 @@ Value alignedBias(const Node& product, const Value& bias) {
 }
 
 Value writeOutProduct(const Node& product, llvm::ArrayRef<Value> operands) {
-  const Value a =
-      areBytes(operands[0], operands[1]) ? cast(operands[0], DType::I32) : widened(operands[0]);
+  const Value a = isByteProduct(product) ? cast(operands[0], DType::I32) : widened(operands[0]);
   const Value b = widened(operands[1]);
   Value total =
       reshape(product.kind == NodeKind::Convolution ? writeOutConvolution(product, a, b)
@@ -166,21 +187,50 @@ Value matmulWith(const Value& a, const Value& b, const OptionalValue& bias, Matm
   if (a.rank() == 0 || b.rank() == 0)
     throwUserError("matmul needs axes, and {} has none; use * for it",
                    labelOf(a.rank() == 0 ? a : b));
-  const bool widens = widen && isNarrowFloat(a.dtype());
-  const bool mixes_float8 = widens && isFloat8(a.dtype()) && isFloat8(b.dtype());
-  if (!mixes_float8) checkDTypes("matmul", a, b, widens ? std::nullopt : bias);
+  const DType dtype = widen ? widenedType(a.dtype()) : a.dtype();
+  const bool widens = dtype != a.dtype();
+  checkFactors("matmul", a, b, widens ? std::nullopt : bias, widen);
   if (isFloat8(a.dtype()) && !widen) return cast(matmulWith(a, b, bias, options, true), a.dtype());
-  GraphBuilder::of({a, b}).require(
-      a.shape().back(), Relation::Equal, b.rank() == 1 ? b.shape()[0] : rowsOf(b),
-      fmt::format("the rows of {} and the columns of {} differ in length", labelOf(a), labelOf(b)));
   if (bias && (widens || b.rank() == 1 || bias->shape() != Shape{b.shape().back()})) {
     const Value product = matmulWith(a, b, {}, options, widen);
     return product + broadcast(*bias, product.shape());
   }
   if (b.rank() == 1) return select(matmulWith(a, unsqueeze(b, 1), {}, options, widen), -1, 0);
-  const DType dtype = widens ? DType::F32 : a.dtype();
   if (a.rank() == 1) return select(multiply(unsqueeze(a, 0), b, bias, dtype, options), -2, 0);
   return multiply(a, b, bias, dtype, options);
+}
+
+Value groupedMatmul(const Value& a, const Value& b, const Value& ends, bool widen) {
+  const auto is_matrices = [](const Value& x) { return x.rank() == 2 || x.rank() == 3; };
+  if (!is_matrices(a) || !is_matrices(b) || (a.rank() == 3 && b.rank() == 3))
+    throwUserError(
+        "grouped_matmul needs a matrix, and a matrix or a batch of them, but {} has rank {} and {} "
+        "has rank {}",
+        labelOf(a), a.rank(), labelOf(b), b.rank());
+  if (ends.rank() != 1 || categoryOf(ends.dtype()) != Category::Integer)
+    throwUserError("the ends of the groups must be a list of integers, but {} is {}{}",
+                   labelOf(ends), dtypeName(ends.dtype()), extentsText(ends.shape()));
+  checkFactors("grouped_matmul", a, b, {}, widen);
+  if (!isLibraryFloat(a.dtype()) && !isFloat8(a.dtype()))
+    throwUserError("grouped_matmul does not take {}; cast its operands", dtypeName(a.dtype()));
+  GraphBuilder& builder = GraphBuilder::of({a, b, ends});
+  const Extent groups = ends.shape()[0];
+  if (const Value& batch = a.rank() == 3 ? a : b; batch.rank() == 3)
+    builder.require(
+        batch.shape()[0], Relation::Equal, groups,
+        fmt::format("{} needs a matrix for each end in {}", labelOf(batch), labelOf(ends)));
+  if (a.rank() == 3)
+    return transpose(groupedMatmul(transpose(b, 0, 1), transpose(a, 1, 2), ends, widen), 0, 1);
+  if (isFloat8(a.dtype()) && !widen) return cast(groupedMatmul(a, b, ends, true), a.dtype());
+
+  const bool groups_rows = b.rank() == 3;
+  builder.require(a.shape()[groups_rows ? 0 : 1], Relation::AtMost, max_grouped_extent,
+                  fmt::format("{} is too long to be cut into groups", labelOf(a)));
+  Node node{.kind = groups_rows ? NodeKind::RowGroupedMatmul : NodeKind::DepthGroupedMatmul,
+            .dtype = widen ? widenedType(a.dtype()) : a.dtype(),
+            .shape = {a.shape()[0], b.shape().back()}};
+  if (!groups_rows) node.shape.insert(node.shape.begin(), groups);
+  return builder.add(std::move(node), {a, b, ends});
 }
 
 Value convolution(const Value& x, const Value& weight, const OptionalValue& bias,

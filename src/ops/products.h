@@ -5,7 +5,8 @@
 
 namespace fusewright {
 
-/// With `widen`, the result of narrower floats is f32, and the two 8-bit floats may be mixed.
+/// With `widen`, the result of narrower floats is f32, and that of i8 is i32. The two 8-bit floats
+/// may then be mixed.
 Value matmulWith(const Value& a, const Value& b, const OptionalValue& bias, MatmulOptions options,
                  bool widen = false);
 

@@ -6,6 +6,7 @@
 #include "simplify/adapt_products.h"
 #include "simplify/cancel_permutes.h"
 #include "simplify/compose_writes.h"
+#include "simplify/expand_groups.h"
 #include "simplify/expand_scatters.h"
 #include "simplify/expand_searches.h"
 #include "simplify/expand_sorts.h"
@@ -42,6 +43,10 @@ bool ifItHas(const Graph& graph, RewriteTarget /*target*/) {
   return llvm::is_contained(llvm::map_range(graph.nodes, std::mem_fn(&Node::kind)), Wanted);
 }
 
+bool ifItHasGroups(const Graph& graph, RewriteTarget /*target*/) {
+  return llvm::any_of(graph.nodes, std::mem_fn(&Node::isGroupedMatmul));
+}
+
 bool ifItHasProducts(const Graph& graph, RewriteTarget /*target*/) {
   return llvm::any_of(graph.nodes, std::mem_fn(&Node::isProduct));
 }
@@ -75,6 +80,7 @@ struct GraphPass {
 
 constexpr GraphPass passes[] = {
     {"simplify", plain<simplify>, always, Then::Continue},
+    {"expand groups", expandGroups, ifItHasGroups, Then::Simplify},
     {"expand scatters", expandScatters, ifItAccumulates, Then::Simplify},
     {"expand sorts", expandSorts, ifItHas<NodeKind::Sort>, Then::Simplify},
     {"expand searches", expandSearches, ifItHas<NodeKind::Search>, Then::Simplify},

@@ -37,7 +37,7 @@ class OperandPlacer {
       value.storage = *there;
       value.shown = source;
     } else if (number < 2 && isAlwaysGenerated(bound_.graph(), product, device_)) {
-      value.storage = {copy, depthMajorStrides(bound_, product, number)};
+      value.storage = {copy, mainLoopStrides(bound_, product, number)};
     } else if (product.kind == NodeKind::Matmul && number < 2) {
       placeMatrixCopy(product, copy);
     } else {

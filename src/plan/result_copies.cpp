@@ -10,7 +10,7 @@ Graph skipResultCopies(const Graph& graph) {
   const Uses uses(graph);
   const auto is_private = [&](NodeId id) {
     const bool has_memory =
-        graph[id].kind == NodeKind::Matmul || (graph[id].isWrite() && !continuesUpdate(graph, id));
+        graph[id].isMatmul() || (graph[id].isWrite() && !continuesUpdate(graph, id));
     return has_memory && uses.users[id].size() == 1 && !uses.is_output[id];
   };
   GraphCopier copier(graph);

@@ -247,7 +247,7 @@ std::vector<Leeway> leewayOf(const Graph& graph) {
     // TF32 rounds every operand as an f16 would. The errors add up to more than one such rounding.
     if (node.matmul.tf32) precision = coarser(precision, DType::BF16);
     // Within each run of 128 terms, tensor cores add 8-bit floats with only about 14 bits.
-    if (node.kind == NodeKind::Matmul && isFloat8(graph[node.operands[0]].dtype))
+    if (node.isMatmul() && isFloat8(graph[node.operands[0]].dtype))
       precision = coarser(precision, DType::F16);
     // Tensor cores take the weights in the operands' type. In any type, the last bit of a logit
     // near 10,000 moves its weight as far as that of an f16.

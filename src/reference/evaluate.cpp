@@ -166,6 +166,10 @@ class Evaluator {
       case NodeKind::StreamContract:
         return evaluateProduct(node, llvm::ArrayRef(operands).take_front(2), result,
                                variantFor(id));
+      case NodeKind::RowGroupedMatmul:
+      case NodeKind::DepthGroupedMatmul:
+        if (!evaluateGroupedMatmul(node, operands, result, variantFor(id))) report(id);
+        return;
       case NodeKind::Contract:
       case NodeKind::Matmul:
       case NodeKind::Convolution: return evaluateProduct(node, operands, result, variantFor(id));

@@ -21,7 +21,7 @@ Reals numbersOf(const Tensor& tensor) {
   const auto* element = static_cast<const std::byte*>(dense.data());
   Reals numbers(dense.numel());
   for (double& number : numbers) {
-    number = std::get<double>(loadScalar(element, dense.dtype()));
+    number = std::get<double>(castScalar(loadScalar(element, dense.dtype()), DType::F64));
     element += bytesOf(dense.dtype());
   }
   return numbers;
@@ -70,6 +70,34 @@ void addMatmul(const Tensor& left, const Tensor& right, bool skips_zeros, Noise&
       for (int64_t column = 0; column < columns; ++column)
         sums[row * columns + column] += factor * others[column];
     }
+  }
+}
+
+/// The group of each place along an axis of `length`, or -1 for the places after the last group.
+/// `is_valid` is cleared if an end falls or lies outside the axis.
+std::vector<int64_t> groupsOfPlaces(const Reals& ends, int64_t length, bool& is_valid) {
+  std::vector<int64_t> groups;
+  double previous = 0;
+  for (const auto [group, end] : llvm::enumerate(ends)) {
+    const bool is_good = end >= previous && end <= static_cast<double>(length);
+    is_valid = is_valid && is_good;
+    previous = end;
+    while (is_good && static_cast<double>(groups.size()) < end)
+      groups.push_back(static_cast<int64_t>(group));
+  }
+  groups.resize(length, -1);
+  return groups;
+}
+
+/// Rounds the sums, each with its bias, into the product's result.
+void storeSums(const Node& node, const Reals& sums, const Reals& bias, const Tensor& result) {
+  const int64_t repeats = numelOf(Lengths(result.shape()).take_back(node.slides.size()));
+  for (const auto [position, sum] : llvm::enumerate(sums)) {
+    // An integer wraps, where a float would saturate.
+    const Scalar total = isByteProduct(node) ? Scalar(static_cast<int64_t>(sum))
+                                             : Scalar(sum + bias[position / repeats % bias.size()]);
+    storeScalar(total, node.dtype,
+                static_cast<std::byte*>(result.data()) + position * bytesOf(node.dtype));
   }
 }
 
@@ -128,23 +156,46 @@ void addConvolution(const Node& node, const Tensor& input, const Tensor& weight,
 void evaluateProduct(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,
                      const ProductVariant& variant) {
   if (result.numel() == 0) return;
-  const bool is_exact = isByteProduct(node);
-  Noise noise(is_exact ? 0 : variant.noise_seed);
+  Noise noise(isByteProduct(node) ? 0 : variant.noise_seed);
   Reals sums(result.numel());
   if (node.kind != NodeKind::Convolution)
     addMatmul(operands[0], operands[1], variant.skips_zero_weights, noise, sums);
   else
     addConvolution(node, operands[0], operands[1], result.shape(), sums);
-  sums = noise.addedTo(std::move(sums), result.dtype());
   const Reals bias = operands.size() > 2 ? numbersOf(operands[2]) : Reals{0};
-  const int64_t repeats = numelOf(Lengths(result.shape()).take_back(node.slides.size()));
-  for (const auto [position, sum] : llvm::enumerate(sums)) {
-    // An integer wraps, where a float would saturate.
-    const Scalar total = is_exact ? Scalar(static_cast<int64_t>(sum))
-                                  : Scalar(sum + bias[position / repeats % bias.size()]);
-    storeScalar(total, node.dtype,
-                static_cast<std::byte*>(result.data()) + position * bytesOf(node.dtype));
+  storeSums(node, noise.addedTo(std::move(sums), result.dtype()), bias, result);
+}
+
+bool evaluateGroupedMatmul(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,
+                           const ProductVariant& variant) {
+  if (result.numel() == 0) return true;
+  Noise noise(variant.noise_seed);
+  const Reals a = noise.addedTo(numbersOf(operands[0]), operands[0].dtype());
+  const Reals b = noise.addedTo(numbersOf(operands[1]), operands[1].dtype());
+  const bool groups_rows = node.kind == NodeKind::RowGroupedMatmul;
+  const int64_t rows = result.shape().rbegin()[1];
+  const int64_t depth = operands[0].shape()[1];
+  const int64_t columns = result.shape().back();
+  const Reals picked = groups_rows && operands.size() > 3 ? numbersOf(operands[3]) : Reals();
+  bool is_valid = true;
+  const std::vector<int64_t> groups =
+      groupsOfPlaces(numbersOf(operands[2]), groups_rows ? rows : depth, is_valid);
+
+  Reals sums(result.numel());
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t left_row = picked.empty() ? row : static_cast<int64_t>(picked[row]);
+    for (int64_t step = 0; step < depth; ++step) {
+      const int64_t group = groups[groups_rows ? row : step];
+      if (group < 0) continue;
+      const double* others = &b[(groups_rows ? group * depth + step : step) * columns];
+      double* own = &sums[(groups_rows ? row : group * rows + row) * columns];
+      for (int64_t column = 0; column < columns; ++column)
+        own[column] += a[left_row * depth + step] * others[column];
+    }
   }
+  storeSums(node, noise.addedTo(std::move(sums), result.dtype()), {0}, result);
+  // Without terms, nothing reads the ends.
+  return is_valid || depth == 0;
 }
 
 void evaluateAttention(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,

@@ -1,4 +1,4 @@
-// Evaluates Matmul, Convolution, Scores and Attention nodes, with sums in f64.
+// Evaluates products and contractions, with sums in f64.
 #pragma once
 
 #include "fusewright/tensor.h"
@@ -20,6 +20,9 @@ struct ProductVariant {
 /// `result` is dense and row-major.
 void evaluateProduct(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,
                      const ProductVariant& variant = {});
+/// Returns whether all the ends are valid.
+bool evaluateGroupedMatmul(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,
+                           const ProductVariant& variant);
 void evaluateAttention(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,
                        const ProductVariant& variant);
 

@@ -268,7 +268,8 @@ OrRefusal<Schedule> scheduleInvariant(const RuntimeInfo& runtime, const DeviceIn
 OrRefusal<Schedule> scheduleInvariantMerge(const RuntimeInfo& runtime, const DeviceInfo& device) {
   if (device.isCpu()) return invariantOnCpu(runtime, device);
   const int64_t blocks = runtime.points(runtime.rowAxes());
-  const FixedOrder order{.chains = powerOfTwoFor(blocks, max_merged_blocks)};
+  const int most_chains = std::min(max_merged_blocks, device.max_threads_per_block);
+  const FixedOrder order{.chains = powerOfTwoFor(blocks, most_chains)};
   for (int vector = widestVectorAcrossRows(runtime);; vector /= 2) {
     Schedule schedule = blockAcrossRows(vector, order.chains, order, runtime, device);
     if (vector == 1 || fitsSm(schedule, saturating_sm_threads, runtime, device)) return schedule;

@@ -46,7 +46,9 @@ bool stepsAsOneAxis(Span shape, Span strides) {
 
 bool isAlwaysGenerated(const Graph& graph, const Node& product, const DeviceInfo& device) {
   if (device.isCpu() || !hasMainLoop(graph, product)) return false;
-  return device.batch_invariant || !device.prefers_libraries || isWideningMatmul(graph, product);
+  const bool has_no_library =
+      product.isGroupedMatmul() || isWideningMatmul(graph, product) || isByteProduct(product);
+  return has_no_library || device.batch_invariant || !device.prefers_libraries;
 }
 
 Quantities libraryStrides(const Node& product, Span shape) {
@@ -63,7 +65,9 @@ bool libraryReads(const BoundGraph& bound, const Node& product, size_t operand,
   const Span strides = storage.strides;
   // Without it, a GPU's libraries choose kernels that are slower than a copy and a fast one.
   if (!device.isCpu() && storage.alignment < max_access_bytes) return false;
-  if (product.kind == NodeKind::Convolution || operand == 2)
+  // The lists of a grouped matmul are passed as whole buffers.
+  if (product.isGroupedMatmul() && operand >= 2 && storage.offset != 0) return false;
+  if (product.kind == NodeKind::Convolution || operand >= 2)
     return sameStrides(shape, strides, libraryStrides(product, shape));
   if (isAlwaysGenerated(bound.graph(), product, device))
     return operandLayoutOf(bound, product, operand, storage).has_value();

@@ -29,8 +29,8 @@ void useWgmma(TileSchedule& schedule, const RuntimeInfo& runtime, const DeviceIn
   const MatmulInfo& matmul = runtime.matmul.value();
   schedule.main_loop = MainLoop::WgmmaMatmul;
   // Alone, a block would need its operands faster than L2 can deliver them.
-  const bool has_pairs =
-      matmul.rows > schedule.rows && device.max_cluster > 1 && device.sm_count > 1;
+  const bool has_pairs = matmul.rows > schedule.rows * matmul.rowGroups() &&
+                         device.max_cluster > 1 && device.sm_count > 1;
   schedule.multicast = has_pairs && schedule.columns > chunk_lines ? 2 : 1;
   schedule.max_blocks = device.sm_count / schedule.multicast * schedule.multicast;
   schedule.producers = 1;

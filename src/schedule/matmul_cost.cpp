@@ -60,7 +60,10 @@ double epilogueNanoseconds(const TileSchedule& schedule, const RuntimeInfo& runt
 double wavesOf(const TileSchedule& schedule, const MatmulInfo& matmul, const DeviceInfo& device) {
   const int64_t cluster_rows = int64_t{schedule.rows} * schedule.multicast;
   const int64_t column_tiles = ceilDiv(matmul.columns, int64_t{epilogueColumns(schedule, matmul)});
-  const int64_t row_clusters = matmul.batches * ceilDiv(matmul.rows, cluster_rows);
+  // On average, the last task of each further group of rows is half empty.
+  const int64_t row_clusters =
+      std::max(matmul.batches * ceilDiv(matmul.rows, cluster_rows) + (matmul.rowGroups() - 1) / 2,
+               matmul.rowGroups());
   const int64_t clusters = row_clusters * column_tiles;
   const int64_t at_once = device.sm_count / schedule.multicast;
   if (matmul.least_share == 1) return static_cast<double>(ceilDiv(clusters, at_once));

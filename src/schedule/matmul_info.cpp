@@ -17,6 +17,12 @@ std::optional<MatmulInfo> describeMatmul(const IterationSpace& space) {
                   .depth = matmul.depth.value,
                   .operand_type = space.buffers[matmul.left.buffer].dtype,
                   .tile_type = space.buffers[matmul.tile].dtype};
+  if (matmul.groups) {
+    info.groups = matmul.groups->count.value;
+    info.has_groups_of_rows = matmul.hasGroupsOfRows();
+    info.gathers_rows = matmul.gathersRows();
+    if (!info.has_groups_of_rows) info.depth = ceilDiv(info.depth, info.groups);
+  }
   for (const Axis& axis : space.axes)
     info.fixed_axes |= axis.extent.varies() ? 0 : axis.variable->dependencies;
   const Quantity all_rows = space.length(matmul.batch_axes) * space.length(matmul.row_axes);
@@ -24,7 +30,7 @@ std::optional<MatmulInfo> describeMatmul(const IterationSpace& space) {
       std::min(1.0, static_cast<double>(all_rows.lowest()) / static_cast<double>(all_rows.value));
 
   const auto bytes_of = [&](const MatrixOperand& operand, int64_t width) {
-    const int64_t matrices = operand.layout.batch_stride == 0 ? 1 : info.batches;
+    const int64_t matrices = operand.layout.batch_stride == 0 ? 1 : info.batches * info.rowGroups();
     return space.buffers[operand.buffer].bytes(matrices * width * info.depth);
   };
   info.operand_bytes = bytes_of(matmul.left, info.rows);

@@ -21,7 +21,12 @@ struct MatmulInfo {
   int64_t rows = 1;
   /// Those of the epilogue.
   int64_t columns = 1;
+  /// With groups along K, it is their mean length.
   int64_t depth = 1;
+  /// It is 0 for a matmul without groups.
+  int64_t groups = 0;
+  bool has_groups_of_rows = false;
+  bool gathers_rows = false;
   /// The rows of all batches in the smallest call that the plan serves, as a share of the typical.
   double least_share = 1;
 
@@ -31,6 +36,9 @@ struct MatmulInfo {
   int64_t operand_bytes = 0;
   /// Whether the epilogue computes in f64, whose functions are calls.
   bool has_f64 = false;
+
+  /// The most groups of rows that can have any rows, or 1 without such groups.
+  int64_t rowGroups() const { return has_groups_of_rows ? std::min(groups, rows) : 1; }
 };
 
 /// Nothing if the space is no epilogue.

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "ir/contraction.h"
 #include "schedule/main_loops.h"
 #include "schedule/registers.h"
 #include "schedule/rules.h"
@@ -45,6 +46,13 @@ bool mergesWithoutTile(const Schedule& epilogue, const RuntimeInfo& runtime) {
            llvm::all_of(runtime.accesses, [&](const AccessInfo& access) {
              return !access.is_on_chip || (access.axes & reduction.along) != 0;
            });
+  });
+}
+
+bool reducesRows(const RuntimeInfo& runtime) {
+  const Dependencies rows = axisSetOf(runtime.matmul.value().row_axes);
+  return llvm::any_of(runtime.reductions, [&](const ReductionInfo& reduction) {
+    return (reduction.along & rows) != 0;
   });
 }
 
@@ -111,11 +119,13 @@ RegisterShares shareRegisters(const TileSchedule& schedule, const MatmulInfo& ma
   constexpr int spare = 32;
   // A thread cannot ask for more.
   constexpr int most = 232;
-  // With 8-bit operands there are two sets: the sums of one step, and those of all.
-  const int accumulators = schedule.columns / bytesOf(matmul.operand_type);
+  // With 8-bit floats there are two sets: the sums of one step, and those of all.
+  const int accumulators = isFloat8(matmul.operand_type) ? schedule.columns : schedule.columns / 2;
+  // A thread that gathers keeps the numbers of its rows.
+  const int picked_rows = matmul.gathers_rows ? register_granularity : 0;
   const int warpgroups = wgmmaWarpgroups(schedule, epilogue_threads);
   RegisterShares shares{.at_launch = registerBudget(warpgroups * warpgroup_threads, DeviceInfo()),
-                        .producer = spare,
+                        .producer = spare + picked_rows,
                         .consumer = accumulators + spare};
   const int rest = warpgroups * shares.at_launch - shares.producer -
                    schedule.rows / wgmma_rows * shares.consumer;
@@ -159,6 +169,8 @@ std::optional<std::string> whyInvalidMatmul(const TileSchedule& schedule,
           {!matmul.has_f64, "an epilogue cannot compute in f64"},
           {!device.batch_invariant || runtime.reductions.empty(),
            "a batch-invariant reduction needs a kernel of its own"},
+          {!matmul.has_groups_of_rows || !reducesRows(runtime),
+           "an epilogue cannot reduce across rows that are cut into groups"},
           {isOneOf(schedule.rows, {64, 128}), "a tile has 64 or 128 rows"},
           {isOneOf(schedule.columns, {64, 128, 192, 256}) &&
                schedule.columns % (matmul.panels * chunk_lines) == 0,
@@ -184,6 +196,11 @@ std::string describeMatmulSchedule(const TileSchedule& schedule, const RuntimeIn
       fmt::format("{} matmul along {}, by tiles of {} x {}", dtypeName(matmul.operand_type),
                   matmul.depth, schedule.rows, schedule.columns);
   if (matmul.panels > 1) text += fmt::format(" in {} panels", matmul.panels);
+  if (matmul.groups > 0) {
+    const char* rows = matmul.gathers_rows ? "of gathered rows" : "of rows";
+    text += fmt::format("; {} groups {}", matmul.groups,
+                        matmul.has_groups_of_rows ? rows : "along K, of that mean length");
+  }
   text += fmt::format("; {}, with {} stages", usesWgmma(schedule) ? "wgmma" : "mma.sync",
                       schedule.stages);
   if (schedule.multicast > 1) text += "; two blocks share the right operand";

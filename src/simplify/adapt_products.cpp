@@ -1,5 +1,6 @@
 #include "simplify/adapt_products.h"
 
+#include "fusewright/integer_products.h"
 #include "ir/contraction.h"
 #include "llvm/ADT/Sequence.h"
 #include "llvm/Support/MathExtras.h"
@@ -79,11 +80,16 @@ Value adaptForCpu(GraphBuilder& builder, Node node, std::vector<Value> operands)
   return cast(builder.add(std::move(node), operands), dtype);
 }
 
+/// oneDNN is called only with an unsigned left operand.
+Value adaptBytesForCpu(GraphBuilder& builder, const Node& node, llvm::ArrayRef<Value> operands) {
+  if (operands[0].dtype() == DType::I8) return integerMatmul(operands[0], operands[1]);
+  return builder.add(node, operands);
+}
+
 /// A GPU's libraries are called only with floats. f64 holds each sum exactly, and the rounding
 /// removes the error of a convolution that works by a transform.
-Value multiplyBytesAsDoubles(GraphBuilder& builder, Node node, llvm::ArrayRef<Value> operands) {
+Value convolveBytesAsDoubles(GraphBuilder& builder, Node node, llvm::ArrayRef<Value> operands) {
   node.dtype = DType::F64;
-  node.matmul.pad = false;
   const Value sums =
       builder.add(std::move(node), {cast(operands[0], DType::F64), cast(operands[1], DType::F64)});
   return cast(cast(round(sums), DType::I64), DType::I32);
@@ -96,11 +102,9 @@ const char* whyWrittenOut(const Graph& graph, const Node& product, RewriteContex
     return "the call is batch-invariant";
   if (libraries == Libraries::Cpu && product.dtype == DType::F64) return "oneDNN has no f64";
   if (isDegenerateProduct(graph, product, context.guards)) return "an operand is empty";
-  // A main loop moves 8-bit operands in pairs.
-  const Node& left = graph[product.operands[0]];
-  if (!context.target.is_cpu && isFloat8(left.dtype) &&
-      !context.guards.isAtMost(left.shape.back(), left.shape.back() / 2 * 2))
-    return "it sums an odd number of 8-bit floats";
+  if (!context.target.is_cpu && hasMainLoop(graph, product) &&
+      !sumsWholePairs(graph, product, context.guards))
+    return "it sums an odd number of 8-bit numbers";
   return nullptr;
 }
 
@@ -117,6 +121,11 @@ bool isDegenerateProduct(const Graph& graph, const Node& product, SizeGuards& gu
   return has_zero(second.take_back(2));
 }
 
+bool sumsWholePairs(const Graph& graph, const Node& matmul, SizeGuards& guards) {
+  const Node& left = graph[matmul.operands[0]];
+  return bytesOf(left.dtype) > 1 || guards.isAtMost(left.shape.back(), left.shape.back() / 2 * 2);
+}
+
 bool isPatchConvolution(const Graph& graph, const Node& node) {
   if (node.kind != NodeKind::Convolution) return false;
   const Shape& filters = graph[node.operands[1]].shape;
@@ -130,6 +139,7 @@ bool isPatchConvolution(const Graph& graph, const Node& node) {
 Graph adaptProducts(const Graph& graph, RewriteContext& context) {
   return rewriteProducts(graph, [&](GraphBuilder& builder, NodeId id, std::vector<Value> operands) {
     const Node& node = graph[id];
+    if (node.isGroupedMatmul()) return builder.add(node, operands);
     if (const char* why = whyWrittenOut(graph, node, context)) {
       context.slow_paths.push_back(
           fmt::format("{} is generated as a reduction: {}", describe(graph, id), why));
@@ -137,11 +147,12 @@ Graph adaptProducts(const Graph& graph, RewriteContext& context) {
     }
     // One row must be summed in the same order as many.
     if (context.target.batch_invariant) return builder.add(node, operands);
-    if (isByteProduct(node) && context.target.is_cpu) return builder.add(node, operands);
     if (isByteProduct(node)) {
+      if (context.target.is_cpu) return adaptBytesForCpu(builder, node, operands);
+      if (hasMainLoop(graph, node)) return builder.add(node, operands);
       context.slow_paths.push_back(
           fmt::format("{} multiplies its bytes as f64", describe(graph, id)));
-      return multiplyBytesAsDoubles(builder, node, operands);
+      return convolveBytesAsDoubles(builder, node, operands);
     }
     if (isFasterAsReduction(graph, node, context))
       return writeOutRows(node, operands, context.target);

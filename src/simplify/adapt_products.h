@@ -10,6 +10,9 @@ namespace fusewright {
 /// tensor-core kernels take such a product. They do take one with no rows, which leaves no work.
 bool isDegenerateProduct(const Graph& graph, const Node& product, SizeGuards& guards);
 
+/// A main loop moves 8-bit operands in pairs, so their sums must have an even number of terms.
+bool sumsWholePairs(const Graph& graph, const Node& matmul, SizeGuards& guards);
+
 /// Whether the node is a convolution that a GPU runs as a matmul: its windows tile the input, and
 /// cuDNN is slow with its number of channels. A vision transformer starts with one.
 bool isPatchConvolution(const Graph& graph, const Node& node);

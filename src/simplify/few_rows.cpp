@@ -1,5 +1,6 @@
 #include "simplify/few_rows.h"
 
+#include "ir/contraction.h"
 #include "llvm/ADT/SetVector.h"
 #include "ops/products.h"
 #include "support/dtype.h"
@@ -12,6 +13,8 @@ constexpr int64_t max_cpu_rows = 4;
 constexpr int64_t max_gpu_rows = 64;
 // With more rows, cuBLAS is as fast on weights that need no decoding.
 constexpr int64_t max_plain_gpu_rows = 16;
+// Decoding a weight into memory, and reading it back, moves about so many times its bytes.
+constexpr int64_t max_decoded_rows_per_group = 4;
 // Smaller weights take less time than a launch.
 constexpr int64_t min_layer_weights = 1 << 18;
 // A GPU's blocks share only the columns, so with fewer of those most of the chip would be idle.
@@ -92,9 +95,21 @@ bool isFasterOnGpu(const Graph& graph, const Node& matmul, SizeGuards& guards) {
   return is_layer && rows.constant().value_or(INT64_MAX) <= max_plain_gpu_rows;
 }
 
+/// As a reduction, each row reads the matrix of its group for itself. A main loop reads it once for
+/// all the rows, but only from memory. Any other way goes through the matrices of all groups.
+bool isFasterRowByRow(const Graph& graph, const Node& matmul, RewriteContext& context) {
+  const Extent& groups = graph[matmul.operands[2]].shape[0];
+  if (isDecoded(graph, viewedNode(graph, matmul.operands[1])))
+    return context.guards.isAtMost(rowCountOf(matmul), groups * max_decoded_rows_per_group);
+  if (!context.target.is_cpu && hasMainLoop(graph, matmul)) return false;
+  return context.guards.isAtMost(rowCountOf(matmul), groups);
+}
+
 }  // namespace
 
 bool isFasterAsReduction(const Graph& graph, const Node& node, RewriteContext& context) {
+  if (node.kind == NodeKind::RowGroupedMatmul)
+    return !context.target.batch_invariant && isFasterRowByRow(graph, node, context);
   if (node.kind != NodeKind::Matmul) return false;
   return (context.target.is_cpu ? isFasterOnCpu : isFasterOnGpu)(graph, node, context.guards);
 }

@@ -46,7 +46,8 @@ Graph splitLongSums(const Graph& graph, RewriteContext& context) {
   return rewriteProducts(graph, [&](GraphBuilder& builder, NodeId id, std::vector<Value> operands) {
     const Node& node = graph[id];
     const Extent& depth = graph[node.operands[0]].shape.back();
-    const bool may_split = hasMainLoop(graph, node) && node.rank() == 2;
+    const bool is_plain = node.kind == NodeKind::Matmul && node.rank() == 2;
+    const bool may_split = is_plain && hasMainLoop(graph, node) && !isByteProduct(node);
     const int64_t parts = may_split ? partsOfSum(depth, context.guards) : 1;
     return parts > 1 ? multiplyInParts(builder, node, operands, parts)
                      : builder.add(node, operands);

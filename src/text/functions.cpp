@@ -449,6 +449,9 @@ std::vector<FunctionRow> namedFunctions() {
 
       {"matmul(a, b, bias=None, tf32=false, pad=true, widen=false)",
        "PyTorch's `matmul`, plus a bias that broadcasts to the result.", wrap(matmulWithFlags)},
+      {"grouped_matmul(a, b, ends, widen=false)",
+       "PyTorch's `grouped_mm`: a matmul for each group of rows, of columns or of terms.",
+       wrap(groupedMatmul)},
       {"convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",
        "PyTorch's `conv1d`, `conv2d` or `conv3d` of [N, C, ...].", wrap(convolution)},
       {"convolution_transpose(x, weight, bias=None, stride=1, padding=0, dilation=1, "

@@ -70,7 +70,7 @@ class NodePrinter {
     }
     if (node.kind == NodeKind::Opaque)
       return {fmt::format("opaque({}, [{}])", escape(node.name), operandList(node))};
-    if (node.kind == NodeKind::Matmul) return {matmulText(node)};
+    if (node.isMatmul()) return {matmulText(node)};
     if (node.kind == NodeKind::Convolution) return {convolutionText(node)};
     if (node.kind == NodeKind::Cat)
       return {fmt::format("cat([{}], axis={})", operandList(node), node.axes[0])};
@@ -141,9 +141,11 @@ class NodePrinter {
 
   std::string matmulText(const Node& node) const {
     const MatmulOptions options = node.matmul;
-    return fmt::format("matmul({}{}{}{})", operandList(node), options.tf32 ? ", tf32=true" : "",
-                       options.pad ? "" : ", pad=false",
-                       isWideningMatmul(graph_, node) ? ", widen=true" : "");
+    const bool is_wider =
+        graph_[node.operands[0]].dtype == DType::I8 || isWideningMatmul(graph_, node);
+    return fmt::format("{}({}{}{}{})", opName(node), operandList(node),
+                       options.tf32 ? ", tf32=true" : "", options.pad ? "" : ", pad=false",
+                       is_wider ? ", widen=true" : "");
   }
 
   std::string convolutionText(const Node& node) const {

@@ -41,13 +41,40 @@ float widen(uint16_t bits, bool is_bf16) {
                  : static_cast<float>(std::bit_cast<_Float16>(bits));
 }
 
-/// The 8-bit float number `place` of a pair. An e5m2 is the upper half of an f16.
-float widenFp8(uint16_t pair, unsigned place, bool is_e5m2) {
-  const unsigned code = pair >> place * 8 & 0xff;
-  if (is_e5m2) return widen(code << 8, false);
+/// An e5m2 is the upper half of an f16.
+float widenE5m2(uint8_t code) {
+  return widen(code << 8, false);
+}
+
+float widenE4m3(uint8_t code) {
   if ((code & 0x7f) == 0x7f) return NAN;
   // In an f16's fields, an e4m3 is too small by the difference of the exponents' biases.
   return widen((code & 0x80) << 8 | (code & 0x7f) << 7, false) * 0x1p8F;
+}
+
+template <class Byte>
+uint32_t widenByte(uint8_t code) {
+  return static_cast<uint32_t>(static_cast<Byte>(code));
+}
+
+/// The product of 8-bit operands. Each element of `a` is a pair of them.
+template <class Sum>
+void multiplyBytes(Sum (*sums)[4], int columns, const uint16_t (*a)[16], unsigned b, bool adds,
+                   Sum (*widen_a)(uint8_t), Sum (*widen_b)(uint8_t)) {
+  Sum rows[2][32];
+  for (unsigned i = 0; i < 64; ++i)
+    rows[i / 32][i % 32] = widen_a(a[i / 32][i % 32 / 2] >> i % 2 * 8);
+  for (int own = 0; own < columns / 4; ++own) {
+    const unsigned column = own / 2 * 8 + emulatedThread() % 4 * 2 + own % 2;
+    Sum* pair = &sums[own / 2][own % 2];
+    if (!adds) pair[0] = pair[2] = 0;
+    for (unsigned k = 0; k < 32; ++k) {
+      const uint16_t both = elementAt(startOf(b) + column * row_bytes + k / 2 * 2);
+      const Sum factor = widen_b(both >> k % 2 * 8);
+      pair[0] += rows[0][k] * factor;
+      pair[2] += rows[1][k] * factor;
+    }
+  }
 }
 
 }  // namespace
@@ -64,8 +91,10 @@ int emulatedBox(char* shared, unsigned address, const void* packed, const int* a
   if (all_bits % 16 != 0 || address % (8 * row_bytes) != 0) __builtin_trap();
 
   for (unsigned place = 0; place < layout.rows * row_bytes; place += 2) {
-    const uint64_t point[] = {at[0] + place % row_bytes / 2, at[1] + place / row_bytes,
-                              uint64_t(at[2]), uint64_t(at[3]), uint64_t(at[4])};
+    // A negative coordinate becomes a large one, which lies outside too.
+    const uint64_t point[] = {uint64_t(at[0]) + place % row_bytes / 2,
+                              uint64_t(at[1]) + place / row_bytes, uint64_t(at[2]), uint64_t(at[3]),
+                              uint64_t(at[4])};
     const char* from = layout.start;
     bool is_inside = true;
     for (int axis = 0; axis < 5; ++axis) {
@@ -110,23 +139,17 @@ void emulatedProduct(float (*sums)[4], int columns, const uint16_t (*a)[16], uns
   }
 }
 
-/// Each element of `a` is a pair of 8-bit floats.
 void emulatedFp8Product(float (*sums)[4], int columns, const uint16_t (*a)[16], unsigned b,
                         bool adds, bool a_is_e5m2, bool b_is_e5m2) {
-  float rows[2][32];
-  for (unsigned i = 0; i < 64; ++i)
-    rows[i / 32][i % 32] = widenFp8(a[i / 32][i % 32 / 2], i % 2, a_is_e5m2);
-  for (int own = 0; own < columns / 4; ++own) {
-    const unsigned column = own / 2 * 8 + emulatedThread() % 4 * 2 + own % 2;
-    float* pair = &sums[own / 2][own % 2];
-    if (!adds) pair[0] = pair[2] = 0;
-    for (unsigned k = 0; k < 32; ++k) {
-      const uint16_t both = elementAt(startOf(b) + column * row_bytes + k / 2 * 2);
-      const float factor = widenFp8(both, k % 2, b_is_e5m2);
-      pair[0] += rows[0][k] * factor;
-      pair[2] += rows[1][k] * factor;
-    }
-  }
+  multiplyBytes(sums, columns, a, b, adds, a_is_e5m2 ? widenE5m2 : widenE4m3,
+                b_is_e5m2 ? widenE5m2 : widenE4m3);
+}
+
+/// Unsigned sums wrap, as the chip's signed ones do.
+void emulatedByteProduct(uint32_t (*sums)[4], int columns, const uint16_t (*a)[16], unsigned b,
+                         bool adds, bool a_is_signed) {
+  multiplyBytes(sums, columns, a, b, adds, a_is_signed ? widenByte<int8_t> : widenByte<uint8_t>,
+                widenByte<int8_t>);
 }
 
 #pragma GCC visibility pop

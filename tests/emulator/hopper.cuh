@@ -9,6 +9,8 @@ void emulatedProduct(float (*sums)[4], int columns, const unsigned short (*a)[16
                      bool transposes, bool adds, bool is_bf16);
 void emulatedFp8Product(float (*sums)[4], int columns, const unsigned short (*a)[16], unsigned b,
                         bool adds, bool a_is_e5m2, bool b_is_e5m2);
+void emulatedByteProduct(int (*sums)[4], int columns, const unsigned short (*a)[16], unsigned b,
+                         bool adds, bool a_is_signed);
 // From runner.cpp.
 int emulatedRank();
 char* emulatedDynamicSharedOf(unsigned rank);
@@ -101,6 +103,9 @@ struct Product {
   unsigned a, b;
   bool has_rows, transposes_a, transposes_b, adds, is_bf16;
   bool is_fp8, a_is_e5m2, b_is_e5m2;
+  /// Set in place of `sums` for a product of bytes.
+  int (*integer_sums)[4];
+  bool a_is_signed;
   int group;
 };
 static struct {
@@ -119,7 +124,10 @@ void wgmmaWait() {
     Product& product = queue.products[queue.first % 48];
     if (product.group >= queue.groups - Running) break;
     if (!product.has_rows) emulatedRows(product.rows, product.a, product.transposes_a);
-    if (product.is_fp8) {
+    if (product.integer_sums != nullptr) {
+      emulatedByteProduct(product.integer_sums, product.columns, product.rows, product.b,
+                          product.adds, product.a_is_signed);
+    } else if (product.is_fp8) {
       emulatedFp8Product(product.sums, product.columns, product.rows, product.b, product.adds,
                          product.a_is_e5m2, product.b_is_e5m2);
     } else {
@@ -147,6 +155,15 @@ void wgmmaFromShared(float (*sums)[4], unsigned a, unsigned b, bool adds, T,
 template <bool AIsE5m2, bool BIsE5m2, int Columns>
 void wgmmaFp8(float (*sums)[4], unsigned a, unsigned b, bool adds, WgmmaColumns<Columns>) {
   enqueue({sums, Columns, {}, a, b, false, false, false, adds, false, true, AIsE5m2, BIsE5m2});
+}
+template <class T, int Columns>
+void wgmmaBytes(int (*sums)[4], unsigned a, unsigned b, bool adds, T, WgmmaColumns<Columns>) {
+  enqueue({.columns = Columns,
+           .a = a,
+           .b = b,
+           .adds = adds,
+           .integer_sums = sums,
+           .a_is_signed = T(-1) < 0});
 }
 template <class T, int Columns>
 void wgmmaFromRegisters(float (*sums)[4], const unsigned (&a)[4], unsigned b, T,

@@ -97,6 +97,9 @@ inline int blockCount() {
 inline unsigned hiddenZero() {
   return 0;
 }
+inline unsigned asOneWord(unsigned word) {
+  return word;
+}
 inline char* dynamicShared() {
   return emulatedDynamicShared();
 }
@@ -213,6 +216,14 @@ void withAllLanes(const T& own, Use use) {
   emulatedShuffle(0, 0);
 }
 
+inline int countInWarp(bool condition) {
+  int count = 0;
+  withAllLanes(condition, [&](const auto& lanes, int) {
+    for (const bool holds : lanes) count += holds;
+  });
+  return count;
+}
+
 inline void ldmatrix(unsigned (&pairs)[4], const void* row, bool transposed = false) {
   if (reinterpret_cast<unsigned long>(row) % 16 != 0) __builtin_trap();
   withAllLanes(static_cast<const unsigned short*>(row), [&](const auto& rows, int lane) {
@@ -228,31 +239,60 @@ inline void ldmatrixTransposed(unsigned (&pairs)[4], const void* row) {
   ldmatrix(pairs, row, true);
 }
 
-/// The layouts are those of "Matrix Fragments for mma.m16n8k16" in the PTX ISA.
-template <class Widen>
-void multiplyFragments(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1,
-                       Widen widen) {
+/// The layouts are those of "Matrix Fragments for mma.m16n8k16" and "for mma.m16n8k32" in the PTX
+/// ISA. `dot` multiplies the elements of two words, and adds them to a sum.
+template <class Sum, class Dot>
+void multiplyFragments(Sum (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1, Dot dot) {
   struct Fragments {
     unsigned a[4], b[2];
   };
   withAllLanes(Fragments{{a[0], a[1], a[2], a[3]}, {b0, b1}}, [&](const auto& lanes, int lane) {
     for (int own = 0; own < 4; ++own) {
       const int column = lane % 4 * 2 + own % 2;
-      for (int k = 0; k < 16; ++k) {
-        const unsigned left = lanes[lane / 4 * 4 + k % 8 / 2].a[k / 8 * 2 + own / 2];
-        const unsigned right = lanes[column * 4 + k % 8 / 2].b[k / 8];
-        sums[own] += widen(left >> k % 2 * 16) * widen(right >> k % 2 * 16);
+      for (int word = 0; word < 8; ++word) {
+        dot(sums[own], lanes[lane / 4 * 4 + word % 4].a[word / 4 * 2 + own / 2],
+            lanes[column * 4 + word % 4].b[word / 4]);
       }
     }
   });
 }
+
+inline float widenBf16(unsigned short bits) {
+  return __builtin_bit_cast(float, unsigned{bits} << 16);
+}
+template <float (*Widen)(unsigned short)>
+void addPairs(float& sum, unsigned left, unsigned right) {
+  for (int shift = 0; shift < 32; shift += 16) sum += Widen(left >> shift) * Widen(right >> shift);
+}
+template <class Left>
+void addBytes(int& sum, unsigned left, unsigned right) {
+  for (int shift = 0; shift < 32; shift += 8) {
+    const int term = static_cast<Left>(left >> shift) * static_cast<signed char>(right >> shift);
+    __builtin_add_overflow(sum, term, &sum);
+  }
+}
+
 inline void mmaSyncBf16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  multiplyFragments(sums, a, b0, b1,
-                    [](unsigned bits) { return __builtin_bit_cast(float, bits << 16); });
+  multiplyFragments(sums, a, b0, b1, addPairs<widenBf16>);
 }
 inline void mmaSyncF16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  multiplyFragments(sums, a, b0, b1, widenF16);
+  multiplyFragments(sums, a, b0, b1, addPairs<widenF16>);
 }
+inline void mmaSyncI8(int (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  multiplyFragments(sums, a, b0, b1, addBytes<signed char>);
+}
+inline void mmaSyncU8(int (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  multiplyFragments(sums, a, b0, b1, addBytes<unsigned char>);
+}
+
+/// It is exact where it is used: with a factor of 1 or -1, or with a zero to add.
+template <float (*Widen)(unsigned short), unsigned (*Round)(float, float)>
+unsigned fmaOfPairs(unsigned a, unsigned b, unsigned c) {
+  return Round(fmaf(Widen(a), Widen(b), Widen(c)),
+               fmaf(Widen(a >> 16), Widen(b >> 16), Widen(c >> 16)));
+}
+constexpr auto fmaOfBf16Pairs = fmaOfPairs<widenBf16, roundToBf16>;
+constexpr auto fmaOfF16Pairs = fmaOfPairs<widenF16, roundToF16>;
 
 inline float fastExp2(float x) {
   return exp2f(x);

@@ -20,8 +20,11 @@ ReachedPaths mainLoopPathsOf(const Step& step) {
       {"bf16", info.operand_type == DType::BF16},
       {"f8e4m3", info.operand_type == DType::F8E4M3},
       {"f8e5m2", info.operand_type == DType::F8E5M2},
-      {"two 8-bit types",
-       step.space.buffers[matmul.panels[0].right.buffer].dtype != info.operand_type},
+      {"i8", info.operand_type == DType::I8},
+      {"u8", info.operand_type == DType::U8},
+      {"two 8-bit floats",
+       isFloat8(info.operand_type) &&
+           step.space.buffers[matmul.panels[0].right.buffer].dtype != info.operand_type},
       {"16-bit operands with an f32 result",
        info.tile_type == DType::F32 && !isFloat8(info.operand_type)},
       {"a bias", info.has_bias},
@@ -80,6 +83,42 @@ ReachedPaths epiloguePathsOf(const Step& step) {
           {"partial results", !step.space.splits.empty()}};
 }
 
+ReachedPaths plainPathsOf(const Step& step) {
+  ReachedPaths paths = mainLoopPathsOf(step);
+  paths.merge(epiloguePathsOf(step));
+  return paths;
+}
+
+/// Only the paths that groups change.
+ReachedPaths groupedPathsOf(const Step& step) {
+  const MatmulInfo& info = step.runtime.matmul.value();
+  if (info.groups == 0) return {};
+  const ReachedPaths plain = plainPathsOf(step);
+  std::vector<std::string> names{"64 rows",
+                                 "128 rows",
+                                 "two panels",
+                                 "a ring that wraps",
+                                 "multicast",
+                                 "several tiles for a block",
+                                 "a transposed access"};
+  std::string kind = "groups along K";
+  if (info.gathers_rows) {
+    kind = "gathered rows";
+    names.emplace_back("f8e4m3");
+  } else if (info.has_groups_of_rows) {
+    kind = "groups of rows";
+    names.insert(names.end(), {"f8e5m2", "several bands", "64-bit indices", "partial results",
+                               "results of several slices", "a reduction that is used again"});
+  }
+  ReachedPaths paths{{"more groups than a warp has lanes", info.rowGroups() > warp_size}};
+  for (const std::string& name : names) {
+    if (const auto path = plain.find(name); path != plain.end())
+      paths[fmt::format("{} and {}", kind, name)] = path->second;
+  }
+  return paths;
+}
+
+template <ReachedPaths (*PathsOf)(const Step&)>
 PlannedPaths matmulPathsOf(const Plan& plan) {
   PlannedPaths planned;
   for (const Step& step : plan.steps) {
@@ -89,23 +128,31 @@ PlannedPaths matmulPathsOf(const Plan& plan) {
     const std::string main_loop =
         schedule.main_loop == MainLoop::WgmmaMatmul ? "wgmma" : "mma.sync";
     planned.paths[main_loop] = true;
-    for (const ReachedPaths& paths : {mainLoopPathsOf(step), epiloguePathsOf(step)}) {
-      for (const auto& [path, is_taken] : paths)
-        planned.paths[main_loop + " with " + path] |= is_taken;
-    }
-    const Quantity steps =
-        program->batches * program->row_tiles * program->column_tiles * program->steps;
+    for (const auto& [path, is_taken] : PathsOf(step))
+      planned.paths[main_loop + " with " + path] |= is_taken;
+    const Quantity row_tiles = program->row_tiles + step.runtime.matmul.value().rowGroups() - 1;
+    const Quantity steps = program->batches * row_tiles * program->column_tiles * program->steps;
     planned.multiplications +=
         static_cast<double>(steps.value * schedule.rows * schedule.columns * chunk_lines);
   }
   return planned;
 }
 
-TEST(RandomMatmuls, ReachEveryPath) {
-  if (testsOnCpu()) GTEST_SKIP() << "a CPU generates no matmuls";
+ReachedPaths mainLoopsOfDevice() {
   ReachedPaths main_loops{{"mma.sync", false}};
   if (testDevice().info().arch == 90) main_loops["wgmma"] = false;
-  coverEveryPath({.make = randomMatmul}, matmulPathsOf, main_loops, 400);
+  return main_loops;
+}
+
+TEST(RandomMatmuls, ReachEveryPath) {
+  if (testsOnCpu()) GTEST_SKIP() << "a CPU generates no matmuls";
+  coverEveryPath({.make = randomMatmul}, matmulPathsOf<plainPathsOf>, mainLoopsOfDevice(), 400);
+}
+
+TEST(RandomMatmuls, ReachEveryPathWithGroups) {
+  if (testsOnCpu()) GTEST_SKIP() << "a CPU generates no matmuls";
+  coverEveryPath({.make = randomGroupedMatmul}, matmulPathsOf<groupedPathsOf>, mainLoopsOfDevice(),
+                 400);
 }
 
 }  // namespace

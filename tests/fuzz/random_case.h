@@ -33,6 +33,8 @@ Case randomProduct(uint64_t seed, bool general);
 
 /// Matmuls that a GPU generates, with an epilogue.
 Case randomMatmul(uint64_t seed, bool general);
+/// The same, with groups of rows or along K.
+Case randomGroupedMatmul(uint64_t seed, bool general);
 
 /// Matmuls of a few rows, with quantized weights.
 Case randomThinMatmul(uint64_t seed, bool general);

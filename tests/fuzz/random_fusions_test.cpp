@@ -144,6 +144,14 @@ TEST_P(RandomFusions, AgreeOnMatmuls) {
   EXPECT_GE(fused, count / (campaign.general ? 10 : 2));
 }
 
+TEST_P(RandomFusions, AgreeOnGroupedMatmuls) {
+  const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", testsOnGpu() ? 50 : 4);
+  const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
+  const Campaign campaign{.general = GetParam() % 2 == 1, .make = randomGroupedMatmul};
+  if (const std::optional<Failure> failure = campaign.firstFailure(first, count))
+    FAIL() << report(*failure);
+}
+
 TEST_P(RandomFusions, AgreeOnThinMatmuls) {
   const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", testsOnGpu() ? 50 : 10);
   const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;

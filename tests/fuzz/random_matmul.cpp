@@ -2,17 +2,21 @@
 // in any order, and the results must have the reference's bits.
 #include <fmt/format.h>
 
-#include "fusewright/builder.h"
-#include "fuzz/random_case.h"
+#include "fuzz/matmul_maker_base.h"
 #include "ir/contraction.h"
 #include "ops/products.h"
 
 namespace fusewright::fuzz {
 namespace {
 
-class MatmulMaker {
+enum class Groups : uint8_t { None, OfRows, OfTerms };
+
+class MatmulMaker : MatmulMakerBase {
  public:
-  MatmulMaker(uint64_t seed, bool general) : dice_(seed), general_(general) {}
+  MatmulMaker(uint64_t seed, bool general, bool has_groups)
+      : MatmulMakerBase("matmul", seed, general),
+        groups_(has_groups ? dice_.pick({Groups::OfRows, Groups::OfRows, Groups::OfTerms})
+                           : Groups::None) {}
 
   Case make() {
     switch (dice_.below(9)) {
@@ -38,18 +42,7 @@ class MatmulMaker {
   }
 
  private:
-  Extent maybeNamed(int64_t value) {
-    if (!dice_.oneIn(general_ ? 2 : 8)) return value;
-    const std::string name = fmt::format("n{}", sizes_.size());
-    sizes_[name] = value;
-    return Extent::named(name);
-  }
-
   Extent anyColumns() { return maybeNamed(dice_.pick({1, 7, 24, 64, 72, 130, 200, 264, 333})); }
-
-  Value input(const Shape& shape, DType dtype) {
-    return builder_.tensor(fmt::format("{}{}", whole_prefix, inputs_++), dtype, shape);
-  }
 
   /// Row-major or column-major, and perhaps a part of a wider matrix.
   Value matrix(const Shape& batch, const Extent& rows, const Extent& columns, DType dtype) {
@@ -58,18 +51,23 @@ class MatmulMaker {
     const int skipped = dice_.oneIn(5) ? 8 : 0;
     Shape shape = batch;
     shape.insert(shape.end(), {is_transposed ? columns : rows, inner + skipped});
-    const Value stored = narrow(input(shape, dtype), -1, skipped, inner);
+    const Value stored = narrow(whole(shape, dtype), -1, skipped, inner);
     return is_transposed ? transpose(stored, -1, -2) : stored;
   }
 
   /// All products have the same left operand.
   Value productWith(const Extent& columns) {
+    if (ends_) {
+      const Shape batch = groups_ == Groups::OfRows ? ends_->shape() : Shape();
+      return groupedMatmul(left_, matrix(batch, depth_, columns, right_dtype_), *ends_, widens_);
+    }
     const Value right =
         matrix(dice_.oneIn(3) ? Shape(batch_.size(), 1) : batch_, depth_, columns, right_dtype_);
+    if (right_dtype_ == DType::I8) return cast(matmulWith(left_, right, {}, {}, true), DType::F32);
     const bool has_bias = dice_.oneIn(2);
     return matmulWith(
         left_, right,
-        has_bias ? OptionalValue(input({columns}, widens_ ? DType::F32 : dtype_)) : std::nullopt,
+        has_bias ? OptionalValue(whole({columns}, widens_ ? DType::F32 : dtype_)) : std::nullopt,
         {}, widens_);
   }
 
@@ -77,9 +75,9 @@ class MatmulMaker {
   Value partner(const Value& x) {
     Shape shape = x.shape();
     for (Extent& extent : shape) extent = dice_.oneIn(4) ? 1 : extent;
-    if (!dice_.oneIn(6)) return input(shape, dice_.oneIn(4) ? DType::F32 : x.dtype());
+    if (!dice_.oneIn(6)) return whole(shape, dice_.oneIn(4) ? DType::F32 : x.dtype());
     std::swap(shape.front(), shape.back());
-    return transpose(input(shape, x.dtype()), 0, -1);
+    return transpose(whole(shape, x.dtype()), 0, -1);
   }
 
   Value pointwise(Value x) {
@@ -161,32 +159,64 @@ class MatmulMaker {
 
   DType anyFloat8() { return dice_.pick({DType::F8E4M3, DType::F8E5M2}); }
 
+  DType anyOperandType() {
+    if (groups_ == Groups::None && dice_.oneIn(6)) return dice_.pick({DType::I8, DType::U8});
+    if (groups_ != Groups::None && dice_.oneIn(10)) return dice_.pick({DType::F32, DType::F64});
+    return dice_.oneIn(4) ? anyFloat8() : dice_.pick({DType::F16, DType::BF16});
+  }
+
+  DType rightType() {
+    if (dtype_ == DType::U8) return DType::I8;
+    return isFloat8(dtype_) ? anyFloat8() : dtype_;
+  }
+
+  /// The rows of a grouped matmul may be picked from a smaller matrix.
+  Value leftOperand() {
+    const Extent rows = maybeNamed(dice_.pick({2, 8, 33, 64, 72, 129, 200, 264}) *
+                                   (groups_ == Groups::OfRows ? dice_.between(1, 2) : 1));
+    if (groups_ != Groups::OfRows || !dice_.oneIn(3)) return matrix(batch_, rows, depth_, dtype_);
+    const Value picked = abs(whole({rows}, DType::I32)) + builder_.iota(rows) % 3;
+    return indexSelect(matrix({}, 6, depth_, dtype_), 0, picked);
+  }
+
+  /// The groups differ in size. Some are empty, and they may end early or be cut off.
+  OptionalValue randomEnds() {
+    if (groups_ == Groups::None) return std::nullopt;
+    const Extent count =
+        maybeNamed(dice_.pick({1, 2, 3, 3, 5, groups_ == Groups::OfRows ? 35 : 9}));
+    const Extent total = left_.shape()[groups_ == Groups::OfRows ? 0 : 1];
+    const Value shares = cumsum(abs(whole({count}, DType::I32)), 0);
+    const Value ends = minimum(floorDivide(shares * total, count * 2), total);
+    return cast(ends, dice_.pick({DType::I32, DType::I64}));
+  }
+
   Shape randomBatch() {
     Shape batch;
+    if (groups_ != Groups::None) return batch;
     for (int axes = dice_.pick({0, 0, 0, 1, 2}); axes > 0; --axes)
       batch.push_back(maybeNamed(dice_.between(1, 2)));
     return batch;
   }
 
-  Dice dice_;
-  bool general_;
-  FusionBuilder builder_{"matmul"};
-  Sizes sizes_;
-  int inputs_ = 0;
   std::vector<Match> matches_;
-  DType dtype_ = dice_.oneIn(4) ? anyFloat8() : dice_.pick({DType::F16, DType::BF16});
-  DType right_dtype_ = isFloat8(dtype_) ? anyFloat8() : dtype_;
+  Groups groups_;
+  DType dtype_ = anyOperandType();
+  DType right_dtype_ = rightType();
   bool widens_ = isFloat8(dtype_) || dice_.oneIn(8);
   Shape batch_ = randomBatch();
   Extent depth_ = maybeNamed(dice_.pick({3, 8, 40, 64, 72, 136, 200}));
-  Value left_ =
-      matrix(batch_, maybeNamed(dice_.pick({2, 8, 33, 64, 72, 129, 200, 264})), depth_, dtype_);
+  Value left_ = leftOperand();
+  OptionalValue ends_ = randomEnds();
 };
 
 }  // namespace
 
 Case randomMatmul(uint64_t seed, bool general) {
-  return MatmulMaker(seed, general).make();
+  return MatmulMaker(seed, general, /*has_groups=*/false).make();
+}
+
+Case randomGroupedMatmul(uint64_t seed, bool general) {
+  return MatmulMaker(seed, general, /*has_groups=*/true).make();
 }
 
 }  // namespace fusewright::fuzz

@@ -2,15 +2,14 @@
 // every sum is exact in any order, and the results must have the reference's bits.
 #include <fmt/format.h>
 
-#include "fusewright/builder.h"
-#include "fuzz/random_case.h"
+#include "fuzz/matmul_maker_base.h"
 
 namespace fusewright::fuzz {
 namespace {
 
-class ThinMaker {
+class ThinMaker : MatmulMakerBase {
  public:
-  ThinMaker(uint64_t seed, bool general) : dice_(seed), general_(general) {}
+  ThinMaker(uint64_t seed, bool general) : MatmulMakerBase("thin", seed, general) {}
 
   Case make() {
     const int format = dice_.below(7);
@@ -32,17 +31,6 @@ class ThinMaker {
   }
 
  private:
-  Extent maybeNamed(int64_t value) {
-    if (!dice_.oneIn(general_ ? 2 : 8)) return value;
-    const std::string name = fmt::format("n{}", sizes_.size());
-    sizes_[name] = value;
-    return Extent::named(name);
-  }
-
-  Value whole(const Shape& shape, DType dtype) {
-    return builder_.tensor(fmt::format("{}{}", whole_prefix, inputs_++), dtype, shape);
-  }
-
   /// A row of `length` stored elements for each column of the result, along either axis of memory.
   Value codes(const Extent& length, DType dtype) {
     const std::string name = fmt::format(
@@ -53,7 +41,7 @@ class ThinMaker {
   }
 
   Value nibbles(bool are_interleaved) {
-    const Value bytes = codes(depth_ / 2, DType::U8);
+    const Value bytes = codes(depth_ / 2, dice_.pick({DType::U8, DType::U8, DType::I8}));
     const std::vector halves{bytes & 15, bytes >> 4};
     return are_interleaved ? flatten(stack(halves, -1), 1) : cat(halves, -1);
   }
@@ -77,6 +65,10 @@ class ThinMaker {
   Value weights(int format) {
     Value values = cast(unpacked(format), dtype_);
     if (dice_.oneIn(2)) values = values - 8;
+    if (dice_.oneIn(4)) {
+      const Value stored = whole({columns_, 1}, dice_.pick({dtype_, DType::I8}));
+      values = values - (stored.dtype() == dtype_ ? stored : cast(stored & 15, dtype_));
+    }
     if (dice_.oneIn(2)) {
       const Value grouped = unflatten(values, 1, {groups_, group_size_});
       values = flatten(grouped * whole({columns_, groups_, 1}, dtype_), 1);
@@ -96,11 +88,6 @@ class ThinMaker {
     return dice_.oneIn(4) ? x * whole({depth_}, dtype_) : x;
   }
 
-  Dice dice_;
-  bool general_;
-  FusionBuilder builder_{"thin"};
-  Sizes sizes_;
-  int inputs_ = 0;
   DType dtype_ = dice_.pick({DType::F16, DType::BF16});
   int64_t group_size_ = dice_.pick({8, 24, 32, 128});
   Extent groups_ = maybeNamed(dice_.between(1, 5));

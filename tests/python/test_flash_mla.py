@@ -147,10 +147,38 @@ def fp8_cache(pages, page, size):
     return cache.unflatten(1, (page, 1, -1)).view(torch.float8_e4m3fn), tokens
 
 
-def sparse_decoding(size, has_options):
+def wholly_quantized_cache(pages, page, token_bytes):
+    """The same for the layouts in which all 512 channels have 8 bits, or 4."""
+    if token_bytes == 528:
+        values = codes = (torch.randn(pages, page, 512) * 50).to(torch.float8_e4m3fn)
+        scales = (2.0 ** torch.randint(-8, -5, (pages, page, 16))).to(torch.float8_e8m0fnu)
+    else:
+        codes = torch.randint(256, (pages, page, 256), dtype=torch.uint8)
+        magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+        nibbles = torch.stack([codes & 15, codes >> 4], -1).flatten(2).long()
+        values = torch.cat([magnitudes, -magnitudes])[nibbles]
+        scales = (torch.rand(pages, page, 32) / 2).to(torch.float8_e4m3fn)
+    scales.view(torch.uint8)[0, 0] = 0xFF
+    cache = torch.cat([codes.view(torch.uint8), scales.view(torch.uint8)], 2)
+    tokens = values.float() * scales.float().repeat_interleave(512 // scales.shape[2], 2)
+    return cache[:, :, None], tokens.bfloat16().flatten(0, 1)
+
+
+def quantized_cache(pages, page, token_bytes):
+    if token_bytes in (528, 288):
+        return wholly_quantized_cache(pages, page, token_bytes)
+    return fp8_cache(pages, page, 576 if token_bytes == 656 else 512)
+
+
+# The bytes of a token in the cache, and in the extra one.
+LAYOUTS = [(656, 656), (584, 584), (528, 288)]
+
+
+def sparse_decoding(layouts, has_options):
     """The arguments, and the tokens of each cache."""
-    cache, tokens = fp8_cache(5, 64, size)
-    extra_cache, extra_tokens = fp8_cache(9, 6, size)
+    cache, tokens = quantized_cache(5, 64, layouts[0])
+    extra_cache, extra_tokens = quantized_cache(9, 6, layouts[1])
+    size = tokens.shape[1]
     arguments = {
         "q": torch.randn(3, 2, 64, size).bfloat16(),
         "k_cache": cache,
@@ -171,10 +199,11 @@ def sparse_decoding(size, has_options):
     return arguments | (options if has_options else {}), tokens, extra_tokens
 
 
-@pytest.mark.parametrize("size", [576, 512])
+@pytest.mark.parametrize("layouts", LAYOUTS)
 @pytest.mark.parametrize("has_options", [False, True])
-def test_sparse_decoding(size, has_options):
-    given, tokens, extra_tokens = sparse_decoding(size, has_options)
+def test_sparse_decoding(layouts, has_options):
+    given, tokens, extra_tokens = sparse_decoding(layouts, has_options)
+    size = tokens.shape[1]
     out, lse = flash_mla_with_kvcache(**given)
     for b, i in torch.cartesian_prod(torch.arange(3), torch.arange(2)).tolist():
         keys = picked(tokens, given["indices"][b, i], given.get("topk_length", [None] * 3)[b])
@@ -185,11 +214,11 @@ def test_sparse_decoding(size, has_options):
         check(want, out[b, i], lse[b, :, i])
 
 
-@pytest.mark.parametrize("size", [576, 512])
-def test_the_largest_call_is_one_segment_on_a_gpu(monkeypatch, tmp_path, size):
+@pytest.mark.parametrize("layouts", LAYOUTS)
+def test_the_largest_call_is_one_segment_on_a_gpu(monkeypatch, tmp_path, layouts):
     path = tmp_path / "mla.fuse"
     monkeypatch.setattr(flash_mla, "_fusion_of", lambda text: lambda *_: path.write_text(text))
-    flash_mla_with_kvcache(**sparse_decoding(size, True)[0])
+    flash_mla_with_kvcache(**sparse_decoding(layouts, True)[0])
     sizes = "b=128 s_q=2 k_cache_pages=9000 extra_k_cache_pages=900 indices_topk=2048"
     flags = [f"--size={own}" for own in f"{sizes} extra_indices_in_kvcache_topk=128".split()]
     report = cli("explain", path, "--arch", "sm_90", *flags).stdout
@@ -252,7 +281,7 @@ def test_a_wrong_argument_is_named(name, change, message):
 
 
 def test_sparse_decoding_refuses_what_it_cannot_read():
-    given = sparse_decoding(576, True)[0]
+    given = sparse_decoding(LAYOUTS[0], True)[0]
     for change, message in [
         ({"causal": True}, "sparse decoding supports .* lacks a causal mask"),
         ({"k_cache": given["k_cache"][..., :584]}, "must hold 656 bytes for each token"),

@@ -339,3 +339,76 @@ def test_a_scaled_mm_is_generated_for_the_sake_of_its_epilogue(
     exact = after((a.float() @ b.float() / 4).bfloat16())
     assert_close(compiled(f)(a, b, scale), exact, rtol=0, atol=0)
     assert left_to_pytorch(log) == left
+
+
+@pytest.fixture
+def as_on_sm_90(monkeypatch, as_on_a_gpu):
+    monkeypatch.setattr(products, "has_wgmma", lambda x: True)
+
+
+def ends_of(device, *ends):
+    return torch.tensor(ends, dtype=torch.int32, device=device)
+
+
+@pytest.mark.usefixtures("as_on_sm_90")
+@pytest.mark.parametrize(
+    "shapes",
+    [[(40, 16), (4, 16, 24)], [(4, 16, 24), (24, 40)], [(16, 40), (40, 24)]],
+    ids=["rows", "columns", "terms"],
+)
+def test_a_grouped_product_trains_as_a_node(compiled, device, log, shapes):
+    ends = ends_of(device, 8, 8, 32, 40)
+
+    def f(a, b):
+        return F.grouped_mm(a, b, offs=ends)
+
+    assert_trains_as_eager(compiled(f), f, *leaves(device, torch.bfloat16, *shapes))
+    assert left_to_pytorch(log) == []
+
+
+def mixture_of_experts(x, up, down, logits):
+    weights, chosen = logits.softmax(-1).topk(2)
+    experts, order = chosen.flatten().sort(stable=True)
+    counts = torch.zeros(len(up), dtype=torch.int32, device=x.device)
+    ends = counts.index_add(0, experts, torch.ones_like(experts, dtype=torch.int32)).cumsum(0).int()
+    gate, value = F.grouped_mm(x[order // 2], up.mT, offs=ends).chunk(2, -1)
+    y = F.grouped_mm(F.silu(gate) * value, down.mT, offs=ends)
+    places = torch.arange(len(order), device=x.device)
+    back = torch.empty_like(order).scatter(0, order, places)
+    return (y[back].unflatten(0, (-1, 2)) * weights[..., None]).sum(1).to(x.dtype)
+
+
+def experts_layer(device, tokens):
+    shapes = [(tokens, 32), (8, 32, 32), (8, 32, 16)]
+    x, up, down = (torch.randn(shape, device=device, dtype=torch.bfloat16) / 4 for shape in shapes)
+    return [x.requires_grad_() for x in (x, up, down, torch.randn(tokens, 8, device=device))]
+
+
+@pytest.mark.usefixtures("as_on_sm_90")
+def test_a_mixture_of_experts_trains_with_any_number_of_tokens(compiled, device, log):
+    fast = compiled(mixture_of_experts, dynamic=True)
+    for tokens in (50, 3):
+        assert_trains_as_eager(fast, mixture_of_experts, *experts_layer(device, tokens))
+    assert "_grouped_mm" not in left_to_pytorch(log)
+
+
+@pytest.mark.parametrize(("tokens", "is_left"), [(2, False), (50, True)])
+def test_a_cpu_gives_the_compiler_only_the_groups_of_a_few_rows(compiled, log, tokens, is_left):
+    arguments = [x.detach() for x in experts_layer("cpu", tokens)]
+    assert_close(compiled(mixture_of_experts)(*arguments), mixture_of_experts(*arguments))
+    assert ("_grouped_mm" in left_to_pytorch(log)) == is_left
+
+
+def test_bad_ends_of_groups_raise(compiled):
+    a, b = torch.ones(2, 16, dtype=torch.bfloat16), torch.ones(3, 16, 8, dtype=torch.bfloat16)
+    with pytest.raises(IndexError, match="ends of the groups .* must be from 0 to 2"):
+        compiled(lambda ends: F.grouped_mm(a, b, offs=ends))(ends_of("cpu", 1, 2, 3))
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+def test_a_batch_invariant_int_mm_is_a_node(compiled, device, log):
+    a = torch.randint(-128, 128, (24, 1024), dtype=torch.int8, device=device)
+    b = torch.randint(-128, 128, (16, 1024), dtype=torch.int8, device=device)
+    fast = compiled(lambda a, b: torch._int_mm(a, b.t()) + 1, options={"batch_invariant": True})
+    assert torch.equal(fast(a, b).cpu(), a.cpu().int() @ b.cpu().int().t() + 1)
+    assert left_to_pytorch(log) == []

@@ -252,6 +252,23 @@ TEST_P(GeneratedMatmul, TakesProductsWithResultsOfDifferentDTypes) {
       options);
 }
 
+TEST_P(GeneratedMatmul, SumsBytesExactlyOnTensorCores) {
+  const auto bytes = [](DType dtype, const Lengths& shape) {
+    const int lowest = dtype == I8 ? -128 : 0;
+    return tabulate(dtype, shape,
+                    [&](int64_t i) { return lowest + static_cast<int>(i * i % 256); });
+  };
+  for (const DType left : {I8, U8}) {
+    const Trial trial =
+        agreed(fmt::format(
+                   "fusion f(a: {}[70, 300], b: i8[300, 24]) {{ return matmul(a, b, widen=true) }}",
+                   dtypeName(left)),
+               {bytes(left, {70, 300}), bytes(I8, {300, 24})}, options);
+    EXPECT_EQ(trial.outputs()[0].dtype(), I32);
+    EXPECT_THAT(schedulersOf(trial.plan()), Contains("matmul"));
+  }
+}
+
 TEST(Float8Matmul, RoundsItsSumsUnlessItWidens) {
   const Trial trial = agreed(
       "fusion f(a: f8e4m3[70, 32], b: f8e4m3[32, 24], c: f8e4m3[24]) { return matmul(a, b, c) }",

@@ -24,8 +24,10 @@ from fusewright._torch.sizes import Unsupported
 
 MATMULS = (aten.addmm.default, aten.bmm.default, aten.mm.default)
 # These round their sums to another dtype than their operands have.
-_WIDENING = (aten._scaled_mm.default, aten.bmm.dtype, aten.mm.dtype)
-PRODUCTS = (*MATMULS, *_WIDENING, aten.convolution.default)
+_OF_BYTES = (aten._scaled_mm.default, aten._int_mm.default)
+_WIDENING = (*_OF_BYTES, aten.bmm.dtype, aten.mm.dtype)
+PRODUCTS = (*MATMULS, *_WIDENING, aten._grouped_mm.default, aten.convolution.default)
+_CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 _HALVES = (torch.float16, torch.bfloat16)
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
@@ -66,7 +68,7 @@ def _feeds_arithmetic(node: fx.Node) -> bool:
     return all(
         _feeds_arithmetic(user)
         if user.target in (aten.view.default, aten._unsafe_view.default)
-        else torch.Tag.pointwise in getattr(user.target, "tags", ())
+        else user.target in _CASTS or torch.Tag.pointwise in getattr(user.target, "tags", ())
         for user in node.users
     )
 
@@ -77,7 +79,7 @@ def _repays_an_epilogue(product: fx.Node) -> bool:
     The main loop is up to a tenth slower than PyTorch's kernel. Fusing the next op wins that back,
     unless the sum is long, or the tiles are too few to fill the GPU several times.
     """
-    if product.target is not aten._scaled_mm.default:
+    if product.target not in _OF_BYTES:
         return False
     example, left = product.meta["val"], product.args[0].meta["val"]
     is_fast_accum = product.kwargs.get("use_fast_accum") or any(product.args[7:])
@@ -97,6 +99,9 @@ def why_pytorch_is_faster(product: fx.Node, batch_invariant: bool) -> str | None
     if batch_invariant:
         has_main_loop = example.dtype in _HALVES or product.target in _WIDENING
         return None if has_main_loop else "a batch-invariant product would be many times slower"
+    if product.target is aten._grouped_mm.default:
+        is_tuned = example.dtype in _HALVES and has_wgmma(example)
+        return None if is_tuned else "PyTorch's kernel is faster for it"
     if product.target in _WIDENING:
         return None if _repays_an_epilogue(product) else "PyTorch's kernel is faster for it"
     if _has_special_sums(example.dtype):
@@ -113,6 +118,10 @@ def _check_operands(out: Tensor, *operands: Tensor) -> None:
         dtypes.append(torch.float64)
     if out.example.dtype not in dtypes:
         raise Unsupported(f"fusewright has no library for products of {out.example.dtype} there")
+    _check_places(out, *operands)
+
+
+def _check_places(out: Tensor, *operands: Tensor) -> None:
     if any(x.example.device != out.example.device for x in operands):
         raise Unsupported("its operands are on several devices")
     if any(statically_known_true(x.example.numel() == 0) for x in operands):
@@ -180,6 +189,29 @@ def _scaled_mm(
     _check_operands(out, scale_a, scale_b)
     scaled = _widened_product(out, a, b) * scale_b * scale_a
     return ops.reshape(scaled if bias is None else scaled + ops.f32(bias), out.extents)
+
+
+@lowers(aten._int_mm.default)
+def _int_mm(out: Tensor, a: Tensor, b: Tensor) -> Any:
+    _check_places(out, a, b)
+    return ops.matmul(a, b, widen=True)
+
+
+@lowers(aten._grouped_mm.default)
+def _grouped_mm(
+    out: Tensor,
+    a: Tensor,
+    b: Tensor,
+    offs: Tensor | None = None,
+    bias: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Any:
+    if bias is not None or out.example.dtype != a.example.dtype:
+        raise Unsupported("it has a bias, or another dtype than its operands")
+    if offs is None:
+        return _matmul(out, a, b, pad=False)
+    _check_operands(out, a, b, offs)
+    return ops.grouped_matmul(a, b, offs)
 
 
 @lowers(aten.convolution.default)
