@@ -1,5 +1,6 @@
 // Finds the axes of a segment's iteration space.
 #include "indexing/contraction_placement.h"
+#include "indexing/halves_placement.h"
 #include "indexing/mapper.h"
 #include "indexing/short_axes.h"
 #include "indexing/slice_placement.h"
@@ -107,10 +108,13 @@ OrRefusal<IterationSpace> mapChain(const BoundGraph& bound, const Segment& segme
   return answer;
 }
 
-Quantities longExtentsOf(const BoundGraph& bound, NodeId id) {
-  Quantities extents = bound[id].shape;
+Quantities withoutOnes(Quantities extents) {
   llvm::erase(extents, Quantity(1));
   return extents;
+}
+
+Quantities longExtentsOf(const BoundGraph& bound, NodeId id) {
+  return withoutOnes(bound[id].shape);
 }
 
 OrRefusal<IterationSpace> mapOntoAnchor(
@@ -167,6 +171,12 @@ OrRefusal<IterationSpace> mapEpilogue(const BoundGraph& bound, const Segment& se
   }
   OrRefusal<IterationSpace> answer = mapOntoAnchor(bound, segment, false);
   if (std::holds_alternative<IterationSpace>(answer)) return answer;
+  if (const std::optional<Quantities> half = shapeOfHalf(bound, segment, products[0])) {
+    OrRefusal<IterationSpace> halved = mapOnto(
+        bound, segment, withoutOnes(*half), {},
+        [&](llvm::ArrayRef<Axis> axes) { return placeHalves(bound, segment, *half, axes); });
+    if (std::holds_alternative<IterationSpace>(halved)) return halved;
+  }
   OrRefusal<IterationSpace> sliced = mapOnto(
       bound, segment, longExtentsOf(bound, products[0]), {},
       [&](llvm::ArrayRef<Axis> axes) { return placeSlices(bound, segment, products[0], axes); });

@@ -67,6 +67,9 @@ class Mapper {
                fmt::format("{} is packed, so no mask may cut its vectors", describe(graph_, id)));
       else
         store(id, pull(id, {home, guard}), {home, guard});
+      if (const auto second = placement_.second_homes.find(id);
+          second != placement_.second_homes.end())
+        store(id, pull(id, {second->second}), {second->second});
     }
     if (refusal_ || product_reads_.empty()) return refusal_;
     return findPanels(bound_, product_reads_, space_);

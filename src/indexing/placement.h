@@ -31,6 +31,8 @@ struct Placement {
   llvm::DenseMap<NodeId, Position> homes;
   /// A home with a guard meets each element once among the points where that holds.
   llvm::DenseMap<NodeId, Predicate> guards;
+  /// A result that has one of these meets half of its elements there, and half at its home.
+  llvm::DenseMap<NodeId, Position> second_homes;
   /// For every reduction: where it reads its operand.
   llvm::DenseMap<NodeId, Position> operands;
   /// For every node of a contraction.

@@ -12,6 +12,7 @@
 #include "simplify/expand_sorts.h"
 #include "simplify/fuse_attention.h"
 #include "simplify/fuse_attention_gradient.h"
+#include "simplify/invert_scatters.h"
 #include "simplify/normalize_attention.h"
 #include "simplify/pad_matmuls.h"
 #include "simplify/simplify.h"
@@ -81,6 +82,7 @@ struct GraphPass {
 constexpr GraphPass passes[] = {
     {"simplify", plain<simplify>, always, Then::Continue},
     {"expand groups", expandGroups, ifItHasGroups, Then::Simplify},
+    {"invert scatters", invertScatters, ifItHas<NodeKind::Scatter>, Then::Simplify},
     {"expand scatters", expandScatters, ifItAccumulates, Then::Simplify},
     {"expand sorts", expandSorts, ifItHas<NodeKind::Sort>, Then::Simplify},
     {"expand searches", expandSearches, ifItHas<NodeKind::Search>, Then::Simplify},

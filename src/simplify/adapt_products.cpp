@@ -155,7 +155,7 @@ Graph adaptProducts(const Graph& graph, RewriteContext& context) {
       return convolveBytesAsDoubles(builder, node, operands);
     }
     if (isFasterAsReduction(graph, node, context))
-      return writeOutRows(node, operands, context.target);
+      return writeOutRows(graph, node, std::move(operands), context.target);
     if (context.target.is_cpu) return adaptForCpu(builder, node, std::move(operands));
     return adaptForGpu(builder, graph, node, operands);
   });

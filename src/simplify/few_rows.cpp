@@ -3,6 +3,7 @@
 #include "ir/contraction.h"
 #include "llvm/ADT/SetVector.h"
 #include "ops/products.h"
+#include "simplify/expansion.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -19,6 +20,8 @@ constexpr int64_t max_decoded_rows_per_group = 4;
 constexpr int64_t min_layer_weights = 1 << 18;
 // A GPU's blocks share only the columns, so with fewer of those most of the chip would be idle.
 constexpr int64_t max_terms_per_column = 64;
+// A word holds 16 weights of 2 bits.
+constexpr int64_t max_stored_fields = 16;
 // A dequantization has far fewer nodes than this.
 constexpr size_t max_conversion_nodes = 64;
 
@@ -43,21 +46,27 @@ bool isComputedElementwise(const Node& node) {
   return llvm::is_contained({NodeKind::Elementwise, NodeKind::Gather, NodeKind::Cat}, node.kind);
 }
 
-/// Whether the value is made, element by element, from integers or from floats of at most 8 bits.
-/// Quantized weights are, and so are the weights that an index picks, such as an expert's.
-bool isDecoded(const Graph& graph, NodeId value) {
+/// The value, and the nodes from which it is made element by element.
+llvm::SmallVector<NodeId, 16> elementwiseSourcesOf(const Graph& graph, NodeId value) {
   llvm::SmallSetVector<NodeId, 16> sources;
   sources.insert(value);
   for (size_t next = 0; next < std::min(sources.size(), max_conversion_nodes); ++next) {
     const Node& node = graph[sources[next]];
-    const Category category = categoryOf(node.dtype);
-    if (category == Category::Integer || (category == Category::Float && bitsOf(node.dtype) <= 8))
-      return true;
     // What is broadcast, such as a scale, is a small part of the bytes.
     if (node.kind != NodeKind::Broadcast && (node.isView() || isComputedElementwise(node)))
       sources.set_union(node.operands);
   }
-  return false;
+  return sources.takeVector();
+}
+
+/// Whether the weights are made from integers or from floats of at most 8 bits. Quantized weights
+/// are, and so are those that an index picks, such as an expert's.
+bool isQuantizedOrPicked(const Graph& graph, NodeId weights) {
+  return llvm::any_of(elementwiseSourcesOf(graph, viewedNode(graph, weights)), [&](NodeId id) {
+    const Category category = categoryOf(graph[id].dtype);
+    return category == Category::Integer ||
+           (category == Category::Float && bitsOf(graph[id].dtype) <= 8);
+  });
 }
 
 /// A CPU's library is as fast as a reduction, but only on a matrix of f32 that lies in memory.
@@ -65,7 +74,8 @@ bool isFasterOnCpu(const Graph& graph, const Node& matmul, SizeGuards& guards) {
   const NodeId matrix = viewedNode(graph, matmul.operands[1]);
   const Extent all_rows = rowsPerMatrix(graph, matmul);
   const std::optional<int64_t> rows = all_rows.constant();
-  if (isDecoded(graph, matrix)) return rows ? *rows <= max_cpu_rows : guards.isAtMost(all_rows, 1);
+  if (isQuantizedOrPicked(graph, matrix))
+    return rows ? *rows <= max_cpu_rows : guards.isAtMost(all_rows, 1);
   return rows == 1 && (isNarrowFloat(graph[matrix].dtype) || isComputedElementwise(graph[matrix]));
 }
 
@@ -78,6 +88,37 @@ bool isTransposed(const Graph& graph, NodeId matrices) {
   return node.kind == NodeKind::Permute && node.axes.back() != node.rank() - 1;
 }
 
+/// How many neighbours along K come from one stored integer. Those are its *fields*, which a stack
+/// or a broadcast along a last axis takes apart.
+int64_t fieldsAlongDepth(const Graph& graph, NodeId weights) {
+  if (!isTransposed(graph, weights)) return 1;
+  const std::optional<int64_t> depth = graph[weights].shape.rbegin()[1].constant();
+  for (const NodeId id : elementwiseSourcesOf(graph, viewedNode(graph, weights))) {
+    const Node& node = graph[id];
+    const bool is_stack = node.kind == NodeKind::Cat && node.axes[0] == node.rank() - 1;
+    const bool repeats_integers = node.kind == NodeKind::Broadcast && node.rank() > 0 &&
+                                  categoryOf(node.dtype) == Category::Integer;
+    if (!is_stack && !repeats_integers) continue;
+    const std::optional<int64_t> fields = node.shape.back().constant();
+    if (depth && fields && *fields > 1 && *fields <= max_stored_fields && *depth % *fields == 0)
+      return *fields;
+  }
+  return 1;
+}
+
+/// Reorders the sum so that the first fields of all stored integers come first, and so on. A
+/// vector of the weights then meets contiguous activations, which are shuffled only once.
+std::vector<Value> withFieldsApart(llvm::ArrayRef<Value> operands, int64_t fields) {
+  std::vector<Value> reordered = operands.vec();
+  for (const int side : {0, 1}) {
+    const int axis = operands[side].rank() - 1 - side;
+    const Value split = unflatten(operands[side], axis, {-1, fields});
+    reordered[side] = flatten(transpose(split, axis, axis + 1), axis, axis + 1);
+  }
+  reordered[0] = stored(reordered[0]);
+  return reordered;
+}
+
 /// schedule/thin_matmul.h runs such a reduction on tensor cores.
 bool isFasterOnGpu(const Graph& graph, const Node& matmul, SizeGuards& guards) {
   const Node& left = graph[matmul.operands[0]];
@@ -88,8 +129,7 @@ bool isFasterOnGpu(const Graph& graph, const Node& matmul, SizeGuards& guards) {
   const std::optional<int64_t> columns = matmul.shape.back().constant();
   if (bitsOf(left.dtype) != 16 || matmul.dtype != left.dtype) return false;
   if (terms && columns && *terms > *columns * max_terms_per_column) return false;
-  if (isDecoded(graph, viewedNode(graph, matmul.operands[1])))
-    return guards.isAtMost(rows, max_gpu_rows);
+  if (isQuantizedOrPicked(graph, matmul.operands[1])) return guards.isAtMost(rows, max_gpu_rows);
   const bool is_layer = terms && columns && *terms * *columns >= min_layer_weights &&
                         isTransposed(graph, matmul.operands[1]);
   return is_layer && rows.constant().value_or(INT64_MAX) <= max_plain_gpu_rows;
@@ -99,7 +139,7 @@ bool isFasterOnGpu(const Graph& graph, const Node& matmul, SizeGuards& guards) {
 /// all the rows, but only from memory. Any other way goes through the matrices of all groups.
 bool isFasterRowByRow(const Graph& graph, const Node& matmul, RewriteContext& context) {
   const Extent& groups = graph[matmul.operands[2]].shape[0];
-  if (isDecoded(graph, viewedNode(graph, matmul.operands[1])))
+  if (isQuantizedOrPicked(graph, matmul.operands[1]))
     return context.guards.isAtMost(rowCountOf(matmul), groups * max_decoded_rows_per_group);
   if (!context.target.is_cpu && hasMainLoop(graph, matmul)) return false;
   return context.guards.isAtMost(rowCountOf(matmul), groups);
@@ -114,15 +154,19 @@ bool isFasterAsReduction(const Graph& graph, const Node& node, RewriteContext& c
   return (context.target.is_cpu ? isFasterOnCpu : isFasterOnGpu)(graph, node, context.guards);
 }
 
-Value writeOutRows(const Node& matmul, llvm::ArrayRef<Value> operands, RewriteTarget target) {
+Value writeOutRows(const Graph& graph, const Node& matmul, std::vector<Value> operands,
+                   RewriteTarget target) {
+  if (!target.is_cpu) return writeOutProduct(matmul, operands);
+  if (const int64_t fields = fieldsAlongDepth(graph, matmul.operands[1]); fields > 1)
+    operands = withFieldsApart(operands, fields);
   const int64_t rows = rowCountOf(matmul).constant().value_or(1);
-  if (!target.is_cpu || rows <= 1) return writeOutProduct(matmul, operands);
+  if (rows <= 1) return writeOutProduct(matmul, operands);
   // A sum for each row lets one kernel convert each weight once for them all.
   Node of_row = matmul;
   of_row.shape.rbegin()[1] = 1;
   std::vector<Value> results;
   for (int64_t row = 0; row < rows; ++row) {
-    std::vector<Value> own = operands.vec();
+    std::vector<Value> own = operands;
     own[0] = narrow(operands[0], -2, row, 1);
     results.push_back(writeOutProduct(of_row, own));
   }

@@ -11,6 +11,7 @@ namespace fusewright {
 bool isFasterAsReduction(const Graph& graph, const Node& node, RewriteContext& context);
 
 /// Such a matmul as reductions, which read the right operand once for all rows.
-Value writeOutRows(const Node& matmul, llvm::ArrayRef<Value> operands, RewriteTarget target);
+Value writeOutRows(const Graph& graph, const Node& matmul, std::vector<Value> operands,
+                   RewriteTarget target);
 
 }  // namespace fusewright

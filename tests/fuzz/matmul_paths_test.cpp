@@ -68,10 +68,15 @@ ReachedPaths epiloguePathsOf(const Step& step) {
   const bool has_slices = llvm::any_of(step.space.operations, [](const Operation& store) {
     return store.kind == Operation::Kind::Store && !store.mask.always();
   });
+  std::set<int> stored;
+  const bool has_halves = llvm::any_of(step.space.operations, [&](const Operation& store) {
+    return store.kind == Operation::Kind::Store && !stored.insert(store.buffer).second;
+  });
   return {{"interleaved halves", info.spread > 1},
           {"columns that read their neighbours",
            info.column_group > 1 && info.column_group < info.columns},
           {"results of several slices", has_slices},
+          {"a result that is stored by halves", has_halves},
           {"a transposed access", !epilogue.staged.empty()},
           {"misaligned stores", epilogue.groups[0].vector == 1},
           {"prefetches", has_statement(Statement::Kind::Prefetch)},

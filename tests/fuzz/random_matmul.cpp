@@ -115,7 +115,13 @@ class MatmulMaker : MatmulMakerBase {
 
   void gateOfHalves() {
     const Extent half = maybeNamed(dice_.pick({8, 40, 64, 136, 200}));
+    if (dice_.oneIn(4)) {
+      // A gate's backward pass joins two gradients.
+      const Value gradient = productWith(half);
+      return output(cat({gradient * partner(gradient), relu(gradient)}, -1));
+    }
     const Value both = productWith(half * 2);
+    if (dice_.oneIn(3)) output(both);
     if (dice_.oneIn(2))
       return output(relu(narrow(both, -1, 0, half)) * narrow(both, -1, half, half));
     const Value pairs = unflatten(both, -1, {half, 2});

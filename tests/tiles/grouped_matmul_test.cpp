@@ -156,6 +156,24 @@ TEST(GroupedMatmul, TakesInTheGatherBeforeItAndTheGateAfterIt) {
       ElementsAre("matmul", "matmul"));
 }
 
+TEST(GroupedMatmul, TakesInTheGateOfATrainingStepAndItsGradient) {
+  EXPECT_THAT(largeKernelsOf("y = grouped_matmul(x, up, ends)\n"
+                             "return y, silu(narrow(y, 1, 0, 512)) * narrow(y, 1, 512, 512)"),
+              ElementsAre("matmul"));
+  EXPECT_THAT(
+      largeKernelsOf("dy = grouped_matmul(x, transpose(down, 1, 2), ends)\n"
+                     "return cat([dy * narrow(x, 1, 0, 512), dy * narrow(x, 1, 512, 512)], 1)"),
+      ElementsAre("matmul"));
+}
+
+TEST(GroupedMatmul, IsFollowedByOneKernelThatPutsItsRowsBackAndSumsThem) {
+  const auto kernels = largeKernelsOf(
+      "y = grouped_matmul(index_select(x, 0, tokens), up, ends)\n"
+      "back = index_copy(broadcast(bf16(0), [32768, 1024]), 0, tokens, y)\n"
+      "return sum(reshape(back, [4096, 8, 1024]), axes=[1])");
+  EXPECT_THAT(kernels, ElementsAre("matmul", testing::_));
+}
+
 TEST(GroupedMatmul, ReadsTheOperandsOfAWeightsGradientWhereTheyLie) {
   EXPECT_THAT(largeKernelsOf("return grouped_matmul(transpose(x, 0, 1), x, ends) * 0.5"),
               ElementsAre("matmul"));

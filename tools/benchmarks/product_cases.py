@@ -103,6 +103,42 @@ def fp8_with_one_scale(x: Tensor, w: Tensor, rows: Tensor, columns: Tensor) -> T
     return torch._scaled_mm(x, w.t(), rows[0, 0], columns[0, 0], out_dtype=torch.bfloat16)
 
 
+def grouped_rows(x: Tensor, w: Tensor, ends: Tensor) -> Tensor:
+    return F.grouped_mm(x, w.mT, offs=ends)
+
+
+def in_even_groups(x: Tensor, w: Tensor, *_: Tensor) -> Tensor:
+    return x.unflatten(0, (len(w), -1)) @ w.mT
+
+
+def grouped_gate(x: Tensor, w: Tensor, ends: Tensor) -> Tensor:
+    gate, up = grouped_rows(x, w, ends).chunk(2, -1)
+    return F.silu(gate) * up
+
+
+def grouped_weight_gradient(dy: Tensor, x: Tensor, ends: Tensor) -> Tensor:
+    return F.grouped_mm(dy.t(), x, offs=ends)
+
+
+def even_weight_gradients(dy: Tensor, x: Tensor, ends: Tensor) -> Tensor:
+    return dy.unflatten(0, (len(ends), -1)).mT @ x.unflatten(0, (len(ends), -1))
+
+
+class Ends(Input):
+    """The ends of groups of random sizes, which are multiples of 8 and together fill `bound`."""
+
+    def make(self, device: str, shrink: int) -> Tensor:
+        shares = torch.rand(self.shape, device=device).cumsum(0)
+        return (shares / shares[-1] * (self.bound or 0) / shrink / 8).round().to(self.dtype) * 8
+
+
+def grouped(
+    function: Callable[..., object], *inputs: Input, bare: Callable[..., object]
+) -> ProductCase:
+    ends = Ends((64,), torch.int32, bound=inputs[0].shape[0])
+    return ProductCase(Workload("grouped", function.__name__, function, (*inputs, ends)), bare)
+
+
 def plain(
     name: str, function: Callable[..., object], *inputs: Input, bare: Callable[..., object] = linear
 ) -> ProductCase:
@@ -154,5 +190,12 @@ CASES = [
         *(normal(Rows(8192), 4096, dtype=FP8), normal(14336, 4096, dtype=FP8)),
         *(normal(Rows(8192), 1, dtype=torch.float32), normal(1, 14336, dtype=torch.float32)),
         bare=fp8_with_one_scale,
+    ),
+    grouped(grouped_rows, tokens(65536, 2048), normal(64, 1536, 2048), bare=in_even_groups),
+    grouped(grouped_gate, tokens(65536, 2048), normal(64, 1536, 2048), bare=in_even_groups),
+    grouped(
+        grouped_weight_gradient,
+        *(tokens(65536, 1536), tokens(65536, 2048)),
+        bare=even_weight_gradients,
     ),
 ]
