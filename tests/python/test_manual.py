@@ -93,7 +93,7 @@ def pattern_of(shown: list[str]) -> str:
     return "".join(r"(?:.*\n)*?" if line == "..." else re.escape(line) + "\n" for line in shown)
 
 
-@pytest.mark.parametrize("name", ["architecture.md", "tiles.md", "attention.md"])
+@pytest.mark.parametrize("name", ["architecture.md", "tiles.md", "attention.md", "matmuls.md"])
 def test_the_output_that_it_shows_is_real(
     name: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:

@@ -151,6 +151,7 @@ TEST(RoundTrip, EveryFunctionAndKindOfNode) {
       "leaky_relu(x), elu(x), softplus(x), nan_to_num(x, nan=1.0)",
       "s * i + n, -scalar(2), scalar(1) + 2, sqrt(2), on & (i < 2), z * z, s, 1, n + 1, r * s",
       "x ** 2, 2 ** x, (-x) ** -x, (x ** x) ** x, x - (x - -1), (x < 1) == (x > 2), x / (n - 1)",
+      "grouped_matmul(x, transpose(x, 0, 1), i32(iota(2)), true), matmul(i8(x), i8(w), widen=true)",
       "x ** f32(2), r ** i64(0), x * (scalar(2) + n)",
       "x * 2 into x, w[1:] as view, y as column_major, y, renamed = y",
   };

@@ -100,8 +100,8 @@ def why_pytorch_is_faster(product: fx.Node, batch_invariant: bool) -> str | None
         has_main_loop = example.dtype in _HALVES or product.target in _WIDENING
         return None if has_main_loop else "a batch-invariant product would be many times slower"
     if product.target is aten._grouped_mm.default:
-        is_tuned = example.dtype in _HALVES and has_wgmma(example)
-        return None if is_tuned else "PyTorch's kernel is faster for it"
+        uses_wgmma = example.dtype in _HALVES and has_wgmma(example)
+        return None if uses_wgmma else "the compiler's kernel for it would not use wgmma"
     if product.target in _WIDENING:
         return None if _repays_an_epilogue(product) else "PyTorch's kernel is faster for it"
     if _has_special_sums(example.dtype):
