@@ -29,6 +29,8 @@ struct FragmentPlace {
   FW_DEVICE FragmentPlace(const Task<Index, Shape>& task, int warp_row, int lane)
       : task(task), first_row(warp_row + lane / 4), in_quad(lane % 4) {}
 
+  /// Whether the first or the second of the thread's rows exists.
+  FW_DEVICE bool hasRow(int row) const { return first_row + row * 8 < task.rows - task.first_row; }
   /// For a row past the end, this is the last row that exists.
   FW_DEVICE Index rowOf(int element) const { return task.rowAt(first_row + element / 2 * 8); }
   FW_DEVICE int columnOf(int step, int element) const {
@@ -41,7 +43,7 @@ struct FragmentPlace {
   template <int Steps, int Width, class BeginRow>
   FW_DEVICE void store(const f32 (*sums)[4], int first_step, const BeginRow& beginRow) const {
     UNROLL for (int row = 0; row < 2; ++row) {
-      const bool exists = first_row + row * 8 < task.rows - task.first_row;
+      const bool exists = hasRow(row);
       if (!anyInWarp(exists)) return;
       f32 vectors[(Steps + 3) / 4][8];
       UNROLL for (int step = 0; step < Steps; step += 4) {

@@ -22,7 +22,7 @@ class MmaGradient {
  public:
   FW_DEVICE explicit MmaGradient(const Tasks<Index, Shape>& tasks) : task_(tasks[blockNumber()]) {}
 
-  /// All arguments but the mask are Tuples.
+  /// The operands and the epilogues are Tuples.
   template <class Residents, class Streamed, class MaskPieces, class LeftPieces, class Epilogues>
   FW_DEVICE void run(const Residents& residents, const Streamed& streamed, const MaskPieces& mask,
                      const LeftPieces& left_pieces, const Epilogues& epilogues) {

@@ -34,6 +34,18 @@ struct ComputedLeft {
 template <class... Pieces>
 ComputedLeft(Pieces...) -> ComputedLeft<Pieces...>;
 
+/// All that is made from the scores.
+template <class Lefts, class PrepareStores>
+struct ScorePieces {
+  /// A Tuple with a ComputedLeft for each sum.
+  Lefts lefts;
+  /// It takes the same arguments as those, and computes what other kernels need, such as dS for the
+  /// gradient of a bias. It returns a function that stores that.
+  PrepareStores prepare_stores;
+};
+template <class... Pieces>
+ScorePieces(Pieces...) -> ScorePieces<Pieces...>;
+
 /// A thread's fragments of the sums. Each sum has a whole number of Unit columns.
 template <class T, class Index, class Shape, int Unit>
 class GradientSums {
@@ -59,27 +71,17 @@ class GradientSums {
   FW_DEVICE GradientSums(const Task<Index, Shape>& task, int warp_row, int lane)
       : place_(task, warp_row, lane) {}
 
-  /// `pieces` is a Tuple with a ComputedLeft for each sum. `finishScores()` runs first, but in the
-  /// same basic block as the pieces, so that ptxas can start their loads ahead of a wait in it.
+  /// `pieces` is a ScorePieces. `finishScores()` runs first, but in the same basic block as the
+  /// pieces, so that ptxas can start their loads ahead of a wait in it.
   template <class Pieces, class FinishScores>
   FW_DEVICE void computeLefts(Lefts& lefts, const Scores& scores, StreamTile<Index> tile,
                               const Pieces& pieces, const FinishScores& finishScores) const {
-    const Task<Index, Shape>& task = place_.task;
     if (tile.is_unmasked) {
       finishScores();
-      return computeEach(lefts, scores, pieces,
-                         [&](const auto& piece, Index row, int offset, f32 first, f32 second) {
-                           return piece.unmasked(task.batch, row, tile.start + offset, first,
-                                                 second);
-                         });
+      return computeEach<true>(lefts, scores, tile.start, pieces);
     }
     finishScores();
-    computeEach(lefts, scores, pieces,
-                [&](const auto& piece, Index row, int offset, f32 first, f32 second) {
-                  const Index position = task.positionAt(tile.start, offset);
-                  const f32 left = piece.general(task.batch, row, position, first, second);
-                  return offset < task.stream_length - tile.start ? left : 0.0f;
-                });
+    computeEach<false>(lefts, scores, tile.start, pieces);
   }
 
   /// `epilogues` is a Tuple with a function `(batch, split, row)` for each sum. That returns a
@@ -99,20 +101,38 @@ class GradientSums {
  private:
   /// It goes step by step, so that the registers of the scores come free as those of the results
   /// are needed. The compiler computes only once what the pieces have in common.
-  template <class Pieces, class Compute>
-  FW_DEVICE void computeEach(Lefts& lefts, const Scores& scores, const Pieces& pieces,
-                             const Compute& compute) const {
+  template <bool IsUnmasked, class Pieces>
+  FW_DEVICE void computeEach(Lefts& lefts, const Scores& scores, Index start,
+                             const Pieces& pieces) const {
+    const Task<Index, Shape>& task = place_.task;
     UNROLL for (int step = 0; step < tile_steps; ++step) {
+      const auto run = [&](const auto& piece, int element) {
+        const int offset = place_.columnOf(step, element);
+        const Index position = IsUnmasked ? start + offset : task.positionAt(start, offset);
+        return piece(task.batch, place_.rowOf(element), position, scores[0][step][element],
+                     scores[firsts - 1][step][element]);
+      };
+      const auto hasPosition = [&](int element) {
+        return IsUnmasked || place_.columnOf(step, element) < task.stream_length - start;
+      };
       forEachPlace<lasts>([&](auto place) {
         constexpr int last = decltype(place)::value;
+        const auto& piece = itemAt<last>(pieces.lefts);
         f32 elements[4];
         UNROLL for (int element = 0; element < 4; ++element) {
-          elements[element] =
-              compute(itemAt<last>(pieces), place_.rowOf(element), place_.columnOf(step, element),
-                      scores[0][step][element], scores[firsts - 1][step][element]);
+          const f32 left = IsUnmasked ? run(piece.unmasked, element) : run(piece.general, element);
+          elements[element] = hasPosition(element) ? left : 0.0f;
         }
         packStep<T>(lefts[last], step, elements);
       });
+      if constexpr (is_given<decltype(pieces.prepare_stores)>) {
+        // After a store, the compiler would repeat the loads that the pieces have in common.
+        const auto prepare = [&](int element) { return run(pieces.prepare_stores, element); };
+        const decltype(prepare(0)) stores[] = {prepare(0), prepare(1), prepare(2), prepare(3)};
+        UNROLL for (int element = 0; element < 4; ++element) {
+          if (place_.hasRow(element / 2) && hasPosition(element)) stores[element]();
+        }
+      }
     }
   }
 

@@ -126,7 +126,7 @@ class GradientProducer {
     const Index row = task.rowAt(thread_ % Shape::rows);
     const Index position = task.positionAt(tile.start, thread_ % Shape::stream_tile);
     forEachPlace<Shape::Widths::count>([&](auto place) {
-      const auto& piece = itemAt<decltype(place)::value>(pieces);
+      const auto& piece = itemAt<decltype(place)::value>(pieces.lefts);
       const f32 left = piece.general(task.batch, row, position, 1.0f, 1.0f);
       // This never holds, but the compiler must compute `left` to know.
       if ((bitCast<u32>(left) & hiddenZero()) != 0) shared_.names.none = {};

@@ -63,10 +63,13 @@ void TilePieces::runAlongStream(llvm::ArrayRef<const Piece*> pieces, const Span&
                                 llvm::ArrayRef<Matrix> scores, Code::Body observe) {
   std::vector<const Statement*> repeated;
   for (const Piece* piece : pieces) llvm::append_range(repeated, hoistFromStream(*piece));
+  const std::optional<Piece>& stores = program().score_stores;
+  if (stores) llvm::append_range(repeated, hoistFromStream(*stores));
   forEach(program().position, positions, [&](const Vector& step) {
     for (const size_t first : llvm::seq(firsts().size())) {
       const Vector score = scores[first].vector(step, lanes()).get();
       for (const Piece* piece : pieces) pass(piece->scores.at(first), score);
+      if (stores) pass(stores->scores.at(first), score);
     }
     // No store comes between the pieces, so LLVM computes what they share only once.
     for (const Statement* statement : repeated) writer_.write(*statement);

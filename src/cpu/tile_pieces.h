@@ -38,7 +38,8 @@ class TilePieces {
 
   /// Replaces the results of the first products with the left operands of the last ones. Both are
   /// in `scores`, by their products' numbers, with a vector for each position of the span.
-  /// `observe` may be null, and gets each new vector. `is_unmasked` is as in VisibleSpan.
+  /// `observe` may be null, and gets each new vector. `is_unmasked` is as in VisibleSpan. It also
+  /// runs the program's stores of scores.
   void computeLeftOperands(const Span& positions, const Vector& is_unmasked,
                            llvm::ArrayRef<Matrix> scores, Code::Body observe);
 

@@ -120,7 +120,8 @@ void writeGradientCall(const TileProgram& program, const WrittenPieces& pieces,
     out.line("    tupleOf({}),", fmt::join(operands, ", "));
   }
   out.line("    {},", pieces.mask);
-  out.line("    tupleOf({}),", fmt::join(pieces.computed_operands, ", "));
+  out.line("    ScorePieces{{tupleOf({}), {}}},", fmt::join(pieces.computed_operands, ", "),
+           pieces.score_stores);
   out.line("    tupleOf({}));", fmt::join(pieces.epilogues, ", "));
 }
 

@@ -7,6 +7,8 @@
 namespace fusewright {
 namespace {
 
+constexpr const char* two_scores = "Index position, f32 score, f32 second_score";
+
 class PieceWriter {
  public:
   PieceWriter(const Kernel& kernel, SourceWriter& out, StatementSpelling statements)
@@ -28,6 +30,7 @@ class PieceWriter {
       written.epilogues.push_back(has_softmax ? writeSoftmaxEpilogue(product)
                                               : writeEpilogue(product, number));
     }
+    written.score_stores = writeScoreStores();
     return written;
   }
 
@@ -49,13 +52,17 @@ class PieceWriter {
     out_.line("{} {}[lane] = totals[lane]{};", out_.loopHead(kernel_.lanes), name, factor);
   }
 
+  void openFunction(std::string_view name, const char* parameters, const Piece& piece) {
+    out_.open(fmt::format("const auto {} = [&](Index batch, Index row, {})", name, parameters));
+    pass(piece.scores[0], "score");
+    pass(piece.scores[1], "second_score");
+  }
+
   /// Writes a piece that computes one element. Returns its name, or "nullptr" if there is no piece.
   std::string writeFunction(std::string name, const char* parameters,
                             const std::optional<Piece>& piece) {
     if (!piece) return "nullptr";
-    out_.open(fmt::format("const auto {} = [&](Index batch, Index row, {})", name, parameters));
-    pass(piece->scores[0], "score");
-    pass(piece->scores[1], "second_score");
+    openFunction(name, parameters, *piece);
     // Each value gets a line of its own. One that is spelled out inside a `?:` is computed only on
     // its side of the choice, and the compiler would then branch for every element.
     std::vector<int> values = inputsOf(piece->statements(kernel_));
@@ -64,6 +71,20 @@ class PieceWriter {
     out_.line("return {};", spelling_.read(piece->result).text);
     out_.close(";");
     return name;
+  }
+
+  std::string writeScoreStores() {
+    if (!program_.score_stores) return "nullptr";
+    const llvm::ArrayRef<Statement> all = program_.score_stores->statements(kernel_);
+    const llvm::ArrayRef<Statement> before = all.take_until(
+        [](const Statement& statement) { return does(statement, Operation::Kind::Store); });
+    openFunction("prepareStores", two_scores, *program_.score_stores);
+    spelling_.write(before, inputsOf(all));
+    out_.open("return [=]");
+    spelling_.write(all.drop_front(before.size()), {});
+    out_.close(";");
+    out_.close(";");
+    return "prepareStores";
   }
 
   std::string writeMask() {
@@ -93,11 +114,10 @@ class PieceWriter {
   }
 
   std::string writeLeft(const ComputedOperand& left, size_t product) {
-    constexpr const char* parameters = "Index position, f32 score, f32 second_score";
     const std::string general =
-        writeFunction(fmt::format("leftOf{}", product), parameters, left.general);
+        writeFunction(fmt::format("leftOf{}", product), two_scores, left.general);
     const std::string unmasked =
-        writeFunction(fmt::format("unmaskedLeftOf{}", product), parameters, left.unmasked);
+        writeFunction(fmt::format("unmaskedLeftOf{}", product), two_scores, left.unmasked);
     return fmt::format("ComputedLeft{{{}, {}}}", general, left.unmasked ? unmasked : general);
   }
 

@@ -23,6 +23,8 @@ struct WrittenPieces {
   /// Its Logits or, without a softmax, its ComputedLeft.
   std::vector<std::string> computed_operands;
   std::vector<std::string> epilogues;
+  /// For a backward pass.
+  std::string score_stores;
   /// Whether some streamed operand passes through registers on its way to its tile.
   bool converts = false;
 };

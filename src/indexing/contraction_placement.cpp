@@ -19,9 +19,9 @@ const Quantities& leftShapeOf(const BoundGraph& bound, NodeId contraction) {
   return bound[bound.graph()[contraction].operands[0]].shape;
 }
 
-/// Gives homes to the epilogue: all that follows a last contraction element by element.
-void placeEpilogue(const BoundGraph& bound, const Segment& segment,
-                   llvm::DenseSet<NodeId> following, Placement& placement) {
+/// Gives homes to all that follows these nodes element by element.
+void placeFollowers(const BoundGraph& bound, const Segment& segment,
+                    llvm::DenseSet<NodeId> following, Placement& placement) {
   for (const NodeId id : segment.nodes) {
     const Node& node = bound.graph()[id];
     const auto* source = llvm::find_if(node.operands, [&](NodeId operand) {
@@ -98,7 +98,10 @@ Placement placeContractions(const BoundGraph& bound, const Segment& segment,
     last_parts.insert(id);
     if (node.isContractionResult()) ++last;
   }
-  placeEpilogue(bound, segment, std::move(last_parts), placement);
+  placeFollowers(bound, segment, std::move(last_parts), placement);
+  const auto has_home = [&](NodeId id) { return placement.homes.contains(id); };
+  if (!llvm::all_of(segment.results, has_home))
+    placeFollowers(bound, segment, {chain.firsts.begin(), chain.firsts.end()}, placement);
   return placement;
 }
 

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "llvm/ADT/BitVector.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace fusewright {
 
@@ -63,6 +64,15 @@ llvm::SmallVector<int, 3> storesOf(const IterationSpace& space,
     if (operation.kind == Operation::Kind::Store) stores.push_back(static_cast<int>(id));
   }
   return stores;
+}
+
+llvm::SmallVector<int, 3> scoreStoresOf(const IterationSpace& space, const TileRoles& roles) {
+  llvm::SmallSetVector<int, 3> stores;
+  for (const auto& [id, operation] : llvm::enumerate(space.operations)) {
+    if (operation.kind == Operation::Kind::Store) stores.insert(static_cast<int>(id));
+  }
+  for (const TileContraction& last : roles.lasts()) stores.set_subtract(storesOf(space, last));
+  return stores.takeVector();
 }
 
 int beforeWidening(const IterationSpace& space, int operand, DType multiplied_in) {

@@ -57,6 +57,9 @@ struct TileRoles {
 /// The stores that are made from the contraction's result.
 llvm::SmallVector<int, 3> storesOf(const IterationSpace& space, const TileContraction& contraction);
 
+/// The stores of values that lie between the first contractions and the last.
+llvm::SmallVector<int, 3> scoreStoresOf(const IterationSpace& space, const TileRoles& roles);
+
 /// The operation that `operand` is an exact cast of, if that has the type `multiplied_in`, or else
 /// `operand` itself. Tensor cores take that narrow value as it is.
 int beforeWidening(const IterationSpace& space, int operand, DType multiplied_in);

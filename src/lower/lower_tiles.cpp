@@ -33,6 +33,8 @@ class TileLowering {
       program_.products.push_back(productOf(first, first.left.value()));
     for (const auto& [number, last] : llvm::enumerate(roles_.lasts()))
       program_.products.push_back(productOf(last, lowerComputedOperand(number)));
+    if (const auto stores = scoreStoresOf(space_, roles_); !stores.empty())
+      program_.score_stores = lowerPiece(stores, lanesOfFragments(), roles_.firsts());
     if (roles_.hidden) program_.mask = lowerMask(*roles_.hidden);
     for (const auto& [number, last] : llvm::enumerate(roles_.lasts()))
       program_.products[roles_.first_count + number].epilogue = lowerEpilogue(last);

@@ -22,6 +22,7 @@ std::vector<std::pair<std::string, const Piece*>> TileProgram::namedPieces() con
     add("unmasked " + name, left->unmasked);
     add("factor of the unmasked " + name, left->factor);
   }
+  add("stores of scores", score_stores);
   if (mask) {
     pieces.emplace_back("hidden", &mask->hidden);
     add("may skip", mask->may_skip);

@@ -19,7 +19,7 @@ struct Piece {
   /// The variable that it computes. An epilogue has none.
   int result = -1;
   // These are the variables in which the main loop passes values, or -1.
-  /// For a computed operand, or a thin matmul's epilogue: the result of each product before it.
+  /// For a piece between products, or a thin matmul's epilogue: the result of each one before it.
   std::array<int, 2> scores{-1, -1};
   /// For an epilogue: its product's parts, by their numbers.
   std::array<int, contraction_total + 1> parts{-1, -1, -1, -1};
@@ -112,6 +112,9 @@ struct TileProgram {
   /// The first ones, and then the last.
   llvm::SmallVector<TileProduct, 2> products;
   std::optional<TileMask> mask;
+  /// Stores values that are made from the results of the first products. It handles an element or
+  /// a vector, like a ComputedOperand. Only a backward pass without a mask has it.
+  std::optional<Piece> score_stores;
 
   /// As in TileInfo.
   bool sharesRightOperand() const { return products.front().right == products.back().right; }

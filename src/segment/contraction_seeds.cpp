@@ -56,6 +56,7 @@ class ChainSeeder {
   /// Takes the largest of three segments that maps to one space: with the operands' sources and an
   /// epilogue, with the sources only, or with neither.
   Segment seed(const ChainNodes& chain) {
+    stored_scores_ = storedScoresOf(chain);
     const Nodes with_sources = withSources(chain);
     Segment segment = withEpilogue(with_sources, chain.last);
     if (!waitsForNothingLater(segment, chain.last[0]) || !maps(segment))
@@ -67,21 +68,39 @@ class ChainSeeder {
   }
 
  private:
-  static Segment segmentOf(const Nodes& nodes, llvm::ArrayRef<NodeId> results) {
+  Segment segmentOf(const Nodes& nodes, llvm::ArrayRef<NodeId> results) const {
     Segment segment{
-        .nodes = {nodes.begin(), nodes.end()}, .results = results.vec(), .stays_alone = true};
+        .nodes = {nodes.begin(), nodes.end()}, .results = stored_scores_, .stays_alone = true};
+    llvm::append_range(segment.results, results);
     llvm::sort(segment.nodes);
+    llvm::sort(segment.results);
     return segment;
   }
 
-  /// The contractions, and all that is made from the first ones on the way to the last.
+  /// The contractions, and all that is made from the first ones before the last.
   Nodes coreOf(const ChainNodes& chain) const {
     Nodes nodes;
     nodes.set_union(chain.first);
     for (size_t next = 0; next < nodes.size(); ++next) {
-      if (!llvm::is_contained(chain.last, nodes[next])) nodes.set_union(uses_.users[nodes[next]]);
+      if (llvm::is_contained(chain.last, nodes[next])) continue;
+      for (const NodeId user : uses_.users[nodes[next]]) {
+        if (user <= chain.last.back()) nodes.insert(user);
+      }
     }
     return nodes;
+  }
+
+  /// The values between the contractions that other segments read.
+  std::vector<NodeId> storedScoresOf(const ChainNodes& chain) const {
+    const Nodes core = coreOf(chain);
+    Nodes storable = core;
+    storable.remove_if([&](NodeId id) { return graph_[id].isView(); });
+    std::vector<NodeId> stored;
+    llvm::copy_if(storable, std::back_inserter(stored), [&](NodeId id) {
+      return !llvm::is_contained(chain.last, id) && bound_[id].numel > 0 &&
+             isNeededOutside(id, core, storable);
+    });
+    return stored;
   }
 
   /// Adds what `start` is made from, the nearest ops first, while `budget` lasts. A costly value of
@@ -202,9 +221,8 @@ class ChainSeeder {
     }
     in_epilogues_.insert(epilogue.begin(), epilogue.end());
     epilogue.remove_if([&](NodeId id) { return graph_[id].isView(); });
-    auto results = llvm::to_vector(llvm::make_filter_range(
+    const auto results = llvm::to_vector(llvm::make_filter_range(
         epilogue, [&](NodeId id) { return isNeededOutside(id, nodes, epilogue); }));
-    llvm::sort(results);
     return segmentOf(nodes, results);
   }
 
@@ -217,8 +235,8 @@ class ChainSeeder {
            });
   }
 
-  /// A segment runs at the place of its first result, so one with several results cannot read a
-  /// value that is computed after that.
+  /// A segment with several results may run right after its contractions (`placeOf`), so it cannot
+  /// read a value that is computed later.
   bool waitsForNothingLater(const Segment& segment, NodeId first_part) const {
     return segment.results.size() == 1 || llvm::all_of(inputsOf(bound_, segment), [&](NodeId id) {
              return id < first_part || graph_[id].kind == NodeKind::Input;
@@ -233,6 +251,8 @@ class ChainSeeder {
   const Graph& graph_;
   Uses uses_;
   llvm::BitVector in_memory_;
+  /// Those of the present chain.
+  std::vector<NodeId> stored_scores_;
   /// The nodes that earlier seeds have taken into their epilogues.
   llvm::DenseSet<NodeId> in_epilogues_;
 };

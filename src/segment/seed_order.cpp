@@ -79,7 +79,7 @@ std::vector<Segment> withChecksMoved(const BoundGraph& bound, std::vector<Segmen
     if (!sequencer.dependsOnWrite(seed)) sequencer.place(seed);
   }
   for (const auto& [number, seed] : llvm::enumerate(seeds)) {
-    const NodeId place = seed.isCall(bound.graph()) ? seed.nodes[0] : seed.results[0];
+    const NodeId place = placeOf(bound.graph(), seed);
     for (; !checks.empty() && checks.front().node <= place; checks = checks.drop_front())
       sequencer.place(sequencer.seedOf(checks.front().check));
     sequencer.place(static_cast<int>(number));

@@ -183,11 +183,22 @@ Segment collectTree(const BoundGraph& bound, const Marks& marks, NodeId root) {
 
 }  // namespace
 
+NodeId placeOf(const Graph& graph, const Segment& seed) {
+  if (seed.isCall(graph)) return seed.nodes[0];
+  NodeId place = seed.results[0];
+  for (const NodeId id : seed.nodes) {
+    if (graph[id].isContraction()) place = std::max(place, id);
+  }
+  return place;
+}
+
 std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs) {
   const std::vector<Segment> chains = seedContractions(bound, outputs);
   SeedsByResult by_result;
+  llvm::DenseMap<NodeId, const Segment*> by_place;
   for (const Segment& seed : chains) {
     for (const NodeId id : seed.results) by_result[id] = &seed;
+    by_place[placeOf(bound.graph(), seed)] = &seed;
   }
   Marks marks = findRoots(bound, outputs, by_result);
   limitTrees(bound, marks);
@@ -197,8 +208,7 @@ std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId
     const Node& node = bound.graph()[id];
     if (node.kind == NodeKind::OpaqueResult)
       seeds[numbers.at(node.operands[0])].results.push_back(id);
-    if (const Segment* seed = by_result.lookup(id);
-        seed != nullptr && seed->results.front() == id) {
+    if (const Segment* seed = by_place.lookup(id)) {
       for (const NodeId result : seed->results) numbers[result] = seeds.size();
       seeds.push_back(*seed);
     }

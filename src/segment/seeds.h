@@ -14,6 +14,10 @@ namespace fusewright {
 /// call, a product and a chain of contractions are each a segment of their own.
 std::vector<Segment> seedSegments(const BoundGraph& bound, llvm::ArrayRef<NodeId> outputs);
 
+/// The node at which a seed runs, among the others. That is its first result, but a chain runs no
+/// earlier than its last contraction.
+NodeId placeOf(const Graph& graph, const Segment& seed);
+
 /// The values that a segment reads from memory, in ascending order.
 std::vector<NodeId> inputsOf(const BoundGraph& bound, const Segment& segment);
 

@@ -50,7 +50,8 @@ class GradientMatcher {
     findPath(*logits);
     const std::optional<NodeId> second = secondMatmul();
     if (second && !followUsers(*second)) return std::nullopt;
-    if (!isClosed() || !productsUseWeights()) return std::nullopt;
+    findStored();
+    if (!isClosed() || !productsUseWeights() || !mayStore()) return std::nullopt;
 
     for (const auto& [id, is_transposed] : inner_) found_.inner.push_back(id);
     for (const auto& [id, product] : products_) found_.products.push_back(product);
@@ -97,15 +98,15 @@ class GradientMatcher {
     return std::nullopt;
   }
 
-  /// Adds the matmul and all that is made from it to the inner nodes. Returns false if anything but
-  /// a matmul takes one of them whole.
+  /// Adds the matmul and all that is made from it to the inner nodes. Returns false if they are too
+  /// many, or if no matmul takes any.
   bool followUsers(NodeId matmul) {
     std::vector<NodeId> waiting{matmul};
     inner_[matmul] = false;
     while (!waiting.empty()) {
       const NodeId id = waiting.back();
       waiting.pop_back();
-      if (uses_.is_output[id] || inner_.size() > max_gradient_nodes) return false;
+      if (inner_.size() > max_gradient_nodes) return false;
       for (const NodeId user : uses_.users[id]) {
         const Node& node = graph_[user];
         if (isBareMatmul(graph_, node)) {
@@ -113,9 +114,56 @@ class GradientMatcher {
           continue;
         }
         const std::optional<bool> is_transposed = orientationOf(node, inner_[id]);
-        if (!is_transposed) return false;
-        if (inner_.emplace(user, *is_transposed).second) waiting.push_back(user);
+        if (is_transposed && inner_.emplace(user, *is_transposed).second) waiting.push_back(user);
       }
+    }
+    if (products_.empty()) return false;
+    dropOtherWork();
+    return true;
+  }
+
+  /// Takes out the inner nodes that no product needs. Those stay that come before the last product
+  /// and read nothing more, such as a cast, since less may then be stored.
+  void dropOtherWork() {
+    std::set<NodeId> kept{found_.exponential};
+    for (const auto& [id, product] : products_) kept.insert(operandOf(product));
+    for (const auto& [id, is_transposed] : llvm::reverse(inner_)) {
+      if (kept.contains(id)) kept.insert(graph_[id].operands.begin(), graph_[id].operands.end());
+    }
+    const auto is_at_hand = [&](NodeId id) {
+      return inner_.contains(id) ? kept.contains(id) : uniformValue(graph_, id).has_value();
+    };
+    for (const auto& [id, is_transposed] : inner_) {
+      if (id < lastProduct() && llvm::all_of(graph_[id].operands, is_at_hand)) kept.insert(id);
+    }
+    std::erase_if(inner_, [&](const auto& entry) { return !kept.contains(entry.first); });
+  }
+
+  NodeId lastProduct() const { return products_.rbegin()->first; }
+
+  bool isInMatch(NodeId id) const { return inner_.contains(id) || products_.contains(id); }
+
+  void findStored() {
+    for (const auto& [id, is_transposed] : inner_) {
+      const auto is_in_match = [&](NodeId user) { return isInMatch(user); };
+      if (uses_.is_output[id] || !llvm::all_of(uses_.users[id], is_in_match))
+        found_.stored.push_back(id);
+    }
+  }
+
+  /// A kernel stores the values one by one, and cannot wait for anything that is made from them.
+  bool mayStore() const {
+    std::set<NodeId> readers;
+    for (const NodeId id : found_.stored) {
+      if (packingUnit(graph_[id].dtype) > 1) return false;
+      for (const NodeId user : uses_.users[id]) {
+        if (!isInMatch(user)) readers.insert(user);
+      }
+    }
+    for (const NodeId id : readers) {
+      if (id > lastProduct()) break;
+      if (isInMatch(id)) return false;
+      readers.insert(uses_.users[id].begin(), uses_.users[id].end());
     }
     return true;
   }
@@ -163,7 +211,6 @@ class GradientMatcher {
 
   /// Whether no product's result, which must come from another kernel, flows back into the match.
   bool isClosed() const {
-    if (products_.empty()) return false;
     const auto is_inner = [&](NodeId id) { return inner_.contains(id); };
     return llvm::all_of(products_, [&](const auto& entry) {
       return !is_inner(entry.first) && !llvm::all_of(graph_[entry.first].operands, is_inner);

@@ -4,7 +4,8 @@
 //     dq = ds k                             dk = ds^T q         dv = p^T do
 //
 // The pass knows none of these formulas but the first. Any pointwise function f will do, and any
-// matmuls that take the results.
+// matmuls that take the results. Other users, such as the sum that gives a bias its gradient, read
+// them from memory.
 #pragma once
 
 #include "simplify/find_attention.h"
@@ -20,13 +21,15 @@ struct GradientProduct {
   bool sums_queries = false;
 };
 
-/// A match. Only its products use any of its values that have an element for each score.
 struct AttentionGradient {
   /// Its `path` leads from the first matmul to the logits. Its other fields are not set.
   WrittenAttention scores;
   NodeId exponential = 0;
   /// All values with an element for each score, in ascending order. One or two are matmuls.
   std::vector<NodeId> inner;
+  /// Those of them that are outputs, or that the rest of the graph uses, in ascending order.
+  /// Nothing in the match is made from those users.
+  std::vector<NodeId> stored;
   /// In ascending order.
   std::vector<GradientProduct> products;
   /// Every product's operand is zero where the exponential is, unless a factor is not finite.

@@ -18,9 +18,11 @@ constexpr int64_t max_summed_columns = 256;
 struct GradientChain {
   const AttentionGradient* gradient = nullptr;
   llvm::SmallVector<GradientProduct, 2> products;
-  /// The nodes before the last product that are made from the first, in ascending order. They must
-  /// be moved behind the chain.
-  std::vector<NodeId> early_users;
+  /// Whether it is the one that gives the match's stored values.
+  bool stores = false;
+  /// The nodes before the last product that are made from the chain's other results. They must be
+  /// moved behind the chain.
+  std::set<NodeId> early_users;
 };
 
 Extent headSizeOf(const Graph& graph, const GradientProduct& product) {
@@ -42,22 +44,33 @@ AttentionProducts productsOf(const Graph& graph, const AttentionGradient& gradie
   return products;
 }
 
-/// The users of `early` before `late`. Gives nothing if one of them cannot be moved behind `late`.
-std::optional<std::vector<NodeId>> movableUsers(const Graph& graph, const Uses& uses, NodeId early,
-                                                NodeId late) {
-  std::set<NodeId> reached{early};
+/// All up to `late` that is made from `early`, which is itself left out. Gives nothing if one of
+/// those nodes cannot be moved behind `late`.
+std::optional<std::set<NodeId>> movableUsers(const Graph& graph, const Uses& uses,
+                                             const AttentionGradient& gradient,
+                                             llvm::ArrayRef<NodeId> early, NodeId late) {
+  std::set<NodeId> reached;
+  const auto add_users = [&](NodeId id) {
+    for (const NodeId user : uses.users[id]) {
+      const auto is_user = [&](const GradientProduct& product) { return product.matmul == user; };
+      // Each chain computes the inner nodes for itself.
+      const bool stays_inside =
+          llvm::binary_search(gradient.inner, id) &&
+          (llvm::binary_search(gradient.inner, user) || llvm::any_of(gradient.products, is_user));
+      if (user <= late && !stays_inside) reached.insert(user);
+    }
+  };
+  llvm::for_each(early, add_users);
   for (const NodeId id : reached) {
     const Node& node = graph[id];
-    const bool is_pure =
-        node.isView() ||
-        llvm::is_contained({NodeKind::Elementwise, NodeKind::Reduce, NodeKind::Cat, NodeKind::Pad},
-                           node.kind);
-    if (id != early && !is_pure) return std::nullopt;
-    for (const NodeId user : uses.users[id]) {
-      if (user <= late) reached.insert(user);
-    }
+    const bool is_pure = node.isView() || node.isWrite() || node.isProduct() ||
+                         llvm::is_contained({NodeKind::Elementwise, NodeKind::Reduce, NodeKind::Cat,
+                                             NodeKind::Pad, NodeKind::Gather},
+                                            node.kind);
+    if (id == late || !is_pure) return std::nullopt;
+    add_users(id);
   }
-  return std::vector(std::next(reached.begin()), reached.end());
+  return reached;
 }
 
 /// Two products that sum along the same axis share a kernel, if their sums fit its registers.
@@ -73,7 +86,7 @@ std::vector<GradientChain> chainsOf(const Graph& graph, const Uses& uses,
       if (chain.products.size() > 1 || other.sums_queries != product.sums_queries ||
           !is_narrow(other) || !is_narrow(product))
         continue;
-      auto users = movableUsers(graph, uses, other.matmul, product.matmul);
+      auto users = movableUsers(graph, uses, gradient, other.matmul, product.matmul);
       if (!users) continue;
       chain.products.push_back(product);
       chain.early_users = std::move(*users);
@@ -82,9 +95,32 @@ std::vector<GradientChain> chainsOf(const Graph& graph, const Uses& uses,
     return false;
   };
   for (const GradientProduct& product : gradient.products) {
-    if (!joins_a_chain(product)) chains.push_back({&gradient, {product}, {}});
+    if (!joins_a_chain(product)) chains.push_back({.gradient = &gradient, .products = {product}});
   }
   return chains;
+}
+
+/// Has one of the chains give the stored values. Returns false if none can.
+bool assignStores(const Graph& graph, const Uses& uses, llvm::MutableArrayRef<GradientChain> chains,
+                  RewriteTarget target) {
+  const AttentionGradient& gradient = *chains[0].gradient;
+  if (gradient.stored.empty()) return true;
+  // The values have the keys as their last axis. A CPU's vectors go along a chain's rows, and the
+  // neighbouring elements of a GPU's thread go along its stream axis.
+  llvm::stable_sort(chains, [&](const GradientChain& a, const GradientChain& b) {
+    return a.products[0].sums_queries == target.is_cpu &&
+           b.products[0].sums_queries != target.is_cpu;
+  });
+  for (GradientChain& chain : chains) {
+    const NodeId last = chain.products.back().matmul;
+    if (last < gradient.stored.back()) continue;
+    const auto users = movableUsers(graph, uses, gradient, gradient.stored, last);
+    if (!users) continue;
+    chain.stores = true;
+    chain.early_users.insert(users->begin(), users->end());
+    return true;
+  }
+  return false;
 }
 
 Value transposed(const Value& matrices) {
@@ -99,13 +135,17 @@ class ChainFuser {
         graph_(rebuilder.graph()),
         chain_(chain),
         gradient_(*chain.gradient),
+        stored_(chain.stores ? llvm::ArrayRef(gradient_.stored) : llvm::ArrayRef<NodeId>()),
         sums_queries_(chain.products[0].sums_queries),
         exact_(rebuilder, gradient_.scores, target, graph_[chain.products[0].matmul].dtype) {}
 
   void run() {
     std::optional<HiddenKeys> hidden;
-    if (gradient_.vanishes_with_weights) hidden = exact_.hiddenKeys();
+    // A tile that is skipped would leave a gap in what is stored.
+    if (gradient_.vanishes_with_weights && stored_.empty()) hidden = exact_.hiddenKeys();
     for (const NodeId id : neededNodes()) addInner(id);
+    // The segmenter finds these in the chain because they come before its last contraction.
+    for (const NodeId id : stored_) rebuilder_.replace(id, exact_.folded(exact_[id]));
     std::vector<Value> sums;
     for (const GradientProduct& product : chain_.products) sums.push_back(sumOf(product, hidden));
     for (const auto& [product, sum] : llvm::zip_equal(chain_.products, sums))
@@ -115,7 +155,7 @@ class ChainFuser {
 
  private:
   std::set<NodeId> neededNodes() const {
-    std::set<NodeId> needed;
+    std::set<NodeId> needed(stored_.begin(), stored_.end());
     for (const GradientProduct& product : chain_.products)
       needed.insert(graph_[product.matmul].operands[product.side]);
     for (const NodeId id : llvm::reverse(gradient_.inner)) {
@@ -163,6 +203,7 @@ class ChainFuser {
   const Graph& graph_;
   const GradientChain& chain_;
   const AttentionGradient& gradient_;
+  llvm::ArrayRef<NodeId> stored_;
   bool sums_queries_;
   ExactScores exact_;
 };
@@ -174,16 +215,23 @@ Graph fuseAttentionGradients(const Graph& graph, RewriteContext& context) {
   const std::vector<AttentionGradient> gradients = findAttentionGradients(graph, uses);
   std::map<NodeId, GradientChain> by_last_product;
   for (const AttentionGradient& gradient : gradients) {
-    const AttentionProducts products = productsOf(graph, gradient);
-    if (const std::optional<std::string> why = whyUnsupported(graph, products, context)) {
+    const auto report = [&](std::string_view why) {
       context.slow_paths.push_back(
           fmt::format("the backward pass of the attention of {} runs unfused: {}",
-                      describe(graph, products.first[0]), *why));
+                      describe(graph, gradient.scores.path[0]), why));
+    };
+    const AttentionProducts products = productsOf(graph, gradient);
+    if (const std::optional<std::string> why = whyUnsupported(graph, products, context)) {
+      report(*why);
       continue;
     }
     specializeHeadSizes(products, context);
-    for (const GradientChain& chain : chainsOf(graph, uses, gradient, context.guards))
-      by_last_product[chain.products.back().matmul] = chain;
+    std::vector<GradientChain> chains = chainsOf(graph, uses, gradient, context.guards);
+    if (!assignStores(graph, uses, chains, context.target)) {
+      report("an op that cannot be moved reads its scores before its products are done");
+      continue;
+    }
+    for (const GradientChain& chain : chains) by_last_product[chain.products.back().matmul] = chain;
   }
   if (by_last_product.empty()) return graph;
   GraphRebuilder rebuilder(graph);

@@ -19,6 +19,7 @@ ReachedPaths pathsOfGradient(const TileProgram& program, const TileInfo& tiles) 
                      {"a right operand of its own", std::ssize(tiles.operands) > 2 * tiles.firsts},
                      {"f16", program.operand_type == DType::F16},
                      {"bf16", program.operand_type == DType::BF16},
+                     {"stores of scores", program.score_stores.has_value()},
                      {"no mask", !mask},
                      {"a mask judged by spans", mask && mask->shows_all},
                      {"a mask tested by positions", mask && !mask->shows_all},

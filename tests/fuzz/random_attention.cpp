@@ -295,6 +295,10 @@ class AttentionMaker {
     Value ds = p * (cast(matmul(dy, transposed(v)), DType::F32) - per_row());
     if (mask && !adds_mask) ds = where(*mask, ds, 0);
     if (capped) ds = ds * (1 - *capped * *capped);
+    // These are as the gradients of a learned bias or scale, and weights that a model returns.
+    if (dice_.oneIn(8)) builder_.output("dbias", sum(ds, {0}));
+    if (dice_.oneIn(16)) builder_.output("dscale", sum(ds * capped.value_or(ds), {2, 3}));
+    if (dice_.oneIn(16)) builder_.output("p", transposed(cast(p, dtype_)));
     ds = cast(ds * 0.125, dtype_);
     const auto for_keys = [&](const Value& scores, const Value& other) {
       return dice_.oneIn(2) ? matmul(transposed(scores), other)
@@ -305,6 +309,7 @@ class AttentionMaker {
     if ((wanted & 1) != 0) builder_.output("dv", epilogue(for_keys(cast(p, dtype_), dy), "dv"));
     if ((wanted & 2) != 0) builder_.output("dq", epilogue(matmul(ds, k), "dq"));
     if ((wanted & 4) != 0) builder_.output("dk", epilogue(for_keys(ds, q), "dk"));
+    if (dice_.oneIn(16)) builder_.output("ds", ds * 2);
   }
 
   Extent gradientHeadSize() {

@@ -199,8 +199,8 @@ TEST_P(RandomFusions, AgreeOnAttentionGradients) {
   const int count = fromEnvironment("FUSEWRIGHT_FUZZ_CASES", 6);
   const int first = fromEnvironment("FUSEWRIGHT_FUZZ_SEED", 0) + GetParam() * count;
   const auto observe = [&](const Plan& plan) {
-    const Graph& graph = *plan.written;
-    const bool has_main_loop = testsOnCpu() || graph[graph.outputs[0].node].dtype != DType::F32;
+    const Node& scores = *llvm::find_if(plan.written->nodes, std::mem_fn(&Node::isMatmul));
+    const bool has_main_loop = testsOnCpu() || scores.dtype != DType::F32;
     EXPECT_EQ(llvm::is_contained(schedulersOf(plan), "attention_gradient"), has_main_loop)
         << printFusion(Fusion(plan.written));
   };

@@ -76,9 +76,9 @@ def quadratic(saved, args, queries=QUERIES, keys=KEYS):
     return [x.shape for x in own if x.numel() % (queries * keys) == 0]
 
 
-def attention_kernels(f, args, is_backward=False):
+def attention_kernels(f, args, is_backward=False, scheduler="attention"):
     graphs = [x for x in fusewright.explain(f, *args).graphs if x.is_backward == is_backward]
-    return sum(kernel.scheduler == "attention" for x in graphs for kernel in x.kernels)
+    return sum(kernel.scheduler == scheduler for x in graphs for kernel in x.kernels)
 
 
 def check(compiled, f, args, reference=None, **options):
@@ -306,7 +306,20 @@ def test_the_score_function_may_have_parameters(compiled, shape, score):
     def f(q, k, v, parameter):
         return score(q @ k.mT / 4, parameter).softmax(-1) @ v
 
-    check(compiled, f, [*operands(), trainable(*shape)])
+    args = [*operands(), trainable(*shape)]
+    check(compiled, f, args)
+    assert attention_kernels(f, args, is_backward=True, scheduler="attention_gradient") == 2
+
+
+def test_layers_may_share_a_learned_bias(compiled):
+    def f(q, k, v, bias):
+        for _ in range(3):
+            q = (q @ k.mT / 4 + bias).softmax(-1) @ v
+        return q
+
+    args = [*operands(), trainable(2, 3, QUERIES, KEYS)]
+    check(compiled, f, args)
+    assert attention_kernels(f, args, is_backward=True, scheduler="attention_gradient") == 6
 
 
 def layer(x, qkv_weight, out_weight):

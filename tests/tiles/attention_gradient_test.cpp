@@ -132,8 +132,20 @@ TEST(AttentionGradient, SubtractsALargeBiasExactly) {
   EXPECT_THAT(elementsOf(trial.outputs()[0]), Each(70));
 }
 
-TEST(AttentionGradient, StaysUnfusedIfTheScoresAreNeededInMemory) {
-  EXPECT_THAT(schedulersOf(planOfBackwardPass(64, "return ds @ k, ds")), Not(Contains(gradient)));
+TEST(AttentionGradient, StoresTheGradientOfTheScoresFromOneKernelAndMasksTheOther) {
+  const Plan plan = planOfBackwardPass(
+      64, "dbias = sum(ds, axes=[0])\n" + std::string(all_gradients) + ", dbias");
+  ASSERT_THAT(schedulersOf(plan), ElementsAre(gradient, Not(gradient), gradient));
+  const TileProgram& queries = *plan.steps[0].kernel.tile_program;
+  const TileProgram& keys = *plan.steps[2].kernel.tile_program;
+  EXPECT_TRUE(queries.score_stores && !queries.mask);
+  EXPECT_TRUE(keys.mask && !keys.score_stores);
+}
+
+TEST(AttentionGradient, StaysUnfusedIfAProductNeedsAWholeRowOfScores) {
+  EXPECT_THAT(
+      schedulersOf(planOfBackwardPass(64, "return (ds - sum(ds, axes=[2], keepdim=true)) @ k")),
+      Not(Contains(gradient)));
 }
 
 TEST(AttentionGradient, SaysWhatItsKernelsLack) {
@@ -166,6 +178,12 @@ TEST_P(GeneratedGradient, SumsOverJustTheQueriesThatSeeAKey) {
   const std::vector<double> dv = elementsOf(run(200, 64, all_gradients).outputs()[0]);
   for (int key = 0; key < 200; ++key)
     EXPECT_THAT(llvm::ArrayRef(dv).slice(key * size_t{64}, 64).vec(), Each(200 - key));
+}
+
+TEST_P(GeneratedGradient, StoresTheWeightsOfHiddenTilesToo) {
+  const std::vector<double> weights = elementsOf(run(200, 64, "return p, ds @ k").outputs()[0]);
+  for (int place = 0; place < 200 * 200; ++place)
+    ASSERT_EQ(weights[place], place / 200 >= place % 200 ? 1 : 0) << place;
 }
 
 TEST_P(GeneratedGradient, AddsTwoProductsOfOneKernel) {
