@@ -50,8 +50,10 @@ class GradientMatcher {
     findPath(*logits);
     const std::optional<NodeId> second = secondMatmul();
     if (second && !followUsers(*second)) return std::nullopt;
-    findStored();
-    if (!isClosed() || !productsUseWeights() || !mayStore()) return std::nullopt;
+    if (!isClosed() || !productsUseWeights()) return std::nullopt;
+    if (!storedNodes().empty()) keepProductsForKeys();
+    found_.stored = storedNodes();
+    if (!mayStore()) return std::nullopt;
 
     for (const auto& [id, is_transposed] : inner_) found_.inner.push_back(id);
     for (const auto& [id, product] : products_) found_.products.push_back(product);
@@ -143,12 +145,22 @@ class GradientMatcher {
 
   bool isInMatch(NodeId id) const { return inner_.contains(id) || products_.contains(id); }
 
-  void findStored() {
+  std::vector<NodeId> storedNodes() const {
+    std::vector<NodeId> stored;
     for (const auto& [id, is_transposed] : inner_) {
       const auto is_in_match = [&](NodeId user) { return isInMatch(user); };
-      if (uses_.is_output[id] || !llvm::all_of(uses_.users[id], is_in_match))
-        found_.stored.push_back(id);
+      if (uses_.is_output[id] || !llvm::all_of(uses_.users[id], is_in_match)) stored.push_back(id);
     }
+    return stored;
+  }
+
+  /// Once scores pass through memory anyway, the products for the queries read theirs from there
+  /// too. That saves the kernel that would compute both first products again.
+  void keepProductsForKeys() {
+    const auto is_for_queries = [](const auto& entry) { return !entry.second.sums_queries; };
+    if (llvm::all_of(products_, is_for_queries)) return;
+    std::erase_if(products_, is_for_queries);
+    dropOtherWork();
   }
 
   /// A kernel stores the values one by one, and cannot wait for anything that is made from them.

@@ -101,16 +101,10 @@ std::vector<GradientChain> chainsOf(const Graph& graph, const Uses& uses,
 }
 
 /// Has one of the chains give the stored values. Returns false if none can.
-bool assignStores(const Graph& graph, const Uses& uses, llvm::MutableArrayRef<GradientChain> chains,
-                  RewriteTarget target) {
+bool assignStores(const Graph& graph, const Uses& uses,
+                  llvm::MutableArrayRef<GradientChain> chains) {
   const AttentionGradient& gradient = *chains[0].gradient;
   if (gradient.stored.empty()) return true;
-  // The values have the keys as their last axis. A CPU's vectors go along a chain's rows, and the
-  // neighbouring elements of a GPU's thread go along its stream axis.
-  llvm::stable_sort(chains, [&](const GradientChain& a, const GradientChain& b) {
-    return a.products[0].sums_queries == target.is_cpu &&
-           b.products[0].sums_queries != target.is_cpu;
-  });
   for (GradientChain& chain : chains) {
     const NodeId last = chain.products.back().matmul;
     if (last < gradient.stored.back()) continue;
@@ -227,7 +221,7 @@ Graph fuseAttentionGradients(const Graph& graph, RewriteContext& context) {
     }
     specializeHeadSizes(products, context);
     std::vector<GradientChain> chains = chainsOf(graph, uses, gradient, context.guards);
-    if (!assignStores(graph, uses, chains, context.target)) {
+    if (!assignStores(graph, uses, chains)) {
       report("an op that cannot be moved reads its scores before its products are done");
       continue;
     }

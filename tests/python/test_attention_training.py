@@ -308,7 +308,7 @@ def test_the_score_function_may_have_parameters(compiled, shape, score):
 
     args = [*operands(), trainable(*shape)]
     check(compiled, f, args)
-    assert attention_kernels(f, args, is_backward=True, scheduler="attention_gradient") == 2
+    assert attention_kernels(f, args, is_backward=True, scheduler="attention_gradient") == 1
 
 
 def test_layers_may_share_a_learned_bias(compiled):
@@ -319,7 +319,7 @@ def test_layers_may_share_a_learned_bias(compiled):
 
     args = [*operands(), trainable(2, 3, QUERIES, KEYS)]
     check(compiled, f, args)
-    assert attention_kernels(f, args, is_backward=True, scheduler="attention_gradient") == 6
+    assert attention_kernels(f, args, is_backward=True, scheduler="attention_gradient") == 3
 
 
 def layer(x, qkv_weight, out_weight):

@@ -132,14 +132,13 @@ TEST(AttentionGradient, SubtractsALargeBiasExactly) {
   EXPECT_THAT(elementsOf(trial.outputs()[0]), Each(70));
 }
 
-TEST(AttentionGradient, StoresTheGradientOfTheScoresFromOneKernelAndMasksTheOther) {
+TEST(AttentionGradient, ComputesTheScoresOnceIfTheyAreStored) {
   const Plan plan = planOfBackwardPass(
       64, "dbias = sum(ds, axes=[0])\n" + std::string(all_gradients) + ", dbias");
-  ASSERT_THAT(schedulersOf(plan), ElementsAre(gradient, Not(gradient), gradient));
-  const TileProgram& queries = *plan.steps[0].kernel.tile_program;
-  const TileProgram& keys = *plan.steps[2].kernel.tile_program;
-  EXPECT_TRUE(queries.score_stores && !queries.mask);
-  EXPECT_TRUE(keys.mask && !keys.score_stores);
+  EXPECT_EQ(llvm::count(schedulersOf(plan), gradient), 1);
+  const Step& first = plan.steps.at(0);
+  EXPECT_EQ(first.runtime.tiles.value().contractions.size(), 4);
+  EXPECT_TRUE(first.kernel.tile_program->score_stores);
 }
 
 TEST(AttentionGradient, StaysUnfusedIfAProductNeedsAWholeRowOfScores) {

@@ -99,7 +99,8 @@ def fused_passes(
         gradients = [node for node in attention.backward if node.target in PRODUCTS]
         if not fused.issuperset(own.products):
             answers.append(Fused.NEITHER)
-        elif fused.issuperset([own.copies[attention.scores], *gradients]):
+        elif own.copies[attention.scores] in fused and not fused.isdisjoint(gradients):
+            # A kernel that stores the scores' gradient leaves one product to read it.
             answers.append(Fused.BOTH)
         else:
             answers.append(Fused.FORWARD)
