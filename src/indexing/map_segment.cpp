@@ -52,7 +52,7 @@ OrRefusal<IterationSpace> mapOnto(const BoundGraph& bound, const Segment& segmen
     OrRefusal<Placement> placement = place_on(space.axes);
     auto* placed = std::get_if<Placement>(&placement);
     const std::optional<Refusal> refusal =
-        placed != nullptr ? mapOperations(bound, segment, std::move(*placed), space)
+        placed != nullptr ? Mapper(bound, segment, std::move(*placed), space).run()
                           : std::get<Refusal>(placement);
     if (splitAnAxis(*space.pool, llvm::ArrayRef(space.axes).take_front(outer.size()), outer))
       continue;
