@@ -85,8 +85,8 @@ class Mapper {
   /// Kernels check only indices, so a condition becomes one: 0 where it holds, and else 1, on an
   /// axis of one element.
   int check(NodeId id, const Site& site);
-  /// Makes an index of an integer that a rewrite keeps below `limit`. Its check reports no fault.
-  IndexExpr trustedIndex(NodeId id, int value, Quantity limit);
+  /// Makes an index of an integer, or -1 if that is not below `limit`. It reports no fault.
+  IndexExpr indexOrMinusOne(NodeId id, int value, Quantity limit);
 
   // Reductions, scans and sorts are in mapper_rows.cpp.
 

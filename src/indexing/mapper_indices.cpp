@@ -5,15 +5,6 @@
 #include "ir/writes.h"
 
 namespace fusewright {
-namespace {
-
-Predicate nowhere() {
-  Predicate never;
-  never.requireNegative(0);
-  return never;
-}
-
-}  // namespace
 
 Site Mapper::indexedSite(NodeId id, const Site& site) {
   const Node& node = graph_[id];
@@ -23,7 +14,7 @@ Site Mapper::indexedSite(NodeId id, const Site& site) {
   // A main loop's loads rely on the check, and only a checked index shows that writes may
   // collide.
   const bool may_skip_check = placement_.contractions.empty() && node.kind == NodeKind::Gather;
-  if (may_skip_check && rangeOf(bound_, node.operands[1]).isIndexBelow(extent)) {
+  if (may_skip_check && (node.in_range || rangeOf(bound_, node.operands[1]).isIndexBelow(extent))) {
     picked.position[axis] = provenIndex(node.operands[1], site, extent);
     return picked;
   }
@@ -31,7 +22,7 @@ Site Mapper::indexedSite(NodeId id, const Site& site) {
                           {.kind = Kind::CheckIndex,
                            .operands = {pull(node.operands[1], site)},
                            .index = extent,
-                           .mask = node.in_range ? nowhere() : site.guard});
+                           .mask = site.guard});
   picked.position[axis] = IndexExpr(*space_.operations[checked].variable);
   picked.guard.requireLess(-1, picked.position[axis]);
   return picked;
@@ -41,6 +32,7 @@ IndexExpr Mapper::provenIndex(NodeId id, const Site& site, Quantity limit) {
   const Node& node = graph_[id];
   const ValueRange range = rangeOf(bound_, id);
   if (const std::optional<Quantity> number = range.exact()) return *number;
+  const Quantity count = range.isIndexBelow(limit) ? range.high.value() + 1 : limit;
   const auto is_index = [&](NodeId operand) {
     return rangeOf(bound_, operand).isIndexBelow(limit);
   };
@@ -61,7 +53,7 @@ IndexExpr Mapper::provenIndex(NodeId id, const Site& site, Quantity limit) {
   const int index = add(id, DType::I64,
                         {.kind = Kind::CheckIndex,
                          .operands = {pull(id, site)},
-                         .index = range.high.value() + 1,
+                         .index = count,
                          .mask = site.guard,
                          .is_proven = true});
   return IndexExpr(*space_.operations[index].variable);
@@ -107,10 +99,12 @@ int Mapper::check(NodeId id, const Site& site) {
       {.kind = Kind::Select, .operands = {pull(node.operands[0], site), zero(id)}, .mask = holds});
 }
 
-IndexExpr Mapper::trustedIndex(NodeId id, int value, Quantity limit) {
+IndexExpr Mapper::indexOrMinusOne(NodeId id, int value, Quantity limit) {
+  Predicate nowhere;
+  nowhere.requireNegative(0);
   const int checked =
       add(id, DType::I64,
-          {.kind = Kind::CheckIndex, .operands = {value}, .index = limit, .mask = nowhere()});
+          {.kind = Kind::CheckIndex, .operands = {value}, .index = limit, .mask = nowhere});
   return IndexExpr(*space_.operations[checked].variable);
 }
 

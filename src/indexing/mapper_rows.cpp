@@ -46,13 +46,13 @@ int Mapper::reduceRun(NodeId id, const Position& position) {
   const int difference = add(id, graph_[bounds].dtype,
                              {.kind = Kind::Elementwise, .operands = {end, start}, .op = Op::Sub});
   // A run that is too long has the length -1.
-  const IndexExpr length = trustedIndex(id, difference, axis.extent + 1);
+  const IndexExpr length = indexOrMinusOne(id, difference, axis.extent + 1);
   Predicate in_run;
   in_run.requireLess(IndexExpr(*axis.variable), length);
 
-  IndexExpr row = trustedIndex(id, start, rows + 1) + IndexExpr(*axis.variable);
+  IndexExpr row = indexOrMinusOne(id, start, rows + 1) + IndexExpr(*axis.variable);
   if (node.operands.size() > 2)
-    row = trustedIndex(id, pull(node.operands[2], {{position[0], row}, in_run}), rows);
+    row = indexOrMinusOne(id, pull(node.operands[2], {{position[0], row}, in_run}), rows);
   const int element = pull(node.operands[0], {{position[0], row, position[2]}, in_run});
   const int state = add(id, {.kind = Kind::Reduce,
                              .operands = {element},

@@ -1,4 +1,5 @@
 // Merges the axes of an iteration space that every index treats as one.
+#include "indexing/axis_renumbering.h"
 #include "indexing/collisions.h"
 #include "indexing/iteration_space.h"
 
@@ -57,7 +58,7 @@ IterationSpace mergeAxes(IterationSpace space, bool keeps_order) {
   // The innermost axis of each chain takes over the whole chain's range.
   IterationSpace merged{.pool = space.pool, .buffers = std::move(space.buffers)};
   Substitution substitution;
-  llvm::SmallVector<Dependencies, 8> new_bits(space.axes.size());
+  AxisRenumbering renumbering;
   for (const auto& [inner, axis] : llvm::enumerate(space.axes)) {
     if (llvm::is_contained(next, static_cast<int>(inner))) continue;
     Quantity extent = axis.extent;
@@ -65,16 +66,11 @@ IterationSpace mergeAxes(IterationSpace space, bool keeps_order) {
       extent = extent * space.axes[outer].extent;
       substitution.set(*space.axes[outer].variable, 0);
     }
-    const Dependencies new_bit = bit(static_cast<int>(merged.axes.size()));
-    merged.axes.push_back({extent, &merged.pool->variable("axis", extent, new_bit)});
-    substitution.set(*axis.variable, IndexExpr(*merged.axes.back().variable));
-    new_bits[inner] = new_bit;
+    substitution.set(*axis.variable, renumbering.add(merged, axis, extent));
   }
 
   for (Operation& operation : space.operations) {
-    const Dependencies along = std::exchange(operation.along, 0);
-    for (const auto& [axis, new_bit] : llvm::enumerate(new_bits))
-      operation.along |= (along & bit(static_cast<int>(axis))) != 0 ? new_bit : 0;
+    operation.along = renumbering(operation.along);
     merged.adopt(std::move(operation), substitution);
   }
   return merged;

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "indexing/axis_renumbering.h"
 #include "indexing/collisions.h"
 #include "indexing/exact_widening.h"
 #include "indexing/fold_indices.h"
@@ -55,15 +56,10 @@ class Specializer {
                          [](const Operation& operation) { return collidingAxes(operation) != 0; })),
         ids_(source.operations.size(), -1) {
     for (const auto& [number, axis] : llvm::enumerate(source.axes)) {
-      const bool is_changed = std::cmp_equal(number, changed);
-      const Quantity extent = is_changed ? length : axis.extent;
-      const bool is_dropped = is_changed && length == 1;
-      new_bits_.push_back(is_dropped ? 0 : bit(static_cast<int>(space_.axes.size())));
-      if (is_dropped) continue;
-      const Atom& variable = space_.pool->variable("axis", extent, new_bits_.back());
-      space_.axes.push_back({extent, &variable});
-      substitution_.set(*axis.variable, IndexExpr(variable));
-      if (is_changed) place_ = IndexExpr(variable);
+      if (std::cmp_not_equal(number, changed))
+        substitution_.set(*axis.variable, renumbering_.add(space_, axis, axis.extent));
+      else if (length != 1)
+        place_ = renumbering_.add(space_, axis, length);
     }
   }
 
@@ -93,9 +89,7 @@ class Specializer {
     operation.index = substitution_(operation.index);
     operation.mask = operation.mask.substituted(substitution_);
     operation.branch = operation.branch.substituted(substitution_);
-    const Dependencies along = std::exchange(operation.along, 0);
-    for (const auto& [axis, new_bit] : llvm::enumerate(new_bits_))
-      operation.along |= (along & bit(static_cast<int>(axis))) != 0 ? new_bit : 0;
+    operation.along = renumbering_(operation.along);
 
     switch (operation.kind) {
       case Kind::CheckIndex: return copyCheck(std::move(operation));
@@ -177,8 +171,7 @@ class Specializer {
   const IterationSpace& source_;
   int changed_;
   IterationSpace space_;
-  /// For each of the source's axes, its bit in the new space, or 0.
-  llvm::SmallVector<Dependencies, 8> new_bits_;
+  AxisRenumbering renumbering_;
   /// The index along the changed axis of the new space.
   IndexExpr place_;
   Substitution substitution_;
