@@ -93,6 +93,47 @@ def test_histc_counts_both_ends_and_nothing_outside(compiled, device):
     assert_close(compiled(f)(x), f(x))
 
 
+def test_histc_finds_its_own_range(compiled, device, left):  # noqa: F811
+    def f(x):
+        return x.histc(10)
+
+    fast, x = compiled(f), torch.randn(5000, device=device)
+    for elements in (x, torch.full_like(x, 3)):
+        assert_close(fast(elements), f(elements))
+    assert fast(torch.full_like(x, 1e30))[5] == 5000
+    assert not left()
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf, -torch.inf])
+def test_histc_needs_a_finite_range(compiled, bad):
+    with pytest.raises(RuntimeError, match="is not finite"):
+        compiled(lambda x: x.histc(10))(torch.tensor([1, bad, 2]))
+
+
+def doubled_counts(ids, weights, least):
+    return torch.bincount(ids, weights, minlength=least) * 2
+
+
+@pytest.mark.parametrize("weighted", [None, torch.float32, torch.int32])
+@pytest.mark.parametrize(("dtype", "least"), [(torch.int64, 0), (torch.uint8, 40)])
+def test_bincount_has_as_many_bins_as_its_ids_need(compiled, device, left, weighted, dtype, least):  # noqa: F811
+    fast = compiled(doubled_counts)
+    for high in (4, 100, 20):
+        ids = skewed(high, (3000,), device).to(dtype)
+        weights = weighted and torch.randint(-9, 9, (3000,), device=device).to(weighted)
+        assert_close(fast(ids, weights, least), doubled_counts(ids, weights, least))
+    assert not [op for op in left() if "bincount" in op or "amax" in op]
+
+
+@pytest.mark.parametrize("least", [0, 3])
+def test_bincount_takes_no_ids_and_refuses_negative_ones(compiled, least):
+    fast = compiled(lambda ids: ids[ids < 9].bincount(minlength=least))
+    assert fast(torch.tensor([9, 9])).tolist() == [0] * least
+    for ids in ([2, -1], [-1, -5]):
+        with pytest.raises(RuntimeError, match="bincount must not be negative"):
+            fast(torch.tensor(ids))
+
+
 @pytest.mark.parametrize("columns", [1, 64])
 def test_an_index_out_of_range_is_named(columns):
     f = fusewright.jit(lambda x, receivers: ops.index_reduce(x, 0, receivers, 1))
@@ -107,6 +148,8 @@ def test_an_index_out_of_range_is_named(columns):
         {"mode": "sum"},
         {"mode": "mean", "include_last_offset": True},
         {"mode": "mean", "padding_idx": 0},
+        {"mode": "max"},
+        {"mode": "max", "padding_idx": 0, "include_last_offset": True},
         {"mode": "sum", "per_sample_weights": True, "padding_idx": 1},
     ],
 )
@@ -122,6 +165,24 @@ def test_bags_of_embeddings_train(compiled, device, left, columns, options):  # 
     assert_close(with_gradient(compiled(f), table), with_gradient(f, table))
     with torch.no_grad():
         assert_close(compiled(f)(table.float()), f(table).float(), atol=1e-3, rtol=1e-4)
+    assert not left()
+
+
+@pytest.mark.parametrize("columns", [3, 48])
+def test_the_maximum_of_a_bag_has_eagers_ties_and_nans(compiled, device, left, columns):  # noqa: F811
+    choices = torch.tensor([torch.nan, -torch.inf, torch.inf, 1, 1, 2], device=device)
+    table = choices[torch.randint(6, (12, columns))].requires_grad_()
+    ids = torch.randint(12, (90,), device=device)
+    offsets = torch.randint(90, (30,), device=device).sort().values
+    offsets[0] = 0
+
+    def f(table):
+        return F.embedding_bag(ids, table, offsets, mode="max", padding_idx=3)
+
+    got, want = compiled(f)(table), f(table)
+    assert_close(got, want, equal_nan=True)
+    grad = torch.randn_like(want)
+    assert_close(*(torch.autograd.grad(y, table, grad) for y in (got, want)))
     assert not left()
 
 

@@ -4,6 +4,7 @@ import functools
 
 from torch import fx
 
+from fusewright._torch.bin_counts import find_bin_counts
 from fusewright._torch.chunking import chunk_losses, separate_chunks
 from fusewright._torch.donation import cancel_reuse, donated_inputs, reuse_donated
 from fusewright._torch.duplicates import merge_duplicates
@@ -46,6 +47,7 @@ def compile_aten(module: fx.GraphModule, options: Options) -> Runner:
         saturate_e4m3(graph)
         separate_chunks(graph)
         compile_regions(module, functools.partial(_compile_body, options=options))
+        find_bin_counts(graph)
         restore_mutating_ops(graph)
         reinplacer = Reinplacer(graph)
         reinplacer.plan()

@@ -13,6 +13,7 @@ from fusewright._torch.lowerings import (  # noqa: F401
     elementwise,
     embeddings,
     gradients,
+    histograms,
     indexing,
     ordering,
     pooling,

@@ -13,8 +13,6 @@ from fusewright._torch.sizes import Unsupported, typical
 _LEAST_SORTED_ROW = 32
 # Widening and rounding this many elements takes about as long as a launch.
 _MAX_WIDENED = 1 << 20
-# On a GPU, counting more elements takes longer than the launches around it.
-_MAX_GPU_COUNTED = 1 << 20
 _OLD_NAMES = {"add": "sum", "multiply": "prod"}
 
 
@@ -109,21 +107,3 @@ def put_source(table: Any, axis: int, positions: Any, values: Any) -> Any:
     if values.rank > len(shape):
         values = ops.reshape(values, values.extents[values.rank - len(shape) :])
     return ops.reshape(ops.broadcast(values, shape), [*before, positions.numel(), *after])
-
-
-@lowers(aten.histc.default)
-def _histc(out: Tensor, x: Tensor, bins: Any = 100, low: Any = 0, high: Any = 0) -> Any:
-    if not x.example.is_cpu and typical(x.example.numel()) > _MAX_GPU_COUNTED:
-        raise Unsupported("PyTorch's kernel counts in shared memory, which is faster")
-    has_range = all(isinstance(end, (int, float)) and math.isfinite(end) for end in (low, high))
-    if not has_range or low >= high or x.example.element_size() < 4:
-        raise Unsupported("its range depends on data, or its elements are narrow")
-    # Eager rounds the ends, and each step, to the dtype of the elements. It widens integers.
-    dtype = x.type if x.example.is_floating_point() else ops.i64
-    first, last = (ops.full([], end, dtype) for end in (low, high))
-    flat = ops.cast(ops.flatten(x), dtype)
-    is_inside = (flat >= first) & (flat <= last)
-    scaled, width = (flat - first) * bins, last - first
-    place = scaled / width if x.example.is_floating_point() else scaled // width
-    index = ops.minimum(ops.i64(ops.where(is_inside, place, 0)), bins - 1)
-    return ops.index_reduce(ops.full(out.extents, 0, ops.i64), 0, index, is_inside)

@@ -1,5 +1,6 @@
 """Bags of embeddings, and the gradients of embeddings. All are scatters that accumulate."""
 
+import math
 from typing import Any
 
 from fusewright import ops
@@ -7,11 +8,15 @@ from fusewright._torch.lowerings.elementwise import checked
 from fusewright._torch.lowerings.registry import Tensor, aten, lowers
 from fusewright._torch.sizes import Unsupported
 
-_SUM, _MEAN = 0, 1
+_SUM, _MEAN, _MAX = 0, 1, 2
+
+
+def _is_unset(padding: Any) -> bool:
+    return isinstance(padding, int) and padding < 0
 
 
 def _without_padding(rows: Any, ids: Any, padding: Any) -> Any:
-    if isinstance(padding, int) and padding < 0:
+    if _is_unset(padding):
         return rows
     return ops.where(ops.unsqueeze(ids == padding, 1), 0, rows)
 
@@ -31,17 +36,17 @@ def _embedding_backward(
 class _Bags:
     """Which bag each id is in. Bag b has the ids from `offsets[b]` up to the next offset."""
 
-    def __init__(self, ids: Tensor, offsets: Tensor, count: Any, mode: int, padding: Any) -> None:
-        if mode not in (_SUM, _MEAN):
-            raise Unsupported("it takes the maximum of each bag")
+    def __init__(self, ids: Tensor, offsets: Tensor, count: Any, padding: Any) -> None:
         self.ids, self.count, self.padding = ids, count, padding
         self.bounds = self._checked(ops.pad(ops.i64(offsets), [0, 1], ids.extents[0]))
-        positions = ops.iota(ids.extents[0])
+        self.positions = ops.iota(ids.extents[0])
         # A running maximum shows the compiler that these ascend.
         later_starts, _ = ops.cummax(ops.narrow(self.bounds, 0, 1, count - 1), 0)
-        self.numbers = ops.searchsorted(later_starts, positions, True)
+        self.numbers = ops.searchsorted(later_starts, self.positions, True)
         # With `include_last_offset`, the last ids may be in no bag.
-        self.is_in_bag = positions < ops.select(self.bounds, 0, count)
+        self.is_member = self.positions < ops.select(self.bounds, 0, count)
+        if not _is_unset(padding):
+            self.is_member = self.is_member & (ids != padding)
 
     @staticmethod
     def _checked(bounds: Any) -> Any:
@@ -51,16 +56,26 @@ class _Bags:
         return checked(bounds, is_valid, message)
 
     def sizes(self) -> Any:
-        if isinstance(self.padding, int) and self.padding < 0:
+        if _is_unset(self.padding):
             starts, ends = (ops.narrow(self.bounds, 0, first, self.count) for first in (0, 1))
             return ends - starts
-        counts = self.is_in_bag & (self.ids != self.padding)
-        return ops.index_reduce(ops.full([self.count], 0, ops.i64), 0, self.numbers, counts)
+        return ops.index_reduce(ops.full([self.count], 0, ops.i64), 0, self.numbers, self.is_member)
 
-    def only_members(self, rows: Any) -> Any:
-        """Has zeros for the ids that are padding, or in no bag."""
-        inside = ops.where(ops.unsqueeze(self.is_in_bag, 1), rows, 0)
-        return _without_padding(inside, self.ids, self.padding)
+    def is_filled(self) -> Any:
+        """Has a row for each bag, which says whether the bag has any member."""
+        return ops.unsqueeze(self.sizes() > 0, 1)
+
+    def combine(self, rows: Any, reduction: str, identity: Any) -> Any:
+        """Reduces the rows of each bag's members. Padding is no member of any bag."""
+        start = ops.full([self.count, rows.shape[1]], identity, rows.dtype)
+        terms = self.only_members(rows, identity)
+        return ops.index_reduce(start, 0, self.numbers, terms, reduction)
+
+    def only_members(self, rows: Any, other: Any = 0) -> Any:
+        return ops.where(ops.unsqueeze(self.is_member, 1), rows, other)
+
+    def for_each_id(self, rows_of_bags: Any) -> Any:
+        return ops.index_select(rows_of_bags, 0, self.numbers)
 
     def divisors(self) -> Any:
         return ops.unsqueeze(ops.maximum(self.sizes(), 1), 1)
@@ -68,6 +83,21 @@ class _Bags:
 
 def _widened(x: Tensor) -> Any:
     return ops.f32(x) if x.example.element_size() < 4 else x
+
+
+def _maxima(bags: _Bags, rows: Any) -> tuple[Any, Any]:
+    """The greatest of each column in each bag, and the first id that has it.
+
+    As in eager, a NaN counts only in the first row of a bag, and an empty bag gives 0.
+    """
+    positions, end = ops.unsqueeze(bags.positions, 1), bags.ids.extents[0]
+    is_first = positions == bags.for_each_id(bags.combine(positions, "amin", end))
+    rows = ops.where((rows == rows) | is_first, rows, -math.inf)
+    greatest = bags.combine(rows, "amax", -math.inf)
+    wins = (rows == bags.for_each_id(greatest)) | (rows != rows)
+    places = bags.combine(ops.where(wins, positions, end), "amin", end)
+    winners = ops.index_select(ops.pad(bags.ids, [0, 1], -1), 0, ops.flatten(places))
+    return ops.where(bags.is_filled(), greatest, 0), ops.reshape(winners, places.shape)
 
 
 def _resized(x: Any, out: Tensor) -> Any:
@@ -88,18 +118,18 @@ def _embedding_bag(
     padding: Any = -1,
 ) -> Any:
     out, numbers, sizes, winners = outs
-    bags = _Bags(ids, offsets, out.extents[0], mode, padding)
+    bags = _Bags(ids, offsets, out.extents[0], padding)
     rows = ops.index_select(_widened(table), 0, ids)
     if weights is not None:
         rows = rows * ops.unsqueeze(weights, 1)
-    zeros = ops.full(out.extents, 0, rows.dtype)
-    sums = ops.index_reduce(zeros, 0, bags.numbers, bags.only_members(rows))
-    return [
-        sums / bags.divisors() if mode == _MEAN else sums,
-        _resized(bags.numbers, numbers),
-        _resized(bags.sizes(), sizes),
-        ops.full(winners.extents, 0, winners.type),
-    ]
+    winning_ids = ops.full(winners.extents, 0, winners.type)
+    if mode == _MAX:
+        result, winning_ids = _maxima(bags, rows)
+    elif mode == _MEAN:
+        result = bags.combine(rows, "sum", 0) / bags.divisors()
+    else:
+        result = bags.combine(rows, "sum", 0)
+    return [result, _resized(bags.numbers, numbers), _resized(bags.sizes(), sizes), winning_ids]
 
 
 @lowers(aten._embedding_bag_backward.default)
@@ -120,9 +150,12 @@ def _embedding_bag_backward(
 ) -> Any:
     if scales_by_frequency:
         raise Unsupported("it scales by frequency, which each device does in its own way")
-    bags = _Bags(ids, offsets, grad.extents[0], mode, padding)
+    bags = _Bags(ids, offsets, grad.extents[0], padding)
+    if mode == _MAX:
+        index, terms = (ops.where(bags.is_filled(), x, 0) for x in (winners, _widened(grad)))
+        return ops.scatter_reduce(ops.full(out.extents, 0, terms.dtype), 0, index, terms)
     shares = _widened(grad) / bags.divisors() if mode == _MEAN else _widened(grad)
-    rows = ops.index_select(shares, 0, bags.numbers)
+    rows = bags.for_each_id(shares)
     if weights is not None:
         rows = rows * ops.unsqueeze(weights, 1)
     return ops.index_reduce(ops.full(out.extents, 0, rows.dtype), 0, ids, bags.only_members(rows))
@@ -139,6 +172,6 @@ def _weights_backward(
     mode: int,
     padding: Any = -1,
 ) -> Any:
-    bags = _Bags(ids, offsets, grad.extents[0], mode, padding)
-    products = ops.index_select(_widened(grad), 0, bags.numbers) * ops.index_select(table, 0, ids)
+    bags = _Bags(ids, offsets, grad.extents[0], padding)
+    products = bags.for_each_id(_widened(grad)) * ops.index_select(table, 0, ids)
     return ops.sum(bags.only_members(products), [1])

@@ -16,8 +16,6 @@ SORTS = (
 )
 # One element of a row up to this long is found by sorting.
 _MAX_RANKED_ROW = 4096
-# A GPU's merge sort takes a pass for each doubling, and PyTorch's radix sort a fixed number.
-_MAX_GPU_SORTED = 1 << 20
 
 lowers(aten.cummax.default)(lambda out, x, dim: ops.cummax(x, dim))
 lowers(aten.cummin.default)(lambda out, x, dim: ops.cummin(x, dim))
@@ -46,16 +44,10 @@ def _bucketize(
     return ops.searchsorted(boundaries, values, right)
 
 
-def _check_length(out: Tensor, dim: int) -> None:
-    if out.rank and not out.example.is_cpu and hint(out.example.shape[dim]) > _MAX_GPU_SORTED:
-        raise Unsupported("its rows are very long, and PyTorch's radix sort takes fewer passes")
-
-
 @lowers(aten.sort.default)
 def _unstable_sort(
     out: Tensor, x: Tensor, dim: int = -1, descending: bool = False, *, uses_positions: bool
 ) -> Any:
-    _check_length(out, dim)
     return ops.sort(x, dim, descending, uses_positions)
 
 
@@ -69,7 +61,6 @@ def _stable_sort(
     descending: bool = False,
     uses_positions: bool,
 ) -> Any:
-    _check_length(out, dim)
     return ops.sort(x, dim, descending, stable or uses_positions)
 
 
@@ -84,7 +75,6 @@ def _topk(
     *,
     uses_positions: bool,
 ) -> Any:
-    _check_length(out, dim)
     is_wide = x.example.is_cpu and x.example.element_size() == 8
     if is_wide and uses_positions and hint(out.example.numel()) < hint(x.example.numel()):
         raise Unsupported("the positions of 64-bit elements would take a whole sort")
