@@ -36,6 +36,11 @@ bool Access::isContiguous() const {
   return run_ && llvm::equal(run_->places, llvm::seq(lanes_));
 }
 
+bool Access::isStrided() const {
+  const std::optional<Quantity> stride = strideAlong(operation_.index, *indices_.lane());
+  return stride && !stride->dynamic;
+}
+
 Vector Access::address(const Indices& at) const {
   const Vector offset = at(operation_.index).to(i64);
   return base_.plusBytes(buffer_.packed ? (offset * bitsOf(buffer_.dtype)) >> 3
@@ -45,8 +50,12 @@ Vector Access::address(const Indices& at) const {
 Vector Access::load() const {
   const Predicate& wanted = operation_.mask;
   const bool lanes_differ = indices_.hasLanes(wanted.dependencies());
-  if (!run_ && !buffer_.packed && indices_.hasLanes(operation_.index.dependencies()))
-    return gather(indices_, operation_, buffer_, base_);
+  if (!run_ && !buffer_.packed && indices_.hasLanes(operation_.index.dependencies())) {
+    const auto gathered = [&] { return gather(indices_, operation_, buffer_, base_); };
+    if (!isStrided()) return gathered();
+    return code_.choose(
+        indices_.inAllLanes(wanted), Odds::Mostly, [&] { return loadStrided(); }, gathered);
+  }
   // The mask of a piece of a cat fails wherever another piece is wanted, so it is not rare.
   const Odds odds = operation_.branch.always() ? Odds::Mostly : Odds::Even;
   const auto load_some_lanes = [&] {
@@ -87,6 +96,15 @@ Vector Access::loadRun() const {
   llvm::SmallVector<int, 8> places = run.places;
   for (int& place : places) place += place >= run.length - width ? overlap : 0;
   return join(chunks).shuffle(places);
+}
+
+Vector Access::loadStrided() const {
+  const Vector start = address(indices_.inLane(0));
+  const int64_t stride = operation_.index.factorOf(*indices_.lane()).value * type_.bytes();
+  Vectors elements;
+  for (const int lane : llvm::seq(lanes_))
+    elements.push_back(code_.load(start.plusBytes(lane * stride), type_));
+  return vectorOf(elements);
 }
 
 Vector Access::loadMasked() const {
@@ -153,20 +171,27 @@ void Access::accumulate(const Vector& value) const {
   if (lanes_ == 1)
     return code_.branch(is_whole, Odds::Mostly, [&] { combine_into(address(indices_), all); });
 
-  // A lane whose number is known only at run time is read most cheaply from memory.
-  const auto by_lane = [&] {
-    const Slot terms = code_.local(type_, lanes_);
-    const Slot offsets = code_.local(i64, lanes_);
+  // Single lanes are read most cheaply from memory.
+  const Vector all_offsets = indices_(operation_.index).spread(lanes_);
+  const Slot terms = code_.local(type_, lanes_);
+  const Slot offsets = code_.local(all_offsets.type(), lanes_);
+  const auto spill = [&] {
     terms.set(all);
-    offsets.set(indices_(operation_.index).to(i64) * type_.bytes());
-    code_.forEachLane(mask(), [&](const Vector& lane) {
-      const Vector offset = code_.load(offsets.address.plusBytes(lane * i64.bytes()), i64);
-      combine_into(base_.plusBytes(offset),
-                   code_.load(terms.address.plusBytes(lane * type_.bytes()), type_));
-    });
+    offsets.set(all_offsets);
   };
-  if (!isContiguous()) return by_lane();
-  code_.branch(is_whole, Odds::Mostly, [&] { combine_into(runStart(), all); }, by_lane);
+  const auto combine_lane = [&](const Vector& lane) {
+    combine_into(base_.plusBytes(offsets.lane(lane).to(i64) * type_.bytes()), terms.lane(lane));
+  };
+  const auto combine_all_lanes = [&] {
+    if (isContiguous()) return combine_into(runStart(), all);
+    spill();
+    for (const int lane : llvm::seq(lanes_)) combine_lane(code_.constant(i64, lane));
+  };
+  const auto combine_some_lanes = [&] {
+    spill();
+    code_.forEachLane(mask(), combine_lane);
+  };
+  code_.branch(is_whole, Odds::Mostly, combine_all_lanes, combine_some_lanes);
 }
 
 void Access::storeUnmasked(const Vector& value) const {
@@ -184,6 +209,12 @@ void Access::storeUnmasked(const Vector& value) const {
 /// all wanted, and then the remaining elements one by one.
 void Access::storeMasked(const Vector& value) const {
   FW_INVARIANT(!buffer_.packed, "a store would split a byte");
+  const std::optional<int> tail = indices_.lanesOfTail(operation_.mask);
+  // Only AVX-512 makes a masked store as cheap as a plain one.
+  if (tail && isContiguous() && code_.target().least_masked_bytes > 1) {
+    return code_.branch(indices_.inLane(0)(operation_.mask), Odds::Even,
+                        [&] { code_.store(runStart(), value.slice(0, *tail)); });
+  }
   const int word_bytes = std::max(type_.bytes(), code_.target().least_masked_bytes);
   const int per_word = word_bytes / type_.bytes();
   const Vector wanted = mask();

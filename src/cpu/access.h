@@ -35,6 +35,8 @@ class Access {
   };
 
   bool isContiguous() const;
+  /// Whether the elements of neighbouring lanes are a constant distance apart.
+  bool isStrided() const;
   Vector zero() const { return code_.constant(type_, 0, lanes_); }
   Vector mask() const { return indices_(operation_.mask).spread(lanes_); }
   Vector runStart() const { return address(indices_.inLane(run_.value().first_lane)); }
@@ -43,6 +45,7 @@ class Access {
   /// For when the mask holds in all lanes.
   Vector loadUnmasked() const;
   Vector loadRun() const;
+  Vector loadStrided() const;
   /// For when the mask fails in some lanes.
   Vector loadMasked() const;
   /// The last resort, which goes lane by lane.

@@ -11,12 +11,21 @@ namespace fusewright::cpu {
 namespace {
 
 /// Saturates to i64 or i32, with 0 for NaN; narrower types wrap from i32.
-Vector toInteger(const Vector& x, Type type) {
+Vector saturated(const Vector& x, Type type) {
   const Type wide = type == i64 ? i64 : i32;
   const double limit = std::ldexp(1.0, wide.bits - 1);
   const Vector is_large = x >= limit;
   const Vector inside = select(isNan(x) | is_large, 0, atLeast(x, -limit));
   return select(is_large, (uint64_t{1} << (wide.bits - 1)) - 1, inside.to(wide)).to(type);
+}
+
+/// Without AVX-512, a vector converts only to i32. That suffices for nearly every index or count.
+Vector toInteger(const Vector& x, Type type) {
+  Code& code = x.code();
+  if (type != i64 || x.lanes() == 1 || code.target().vector_bytes >= 64) return saturated(x, type);
+  return code.choose(
+      anyLane(~(magnitude(x) < 0x1p31)), Code::Odds::Rarely, [&] { return saturated(x, i64); },
+      [&] { return x.to(i32).to(i64); });
 }
 
 }  // namespace

@@ -41,6 +41,10 @@ Vector Slot::get() const {
   return address.code().load(address, type, lanes);
 }
 
+Vector Slot::lane(const Vector& number) const {
+  return address.code().load(address.plusBytes(number * type.bytes()), type);
+}
+
 void Slot::set(const Vector& value) const {
   Code& code = address.code();
   code.store(address, value.isLiteral() ? code.constant(type, value, lanes) : value.spread(lanes));

@@ -22,6 +22,8 @@ struct Slot {
   int lanes = 1;
 
   Vector get() const;
+  /// Loads one lane by itself. `number` is an i64.
+  Vector lane(const Vector& number) const;
   void set(const Vector& value) const;
 };
 

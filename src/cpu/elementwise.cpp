@@ -122,6 +122,30 @@ Vector integerPower(const Vector& base, const Vector& exponent) {
   return select((exponent < 0) & (base != 1) & (base != -1), 0, result.get());
 }
 
+/// An f32 to a small constant power that is a multiple of 1/2 takes a few multiplications. In f64
+/// their roundings are negligible, and they overflow only where the result does.
+Vector realPower(const Vector& base, const Vector& exponent) {
+  constexpr double max_multiplied_power = 64;
+  const double power = exponent.knownValue().value_or(0);
+  const bool is_multiplied = base.type() == f32 && power != 0 &&
+                             std::abs(power) <= max_multiplied_power && std::fmod(power, 0.5) == 0;
+  if (!is_multiplied) return function(Op::Pow, {base, exponent});
+
+  const Vector wide = base.to(f64);
+  Vector product = wide.alike(1);
+  Vector square = wide;
+  for (auto bits = static_cast<int>(std::abs(power)); bits != 0; bits /= 2) {
+    if (bits % 2 != 0) product = product * square;
+    square = square * square;
+  }
+  if (std::trunc(power) != power) {
+    // Such a power of -0 or of -inf is positive, and that of any other negative number is NaN.
+    const Vector root = intrinsic(id::sqrt, select(wide == -INFINITY, -wide, wide));
+    product = magnitude(product * root);
+  }
+  return (power < 0 ? 1 / product : product).to(f32);
+}
+
 Vector shift(Op op, const Vector& a, const Vector& count) {
   const int bits = a.type().bits;
   const Vector fits = count.as(Type::unsignedOf(bits)) < bits;
@@ -157,7 +181,7 @@ Vector binary(Op op, const Vector& a, const Vector& b) {
     case Op::TruncDivide: return truncDivide(a, b);
     case Op::Remainder: return floorModulo(a, b);
     case Op::Fmod: return modulo(a, b);
-    case Op::Pow: return is_real ? function(op, {a, b}) : integerPower(a, b);
+    case Op::Pow: return is_real ? realPower(a, b) : integerPower(a, b);
     case Op::Maximum: return is_real ? maximum(a, b) : atLeast(a, b);
     case Op::Minimum: return is_real ? minimum(a, b) : atMost(a, b);
     case Op::Copysign: return intrinsic(id::copysign, {a, b});

@@ -5,7 +5,6 @@
 
 #include "cpu/casts.h"
 #include "llvm/ADT/Sequence.h"
-#include "llvm/IR/IRBuilder.h"
 
 namespace fusewright::cpu {
 namespace {
@@ -19,14 +18,9 @@ bool hasComputedLanes(const IndexExpr& varying) {
 
 /// LLVM makes one instruction of this where the chip has one.
 Vector permute(const Vector& table, const Vector& places) {
-  Code& code = table.code();
-  llvm::Value* result = table.value();
-  for (int lane = 0; lane < table.lanes(); ++lane) {
-    llvm::Value* element =
-        code.builder().CreateExtractElement(table.value(), places.lane(lane).value());
-    result = code.builder().CreateInsertElement(result, element, lane);
-  }
-  return {code, result, table.type()};
+  Vectors elements;
+  for (const int lane : llvm::seq(table.lanes())) elements.push_back(table.lane(places.lane(lane)));
+  return vectorOf(elements);
 }
 
 class Gatherer {
@@ -54,12 +48,24 @@ class Gatherer {
  private:
   /// A lane that is not wanted reads the buffer's first element, so that no lane needs a branch.
   Vector byLane() const {
-    if (load_.mask.always()) {
-      const Vector row = base_.plusBytes(indices_(load_.index - varying_) * type_.bytes());
-      return code_.gather(row.plusBytes(indices_(varying_).to(i64) * type_.bytes()), type_);
+    if (!load_.mask.always())
+      return elementsAt(base_, select(indices_(load_.mask), indices_(load_.index), 0));
+    const Vector row = base_.plusBytes(indices_(load_.index - varying_) * type_.bytes());
+    return elementsAt(row, indices_(varying_));
+  }
+
+  Vector elementsAt(const Vector& start, const Vector& offsets) const {
+    if (code_.target().gathers_fast)
+      return code_.gather(start.plusBytes(offsets.to(i64) * type_.bytes()), type_);
+    // Loading each offset from memory takes fewer instructions than extracting it from a register.
+    const Slot spilled = code_.local(offsets.type(), offsets.lanes());
+    spilled.set(offsets);
+    Vectors elements;
+    for (const int lane : llvm::seq(offsets.lanes())) {
+      const Vector offset = spilled.lane(code_.constant(i64, lane)).to(i64);
+      elements.push_back(code_.load(start.plusBytes(offset * type_.bytes()), type_));
     }
-    const Vector offsets = select(indices_(load_.mask), indices_(load_.index), 0);
-    return code_.gather(base_.plusBytes(offsets.to(i64) * type_.bytes()), type_);
+    return vectorOf(elements);
   }
 
   Vector tryWindows() const {

@@ -132,6 +132,19 @@ Vector Indices::inAllLanes(const Predicate& predicate) const {
   return holds;
 }
 
+std::optional<int> Indices::lanesOfTail(const Predicate& predicate) const {
+  std::optional<int> tail;
+  for (const IndexExpr& expr : predicate.negatives()) {
+    if (!hasLanes(expr.dependencies())) continue;
+    const IndexExpr start = expr - IndexExpr(*lane_) - expr.constant();
+    if (tail || hasLanes(start.dependencies()) || start.divisor() % lanes() != 0 ||
+        expr.constant().dynamic)
+      return std::nullopt;
+    tail = static_cast<int>(-expr.constant().value & (lanes() - 1));
+  }
+  return tail != 0 ? tail : std::nullopt;
+}
+
 Vector Indices::inNoLane(const Predicate& predicate) const {
   Vector fails = code_->constant(boolean, 0);
   for (const IndexExpr& expr : predicate.negatives()) {

@@ -36,6 +36,9 @@ class Indices {
   Vector operator()(const Predicate& predicate) const;
   /// A scalar that says whether the predicate holds in every lane.
   Vector inAllLanes(const Predicate& predicate) const;
+  /// If the predicate holds in only some lanes of a vector, and those are always the same number of
+  /// first lanes, as at the end of a row: that number.
+  std::optional<int> lanesOfTail(const Predicate& predicate) const;
   /// A scalar that holds only if the predicate holds in no lane.
   Vector inNoLane(const Predicate& predicate) const;
 

@@ -11,8 +11,8 @@ namespace {
 constexpr int64_t cached_bytes = int64_t{256} << 10;
 // The hardware prefetcher follows a longer run by itself.
 constexpr int64_t streamed_bytes = 1024;
-// A step of a ragged loop takes only one row, and so far less time than a trip to memory.
-constexpr int ragged_steps_ahead = 8;
+// A step that gathers one short row takes far less time than a trip to memory.
+constexpr int gathered_steps_ahead = 16;
 
 /// The number of steps of the serial loop, if it depends on data. All loads in such a loop have a
 /// mask that ends the run, so a step past the end is safe.
@@ -29,6 +29,21 @@ int64_t runBytes(const Kernel& kernel, const Region& region, const Buffer& buffe
   const int64_t vectors =
       region.loops != 0 ? kernel.loops[std::bit_width(region.loops) - 1].count.value : 1;
   return buffer.bytes(vectors * lanes);
+}
+
+/// Whether another load reads the same elements one step earlier along some loop, as the leading
+/// tap of a stencil does. They are then in the cache already.
+bool trailsAnotherLoad(const Kernel& kernel, const Operation& load) {
+  return llvm::any_of(kernel.statements, [&](const Statement& statement) {
+    const Operation& other = statement.operation;
+    if (other.kind != Operation::Kind::Load || other.buffer != load.buffer ||
+        other.index.terms() != load.index.terms())
+      return false;
+    const int64_t distance = other.index.constant().value - load.index.constant().value;
+    const auto is_step = [&](const IndexExpr::Term& term) { return term.factor.value == distance; };
+    return distance > 0 && kernel.buffers[load.buffer].bytes(distance) <= cached_bytes &&
+           llvm::any_of(load.index.terms(), is_step);
+  });
 }
 
 }  // namespace
@@ -57,6 +72,7 @@ void Prefetcher::consider(const Statement& access, const Region& access_region,
   const Operation& operation = access.operation;
   if (!operation.isAccess() || kernel_.buffers[operation.buffer].bytes() <= cached_bytes) return;
   if (!access_region.is_transposed && strideAlong(operation.index, *indices_.lane()) != 1) return;
+  if (operation.kind == Operation::Kind::Load && trailsAnotherLoad(kernel_, operation)) return;
   const auto last = std::find_if(sweep.rbegin(), sweep.rend(), [&](const Region& region) {
     return region.loops == access_region.loops && !region.is_transposed;
   });
@@ -98,7 +114,14 @@ void Prefetcher::lookAhead(const Region& region, const Indices& present) {
     const Loop& loop = kernel_.loops[std::countr_zero(kernel_.serial)];
     const IndexExpr* ragged = raggedStepsOf(kernel_);
     const Vector count = ragged != nullptr ? present(*ragged) : indices_.number(loop.count);
-    const Vector step = present.get(*loop.variable) + (ragged != nullptr ? ragged_steps_ahead : 1);
+    const bool gathers = llvm::any_of(requests->second, [&](const Request& request) {
+      const Operation& access = request.access->operation;
+      const Buffer& buffer = kernel_.buffers[access.buffer];
+      return access.isIndirect() &&
+             runBytes(kernel_, region, buffer, indices_.lanes()) <= 2 * streamed_bytes;
+    });
+    const Vector step =
+        present.get(*loop.variable) + atMost(count, gathers ? gathered_steps_ahead : 1);
     moves_on = step >= count;
     indices_.set(*loop.variable, select(moves_on, step - count, step));
   }

@@ -30,16 +30,6 @@ static std::vector<bool> findBf16Values(const Kernel& kernel) {
   return found;
 }
 
-/// A vector with these scalars as its lanes.
-static Vector vectorOf(llvm::ArrayRef<Vector> scalars) {
-  Code& code = scalars[0].code();
-  const Type type = scalars[0].type();
-  const Slot result = code.local(type, static_cast<int>(scalars.size()));
-  for (const auto& [lane, scalar] : llvm::enumerate(scalars))
-    code.store(result.address.plusBytes(static_cast<int64_t>(lane) * type.bytes()), scalar);
-  return result.get();
-}
-
 StatementWriter::StatementWriter(Code& code, const Kernel& kernel, const Indices& indices,
                                  const Variables& variables)
     : code_(code),

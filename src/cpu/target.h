@@ -21,6 +21,8 @@ struct Target {
   int vector_bytes = 16;
   /// The narrowest element that one instruction can load or store under a mask.
   int least_masked_bytes = 32;
+  /// Whether its gather instructions are faster than a load for each lane.
+  bool gathers_fast = false;
   /// Without the instruction, a fused multiply-add is a library call for each lane.
   bool has_fma = true;
   /// Whether it has instructions that convert to and from f16, and that round to bf16.

@@ -179,6 +179,17 @@ Vector intrinsic(llvm::Intrinsic::ID id, llvm::ArrayRef<Vector> operands) {
   return {code, code.builder().CreateIntrinsic(values[0]->getType(), id, values), all[0].type()};
 }
 
+Vector vectorOf(llvm::ArrayRef<Vector> scalars) {
+  const Vector& first = scalars[0];
+  if (scalars.size() == 1) return first;
+  Code& code = first.code();
+  llvm::Value* result =
+      llvm::PoisonValue::get(code.typeOf(first.type(), static_cast<int>(scalars.size())));
+  for (const auto& [lane, scalar] : llvm::enumerate(scalars))
+    result = code.builder().CreateInsertElement(result, scalar.value(), lane);
+  return {code, result, first.type()};
+}
+
 Vector join(llvm::ArrayRef<Vector> vectors) {
   if (vectors.size() == 1) return vectors[0];
   const size_t half = llvm::PowerOf2Ceil(vectors.size()) / 2;

@@ -115,6 +115,8 @@ inline Vector operator>=(const Vector& a, const Vector& b) {
 Vector select(const Vector& condition, const Vector& a, const Vector& b);
 /// Calls an intrinsic whose operands and result all have one type.
 Vector intrinsic(llvm::Intrinsic::ID id, llvm::ArrayRef<Vector> operands);
+/// A vector with these scalars as its lanes.
+Vector vectorOf(llvm::ArrayRef<Vector> scalars);
 /// Concatenates vectors, which must have equally many lanes.
 Vector join(llvm::ArrayRef<Vector> vectors);
 

@@ -95,7 +95,9 @@ Value maxPoolBackward(const Value& grad, const Value& indices, const Shape& inpu
     throwUserError("the indices of {} must be integers, but {} is {}", op, labelOf(indices),
                    dtypeName(indices.dtype()));
   const Value input = standInForInput(op, grad, input_size);
-  Value gradients = widenedGradient(op, grad);
+  const DType wide = widenedGradient(op, grad).dtype();
+  // A masked load gives the padding's zeros by itself, so the cast comes after the padding.
+  Value gradients = grad;
   Value winners = broadcast(GraphBuilder::of({grad, indices}).adopt(indices), grad.shape());
   for (const PooledAxis& pooled : axesOfGradient(op, grad, input, windows)) {
     gradients = candidateWindows(gradients, pooled);
@@ -104,7 +106,8 @@ Value maxPoolBackward(const Value& grad, const Value& indices, const Shape& inpu
   const int rank = static_cast<int>(input_size.size());
   const Value flat = reshape(GraphBuilder::of(grad).addIota(productOf(input_size)), input_size);
   const auto if_it_won = [&](llvm::ArrayRef<Value> tap) {
-    return where(tap[1] == withTrailingAxes(flat, tap[1].rank() - grad.rank()), tap[0], 0);
+    const Value has_won = tap[1] == withTrailingAxes(flat, tap[1].rank() - grad.rank());
+    return where(has_won, cast(tap[0], wide), 0);
   };
   return cast(sumOverLastAxes({gradients, winners}, rank, if_it_won), grad.dtype());
 }

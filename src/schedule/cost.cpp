@@ -1,5 +1,6 @@
 #include "schedule/cost.h"
 
+#include "schedule/cpu_cost.h"
 #include "schedule/thin_matmul.h"
 
 namespace fusewright {
@@ -57,9 +58,14 @@ double movingNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
 double estimateNanoseconds(const Schedule& schedule, const RuntimeInfo& runtime,
                            const DeviceInfo& device) {
   const int launches = partialBytes(schedule, runtime) > 0 ? 2 : 1;
-  const double instructions = runtime.instructions + unsharedInstructions(schedule, runtime);
+  // The steps of a ragged loop depend on data, so only a typical count can be had.
+  const double instructions = device.isCpu() && !runtime.isRagged()
+                                  ? countCpuInstructions(schedule, runtime, device)
+                                  : runtime.instructions + unsharedInstructions(schedule, runtime);
   const double computing = instructions / (device.instructions_per_sm_ns * device.sm_count);
-  return launch_ns * launches + std::max(movingNanoseconds(schedule, runtime, device), computing);
+  const double moving = movingNanoseconds(schedule, runtime, device);
+  // A CPU's core hides little of its arithmetic behind its accesses to memory.
+  return launch_ns * launches + (device.isCpu() ? moving + computing : std::max(moving, computing));
 }
 
 double estimateNanoseconds(const TileSchedule& schedule, const RuntimeInfo& runtime,

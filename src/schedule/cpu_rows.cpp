@@ -21,6 +21,10 @@ constexpr int64_t least_shared_rows = 96;
 constexpr int64_t batch_rows = 16;
 // Hardware prefetchers need runs of several cache lines.
 constexpr int64_t least_run_points = 128;
+// Transposing an operand then takes a small part of a block's time.
+constexpr int64_t rows_sharing_a_transpose = 128;
+// A shorter side of a table fills no register, or shares too little.
+constexpr int64_t least_table_side = 8;
 
 Dependencies reducedByAny(const RuntimeInfo& runtime) {
   Dependencies axes = 0;
@@ -119,7 +123,7 @@ int64_t streamedTilePoints(const RuntimeInfo& runtime) {
   return cpu_tile_points / powerOfTwoFor(share, 8);
 }
 
-/// For reductions whose results are only stored.
+/// Each block goes through its part of the operands once, in the order of memory.
 Schedule streamCpuRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
   Schedule schedule = startCpuSchedule(runtime, device);
   const Dependencies reduced = reducedByAny(runtime);
@@ -129,6 +133,30 @@ Schedule streamCpuRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
   const Dependencies across = reduced & ~runtime.reduced;
   chooseLoop(schedule, runtime, reducesColumns(runtime) ? across : reduced);
   addBatch(schedule, runtime);
+  shareLoop(schedule, runtime);
+  return schedule;
+}
+
+/// Whether the kernel reduces rows of a table that loaded indices pick, as a bag of embeddings
+/// does.
+bool gathersRows(const RuntimeInfo& runtime) {
+  if (runtime.order.empty()) return false;
+  const int inner = runtime.order[0];
+  return reducedByAny(runtime) == runtime.reduced && !runtime.isReduced(inner) &&
+         llvm::any_of(runtime.accesses, [&](const AccessInfo& access) {
+           return access.indirect && runtime.isLarge(access) && access.inner_axis == inner &&
+                  (access.irregular & runtime.reduced) != 0;
+         });
+}
+
+/// Each step of the loop takes one gathered row, so that it can prefetch a later one.
+Schedule cpuGatheredRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  const AxisGroup rows{.axes = runtime.rowAxes(), .looped = true};
+  AxisGroup columns{.axes = {runtime.order[0]}};
+  columns.vector = cpuVector(runtime, device, columns.axes);
+  tileGroup(columns, runtime, cpu_tile_points);
+  const AxisGroup rest{.axes = runtime.axesIn(~runtime.reduced & ~columns.axisSet())};
+  Schedule schedule{.groups = {columns, rows, rest}, .in_stretches = true};
   shareLoop(schedule, runtime);
   return schedule;
 }
@@ -153,6 +181,49 @@ std::optional<Schedule> reduceCpuPairs(const RuntimeInfo& runtime, const DeviceI
   Schedule schedule{.groups = {lanes, row, rest}, .in_stretches = true};
   shareLoop(schedule, runtime);
   return schedule;
+}
+
+/// For a table of distances, in which both operands vary along the row. Each lane has a row of one
+/// operand. A block transposes those rows into an array once, and then loops over the other
+/// operand's rows. Nothing if the kernel is no such table, or if that array would not fit L2.
+std::optional<Schedule> reduceCpuTable(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  const AxisList parallel = runtime.axesIn(~runtime.reduced);
+  if (parallel.size() < 2 || parallel[0] != runtime.order[0] ||
+      reducedByAny(runtime) != runtime.reduced)
+    return std::nullopt;
+  AxisGroup lanes{.axes = {parallel[0]}};
+  lanes.vector = cpuVector(runtime, device, lanes.axes);
+  AxisGroup row{.axes = runtime.rowAxes()};
+  AxisGroup others{.axes = {parallel[1]}, .looped = true};
+  const Dependencies both = lanes.axisSet() | others.axisSet();
+
+  const bool is_table = llvm::none_of(runtime.accesses, [&](const AccessInfo& access) {
+    return (access.axes & runtime.reduced) != 0 && (access.axes & both) == both;
+  });
+  const bool transposes = llvm::any_of(runtime.accesses, [&](const AccessInfo& access) {
+    return (access.axes & runtime.reduced) != 0 && std::abs(access.strides[parallel[0]]) > 1;
+  });
+  const int64_t columns = runtime.points(lanes.axes);
+  const int64_t rows = runtime.points(others.axes);
+  const int64_t room = device.l2_bytes / 2 / static_cast<int64_t>(sizeof(double)) / lanes.vector;
+  if (!is_table || !transposes || std::min(columns, rows) < least_table_side ||
+      runtime.points(row.axes) > room)
+    return std::nullopt;
+
+  tileGroup(row, runtime, room);
+  const int64_t share = rows * ceilDiv(columns, int64_t{lanes.vector}) / wanted_blocks;
+  others.splits = ceilDiv(rows, std::max(share, rows_sharing_a_transpose));
+  const AxisGroup rest{.axes = runtime.axesIn(~runtime.reduced & ~both)};
+  return Schedule{.groups = {lanes, row, others, rest}, .in_stretches = true};
+}
+
+/// For reductions whose results are only stored.
+Schedule reduceCpuRows(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  if (reducesAllPairs(runtime)) {
+    if (std::optional<Schedule> pairs = reduceCpuPairs(runtime, device)) return *pairs;
+  }
+  if (std::optional<Schedule> table = reduceCpuTable(runtime, device)) return *table;
+  return gathersRows(runtime) ? cpuGatheredRows(runtime, device) : streamCpuRows(runtime, device);
 }
 
 /// For rows that are needed again after a reduction. Nothing if they fit no tile, even with a loop.
@@ -219,8 +290,7 @@ OrRefusal<Schedule> cpuRows(const RuntimeInfo& runtime, const DeviceInfo& device
     if (may_share && !runtime.hasSequentialScan() && leavesCoresIdle(*schedule, runtime))
       shareLoop(*schedule, runtime);
   } else if (may_share) {
-    if (reducesAllPairs(runtime)) schedule = reduceCpuPairs(runtime, device);
-    if (!schedule) schedule = streamCpuRows(runtime, device);
+    schedule = reduceCpuRows(runtime, device);
   } else {
     schedule = holdCpuRows(runtime, device);
   }

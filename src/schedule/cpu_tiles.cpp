@@ -12,6 +12,8 @@ namespace {
 constexpr int least_vector = 8;
 // From this many vectors on, a masked last one costs little.
 constexpr int vectors_hiding_a_tail = 8;
+// A smaller block spends much of its time on finding its place.
+constexpr int64_t least_block_points = 256;
 // A tile reads and writes runs of several cache lines on both sides, and stays in L2.
 constexpr int64_t transposed_run_bytes = 256;
 constexpr int64_t max_transposed_side = 128;
@@ -28,8 +30,9 @@ int widestVector(const RuntimeInfo& runtime, const DeviceInfo& device) {
       });
   int registers = is_light && device.vector_bytes < 64 ? 4 : 2;
   // Many operands are live at once, and their independent work hides latency by itself.
-  constexpr size_t many_accesses = 8;
-  if (runtime.accesses.size() > many_accesses) registers /= 2;
+  constexpr int many_loads = 8;
+  const auto is_load = [](const AccessInfo& access) { return !access.is_store; };
+  if (llvm::count_if(runtime.accesses, is_load) > many_loads) registers /= 2;
   return registers * device.vector_bytes / static_cast<int>(sizeof(float));
 }
 
@@ -164,7 +167,12 @@ Schedule cpuPointwise(const RuntimeInfo& runtime, const DeviceInfo& device) {
   // A block loops over several rows, which share whatever varies only with the column.
   const int64_t block_points =
       std::clamp(runtime.points(runtime.order) / 64, cpu_tile_points / 2, 16 * cpu_tile_points);
-  AxisGroup& rows = schedule.groups[1];
+  // A loop along a very short axis would leave blocks small, so such an axis joins the tile.
+  size_t looped = 1;
+  while (looped + 1 < schedule.groups.size() &&
+         tilePoints(schedule) * runtime.points(schedule.groups[looped].axes) <= least_block_points)
+    tileGroup(schedule.groups[looped++], runtime, least_block_points);
+  AxisGroup& rows = schedule.groups[looped];
   rows.looped = true;
   rows.splits = ceilDiv(runtime.points(rows.axes), ceilDiv(block_points, tilePoints(schedule)));
   return schedule;

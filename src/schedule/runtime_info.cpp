@@ -250,6 +250,14 @@ AxisList RuntimeInfo::rowAxes() const {
   return axes;
 }
 
+double RuntimeInfo::countRecords(llvm::function_ref<bool(const AccessInfo&)> wanted) const {
+  double count = 0;
+  for (const AccessInfo& access : accesses) {
+    if (!wanted || wanted(access)) count += 1.0 / access.fields;
+  }
+  return count;
+}
+
 bool RuntimeInfo::isLarge(const AccessInfo& access) const {
   // A bool mask beside f64 data still counts.
   return llvm::all_of(accesses,

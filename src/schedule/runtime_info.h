@@ -155,6 +155,9 @@ struct RuntimeInfo {
   AxisList axesIn(Dependencies set) const;
   /// The reduced axes, innermost first: in a scan's order, or else in `order`.
   AxisList rowAxes() const;
+  /// Counts the accesses that are `wanted`, or all. The fields of a record share their
+  /// instructions and their cache lines, so together they count as one.
+  double countRecords(llvm::function_ref<bool(const AccessInfo&)> wanted = nullptr) const;
   /// Whether the access moves enough bytes for the schedule to care.
   bool isLarge(const AccessInfo& access) const;
   /// The most elements that one instruction can move, with `run` (innermost first) flattened.

@@ -86,6 +86,14 @@ bool shortRowsBreakGpuVectors(const RuntimeInfo& runtime) {
       along_rows, [&](const AccessInfo& access) { return hasContiguousRows(access, runtime); });
 }
 
+/// Whether an access takes the same step along this axis as along another, as a sliding window
+/// does. Arithmetic bounds such a kernel, and a reduction that is spelled out needs the least.
+bool hasOverlappingWindows(const RuntimeInfo& runtime, int axis) {
+  return llvm::any_of(runtime.accesses, [&](const AccessInfo& access) {
+    return access.strides[axis] != 0 && llvm::count(access.strides, access.strides[axis]) > 1;
+  });
+}
+
 bool gainsByUnrolling(const ScheduledSpace& written, const DeviceInfo& device) {
   const auto& [space, runtime, choice] = written;
   const int64_t points = space.points(space.allAxes());
@@ -106,6 +114,7 @@ bool gainsByUnrolling(const ScheduledSpace& written, const DeviceInfo& device) {
     const bool has_pairs = llvm::none_of(
         runtime.accesses, [&](const AccessInfo& access) { return access.axes == space.allAxes(); });
     if (has_pairs || (!is_inner && is_shared)) return true;
+    if (device.isCpu() && hasOverlappingWindows(runtime, static_cast<int>(number))) return true;
   }
   return false;
 }
@@ -131,9 +140,8 @@ bool shouldTryUnrolling(const BoundGraph& bound, const Segment& segment,
 /// caches have ways, they evict each other.
 bool hasTooManyStreams(const RuntimeInfo& runtime, const DeviceInfo& device) {
   constexpr int max_cpu_streams = 10;
-  double streams = 0;
-  for (const AccessInfo& access : runtime.accesses)
-    streams += runtime.isLarge(access) && !access.indirect ? 1.0 / access.fields : 0;
+  const double streams = runtime.countRecords(
+      [&](const AccessInfo& access) { return runtime.isLarge(access) && !access.indirect; });
   return device.isCpu() && !device.specializes_always && streams > max_cpu_streams;
 }
 

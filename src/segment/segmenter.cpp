@@ -48,13 +48,6 @@ std::vector<NodeId> unionOf(llvm::ArrayRef<NodeId> a, llvm::ArrayRef<NodeId> b) 
   return both;
 }
 
-/// The fields of a record share their instructions, so together they count as one access.
-double countRecords(const RuntimeInfo& runtime) {
-  double count = 0;
-  for (const AccessInfo& access : runtime.accesses) count += 1.0 / access.fields;
-  return count;
-}
-
 /// A value that must end its kernel, if the segment both computes and reads one.
 std::optional<NodeId> findCrossedEnd(const Graph& graph, const Segment& segment) {
   for (const NodeId id : segment.nodes) {
@@ -239,7 +232,7 @@ class Segmenter {
     const OrRefusal<ScheduledSpace> answer = scheduleSegment(bound_, segment, device_);
     if (const auto* refusal = std::get_if<Refusal>(&answer)) return *refusal;
     const auto& [space, runtime, choice] = std::get<ScheduledSpace>(answer);
-    if (countRecords(runtime) > max_accesses)
+    if (runtime.countRecords() > max_accesses)
       return Refusal{RefusalKind::TooLarge,
                      fmt::format("a kernel may have at most {} loads and stores", max_accesses)};
     if (device_.isCpu() && runtime.sweeps > max_cpu_sweeps)
