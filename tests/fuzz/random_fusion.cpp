@@ -239,6 +239,13 @@ class Generator {
                      dice_.oneIn(2) ? input(shape, x.dtype()) : narrow(x, axis, 0, shape[axis]));
   }
 
+  /// Numbers `count` rows by the run that each is in, as a bag of embeddings does. Many runs are
+  /// empty.
+  Value numbersOfRuns(const Extent& runs, const Extent& count) {
+    const Value ends = cummax(input({runs - 1}, DType::I64), 0).first;
+    return searchsorted(ends, builder_.iota(count), /*right=*/true);
+  }
+
   /// x is the source. Most indices repeat, and some are out of range.
   Value accumulation(const Value& x) {
     if (x.rank() == 0) return x;
@@ -246,7 +253,8 @@ class Generator {
     const ScatterReduction how = dice_.pick({Sum, Sum, Sum, Prod, Mean, Amax, Amin});
     const auto exact = [&](const Value& y) {
       if (categoryOf(y.dtype()) != Category::Float || how == Amax || how == Amin) return y;
-      return how == Prod ? sign(whole(y)) : whole(y);
+      // No order changes what infinities and NaNs make of a sum or a product either.
+      return where(isFinite(y), how == Prod ? sign(whole(y)) : whole(y), y);
     };
     const Value source = exact(x);
     const int any_axis = dice_.below(x.rank());
@@ -259,6 +267,8 @@ class Generator {
     Value index = input(per_element ? x.shape() : Shape{x.shape()[axis]},
                         dice_.pick({DType::I32, DType::I64}));
     if (!dice_.oneIn(4)) index = index % shape[axis];
+    if (!per_element && lengthOf(shape[axis]) > 1 && dice_.oneIn(3))
+      index = numbersOfRuns(shape[axis], x.shape()[axis]);
     const Value target = exact(input(shape, source.dtype()));
     return (per_element ? scatterReduce : indexReduce)(target, axis, index, source, how,
                                                        !dice_.oneIn(4));
@@ -289,7 +299,10 @@ class Generator {
     return results.first;
   }
 
-  Value sorted(const Value& x) {
+  Value sorted(const Value& source) {
+    // Rounding makes many ties, also between the two zeros, and keeps infinities and NaNs.
+    const bool ties = categoryOf(source.dtype()) == Category::Float && dice_.oneIn(2);
+    const Value x = ties ? round(source) : source;
     if (x.rank() == 0) return eitherOf(sort(x));
     const int axis = someAxes(x).back();
     const bool descending = dice_.oneIn(2);
