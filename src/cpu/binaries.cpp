@@ -16,7 +16,7 @@ std::vector<Compilation> cpuCompilations(llvm::ArrayRef<KernelGroup> launches,
   llvm::StringMap<std::shared_ptr<Code>> distinct;
   for (const KernelGroup& launch : launches) {
     throwIfCancelled();
-    std::shared_ptr<Code> code = emitLlvm(*launch[0], target);
+    std::shared_ptr<Code> code = emitLlvm(launch, target);
     // The build hashes the sources that choose LLVM's passes and options.
     std::string key = digestOf({LLVM_VERSION_STRING, LLVM_HOST_TRIPLE, FUSEWRIGHT_PASSES_HASH,
                                 target.name, target.features, code->finish()});

@@ -52,12 +52,16 @@ void Slot::set(const Vector& value) const {
 
 Code::Code(const Target& target, const std::string& name)
     : target_(target), state_(std::make_unique<State>()) {
+  startFunction(name);
+}
+
+void Code::startFunction(const std::string& name) {
   auto* type = llvm::FunctionType::get(builder().getVoidTy(),
                                        {typeOf(pointer, 1), typeOf(i64, 1), typeOf(i64, 1)}, false);
   state_->function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module());
   state_->function->setDoesNotThrow();
   // Without this, LLVM uses only 256-bit vectors on chips whose clock drops under AVX-512.
-  state_->function->addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
+  state_->function->addFnAttr("prefer-vector-width", std::to_string(8 * target_.vector_bytes));
   builder().SetInsertPoint(state_->addBlock());
 }
 
@@ -87,11 +91,15 @@ Vector Code::argument(int number) {
   return {*this, state_->function->getArg(number), number == 0 ? pointer : i64};
 }
 
-std::string Code::finish() {
+void Code::endFunction() {
   builder().CreateRetVoid();
   std::string text;
   llvm::raw_string_ostream out(text);
   FW_INVARIANT(!llvm::verifyFunction(*state_->function, &out), "LLVM rejects a kernel: {}", text);
+}
+
+std::string Code::finish() {
+  endFunction();
   // The bitcode is the key in the disk cache, so it covers the whole module. Text would take far
   // longer to print.
   llvm::SmallVector<char, 0> bitcode;
@@ -174,6 +182,18 @@ void Code::callProcedure(const std::string& function, llvm::ArrayRef<Vector> arg
   const auto types = llvm::map_to_vector(values, std::mem_fn(&llvm::Value::getType));
   auto* type = llvm::FunctionType::get(builder().getVoidTy(), types, false);
   builder().CreateCall(module().getOrInsertFunction(function, type), values)->setDoesNotThrow();
+}
+
+void Code::callPart(const Vector& first_block, const Vector& end_block, Block body) {
+  llvm::Function* caller = state_->function;
+  llvm::BasicBlock* place = builder().GetInsertBlock();
+  startFunction("part");
+  body();
+  endFunction();
+  llvm::Function* part = std::exchange(state_->function, caller);
+  part->setLinkage(llvm::Function::PrivateLinkage);
+  builder().SetInsertPoint(place);
+  builder().CreateCall(part, {argument(0).value(), first_block.value(), end_block.value()});
 }
 
 void Code::branch(const Vector& condition, Odds odds, Block then, Block otherwise) {

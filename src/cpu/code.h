@@ -1,4 +1,4 @@
-// Writes one LLVM function: its memory accesses, calls, branches and loops.
+// Writes a launch's LLVM function: its memory accesses, calls, branches and loops.
 #pragma once
 
 #include <memory>
@@ -66,6 +66,9 @@ class Code {
   Vector call(const std::string& function, Type result, llvm::ArrayRef<Vector> arguments);
   /// Calls a function that returns nothing, and may read and write memory.
   void callProcedure(const std::string& function, llvm::ArrayRef<Vector> arguments);
+  /// Calls a new function with the same arguments as this one, but other blocks. `body` writes it,
+  /// and may use no value of this function.
+  void callPart(const Vector& first_block, const Vector& end_block, Block body);
 
   void branch(const Vector& condition, Odds odds, Block then, Block otherwise = nullptr);
   /// Branches, and returns the value of the side that was taken.
@@ -80,6 +83,9 @@ class Code {
 
  private:
   struct State;
+
+  void startFunction(const std::string& name);
+  void endFunction();
 
   const Target& target_;
   std::unique_ptr<State> state_;

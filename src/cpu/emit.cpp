@@ -11,9 +11,11 @@
 
 #include "cpu/attention.h"
 #include "cpu/attention_gradient.h"
+#include "cpu/interior.h"
 #include "cpu/prefetcher.h"
 #include "cpu/sort_keys.h"
 #include "cpu/transpose.h"
+#include "device/argument_holder.h"
 #include "lower/tile_program.h"
 
 namespace fusewright::cpu {
@@ -23,14 +25,15 @@ using Kind = Statement::Kind;
 
 class Emitter {
  public:
-  Emitter(Code& code, const Kernel& kernel)
+  Emitter(Code& code, const Kernel& kernel, llvm::ArrayRef<size_t> offsets = {})
       : code_(code),
         kernel_(kernel),
         regions_(findRegions(kernel)),
-        indices_(code, kernel, [this](int variable) { return variables_.get(variable); }),
+        indices_(
+            code, kernel, [this](int variable) { return variables_.get(variable); }, offsets),
         variables_(code, kernel, indices_, regions_),
         writer_(code, kernel, indices_, variables_),
-        prefetcher_(code, kernel, regions_) {}
+        prefetcher_(code, kernel, regions_, offsets) {}
 
   void run() {
     const Vector first = code_.argument(1);
@@ -81,7 +84,7 @@ class Emitter {
     if (first.kind == Kind::Sort && remaining == first.across) return sortRow(first);
     if (remaining == 0) {
       prefetcher_.write(region, indices_);
-      return emitStatements(region.statements);
+      return emitVector(region.statements);
     }
 
     const int number =
@@ -108,6 +111,14 @@ class Emitter {
     code_.callProcedure(operation.dtype == DType::I32 ? sort_i32_function : sort_i64_function,
                         {variables_.addressOf(sort.result, sort.across != 0),
                          indices_(operation.index), code_.constant(i64, operation.kept)});
+  }
+
+  void emitVector(llvm::ArrayRef<Statement> statements) {
+    const std::optional<Interior> interior = findInterior(statements);
+    if (!interior) return emitStatements(statements);
+    code_.branch(
+        indices_.inAllLanes(interior->condition), Code::Odds::Mostly,
+        [&] { emitStatements(interior->statements); }, [&] { emitStatements(statements); });
   }
 
   void emitStatements(llvm::ArrayRef<Statement> statements) {
@@ -143,7 +154,43 @@ void emitMainLoop(Code& code, const Kernel& kernel) {
   }
 }
 
+/// The kernels take turns, and each runs the same fraction of its own blocks as the launch has
+/// reached of all. So they go through their rows together.
+void emitInTurns(Code& code, const KernelGroup& kernels) {
+  const auto offsets = offsetsOf(fieldsOf(kernels));
+  // The last fields say where each kernel's blocks end among those of the launch.
+  Vectors ends{code.constant(i64, 0)};
+  for (const size_t offset : llvm::ArrayRef(offsets).drop_back().take_back(kernels.size()))
+    ends.push_back(code.load(code.argument(0).plusBytes(offset), i32).to(i64));
+
+  const auto blocks_per_turn = std::ssize(kernels);
+  const Vector turns =
+      (code.argument(2) - code.argument(1) + (blocks_per_turn - 1)) / blocks_per_turn;
+  code.loop(turns, [&](const Vector& turn) {
+    const Vector start = code.argument(1) + turn * blocks_per_turn;
+    const Vector stop = atMost(start + blocks_per_turn, code.argument(2));
+    llvm::ArrayRef<size_t> remaining = offsets;
+    for (size_t number = 0; number < kernels.size(); ++number) {
+      const Kernel& kernel = *kernels[number];
+      const Vector blocks = ends[number + 1] - ends[number];
+      const Vector first = start * blocks / ends.back();
+      const Vector end = stop * blocks / ends.back();
+      code.branch(first < end, Code::Odds::Even, [&] {
+        code.callPart(first, end, [&] { Emitter(code, kernel, remaining).run(); });
+      });
+      remaining = remaining.drop_front(kernel.parameters.size());
+    }
+  });
+}
+
 }  // namespace
+
+std::unique_ptr<Code> emitLlvm(const KernelGroup& launch, const Target& target) {
+  if (launch.size() == 1) return emitLlvm(*launch[0], target);
+  auto code = std::make_unique<Code>(target, "kernel");
+  emitInTurns(*code, launch);
+  return code;
+}
 
 std::unique_ptr<Code> emitLlvm(const Kernel& kernel, const Target& target) {
   auto code = std::make_unique<Code>(target, "kernel");

@@ -10,5 +10,7 @@ namespace fusewright::cpu {
 /// holds none of the user's names, so kernels that differ only in those, or in their parameters'
 /// values, have equal code.
 std::unique_ptr<Code> emitLlvm(const Kernel& kernel, const Target& target);
+/// The same for a launch, which the pieces of a cat may share.
+std::unique_ptr<Code> emitLlvm(const KernelGroup& launch, const Target& target);
 
 }  // namespace fusewright::cpu

@@ -14,18 +14,19 @@ std::optional<Quantity> strideAlong(const IndexExpr& expr, const Atom& loop) {
   return stride;
 }
 
-Indices::Indices(Code& code, const Kernel& kernel, std::function<Vector(int)> read)
+Indices::Indices(Code& code, const Kernel& kernel, std::function<Vector(int)> read,
+                 llvm::ArrayRef<size_t> offsets)
     : code_(&code), kernel_(&kernel), read_(std::move(read)) {
-  placeParameters();
+  const auto own_offsets = offsetsOf(fieldsOf({&kernel}));
+  placeParameters(offsets.empty() ? llvm::ArrayRef<size_t>(own_offsets) : offsets);
   if (kernel.lanes == 0) return;
   lane_ = kernel.loops[std::countr_zero(kernel.lanes)].variable;
   set(*lane_, code.constants(i32, llvm::to_vector(llvm::seq(lanes()))));
 }
 
-void Indices::placeParameters() {
+void Indices::placeParameters(llvm::ArrayRef<size_t> offsets) {
   const Type index = Type::unsignedOf(kernel_->index_bits);
-  for (const auto& [parameter, offset] :
-       llvm::zip(kernel_->parameters, offsetsOf(fieldsOf({kernel_})))) {
+  for (const auto& [parameter, offset] : llvm::zip(kernel_->parameters, offsets)) {
     Placed& placed = parameters_.emplace_back(Placed{static_cast<int64_t>(offset)});
     const Vector address = addressOf(parameter.kind, parameter.number);
     if (parameter.kind == Parameter::Kind::Pointer || parameter.kind == Parameter::Kind::ErrorFlag)

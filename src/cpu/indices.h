@@ -12,8 +12,9 @@ namespace fusewright::cpu {
 class Indices {
  public:
   /// `read` returns the value of one of the kernel's variables, for indices that were loaded from
-  /// memory.
-  Indices(Code& code, const Kernel& kernel, std::function<Vector(int)> read);
+  /// memory. `offsets` says where the kernel's parameters lie, if it shares its launch.
+  Indices(Code& code, const Kernel& kernel, std::function<Vector(int)> read,
+          llvm::ArrayRef<size_t> offsets = {});
 
   /// The address of a parameter in the block of arguments that KernelArgumentHolder packs.
   Vector addressOf(Parameter::Kind kind, Quantity number = 0) const;
@@ -49,7 +50,7 @@ class Indices {
     Vectors values;
   };
 
-  void placeParameters();
+  void placeParameters(llvm::ArrayRef<size_t> offsets);
   const Placed& placed(Parameter::Kind kind, Quantity number) const;
   /// The divisions of one expression that have been emitted. Nested divisions share their
   /// dividends, so without this an inner one could be emitted exponentially often.

@@ -48,10 +48,12 @@ bool trailsAnotherLoad(const Kernel& kernel, const Operation& load) {
 
 }  // namespace
 
-Prefetcher::Prefetcher(Code& code, const Kernel& kernel, llvm::ArrayRef<Region> regions)
+Prefetcher::Prefetcher(Code& code, const Kernel& kernel, llvm::ArrayRef<Region> regions,
+                       llvm::ArrayRef<size_t> offsets)
     : code_(code),
       kernel_(kernel),
-      indices_(code, kernel, [this](int variable) { return variables_.get(variable); }),
+      indices_(
+          code, kernel, [this](int variable) { return variables_.get(variable); }, offsets),
       variables_(code, kernel, indices_, {}),
       writer_(code, kernel, indices_, variables_) {
   if (indices_.lane() == nullptr) return;

@@ -9,7 +9,8 @@ namespace fusewright::cpu {
 
 class Prefetcher {
  public:
-  Prefetcher(Code& code, const Kernel& kernel, llvm::ArrayRef<Region> regions);
+  Prefetcher(Code& code, const Kernel& kernel, llvm::ArrayRef<Region> regions,
+             llvm::ArrayRef<size_t> offsets);
 
   /// Emits, before a region's loops, the code that finds the next tile: the next step of the serial
   /// loop, or else the next block.

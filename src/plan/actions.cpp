@@ -53,6 +53,20 @@ bool canShareLaunch(const Step& step) {
   return !needs_its_own_grid && !has_launch_attributes;
 }
 
+/// Whether the step is a CPU's kernel for a piece of a cat, whose rows lie between those of the
+/// other pieces. Only such a segment has several steps and no reduction.
+bool isInterleavedPiece(const Step& step) {
+  const RuntimeInfo& runtime = step.runtime;
+  if (!step.kernel.isForCpu() || step.kernel.tile_program || !runtime.reductions.empty())
+    return false;
+  return llvm::any_of(runtime.accesses, [&](const AccessInfo& access) {
+    int64_t span = 1;
+    for (const auto& [stride, extent] : llvm::zip_equal(access.strides, runtime.extents))
+      span += std::abs(stride) * (extent - 1);
+    return access.is_store && span > runtime.points(runtime.order);
+  });
+}
+
 class LaunchGrouper {
  public:
   LaunchGrouper(const BoundGraph& bound, llvm::ArrayRef<ArgumentFacts> arguments, Plan& plan)
@@ -71,7 +85,10 @@ class LaunchGrouper {
       // Everything that a segment reads must be ready before its first kernel, since check mode
       // copies it to the host at that moment.
       flushIfNeeded(usesOf(bound_, plan_, whole));
-      if (whole.call >= 0) plan_.actions.push_back(whole);
+      if (whole.call >= 0 || takesTurns(whole)) {
+        plan_.actions.push_back(std::move(whole));
+        continue;
+      }
       for (const int step : whole.steps) addStep(step);
     }
     flush();
@@ -83,6 +100,12 @@ class LaunchGrouper {
     size_t parameters = 0;
     int64_t shared_bytes = 0;
   };
+
+  /// Interleaved pieces share a launch, so that one thread fills a cache line while it has it.
+  bool takesTurns(const Action& segment) const {
+    const auto is_piece = [&](int step) { return isInterleavedPiece(plan_.steps[step]); };
+    return segment.steps.size() > 1 && llvm::all_of(segment.steps, is_piece);
+  }
 
   void addStep(int number) {
     const Step& step = plan_.steps[number];

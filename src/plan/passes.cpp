@@ -64,6 +64,10 @@ Graph plain(const Graph& graph, RewriteContext& /*context*/) {
   return Rewrite(graph);
 }
 
+Graph widenStatisticsForKernels(const Graph& graph, RewriteContext& context) {
+  return widenStatistics(graph, /*may_shift=*/!context.target.batch_invariant);
+}
+
 enum class Then : uint8_t { Continue, Simplify };
 
 struct GraphPass {
@@ -79,7 +83,7 @@ constexpr GraphPass passes[] = {
     {"expand sorts", expandSorts, ifItHas<NodeKind::Sort>, Then::Simplify},
     {"expand searches", expandSearches, ifItHas<NodeKind::Search>, Then::Simplify},
     {"compose writes", plain<composeWrites>, ifItHasWrites, Then::Simplify},
-    {"widen statistics", plain<widenStatistics>, onCpu, Then::Simplify},
+    {"widen statistics", widenStatisticsForKernels, onCpu, Then::Simplify},
     {"fuse statistics", plain<fuseStatistics>, always, Then::Continue},
     {"cancel permutes", plain<cancelPermutes>, ifItHasProducts, Then::Continue},
     {"normalize attention", normalizeAttention, ifItHasProducts, Then::Continue},

@@ -62,11 +62,12 @@ bool surveysAlong(const AxisGroup& rows, const RuntimeInfo& runtime) {
 }
 
 /// Gives each step a batch of rows, if the reduction across them is a variance or a softmax, whose
-/// states are costly to merge.
+/// states are costly to merge. So does a sliding window, which is in L1 already, and so would spend
+/// most of its time on loading and storing its states.
 void addBatch(Schedule& schedule, const RuntimeInfo& runtime) {
   AxisGroup* rows = schedule.looped();
   if (rows == nullptr || rows == &schedule.groups[0]) return;
-  if (!surveysAlong(*rows, runtime)) return;
+  if (!surveysAlong(*rows, runtime) && !hasOverlappingWindows(runtime, rows->axes[0])) return;
   AxisGroup& first = schedule.groups[0];
   if ((first.axisSet() & ~runtime.reduced) != 0) {
     tileGroup(first, runtime, 2 * cpu_tile_points / batch_rows);

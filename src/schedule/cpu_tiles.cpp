@@ -140,6 +140,13 @@ Schedule startCpuSchedule(const RuntimeInfo& runtime, const DeviceInfo& device) 
   return schedule;
 }
 
+bool hasOverlappingWindows(const RuntimeInfo& runtime, int axis) {
+  return llvm::any_of(runtime.accesses, [&](const AccessInfo& access) {
+    const int64_t read_bytes = runtime.points(runtime.axesIn(access.axes)) * access.element_bytes;
+    return access.strides[axis] != 0 && access.irregular == 0 && read_bytes >= 2 * access.bytes;
+  });
+}
+
 void tileGroup(AxisGroup& group, const RuntimeInfo& runtime, int64_t limit) {
   const int64_t vectors = ceilDiv(runtime.points(group.axes), int64_t{group.vector});
   const int64_t tiles = ceilDiv(vectors, std::max<int64_t>(1, limit / group.vector));

@@ -16,6 +16,10 @@ Schedule startCpuSchedule(const RuntimeInfo& runtime, const DeviceInfo& device);
 /// The widest vector that suits a group with these axes.
 int cpuVector(const RuntimeInfo& runtime, const DeviceInfo& device, const AxisList& axes);
 
+/// Whether an access goes along this axis and reads its elements several times, as a sliding window
+/// does.
+bool hasOverlappingWindows(const RuntimeInfo& runtime, int axis);
+
 /// Cuts the group into equal tiles of at most `limit` points.
 void tileGroup(AxisGroup& group, const RuntimeInfo& runtime, int64_t limit);
 /// How many points one block's tile has.

@@ -6,6 +6,7 @@
 #include "indexing/placement.h"
 #include "indexing/short_axes.h"
 #include "indexing/short_reductions.h"
+#include "schedule/cpu_tiles.h"
 #include "schedule/narrow_pieces.h"
 #include "schedule/register_tiles.h"
 
@@ -86,14 +87,6 @@ bool shortRowsBreakGpuVectors(const RuntimeInfo& runtime) {
       along_rows, [&](const AccessInfo& access) { return hasContiguousRows(access, runtime); });
 }
 
-/// Whether an access takes the same step along this axis as along another, as a sliding window
-/// does. Arithmetic bounds such a kernel, and a reduction that is spelled out needs the least.
-bool hasOverlappingWindows(const RuntimeInfo& runtime, int axis) {
-  return llvm::any_of(runtime.accesses, [&](const AccessInfo& access) {
-    return access.strides[axis] != 0 && llvm::count(access.strides, access.strides[axis]) > 1;
-  });
-}
-
 bool gainsByUnrolling(const ScheduledSpace& written, const DeviceInfo& device) {
   const auto& [space, runtime, choice] = written;
   const int64_t points = space.points(space.allAxes());
@@ -114,6 +107,7 @@ bool gainsByUnrolling(const ScheduledSpace& written, const DeviceInfo& device) {
     const bool has_pairs = llvm::none_of(
         runtime.accesses, [&](const AccessInfo& access) { return access.axes == space.allAxes(); });
     if (has_pairs || (!is_inner && is_shared)) return true;
+    // Arithmetic bounds a CPU there, and a reduction that is spelled out needs the least.
     if (device.isCpu() && hasOverlappingWindows(runtime, static_cast<int>(number))) return true;
   }
   return false;

@@ -57,9 +57,52 @@ Value productWithZeros(GraphBuilder& builder, const Node& reduction, const Value
   return where(sign == 0, sign, builder.add(reduction, {x}));
 }
 
+/// Whether reading an element of the value a second time computes nothing again.
+bool isInMemory(const Graph& graph, NodeId id) {
+  // The operand of a window is stored, or cheap, since the windows read it several times anyway.
+  while (graph[id].kind != NodeKind::Window && (graph[id].isView() || graph[id].is(Op::Cast)))
+    id = graph[id].operands[0];
+  return graph[id].kind == NodeKind::Window || graph[id].isGiven();
+}
+
+/// The length of a variance's rows, if `shiftedMoment` can compute it.
+std::optional<int64_t> shiftedLength(const Graph& graph, const Node& node) {
+  constexpr int64_t max_length = int64_t{1} << 16;
+  if (!isWelford(node) || node.part > 1 || !isInMemory(graph, node.operands[0]))
+    return std::nullopt;
+  Extent count = 1;
+  for (const int axis : node.axes) count = count * graph[node.operands[0]].shape[axis];
+  const std::optional<int64_t> length = count.constant();
+  return length && *length > 1 && *length <= max_length ? length : std::nullopt;
+}
+
+/// A mean or a sum of squared deviations, from two plain sums of the distances to the row's first
+/// element. For n elements, the squares of those add up to at most n + 1 times the result. So
+/// subtracting cancels at most 17 of the 29 bits that f64 has beyond f32.
+Value shiftedMoment(const Node& welford, const Value& x, int64_t length) {
+  const Axes axes(welford.axes.begin(), welford.axes.end());
+  Value first = x;
+  for (const int axis : axes) first = narrow(first, axis, 0, 1);
+  const Value distances = x - first;
+  const Value total = reduce(distances, Combiner::Sum, 0, axes);
+  const Value shift = total * (1.0 / static_cast<double>(length));
+  if (welford.part == 1)
+    return reduce(distances * distances, Combiner::Sum, 0, axes) - total * shift;
+  // NOLINTNEXTLINE(misc-redundant-expression): it is NaN if an element was infinite.
+  return reshape(first, welford.shape) + shift + (total - total);
+}
+
+Value inF64(GraphBuilder& builder, Node node, llvm::ArrayRef<Value> operands) {
+  node.dtype = DType::F64;
+  node.name.clear();
+  if (isRealProduct(node) && node.kind == NodeKind::Reduce)
+    return productWithZeros(builder, node, operands[0]);
+  return builder.add(node, operands);
+}
+
 }  // namespace
 
-Graph widenStatistics(const Graph& graph) {
+Graph widenStatistics(const Graph& graph, bool may_shift) {
   const std::set<State> norms = findNorms(graph);
   const auto is_widened = [&](const Node& node) {
     const bool is_f32_variance = isWelford(node) && node.dtype == DType::F32;
@@ -81,12 +124,9 @@ Graph widenStatistics(const Graph& graph) {
     if (is_step || is_widened(node)) {
       for (Value& operand : operands) operand = cast(operand, DType::F64);
       if (is_step) operands[0] = unrounded[node.operands[0]].value();
-      Node wide = node;
-      wide.dtype = DType::F64;
-      wide.name.clear();
-      const Value value = isRealProduct(node) && node.kind == NodeKind::Reduce
-                              ? productWithZeros(*builder, wide, operands[0])
-                              : builder->add(wide, operands);
+      const std::optional<int64_t> length = may_shift ? shiftedLength(graph, node) : std::nullopt;
+      const Value value =
+          length ? shiftedMoment(node, operands[0], *length) : inF64(*builder, node, operands);
       if (is_step || (isWelford(node) && node.part == 1)) unrounded[id] = value;
       new_ids.push_back(builder->idOf(cast(value, node.dtype)));
     } else {

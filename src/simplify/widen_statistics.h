@@ -7,7 +7,8 @@ namespace fusewright {
 
 /// Computes `var`, `std`, `prod` and `cumprod` of f32 in f64, and makes a product with a zero
 /// factor zero in any order. PyTorch's CPU kernels get these right, and its GPU kernels do not. The
-/// variance of a norm stays f32, as it does in PyTorch.
-Graph widenStatistics(const Graph& graph);
+/// variance of a norm stays f32, as it does in PyTorch. With `may_shift`, a variance of rows that
+/// are in memory takes one pass over them, and so has other last bits than one of computed rows.
+Graph widenStatistics(const Graph& graph, bool may_shift = false);
 
 }  // namespace fusewright
