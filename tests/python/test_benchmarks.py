@@ -90,6 +90,7 @@ def test_the_workloads_move_the_bytes_that_the_manual_gives():
         ("memory_bound.py --only 'pointwise/rope|rms_norm_backward'", "`rope`"),
         ("memory_bound.py --only decode_qk_norm_rope", "`decode_qk_norm_rope`"),
         ("everyday.py --only 'scatter|sort|select'", "`embedding_bags`"),
+        ("everyday.py --only 'finance|recommenders'", "`rolling_z_score`"),
         ("sweep.py --only norm_backward_31$", "fusewright"),
     ],
 )

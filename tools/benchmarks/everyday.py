@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times the ordinary and irregular code of everyday_cases.py beside eager PyTorch and Inductor.
+"""Times the code of everyday_cases.py and field_cases.py beside eager PyTorch and Inductor.
 
     everyday.py
     everyday.py --device cpu
@@ -11,8 +11,9 @@ A runner is eager, inductor-tuned, or any torch.compile backend.
 import cold_caches  # noqa: F401
 
 # isort: split
+import everyday_cases
+import field_cases
 import scoreboard
-from everyday_cases import WORKLOADS
 from reporting import bold, figure, geometric_mean, print_table, ratio, three_digits
 from runners import heading
 from scoreboard import Scoreboard
@@ -37,7 +38,8 @@ def print_times(board: Scoreboard) -> None:
 
 def main() -> int:
     options = scoreboard.parse_flags(__doc__)
-    board = scoreboard.run(WORKLOADS, ["fusewright", "eager", "inductor"], options)
+    workloads = [*everyday_cases.WORKLOADS, *field_cases.WORKLOADS]
+    board = scoreboard.run(workloads, ["fusewright", "eager", "inductor"], options)
     print_times(board)
     return board.report_faults()
 

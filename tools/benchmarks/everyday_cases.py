@@ -7,14 +7,10 @@ top-k returns what does not depend on that.
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from workload import Input, Rows, Workload, integers, normal, registering_in
+from workload import Rows, Workload, floats, integers, normal, registering_in
 
 WORKLOADS: list[Workload] = []
 workload = registering_in(WORKLOADS)
-
-
-def floats(*shape: int) -> Input:
-    return normal(*shape, dtype=torch.float32)
 
 
 # Windows, pairs and short axes

@@ -49,6 +49,10 @@ def normal(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Input:
     return Input(shape, dtype)
 
 
+def floats(*shape: int) -> Input:
+    return Input(shape, torch.float32)
+
+
 def integers(*shape: int, below: int, dtype: torch.dtype = torch.int64) -> Input:
     return Input(shape, dtype, bound=below)
 
