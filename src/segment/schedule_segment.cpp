@@ -6,6 +6,7 @@
 #include "indexing/placement.h"
 #include "indexing/short_axes.h"
 #include "indexing/short_reductions.h"
+#include "schedule/cpu_tiles.h"
 #include "schedule/narrow_pieces.h"
 #include "schedule/register_tiles.h"
 
@@ -106,6 +107,8 @@ bool gainsByUnrolling(const ScheduledSpace& written, const DeviceInfo& device) {
     const bool has_pairs = llvm::none_of(
         runtime.accesses, [&](const AccessInfo& access) { return access.axes == space.allAxes(); });
     if (has_pairs || (!is_inner && is_shared)) return true;
+    // Arithmetic bounds a CPU there, and a reduction that is spelled out needs the least.
+    if (device.isCpu() && hasOverlappingWindows(runtime, static_cast<int>(number))) return true;
   }
   return false;
 }
@@ -131,9 +134,8 @@ bool shouldTryUnrolling(const BoundGraph& bound, const Segment& segment,
 /// caches have ways, they evict each other.
 bool hasTooManyStreams(const RuntimeInfo& runtime, const DeviceInfo& device) {
   constexpr int max_cpu_streams = 10;
-  double streams = 0;
-  for (const AccessInfo& access : runtime.accesses)
-    streams += runtime.isLarge(access) && !access.indirect ? 1.0 / access.fields : 0;
+  const double streams = runtime.countRecords(
+      [&](const AccessInfo& access) { return runtime.isLarge(access) && !access.indirect; });
   return device.isCpu() && !device.specializes_always && streams > max_cpu_streams;
 }
 
