@@ -50,6 +50,14 @@ typedef struct FusewrightOptions {
   void* context;
   /// If not 0, a row's result has the same bits whatever batch it is in, at some cost in speed.
   uint64_t batch_invariant;
+  /// If set, fusewrightRun waits for its kernels, and then calls this for each in turn, with
+  /// `context`. `name` is what profilers call the kernel, and `result` is the name of a value that
+  /// it writes, or "". Both are valid only during this callback.
+  void (*on_kernel_time)(void* context, const char* name, const char* result, double microseconds);
+  /// Tensors of the caller that the first outputs are written into. One whose data is null is
+  /// allocated as usual. The DLManagedTensor of such an output points into the caller's memory.
+  const DLTensor* into;
+  size_t into_count;
 } FusewrightOptions;
 
 /// An input or an output. Its pointers are valid until the executable is freed.

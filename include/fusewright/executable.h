@@ -46,6 +46,10 @@ struct RunOptions {
   std::function<std::shared_ptr<void>(DType dtype, std::span<const int64_t> shape,
                                       std::span<const int64_t> strides)>
       allocate_result;
+  /// Tensors of the caller that the outputs are written into, and that the call then returns. An
+  /// output that has none here is allocated. One that is row-major, is aligned to 16 bytes and
+  /// overlaps no input usually needs no copy. If the call fails, their elements are undefined.
+  std::vector<std::optional<Tensor>> outputs;
 };
 
 class Executor;

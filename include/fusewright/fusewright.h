@@ -10,6 +10,7 @@
 #include "fusewright/gradients.h"
 #include "fusewright/grid_sample.h"
 #include "fusewright/integer_products.h"
+#include "fusewright/kernel_timer.h"
 #include "fusewright/pooling.h"
 #include "fusewright/resize.h"
 #include "fusewright/scatters.h"

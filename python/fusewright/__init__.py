@@ -11,12 +11,14 @@ from fusewright._model import Model
 from fusewright._native import DeviceError, InternalError, UserError, counters
 from fusewright._native import version as __version__
 from fusewright._report import Report
+from fusewright._timer import KernelTime, time_kernels
 from fusewright._trace import Value
 
 __all__ = [
     "DeviceError",
     "Fusion",
     "InternalError",
+    "KernelTime",
     "Model",
     "Report",
     "UserError",
@@ -27,4 +29,5 @@ __all__ = [
     "jit",
     "load",
     "ops",
+    "time_kernels",
 ]

@@ -50,13 +50,21 @@ class Model:
         self.input_names = [info.name for info in self.inputs]
         self.output_names = [info.name for info in self.outputs]
 
-    def run(self, inputs: Mapping[str, Any], *, seed: int | None = None) -> dict[str, Any]:
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        out: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+    ) -> dict[str, Any]:
         """Takes an array for each input, and gives one of the same kind for each output.
 
-        Without a seed, random ops draw new numbers at each call.
+        The outputs that `out` names are written into its arrays. Without a seed, random ops draw
+        new numbers at each call.
         """
         bits = secrets.randbits(64) if seed is None else operator.index(seed) % 2**64
-        outputs = self._model.call(self._in_order(inputs), bits)
+        given = () if out is None else self._outputs_in_order(out)
+        outputs = self._model.call(self._in_order(inputs), given, bits)
         return dict(zip(self.output_names, outputs, strict=True))
 
     def prepare(self, inputs: Mapping[str, Any], *, device: Any = None, wait: bool = False) -> None:
@@ -73,6 +81,11 @@ class Model:
         if set(inputs) != set(self.input_names):
             raise UserError(f"the model takes the inputs {self.input_names}, not {list(inputs)}")
         return tuple(inputs[name] for name in self.input_names)
+
+    def _outputs_in_order(self, out: Mapping[str, Any]) -> tuple[Any, ...]:
+        if not isinstance(out, Mapping) or not set(out) <= set(self.output_names):
+            raise UserError(f"out must be a dict with some of the outputs {self.output_names}")
+        return tuple(out.get(name) for name in self.output_names)
 
     def _explain(self, inputs: Mapping[str, Any]) -> list[Graph]:
         return [Graph.of(report) for report in self._model.explain(self._in_order(inputs))]

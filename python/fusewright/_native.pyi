@@ -102,6 +102,12 @@ class ReplayPolicy:
     @staticmethod
     def repays_copies(copied_bytes: int, launches: int) -> bool: ...
 
+class KernelTimer:
+    def __init__(self) -> None:
+        """Starts to time the kernels of this thread."""
+    def times(self) -> list[tuple[str, bytes, float]]: ...
+    def stop(self) -> None: ...
+
 class Traces:
     def call(
         self, arguments: tuple[Any, ...], trace: Callable[[tuple[Any, ...]], tuple[Program, bool]]

@@ -10,6 +10,7 @@
 #include "api/products.h"
 #include "api/snapshot.h"
 #include "fusewright/counters.h"
+#include "fusewright/kernel_timer.h"
 #include "helpers.h"
 #include "interpreter.h"
 #include "plain_graph.h"
@@ -29,6 +30,22 @@ static nb::dict countersByName() {
   result["disk_hits"] = counters.disk_hits;
   result["compile_seconds"] = counters.compile_seconds;
   return result;
+}
+
+/// Python may free an object late, or on any thread, so it ends a timer explicitly.
+struct StoppableTimer {
+  std::optional<fusewright::KernelTimer> running{std::in_place};
+};
+
+static nb::list timesOf(const StoppableTimer& timer) {
+  const std::vector<fusewright::KernelTime> times = [&] {
+    const fusewright::python::ReleasedGil no_gil;
+    return timer.running.value().times();
+  }();
+  nb::list rows;
+  for (const auto& [name, result, microseconds] : times)
+    rows.append(nb::make_tuple(name, nb::bytes(result.data(), result.size()), microseconds));
+  return rows;
 }
 
 /// Its message may quote a path or a damaged file, neither of which need be UTF-8.
@@ -102,6 +119,10 @@ NB_MODULE(_native, module) {
            "program"_a, "gpu"_a.none(), "slots"_a, "layouts"_a, "check"_a)
       .def("call", &PlainGraph::call);
   nb::class_<Traces>(module, "Traces").def(nb::init<>()).def("call", &Traces::call);
+  nb::class_<StoppableTimer>(module, "KernelTimer")
+      .def(nb::init<>())
+      .def("times", timesOf)
+      .def("stop", [](StoppableTimer& self) { self.running.reset(); });
   python::bindTracing(module);
   python::bindReplays(module);
   module.def("parse",

@@ -30,8 +30,28 @@ RunOptions optionsOf(const Call& call, uint64_t seed) {
           .random = {seed}};
 }
 
-nb::list callModel(LoadedModel& model, const nb::tuple& objects, uint64_t seed) {
+/// `out` has an array or None for each of the first outputs.
+std::vector<std::optional<Tensor>> givenOutputs(const LoadedModel& model, const nb::tuple& out) {
+  std::vector<std::optional<Tensor>> tensors(out.size());
+  for (size_t number = 0; number < out.size(); ++number) {
+    if (out[number].is_none()) continue;
+    try {
+      Call written(1);
+      written.add(out[number], Access::Write);
+      const auto* tensor = std::get_if<Tensor>(written.arguments.data());
+      if (tensor == nullptr) throw UserError("it must be an array");
+      tensors[number] = *tensor;
+    } catch (const UserError& error) {
+      throw UserError("out['" + model.outputs().at(number).name + "']: " + error.what());
+    }
+  }
+  return tensors;
+}
+
+nb::list callModel(LoadedModel& model, const nb::tuple& objects, const nb::tuple& out,
+                   uint64_t seed) {
   Call call = callOf(model, objects);
+  std::vector<std::optional<Tensor>> outputs = givenOutputs(model, out);
   RunOptions options = optionsOf(call, seed);
   onnx::StageCall last = [&] {
     const ReleasedGil no_gil;
@@ -41,8 +61,10 @@ nb::list callModel(LoadedModel& model, const nb::tuple& objects, uint64_t seed) 
   // A server must outlive a bad request.
   program.asserts_for_torch = false;
   call.arguments = std::move(last.arguments);
-  return program.finish(std::move(call), objects,
-                        {.sizes = std::move(last.sizes), .random = options.random}, nb::int_(seed));
+  return program.finish(
+      std::move(call), objects,
+      {.sizes = std::move(last.sizes), .random = options.random, .outputs = std::move(outputs)},
+      nb::int_(seed), out);
 }
 
 nb::list explainModel(LoadedModel& model, const nb::tuple& objects) {

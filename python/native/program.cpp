@@ -149,7 +149,7 @@ nb::list Program::call(const nb::tuple& objects, std::optional<Sizes> sizes, nb:
 }
 
 nb::list Program::finish(Call&& call, const nb::tuple& objects, RunOptions&& options,
-                         nb::handle seed) const {
+                         nb::handle seed, const nb::tuple& out) const {
   const nb::handle like = call.like.is_valid() ? call.like : nb::handle(Py_None);
   const auto is_written = [](int input) { return input >= 0; };
   const bool is_torch = isTorchTensor(like);
@@ -172,6 +172,7 @@ nb::list Program::finish(Call&& call, const nb::tuple& objects, RunOptions&& opt
       is_torch ? runForTorch(std::move(call.arguments), std::move(options))
                : run(std::move(call.arguments), library, std::move(options));
   for (size_t i = 0; i < outputs.size(); ++i) {
+    if (i < out.size() && !out[i].is_none()) results[i] = out[i];
     if (results[i].is_none())
       results[i] = exportOutput(i, outputs[i], objects, library, from_dlpack);
   }

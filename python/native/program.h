@@ -36,9 +36,10 @@ class Program {
 
   nanobind::list call(const nanobind::tuple& objects, std::optional<Sizes> sizes,
                       nanobind::handle seed, bool check) const;
-  /// The rest of `call`, for arguments that are already imported from `objects`.
+  /// The rest of `call`, for arguments that are already imported from `objects`. `out` has the
+  /// objects of `options.outputs`, or None for those that are not given.
   nanobind::list finish(Call&& call, const nanobind::tuple& objects, RunOptions&& options,
-                        nanobind::handle seed) const;
+                        nanobind::handle seed, const nanobind::tuple& out = {}) const;
 
   nanobind::list runGraph(nanobind::list& objects, std::optional<int> gpu, Sizes sizes,
                           nanobind::handle seed, nanobind::handle call_opaque, bool check) const;

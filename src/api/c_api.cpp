@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "api/c_support.h"
+#include "fusewright/kernel_timer.h"
 #include "ir/graph.h"
 #include "support/dtype.h"
 
@@ -114,6 +115,9 @@ RunOptions runOptionsOf(const FusewrightOptions& given) {
     options.sizes[notNull(size.name, "sizes[].name")] = size.value;
   if (given.device.device_type != DLDeviceType{})
     options.place = Tensor::fromDLPack({.device = given.device, .dtype = {kDLUInt, 8, 1}}).place();
+  for (const DLTensor& into : spanOf(given.into, given.into_count, "into"))
+    options.outputs.push_back(into.data != nullptr ? std::optional(Tensor::fromDLPack(into))
+                                                   : std::nullopt);
   if (given.allocate != nullptr)
     options.allocate = [&given](int64_t bytes) { return allocateWith(given, bytes); };
   return options;
@@ -228,10 +232,15 @@ FusewrightStatus fusewrightRun(const FusewrightExecutable* executable, const DLT
       throwUserError("output_count must be {} for {}, but is {}", callable.outputs.size(),
                      callable.name, output_count);
     const FusewrightOptions known = knownFields(options, "FusewrightOptions");
-    handOver(
+    std::optional<KernelTimer> timer;
+    if (known.on_kernel_time != nullptr) timer.emplace();
+    std::vector<Tensor> tensors =
         callable.run(argumentsOf(callable, spanOf(inputs, input_count, "inputs"), Purpose::Run),
-                     runOptionsOf(known)),
-        results);
+                     runOptionsOf(known));
+    for (const KernelTime& kernel : timer ? timer->times() : std::vector<KernelTime>())
+      known.on_kernel_time(known.context, kernel.name.c_str(), kernel.result.c_str(),
+                           kernel.microseconds);
+    handOver(std::move(tensors), results);
   });
 }
 

@@ -11,6 +11,7 @@
 #include "support/error.h"
 #include "support/packing.h"
 #include "support/shape.h"
+#include "support/weight.h"
 #include "text/evaluator.h"
 #include "text/functions.h"
 
@@ -55,6 +56,13 @@ CallingFacts callingFactsOf(const Fusion& fusion) {
 void requireAtMost(FusionBuilder& builder, const Extent& left, const Extent& right,
                    const std::string& reason) {
   GraphBuilder::of(builder).require(left, Requirement::Relation::AtMost, right, reason);
+}
+
+Value sharedWeight(FusionBuilder& builder, const std::string& name, WeightRef weight) {
+  Node node{.dtype = weight->dtype(),
+            .shape = {weight->shape().begin(), weight->shape().end()},
+            .name = name};
+  return GraphBuilder::of(builder).addWeight(std::move(node), std::move(weight));
 }
 
 Tensor denseCopy(const Tensor& tensor) {

@@ -11,10 +11,15 @@
 namespace fusewright {
 
 class FusionBuilder;
+class Value;
+class Weight;
 
 /// Makes a condition on the sizes one that each call checks. `reason` says what is wrong otherwise.
 FUSEWRIGHT_API void requireAtMost(FusionBuilder& builder, const Extent& left, const Extent& right,
                                   const std::string& reason);
+/// As FusionBuilder::weight, for a weight that other fusions may have too.
+FUSEWRIGHT_API Value sharedWeight(FusionBuilder& builder, const std::string& name,
+                                  std::shared_ptr<const Weight> weight);
 /// The elements of a CPU tensor, row-major and in new memory.
 FUSEWRIGHT_API Tensor denseCopy(const Tensor& tensor);
 /// The type and the first few elements of a CPU tensor.

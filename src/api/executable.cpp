@@ -2,6 +2,7 @@
 
 #include "api/call_arguments.h"
 #include "api/cpu_back_end.h"
+#include "api/given_outputs.h"
 #include "cuda/cuda_device.h"
 #include "execute/background.h"
 #include "execute/executor.h"
@@ -39,9 +40,10 @@ Executable::Executable(const Fusion& fusion)
       executor_(std::make_shared<Executor>(fusion_.graph())) {}
 
 Executable Executable::load(const std::filesystem::path& path) {
-  const std::string contents = readFile(path, bundle_magic);
+  std::string contents = readFile(path, bundle_magic);
   if (!isBundle(contents)) return Executable(parseFusion(contents, path.string()));
-  const auto bundle = std::make_shared<const Bundle>(decodeBundle(contents, path.string()));
+  const auto bundle =
+      std::make_shared<const Bundle>(decodeBundle(std::move(contents), path.string()));
   Executable executable(fusionOf(*bundle));
   executable.executor_ = std::make_shared<Executor>(executable.fusion_.graph(), bundle);
   return executable;
@@ -50,15 +52,19 @@ Executable Executable::load(const std::filesystem::path& path) {
 std::vector<Tensor> Executable::run(std::vector<Argument>&& arguments,
                                     const RunOptions& options) const {
   Device* device = deviceAt(placeOfCall(arguments, options));
-  if (device == nullptr) return runReference(fusion_.graph(), arguments, options);
+  if (device == nullptr || !options.outputs.empty()) return run(std::as_const(arguments), options);
   return executor_->run(*device, arguments, options, &arguments);
 }
 
 std::vector<Tensor> Executable::run(const std::vector<Argument>& arguments,
                                     const RunOptions& options) const {
   Device* device = deviceAt(placeOfCall(arguments, options));
-  if (device == nullptr) return runReference(fusion_.graph(), arguments, options);
-  return executor_->run(*device, arguments, options);
+  const auto run_with = [&](const RunOptions& chosen) {
+    return device != nullptr ? executor_->run(*device, arguments, chosen)
+                             : runReference(fusion_.graph(), arguments, chosen);
+  };
+  if (options.outputs.empty()) return run_with(options);
+  return runWithGivenOutputs(fusion_, arguments, options, run_with);
 }
 
 std::shared_future<void> Executable::prepare(const std::vector<Argument>& arguments,

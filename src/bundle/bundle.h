@@ -60,6 +60,7 @@ constexpr std::string_view bundle_magic = "fusewright bundle ";
 std::string encode(const Bundle& bundle);
 bool isBundle(std::string_view contents);
 /// Throws UserError if the file is damaged, or has a later version than this release reads.
-Bundle decodeBundle(std::string_view contents, const std::string& file_name);
+/// It frees the contents as it goes, so that a model's weights are never in memory twice.
+Bundle decodeBundle(std::string contents, const std::string& file_name);
 
 }  // namespace fusewright

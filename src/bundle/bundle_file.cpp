@@ -7,6 +7,7 @@
 #include "llvm/Support/FormatVariadic.h"
 #include "support/dtype.h"
 #include "support/error.h"
+#include "support/host_memory.h"
 #include "support/json.h"
 #include "support/shape.h"
 
@@ -83,11 +84,15 @@ void checkEntry(const Bundle::Entry& entry, const Graph& graph, const Bundle& bu
             "an output has no layout");
 }
 
+/// The body lies in memory that the caller owns, and the weights in it are lost.
 Bundle decodeBody(llvm::StringRef body) {
   Bundle bundle = bundleFrom(parseJson(takePiece(body), "its description", max_nesting));
   bundle.source = takePiece(body);
-  for (auto& [id, weight] : bundle.graph.weights)
-    weight = weightFrom(takePiece(body), bundle.graph, id);
+  for (auto& [id, weight] : bundle.graph.weights) {
+    const llvm::StringRef bytes = takePiece(body);
+    weight = weightFrom(bytes, bundle.graph, id);
+    discardPages(const_cast<char*>(bytes.data()), std::ssize(bytes));
+  }
   while (!body.empty()) bundle.binaries.push_back({takePiece(body).str(), takePiece(body).str()});
   verify(bundle.graph);
   checkRanges(bundle.ranges, bundle);
@@ -109,7 +114,7 @@ std::string encode(const Bundle& bundle) {
   addPiece(body, llvm::formatv("{0}", descriptionOf(bundle)).str());
   addPiece(body, bundle.source);
   for (const auto& [id, weight] : bundle.graph.weights) {
-    const Tensor& elements = weight->elements();
+    const Tensor elements = weight->elements();
     addPiece(body, std::string_view(static_cast<const char*>(elements.data()),
                                     elements.numel() * bytesOf(elements.dtype())));
   }
@@ -124,7 +129,7 @@ bool isBundle(std::string_view contents) {
   return contents.starts_with(bundle_magic);
 }
 
-Bundle decodeBundle(std::string_view contents, const std::string& file_name) {
+Bundle decodeBundle(std::string contents, const std::string& file_name) {
   llvm::StringRef rest = llvm::StringRef(contents).substr(bundle_magic.size());
   int found = 0;
   if (!takeLine(rest).getAsInteger(10, found) && found > version)

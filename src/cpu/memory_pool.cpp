@@ -1,12 +1,9 @@
 #include "cpu/memory_pool.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <list>
 #include <mutex>
 
-#include "llvm/Support/MathExtras.h"
 #include "support/fork_guard.h"
 #include "support/host_memory.h"
 
@@ -16,7 +13,6 @@ namespace {
 constexpr int64_t max_kept_bytes = int64_t{256} << 20;
 // malloc keeps smaller blocks by itself.
 constexpr int64_t least_pooled_bytes = int64_t{128} << 10;
-constexpr int64_t huge_page_bytes = int64_t{2} << 20;
 
 struct Block {
   std::shared_ptr<void> memory;
@@ -25,11 +21,7 @@ struct Block {
 
 Block freshBlock(int64_t bytes) {
   Block block{allocateHostMemory(bytes, "a tensor"), bytes};
-  // Where the system has huge pages to give, one fault serves 512 ordinary ones.
-  void* first = block.memory.get();
-  auto space = static_cast<size_t>(bytes);
-  if (std::align(huge_page_bytes, huge_page_bytes, first, space) != nullptr)
-    madvise(first, llvm::alignDown(space, huge_page_bytes), MADV_HUGEPAGE);
+  adviseHugePages(block.memory.get(), bytes);
   return block;
 }
 

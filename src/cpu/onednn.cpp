@@ -12,6 +12,8 @@
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/fork_guard.h"
+#include "support/host_memory.h"
+#include "support/shape.h"
 #include "support/shared_library.h"
 
 namespace fusewright::cpu {
@@ -118,6 +120,10 @@ Description describe(const Product::Operand& tensor, dnnl_data_type_t type) {
 Description describe(const Numbers& shape, dnnl_format_tag_t layout, dnnl_data_type_t type) {
   return make(api().dnnl_memory_desc_create_with_tag, api().dnnl_memory_desc_destroy,
               static_cast<int>(shape.size()), shape.data(), type, layout);
+}
+
+Description copyOfDescription(const_dnnl_memory_desc_t description) {
+  return make(api().dnnl_memory_desc_clone, api().dnnl_memory_desc_destroy, description);
 }
 
 /// Tells apart the layouts that a tensor of one shape can have.
@@ -237,8 +243,8 @@ Description layoutForManyRows(const Numbers& shape, const Types& types) {
     tall.arranged_b = describe(shape, dnnl_BA16a16b, types.b);
     if (runsAvx2Blocks(tall.choose())) return tall.arranged_b;
   }
-  return make(api().dnnl_memory_desc_clone, api().dnnl_memory_desc_destroy,
-              api().dnnl_primitive_desc_query_md(choice.get(), dnnl_query_weights_md, 0));
+  return copyOfDescription(
+      api().dnnl_primitive_desc_query_md(choice.get(), dnnl_query_weights_md, 0));
 }
 
 /// By itself oneDNN would rearrange b at each call, in pieces. It would also choose a layout for
@@ -291,23 +297,77 @@ Problem convolutionOf(const Product& product) {
   return problem;
 }
 
+Choice chooseReorder(const_dnnl_memory_desc_t from, const_dnnl_memory_desc_t to) {
+  return make(api().dnnl_reorder_primitive_desc_create, api().dnnl_primitive_desc_destroy, from,
+              api().engine, to, api().engine, api().attributes);
+}
+
+/// Whether b holds each element of the weight exactly once. Its strides are nested, so it does if
+/// it has as many elements, and spans no more.
+bool isWholeWeight(const Product::Operand& b, const Weight& weight) {
+  int64_t span = 1;
+  for (const auto& [extent, stride] : llvm::zip_equal(b.shape, b.strides))
+    span += (extent - 1) * stride;
+  return span == weight.numel() && numelOf(b.shape) == weight.numel();
+}
+
+/// A product's second operand that lies in a weight, from the element `offset` on.
+struct WeightOperand {
+  explicit WeightOperand(const Product& product)
+      : weight(product.weight->dtype() == DType::F32 || isByteProduct(product.node)
+                   ? *product.weight
+                   : *widenedWeight(*product.weight)),
+        offset(product.weight_offset),
+        is_whole(isWholeWeight(product.b, weight)) {}
+
+  std::shared_ptr<void> inPlace() const {
+    const Tensor elements = weight.elements();
+    return {elements.owner(),
+            static_cast<std::byte*>(elements.data()) + offset * bytesOf(weight.dtype())};
+  }
+
+  /// The operand in the layout `wanted`. That is made once, and replaces a whole weight.
+  std::shared_ptr<void> arranged(const Description& plain, const Description& wanted) const {
+    const std::string key =
+        fmt::format("oneDNN {} {} {}", offset, layoutText(plain.get()), layoutText(wanted.get()));
+    std::shared_ptr<void> memory = weight.form(key, [&] {
+      const Primitive reorder(chooseReorder(plain.get(), wanted.get()));
+      const int64_t bytes = reorder.bytesOf(DNNL_ARG_TO);
+      std::shared_ptr<void> made = allocateHostMemory(bytes, "a weight");
+      adviseHugePages(made.get(), bytes);
+      reorder.run({{DNNL_ARG_FROM, inPlace().get()}, {DNNL_ARG_TO, made.get()}});
+      return made;
+    });
+    if (!is_whole) return memory;
+    weight.replaceBy([memory, plain, wanted, dtype = weight.dtype(), shape = weight.shape()] {
+      prepareThreadsForLibrary();
+      Tensor elements = Tensor::empty(dtype, shape);
+      Primitive(chooseReorder(wanted.get(), plain.get()))
+          .run({{DNNL_ARG_FROM, memory.get()}, {DNNL_ARG_TO, elements.data()}});
+      return elements;
+    });
+    return memory;
+  }
+
+  /// The graph's weight owns the one that it is widened to.
+  const Weight& weight;
+  int64_t offset;
+  bool is_whole;
+};
+
 /// oneDNN plans for the number of threads that it finds.
 class PlannedProduct {
  public:
-  PlannedProduct(const Problem& problem, const Weight* weight, int64_t offset)
+  PlannedProduct(const Problem& problem, const std::optional<WeightOperand>& weight)
       : product_(problem.choose()) {
-    const_dnnl_memory_desc_t wanted = product_.layoutOf(DNNL_ARG_WEIGHTS);
-    if (!problem.arranged_b || api().dnnl_memory_desc_equal(wanted, problem.b.get()) != 0) return;
-    reorder_.emplace(make(api().dnnl_reorder_primitive_desc_create,
-                          api().dnnl_primitive_desc_destroy, problem.b.get(), api().engine, wanted,
-                          api().engine, api().attributes));
-    if (weight == nullptr) return;
-    const std::string key =
-        fmt::format("oneDNN {} {} {}", offset, layoutText(problem.b.get()), layoutText(wanted));
-    const Tensor& elements = weight->elements();
-    std::byte* first =
-        static_cast<std::byte*>(elements.data()) + offset * bytesOf(elements.dtype());
-    arranged_ = weight->form(key, [&] { return arrange(first); });
+    const Description wanted = copyOfDescription(product_.layoutOf(DNNL_ARG_WEIGHTS));
+    const bool is_in_place =
+        !problem.arranged_b || api().dnnl_memory_desc_equal(wanted.get(), problem.b.get()) != 0;
+    if (weight) {
+      held_b_ = is_in_place ? weight->inPlace() : weight->arranged(problem.b, wanted);
+    } else if (!is_in_place) {
+      reorder_.emplace(chooseReorder(problem.b.get(), wanted.get()));
+    }
   }
 
   /// Without VNNI, oneDNN adds pairs of byte products in 16 bits, which saturates if an element of
@@ -333,8 +393,7 @@ class PlannedProduct {
   }
 
   void run(const ProductMemory& memory) const {
-    std::shared_ptr<void> b = arranged_;
-    if (reorder_ && !b) b = arrange(memory.b);
+    const std::shared_ptr<void> b = reorder_ ? arrange(memory.b) : held_b_;
     product_.run({{DNNL_ARG_SRC, memory.a},
                   {DNNL_ARG_WEIGHTS, b ? b.get() : memory.b},
                   {DNNL_ARG_BIAS, memory.bias},
@@ -349,8 +408,10 @@ class PlannedProduct {
   }
 
   Primitive product_;
+  /// Set if each call must arrange b.
   std::optional<Primitive> reorder_;
-  std::shared_ptr<void> arranged_;
+  /// Set if b lies in a weight.
+  std::shared_ptr<void> held_b_;
 };
 
 bool hasVnni() {
@@ -367,11 +428,10 @@ class OneDnnProduct final : public LoadedProduct {
   explicit OneDnnProduct(const Product& product)
       : problem_(product.node.kind == NodeKind::Matmul ? matmulOf(product)
                                                        : convolutionOf(product)),
-        weight_(product.weight),
-        offset_(product.weight_offset),
+        weight_(product.weight != nullptr ? std::optional(WeightOperand(product)) : std::nullopt),
         threads_(prepareThreadsForLibrary()),
         may_saturate_(isByteProduct(product.node) && !hasVnni()),
-        planned_(problem_, weight_, offset_) {}
+        planned_(problem_, weight_) {}
 
   void run(const ProductMemory& memory, Stream /*stream*/) override {
     // oneDNN has locks and static variables of its own.
@@ -381,13 +441,12 @@ class OneDnnProduct final : public LoadedProduct {
     };
     if (prepareThreadsForLibrary() == threads_) return run_with(planned_);
     // oneDNN's own cache makes this cheap.
-    run_with(PlannedProduct(problem_, weight_, offset_));
+    run_with(PlannedProduct(problem_, weight_));
   }
 
  private:
   Problem problem_;
-  const Weight* weight_;
-  int64_t offset_;
+  std::optional<WeightOperand> weight_;
   int threads_;
   bool may_saturate_;
   PlannedProduct planned_;

@@ -1,19 +1,9 @@
 #include "cuda/captured_graph.h"
 
+#include "cuda/event.h"
 #include "llvm/ADT/ScopeExit.h"
 
 namespace fusewright {
-namespace {
-
-std::shared_ptr<CUevent_st> recordEvent(CUstream stream, CUevent_flags flags = CU_EVENT_DEFAULT) {
-  CUevent event = nullptr;
-  checkCuda(driver().cuEventCreate(&event, flags), "to create an event");
-  std::shared_ptr<CUevent_st> owned(event, driver().cuEventDestroy);
-  checkCuda(driver().cuEventRecord(event, stream), "to record an event");
-  return owned;
-}
-
-}  // namespace
 
 CapturedGraph::CapturedGraph(CudaDevice& device, llvm::function_ref<void(Stream)> enqueue)
     : device_(device) {
@@ -73,9 +63,7 @@ double CapturedGraph::timeMicroseconds() {
   checkCuda(driver().cuGraphLaunch(graph_.get(), stream_.get()), "to replay a graph");
   const auto end = recordEvent(stream_.get());
   device_.synchronize(stream_.get());
-  float milliseconds = 0;
-  checkCuda(driver().cuEventElapsedTime(&milliseconds, start.get(), end.get()), "to read a timer");
-  return milliseconds * 1e3;
+  return microsecondsBetween(start, end);
 }
 
 }  // namespace fusewright

@@ -9,6 +9,7 @@
 #include "cuda/cluster_limit.h"
 #include "cuda/cublas.h"
 #include "cuda/cudnn.h"
+#include "cuda/event.h"
 #include "cuda/libraries.h"
 #include "device/argument_holder.h"
 #include "lower/tensor_map.h"
@@ -213,9 +214,20 @@ std::unique_ptr<LoadedProduct> CudaDevice::loadProduct(const Product& product) {
                                                : loadWithCudnn(*this, product);
 }
 
-bool CudaDevice::canReplayOn(Stream stream) {
+std::function<double()> CudaDevice::timed(llvm::function_ref<void()> enqueue, Stream stream) {
   const ContextScope scope(context_);
-  return !isCapturing(stream);
+  const Event start = recordEvent(static_cast<CUstream>(stream));
+  enqueue();
+  const Event end = recordEvent(static_cast<CUstream>(stream));
+  return [context = context_, start, end] {
+    const ContextScope later_scope(context);
+    return microsecondsBetween(start, end);
+  };
+}
+
+bool CudaDevice::isBeingCaptured(Stream stream) {
+  const ContextScope scope(context_);
+  return isCapturing(stream);
 }
 
 std::unique_ptr<Recording> CudaDevice::record(llvm::function_ref<void(Stream)> enqueue) {

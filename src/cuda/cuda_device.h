@@ -25,7 +25,9 @@ class CudaDevice final : public Device {
   /// break a capture on another thread.
   std::shared_ptr<LoadedKernel> loadBinary(const Binary& binary) override;
   std::unique_ptr<LoadedProduct> loadProduct(const Product& product) override;
-  bool canReplayOn(Stream stream) override;
+  std::function<double()> timed(llvm::function_ref<void()> enqueue, Stream stream) override;
+  bool isBeingCaptured(Stream stream) override;
+  bool canReplayOn(Stream stream) override { return !isBeingCaptured(stream); }
   std::unique_ptr<Recording> record(llvm::function_ref<void(Stream)> enqueue) override;
   std::shared_ptr<void> allocate(int64_t bytes, Stream stream) override;
   std::shared_ptr<void> allocateForAllStreams(int64_t bytes) override;

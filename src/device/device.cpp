@@ -1,5 +1,7 @@
 #include "device/device.h"
 
+#include <chrono>
+
 #include "device/product.h"
 #include "support/shape.h"
 
@@ -25,6 +27,14 @@ std::shared_ptr<LoadedKernel> Device::loadBinary(const Binary& /*binary*/) {
 
 std::unique_ptr<LoadedProduct> Device::loadProduct(const Product& /*product*/) {
   throw DeviceError("the " + info().name + " has no library for products");
+}
+
+std::function<double()> Device::timed(llvm::function_ref<void()> enqueue, Stream stream) {
+  const auto start = std::chrono::steady_clock::now();
+  enqueue();
+  synchronize(stream);
+  const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
+  return [time] { return time.count(); };
 }
 
 std::unique_ptr<Recording> Device::record(llvm::function_ref<void(Stream)> /*enqueue*/) {

@@ -1,6 +1,7 @@
 // What running a plan needs of a back end.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -84,6 +85,11 @@ class Device {
   /// Prepares a library's call for the product. Throws DeviceError if the library is missing.
   virtual std::unique_ptr<LoadedProduct> loadProduct(const Product& product);
 
+  /// Calls `enqueue`, which puts work on the stream. The result waits for that work, and gives the
+  /// microseconds that it took.
+  virtual std::function<double()> timed(llvm::function_ref<void()> enqueue, Stream stream);
+
+  virtual bool isBeingCaptured(Stream /*stream*/) { return false; }
   virtual bool canReplayOn(Stream /*stream*/) { return false; }
   /// Captures what `enqueue` puts on the stream that it is given, without running it.
   virtual std::unique_ptr<Recording> record(llvm::function_ref<void(Stream)> enqueue);

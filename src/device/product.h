@@ -17,7 +17,8 @@ struct Product {
   Operand a;
   Operand b;
   Operand result;
-  /// Set if b lies in a weight, from this element on.
+  /// Set if b lies in a weight, from this element on. On a CPU the product must then take b from
+  /// the weight, whose floats may be narrower than those of the node.
   const Weight* weight = nullptr;
   int64_t weight_offset = 0;
 

@@ -11,6 +11,7 @@
 #include "llvm/Support/Alignment.h"
 #include "plan/arena.h"
 #include "reference/views.h"
+#include "support/dtype.h"
 
 namespace fusewright {
 namespace {
@@ -33,6 +34,14 @@ llvm::SmallDenseMap<BufferId, NodeId, 4> resultsByBuffer(const Graph& graph,
     for (const NodeId operand : graph[action.call].operands) add(operand);
   }
   return results;
+}
+
+/// The name of the first value that the action allocates and that has one, or else "".
+std::string nameOfResult(const Graph& graph, const LaunchPlan::Action& action) {
+  for (const auto& [buffer, bytes] : action.allocations) {
+    if (buffer < graph.size() && !graph[buffer].name.empty()) return graph[buffer].name;
+  }
+  return "";
 }
 
 }  // namespace
@@ -67,12 +76,14 @@ void BoundCall::loadProducts() {
     if (action.launch || !graph()[action.call].isProduct()) continue;
     const Node& node = graph()[action.call];
     const Location& b = locations_.at(node.operands[1]);
+    const Weight* weight = weightAt(graph(), b.buffer);
     std::shared_ptr<LoadedProduct> library = loaded_->productFor(
         action.call, {node, operand(node.operands[0]), operand(node.operands[1]),
-                      operand(action.call), weightAt(graph(), b.buffer), b.offset});
+                      operand(action.call), weight, b.offset});
     const int64_t bytes = library->workspaceBytes();
     const Block workspace{.bytes = bytes > 0 ? bytes + arena_alignment : 0};
-    products_.push_back({std::move(library), opName(node), number, workspace});
+    const bool holds_b = weight != nullptr && loaded_->device.info().isCpu();
+    products_.push_back({std::move(library), opName(node), number, workspace, holds_b});
   }
 }
 
@@ -108,10 +119,29 @@ std::vector<int64_t> BoundCall::blockBytes() const {
   return bytes;
 }
 
+const Tensor* BoundCall::givenMemoryFor(const Block& block, const RunOptions& options) const {
+  for (const auto& [output, given] : llvm::zip(graph().outputs, options.outputs)) {
+    if (!given || output.node != block.result) continue;
+    const Location& location = locations_.at(output.node);
+    const auto same_stride = [](const auto& axis) {
+      const auto& [extent, given_stride, stride] = axis;
+      return extent == 1 || given_stride == stride;
+    };
+    const bool fits =
+        location.offset == 0 && given->numel() * bytesOf(given->dtype()) == block.bytes &&
+        reinterpret_cast<uintptr_t>(given->data()) % max_access_bytes == 0 &&
+        llvm::all_of(llvm::zip_equal(given->shape(), given->strides(), location.strides),
+                     same_stride);
+    return fits ? &*given : nullptr;
+  }
+  return nullptr;
+}
+
 std::shared_ptr<void> BoundCall::memoryOf(const Block& block, const CallState& call) const {
   if (block.arena_offset)
     return {call.arena, static_cast<char*>(call.arena.get()) + *block.arena_offset};
   if (!block.result) return call.allocate(block.bytes);
+  if (const Tensor* given = givenMemoryFor(block, call.options)) return memoryOfTensor(*given);
   return allocateResult(call.options, call.device, block.bytes, graph()[*block.result].dtype,
                         binding_.shapes[*block.result], locations_.at(*block.result).strides);
 }
@@ -125,12 +155,21 @@ void BoundCall::runProduct(NodeId id, const ProductCall& product, const CallStat
   const auto& operands = call.graph[id].operands;
   const std::shared_ptr<void> workspace =
       product.workspace.bytes > 0 ? alignedPart(memoryOf(product.workspace, call)) : nullptr;
+  const ProductMemory memory{address(operands[0]), product.holds_b ? nullptr : address(operands[1]),
+                             operands.size() > 2 ? address(operands[2]) : nullptr, address(id),
+                             workspace.get()};
   const ProfilerRange range(call.graph[id].name);
-  const ObservedKernel observed(call.observer, product.name);
-  product.library->run(
-      {address(operands[0]), address(operands[1]),
-       operands.size() > 2 ? address(operands[2]) : nullptr, address(id), workspace.get()},
-      call.options.stream);
+  launch(call, product.name, product.action,
+         [&] { product.library->run(memory, call.options.stream); });
+}
+
+void BoundCall::launch(const CallState& call, const std::string& name, size_t action,
+                       llvm::function_ref<void()> enqueue) const {
+  const ObservedKernel observed(call.observer, name);
+  if (call.timer == nullptr) return enqueue();
+  const std::string result = nameOfResult(graph(), loaded_->launch_plan.actions[action]);
+  call.timer->launches_.push_back(
+      {{profilerName(name), result}, call.device.timed(enqueue, call.options.stream)});
 }
 
 void BoundCall::runOpaque(const LaunchPlan::Action& action, CallState& call) const {
@@ -167,9 +206,10 @@ void BoundCall::runActions(CallState& call, int32_t* error_flag) const {
     if (checker) checker->before(plan().actions[number]);
     if (action.launch) {
       const ProfilerRange range(action.launch->name);
-      const ObservedKernel observed(call.observer, action.launch->name);
       launches_[launches].holder.pack(values, arguments);
-      loaded_->kernels[launches]->launch(launches_[launches].grid, arguments, options.stream);
+      launch(call, action.launch->name, number, [&] {
+        loaded_->kernels[launches]->launch(launches_[launches].grid, arguments, options.stream);
+      });
       ++launches;
       if (fault != 0) throwFault(call.graph, fault - 1);
     } else if (is_opaque) {
@@ -198,8 +238,14 @@ std::vector<Tensor> BoundCall::run(llvm::ArrayRef<Argument> arguments, const Run
   CallState call(graph(), binding_, loaded_->device, options);
   call.takeArguments(arguments, loaded_->launch_plan.host_nodes);
   if (spent != nullptr) spent->clear();
-  for (const auto& [weight, memory] : llvm::zip_equal(graph().weights, loaded_->weights))
-    call.memory[weight.node] = memory;
+  for (const auto& [input, memory] : llvm::zip_equal(graph().weights, loaded_->weights)) {
+    const bool is_only_for_check = !memory && wouldCheck(options);
+    call.memory[input.node] = is_only_for_check ? memoryOfTensor(input.weight->elements()) : memory;
+  }
+  // Events in a capture cannot be read.
+  if (KernelTimer* timer = KernelTimer::current();
+      timer != nullptr && !call.device.isBeingCaptured(options.stream))
+    call.timer = timer;
   if (arena_bytes_ > 0) call.arena = alignedPart(call.allocate(arena_bytes_));
   runActions(call, error_flag);
 

@@ -62,12 +62,20 @@ class BoundCall {
     std::string name;
     size_t action = 0;
     Block workspace;
+    /// Whether the library has its second operand already, and needs no address for it.
+    bool holds_b = false;
   };
 
   void loadProducts();
   void layOutArena(const Sizes& units);
+  /// The caller's tensor for the output in this block, if it can be the block. Otherwise null.
+  const Tensor* givenMemoryFor(const Block& block, const RunOptions& options) const;
   std::shared_ptr<void> memoryOf(const Block& block, const CallState& call) const;
   void runProduct(NodeId id, const ProductCall& product, const CallState& call) const;
+  /// Calls `enqueue`, which launches the kernel of this action, and tells the call's observer and
+  /// timer.
+  void launch(const CallState& call, const std::string& name, size_t action,
+              llvm::function_ref<void()> enqueue) const;
   void runActions(CallState& call, int32_t* error_flag) const;
   void runOpaque(const LaunchPlan::Action& action, CallState& call) const;
   Tensor tensorOf(NodeId id, const CallState& call) const;

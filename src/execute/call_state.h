@@ -4,6 +4,7 @@
 #include "device/device.h"
 #include "execute/kernel_observer.h"
 #include "fusewright/executable.h"
+#include "fusewright/kernel_timer.h"
 #include "ir/binding.h"
 #include "plan/launch_plan.h"
 
@@ -37,6 +38,8 @@ struct CallState {
   const RunOptions& options;
   /// Null on a GPU, whose driver tells profilers of each kernel.
   KernelObserver* observer = device.info().isCpu() ? KernelObserver::current() : nullptr;
+  /// Null unless the call is timed.
+  KernelTimer* timer = nullptr;
   /// The aligned start of the arena, or null if the call has none.
   std::shared_ptr<void> arena;
   // The two maps have inline room for a call of a few kernels.

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "execute/as_written.h"
+#include "ir/weight.h"
 #include "reference/evaluate.h"
 #include "support/dtype.h"
 #include "support/packing.h"
@@ -43,6 +44,14 @@ struct Excerpt {
 
 Tensor withDType(const Tensor& tensor, DType dtype) {
   return {tensor.data(), dtype, tensor.shape(), tensor.strides(), tensor.place(), tensor.owner()};
+}
+
+/// The operand of a CPU's product that lies in a weight of narrower floats.
+Tensor viewOfWidened(const Weight& weight, llvm::ArrayRef<int64_t> shape,
+                     const Location& location) {
+  const Tensor wide = widenedWeight(weight)->elements();
+  float* first = static_cast<float*>(wide.data()) + location.offset;
+  return {first, DType::F32, shape.vec(), location.strides, Place::cpu(), wide.owner()};
 }
 
 bool writes(const Step& step, BufferId buffer) {
@@ -154,7 +163,11 @@ void Checker::expect(const Segment& segment) {
 Tensor Checker::onHost(NodeId id) const {
   if (const Storage& storage = plan_.storage[id]; call_.memory.contains(storage.buffer)) {
     const Sizes units = inUnits(call_.binding.sizes, plan_.ranges());
-    const Tensor tensor = call_.tensorOf(id, locationFor(launchLayoutOf(storage), units));
+    const Location location = locationFor(launchLayoutOf(storage), units);
+    if (const Weight* weight = weightAt(call_.graph, storage.buffer);
+        weight != nullptr && weight->dtype() != call_.graph[id].dtype)
+      return viewOfWidened(*weight, call_.binding.shapes[id], location);
+    const Tensor tensor = call_.tensorOf(id, location);
     if (storage.packed || !isPacked(tensor.dtype()))
       return download(tensor, call_.device, call_.options.stream);
     const Tensor bytes = download(withDType(tensor, DType::U8), call_.device, call_.options.stream);

@@ -65,8 +65,11 @@ std::vector<Tensor> Executor::run(Device& device, llvm::ArrayRef<Argument> argum
   int32_t* flag = bound->checksIndices()
                       ? errorFlagsFor(device, bound->graph()).flag(options.assert_on_device)
                       : nullptr;
-  if (auto outputs = replays_.run(bound, device, arguments, options, flag))
-    return std::move(*outputs);
+  // A replay is one launch, whose kernels cannot be timed.
+  if (KernelTimer::current() == nullptr) {
+    if (auto outputs = replays_.run(bound, device, arguments, options, flag))
+      return std::move(*outputs);
+  }
   return bound->run(arguments, options, flag, spent);
 }
 

@@ -7,6 +7,9 @@
 
 namespace fusewright {
 
+/// The address of the first element, which keeps the tensor's memory alive.
+std::shared_ptr<void> memoryOfTensor(const Tensor& tensor);
+
 /// It serves all the sizes that its launch plan does. The graph and the device must outlive it.
 struct LoadedPlan {
   /// For a bundle's entry, whose kernels the caller has loaded.
@@ -24,7 +27,8 @@ struct LoadedPlan {
   LaunchPlan launch_plan;
   /// The kernel of each launch, in order.
   std::vector<std::shared_ptr<LoadedKernel>> kernels;
-  /// The memory of each of the graph's weights on the device.
+  /// The memory of each of the graph's weights on the device. On a CPU it is null for one that
+  /// only products read, since each of those holds its weight in a form of its own.
   std::vector<std::shared_ptr<void>> weights;
   /// The plan that it was made from, which check mode needs. A bundle does not store one.
   std::optional<Plan> plan;

@@ -95,6 +95,8 @@ struct Report {
   int64_t arena_bytes = 0;
   int64_t live_bytes = 0;
   int launches = 0;
+  /// The time of each launch. It is empty unless the call was timed.
+  std::vector<KernelTime> times;
   /// A sentence for each op that was left on a slow path, such as a product that no library takes.
   std::vector<std::string> slow_paths;
   std::vector<ValueReport> values;

@@ -40,7 +40,8 @@ svg a:hover path { stroke: black; stroke-width: 3.5 }
 section { margin-bottom: 12px; padding: 8px 12px; background: var(--pale);
   border-left: 6px solid var(--dark) }
 section:target { outline: 2px solid var(--dark) }
-section a { color: var(--dark) }
+main a { color: var(--dark) }
+.fold { margin: 12px 0; padding-top: 6px; border-top: 2px solid #59616b }
 table { border-collapse: collapse; margin: 4px 0 }
 th, td { padding: 0 16px 0 0; text-align: left }
 summary { cursor: pointer }
@@ -53,8 +54,11 @@ constexpr std::string_view legend =
     "<figcaption>A bold box is written to memory, and a dashed one is an input or a number. Click "
     "a box to see its segment.</figcaption>\n";
 
-std::string segmentLink(int segment) {
-  return fmt::format(R"(<a href="#s{0}" {1}>segment {0}</a>)", segment, hueAttribute(segment));
+constexpr size_t listed_slow_segments = 10;
+
+std::string segmentLink(const Folds& folds, int segment) {
+  const int shown = folds.shownAs(segment);
+  return fmt::format(R"(<a href="#s{}" {}>segment {}</a>)", shown, hueAttribute(shown), segment);
 }
 
 std::string accessTable(const KernelReport& kernel) {
@@ -67,7 +71,7 @@ std::string accessTable(const KernelReport& kernel) {
   return html + "</table>\n";
 }
 
-std::string kernelHtml(size_t number, const KernelReport& kernel) {
+std::string kernelHtml(const Report& report, size_t number, const KernelReport& kernel) {
   std::string refusals;
   for (const RefusalReport& refusal : kernel.refusals)
     refusals += fmt::format("<li>Not {}: {}\n", refusal.scheduler, escaped(refusal.reason));
@@ -75,22 +79,22 @@ std::string kernelHtml(size_t number, const KernelReport& kernel) {
       "<h3>Kernel {}: {}</h3>\n<p><code>{}</code>\n<p>{}</p>\n{}"
       "<details><summary>Other schedulers</summary><ul>{}</ul></details>\n"
       "<details><summary>Source</summary><pre>{}</pre></details>\n",
-      number, escaped(kernelTitle(kernel)), escaped(kernel.schedule), launchText(kernel),
+      number, escaped(kernelTitle(kernel)), escaped(kernel.schedule), launchText(report, kernel),
       accessTable(kernel), refusals, escaped(kernel.source));
 }
 
-std::string cutsHtml(const Report& report, int segment) {
+std::string cutsHtml(const Report& report, const Folds& folds, int segment) {
   std::string items;
   for (const CutReport& cut : report.cuts) {
     if (cut.first != segment && cut.second != segment) continue;
     items += fmt::format("<li>{}, which shares {}: {}\n",
-                         segmentLink(cut.first == segment ? cut.second : cut.first),
+                         segmentLink(folds, cut.first == segment ? cut.second : cut.first),
                          escaped(sharedValueText(cut)), escaped(cut.reason));
   }
   return items.empty() ? "" : "<h3>Not merged with</h3>\n<ul>" + items + "</ul>\n";
 }
 
-std::string card(const Report& report, int number) {
+std::string card(const Report& report, const Folds& folds, int number) {
   const SegmentReport& segment = report.segments[number];
   std::string html =
       fmt::format(R"(<section id="s{0}" {1}><h2><a href="#g{0}">Segment {0}</a></h2>)"
@@ -103,9 +107,50 @@ std::string card(const Report& report, int number) {
   for (const std::string& source : segment.sources)
     html += fmt::format("<p class=\"note\">From {}</p>\n", escaped(source));
   for (const auto& [kernel_number, kernel] : llvm::enumerate(report.kernels)) {
-    if (kernel.segment == number) html += kernelHtml(kernel_number, kernel);
+    if (kernel.segment == number) html += kernelHtml(report, kernel_number, kernel);
   }
-  return html + cutsHtml(report, number) + "</section>\n";
+  return html + cutsHtml(report, folds, number) + "</section>\n";
+}
+
+std::string foldHeading(const Fold& fold) {
+  return fmt::format(
+      "<h2 class=\"fold\">Segments {} to {} are {} repeats of {}. Only the first is shown.</h2>\n",
+      fold.first, fold.end() - 1, fold.count, counted(fold.length, "segment"));
+}
+
+/// The segments that take the most time, each together with its repeats.
+std::string slowestHtml(const Report& report, const Folds& folds) {
+  if (report.times.empty()) return "";
+  std::vector<std::pair<double, int>> totals;
+  for (int number = 0; number < std::ssize(report.segments); ++number)
+    totals.emplace_back(0, number);
+  // Kernels that share a launch count as the first of them.
+  std::vector<bool> is_counted(report.times.size());
+  for (const KernelReport& kernel : report.kernels) {
+    if (is_counted.at(kernel.launch)) continue;
+    is_counted[kernel.launch] = true;
+    totals[folds.shownAs(kernel.segment)].first += report.times[kernel.launch].microseconds;
+  }
+  std::ranges::sort(totals, std::greater());
+  std::string rows;
+  for (const auto& [microseconds, segment] :
+       llvm::ArrayRef(totals).take_front(listed_slow_segments)) {
+    if (microseconds == 0) break;
+    const Fold* fold = folds.around(segment);
+    rows += fmt::format("<tr><td>{}{}<td>{}<td>{}\n", segmentLink(folds, segment),
+                        fold != nullptr ? fmt::format(", {} times", fold->count) : "",
+                        timeText(report, microseconds),
+                        escaped(llvm::join(report.segments[segment].results, ", ")));
+  }
+  return "<h2>The slowest segments</h2>\n<table>" + rows + "</table>\n";
+}
+
+std::string slowPathsHtml(const Report& report) {
+  if (report.slow_paths.empty()) return "";
+  std::string items;
+  for (const std::string& line : report.slow_paths) items += "<li>" + escaped(line) + "\n";
+  return fmt::format("<details><summary>{}</summary><ul>{}</ul></details>\n",
+                     counted(report.slow_paths.size(), "slow path"), items);
 }
 
 }  // namespace
@@ -126,8 +171,14 @@ std::string asHtml(const Report& report) {
   std::string html(head);
   html += fmt::format("<title>{}</title>\n<header><h1>{}</h1>\n<p>{}</p></header>\n",
                       escaped(report.fusion), escaped(callText(report)), totalsText(report));
-  html += fmt::format("<figure>{}{}</figure>\n<main>\n", legend, graphPicture(report));
-  for (int number = 0; number < std::ssize(report.segments); ++number) html += card(report, number);
+  const Folds folds(report);
+  html += fmt::format("<figure>{}{}</figure>\n<main>\n", legend, graphPicture(report, folds));
+  html += slowPathsHtml(report) + slowestHtml(report, folds);
+  for (int number = 0; number < std::ssize(report.segments); ++number) {
+    const Fold* fold = folds.around(number);
+    if (fold != nullptr && fold->first == number) html += foldHeading(*fold);
+    if (folds.isShown(number)) html += card(report, folds, number);
+  }
   return html + "</main>\n</html>\n";
 }
 

@@ -64,6 +64,11 @@ static Json toJSON(const TunedSchedule& tried) {
                 {"chosen", tried.is_chosen}};
 }
 
+static Json toJSON(const KernelTime& kernel) {
+  return Object{
+      {"name", kernel.name}, {"result", pathText(kernel.result)}, {"us", kernel.microseconds}};
+}
+
 static Json toJSON(const BenchResult& result) {
   return Object{{"fusion", result.name},
                 {"device", result.device},
@@ -73,7 +78,8 @@ static Json toJSON(const BenchResult& result) {
                 {"gb_per_s", result.gigabytesPerSecond()},
                 {"copy_us", result.copy_microseconds},
                 {"of_copy", result.ofCopy()},
-                {"schedules", result.schedules}};
+                {"schedules", result.schedules},
+                {"kernels", result.kernels}};
 }
 
 static std::string indented(const Json& value) {
@@ -98,6 +104,7 @@ std::string asJson(const Report& report) {
                          {"slow_paths", report.slow_paths},
                          {"segments", report.segments},
                          {"kernels", report.kernels},
+                         {"times", report.times},
                          {"cuts", report.cuts}});
 }
 

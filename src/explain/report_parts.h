@@ -1,7 +1,7 @@
 // What the renderers of a report share.
 #pragma once
 
-#include "explain/report.h"
+#include "explain/report_folds.h"
 
 namespace fusewright {
 
@@ -15,14 +15,16 @@ std::string totalsText(const Report& report);
 std::string kernelTitle(const KernelReport& kernel);
 /// Such as "'h' at model.py:4".
 std::string sharedValueText(const CutReport& cut);
-/// The blocks, their threads and registers, and the bytes that they move.
-std::string launchText(const KernelReport& kernel);
+/// The blocks, their threads and registers, the bytes that they move, and the launch's time.
+std::string launchText(const Report& report, const KernelReport& kernel);
+/// Such as "12.5 us, 3.1% of all kernels".
+std::string timeText(const Report& report, double microseconds);
 
 /// Escapes text for HTML or SVG, also for use between an attribute's quotes.
 std::string escaped(std::string_view text);
 /// An attribute that gives the style sheet a segment's colour.
 std::string hueAttribute(int segment);
 /// The graph in SVG. Segment N has the id "gN", and links to "sN".
-std::string graphPicture(const Report& report);
+std::string graphPicture(const Report& report, const Folds& folds);
 
 }  // namespace fusewright

@@ -33,9 +33,9 @@ std::string labelOf(const ValueReport& value) {
 
 class Picture {
  public:
-  explicit Picture(const Report& report) : report_(report) {
-    for (const auto& [number, segment] : llvm::enumerate(report.segments))
-      addSegment(static_cast<int>(number), segment);
+  Picture(const Report& report, const Folds& folds) : report_(report), folds_(folds) {
+    for (int number = 0; number < std::ssize(report.segments); ++number)
+      folds.isShown(number) ? addSegment(number) : addRepeat(number);
     layout_ = layOut(boxes_);
     for (const auto& [box, placed] : llvm::zip_equal(boxes_, layout_.boxes)) {
       if (placed.row >= std::ssize(row_bands_)) row_bands_.resize(placed.row + 1);
@@ -67,7 +67,10 @@ class Picture {
   };
 
   /// An input or a number is drawn in each segment that reads it, which saves long wires.
-  void addSegment(int band, const SegmentReport& segment) {
+  void addSegment(int number) {
+    const SegmentReport& segment = report_.segments[number];
+    const int band = static_cast<int>(band_segments_.size());
+    band_segments_.push_back(number);
     std::map<int, int> here;
     for (const int id : segment.values) {
       std::vector<int> sources;
@@ -80,6 +83,15 @@ class Picture {
       const bool is_stored = llvm::is_contained(segment.stored, id);
       here[id] = add(band, {id, is_stored ? "stored" : "op"}, std::move(sources));
       if (is_stored) stored_[id] = here[id];
+    }
+  }
+
+  /// Whatever reads the results of a hidden segment is wired to those of the one that is shown.
+  void addRepeat(int number) {
+    const SegmentReport& shown = report_.segments[folds_.shownAs(number)];
+    for (const auto& [id, counterpart] :
+         llvm::zip_equal(report_.segments[number].values, shown.values)) {
+      if (stored_.contains(counterpart)) stored_[id] = stored_[counterpart];
     }
   }
 
@@ -96,13 +108,15 @@ class Picture {
   int top(int row) const { return row * row_height + (row_bands_[row] + 1) * heading_height; }
 
   std::string band(int first_row, int last_row) const {
-    const int segment = row_bands_[first_row];
+    const int segment = band_segments_[row_bands_[first_row]];
+    const Fold* fold = folds_.around(segment);
     const int y = top(first_row) - heading_height;
     return fmt::format(
         R"(<a class="band" href="#s{0}" {1}><rect id="g{0}" y="{2}" width="100%" height="{3}"/>)"
-        R"(<text x="8" y="{4}">segment {0}</text></a>)"
+        R"(<text x="8" y="{4}">segment {0}{5}</text></a>)"
         "\n",
-        segment, hueAttribute(segment), y, top(last_row) + row_height - y - 6, y + 17);
+        segment, hueAttribute(segment), y, top(last_row) + row_height - y - 6, y + 17,
+        fold != nullptr ? fmt::format(", {} times", fold->count) : "");
   }
 
   /// An SVG curve from the bottom of the row above to the top of this one.
@@ -130,7 +144,7 @@ class Picture {
 
   std::string value(int box, const std::string& wire) const {
     const ValueReport& value = report_.values[shown_[box].value];
-    const int segment = boxes_[box].band;
+    const int segment = band_segments_[boxes_[box].band];
     const int x = left() + layout_.boxes[box].x;
     const int y = top(layout_.boxes[box].row);
     const std::string line = value.line > 0 ? fmt::format(", line {}", value.line) : "";
@@ -146,6 +160,9 @@ class Picture {
   }
 
   const Report& report_;
+  const Folds& folds_;
+  /// The segment that each band shows.
+  std::vector<int> band_segments_;
   std::vector<LayoutBox> boxes_;
   std::vector<Shown> shown_;
   /// The box that writes each value to memory.
@@ -156,8 +173,8 @@ class Picture {
 
 }  // namespace
 
-std::string graphPicture(const Report& report) {
-  return Picture(report).svg();
+std::string graphPicture(const Report& report, const Folds& folds) {
+  return Picture(report, folds).svg();
 }
 
 }  // namespace fusewright

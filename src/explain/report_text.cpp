@@ -30,13 +30,22 @@ std::string totalsText(const Report& report) {
                      bytesText(report.least_bytes), arena);
 }
 
-std::string launchText(const KernelReport& kernel) {
+std::string timeText(const Report& report, double microseconds) {
+  double total = 0;
+  for (const KernelTime& launch : report.times) total += launch.microseconds;
+  return fmt::format("{:.1f} us, {:.1f}% of all kernels", microseconds,
+                     total > 0 ? 100 * microseconds / total : 0);
+}
+
+std::string launchText(const Report& report, const KernelReport& kernel) {
   std::string text = kernel.blocks > 0 ? counted(kernel.blocks, "block") : "one call";
   if (kernel.threads > 1) {
     text += fmt::format(" of {} threads, {}-bit indices, {} registers, {} spilled", kernel.threads,
                         kernel.index_bits, kernel.registers, bytesText(kernel.spilled_bytes));
   }
-  return text + fmt::format(", {} moved", bytesText(kernel.bytes));
+  text += fmt::format(", {} moved", bytesText(kernel.bytes));
+  if (report.times.empty()) return text;
+  return text + ", " + timeText(report, report.times.at(kernel.launch).microseconds);
 }
 
 std::string kernelTitle(const KernelReport& kernel) {
@@ -60,9 +69,10 @@ static std::string segmentText(const Report& report, int number) {
   return text;
 }
 
-static std::string kernelText(size_t number, const KernelReport& kernel) {
+static std::string kernelText(const Report& report, size_t number) {
+  const KernelReport& kernel = report.kernels[number];
   std::string text = fmt::format("  kernel {}: {}\n    {}\n    {}\n", number, kernelTitle(kernel),
-                                 kernel.schedule, launchText(kernel));
+                                 kernel.schedule, launchText(report, kernel));
   for (const AccessReport& access : kernel.accesses) {
     text += fmt::format("    {} {}: {}{}{}\n", access.kind, access.tensor, bytesText(access.bytes),
                         kernel.blocks > 0 ? fmt::format(", {} wide", access.vector_width) : "",
@@ -86,7 +96,7 @@ std::string asText(const Report& report) {
     text += "\n" + segmentText(report, number);
     for (; next_kernel < report.kernels.size() && report.kernels[next_kernel].segment == number;
          ++next_kernel)
-      text += kernelText(next_kernel, report.kernels[next_kernel]);
+      text += kernelText(report, next_kernel);
   }
   if (!report.cuts.empty()) text += "\nmerges refused\n";
   for (const CutReport& cut : report.cuts)

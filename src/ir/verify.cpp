@@ -430,9 +430,8 @@ void verifyInputs(const Graph& graph) {
     FW_INVARIANT(
         hasNode(graph, id) && graph[id].kind == NodeKind::Input && listed.insert(id).second,
         "node {} is listed as a weight, but is none", id);
-    const Tensor& elements = weight->elements();
     FW_INVARIANT(
-        graph[id].dtype == elements.dtype() && llvm::equal(graph[id].shape, elements.shape()),
+        graph[id].dtype == weight->dtype() && llvm::equal(graph[id].shape, weight->shape()),
         "the weight '{}' has another type than its elements", graph[id].name);
   }
   for (NodeId id = 0; id < graph.size(); ++id)

@@ -1,15 +1,9 @@
 #include "ir/weight.h"
 
 #include "support/error.h"
-#include "support/shape.h"
 
 namespace fusewright {
 namespace {
-
-bool isAlignedRowMajor(const Tensor& tensor) {
-  return hasLayout(Layout::RowMajor, tensor.shape(), tensor.strides()) &&
-         reinterpret_cast<uintptr_t>(tensor.data()) % 16 == 0;
-}
 
 void shiftInputIndicesOfOutputs(Graph& graph, ptrdiff_t by) {
   for (Output& output : graph.outputs) {
@@ -18,17 +12,6 @@ void shiftInputIndicesOfOutputs(Graph& graph, ptrdiff_t by) {
 }
 
 }  // namespace
-
-Weight::Weight(const Tensor& elements)
-    : elements_(isAlignedRowMajor(elements) ? elements : copyOf(elements)) {}
-
-std::shared_ptr<void> Weight::form(const std::string& key,
-                                   llvm::function_ref<std::shared_ptr<void>()> make) const {
-  const std::scoped_lock lock(mutex_);
-  std::shared_ptr<void>& known = forms_[key];
-  if (!known) known = make();
-  return known;
-}
 
 const Weight* weightAt(const Graph& graph, NodeId id) {
   const auto found =

@@ -74,10 +74,10 @@ Item CallState::read(const Item& item, const NeedsElements& need) {
 Tensor CallState::tensorOf(const Item& item) const {
   item.dtype();
   if (item.stored) return tensors.at(item.stored->name);
-  if (item.constant) return *item.constant;
+  if (item.constant) return item.constant->elements();
   Numbers numbers = item.numbers.value();
   for (Extent& element : numbers.elements) element = element.evaluate(sizes);
-  return itemOf(std::move(numbers)).constant.value();
+  return itemOf(std::move(numbers)).constant.value().elements();
 }
 
 Tensor CallState::onHost(const Tensor& tensor) const {

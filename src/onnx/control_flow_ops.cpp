@@ -40,8 +40,8 @@ bool neverStops(const SourceGraph& body) {
   for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
     if (node->outputs != Names{name}) continue;
     if (node->op == "Constant" && node->attributes.contains("value")) {
-      const auto* value = std::get_if<Tensor>(&node->attributes.at("value"));
-      return value != nullptr && value->numel() == 1 && realsOf(*value)[0] != 0;
+      const auto* value = std::get_if<Constant>(&node->attributes.at("value"));
+      return value != nullptr && value->numel() == 1 && realsOf(value->elements())[0] != 0;
     }
     if (node->op != "Identity" || node->inputs.empty()) return false;
     name = node->inputs[0];

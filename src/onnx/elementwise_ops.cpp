@@ -166,7 +166,7 @@ Value widePower(const Node& node) {
   }
   // The builder has shortcuts for a literal, such as a square. It may round the literal to f32, and
   // its roots differ from a power at -inf.
-  const std::optional<Tensor>& known = node.item(1).constant;
+  const std::optional<Constant>& known = node.item(1).constant;
   if (known && known->shape().empty()) {
     const double literal = node.real(1);
     if (std::trunc(static_cast<float>(literal)) == literal) return pow(base, literal);

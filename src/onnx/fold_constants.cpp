@@ -87,35 +87,10 @@ class GraphFolder {
   std::map<std::string, std::string> labels_;
 };
 
-/// The input that has the node's filters, if it is a convolution.
-std::optional<size_t> filtersInputOf(const SourceNode& node) {
-  static const std::set<std::string> convolutions{"Conv", "ConvInteger", "ConvTranspose",
-                                                  "com.microsoft.FusedConv"};
-  if (convolutions.contains(node.op)) return 1;
-  if (node.op == "QLinearConv" || node.translation == dequantizedConvolution) return 3;
-  return std::nullopt;
-}
-
 }  // namespace
 
 void foldConstantNodes(SourceGraph& graph) {
   GraphFolder(graph).run();
-}
-
-void layOutFilters(SourceGraph& graph) {
-  std::set other_uses(graph.outputs.begin(), graph.outputs.end());
-  for (const SourceNode& node : graph.nodes) {
-    for (size_t input = 0; input < node.inputs.size(); ++input) {
-      if (filtersInputOf(node) != input) other_uses.insert(node.inputs[input]);
-    }
-  }
-  for (SourceNode& node : graph.nodes) {
-    if (node.op != "Constant" || other_uses.contains(node.outputs[0]) ||
-        !node.attributes.contains("value"))
-      continue;
-    auto* filters = std::get_if<Tensor>(&node.attributes.at("value"));
-    if (filters != nullptr && filters->shape().size() > 2) *filters = withChannelsLast(*filters);
-  }
 }
 
 std::vector<Item> foldedResults(const SourceNode& source, const std::vector<Item*>& inputs) {
@@ -125,7 +100,7 @@ std::vector<Item> foldedResults(const SourceNode& source, const std::vector<Item
   int64_t allowed = max_grown_elements;
   for (size_t number = 0; number < inputs.size(); ++number) {
     if (inputs[number] == nullptr) continue;
-    const std::optional<Tensor>& constant = inputs[number]->constant;
+    const std::optional<Constant>& constant = inputs[number]->constant;
     if (!constant) return {};
     allowed += constant->numel();
     copies[number] = {.constant = constant, .narrow_type = inputs[number]->narrow_type};

@@ -14,8 +14,4 @@ std::vector<Item> foldedResults(const SourceNode& source, const std::vector<Item
 /// constant is freed as soon as nothing else reads it.
 void foldConstantNodes(SourceGraph& graph);
 
-/// Stores each constant that only convolutions read, as their filters, in the layout that
-/// `filtersOf` gives them. Their imports then share it, and make no copy.
-void layOutFilters(SourceGraph& graph);
-
 }  // namespace fusewright::onnx

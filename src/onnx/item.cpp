@@ -76,8 +76,8 @@ Value Target::valueOf(const Item& item, const std::string& name) {
       elements.push_back(cast(builder.size(element), dtype));
     return reshape(elements.size() == 1 ? elements[0] : stack(elements), item.shape());
   }
-  const Tensor& constant = *item.constant;
-  if (constant.numel() != 1) return weightFor(constant, name);
+  if (item.constant->numel() != 1) return weightFor(item.constant->weight(), name);
+  const Tensor constant = item.constant->elements();
   // One number is compiled in, where the simplifier can see it.
   const Value literal =
       holdsIntegers(dtype) ? Value(integersOf(constant)[0]) : Value(realsOf(constant)[0]);
@@ -92,35 +92,27 @@ Value Target::inputFor(const Stored& stored) {
   return input_values_.at(stored.name);
 }
 
-Value Target::weightFor(const Tensor& constant, const std::string& name) {
-  const auto [first, end] = weights_.equal_range(constant.data());
-  for (auto entry = first; entry != end; ++entry) {
-    const auto& [known, value] = entry->second;
-    if (known.dtype() == constant.dtype() && known.shape() == constant.shape() &&
-        known.strides() == constant.strides())
-      return value;
-  }
-  const Value value = builder.weight(name, constant);
-  weights_.emplace(constant.data(), std::pair(constant, value));
-  return value;
+Value Target::weightFor(const WeightRef& weight, const std::string& name) {
+  const int64_t number = weight->serialNumber();
+  if (!weights_.contains(number)) weights_.emplace(number, sharedWeight(builder, name, weight));
+  return weights_.at(number);
+}
+
+Value Target::filtersOf(const Constant& constant, const std::string& name) {
+  const int64_t rank = std::ssize(constant.shape());
+  const WeightRef turned = constant.weight()->convert(
+      "channels last", [](const Tensor& filters) { return denseCopy(rotatedAxes(filters, 2)); },
+      [rank](const Tensor& filters) { return denseCopy(rotatedAxes(filters, rank - 1)); });
+  Axes back(rank);
+  std::iota(back.begin(), back.end(), 0);
+  std::rotate(back.begin() + 1, back.end() - 1, back.end());
+  return permute(weightFor(turned, name), back);
 }
 
 std::vector<Tensor> Target::evaluate(const std::vector<Value>& results) {
   for (size_t number = 0; number < results.size(); ++number)
     builder.output(fmt::format("y{}", number), results[number]);
   return runCall(Executable(builder.build()), {}, Engine::Reference, 0);
-}
-
-Value filtersOf(FusionBuilder& builder, const std::string& name, const Tensor& constant) {
-  const Tensor turned = rotatedAxes(constant, 2);
-  Axes back(constant.shape().size());
-  std::iota(back.begin(), back.end(), 0);
-  std::rotate(back.begin() + 1, back.end() - 1, back.end());
-  return permute(builder.weight(name, turned), back);
-}
-
-Tensor withChannelsLast(const Tensor& constant) {
-  return rotatedAxes(denseCopy(rotatedAxes(constant, 2)), std::ssize(constant.shape()) - 1);
 }
 
 Tensor zeros(DType dtype, const std::vector<int64_t>& shape) {
@@ -155,9 +147,9 @@ std::vector<double> realsOf(const Tensor& constant) {
 
 std::optional<Numbers> numbersOf(const Item& item) {
   if (!item.constant) return item.numbers;
-  const Tensor& constant = *item.constant;
+  const Constant& constant = *item.constant;
   if (!holdsIntegers(constant.dtype()) || constant.numel() > max_numbers) return std::nullopt;
-  const std::vector<int64_t> integers = integersOf(constant);
+  const std::vector<int64_t> integers = integersOf(constant.elements());
   return Numbers{{integers.begin(), integers.end()}, constant.shape(), constant.dtype()};
 }
 

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "fusewright/builder.h"
-#include "fusewright/tensor.h"
+#include "onnx/constant.h"
 
 namespace fusewright::onnx {
 
@@ -38,7 +38,7 @@ struct Item {
   DType dtype() const;
   Shape shape() const;
 
-  std::optional<Tensor> constant;
+  std::optional<Constant> constant;
   std::optional<Numbers> numbers;
   std::optional<Stored> stored;
   OptionalValue value;
@@ -76,6 +76,8 @@ class Target {
   explicit Target(const std::string& name) : builder(name) {}
 
   Value valueOf(const Item& item, const std::string& name);
+  /// A weight for a convolution's filters, which lies in memory with its channels last.
+  Value filtersOf(const Constant& constant, const std::string& name);
   /// Computes the results with the reference evaluator. The fusion must have no inputs, and cannot
   /// be used afterwards.
   std::vector<Tensor> evaluate(const std::vector<Value>& results);
@@ -86,18 +88,12 @@ class Target {
 
  private:
   Value inputFor(const Stored& stored);
-  Value weightFor(const Tensor& constant, const std::string& name);
+  Value weightFor(const WeightRef& weight, const std::string& name);
 
   std::map<std::string, Value> input_values_;
-  /// The weights by their address. An unrolled loop meets the same constant under many names.
-  std::multimap<const void*, std::pair<Tensor, Value>> weights_;
+  /// The weights by their serial numbers. An unrolled loop meets the same one under many names.
+  std::map<int64_t, Value> weights_;
 };
-
-/// A weight for a convolution's filters, which lies in memory with its channels last.
-Value filtersOf(FusionBuilder& builder, const std::string& name, const Tensor& constant);
-
-/// A copy of [N, C, spatial axes...] that lies in memory with its channels last.
-Tensor withChannelsLast(const Tensor& constant);
 
 Tensor zeros(DType dtype, const std::vector<int64_t>& shape);
 

@@ -12,7 +12,7 @@ bool isBinary(const SourceNode& node, const char* op) {
   return node.op == op && node.inputs.size() == 2 && node.outputs.size() == 1;
 }
 
-using Constants = std::map<std::string, Tensor>;
+using Constants = std::map<std::string, Constant>;
 
 Constants constantsOf(const SourceGraph& graph) {
   Constants constants;
@@ -20,7 +20,7 @@ Constants constantsOf(const SourceGraph& graph) {
     const auto value = node.attributes.find("value");
     if (node.op != "Constant" || value == node.attributes.end() || node.outputs.empty()) continue;
     if (node.attributes.contains(narrow_type_attribute)) continue;
-    if (const auto* tensor = std::get_if<Tensor>(&value->second))
+    if (const auto* tensor = std::get_if<Constant>(&value->second))
       constants.emplace(node.outputs[0], *tensor);
   }
   return constants;
@@ -64,7 +64,7 @@ class Dequantizers {
     const SourceNode& node = *nodes_.at(name);
     Names parts = node.inputs;
     parts.resize(3);
-    const Tensor& scale = constants_.at(parts[1]);
+    const Constant& scale = constants_.at(parts[1]);
     if (scale.shape().size() > 1) return std::nullopt;
     if (scale.numel() == 1) return parts;
     if (!free_axis || !constants_.contains(parts[0])) return std::nullopt;

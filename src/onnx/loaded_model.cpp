@@ -229,6 +229,7 @@ onnx::Runner runnerFor(const std::vector<Argument>& inputs, RunOptions& options)
     RunOptions inner = options;
     inner.sizes = std::move(call.sizes);
     inner.allocate_result = nullptr;
+    inner.outputs.clear();
     options.random.offset += random_offsets_per_stage;
     return call.executable.run(std::move(call.arguments), inner);
   };

@@ -24,9 +24,15 @@ std::vector<Value> Node::all() const {
   return values;
 }
 
-const Tensor& Node::constant(size_t input) const {
+Value Node::filters(size_t input) const {
+  const std::optional<Constant>& known = item(input).constant;
+  if (!known || known->shape().size() <= 2) return (*this)[input];
+  return target_.filtersOf(*known, source.inputs[input]);
+}
+
+Tensor Node::constant(size_t input) const {
   const Item& operand = item(input);
-  if (operand.constant) return *operand.constant;
+  if (operand.constant) return operand.constant->elements();
   if (operand.numbers) throw NeedsSizes(operand.numbers->elements);
   operand.dtype();
   throw NeedsElements(source.inputs[input], /*as_sizes=*/false);

@@ -33,13 +33,15 @@ class Node {
   std::vector<Value> all() const;
   /// The value of an element of a sequence.
   Value valueOf(const Item& element) const { return target_.valueOf(element, source.inputs[0]); }
+  /// The input as a convolution's filters. A constant is stored with its channels last.
+  Value filters(size_t input) const;
   /// The input's shape. Unlike `operator[]`, it adds nothing to the fusion.
   Shape shape(size_t input) const { return item(input).shape(); }
   int rank(size_t input) const { return static_cast<int>(shape(input).size()); }
 
   // These read an input whose elements must be known while importing. They throw NeedsElements or
   // NeedsSizes if only a call can tell them.
-  const Tensor& constant(size_t input) const;
+  Tensor constant(size_t input) const;
   Shape extents(size_t input) const;
   Extent extent(size_t input) const;
   Integers integers(size_t input) const;

@@ -67,9 +67,6 @@ bool onlyMovesElements(const std::string& op);
 /// The node's results as values of its fusion.
 std::vector<Value> translate(const Node& node);
 
-/// An input that has a convolution's filters. A constant is stored as libraries want it.
-Value filtersIn(const Node& node, size_t input);
-
 /// The arguments of the builder's convolution for a node with the attributes of Conv.
 struct ConvolutionInput {
   /// It has the padding that `padding` cannot express.

@@ -39,7 +39,7 @@ Value withBias(const Value& y, const OptionalValue& bias) {
 /// The convolution of the node's first input, in i32.
 Value convolveIntegers(const Node& node, size_t filters_input, const OptionalValue& x_zero,
                        const OptionalValue& filters_zero) {
-  const Value filters = filtersIn(node, filters_input);
+  const Value filters = node.filters(filters_input);
   const ConvolutionInput input =
       convolutionInput(node, node[0], filters, x_zero ? reshape(*x_zero, {}) : Value(0));
   return integerConvolution(input.x, filters, x_zero, filters_zero, input.strides, input.padding,

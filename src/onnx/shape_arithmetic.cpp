@@ -116,7 +116,7 @@ std::vector<Item> moved(const Node& node) {
   for (Item& result : results) {
     if (result.constant->numel() > max_numbers) return {};
     Numbers numbers{.shape = result.constant->shape(), .dtype = node.item(0).dtype()};
-    for (const int64_t position : integersOf(*result.constant))
+    for (const int64_t position : integersOf(result.constant->elements()))
       numbers.elements.push_back(pool[position]);
     result = itemOf(std::move(numbers));
   }
@@ -136,8 +136,8 @@ std::optional<Numbers> computed(const Node& node, const Operands& operands) {
   return elementwise(node, operands);
 }
 
-Tensor constantOf(const Node& node) {
-  if (std::optional<Tensor> tensor = node.find<Tensor>("value")) return *tensor;
+Constant constantOf(const Node& node) {
+  if (std::optional<Constant> value = node.find<Constant>("value")) return *value;
   if (const auto one = node.find<int64_t>("value_int")) return scalarOf(*one);
   if (const auto list = node.find<Integers>("value_ints")) return listOf(*list);
   if (const auto one = node.find<double>("value_float"))

@@ -13,6 +13,7 @@
 #include "onnx/ops.h"
 #include "onnx/tensors.h"
 #include "support/error.h"
+#include "support/host_memory.h"
 #include "support/read_log.h"
 
 namespace fusewright::onnx {
@@ -139,7 +140,8 @@ class Reader {
     for (::onnx::TensorProto& initializer : *stored.mutable_initializer()) {
       if (constants.insert(initializer.name()).second) addInitializer(graph, initializer);
       // The file's copy is freed now, so that the weights are never in memory twice.
-      delete initializer.release_raw_data();
+      if (const std::unique_ptr<std::string> raw{initializer.release_raw_data()})
+        discardPages(raw->data(), std::ssize(*raw));
     }
     for (const auto& input : stored.input()) {
       if (constants.contains(input.name())) continue;
@@ -165,7 +167,6 @@ class Reader {
     removeDeadNodes(graph);
     foldConstantNodes(graph);
     foldBiases(graph);
-    layOutFilters(graph);
   }
 
   /// The version of the standard domain that a model or a function imports.

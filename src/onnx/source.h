@@ -8,6 +8,7 @@
 #include "fusewright/builder.h"
 #include "fusewright/tensor.h"
 #include "fusewright/tensor_info.h"
+#include "onnx/constant.h"
 
 namespace fusewright::onnx {
 
@@ -26,7 +27,7 @@ using Names = std::vector<std::string>;
 using GraphRef = std::shared_ptr<const SourceGraph>;
 /// Sparse tensors, types and lists of tensors or graphs are `monostate`.
 using Attribute = std::variant<std::monostate, int64_t, double, std::string, std::vector<int64_t>,
-                               std::vector<double>, Names, Tensor, GraphRef>;
+                               std::vector<double>, Names, Constant, GraphRef>;
 using Attributes = std::map<std::string, Attribute>;
 using Translation = Results (*)(const Node&);
 

@@ -7,11 +7,12 @@ namespace fusewright::onnx {
 namespace {
 
 Value constantOfShape(const Node& node) {
-  const std::optional<Tensor> value = node.find<Tensor>("value");
+  const std::optional<Constant> value = node.find<Constant>("value");
   if (!value) return node.builder.full(node.extents(0), 0, DType::F32);
   require(value->numel() == 1, "its value must be one number");
+  const Tensor number = value->elements();
   const Value literal =
-      isInteger(value->dtype()) ? Value(integersOf(*value)[0]) : Value(realsOf(*value)[0]);
+      isInteger(number.dtype()) ? Value(integersOf(number)[0]) : Value(realsOf(number)[0]);
   return node.builder.full(node.extents(0), literal, value->dtype());
 }
 

@@ -24,7 +24,8 @@ Shape keyOf(const Items& items) {
     key.insert(key.end(), shape.begin(), shape.end());
     if (item.numbers)
       key.insert(key.end(), item.numbers->elements.begin(), item.numbers->elements.end());
-    if (item.constant) std::ranges::copy(bytesOf(*item.constant), std::back_inserter(key));
+    if (item.constant)
+      std::ranges::copy(bytesOf(item.constant->elements()), std::back_inserter(key));
   }
   return key;
 }

@@ -112,7 +112,7 @@ Value transposedConvolution(const Node& node) {
     }
     windows.padding_after[axis] = windows.padding_after[axis] - extra[axis];
   }
-  return convolutionTranspose(node[0], filtersIn(node, 1), node.optional(2), windows,
+  return convolutionTranspose(node[0], node.filters(1), node.optional(2), windows,
                               smallNumber(node.integer("group", 1)));
 }
 
@@ -218,12 +218,6 @@ Value globalLpPool(const Node& node) {
 
 }  // namespace
 
-Value filtersIn(const Node& node, size_t input) {
-  const std::optional<Tensor>& known = node.item(input).constant;
-  if (!known || known->shape().size() <= 2) return node[input];
-  return filtersOf(node.builder, node.source.inputs[input], *known);
-}
-
 ConvolutionInput convolutionInput(const Node& node, const Value& x, const Value& filters,
                                   const Value& fill) {
   const WindowAttributes window =
@@ -251,7 +245,7 @@ void addWindowOps(OpTable& ops) {
   ops["CausalConvWithState"] = causalConvolution;
   ops["Col2Im"] = columnsToImage;
   ops["Conv"] = [](const Node& node) {
-    const Value filters = filtersIn(node, 1);
+    const Value filters = node.filters(1);
     const ConvolutionInput input = convolutionInput(node, node[0], filters, 0);
     return convolution(input.x, filters, node.optional(2), input.strides, input.padding,
                        input.dilations, input.groups);

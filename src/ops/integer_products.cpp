@@ -37,24 +37,31 @@ struct KnownBytes {
     }
     const Weight* weight = weightAt(graph, id);
     if (weight == nullptr) return std::nullopt;
-    return KnownBytes{weight->elements(), order, graph[id].name};
+    return KnownBytes{*weight, order, graph[id].name};
   }
 
-  std::span<const int8_t> bytes() const {
-    return {static_cast<const int8_t*>(elements.data()), static_cast<size_t>(elements.numel())};
-  }
-
-  /// The weight, which is row-major, and the permutation that makes the value from it.
-  Tensor elements;
+  /// The weight, and the permutation that makes the value from it.
+  const Weight& weight;
   Axes order;
   std::string name;
 };
 
-Value addWeight(const Value& beside, const Tensor& elements, const std::string& name) {
-  const Shape shape(elements.shape().begin(), elements.shape().end());
+std::span<const int8_t> signedBytes(const Tensor& dense) {
+  return {static_cast<const int8_t*>(dense.data()), static_cast<size_t>(dense.numel())};
+}
+
+/// The bytes with their highest bits flipped, which moves them between i8 and u8.
+Tensor withOtherSign(const Tensor& dense) {
+  Tensor moved = Tensor::empty(dense.dtype() == DType::I8 ? DType::U8 : DType::I8, dense.shape());
+  llvm::transform(signedBytes(dense), static_cast<uint8_t*>(moved.data()),
+                  [](int8_t byte) { return byte ^ sign_offset; });
+  return moved;
+}
+
+Value addWeight(const Value& beside, const WeightRef& weight, const std::string& name) {
+  const Shape shape(weight->shape().begin(), weight->shape().end());
   return GraphBuilder::of(beside).addWeight(
-      {.dtype = elements.dtype(), .shape = shape, .name = name},
-      std::make_shared<Weight>(elements));
+      {.dtype = weight->dtype(), .shape = shape, .name = name}, weight);
 }
 
 /// Whether all the elements of x are known to be this byte.
@@ -64,7 +71,7 @@ bool isAlways(const Value& x, int byte) {
   if (const std::optional<Scalar> number = GraphBuilder::constantOf(source))
     return std::get<int64_t>(*number) == byte;
   const std::optional<KnownBytes> known = KnownBytes::of(source);
-  return known && llvm::all_of(known->bytes(), [&](int8_t element) {
+  return known && llvm::all_of(signedBytes(known->weight.elements()), [&](int8_t element) {
            return element == static_cast<int8_t>(byte);
          });
 }
@@ -88,10 +95,8 @@ struct Operand {
   static Value moved(const Value& x, DType dtype, int shift) {
     const std::optional<KnownBytes> known = KnownBytes::of(x);
     if (!known) return cast(cast(x, DType::I16) + shift, dtype);
-    const Tensor elements = Tensor::empty(dtype, known->elements.shape());
-    llvm::transform(known->bytes(), static_cast<uint8_t*>(elements.data()),
-                    [](int8_t byte) { return byte ^ sign_offset; });
-    return permute(addWeight(x, elements, known->name), known->order);
+    const WeightRef weight = known->weight.convert("other sign", withOtherSign, withOtherSign);
+    return permute(addWeight(x, weight, known->name), known->order);
   }
 
   Value bytes;
@@ -103,22 +108,31 @@ Value wideSum(const Value& x, const Axes& axes) {
   return cast(sum(cast(x, DType::I32), axes, /*keepdim=*/true), DType::I32);
 }
 
-/// The sums of the signed bytes in each slice along `axis`, as a list, if the bytes are known.
-OptionalValue knownSums(const Value& x, int axis) {
-  const std::optional<KnownBytes> known = KnownBytes::of(x);
-  if (!known || known->elements.numel() == 0) return std::nullopt;
-  const int64_t length = known->elements.shape()[known->order[axis]];
-  const int64_t inner =
-      numelOf(llvm::ArrayRef(known->elements.shape()).drop_front(known->order[axis] + 1));
-  const Tensor sums = Tensor::empty(DType::I32, {length});
+/// The sum of the signed bytes in each slice along `axis`.
+Tensor sumsOfSlices(const Tensor& dense, int axis) {
+  const int64_t length = dense.shape()[axis];
+  const int64_t inner = numelOf(llvm::ArrayRef(dense.shape()).drop_front(axis + 1));
+  Tensor sums = Tensor::empty(DType::I32, {length});
   const std::span totals(static_cast<uint32_t*>(sums.data()), length);
   std::ranges::fill(totals, 0);
-  for (auto next = known->bytes().begin(); next != known->bytes().end();) {
+  const std::span bytes = signedBytes(dense);
+  for (auto next = bytes.begin(); next != bytes.end();) {
     for (uint32_t& total : totals) {
       total = std::accumulate(next, next + inner, total);
       next += inner;
     }
   }
+  return sums;
+}
+
+/// Those sums as a list, if the bytes are known.
+OptionalValue knownSums(const Value& x, int axis) {
+  const std::optional<KnownBytes> known = KnownBytes::of(x);
+  if (!known || known->weight.numel() == 0) return std::nullopt;
+  const int stored_axis = known->order[axis];
+  const WeightRef sums = known->weight.derive(fmt::format("sums of slices {}", stored_axis), [&] {
+    return sumsOfSlices(known->weight.elements(), stored_axis);
+  });
   return addWeight(x, sums, known->name + " summed");
 }
 

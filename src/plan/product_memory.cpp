@@ -1,9 +1,11 @@
 #include "plan/product_memory.h"
 
 #include "indexing/strided_view.h"
+#include "ir/weight.h"
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/SetVector.h"
 #include "schedule/library.h"
+#include "support/dtype.h"
 
 namespace fusewright {
 namespace {
@@ -20,6 +22,15 @@ Quantities withLastAxesSwapped(Quantities numbers) {
   return numbers;
 }
 
+/// Whether the node casts a view of a weight from narrower floats to f32.
+bool widensWeight(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (node.kind != NodeKind::Elementwise || node.op != Op::Cast || node.dtype != DType::F32)
+    return false;
+  const NodeId source = viewedNode(graph, node.operands[0]);
+  return isNarrowFloat(graph[source].dtype) && weightAt(graph, source) != nullptr;
+}
+
 class OperandPlacer {
  public:
   OperandPlacer(BoundGraph& bound, const DeviceInfo& device) : bound_(bound), device_(device) {}
@@ -27,7 +38,10 @@ class OperandPlacer {
   /// Gives the value that the library then reads: what the operand is a view of, or else a copy.
   NodeId place(const Node& product, size_t number) {
     const NodeId copy = product.operands[number];
-    const NodeId view = bound_.graph()[copy].operands[0];
+    NodeId view = bound_.graph()[copy].operands[0];
+    // A CPU's library widens a weight once, as it arranges it.
+    if (device_.isCpu() && number == 1 && widensWeight(bound_.graph(), view))
+      view = bound_.graph()[view].operands[0];
     const NodeId source = viewedNode(bound_.graph(), view);
     BoundValue& value = bound_[copy];
     const std::optional<Storage> there =

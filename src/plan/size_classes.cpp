@@ -99,6 +99,7 @@ SizeClassifier::SizeClassifier(const Graph& graph, bool batch_invariant,
 /// A size that plays several roles gets the one with the finest classes.
 void SizeClassifier::findRoles(const Graph& graph, bool batch_invariant,
                                std::set<std::string> exact) {
+  for (const std::string& name : exact) sizes_[name].why_exact = "a kernel needs its value";
   std::set<std::string> reduced;
   std::set<std::string> contracted;
   for (const Node& node : graph.nodes) {
@@ -113,6 +114,11 @@ void SizeClassifier::findRoles(const Graph& graph, bool batch_invariant,
     for (const int axis : node.axes) addNames(elements.shape[axis], fixes_order ? exact : reduced);
   }
 
+  for (const std::string& name : exact) {
+    if (sizes_[name].why_exact.empty())
+      sizes_[name].why_exact = "it is the length of a batch-invariant row";
+  }
+
   std::set<std::string> innermost;
   for (const Input& input : graph.inputs) {
     if (graph[input.node].rank() > 1) addNames(graph[input.node].shape.back(), innermost);
@@ -122,10 +128,13 @@ void SizeClassifier::findRoles(const Graph& graph, bool batch_invariant,
     std::set<std::string> names;
     addNames(requirement.left, names);
     addNames(requirement.right, names);
-    if (names.size() == 1)
-      sizes_[*names.begin()].conditions.push_back(requirement);
-    else
-      exact.merge(names);
+    if (names.size() == 1) sizes_[*names.begin()].conditions.push_back(requirement);
+    if (names.size() <= 1) continue;
+    for (const std::string& name : names) {
+      sizes_[name].why_exact =
+          fmt::format("'{}' must match '{}'", requirement.left.str(), requirement.right.str());
+    }
+    exact.merge(names);
   }
   for (auto& [name, size] : sizes_) {
     if (exact.contains(name))
@@ -259,7 +268,8 @@ SizeClass SizeClassifier::classOf(const Sizes& sizes) const {
 }
 
 /// `known` has ranges for some of the sizes. For each range of the size `name` that meets `wanted`,
-/// this appends to `classes` a copy of `known` with that range added.
+/// this appends to `classes` a copy of `known` with that range added. It stops once there are more
+/// than `limit`.
 void SizeClassifier::extend(SizeClass known, const std::string& name, SizeRange wanted,
                             size_t limit, std::vector<SizeClass>& classes) const {
   const NamedSize& named = sizes_.at(name);
@@ -272,23 +282,46 @@ void SizeClassifier::extend(SizeClass known, const std::string& name, SizeRange 
     if (seen.insert(known.ranges[name]).second) classes.push_back(known);
     return known.ranges[name];
   };
-  for (int64_t size = wanted.low; size <= wanted.high;) {
+  for (int64_t size = wanted.low; size <= wanted.high && classes.size() <= limit;) {
     // The aligned class goes first, since the misaligned one's range holds most of its sizes too.
     if (const int64_t aligned = ceilDiv(size, named.unit) * named.unit; aligned <= wanted.high)
       add(aligned);
     const SizeRange range = add(size);
     size = range.unit == 1 ? range.high + 1 : size + 1;
-    if (classes.size() > limit)
-      throwUserError("the range of the size '{}' needs more than {} plans{}; narrow it", name,
-                     limit,
-                     named.role == Role::Exact || !named.conditions.empty()
-                         ? ", one for each value, since it must match another size or is "
-                           "the length of a batch-invariant row"
-                         : "");
   }
 }
 
+void SizeClassifier::checkClassCount(const SizeRanges& ranges, size_t limit) const {
+  // The batch has the fewest classes where the other sizes are least.
+  SizeClass least;
+  for (const auto& [name, named] : sizes_) least.typical[name] = ranges.at(name).low;
+  double total = 1;
+  std::string causes;
+  bool has_matching_sizes = false;
+  for (const auto& [name, named] : sizes_) {
+    const SizeRange wanted = ranges.at(name);
+    std::vector<SizeClass> classes;
+    if (named.role != Role::Exact) extend(least, name, wanted, limit, classes);
+    const int64_t count =
+        named.role == Role::Exact ? wanted.high - wanted.low + 1 : std::ssize(classes);
+    if (count == 1) continue;
+    total *= static_cast<double>(count);
+    causes += fmt::format("\n  '{}' needs {}", name, count);
+    if (named.role == Role::Exact)
+      causes += ", one for each value, since " + named.why_exact;
+    else if (!named.conditions.empty())
+      causes += ", or more, since it must meet this: " + named.conditions.front().reason;
+    has_matching_sizes |= named.why_exact.find("must match") != std::string::npos;
+  }
+  if (total <= static_cast<double>(limit)) return;
+  throwUserError(
+      "these ranges need at least {:.0f} plans, one for each combination of size classes, and the "
+      "limit for this graph is {}:{}\nnarrow the ranges{}",
+      total, limit, causes, has_matching_sizes ? ", or state one size in terms of the others" : "");
+}
+
 std::vector<SizeClass> SizeClassifier::classesIn(const SizeRanges& ranges, size_t limit) const {
+  checkClassCount(ranges, limit);
   // The batch goes last, since its classes depend on the other sizes.
   auto names = llvm::to_vector_of<std::string>(llvm::make_first_range(sizes_));
   std::ranges::stable_partition(names, [&](const std::string& name) { return name != batch_; });
@@ -296,6 +329,10 @@ std::vector<SizeClass> SizeClassifier::classesIn(const SizeRanges& ranges, size_
   for (const std::string& name : names) {
     for (const SizeClass& known : std::exchange(classes, {}))
       extend(known, name, ranges.at(name), limit, classes);
+    if (classes.size() > limit)
+      throwUserError(
+          "these ranges need more than {} plans, the limit for this graph; narrow that of '{}'",
+          limit, name);
   }
   return classes;
 }

@@ -31,7 +31,7 @@ class SizeClassifier {
 
   SizeClass classOf(const Sizes& sizes) const;
   /// Classes that together hold all sizes in the ranges. The first that holds a call suits it best.
-  /// Throws if there are more than `limit`.
+  /// Throws if there are more than `limit`, with their count and its causes.
   std::vector<SizeClass> classesIn(const SizeRanges& ranges, size_t limit) const;
 
  private:
@@ -52,6 +52,8 @@ class SizeClassifier {
 
   struct NamedSize {
     Role role = Role::Other;
+    /// For the role Exact: why, as a clause for a message.
+    std::string why_exact;
     /// The requirements on this size alone, such as that `min(n, 512)` equals `n`. A range must
     /// meet them throughout.
     std::vector<Requirement> conditions;
@@ -70,6 +72,8 @@ class SizeClassifier {
   void widenBatch(SizeClass& size_class, int64_t rows) const;
   void extend(SizeClass known, const std::string& name, SizeRange wanted, size_t limit,
               std::vector<SizeClass>& classes) const;
+  /// Throws if the numbers of classes of the single sizes multiply to more than `limit`.
+  void checkClassCount(const SizeRanges& ranges, size_t limit) const;
   int64_t largestCount(const Sizes& sizes) const;
 
   std::map<std::string, NamedSize> sizes_;

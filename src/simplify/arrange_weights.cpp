@@ -42,7 +42,7 @@ std::optional<LinearLayer> linearLayerAt(const Graph& graph, NodeId id) {
   const NodeId matrix = is_transposed ? b.operands[0] : node.operands[1];
   const NodeId bias = node.operands.size() > 2 ? node.operands[2] : -1;
   const Weight* weight = weightAt(graph, matrix);
-  if (weight == nullptr || weight->elements().numel() == 0) return std::nullopt;
+  if (weight == nullptr || weight->numel() == 0) return std::nullopt;
   if (bias >= 0 && weightAt(graph, bias) == nullptr) return std::nullopt;
   return LinearLayer{
       id, matrix, is_transposed, bias, b.shape[0].evaluate({}), b.shape[1].evaluate({})};
@@ -85,13 +85,42 @@ struct Placement {
   auto operator<=>(const Placement&) const = default;
 };
 
-/// Copies a vector or a matrix into some columns of a row-major one.
-void copyIntoColumns(const Tensor& whole, const Tensor& part, const Placement& placement) {
+/// The columns of a row-major vector or matrix that hold a part of this shape.
+Tensor placedPart(const Tensor& whole, const std::vector<int64_t>& shape,
+                  const Placement& placement) {
   std::vector<int64_t> strides = whole.strides();
   if (placement.is_transposed) std::ranges::reverse(strides);
   auto* first =
       static_cast<std::byte*>(whole.data()) + placement.first_column * bytesOf(whole.dtype());
-  copyElements(part, Tensor(first, whole.dtype(), part.shape(), strides));
+  return {first, whole.dtype(), shape, strides, Place::cpu(), whole.owner()};
+}
+
+/// A weight with the parts in their places and zeros elsewhere, which replaces them. All graphs
+/// that join the same weights in the same way get the same one.
+WeightRef joinWeights(const Graph& graph, const std::vector<Placement>& parts,
+                      const std::vector<int64_t>& shape) {
+  std::string key = "joined into " + listText(shape);
+  for (const Placement& part : parts) {
+    key += fmt::format(", {} {} at {}", weightAt(graph, part.weight)->serialNumber(),
+                       part.is_transposed, part.first_column);
+  }
+  const Weight& first = *weightAt(graph, parts[0].weight);
+  WeightRef joined = first.derive(key, [&] {
+    Tensor whole = Tensor::empty(first.dtype(), shape);
+    std::memset(whole.data(), 0, whole.numel() * bytesOf(whole.dtype()));
+    for (const Placement& part : parts) {
+      const Tensor elements = weightAt(graph, part.weight)->elements();
+      copyElements(elements, placedPart(whole, elements.shape(), part));
+    }
+    return whole;
+  });
+  for (const Placement& part : parts) {
+    const Weight& weight = *weightAt(graph, part.weight);
+    weight.replaceBy([joined, part, part_shape = weight.shape()] {
+      return copyOf(placedPart(joined->elements(), part_shape, part));
+    });
+  }
+  return joined;
 }
 
 class WeightArranger {
@@ -155,22 +184,18 @@ class WeightArranger {
     }
   }
 
-  /// A weight with the parts in their places and zeros elsewhere. Layers that share their weights
-  /// share this one too.
+  /// The node of the joined weight. Layers that share their weights share this one too.
   NodeId wideWeight(NodeId user, const std::vector<Placement>& parts,
                     const std::vector<int64_t>& shape) {
     const auto [known, is_new] = known_weights_.try_emplace({parts, shape});
     if (!is_new) return known->second;
-    const Tensor whole = Tensor::empty(graph_[parts[0].weight].dtype, shape);
-    std::memset(whole.data(), 0, whole.numel() * bytesOf(whole.dtype()));
+    const WeightRef joined = joinWeights(graph_, parts, shape);
     std::string name;
-    for (const Placement& part : parts) {
-      copyIntoColumns(whole, weightAt(graph_, part.weight)->elements(), part);
+    for (const Placement& part : parts)
       name += (name.empty() ? "" : "+") + graph_[part.weight].name;
-    }
     known->second = copier_.keep(
-        user, {.dtype = whole.dtype(), .shape = {shape.begin(), shape.end()}, .name = name});
-    new_weights_.push_back({known->second, std::make_shared<Weight>(whole)});
+        user, {.dtype = joined->dtype(), .shape = {shape.begin(), shape.end()}, .name = name});
+    new_weights_.push_back({known->second, joined});
     return known->second;
   }
 

@@ -37,6 +37,10 @@ std::string readFile(const path& path, std::string_view large_magic) {
     const bool may_be_large = !large_magic.empty() && contents.starts_with(large_magic);
     if (contents.size() + count > max_read_mib << 20 && !may_be_large)
       throwUserError("cannot read {}: it is over the limit of {} MiB", path.string(), max_read_mib);
+    // A string that grows holds its contents twice for a moment.
+    if (fs::file_status status;
+        may_be_large && contents.size() + count > contents.capacity() && !fs::status(file, status))
+      contents.reserve(status.getSize());
     contents.append(chunk.data(), count);
   }
   return contents;

@@ -1,5 +1,8 @@
 #include "support/host_memory.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <limits>
@@ -18,6 +21,10 @@ constexpr int64_t alignment = 64;
 
 /// Asking the kernel how much is free costs more than a smaller allocation does.
 constexpr int64_t smallest_checked_bytes = int64_t{32} << 20;
+
+/// A system call costs too much to be made for a smaller block.
+constexpr int64_t smallest_discarded_bytes = int64_t{128} << 10;
+constexpr int64_t huge_page_bytes = int64_t{2} << 20;
 
 /// The number that follows `label` in one of the kernel's status files.
 std::optional<int64_t> statusNumber(const char* file, llvm::StringRef label) {
@@ -48,6 +55,23 @@ int64_t availableBytes() {
                                 purpose, bytes, why));
 }
 
+/// Gives `advice` for the whole units of memory among these bytes.
+void adviseWholeUnits(void* data, int64_t bytes, int64_t unit, int advice) {
+  auto space = static_cast<size_t>(bytes);
+  if (std::align(unit, unit, data, space) != nullptr)
+    madvise(data, llvm::alignDown(space, unit), advice);
+}
+
+struct HostDeleter {
+  int64_t bytes = 0;
+
+  void operator()(void* memory) const {
+    // malloc returns only the top of its heap, so a freed weight would stay in memory.
+    if (bytes >= smallest_discarded_bytes) discardPages(memory, bytes);
+    std::free(memory);
+  }
+};
+
 }  // namespace
 
 std::shared_ptr<void> allocateHostMemory(int64_t bytes, std::string_view purpose) {
@@ -58,7 +82,19 @@ std::shared_ptr<void> allocateHostMemory(int64_t bytes, std::string_view purpose
   }
   void* data = std::aligned_alloc(alignment, llvm::alignTo(std::max<int64_t>(bytes, 1), alignment));
   if (data == nullptr) throwOutOfMemory(bytes, purpose, "the system refused them");
-  return {data, [](void* memory) { std::free(memory); }};
+  return {data, HostDeleter{bytes}};
+}
+
+bool isHostMemory(const std::shared_ptr<void>& owner) {
+  return std::get_deleter<HostDeleter>(owner) != nullptr;
+}
+
+void discardPages(void* data, int64_t bytes) {
+  adviseWholeUnits(data, bytes, sysconf(_SC_PAGESIZE), MADV_DONTNEED);
+}
+
+void adviseHugePages(void* data, int64_t bytes) {
+  adviseWholeUnits(data, bytes, huge_page_bytes, MADV_HUGEPAGE);
 }
 
 }  // namespace fusewright

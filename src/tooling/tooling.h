@@ -9,6 +9,7 @@
 
 #include "api/chip.h"
 #include "api/describe.h"
+#include "fusewright/kernel_timer.h"
 
 namespace fusewright {
 
@@ -61,6 +62,10 @@ FUSEWRIGHT_API std::string compileBundle(const std::filesystem::path& file,
 /// The same for a fusion that came from no text. The bundle holds its weights.
 FUSEWRIGHT_API std::string compileBundle(const Fusion& fusion, const BundleRequest& request);
 
+/// The median time of each launch over several runs of the call. The reference evaluator has none.
+FUSEWRIGHT_API std::vector<KernelTime> timeKernels(const Fusion& fusion, const Call& call,
+                                                   Engine engine);
+
 /// A call's time with one kernel scheduled another way.
 struct TunedSchedule {
   /// The number of the kernel.
@@ -82,6 +87,8 @@ struct BenchResult {
   double copy_microseconds = 0;
   /// The schedules that tuning tried: kernel by kernel, and the fastest first.
   std::vector<TunedSchedule> schedules;
+  /// What timeKernels gives, if that was asked for.
+  std::vector<KernelTime> kernels;
 
   double gigabytesPerSecond() const { return static_cast<double>(bytes) / microseconds / 1e3; }
   double ofCopy() const { return copy_microseconds / microseconds; }

@@ -8,7 +8,9 @@ namespace {
 
 void tryToRead(std::string_view contents) {
   Bundle bundle;
-  if (!isBundle(contents) || !accepts([&] { bundle = decodeBundle(contents, "input"); })) return;
+  if (!isBundle(contents) ||
+      !accepts([&] { bundle = decodeBundle(std::string(contents), "input"); }))
+    return;
   const Bundle again = decodeBundle(encode(bundle), "written");
   FW_INVARIANT(again.source == bundle.source && again.graph.size() == bundle.graph.size(),
                "writing changed the bundle");

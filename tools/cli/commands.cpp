@@ -204,6 +204,23 @@ void writeBundle(Options options) {
   writeFile(options.output, model ? compileBundle(*model, request) : compileBundle(file, request));
 }
 
+/// Lists the slowest kernels, and sums up the others.
+void printKernelTimes(std::vector<KernelTime> kernels) {
+  constexpr size_t listed = 20;
+  std::ranges::stable_sort(kernels, std::greater(), &KernelTime::microseconds);
+  double total = 0;
+  for (const KernelTime& kernel : kernels) total += kernel.microseconds;
+  if (kernels.size() > listed) {
+    KernelTime others{.name = fmt::format("{} others", kernels.size() - listed + 1)};
+    for (; kernels.size() >= listed; kernels.pop_back())
+      others.microseconds += kernels.back().microseconds;
+    kernels.push_back(others);
+  }
+  for (const auto& [name, result, microseconds] : kernels)
+    fmt::print("  {:>10.2f} us {:>5.1f}%  {}{}\n", microseconds, 100 * microseconds / total, name,
+               result.empty() ? "" : ", for '" + result + "'");
+}
+
 void printRow(const BenchResult& result, bool is_first) {
   if (is_first)
     fmt::print("{:<28}{:>10}{:>12}{:>9}{:>12}{:>9}\n", result.device, "MB", "us", "GB/s", "copy us",
@@ -215,6 +232,7 @@ void printRow(const BenchResult& result, bool is_first) {
     fmt::print("  kernel {} {:>10.2f} us {:>6.3f} {} {}\n", tried.kernel, tried.microseconds,
                result.copy_microseconds / tried.microseconds, tried.is_chosen ? "*" : " ",
                tried.schedule);
+  printKernelTimes(result.kernels);
 }
 
 /// Each kind of code is for one kind of chip.
@@ -294,10 +312,15 @@ int compileCommand(const Options& options) {
 }
 
 int explainCommand(const Options& options) {
-  const Calls calls = callsIn(options.files[0], options, describeCall);
+  const std::string& file = options.files[0];
   const Chip chip = chooseChip(options.device, options.arch);
+  const bool can_run = options.arch.empty() && (chip.is_cpu ? hasCpuBackEnd() : !whyNoGpu());
+  const bool is_timed = options.time_kernels || (options.html && isModel(file) && can_run);
+  const Calls calls = callsIn(file, options, is_timed ? makeCall : describeCall);
   const auto describe = [&](const Fusion& fusion, const Call& call) {
-    const Report report = explain(fusion, call, chip);
+    Report report = explain(fusion, call, chip);
+    if (is_timed)
+      report.times = timeKernels(fusion, call, chip.is_cpu ? Engine::Cpu : Engine::Cuda);
     return options.html ? asHtml(report) : options.json ? asJson(report) : asText(report);
   };
   fmt::print("{}", textOfEach(calls, options.html || options.json ? "" : "#", describe));
@@ -314,6 +337,8 @@ int benchCommand(const Options& options) {
   for (const std::string& file : options.files) {
     for (const auto& [executable, call] : callsIn(file, options, makeCall)) {
       results.push_back(bench(executable.fusion(), call, engine, options.tune));
+      if (options.time_kernels || isModel(file))
+        results.back().kernels = timeKernels(executable.fusion(), call, engine);
       if (!options.json) printRow(results.back(), /*is_first=*/results.size() == 1);
     }
   }

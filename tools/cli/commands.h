@@ -27,6 +27,7 @@ struct Options {
   bool clear = false;
   bool json = false;
   bool html = false;
+  bool time_kernels = false;
   bool tune = false;
   bool write = false;
 };

@@ -39,11 +39,17 @@ class CommandLine {
         .add_flag("--html", options_.html,
                   "Print a web page with the graph and the kernels' source")
         ->excludes(json);
+    explain
+        .add_flag("--time-kernels", options_.time_kernels,
+                  "Run the call, and show the time of each kernel (default for a model's --html)")
+        ->excludes("--arch");
 
     CLI::App& bench =
         addCall("bench", "Time fusions beside a copy of the same bytes.", benchCommand, any_number);
     addDevice(bench);
     bench.add_flag("--tune", options_.tune, "Also time other valid schedules for each kernel");
+    bench.add_flag("--time-kernels", options_.time_kernels,
+                   "Also show the time of each kernel (default for a model)");
     bench.add_flag("--json", options_.json, "Print JSON");
 
     CLI::App& format = add("fmt", "Print .fuse files in the standard layout.", formatCommand);
