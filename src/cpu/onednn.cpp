@@ -5,15 +5,14 @@
 
 #include <cstring>
 
+#include "cpu/byte_products.h"
 #include "cpu/memory_pool.h"
 #include "cpu/threads.h"
+#include "cpu/weight_operand.h"
 #include "ir/contraction.h"
-#include "ir/weight.h"
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/fork_guard.h"
-#include "support/host_memory.h"
-#include "support/shape.h"
 #include "support/shared_library.h"
 
 namespace fusewright::cpu {
@@ -273,10 +272,19 @@ Problem matmulOf(const Product& product) {
 }
 
 Problem convolutionOf(const Product& product) {
-  const auto spatial = product.node.slides.size() - 1;
+  // oneDNN's kernels run along the last axis, so they are slow if that has one element, as it does
+  // where a model writes a 1D convolution as one of [length, 1]. Such an axis is left out.
+  Numbers image = product.a.shape;
+  Numbers filters = product.b.shape;
+  Numbers result = product.result.shape;
+  llvm::ArrayRef<Slide> slides = product.node.slides;
+  while (slides.size() > 1 && image.back() == 1 && slides.back().padding == 0) {
+    for (Numbers* shape : {&image, &filters, &result}) shape->pop_back();
+    slides = slides.drop_back();
+  }
+  const auto spatial = slides.size() - 1;
   const auto images = std::array{dnnl_nwc, dnnl_nhwc, dnnl_ndhwc}.at(spatial);
   auto layout = std::array{dnnl_owi, dnnl_ohwi, dnnl_odhwi}.at(spatial);
-  Numbers filters = product.b.shape;
   if (const int groups = product.node.groups; groups > 1) {
     filters[0] /= groups;
     filters.insert(filters.begin(), groups);
@@ -284,12 +292,12 @@ Problem convolutionOf(const Product& product) {
   }
   const Types types(product.node);
   Problem problem{
-      .a = describe(product.a.shape, images, types.a),
+      .a = describe(image, images, types.a),
       .b = describe(filters, layout, types.b),
       .bias = product.hasBias() ? describe({product.b.shape[0]}, dnnl_a, types.result) : nullptr,
-      .result = describe(product.result.shape, images, types.result),
+      .result = describe(result, images, types.result),
       .arranged_b = describe(filters, dnnl_format_tag_any, types.b)};
-  for (const Slide slide : product.node.slides) {
+  for (const Slide slide : slides) {
     problem.strides.push_back(slide.stride);
     problem.dilations.push_back(slide.dilation - 1);
     problem.padding.push_back(slide.padding);
@@ -302,58 +310,21 @@ Choice chooseReorder(const_dnnl_memory_desc_t from, const_dnnl_memory_desc_t to)
               api().engine, to, api().engine, api().attributes);
 }
 
-/// Whether b holds each element of the weight exactly once. Its strides are nested, so it does if
-/// it has as many elements, and spans no more.
-bool isWholeWeight(const Product::Operand& b, const Weight& weight) {
-  int64_t span = 1;
-  for (const auto& [extent, stride] : llvm::zip_equal(b.shape, b.strides))
-    span += (extent - 1) * stride;
-  return span == weight.numel() && numelOf(b.shape) == weight.numel();
+WeightOperand::Reorder reorderBetween(const Description& from, const Description& to) {
+  return [from, to](const void* source, void* destination) {
+    prepareThreadsForLibrary();
+    Primitive(chooseReorder(from.get(), to.get()))
+        .run({{DNNL_ARG_FROM, const_cast<void*>(source)}, {DNNL_ARG_TO, destination}});
+  };
 }
 
-/// A product's second operand that lies in a weight, from the element `offset` on.
-struct WeightOperand {
-  explicit WeightOperand(const Product& product)
-      : weight(product.weight->dtype() == DType::F32 || isByteProduct(product.node)
-                   ? *product.weight
-                   : *widenedWeight(*product.weight)),
-        offset(product.weight_offset),
-        is_whole(isWholeWeight(product.b, weight)) {}
-
-  std::shared_ptr<void> inPlace() const {
-    const Tensor elements = weight.elements();
-    return {elements.owner(),
-            static_cast<std::byte*>(elements.data()) + offset * bytesOf(weight.dtype())};
-  }
-
-  /// The operand in the layout `wanted`. That is made once, and replaces a whole weight.
-  std::shared_ptr<void> arranged(const Description& plain, const Description& wanted) const {
-    const std::string key =
-        fmt::format("oneDNN {} {} {}", offset, layoutText(plain.get()), layoutText(wanted.get()));
-    std::shared_ptr<void> memory = weight.form(key, [&] {
-      const Primitive reorder(chooseReorder(plain.get(), wanted.get()));
-      const int64_t bytes = reorder.bytesOf(DNNL_ARG_TO);
-      std::shared_ptr<void> made = allocateHostMemory(bytes, "a weight");
-      adviseHugePages(made.get(), bytes);
-      reorder.run({{DNNL_ARG_FROM, inPlace().get()}, {DNNL_ARG_TO, made.get()}});
-      return made;
-    });
-    if (!is_whole) return memory;
-    weight.replaceBy([memory, plain, wanted, dtype = weight.dtype(), shape = weight.shape()] {
-      prepareThreadsForLibrary();
-      Tensor elements = Tensor::empty(dtype, shape);
-      Primitive(chooseReorder(wanted.get(), plain.get()))
-          .run({{DNNL_ARG_FROM, memory.get()}, {DNNL_ARG_TO, elements.data()}});
-      return elements;
-    });
-    return memory;
-  }
-
-  /// The graph's weight owns the one that it is widened to.
-  const Weight& weight;
-  int64_t offset;
-  bool is_whole;
-};
+std::shared_ptr<void> arrangedWeight(const WeightOperand& weight, const Description& plain,
+                                     const Description& wanted) {
+  return weight.arranged(
+      fmt::format("oneDNN {} {}", layoutText(plain.get()), layoutText(wanted.get())),
+      static_cast<int64_t>(api().dnnl_memory_desc_get_size(wanted.get())),
+      reorderBetween(plain, wanted), reorderBetween(wanted, plain));
+}
 
 /// oneDNN plans for the number of threads that it finds.
 class PlannedProduct {
@@ -364,7 +335,7 @@ class PlannedProduct {
     const bool is_in_place =
         !problem.arranged_b || api().dnnl_memory_desc_equal(wanted.get(), problem.b.get()) != 0;
     if (weight) {
-      held_b_ = is_in_place ? weight->inPlace() : weight->arranged(problem.b, wanted);
+      held_b_ = is_in_place ? weight->inPlace() : arrangedWeight(*weight, problem.b, wanted);
     } else if (!is_in_place) {
       reorder_.emplace(chooseReorder(problem.b.get(), wanted.get()));
     }
@@ -372,6 +343,7 @@ class PlannedProduct {
 
   /// Without VNNI, oneDNN adds pairs of byte products in 16 bits, which saturates if an element of
   /// a is over 128. So this runs the product on the part of a up to 128, and again on the rest.
+  /// Only chips without AVX2 come here.
   void runInTwoParts(const ProductMemory& memory) const {
     const int64_t bytes = product_.bytesOf(DNNL_ARG_SRC);
     const int64_t result_bytes = product_.bytesOf(DNNL_ARG_DST);
@@ -414,13 +386,14 @@ class PlannedProduct {
   std::shared_ptr<void> held_b_;
 };
 
+bool hasInstructions(dnnl_cpu_isa_t isa) {
+  return (api().dnnl_get_effective_cpu_isa() & isa) == isa;
+}
+
 bool hasVnni() {
-  const auto has = [](dnnl_cpu_isa_t isa) {
-    return (api().dnnl_get_effective_cpu_isa() & isa) == isa;
-  };
   // Some of oneDNN's AVX-512 kernels use VNNI only if AVX-512 has it.
-  return has(dnnl_cpu_isa_avx512_core) ? has(dnnl_cpu_isa_avx512_core_vnni)
-                                       : has(dnnl_cpu_isa_avx2_vnni);
+  return hasInstructions(hasInstructions(dnnl_cpu_isa_avx512_core) ? dnnl_cpu_isa_avx512_core_vnni
+                                                                   : dnnl_cpu_isa_avx2_vnni);
 }
 
 class OneDnnProduct final : public LoadedProduct {
@@ -428,7 +401,7 @@ class OneDnnProduct final : public LoadedProduct {
   explicit OneDnnProduct(const Product& product)
       : problem_(product.node.kind == NodeKind::Matmul ? matmulOf(product)
                                                        : convolutionOf(product)),
-        weight_(product.weight != nullptr ? std::optional(WeightOperand(product)) : std::nullopt),
+        weight_(WeightOperand::of(product)),
         threads_(prepareThreadsForLibrary()),
         may_saturate_(isByteProduct(product.node) && !hasVnni()),
         planned_(problem_, weight_) {}
@@ -456,6 +429,10 @@ class OneDnnProduct final : public LoadedProduct {
 
 std::unique_ptr<LoadedProduct> loadWithOneDnn(const Product& product) try {
   const ForkGuard guard;
+#ifdef __x86_64__
+  if (isByteProduct(product.node) && !hasVnni() && hasInstructions(dnnl_cpu_isa_avx2))
+    return loadByteProduct(product);
+#endif
   return std::make_unique<OneDnnProduct>(product);
 } catch (const DeviceError& error) {
   throw DeviceError(fmt::format("the product '{}' of {} by {}: {}", product.node.name,

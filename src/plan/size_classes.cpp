@@ -45,6 +45,13 @@ void addNames(const Extent& extent, std::set<std::string>& names) {
   forEachSizeName(extent, [&](const std::string& name) { names.insert(name); });
 }
 
+/// Whether the extent is the size `name` plus something that depends on other sizes only.
+bool isAddedToOtherSizes(const std::string& name, const Extent& extent) {
+  std::set<std::string> others;
+  addNames(extent - Extent::named(name), others);
+  return !others.empty() && !others.contains(name);
+}
+
 bool holdThroughout(llvm::ArrayRef<Requirement> conditions, const std::string& name,
                     SizeRange range) try {
   SizeAlgebra algebra({{name, range}}, {{name, range.high}});
@@ -104,6 +111,15 @@ void SizeClassifier::findRoles(const Graph& graph, bool batch_invariant,
   std::set<std::string> contracted;
   for (const Node& node : graph.nodes) {
     for (const Extent& extent : contractedExtents(graph, node)) addNames(extent, contracted);
+  }
+  // A decoder's rows have `past + length` elements. Fine classes of `past` would not tell their
+  // alignment, and a cache that grows would meet a new one every few tokens.
+  const auto add_row_lengths = [&](const Extent& extent, std::set<std::string>& names) {
+    forEachSizeName(extent, [&](const std::string& name) {
+      if (!contracted.contains(name) || !isAddedToOtherSizes(name, extent)) names.insert(name);
+    });
+  };
+  for (const Node& node : graph.nodes) {
     if (node.kind == NodeKind::Sort) {
       addNames(graph[node.operands[0]].shape[node.axes[0]], reduced);
       addNames(node.shape[node.axes[0]], reduced);
@@ -111,7 +127,10 @@ void SizeClassifier::findRoles(const Graph& graph, bool batch_invariant,
     if (node.kind != NodeKind::Reduce && node.kind != NodeKind::Scan) continue;
     const Node& elements = graph[node.operands[0]];
     const bool fixes_order = batch_invariant && dependsOnOrder(node.combiner, elements.dtype);
-    for (const int axis : node.axes) addNames(elements.shape[axis], fixes_order ? exact : reduced);
+    for (const int axis : node.axes) {
+      if (fixes_order) addNames(elements.shape[axis], exact);
+      add_row_lengths(elements.shape[axis], reduced);
+    }
   }
 
   for (const std::string& name : exact) {
@@ -121,7 +140,7 @@ void SizeClassifier::findRoles(const Graph& graph, bool batch_invariant,
 
   std::set<std::string> innermost;
   for (const Input& input : graph.inputs) {
-    if (graph[input.node].rank() > 1) addNames(graph[input.node].shape.back(), innermost);
+    if (graph[input.node].rank() > 1) add_row_lengths(graph[input.node].shape.back(), innermost);
   }
   for (const Requirement& requirement : graph.requirements) {
     if (requirement.relation == Requirement::Relation::AtMost) continue;
@@ -315,8 +334,8 @@ void SizeClassifier::checkClassCount(const SizeRanges& ranges, size_t limit) con
   }
   if (total <= static_cast<double>(limit)) return;
   throwUserError(
-      "these ranges need at least {:.0f} plans, one for each combination of size classes, and the "
-      "limit for this graph is {}:{}\nnarrow the ranges{}",
+      "these ranges need at least {:.0f} plans, one for each combination of size classes, and a "
+      "bundle holds at most {}:{}\nnarrow the ranges{}",
       total, limit, causes, has_matching_sizes ? ", or state one size in terms of the others" : "");
 }
 
@@ -331,7 +350,7 @@ std::vector<SizeClass> SizeClassifier::classesIn(const SizeRanges& ranges, size_
       extend(known, name, ranges.at(name), limit, classes);
     if (classes.size() > limit)
       throwUserError(
-          "these ranges need more than {} plans, the limit for this graph; narrow that of '{}'",
+          "these ranges need more than {} plans, which a bundle cannot hold; narrow that of '{}'",
           limit, name);
   }
   return classes;
