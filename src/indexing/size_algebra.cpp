@@ -34,9 +34,11 @@ Quantity applyToFormulas(Arithmetic op, Quantity a, Quantity b, int64_t typical)
   return (a.varies() ? a : b).formula->algebra->apply(op, a, b, typical);
 }
 
-SizeAlgebra::SizeAlgebra(SizeRanges ranges, const Sizes& typical) : ranges_(std::move(ranges)) {
+SizeAlgebra::SizeAlgebra(SizeRanges ranges, const Sizes& typical, llvm::ArrayRef<Extent> slacks)
+    : ranges_(std::move(ranges)) {
   for (const auto& [name, range] : ranges_)
     sizes_[name] = intern(Extent::named(name) * range.unit, typical.at(name));
+  for (const Extent& slack : slacks) slacks_.push_back(evaluate(slack).extent());
 }
 
 Quantity SizeAlgebra::evaluate(const Extent& extent) {
@@ -93,10 +95,29 @@ Quantity SizeAlgebra::intern(const Extent& extent, int64_t typical) {
   return {typical, formulas_.try_emplace(extent.str(), formula).first->second};
 }
 
+/// Adding a multiple of a slack can only raise an extent, and may cancel its terms. So with
+/// `capacity - past - length`, `64 * past + 64 * length` is at most `64 * capacity`.
+SizeAlgebra::Bounds SizeAlgebra::boundsOf(const Extent& extent) const {
+  Bounds bounds = boundsInRanges(extent);
+  const auto same_atom = [](const AtomRef& a, const AtomRef& b) { return a->text == b->text; };
+  for (const Extent& slack : slacks_) {
+    for (const Term& falling : ExtentAlgebra::allTerms(slack)) {
+      if (falling.coefficient >= 0 || falling.factors.empty()) continue;
+      for (const Term& term : ExtentAlgebra::allTerms(extent)) {
+        if (term.coefficient <= 0 || !std::ranges::equal(term.factors, falling.factors, same_atom))
+          continue;
+        const Extent raised = extent + slack * ceilDiv(term.coefficient, -falling.coefficient);
+        bounds.highest = std::min(bounds.highest, boundsInRanges(raised).highest);
+      }
+    }
+  }
+  return bounds;
+}
+
 /// Interval arithmetic would bound each term separately, and so find that `m * n - n` may be
 /// negative. Instead, each atom is written as its lowest value plus an excess, and the products are
 /// multiplied out. Terms that cancel then do so before anything is bounded.
-SizeAlgebra::Bounds SizeAlgebra::boundsOf(const Extent& extent) const {
+SizeAlgebra::Bounds SizeAlgebra::boundsInRanges(const Extent& extent) const {
   struct Excess {
     __int128 coefficient = 0;
     long double most = 1;

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "indexing/quantity.h"
+#include "llvm/ADT/ArrayRef.h"
 
 namespace fusewright {
 
@@ -28,8 +29,9 @@ Sizes inUnits(Sizes sizes, const SizeRanges& ranges);
 /// Owns formulas. It must outlive the quantities that use them.
 class SizeAlgebra {
  public:
-  /// `ranges` and `typical` must each have every named size.
-  SizeAlgebra(SizeRanges ranges, const Sizes& typical);
+  /// `ranges` and `typical` must each have every named size. `slacks` are extents that no valid
+  /// call makes negative, such as `capacity - past - length`.
+  SizeAlgebra(SizeRanges ranges, const Sizes& typical, llvm::ArrayRef<Extent> slacks = {});
   SizeAlgebra(const SizeAlgebra&) = delete;
   SizeAlgebra& operator=(const SizeAlgebra&) = delete;
 
@@ -48,10 +50,14 @@ class SizeAlgebra {
   Extent quotient(Quantity a, Quantity b);
   Quantity intern(const Extent& extent, int64_t typical);
   Bounds boundsOf(const Extent& extent) const;
+  /// The bounds that follow from the ranges alone.
+  Bounds boundsInRanges(const Extent& extent) const;
   Bounds boundsOf(const ExtentAtom& atom) const;
 
   SizeRanges ranges_;
   std::map<std::string, Quantity> sizes_;
+  /// In units, as formulas are.
+  std::vector<Extent> slacks_;
   /// The formulas are interned by their text.
   std::unordered_map<std::string, Formula> formulas_;
   /// This memoizes `apply`, since planning asks the same few questions again and again.

@@ -68,6 +68,22 @@ void makeTypicalCallValid(const Graph& graph, SizeClass& size_class) try {
   return;
 }
 
+/// By how much a valid call meets each bound on several sizes that the tops of their ranges break.
+std::vector<Extent> slacksOf(const Graph& graph, const SizeRanges& ranges) {
+  Sizes highest;
+  for (const auto& [name, range] : ranges) highest[name] = range.high;
+  std::vector<Extent> slacks;
+  for (const Requirement& requirement : graph.requirements) {
+    if (requirement.relation != Requirement::Relation::AtMost) continue;
+    std::set<std::string> names;
+    forEachSizeName(requirement.left, [&](const std::string& name) { names.insert(name); });
+    const Extent slack = requirement.right - requirement.left;
+    if (names.size() > 1 && !llvm::is_contained(slacks, slack) && slack.evaluate(highest) < 0)
+      slacks.push_back(slack);
+  }
+  return slacks;
+}
+
 }  // namespace
 
 std::optional<CallClass> classOfCall(const Graph& graph, SizeClass sizes,
@@ -94,8 +110,10 @@ std::optional<Plan> makeClassPlan(const Program& program, const CallClass& calls
                                   const Rescheduler& reschedule) {
   const auto& [ranges, typical] = calls.sizes;
   try {
-    Plan plan = makePlan(program, bindSizes(program.graph, typical), calls.facts, device,
-                         reschedule, std::make_shared<SizeAlgebra>(ranges, typical));
+    Binding binding = bindSizes(program.graph, typical);
+    Plan plan =
+        makePlan(program, std::move(binding), calls.facts, device, reschedule,
+                 std::make_shared<SizeAlgebra>(ranges, typical, slacksOf(program.graph, ranges)));
     if (emit) emit(plan);
     return plan;
   } catch (const TooGeneral&) {

@@ -93,6 +93,16 @@ TEST(SizeClasses, AClassHasAPlanEvenIfItsLargestSizesBreakARequirement) {
   EXPECT_THAT(asText(report), testing::HasSubstr("the plan serves p from"));
 }
 
+TEST(SizeClasses, ASlackBoundsASumOfSizesAndItsMultiples) {
+  const Extent total = Extent::named("past") + Extent::named("length");
+  SizeAlgebra algebra({{"past", {513, 2048}}, {"length", {8, 64, 8}}},
+                      {{"past", 1984}, {"length", 64}}, {2048 - total});
+  EXPECT_EQ(algebra.evaluate(total * 64).highest(), 2048 * 64);
+  EXPECT_EQ(algebra.evaluate(total).lowest(), 521);
+  EXPECT_EQ(algebra.evaluate(Extent::named("past")).highest(), 2040);
+  EXPECT_EQ(algebra.evaluate(Extent::named("length")).highest(), 64);
+}
+
 TEST(SizeClasses, FormulasTooComplexToEmitLeaveTheCallAnExactPlan) {
   const Fusion fusion =
       parseFusion("fusion f(x: f32[n, m, k]) { return reshape(x, [k, m, n])[:, 2:6:2] }");
