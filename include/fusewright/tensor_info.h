@@ -18,6 +18,9 @@ struct TensorInfo {
   std::optional<DType> dtype;
   /// It is not set if a model's file does not even give a rank. A host scalar has rank 0.
   std::optional<std::vector<Extent>> shape;
+  /// Set if a model declares it as uint16, uint32 or uint64. `dtype` is then the signed type of the
+  /// same width, in which its bits are passed.
+  bool is_unsigned = false;
 };
 
 FUSEWRIGHT_API std::vector<TensorInfo> inputsOf(const Fusion& fusion);

@@ -3,6 +3,7 @@
 import operator
 import os
 import secrets
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,24 @@ class TensorInfo(NamedTuple):
     dtype: str | None
     # Each extent is a number, or the text of a named size.
     shape: tuple[int | str, ...] | None
+
+
+# The library takes and gives these as the signed types of the same width.
+_WIDE_UNSIGNED = {"u16": "uint16", "u32": "uint32", "u64": "uint64"}
+
+
+def _viewed_as(array: Any, dtype: str) -> Any:
+    is_torch = str(array.dtype).startswith("torch.")
+    return array.view(getattr(sys.modules["torch"], dtype) if is_torch else dtype)
+
+
+def _as_signed(info: TensorInfo, array: Any) -> Any:
+    unsigned = _WIDE_UNSIGNED.get(info.dtype or "")
+    if unsigned is None or not hasattr(array, "dtype"):
+        return array
+    if str(array.dtype).removeprefix("torch.") != unsigned:
+        raise UserError(f"'{info.name}' must be an array of {unsigned}, but is {array.dtype}")
+    return _viewed_as(array, unsigned.removeprefix("u"))
 
 
 class Model:
@@ -49,6 +68,11 @@ class Model:
         self.outputs = [TensorInfo(*row) for row in self._model.outputs]
         self.input_names = [info.name for info in self.inputs]
         self.output_names = [info.name for info in self.outputs]
+        self._unsigned_outputs = {
+            info.name: _WIDE_UNSIGNED[info.dtype]
+            for info in self.outputs
+            if info.dtype in _WIDE_UNSIGNED
+        }
 
     def run(
         self,
@@ -65,7 +89,10 @@ class Model:
         bits = secrets.randbits(64) if seed is None else operator.index(seed) % 2**64
         given = () if out is None else self._outputs_in_order(out)
         outputs = self._model.call(self._in_order(inputs), given, bits)
-        return dict(zip(self.output_names, outputs, strict=True))
+        results = dict(zip(self.output_names, outputs, strict=True))
+        for name, dtype in self._unsigned_outputs.items():
+            results[name] = _viewed_as(results[name], dtype)
+        return results
 
     def prepare(self, inputs: Mapping[str, Any], *, device: Any = None, wait: bool = False) -> None:
         """Compiles what `run` would, in the background unless `wait` is set.
@@ -80,12 +107,12 @@ class Model:
             raise UserError(f"the model takes a dict of its inputs {self.input_names}")
         if set(inputs) != set(self.input_names):
             raise UserError(f"the model takes the inputs {self.input_names}, not {list(inputs)}")
-        return tuple(inputs[name] for name in self.input_names)
+        return tuple(_as_signed(info, inputs[info.name]) for info in self.inputs)
 
     def _outputs_in_order(self, out: Mapping[str, Any]) -> tuple[Any, ...]:
         if not isinstance(out, Mapping) or not set(out) <= set(self.output_names):
             raise UserError(f"out must be a dict with some of the outputs {self.output_names}")
-        return tuple(out.get(name) for name in self.output_names)
+        return tuple(_as_signed(info, out.get(info.name)) for info in self.outputs)
 
     def _explain(self, inputs: Mapping[str, Any]) -> list[Graph]:
         return [Graph.of(report) for report in self._model.explain(self._in_order(inputs))]

@@ -111,9 +111,10 @@ nb::list described(const std::vector<TensorInfo>& infos) {
     nb::list extents;
     for (const Extent& extent : info.shape.value_or(Shape()))
       extents.append(extent.constant() ? nb::cast(*extent.constant()) : nb::cast(extent.str()));
-    rows.append(nb::make_tuple(
-        decoded(info.name), info.dtype ? nb::cast(std::string(dtypeName(*info.dtype))) : nb::none(),
-        info.shape ? nb::object(nb::tuple(extents)) : nb::none()));
+    std::string dtype(info.dtype ? dtypeName(*info.dtype) : "");
+    if (info.is_unsigned) dtype[0] = 'u';
+    rows.append(nb::make_tuple(decoded(info.name), info.dtype ? nb::cast(dtype) : nb::none(),
+                               info.shape ? nb::object(nb::tuple(extents)) : nb::none()));
   }
   return rows;
 }

@@ -23,9 +23,11 @@ class DescribedTensor {
   DescribedTensor(const DescribedTensor&) = delete;
 
   FusewrightTensorInfo view() const {
+    DLDataType dtype =
+        info_.dtype ? Tensor(nullptr, *info_.dtype, {}, {}).toDLPack().dtype : DLDataType{};
+    if (info_.is_unsigned) dtype.code = kDLUInt;
     return {.name = info_.name.c_str(),
-            .dtype =
-                info_.dtype ? Tensor(nullptr, *info_.dtype, {}, {}).toDLPack().dtype : DLDataType{},
+            .dtype = dtype,
             .ndim = info_.shape ? static_cast<int32_t>(extents_.size()) : -1,
             .shape = extents_.data(),
             .extents = text_pointers_.data()};
@@ -106,8 +108,14 @@ std::shared_ptr<void> allocateWith(const FusewrightOptions& options, int64_t byt
           }};
 }
 
+/// A model takes its wider unsigned tensors as signed ones.
+Tensor tensorFor(const TensorInfo& declared, DLTensor given) {
+  if (declared.is_unsigned && given.dtype.code == kDLUInt) given.dtype.code = kDLInt;
+  return Tensor::fromDLPack(given);
+}
+
 /// The result refers to `given`.
-RunOptions runOptionsOf(const FusewrightOptions& given) {
+RunOptions runOptionsOf(const Callable& callable, const FusewrightOptions& given) {
   RunOptions options{.stream = given.stream,
                      .random = {.seed = given.seed},
                      .batch_invariant = given.batch_invariant != 0};
@@ -115,8 +123,12 @@ RunOptions runOptionsOf(const FusewrightOptions& given) {
     options.sizes[notNull(size.name, "sizes[].name")] = size.value;
   if (given.device.device_type != DLDeviceType{})
     options.place = Tensor::fromDLPack({.device = given.device, .dtype = {kDLUInt, 8, 1}}).place();
-  for (const DLTensor& into : spanOf(given.into, given.into_count, "into"))
-    options.outputs.push_back(into.data != nullptr ? std::optional(Tensor::fromDLPack(into))
+  if (given.into_count > callable.outputs.size())
+    throwUserError("into_count is {}, but {} has {} outputs", given.into_count, callable.name,
+                   callable.outputs.size());
+  for (const auto& [into, declared] :
+       llvm::zip(spanOf(given.into, given.into_count, "into"), callable.outputs))
+    options.outputs.push_back(into.data != nullptr ? std::optional(tensorFor(declared, into))
                                                    : std::nullopt);
   if (given.allocate != nullptr)
     options.allocate = [&given](int64_t bytes) { return allocateWith(given, bytes); };
@@ -127,7 +139,7 @@ enum class Purpose : uint8_t { Prepare, Run };
 
 Argument argumentOf(const DLTensor& given, const Callable& callable, size_t input,
                     Purpose purpose) try {
-  Tensor tensor = Tensor::fromDLPack(given);
+  Tensor tensor = tensorFor(callable.inputs[input], given);
   if (!callable.takes_number[input] || given.ndim > 0 || tensor.place() != Place::cpu())
     return tensor;
   if (given.data != nullptr) return loadScalar(tensor.data(), tensor.dtype());
@@ -216,7 +228,7 @@ FusewrightStatus fusewrightPrepare(const FusewrightExecutable* executable, const
     const FusewrightOptions known = knownFields(options, "FusewrightOptions");
     const std::shared_future<void> done = callable.prepare(
         argumentsOf(callable, spanOf(inputs, input_count, "inputs"), Purpose::Prepare),
-        runOptionsOf(known));
+        runOptionsOf(callable, known));
     if (wait != 0) done.get();
   });
 }
@@ -236,11 +248,14 @@ FusewrightStatus fusewrightRun(const FusewrightExecutable* executable, const DLT
     if (known.on_kernel_time != nullptr) timer.emplace();
     std::vector<Tensor> tensors =
         callable.run(argumentsOf(callable, spanOf(inputs, input_count, "inputs"), Purpose::Run),
-                     runOptionsOf(known));
+                     runOptionsOf(callable, known));
     for (const KernelTime& kernel : timer ? timer->times() : std::vector<KernelTime>())
       known.on_kernel_time(known.context, kernel.name.c_str(), kernel.result.c_str(),
                            kernel.microseconds);
     handOver(std::move(tensors), results);
+    for (auto [result, declared] : llvm::zip_equal(results, callable.outputs)) {
+      if (declared.is_unsigned) result->dl_tensor.dtype.code = kDLUInt;
+    }
   });
 }
 

@@ -8,6 +8,7 @@
 #include "onnx/ops.h"
 #include "onnx/quantization.h"
 #include "onnx/tensors.h"
+#include "onnx/unsigned_ops.h"
 
 namespace fusewright::onnx {
 namespace {
@@ -102,6 +103,8 @@ class Importer {
         return true;
       }
     }
+    // A host op would forget a narrow type, so this refuses one.
+    if (ops.host.contains(source->op)) narrowTypeOfResults(node);
     if (source->op == "Loop" || ops.host.contains(source->op)) return false;
     define(*source, ops.items.contains(source->op) ? std::vector{ops.items.at(source->op)(node)}
                                                    : resultsOf(node, inputs));
@@ -118,7 +121,9 @@ class Importer {
 
   static std::vector<Item> resultsOf(const Node& node, const std::vector<Item*>& inputs) {
     const int64_t narrow_type = narrowTypeOfResults(node);
-    std::vector<Item> items = shapeArithmetic(node);
+    // Arithmetic on sizes knows no wrapping.
+    std::vector<Item> items =
+        narrow_type != 0 || typeOfUnsignedOp(node) ? std::vector<Item>() : shapeArithmetic(node);
     if (items.empty()) items = foldedResults(node.source, inputs);
     if (items.empty()) {
       for (const Value& value : translate(node)) items.push_back({.value = value});

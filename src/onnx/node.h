@@ -19,6 +19,8 @@ class Node {
         inputs_(std::move(inputs)),
         target_(target) {}
 
+  Node withInputs(std::vector<Item*> inputs) const { return {source, std::move(inputs), target_}; }
+
   size_t inputCount() const { return inputs_.size(); }
   bool has(size_t input) const { return input < inputs_.size() && inputs_[input] != nullptr; }
   bool wants(size_t output) const {

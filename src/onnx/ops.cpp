@@ -1,5 +1,7 @@
 #include "onnx/ops.h"
 
+#include "onnx/unsigned_ops.h"
+
 namespace fusewright::onnx {
 
 bool OpTables::has(const std::string& op) const {
@@ -27,7 +29,10 @@ const OpTables& opTables() {
 
 std::vector<Value> translate(const Node& node) {
   if (node.source.translation != nullptr) return node.source.translation(node).values;
-  return opTables().values.at(node.source.op)(node).values;
+  const auto from_table = [](const Node& held) {
+    return opTables().values.at(held.source.op)(held).values;
+  };
+  return typeOfUnsignedOp(node) ? translateUnsigned(node, from_table) : from_table(node);
 }
 
 }  // namespace fusewright::onnx

@@ -5,6 +5,7 @@
 #include "onnx/ops.h"
 #include "onnx/quantization.h"
 #include "onnx/tensors.h"
+#include "onnx/unsigned_ops.h"
 
 namespace fusewright::onnx {
 namespace {
@@ -73,10 +74,13 @@ Quantized quantizeDynamically(const Value& x) {
 
 int64_t narrowTypeOfResults(const Node& node) {
   if (isOp(node, "QuantizeLinear")) return narrowTypeOfQuantized(node);
+  if (const std::optional<int64_t> type = typeOfUnsignedOp(node)) return *type;
   for (size_t input = 0; input < node.inputCount(); ++input) {
     const int64_t type = node.has(input) ? node.item(input).narrow_type : 0;
     if (type == 0) continue;
     if (input == 0 && onlyMovesElements(node.source.op)) return type;
+    // The result of a power has the type of its base.
+    if (input == 1 && isOp(node, "Pow")) continue;
     if (!isOp(node, "DequantizeLinear") && !isOp(node, "GatherBlockQuantized") &&
         !isOp(node, "Cast"))
       throwUnsupported("an input of the type " + nameOfType(type));

@@ -12,6 +12,7 @@
 #include "onnx/join_products.h"
 #include "onnx/ops.h"
 #include "onnx/tensors.h"
+#include "onnx/unsigned_ops.h"
 #include "support/error.h"
 #include "support/host_memory.h"
 #include "support/read_log.h"
@@ -156,6 +157,7 @@ class Reader {
     }
     addNodes(graph, stored, scope);
     if (!missing_.empty()) throwMissing();
+    for (const auto& [name, type] : unsigned_values_) crossAsSigned(graph, name, type);
     tidy(graph);
     return source;
   }
@@ -225,7 +227,10 @@ class Reader {
       missing_[fmt::format("an {} that is no tensor", role)].push_back(user);
       return declared;
     }
-    declared.dtype = findDType(type.elem_type());
+    const int64_t twin = signedTwinOf(type.elem_type());
+    declared.is_unsigned = twin != 0;
+    if (declared.is_unsigned) unsigned_values_.emplace(value.name(), type.elem_type());
+    declared.dtype = findDType(declared.is_unsigned ? twin : type.elem_type());
     if (!declared.dtype && (role == "input" || type.elem_type() != 0))
       missing_["the type " + nameOfType(type.elem_type())].push_back(user);
     if (!type.has_shape()) return declared;
@@ -349,6 +354,8 @@ class Reader {
   std::map<std::string, Extent> sizes_;
   std::set<std::string> size_names_;
   size_t renamed_ = 0;
+  /// The ONNX types of the inputs and outputs that are unsigned, and wider than a byte.
+  std::map<std::string, int64_t> unsigned_values_;
   /// Maps each op or type that is not supported to the parts of the model that use it.
   std::map<std::string, std::vector<std::string>> missing_;
 };

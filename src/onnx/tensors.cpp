@@ -8,6 +8,7 @@
 #include <fstream>
 #include <map>
 
+#include "onnx/unsigned_ops.h"
 #include "support/error.h"
 #include "support/read_log.h"
 
@@ -21,7 +22,7 @@ struct Type {
   std::string_view name;
   std::optional<DType> dtype;
   int bytes = 0;
-  /// For a quantized integer type that is held in a wider dtype: its width, and whether it has a
+  /// For an integer type that is held in another dtype: its width, and whether it has a
   /// sign.
   int narrow_bits = 0;
   bool is_signed = false;
@@ -42,8 +43,8 @@ constexpr auto types = std::to_array<Type>({
     {"bool", DType::Bool, 1},
     {"float16", DType::F16, 2},
     {"double", DType::F64, 8},
-    {"uint32"},
-    {"uint64"},
+    {"uint32", DType::I64, 8, 32},
+    {"uint64", DType::I64, 8, 64},
     {"complex64"},
     {"complex128"},
     {"bfloat16", DType::BF16, 2},
@@ -118,6 +119,8 @@ std::string bytesOfFields(const auto& fields, int element_bytes) {
 }
 
 std::string typedData(const TensorProto& stored, DType dtype) {
+  if (stored.data_type() == TensorProto::UINT32 || stored.data_type() == TensorProto::UINT64)
+    return bytesOfFields(stored.uint64_data(), elementBytes(dtype));
   if (dtype == DType::F32) return bytesOfFields(stored.float_data(), 4);
   if (dtype == DType::F64) return bytesOfFields(stored.double_data(), 8);
   if (dtype == DType::I64) return bytesOfFields(stored.int64_data(), 8);
@@ -159,12 +162,15 @@ Tensor readPacked(const TensorProto& stored, const std::vector<int64_t>& shape,
   return tensor;
 }
 
-Tensor readUnsigned16(const TensorProto& stored, const std::vector<int64_t>& shape,
-                      const fs::path& model) {
-  const Tensor bits = readElements(stored, DType::I16, shape, model);
-  Tensor tensor = Tensor::empty(DType::I32, shape);
-  std::copy_n(static_cast<const uint16_t*>(bits.data()), bits.numel(),
-              static_cast<int32_t*>(tensor.data()));
+/// Reads unsigned integers into the dtype of twice their width.
+template <class Unsigned, class Holder>
+Tensor readUnsigned(const TensorProto& stored, const std::vector<int64_t>& shape,
+                    const fs::path& model) {
+  const Tensor bits =
+      readElements(stored, dtypeFor(signedTwinOf(stored.data_type())), shape, model);
+  Tensor tensor = Tensor::empty(*types[stored.data_type()].dtype, shape);
+  std::copy_n(static_cast<const Unsigned*>(bits.data()), bits.numel(),
+              static_cast<Holder*>(tensor.data()));
   return tensor;
 }
 
@@ -177,6 +183,7 @@ std::optional<DType> findDType(int64_t type) {
 
 std::optional<NarrowType> findNarrowType(int64_t type) {
   if (type < 0 || type >= std::ssize(types) || types[type].narrow_bits == 0) return std::nullopt;
+  if (type == TensorProto::UINT64) return NarrowType{DType::I64, 0, -1};
   const int64_t count = int64_t{1} << types[type].narrow_bits;
   const int64_t least = types[type].is_signed ? -count / 2 : 0;
   return NarrowType{*types[type].dtype, least, least + count - 1};
@@ -207,7 +214,12 @@ std::span<const char> bytesOf(const Tensor& dense) {
 
 Tensor tensorFrom(const TensorProto& stored, const fs::path& model) {
   const std::vector<int64_t> shape(stored.dims().begin(), stored.dims().end());
-  if (stored.data_type() == TensorProto::UINT16) return readUnsigned16(stored, shape, model);
+  switch (stored.data_type()) {
+    case TensorProto::UINT16: return readUnsigned<uint16_t, int32_t>(stored, shape, model);
+    case TensorProto::UINT32: return readUnsigned<uint32_t, int64_t>(stored, shape, model);
+    case TensorProto::UINT64: return readElements(stored, DType::I64, shape, model);
+    default: break;
+  }
   if (findNarrowType(stored.data_type())) return readPacked(stored, shape, model);
   return readElements(stored, dtypeFor(stored.data_type()), shape, model);
 }

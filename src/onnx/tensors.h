@@ -18,11 +18,13 @@ std::optional<DType> findDType(int64_t type);
 DType dtypeFor(int64_t type);
 std::string nameOfType(int64_t type);
 
-/// An integer type that has no dtype, such as int4. Only quantized tensors may have one.
+/// An integer type that has no dtype, such as int4. Only quantized tensors may have one, apart from
+/// those of unsigned_ops.h.
 struct NarrowType {
   /// The wider dtype that holds its elements.
   DType holder;
   int64_t least;
+  /// For uint64 it is -1, which has the same bits.
   int64_t greatest;
 };
 std::optional<NarrowType> findNarrowType(int64_t type);

@@ -216,7 +216,7 @@ def test_the_attention_op_in_16_bits_is_fused_on_a_gpu(saved, dtype, node):
 
 
 def test_one_message_lists_all_that_is_missing(saved):
-    path = saved("""f(float[3] x, uint32[1] k) => (float[3] y) {
+    path = saved("""f(float[3] x, complex64[1] k) => (float[3] y) {
       [first] a = StringSplit(x)  b = Det(x)  [third] c = StringSplit(x)
       y = com.example.Own(x) }""")
     with pytest.raises(fusewright.UserError) as error:
@@ -225,7 +225,7 @@ def test_one_message_lists_all_that_is_missing(saved):
         "  the op Det, in node 1",
         "  the op StringSplit, in node 'first', node 'third'",
         "  the op com.example.Own, in node 3",
-        "  the type uint32, in input 'k'",
+        "  the type complex64, in input 'k'",
     ]
 
 

@@ -318,10 +318,9 @@ def test_narrow_integers_may_be_quantized_to_and_from(kind):
 
 
 def test_arithmetic_on_narrow_integers_is_refused_since_it_would_not_wrap():
-    model = parsed(
-        "f () => (float[] y) { s = Add(w, w)  y = Cast<to = 1>(s) }", w=np.uint16([9, 1])
-    )
-    with pytest.raises(fusewright.UserError, match="the type uint16 is not supported"):
+    w = np.int64([9, 1]).astype(ml_dtypes.uint4)
+    model = parsed("f () => (float[] y) { s = Add(w, w)  y = Cast<to = 1>(s) }", w=w)
+    with pytest.raises(fusewright.UserError, match="the type uint4 is not supported"):
         load(model)
 
 
