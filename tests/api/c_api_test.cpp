@@ -183,6 +183,31 @@ TEST_F(CApi, MemoryComesFromTheCallerAndGoesBack) {
   expectFailure(statusOfRun(on_cpu.toDLPack(), &options), "exception", FusewrightInternalError);
 }
 
+TEST_F(CApi, AnOutputGoesIntoTheCallersTensor) {
+  load("fusion f(x: f32[n]) { return x + 1, x * 2 }");
+  const Tensor mine = Tensor::empty(DType::F32, on_cpu.shape());
+  const std::array into{DLTensor{}, mine.toDLPack()};
+  options.into = into.data();
+  options.into_count = into.size();
+  const std::vector<Tensor> outputs = run({on_cpu.toDLPack()});
+  EXPECT_EQ(outputs[1].data(), mine.data());
+  EXPECT_EQ(elementsOf(mine).back(), 2 * elementsOf(on_cpu).back());
+  EXPECT_EQ(elementsOf(outputs[0]).back(), elementsOf(on_cpu).back() + 1);
+}
+
+TEST_F(CApi, ReportsTheTimeOfEachKernel) {
+  if (!hasCpuBackEnd()) GTEST_SKIP() << "the reference evaluator has no kernels";
+  load("fusion f(x: f32[n]) { y = x + 1\n return y }");
+  std::vector<std::string> seen;
+  options.context = &seen;
+  options.on_kernel_time = [](void* context, const char* name, const char* result, double time) {
+    EXPECT_GT(time, 0);
+    static_cast<std::vector<std::string>*>(context)->push_back(std::string(name) + " " + result);
+  };
+  run({on_cpu.toDLPack()});
+  EXPECT_THAT(seen, ElementsAre("fw_pointwise_0_f y"));
+}
+
 TEST_F(CApi, OptionsMayBeOlderOrNewer) {
   load("fusion f(x: f32[n]) { return x + 1 }");
   struct {

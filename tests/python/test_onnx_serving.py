@@ -1,6 +1,8 @@
 """What a server needs: a signature, a choice of outputs, `prepare` and a cache in place."""
 
 import ctypes
+import json
+import re
 
 import fusewright
 import numpy as np
@@ -116,6 +118,98 @@ def test_a_call_must_keep_to_a_stated_size():
     inputs = tokens(4, 1) | dict.fromkeys(["past_keys", "past_values"], floats(1, 2, 9, 8))
     with pytest.raises(fusewright.UserError, match=r"'mask' has 5 .* length \+ past, which is 10"):
         run(load(decoder(), sizes=STATED), inputs)
+
+
+def test_outputs_are_written_into_the_callers_arrays():
+    graph = "f (float[n, 8] x) => (float[] y, float[] z) { y = MatMul(x, w)  z = Neg(x) }"
+    w, x = floats(8, 8), floats(5, 8, seed=1)
+    model = load(parsed(graph, w=w))
+
+    def on_device(array):
+        return torch.from_numpy(array.copy()).to(DEVICE)
+
+    given = on_device(x)
+    dense = on_device(floats(5, 8))
+    turned = on_device(floats(8, 5)).T
+    misaligned = on_device(floats(41))[1:].view(5, 8)
+    # The input comes last, since the call overwrites it.
+    for y in (dense, turned, misaligned, given):
+        got = model.run({"x": given}, out={"y": y})
+        assert got["y"] is y
+        assert_same([y.cpu().numpy(), got["z"].cpu().numpy()], [x @ w, -x])
+
+
+def test_a_dense_output_needs_no_copy():
+    model = load(parsed("f (float[n] x) => (float[] y) { y = Neg(x) }"))
+    x = torch.ones(64, device=DEVICE)
+    for y, launches in [(torch.zeros_like(x), 1), (torch.zeros(128, device=DEVICE)[::2], 2)]:
+        with fusewright.time_kernels() as times:
+            model.run({"x": x}, out={"y": y})
+        assert len(times) == launches and y.tolist() == [-1] * 64
+
+
+def test_a_wrong_array_for_an_output_is_refused():
+    model = load(parsed("f (float[n] x) => (float[] y, float[] z) { y = Neg(x)  z = Abs(x) }"))
+    both, frozen = np.zeros(4, np.float32), np.zeros(3, np.float32)
+    frozen.flags.writeable = False
+    for out, message in [
+        ({"y": both}, r"output 'y' must be f32\[3\], but is f32\[4\]"),
+        ({"z": np.zeros(3)}, r"output 'z' must be f32\[3\], but is f64\[3\]"),
+        ({"y": both[:3], "z": both[1:]}, "output 'z' overlaps that for 'y'"),
+        ({"y": torch.zeros(1).expand(3)}, "overlaps itself"),
+        ({"y": frozen}, r"out\['y'\]"),
+        ({"y": 1.0}, "must be an array"),
+        ({"w": both}, "some of the outputs"),
+    ]:
+        with pytest.raises(fusewright.UserError, match=message):
+            model.run({"x": floats(3)}, out=out)
+
+
+def layers(count):
+    body = "".join(f" p{n} = MatMul(h{n}, w)  h{n + 1} = Tanh(p{n})" for n in range(count))
+    return parsed(f"f (float[8, 64] h0) => (float[] h{count}) {{{body}}}", w=floats(64, 64))
+
+
+def test_each_kernel_is_timed_within_the_block_only():
+    model, inputs = load(layers(2)), {"h0": floats(8, 64)}
+    with fusewright.time_kernels() as times:
+        for _ in range(3):
+            run(model, inputs)
+    run(model, inputs)
+    assert [kernel.result for kernel in times] == ["p0", "h1", "p1", "h2"] * 3
+    assert times[0].name == "fw_matmul" and all(kernel.microseconds > 0 for kernel in times)
+
+
+def test_the_command_line_times_a_models_kernels_and_folds_its_layers(tmp_path):
+    onnx.save(layers(500), tmp_path / "deep.onnx")
+    page = cli("explain", tmp_path / "deep.onnx", "--html").stdout
+    assert "are 500 repeats of 2 segments" in page and "The slowest segments" in page
+    assert page.count("<section") == 2 and page.count("of all kernels") == 4
+    assert all(f'id="{target}"' in page for target in re.findall('href="#(.*?)"', page))
+
+    onnx.save(layers(2), tmp_path / "m.onnx")
+    assert re.search(r" us +[\d.]+%  fw_matmul, for 'p1'", cli("bench", tmp_path / "m.onnx").stdout)
+    report = json.loads(cli("explain", tmp_path / "m.onnx", "--json", "--time-kernels").stdout)
+    assert [launch["result"] for launch in report["times"]] == ["p0", "h1", "p1", "h2"]
+
+
+def test_a_growing_cache_meets_few_plans_up_to_its_capacity():
+    model = load(decoder(), sizes=STATED, in_place_cache=True)
+    caches = dict.fromkeys(["past_keys", "past_values"], floats(1, 2, 2048, 8))
+    run(model, tokens(513, 1) | caches)
+    before = kernel_lookups()
+    for past in (514, 777, 1024, 2047):
+        run(model, tokens(past, 1) | caches)
+    assert kernel_lookups() == before
+
+
+def test_a_bundle_of_too_many_plans_is_refused_with_their_count_and_its_cause(tmp_path):
+    onnx.save(decoder(), tmp_path / "m.onnx")
+    flags = ["--size=length=1..64", "--size=past=0..511", "--size=total=1..512"]
+    result = cli("compile", tmp_path / "m.onnx", "--emit", "bundle", *flags, "-o", tmp_path / "b")
+    assert f"need at least {64 * 512 * 512} plans" in result.stderr
+    assert re.search("'total' needs 512, one for each value, since .* must match", result.stderr)
+    assert "state one size in terms of the others" in result.stderr
 
 
 def decode_in_place(step, oracle, steps, capacity):

@@ -137,10 +137,46 @@ def test_an_integer_convolution_is_exact(left, right, channels, groups):
     assert torch.equal(got, exactly(centred, *operands))
 
 
+@pytest.mark.parametrize(
+    ("image", "filters", "stride", "padding", "dilation"),
+    [
+        ((2, 37, 9, 11), (37, 1, 3, 3), 1, 1, 1),
+        ((1, 16, 12, 7), (16, 1, 2, 3), 2, 2, 2),
+        ((3, 20, 150), (40, 1, 5), 1, 3, 1),
+        ((2, 24, 15, 15), (50, 24, 1, 1), 1, 0, 1),
+        ((1, 10, 15, 15), (32, 5, 1, 1), 1, 0, 1),
+        ((1, 9, 8, 8), (17, 9, 1, 1), 2, 1, 1),
+        ((2, 3, 5, 6, 7), (20, 3, 2, 3, 3), 1, 1, 2),
+        ((1, 8, 30, 1), (16, 8, 5, 1), 1, 0, 1),
+    ],
+)
+def test_a_convolution_of_bytes_is_exact(image, filters, stride, padding, dilation):
+    operands = [extremes(torch.uint8, *image), extremes(torch.int8, *filters)]
+    options = (stride, padding, dilation, image[1] // filters[1])
+    convolve = getattr(F, f"conv{len(image) - 2}d")
+    got = traced(lambda x, w: ops.convolution(x, w, None, *options), *operands)
+    assert torch.equal(got, exactly(lambda x, w: convolve(x, w, None, *options), *operands))
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 1, 2), (7, 33, 16), (200, 1100, 45)])
+def test_a_matmul_of_bytes_is_exact_in_any_layout(rows, depth, columns):
+    a, b = extremes(torch.uint8, 2, 3, rows, depth), extremes(torch.int8, 2, 1, depth, columns)
+    for operands in [(a, b), (a.mT.contiguous().mT, b.mT.contiguous().mT)]:
+        assert torch.equal(traced(ops.matmul, *operands), exactly(torch.matmul, *operands))
+
+
+@pytest.mark.parametrize("padding", [(0, 0), (2, 0), (0, 1)])
+def test_a_convolution_of_a_single_column(padding):
+    x, w = torch.randn(2, 8, 30, 1, device=DEVICE), torch.randn(16, 8, 5, 1, device=DEVICE)
+    got = traced(lambda x, w: ops.convolution(x, w, None, [2, 3], list(padding)), x, w)
+    torch.testing.assert_close(got, F.conv2d(x, w, None, (2, 3), padding), rtol=2e-3, atol=2e-2)
+
+
 @pytest.mark.skipif(DEVICE != "cpu", reason="it is about oneDNN")
-def test_integer_products_are_exact_on_a_cpu_without_vnni():
+@pytest.mark.parametrize("instructions", ["AVX2", "AVX"])
+def test_integer_products_are_exact_on_a_cpu_without_vnni(instructions):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
-    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": instructions}
     result = subprocess.run(
         [*command, "--tb=line", "-k", "is_exact"], env=environment, capture_output=True
     )
