@@ -178,6 +178,29 @@ void addLaunches(const PlannedCall& planned, Report& report) {
   std::ranges::stable_sort(report.kernels, {}, &KernelReport::segment);
 }
 
+/// Notes each product whose second operand a kernel computes from weights alone, as it does for
+/// weights that are stored in 4 bits.
+void addConvertedWeights(const PlannedCall& planned, Report& report) {
+  const Graph& graph = planned.program.graph;
+  std::vector<bool> varies(graph.size());
+  std::vector<bool> reads_weight(graph.size());
+  for (const Input& input : graph.inputs) varies[input.node] = true;
+  for (const WeightInput& weight : graph.weights) reads_weight[weight.node] = true;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId operand : graph[id].operands) {
+      varies[id] = varies[id] || varies[operand];
+      reads_weight[id] = reads_weight[id] || reads_weight[operand];
+    }
+  }
+  for (const auto& [segment, step] : planned.plan.library_steps) {
+    const NodeId product = planned.plan.segmentation.segments[segment].nodes[0];
+    const BufferId buffer = planned.plan.storage[graph[product].operands[1]].buffer;
+    if (reads_weight[buffer] && !varies[buffer] && graph[buffer].kind != NodeKind::Input)
+      report.slow_paths.push_back(fmt::format("{} has its weights converted or copied at each call",
+                                              describe(graph, product)));
+  }
+}
+
 void addArena(const PlannedCall& planned, Report& report) {
   const auto lifetimes = lifetimesIn(launchPlanOf(planned.program.graph, planned.plan),
                                      inUnits(planned.binding.sizes, planned.plan.ranges()));
@@ -247,6 +270,7 @@ Report reportOf(const PlannedCall& planned) {
   for (const auto& [name, range] : planned.plan.ranges())
     report.ranges[name] = {range.low, range.high, range.unit};
   addLaunches(planned, report);
+  addConvertedWeights(planned, report);
   if (usesArena(graph)) addArena(planned, report);
   for (const KernelReport& kernel : report.kernels) report.bytes += kernel.bytes;
   for (NodeId id = 0; id < graph.size(); ++id)

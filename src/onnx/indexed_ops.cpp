@@ -6,10 +6,11 @@
 namespace fusewright::onnx {
 namespace {
 
-/// A negative index counts from the end.
-Value wrapped(const Value& index, const Extent& length) {
+/// A negative index counts from the end. The result has the name of the node's second input, so
+/// that the error for an index out of range does.
+Value wrapped(const Node& node, const Value& index, const Extent& length) {
   const Value wide = cast(index, DType::I64);
-  return where(wide < 0, wide + length, wide);
+  return node.builder.name(where(wide < 0, wide + length, wide), node.source.inputs.at(1));
 }
 
 Value gatherAxis(const Node& node) {
@@ -18,7 +19,7 @@ Value gatherAxis(const Node& node) {
   const std::optional<Numbers> known = numbersOf(node.item(1));
   if (known && known->shape.empty()) return select(x, axis, known->elements[0]);
   const Value picked = indexSelect(
-      x, axis, reshape(wrapped(node[1], x.shape()[axis]), {productOf(node[1].shape())}));
+      x, axis, reshape(wrapped(node, node[1], x.shape()[axis]), {productOf(node[1].shape())}));
   return reshape(picked, joined(joined(extentsBetween(x, 0, axis), node[1].shape()),
                                 extentsBetween(x, axis + 1, x.rank())));
 }
@@ -47,7 +48,7 @@ Slices::Slices(const Node& node, int batch_axes) : x(node[0]), index(node[1]) {
   Value is_inside = node.builder.full({}, true, DType::Bool);
   for (int axis = batch_axes; axis < end; ++axis) {
     const Extent length = x.shape()[axis];
-    const Value coordinate = wrapped(select(index, -1, axis - batch_axes), length);
+    const Value coordinate = wrapped(node, select(index, -1, axis - batch_axes), length);
     // A coordinate that is outside its axis could still give a position inside the flattened axis.
     is_inside = is_inside & (coordinate >= 0) & (coordinate < length);
     flat = flat * length + coordinate;
@@ -69,7 +70,7 @@ std::optional<ScatterReduction> scatterReductionOf(const Node& node) {
 
 Value scatterElements(const Node& node) {
   const int axis = node.axis(0);
-  const Value index = wrapped(node[1], node[0].shape()[axis]);
+  const Value index = wrapped(node, node[1], node[0].shape()[axis]);
   const std::optional<ScatterReduction> reduction = scatterReductionOf(node);
   return reduction ? scatterReduce(node[0], axis, index, node[2], *reduction)
                    : scatter(node[0], axis, index, node[2]);
@@ -111,7 +112,7 @@ Value reverseSequences(const Node& node) {
 void addIndexedOps(OpTable& ops) {
   ops["Gather"] = gatherAxis;
   ops["GatherElements"] = [](const Node& node) {
-    return gather(node[0], node.axis(0), wrapped(node[1], node[0].shape()[node.axis(0)]));
+    return gather(node[0], node.axis(0), wrapped(node, node[1], node[0].shape()[node.axis(0)]));
   };
   ops["GatherND"] = [](const Node& node) {
     const Slices slices(node, axisOf(node.integer("batch_dims", 0), node[0].rank()));

@@ -53,6 +53,23 @@ void chooseOutputs(onnx::Source& source, const onnx::Names& names) {
   onnx::removeDeadNodes(source.graph);
 }
 
+/// Sizes for a trial of the model: a batch of 1, an empty cache, and 128 for any other axis.
+Sizes trialSizesOf(const std::vector<TensorInfo>& inputs) {
+  constexpr int64_t trial_length = 128;
+  Sizes sizes;
+  for (const TensorInfo& input : inputs) {
+    for (size_t axis = 0; axis < input.shape->size(); ++axis) {
+      for (const std::string& name : sizeNamesOf((*input.shape)[axis])) {
+        // Exporters name a decoder's caches so. Its mask is then as long as its new tokens.
+        const bool is_past = input.name.starts_with("past") && name != "capacity";
+        if (axis == 0 || is_past) sizes.insert_or_assign(name, axis == 0 ? 1 : 0);
+        sizes.try_emplace(name, trial_length);
+      }
+    }
+  }
+  return sizes;
+}
+
 Place placeOf(const std::vector<Argument>& inputs) {
   for (const Argument& input : inputs) {
     const auto* tensor = std::get_if<Tensor>(&input);
@@ -182,10 +199,11 @@ std::vector<std::pair<Executable, Call>> LoadedModel::callsFor(const CallRequest
     signature.tensor(input.name, *input.dtype, *input.shape);
   }
   signature.output("none", signature.constant(false));
-  std::vector<Argument> inputs = makeCall(signature.build(), request).arguments;
+  CallRequest sized = request;
+  sized.default_sizes = trialSizesOf(source_.inputs);
+  std::vector<Argument> inputs = makeCall(signature.build(), sized).arguments;
   // The first fusion knows which random integers are indices, and what they must stay below.
   if (const std::optional<onnx::StageCall> first = firstCall(inputs)) {
-    CallRequest sized = request;
     sized.sizes = first->sizes;
     inputs = makeCall(first->executable.fusion(), sized).arguments;
   }

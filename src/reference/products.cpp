@@ -21,7 +21,7 @@ Reals numbersOf(const Tensor& tensor) {
   const auto* element = static_cast<const std::byte*>(dense.data());
   Reals numbers(dense.numel());
   for (double& number : numbers) {
-    number = std::get<double>(loadScalar(element, dense.dtype()));
+    number = std::get<double>(castScalar(loadScalar(element, dense.dtype()), DType::F64));
     element += bytesOf(dense.dtype());
   }
   return numbers;

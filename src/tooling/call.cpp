@@ -77,14 +77,16 @@ Given readInputs(const Fusion& fusion, const CallRequest& request) {
   return given;
 }
 
-Sizes chooseSizes(const Graph& graph, const Given& given, const Sizes& requested) {
+Sizes chooseSizes(const Graph& graph, const Given& given, const CallRequest& request) {
   std::vector<const std::vector<int64_t>*> shapes;
   for (const std::optional<Argument>& argument : given) {
     const Tensor* tensor = argument ? std::get_if<Tensor>(&*argument) : nullptr;
     shapes.push_back(tensor != nullptr ? &tensor->shape() : nullptr);
   }
-  Sizes sizes = inferSizes(graph, shapes, requested);
+  Sizes sizes = inferSizes(graph, shapes, request.sizes);
   for (const std::string& name : sizeNames(graph)) {
+    if (const auto usual = request.default_sizes.find(name); usual != request.default_sizes.end())
+      sizes.insert(*usual);
     if (sizes.contains(name)) continue;
     if (!graph.default_sizes.contains(name))
       throwUserError(
@@ -102,7 +104,7 @@ Tensor withoutData(const Node& input, const Sizes& sizes) {
 }
 
 Call describe(const Graph& graph, const Given& given, const CallRequest& request) {
-  Call call{.sizes = chooseSizes(graph, given, request.sizes),
+  Call call{.sizes = chooseSizes(graph, given, request),
             .batch_invariant = request.batch_invariant};
   std::mt19937_64 random(request.seed);
   for (const auto& [input, argument] : llvm::zip_equal(graph.inputs, given)) {

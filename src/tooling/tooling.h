@@ -20,6 +20,8 @@ struct CallRequest {
   Sizes sizes;
   uint64_t seed = 0;
   bool batch_invariant = false;
+  /// For the sizes that nothing else gives.
+  Sizes default_sizes;
 };
 
 struct Call {

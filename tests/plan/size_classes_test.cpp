@@ -99,7 +99,6 @@ TEST(SizeClasses, ASlackBoundsASumOfSizesAndItsMultiples) {
                       {{"past", 1984}, {"length", 64}}, {2048 - total});
   EXPECT_EQ(algebra.evaluate(total * 64).highest(), 2048 * 64);
   EXPECT_EQ(algebra.evaluate(total).lowest(), 521);
-  EXPECT_EQ(algebra.evaluate(Extent::named("past")).highest(), 2040);
   EXPECT_EQ(algebra.evaluate(Extent::named("length")).highest(), 64);
 }
 

@@ -271,6 +271,32 @@ def test_the_command_line_draws_indices_that_are_in_range(tmp_path):
     assert result.returncode == 0, result.stderr
 
 
+def test_the_command_line_chooses_the_sizes_that_are_not_given(tmp_path):
+    onnx.save(decoder(), tmp_path / "m.onnx")
+    assert "y: f32[1, 2, 128, 8]" in cli("run", tmp_path / "m.onnx").stdout
+    onnx.save(parsed("f (float[batch, n] x) => (float[] y) { y = Neg(x) }"), tmp_path / "m.onnx")
+    assert "y: f32[1, 5]" in cli("run", tmp_path / "m.onnx", "--size", "n=5").stdout
+
+
+def test_a_bad_index_is_blamed_on_the_models_own_value():
+    model = load(parsed("f (int64[2] ids) => (float[] y) { y = Gather(t, ids) }", t=floats(3, 4)))
+    with pytest.raises(fusewright.UserError, match="an index in 'ids.* of 't'"):
+        for _ in range(2):
+            run(model, {"ids": np.int64([0, 3])})
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="it is about the CPU's library")
+def test_explain_lists_weights_that_each_call_converts():
+    graph = """f (float[20, 32] x) => (float[] y) {
+      y = com.microsoft.MatMulNBits<K = 32, N = 8, block_size = 32>(x, w, scales) }"""
+    packed = parsed(graph, w=integers(np.uint8, 8, 1, 16), scales=floats(8))
+    graph = """f (float[20, 32] x) => (float16[] y) { h = Cast<to = 10>(x)  y = MatMul(h, w) }"""
+    half = parsed(graph, w=floats(32, 8).astype(np.float16))
+    for model, is_slow in [(packed, True), (half, False)]:
+        report = str(fusewright.explain(load(model), {"x": floats(20, 32)}))
+        assert ("converted or copied at each call" in report) == is_slow, report
+
+
 def test_a_bundle_holds_products_of_bytes(tmp_path):
     graph = "f (uint8[n, 20] a) => (int32[] y) { y = MatMulInteger(a, b, a_zero, b_zero) }"
     weights = {"b": integers(np.uint8, 20, 8), "a_zero": np.uint8(7), "b_zero": np.uint8(100)}
