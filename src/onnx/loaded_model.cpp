@@ -9,6 +9,7 @@
 #include "onnx/cache_in_place.h"
 #include "onnx/graphs.h"
 #include "onnx/relate_sizes.h"
+#include "onnx/tensors.h"
 #include "support/error.h"
 
 namespace fusewright {
@@ -201,6 +202,11 @@ std::vector<std::pair<Executable, Call>> LoadedModel::callsFor(const CallRequest
   signature.output("none", signature.constant(false));
   CallRequest sized = request;
   sized.default_sizes = trialSizesOf(source_.inputs);
+  // Models scale a mask by a huge number, so one of random integers would overflow.
+  for (const TensorInfo& input : source_.inputs) {
+    if (input.name.ends_with("mask") && onnx::isInteger(*input.dtype))
+      sized.inputs.try_emplace(input.name, "1");
+  }
   std::vector<Argument> inputs = makeCall(signature.build(), sized).arguments;
   // The first fusion knows which random integers are indices, and what they must stay below.
   if (const std::optional<onnx::StageCall> first = firstCall(inputs)) {

@@ -274,8 +274,9 @@ def test_the_command_line_draws_indices_that_are_in_range(tmp_path):
 def test_the_command_line_chooses_the_sizes_that_are_not_given(tmp_path):
     onnx.save(decoder(), tmp_path / "m.onnx")
     assert "y: f32[1, 2, 128, 8]" in cli("run", tmp_path / "m.onnx").stdout
-    onnx.save(parsed("f (float[batch, n] x) => (float[] y) { y = Neg(x) }"), tmp_path / "m.onnx")
-    assert "y: f32[1, 5]" in cli("run", tmp_path / "m.onnx", "--size", "n=5").stdout
+    graph = "f (int64[batch, n] mask) => (int64[] y) { y = Neg(mask) }"
+    onnx.save(parsed(graph), tmp_path / "m.onnx")
+    assert "y: i64[1, 3] = [-1, -1, -1]" in cli("run", tmp_path / "m.onnx", "--size", "n=3").stdout
 
 
 def test_a_bad_index_is_blamed_on_the_models_own_value():

@@ -6,16 +6,22 @@ OMP_NUM_THREADS sets the threads of both engines. By default they use every core
 
 import functools
 import re
-import statistics
 from pathlib import Path
 from typing import NamedTuple
 
 import flags
 import numpy as np
-from onnx_engines import ENGINES, Arrays, in_cold_process, open_model, peak_of_three_calls
+from onnx_engines import (
+    ENGINES,
+    EXACT_ONNX_RUNTIME,
+    Arrays,
+    in_cold_process,
+    open_model,
+    peak_of_three_calls,
+)
 from reporting import bold, figure, geometric_mean, print_table, progress, three_digits
 
-TURNS = 5
+TURNS = 12
 FLOAT_TOLERANCE = 2e-3
 
 
@@ -27,17 +33,19 @@ class Result(NamedTuple):
     memory: float
 
 
-def compare(path: Path, inputs: Arrays) -> Result:
+def compare(engines: list[str], path: Path, inputs: Arrays) -> Result:
     from timing import best_seconds
 
-    peaks = [in_cold_process(peak_of_three_calls, engine, path, inputs) for engine in ENGINES]
-    ours, theirs = (functools.partial(open_model(engine, path), inputs) for engine in ENGINES)
+    peaks = [in_cold_process(peak_of_three_calls, engine, path, inputs) for engine in engines]
+    ours, theirs = (functools.partial(open_model(engine, path), inputs) for engine in engines)
     got, want = ours()[0], theirs()[0]
     turns = [(best_seconds(ours), best_seconds(theirs)) for _ in range(TURNS)]
+    # Other work on the machine only ever adds time, so each engine's best turn counts.
+    our_time, their_time = (min(times) for times in zip(*turns, strict=True))
     return Result(
         error=float(np.abs(got - want).max() / np.abs(want).max()),
-        milliseconds=1e3 * statistics.median(our_time for our_time, _ in turns),
-        speed=statistics.median(their_time / our_time for our_time, their_time in turns),
+        milliseconds=1e3 * our_time,
+        speed=their_time / our_time,
         memory=peaks[0] / peaks[1],
     )
 
@@ -52,7 +60,11 @@ def main() -> int:
     parser = flags.new_parser(__doc__)
     parser.add_argument("folder", type=Path, help="for the models")
     flags.add_only(parser, "name")
+    parser.add_argument(
+        "--exact", action="store_true", help="keep ONNX Runtime's products of bytes from saturating"
+    )
     options = parser.parse_args()
+    engines = [ENGINES[0], EXACT_ONNX_RUNTIME] if options.exact else ENGINES
     # The processes that measure memory import this file, and must not get PyTorch with it.
     from onnx_cases import all_cases
 
@@ -63,7 +75,7 @@ def main() -> int:
     for case in all_cases():
         if not re.search(options.only, case.name):
             continue
-        result = compare(case.file(options.folder), case.inputs)
+        result = compare(engines, case.file(options.folder), case.inputs)
         progress(f"{case.name}: {result}")
         (quantized if case.is_quantized else floats).append(result)
         figures = [three_digits(result.milliseconds), figure(result.speed), figure(result.memory)]

@@ -16,6 +16,8 @@ T = TypeVar("T")
 Arrays = dict[str, Any]
 Run = Callable[[Arrays], list[Any]]
 ENGINES = ["fusewright", "ONNX Runtime"]
+# By default its products of bytes saturate on x86 chips without VNNI.
+EXACT_ONNX_RUNTIME = "ONNX Runtime with exact integers"
 
 
 def thread_count() -> int:
@@ -34,6 +36,8 @@ def open_model(engine: str, path: Path) -> Run:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = thread_count()
     options.log_severity_level = 3
+    if engine == EXACT_ONNX_RUNTIME:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(path, options)
     names = [each.name for each in session.get_inputs()]
     return lambda inputs: list(session.run(None, {name: inputs[name] for name in names}))
