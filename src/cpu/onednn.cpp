@@ -5,10 +5,11 @@
 
 #include <cstring>
 
+#include "cpu/byte_products.h"
 #include "cpu/memory_pool.h"
 #include "cpu/threads.h"
+#include "cpu/weight_operand.h"
 #include "ir/contraction.h"
-#include "ir/weight.h"
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/fork_guard.h"
@@ -118,6 +119,10 @@ Description describe(const Product::Operand& tensor, dnnl_data_type_t type) {
 Description describe(const Numbers& shape, dnnl_format_tag_t layout, dnnl_data_type_t type) {
   return make(api().dnnl_memory_desc_create_with_tag, api().dnnl_memory_desc_destroy,
               static_cast<int>(shape.size()), shape.data(), type, layout);
+}
+
+Description copyOfDescription(const_dnnl_memory_desc_t description) {
+  return make(api().dnnl_memory_desc_clone, api().dnnl_memory_desc_destroy, description);
 }
 
 /// Tells apart the layouts that a tensor of one shape can have.
@@ -237,8 +242,8 @@ Description layoutForManyRows(const Numbers& shape, const Types& types) {
     tall.arranged_b = describe(shape, dnnl_BA16a16b, types.b);
     if (runsAvx2Blocks(tall.choose())) return tall.arranged_b;
   }
-  return make(api().dnnl_memory_desc_clone, api().dnnl_memory_desc_destroy,
-              api().dnnl_primitive_desc_query_md(choice.get(), dnnl_query_weights_md, 0));
+  return copyOfDescription(
+      api().dnnl_primitive_desc_query_md(choice.get(), dnnl_query_weights_md, 0));
 }
 
 /// By itself oneDNN would rearrange b at each call, in pieces. It would also choose a layout for
@@ -267,10 +272,19 @@ Problem matmulOf(const Product& product) {
 }
 
 Problem convolutionOf(const Product& product) {
-  const auto spatial = product.node.slides.size() - 1;
+  // oneDNN's kernels run along the last axis, so they are slow if that has one element, as it does
+  // where a model writes a 1D convolution as one of [length, 1]. Such an axis is left out.
+  Numbers image = product.a.shape;
+  Numbers filters = product.b.shape;
+  Numbers result = product.result.shape;
+  llvm::ArrayRef<Slide> slides = product.node.slides;
+  while (slides.size() > 1 && image.back() == 1 && slides.back().padding == 0) {
+    for (Numbers* shape : {&image, &filters, &result}) shape->pop_back();
+    slides = slides.drop_back();
+  }
+  const auto spatial = slides.size() - 1;
   const auto images = std::array{dnnl_nwc, dnnl_nhwc, dnnl_ndhwc}.at(spatial);
   auto layout = std::array{dnnl_owi, dnnl_ohwi, dnnl_odhwi}.at(spatial);
-  Numbers filters = product.b.shape;
   if (const int groups = product.node.groups; groups > 1) {
     filters[0] /= groups;
     filters.insert(filters.begin(), groups);
@@ -278,12 +292,12 @@ Problem convolutionOf(const Product& product) {
   }
   const Types types(product.node);
   Problem problem{
-      .a = describe(product.a.shape, images, types.a),
+      .a = describe(image, images, types.a),
       .b = describe(filters, layout, types.b),
       .bias = product.hasBias() ? describe({product.b.shape[0]}, dnnl_a, types.result) : nullptr,
-      .result = describe(product.result.shape, images, types.result),
+      .result = describe(result, images, types.result),
       .arranged_b = describe(filters, dnnl_format_tag_any, types.b)};
-  for (const Slide slide : product.node.slides) {
+  for (const Slide slide : slides) {
     problem.strides.push_back(slide.stride);
     problem.dilations.push_back(slide.dilation - 1);
     problem.padding.push_back(slide.padding);
@@ -291,27 +305,45 @@ Problem convolutionOf(const Product& product) {
   return problem;
 }
 
+Choice chooseReorder(const_dnnl_memory_desc_t from, const_dnnl_memory_desc_t to) {
+  return make(api().dnnl_reorder_primitive_desc_create, api().dnnl_primitive_desc_destroy, from,
+              api().engine, to, api().engine, api().attributes);
+}
+
+WeightOperand::Reorder reorderBetween(const Description& from, const Description& to) {
+  return [from, to](const void* source, void* destination) {
+    prepareThreadsForLibrary();
+    Primitive(chooseReorder(from.get(), to.get()))
+        .run({{DNNL_ARG_FROM, const_cast<void*>(source)}, {DNNL_ARG_TO, destination}});
+  };
+}
+
+std::shared_ptr<void> arrangedWeight(const WeightOperand& weight, const Description& plain,
+                                     const Description& wanted) {
+  return weight.arranged(
+      fmt::format("oneDNN {} {}", layoutText(plain.get()), layoutText(wanted.get())),
+      static_cast<int64_t>(api().dnnl_memory_desc_get_size(wanted.get())),
+      reorderBetween(plain, wanted), reorderBetween(wanted, plain));
+}
+
 /// oneDNN plans for the number of threads that it finds.
 class PlannedProduct {
  public:
-  PlannedProduct(const Problem& problem, const Weight* weight, int64_t offset)
+  PlannedProduct(const Problem& problem, const std::optional<WeightOperand>& weight)
       : product_(problem.choose()) {
-    const_dnnl_memory_desc_t wanted = product_.layoutOf(DNNL_ARG_WEIGHTS);
-    if (!problem.arranged_b || api().dnnl_memory_desc_equal(wanted, problem.b.get()) != 0) return;
-    reorder_.emplace(make(api().dnnl_reorder_primitive_desc_create,
-                          api().dnnl_primitive_desc_destroy, problem.b.get(), api().engine, wanted,
-                          api().engine, api().attributes));
-    if (weight == nullptr) return;
-    const std::string key =
-        fmt::format("oneDNN {} {} {}", offset, layoutText(problem.b.get()), layoutText(wanted));
-    const Tensor& elements = weight->elements();
-    std::byte* first =
-        static_cast<std::byte*>(elements.data()) + offset * bytesOf(elements.dtype());
-    arranged_ = weight->form(key, [&] { return arrange(first); });
+    const Description wanted = copyOfDescription(product_.layoutOf(DNNL_ARG_WEIGHTS));
+    const bool is_in_place =
+        !problem.arranged_b || api().dnnl_memory_desc_equal(wanted.get(), problem.b.get()) != 0;
+    if (weight) {
+      held_b_ = is_in_place ? weight->inPlace() : arrangedWeight(*weight, problem.b, wanted);
+    } else if (!is_in_place) {
+      reorder_.emplace(chooseReorder(problem.b.get(), wanted.get()));
+    }
   }
 
   /// Without VNNI, oneDNN adds pairs of byte products in 16 bits, which saturates if an element of
   /// a is over 128. So this runs the product on the part of a up to 128, and again on the rest.
+  /// Only chips without AVX2 come here.
   void runInTwoParts(const ProductMemory& memory) const {
     const int64_t bytes = product_.bytesOf(DNNL_ARG_SRC);
     const int64_t result_bytes = product_.bytesOf(DNNL_ARG_DST);
@@ -333,8 +365,7 @@ class PlannedProduct {
   }
 
   void run(const ProductMemory& memory) const {
-    std::shared_ptr<void> b = arranged_;
-    if (reorder_ && !b) b = arrange(memory.b);
+    const std::shared_ptr<void> b = reorder_ ? arrange(memory.b) : held_b_;
     product_.run({{DNNL_ARG_SRC, memory.a},
                   {DNNL_ARG_WEIGHTS, b ? b.get() : memory.b},
                   {DNNL_ARG_BIAS, memory.bias},
@@ -349,17 +380,20 @@ class PlannedProduct {
   }
 
   Primitive product_;
+  /// Set if each call must arrange b.
   std::optional<Primitive> reorder_;
-  std::shared_ptr<void> arranged_;
+  /// Set if b lies in a weight.
+  std::shared_ptr<void> held_b_;
 };
 
+bool hasInstructions(dnnl_cpu_isa_t isa) {
+  return (api().dnnl_get_effective_cpu_isa() & isa) == isa;
+}
+
 bool hasVnni() {
-  const auto has = [](dnnl_cpu_isa_t isa) {
-    return (api().dnnl_get_effective_cpu_isa() & isa) == isa;
-  };
   // Some of oneDNN's AVX-512 kernels use VNNI only if AVX-512 has it.
-  return has(dnnl_cpu_isa_avx512_core) ? has(dnnl_cpu_isa_avx512_core_vnni)
-                                       : has(dnnl_cpu_isa_avx2_vnni);
+  return hasInstructions(hasInstructions(dnnl_cpu_isa_avx512_core) ? dnnl_cpu_isa_avx512_core_vnni
+                                                                   : dnnl_cpu_isa_avx2_vnni);
 }
 
 class OneDnnProduct final : public LoadedProduct {
@@ -367,11 +401,10 @@ class OneDnnProduct final : public LoadedProduct {
   explicit OneDnnProduct(const Product& product)
       : problem_(product.node.kind == NodeKind::Matmul ? matmulOf(product)
                                                        : convolutionOf(product)),
-        weight_(product.weight),
-        offset_(product.weight_offset),
+        weight_(WeightOperand::of(product)),
         threads_(prepareThreadsForLibrary()),
         may_saturate_(isByteProduct(product.node) && !hasVnni()),
-        planned_(problem_, weight_, offset_) {}
+        planned_(problem_, weight_) {}
 
   void run(const ProductMemory& memory, Stream /*stream*/) override {
     // oneDNN has locks and static variables of its own.
@@ -381,13 +414,12 @@ class OneDnnProduct final : public LoadedProduct {
     };
     if (prepareThreadsForLibrary() == threads_) return run_with(planned_);
     // oneDNN's own cache makes this cheap.
-    run_with(PlannedProduct(problem_, weight_, offset_));
+    run_with(PlannedProduct(problem_, weight_));
   }
 
  private:
   Problem problem_;
-  const Weight* weight_;
-  int64_t offset_;
+  std::optional<WeightOperand> weight_;
   int threads_;
   bool may_saturate_;
   PlannedProduct planned_;
@@ -397,6 +429,10 @@ class OneDnnProduct final : public LoadedProduct {
 
 std::unique_ptr<LoadedProduct> loadWithOneDnn(const Product& product) try {
   const ForkGuard guard;
+#ifdef __x86_64__
+  if (isByteProduct(product.node) && !hasVnni() && hasInstructions(dnnl_cpu_isa_avx2))
+    return loadByteProduct(product);
+#endif
   return std::make_unique<OneDnnProduct>(product);
 } catch (const DeviceError& error) {
   throw DeviceError(fmt::format("the product '{}' of {} by {}: {}", product.node.name,

@@ -9,6 +9,7 @@
 #include "onnx/cache_in_place.h"
 #include "onnx/graphs.h"
 #include "onnx/relate_sizes.h"
+#include "onnx/tensors.h"
 #include "support/error.h"
 
 namespace fusewright {
@@ -51,6 +52,23 @@ void chooseOutputs(onnx::Source& source, const onnx::Names& names) {
   source.outputs = std::move(chosen);
   source.graph.outputs = names;
   onnx::removeDeadNodes(source.graph);
+}
+
+/// Sizes for a trial of the model: a batch of 1, an empty cache, and 128 for any other axis.
+Sizes trialSizesOf(const std::vector<TensorInfo>& inputs) {
+  constexpr int64_t trial_length = 128;
+  Sizes sizes;
+  for (const TensorInfo& input : inputs) {
+    for (size_t axis = 0; axis < input.shape->size(); ++axis) {
+      for (const std::string& name : sizeNamesOf((*input.shape)[axis])) {
+        // Exporters name a decoder's caches so. Its mask is then as long as its new tokens.
+        const bool is_past = input.name.starts_with("past") && name != "capacity";
+        if (axis == 0 || is_past) sizes.insert_or_assign(name, axis == 0 ? 1 : 0);
+        sizes.try_emplace(name, trial_length);
+      }
+    }
+  }
+  return sizes;
 }
 
 Place placeOf(const std::vector<Argument>& inputs) {
@@ -182,10 +200,16 @@ std::vector<std::pair<Executable, Call>> LoadedModel::callsFor(const CallRequest
     signature.tensor(input.name, *input.dtype, *input.shape);
   }
   signature.output("none", signature.constant(false));
-  std::vector<Argument> inputs = makeCall(signature.build(), request).arguments;
+  CallRequest sized = request;
+  sized.default_sizes = trialSizesOf(source_.inputs);
+  // Models scale a mask by a huge number, so one of random integers would overflow.
+  for (const TensorInfo& input : source_.inputs) {
+    if (input.name.ends_with("mask") && onnx::isInteger(*input.dtype))
+      sized.inputs.try_emplace(input.name, "1");
+  }
+  std::vector<Argument> inputs = makeCall(signature.build(), sized).arguments;
   // The first fusion knows which random integers are indices, and what they must stay below.
   if (const std::optional<onnx::StageCall> first = firstCall(inputs)) {
-    CallRequest sized = request;
     sized.sizes = first->sizes;
     inputs = makeCall(first->executable.fusion(), sized).arguments;
   }
@@ -229,6 +253,7 @@ onnx::Runner runnerFor(const std::vector<Argument>& inputs, RunOptions& options)
     RunOptions inner = options;
     inner.sizes = std::move(call.sizes);
     inner.allocate_result = nullptr;
+    inner.outputs.clear();
     options.random.offset += random_offsets_per_stage;
     return call.executable.run(std::move(call.arguments), inner);
   };
