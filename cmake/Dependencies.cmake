@@ -38,15 +38,9 @@ target_link_options(fusewright_dependencies INTERFACE LINKER:--as-needed)
 if(FUSEWRIGHT_CPU)
   # SLEEF is opened by the first kernel that needs it, and oneDNN by the first product.
   find_library(SLEEF_LIBRARY libsleef.so.3 REQUIRED)
-  set(onednn ${deps}/onednn-3.13)
-  # pip's build from a URL has no .deps/.
-  if(SKBUILD AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT IS_DIRECTORY ${onednn}/include)
-    set(onednn ${PROJECT_BINARY_DIR}/onednn)
-    execute_process(COMMAND python3 ${PROJECT_SOURCE_DIR}/tools/onednn/install.py ${onednn} ${CMAKE_C_COMPILER}
-                    COMMAND_ERROR_IS_FATAL ANY)
-  endif()
-  # oneDNN 2 lacks this header.
-  find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl_common.h REQUIRED HINTS ${onednn}/include)
+  # oneDNN 2 lacks this header. Intel's wheels put their files three folders above site-packages.
+  find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl_common.h REQUIRED
+            HINTS ${deps}/onednn/include PATH_SUFFIXES ../../../include)
   find_library(ONEDNN_LIBRARY libdnnl.so.3 REQUIRED HINTS ${ONEDNN_INCLUDE_DIR}/../lib NO_CMAKE_PATH)
   llvm_map_components_to_libnames(llvm_jit OrcJIT BitWriter InstCombine ScalarOpts nativecodegen)
   add_library(fusewright_cpu_dependencies INTERFACE)

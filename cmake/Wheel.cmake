@@ -15,9 +15,7 @@ install(TARGETS fusewright_python fusewright_python_onnx DESTINATION fusewright)
 install(TARGETS fusewright fusewright_onnx DESTINATION fusewright/lib)
 install(TARGETS fusewright_cli DESTINATION fusewright/bin)
 
-# tools/onednn/install.py puts this beside the oneDNN that it installs.
-file(GLOB onednn_support ${ONEDNN_INCLUDE_DIR}/../lib/libdnnl-support.so)
-foreach(library IN LISTS SLEEF_LIBRARY ONEDNN_LIBRARY onednn_support FUSEWRIGHT_WHEEL_LIBRARIES)
+foreach(library IN LISTS SLEEF_LIBRARY ONEDNN_LIBRARY FUSEWRIGHT_WHEEL_LIBRARIES)
   cmake_path(GET library FILENAME name)
   file(REAL_PATH ${library} file)
   install(PROGRAMS ${file} RENAME ${name} DESTINATION fusewright/lib)
