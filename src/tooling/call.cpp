@@ -1,6 +1,7 @@
 // Turns a command line's inputs and sizes into the arguments of a call.
 #include "fusewright/tensor_file.h"
 #include "ir/binding.h"
+#include "ir/contraction.h"
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/StringExtras.h"
 #include "support/dtype.h"
@@ -142,6 +143,15 @@ llvm::DenseMap<NodeId, int64_t> indexLimits(const Graph& graph, const Binding& b
   return limits;
 }
 
+/// If the input is the ends of a matmul's groups: the length that they divide.
+std::optional<int64_t> groupedLength(const Graph& graph, NodeId input, const Sizes& sizes) {
+  for (const Node& node : graph.nodes) {
+    if (node.isGroupedMatmul() && viewedNode(graph, node.operands[2]) == input)
+      return groupedExtent(graph, node).evaluate(sizes);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Call describeCall(const Fusion& fusion, const CallRequest& request) {
@@ -164,8 +174,12 @@ Call makeCall(const Fusion& fusion, const CallRequest& request) {
         limits.contains(input.node) ? limits.at(input.node) : default_integer_limit;
     const std::optional<Argument>& number = from_user;
     *tensor = Tensor::empty(tensor->dtype(), tensor->shape());
-    fillTensor(*tensor, random, [&] {
-      return number ? std::get<Scalar>(*number) : randomScalar(tensor->dtype(), limit, random);
+    const std::optional<int64_t> grouped = groupedLength(graph, input.node, call.sizes);
+    int64_t groups = 0;
+    fillTensor(*tensor, random, [&]() -> Scalar {
+      if (number) return std::get<Scalar>(*number);
+      if (grouped) return *grouped * ++groups / tensor->numel();
+      return randomScalar(tensor->dtype(), limit, random);
     });
     *tensor = packed(*tensor);
   }

@@ -5,6 +5,7 @@
 #include "fusewright/executable.h"
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
+#include "tooling/tooling.h"
 
 namespace fusewright {
 namespace {
@@ -35,6 +36,12 @@ std::vector<double> groupedProduct(const Lengths& a, const Lengths& b,
                                          fmt::join(a, ", "), fmt::join(b, ", "), ends.size()),
                              {counting(a), counting(b), tensorOf(I32, ends)});
   return elementsOf(trial.outputs()[0]);
+}
+
+TEST(GroupedMatmul, GetsEvenGroupsWhereItsInputsAreMadeUp) {
+  const Call call =
+      makeCall(parseFusion(withDType(of_rows, BF16)), {.sizes = {{"m", 10}, {"g", 4}}});
+  EXPECT_THAT(elementsOf(std::get<Tensor>(call.arguments[2])), ElementsAre(2, 5, 7, 10));
 }
 
 TEST(GroupedMatmul, CutsRowsColumnsOrTerms) {
