@@ -182,13 +182,27 @@ class Splitter {
   std::map<Dependencies, StageBuilder> combining_;
 };
 
+/// A stage drops the staged accesses that it lacks, and on a CPU that can change how its tiles
+/// follow the sizes. All stages must divide a row among their blocks in the same way.
+void checkSameCoverage(const IterationSpace& space, const Schedule& whole, const Schedule& stage) {
+  for (const auto& [planned, kept] : llvm::zip_equal(whole.groups, stage.groups)) {
+    if (Coverage(space, whole, planned).tile != Coverage(space, stage, kept).tile)
+      throw TooGeneral();
+  }
+}
+
 }  // namespace
 
 std::vector<Stage> splitIntoStages(const IterationSpace& space, const RuntimeInfo& runtime,
                                    const Schedule& schedule, BufferId& next_buffer) {
   checkCoverage(space, runtime, schedule);
   Splitter splitter(space, runtime, schedule, next_buffer);
-  return runtime.hasReduction() ? splitter.forReductions() : splitter.forScans();
+  std::vector<Stage> stages =
+      runtime.hasReduction() ? splitter.forReductions() : splitter.forScans();
+  for (const Stage& stage : stages) {
+    if (stage.schedule) checkSameCoverage(space, schedule, std::get<Schedule>(*stage.schedule));
+  }
+  return stages;
 }
 
 }  // namespace fusewright

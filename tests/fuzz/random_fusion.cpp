@@ -344,6 +344,7 @@ class Generator {
   Value step(const Value& x) {
     switch (dice_.below(20)) {
       case 19: return predicatedRead(x);
+      case 10:
       case 18: return accumulation(x);
       case 16:
       case 17: return sorted(x);

@@ -1,4 +1,5 @@
 #include "harness/fixtures.h"
+#include "harness/test_device.h"
 
 namespace fusewright {
 namespace {
@@ -35,6 +36,29 @@ TEST(Scan, OneLongRowIsSharedAmongBlocks) {
       agreed("fusion f(x: i64[n]) { return cumprod(x * 2 + 1, 0), cumsum(x, 0) into x }",
              {wholeNumbers(I64, {70001})});
   EXPECT_THAT(schedulersOf(trial.plan()), ElementsAre("scan", "scan", "scan"));
+}
+
+TEST(Scan, StagesThatWouldDivideARowDifferentlyGetNoClassPlan) {
+  if (!testsOnCpu()) GTEST_SKIP() << "only a CPU's tiles follow the sizes";
+  const auto run = [](bool stages_the_store) {
+    TrialOptions options;
+    options.generalize = [](SizeClass& sizes) {
+      sizes.ranges["n"] = {1, 1152, 1};
+      sizes.typical["n"] = 1152;
+    };
+    options.reschedule = [&](AnySchedule& any, const RuntimeInfo& runtime) {
+      // The stage that scans the totals has a further axis, and keeps its own schedule.
+      if (runtime.extents.size() > 1) return;
+      Schedule schedule{.groups = {{.axes = {0}, .vector = 8, .unroll = 16, .looped = true}},
+                        .in_stretches = true};
+      schedule.groups[0].splits = 2;
+      if (stages_the_store) schedule.staged = {runtime.accesses.back().operation};
+      any = schedule;
+    };
+    agreed("fusion f(x: f32[n]) { return cumsum(x, 0) }", {wholeNumbers(F32, {700})}, options);
+  };
+  run(false);
+  EXPECT_THROW(run(true), TooGeneral);
 }
 
 TEST(Scan, FusesWithTheReductionsOfItsRow) {
