@@ -1,6 +1,7 @@
-// Each polynomial is a minimax fit on the range that its function names.
+// Unless it says otherwise, each polynomial is a minimax fit on the range that its function names.
 #include "cpu/functions.h"
 
+#include <array>
 #include <numbers>
 
 namespace fusewright::cpu {
@@ -37,6 +38,28 @@ Vector exponential(const Vector& unbounded) {
   return scale(
       polynomial(r, {0.0013820789F, 0.008369248F, 0.04166828F, 0.16666517F, 0.49999994F, 1, 1}),
       rounded);
+}
+
+/// The same in f64, with Taylor's series, which is exact to the last bit after 14 terms.
+Vector wideExponential(const Vector& unbounded) {
+  constexpr double ln2_high = 0x1.62e42feep-1;
+  constexpr double ln2_low = 0x1.a39ef35793c76p-33;
+  // The lowest bits of the rounded sum are n + 2 * 1023, which two exponents then share.
+  constexpr double rounder = 0x1.8p52 + 2 * 1023;
+  const Vector x = atMost(atLeast(unbounded, -1418), 710);
+  const Vector rounded = fma(x, std::numbers::log2e, rounder);
+  const Vector n = rounded - rounder;
+  const Vector r = fma(n, -ln2_low, fma(n, -ln2_high, x));
+
+  std::array<double, 14> coefficients{};
+  double factorial = 1;
+  for (size_t power = 0; power < coefficients.size(); ++power) {
+    coefficients.rbegin()[power] = 1 / factorial;
+    factorial *= static_cast<double>(power + 1);
+  }
+  const Vector both = rounded.as(u64) & 0xfff;
+  const Vector half = both >> 1;
+  return polynomial(r, coefficients) * (half << 52).as(f64) * ((both - half) << 52).as(f64);
 }
 
 Vector powerOfTwo(const Vector& unbounded) {
@@ -131,7 +154,9 @@ Vector function(Op op, llvm::ArrayRef<Vector> operands) {
     case Op::FastReciprocal: return 1 / x;
     case Op::FastExp2: return is_single ? fastPowerOfTwo(x) : libraryFunction(Op::Exp2, x);
     case Op::FastTanh: return function(Op::Tanh, x);
-    case Op::Exp: return is_single ? exponential(x) : libraryFunction(op, x);
+    case Op::Exp:
+      if (is_single) return exponential(x);
+      return x.code().target().has_fma ? wideExponential(x) : libraryFunction(op, x);
     case Op::Exp2: return is_single ? powerOfTwo(x) : libraryFunction(op, x);
     case Op::Tanh: return is_single ? hyperbolicTangent(x) : libraryFunction(op, x);
     case Op::Erf: return is_single ? errorFunction(x) : libraryFunction(op, x);
