@@ -8,7 +8,6 @@
 #include "support/dtype.h"
 #include "support/error.h"
 #include "support/host_memory.h"
-#include "support/json.h"
 #include "support/shape.h"
 
 namespace fusewright {
@@ -86,7 +85,7 @@ void checkEntry(const Bundle::Entry& entry, const Graph& graph, const Bundle& bu
 
 /// The body lies in memory that the caller owns, and the weights in it are lost.
 Bundle decodeBody(llvm::StringRef body) {
-  Bundle bundle = bundleFrom(parseJson(takePiece(body), "its description", max_nesting));
+  Bundle bundle = bundleFrom(takePiece(body), max_nesting);
   bundle.source = takePiece(body);
   for (auto& [id, weight] : bundle.graph.weights) {
     const llvm::StringRef bytes = takePiece(body);

@@ -2,11 +2,13 @@
 
 #include <bit>
 
+#include "bundle/split_json.h"
 #include "ir/faults.h"
 #include "llvm/ADT/StringExtras.h"
 #include "sizes/polynomial.h"
 #include "support/dtype.h"
 #include "support/error.h"
+#include "support/json.h"
 
 namespace fusewright {
 namespace {
@@ -421,8 +423,21 @@ json::Value descriptionOf(const Bundle& bundle) {
   return Writer::write(bundle);
 }
 
-Bundle bundleFrom(const json::Value& description) {
-  return Reader::as<Bundle>(description);
+Bundle bundleFrom(llvm::StringRef description, int max_nesting) {
+  // A parsed value takes a hundred times the memory of its text, and nearly all of the text is
+  // entries. So those are parsed one at a time.
+  constexpr int depth_of_section = 3;
+  const auto parse = [&](llvm::StringRef text) {
+    return parseJson(text, "its description", max_nesting);
+  };
+  const SplitJson split = splitOffLists(description, "entries", depth_of_section);
+  auto bundle = Reader::as<Bundle>(parse(split.rest));
+  if (split.lists.size() != bundle.sections.size()) throwUserError("a chip has no list of plans");
+  for (auto [section, texts] : llvm::zip_equal(bundle.sections, split.lists)) {
+    for (const llvm::StringRef text : texts)
+      section.entries.push_back(Reader::as<Bundle::Entry>(parse(text)));
+  }
+  return bundle;
 }
 
 json::Value descriptionOf(const Graph& graph) {

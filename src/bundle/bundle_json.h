@@ -9,7 +9,7 @@ namespace fusewright {
 /// Leaves out the source, the weights and the binaries, which follow the JSON in the file.
 llvm::json::Value descriptionOf(const Bundle& bundle);
 /// Throws UserError for a value that is missing or of the wrong type.
-Bundle bundleFrom(const llvm::json::Value& description);
+Bundle bundleFrom(llvm::StringRef description, int max_nesting);
 
 /// These two store a traced graph by itself, with its source locations. Only the release that wrote
 /// such a description reads it.
