@@ -11,26 +11,26 @@ namespace fusewright::fuzz {
 class MatmulMakerBase {
  protected:
   MatmulMakerBase(const std::string& name, uint64_t seed, bool general)
-      : dice_(seed), general_(general), builder_(name) {}
+      : dice(seed), general(general), builder(name) {}
 
   /// The number, or a named size that has it as its value.
   Extent maybeNamed(int64_t value) {
-    if (!dice_.oneIn(general_ ? 2 : 8)) return value;
-    const std::string name = fmt::format("n{}", sizes_.size());
-    sizes_[name] = value;
+    if (!dice.oneIn(general ? 2 : 8)) return value;
+    const std::string name = fmt::format("n{}", sizes.size());
+    sizes[name] = value;
     return Extent::named(name);
   }
 
   /// A new input of small whole numbers.
   Value whole(const Shape& shape, DType dtype) {
-    return builder_.tensor(fmt::format("{}{}", whole_prefix, inputs_++), dtype, shape);
+    return builder.tensor(fmt::format("{}{}", whole_prefix, inputs++), dtype, shape);
   }
 
-  Dice dice_;
-  bool general_;
-  FusionBuilder builder_;
-  Sizes sizes_;
-  int inputs_ = 0;
+  Dice dice;
+  bool general;
+  FusionBuilder builder;
+  Sizes sizes;
+  int inputs = 0;
 };
 
 }  // namespace fusewright::fuzz

@@ -15,11 +15,11 @@ class MatmulMaker : MatmulMakerBase {
  public:
   MatmulMaker(uint64_t seed, bool general, bool has_groups)
       : MatmulMakerBase("matmul", seed, general),
-        groups_(has_groups ? dice_.pick({Groups::OfRows, Groups::OfRows, Groups::OfTerms})
+        groups_(has_groups ? dice.pick({Groups::OfRows, Groups::OfRows, Groups::OfTerms})
                            : Groups::None) {}
 
   Case make() {
-    switch (dice_.below(9)) {
+    switch (dice.below(9)) {
       case 0: gateOfProducts(); break;
       case 1: gateOfHalves(); break;
       case 2: rotatedHeads(); break;
@@ -28,27 +28,27 @@ class MatmulMaker : MatmulMakerBase {
       case 5: reduced(); break;
       default: output(pointwise(productWith(anyColumns())));
     }
-    Case test{.graph = builder_.build().graph(),
+    Case test{.graph = builder.build().graph(),
               .matches = matches_,
-              .seed = dice_.bits(),
-              .random_strides = dice_.oneIn(4),
-              .random_schedules = !dice_.oneIn(4),
-              .general = general_,
-              .batch_invariant = dice_.oneIn(8),
-              .products = dice_.oneIn(3) ? Products::MmaSync : Products::Wgmma,
-              .sm_count = dice_.between(1, 4)};
-    test.graph.default_sizes = sizes_;
+              .seed = dice.bits(),
+              .random_strides = dice.oneIn(4),
+              .random_schedules = !dice.oneIn(4),
+              .general = general,
+              .batch_invariant = dice.oneIn(8),
+              .products = dice.oneIn(3) ? Products::MmaSync : Products::Wgmma,
+              .sm_count = dice.between(1, 4)};
+    test.graph.default_sizes = sizes;
     return test;
   }
 
  private:
-  Extent anyColumns() { return maybeNamed(dice_.pick({1, 7, 24, 64, 72, 130, 200, 264, 333})); }
+  Extent anyColumns() { return maybeNamed(dice.pick({1, 7, 24, 64, 72, 130, 200, 264, 333})); }
 
   /// Row-major or column-major, and perhaps a part of a wider matrix.
   Value matrix(const Shape& batch, const Extent& rows, const Extent& columns, DType dtype) {
-    const bool is_transposed = dice_.oneIn(2);
+    const bool is_transposed = dice.oneIn(2);
     const Extent inner = is_transposed ? rows : columns;
-    const int skipped = dice_.oneIn(5) ? 8 : 0;
+    const int skipped = dice.oneIn(5) ? 8 : 0;
     Shape shape = batch;
     shape.insert(shape.end(), {is_transposed ? columns : rows, inner + skipped});
     const Value stored = narrow(whole(shape, dtype), -1, skipped, inner);
@@ -62,9 +62,9 @@ class MatmulMaker : MatmulMakerBase {
       return groupedMatmul(left_, matrix(batch, depth_, columns, right_dtype_), *ends_, widens_);
     }
     const Value right =
-        matrix(dice_.oneIn(3) ? Shape(batch_.size(), 1) : batch_, depth_, columns, right_dtype_);
+        matrix(dice.oneIn(3) ? Shape(batch_.size(), 1) : batch_, depth_, columns, right_dtype_);
     if (right_dtype_ == DType::I8) return cast(matmulWith(left_, right, {}, {}, true), DType::F32);
-    const bool has_bias = dice_.oneIn(2);
+    const bool has_bias = dice.oneIn(2);
     return matmulWith(
         left_, right,
         has_bias ? OptionalValue(whole({columns}, widens_ ? DType::F32 : dtype_)) : std::nullopt,
@@ -74,16 +74,16 @@ class MatmulMaker : MatmulMakerBase {
   /// An operand with some of the axes of `x`.
   Value partner(const Value& x) {
     Shape shape = x.shape();
-    for (Extent& extent : shape) extent = dice_.oneIn(4) ? 1 : extent;
-    if (!dice_.oneIn(6)) return whole(shape, dice_.oneIn(4) ? DType::F32 : x.dtype());
+    for (Extent& extent : shape) extent = dice.oneIn(4) ? 1 : extent;
+    if (!dice.oneIn(6)) return whole(shape, dice.oneIn(4) ? DType::F32 : x.dtype());
     std::swap(shape.front(), shape.back());
     return transpose(whole(shape, x.dtype()), 0, -1);
   }
 
   Value pointwise(Value x) {
-    for (int ops = dice_.below(4); ops > 0; --ops) {
-      if (dice_.oneIn(8)) output(x);
-      switch (dice_.below(6)) {
+    for (int ops = dice.below(4); ops > 0; --ops) {
+      if (dice.oneIn(8)) output(x);
+      switch (dice.below(6)) {
         case 0: x = relu(x); break;
         case 1: x = x * partner(x); break;
         case 2: x = cast(x, DType::F32); break;
@@ -95,66 +95,66 @@ class MatmulMaker : MatmulMakerBase {
   }
 
   void output(const Value& x, Match match = Match::Exact) {
-    const Layout layout = dice_.oneIn(6) ? Layout::ColumnMajor : Layout::RowMajor;
+    const Layout layout = dice.oneIn(6) ? Layout::ColumnMajor : Layout::RowMajor;
     // A sum that is zero may have either sign.
-    builder_.output(fmt::format("y{}", matches_.size()),
-                    categoryOf(x.dtype()) == Category::Float ? x + 0.0 : x, layout);
+    builder.output(fmt::format("y{}", matches_.size()),
+                   categoryOf(x.dtype()) == Category::Float ? x + 0.0 : x, layout);
     matches_.push_back(match);
   }
 
   void gateOfProducts() {
     const Extent columns = anyColumns();
     Value x = relu(productWith(columns));
-    for (int more = dice_.pick({1, 1, 1, 2, 3}); more > 0; --more) {
+    for (int more = dice.pick({1, 1, 1, 2, 3}); more > 0; --more) {
       const Value other = productWith(columns);
-      if (dice_.oneIn(4)) output(other);
+      if (dice.oneIn(4)) output(other);
       x = x - other;
     }
     output(pointwise(x));
   }
 
   void gateOfHalves() {
-    const Extent half = maybeNamed(dice_.pick({8, 40, 64, 136, 200}));
-    if (dice_.oneIn(4)) {
+    const Extent half = maybeNamed(dice.pick({8, 40, 64, 136, 200}));
+    if (dice.oneIn(4)) {
       // A gate's backward pass joins two gradients.
       const Value gradient = productWith(half);
       return output(cat({gradient * partner(gradient), relu(gradient)}, -1));
     }
     const Value both = productWith(half * 2);
-    if (dice_.oneIn(3)) output(both);
-    if (dice_.oneIn(2))
+    if (dice.oneIn(3)) output(both);
+    if (dice.oneIn(2))
       return output(relu(narrow(both, -1, 0, half)) * narrow(both, -1, half, half));
     const Value pairs = unflatten(both, -1, {half, 2});
     output(relu(select(pairs, -1, 0)) * select(pairs, -1, 1));
   }
 
   void rotatedHeads() {
-    const int64_t size = dice_.pick({16, 48, 64, 128});
-    const int64_t heads = dice_.between(2, 4);
+    const int64_t size = dice.pick({16, 48, 64, 128});
+    const int64_t heads = dice.between(2, 4);
     const Value all = unflatten(productWith(heads * size), -1, {heads, size});
-    const int64_t plain = dice_.below(2);
+    const int64_t plain = dice.below(2);
     if (plain > 0) output(narrow(all, -2, heads - plain, plain));
     const Value x = narrow(all, -2, 0, heads - plain);
     const Value swapped = cat({-narrow(x, -1, size / 2, size / 2), narrow(x, -1, 0, size / 2)}, -1);
     const Value rotated = x * partner(x) + swapped;
-    output(dice_.oneIn(2) ? transpose(rotated, -2, -3) : rotated);
+    output(dice.oneIn(2) ? transpose(rotated, -2, -3) : rotated);
   }
 
   /// As a block quantization does.
   void reducedGroups() {
-    const int64_t size = dice_.pick({4, 32, 64, 128});
-    const int64_t groups = dice_.between(2, 5);
+    const int64_t size = dice.pick({4, 32, 64, 128});
+    const int64_t groups = dice.between(2, 5);
     const Value x = unflatten(productWith(groups * size), -1, {groups, size});
     const Value largest = amax(abs(x), {-1}, true);
     output(largest);
-    if (!dice_.oneIn(4)) output(cast(x - largest, dice_.pick({DType::F8E5M2, DType::F32})));
+    if (!dice.oneIn(4)) output(cast(x - largest, dice.pick({DType::F8E5M2, DType::F32})));
   }
 
   void reduced() {
     const Value x = cast(productWith(anyColumns()), DType::F32);
-    if (dice_.oneIn(3)) output(pointwise(x));
-    const int axis = dice_.pick({-1, -2});
-    switch (dice_.below(6)) {
+    if (dice.oneIn(3)) output(pointwise(x));
+    const int axis = dice.pick({-1, -2});
+    switch (dice.below(6)) {
       case 0: return output(amax(x));
       case 1: return output(argmax(x, axis));
       case 2: return output(logsumexp(x, {axis}), Match::Close);
@@ -163,12 +163,12 @@ class MatmulMaker : MatmulMakerBase {
     }
   }
 
-  DType anyFloat8() { return dice_.pick({DType::F8E4M3, DType::F8E5M2}); }
+  DType anyFloat8() { return dice.pick({DType::F8E4M3, DType::F8E5M2}); }
 
   DType anyOperandType() {
-    if (groups_ == Groups::None && dice_.oneIn(6)) return dice_.pick({DType::I8, DType::U8});
-    if (groups_ != Groups::None && dice_.oneIn(10)) return dice_.pick({DType::F32, DType::F64});
-    return dice_.oneIn(4) ? anyFloat8() : dice_.pick({DType::F16, DType::BF16});
+    if (groups_ == Groups::None && dice.oneIn(6)) return dice.pick({DType::I8, DType::U8});
+    if (groups_ != Groups::None && dice.oneIn(10)) return dice.pick({DType::F32, DType::F64});
+    return dice.oneIn(4) ? anyFloat8() : dice.pick({DType::F16, DType::BF16});
   }
 
   DType rightType() {
@@ -178,29 +178,28 @@ class MatmulMaker : MatmulMakerBase {
 
   /// The rows of a grouped matmul may be picked from a smaller matrix.
   Value leftOperand() {
-    const Extent rows = maybeNamed(dice_.pick({2, 8, 33, 64, 72, 129, 200, 264}) *
-                                   (groups_ == Groups::OfRows ? dice_.between(1, 2) : 1));
-    if (groups_ != Groups::OfRows || !dice_.oneIn(3)) return matrix(batch_, rows, depth_, dtype_);
-    const Value picked = abs(whole({rows}, DType::I32)) + builder_.iota(rows) % 3;
+    const Extent rows = maybeNamed(dice.pick({2, 8, 33, 64, 72, 129, 200, 264}) *
+                                   (groups_ == Groups::OfRows ? dice.between(1, 2) : 1));
+    if (groups_ != Groups::OfRows || !dice.oneIn(3)) return matrix(batch_, rows, depth_, dtype_);
+    const Value picked = abs(whole({rows}, DType::I32)) + builder.iota(rows) % 3;
     return indexSelect(matrix({}, 6, depth_, dtype_), 0, picked);
   }
 
   /// The groups differ in size. Some are empty, and they may end early or be cut off.
   OptionalValue randomEnds() {
     if (groups_ == Groups::None) return std::nullopt;
-    const Extent count =
-        maybeNamed(dice_.pick({1, 2, 3, 3, 5, groups_ == Groups::OfRows ? 35 : 9}));
+    const Extent count = maybeNamed(dice.pick({1, 2, 3, 3, 5, groups_ == Groups::OfRows ? 35 : 9}));
     const Extent total = left_.shape()[groups_ == Groups::OfRows ? 0 : 1];
     const Value shares = cumsum(abs(whole({count}, DType::I32)), 0);
     const Value ends = minimum(floorDivide(shares * total, count * 2), total);
-    return cast(ends, dice_.pick({DType::I32, DType::I64}));
+    return cast(ends, dice.pick({DType::I32, DType::I64}));
   }
 
   Shape randomBatch() {
     Shape batch;
     if (groups_ != Groups::None) return batch;
-    for (int axes = dice_.pick({0, 0, 0, 1, 2}); axes > 0; --axes)
-      batch.push_back(maybeNamed(dice_.between(1, 2)));
+    for (int axes = dice.pick({0, 0, 0, 1, 2}); axes > 0; --axes)
+      batch.push_back(maybeNamed(dice.between(1, 2)));
     return batch;
   }
 
@@ -208,9 +207,9 @@ class MatmulMaker : MatmulMakerBase {
   Groups groups_;
   DType dtype_ = anyOperandType();
   DType right_dtype_ = rightType();
-  bool widens_ = isFloat8(dtype_) || dice_.oneIn(8);
+  bool widens_ = isFloat8(dtype_) || dice.oneIn(8);
   Shape batch_ = randomBatch();
-  Extent depth_ = maybeNamed(dice_.pick({3, 8, 40, 64, 72, 136, 200}));
+  Extent depth_ = maybeNamed(dice.pick({3, 8, 40, 64, 72, 136, 200}));
   Value left_ = leftOperand();
   OptionalValue ends_ = randomEnds();
 };

@@ -12,21 +12,21 @@ class ThinMaker : MatmulMakerBase {
   ThinMaker(uint64_t seed, bool general) : MatmulMakerBase("thin", seed, general) {}
 
   Case make() {
-    const int format = dice_.below(7);
+    const int format = dice.below(7);
     Value y = productWith(weights(format));
-    if (dice_.oneIn(4)) y = relu(y) - productWith(weights(format));
-    if (dice_.oneIn(2)) y = y * whole({columns_}, dtype_);
-    if (dice_.oneIn(3)) y = y + whole(y.shape(), dtype_);
+    if (dice.oneIn(4)) y = relu(y) - productWith(weights(format));
+    if (dice.oneIn(2)) y = y * whole({columns_}, dtype_);
+    if (dice.oneIn(3)) y = y + whole(y.shape(), dtype_);
     // A sum that is zero may have either sign.
-    builder_.output("y", y + 0.0, dice_.oneIn(6) ? Layout::ColumnMajor : Layout::RowMajor);
-    Case test{.graph = builder_.build().graph(),
+    builder.output("y", y + 0.0, dice.oneIn(6) ? Layout::ColumnMajor : Layout::RowMajor);
+    Case test{.graph = builder.build().graph(),
               .matches = {Match::Exact},
-              .seed = dice_.bits(),
-              .random_strides = dice_.oneIn(4),
-              .random_schedules = !dice_.oneIn(3),
-              .general = general_,
-              .sm_count = dice_.between(1, 4)};
-    test.graph.default_sizes = sizes_;
+              .seed = dice.bits(),
+              .random_strides = dice.oneIn(4),
+              .random_schedules = !dice.oneIn(3),
+              .general = general,
+              .sm_count = dice.between(1, 4)};
+    test.graph.default_sizes = sizes;
     return test;
   }
 
@@ -34,20 +34,20 @@ class ThinMaker : MatmulMakerBase {
   /// A row of `length` stored elements for each column of the result, along either axis of memory.
   Value codes(const Extent& length, DType dtype) {
     const std::string name = fmt::format(
-        "{}{}", categoryOf(dtype) == Category::Integer ? "codes" : whole_prefix, inputs_++);
-    if (dice_.oneIn(4) && !isPacked(dtype))
-      return transpose(builder_.tensor(name, dtype, {length, columns_}), 0, 1);
-    return builder_.tensor(name, dtype, {columns_, length});
+        "{}{}", categoryOf(dtype) == Category::Integer ? "codes" : whole_prefix, inputs++);
+    if (dice.oneIn(4) && !isPacked(dtype))
+      return transpose(builder.tensor(name, dtype, {length, columns_}), 0, 1);
+    return builder.tensor(name, dtype, {columns_, length});
   }
 
   Value nibbles(bool are_interleaved) {
-    const Value bytes = codes(depth_ / 2, dice_.pick({DType::U8, DType::U8, DType::I8}));
+    const Value bytes = codes(depth_ / 2, dice.pick({DType::U8, DType::U8, DType::I8}));
     const std::vector halves{bytes & 15, bytes >> 4};
     return are_interleaved ? flatten(stack(halves, -1), 1) : cat(halves, -1);
   }
 
   Value fieldsOfWords() {
-    const Value shifts = cast(builder_.iota(8) * 4, DType::I32);
+    const Value shifts = cast(builder.iota(8) * 4, DType::I32);
     return flatten((unsqueeze(codes(depth_ / 8, DType::I32), -1) >> shifts) & 15, 1);
   }
 
@@ -58,18 +58,18 @@ class ThinMaker : MatmulMakerBase {
       case 2: return fieldsOfWords();
       case 3: return codes(depth_, DType::I4);
       case 4: return codes(depth_, DType::F8E4M3);
-      default: return codes(depth_, dice_.pick({DType::I8, DType::U8}));
+      default: return codes(depth_, dice.pick({DType::I8, DType::U8}));
     }
   }
 
   Value weights(int format) {
     Value values = cast(unpacked(format), dtype_);
-    if (dice_.oneIn(2)) values = values - 8;
-    if (dice_.oneIn(4)) {
-      const Value stored = whole({columns_, 1}, dice_.pick({dtype_, DType::I8}));
+    if (dice.oneIn(2)) values = values - 8;
+    if (dice.oneIn(4)) {
+      const Value stored = whole({columns_, 1}, dice.pick({dtype_, DType::I8}));
       values = values - (stored.dtype() == dtype_ ? stored : cast(stored & 15, dtype_));
     }
-    if (dice_.oneIn(2)) {
+    if (dice.oneIn(2)) {
       const Value grouped = unflatten(values, 1, {groups_, group_size_});
       values = flatten(grouped * whole({columns_, groups_, 1}, dtype_), 1);
     }
@@ -78,21 +78,21 @@ class ThinMaker : MatmulMakerBase {
 
   Value productWith(const Value& right) {
     return matmul(left_, right,
-                  dice_.oneIn(3) ? OptionalValue(whole({columns_}, dtype_)) : std::nullopt);
+                  dice.oneIn(3) ? OptionalValue(whole({columns_}, dtype_)) : std::nullopt);
   }
 
   Value randomLeft() {
-    Shape shape{maybeNamed(dice_.pick({1, 2, 5, 8, 9, 16, 21, 32, 40})), depth_};
-    if (dice_.oneIn(5)) shape = {2, dice_.between(2, 9), depth_};
+    Shape shape{maybeNamed(dice.pick({1, 2, 5, 8, 9, 16, 21, 32, 40})), depth_};
+    if (dice.oneIn(5)) shape = {2, dice.between(2, 9), depth_};
     const Value x = whole(shape, dtype_);
-    return dice_.oneIn(4) ? x * whole({depth_}, dtype_) : x;
+    return dice.oneIn(4) ? x * whole({depth_}, dtype_) : x;
   }
 
-  DType dtype_ = dice_.pick({DType::F16, DType::BF16});
-  int64_t group_size_ = dice_.pick({8, 24, 32, 128});
-  Extent groups_ = maybeNamed(dice_.between(1, 5));
+  DType dtype_ = dice.pick({DType::F16, DType::BF16});
+  int64_t group_size_ = dice.pick({8, 24, 32, 128});
+  Extent groups_ = maybeNamed(dice.between(1, 5));
   Extent depth_ = groups_ * group_size_;
-  Extent columns_ = maybeNamed(dice_.pick({3, 16, 50, 64, 100}));
+  Extent columns_ = maybeNamed(dice.pick({3, 16, 50, 64, 100}));
   Value left_ = randomLeft();
 };
 
