@@ -225,6 +225,15 @@ FW_DEVICE void repack(T (&vector)[N]) {
   memcpy(vector, words, sizeof(vector));
 }
 
+template <class T>
+using Address = const T*;
+
+/// The element number `step` of a strided run, or 0 if it is not wanted or the run is null.
+template <class T, class Index>
+FW_DEVICE T loadLocated(const T* run, Index stride, Index step, bool wanted) {
+  return wanted && run != nullptr ? run[stride * step] : T();
+}
+
 /// Stores N copies of one value.
 template <int Width, int N, class To, class T, class Index>
 FW_DEVICE void fill(To* to, Index at, T value) {

@@ -306,6 +306,14 @@ class Emitter {
         return define(statement, {type + "::load(" + coverArguments(operation) + ")"});
       case Kind::Uncover:
         return define(statement, {fmt::format("{}.at<{}>()", operands, statement.places[0])});
+      case Kind::Locate:
+        return define(statement, {fmt::format("{} ? &{} : nullptr", out_.condition(operation.mask),
+                                              memoryAt(operation)),
+                                  true});
+      case Kind::LoadLocated:
+        return define(statement, {fmt::format("loadLocated({}, {}, {})", operands,
+                                              out_.index(operation.index).text,
+                                              out_.condition(operation.mask))});
       case Kind::MendCover: return out_.line("{}.mend({});", result, coverArguments(operation));
       case Kind::Start: return define(statement, {type + "::identity()"});
       case Kind::Survey: return out_.line("{}.survey({});", result, operands);

@@ -61,6 +61,7 @@ std::string typeName(const Variable& variable) {
     return fmt::format("Cover<{}, {}, {}, {}, {}>", element, cover->length, cover->width,
                        cover->alignment, cover->buffer_alignment);
   }
+  if (variable.is_address) return fmt::format("Address<{}>", element);
   if (!variable.combiner) return std::string(variable.is_index ? "Index" : element);
   const std::string_view position = dtypeName(variable.position_type);
   switch (*variable.combiner) {

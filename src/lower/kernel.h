@@ -42,6 +42,8 @@ struct Variable {
   Dependencies loops = 0;
   /// A checked index, which has the kernel's index type.
   bool is_index = false;
+  /// It points to an element of `dtype`, or is null.
+  bool is_address = false;
   /// Its lanes lie side by side in words, as they do in memory.
   bool is_packed = false;
   /// Set for a reduction's state, whose first part has `dtype`.
@@ -65,6 +67,11 @@ struct Statement {
     /// The elements at `places` in the cover that is operand 0. Those that the load masked may be
     /// anything.
     Uncover,
+    /// The address of the Load `operation`, or null where its mask does not hold.
+    Locate,
+    /// The element that lies `index` times operand 1 after the address that is operand 0. It is 0
+    /// if that address is null, or where the mask does not hold.
+    LoadLocated,
     // The next act on the state `result`, with the operands and where the mask of `operation`
     // holds.
     Start,        ///< It becomes the identity.

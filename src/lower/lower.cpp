@@ -10,6 +10,7 @@
 #include "lower/lower.h"
 
 #include "lower/branches.h"
+#include "lower/choose_addresses.h"
 #include "lower/pass.h"
 #include "support/dtype.h"
 
@@ -273,6 +274,7 @@ Kernel lower(const BoundGraph& bound, const IterationSpace& space, const Runtime
                 .backwards = schedule.backwards,
                 .buffers = space.buffers};
   KernelBuilder(bound.graph(), space, runtime, schedule, kernel).run();
+  if (!kernel.isForCpu()) chooseAddresses(kernel);
   declareParameters(kernel, bound);
   return kernel;
 }

@@ -116,6 +116,8 @@ class KernelPrinter {
       case Action::LoadCover: return on_memory("load_cover");
       case Action::Uncover:
         return fmt::format("{} at [{}]", on_operands("uncover"), fmt::join(statement.places, ", "));
+      case Action::Locate: return on_memory("locate");
+      case Action::LoadLocated: return on_operands("load_located");
       case Action::Start:
         return fmt::format("start {}",
                            combinerName(kernel_.variables[statement.result].combiner.value()));

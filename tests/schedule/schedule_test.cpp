@@ -111,6 +111,19 @@ TEST(Pointwise, ACatOfNarrowPiecesCopiesColumnsOfManyRows) {
          pieces, {.sm_count = 1});
 }
 
+TEST(Pointwise, ACatOfNarrowPiecesLoadsEachElementOnce) {
+  std::vector<Argument> pieces;
+  for (const int width : {13, 1, 64, 7, 20}) pieces.emplace_back(noise(DType::BF16, {333, width}));
+  const Trial trial = agreed(
+      R"(fusion f(a: bf16[n, 13], b: bf16[n, 1], c: bf16[n, 64], d: bf16[n, 7], e: bf16[n, 20]) {
+        return cat([a, b, c, d, e], 1)
+      })",
+      pieces, {.sm_count = 1});
+  const std::vector<Statement>& code = trial.plan().steps.at(0).kernel.statements;
+  EXPECT_EQ(std::ranges::count(code, Statement::Kind::Locate, &Statement::kind), 5);
+  EXPECT_EQ(std::ranges::count(code, Statement::Kind::LoadLocated, &Statement::kind), 1);
+}
+
 TEST(Pointwise, APaddedPoolOfNarrowFloatsRoundsOnlyItsResult) {
   const auto roundings = [](const std::string& operand) {
     const Trial trial =
