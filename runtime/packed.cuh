@@ -30,8 +30,9 @@ struct TinyFloat {
 
   FW_DEVICE explicit operator f32() const {
     // Shifted into an f32's fields, the code is off by the difference of the biases, even if it is
-    // subnormal. One multiply corrects that.
-    const u32 fields = (bits & largest_code) << dropped_bits | u32(bits) >> (width - 1) << 31;
+    // subnormal. One multiply corrects that. The signed shift leaves a copy of the sign on top.
+    const i32 spread = i32(u32(bits) << (32 - width)) >> (8 - ExponentBits);
+    const u32 fields = spread & (largest_code << dropped_bits | 1u << 31);
     return bitCast<f32>(fields) * bitCast<f32>((254 - bias) << 23);
   }
 };

@@ -69,7 +69,10 @@ void assignSummedAxes(const IterationSpace& space, const RuntimeInfo& runtime, T
     (is_field ? info.field_axes : info.vector_axes).push_back(axis);
   }
   if (largest == nullptr) return;
-  info.widest_vector = runtime.vectorWidth(*largest, info.vector_axes);
+  // Weights that lie far apart along K load one by one. A vector of them still shares its scales,
+  // and meets a wide load of the activations.
+  const int contiguous = runtime.vectorWidth(*largest, info.vector_axes);
+  info.widest_vector = contiguous > 1 ? contiguous : max_access_bytes / bytesOf(info.operand_type);
   while (!alwaysDivides(info.widest_vector, space.length(info.vector_axes)))
     info.widest_vector /= 2;
 }

@@ -33,7 +33,7 @@ struct ThinInfo {
   /// halves of a byte.
   llvm::SmallVector<int, 4> field_axes;
 
-  /// The most stored weights that one load can move.
+  /// The most stored weights that a piece takes at once.
   int widest_vector = 1;
 };
 

@@ -45,7 +45,7 @@ class Merger {
   void visit(NodeId id) {
     Node node = copier_.translated(id);
     // Two chains of contractions are two kernels, so they cannot share their first ones.
-    if (node.kind == NodeKind::Input || node.isClone() || node.kind == NodeKind::Contract) {
+    if (node.kind == NodeKind::Input || isOwnCopy(node) || node.kind == NodeKind::Contract) {
       copier_.keep(id, std::move(node));
       return;
     }
@@ -62,6 +62,11 @@ class Merger {
   Graph finish() && { return std::move(copier_).finish(); }
 
  private:
+  /// A clone of a host scalar only makes a tensor of it.
+  bool isOwnCopy(const Node& node) {
+    return node.isClone() && !copier_.kept(node.operands[0]).host_scalar;
+  }
+
   std::optional<NodeId> findTwin(const Node& node, size_t hash) {
     for (auto [entry, end] = kept_by_hash_.equal_range(hash); entry != end; ++entry) {
       if (sameComputation(copier_.kept(entry->second), node)) return entry->second;

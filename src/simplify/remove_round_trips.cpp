@@ -25,6 +25,12 @@ std::vector<std::optional<DType>> findNarrowValues(const Graph& graph) {
   return narrow;
 }
 
+/// Whether the first narrow float has every value of the second.
+bool hasAllValuesOf(DType wide, DType narrow) {
+  if (bitsOf(wide) != 16 || bitsOf(narrow) == 16) return wide == narrow;
+  return wide == DType::BF16 || narrow != DType::F8E8M0;
+}
+
 constexpr double unknown_magnitude = INFINITY;
 
 /// The dtype holds every whole number up to this magnitude.
@@ -94,7 +100,8 @@ Graph removeRoundTrips(const Graph& graph) {
     if (!rounding.is(Op::Cast) || !isNarrowFloat(rounding.dtype)) return false;
     const NodeId source = rounding.operands[0];
     const bool is_whole = magnitudes[source] <= wholeNumbersOf(rounding.dtype);
-    return graph[source].dtype == DType::F32 && (narrow[source] == rounding.dtype || is_whole);
+    const bool is_held = narrow[source] && hasAllValuesOf(rounding.dtype, *narrow[source]);
+    return graph[source].dtype == DType::F32 && (is_held || is_whole);
   };
   GraphCopier copier(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -52,6 +52,26 @@ TEST_F(Simplify, SkipsTheRoundingsOfSmallWholeNumbers) {
   EXPECT_EQ(std::ranges::count(graph.nodes, DType::BF16, &Node::dtype), 1);
 }
 
+TEST_F(Simplify, SkipsTheRoundingsToATypeThatHasEveryValue) {
+  std::vector<Value> results;
+  for (const DType stored : {DType::F8E4M3, DType::F8E5M2, DType::F4E2M1, DType::F8E8M0}) {
+    const Value codes = builder.tensor(std::string(dtypeName(stored)) + "_codes", stored, {4});
+    for (const DType half : {DType::BF16, DType::F16})
+      results.push_back(cast(cast(codes, half), DType::F32));
+  }
+  const Graph graph = simplified(results);
+  EXPECT_EQ(std::ranges::count(graph.nodes, DType::BF16, &Node::dtype), 0);
+  // The powers of two go beyond the range of f16.
+  EXPECT_EQ(std::ranges::count(graph.nodes, DType::F16, &Node::dtype), 1);
+}
+
+TEST_F(Simplify, SharesTheTensorsThatAreMadeOfOneSize) {
+  const auto limit = [&] { return clone(builder.size(Extent::named("n") - 1)); };
+  const Value positions = builder.tensor("positions", DType::I64, {4});
+  const Graph graph = simplified({minimum(positions, limit()) * minimum(positions, limit())});
+  EXPECT_EQ(llvm::count_if(graph.nodes, [](const Node& node) { return node.is(Op::Minimum); }), 1);
+}
+
 TEST_F(Simplify, DoesNoAlgebraOnReals) {
   EXPECT_EQ(opsOf(simplified({x * 0, x - x, log(exp(x))})), "input constant mul sub exp log");
 }
