@@ -68,3 +68,13 @@ def test_the_matmuls_of_commit_c1e9f3f_still_run(suffix, device):
     got = fusewright.load(FOLDER / f"matmuls.{suffix}")(x.to(device), w.to(device))
     want = x.float() @ w.float()
     assert torch.equal(got.cpu(), want + want.relu())
+
+
+@pytest.mark.parametrize("suffix", ["fuse", "bundle"])
+def test_a_grouped_matmul_from_before_block_scales_still_runs(suffix, device):
+    """Its bundle is for x86-64 and sm_90."""
+    x, w = ((torch.arange(n * 32) ** 2 % 13 - 6).float() for n in (72, 3 * 40))
+    x, w = x.view(72, 32), w.view(3, 32, 40)
+    ends = torch.tensor([5, 5, 72], dtype=torch.int32)
+    got = fusewright.load(FOLDER / f"experts.{suffix}")(*(t.to(device) for t in (x, w, ends)))
+    assert torch.equal(got.cpu(), torch.cat([x[:5] @ w[0], x[5:] @ w[2]]).relu())
