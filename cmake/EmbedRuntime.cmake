@@ -8,7 +8,7 @@ foreach(name ptx core cover math fp8 packed random combiners row_threads sort cl
              tiles/online_softmax tiles/attention_mma tiles/attention_shared_memory
              tiles/attention_producer tiles/attention_consumer tiles/attention_wgmma
              tiles/lists tiles/gradient_sums tiles/gradient_mma tiles/gradient_wgmma
-             tiles/matmul_tasks tiles/matmul_tiles tiles/matmul_groups
+             tiles/matmul_tasks tiles/matmul_tiles tiles/matmul_groups tiles/matmul_scales
              tiles/matmul_mma tiles/matmul_wgmma tiles/pairs tiles/matmul_thin)
   set(path ${PROJECT_SOURCE_DIR}/runtime/${name}.cuh)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})

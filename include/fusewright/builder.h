@@ -249,6 +249,10 @@ FUSEWRIGHT_API Value matmul(const Value& a, const Value& b, const OptionalValue&
 /// f32.
 FUSEWRIGHT_API Value groupedMatmul(const Value& a, const Value& b, const Value& ends,
                                    bool widen = false);
+/// The f32 product of two matrices of 8-bit floats. `a` has an f32 scale for each 128 elements of a
+/// row, and `b` one for each block of 128 x 128.
+FUSEWRIGHT_API Value blockScaledMatmul(const Value& a, const Value& b, const Value& a_scales,
+                                       const Value& b_scales);
 /// PyTorch's `conv1d`, `conv2d` or `conv3d`, for a batch. A list has a number for each spatial
 /// axis, or one for all.
 FUSEWRIGHT_API Value convolution(const Value& x, const Value& weight,

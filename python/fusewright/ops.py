@@ -441,6 +441,11 @@ def grouped_matmul(a: _Any, b: _Any, ends: _Any, widen: _Any = False) -> _Any:
 
 
 @_traced
+def block_scaled_matmul(a: _Any, b: _Any, a_scales: _Any, b_scales: _Any) -> _Any:
+    """The f32 product of 8-bit floats that have a scale for each block along the summed axis."""
+
+
+@_traced
 def convolution(
     x: _Any,
     weight: _Any,
@@ -1339,6 +1344,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "block_scaled_matmul",
     "bool",
     "broadcast",
     "c128",

@@ -66,9 +66,10 @@ class MmaMatmul {
  public:
   using Tasks = typename Shape::Tasks;
 
-  template <class Left, class Panels, class Epilogue>
+  /// `scales` is the BlockScales of matmul_scales.cuh, or nullptr.
+  template <class Left, class Panels, class Scales, class Epilogue>
   FW_DEVICE static void run(const Tasks& tasks, const Left& left, const Panels& panels,
-                            const Epilogue& epilogue) {
+                            const Scales& scales, const Epilogue& epilogue) {
     static_assert(sizeof(Shared) <= Shape::shared_bytes);
     Shared& shared = *reinterpret_cast<Shared*>(dynamicShared());
     // The grid is for the groups that would take the most tasks.
@@ -90,7 +91,17 @@ class MmaMatmul {
       cpAsyncWait<Shape::stages - 2>();
       barrier();
       startCopies(step + Shape::stages - 1);
-      multiply(sums, shared.stages[step % Shape::stages], first_row, first_column);
+      Stage& stage = shared.stages[step % Shape::stages];
+      if constexpr (Shape::has_scales) {
+        const auto factors =
+            scales.template load<warp_rows / 16>(panels, task, first_row, step).factors();
+        Sums step_sums = {};
+        multiply(step_sums, stage, first_row, first_column);
+        UNROLL for (int band = 0; band < warp_rows / 16; ++band)
+            factors.addScaled(sums[band], step_sums[band], band, first_column);
+      } else {
+        multiply(sums, stage, first_row, first_column);
+      }
     }
 
     barrier();

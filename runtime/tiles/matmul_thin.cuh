@@ -2,22 +2,29 @@
 // src/schedule/thin_info.h defines its terms.
 //
 // Grid: a block has Shape::rows rows of the weights W, and Shape::columns rows of the activations
-// X. Its warps all have those same rows, and take the steps along K in turns.
+// X. The rows are cut into Shape::row_parts *parts*. The warps of a part take the steps along K in
+// turns.
 //
 // Algebra. It computes the transposed product, so that the weights are the wide operand of
 // mma.sync. With two products, both have the same X:
 //
 //     sums[row][column] = sum over k of W[row][k] X[column][k]
 //
-// No operand passes through shared memory. In each step, the four threads of a quad load
-// neighbouring vectors of one row. A thread then has other places along K than mma.sync assigns to
-// it. But it has the same places of both operands, so only the order of the sum changes.
+// In each step, the four threads of a quad load neighbouring vectors of one row. A thread then has
+// other places along K than mma.sync assigns to it. But it has the same places of both operands, so
+// only the order of the sum changes.
 //
-// Timeline. All threads do the same.
+// The weights never pass through shared memory. With several parts X does, so that a block loads it
+// only once.
 //
-//     1  for each of the warp's steps: load and convert both operands; multiply
-//     2  for each 8 columns: store the warp's sums; barrier; add those of all warps in order, and
-//        run the epilogue; barrier
+// Timeline. All threads do the same. A *round* has one step for each of the block's warps.
+//
+//     1  prefetch the weights of the first steps into L2; wait for the kernel before this one
+//     2  for each round:
+//          with several parts: load X for one step; barrier; store it in shared memory; barrier
+//          for each of the warp's steps: prefetch; load and convert the weights; multiply
+//     3  for each 8 columns: barrier; store the warp's sums; barrier; add those of each part's
+//        warps in order, and run the epilogue
 namespace fw {
 
 /// What an operand's piece returns.
@@ -41,32 +48,70 @@ class ThinMatmul {
   }
 
   /// `weights` is a Tuple with a piece for each product. An operand's piece takes `(batch, row,
-  /// vector, field)`. The epilogue takes `(batch, row, column, sums)`, with a sum for each product.
-  template <class Weights, class Activations, class Epilogue>
-  FW_DEVICE void run(const Weights& weights, const Activations& activations,
-                     const Epilogue& epilogue) {
+  /// vector, field)`. `prefetch` takes the same, and reads no memory. The epilogue takes `(batch,
+  /// row, column, sums)`, with a sum for each product.
+  template <class Weights, class Prefetch, class Activations, class Epilogue>
+  FW_DEVICE void run(const Weights& weights, const Prefetch& prefetch,
+                     const Activations& activations, const Epilogue& epilogue) {
     static_assert(sizeof(WarpSums) * Shape::warps <= Shape::shared_bytes);
-    Index first = warp_ * step_vectors;
-    NO_UNROLL for (; first + step_vectors <= vectors_; first += Shape::warps * step_vectors)
-        addStep<true>(weights, activations, first);
-    if constexpr (Shape::has_partial_step) {
-      if (first < vectors_) addStep<false>(weights, activations, first);
-    }
+    NO_UNROLL for (int step = turn_; step < Shape::prefetch_steps; step += part_warps)
+        prefetchFor(prefetch, step);
+    awaitEarlierKernels();
+    if constexpr (Shape::row_parts == 1)
+      addOwnSteps(weights, prefetch, activations);
+    else
+      addSharedSteps(weights, prefetch, activations);
     UNROLL for (int tile = 0; tile < column_tiles; ++tile) finish(tile, epilogue);
   }
 
  private:
-  static constexpr int row_tiles = Shape::rows / 16;
+  static constexpr int part_rows = Shape::rows / Shape::row_parts;
+  static constexpr int part_warps = Shape::warps / Shape::row_parts;
+  static constexpr int row_tiles = part_rows / 16;
   static constexpr int column_tiles = Shape::columns / 8;
   static constexpr int step_vectors = 4 * Shape::unroll;
   /// The elements that a thread has of one row in one step.
   static constexpr int elements = Shape::unroll * Shape::vector * Shape::fields;
   using Pairs = u32[elements / 2];
+  static constexpr u32 sector_bytes = 32;
+  static constexpr u32 window_bytes = 256;
+  /// The pairs of X that one instruction moves to or from shared memory.
+  static constexpr int packet_pairs = elements % 8 == 0 ? 4 : 2;
+  static constexpr int packets = elements / 2 / packet_pairs;
+  struct alignas(4 * packet_pairs) Packet {
+    u32 pairs[packet_pairs];
+  };
+  /// One step of X, as the lanes of a warp hold it.
+  using SharedStep = Packet[column_tiles][packets][32];
   /// The padding puts the columns that a warp writes at once into different banks.
-  using WarpSums = f32[Shape::products][8][Shape::rows + 4];
+  using WarpSums = f32[Shape::products][8][part_rows + 4];
 
   FW_DEVICE static u32 pairOf(f32 low, f32 high) { return T::pair(low, high); }
   FW_DEVICE static u32 pairOf(T low, T high) { return low.bits | u32(high.bits) << 16; }
+
+  FW_DEVICE Index firstRowOfPart() const { return first_row_ + part_ * part_rows; }
+
+  /// Prefetches as many weights as a step has, with a sector for each lane. Memory is faster on
+  /// long runs than on the short one that a step has of each row. So the steps of a *window* share
+  /// out its rows instead, and each prefetches whole rows of it.
+  template <class Prefetch>
+  FW_DEVICE void prefetchFor(const Prefetch& prefetch, Index step) const {
+    if constexpr (Shape::prefetch_steps > 0) {
+      constexpr u32 step_bytes = step_vectors * Shape::vector_bytes;
+      constexpr u32 window_steps = step_bytes < window_bytes ? window_bytes / step_bytes : 1;
+      constexpr u32 row_sectors = window_steps * step_bytes / sector_bytes;
+      constexpr u32 step_sectors = part_rows * step_bytes / sector_bytes;
+      const u32 in_window = u32(step) % window_steps;
+      UNROLL for (u32 first = 0; first < step_sectors; first += 32) {
+        const u32 sector = in_window * step_sectors + first + lane_;
+        const Index row = firstRowOfPart() + sector / row_sectors;
+        const Index vector = (step - in_window) * step_vectors +
+                             sector % row_sectors * sector_bytes / Shape::vector_bytes;
+        if (first + lane_ < step_sectors && row < rows_ && vector < vectors_)
+          prefetch(batch_, row, vector, 0);
+      }
+    }
+  }
 
   /// The thread's elements of one row, in the step that starts at the vector `first`.
   template <bool IsWhole, class Piece>
@@ -101,41 +146,114 @@ class ThinMatmul {
   }
 
   /// A row or a column past the end repeats the last one, and its sums are not used.
-  template <bool IsWhole, class Weights, class Activations>
-  FW_DEVICE void addStep(const Weights& weights, const Activations& activations, Index first) {
-    Pairs b[column_tiles];
+  template <bool IsWhole, class Activations>
+  FW_DEVICE void loadActivations(Packet (&x)[column_tiles][packets], const Activations& activations,
+                                 Index step) const {
     UNROLL for (int tile = 0; tile < column_tiles; ++tile) {
       const Index column = minimum<Index>(first_column_ + tile * 8 + lane_ / 4, columns_ - 1);
-      loadRow<IsWhole>(b[tile], activations, column, first);
+      Pairs pairs;
+      loadRow<IsWhole>(pairs, activations, column, step * step_vectors);
+      memcpy(x[tile], pairs, sizeof(pairs));
     }
+  }
+
+  /// Calls the function with a Number that says whether the step is whole, if the step exists.
+  template <class Function>
+  FW_DEVICE void ifStepExists(Index step, const Function& function) const {
+    if ((step + 1) * step_vectors <= vectors_) return function(Number<true>());
+    if constexpr (Shape::has_partial_step) {
+      if (step * step_vectors < vectors_) function(Number<false>());
+    }
+  }
+
+  /// Step 2 of the timeline, with one part.
+  template <class Weights, class Prefetch, class Activations>
+  FW_DEVICE void addOwnSteps(const Weights& weights, const Prefetch& prefetch,
+                             const Activations& activations) {
+    NO_UNROLL for (Index step = turn_; step * step_vectors < vectors_; step += part_warps) {
+      prefetchFor(prefetch, step + Shape::prefetch_steps);
+      ifStepExists(step, [&](auto is_whole) {
+        constexpr bool whole = decltype(is_whole)::value;
+        Packet x[column_tiles][packets];
+        loadActivations<whole>(x, activations, step);
+        addStep<whole>(weights, step, [&](int tile, int packet) { return x[tile][packet]; });
+      });
+    }
+  }
+
+  /// Step 2 of the timeline, with several parts.
+  template <class Weights, class Prefetch, class Activations>
+  FW_DEVICE void addSharedSteps(const Weights& weights, const Prefetch& prefetch,
+                                const Activations& activations) {
+    static_assert(sizeof(SharedStep) * Shape::warps <= Shape::shared_bytes);
+    const SharedStep* shared = reinterpret_cast<const SharedStep*>(dynamicShared());
+    NO_UNROLL for (Index first = 0; first * step_vectors < vectors_; first += Shape::warps) {
+      shareActivations(activations, first + warp_);
+      NO_UNROLL for (int place = turn_; place < Shape::warps; place += part_warps) {
+        const Index step = first + place;
+        prefetchFor(prefetch, step + Shape::prefetch_steps);
+        const auto x = [&](int tile, int packet) { return shared[place][tile][packet][lane_]; };
+        ifStepExists(step,
+                     [&](auto is_whole) { addStep<decltype(is_whole)::value>(weights, step, x); });
+      }
+    }
+  }
+
+  template <class Activations>
+  FW_DEVICE void shareActivations(const Activations& activations, Index step) const {
+    Packet x[column_tiles][packets] = {};
+    ifStepExists(step, [&](auto is_whole) {
+      loadActivations<decltype(is_whole)::value>(x, activations, step);
+    });
+    barrier();
+    SharedStep& own = reinterpret_cast<SharedStep*>(dynamicShared())[warp_];
+    UNROLL for (int tile = 0; tile < column_tiles; ++tile) {
+      UNROLL for (int packet = 0; packet < packets; ++packet) own[tile][packet][lane_] =
+          x[tile][packet];
+    }
+    barrier();
+  }
+
+  /// `x(tile, packet)` gives the thread's activations.
+  template <bool IsWhole, class Weights, class PacketOf>
+  FW_DEVICE void addStep(const Weights& weights, Index step, const PacketOf& x) {
+    Pairs w[Shape::products][row_tiles][2];
     forEachPlace<Shape::products>([&](auto place) {
       constexpr int product = decltype(place)::value;
-      UNROLL for (int tile = 0; tile < row_tiles; ++tile) {
-        Pairs a[2];
-        UNROLL for (int half = 0; half < 2; ++half) {
-          const Index row = first_row_ + tile * 16 + half * 8 + lane_ / 4;
-          loadRow<IsWhole>(a[half], itemAt<product>(weights), minimum<Index>(row, rows_ - 1),
-                           first);
-        }
-        multiply(sums_[product][tile], a, b);
+      UNROLL for (int eight = 0; eight < 2 * row_tiles; ++eight) {
+        const Index row = minimum<Index>(firstRowOfPart() + eight * 8 + lane_ / 4, rows_ - 1);
+        loadRow<IsWhole>(w[product][eight / 2][eight % 2], itemAt<product>(weights), row,
+                         step * step_vectors);
       }
     });
-  }
-
-  FW_DEVICE static void multiply(f32 (&sums)[column_tiles][4], const Pairs (&a)[2],
-                                 const Pairs (&b)[column_tiles]) {
-    UNROLL for (int i = 0; i < elements / 2; i += 2) {
-      const u32 fragment[4] = {a[0][i], a[1][i], a[0][i + 1], a[1][i + 1]};
-      UNROLL for (int tile = 0; tile < column_tiles; ++tile)
-          mmaSync(sums[tile], fragment, b[tile][i], b[tile][i + 1], T());
+    UNROLL for (int packet = 0; packet < packets; ++packet) {
+      Packet b[column_tiles];
+      UNROLL for (int tile = 0; tile < column_tiles; ++tile) b[tile] = x(tile, packet);
+      UNROLL for (int pair = 0; pair < packet_pairs; pair += 2)
+          multiply(w, packet * packet_pairs + pair, b, pair);
     }
   }
 
-  /// Step 2 of the timeline, for one tile of 8 columns.
+  /// Multiplies two pairs of each row by two pairs of each column, which start at the given places.
+  FW_DEVICE void multiply(const Pairs (&w)[Shape::products][row_tiles][2], int w_at,
+                          const Packet (&x)[column_tiles], int x_at) {
+    UNROLL for (int product = 0; product < Shape::products; ++product) {
+      UNROLL for (int row_tile = 0; row_tile < row_tiles; ++row_tile) {
+        const Pairs(&a)[2] = w[product][row_tile];
+        const u32 fragment[4] = {a[0][w_at], a[1][w_at], a[0][w_at + 1], a[1][w_at + 1]};
+        UNROLL for (int tile = 0; tile < column_tiles; ++tile)
+            mmaSync(sums_[product][row_tile][tile], fragment, x[tile].pairs[x_at],
+                    x[tile].pairs[x_at + 1], T());
+      }
+    }
+  }
+
+  /// Step 3 of the timeline, for one tile of 8 columns.
   template <class Epilogue>
   FW_DEVICE void finish(int column_tile, const Epilogue& epilogue) const {
     WarpSums* of_warps = reinterpret_cast<WarpSums*>(dynamicShared());
-    if (column_tile > 0) barrier();
+    // Before the first tile, only X can have been in shared memory.
+    if (column_tile > 0 || Shape::row_parts > 1) barrier();
     UNROLL for (int product = 0; product < Shape::products; ++product) {
       UNROLL for (int tile = 0; tile < row_tiles; ++tile) {
         UNROLL for (int i = 0; i < 4; ++i) {
@@ -149,11 +267,12 @@ class ThinMatmul {
                    place += 32 * Shape::warps) {
       const u32 row = place % Shape::rows;
       const u32 column = place / Shape::rows;
+      const WarpSums* of_part = of_warps + row / part_rows * part_warps;
       f32 totals[Shape::products];
       UNROLL for (int product = 0; product < Shape::products; ++product) {
-        totals[product] = of_warps[0][product][column][row];
-        UNROLL for (int warp = 1; warp < Shape::warps; ++warp) totals[product] +=
-            of_warps[warp][product][column][row];
+        totals[product] = of_part[0][product][column][row % part_rows];
+        UNROLL for (int warp = 1; warp < part_warps; ++warp) totals[product] +=
+            of_part[warp][product][column][row % part_rows];
       }
       const Index own_row = first_row_ + row;
       const Index own_column = first_column_ + column_tile * 8 + column;
@@ -165,6 +284,9 @@ class ThinMatmul {
   Index batch_, first_row_, first_column_;
   int warp_ = u32(threadNumber()) / 32;
   int lane_ = u32(threadNumber()) % 32;
+  int part_ = Shape::row_parts == 1 ? 0 : u32(warp_) / part_warps;
+  /// The warp's place among those of its part.
+  int turn_ = warp_ - part_ * part_warps;
   f32 sums_[Shape::products][row_tiles][column_tiles][4] = {};
 };
 

@@ -86,10 +86,13 @@ class WgmmaMatmul {
  public:
   using Tasks = typename Shape::Tasks;
 
-  template <class Left, class Panels, class Epilogue>
+  /// `scales` is the BlockScales of matmul_scales.cuh, or nullptr.
+  template <class Left, class Panels, class Scales, class Epilogue>
   FW_DEVICE static void run(const Tasks& tasks, const Left& left, const Panels& panels,
-                            const Epilogue& epilogue) {
+                            const Scales& scales, const Epilogue& epilogue) {
     static_assert(sizeof(Shared) <= Shape::shared_bytes);
+    // This set-up overlaps the end of the kernel before.
+    if (threadNumber() == 32) prefetchMaps(left, panels);
     if (threadNumber() == 0) initBarriers();
     fenceAsyncProxy();
     barrier();
@@ -97,6 +100,7 @@ class WgmmaMatmul {
       joinCluster();
       awaitCluster();
     }
+    awaitEarlierKernels();
 
     // The shuffle tells the compiler that a warp does not diverge here.
     const int warp = wordFromLane(threadNumber() / 32, 0);
@@ -105,7 +109,7 @@ class WgmmaMatmul {
       runEpilogues(tasks, epilogue);
     } else if (warp < first_producer_warp) {
       takeRegisters<Shape::consumer_registers>();
-      consume(tasks, warp - epilogue_warps);
+      consume(tasks, panels, scales, warp - epilogue_warps);
     } else {
       takeRegisters<Shape::producer_registers>();
       const bool uses_tma = warp == first_producer_warp;
@@ -137,6 +141,12 @@ class WgmmaMatmul {
                            consumer_warps * Shape::multicast);
     shared().biases.init(32, consumer_warps * 32);
     shared().product.init(consumer_warps * 32, Shape::epilogue_threads);
+  }
+
+  template <class Left, class Panels>
+  FW_DEVICE static void prefetchMaps(const Left& left, const Panels& panels) {
+    if constexpr (!Shape::gathers_rows) prefetchMap(*left.map);
+    UNROLL for (const auto& panel : panels) prefetchMap(*panel.right.map);
   }
 
   template <int Registers>
@@ -278,8 +288,18 @@ class WgmmaMatmul {
       empty.arriveForWarp();
   }
 
+  /// Step C1, for one stage.
+  FW_DEVICE static void consumeStage(Sums& sums, u32 item, int consumer, bool has_rows, bool adds) {
+    shared().operands.waitUntilFull(item);
+    if constexpr (Shape::gathers_rows) fenceAsyncProxy();
+    if (has_rows) multiply(sums, shared().stages[item % Shape::stages], consumer, adds);
+    releaseStage(item);
+  }
+
   /// `warp` counts among the consumers' warps.
-  FW_DEVICE static void consume(const Tasks& tasks, int warp) {
+  template <class Panels, class Scales>
+  FW_DEVICE static void consume(const Tasks& tasks, const Panels& panels, const Scales& scales,
+                                int warp) {
     Sums sums = {};
     // Tensor cores add 8-bit floats with only about 14 bits. So each step starts from zero in
     // these, and ordinary additions collect the steps.
@@ -290,13 +310,22 @@ class WgmmaMatmul {
       if (is_fp8 || (Tasks::is_ragged && task.steps == 0)) clear(sums);
       // The epilogue does not use the rows that the tile lacks.
       const bool has_rows = !Tasks::is_ragged || consumer * Chunk::lines < task.rows;
-      NO_UNROLL for (i32 step = 0; step < task.steps; ++step, ++item) {
-        shared().operands.waitUntilFull(item);
-        if constexpr (Shape::gathers_rows) fenceAsyncProxy();
-        const Stage& stage = shared().stages[item % Shape::stages];
-        if (has_rows) multiply(is_fp8 ? step_sums : sums, stage, consumer, !is_fp8 && step > 0);
-        releaseStage(item);
-        if constexpr (is_fp8) addSums(sums, step_sums);
+      if constexpr (Shape::has_scales) {
+        // The scales are loaded a step ahead, since ptxas would wait for them between two wgmmas.
+        auto ahead = scales.template load<1>(panels, task, warp * 16, 0);
+        NO_UNROLL for (i32 step = 0; step < task.steps; ++step, ++item) {
+          auto factors = ahead.factors();
+          pinRegisters(factors.at);
+          ahead =
+              scales.template load<1>(panels, task, warp * 16, minimum(step + 1, task.steps - 1));
+          consumeStage(step_sums, item, consumer, has_rows, false);
+          factors.addScaled(sums, step_sums, 0, 0);
+        }
+      } else {
+        NO_UNROLL for (i32 step = 0; step < task.steps; ++step, ++item) {
+          consumeStage(is_fp8 ? step_sums : sums, item, consumer, has_rows, !is_fp8 && step > 0);
+          if constexpr (is_fp8) addSums(sums, step_sums);
+        }
       }
       if constexpr (Shape::has_bias) shared().biases.waitUntilFull(turn);
       shared().product.waitUntilEmpty(turn);

@@ -226,7 +226,8 @@ Names namesOf(NodeKind /*kind*/) {
           "overwrite",
           "check",
           "row_grouped_matmul",
-          "depth_grouped_matmul"};
+          "depth_grouped_matmul",
+          "block_scaled_matmul"};
 }
 
 Names namesOf(Fault /*fault*/) {

@@ -41,8 +41,8 @@ class MatmulWriter {
     const bool multiplies_integers = kernel_.buffers[matmul_.tile].dtype == DType::I32;
     out_.line("using Sum = {};", multiplies_integers ? "i32" : "f32");
     out_.line("using Tasks = {}<Shape>;", tasksType());
-    out_.line("enum {{ multiplies_integers = {}, gathers_rows = {} }};", multiplies_integers,
-              matmul_.gathersRows());
+    out_.line("enum {{ multiplies_integers = {}, gathers_rows = {}, has_scales = {} }};",
+              multiplies_integers, matmul_.gathersRows(), matmul_.left_scales.has_value());
     out_.line("enum {{ rows = {}, columns = {}, panels = {}, has_bias = {} }};", schedule_.rows,
               schedule_.columns, matmul_.panels.size(), has_bias);
     out_.line("enum {{ left_is_depth_major = {}, right_is_depth_major = {} }};",
@@ -74,8 +74,10 @@ class MatmulWriter {
                 biasOf(panel));
     }
     out_.close(";");
-    out_.line("{}<Shape>::run(tasks, left, panels, epilogue);",
-              uses_wgmma_ ? "WgmmaMatmul" : "MmaMatmul");
+    if (matmul_.left_scales) writeScales();
+    out_.line("{}<Shape>::run(tasks, left, panels, {}, epilogue);",
+              uses_wgmma_ ? "WgmmaMatmul" : "MmaMatmul",
+              matmul_.left_scales ? "scales" : "nullptr");
   }
 
  private:
@@ -100,6 +102,16 @@ class MatmulWriter {
     if (!groups) return products;
     return fmt::format("{{{}, {}, {}}}", out_.bufferName(groups->ends),
                        out_.bufferName(groups->order.value()), products);
+  }
+
+  void writeScales() {
+    out_.open("const BlockScales<Shape> scales =");
+    for (const BlockScales& scales : matmul_.allScales()) {
+      out_.line("ScaleMatrix{{{}, {}, {}, {}}},", addressOf(scales.buffer, scales.offset),
+                count(scales.lines), out_.index(scales.line_stride).text,
+                out_.index(scales.step_stride).text);
+    }
+    out_.close(";");
   }
 
   void writeGatheredLeft() {

@@ -35,6 +35,8 @@ std::vector<std::string_view> runtimeFilesFor(const Kernel& kernel) {
     llvm::append_range(names, runtimeFilesOf(*main_loop));
   if (kernel.matmul_program && kernel.matmul_program->matmul.groups)
     names.emplace_back("tiles/matmul_groups.cuh");
+  if (kernel.matmul_program && kernel.matmul_program->matmul.left_scales)
+    names.emplace_back("tiles/matmul_scales.cuh");
   return names;
 }
 

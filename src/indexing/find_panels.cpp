@@ -1,5 +1,6 @@
 #include "indexing/find_panels.h"
 
+#include "ir/contraction.h"
 #include "llvm/ADT/Sequence.h"
 #include "support/dtype.h"
 
@@ -195,8 +196,19 @@ MatmulGroups addGroups(const BoundGraph& bound, const Node& matmul, IterationSpa
   return groups;
 }
 
+/// For the matmul's operand 0 or 1.
+BlockScales addScales(const BoundGraph& bound, const Node& matmul, size_t operand,
+                      IterationSpace& space) {
+  const NodeId id = matmul.operands[2 + operand];
+  const Storage& storage = bound[id].storage;
+  return {.buffer = addBufferOf(bound, id, space),
+          .offset = storage.offset,
+          .lines = bound[id].shape[operand],
+          .line_stride = storage.strides[operand],
+          .step_stride = storage.strides[1 - operand]};
+}
+
 bool haveSameGroups(const Node& a, const Node& b) {
-  if (a.kind != b.kind) return false;
   return !a.isGroupedMatmul() ||
          llvm::equal(llvm::drop_begin(a.operands, 2), llvm::drop_begin(b.operands, 2));
 }
@@ -208,16 +220,26 @@ std::optional<Refusal> addOperands(const BoundGraph& bound, FusedMatmul& matmul,
   matmul.depth = bound[first.operands[0]].shape.back();
   matmul.left = addOperand(bound, first, 0, space);
   if (first.isGroupedMatmul()) matmul.groups = addGroups(bound, first, space);
+  const bool is_scaled = first.kind == NodeKind::BlockScaledMatmul;
+  if (is_scaled) matmul.left_scales = addScales(bound, first, 0, space);
   for (Panel& panel : matmul.panels) {
     const Node& node = bound.graph()[panel.product];
-    if (node.operands[0] != first.operands[0])
+    if (node.kind != first.kind)
+      return refuseTile("the matmuls of one kernel must be of the same kind");
+    if (node.operands[0] != first.operands[0] ||
+        (is_scaled && node.operands[2] != first.operands[2]))
       return refuseTile("the matmuls of one kernel must have the same left operand");
     if (!haveSameGroups(node, first))
       return refuseTile("the matmuls of one kernel must have the same groups");
     if (node.dtype != first.dtype)
       return refuseTile("the matmuls of one kernel must have results of the same dtype");
     panel.right = addOperand(bound, node, 1, space);
-    if (node.operands.size() > 2 && !matmul.groups) {
+    if (is_scaled) {
+      if (!alwaysDivides(scale_block_length / 2, panel.first_column))
+        return refuseTile("a slice of a block-scaled product does not start at a multiple of 64");
+      panel.scales = addScales(bound, node, 1, space);
+    }
+    if (node.kind == NodeKind::Matmul && node.operands.size() > 2) {
       panel.bias = addBufferOf(bound, node.operands[2], space);
       panel.bias_offset = bound[node.operands[2]].storage.offset;
     }

@@ -80,8 +80,16 @@ Quantities mainLoopStrides(const BoundGraph& bound, const Node& matmul, size_t o
   return denseStrides(shape, inner_first);
 }
 
+llvm::SmallVector<BlockScales, 3> FusedMatmul::allScales() const {
+  if (!left_scales) return {};
+  llvm::SmallVector<BlockScales, 3> all{*left_scales};
+  for (const Panel& panel : panels) all.push_back(panel.scales.value());
+  return all;
+}
+
 llvm::SmallVector<int, 4> FusedMatmul::operandBuffers() const {
   llvm::SmallVector<int, 4> buffers{left.buffer};
+  for (const BlockScales& scales : allScales()) buffers.push_back(scales.buffer);
   for (const Panel& panel : panels) {
     buffers.push_back(panel.right.buffer);
     if (panel.bias) buffers.push_back(*panel.bias);

@@ -49,9 +49,21 @@ struct MatrixOperand {
   OperandLayout layout;
 };
 
+/// The scales of one operand of a block-scaled matmul. A *line* is a row of the left operand, or a
+/// block of columns of the right one. The offset and the strides are in elements.
+struct BlockScales {
+  int buffer = 0;
+  Quantity offset;
+  Quantity lines;
+  Quantity line_stride;
+  /// From one block of K to the next.
+  Quantity step_stride;
+};
+
 struct Panel {
   NodeId product = 0;
   MatrixOperand right;
+  std::optional<BlockScales> scales;
   /// The buffer of the product's bias, if it has one, and where the bias starts in it.
   std::optional<int> bias;
   Quantity bias_offset;
@@ -86,6 +98,8 @@ struct FusedMatmul {
   /// The length of the summed axis, K.
   Quantity depth;
   MatrixOperand left;
+  /// If it is set, each panel has scales too.
+  std::optional<BlockScales> left_scales;
   llvm::SmallVector<Panel, 2> panels;
   /// A panel has so many columns for each column of the epilogue. It is 2 for a gate whose halves
   /// are the even and the odd columns.
@@ -104,6 +118,8 @@ struct FusedMatmul {
 
   bool hasGroupsOfRows() const { return groups && groups->are_of_rows; }
   bool gathersRows() const { return groups && groups->picked_rows; }
+  /// Those of the left operand, and then of each panel. It is empty without block scales.
+  llvm::SmallVector<BlockScales, 3> allScales() const;
   /// The buffers that the main loop reads.
   llvm::SmallVector<int, 4> operandBuffers() const;
 };

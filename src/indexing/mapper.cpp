@@ -132,6 +132,7 @@ int Mapper::compute(NodeId id, const Site& site) {
     case NodeKind::SegmentReduce: return reduceRun(id, site.position);
     case NodeKind::Sort: return sort(id, site);
     case NodeKind::Matmul:
+    case NodeKind::BlockScaledMatmul:
     case NodeKind::RowGroupedMatmul:
     case NodeKind::DepthGroupedMatmul: return readProduct(id, site);
     case NodeKind::Contract:

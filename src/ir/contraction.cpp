@@ -7,6 +7,7 @@ std::vector<Extent> contractedExtents(const Graph& graph, const Node& node) {
     case NodeKind::Matmul:
     case NodeKind::RowGroupedMatmul:
     case NodeKind::DepthGroupedMatmul:
+    case NodeKind::BlockScaledMatmul:
     case NodeKind::Contract:
     case NodeKind::StreamContract:
     case NodeKind::SoftmaxContract: return {graph[node.operands[0]].shape.back()};

@@ -13,6 +13,13 @@ std::vector<Extent> contractedExtents(const Graph& graph, const Node& node);
 /// Whether the node is a product that a GPU's generated kernels can compute on tensor cores.
 bool hasMainLoop(const Graph& graph, const Node& node);
 
+/// So many terms, or so many columns, share a scale in a block-scaled matmul.
+constexpr int64_t scale_block_length = 128;
+
+inline Extent scaleBlocksOf(const Extent& length) {
+  return (length + (scale_block_length - 1)) / scale_block_length;
+}
+
 /// The length of the axis that a grouped matmul's ends divide.
 Extent groupedExtent(const Graph& graph, const Node& node);
 

@@ -62,6 +62,7 @@ std::string opName(const Node& node) {
     case NodeKind::Matmul: return "matmul";
     case NodeKind::RowGroupedMatmul:
     case NodeKind::DepthGroupedMatmul: return "grouped_matmul";
+    case NodeKind::BlockScaledMatmul: return "block_scaled_matmul";
     case NodeKind::Convolution: return "convolution";
     case NodeKind::Contract: return "contract";
     case NodeKind::SoftmaxContract: return "softmax_contract";

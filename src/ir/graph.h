@@ -98,6 +98,10 @@ enum class NodeKind : uint8_t {
   /// [M, K] times [K, N], summed over each group along K, which gives [G, M, N]. An operand 3 is
   /// the order in which to compute the groups.
   DepthGroupedMatmul,
+  /// The f32 product of 8-bit floats [M, K] and [K, N], with K and N cut into blocks of 128. The
+  /// sum over each block of K is multiplied by its scales: operand 2, [M, blocks of K], and operand
+  /// 3, [blocks of K, blocks of N].
+  BlockScaledMatmul,
 };
 
 /// The `part` of a SoftmaxContract that is its product.
@@ -191,8 +195,10 @@ struct Node {
   bool isGroupedMatmul() const {
     return kind == NodeKind::RowGroupedMatmul || kind == NodeKind::DepthGroupedMatmul;
   }
-  /// With groups or without.
-  bool isMatmul() const { return kind == NodeKind::Matmul || isGroupedMatmul(); }
+  /// Of any kind.
+  bool isMatmul() const {
+    return kind == NodeKind::Matmul || kind == NodeKind::BlockScaledMatmul || isGroupedMatmul();
+  }
   bool isProduct() const { return isMatmul() || kind == NodeKind::Convolution; }
   bool isContraction() const {
     return kind == NodeKind::Contract || kind == NodeKind::SoftmaxContract ||
@@ -207,7 +213,7 @@ struct Node {
     return kind == NodeKind::Input || kind == NodeKind::OpaqueResult || isProduct();
   }
   bool is(Op wanted) const { return kind == NodeKind::Elementwise && op == wanted; }
-  /// A request for a copy, which no rewrite folds or merges.
+  /// A request for a copy. No rewrite folds it, and only those of host scalars are merged.
   bool isClone() const { return is(Op::Clone); }
   /// A *write* is its first operand with some elements replaced.
   bool isWrite() const { return kind == NodeKind::Scatter || kind == NodeKind::Overwrite; }

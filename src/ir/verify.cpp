@@ -59,6 +59,7 @@ class NodeVerifier {
       case NodeKind::DepthGroupedMatmul: return checkGroupedMatmul();
       case NodeKind::SoftmaxContract:
       case NodeKind::StreamContract: return checkLastContraction();
+      case NodeKind::BlockScaledMatmul: return checkBlockScaledMatmul();
       case NodeKind::Convolution: return checkConvolution();
       case NodeKind::Opaque: return checkOpaque();
       case NodeKind::OpaqueResult:
@@ -404,6 +405,25 @@ class NodeVerifier {
     std::vector<Extent> shape{gathers_rows ? operand(3).shape[0] : left[0], right.back()};
     if (!groups_rows) shape.insert(shape.begin(), groups);
     check(shape == node_.shape, "has the wrong shape");
+  }
+
+  void checkBlockScaledMatmul() const {
+    check(node_.operands.size() == 4 && node_.rank() == 2, "has the wrong operands or rank");
+    checkFactorTypes();
+    check(isFloat8(operand(0).dtype) && operand(2).dtype == DType::F32 &&
+              operand(3).dtype == DType::F32,
+          "has no 8-bit floats with f32 scales");
+    const auto check_shape = [&](int number, const Extent& rows, const Extent& columns) {
+      const std::vector<Extent>& shape = operand(number).shape;
+      check(shape.size() == 2 && mayBeEqual(shape[0], rows) && mayBeEqual(shape[1], columns),
+            "has an operand of the wrong shape");
+    };
+    check(operand(0).rank() == 2, "has the wrong rank");
+    const Extent& depth = operand(0).shape[1];
+    check_shape(0, node_.shape[0], depth);
+    check_shape(1, depth, node_.shape[1]);
+    check_shape(2, node_.shape[0], scaleBlocksOf(depth));
+    check_shape(3, scaleBlocksOf(depth), scaleBlocksOf(node_.shape[1]));
   }
 
   void checkLastContraction() const {

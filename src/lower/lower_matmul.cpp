@@ -99,6 +99,8 @@ std::vector<Quantity> MatmulProgram::numbers() const {
     all.push_back(panel.first_column);
     if (panel.bias) all.insert(all.end(), {panel.bias_offset, panel.right.layout.width});
   }
+  for (const BlockScales& scales : matmul.allScales())
+    all.insert(all.end(), {scales.offset, scales.lines, scales.line_stride, scales.step_stride});
   return all;
 }
 

@@ -11,17 +11,17 @@ namespace {
 
 class ThinLowering {
  public:
-  ThinLowering(const BoundGraph& bound, const IterationSpace& space, const ThinInfo& thin,
+  ThinLowering(const BoundGraph& bound, const IterationSpace& space, const RuntimeInfo& runtime,
                const TileSchedule& schedule)
       : bound_(bound),
         space_(space),
-        thin_(thin),
+        thin_(runtime.thin.value()),
         kernel_{.pool = space.pool,
                 .threads = threadsPerBlock(schedule),
-                .dynamic_shared_bytes = thinSharedBytes(schedule, thin),
+                .dynamic_shared_bytes = thinSharedBytes(schedule, runtime),
                 .resident = schedule.blocks_per_sm,
                 .buffers = space.buffers},
-        program_{.schedule = schedule, .operand_type = thin.operand_type} {
+        program_{.schedule = schedule, .operand_type = thin_.operand_type} {
     addLoops();
   }
 
@@ -33,6 +33,8 @@ class ThinLowering {
                                    .columns = column_});
       program_.operands.push_back(lowerOperand(product.weights, thin_.row_axes, program_.row));
     }
+    program_.prefetch = lowerPrefetch();
+    program_.stored_vector_bytes = thin_.stored_bytes * program_.schedule.vector;
     program_.products.back().epilogue = lowerEpilogue();
 
     const TileSchedule& schedule = program_.schedule;
@@ -77,6 +79,34 @@ class ThinLowering {
     return {.piece = piece, .rows = rows, .is_streamed = true, .vectors = program_.position};
   }
 
+  /// Whether the statement loads along K, from an address that depends on no data.
+  bool canBePrefetched(const Statement& statement) const {
+    const Operation& load = statement.operation;
+    const bool is_load =
+        does(statement, Operation::Kind::Load) || statement.kind == Statement::Kind::LoadCover;
+    return is_load && !load.isIndirect() && !kernel_.buffers[load.buffer].packed &&
+           (load.index.dependencies() & program_.position.variable->dependencies) != 0;
+  }
+
+  Piece lowerPrefetch() {
+    Substitution first_lane;
+    if (kernel_.lanes != 0) first_lane.set(*kernel_.loops.front().variable, 0);
+    std::vector<Statement> prefetches;
+    for (const OperandLoad& weights : llvm::drop_begin(program_.operands)) {
+      for (const Statement& statement : weights.piece.statements(kernel_)) {
+        if (!canBePrefetched(statement)) continue;
+        Operation load = statement.operation;
+        load.index = first_lane(load.index);
+        load.mask = load.mask.substituted(first_lane);
+        const Dependencies loops = load.index.dependencies() | load.mask.dependencies();
+        prefetches.push_back({Statement::Kind::Prefetch, std::move(load), -1, loops});
+      }
+    }
+    const Piece piece{.first = kernel_.statements.size(), .per_vector = prefetches.size()};
+    llvm::append_range(kernel_.statements, prefetches);
+    return piece;
+  }
+
   /// Makes the variables in which the main loop passes the sums, and holds them.
   void passSums(Lowering& lowering, Piece& piece) const {
     for (const auto& [number, product] : llvm::enumerate(thin_.products)) {
@@ -112,9 +142,9 @@ class ThinLowering {
 
 }  // namespace
 
-Kernel lowerThinMatmul(const BoundGraph& bound, const IterationSpace& space, const ThinInfo& thin,
-                       const TileSchedule& schedule) {
-  Kernel kernel = ThinLowering(bound, space, thin, schedule).run();
+Kernel lowerThinMatmul(const BoundGraph& bound, const IterationSpace& space,
+                       const RuntimeInfo& runtime, const TileSchedule& schedule) {
+  Kernel kernel = ThinLowering(bound, space, runtime, schedule).run();
   declareParameters(kernel, bound);
   return kernel;
 }

@@ -252,7 +252,7 @@ Kernel lower(const BoundGraph& bound, const IterationSpace& space, const Runtime
              const TileSchedule& schedule) {
   if (schedule.epilogue) return lowerMatmul(bound, space, runtime, schedule);
   if (schedule.main_loop == MainLoop::ThinMatmul)
-    return lowerThinMatmul(bound, space, runtime.thin.value(), schedule);
+    return lowerThinMatmul(bound, space, runtime, schedule);
   Kernel kernel = TileLowering(bound.graph(), space, runtime.tiles.value(), schedule).run();
   declareParameters(kernel, bound);
   return kernel;

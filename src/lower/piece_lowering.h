@@ -27,7 +27,7 @@ Piece lowerPiece(const Graph& graph, const IterationSpace& space, Kernel& kernel
 /// Gives the kernel its program, once it has all its pieces.
 void finishPieces(Kernel& kernel, TileProgram program);
 
-Kernel lowerThinMatmul(const BoundGraph& bound, const IterationSpace& space, const ThinInfo& thin,
-                       const TileSchedule& schedule);
+Kernel lowerThinMatmul(const BoundGraph& bound, const IterationSpace& space,
+                       const RuntimeInfo& runtime, const TileSchedule& schedule);
 
 }  // namespace fusewright

@@ -147,6 +147,17 @@ Value multiply(const Value& a, const Value& b, const OptionalValue& bias, DType 
                     broadcast(b, joined(batch, {rowsOf(b), columns})), bias);
 }
 
+void requireScales(const Value& scales, const Value& matrix, const Shape& shape) {
+  const std::string reason =
+      fmt::format("the scales of {} must be f32{}", labelOf(matrix), extentsText(shape));
+  if (scales.dtype() != DType::F32 || scales.rank() != 2)
+    throwUserError("{}, but {} is {}{}", reason, labelOf(scales), dtypeName(scales.dtype()),
+                   extentsText(scales.shape()));
+  for (const int axis : {0, 1})
+    GraphBuilder::of({scales, matrix})
+        .require(scales.shape()[axis], Relation::Equal, shape[axis], reason);
+}
+
 void requireChannels(const Value& x, const Value& weight, const OptionalValue& bias, int groups) {
   if (groups < 1) throwUserError("a convolution needs at least one group, but has {}", groups);
   GraphBuilder& builder = GraphBuilder::of({x, weight});
@@ -231,6 +242,22 @@ Value groupedMatmul(const Value& a, const Value& b, const Value& ends, bool wide
             .shape = {a.shape()[0], b.shape().back()}};
   if (!groups_rows) node.shape.insert(node.shape.begin(), groups);
   return builder.add(std::move(node), {a, b, ends});
+}
+
+Value blockScaledMatmul(const Value& a, const Value& b, const Value& a_scales,
+                        const Value& b_scales) {
+  for (const Value& matrix : {a, b}) {
+    if (matrix.rank() != 2 || !isFloat8(matrix.dtype()))
+      throwUserError("block_scaled_matmul needs matrices of 8-bit floats, but {} is {}{}",
+                     labelOf(matrix), dtypeName(matrix.dtype()), extentsText(matrix.shape()));
+  }
+  checkFactors("block_scaled_matmul", a, b, {}, /*widen=*/true);
+  const Shape shape{a.shape()[0], b.shape()[1]};
+  const Extent blocks = scaleBlocksOf(a.shape()[1]);
+  requireScales(a_scales, a, {shape[0], blocks});
+  requireScales(b_scales, b, {blocks, scaleBlocksOf(shape[1])});
+  return GraphBuilder::of(a).add({.kind = NodeKind::BlockScaledMatmul, .shape = shape},
+                                 {a, b, a_scales, b_scales});
 }
 
 Value convolution(const Value& x, const Value& weight, const OptionalValue& bias,

@@ -6,6 +6,7 @@
 #include "simplify/adapt_products.h"
 #include "simplify/cancel_permutes.h"
 #include "simplify/compose_writes.h"
+#include "simplify/expand_block_scales.h"
 #include "simplify/expand_groups.h"
 #include "simplify/expand_scatters.h"
 #include "simplify/expand_searches.h"
@@ -86,6 +87,8 @@ struct GraphPass {
 constexpr GraphPass passes[] = {
     {"simplify", plain<simplify>, always, Then::Continue},
     {"expand groups", expandGroups, ifItHasGroups, Then::Simplify},
+    {"expand block scales", expandBlockScales, ifItHas<NodeKind::BlockScaledMatmul>,
+     Then::Simplify},
     {"invert scatters", invertScatters, ifItHas<NodeKind::Scatter>, Then::Simplify},
     {"expand scatters", expandScatters, ifItAccumulates, Then::Simplify},
     {"expand sorts", expandSorts, ifItHas<NodeKind::Sort>, Then::Simplify},

@@ -170,6 +170,8 @@ class Evaluator {
       case NodeKind::DepthGroupedMatmul:
         if (!evaluateGroupedMatmul(node, operands, result, variantFor(id))) report(id);
         return;
+      case NodeKind::BlockScaledMatmul:
+        return evaluateBlockScaledMatmul(node, operands, result, variantFor(id));
       case NodeKind::Contract:
       case NodeKind::Matmul:
       case NodeKind::Convolution: return evaluateProduct(node, operands, result, variantFor(id));

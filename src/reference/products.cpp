@@ -198,6 +198,34 @@ bool evaluateGroupedMatmul(const Node& node, llvm::ArrayRef<Tensor> operands, co
   return is_valid || depth == 0;
 }
 
+void evaluateBlockScaledMatmul(const Node& node, llvm::ArrayRef<Tensor> operands,
+                               const Tensor& result, const ProductVariant& variant) {
+  if (result.numel() == 0) return;
+  Noise noise(variant.noise_seed);
+  const Reals a = numbersOf(operands[0]);
+  const Reals b = numbersOf(operands[1]);
+  const Reals a_scales = noise.addedTo(numbersOf(operands[2]), DType::F32);
+  const Reals b_scales = noise.addedTo(numbersOf(operands[3]), DType::F32);
+  const int64_t depth = operands[0].shape()[1];
+  const int64_t columns = result.shape()[1];
+  const int64_t depth_blocks = operands[3].shape()[0];
+  const int64_t column_blocks = operands[3].shape()[1];
+
+  Reals sums(result.numel());
+  for (auto [position, sum] : llvm::enumerate(sums)) {
+    const auto [row, column] = std::div(static_cast<int64_t>(position), columns);
+    for (int64_t block = 0; block < depth_blocks; ++block) {
+      const int64_t end = std::min((block + 1) * scale_block_length, depth);
+      double of_block = 0;
+      for (int64_t step = block * scale_block_length; step < end; ++step)
+        of_block += a[row * depth + step] * b[step * columns + column];
+      sum += of_block * a_scales[row * depth_blocks + block] *
+             b_scales[block * column_blocks + column / scale_block_length];
+    }
+  }
+  storeSums(node, noise.addedTo(std::move(sums), result.dtype()), {0}, result);
+}
+
 void evaluateAttention(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,
                        const ProductVariant& variant) {
   const Reals logits = numbersOf(operands[0]);

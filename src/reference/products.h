@@ -23,6 +23,8 @@ void evaluateProduct(const Node& node, llvm::ArrayRef<Tensor> operands, const Te
 /// Returns whether all the ends are valid.
 bool evaluateGroupedMatmul(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,
                            const ProductVariant& variant);
+void evaluateBlockScaledMatmul(const Node& node, llvm::ArrayRef<Tensor> operands,
+                               const Tensor& result, const ProductVariant& variant);
 void evaluateAttention(const Node& node, llvm::ArrayRef<Tensor> operands, const Tensor& result,
                        const ProductVariant& variant);
 

@@ -63,6 +63,8 @@ bool libraryReads(const BoundGraph& bound, const Node& product, size_t operand,
                   const Storage& storage, const DeviceInfo& device) {
   const Span shape = bound[product.operands[operand]].shape;
   const Span strides = storage.strides;
+  // Scales are loaded one by one.
+  if (product.kind == NodeKind::BlockScaledMatmul && operand >= 2) return true;
   // Without it, a GPU's libraries choose kernels that are slower than a copy and a fast one.
   if (!device.isCpu() && storage.alignment < max_access_bytes) return false;
   // The lists of a grouped matmul are passed as whole buffers.

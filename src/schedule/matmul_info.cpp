@@ -16,7 +16,8 @@ std::optional<MatmulInfo> describeMatmul(const IterationSpace& space) {
                   .columns = space.length(matmul.column_axes).value,
                   .depth = matmul.depth.value,
                   .operand_type = space.buffers[matmul.left.buffer].dtype,
-                  .tile_type = space.buffers[matmul.tile].dtype};
+                  .tile_type = space.buffers[matmul.tile].dtype,
+                  .has_block_scales = matmul.left_scales.has_value()};
   if (matmul.groups) {
     info.groups = matmul.groups->count.value;
     info.has_groups_of_rows = matmul.hasGroupsOfRows();

@@ -33,6 +33,7 @@ struct MatmulInfo {
   DType operand_type = DType::BF16;
   DType tile_type = DType::BF16;
   bool has_bias = false;
+  bool has_block_scales = false;
   int64_t operand_bytes = 0;
   /// Whether the epilogue computes in f64, whose functions are calls.
   bool has_f64 = false;

@@ -123,10 +123,12 @@ RegisterShares shareRegisters(const TileSchedule& schedule, const MatmulInfo& ma
   const int accumulators = isFloat8(matmul.operand_type) ? schedule.columns : schedule.columns / 2;
   // A thread that gathers keeps the numbers of its rows.
   const int picked_rows = matmul.gathers_rows ? register_granularity : 0;
+  // A consumer keeps the scales of a step, and their addresses.
+  const int scales = matmul.has_block_scales ? 2 * register_granularity : 0;
   const int warpgroups = wgmmaWarpgroups(schedule, epilogue_threads);
   RegisterShares shares{.at_launch = registerBudget(warpgroups * warpgroup_threads, DeviceInfo()),
                         .producer = spare + picked_rows,
-                        .consumer = accumulators + spare};
+                        .consumer = accumulators + spare + scales};
   const int rest = warpgroups * shares.at_launch - shares.producer -
                    schedule.rows / wgmma_rows * shares.consumer;
   const int each = rest * warpgroup_threads / epilogue_threads;
@@ -196,6 +198,7 @@ std::string describeMatmulSchedule(const TileSchedule& schedule, const RuntimeIn
       fmt::format("{} matmul along {}, by tiles of {} x {}", dtypeName(matmul.operand_type),
                   matmul.depth, schedule.rows, schedule.columns);
   if (matmul.panels > 1) text += fmt::format(" in {} panels", matmul.panels);
+  if (matmul.has_block_scales) text += ", with block scales";
   if (matmul.groups > 0) {
     const char* rows = matmul.gathers_rows ? "of gathered rows" : "of rows";
     text += fmt::format("; {} groups {}", matmul.groups,

@@ -20,14 +20,29 @@ constexpr int mma_thread_elements = 4;
 constexpr int max_sum_tiles = 16;
 constexpr int max_thin_columns = 32;
 constexpr int max_thin_warps = 16;
+/// Fewer parts share the activations no better than one with the most rows.
+constexpr int min_row_parts = 3;
+constexpr int max_row_parts = 8;
+/// These are two of the windows of runtime/tiles/matmul_thin.cuh.
+constexpr int prefetched_row_bytes = 512;
 
 int stepElements(const TileSchedule& schedule, const RuntimeInfo& runtime) {
   const auto fields = static_cast<int>(runtime.points(runtime.thin.value().field_axes));
   return schedule.unroll * schedule.vector * fields;
 }
 
+int64_t stepsAlongDepth(const TileSchedule& schedule, const RuntimeInfo& runtime) {
+  return ceilDiv(runtime.points(runtime.thin.value().vector_axes),
+                 int64_t{quad_threads} * schedule.unroll * schedule.vector);
+}
+
+int partRows(const TileSchedule& schedule) {
+  return schedule.rows / schedule.row_parts;
+}
+
+/// Of one warp.
 int sumTiles(const TileSchedule& schedule, const ThinInfo& thin) {
-  return static_cast<int>(thin.products.size()) * (schedule.rows / mma_rows) *
+  return static_cast<int>(thin.products.size()) * (partRows(schedule) / mma_rows) *
          (schedule.columns / mma_columns);
 }
 
@@ -88,12 +103,45 @@ void chooseWarps(TileSchedule& schedule, const RuntimeInfo& runtime, const Devic
   const ThinInfo& thin = runtime.thin.value();
   // With few sums, a thread needs half the registers.
   const int warps_per_sm = sumTiles(schedule, thin) <= 2 ? max_thin_warps : max_thin_warps / 2;
-  const int64_t steps = ceilDiv(runtime.points(thin.vector_axes),
-                                int64_t{quad_threads} * schedule.unroll * schedule.vector);
+  const int64_t steps = stepsAlongDepth(schedule, runtime);
   const int64_t wanted = int64_t{warps_per_sm} * device.sm_count / thinBlocks(schedule, runtime);
   const int64_t warps = std::min(std::clamp<int64_t>(wanted, 4, warps_per_sm), steps);
   schedule.warps = static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(warps, 1)));
   schedule.blocks_per_sm = warps_per_sm / schedule.warps;
+}
+
+/// With many activations, small blocks would load more of those from L2 than they load weights. So
+/// an SM gets one block with all its rows, whose parts share them.
+void shareActivations(TileSchedule& schedule, const RuntimeInfo& runtime,
+                      const DeviceInfo& device) {
+  if (schedule.columns == mma_columns) return;
+  const ThinInfo& thin = runtime.thin.value();
+  const int part_rows = 2 * mma_rows / static_cast<int>(thin.products.size());
+  TileSchedule shared = schedule;
+  shared.rows = part_rows;
+  const int64_t sm_parts = std::min(ceilDiv(thinBlocks(shared, runtime), int64_t{device.sm_count}),
+                                    ceilDiv(runtime.points(thin.row_axes), int64_t{part_rows}));
+  if (sm_parts < min_row_parts) return;
+  const int64_t waves = ceilDiv(sm_parts, int64_t{max_row_parts});
+  shared.row_parts = static_cast<int>(ceilDiv(sm_parts, waves));
+  shared.rows = shared.row_parts * part_rows;
+  shared.blocks_per_sm = 1;
+  const auto most_warps = static_cast<int>(
+      std::min<int64_t>(max_thin_warps / shared.row_parts, stepsAlongDepth(shared, runtime)));
+  for (int part_warps = most_warps; part_warps > 0; --part_warps) {
+    shared.warps = shared.row_parts * part_warps;
+    if (thinSharedBytes(shared, runtime) > device.maxSharedBytes()) continue;
+    schedule = shared;
+    return;
+  }
+}
+
+/// A warp has no load in flight while it converts, so memory would idle without a prefetch.
+void choosePrefetch(TileSchedule& schedule, const ThinInfo& thin) {
+  const int step_bytes = quad_threads * schedule.unroll * schedule.vector * thin.stored_bytes;
+  if (step_bytes == 0) return;
+  const int part_warps = schedule.warps / schedule.row_parts;
+  schedule.prefetch_steps = std::max(prefetched_row_bytes / step_bytes, part_warps);
 }
 
 }  // namespace
@@ -103,6 +151,8 @@ OrRefusal<TileSchedule> scheduleThinMatmul(const RuntimeInfo& runtime, const Dev
   chooseStep(schedule, runtime);
   chooseTile(schedule, runtime, device);
   chooseWarps(schedule, runtime, device);
+  shareActivations(schedule, runtime, device);
+  choosePrefetch(schedule, runtime.thin.value());
   if (!runtime.thin.value().column_axes.empty()) return schedule;
   // With one row, a plain reduction can keep up with memory, and can split a long sum.
   const double computing = runtime.instructions / (device.instructions_per_sm_ns * device.sm_count);
@@ -113,9 +163,12 @@ OrRefusal<TileSchedule> scheduleThinMatmul(const RuntimeInfo& runtime, const Dev
 }
 
 /// The layout is that of runtime/tiles/matmul_thin.cuh.
-int thinSharedBytes(const TileSchedule& schedule, const ThinInfo& thin) {
-  const int sums = static_cast<int>(thin.products.size()) * mma_columns * (schedule.rows + 4);
-  return schedule.warps * sums * static_cast<int>(sizeof(float));
+int thinSharedBytes(const TileSchedule& schedule, const RuntimeInfo& runtime) {
+  const auto products = static_cast<int>(runtime.thin.value().products.size());
+  const int sums = products * mma_columns * (partRows(schedule) + 4) * bytesOf(DType::F32);
+  const int step_of_activations =
+      schedule.columns * quad_threads * stepElements(schedule, runtime) * bytesOf(DType::BF16);
+  return schedule.warps * std::max(sums, schedule.row_parts > 1 ? step_of_activations : 0);
 }
 
 std::optional<std::string> whyInvalidThinMatmul(const TileSchedule& schedule,
@@ -127,7 +180,11 @@ std::optional<std::string> whyInvalidThinMatmul(const TileSchedule& schedule,
   const int threads = schedule.warps * warp_size;
   return firstBroken({
       {!device.isCpu(), "the main loop is for a GPU"},
-      {isOneOf(schedule.rows, {16, 32, 64}), "a block has 16, 32 or 64 rows"},
+      {isOneOf(partRows(schedule), {16, 32, 64}) && schedule.rows % schedule.row_parts == 0,
+       "each part has 16, 32 or 64 rows"},
+      {schedule.warps % schedule.row_parts == 0, "each part has as many warps"},
+      {schedule.prefetch_steps == 0 || thin.stored_bytes > 0,
+       "only weights that are contiguous along K are prefetched"},
       {isOneOf(schedule.columns, {8, 16, 32}), "a block has 8, 16 or 32 columns"},
       {sumTiles(schedule, thin) <= max_sum_tiles, "the sums must fit a thread's registers"},
       {schedule.vector > 0 && thin.widest_vector % schedule.vector == 0,
@@ -137,8 +194,8 @@ std::optional<std::string> whyInvalidThinMatmul(const TileSchedule& schedule,
       {schedule.warps > 0 && schedule.warps <= max_thin_warps, "a block has up to 16 warps"},
       {schedule.blocks_per_sm > 0 && threads * schedule.blocks_per_sm <= device.threads_per_sm,
        "the resident blocks must fit an SM"},
-      {thinSharedBytes(schedule, thin) <= device.maxSharedBytes(),
-       "the sums take more shared memory than a block can have"},
+      {thinSharedBytes(schedule, runtime) <= device.maxSharedBytes(),
+       "the sums or the activations take more shared memory than a block can have"},
       {schedule.splits == 1 && schedule.max_blocks == 0, "each block has its rows to itself"},
   });
 }
@@ -152,7 +209,8 @@ double estimateThinNanoseconds(const TileSchedule& schedule, const RuntimeInfo& 
   // These are for one block and one place along K. mma.sync has about half of wgmma's rate.
   const double converting = operandCost(runtime, summed, columns) * schedule.rows +
                             operandCost(runtime, summed, rows) * schedule.columns;
-  const double multiplying = 2.0 * sumTiles(schedule, thin) * mma_rows * mma_columns;
+  const double multiplying =
+      2.0 * sumTiles(schedule, thin) * schedule.row_parts * mma_rows * mma_columns;
   const double per_place = converting / device.instructions_per_sm_ns +
                            multiplying / multiplicationRate(thin.operand_type, device);
   const int64_t waves = ceilDiv(thinBlocks(schedule, runtime), int64_t{device.sm_count});
@@ -164,11 +222,17 @@ double estimateThinNanoseconds(const TileSchedule& schedule, const RuntimeInfo& 
 
 std::string describeThinSchedule(const TileSchedule& schedule, const RuntimeInfo& runtime) {
   const ThinInfo& thin = runtime.thin.value();
-  return fmt::format(
+  std::string text = fmt::format(
       "{} {} of few rows, by tiles of {} x {}; mma.sync, with {} warps along K and {} weights for "
       "each thread and step",
       dtypeName(thin.operand_type), thin.products.size() == 1 ? "matmul" : "pair of matmuls",
-      schedule.columns, schedule.rows, schedule.warps, stepElements(schedule, runtime));
+      schedule.columns, schedule.rows, schedule.warps / schedule.row_parts,
+      stepElements(schedule, runtime));
+  if (schedule.row_parts > 1)
+    text += fmt::format("; {} parts share the activations", schedule.row_parts);
+  if (schedule.prefetch_steps > 0)
+    text += fmt::format("; prefetched {} steps ahead", schedule.prefetch_steps);
+  return text;
 }
 
 }  // namespace fusewright

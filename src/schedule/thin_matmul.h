@@ -15,7 +15,7 @@ constexpr int quad_threads = 4;
 
 OrRefusal<TileSchedule> scheduleThinMatmul(const RuntimeInfo& runtime, const DeviceInfo& device);
 
-int thinSharedBytes(const TileSchedule& schedule, const ThinInfo& thin);
+int thinSharedBytes(const TileSchedule& schedule, const RuntimeInfo& runtime);
 std::optional<std::string> whyInvalidThinMatmul(const TileSchedule& schedule,
                                                 const RuntimeInfo& runtime,
                                                 const DeviceInfo& device);

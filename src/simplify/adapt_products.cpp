@@ -139,7 +139,8 @@ bool isPatchConvolution(const Graph& graph, const Node& node) {
 Graph adaptProducts(const Graph& graph, RewriteContext& context) {
   return rewriteProducts(graph, [&](GraphBuilder& builder, NodeId id, std::vector<Value> operands) {
     const Node& node = graph[id];
-    if (node.isGroupedMatmul()) return builder.add(node, operands);
+    // Earlier passes have left these only where a main loop takes them.
+    if (node.isMatmul() && node.kind != NodeKind::Matmul) return builder.add(node, operands);
     if (const char* why = whyWrittenOut(graph, node, context)) {
       context.slow_paths.push_back(
           fmt::format("{} is generated as a reduction: {}", describe(graph, id), why));

@@ -1,6 +1,7 @@
 #include <bit>
 #include <unordered_map>
 
+#include "llvm/ADT/DenseSet.h"
 #include "simplify/graph_copier.h"
 #include "simplify/simplify.h"
 #include "sizes/extent_algebra.h"
@@ -40,12 +41,17 @@ bool sameComputation(const Node& a, const Node& b) {
 
 class Merger {
  public:
-  explicit Merger(const Graph& graph) : copier_(graph) {}
+  explicit Merger(const Graph& graph) : copier_(graph) {
+    for (const Node& node : graph.nodes) {
+      if (node.kind == NodeKind::Opaque)
+        call_operands_.insert(node.operands.begin(), node.operands.end());
+    }
+  }
 
   void visit(NodeId id) {
     Node node = copier_.translated(id);
     // Two chains of contractions are two kernels, so they cannot share their first ones.
-    if (node.kind == NodeKind::Input || isOwnCopy(node) || node.kind == NodeKind::Contract) {
+    if (node.kind == NodeKind::Input || isOwnCopy(id, node) || node.kind == NodeKind::Contract) {
       copier_.keep(id, std::move(node));
       return;
     }
@@ -62,9 +68,10 @@ class Merger {
   Graph finish() && { return std::move(copier_).finish(); }
 
  private:
-  /// A clone of a host scalar only makes a tensor of it.
-  bool isOwnCopy(const Node& node) {
-    return node.isClone() && !copier_.kept(node.operands[0]).host_scalar;
+  /// A clone of a host scalar only makes a tensor of it, unless a call gets its memory.
+  bool isOwnCopy(NodeId id, const Node& node) {
+    if (!node.isClone()) return false;
+    return !copier_.kept(node.operands[0]).host_scalar || call_operands_.contains(id);
   }
 
   std::optional<NodeId> findTwin(const Node& node, size_t hash) {
@@ -75,6 +82,7 @@ class Merger {
   }
 
   GraphCopier copier_;
+  llvm::DenseSet<NodeId> call_operands_;
   std::unordered_multimap<size_t, NodeId> kept_by_hash_;
 };
 

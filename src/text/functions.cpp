@@ -452,6 +452,9 @@ std::vector<FunctionRow> namedFunctions() {
       {"grouped_matmul(a, b, ends, widen=false)",
        "PyTorch's `grouped_mm`: a matmul for each group of rows, of columns or of terms.",
        wrap(groupedMatmul)},
+      {"block_scaled_matmul(a, b, a_scales, b_scales)",
+       "The f32 product of 8-bit floats that have a scale for each block along the summed axis.",
+       wrap(blockScaledMatmul)},
       {"convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)",
        "PyTorch's `conv1d`, `conv2d` or `conv3d` of [N, C, ...].", wrap(convolution)},
       {"convolution_transpose(x, weight, bias=None, stride=1, padding=0, dilation=1, "

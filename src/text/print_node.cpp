@@ -70,6 +70,8 @@ class NodePrinter {
     }
     if (node.kind == NodeKind::Opaque)
       return {fmt::format("opaque({}, [{}])", escape(node.name), operandList(node))};
+    if (node.kind == NodeKind::BlockScaledMatmul)
+      return {fmt::format("{}({})", opName(node), operandList(node))};
     if (node.isMatmul()) return {matmulText(node)};
     if (node.kind == NodeKind::Convolution) return {convolutionText(node)};
     if (node.kind == NodeKind::Cat)

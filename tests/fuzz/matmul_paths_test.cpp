@@ -27,6 +27,7 @@ ReachedPaths mainLoopPathsOf(const Step& step) {
            step.space.buffers[matmul.panels[0].right.buffer].dtype != info.operand_type},
       {"16-bit operands with an f32 result",
        info.tile_type == DType::F32 && !isFloat8(info.operand_type)},
+      {"block scales", info.has_block_scales && program.steps.value > 1},
       {"a bias", info.has_bias},
       {"no bias", !info.has_bias},
       {"batches", info.batches > 1 && right.batch_stride != 0},

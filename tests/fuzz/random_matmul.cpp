@@ -61,6 +61,11 @@ class MatmulMaker : MatmulMakerBase {
       const Shape batch = groups_ == Groups::OfRows ? ends_->shape() : Shape();
       return groupedMatmul(left_, matrix(batch, depth_, columns, right_dtype_), *ends_, widens_);
     }
+    if (left_scales_) {
+      return blockScaledMatmul(
+          left_, matrix({}, depth_, columns, right_dtype_), *left_scales_,
+          matrix({}, scaleBlocksOf(depth_), scaleBlocksOf(columns), DType::F32));
+    }
     const Value right =
         matrix(dice.oneIn(3) ? Shape(batch_.size(), 1) : batch_, depth_, columns, right_dtype_);
     if (right_dtype_ == DType::I8) return cast(matmulWith(left_, right, {}, {}, true), DType::F32);
@@ -195,6 +200,11 @@ class MatmulMaker : MatmulMakerBase {
     return cast(ends, dice.pick({DType::I32, DType::I64}));
   }
 
+  OptionalValue randomLeftScales() {
+    if (!isFloat8(dtype_) || ends_ || !batch_.empty() || dice.oneIn(2)) return std::nullopt;
+    return matrix({}, left_.shape()[0], scaleBlocksOf(depth_), DType::F32);
+  }
+
   Shape randomBatch() {
     Shape batch;
     if (groups_ != Groups::None) return batch;
@@ -212,6 +222,7 @@ class MatmulMaker : MatmulMakerBase {
   Extent depth_ = maybeNamed(dice.pick({3, 8, 40, 64, 72, 136, 200}));
   Value left_ = leftOperand();
   OptionalValue ends_ = randomEnds();
+  OptionalValue left_scales_ = randomLeftScales();
 };
 
 }  // namespace

@@ -103,12 +103,15 @@ Case randomThinMatmul(uint64_t seed, bool general) {
 }
 
 TileSchedule randomThinSchedule(Dice& dice) {
+  const int row_parts = dice.pick({1, 1, 2, 3});
   return {.main_loop = MainLoop::ThinMatmul,
           .vector = dice.pick({1, 2, 4, 8, 16}),
-          .rows = dice.pick({16, 32, 64}),
+          .rows = row_parts * dice.pick({16, 32, 64}),
           .columns = dice.pick({8, 16, 32}),
           .blocks_per_sm = 1,
-          .warps = dice.between(1, 5),
+          .warps = row_parts * dice.between(1, 5),
+          .row_parts = row_parts,
+          .prefetch_steps = dice.pick({0, 4, 8}),
           .unroll = dice.pick({1, 1, 2, 4})};
 }
 

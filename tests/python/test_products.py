@@ -298,6 +298,24 @@ def test_a_batch_invariant_scaled_mm_is_a_node(compiled, device, log, by_row, ha
 
 
 @pytest.mark.usefixtures("as_on_a_gpu")
+def test_a_batch_invariant_scaled_mm_takes_block_scales(compiled, device, log):
+    a = eight_bit(device, torch.float8_e4m3fn, 48, 512)
+    b = eight_bit(device, torch.float8_e4m3fn, 256, 512).t()
+    scale_a, scale_b = (2.0 ** torch.randint(-2, 3, s, device=device) for s in [(4, 48), (2, 4)])
+
+    def f(a, b, scale_a, scale_b):
+        return torch._scaled_mm(a, b, scale_a.t(), scale_b.t(), out_dtype=torch.bfloat16).relu()
+
+    got = compiled(f, options={"batch_invariant": True})(a, b, scale_a, scale_b)
+    left = a.float() * scale_a.t().repeat_interleave(128, 1)
+    right = b.float() * scale_b.t().repeat_interleave(128, 0).repeat_interleave(128, 1)
+    assert_close(got, (left @ right).bfloat16().relu(), rtol=0, atol=0)
+    assert left_to_pytorch(log) == []
+    if device == "cuda" and torch.cuda.get_device_capability() == (9, 0):
+        assert_close(got, f(a, b, scale_a, scale_b))
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
 @pytest.mark.parametrize(("beta", "alpha"), [(1, 1), (2, 0.5), (0, 3)])
 def test_a_batch_invariant_addmm_is_a_node(compiled, device, log, beta, alpha):
     c, a, b = (whole_numbers(device, *shape) for shape in [(5, 24), (5, 40), (40, 24)])

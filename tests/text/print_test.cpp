@@ -152,6 +152,8 @@ TEST(RoundTrip, EveryFunctionAndKindOfNode) {
       "s * i + n, -scalar(2), scalar(1) + 2, sqrt(2), on & (i < 2), z * z, s, 1, n + 1, r * s",
       "x ** 2, 2 ** x, (-x) ** -x, (x ** x) ** x, x - (x - -1), (x < 1) == (x > 2), x / (n - 1)",
       "grouped_matmul(x, transpose(x, 0, 1), i32(iota(2)), true), matmul(i8(x), i8(w), widen=true)",
+      "block_scaled_matmul(f8e4m3(full([2, 4], 1.0)), f8e5m2(full([4, 2], 1.0)), full([2, 1], "
+      "2.0), full([1, 1], 3.0))",
       "x ** f32(2), r ** i64(0), x * (scalar(2) + n)",
       "x * 2 into x, w[1:] as view, y as column_major, y, renamed = y",
   };

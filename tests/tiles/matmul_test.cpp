@@ -65,6 +65,19 @@ TEST(MatmulFusion, NeverStoresTheDecodedWeightsOfAFewRows) {
   }
 }
 
+TEST(MatmulFusion, SharesTheActivationsOfSeveralRowsWithinABlock) {
+  const auto schedule_for = [](int rows, int outputs) {
+    const Plan plan = planOf(fmt::format(
+        "fusion f(x: bf16[{}, 4096], w: i8[{}, 4096]) {{ return x @ transpose(bf16(w), 0, 1) }}",
+        rows, outputs));
+    return std::get<TileSchedule>(plan.steps.at(0).schedule);
+  };
+  EXPECT_GT(schedule_for(32, 32000).row_parts, 1);
+  EXPECT_EQ(schedule_for(8, 32000).row_parts, 1);
+  // Larger blocks would leave SMs idle.
+  EXPECT_EQ(schedule_for(32, 2048).row_parts, 1);
+}
+
 TEST(MatmulFusion, CountsTheRowsOfAllBatchesThatShareTheWeights) {
   const auto schedulers = [](int batches) {
     return schedulersOf(
@@ -289,6 +302,50 @@ TEST(Float8Matmul, GivesF32ForItsScalesToFollow) {
   EXPECT_EQ(even.outputs()[0].dtype(), F32);
   EXPECT_EQ(llvm::is_contained(schedulersOf(even.plan()), "matmul"), !testsOnCpu());
   EXPECT_THAT(schedulersOf(product(33).plan()), testing::Not(Contains("matmul")));
+}
+
+/// Checks a gate of the halves of a block-scaled product, and returns its kernels' schedulers.
+std::vector<std::string> schedulersOfScaledGate(int depth, int half, const TrialOptions& options) {
+  const int blocks = (depth + 127) / 128;
+  const Trial trial = agreed(
+      fmt::format(
+          "fusion f(a: f8e4m3[m, {0}], b: f8e5m2[{0}, {1}], s: f32[{2}, m], t: f32[{2}, 3]) {{\n"
+          "y = block_scaled_matmul(a, b, transpose(s, 0, 1), t)\n"
+          "return relu(y[:, :{3}]) - y[:, {3}:] + 0.0 }}",
+          depth, 2 * half, blocks, half),
+      {wholeNumbers(F8E4M3, {150, depth}), wholeNumbers(F8E5M2, {depth, 2 * half}),
+       wholeNumbers(F32, {blocks, 150}), wholeNumbers(F32, {blocks, 3})},
+      options);
+  return schedulersOf(trial.plan());
+}
+
+TEST_P(GeneratedMatmul, ScalesEachBlockOfItsSums) {
+  EXPECT_EQ(schedulersOfScaledGate(300, 192, options).back(), "matmul");
+  // The second half would start in the middle of a chunk, so the gate is a kernel of its own.
+  EXPECT_EQ(schedulersOfScaledGate(300, 160, options).back(), "pointwise");
+}
+
+TEST(Float8Matmul, ScalesItsOperandsWhereNoMainLoopApplies) {
+  EXPECT_THAT(schedulersOfScaledGate(129, 192, {}), testing::Not(Contains("matmul")));
+}
+
+TEST(Float8Matmul, SaysWhatIsWrongWithItsBlockScales) {
+  const auto error = [](const char* a, const char* scales) {
+    try {
+      parseFusion(
+          fmt::format("fusion f(a: {}, b: f8e4m3[300, 200], s: {}, t: f32[3, 2]) {{\n"
+                      "return block_scaled_matmul(a, b, s, t) }}",
+                      a, scales));
+    } catch (const UserError& refusal) {
+      return std::string(refusal.what());
+    }
+    return std::string();
+  };
+  EXPECT_EQ(error("f8e4m3[8, 300]", "f32[8, 3]"), "");
+  EXPECT_THAT(error("bf16[8, 300]", "f32[8, 3]"), testing::HasSubstr("but 'a' is bf16[8, 300]"));
+  for (const char* scales : {"f32[8, 2]", "f32[8]", "bf16[8, 3]"})
+    EXPECT_THAT(error("f8e4m3[8, 300]", scales),
+                testing::HasSubstr("the scales of 'a' must be f32[8, 3]"));
 }
 
 // It takes 4.3 GB, and the reference evaluator would need hours.

@@ -30,6 +30,7 @@ PRODUCTS = (*MATMULS, *_WIDENING, aten._grouped_mm.default, aten.convolution.def
 _CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 _HALVES = (torch.float16, torch.bfloat16)
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+_SCALE_BLOCK = 128
 
 
 def is_on_gpu(x: torch.Tensor) -> bool:
@@ -153,17 +154,27 @@ def _addmm(
     return sums if beta == 0 else sums + ops.f32(bias) * beta
 
 
-def _widened_product(out: Tensor, a: Tensor, b: Tensor) -> Any:
-    """The sums in float32, before any rounding."""
+def _check_narrow_operands(out: Tensor, a: Tensor, b: Tensor) -> None:
     if not is_on_gpu(out.example) or any(x.example.dtype not in _HALVES + _FLOAT8 for x in (a, b)):
         raise Unsupported("only a GPU's products of 8-bit and 16-bit floats are generated")
     _check_operands(out, a, b)
+
+
+def _widened_product(out: Tensor, a: Tensor, b: Tensor) -> Any:
+    """The sums in float32, before any rounding."""
+    _check_narrow_operands(out, a, b)
     return ops.matmul(a, b, widen=True)
 
 
 @lowers(aten.mm.dtype, aten.bmm.dtype)
 def _matmul_to_dtype(out: Tensor, a: Tensor, b: Tensor, out_dtype: torch.dtype) -> Any:
     return _widened_product(out, a, b)
+
+
+def _have_shapes(matrices: tuple[torch.Tensor, ...], sides: list[Any]) -> bool:
+    if any(x.dim() != 2 for x in matrices):
+        return False
+    return statically_known_true(sym_eq([n for x in matrices for n in x.shape], sides))
 
 
 @lowers(aten._scaled_mm.default)
@@ -181,13 +192,17 @@ def _scaled_mm(
     scales = (scale_a.example, scale_b.example)
     rows, columns = out.example.shape
     by_tensor = all(statically_known_true(x.numel() == 1) for x in scales)
-    by_row = all(x.dim() == 2 for x in scales) and statically_known_true(
-        sym_eq([*scales[0].shape, *scales[1].shape], [rows, 1, 1, columns])
-    )
-    if not (by_tensor or by_row) or any(x.dtype != torch.float32 for x in scales):
-        raise Unsupported("it has a scale for each block")
+    by_row = _have_shapes(scales, [rows, 1, 1, columns])
+    depth_blocks, column_blocks = ((n + _SCALE_BLOCK - 1) // _SCALE_BLOCK for n in b.example.shape)
+    by_block = _have_shapes(scales, [rows, depth_blocks, depth_blocks, column_blocks])
+    if not (by_tensor or by_row or by_block) or any(x.dtype != torch.float32 for x in scales):
+        raise Unsupported("it has other scales than for tensors, rows or blocks of 128 x 128")
     _check_operands(out, scale_a, scale_b)
-    scaled = _widened_product(out, a, b) * scale_b * scale_a
+    if by_tensor or by_row:
+        scaled = _widened_product(out, a, b) * scale_b * scale_a
+    else:
+        _check_narrow_operands(out, a, b)
+        scaled = ops.block_scaled_matmul(a, b, scale_a, scale_b)
     return ops.reshape(scaled if bias is None else scaled + ops.f32(bias), out.extents)
 
 
