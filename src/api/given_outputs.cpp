@@ -12,14 +12,18 @@
 namespace fusewright {
 namespace {
 
-/// Whether the two may share memory. Tensors whose elements interleave count as overlapping.
-bool spansOverlap(const Tensor& a, const Tensor& b) {
-  if (a.place() != b.place() || a.numel() == 0 || b.numel() == 0) return false;
-  const intptr_t distance =
-      reinterpret_cast<intptr_t>(b.data()) - reinterpret_cast<intptr_t>(a.data());
-  const ByteSpan first = byteSpanOf(a);
-  const ByteSpan second = byteSpanOf(b);
-  return first.begin < distance + second.end && distance + second.begin < first.end;
+/// For each given output, whether it may share memory with another or with one of the inputs.
+/// Tensors whose elements interleave count as overlapping.
+llvm::SmallBitVector findOverlappingOutputs(llvm::ArrayRef<std::optional<Tensor>> given,
+                                            llvm::ArrayRef<Argument> inputs, Place place) {
+  std::vector<Argument> all;
+  // A scalar has no memory, and so stands for an output that is not given.
+  for (const std::optional<Tensor>& output : given)
+    all.push_back(output ? Argument(*output) : Argument(Scalar(false)));
+  llvm::append_range(all, inputs);
+  llvm::SmallBitVector overlaps = findOverlaps(all, place);
+  overlaps.resize(given.size());
+  return overlaps;
 }
 
 void checkGivenOutput(const Tensor& given, const Node& node, const Sizes& sizes, Place place) {
@@ -43,15 +47,18 @@ void checkGivenOutputs(const Graph& graph, const std::vector<Argument>& argument
     throwUserError("tensors are given for {} outputs, but '{}' has {}", given.size(), graph.name,
                    graph.outputs.size());
   const Sizes sizes = sizesOfCall(graph, completeArguments(graph, arguments), options.sizes);
+  const Place place = placeOfCall(arguments, options);
+  const llvm::SmallBitVector overlaps = findOverlappingOutputs(given, {}, place);
   for (size_t number = 0; number < given.size(); ++number) {
     if (!given[number]) continue;
     const Output& output = graph.outputs[number];
     try {
-      checkGivenOutput(*given[number], graph[output.node], sizes, placeOfCall(arguments, options));
+      checkGivenOutput(*given[number], graph[output.node], sizes, place);
       if (output.kind != Output::Kind::Fresh)
         throwUserError("cannot be given, since that output lies in an input");
+      if (!overlaps[number]) continue;
       for (size_t earlier = 0; earlier < number; ++earlier) {
-        if (given[earlier] && spansOverlap(*given[earlier], *given[number]))
+        if (findOverlappingOutputs({given[earlier], given[number]}, {}, place).any())
           throwUserError("overlaps that for '{}'", graph.outputs[earlier].name);
       }
     } catch (const UserError& error) {
@@ -85,13 +92,9 @@ std::vector<Tensor> runWithGivenOutputs(
   checkGivenOutputs(fusion.graph(), arguments, options);
   // No kernel may write into an input that a later one reads.
   RunOptions direct = options;
-  for (std::optional<Tensor>& given : direct.outputs) {
-    const auto overlaps_given = [&](const Argument& argument) {
-      const auto* input = std::get_if<Tensor>(&argument);
-      return input != nullptr && spansOverlap(*input, *given);
-    };
-    if (given && std::ranges::any_of(arguments, overlaps_given)) given.reset();
-  }
+  const llvm::SmallBitVector overlaps =
+      findOverlappingOutputs(options.outputs, arguments, placeOfCall(arguments, options));
+  for (const unsigned number : overlaps.set_bits()) direct.outputs[number].reset();
   std::vector<Tensor> results = run(direct);
   for (auto [result, given] : llvm::zip(results, options.outputs)) {
     if (!given) continue;

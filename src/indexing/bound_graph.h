@@ -6,13 +6,11 @@
 #include "indexing/quantity.h"
 #include "ir/binding.h"
 #include "ir/graph.h"
+#include "support/access_width.h"
 
 namespace fusewright {
 
 using Quantities = llvm::SmallVector<Quantity, 4>;
-
-/// No access is wider, so no alignment beyond this matters.
-constexpr int max_access_bytes = 16;
 
 /// Names a block of device memory. The first ids are those of the nodes that own theirs.
 using BufferId = int32_t;

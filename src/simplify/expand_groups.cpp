@@ -11,6 +11,7 @@
 #include "simplify/few_rows.h"
 #include "simplify/graph_rebuilder.h"
 #include "simplify/groups_as_batches.h"
+#include "support/access_width.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -97,7 +98,7 @@ class GroupExpander {
       return false;
     // The rows are copied in whole vectors. A matrix with more rows might have to be computed or
     // copied first, which would cost more than gathering a few of them.
-    const int64_t vector = 16 / bytesOf(node.dtype);
+    const int64_t vector = max_access_bytes / bytesOf(node.dtype);
     return context_.guards.isAtMost(source[1], source[1] / vector * vector) &&
            context_.guards.isAtMost(source[0], node.shape[0]) && !isEmpty(source[0]);
   }

@@ -143,13 +143,16 @@ llvm::DenseMap<NodeId, int64_t> indexLimits(const Graph& graph, const Binding& b
   return limits;
 }
 
-/// If the input is the ends of a matmul's groups: the length that they divide.
-std::optional<int64_t> groupedLength(const Graph& graph, NodeId input, const Sizes& sizes) {
+/// For each node that is the ends of a matmul's groups, perhaps through views: the length that they
+/// divide.
+llvm::DenseMap<NodeId, int64_t> groupedLengths(const Graph& graph, const Sizes& sizes) {
+  llvm::DenseMap<NodeId, int64_t> lengths;
   for (const Node& node : graph.nodes) {
-    if (node.isGroupedMatmul() && viewedNode(graph, node.operands[2]) == input)
-      return groupedExtent(graph, node).evaluate(sizes);
+    if (!node.isGroupedMatmul()) continue;
+    const NodeId ends = viewedNode(graph, node.operands[2]);
+    lengths.try_emplace(ends, groupedExtent(graph, node).evaluate(sizes));
   }
-  return std::nullopt;
+  return lengths;
 }
 
 }  // namespace
@@ -163,6 +166,7 @@ Call makeCall(const Fusion& fusion, const CallRequest& request) {
   const Given given = readInputs(fusion, request);
   Call call = describe(graph, given, request);
   const auto limits = indexLimits(graph, bindArguments(graph, call.arguments, call.sizes));
+  const auto lengths = groupedLengths(graph, call.sizes);
   for (auto [input, argument, from_user] : llvm::zip_equal(graph.inputs, call.arguments, given)) {
     auto* tensor = std::get_if<Tensor>(&argument);
     if (tensor == nullptr || (from_user && std::holds_alternative<Tensor>(*from_user))) continue;
@@ -174,11 +178,11 @@ Call makeCall(const Fusion& fusion, const CallRequest& request) {
         limits.contains(input.node) ? limits.at(input.node) : default_integer_limit;
     const std::optional<Argument>& number = from_user;
     *tensor = Tensor::empty(tensor->dtype(), tensor->shape());
-    const std::optional<int64_t> grouped = groupedLength(graph, input.node, call.sizes);
+    const auto grouped = lengths.find(input.node);
     int64_t groups = 0;
     fillTensor(*tensor, random, [&]() -> Scalar {
       if (number) return std::get<Scalar>(*number);
-      if (grouped) return *grouped * ++groups / tensor->numel();
+      if (grouped != lengths.end()) return grouped->second * ++groups / tensor->numel();
       return randomScalar(tensor->dtype(), limit, random);
     });
     *tensor = packed(*tensor);
