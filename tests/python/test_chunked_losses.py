@@ -250,6 +250,20 @@ def test_one_graph_serves_any_number_of_rows(compiled, device, log, name):
             args = arguments(device, batch=batch, length=length)
             assert_same(step(fast, args, 3.0), step(f, args, 3.0))
     assert way_of(log) == ("again" if name in LATE else "early")
+    assert "does not generate" not in log.text
+
+
+@pytest.mark.parametrize("name", ["plain", "sliced logits"])
+def test_the_labels_may_have_dynamic_sizes_of_their_own(compiled, device, log, name):
+    f = EARLY[name]
+    fast = compiled(f)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for batch, length in [(5, 100), (3, 7), (7, 211)]:
+            args = arguments(device, batch=batch, length=length)
+            for x in (args[0], args[-1]):
+                torch._dynamo.mark_dynamic(x, (0, 1))
+            assert_same(step(fast, args), step(f, args))
+    assert way_of(log) == "early"
 
 
 def test_any_upstream_gradient_is_applied(compiled, device, log):

@@ -1,5 +1,6 @@
 """Adds nodes to an aten graph, with arguments that may be symbolic integers."""
 
+import contextlib
 import functools
 import operator
 from typing import Any
@@ -25,8 +26,11 @@ _OPERATORS = {
 class Writer:
     """Adds nodes at the graph's insertion point."""
 
-    def __init__(self, like: fx.Node) -> None:
+    def __init__(self, like: fx.Node, adds_guards: bool = True) -> None:
         self._graph, self._fake_mode = like.graph, example_of(like).fake_mode
+        shape_env = self._fake_mode.shape_env
+        keeps_guards = adds_guards or shape_env is None
+        self._guard_scope = contextlib.nullcontext if keeps_guards else shape_env.suppress_guards
         # New nodes get the source line of this one.
         self.like = like
         self.added: list[fx.Node] = []
@@ -34,7 +38,7 @@ class Writer:
 
     def add(self, op: Any, *args: Any, **keywords: Any) -> fx.Node:
         args = fx.node.map_aggregate(args, self.argument)
-        with self._fake_mode:
+        with self._fake_mode, self._guard_scope():
             example = op(*fx.node.map_arg(args, example_of), **keywords)
         node = self._graph.call_function(op, args, keywords)
         node.meta["val"] = example

@@ -14,7 +14,7 @@ from torch import fx
 from fusewright._torch.chunking.calls import ACCUMULATES, RESULT_OF, Chunk
 from fusewright._torch.chunking.linearity import Scale
 from fusewright._torch.chunking.region import Region
-from fusewright._torch.chunking.row_ops import PRODUCTS, Axis, columns_of, rows_of
+from fusewright._torch.chunking.row_ops import PRODUCTS, Axis, are_same_rows, columns_of, rows_of
 from fusewright._torch.chunking.widen import IS_LOGITS
 from fusewright._torch.nodes import example_of
 from fusewright._torch.sizes import are_equal
@@ -35,7 +35,8 @@ def _wide_dtype(node: fx.Node) -> torch.dtype:
 class Loop:
     def __init__(self, region: Region, count: int, scale: Scale | None, description: str) -> None:
         """With a `scale`, the loop computes the gradients as if that were 1."""
-        self.writer = Writer(region.product)
+        # The loop is right for any sizes, so its ops must not make Dynamo guard on them.
+        self.writer = Writer(region.product, adds_guards=False)
         self._region, self._scale, self._description = region, scale, description
         self._rows = rows_of(region.product, 1)
         step = count * _ROW_MULTIPLE
@@ -115,7 +116,7 @@ class Loop:
             user_axis = region.axes[user]
             if are_equal(rows_of(x, axis), 1):
                 return self._reshape(x, [1, columns_of(x, axis)])
-            if not are_equal(rows_of(x, axis), rows_of(user, user_axis)):
+            if not are_same_rows(rows_of(x, axis), rows_of(user, user_axis)):
                 shape = list(example_of(user).shape)
                 if user_axis is not None:
                     shape[user_axis] = columns_of(x, axis)
@@ -144,7 +145,7 @@ class Loop:
                 order = [i for i in range(len(shape)) if i != axis]
                 x = self._add(aten.permute.default, x, [*order, axis])
             x = self._reshape(x, [rows, columns])
-            self._matrices[key] = x if are_equal(rows, self._rows) else self._with_all_rows(x)
+            self._matrices[key] = x if are_same_rows(rows, self._rows) else self._with_all_rows(x)
         return self._matrices[key]
 
     def _with_all_rows(self, matrix: fx.Node) -> fx.Node:
@@ -163,7 +164,7 @@ class Loop:
         if (matrix, number) in self._taken:
             return self._taken[matrix, number]
         if self._is_dynamic:
-            rows = self._add(aten.clamp_max.default, self._positions(number), self._rows - 1)
+            rows = self._add(aten.clamp.default, self._positions(number), None, self._rows - 1)
             taken = self._add(aten.index_select.default, matrix, 0, rows)
         else:
             start = number * self._size

@@ -10,6 +10,7 @@ from fusewright._torch.chunking.row_ops import (
     Axis,
     RowOp,
     Window,
+    are_same_rows,
     as_row_op,
     as_sum_of_rows,
     class_axes_of,
@@ -18,7 +19,7 @@ from fusewright._torch.chunking.row_ops import (
     rows_of,
 )
 from fusewright._torch.nodes import example_of, is_number_arithmetic
-from fusewright._torch.sizes import Unsupported, are_equal, typical
+from fusewright._torch.sizes import Unsupported, typical
 
 
 @dataclass
@@ -42,13 +43,13 @@ class Region:
         return node in self.axes or node in self.sums
 
     def has_all_rows(self, node: fx.Node, axis: Axis) -> bool:
-        return are_equal(rows_of(node, axis), rows_of(self.product, 1))
+        return are_same_rows(rows_of(node, axis), rows_of(self.product, 1))
 
 
 def _keeps_rows(op: RowOp, node: fx.Node, axis: Axis, operand: fx.Node) -> bool:
     """Whether the operand's rows are the node's, and are not broadcast to them."""
     rows = rows_of(operand, op.operands[operand])
-    return op.window is not None or are_equal(rows, rows_of(node, axis))
+    return op.window is not None or are_same_rows(rows, rows_of(node, axis))
 
 
 class _Finder:
@@ -165,7 +166,7 @@ class _Finder:
             return
         window = self.region.window = self.region.window or op.window
         all_rows = window.outer * window.extent * window.inner
-        if not window.is_same_as(op.window) or not are_equal(all_rows, rows_of(self.product, 1)):
+        if not (window.is_same_as(op.window) and are_same_rows(all_rows, rows_of(self.product, 1))):
             raise Unsupported("they are sliced in several ways")
 
 

@@ -174,7 +174,7 @@ class _Rewrite:
 
     def _scaled(self, result: fx.Node, early: fx.Node, scale: fx.Node) -> fx.Node:
         """Multiplies an early gradient by the scale, where the backward pass had computed it."""
-        add, dtype = Writer(result).add, example_of(result).dtype
+        add, dtype = Writer(result, adds_guards=False).add, example_of(result).dtype
         wide = torch.promote_types(dtype, torch.float32)
         with self.graph.inserting_before(result):
             factor = add(aten._to_copy.default, add(aten.view.default, scale, []), dtype=wide)
@@ -218,12 +218,6 @@ def _is_large_product(node: fx.Node) -> bool:
     return node.target in PRODUCTS and _bytes_of(node) >= LEAST_BYTES
 
 
-def _without_guards(product: fx.Node) -> contextlib.AbstractContextManager[object]:
-    """The loop is right for any sizes, so its ops must not make Dynamo guard on them."""
-    shape_env = example_of(product).fake_mode.shape_env
-    return shape_env.suppress_guards() if shape_env else contextlib.nullcontext()
-
-
 def chunk_losses(graph: fx.Graph, options: Options) -> list[fx.Node]:
     """Rewrites a joint or an inference graph.
 
@@ -241,9 +235,8 @@ def chunk_losses(graph: fx.Graph, options: Options) -> list[fx.Node]:
             continue
         before = set(graph.nodes)
         try:
-            with _without_guards(product):
-                region = find_region(product, gradients)
-                early += _Rewrite(region, gradients, options).run()
+            region = find_region(product, gradients)
+            early += _Rewrite(region, gradients, options).run()
             sizes = [x for y in region.axes for x in y.users if is_number_arithmetic(x)]
             unused = {*region.axes, *region.sums, *sizes}
         except Unsupported as reason:

@@ -61,6 +61,22 @@ def rows_of(node: fx.Node, axis: Axis) -> Any:
     return math.prod(n for i, n in enumerate(example_of(node).shape) if i != axis)
 
 
+def _holds(condition: Any) -> bool:
+    """Whether it is true in the example call. If it cannot be proved, Dynamo gets a guard for it.
+
+    With several dynamic axes, one number has many spellings. The labels have symbols of their own,
+    and a reshape of `b * t` rows may have the shape `[c, b * t // c]`.
+    """
+    if statically_known_true(condition):
+        return True
+    # One that depends on data has no hint.
+    return isinstance(condition, torch.SymBool) and bool(condition.node.hint) and bool(condition)
+
+
+def are_same_rows(a: Any, b: Any) -> bool:
+    return _holds(a == b)
+
+
 def columns_of(node: fx.Node, axis: Axis) -> Any:
     return 1 if axis is None else example_of(node).shape[axis]
 
@@ -84,7 +100,7 @@ class Window:
     length: Any
 
     def is_same_as(self, other: "Window") -> bool:
-        return all(map(are_equal, vars(self).values(), vars(other).values()))
+        return all(map(are_same_rows, vars(self).values(), vars(other).values()))
 
 
 @dataclass
@@ -204,13 +220,13 @@ def _pad(node: fx.Node, axis: Axis) -> RowOp | None:
         return _unchanged(x, axis)
     dim = padded.pop()
     left, right = numbers[2 * (len(after) - 1 - dim) :][:2]
-    if padded or are_equal(before[dim], 1) or not statically_known_true(after[dim] >= before[dim]):
+    if padded or are_equal(before[dim], 1) or not _holds(after[dim] >= before[dim]):
         return None
     if dim == axis:
         return RowOp(
             {x: axis}, lambda add, chunk: add(node.target, chunk(x), [left, right], *value)
         )
-    if any(value) or not (statically_known_true(left >= 0) and statically_known_true(right >= 0)):
+    if any(value) or not (_holds(left >= 0) and _holds(right >= 0)):
         return None
     return _unchanged(x, axis, _window_of(node, x, axis, dim, left))
 
@@ -237,7 +253,7 @@ def _along_classes(node: fx.Node, axis: Axis) -> RowOp | None:
     row_shapes = [
         [n for i, n in enumerate(example_of(y).shape) if i != dim % rank] for y in (node, *operands)
     ]
-    if not all(all(map(are_equal, shape, row_shapes[0])) for shape in row_shapes):
+    if not all(all(map(are_same_rows, shape, row_shapes[0])) for shape in row_shapes):
         return None
 
     def on_chunk(add: Add, chunk: Callable[[fx.Node], fx.Node]) -> fx.Node:
