@@ -160,6 +160,44 @@ def test_outputs_have_eagers_strides_and_aliases(compiled, device):
     assert len({x.data_ptr(), *(y.data_ptr() for y in got[2:])}) == 5
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("first", [(0, None), (0, 4), (0, 1)])
+def test_changed_inputs_may_overlap_in_another_way_at_each_call(compiled, device, dynamic, first):
+    def f(x, y):
+        x.add_(1)
+        return y * 2
+
+    def run(function, start, other_start):
+        """`y` has memory of its own if it has no start."""
+        memory = torch.arange(8.0, device=device)
+        y = memory[:2].clone() if other_start is None else memory[other_start : other_start + 2]
+        return function(memory[start : start + 2], y), memory
+
+    fast = compiled(f, dynamic=dynamic)
+    for starts in [first, (0, None), (0, 1), (4, 5), (1, 0), (2, 2), (0, 4)]:
+        assert_close(run(fast, *starts), run(f, *starts))
+
+
+def test_changed_inputs_that_only_share_a_storage_run_compiled(compiled):
+    fast = compiled(lambda x, y: x.add_(y))
+    fast(torch.ones(4), torch.ones(4))
+    memory = torch.ones(3, 4)
+    for x, y in [(memory[0], memory[1]), (memory[2], memory[0])]:
+        with fusewright.time_kernels() as times:
+            fast(x, y)
+        assert times
+    assert memory[:, 0].tolist() == [2, 1, 3]
+
+
+@pytest.mark.parametrize("sides", [(256,), (3, 70_000), (300, 2)])
+def test_a_large_identity_matrix(compiled, device, sides):
+    def f(x):
+        return torch.eye(*sides, device=x.device) * x, torch.eye(*sides, dtype=torch.bool)
+
+    x = torch.randn(sides[-1], device=device)
+    assert_close(compiled(f)(x), f(x))
+
+
 def test_inputs_change_whether_or_not_pytorch_reads_them(compiled, device):
     def f(a, b):
         product = a @ a

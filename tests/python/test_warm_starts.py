@@ -61,6 +61,14 @@ class Net(nn.Module):
         return F.cross_entropy(self.out(h), ids)
 
 
+def test_a_key_does_not_read_tritons_library(restarted, translations, monkeypatch):
+    monkeypatch.setattr(cache.InductorCache, "get_system", lambda: pytest.fail("it is slow"))
+    x = torch.randn(5)
+    for expected in (1, 0):
+        assert_close(restarted(lambda x: x.sin())(x), x.sin())
+        assert len(translations) == expected
+
+
 @pytest.mark.parametrize("mode", [None, "reduce-overhead"])
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_training_step_is_not_traced_again(restarted, translations, device, dynamic, mode):

@@ -27,6 +27,7 @@ from fusewright._torch.transforms import Backward, with_forward_mode
 from fusewright._torch.workarounds import margin_loss, scalar_inputs
 from fusewright._torch.workarounds.attention_seeds import move_attention_seeds
 from fusewright._torch.workarounds.corrections import correct_graph, safe_tracing, why_untraceable
+from fusewright._torch.workarounds.shared_inputs import with_overlap_check
 
 
 def compile_graph(
@@ -132,7 +133,7 @@ def _trace_and_compile(
         wrapped: Callable[..., Any] = backend(module, example_inputs)
     shortcut = graphs[-1].shortcut if graphs and is_plain else None
     if shortcut is not None and shortcut.input_count == len(example_inputs):
-        call = with_forward_mode(shortcut.direct_call(), module)
+        call = shortcut.direct_call()
     else:
-        call = with_forward_mode(wrapped, module)
-    return for_precompile(call, wrapped)
+        call = with_overlap_check(wrapped, module, example_inputs)
+    return for_precompile(with_forward_mode(call, module), wrapped)

@@ -28,9 +28,11 @@ from fusewright._torch.internals import (
     AOTAutogradCache,
     BundledAOTAutogradSerializableCallable,
     BypassAOTAutogradCache,
+    InductorCache,
     OutputCode,
     SerializableAOTDispatchCompiler,
     aot_config,
+    autograd_cache,
     cache_entry_name,
     dynamo_config,
     inductor_config,
@@ -166,6 +168,15 @@ def _without_damaged_entries(folder_of: Callable[[str], str], key: str) -> str:
     return folder
 
 
+def _key_without_triton(make_key: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+    """Leaves out PyTorch's description of the system, for which it reads all of Triton's library.
+
+    No stored graph uses Triton, and `tracing_settings` describes the GPUs.
+    """
+    with mock.patch.object(InductorCache, "get_system", dict):
+        return make_key(*args, **keywords)
+
+
 def _is_precompiling() -> bool:
     return bool(dynamo_config.caching_precompile or aot_config.bundled_autograd_cache)
 
@@ -194,6 +205,8 @@ def caching(
             stack.enter_context(torch.compiler.config.patch(cache_key_tag=tag))
             functions = _cacheable_functions(module)
             stack.enter_context(inductor_config.patch(unsafe_marked_cacheable_functions=functions))
+            make_key = functools.partial(_key_without_triton, autograd_cache.autograd_cache_key)
+            stack.enter_context(mock.patch.object(autograd_cache, "autograd_cache_key", make_key))
             folder_of = getattr(AOTAutogradCache, CACHE_FOLDER_METHOD)
             checked = functools.partial(_without_damaged_entries, folder_of)
             stack.enter_context(mock.patch.object(AOTAutogradCache, CACHE_FOLDER_METHOD, checked))

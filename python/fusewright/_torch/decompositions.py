@@ -151,6 +151,22 @@ def _roll(split: Callable[..., Any], x: torch.Tensor, shifts: Any, dims: Any = (
     return x
 
 
+def _eye(
+    n: Any,
+    m: Any = None,
+    *,
+    dtype: torch.dtype | None = None,
+    device: torch.device | None = None,
+    layout: torch.layout | None = None,
+    pin_memory: bool | None = None,
+) -> Any:
+    """PyTorch's decomposition counts 256 rows or more in uint16, which its own ops do not take."""
+    if pin_memory or layout not in (None, torch.strided):
+        return NotImplemented
+    rows, columns = (torch.arange(x, device=device) for x in (n, n if m is None else m))
+    return (rows.unsqueeze(1) == columns).to(dtype or torch.get_default_dtype())
+
+
 def _power_of_a_number(base: Any, exponent: torch.Tensor) -> Any:
     """Eager's result is contiguous, but PyTorch traces it with the layout of the exponent."""
     if free_unbacked_symbols(exponent) or exponent.is_contiguous():
@@ -193,6 +209,7 @@ def decompositions(eager_random: bool = False) -> dict[Any, Callable[..., Any]]:
     table[margin_loss.BACKWARD] = margin_loss.backward
     table[aten.slice_backward.default] = _slice_backward
     table[aten.nll_loss_backward.default] = _nll_loss_backward
+    table[aten.eye.default] = table[aten.eye.m] = _eye
     table[aten.threshold.default] = _threshold
     table[aten.threshold_backward.default] = _threshold_backward
     norm = aten.linalg_vector_norm.default

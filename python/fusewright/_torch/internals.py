@@ -47,11 +47,13 @@ _PLACES = {
     "BypassAOTAutogradCache": (
         "torch._functorch._aot_autograd.autograd_cache:BypassAOTAutogradCache"
     ),
+    "InductorCache": "torch._inductor.codecache:CacheBase",
     "OutputCode": "torch._inductor.output_code:OutputCode",
     "SerializableAOTDispatchCompiler": (
         "torch._functorch._aot_autograd.schemas:SerializableAOTDispatchCompiler"
     ),
     "aot_config": "torch._functorch.config",
+    "autograd_cache": "torch._functorch._aot_autograd.autograd_cache",
     "cache_entry_name": "torch._inductor.codecache:sha256_hash",
     # Inductor's options
     "inductor_config": "torch._inductor.config",
@@ -95,6 +97,14 @@ empty_strided_cuda = _guards._empty_strided_cuda
 reinterpret = _guards._reinterpret_tensor
 is_zero_tensor = torch.Tensor._is_zerotensor
 copy_each = torch._foreach_copy_
+# Gives a number that identifies a tensor's storage. It is quicker than `untyped_storage`.
+storage_address = torch._C._storage_address  # type: ignore[attr-defined, unused-ignore]
+
+
+def overlapping_tensors(tensors: list[torch.Tensor]) -> set[int]:
+    """The positions of those that AOTAutograd takes to overlap another. They share one storage."""
+    is_symbolic = any(isinstance(x.numel() + x.storage_offset(), torch.SymInt) for x in tensors)
+    return set(_guards.compute_overlapping_tensors(tensors, symbolic=is_symbolic))
 
 
 def tensor_layout(x: torch.Tensor) -> dict[str, Any]:
@@ -190,7 +200,8 @@ def tracing_settings() -> list[Any]:
         [cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.math_sdp_enabled()],
         [cuda.cudnn_sdp_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()],
         [torch._C._get_sdp_priority_order(), has_chosen_attention_kernels()],
-        [torch.cuda.get_device_capability(gpu) for gpu in gpus],
+        [(torch.cuda.get_device_name(gpu), torch.cuda.get_device_capability(gpu)) for gpu in gpus],
+        torch.version.cuda,
     ]
 
 

@@ -423,8 +423,6 @@ def translate(module: fx.GraphModule, options: Options) -> Translation:
 
     A pass finds the nodes that cannot be fused and the values that PyTorch needs. Those change what
     the next pass hands over, and which writes into inputs it can fuse.
-
-    Those can change which writes into inputs are fused, so the last pass is one that finds no more.
     """
     random = [x for x in module.graph.nodes if options.eager_random and is_random(x.target)]
     refused = dict.fromkeys(random, "the option fallback_random asks for eager's numbers")
