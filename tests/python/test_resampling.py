@@ -126,6 +126,35 @@ def test_a_composite_matches_its_namesake(device, name, dtype):
     assert_close(fusewright.jit(composite)(x), eager(x))
 
 
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+@pytest.mark.parametrize("factors", [(1.05, 1.05), (0.5, 1.05)])
+def test_a_scale_that_changes_no_size_means_what_it_does_in_eager(compiled, device, mode, factors):
+    f = interpolated(scale_factor=factors, mode=mode)
+    x = torch.randn(IMAGE, device=device, requires_grad=True)
+    got, want = compiled(f)(x), f(x)
+    assert_close(got, want)
+    grad = torch.randn_like(want)
+    assert_close(torch.autograd.grad(got, x, grad), torch.autograd.grad(want, x, grad))
+
+
+@pytest.mark.parametrize("size", [(22, 28), (22, 14)])
+def test_a_linear_resize_spreads_infinities_and_nans_as_eager_does(compiled, device, size):
+    f = interpolated(size, mode="bilinear")
+    x = torch.randn(IMAGE, device=device)
+    x[:, :, 3:8, 4:9] = -torch.inf
+    x[:, :, 9, 11] = torch.nan
+    assert_close(compiled(f)(x), f(x), equal_nan=True)
+    assert not fusewright.explain(f, x).fallbacks
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_resized_bytes_are_eagers(compiled, mode, layout):
+    f = interpolated((23, 9), mode=mode)
+    x = torch.randint(256, IMAGE, dtype=torch.uint8).contiguous(memory_format=layout)
+    assert_close(compiled(f)(x), f(x), check_stride=True)
+
+
 def test_pools_and_resizes_take_named_sizes(device, tmp_path):
     path = tmp_path / "pyramid.fuse"
     path.write_text("""fusion pyramid(x: f32[1, 2, h, w], like: f32[a, b]) {

@@ -65,6 +65,7 @@ _PLACES = {
     "get_decompositions": "torch._decomp:get_decompositions",
     "is_integer_dtype": "torch._prims_common:is_integer_dtype",
     "suggest_memory_format": "torch._prims_common:suggest_memory_format",
+    "upsample_compute_output_size": "torch._decomp.decompositions:upsample_compute_output_size",
     # Fake tensors and symbolic sizes
     "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
     "FunctionalTensor": "torch._subclasses.functional_tensor:FunctionalTensor",

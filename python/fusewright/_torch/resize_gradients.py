@@ -19,6 +19,7 @@ from fusewright._torch.internals import (
     python_kernel,
     suggest_memory_format,
 )
+from fusewright._torch.workarounds.interpolation import as_in_eager
 
 aten = torch.ops.aten
 # For each aten op, its mode as `interpolate` names it. Its backward op has the suffix "_backward".
@@ -92,7 +93,7 @@ def resize_decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 class _Interpolate(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
-    """PyTorch's decomposition, with the backward op that eager has."""
+    """A decomposition, with the backward op that eager has."""
 
     @staticmethod
     def forward(ctx: Any, name: str, split: Any, x: torch.Tensor, *args: Any) -> Any:
@@ -108,10 +109,12 @@ class _Interpolate(torch.autograd.Function):  # type: ignore[misc, unused-ignore
 
 def _trace(name: str, split: Any, x: torch.Tensor, *args: Any, **keywords: Any) -> Any:
     is_plain = type(x) in (FakeTensor, FunctionalTensor) and not keywords
-    trains = x.requires_grad and torch.is_grad_enabled()
-    if not is_plain or not trains or in_transform() or in_forward_mode():
+    if not is_plain or in_transform() or in_forward_mode():
         return split(x, *args, **keywords)
-    return _Interpolate.apply(name, split, x, *args)  # type: ignore[no-untyped-call, unused-ignore]
+    forward = functools.partial(as_in_eager, name, MODES[name], split)
+    if not (x.requires_grad and torch.is_grad_enabled()):
+        return forward(x, *args)
+    return _Interpolate.apply(name, forward, x, *args)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 @contextlib.contextmanager
