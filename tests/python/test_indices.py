@@ -90,6 +90,19 @@ def test_no_input_changes_in_a_call_that_fails(compiled, f):
     assert w.tolist() == [[1] * 3] * 3
 
 
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (lambda w, ids: w[ids], "computed from 'ids' is out of range for axis 0 of 'w'"),
+        (lambda w, ids: w[ids, ids], "computed from 'ids' is out of range .* a view of 'w'"),
+        (lambda w, ids: w.index_add(1, ids, w[:, :2]), "in 'ids' is out of range; .* less than 3"),
+    ],
+)
+def test_a_bad_index_is_named_as_the_user_named_it(compiled, f, message):
+    with pytest.raises(IndexError, match=message):
+        compiled(f)(torch.ones(3, 3), torch.tensor([0, 9]))
+
+
 def test_jit_raises_an_error_of_both_kinds():
     lookup = fusewright.jit(lambda table, ids: ops.embedding(ids, table))
     with pytest.raises(IndexError, match="test_indices.py.*'ids' is out of range") as raised:
