@@ -1,5 +1,6 @@
 #include "cpu/code.h"
 
+#include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/Bitcode/BitcodeWriter.h"
 #include "llvm/IR/IRBuilder.h"
@@ -23,7 +24,12 @@ llvm::Value* opaque(const Vector& mask) {
       llvm::InlineAsm::get(llvm::FunctionType::get(word, word, false), "", "=r,0", false);
   const Vector bits(code, code.builder().CreateCall(empty_asm, maskBits(mask).to(u64).value()),
                     u64);
-  return bits.to(Type::unsignedOf(mask.lanes())).as(boolean).value();
+  const bool has_mask_registers = code.target().least_masked_bytes == 1;
+  if (has_mask_registers || mask.lanes() > u32.bits)
+    return bits.to(Type::unsignedOf(mask.lanes())).as(boolean).value();
+  // LLVM would insert the bits into a vector one by one, so each lane tests its own.
+  const Vector places = code.constants(u32, llvm::to_vector(llvm::seq(mask.lanes())));
+  return ((bits.to(u32) << (31 - places)).as(i32) < 0).value();
 }
 
 }  // namespace
