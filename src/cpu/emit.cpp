@@ -12,6 +12,7 @@
 #include "cpu/attention.h"
 #include "cpu/attention_gradient.h"
 #include "cpu/interior.h"
+#include "cpu/lookups.h"
 #include "cpu/prefetcher.h"
 #include "cpu/sort_keys.h"
 #include "cpu/transpose.h"
@@ -33,6 +34,7 @@ class Emitter {
             code, kernel, [this](int variable) { return variables_.get(variable); }, offsets),
         variables_(code, kernel, indices_, regions_),
         writer_(code, kernel, indices_, variables_),
+        lookups_(code, kernel, regions_, indices_, variables_, writer_),
         prefetcher_(code, kernel, regions_, offsets) {}
 
   void run() {
@@ -127,7 +129,12 @@ class Emitter {
       const auto together =
           statements.take_while([&](const Statement& next) { return next.branch == branch; });
       const auto run = [&] {
-        for (const Statement& statement : together) writer_.write(statement);
+        for (const Statement& statement : together) {
+          if (const std::optional<Vector> entries = lookups_.lookUp(statement.result))
+            variables_.set(statement.result, *entries);
+          else
+            writer_.write(statement);
+        }
       };
       const auto skip = [&] {
         for (const Statement& statement : together) variables_.set(statement.result, Vector(0));
@@ -143,6 +150,7 @@ class Emitter {
   Indices indices_;
   Variables variables_;
   StatementWriter writer_;
+  Lookups lookups_;
   Prefetcher prefetcher_;
 };
 

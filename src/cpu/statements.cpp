@@ -94,9 +94,13 @@ Vector StatementWriter::valueOf(const Statement& statement) const {
     case Does::Select: return select(indices_(operation.mask), operands[0], operands[1]);
     case Does::CheckIndex: return checkIndex(operation);
     case Does::Part: return finished(operation.operands[0])[operation.part];
-    case Does::Elementwise: break;
+    case Does::Elementwise: return compute(statement, operands);
     default: FW_BUG("an operation has no value");
   }
+}
+
+Vector StatementWriter::compute(const Statement& statement, llvm::ArrayRef<Vector> operands) const {
+  const Operation& operation = statement.operation;
   const DType dtype = kernel_.variables[operation.operands[0]].dtype;
   if (operation.op == Op::Bitcast) return operands[0].as(registerType(operation.dtype));
   if (operation.op != Op::Cast) return elementwise(operation.op, dtype, operands);

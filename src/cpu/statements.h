@@ -15,6 +15,10 @@ class StatementWriter {
                   const Variables& variables);
 
   void write(const Statement& statement) const;
+  /// The result of an elementwise statement for these operands.
+  Vector compute(const Statement& statement, llvm::ArrayRef<Vector> operands) const;
+  /// Whether a bf16 holds each value of the variable exactly.
+  bool holdsBf16(int variable) const { return holds_bf16_[variable]; }
 
  private:
   Vectors operandsOf(const Operation& operation) const;

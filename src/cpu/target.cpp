@@ -45,6 +45,7 @@ void describeX86(const llvm::MCSubtargetInfo& chip, Target& target) {
   const bool is_wide = chip.checkFeatures("+avx512f,+avx512bw,+avx512dq,+avx512vl");
   target.vector_bytes = is_wide ? 64 : 32;
   target.least_masked_bytes = is_wide ? 1 : 4;
+  target.shuffles_bytes = true;
   target.gathers_fast = is_wide || chip.checkFeatures("+fast-gather");
   target.rounds_bf16 = is_wide && chip.checkFeatures("+avx512bf16");
   target.has_bf16_dot = target.rounds_bf16;

@@ -23,6 +23,8 @@ struct Target {
   int least_masked_bytes = 32;
   /// Whether its gather instructions are faster than a load for each lane.
   bool gathers_fast = false;
+  /// Whether it has AVX2's shuffle of bytes by a vector of places.
+  bool shuffles_bytes = false;
   /// Without the instruction, a fused multiply-add is a library call for each lane.
   bool has_fma = true;
   /// Whether it has instructions that convert to and from f16, and that round to bf16.

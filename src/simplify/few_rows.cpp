@@ -1,9 +1,11 @@
 #include "simplify/few_rows.h"
 
 #include "ir/contraction.h"
+#include "ir/type_rules.h"
 #include "llvm/ADT/SetVector.h"
 #include "ops/products.h"
 #include "simplify/expansion.h"
+#include "simplify/strided_part.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -106,17 +108,20 @@ int64_t fieldsAlongDepth(const Graph& graph, NodeId weights) {
   return 1;
 }
 
-/// Reorders the sum so that the first fields of all stored integers come first, and so on. A
-/// vector of the weights then meets contiguous activations, which are shuffled only once.
-std::vector<Value> withFieldsApart(llvm::ArrayRef<Value> operands, int64_t fields) {
-  std::vector<Value> reordered = operands.vec();
-  for (const int side : {0, 1}) {
-    const int axis = operands[side].rank() - 1 - side;
-    const Value split = unflatten(operands[side], axis, {-1, fields});
-    reordered[side] = flatten(transpose(split, axis, axis + 1), axis, axis + 1);
+/// The matmul of one row, with a product for each field in each term of its sum. A vector of one
+/// field's weights then meets contiguous activations, which are shuffled and widened only once.
+Value writeOutFields(const Node& matmul, llvm::ArrayRef<Value> operands, int64_t fields) {
+  const DType wide = computeTypeOf(operands[0].dtype());
+  const Value by_field = transpose(unflatten(operands[0], -1, {-1, fields}), -2, -1);
+  const Value row = unflatten(stored(cast(flatten(by_field, -2), wide)), -1, {fields, -1});
+  OptionalValue terms;
+  for (int64_t field = 0; field < fields; ++field) {
+    const Value weights = stridedPart(operands[1], operands[1].rank() - 2, field, fields);
+    const Value term = unsqueeze(select(row, -2, field), -1) * unsqueeze(cast(weights, wide), -3);
+    terms = terms ? *terms + term : term;
   }
-  reordered[0] = stored(reordered[0]);
-  return reordered;
+  const Value total = sum(terms.value(), {-2});
+  return cast(operands.size() > 2 ? total + cast(operands[2], wide) : total, matmul.dtype);
 }
 
 /// schedule/thin_matmul.h runs such a reduction on tensor cores.
@@ -157,10 +162,13 @@ bool isFasterAsReduction(const Graph& graph, const Node& node, RewriteContext& c
 Value writeOutRows(const Graph& graph, const Node& matmul, std::vector<Value> operands,
                    RewriteTarget target) {
   if (!target.is_cpu) return writeOutProduct(matmul, operands);
-  if (const int64_t fields = fieldsAlongDepth(graph, matmul.operands[1]); fields > 1)
-    operands = withFieldsApart(operands, fields);
+  const int64_t fields = fieldsAlongDepth(graph, matmul.operands[1]);
+  const auto write_out = [&](const Node& product, llvm::ArrayRef<Value> factors) {
+    return fields > 1 ? writeOutFields(product, factors, fields)
+                      : writeOutProduct(product, factors);
+  };
   const int64_t rows = rowCountOf(matmul).constant().value_or(1);
-  if (rows <= 1) return writeOutProduct(matmul, operands);
+  if (rows <= 1) return write_out(matmul, operands);
   // A sum for each row lets one kernel convert each weight once for them all.
   Node of_row = matmul;
   of_row.shape.rbegin()[1] = 1;
@@ -168,7 +176,7 @@ Value writeOutRows(const Graph& graph, const Node& matmul, std::vector<Value> op
   for (int64_t row = 0; row < rows; ++row) {
     std::vector<Value> own = operands;
     own[0] = narrow(operands[0], -2, row, 1);
-    results.push_back(writeOutProduct(of_row, own));
+    results.push_back(write_out(of_row, own));
   }
   return cat(results, -2);
 }
