@@ -17,6 +17,7 @@
 #include "simplify/pad_matmuls.h"
 #include "simplify/simplify.h"
 #include "simplify/split_sums.h"
+#include "simplify/split_windows.h"
 #include "simplify/unfused_attention.h"
 #include "simplify/widen_statistics.h"
 
@@ -42,6 +43,10 @@ bool ifItAccumulates(const Graph& graph, RewriteTarget /*target*/) {
 template <NodeKind Wanted>
 bool ifItHas(const Graph& graph, RewriteTarget /*target*/) {
   return llvm::is_contained(llvm::map_range(graph.nodes, std::mem_fn(&Node::kind)), Wanted);
+}
+
+bool onCpuWithWindows(const Graph& graph, RewriteTarget target) {
+  return target.is_cpu && ifItHas<NodeKind::Window>(graph, target);
 }
 
 bool ifItHasGroups(const Graph& graph, RewriteTarget /*target*/) {
@@ -71,7 +76,7 @@ Graph plain(const Graph& graph, RewriteContext& /*context*/) {
 }
 
 Graph widenStatisticsForKernels(const Graph& graph, RewriteContext& context) {
-  return widenStatistics(graph, /*may_shift=*/!context.target.batch_invariant);
+  return widenStatistics(graph, &context);
 }
 
 enum class Then : uint8_t { Continue, Simplify };
@@ -91,6 +96,7 @@ constexpr GraphPass passes[] = {
     {"expand sorts", expandSorts, ifItHas<NodeKind::Sort>, Then::Simplify},
     {"expand searches", expandSearches, ifItHas<NodeKind::Search>, Then::Simplify},
     {"compose writes", plain<composeWrites>, ifItHasWrites, Then::Simplify},
+    {"split windows", splitWindows, onCpuWithWindows, Then::Simplify},
     {"widen statistics", widenStatisticsForKernels, onCpu, Then::Simplify},
     {"fuse statistics", plain<fuseStatistics>, always, Then::Continue},
     {"cancel permutes", plain<cancelPermutes>, ifItHasProducts, Then::Continue},

@@ -4,6 +4,7 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "ops/graph_builder.h"
+#include "simplify/split_windows.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -76,20 +77,55 @@ std::optional<int64_t> shiftedLength(const Graph& graph, const Node& node) {
   return length && *length > 1 && *length <= max_length ? length : std::nullopt;
 }
 
-/// A mean or a sum of squared deviations, from two plain sums of the distances to the row's first
-/// element. For n elements, the squares of those add up to at most n + 1 times the result. So
-/// subtracting cancels at most 17 of the 29 bits that f64 has beyond f32.
-Value shiftedMoment(const Node& welford, const Value& x, int64_t length) {
+/// The sums of the distances to an origin, and of their squares.
+struct Distances {
+  Value total;
+  Value squares;
+};
+
+Distances sumDistances(const Value& x, const Value& origin, const Axes& axes) {
+  const Value distances = x - origin;
+  return {reduce(distances, Combiner::Sum, 0, axes),
+          reduce(distances * distances, Combiner::Sum, 0, axes)};
+}
+
+/// The mean and the sum of squared deviations follow from two plain sums of the distances to the
+/// row's first element. For n elements, the squares of those add up to at most n + 1 times the
+/// result. So subtracting cancels at most 17 of the 29 bits that f64 has beyond f32.
+struct Moments {
+  Value mean;
+  Value deviations;
+};
+
+Moments momentsOf(const Value& first, const Distances& sums, int64_t length) {
+  const auto& [total, squares] = sums;
+  const Value shift = total * (1.0 / static_cast<double>(length));
+  // NOLINTNEXTLINE(misc-redundant-expression): it is NaN if an element was infinite.
+  return {reshape(first, total.shape()) + shift + (total - total), squares - total * shift};
+}
+
+/// Each block of a window counts as so many elements at its mean, plus its own squared deviations.
+Distances sumDistances(const SplitWindows& windows, const Value& origin, const Axes& axes) {
+  const int64_t length = windows.blockLength();
+  const Value blocks = windows.blocks();
+  const Value first = narrow(blocks, -1, 0, 1);
+  const auto [means, deviations] = momentsOf(first, sumDistances(blocks, first, axes), length);
+  Distances sums = sumDistances(windows.byWindow(means), origin, axes);
+  sums = {sums.total * length, sums.squares * length + sum(windows.byWindow(deviations), axes)};
+  const OptionalValue remainder = windows.remainder();
+  if (!remainder) return sums;
+  const Distances others = sumDistances(*remainder, origin, axes);
+  return {sums.total + others.total, sums.squares + others.squares};
+}
+
+Value shiftedMoment(const Node& welford, const Value& x, int64_t length, RewriteContext& context) {
   const Axes axes(welford.axes.begin(), welford.axes.end());
   Value first = x;
   for (const int axis : axes) first = narrow(first, axis, 0, 1);
-  const Value distances = x - first;
-  const Value total = reduce(distances, Combiner::Sum, 0, axes);
-  const Value shift = total * (1.0 / static_cast<double>(length));
-  if (welford.part == 1)
-    return reduce(distances * distances, Combiner::Sum, 0, axes) - total * shift;
-  // NOLINTNEXTLINE(misc-redundant-expression): it is NaN if an element was infinite.
-  return reshape(first, welford.shape) + shift + (total - total);
+  const auto windows = SplitWindows::of(x, axes, context);
+  const Moments moments = momentsOf(
+      first, windows ? sumDistances(*windows, first, axes) : sumDistances(x, first, axes), length);
+  return welford.part == 1 ? moments.deviations : moments.mean;
 }
 
 Value inF64(GraphBuilder& builder, Node node, llvm::ArrayRef<Value> operands) {
@@ -102,7 +138,8 @@ Value inF64(GraphBuilder& builder, Node node, llvm::ArrayRef<Value> operands) {
 
 }  // namespace
 
-Graph widenStatistics(const Graph& graph, bool may_shift) {
+Graph widenStatistics(const Graph& graph, RewriteContext* context) {
+  const bool may_shift = context != nullptr && !context->target.batch_invariant;
   const std::set<State> norms = findNorms(graph);
   const auto is_widened = [&](const Node& node) {
     const bool is_f32_variance = isWelford(node) && node.dtype == DType::F32;
@@ -125,8 +162,8 @@ Graph widenStatistics(const Graph& graph, bool may_shift) {
       for (Value& operand : operands) operand = cast(operand, DType::F64);
       if (is_step) operands[0] = unrounded[node.operands[0]].value();
       const std::optional<int64_t> length = may_shift ? shiftedLength(graph, node) : std::nullopt;
-      const Value value =
-          length ? shiftedMoment(node, operands[0], *length) : inF64(*builder, node, operands);
+      const Value value = length ? shiftedMoment(node, operands[0], *length, *context)
+                                 : inF64(*builder, node, operands);
       if (is_step || (isWelford(node) && node.part == 1)) unrounded[id] = value;
       new_ids.push_back(builder->idOf(cast(value, node.dtype)));
     } else {

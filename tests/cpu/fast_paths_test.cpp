@@ -67,7 +67,7 @@ TEST(CpuFastPaths, AVarianceInOnePassSurvivesAnOutlierAndALargeMean) {
   EXPECT_THAT(variance([](int64_t place) { return place == 5 ? INFINITY : 1; }), testing::IsNan());
 }
 
-TEST(CpuFastPaths, ARollingScoreIsOneKernel) {
+TEST(CpuFastPaths, ARollingScoreIsOneKernelAfterThatOfALongWindowsBlocks) {
   for (const int window : {20, 60}) {
     const Plan plan = checkedOnCpu(fmt::format(R"(fusion f(x: f32[30, 333]) {{
       w = unfold(x, axis=1, size={}, step=1)
@@ -75,8 +75,34 @@ TEST(CpuFastPaths, ARollingScoreIsOneKernel) {
     }})",
                                                window, window - 1),
                                    {noise(F32, {30, 333})});
-    EXPECT_EQ(plan.steps.size(), 1);
+    EXPECT_EQ(plan.steps.size(), window == 20 ? 1 : 2);
   }
+}
+
+TEST(CpuFastPaths, LongWindowsGiveTheResultsOfTheirOwnElements) {
+  // Each row has a large mean and a constant run, and one has an outlier, an infinity or a NaN.
+  const Tensor x = tabulate(F32, {4, 400}, [](int64_t place) -> double {
+    if (place % 400 == 100 && place > 400) return std::array{1e30F, INFINITY, NAN}[place / 400 - 1];
+    return place % 400 > 280 ? 1e6 : 1e6 + static_cast<double>(place * place % 7);
+  });
+  for (const int window : {25, 47, 100}) {
+    for (const char* operand :
+         {"x, axis=1", "bf16(x - 1e6), axis=1", "transpose(x, 0, 1), axis=0"}) {
+      checkedOnCpu(fmt::format(R"(fusion f(x: f32[4, 400]) {{
+        w = unfold({}, size={}, step=1)
+        return var(w, [2]), mean(w, [2]), amax(w, [2]), amin(w, [2]), sum(i32(w), [2])
+      }})",
+                               operand, window),
+                   {x});
+    }
+  }
+}
+
+TEST(CpuFastPaths, AFewLongWindowsAreReducedDirectly) {
+  const Plan plan = checkedOnCpu(
+      "fusion f(x: f32[9, 403]) { return var(unfold(x, axis=1, size=400, step=1), [2]) }",
+      {noise(F32, {9, 403})});
+  EXPECT_EQ(plan.steps.size(), 1);
 }
 
 TEST(CpuFastPaths, ATableOfDistancesLoopsOverTheRowsOfOneOperand) {
