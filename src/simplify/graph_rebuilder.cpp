@@ -11,7 +11,9 @@ void GraphRebuilder::copy(NodeId id) {
 
 void GraphRebuilder::replace(NodeId id, const Value& value) {
   const Node& node = graph_[id];
-  new_ids_[id] = builder_->idOf(reshape(cast(value, node.dtype), node.shape));
+  const Value fitted = reshape(cast(value, node.dtype), node.shape);
+  const bool needs_clone = node.is(Op::Clone) && !GraphBuilder::nodeOf(fitted)->is(Op::Clone);
+  new_ids_[id] = builder_->idOf(needs_clone ? clone(fitted) : fitted);
   builder_->setName(new_ids_[id], node.name);
 }
 

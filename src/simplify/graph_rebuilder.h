@@ -19,7 +19,7 @@ class GraphRebuilder {
 
   /// A node may be copied again, so that it uses the replacements of its operands.
   void copy(NodeId id);
-  /// The value is cast and reshaped to fit.
+  /// The value is cast and reshaped to fit. A clone stays one, since its users may need its memory.
   void replace(NodeId id, const Value& value);
   Graph finish() const { return builder_->finish(new_ids_); }
 

@@ -322,6 +322,16 @@ def test_layers_may_share_a_learned_bias(compiled):
     assert attention_kernels(f, args, is_backward=True, scheduler="attention_gradient") == 3
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_learned_bias_trains_with_16_bit_operands(compiled, dtype):
+    def f(q, k, v, bias):
+        return ((q @ k.mT).float() / 4 + bias).softmax(-1).to(v.dtype) @ v
+
+    args = [*operands(dtype=dtype), trainable(3, QUERIES, KEYS, dtype=torch.float32)]
+    assert_close(train(compiled(f), args)[0], train(f, args)[0], rtol=0.05, atol=0.05)
+    assert attention_kernels(f, args, is_backward=True, scheduler="attention_gradient") == 1
+
+
 def layer(x, qkv_weight, out_weight):
     q, k, v = (x @ qkv_weight).unflatten(-1, (4, SIZE)).transpose(1, 2).split([2, 1, 1], 1)
     k, v = (y[:, :, None].expand(-1, -1, 2, -1, -1).flatten(1, 2) for y in (k * 2, v))
