@@ -16,13 +16,6 @@ bool hasComputedLanes(const IndexExpr& varying) {
   });
 }
 
-/// LLVM makes one instruction of this where the chip has one.
-Vector permute(const Vector& table, const Vector& places) {
-  Vectors elements;
-  for (const int lane : llvm::seq(table.lanes())) elements.push_back(table.lane(places.lane(lane)));
-  return vectorOf(elements);
-}
-
 class Gatherer {
  public:
   Gatherer(const Indices& indices, const Operation& load, const Buffer& buffer, const Vector& base)

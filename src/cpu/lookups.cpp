@@ -202,21 +202,27 @@ std::optional<Vector> Lookups::lookUp(int variable) const {
   const auto found = functions_.find(variable);
   if (found == functions_.end()) return std::nullopt;
   const Function& function = found->second;
-  const Vector table = tableOf(function);
   // Two bytes of a constant table are looked up faster than a byte is widened and converted.
+  const bool converts_bytes = bytesOf(kernel_.variables[function.code].dtype) == 1 &&
+                              function.scalar_loops == 0 && indices_.lanes() >= table_entries;
+  if (!function.is_costly && !converts_bytes) return std::nullopt;
+  const Vector table = tableOf(function);
   const auto* low_bits = llvm::dyn_cast<llvm::Constant>((table.as(u32) & 0xffff).value());
   const bool is_short = low_bits != nullptr && low_bits->isNullValue();
-  const bool widens_bytes = bytesOf(kernel_.variables[function.code].dtype) == 1;
-  if (!function.is_costly && !(is_short && widens_bytes && indices_.lanes() >= table_entries))
-    return std::nullopt;
+  if (!function.is_costly && !is_short) return std::nullopt;
 
-  const bool holds_bf16 = is_short || writer_.holdsBf16(variable);
   const Vector places = variables_.get(function.code).to(u8) & (table_entries - 1);
-  const int width =
-      places.lanes() > half_register_bytes ? 2 * half_register_bytes : half_register_bytes;
+  const bool fits_a_register = code_.target().vector_bytes >= table_entries * f32.bytes();
+  const int width = fits_a_register
+                        ? table_entries
+                        : std::clamp(places.lanes(), half_register_bytes, 2 * half_register_bytes);
+  const bool holds_bf16 = is_short || writer_.holdsBf16(variable);
   Vectors parts;
-  for (int first = 0; first < places.lanes(); first += width)
-    parts.push_back(pickEntries(table, places.slice(first, width), holds_bf16));
+  for (int first = 0; first < places.lanes(); first += width) {
+    const Vector part = places.slice(first, width);
+    parts.push_back(fits_a_register ? permute(table, part.to(u32))
+                                    : pickEntries(table, part, holds_bf16));
+  }
   return join(parts).slice(0, places.lanes());
 }
 

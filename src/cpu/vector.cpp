@@ -190,6 +190,12 @@ Vector vectorOf(llvm::ArrayRef<Vector> scalars) {
   return {code, result, first.type()};
 }
 
+Vector permute(const Vector& table, const Vector& places) {
+  Vectors elements;
+  for (const int lane : llvm::seq(table.lanes())) elements.push_back(table.lane(places.lane(lane)));
+  return vectorOf(elements);
+}
+
 Vector join(llvm::ArrayRef<Vector> vectors) {
   if (vectors.size() == 1) return vectors[0];
   const size_t half = llvm::PowerOf2Ceil(vectors.size()) / 2;

@@ -117,6 +117,8 @@ Vector select(const Vector& condition, const Vector& a, const Vector& b);
 Vector intrinsic(llvm::Intrinsic::ID id, llvm::ArrayRef<Vector> operands);
 /// A vector with these scalars as its lanes.
 Vector vectorOf(llvm::ArrayRef<Vector> scalars);
+/// The lanes of `table` at as many variable places. It is one instruction where the chip has one.
+Vector permute(const Vector& table, const Vector& places);
 /// Concatenates vectors, which must have equally many lanes.
 Vector join(llvm::ArrayRef<Vector> vectors);
 
