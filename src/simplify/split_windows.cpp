@@ -74,7 +74,7 @@ Graph splitWindows(const Graph& graph, RewriteContext& context) {
     const auto along_last = [&](const Value& x) {
       return reduce(x, node.combiner, 0, {x.rank() - 1});
     };
-    const Value of_blocks = along_last(split->byWindow(along_last(split->blocks())));
+    Value of_blocks = along_last(split->byWindow(along_last(split->blocks())));
     const OptionalValue remainder = split->remainder();
     if (!remainder) return of_blocks;
     const Value of_remainder = along_last(*remainder);
