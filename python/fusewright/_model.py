@@ -40,12 +40,19 @@ def _as_signed(info: TensorInfo, array: Any) -> Any:
     return _viewed_as(array, unsigned.removeprefix("u"))
 
 
+def _listed(names: Sequence[str]) -> str:
+    """A decoder has too many inputs to show them all."""
+    shown = 5
+    more = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return f"{list(names[:shown])}{more}"
+
+
 class Model:
     """An ONNX model. See docs/onnx.md."""
 
     def __init__(
         self,
-        path: str | os.PathLike[str] | bytes,
+        path: str | os.PathLike[str] | bytes | bytearray | memoryview,
         *,
         outputs: Sequence[str] | None = None,
         sizes: Mapping[str, str | int] | None = None,
@@ -60,6 +67,13 @@ class Model:
         # It is imported here, so that only programs that run models load protobuf.
         from fusewright import _onnx
 
+        if isinstance(path, (bytearray, memoryview)):
+            path = bytes(path)
+        if not isinstance(path, (str, os.PathLike, bytes)):
+            raise UserError(
+                f"a model is a path or bytes, such as those of SerializeToString(), "
+                f"but got this {type(path).__name__}"
+            )
         if outputs is not None and (isinstance(outputs, str) or not outputs):
             raise UserError("outputs must be a list of one name or more")
         definitions = {name: str(text) for name, text in (sizes or {}).items()}
@@ -106,7 +120,12 @@ class Model:
         if not isinstance(inputs, Mapping):
             raise UserError(f"the model takes a dict of its inputs {self.input_names}")
         if set(inputs) != set(self.input_names):
-            raise UserError(f"the model takes the inputs {self.input_names}, not {list(inputs)}")
+            missing = [name for name in self.input_names if name not in inputs]
+            unknown = [name for name in inputs if name not in self.input_names]
+            faults = {"the call lacks the inputs": missing, "the model has no inputs": unknown}
+            raise UserError(
+                "; ".join(f"{fault} {_listed(names)}" for fault, names in faults.items() if names)
+            )
         return tuple(_as_signed(info, inputs[info.name]) for info in self.inputs)
 
     def _outputs_in_order(self, out: Mapping[str, Any]) -> tuple[Any, ...]:

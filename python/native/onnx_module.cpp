@@ -16,8 +16,14 @@ namespace {
 
 Call callOf(const LoadedModel& model, const nb::tuple& objects) {
   Call call(objects.size());
-  for (const nb::handle object : objects)
-    call.add(object, model.isWritten(call.arguments.size()) ? Access::Write : Access::Read);
+  for (const nb::handle object : objects) {
+    const size_t number = call.arguments.size();
+    try {
+      call.add(object, model.isWritten(number) ? Access::Write : Access::Read);
+    } catch (const UserError& error) {
+      throw UserError("input '" + model.inputs().at(number).name + "': " + error.what());
+    }
+  }
   return call;
 }
 

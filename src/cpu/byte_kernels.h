@@ -1,33 +1,57 @@
-// The inner loops of products of unsigned by signed bytes, for x86 CPUs with AVX2.
+// The inner loops of exact products of unsigned by signed bytes, for x86 CPUs with AVX2.
 //
-// They widen the bytes to 16 bits and use vpmaddwd, which adds two products in 32 bits and so is
-// exact. The usual vpmaddubsw adds them in 16 bits, and saturates.
+// The fastest instruction, vpmaddubsw, adds two products in 16 bits. That saturates only if the two
+// signed bytes add up to more than 128 in magnitude, which few pairs of a model's weights do. So
+// the steps of a panel are sorted in advance. The *small* ones take that instruction, and the
+// others widen their bytes and take vpmaddwd, which adds in 32 bits.
 #pragma once
 
 #include <cstdint>
 
 namespace fusewright::cpu {
 
-/// A tile of 6 x 16 sums takes 12 of the 16 vector registers.
-constexpr int byte_tile_rows = 6;
-constexpr int byte_panel_columns = 16;
+/// A tile of 4 x 16 sums takes 8 of the 16 vector registers.
+constexpr int byte_tile_rows = 4;
+/// The terms in a word of a matmul's panels.
+constexpr int byte_step_terms = 4;
 
-/// The place of element [k, column] in a *panel*, which has 16 columns of the second operand. The
-/// two terms that one instruction adds lie side by side.
-constexpr int64_t placeInPanel(int64_t k, int64_t column) {
-  return (k / 2 * byte_panel_columns + column) * 2 + k % 2;
-}
+struct ByteRows {
+  const uint8_t* first = nullptr;
+  int64_t count = 0;
+  int64_t stride = 0;
+};
 
-void widenBytes(const uint8_t* from, int64_t count, int16_t* to);
+/// Copies the first `length` bytes of each row.
+void copyByteRows(const ByteRows& rows, int64_t length, uint8_t* to, int64_t to_stride);
 
-/// Multiplies row-major rows by a panel. `depth` is even, and each row of `sums` gets 16 elements.
-void multiplyByPanel(const int16_t* rows, int64_t row_count, int64_t depth, const int8_t* panel,
-                     int32_t* sums, int64_t sums_stride);
+struct BytePanel {
+  const int8_t* elements = nullptr;
+  int64_t steps = 0;
+  /// As orderSteps writes it.
+  const int32_t* order = nullptr;
+};
 
-/// One position of a depthwise convolution: sums[c] is the sum over t of taps[t][c] times weight
-/// [t, c]. The weights are widened panels of 16 channels, with the taps as their depth. The last
-/// panel has the last 16 channels, so it may overlap the one before. `tap_count` is even.
-void sumTaps(const uint8_t* const* taps, int64_t tap_count, int64_t channels, const int16_t* panels,
-             int32_t* sums);
+/// Writes `steps` + 1 numbers: the count of small steps, those steps, and then the others.
+void orderSteps(const int8_t* panel, int64_t steps, int32_t* order);
+
+/// Each row of `sums` gets `columns` elements, which is at most 16.
+void multiplyByPanel(const ByteRows& rows, const BytePanel& panel, int64_t columns, int32_t* sums,
+                     int64_t sums_stride);
+
+/// Neighbouring positions of a depthwise convolution.
+struct DepthwiseRun {
+  /// The pixel under each tap at the first position. Their count is even.
+  const uint8_t* const* taps = nullptr;
+  int64_t tap_count = 0;
+  int64_t channels = 0;
+  /// How far each tap moves from one position to the next.
+  int64_t step = 0;
+  int64_t positions = 0;
+};
+
+/// At each position, sums[c] is the sum over t of taps[t][c] times weight [t, c]. The weights are
+/// widened panels of 16 channels, with pairs of taps as their words. The last panel has the last 16
+/// channels, so it may overlap the one before.
+void sumTaps(const DepthwiseRun& run, const int16_t* panels, int32_t* sums);
 
 }  // namespace fusewright::cpu

@@ -15,6 +15,9 @@ Vector saturated(const Vector& x, Type type) {
   const Type wide = type == i64 ? i64 : i32;
   const double limit = std::ldexp(1.0, wide.bits - 1);
   const Vector is_large = x >= limit;
+  // In a narrower type the least i32 wraps to 0, so NaN can take that value too.
+  if (type.bits < wide.bits)
+    return select(is_large, -1, select(x > -limit, x, -limit).to(wide)).to(type);
   const Vector inside = select(isNan(x) | is_large, 0, atLeast(x, -limit));
   return select(is_large, (uint64_t{1} << (wide.bits - 1)) - 1, inside.to(wide)).to(type);
 }

@@ -6,7 +6,10 @@
 #include "cpu/linker.h"
 #include "cpu/memory_pool.h"
 #include "cpu/onednn.h"
+#include "cpu/panel_matmuls.h"
 #include "cpu/threads.h"
+#include "cpu/winograd.h"
+#include "schedule/cpu_library.h"
 
 namespace fusewright {
 namespace {
@@ -44,6 +47,13 @@ std::shared_ptr<LoadedKernel> CpuDevice::loadBinary(const Binary& binary) {
 }
 
 std::unique_ptr<LoadedProduct> CpuDevice::loadProduct(const Product& product) {
+#ifdef __x86_64__
+  switch (chooseCpuLibrary(product.node, product.b.shape, product.weight != nullptr, info_)) {
+    case CpuLibrary::Panels: return cpu::loadPanelMatmul(product);
+    case CpuLibrary::Winograd: return cpu::loadWinograd(product);
+    case CpuLibrary::OneDnn: break;
+  }
+#endif
   return cpu::loadWithOneDnn(product);
 }
 

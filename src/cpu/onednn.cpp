@@ -5,7 +5,6 @@
 
 #include <cstring>
 
-#include "cpu/byte_products.h"
 #include "cpu/memory_pool.h"
 #include "cpu/threads.h"
 #include "cpu/weight_operand.h"
@@ -429,10 +428,6 @@ class OneDnnProduct final : public LoadedProduct {
 
 std::unique_ptr<LoadedProduct> loadWithOneDnn(const Product& product) try {
   const ForkGuard guard;
-#ifdef __x86_64__
-  if (isByteProduct(product.node) && !hasVnni() && hasInstructions(dnnl_cpu_isa_avx2))
-    return loadByteProduct(product);
-#endif
   return std::make_unique<OneDnnProduct>(product);
 } catch (const DeviceError& error) {
   throw DeviceError(fmt::format("the product '{}' of {} by {}: {}", product.node.name,

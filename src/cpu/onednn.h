@@ -5,8 +5,7 @@
 
 namespace fusewright::cpu {
 
-/// They are of f32, or of bytes. Where oneDNN has no exact kernel for bytes, byte_products.h runs
-/// them.
+/// They are of f32, or of bytes.
 std::unique_ptr<LoadedProduct> loadWithOneDnn(const Product& product);
 
 /// Its version and file. Throws DeviceError if it is missing.

@@ -49,6 +49,7 @@ void describeX86(const llvm::MCSubtargetInfo& chip, Target& target) {
   target.rounds_bf16 = is_wide && chip.checkFeatures("+avx512bf16");
   target.has_bf16_dot = target.rounds_bf16;
   target.has_amx = is_wide && chip.checkFeatures("+amx-tile,+amx-bf16");
+  target.has_vnni = chip.checkFeatures(is_wide ? "+avx512vnni" : "+avxvnni");
   target.sleef_prefix = "finz";
   target.sleef_suffix = is_wide ? "avx512f" : "avx2";
 }
@@ -96,6 +97,12 @@ void checkName(const std::string& name) {
 }
 
 }  // namespace
+
+DeviceInfo Target::info() const {
+  DeviceInfo cpu = typicalCpu(name, vector_bytes, bf16_products);
+  cpu.has_vnni = has_vnni;
+  return cpu;
+}
 
 std::unique_ptr<llvm::TargetMachine> Target::makeMachine() const {
   llvm::TargetOptions options;

@@ -31,13 +31,15 @@ struct Target {
   /// Whether kernels may use AVX512-BF16's dot products, and AMX. If not, those are emulated.
   bool has_bf16_dot = false;
   bool has_amx = false;
+  /// Whether it has VNNI for its widest vectors.
+  bool has_vnni = false;
   /// The fastest on this chip, unless FUSEWRIGHT_CPU_BF16 chooses.
   CpuProducts bf16_products = CpuProducts::F32;
   /// What the names of SLEEF's functions for this chip start and end with; empty if it has none.
   std::string sleef_prefix;
   std::string sleef_suffix;
 
-  DeviceInfo info() const { return typicalCpu(name, vector_bytes, bf16_products); }
+  DeviceInfo info() const;
   /// Makes LLVM's code generator for this target. Only one thread at a time may use it.
   std::unique_ptr<llvm::TargetMachine> makeMachine() const;
 };

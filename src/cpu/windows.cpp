@@ -35,12 +35,20 @@ Windows::Position Windows::at(int64_t number) const {
   return position;
 }
 
-void Windows::advance(Position& position) const {
+void Windows::advance(Position& position, int64_t count) const {
+  position.place.back() += count - 1;
   for (size_t axis = axes_.size(); axis-- > 0;) {
     if (++position.place[axis] < axes_[axis].output) return;
     position.place[axis] = 0;
   }
   ++position.image;
+}
+
+int64_t Windows::runFrom(const Position& position) const {
+  const Axis& width = axes_.back();
+  const int64_t start = width.start(position.place.back());
+  const int64_t room = width.input - 1 - (start + distances_.back().back());
+  return start < 0 || room < 0 ? 1 : room / width.stride + 1;
 }
 
 int64_t Windows::origin(const Position& position) const {

@@ -22,7 +22,13 @@ class Windows {
   /// The number of positions, in all images.
   int64_t count() const { return count_; }
   Position at(int64_t number) const;
-  void advance(Position& position) const;
+  /// Moves on by `count` positions, all but the last of which must lie in the same row.
+  void advance(Position& position, int64_t count) const;
+
+  /// How many positions from this one on lie in its row, and have their padding at the same taps.
+  int64_t runFrom(const Position& position) const;
+  /// How far the origin moves from one position of a row to the next.
+  int64_t step() const { return axes_.back().stride * channels_; }
 
   /// The offset of the window's first tap, which is outside the images if that is padding.
   int64_t origin(const Position& position) const;

@@ -185,7 +185,9 @@ OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& seg
 
 /// The same with its short reductions spelled out in one thread, and its short axes unrolled: see
 /// short_axes.h. The segment must have no product.
-std::optional<IterationSpace> mapUnrolled(const BoundGraph& bound, const Segment& segment);
+/// For `keeps_vector_axes`, see unrollShortAxes.
+std::optional<IterationSpace> mapUnrolled(const BoundGraph& bound, const Segment& segment,
+                                          bool keeps_vector_axes);
 
 /// Whether an axis or a reduction of this length is short enough to be unrolled.
 inline bool isShortExtent(Quantity extent) {

@@ -209,13 +209,14 @@ OrRefusal<IterationSpace> mapSegment(const BoundGraph& bound, const Segment& seg
   return mergeAxes(std::move(*space), keeps_order);
 }
 
-std::optional<IterationSpace> mapUnrolled(const BoundGraph& bound, const Segment& segment) {
+std::optional<IterationSpace> mapUnrolled(const BoundGraph& bound, const Segment& segment,
+                                          bool keeps_vector_axes) {
   if (findSegmentReduce(bound.graph(), segment)) return std::nullopt;
   const OrRefusal<IterationSpace> answer =
       mapOntoAnchor(bound, segment, false, ShortReductions::SpelledOut);
   const auto* space = std::get_if<IterationSpace>(&answer);
   if (space == nullptr) return std::nullopt;
-  return unrollShortAxes(bound, mergeAxes(simplifySpace(bound, *space)));
+  return unrollShortAxes(bound, mergeAxes(simplifySpace(bound, *space)), keeps_vector_axes);
 }
 
 }  // namespace fusewright

@@ -49,13 +49,16 @@ bool piecesRepeatWork(const IterationSpace& space, const Axis& axis) {
   });
 }
 
-std::optional<IterationSpace> unrollShortAxes(const BoundGraph& bound, IterationSpace space) {
+std::optional<IterationSpace> unrollShortAxes(const BoundGraph& bound, IterationSpace space,
+                                              bool keeps_vector_axes) {
+  constexpr int64_t vector_lanes = 8;
   int64_t copies = 1;
   for (int number = static_cast<int>(space.axes.size()) - 1; number >= 0; --number) {
     const Axis& axis = space.axes[number];
     if (!mayUnroll(space, axis)) continue;
-    const bool gains = runsThroughFields(space, axis) || sharesAReduction(bound, space, axis) ||
-                       piecesRepeatWork(space, axis);
+    const bool is_kept = keeps_vector_axes && copies > 1 && axis.extent.value % vector_lanes == 0;
+    const bool gains = (!is_kept && runsThroughFields(space, axis)) ||
+                       sharesAReduction(bound, space, axis) || piecesRepeatWork(space, axis);
     if (!gains) continue;
     copies *= axis.extent.value;
     if (copies > max_record_length) return std::nullopt;

@@ -167,6 +167,13 @@ std::vector<std::string> sizeNames(const Graph& graph) {
 
 void checkGivenSizes(const Graph& graph, const Sizes& sizes) {
   if (sizes.empty()) return;
+  // A decoder comes here for each token, and its inputs are far fewer than its nodes.
+  std::set<std::string> of_inputs;
+  for (const Input& input : graph.inputs) of_inputs.merge(namesIn(graph[input.node].shape));
+  const auto is_fine = [&](const auto& size) {
+    return of_inputs.contains(size.first) && size.second >= 0;
+  };
+  if (llvm::all_of(sizes, is_fine)) return;
   std::vector<std::string> names = sizeNames(graph);
   llvm::append_range(names, graph.unused_sizes);
   for (const auto& [name, value] : sizes) {
@@ -201,13 +208,17 @@ Binding bindArguments(const Graph& graph, llvm::ArrayRef<Argument> arguments, co
     const auto* tensor = std::get_if<Tensor>(&argument);
     shapes.push_back(tensor ? &tensor->shape() : nullptr);
   }
-  Sizes all = inferSizes(graph, shapes, sizes);
-  for (const std::string& name : sizeNames(graph)) {
-    if (!all.contains(name))
-      throwUserError("the arguments of {} do not determine the size '{}'; give it a value",
-                     graph.name, name);
+  const Sizes all = inferSizes(graph, shapes, sizes);
+  try {
+    return bindSizes(graph, all);
+  } catch (const UserError&) {
+    for (const std::string& name : sizeNames(graph)) {
+      if (!all.contains(name))
+        throwUserError("the arguments of {} do not determine the size '{}'; give it a value",
+                       graph.name, name);
+    }
+    throw;
   }
-  return bindSizes(graph, std::move(all));
 }
 
 Binding bindSizes(const Graph& graph, Sizes sizes) {

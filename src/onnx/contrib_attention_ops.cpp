@@ -195,6 +195,8 @@ std::vector<Value> groupQueryAttention(const Node& node) {
           rotatedAt(*part, positions, node[Cosines], node[Sines], node.flag("rotary_interleaved"));
   }
 
+  // The names are for the error if a place lies outside the cache.
+  node.builder.name(places, node.source.inputs[LastPositions]);
   const Value query = unsqueeze(unsqueeze(places, 1), 3);
   const auto cached = [&](size_t past, const Value& added) {
     if (!node.has(past)) return added;
@@ -202,7 +204,8 @@ std::vector<Value> groupQueryAttention(const Node& node) {
     const Value grown = node.flag(in_place_attribute)
                             ? node[past]
                             : pad(node[past], 2, 0, max(total - node.shape(past)[2], 0));
-    return scatter(grown, 2, broadcast(query, added.shape()), added);
+    return scatter(node.builder.name(grown, node.source.inputs[past]), 2,
+                   broadcast(query, added.shape()), added);
   };
   const Value keys = cached(PastKeys, heads.k);
   const Value values = cached(PastValues, heads.v);

@@ -8,6 +8,11 @@
 namespace fusewright::onnx {
 namespace {
 
+/// A parameter of one element has rank 0 here, so that it adds no axis to a product of two vectors.
+Value asScalarIfSingle(const Value& parameter) {
+  return productOf(parameter.shape()) == 1 ? reshape(parameter, {}) : parameter;
+}
+
 /// The quantized tensor that is the input `first`, followed by its scale and its zero point.
 Quantized quantizedAt(const Node& node, size_t first) {
   return {node[first], widened(node[first + 1]), node.optional(first + 2)};
@@ -63,7 +68,8 @@ Value scaledGemm(const Node& node, const OptionalValue& bias) {
   Value sums =
       integerMatmul(operand(0, "transA"), operand(3, "transB"), node.optional(2), node.optional(5));
   if (bias) sums = sums + *bias;
-  return cast(sums, DType::F32) * (widened(node[1]) * widened(node[4]) * node.real("alpha", 1));
+  return cast(sums, DType::F32) *
+         asScalarIfSingle(widened(node[1]) * widened(node[4]) * node.real("alpha", 1));
 }
 
 /// The node's attributes that the float op has too.
@@ -241,7 +247,7 @@ Value quantizedMatmul(const Quantized& a, const Quantized& b) {
   const Value sums = has_integers
                          ? integerMatmul(a.integers, b.integers, a.zero, b.zero)
                          : matmul(cast(centred(a), DType::F32), cast(centred(b), DType::F32));
-  return cast(sums, DType::F32) * (a.scale * b.scale);
+  return cast(sums, DType::F32) * asScalarIfSingle(a.scale * b.scale);
 }
 
 Results dequantizedConvolution(const Node& node) {

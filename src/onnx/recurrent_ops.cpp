@@ -198,7 +198,12 @@ Value zeroState(const Node& node) {
 
 /// The inputs are the sequences and their lengths. The result is [steps, batch, 1].
 Value isInSequence(const Node& node) {
-  return along(node.builder.iota(node.shape(0)[0]), 0, 3) < along(node[1], 1, 3);
+  const Extent steps = node.shape(0)[0];
+  const Value lengths =
+      withCheck(node[1], (node[1] >= 0) & (node[1] <= steps),
+                fmt::format("{}: each length in '{}' must be from 0 to the number of steps",
+                            node.source.label, node.source.inputs[1]));
+  return along(node.builder.iota(steps), 0, 3) < along(lengths, 1, 3);
 }
 
 /// Joins one of the results of each direction. The first input is the node's own, for its dtype.

@@ -31,7 +31,15 @@ Extent parseDefinition(const std::string& name, const std::string& text, const N
 
 }  // namespace
 
-void relateSizes(Source& source, const std::map<std::string, std::string>& definitions) {
+void relateSizes(Source& source, const std::map<std::string, std::string>& given) {
+  // A size may also go by the name that the file has for it, such as "past_sequence_length + 1".
+  std::map<std::string, std::string> definitions;
+  for (const auto& [name, text] : given) {
+    const auto in_file = source.sizes.find(name);
+    if (!definitions.emplace(in_file != source.sizes.end() ? in_file->second.str() : name, text)
+             .second)
+      throwUserError("the size '{}' is stated twice", name);
+  }
   const Names sizes = sizesOfInputs(source);
   for (const auto& [name, text] : definitions) {
     const Extent definition = parseDefinition(name, text, sizes);

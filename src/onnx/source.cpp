@@ -159,6 +159,7 @@ class Reader {
     if (!missing_.empty()) throwMissing();
     for (const auto& [name, type] : unsigned_values_) crossAsSigned(graph, name, type);
     tidy(graph);
+    source.sizes = std::move(sizes_);
     return source;
   }
 

@@ -64,6 +64,8 @@ struct Source {
   std::vector<TensorInfo> inputs;
   /// Each appears once, even if the file repeats it.
   std::vector<TensorInfo> outputs;
+  /// The named size for each name of a dimension in the file.
+  std::map<std::string, Extent> sizes;
   /// The calls of the model's own functions are inlined.
   SourceGraph graph;
 };

@@ -58,6 +58,24 @@ bool continuesInMemory(const RuntimeInfo& runtime, int last, int next) {
   });
 }
 
+/// Whether a small operand, such as a scale for each channel, varies with `axis` but not with
+/// `next`.
+bool repeatsAlong(const RuntimeInfo& runtime, int axis, int next) {
+  return llvm::any_of(runtime.accesses, [&](const AccessInfo& access) {
+    return (access.axes & bit(axis)) != 0 && (access.axes & bit(next)) == 0;
+  });
+}
+
+/// Whether the chip has no masked instructions for the elements of some large access.
+bool lacksMaskedAccess(const RuntimeInfo& runtime, const DeviceInfo& device) {
+  return device.vector_bytes < 64 && llvm::any_of(
+                                         runtime.accesses,
+                                         [&](const AccessInfo& access) {
+                                           return access.element_bytes < 4 &&
+                                                  runtime.isLarge(access);
+                                         });
+}
+
 /// The axes that the vector runs along: the innermost, with the next ones if it is short. If those
 /// are still too short, a longer axis is better even though its accesses have strides.
 AxisList chooseVectorAxes(const RuntimeInfo& runtime, const DeviceInfo& device) {
@@ -68,6 +86,9 @@ AxisList chooseVectorAxes(const RuntimeInfo& runtime, const DeviceInfo& device) 
   const int64_t widest = widestVector(runtime, device);
   for (const int next : llvm::drop_begin(runtime.order)) {
     const int64_t length = runtime.points(axes);
+    // A vector of several such rows would gather the operand, where shorter vectors just load it.
+    const bool straddles_rows = length % least_vector == 0 && widest % length != 0;
+    if (straddles_rows && repeatsAlong(runtime, axes[0], next)) break;
     const bool has_costly_tail =
         length < widest || (length % least_vector != 0 && length < vectors_hiding_a_tail * widest);
     // In a vector of several rows, each lane would repeat what a row computes once.
@@ -119,6 +140,12 @@ int cpuVector(const RuntimeInfo& runtime, const DeviceInfo& device, const AxisLi
   const auto padded = [&](int64_t vector) { return ceilDiv(length, vector) * vector; };
   auto vector = std::min<int64_t>(widestVector(runtime, device), std::bit_ceil<uint64_t>(length));
   while (vector > least_vector && padded(vector / 2) * 8 < padded(vector) * 7) vector /= 2;
+  // Where the last vector of each row would be slow, vectors of half the width may divide the row.
+  if (length < vectors_hiding_a_tail * vector && lacksMaskedAccess(runtime, device)) {
+    const int64_t divisor = std::gcd(vector, length);
+    if (divisor >= (length < vector ? least_vector : std::max<int64_t>(vector / 2, least_vector)))
+      vector = divisor;
+  }
   for (const AccessInfo& store : runtime.accesses) {
     if (store.unit > 1 && !axes.empty())
       vector = std::gcd(std::gcd(vector, length), runtime.vectorWidth(store, axes[0]));

@@ -48,6 +48,8 @@ struct DeviceInfo {
   int vector_bytes = 0;
   /// How a CPU multiplies tiles of bf16.
   CpuProducts bf16_products = CpuProducts::F32;
+  /// Whether a CPU has the VNNI instructions, which multiply bytes and add them in 32 bits.
+  bool has_vnni = false;
   /// This is the caller's choice in RunOptions, and not a property of the chip.
   bool batch_invariant = false;
   /// Tests clear this to have even small matmuls generated, which a library would run faster.

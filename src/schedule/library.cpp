@@ -2,8 +2,10 @@
 
 #include "indexing/strided_view.h"
 #include "ir/contraction.h"
+#include "ir/weight.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
+#include "schedule/cpu_library.h"
 #include "schedule/registry.h"
 
 namespace fusewright {
@@ -40,6 +42,16 @@ bool stepsAsOneAxis(Span shape, Span strides) {
   return std::ranges::adjacent_find(axes, [&](size_t outer, size_t inner) {
            return strides[outer] != strides[inner] * shape[inner];
          }) == axes.end();
+}
+
+std::string_view libraryFor(const BoundGraph& bound, const Node& product,
+                            const DeviceInfo& device) {
+  if (!device.isCpu()) return product.kind == NodeKind::Convolution ? "cuDNN" : "cuBLASLt";
+  const BoundValue& right = bound[product.operands[1]];
+  const auto shape =
+      llvm::to_vector<4>(llvm::map_range(right.shape, std::mem_fn(&Quantity::value)));
+  const bool is_weight = right.shown && weightAt(bound.graph(), *right.shown) != nullptr;
+  return describe(chooseCpuLibrary(product, shape, is_weight, device));
 }
 
 }  // namespace
@@ -79,7 +91,10 @@ bool libraryReads(const BoundGraph& bound, const Node& product, size_t operand,
 
 ProductInfo describeProduct(const BoundGraph& bound, NodeId product, const DeviceInfo& device) {
   const Node& node = bound.graph()[product];
-  ProductInfo info{.is_convolution = node.kind == NodeKind::Convolution, .dtype = node.dtype};
+  const BoundValue& right = bound[node.operands[1]];
+  ProductInfo info{.library = libraryFor(bound, node, device),
+                   .is_convolution = node.kind == NodeKind::Convolution,
+                   .dtype = node.dtype};
   info.is_always_generated = isAlwaysGenerated(bound.graph(), node, device);
   info.bytes = bound.bytes(product);
   for (const auto& [number, operand] : llvm::enumerate(node.operands)) {
@@ -88,7 +103,6 @@ ProductInfo describeProduct(const BoundGraph& bound, NodeId product, const Devic
     if (bound[operand].shown && !libraryReads(bound, node, number, bound[operand].storage, device))
       info.unreadable_operand = number;
   }
-  const BoundValue& right = bound[node.operands[1]];
   const int64_t terms =
       info.is_convolution ? right.numel / right.shape[0].value : right.shape.end()[-2].value;
   info.multiplications = static_cast<double>(bound[product].numel) * static_cast<double>(terms);
@@ -97,11 +111,10 @@ ProductInfo describeProduct(const BoundGraph& bound, NodeId product, const Devic
   return info;
 }
 
-OrRefusal<LibraryCall> scheduleLibrary(const RuntimeInfo& runtime, const DeviceInfo& device) {
+OrRefusal<LibraryCall> scheduleLibrary(const RuntimeInfo& runtime, const DeviceInfo& /*device*/) {
   if (!runtime.product)
     return Refusal{RefusalKind::OtherProduct, "a library runs one product, with nothing fused"};
-  if (device.isCpu()) return LibraryCall{"oneDNN"};
-  return LibraryCall{runtime.product->is_convolution ? "cuDNN" : "cuBLASLt"};
+  return LibraryCall{runtime.product->library};
 }
 
 std::optional<std::string> whyInvalid(const LibraryCall& call, const RuntimeInfo& runtime,

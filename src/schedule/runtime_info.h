@@ -86,6 +86,8 @@ struct ReductionInfo {
 
 /// A Matmul or a Convolution node.
 struct ProductInfo {
+  /// What would run it, such as "cuBLASLt".
+  std::string_view library;
   bool is_convolution = false;
   DType dtype = DType::F32;
   int64_t bytes = 0;

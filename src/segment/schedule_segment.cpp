@@ -163,7 +163,9 @@ OrRefusal<ScheduledSpace> scheduleSegment(const BoundGraph& bound, const Segment
                                           const DeviceInfo& device) {
   OrRefusal<ScheduledSpace> written = scheduleAsWritten(bound, segment, device);
   if (!shouldTryUnrolling(bound, segment, written, device)) return written;
-  std::optional<IterationSpace> space = mapUnrolled(bound, segment);
+  // A CPU interleaves the fields of short records in registers, but stores long ones one by one.
+  std::optional<IterationSpace> space =
+      mapUnrolled(bound, segment, /*keeps_vector_axes=*/device.isCpu());
   if (!space) return written;
   std::optional<ScheduledSpace> unrolled = scheduleSpace(std::move(*space), device);
   if (!unrolled || hasTooManyStreams(unrolled->runtime, device)) return written;

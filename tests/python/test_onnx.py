@@ -259,7 +259,9 @@ def test_a_bad_index_in_a_tensor_is_reported_once_and_the_model_works_again(save
 def test_wrong_inputs_are_named(saved):
     model = fusewright.Model(saved(SCALED))
     for inputs, message in [
-        ({}, r"takes the inputs \['x'\]"),
+        ({}, r"lacks the inputs \['x'\]$"),
+        (dict.fromkeys("abcdefgx"), r"^the model has no inputs \['a', .*'e'\] and 2 more$"),
+        ({"x": [1.0]}, "input 'x': expected"),
         ({"x": np.ones((2, 3))}, "'x' must be a tensor of f32"),
         ({"x": np.ones((2, 4), np.float32)}, r"the shape \[n, 3\], but has \[2, 4\]"),
     ]:

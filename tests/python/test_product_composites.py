@@ -173,10 +173,10 @@ def test_a_convolution_of_a_single_column(padding):
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="it is about oneDNN")
-@pytest.mark.parametrize("instructions", ["AVX2", "AVX"])
-def test_integer_products_are_exact_on_a_cpu_without_vnni(instructions):
+@pytest.mark.parametrize(("instructions", "chip"), [("AVX2", "haswell"), ("AVX", "sandybridge")])
+def test_integer_products_are_exact_on_a_cpu_without_vnni(instructions, chip):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
-    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": instructions}
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": instructions, "FUSEWRIGHT_CPU_ARCH": chip}
     result = subprocess.run(
         [*command, "--tb=line", "-k", "is_exact"], env=environment, capture_output=True
     )
