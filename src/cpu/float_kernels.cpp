@@ -25,57 +25,86 @@ struct NextPanel {
   uintptr_t step = 0;
 };
 
-/// Stores 8 sums from the column `column` on, or adds them to those of the runs before.
-[[gnu::target("avx2,fma"), gnu::always_inline]] inline void addRun(const FloatBlock& block,
-                                                                   int64_t row, int64_t column,
-                                                                   bool is_first, __m256 sums) {
-  float* to = block.sums + row * block.sums_stride + column;
-  const float* before = !is_first ? to : block.bias != nullptr ? block.bias + column : nullptr;
-  if (column + 8 <= block.columns)
-    return _mm256_storeu_ps(to, before != nullptr ? sums + _mm256_loadu_ps(before) : sums);
-  if (column >= block.columns) return;
-  const __m256i mask = firstLanes(block.columns - column);
-  _mm256_maskstore_ps(to, mask, before != nullptr ? sums + _mm256_maskload_ps(before, mask) : sums);
-}
+/// The sums of so many rows for one panel.
+template <int Rows>
+struct FloatTile {
+  __m256 sums[Rows][2] = {};
 
-/// Multiplies `Rows` rows by `Streams` panels, which are `panel_step` panels apart.
+  [[gnu::target("avx2,fma"), gnu::always_inline]] void addTerm(const float* a, int64_t stride,
+                                                               const float* b) {
+    const __m256 left = _mm256_loadu_ps(b);
+    const __m256 right = _mm256_loadu_ps(b + 8);
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) {
+      const __m256 term = _mm256_set1_ps(a[row * stride]);
+      sums[row][0] = _mm256_fmadd_ps(term, left, sums[row][0]);
+      sums[row][1] = _mm256_fmadd_ps(term, right, sums[row][1]);
+    }
+  }
+
+  /// Stores the first `columns` columns, added to those of `addend`. That has the sums of the runs
+  /// before, or the bias with a stride of 0.
+  [[gnu::target("avx2,fma"), gnu::always_inline]] void store(float* to, int64_t stride,
+                                                             int64_t columns, const float* addend,
+                                                             int64_t addend_stride) const {
+    if (columns >= panel_columns) {
+#pragma GCC unroll 12
+      for (int vector = 0; vector < 2 * Rows; ++vector) {
+        const int64_t row = vector / 2;
+        const int64_t half = vector % 2;
+        _mm256_storeu_ps(
+            to + row * stride + 8 * half,
+            sums[row][half] + _mm256_loadu_ps(addend + row * addend_stride + 8 * half));
+      }
+      return;
+    }
+#pragma GCC unroll 12
+    for (int vector = 0; vector < 2 * Rows; ++vector) {
+      const int64_t row = vector / 2;
+      const int64_t half = vector % 2;
+      if (columns <= 8 * half) continue;
+      const __m256i mask = firstLanes(columns - 8 * half);
+      _mm256_maskstore_ps(
+          to + row * stride + 8 * half, mask,
+          sums[row][half] + _mm256_maskload_ps(addend + row * addend_stride + 8 * half, mask));
+    }
+  }
+};
+
+/// Multiplies the rows from `first_row` up to `end_row`, in tiles of `Rows`, by `Streams` panels
+/// that are `panel_step` panels apart. Returns how far it has prefetched.
 template <int Rows, int Streams = 1>
-[[gnu::target("avx2,fma")]] void multiplyFloatTile(const FloatBlock& given, int64_t first_row,
-                                                   int64_t first_panel, int64_t panel_step,
-                                                   NextPanel next) {
+[[gnu::target("avx2,fma")]] NextPanel multiplyFloatTiles(const FloatBlock& given, int64_t first_row,
+                                                         int64_t end_row, int64_t first_panel,
+                                                         int64_t panel_step, NextPanel next) {
+  static constexpr float no_bias[panel_columns] = {};
   // The stores could change the original, for all that the compiler knows.
   const FloatBlock block = given;
-  const float* rows = block.rows + first_row * block.row_stride;
-  const float* panel = block.panels + first_panel * block.depth * panel_columns;
   const int64_t stream_stride = panel_step * block.depth * panel_columns;
-  for (int64_t first = 0; first < block.depth; first += summation_run) {
-    __m256 sums[Streams][Rows][2] = {};
-    const int64_t end = std::min(first + summation_run, block.depth);
+  for (int64_t row = first_row; row < end_row; row += Rows) {
+    const float* a = block.rows + row * block.row_stride;
+    const float* b = block.panels + first_panel * block.depth * panel_columns;
+    for (int64_t first = 0; first < block.depth; first += summation_run) {
+      FloatTile<Rows> tiles[Streams];
+      const float* const end = a + std::min(summation_run, block.depth - first);
 #pragma GCC unroll 2
-    for (int64_t k = first; k < end; ++k, panel += panel_columns, next.address += next.step) {
-      if (Streams == 1) __builtin_prefetch(reinterpret_cast<const void*>(next.address), 0, 2);
+      for (; a != end; ++a, b += panel_columns, next.address += next.step) {
+        if (Streams == 1) __builtin_prefetch(reinterpret_cast<const void*>(next.address), 0, 2);
+#pragma GCC unroll 4
+        for (int stream = 0; stream < Streams; ++stream)
+          tiles[stream].addTerm(a, block.row_stride, b + stream * stream_stride);
+      }
 #pragma GCC unroll 4
       for (int stream = 0; stream < Streams; ++stream) {
-        const __m256 left = _mm256_loadu_ps(panel + stream * stream_stride);
-        const __m256 right = _mm256_loadu_ps(panel + stream * stream_stride + 8);
-#pragma GCC unroll 6
-        for (int row = 0; row < Rows; ++row) {
-          const __m256 term = _mm256_set1_ps(rows[row * block.row_stride + k]);
-          sums[stream][row][0] = _mm256_fmadd_ps(term, left, sums[stream][row][0]);
-          sums[stream][row][1] = _mm256_fmadd_ps(term, right, sums[stream][row][1]);
-        }
-      }
-    }
-#pragma GCC unroll 4
-    for (int stream = 0; stream < Streams; ++stream) {
-      const int64_t column = (first_panel + stream * panel_step) * panel_columns;
-#pragma GCC unroll 6
-      for (int row = 0; row < Rows; ++row) {
-        addRun(block, first_row + row, column, first == 0, sums[stream][row][0]);
-        addRun(block, first_row + row, column + 8, first == 0, sums[stream][row][1]);
+        const int64_t column = (first_panel + stream * panel_step) * panel_columns;
+        float* to = block.sums + row * block.sums_stride + column;
+        const float* bias = block.bias != nullptr ? block.bias + column : no_bias;
+        tiles[stream].store(to, block.sums_stride, block.columns - column, first == 0 ? bias : to,
+                            first == 0 ? 0 : block.sums_stride);
       }
     }
   }
+  return next;
 }
 
 /// Returns how many of the first panels it has multiplied.
@@ -83,23 +112,26 @@ template <int Rows, int Streams>
 int64_t multiplyInStreams(const FloatBlock& block, int64_t panels) {
   const int64_t per_stream = panels / Streams;
   for (int64_t panel = 0; panel < per_stream; ++panel)
-    multiplyFloatTile<Rows, Streams>(block, 0, panel, per_stream, {});
+    multiplyFloatTiles<Rows, Streams>(block, 0, Rows, panel, per_stream, {});
   return per_stream * Streams;
 }
 
 void multiplyByFloatPanel(const FloatBlock& block, int64_t panel) {
-  static constexpr decltype(&multiplyFloatTile<1>) by_rows[float_tile_rows] = {
-      multiplyFloatTile<1>, multiplyFloatTile<2>, multiplyFloatTile<3>,
-      multiplyFloatTile<4>, multiplyFloatTile<5>, multiplyFloatTile<6>};
-  const uintptr_t tiles = (block.row_count + float_tile_rows - 1) / float_tile_rows;
+  static constexpr decltype(&multiplyFloatTiles<1>) by_rows[float_tile_rows] = {
+      multiplyFloatTiles<1>, multiplyFloatTiles<2>, multiplyFloatTiles<3>,
+      multiplyFloatTiles<4>, multiplyFloatTiles<5>, multiplyFloatTiles<6>};
+  const int64_t tiles = (block.row_count + float_tile_rows - 1) / float_tile_rows;
   // A prefetch past the last panel does no harm.
   NextPanel next{
       reinterpret_cast<uintptr_t>(block.panels + (panel + 1) * block.depth * panel_columns),
       (panel_columns * sizeof(float) + tiles - 1) / tiles};
-  for (int64_t row = 0, count = 0; row < block.row_count; row += count) {
-    count = nextTileRows(block.row_count - row, float_tile_rows);
-    by_rows[count - 1](block, row, panel, 0, next);
-    next.address += block.depth * next.step;
+  const bool are_all_whole = block.row_count % float_tile_rows == 0;
+  int64_t row = (are_all_whole ? tiles : std::max<int64_t>(tiles - 2, 0)) * float_tile_rows;
+  next = multiplyFloatTiles<float_tile_rows>(block, 0, row, panel, 0, next);
+  while (row < block.row_count) {
+    const int64_t count = nextTileRows(block.row_count - row, float_tile_rows);
+    next = by_rows[count - 1](block, row, row + count, panel, 0, next);
+    row += count;
   }
 }
 

@@ -29,7 +29,7 @@ constexpr int64_t row_block_bytes = int64_t{256} << 10;
 // Each block reads all the panels. With fewer rows than this it would wait for them.
 constexpr int64_t min_block_rows = 96;
 constexpr int64_t max_block_rows = 192;
-constexpr int64_t low_block_rows = 24;
+constexpr int64_t low_block_rows = 48;
 // Half of L1.
 constexpr int64_t cached_panel_bytes = int64_t{16} << 10;
 

@@ -12,22 +12,45 @@
 namespace fusewright::cpu {
 namespace {
 
+/// Calls `visit` with the places of a panel's elements: in the operand from the panel's first
+/// column on, and in the panel.
+void forEachInPanel(const PanelLayout& layout, int64_t columns, const auto& visit) {
+  const int64_t depth_stride = layout.depth_stride;
+  const int64_t column_stride = layout.column_stride;
+  const int64_t terms = layout.word_terms;
+  const auto visit_at = [&](int64_t k, int64_t column) {
+    const int64_t term = k & (terms - 1);
+    visit(k * depth_stride + column * column_stride,
+          (k - term) * panel_columns + column * terms + term);
+  };
+  // The innermost loop follows the operand's memory, for a stretch whose steps stay in L1.
+  constexpr int64_t stretch = 64;
+  for (int64_t first = 0; first < layout.depth; first += stretch) {
+    const int64_t end = std::min(first + stretch, layout.depth);
+    if (depth_stride < column_stride) {
+      for (int64_t column = 0; column < columns; ++column) {
+        for (int64_t k = first; k < end; ++k) visit_at(k, column);
+      }
+    } else {
+      for (int64_t k = first; k < end; ++k) {
+        for (int64_t column = 0; column < columns; ++column) visit_at(k, column);
+      }
+    }
+  }
+}
+
 /// Calls `visit` with each element's place in the operand, and its place in the panels.
 void forEachElement(const PanelLayout& layout, const auto& visit) {
-  const int64_t terms = layout.word_terms;
-  const int64_t column_stride = layout.column_stride;
   int64_t panel_start = 0;
   for (const int64_t offset : layout.offsets) {
     for (int64_t next = 0; next < layout.columns; next += panel_columns) {
       const int64_t first =
           layout.overlaps_last_panel ? std::min(next, layout.columns - panel_columns) : next;
-      const int64_t count = std::min<int64_t>(panel_columns, layout.columns - first);
-      for (int64_t k = 0; k < layout.depth; ++k) {
-        const int64_t in_operand = offset + k * layout.depth_stride + first * column_stride;
-        const int64_t in_panels = panel_start + k / terms * terms * panel_columns + k % terms;
-        for (int64_t column = 0; column < count; ++column)
-          visit(in_operand + column * column_stride, in_panels + column * terms);
-      }
+      const int64_t column_start = offset + first * layout.column_stride;
+      forEachInPanel(layout, std::min<int64_t>(panel_columns, layout.columns - first),
+                     [=](int64_t in_operand, int64_t in_panel) {
+                       visit(column_start + in_operand, panel_start + in_panel);
+                     });
       panel_start += layout.paddedDepth() * panel_columns;
     }
   }
@@ -69,7 +92,9 @@ PackedOperand::PackedOperand(PanelLayout given, const Product& product, PanelNot
 }
 
 void PackedOperand::pack(const void* operand, void* panels) const {
-  std::memset(panels, 0, layout.bytes());
+  const bool has_zeros =
+      layout.depth != layout.paddedDepth() || layout.columns % panel_columns != 0;
+  if (has_zeros) std::memset(panels, 0, layout.bytes());
   moveElements<Packing::Pack>(layout, operand, panels);
   if (notes_.write != nullptr)
     notes_.write(layout, panels, static_cast<std::byte*>(panels) + layout.bytes());

@@ -20,7 +20,7 @@ struct PanelLayout {
   std::vector<int64_t> offsets;
   /// 1 or 4.
   int64_t element_bytes = 1;
-  /// The terms of a word. Zeros pad the depth to a multiple of it.
+  /// The terms of a word: 1, 2 or 4. Zeros pad the depth to a multiple of it.
   int64_t word_terms = 1;
   /// Whether the last panel starts early, so that it is full. Otherwise it ends in zeros.
   bool overlaps_last_panel = false;

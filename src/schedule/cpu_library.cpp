@@ -27,8 +27,9 @@ bool suitsWinograd(const Node& product, llvm::ArrayRef<int64_t> filters) {
 }
 
 bool suitsFloatPanels(const Node& product, llvm::ArrayRef<int64_t> right) {
-  // Fewer columns would leave part of the only panel empty.
-  constexpr int64_t least_columns = 16;
+  // With fewer columns, the empty part of the last panel and the copies of a convolution's windows
+  // cost too much.
+  constexpr int64_t least_columns = 64;
   if (product.kind == NodeKind::Matmul) return right.back() >= least_columns;
   return product.groups == 1 && right[0] >= least_columns;
 }

@@ -20,10 +20,10 @@ CONVOLUTIONS = [
     ((3, 48, 13, 21), (21, 48, 3, 3), 1, (0, 2)),
     ((1, 80, 7, 7), (40, 80, 3, 3), 1, (1, 1)),
     ((2, 16, 1, 1), (17, 16, 3, 3), 1, (1, 3)),
-    ((2, 3, 20, 23), (24, 3, 7, 7), 2, (3, 3)),
-    ((1, 70, 9, 30), (35, 70, 3, 3), 2, (1, 0)),
-    ((1, 24, 15, 15), (50, 24, 1, 1), 1, (0, 0)),
-    ((1, 9, 8, 8), (17, 9, 1, 1), 2, (1, 1)),
+    ((2, 3, 20, 23), (72, 3, 7, 7), 2, (3, 3)),
+    ((1, 70, 9, 30), (67, 70, 3, 3), 2, (1, 0)),
+    ((1, 24, 15, 15), (90, 24, 1, 1), 1, (0, 0)),
+    ((1, 9, 8, 8), (65, 9, 1, 1), 2, (1, 1)),
     ((1, 40, 5, 150), (40, 1, 3, 3), 1, (1, 1)),
     ((1, 20, 9, 9), (20, 1, 5, 5), 2, (6, 6)),
 ]
@@ -81,7 +81,7 @@ def test_pairs_at_the_edge_of_saturation_are_exact(pair):
 
 
 @pytest.mark.parametrize("rows", [1, 2, 3, 4, 7, 200])
-@pytest.mark.parametrize(("depth", "columns"), [(1, 16), (37, 149), (1100, 61)])
+@pytest.mark.parametrize(("depth", "columns"), [(1, 64), (37, 149), (1100, 77)])
 @pytest.mark.parametrize("transposed", [0, 1])
 def test_a_matmul_by_a_weight(rows, depth, columns, transposed):
     a, b, bias = floats(rows, depth), floats(depth, columns), floats(columns)
@@ -94,7 +94,7 @@ def test_a_matmul_by_a_weight(rows, depth, columns, transposed):
 
 
 def test_a_matmul_by_a_batch_of_weights():
-    a, b = floats(2, 3, 5, 20), floats(3, 20, 33)
+    a, b = floats(2, 3, 5, 20), floats(3, 20, 65)
     np.testing.assert_allclose(result_of("MatMul", a, Constant(b)), a @ b, atol=1e-5)
 
 
@@ -112,8 +112,20 @@ def test_a_matmul_by_a_batch_of_weights():
 )
 def test_explain_names_what_runs_a_product(tmp_path, chip, dtype, window, name):
     is_float = dtype == np.float32
-    w = np.ones((16, 16, window, window), np.float32 if is_float else np.int8)
+    w = np.ones((64, 16, window, window), np.float32 if is_float else np.int8)
     x = np.ones((1, 16, 8, 8), dtype)
     model, _ = one_op("Conv" if is_float else "ConvInteger", x, Constant(w))
     onnx.save(model, tmp_path / "model.onnx")
     assert f"{name} convolution" in cli("explain", tmp_path / "model.onnx", "--arch", chip).stdout
+
+
+@pytest.mark.parametrize("block", [16, 32, 128])
+def test_blocks_of_4_bit_weights_are_converted_for_many_rows(block):
+    depth, columns = 256, 520
+    packed = integers(np.uint8, columns, depth // block, block // 2)
+    scales, a = floats(columns, depth // block), floats(9, depth)
+    options = {"K": depth, "N": columns, "bits": 4, "block_size": block}
+    got = result_of("com.microsoft.MatMulNBits", a, Constant(packed), Constant(scales), **options)
+    nibbles = np.stack([packed & 15, packed >> 4], -1).reshape(columns, -1, block)
+    weights = ((nibbles - 8.0) * scales[..., None]).reshape(columns, depth)
+    np.testing.assert_allclose(got, a @ weights.T, rtol=0, atol=1e-3)

@@ -277,3 +277,12 @@ def test_a_random_op_on_a_constant_has_its_distribution_and_is_not_folded(op, x,
     first, second = (run(model, {}, seed=seed)[0] for seed in (1, 2))
     assert not np.array_equal(first, second)
     assert abs(first.mean() - mean) < 0.03
+
+
+@pytest.mark.parametrize("length", [4, -1])
+def test_a_sequence_length_outside_the_steps_is_refused(length):
+    weights = Constant(floats(1, 5, 4)), Constant(floats(1, 5, 5))
+    operands = floats(3, 1, 4), *weights, None, np.int32([length])
+    model, inputs = one_op("RNN", *operands, hidden_size=5)
+    with pytest.raises(fusewright.UserError, match=r"\(RNN\): each length in 'x4' must be"):
+        load(model).run(inputs)

@@ -327,3 +327,25 @@ def test_arithmetic_on_narrow_integers_is_refused_since_it_would_not_wrap():
 def test_a_fourier_transform_of_integers_is_refused():
     with pytest.raises(fusewright.UserError, match="must be of a float type"):
         load(one_op("DFT", integers(np.uint8, 1, 8, 1))[0])
+
+
+def test_a_quantized_product_of_two_vectors_has_no_axis():
+    scale, zero = np.float32([0.1]), np.uint8([100])
+    a, b = integers(np.uint8, 8), integers(np.uint8, 9)[1:]
+    parameters = Constant(scale), Constant(zero)
+    assert_as_onnx_runtime(*one_op("QLinearMatMul", a, *parameters, b, *parameters, *parameters))
+    graph = """f (uint8[8] a, uint8[8] b) => (float y) {
+      left = DequantizeLinear<axis = 0>(a, scale, zero)
+      right = DequantizeLinear<axis = 0>(b, scale, zero)
+      y = MatMul(left, right) }"""
+    assert_as_onnx_runtime(parsed(graph, scale=scale, zero=zero), {"a": a, "b": b})
+
+
+def test_a_token_outside_the_cache_is_reported_in_the_models_names():
+    new, cache = floats(1, 1, 8), floats(1, 1, 3, 8)
+    operands = new, new, new, cache, cache, np.int32([30]), np.int32(4)
+    model, inputs = one_op(
+        "com.microsoft.GroupQueryAttention", *operands, outputs=3, num_heads=1, kv_num_heads=1
+    )
+    with pytest.raises(fusewright.UserError, match=r"an index in 'x5' .* of 'x[34]'"):
+        load(model).run(inputs)

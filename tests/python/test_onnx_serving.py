@@ -336,3 +336,20 @@ def test_c_loads_a_model_from_memory_and_runs_it():
     library.fusewrightFree(model)
     # A DLManagedTensor begins with the address of its elements.
     assert output[0][:2] == [1, 2]
+
+
+def test_a_size_may_be_stated_by_the_name_in_the_file():
+    model = decoder()
+    model.graph.input[1].type.tensor_type.shape.dim[1].dim_param = "past + 1"
+    loaded = load(model, sizes={"past + 1": "past + length"}, in_place_cache=True)
+    assert loaded.inputs[1].shape == (1, "length + past")
+    with pytest.raises(fusewright.UserError, match="stated twice"):
+        load(model, sizes={"past + 1": "past + length", "past___1": "length"})
+
+
+def test_a_model_loads_from_any_kind_of_bytes():
+    model = parsed(TWO_OUTPUTS)
+    for kind in (bytearray, memoryview):
+        assert fusewright.Model(kind(model.SerializeToString())).input_names == ["x", "k"]
+    with pytest.raises(fusewright.UserError, match="SerializeToString.*ModelProto"):
+        fusewright.Model(model)
