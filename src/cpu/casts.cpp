@@ -11,10 +11,10 @@ namespace fusewright::cpu {
 namespace {
 
 /// Saturates to i64 or i32, with 0 for NaN; narrower types wrap from i32.
-Vector saturated(const Vector& x, Type type, bool is_capped = false) {
+Vector saturated(const Vector& x, Type type) {
   const Type wide = type == i64 ? i64 : i32;
   const double limit = std::ldexp(1.0, wide.bits - 1);
-  const Vector is_large = is_capped ? x.code().constant(boolean, 0, x.lanes()) : x >= limit;
+  const Vector is_large = x >= limit;
   // In a narrower type the least i32 wraps to 0, so NaN can take that value too.
   if (type.bits < wide.bits)
     return select(is_large, -1, select(x > -limit, x, -limit).to(wide)).to(type);
@@ -23,10 +23,9 @@ Vector saturated(const Vector& x, Type type, bool is_capped = false) {
 }
 
 /// Without AVX-512, a vector converts only to i32. That suffices for nearly every index or count.
-Vector toInteger(const Vector& x, Type type, bool is_capped) {
+Vector toInteger(const Vector& x, Type type) {
   Code& code = x.code();
-  if (type != i64 || x.lanes() == 1 || code.target().vector_bytes >= 64)
-    return saturated(x, type, is_capped);
+  if (type != i64 || x.lanes() == 1 || code.target().vector_bytes >= 64) return saturated(x, type);
   return code.choose(
       anyLane(~(magnitude(x) < 0x1p31)), Code::Odds::Rarely, [&] { return saturated(x, i64); },
       [&] { return x.to(i32).to(i64); });
@@ -65,7 +64,7 @@ Vector cast(const Vector& x, const Cast& how) {
   }
   if (how.to == DType::Bool) return x != 0;
   const Type type = registerType(how.to);
-  return x.type().isReal() && !type.isReal() ? toInteger(x, type, how.is_capped) : x.to(type);
+  return x.type().isReal() && !type.isReal() ? toInteger(x, type) : x.to(type);
 }
 
 }  // namespace fusewright::cpu

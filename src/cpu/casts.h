@@ -24,8 +24,6 @@ struct Cast {
   bool is_stored = false;
   /// The operand is an f32 whose value a bf16 holds exactly, so it needs no rounding.
   bool holds_bf16 = false;
-  /// The value is known to be NaN or below 2^31.
-  bool is_capped = false;
 };
 Vector cast(const Vector& x, const Cast& how);
 

@@ -30,30 +30,13 @@ static std::vector<bool> findBf16Values(const Kernel& kernel) {
   return found;
 }
 
-/// Finds the variables that are NaN or below 2^31, such as those of a clamp before a cast to u8.
-static std::vector<bool> findCappedValues(const Kernel& kernel) {
-  std::vector<bool> found(kernel.variables.size());
-  const auto is_found = [&](int variable) -> bool { return found[variable]; };
-  for (const Statement& statement : kernel.statements) {
-    const Operation& operation = statement.operation;
-    if (statement.kind != Kind::Compute || statement.result < 0) continue;
-    if (const auto* number = std::get_if<double>(&operation.value);
-        number && operation.kind == Does::Constant)
-      found[statement.result] = *number <= 0x1p30;
-    else if (operation.kind == Does::Elementwise && operation.op == Op::Minimum)
-      found[statement.result] = llvm::any_of(operation.operands, is_found);
-  }
-  return found;
-}
-
 StatementWriter::StatementWriter(Code& code, const Kernel& kernel, const Indices& indices,
                                  const Variables& variables)
     : code_(code),
       kernel_(kernel),
       indices_(indices),
       variables_(variables),
-      holds_bf16_(findBf16Values(kernel)),
-      is_capped_(findCappedValues(kernel)) {
+      holds_bf16_(findBf16Values(kernel)) {
   for (const Parameter& parameter : kernel.parameters) {
     if (parameter.kind == Parameter::Kind::Random) random_ = loadRandomSource(code, indices);
     if (parameter.kind == Parameter::Kind::HostValue)
@@ -117,9 +100,9 @@ Vector StatementWriter::valueOf(const Statement& statement) const {
   const DType dtype = kernel_.variables[operation.operands[0]].dtype;
   if (operation.op == Op::Bitcast) return operands[0].as(registerType(operation.dtype));
   if (operation.op != Op::Cast) return elementwise(operation.op, dtype, operands);
-  return cast(operands[0], {dtype, operation.dtype, operation.saturates,
-                            kernel_.variables[statement.result].is_packed,
-                            holds_bf16_[operation.operands[0]], is_capped_[operation.operands[0]]});
+  return cast(operands[0],
+              {dtype, operation.dtype, operation.saturates,
+               kernel_.variables[statement.result].is_packed, holds_bf16_[operation.operands[0]]});
 }
 
 Vector StatementWriter::checkIndex(const Operation& check) const {

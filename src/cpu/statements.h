@@ -33,7 +33,6 @@ class StatementWriter {
   const Indices& indices_;
   const Variables& variables_;
   std::vector<bool> holds_bf16_;
-  std::vector<bool> is_capped_;
   std::map<int64_t, Vector> host_values_;
   RandomSource random_;
 };

@@ -15,6 +15,7 @@
 #include "simplify/invert_scatters.h"
 #include "simplify/normalize_attention.h"
 #include "simplify/pad_matmuls.h"
+#include "simplify/round_by_adding.h"
 #include "simplify/simplify.h"
 #include "simplify/split_sums.h"
 #include "simplify/unfused_attention.h"
@@ -29,6 +30,10 @@ bool always(const Graph& /*graph*/, RewriteTarget /*target*/) {
 
 bool onCpu(const Graph& /*graph*/, RewriteTarget target) {
   return target.is_cpu;
+}
+
+bool ifItQuantizesOnCpu(const Graph& graph, RewriteTarget target) {
+  return target.is_cpu && mayQuantize(graph);
 }
 
 bool ifItHasWrites(const Graph& graph, RewriteTarget /*target*/) {
@@ -92,6 +97,7 @@ constexpr GraphPass passes[] = {
     {"expand searches", expandSearches, ifItHas<NodeKind::Search>, Then::Simplify},
     {"compose writes", plain<composeWrites>, ifItHasWrites, Then::Simplify},
     {"widen statistics", widenStatisticsForKernels, onCpu, Then::Simplify},
+    {"round by adding", plain<roundByAdding>, ifItQuantizesOnCpu, Then::Simplify},
     {"fuse statistics", plain<fuseStatistics>, always, Then::Continue},
     {"cancel permutes", plain<cancelPermutes>, ifItHasProducts, Then::Continue},
     {"normalize attention", normalizeAttention, ifItHasProducts, Then::Continue},

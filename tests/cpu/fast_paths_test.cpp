@@ -51,6 +51,24 @@ TEST(CpuFastPaths, OneLargeFloatAmongSmallOnesBecomesItsInteger) {
   }
 }
 
+TEST(CpuFastPaths, AQuantizationGivesTheIntegersOfItsSteps) {
+  const Tensor x = tensorOf(
+      F32, {0,      -0.0,    0.5,   1.5,   2.5,      -0.5,      -1.5,   -2.5,    0.49999997,
+            123.5,  124.5,   251.5, 254.5, 255.5,    -128.5,    -131.5, 32767.5, 0x1p22,
+            0x1p31, -0x1p31, 3e38,  -3e38, INFINITY, -INFINITY, NAN});
+  for (const char* expression :
+       {"u8(clamp(round(x), 0, 255))", "u8(clamp(round(x) + 3, 0, 255))",
+        "i8(clamp(round(x) + 3, -128, 127))", "i16(clamp(round(x) + 7, -32768, 32767))",
+        "u8(clamp(round(x) + 1, 5, 1000))", "u8(clamp(round(x), 0, -4))",
+        "u8(clamp(round(x) + 0.5, 0, 255))", "u8(x)", "i16(x)"}) {
+    const Fusion fusion =
+        parseFusion(fmt::format("fusion f(x: f32[n]) {{ return {} }}", expression));
+    EXPECT_EQ(mappedOnCpu(expression, x),
+              elementsOf(runCall(Executable(fusion), Call{{x}}, Engine::Reference, 0)[0]))
+        << expression;
+  }
+}
+
 TEST(CpuFastPaths, AVarianceInOnePassSurvivesAnOutlierAndALargeMean) {
   constexpr int64_t length = 1 << 16;
   const auto variance = [](const std::function<double(int64_t)>& element) {
