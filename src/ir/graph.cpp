@@ -92,6 +92,8 @@ std::string describe(const Requirement& requirement) {
 std::string locationPrefix(const Graph& graph, SourceLocation location) {
   if (location.line == 0) return "";
   const std::string& file = graph.files.at(location.file);
+  // A bundle of a model has lines, but of a text that its user has never seen.
+  if (file.empty()) return "";
   if (location.column == 0) return fmt::format("{}:{}: ", file, location.line);
   return fmt::format("{}:{}:{}: ", file, location.line, location.column);
 }

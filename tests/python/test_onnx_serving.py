@@ -310,6 +310,15 @@ def test_a_bundle_holds_products_of_bytes(tmp_path):
         np.testing.assert_array_equal(got, (np.int32(a) - 7) @ (np.int32(weights["b"]) - 100))
 
 
+def test_an_error_in_a_bundle_points_at_no_text(tmp_path):
+    graph = "f (int64[2] i) => (float[] y) { y = Gather(table, i) }"
+    onnx.save(parsed(graph, table=floats(4, 3)), tmp_path / "m.onnx")
+    flags = ["--emit", "bundle", "--arch", "x86-64", "-o", tmp_path / "b"]
+    assert cli("compile", tmp_path / "m.onnx", *flags).returncode == 0
+    with pytest.raises(fusewright.UserError, match=r"^an index in .* of 'table'"):
+        fusewright.load(tmp_path / "b")(np.int64([1, 9]))
+
+
 def test_c_loads_a_model_from_memory_and_runs_it():
     from fusewright import _onnx
 
