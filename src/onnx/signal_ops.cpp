@@ -10,6 +10,8 @@ namespace fusewright::onnx {
 namespace {
 
 constexpr int64_t max_transform_length = 4096;
+// Up to this length a transform in f64 costs little.
+constexpr int64_t max_precise_length = 64;
 constexpr double full_turn = 2 * std::numbers::pi;
 
 /// A discrete Fourier transform. A signal's last axis has its real part, or both of its parts.
@@ -62,6 +64,14 @@ struct Transform {
     return tensor;
   }
 
+  /// x in the dtype that the transform computes in. In f32, the terms of a faint bin often cancel
+  /// to exactly 0. A vocoder that takes its phase as atan(imaginary / real) then gives only NaN.
+  Value inWorkingDType(const Value& x) const {
+    require(!isInteger(x.dtype()) && x.dtype() != DType::Bool,
+            "its signal must be of a float type");
+    return length <= max_precise_length ? cast(x, DType::F64) : widened(x);
+  }
+
   /// Transforms x, which is [..., samples, parts]. Samples that are missing count as 0.
   Value apply(const Node& node, const Value& x) const {
     require(length > 0, "its length must be positive");
@@ -70,9 +80,8 @@ struct Transform {
     const int64_t parts = fixed(x.shape().back());
     require(parts == 1 || parts == 2, "the last axis of its signal must have 1 or 2 elements");
     const int64_t rows = std::min(fixed(x.shape()[x.rank() - 2]), inputs());
-    const Value samples = flatten(narrow(widened(x), -2, 0, rows), -2);
+    const Value samples = flatten(narrow(inWorkingDType(x), -2, 0, rows), -2);
     const DType dtype = samples.dtype();
-    require(dtype == DType::F32 || dtype == DType::F64, "its signal must be of a float type");
     const Tensor waves = dtype == DType::F64 ? matrix<double>(rows, parts, dtype)
                                              : matrix<float>(rows, parts, dtype);
     const Value y = matmul(samples, node.builder.weight("waves", waves));
@@ -97,12 +106,13 @@ Value fourierTransform(const Node& node) {
 Value shortTimeTransform(const Node& node) {
   require(node.rank(0) == 2 || node.rank(0) == 3, "its signal needs 3 axes");
   require(node.has(2) || node.has(3), "it needs a window or a frame length");
-  const Value signal = widened(node.rank(0) == 2 ? unsqueeze(node[0], 2) : node[0]);
   const int64_t length = fixed(node.has(3) ? node.extent(3) : productOf(node.shape(2)));
+  const Transform transform{.length = length, .is_one_sided = node.flag("onesided", true)};
+  const Value signal =
+      transform.inWorkingDType(node.rank(0) == 2 ? unsqueeze(node[0], 2) : node[0]);
   Value frames = transpose(unfold(signal, 1, length, fixed(node.extent(1))), 2, 3);
-  if (node.has(2)) frames = frames * along(widened(node[2]), 2, 4);
-  return Transform{.length = length, .is_one_sided = node.flag("onesided", true)}.apply(node,
-                                                                                        frames);
+  if (node.has(2)) frames = frames * along(transform.inWorkingDType(node[2]), 2, 4);
+  return transform.apply(node, frames);
 }
 
 /// The window a0 - a1 cos(t) + a2 cos(2 t).

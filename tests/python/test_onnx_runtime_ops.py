@@ -349,3 +349,14 @@ def test_a_token_outside_the_cache_is_reported_in_the_models_names():
     )
     with pytest.raises(fusewright.UserError, match=r"an index in 'x5' .* of 'x[34]'"):
         load(model).run(inputs)
+
+
+def test_a_faint_bin_of_a_short_transform_does_not_cancel_to_zero():
+    """A vocoder divides by such a bin to find its phase."""
+    signal = (0.053 + 1e-8 * floats(1, 4000, 1)).astype(np.float32)
+    window = (0.5 - 0.5 * np.cos(np.arange(20) * np.pi / 10)).astype(np.float32)
+    model, inputs = one_op("STFT", signal, Constant(np.int64(5)), Constant(window))
+    (got,) = run(load(model), inputs)
+    frames = np.lib.stride_tricks.sliding_window_view(signal.ravel().astype(float), 20)[::5]
+    want = np.fft.rfft(frames * window)
+    np.testing.assert_allclose(got[0, ..., 0] + 1j * got[0, ..., 1], want, rtol=1e-4, atol=1e-15)
