@@ -88,7 +88,7 @@ AxisList chooseVectorAxes(const RuntimeInfo& runtime, const DeviceInfo& device) 
     const int64_t length = runtime.points(axes);
     // A vector of several such rows would gather the operand, where shorter vectors just load it.
     const bool straddles_rows = length % least_vector == 0 && widest % length != 0;
-    if (straddles_rows && repeatsAlong(runtime, axes[0], next)) break;
+    if (straddles_rows && runtime.reductions.empty() && repeatsAlong(runtime, axes[0], next)) break;
     const bool has_costly_tail =
         length < widest || (length % least_vector != 0 && length < vectors_hiding_a_tail * widest);
     // In a vector of several rows, each lane would repeat what a row computes once.
@@ -140,11 +140,14 @@ int cpuVector(const RuntimeInfo& runtime, const DeviceInfo& device, const AxisLi
   const auto padded = [&](int64_t vector) { return ceilDiv(length, vector) * vector; };
   auto vector = std::min<int64_t>(widestVector(runtime, device), std::bit_ceil<uint64_t>(length));
   while (vector > least_vector && padded(vector / 2) * 8 < padded(vector) * 7) vector /= 2;
-  // Where the last vector of each row would be slow, vectors of half the width may divide the row.
-  if (length < vectors_hiding_a_tail * vector && lacksMaskedAccess(runtime, device)) {
-    const int64_t divisor = std::gcd(vector, length);
-    if (divisor >= (length < vector ? least_vector : std::max<int64_t>(vector / 2, least_vector)))
-      vector = divisor;
+  // Where the last vector of each row would be slow, a narrower one may divide the row. Reductions
+  // keep theirs, since it decides the order of their sums.
+  const bool has_slow_tail =
+      length < vectors_hiding_a_tail * vector && lacksMaskedAccess(runtime, device);
+  if (has_slow_tail && runtime.reductions.empty()) {
+    const int64_t narrowest =
+        length < vector ? least_vector : std::max<int64_t>(vector / 2, least_vector);
+    if (const int64_t divisor = std::gcd(vector, length); divisor >= narrowest) vector = divisor;
   }
   for (const AccessInfo& store : runtime.accesses) {
     if (store.unit > 1 && !axes.empty())
