@@ -16,6 +16,7 @@
 #include "simplify/invert_scatters.h"
 #include "simplify/normalize_attention.h"
 #include "simplify/pad_matmuls.h"
+#include "simplify/round_by_adding.h"
 #include "simplify/simplify.h"
 #include "simplify/split_sums.h"
 #include "simplify/split_windows.h"
@@ -31,6 +32,10 @@ bool always(const Graph& /*graph*/, RewriteTarget /*target*/) {
 
 bool onCpu(const Graph& /*graph*/, RewriteTarget target) {
   return target.is_cpu;
+}
+
+bool ifItQuantizesOnCpu(const Graph& graph, RewriteTarget target) {
+  return target.is_cpu && mayQuantize(graph);
 }
 
 bool ifItHasWrites(const Graph& graph, RewriteTarget /*target*/) {
@@ -101,6 +106,7 @@ constexpr GraphPass passes[] = {
     {"compose writes", plain<composeWrites>, ifItHasWrites, Then::Simplify},
     {"split windows", splitWindows, onCpuWithWindows, Then::Simplify},
     {"widen statistics", widenStatisticsForKernels, onCpu, Then::Simplify},
+    {"round by adding", plain<roundByAdding>, ifItQuantizesOnCpu, Then::Simplify},
     {"fuse statistics", plain<fuseStatistics>, always, Then::Continue},
     {"cancel permutes", plain<cancelPermutes>, ifItHasProducts, Then::Continue},
     {"normalize attention", normalizeAttention, ifItHasProducts, Then::Continue},
