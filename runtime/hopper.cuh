@@ -104,11 +104,6 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
-/// Fetches the map ahead of its first copy, which would otherwise wait for memory twice.
-FW_DEVICE void prefetchMap(const TensorMap& map) {
-  asm volatile("prefetch.tensormap [%0];" : : "l"(&map) : "memory");
-}
-
 /// Starts to copy the box of `map` at these coordinates to shared memory, with zeros for what lies
 /// outside the tensor. `mbarrier` counts the bytes as they land. A box that `is_read_once` is the
 /// first to be evicted from L2.

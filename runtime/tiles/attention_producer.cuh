@@ -56,6 +56,9 @@ class AttentionProducer {
   using Shared = AttentionSharedMemory<T, Index, Shape>;
   using Keys = typename Shared::Keys;
   using Values = typename Shared::Values;
+  /// This holds the keys back until the values' buffer is free, which a third stage makes up for.
+  static constexpr bool loads_both_at_once =
+      Shape::converts && !Shape::is_latent && Shape::stages > 2;
   template <class Tile>
   using Rows = TileRows<Shared::producer_threads, Tile, Index>;
 
@@ -84,6 +87,7 @@ class AttentionProducer {
   FW_DEVICE void startTile(const Located& located, StreamTile<Index> next, const Key& key,
                            const Value& value) {
     Keys& keys = shared_.keys[tiles_ % Shared::stages];
+    if constexpr (loads_both_at_once) return startBoth(located, next, key, value);
     fill<Shared::low_chunks>(keys, shared_.key_pipeline, tiles_, located.keys, key);
     if (thread_ == 0) shared_.names.next[tiles_ % Shared::stages] = next;
     if (Shared::has_value_pipeline) shared_.key_pipeline.template commitLoads<ThreadsWrite>(tiles_);
@@ -91,6 +95,18 @@ class AttentionProducer {
       fill<0, Shared::low_chunks>(keys, shared_.value_pipeline, tiles_, located.keys, key);
     else if constexpr (!Shape::is_latent)
       fill(shared_.values(tiles_), shared_.value_pipeline, tiles_, located.values, value);
+  }
+
+  /// The same with no barrier between the keys and the values, whose loads then wait together.
+  template <class Located, class Key, class Value>
+  FW_DEVICE void startBoth(const Located& located, StreamTile<Index> next, const Key& key,
+                           const Value& value) {
+    shared_.value_pipeline.waitUntilEmpty(tiles_);
+    fill(shared_.keys[tiles_ % Shared::stages], shared_.key_pipeline, tiles_, located.keys, key);
+    located.values.template load<0, Values::chunks>(shared_.values(tiles_), value,
+                                                    shared_.value_pipeline.fullBarrier(tiles_));
+    if (thread_ == 0) shared_.names.next[tiles_ % Shared::stages] = next;
+    shared_.key_pipeline.template commitLoads<ThreadsWrite>(tiles_);
   }
 
   /// Step P4.

@@ -41,7 +41,8 @@
 //   Producer
 //     P1  once a task: acquire Q; load it; name the first tile; commit Q
 //     P2  acquire K(t); load it; name tile t + 1, or say that there is none; commit K(t)
-//     P3  acquire V(t); load it
+//     P3  acquire V(t); load it. A producer that converts its tiles, and has three stages or more,
+//         does this before it commits K(t)
 //     P4  commit V(t). A producer that converts its tiles first locates the rows of tile t + 2
 //   Consumer
 //     C1  once a task: wait for Q, and read which tile is first. If there is none, release Q

@@ -19,11 +19,10 @@
 //
 // Timeline. All threads do the same. A *round* has one step for each of the block's warps.
 //
-//     1  prefetch the weights of the first steps into L2; wait for the kernel before this one
-//     2  for each round:
+//     1  for each round:
 //          with several parts: load X for one step; barrier; store it in shared memory; barrier
-//          for each of the warp's steps: prefetch; load and convert the weights; multiply
-//     3  for each 8 columns: barrier; store the warp's sums; barrier; add those of each part's
+//          for each of the warp's steps: load and convert the weights; multiply
+//     2  for each 8 columns: barrier; store the warp's sums; barrier; add those of each part's
 //        warps in order, and run the epilogue
 namespace fw {
 
@@ -48,19 +47,15 @@ class ThinMatmul {
   }
 
   /// `weights` is a Tuple with a piece for each product. An operand's piece takes `(batch, row,
-  /// vector, field)`. `prefetch` takes the same, and reads no memory. The epilogue takes `(batch,
-  /// row, column, sums)`, with a sum for each product.
-  template <class Weights, class Prefetch, class Activations, class Epilogue>
-  FW_DEVICE void run(const Weights& weights, const Prefetch& prefetch,
-                     const Activations& activations, const Epilogue& epilogue) {
+  /// vector, field)`. The epilogue takes `(batch, row, column, sums)`, with a sum for each product.
+  template <class Weights, class Activations, class Epilogue>
+  FW_DEVICE void run(const Weights& weights, const Activations& activations,
+                     const Epilogue& epilogue) {
     static_assert(sizeof(WarpSums) * Shape::warps <= Shape::shared_bytes);
-    NO_UNROLL for (int step = turn_; step < Shape::prefetch_steps; step += part_warps)
-        prefetchFor(prefetch, step);
-    awaitEarlierKernels();
     if constexpr (Shape::row_parts == 1)
-      addOwnSteps(weights, prefetch, activations);
+      addOwnSteps(weights, activations);
     else
-      addSharedSteps(weights, prefetch, activations);
+      addSharedSteps(weights, activations);
     UNROLL for (int tile = 0; tile < column_tiles; ++tile) finish(tile, epilogue);
   }
 
@@ -73,8 +68,6 @@ class ThinMatmul {
   /// The elements that a thread has of one row in one step.
   static constexpr int elements = Shape::unroll * Shape::vector * Shape::fields;
   using Pairs = u32[elements / 2];
-  static constexpr u32 sector_bytes = 32;
-  static constexpr u32 window_bytes = 256;
   /// The pairs of X that one instruction moves to or from shared memory.
   static constexpr int packet_pairs = elements % 8 == 0 ? 4 : 2;
   static constexpr int packets = elements / 2 / packet_pairs;
@@ -88,30 +81,6 @@ class ThinMatmul {
 
   FW_DEVICE static u32 pairOf(f32 low, f32 high) { return T::pair(low, high); }
   FW_DEVICE static u32 pairOf(T low, T high) { return low.bits | u32(high.bits) << 16; }
-
-  FW_DEVICE Index firstRowOfPart() const { return first_row_ + part_ * part_rows; }
-
-  /// Prefetches as many weights as a step has, with a sector for each lane. Memory is faster on
-  /// long runs than on the short one that a step has of each row. So the steps of a *window* share
-  /// out its rows instead, and each prefetches whole rows of it.
-  template <class Prefetch>
-  FW_DEVICE void prefetchFor(const Prefetch& prefetch, Index step) const {
-    if constexpr (Shape::prefetch_steps > 0) {
-      constexpr u32 step_bytes = step_vectors * Shape::vector_bytes;
-      constexpr u32 window_steps = step_bytes < window_bytes ? window_bytes / step_bytes : 1;
-      constexpr u32 row_sectors = window_steps * step_bytes / sector_bytes;
-      constexpr u32 step_sectors = part_rows * step_bytes / sector_bytes;
-      const u32 in_window = u32(step) % window_steps;
-      UNROLL for (u32 first = 0; first < step_sectors; first += 32) {
-        const u32 sector = in_window * step_sectors + first + lane_;
-        const Index row = firstRowOfPart() + sector / row_sectors;
-        const Index vector = (step - in_window) * step_vectors +
-                             sector % row_sectors * sector_bytes / Shape::vector_bytes;
-        if (first + lane_ < step_sectors && row < rows_ && vector < vectors_)
-          prefetch(batch_, row, vector, 0);
-      }
-    }
-  }
 
   /// The thread's elements of one row, in the step that starts at the vector `first`.
   template <bool IsWhole, class Piece>
@@ -166,12 +135,10 @@ class ThinMatmul {
     }
   }
 
-  /// Step 2 of the timeline, with one part.
-  template <class Weights, class Prefetch, class Activations>
-  FW_DEVICE void addOwnSteps(const Weights& weights, const Prefetch& prefetch,
-                             const Activations& activations) {
+  /// Step 1 of the timeline, with one part.
+  template <class Weights, class Activations>
+  FW_DEVICE void addOwnSteps(const Weights& weights, const Activations& activations) {
     NO_UNROLL for (Index step = turn_; step * step_vectors < vectors_; step += part_warps) {
-      prefetchFor(prefetch, step + Shape::prefetch_steps);
       ifStepExists(step, [&](auto is_whole) {
         constexpr bool whole = decltype(is_whole)::value;
         Packet x[column_tiles][packets];
@@ -181,17 +148,15 @@ class ThinMatmul {
     }
   }
 
-  /// Step 2 of the timeline, with several parts.
-  template <class Weights, class Prefetch, class Activations>
-  FW_DEVICE void addSharedSteps(const Weights& weights, const Prefetch& prefetch,
-                                const Activations& activations) {
+  /// Step 1 of the timeline, with several parts.
+  template <class Weights, class Activations>
+  FW_DEVICE void addSharedSteps(const Weights& weights, const Activations& activations) {
     static_assert(sizeof(SharedStep) * Shape::warps <= Shape::shared_bytes);
     const SharedStep* shared = reinterpret_cast<const SharedStep*>(dynamicShared());
     NO_UNROLL for (Index first = 0; first * step_vectors < vectors_; first += Shape::warps) {
       shareActivations(activations, first + warp_);
       NO_UNROLL for (int place = turn_; place < Shape::warps; place += part_warps) {
         const Index step = first + place;
-        prefetchFor(prefetch, step + Shape::prefetch_steps);
         const auto x = [&](int tile, int packet) { return shared[place][tile][packet][lane_]; };
         ifStepExists(step,
                      [&](auto is_whole) { addStep<decltype(is_whole)::value>(weights, step, x); });
@@ -217,11 +182,12 @@ class ThinMatmul {
   /// `x(tile, packet)` gives the thread's activations.
   template <bool IsWhole, class Weights, class PacketOf>
   FW_DEVICE void addStep(const Weights& weights, Index step, const PacketOf& x) {
+    const Index first_row = first_row_ + part_ * part_rows + lane_ / 4;
     Pairs w[Shape::products][row_tiles][2];
     forEachPlace<Shape::products>([&](auto place) {
       constexpr int product = decltype(place)::value;
       UNROLL for (int eight = 0; eight < 2 * row_tiles; ++eight) {
-        const Index row = minimum<Index>(firstRowOfPart() + eight * 8 + lane_ / 4, rows_ - 1);
+        const Index row = minimum<Index>(first_row + eight * 8, rows_ - 1);
         loadRow<IsWhole>(w[product][eight / 2][eight % 2], itemAt<product>(weights), row,
                          step * step_vectors);
       }
@@ -248,7 +214,7 @@ class ThinMatmul {
     }
   }
 
-  /// Step 3 of the timeline, for one tile of 8 columns.
+  /// Step 2 of the timeline, for one tile of 8 columns.
   template <class Epilogue>
   FW_DEVICE void finish(int column_tile, const Epilogue& epilogue) const {
     WarpSums* of_warps = reinterpret_cast<WarpSums*>(dynamicShared());

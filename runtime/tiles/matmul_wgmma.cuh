@@ -91,8 +91,6 @@ class WgmmaMatmul {
   FW_DEVICE static void run(const Tasks& tasks, const Left& left, const Panels& panels,
                             const Scales& scales, const Epilogue& epilogue) {
     static_assert(sizeof(Shared) <= Shape::shared_bytes);
-    // This set-up overlaps the end of the kernel before.
-    if (threadNumber() == 32) prefetchMaps(left, panels);
     if (threadNumber() == 0) initBarriers();
     fenceAsyncProxy();
     barrier();
@@ -100,7 +98,6 @@ class WgmmaMatmul {
       joinCluster();
       awaitCluster();
     }
-    awaitEarlierKernels();
 
     // The shuffle tells the compiler that a warp does not diverge here.
     const int warp = wordFromLane(threadNumber() / 32, 0);
@@ -141,12 +138,6 @@ class WgmmaMatmul {
                            consumer_warps * Shape::multicast);
     shared().biases.init(32, consumer_warps * 32);
     shared().product.init(consumer_warps * 32, Shape::epilogue_threads);
-  }
-
-  template <class Left, class Panels>
-  FW_DEVICE static void prefetchMaps(const Left& left, const Panels& panels) {
-    if constexpr (!Shape::gathers_rows) prefetchMap(*left.map);
-    UNROLL for (const auto& panel : panels) prefetchMap(*panel.right.map);
   }
 
   template <int Registers>

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include "cuda/emit_body.h"
-#include "cuda/main_loops.h"
 #include "cuda/runtime_files.h"
 #include "cuda/spelling.h"
 #include "llvm/ADT/StringMap.h"
@@ -20,12 +19,10 @@ std::string parameterList(llvm::ArrayRef<Declaration> parameters) {
 
 std::string entryPoint(const Kernel& first, const std::string& name, const KernelBody& body) {
   const std::string resident = first.resident > 0 ? fmt::format(", {}", first.resident) : "";
-  const std::optional<MainLoop> main_loop = mainLoopOf(first);
-  const bool waits_later = main_loop && awaitsEarlierKernels(*main_loop);
-  return fmt::format("FW_KERNEL({}{}) {}({}) {{\n  const i32 block_number = {};\n{}{}}}\n",
-                     first.threads, resident, name, parameterList(body.parameters),
-                     first.backwards ? "blockCount() - 1 - blockNumber()" : "blockNumber()",
-                     waits_later ? "" : "  awaitEarlierKernels();\n", body.code);
+  return fmt::format(
+      "FW_KERNEL({}{}) {}({}) {{\n  const i32 block_number = {};\n  awaitEarlierKernels();\n{}}}\n",
+      first.threads, resident, name, parameterList(body.parameters),
+      first.backwards ? "blockCount() - 1 - blockNumber()" : "blockNumber()", body.code);
 }
 
 /// Horizontal fusion: one entry point that gives each kernel a range of its blocks. Each distinct

@@ -192,10 +192,6 @@ std::vector<std::string_view> runtimeFilesOf(MainLoop main_loop) {
   }
 }
 
-bool awaitsEarlierKernels(MainLoop main_loop) {
-  return main_loop == MainLoop::WgmmaMatmul || main_loop == MainLoop::ThinMatmul;
-}
-
 bool mayCallFunctions(MainLoop main_loop) {
   return !loadsByTma(main_loop);
 }

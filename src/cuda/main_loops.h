@@ -17,7 +17,4 @@ std::vector<std::string_view> runtimeFilesOf(MainLoop main_loop);
 /// ptxas serializes all wgmma instructions of a kernel that calls any function.
 bool mayCallFunctions(MainLoop main_loop);
 
-/// Whether the main loop calls `awaitEarlierKernels` itself, after a set-up that reads no memory.
-bool awaitsEarlierKernels(MainLoop main_loop);
-
 }  // namespace fusewright

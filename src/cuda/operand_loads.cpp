@@ -117,6 +117,15 @@ class OperandWriter {
     return needed;
   }
 
+  /// Whether the loaded row is aligned to a line, if its buffer is.
+  bool startsAtLine(const Operation& load, int line_bytes) const {
+    Substitution first_element;
+    first_element.set(*operand_.vectors.variable, 0);
+    first_element.set(*kernel_.loops[std::countr_zero(kernel_.lanes)].variable, 0);
+    const int line_elements = line_bytes / bytesOf(load.dtype);
+    return alignmentOf(first_element(load.index), line_elements) == line_elements;
+  }
+
   /// Asks L2 for each cache line that the row's vector loads will read.
   void writePrefetches() {
     constexpr int line_bytes = 128;
@@ -130,9 +139,10 @@ class OperandWriter {
       const Operation& load = statement.operation;
       const int64_t last = operand_.vectors.count.value - 1;
       const int64_t step = line_bytes / (program_.schedule.vector * bytesOf(load.dtype));
-      // A row seldom starts where a line does, so its last vector may lie in one more.
-      out_.open(
-          fmt::format("UNROLL for (Index start = 0; start < {}; start += {})", last + step, step));
+      // Unless the row starts where a line does, its last vector may lie in one more. Prefetches
+      // are slow enough to avoid that one where it is not needed.
+      const int64_t end = startsAtLine(load, line_bytes) ? last + 1 : last + step;
+      out_.open(fmt::format("UNROLL for (Index start = 0; start < {}; start += {})", end, step));
       out_.line("const Index {} = minimum<Index>(start, {});", operand_.vectors.variable->name,
                 last);
       out_.lineIf(statement.whole, fmt::format("prefetch(&{}[{}])", out_.bufferName(load.buffer),

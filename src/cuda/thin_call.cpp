@@ -25,14 +25,13 @@ class ThinWriter {
       weights.push_back(fmt::format("weights{}", number));
       writeOperand(weights.back(), program_.operands[std::get<int>(product.left)]);
     }
-    writePrefetch(program_.prefetch.value());
     writeEpilogue(program_.products.back().epilogue.value());
     out_.blankLine();
     writeShape();
     const auto count = [&](const Loop& loop) { return out_.index(loop.count).text; };
-    out_.line("ThinMatmul<{}, Index, Shape>({}, {}, {})", dtypeName(program_.operand_type),
-              count(program_.row), count(program_.products[0].columns), count(program_.position));
-    out_.line("    .run(tupleOf({}), prefetchWeights, activations, epilogue);",
+    out_.line("ThinMatmul<{}, Index, Shape>({}, {}, {}).run(tupleOf({}), activations, epilogue);",
+              dtypeName(program_.operand_type), count(program_.row),
+              count(program_.products[0].columns), count(program_.position),
               fmt::join(weights, ", "));
   }
 
@@ -52,13 +51,6 @@ class ThinWriter {
     out_.close(";");
   }
 
-  void writePrefetch(const Piece& piece) {
-    out_.open(
-        "const auto prefetchWeights = [&](Index batch, Index row, Index vector, Index field)");
-    spelling_.write(piece.statements(kernel_), {});
-    out_.close(";");
-  }
-
   void writeEpilogue(const Piece& piece) {
     out_.open("const auto epilogue = [&](Index batch, Index row, Index column, const f32* totals)");
     for (const auto& [number, variable] : llvm::enumerate(piece.scores)) {
@@ -72,10 +64,9 @@ class ThinWriter {
   void writeShape() {
     const int step_vectors = quad_threads * schedule_.unroll;
     out_.open("struct Shape");
-    out_.line("enum {{ rows = {}, columns = {}, products = {}, warps = {} }};", schedule_.rows,
-              schedule_.columns, program_.products.size(), schedule_.warps);
-    out_.line("enum {{ row_parts = {}, prefetch_steps = {}, vector_bytes = {} }};",
-              schedule_.row_parts, schedule_.prefetch_steps, program_.stored_vector_bytes);
+    out_.line("enum {{ rows = {}, columns = {}, products = {} }};", schedule_.rows,
+              schedule_.columns, program_.products.size());
+    out_.line("enum {{ warps = {}, row_parts = {} }};", schedule_.warps, schedule_.row_parts);
     out_.line("enum {{ vector = {}, fields = {}, unroll = {} }};", schedule_.vector,
               program_.field.count.value, schedule_.unroll);
     out_.line("enum {{ computes_in_pairs = {} }};",

@@ -33,8 +33,6 @@ class ThinLowering {
                                    .columns = column_});
       program_.operands.push_back(lowerOperand(product.weights, thin_.row_axes, program_.row));
     }
-    program_.prefetch = lowerPrefetch();
-    program_.stored_vector_bytes = thin_.stored_bytes * program_.schedule.vector;
     program_.products.back().epilogue = lowerEpilogue();
 
     const TileSchedule& schedule = program_.schedule;
@@ -77,34 +75,6 @@ class ThinLowering {
     const Piece piece = lowerPiece(bound_.graph(), space_, kernel_, paired.value_or(value), places);
     if (paired) computeInPairs(kernel_, piece, lanes);
     return {.piece = piece, .rows = rows, .is_streamed = true, .vectors = program_.position};
-  }
-
-  /// Whether the statement loads along K, from an address that depends on no data.
-  bool canBePrefetched(const Statement& statement) const {
-    const Operation& load = statement.operation;
-    const bool is_load =
-        does(statement, Operation::Kind::Load) || statement.kind == Statement::Kind::LoadCover;
-    return is_load && !load.isIndirect() && !kernel_.buffers[load.buffer].packed &&
-           (load.index.dependencies() & program_.position.variable->dependencies) != 0;
-  }
-
-  Piece lowerPrefetch() {
-    Substitution first_lane;
-    if (kernel_.lanes != 0) first_lane.set(*kernel_.loops.front().variable, 0);
-    std::vector<Statement> prefetches;
-    for (const OperandLoad& weights : llvm::drop_begin(program_.operands)) {
-      for (const Statement& statement : weights.piece.statements(kernel_)) {
-        if (!canBePrefetched(statement)) continue;
-        Operation load = statement.operation;
-        load.index = first_lane(load.index);
-        load.mask = load.mask.substituted(first_lane);
-        const Dependencies loops = load.index.dependencies() | load.mask.dependencies();
-        prefetches.push_back({Statement::Kind::Prefetch, std::move(load), -1, loops});
-      }
-    }
-    const Piece piece{.first = kernel_.statements.size(), .per_vector = prefetches.size()};
-    llvm::append_range(kernel_.statements, prefetches);
-    return piece;
   }
 
   /// Makes the variables in which the main loop passes the sums, and holds them.

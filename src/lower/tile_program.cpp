@@ -23,7 +23,6 @@ std::vector<std::pair<std::string, const Piece*>> TileProgram::namedPieces() con
     add("factor of the unmasked " + name, left->factor);
   }
   add("stores of scores", score_stores);
-  add("prefetch", prefetch);
   if (mask) {
     pieces.emplace_back("hidden", &mask->hidden);
     add("may skip", mask->may_skip);

@@ -115,11 +115,6 @@ struct TileProgram {
   /// Stores values that are made from the results of the first products. It handles an element or
   /// a vector, like a ComputedOperand. Only a backward pass without a mask has it.
   std::optional<Piece> score_stores;
-  /// For a thin matmul: asks L2 for a vector of each product's weights. It reads no memory, so it
-  /// may run before the kernels ahead of this one have ended.
-  std::optional<Piece> prefetch;
-  /// For a thin matmul that prefetches: the bytes of a vector of the stored weights.
-  int stored_vector_bytes = 0;
 
   /// As in TileInfo.
   bool sharesRightOperand() const { return products.front().right == products.back().right; }

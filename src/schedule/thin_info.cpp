@@ -73,7 +73,6 @@ void assignSummedAxes(const IterationSpace& space, const RuntimeInfo& runtime, T
   // and meets a wide load of the activations.
   const int contiguous = runtime.vectorWidth(*largest, info.vector_axes);
   info.widest_vector = contiguous > 1 ? contiguous : max_access_bytes / bytesOf(info.operand_type);
-  if (contiguous > 1) info.stored_bytes = largest->element_bytes;
   while (!alwaysDivides(info.widest_vector, space.length(info.vector_axes)))
     info.widest_vector /= 2;
 }

@@ -35,8 +35,6 @@ struct ThinInfo {
 
   /// The most stored weights that a piece takes at once.
   int widest_vector = 1;
-  /// The bytes from one stored weight to the next along K, or 0 if they are not contiguous.
-  int stored_bytes = 0;
 };
 
 /// Nothing if the space is no thin matmul. The other fields of `runtime` must be filled in.

@@ -19,12 +19,14 @@ constexpr int mma_thread_elements = 4;
 /// A warp's sums are so many tiles of 16 x 8 at most, which take 4 registers each.
 constexpr int max_sum_tiles = 16;
 constexpr int max_thin_columns = 32;
-constexpr int max_thin_warps = 16;
+/// With so many warps on an SM, a thread has 128 registers.
+constexpr int typical_thin_warps = 16;
+constexpr int max_thin_warps = 32;
+/// An SM needs about so many bytes of loads from its warps, which also spend time converting.
+constexpr int sm_step_bytes = 56 << 10;
 /// Fewer parts share the activations no better than one with the most rows.
 constexpr int min_row_parts = 3;
 constexpr int max_row_parts = 8;
-/// These are two of the windows of runtime/tiles/matmul_thin.cuh.
-constexpr int prefetched_row_bytes = 512;
 
 int stepElements(const TileSchedule& schedule, const RuntimeInfo& runtime) {
   const auto fields = static_cast<int>(runtime.points(runtime.thin.value().field_axes));
@@ -94,7 +96,8 @@ void chooseTile(TileSchedule& schedule, const RuntimeInfo& runtime, const Device
   schedule.columns = static_cast<int>(std::clamp<int64_t>(columns, mma_columns, max_thin_columns));
   const int row_tiles = schedule.columns == mma_columns ? 2 : 4;
   schedule.rows = row_tiles / static_cast<int>(thin.products.size()) * mma_rows;
-  while (schedule.rows > mma_rows && thinBlocks(schedule, runtime) < device.sm_count)
+  // A few idle SMs cost less than twice the loads of the activations.
+  while (schedule.rows > mma_rows && thinBlocks(schedule, runtime) < device.sm_count * 9 / 10)
     schedule.rows /= 2;
 }
 
@@ -102,7 +105,8 @@ void chooseTile(TileSchedule& schedule, const RuntimeInfo& runtime, const Device
 void chooseWarps(TileSchedule& schedule, const RuntimeInfo& runtime, const DeviceInfo& device) {
   const ThinInfo& thin = runtime.thin.value();
   // With few sums, a thread needs half the registers.
-  const int warps_per_sm = sumTiles(schedule, thin) <= 2 ? max_thin_warps : max_thin_warps / 2;
+  const int warps_per_sm =
+      sumTiles(schedule, thin) <= 4 ? typical_thin_warps : typical_thin_warps / 2;
   const int64_t steps = stepsAlongDepth(schedule, runtime);
   const int64_t wanted = int64_t{warps_per_sm} * device.sm_count / thinBlocks(schedule, runtime);
   const int64_t warps = std::min(std::clamp<int64_t>(wanted, 4, warps_per_sm), steps);
@@ -110,11 +114,29 @@ void chooseWarps(TileSchedule& schedule, const RuntimeInfo& runtime, const Devic
   schedule.blocks_per_sm = warps_per_sm / schedule.warps;
 }
 
-/// With many activations, small blocks would load more of those from L2 than they load weights. So
-/// an SM gets one block with all its rows, whose parts share them.
+/// The bytes that are read for each weight.
+double bytesPerWeight(const RuntimeInfo& runtime) {
+  const ThinInfo& thin = runtime.thin.value();
+  const int64_t of_one_product = runtime.points(runtime.axesIn(~axisSetOf(thin.column_axes)));
+  return static_cast<double>(runtime.bytes) /
+         static_cast<double>(of_one_product * std::ssize(thin.products));
+}
+
+/// Narrow weights need more warps to keep memory busy. Those have few registers, which suffice only
+/// for the sums of 8 columns.
+int warpsOfSharingBlock(const TileSchedule& schedule, const RuntimeInfo& runtime) {
+  const double warp_bytes =
+      bytesPerWeight(runtime) * 2 * mma_rows * quad_threads * stepElements(schedule, runtime);
+  const bool needs_more = warp_bytes * typical_thin_warps < sm_step_bytes;
+  return needs_more && schedule.columns == mma_columns ? max_thin_warps : typical_thin_warps;
+}
+
+/// Beside quantized weights, the activations of small blocks would be a large part of their loads.
+/// So an SM gets one block with all its rows, whose parts share them.
 void shareActivations(TileSchedule& schedule, const RuntimeInfo& runtime,
                       const DeviceInfo& device) {
-  if (schedule.columns == mma_columns) return;
+  constexpr double max_quantized_bytes = 1.5;
+  if (bytesPerWeight(runtime) > max_quantized_bytes) return;
   const ThinInfo& thin = runtime.thin.value();
   const int part_rows = 2 * mma_rows / static_cast<int>(thin.products.size());
   TileSchedule shared = schedule;
@@ -126,22 +148,14 @@ void shareActivations(TileSchedule& schedule, const RuntimeInfo& runtime,
   shared.row_parts = static_cast<int>(ceilDiv(sm_parts, waves));
   shared.rows = shared.row_parts * part_rows;
   shared.blocks_per_sm = 1;
-  const auto most_warps = static_cast<int>(
-      std::min<int64_t>(max_thin_warps / shared.row_parts, stepsAlongDepth(shared, runtime)));
+  const auto most_warps = static_cast<int>(std::min<int64_t>(
+      warpsOfSharingBlock(shared, runtime) / shared.row_parts, stepsAlongDepth(shared, runtime)));
   for (int part_warps = most_warps; part_warps > 0; --part_warps) {
     shared.warps = shared.row_parts * part_warps;
     if (thinSharedBytes(shared, runtime) > device.maxSharedBytes()) continue;
     schedule = shared;
     return;
   }
-}
-
-/// A warp has no load in flight while it converts, so memory would idle without a prefetch.
-void choosePrefetch(TileSchedule& schedule, const ThinInfo& thin) {
-  const int step_bytes = quad_threads * schedule.unroll * schedule.vector * thin.stored_bytes;
-  if (step_bytes == 0) return;
-  const int part_warps = schedule.warps / schedule.row_parts;
-  schedule.prefetch_steps = std::max(prefetched_row_bytes / step_bytes, part_warps);
 }
 
 }  // namespace
@@ -152,7 +166,6 @@ OrRefusal<TileSchedule> scheduleThinMatmul(const RuntimeInfo& runtime, const Dev
   chooseTile(schedule, runtime, device);
   chooseWarps(schedule, runtime, device);
   shareActivations(schedule, runtime, device);
-  choosePrefetch(schedule, runtime.thin.value());
   if (!runtime.thin.value().column_axes.empty()) return schedule;
   // With one row, a plain reduction can keep up with memory, and can split a long sum.
   const double computing = runtime.instructions / (device.instructions_per_sm_ns * device.sm_count);
@@ -183,15 +196,13 @@ std::optional<std::string> whyInvalidThinMatmul(const TileSchedule& schedule,
       {isOneOf(partRows(schedule), {16, 32, 64}) && schedule.rows % schedule.row_parts == 0,
        "each part has 16, 32 or 64 rows"},
       {schedule.warps % schedule.row_parts == 0, "each part has as many warps"},
-      {schedule.prefetch_steps == 0 || thin.stored_bytes > 0,
-       "only weights that are contiguous along K are prefetched"},
       {isOneOf(schedule.columns, {8, 16, 32}), "a block has 8, 16 or 32 columns"},
       {sumTiles(schedule, thin) <= max_sum_tiles, "the sums must fit a thread's registers"},
       {schedule.vector > 0 && thin.widest_vector % schedule.vector == 0,
        "the vectors must divide the summed axes"},
       {elements > 0 && elements % mma_thread_elements == 0 && elements <= max_thin_step_elements,
        "a thread's step has a multiple of 4 elements, and at most 64"},
-      {schedule.warps > 0 && schedule.warps <= max_thin_warps, "a block has up to 16 warps"},
+      {schedule.warps > 0 && schedule.warps <= max_thin_warps, "a block has up to 32 warps"},
       {schedule.blocks_per_sm > 0 && threads * schedule.blocks_per_sm <= device.threads_per_sm,
        "the resident blocks must fit an SM"},
       {thinSharedBytes(schedule, runtime) <= device.maxSharedBytes(),
@@ -230,8 +241,6 @@ std::string describeThinSchedule(const TileSchedule& schedule, const RuntimeInfo
       stepElements(schedule, runtime));
   if (schedule.row_parts > 1)
     text += fmt::format("; {} parts share the activations", schedule.row_parts);
-  if (schedule.prefetch_steps > 0)
-    text += fmt::format("; prefetched {} steps ahead", schedule.prefetch_steps);
   return text;
 }
 

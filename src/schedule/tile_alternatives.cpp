@@ -23,7 +23,7 @@ std::vector<TileSchedule> neighboursOf(const TileSchedule& schedule, const Runti
   };
   for (const auto field : {&TileSchedule::rows, &TileSchedule::columns, &TileSchedule::stream_tile,
                            &TileSchedule::warps, &TileSchedule::unroll, &TileSchedule::column_parts,
-                           &TileSchedule::accumulators, &TileSchedule::prefetch_steps}) {
+                           &TileSchedule::accumulators}) {
     offer([&](TileSchedule& other) { other.*field *= 2; });
     offer([&](TileSchedule& other) { other.*field /= 2; });
   }

@@ -92,8 +92,6 @@ struct TileSchedule {
   int warps = 0;
   /// A block's rows are cut into so many parts. The warps of a part share the summed axes.
   int row_parts = 1;
-  /// The weights are prefetched into L2 so many steps before they are loaded. 0 turns that off.
-  int prefetch_steps = 0;
   /// The vectors that a thread loads of each of its rows in one step.
   int unroll = 0;
 

@@ -80,7 +80,6 @@ inline void fenceAsyncProxy() {}
 struct TensorMap {
   unsigned long long layout[16];
 };
-inline void prefetchMap(const TensorMap&) {}
 inline void tmaLoad(void* to, const TensorMap& map, const int (&at)[5], bool, MBarrier& mbarrier) {
   mbarrier.completeBytes(emulatedBox(dynamicShared(), sharedOffsetOf(to), &map, at));
 }

@@ -111,7 +111,6 @@ TileSchedule randomThinSchedule(Dice& dice) {
           .blocks_per_sm = 1,
           .warps = row_parts * dice.between(1, 5),
           .row_parts = row_parts,
-          .prefetch_steps = dice.pick({0, 4, 8}),
           .unroll = dice.pick({1, 1, 2, 4})};
 }
 

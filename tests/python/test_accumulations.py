@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from fusewright import ops
+from fusewright._torch.lowerings import products
 from test_lowerings import left, with_gradient  # noqa: F401
 from torch.testing import assert_close
 
@@ -123,6 +124,20 @@ def test_bincount_has_as_many_bins_as_its_ids_need(compiled, device, left, weigh
         weights = weighted and torch.randint(-9, 9, (3000,), device=device).to(weighted)
         assert_close(fast(ids, weights, least), doubled_counts(ids, weights, least))
     assert not [op for op in left() if "bincount" in op or "amax" in op]
+
+
+def test_weighted_bincount_refuses_negative_ids(compiled):
+    fast = compiled(lambda ids, weights: ids.bincount(weights))
+    with pytest.raises((RuntimeError, IndexError), match="negative|out of range"):
+        fast(torch.tensor([2, -1]), torch.ones(2))
+
+
+@pytest.mark.parametrize("op", [torch.histc, lambda x: x.sort().values])
+def test_a_gpu_leaves_the_longest_counts_and_sorts_to_pytorch(compiled, device, left, monkeypatch, op):  # noqa: F811
+    monkeypatch.setattr(products, "is_on_gpu", lambda x: True)
+    x = torch.randn(1 << 21, device=device)
+    assert_close(compiled(op)(x), op(x))
+    assert len(left()) == 1
 
 
 @pytest.mark.parametrize("least", [0, 3])

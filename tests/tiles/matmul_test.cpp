@@ -65,7 +65,7 @@ TEST(MatmulFusion, NeverStoresTheDecodedWeightsOfAFewRows) {
   }
 }
 
-TEST(MatmulFusion, SharesTheActivationsOfSeveralRowsWithinABlock) {
+TEST(MatmulFusion, SharesTheActivationsOfQuantizedWeightsWithinABlock) {
   const auto schedule_for = [](int rows, int outputs) {
     const Plan plan = planOf(fmt::format(
         "fusion f(x: bf16[{}, 4096], w: i8[{}, 4096]) {{ return x @ transpose(bf16(w), 0, 1) }}",
@@ -73,7 +73,7 @@ TEST(MatmulFusion, SharesTheActivationsOfSeveralRowsWithinABlock) {
     return std::get<TileSchedule>(plan.steps.at(0).schedule);
   };
   EXPECT_GT(schedule_for(32, 32000).row_parts, 1);
-  EXPECT_EQ(schedule_for(8, 32000).row_parts, 1);
+  EXPECT_GT(schedule_for(8, 32000).row_parts, 1);
   // Larger blocks would leave SMs idle.
   EXPECT_EQ(schedule_for(32, 2048).row_parts, 1);
 }

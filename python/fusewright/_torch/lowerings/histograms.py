@@ -7,8 +7,12 @@ import torch
 
 from fusewright import ops
 from fusewright._torch.lowerings.elementwise import checked
+from fusewright._torch.lowerings import products
 from fusewright._torch.lowerings.registry import Tensor, aten, lowers
-from fusewright._torch.sizes import Unsupported, are_equal, hint
+from fusewright._torch.sizes import Unsupported, hint, typical
+
+# On a GPU, counting more elements takes longer than the launches around it.
+_MAX_GPU_COUNTED = 1 << 20
 
 
 def _range_of(elements: Any) -> tuple[Any, Any]:
@@ -22,6 +26,8 @@ def _range_of(elements: Any) -> tuple[Any, Any]:
 
 @lowers(aten.histc.default)
 def _histc(out: Tensor, x: Tensor, bins: Any = 100, low: Any = 0, high: Any = 0) -> Any:
+    if products.is_on_gpu(x.example) and typical(x.example.numel()) > _MAX_GPU_COUNTED:
+        raise Unsupported("PyTorch's kernel counts in shared memory, which is faster")
     is_fixed = all(isinstance(end, (int, float)) and math.isfinite(end) for end in (low, high))
     if not is_fixed or low > high or x.example.element_size() < 4:
         raise Unsupported("its range is dynamic or invalid, or its elements are narrow")
@@ -51,9 +57,8 @@ def _bincount(out: Tensor, ids: Tensor, weights: Tensor | None = None, minlength
     """An earlier stage has found the number of bins: see bin_counts.py."""
     if not is_vector_of_integers(ids.example) or (isinstance(minlength, int) and minlength < 0):
         raise Unsupported("its arguments are invalid")
-    count = ids.example.numel()
-    if weights is not None and (weights.rank != 1 or not are_equal(weights.example.numel(), count)):
-        raise Unsupported("it may not have one weight for each element")
+    if weights is not None:
+        raise Unsupported("it has weights, and is called as an aten op")
     index = checked(ops.i64(ids), ids >= 0, "the elements of bincount must not be negative")
     zeros = ops.full(out.extents, 0, out.type)
-    return ops.index_reduce(zeros, 0, index, 1 if weights is None else weights)
+    return ops.index_reduce(zeros, 0, index, 1)

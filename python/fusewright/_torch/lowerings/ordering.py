@@ -3,6 +3,7 @@
 from typing import Any
 
 from fusewright import ops
+from fusewright._torch.lowerings import products
 from fusewright._torch.lowerings.registry import Tensor, aten, lowers
 from fusewright._torch.sizes import Unsupported, hint
 
@@ -16,6 +17,8 @@ SORTS = (
 )
 # One element of a row up to this long is found by sorting.
 _MAX_RANKED_ROW = 4096
+# A GPU's merge sort takes a pass for each doubling, and PyTorch's radix sort a fixed number.
+_MAX_GPU_SORTED_ROW = 1 << 19
 
 lowers(aten.cummax.default)(lambda out, x, dim: ops.cummax(x, dim))
 lowers(aten.cummin.default)(lambda out, x, dim: ops.cummin(x, dim))
@@ -44,11 +47,18 @@ def _bucketize(
     return ops.searchsorted(boundaries, values, right)
 
 
+def _sort(x: Tensor, dim: int, descending: bool, is_stable: bool) -> Any:
+    is_long = x.rank > 0 and hint(x.example.shape[dim]) > _MAX_GPU_SORTED_ROW
+    if is_long and products.is_on_gpu(x.example):
+        raise Unsupported("its rows are very long, and PyTorch's radix sort takes fewer passes")
+    return ops.sort(x, dim, descending, is_stable)
+
+
 @lowers(aten.sort.default)
 def _unstable_sort(
     out: Tensor, x: Tensor, dim: int = -1, descending: bool = False, *, uses_positions: bool
 ) -> Any:
-    return ops.sort(x, dim, descending, uses_positions)
+    return _sort(x, dim, descending, uses_positions)
 
 
 @lowers(aten.sort.stable)
@@ -61,7 +71,7 @@ def _stable_sort(
     descending: bool = False,
     uses_positions: bool,
 ) -> Any:
-    return ops.sort(x, dim, descending, stable or uses_positions)
+    return _sort(x, dim, descending, stable or uses_positions)
 
 
 @lowers(aten.topk.default)

@@ -4,7 +4,7 @@ The faults arise above autograd, where a backend's table of decompositions has n
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -25,12 +25,17 @@ from fusewright._torch.nodes import (
     is_users_op,
 )
 from fusewright._torch.sizes import typical
+from fusewright._torch.workarounds.bin_dtypes import BINCOUNTS, typed_bincount
 from fusewright._torch.workarounds.index_rules import checked_one_hot
 
 aten = torch.ops.aten
 _UNFOLDS = ("unfold", torch.Tensor.unfold, aten.unfold, aten.unfold.default)
 # Each of these returns a view if its operand's strides allow one, and otherwise a copy.
 _VIEWS_OR_COPIES = {"contiguous", "flatten", "ravel", "reshape", "reshape_as"}
+_REPLACEMENTS: dict[Any, Callable[..., torch.Tensor]] = {
+    torch.nn.functional.one_hot: checked_one_hot,
+    **dict.fromkeys(BINCOUNTS, typed_bincount),
+}
 
 
 def _has_view_of(result: Any, base: torch.Tensor) -> bool:
@@ -128,12 +133,12 @@ def safe_tracing(module: fx.GraphModule) -> Iterator[None]:
         yield
 
 
-def _check_one_hot_classes(graph: fx.Graph) -> bool:
-    calls = graph.find_nodes(op="call_function", target=torch.nn.functional.one_hot)
+def _replace_calls(graph: fx.Graph) -> bool:
+    calls = [x for x in graph.nodes if x.op.startswith("call") and x.target in _REPLACEMENTS]
     for node in calls:
         with graph.inserting_before(node):
-            checked = graph.call_function(checked_one_hot, node.args, node.kwargs)
-        node.replace_all_uses_with(checked, propagate_meta=True)
+            replacement = graph.call_function(_REPLACEMENTS[node.target], node.args, node.kwargs)
+        node.replace_all_uses_with(replacement, propagate_meta=True)
         graph.erase_node(node)
     return bool(calls)
 
@@ -167,6 +172,6 @@ def _keep_copies(graph: fx.Graph) -> bool:
 
 def correct_graph(module: fx.GraphModule) -> None:
     for part in graph_modules(module):
-        changes = [_check_one_hot_classes(part.graph), _keep_copies(part.graph)]
+        changes = [_replace_calls(part.graph), _keep_copies(part.graph)]
         if any(changes):
             part.recompile()
