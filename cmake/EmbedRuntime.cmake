@@ -1,7 +1,7 @@
 # Writes runtime_files.inc: the files of runtime/ as string literals, each after those that it uses.
 
 set(embedded "")
-foreach(name ptx core cover math fp8 packed random combiners row_threads sort cluster hopper
+foreach(name ptx core records cover math fp8 packed random combiners row_threads sort cluster hopper
              tiles/pieces tiles/tasks tiles/tile_finder tiles/thread_loads
              tiles/pipeline tiles/tma_loads tiles/tile_names tiles/tile_schedulers
              tiles/mma_sync tiles/padded_tiles tiles/fragments

@@ -2,14 +2,10 @@
 
 #include "ir/binding.h"
 #include "llvm/ADT/StringSet.h"
+#include "plan/passes.h"
 #include "simplify/adapt_products.h"
-#include "simplify/cancel_permutes.h"
 #include "simplify/few_rows.h"
-#include "simplify/fuse_attention.h"
-#include "simplify/fuse_attention_gradient.h"
-#include "simplify/normalize_attention.h"
 #include "simplify/pad_matmuls.h"
-#include "simplify/simplify.h"
 #include "simplify/unfused_attention.h"
 
 namespace fusewright {
@@ -36,20 +32,26 @@ llvm::StringSet<> productNamesOf(const Graph& graph) {
 
 ProductSurvey surveyProducts(const Fusion& fusion, Place place) {
   const bool on_gpu = place.kind == Place::Kind::Cuda;
-  const Graph graph = cancelPermutes(fuseStatistics(simplify(fusion.graph())));
-  RewriteContext context = ordinaryContext(graph, {.is_cpu = !on_gpu});
-  const Graph forward = removeDeadCode(fuseAttention(normalizeAttention(graph, context), context));
-  const Graph fused = removeDeadCode(fuseAttentionGradients(forward, context));
+  RewriteContext context = ordinaryContext(fusion.graph(), {.is_cpu = !on_gpu});
+  // The first pass merges equal products, which does not make either faster.
+  std::optional<llvm::StringSet<>> distinct;
+  const Graph fused =
+      runSurveyedPasses(fusion.graph(), context, [&](std::string_view, const Graph& graph) {
+        if (!distinct) distinct = productNamesOf(graph);
+      });
   ProductSurvey survey;
   for (const auto& [output, reason] : findUnfusedAttention(fused, context))
     survey.unfused_attention[fused[output].name] = reason;
 
-  const llvm::StringSet<> unfused = productNamesOf(fused);
-  for (const Node& node : graph.nodes) {
+  llvm::StringSet<> plain;
+  for (const Node& node : fused.nodes) {
     if (!node.isProduct()) continue;
     const bool is_adapted =
-        isFasterAsReduction(graph, node, context) || (on_gpu && isPatchConvolution(graph, node));
-    if (is_adapted || !unfused.contains(node.name)) survey.rewritten.push_back(node.name);
+        isFasterAsReduction(fused, node, context) || (on_gpu && isPatchConvolution(fused, node));
+    if (!is_adapted) plain.insert(node.name);
+  }
+  for (const llvm::StringRef name : distinct.value().keys()) {
+    if (!plain.contains(name)) survey.rewritten.push_back(name.str());
   }
   return survey;
 }

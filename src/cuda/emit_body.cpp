@@ -13,6 +13,7 @@
 #include "llvm/ADT/StringExtras.h"
 #include "lower/matmul_program.h"
 #include "lower/pair_arithmetic.h"
+#include "lower/record_stores.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -394,10 +395,16 @@ class Emitter {
     });
     IndexExpr start = store.index;
     if (lane != nullptr) start = start - IndexExpr(*lane) * start.factorOf(*lane);
-    out_.lineIf(statement.whole, fmt::format("storeRecords<{}>({}, {}, records)", statement.packet,
-                                             buffer, out_.index(start).text));
+    const std::string arguments = fmt::format("{}, {}, records", buffer, out_.index(start).text);
+    const std::string is_whole = out_.condition(statement.whole);
+    if (isStoredByWarp(kernel_, statement))
+      out_.line("storeRecordsByWarp<{}, {}>({}, {});", statement.packet, kernel_.threads, arguments,
+                is_whole);
+    else
+      out_.lineIf(statement.whole,
+                  fmt::format("storeRecords<{}>({})", statement.packet, arguments));
     if (statement.whole != store.mask) {
-      out_.open("else " + out_.loopHead(lanes));
+      out_.open(fmt::format("if (!({})) {}", is_whole, out_.loopHead(lanes)));
       out_.lineIf(store.mask, fmt::format("storeRecord({}, {}, {})", buffer,
                                           out_.index(store.index).text, record));
       out_.close();

@@ -3,6 +3,7 @@
 #include "cuda/main_loops.h"
 #include "ir/contraction.h"
 #include "lower/matmul_program.h"
+#include "lower/record_stores.h"
 
 namespace fusewright {
 
@@ -24,6 +25,7 @@ std::vector<std::string_view> runtimeFilesFor(const Kernel& kernel) {
     names.emplace_back("packed.cuh");
   if (llvm::any_of(kernel.variables, [](const Variable& v) { return v.row.cluster > 1; }))
     names.emplace_back("cluster.cuh");
+  if (storesByWarp(kernel)) names.emplace_back("records.cuh");
   if (kernel.hasRows()) names.insert(names.end(), {"combiners.cuh", "row_threads.cuh"});
   if (llvm::any_of(kernel.statements,
                    [](const Statement& s) { return s.kind == Statement::Kind::Sort; }))

@@ -4,6 +4,7 @@
 
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/DenseSet.h"
+#include "lower/record_stores.h"
 #include "support/dtype.h"
 
 namespace fusewright {
@@ -50,7 +51,7 @@ bool canShareLaunch(const Step& step) {
   const bool needs_its_own_grid = kernel.tile_program || kernel.backwards;
   const bool has_launch_attributes =
       kernel.cluster > 1 || kernel.resident > 0 || kernel.dynamic_shared_bytes > 0;
-  return !needs_its_own_grid && !has_launch_attributes;
+  return !needs_its_own_grid && !has_launch_attributes && !storesByWarp(kernel);
 }
 
 /// Whether the step is a CPU's kernel for a piece of a cat, whose rows lie between those of the

@@ -92,10 +92,14 @@ struct GraphPass {
   Graph (*run)(const Graph&, RewriteContext&);
   bool (*applies)(const Graph&, RewriteTarget);
   Then then;
+  /// A survey of the products runs it too.
+  bool is_surveyed = false;
 };
 
+constexpr bool surveyed = true;
+
 constexpr GraphPass passes[] = {
-    {"simplify", plain<simplify>, always, Then::Continue},
+    {"simplify", plain<simplify>, always, Then::Continue, surveyed},
     {"expand groups", expandGroups, ifItHasGroups, Then::Simplify},
     {"expand block scales", expandBlockScales, ifItHas<NodeKind::BlockScaledMatmul>,
      Then::Simplify},
@@ -107,11 +111,11 @@ constexpr GraphPass passes[] = {
     {"split windows", splitWindows, onCpuWithWindows, Then::Simplify},
     {"widen statistics", widenStatisticsForKernels, onCpu, Then::Simplify},
     {"round by adding", plain<roundByAdding>, ifItQuantizesOnCpu, Then::Simplify},
-    {"fuse statistics", plain<fuseStatistics>, always, Then::Continue},
-    {"cancel permutes", plain<cancelPermutes>, ifItHasProducts, Then::Continue},
-    {"normalize attention", normalizeAttention, ifItHasProducts, Then::Continue},
-    {"fuse attention", fuseAttention, ifItHasProducts, Then::Simplify},
-    {"fuse attention gradients", fuseAttentionGradients, ifItHasProducts, Then::Simplify},
+    {"fuse statistics", plain<fuseStatistics>, always, Then::Continue, surveyed},
+    {"cancel permutes", plain<cancelPermutes>, ifItHasProducts, Then::Continue, surveyed},
+    {"normalize attention", normalizeAttention, ifItHasProducts, Then::Continue, surveyed},
+    {"fuse attention", fuseAttention, ifItHasProducts, Then::Simplify, surveyed},
+    {"fuse attention gradients", fuseAttentionGradients, ifItHasProducts, Then::Simplify, surveyed},
     {"report unfused attention", reportUnfusedAttention, ifItHasProducts, Then::Continue},
     {"adapt products", adaptProducts, ifItHasProducts, Then::Simplify},
     {"split long sums", splitLongSums, onGpuWithoutLibraries, Then::Simplify},
@@ -121,17 +125,26 @@ constexpr GraphPass passes[] = {
     {"copy the operands of products", plain<copyProductOperands>, ifItHasProducts, Then::Continue},
 };
 
-}  // namespace
-
-Graph runPasses(const Graph& written, RewriteContext& context, PassObserver observe) {
-  Graph graph = written;
-  for (const GraphPass& pass : passes) {
+template <class Passes>
+Graph runEach(Passes chosen, Graph graph, RewriteContext& context, PassObserver observe) {
+  for (const GraphPass& pass : chosen) {
     if (!pass.applies(graph, context.target)) continue;
     graph = pass.run(graph, context);
     if (pass.then == Then::Simplify) graph = simplify(graph);
     if (observe) observe(pass.name, graph);
   }
   return graph;
+}
+
+}  // namespace
+
+Graph runPasses(const Graph& written, RewriteContext& context, PassObserver observe) {
+  return runEach(llvm::ArrayRef(passes), written, context, observe);
+}
+
+Graph runSurveyedPasses(const Graph& written, RewriteContext& context, PassObserver observe) {
+  return runEach(llvm::make_filter_range(passes, std::mem_fn(&GraphPass::is_surveyed)), written,
+                 context, observe);
 }
 
 }  // namespace fusewright

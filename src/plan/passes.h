@@ -15,4 +15,7 @@ using PassObserver = llvm::function_ref<void(std::string_view, const Graph&)>;
 /// Runs the list of passes in passes.cpp.
 Graph runPasses(const Graph& written, RewriteContext& context, PassObserver observe = nullptr);
 
+/// Runs only the passes that decide which products become part of something else.
+Graph runSurveyedPasses(const Graph& written, RewriteContext& context, PassObserver observe);
+
 }  // namespace fusewright

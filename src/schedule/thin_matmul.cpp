@@ -94,7 +94,7 @@ void chooseTile(TileSchedule& schedule, const RuntimeInfo& runtime, const Device
   const auto columns =
       static_cast<int64_t>(std::bit_ceil<uint64_t>(runtime.points(thin.column_axes)));
   schedule.columns = static_cast<int>(std::clamp<int64_t>(columns, mma_columns, max_thin_columns));
-  const int row_tiles = schedule.columns == mma_columns ? 2 : 4;
+  const int row_tiles = schedule.columns < max_thin_columns ? 2 : 4;
   schedule.rows = row_tiles / static_cast<int>(thin.products.size()) * mma_rows;
   // A few idle SMs cost less than twice the loads of the activations.
   while (schedule.rows > mma_rows && thinBlocks(schedule, runtime) < device.sm_count * 9 / 10)
@@ -122,13 +122,23 @@ double bytesPerWeight(const RuntimeInfo& runtime) {
          static_cast<double>(of_one_product * std::ssize(thin.products));
 }
 
-/// Narrow weights need more warps to keep memory busy. Those have few registers, which suffice only
-/// for the sums of 8 columns.
+/// Whether a thread can do with half the registers. Its sums must be those of 8 columns, and each
+/// row's weights one plain load of bytes.
+bool needsFewRegisters(const TileSchedule& schedule, const RuntimeInfo& runtime) {
+  const Dependencies along = axisSetOf(runtime.thin.value().vector_axes);
+  const auto is_plain = [&](const AccessInfo& access) {
+    return ((access.branch_axes | (access.indirect ? access.irregular : 0)) & along) == 0;
+  };
+  return schedule.columns == mma_columns && schedule.vector >= max_access_bytes &&
+         llvm::all_of(runtime.accesses, is_plain);
+}
+
+/// Narrow weights need more warps to keep memory busy.
 int warpsOfSharingBlock(const TileSchedule& schedule, const RuntimeInfo& runtime) {
   const double warp_bytes =
       bytesPerWeight(runtime) * 2 * mma_rows * quad_threads * stepElements(schedule, runtime);
   const bool needs_more = warp_bytes * typical_thin_warps < sm_step_bytes;
-  return needs_more && schedule.columns == mma_columns ? max_thin_warps : typical_thin_warps;
+  return needs_more && needsFewRegisters(schedule, runtime) ? max_thin_warps : typical_thin_warps;
 }
 
 /// Beside quantized weights, the activations of small blocks would be a large part of their loads.

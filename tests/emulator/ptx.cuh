@@ -104,7 +104,9 @@ inline char* dynamicShared() {
   return emulatedDynamicShared();
 }
 inline void prefetch(const void*) {}
-inline void joinWarp() {}
+inline void joinWarp() {
+  emulatedVote(true);
+}
 inline void awaitEarlierKernels() {}
 
 /// Traps unless it is open before a word arrives, and gets just the bytes that its block awaits.

@@ -4,6 +4,7 @@
 #include "fuzz/random_case.h"
 #include "harness/fixtures.h"
 #include "harness/test_device.h"
+#include "lower/record_stores.h"
 
 namespace fusewright {
 namespace {
@@ -99,6 +100,19 @@ TEST(ShortAxes, StackedPlanesShareWhatTheyAllCompute) {
   ASSERT_EQ(trial.plan().steps.size(), 1);
   const auto& accesses = trial.plan().steps[0].runtime.accesses;
   EXPECT_EQ(llvm::count_if(accesses, std::not_fn(std::mem_fn(&AccessInfo::is_store))), 2);
+}
+
+TEST(ShortAxes, LongRecordsAreStoredByWholeWarps) {
+  // The last warp lacks some records. With gaps between the rows, others do not follow each other.
+  for (const char* rows : {"y", "y[:, :40]"}) {
+    const Trial trial =
+        agreed(fmt::format("fusion f(y: f32[n, 45, 20]) {{\n rows = {}\n"
+                           "return overwrite(y, rows, flip(rows, [2]) * 2) into y }}",
+                           rows),
+               {noise(DType::F32, {7, 45, 20})}, unrolled());
+    const auto stores_by_warp = [](const Step& step) { return storesByWarp(step.kernel); };
+    EXPECT_EQ(llvm::any_of(trial.plan().steps, stores_by_warp), !testsOnCpu()) << rows;
+  }
 }
 
 TEST(ShortAxes, RecordsAreUpdatedInPlace) {
