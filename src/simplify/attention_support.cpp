@@ -4,6 +4,7 @@
 
 #include "simplify/adapt_products.h"
 #include "support/dtype.h"
+#include "support/exact_casts.h"
 
 namespace fusewright {
 namespace {
@@ -24,13 +25,15 @@ const std::vector<Implementation>& implementations() {
   return all;
 }
 
-DType narrowestTypeOf(const Graph& graph, NodeId id) {
+/// An operand that was widened from a byte or less counts as of `preferred`, if that holds it.
+DType narrowestTypeOf(const Graph& graph, NodeId id, DType preferred) {
   // Whether PyTorch copies an operand depends on its strides, and so on the size of the batch.
   id = viewedNode(graph, id);
   while (graph[id].isClone()) id = viewedNode(graph, graph[id].operands[0]);
   const Node& node = graph[id];
   if (!node.is(Op::Cast) || node.dtype != DType::F32) return node.dtype;
   const DType from = graph[node.operands[0]].dtype;
+  if (hasAllValuesOf(preferred, from)) return preferred;
   return from == DType::F16 || from == DType::BF16 ? from : node.dtype;
 }
 
@@ -38,7 +41,7 @@ std::vector<DType> operandTypesOf(const Graph& graph, const AttentionProducts& p
   std::vector<DType> types;
   for (const NodeId id : products.first) {
     for (const NodeId operand : graph[id].operands)
-      types.push_back(narrowestTypeOf(graph, operand));
+      types.push_back(narrowestTypeOf(graph, operand, graph[products.last.front()].dtype));
   }
   for (const NodeId id : products.last) types.push_back(graph[id].dtype);
   return types;

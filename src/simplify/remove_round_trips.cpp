@@ -3,6 +3,7 @@
 #include "simplify/graph_copier.h"
 #include "simplify/simplify.h"
 #include "support/dtype.h"
+#include "support/exact_casts.h"
 
 namespace fusewright {
 namespace {
@@ -23,12 +24,6 @@ std::vector<std::optional<DType>> findNarrowValues(const Graph& graph) {
     if (fits || narrow[node.operands[1]] == narrow[first]) narrow[id] = narrow[first];
   }
   return narrow;
-}
-
-/// Whether the first narrow float has every value of the second.
-bool hasAllValuesOf(DType wide, DType narrow) {
-  if (bitsOf(wide) != 16 || bitsOf(narrow) == 16) return wide == narrow;
-  return wide == DType::BF16 || narrow != DType::F8E8M0;
 }
 
 constexpr double unknown_magnitude = INFINITY;

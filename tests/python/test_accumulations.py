@@ -133,7 +133,7 @@ def test_weighted_bincount_refuses_negative_ids(compiled):
 
 
 @pytest.mark.parametrize("op", [torch.histc, lambda x: x.sort().values])
-def test_a_gpu_leaves_the_longest_counts_and_sorts_to_pytorch(compiled, device, left, monkeypatch, op):  # noqa: F811
+def test_a_gpu_leaves_huge_counts_and_sorts(compiled, device, left, monkeypatch, op):  # noqa: F811
     monkeypatch.setattr(products, "is_on_gpu", lambda x: True)
     x = torch.randn(1 << 21, device=device)
     assert_close(compiled(op)(x), op(x))

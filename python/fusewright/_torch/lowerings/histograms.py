@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from fusewright import ops
-from fusewright._torch.lowerings.elementwise import checked
 from fusewright._torch.lowerings import products
+from fusewright._torch.lowerings.elementwise import checked
 from fusewright._torch.lowerings.registry import Tensor, aten, lowers
 from fusewright._torch.sizes import Unsupported, hint, typical
 

@@ -174,7 +174,7 @@ def _matmul_to_dtype(out: Tensor, a: Tensor, b: Tensor, out_dtype: torch.dtype) 
 def _have_shapes(matrices: tuple[torch.Tensor, ...], sides: list[Any]) -> bool:
     if any(x.dim() != 2 for x in matrices):
         return False
-    return statically_known_true(sym_eq([n for x in matrices for n in x.shape], sides))
+    return bool(statically_known_true(sym_eq([n for x in matrices for n in x.shape], sides)))
 
 
 @lowers(aten._scaled_mm.default)
