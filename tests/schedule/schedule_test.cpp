@@ -112,6 +112,7 @@ TEST(Pointwise, ACatOfNarrowPiecesCopiesColumnsOfManyRows) {
 }
 
 TEST(Pointwise, ACatOfNarrowPiecesLoadsEachElementOnce) {
+  if (testsOnCpu()) GTEST_SKIP() << "only a GPU chooses among addresses";
   std::vector<Argument> pieces;
   for (const int width : {13, 1, 64, 7, 20}) pieces.emplace_back(noise(DType::BF16, {333, width}));
   const Trial trial = agreed(
