@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "harness/fixtures.h"
+#include "harness/test_device.h"
 #include "schedule/alternatives.h"
 
 namespace fusewright {
