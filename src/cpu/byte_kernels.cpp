@@ -14,14 +14,6 @@ namespace {
 
 constexpr int64_t step_bytes = int64_t{byte_step_terms} * panel_columns;
 
-[[gnu::target("avx2")]] __m256i loadVector(const void* from) {
-  return _mm256_loadu_si256(static_cast<const __m256i*>(from));
-}
-
-[[gnu::target("avx2")]] void storeVector(void* to, __m256i vector) {
-  _mm256_storeu_si256(static_cast<__m256i*>(to), vector);
-}
-
 /// Stores at most `count` of the 8 sums.
 [[gnu::target("avx2")]] void storeFirst(int32_t* to, __m256i sums, int64_t count) {
   if (count >= 8) return storeVector(to, sums);

@@ -1,4 +1,4 @@
-// The shape of the tiles that the built-in kernels for products keep in registers.
+// The tiles that the built-in kernels for products keep in registers: their shape and accesses.
 #pragma once
 
 #ifdef __x86_64__
@@ -20,6 +20,17 @@ constexpr int64_t nextTileRows(int64_t rest, int64_t max_rows) {
 }
 
 #ifdef __x86_64__
+/// An unaligned load of 32 bytes, as any vector type of that size.
+template <class Lanes = __m256i>
+[[gnu::target("avx2")]] Lanes loadVector(const void* from) {
+  return Lanes(_mm256_loadu_si256(static_cast<const __m256i*>(from)));
+}
+
+template <class Lanes>
+[[gnu::target("avx2")]] void storeVector(void* to, Lanes vector) {
+  _mm256_storeu_si256(static_cast<__m256i*>(to), __m256i(vector));
+}
+
 /// The mask for a load or a store of the first `count` of 8 columns.
 [[gnu::target("avx2")]] inline __m256i firstLanes(int64_t count) {
   return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int32_t>(count)),

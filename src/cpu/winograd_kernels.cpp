@@ -72,16 +72,6 @@ struct ByteArithmetic {
   FW_AVX2 static Sums half(Sums x) { return x >> 1; }
 };
 
-template <class Lanes>
-FW_AVX2 Lanes loadWords(const void* from) {
-  return Lanes(_mm256_loadu_si256(static_cast<const __m256i*>(from)));
-}
-
-template <class Lanes>
-FW_AVX2 void storeWords(void* to, Lanes words) {
-  _mm256_storeu_si256(static_cast<__m256i*>(to), __m256i(words));
-}
-
 /// Where a block's arrays lie in its scratch memory, in words. Each has a *plane* for each point.
 /// The planes are a cache line longer than they need be, so that they map to different cache sets.
 struct WinogradScratch {
@@ -211,17 +201,17 @@ class WinogradLoops {
       for (int y = 0; y < 4; ++y) {
         transformLine(d[y][0], d[y][1], d[y][2], d[y][3]);
 #pragma GCC unroll 4
-        for (int x = 0; x < 4; ++x) storeWords(to + (4 * y + x) * plane, d[y][x]);
+        for (int x = 0; x < 4; ++x) storeVector(to + (4 * y + x) * plane, d[y][x]);
       }
     }
   }
 
   /// Stores the four points of a row of the filters' transform.
   FW_AVX2 static void storeFilterRow(Terms g0, Terms g1, Terms g2, uint32_t* to) {
-    storeWords(to, g0);
-    storeWords(to + filter_plane, (g0 + g2) + g1);
-    storeWords(to + 2 * filter_plane, (g0 + g2) - g1);
-    storeWords(to + 3 * filter_plane, g2);
+    storeVector(to, g0);
+    storeVector(to + filter_plane, (g0 + g2) + g1);
+    storeVector(to + 2 * filter_plane, (g0 + g2) - g1);
+    storeVector(to + 3 * filter_plane, g2);
   }
 
   FW_AVX2 void transformFilters(int64_t panel, int64_t first_word, int64_t words) const {
@@ -252,8 +242,8 @@ class WinogradLoops {
     // Unrolling this loop makes the compiler spill the sums.
 #pragma GCC unroll 1
     for (int64_t word = 0; word < words; ++word, filters += panel_columns) {
-      const auto left_filters = loadWords<Terms>(filters);
-      const auto right_filters = loadWords<Terms>(filters + vector_words);
+      const auto left_filters = loadVector<Terms>(filters);
+      const auto right_filters = loadVector<Terms>(filters + vector_words);
 #pragma GCC unroll 6
       for (int row = 0; row < Rows; ++row) {
         const auto pixel =
@@ -264,9 +254,9 @@ class WinogradLoops {
     }
 #pragma GCC unroll 6
     for (int row = 0; row < Rows; ++row, sums += panel_columns) {
-      storeWords(sums, is_first ? left[row] : left[row] + loadWords<Sums>(sums));
-      storeWords(sums + vector_words,
-                 is_first ? right[row] : right[row] + loadWords<Sums>(sums + vector_words));
+      storeVector(sums, is_first ? left[row] : left[row] + loadVector<Sums>(sums));
+      storeVector(sums + vector_words,
+                  is_first ? right[row] : right[row] + loadVector<Sums>(sums + vector_words));
     }
   }
 
@@ -294,7 +284,7 @@ class WinogradLoops {
     for (int x = 0; x < 4; ++x) {
       Sums m[4];
 #pragma GCC unroll 4
-      for (int y = 0; y < 4; ++y) m[y] = loadWords<Sums>(sums + (4 * y + x) * layout_.sum_plane);
+      for (int y = 0; y < 4; ++y) m[y] = loadVector<Sums>(sums + (4 * y + x) * layout_.sum_plane);
       rows[0][x] = m[0] + Arithmetic::half(m[1] + m[2]);
       rows[1][x] = Arithmetic::half(m[1] - m[2]) - m[3];
     }
@@ -350,7 +340,7 @@ class WinogradLoops {
         if (corner.y + place / 2 == height || corner.x + place % 2 == width) continue;
         Result* to = result + (place / 2 * width + place % 2) * filters + filter;
         if (is_whole)
-          storeWords(to, tile[place]);
+          storeVector(to, tile[place]);
         else
           _mm256_maskstore_epi32(reinterpret_cast<int32_t*>(to), is_filter, __m256i(tile[place]));
       }
