@@ -29,7 +29,7 @@ constexpr int64_t row_block_bytes = int64_t{256} << 10;
 // Each block reads all the panels. With fewer rows than this it would wait for them.
 constexpr int64_t min_block_rows = 96;
 constexpr int64_t max_block_rows = 192;
-constexpr int64_t low_block_rows = 48;
+constexpr int64_t short_block_rows = 48;
 // Half of L1.
 constexpr int64_t cached_panel_bytes = int64_t{16} << 10;
 
@@ -207,7 +207,7 @@ void orderAllSteps(const PanelLayout& layout, const void* panels, void* orders) 
                static_cast<int32_t*>(orders) + panel * (steps + 1));
 }
 
-PanelNotes notesFor(const PanelLayout& layout) {
+PanelMetadata metadataFor(const PanelLayout& layout) {
   if (layout.element_bytes != 1) return {};
   const int64_t numbers = layout.totalPanels() * (layout.paddedDepth() / byte_step_terms + 1);
   return {numbers * int64_t{sizeof(int32_t)}, orderAllSteps};
@@ -216,20 +216,21 @@ PanelNotes notesFor(const PanelLayout& layout) {
 class PanelMatmul final : public LoadedProduct {
  public:
   PanelMatmul(Matmuls problem, const Product& product)
-      : problem_(std::move(problem)), b_(problem_.b, product, notesFor(problem_.b)) {
+      : problem_(std::move(problem)), b_(problem_.b, product, metadataFor(problem_.b)) {
     const PanelLayout& b = b_.layout;
-    // A block writes its sums column by column. So if all panels stay in L1, a low one is better.
+    // A block writes its sums one panel at a time, which touches a cache line of each row. So if
+    // all panels stay in L1 anyway, a block of few rows is better.
     const bool panels_fit = b.panelCount() * b.panelBytes() <= cached_panel_bytes;
     const int64_t fitting =
         std::clamp(row_block_bytes / rowBytes(), min_block_rows, max_block_rows);
-    block_rows_ = equalBlockRows(problem_.rows, panels_fit ? low_block_rows : fitting,
+    block_rows_ = equalBlockRows(problem_.rows, panels_fit ? short_block_rows : fitting,
                                  isOfBytes() ? byte_tile_rows : float_tile_rows);
     row_blocks_ = llvm::divideCeilSigned(problem_.rows, block_rows_);
   }
 
   void run(const ProductMemory& memory, Stream /*stream*/) override {
     const std::shared_ptr<const void> panels = b_.panels(memory);
-    // A byte of a panel takes as long for either dtype, and memory is as slow as a few rows.
+    // The work is counted in bytes of a panel, since a byte takes about as long for either dtype.
     sharePanels(std::ssize(problem_.members) * row_blocks_, b_.layout.panelCount(),
                 block_rows_ * b_.layout.panelBytes(),
                 [&](int64_t block, int64_t first, int64_t end) {

@@ -13,8 +13,8 @@ namespace fusewright::cpu {
 /// The columns of a tile, and of a panel (panels.h). Their sums fill two AVX2 registers.
 constexpr int panel_columns = 16;
 
-/// The rows of the next tile, if `rest` are left. A low tile cannot hide the latency of its sums,
-/// so the last two tiles have equal shares.
+/// The rows of the next tile, if `rest` are left. A tile of few rows has too few accumulators
+/// to hide the latency of a multiply-add, so the last two tiles share their rows equally.
 constexpr int64_t nextTileRows(int64_t rest, int64_t max_rows) {
   return rest > max_rows && rest < 2 * max_rows ? rest / 2 : std::min(rest, max_rows);
 }

@@ -78,15 +78,15 @@ void moveElements(const PanelLayout& layout, const void* from, void* to) {
 
 }  // namespace
 
-PackedOperand::PackedOperand(PanelLayout given, const Product& product, PanelNotes notes)
-    : layout(std::move(given)), notes_(notes) {
+PackedOperand::PackedOperand(PanelLayout given, const Product& product, PanelMetadata metadata)
+    : layout(std::move(given)), metadata_(metadata) {
   const std::optional<WeightOperand> weight = WeightOperand::of(product);
   if (!weight) return;
   const std::string name =
       fmt::format("panels of {} by {}, {} by {}, at {}, in words of {}, {}, with {}", layout.depth,
                   layout.depth_stride, layout.columns, layout.column_stride, layout.offsets,
-                  layout.word_terms, layout.overlaps_last_panel, notes.bytes);
-  of_weight_ = weight->arranged(name, layout.bytes() + notes.bytes,
+                  layout.word_terms, layout.overlaps_last_panel, metadata.bytes);
+  of_weight_ = weight->arranged(name, layout.bytes() + metadata.bytes,
                                 std::bind_front(&PackedOperand::pack, this),
                                 std::bind_front(moveElements<Packing::Unpack>, layout));
 }
@@ -96,13 +96,13 @@ void PackedOperand::pack(const void* operand, void* panels) const {
       layout.depth != layout.paddedDepth() || layout.columns % panel_columns != 0;
   if (has_zeros) std::memset(panels, 0, layout.bytes());
   moveElements<Packing::Pack>(layout, operand, panels);
-  if (notes_.write != nullptr)
-    notes_.write(layout, panels, static_cast<std::byte*>(panels) + layout.bytes());
+  if (metadata_.write != nullptr)
+    metadata_.write(layout, panels, static_cast<std::byte*>(panels) + layout.bytes());
 }
 
 std::shared_ptr<const void> PackedOperand::panels(const ProductMemory& memory) const {
   if (of_weight_) return of_weight_;
-  const std::shared_ptr<void> packed = allocatePooled(layout.bytes() + notes_.bytes);
+  const std::shared_ptr<void> packed = allocatePooled(layout.bytes() + metadata_.bytes);
   pack(memory.b, packed.get());
   return packed;
 }

@@ -33,16 +33,16 @@ struct PanelLayout {
   int64_t bytes() const { return totalPanels() * panelBytes(); }
 };
 
-/// What a kernel works out from the panels in advance. It lies right after them.
-struct PanelNotes {
+/// Data that a kernel precomputes from the panels. It is stored right after them.
+struct PanelMetadata {
   int64_t bytes = 0;
-  void (*write)(const PanelLayout& layout, const void* panels, void* notes) = nullptr;
+  void (*write)(const PanelLayout& layout, const void* panels, void* metadata) = nullptr;
 };
 
 /// The second operand as panels: packed once if it is a weight, and otherwise at each call.
 class PackedOperand {
  public:
-  PackedOperand(PanelLayout given, const Product& product, PanelNotes notes = {});
+  PackedOperand(PanelLayout given, const Product& product, PanelMetadata metadata = {});
 
   std::shared_ptr<const void> panels(const ProductMemory& memory) const;
 
@@ -51,7 +51,7 @@ class PackedOperand {
  private:
   void pack(const void* operand, void* panels) const;
 
-  PanelNotes notes_;
+  PanelMetadata metadata_;
   std::shared_ptr<void> of_weight_;
 };
 

@@ -22,9 +22,9 @@ constexpr int max_thin_columns = 32;
 /// With so many warps on an SM, a thread has 128 registers.
 constexpr int typical_thin_warps = 16;
 constexpr int max_thin_warps = 32;
-/// An SM needs about so many bytes of loads from its warps, which also spend time converting.
+/// An SM needs about so many bytes of loads in flight to keep memory busy.
 constexpr int sm_step_bytes = 56 << 10;
-/// Fewer parts share the activations no better than one with the most rows.
+/// With fewer parts, a block without parts reuses the activations for as many rows.
 constexpr int min_row_parts = 3;
 constexpr int max_row_parts = 8;
 

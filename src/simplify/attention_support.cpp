@@ -25,7 +25,8 @@ const std::vector<Implementation>& implementations() {
   return all;
 }
 
-/// An operand that was widened from a byte or less counts as of `preferred`, if that holds it.
+/// The operand's dtype before any cast to f32. For a dtype of at most 8 bits, such as FP8, it is
+/// `preferred` if that represents every value exactly.
 DType narrowestTypeOf(const Graph& graph, NodeId id, DType preferred) {
   // Whether PyTorch copies an operand depends on its strides, and so on the size of the batch.
   id = viewedNode(graph, id);
